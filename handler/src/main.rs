@@ -1,0 +1,3 @@
+//! The `rollset` binary.
+
+fn main() {}

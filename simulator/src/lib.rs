@@ -1,0 +1,1 @@
+//! A local Azure and Functions host, for rollset's demo and tests.

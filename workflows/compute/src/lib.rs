@@ -1,0 +1,1 @@
+//! The workflows that deploy and roll Azure VM scale sets.

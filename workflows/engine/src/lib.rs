@@ -1,0 +1,1 @@
+//! Durable runs: checkpoints, claims and wake-ups.

@@ -1,0 +1,1 @@
+//! Reads rollset requests, maps them onto ARM and plans changes.
