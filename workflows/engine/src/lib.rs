@@ -1,1 +1,35 @@
-//! Durable runs: checkpoints, claims and wake-ups.
+//! Durable runs: checkpoints, claims and wake-ups. This crate knows nothing of Azure.
+//!
+//! Each [`Target`] has one checkpoint, which holds a [`Workflow`]'s whole state. A step loads it, lets the
+//! workflow observe and decide, stores the intent to make a call *before* making it, and ends by scheduling
+//! its own wake-up. Nothing is replayed and nothing sleeps, so any process may die at any line.
+//!
+//! ```
+//! use rollset_engine::{Commit, MemoryStore, Store, StoreError, Target};
+//!
+//! # tokio::runtime::Runtime::new().unwrap().block_on(async {
+//! let store = MemoryStore::new("worker-1");
+//! let body = serde_json::json!({ "phase": "planning" });
+//! let first = Commit { target: Target::new("web"), replaces: None, body, due: None, items: vec![] };
+//! assert!(store.commit(&first).await.is_ok());
+//! // A second writer who has not seen the first cannot commit.
+//! assert!(matches!(store.commit(&first).await, Err(StoreError::Conflict)));
+//! # });
+//! ```
+
+mod checkpoint;
+mod clock;
+mod engine;
+mod memory;
+mod queue;
+mod step;
+mod store;
+mod workflow;
+
+pub use clock::{Clock, SystemClock, after};
+pub use engine::{Amendment, Engine, EngineError, Timing};
+pub use memory::MemoryStore;
+pub use queue::{Doorbell, Queue, QueueError, WakeUp};
+pub use step::Prompt;
+pub use store::{Commit, Etag, Item, Store, StoreError, Stored, Target, WorkerId};
+pub use workflow::{Next, Permit, Workflow};

@@ -1,0 +1,280 @@
+//! The engine's dealings with its store and queue. The step loop itself is in `step`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tracing::Instrument;
+
+use crate::checkpoint::{Checkpoint, Wake};
+use crate::{Clock, Commit, Item, Queue, QueueError, Store, StoreError, Target, WakeUp, Workflow};
+
+/// Pauses between attempts at a store or queue that is unavailable. A broker redelivers a failed invocation
+/// at once, so a passing fault that is not waited out here would use up every delivery in seconds.
+const PAUSES_MS: [u64; 6] = [50, 200, 500, 1000, 2000, 4000];
+
+/// How often one piece of work may lose the race for a checkpoint. Each loss is somebody else's progress.
+pub(crate) const MAX_RACES: usize = 200;
+
+/// The engine's deadlines.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long a claim keeps other workers away. The call must be sent in the first quarter, which leaves
+    /// the rest for it to land.
+    pub claim: Duration,
+    /// How late a wake-up must be before the sweep takes it for lost.
+    pub overdue: Duration,
+}
+
+impl Default for Timing {
+    /// Leaves a late call 67 s to land; ARM gives up on one after 60 s.
+    fn default() -> Self {
+        Self { claim: Duration::from_secs(90), overdue: Duration::from_secs(30) }
+    }
+}
+
+/// Why the engine could not do its part. The checkpoint is whole in every case.
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    /// The store failed, and went on failing.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The queue failed, and went on failing.
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+    /// A newer build has written this target.
+    #[error("{target} is stored in format {found} and this build reads up to {known}; use a newer rollset")]
+    Newer {
+        /// Whose document it is.
+        target: Target,
+        /// The document's format.
+        found: u64,
+        /// The newest format that this build reads.
+        known: u32,
+    },
+    /// A stored document is not what its version promises.
+    #[error("a stored document of {target} cannot be read: {cause}")]
+    Corrupt {
+        /// Whose document it is.
+        target: Target,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// Other writers won every race.
+    #[error("{0} is being written too often to get a turn; try again")]
+    Contended(Target),
+}
+
+impl EngineError {
+    /// Names the document that `cause` is about.
+    pub fn corrupt(target: &Target, cause: &dyn std::fmt::Display) -> Self {
+        Self::Corrupt { target: target.clone(), cause: cause.to_string() }
+    }
+
+    /// Whether the same work may succeed later with nothing mended.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self,
+            Self::Store(StoreError::Unavailable(_))
+                | Self::Queue(QueueError::Unavailable(_))
+                | Self::Contended(_)
+        )
+    }
+}
+
+/// What [`Engine::amend`] is to do with the state that it lent.
+#[derive(Debug)]
+pub enum Amendment<T> {
+    /// Commit it with these items, and wake the target.
+    Commit(Vec<Item>, T),
+    /// Write nothing.
+    Leave(T),
+}
+
+/// Drives one workflow over any number of targets.
+pub struct Engine<W> {
+    pub(crate) workflow: W,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) timing: Timing,
+    queue: Arc<dyn Queue>,
+    ids: AtomicU64,
+}
+
+/// Who won the race for a checkpoint.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Race {
+    Won,
+    Lost,
+}
+
+impl<W: Workflow> Engine<W> {
+    /// One engine to each opening of a store, since its write ids are counted from the store's worker id.
+    pub fn new(
+        workflow: W,
+        store: Arc<dyn Store>,
+        queue: Arc<dyn Queue>,
+        clock: Arc<dyn Clock>,
+        timing: Timing,
+    ) -> Self {
+        Self { workflow, store, clock, timing, queue, ids: AtomicU64::new(0) }
+    }
+
+    /// The workflow that it drives.
+    pub fn workflow(&self) -> &W {
+        &self.workflow
+    }
+
+    /// Reads a target's state, if it has one.
+    pub async fn state(&self, target: &Target) -> Result<Option<W::State>, EngineError> {
+        let checkpoint = self.load(target).await?;
+        Ok(checkpoint.etag.is_some().then_some(checkpoint.state))
+    }
+
+    /// Reads every target's state. One that cannot be read hides no other.
+    pub async fn states(&self) -> Result<Vec<Result<W::State, EngineError>>, EngineError> {
+        let stored = persist(|| self.store.checkpoints()).await?;
+        let read = |(target, body)| Checkpoint::read(&target, body, W::VERSION).map(|read| read.state);
+        Ok(stored.into_iter().map(read).collect())
+    }
+
+    /// Reads one item.
+    pub async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, EngineError> {
+        persist(|| self.store.item(target, id)).await
+    }
+
+    /// Reads the items whose ids start with `prefix`.
+    pub async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, EngineError> {
+        persist(|| self.store.items(target, prefix)).await
+    }
+
+    /// Stores an item that belongs to no checkpoint, unless one with its id is there already.
+    pub async fn insert(&self, target: &Target, item: &Item) -> Result<(), EngineError> {
+        match persist(|| self.store.insert(target, item)).await {
+            Err(EngineError::Store(StoreError::Conflict)) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Changes a target's state from outside its run, exactly once.
+    ///
+    /// `change` is given the item `receipt`, if it exists, and should add it when it commits: that is how a
+    /// repeat knows itself. It runs again whenever another write comes first.
+    pub async fn amend<T>(
+        &self,
+        target: &Target,
+        receipt: &str,
+        change: impl Fn(&mut W::State, Option<Value>, Timestamp) -> Amendment<T>,
+    ) -> Result<T, EngineError> {
+        for _ in 0..MAX_RACES {
+            // In this order, a receipt that appears after it was looked for also spoils the etag.
+            let mut checkpoint = self.load(target).await?;
+            let found = self.item(target, receipt).await?;
+            let now = self.clock.now();
+            let (mut items, answer) = match change(&mut checkpoint.state, found, now) {
+                Amendment::Commit(items, answer) => (items, answer),
+                Amendment::Leave(answer) => return Ok(answer),
+            };
+            // A claim's holder meets this change when it next commits, and its wake-up guards its call.
+            let unclaimed = checkpoint.claim.is_none();
+            if unclaimed {
+                checkpoint.wake = Some(self.wake_at(now));
+            }
+            let span = self.workflow.span(target, &checkpoint.state);
+            if self.save(target, &mut checkpoint, &mut items).instrument(span.clone()).await? == Race::Won {
+                if unclaimed {
+                    self.remind(target, &checkpoint).instrument(span).await;
+                }
+                return Ok(answer);
+            }
+        }
+        Err(EngineError::Contended(target.clone()))
+    }
+
+    /// Wakes every target whose wake-up is overdue, and returns how many there were.
+    pub async fn sweep(&self) -> Result<usize, EngineError> {
+        let now = self.clock.now();
+        let late = now.checked_sub(self.timing.overdue).unwrap_or(Timestamp::MIN);
+        let targets = self.due(late).await?;
+        for target in &targets {
+            tracing::info!(%target, "waking a run whose wake-up is overdue");
+            let wake_up =
+                WakeUp { version: WakeUp::VERSION, id: self.fresh_id(), target: target.clone(), at: now };
+            persist(|| self.queue.schedule(&wake_up)).await?;
+        }
+        Ok(targets.len())
+    }
+
+    /// Lists the targets that want a step at or before `time`.
+    pub async fn due(&self, time: Timestamp) -> Result<Vec<Target>, EngineError> {
+        persist(|| self.store.due(time)).await
+    }
+
+    pub(crate) async fn load(&self, target: &Target) -> Result<Checkpoint<W::State>, EngineError> {
+        Checkpoint::open(target, persist(|| self.store.load(target)).await?, W::VERSION)
+    }
+
+    /// Commits the checkpoint and empties `items`. After a lost race, both are useless.
+    pub(crate) async fn save(
+        &self,
+        target: &Target,
+        checkpoint: &mut Checkpoint<W::State>,
+        items: &mut Vec<Item>,
+    ) -> Result<Race, EngineError> {
+        checkpoint.write_id = self.fresh_id();
+        let commit = Commit {
+            target: target.clone(),
+            replaces: checkpoint.etag.clone(),
+            body: serde_json::to_value(&*checkpoint).map_err(|cause| EngineError::corrupt(target, &cause))?,
+            due: checkpoint.wake.as_ref().map(|wake| wake.at),
+            items: std::mem::take(items),
+        };
+        let etag = match persist(|| self.store.commit(&commit)).await {
+            Ok(etag) => etag,
+            // An attempt whose reply was lost makes the next one conflict. The write id says whose is there.
+            Err(EngineError::Store(StoreError::Conflict)) => match persist(|| self.store.load(target)).await?
+            {
+                Some(stored) if stored.body["write_id"] == checkpoint.write_id.as_str() => stored.etag,
+                _ => return Ok(Race::Lost),
+            },
+            Err(error) => return Err(error),
+        };
+        checkpoint.etag = Some(etag);
+        self.workflow.committed(&commit.items);
+        Ok(Race::Won)
+    }
+
+    /// Sends the checkpoint's wake-up. A failure costs only time, since the sweep finds the run.
+    pub(crate) async fn remind(&self, target: &Target, checkpoint: &Checkpoint<W::State>) {
+        let Some(wake_up) = checkpoint.wake_up(target) else { return };
+        if let Err(error) = persist(|| self.queue.schedule(&wake_up)).await {
+            tracing::warn!("no wake-up was scheduled, so the run waits for the sweep: {error}");
+        }
+    }
+
+    pub(crate) fn wake_at(&self, at: Timestamp) -> Wake {
+        Wake { id: self.fresh_id(), at }
+    }
+
+    pub(crate) fn fresh_id(&self) -> String {
+        format!("{}-{}", self.store.worker().0, self.ids.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Repeats `attempt` through a passing fault.
+async fn persist<T, E, F>(attempt: impl Fn() -> F) -> Result<T, EngineError>
+where
+    E: Into<EngineError>,
+    F: Future<Output = Result<T, E>>,
+{
+    for pause in PAUSES_MS {
+        match attempt().await.map_err(Into::into) {
+            Err(error) if error.is_passing() => tracing::debug!("trying again in {pause} ms: {error}"),
+            settled => return settled,
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    attempt().await.map_err(Into::into)
+}
