@@ -1,1 +1,43 @@
 //! rollset's clients for ARM, Cosmos DB, Service Bus, Key Vault and SQLite.
+//!
+//! Azure's wire types end here. Each client sorts its failures into those that may pass and those that need
+//! a person, and none touches the network before its first call.
+//!
+//! ```
+//! use rollset_adapters::SqliteStore;
+//! use rollset_engine::Store;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let first = SqliteStore::open(folder.path())?;
+//! let second = SqliteStore::open(folder.path())?;
+//! let worker = first.worker().clone();
+//! assert!(!second.is_gone(&worker));
+//! // On one machine, nobody has to wait for a dead worker's claims to run out.
+//! drop(first);
+//! assert!(second.is_gone(&worker));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cosmos;
+mod credential;
+mod document;
+mod endpoint;
+mod error;
+mod http;
+mod key_file;
+mod key_vault;
+mod private;
+mod service_bus;
+mod sqlite;
+mod tokens;
+
+pub use cosmos::CosmosStore;
+pub use credential::credential;
+pub use endpoint::Endpoint;
+pub use error::SetupError;
+pub use http::{LazyHttp, http_client};
+pub use key_file::key_file;
+pub use key_vault::{FetchedSecret, KeyVault, VaultError};
+pub use service_bus::ServiceBus;
+pub use sqlite::SqliteStore;
+pub use tokens::Tokens;

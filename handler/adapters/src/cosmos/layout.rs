@@ -1,0 +1,73 @@
+//! How documents lie in the container, and the queries that find them.
+//!
+//! Queries filter on `/id`, `/target` and `/due`, so nothing else needs an index. None sorts: across
+//! partitions that needs a composite index, and the order would not be that of Rust's strings.
+
+use azure_data_cosmos::{Query, Result};
+use jiff::Timestamp;
+use rollset_engine::{Commit, Item, Target};
+use serde::{Deserialize, Serialize};
+
+pub(super) const DATABASE: &str = "rollset";
+pub(super) const CONTAINER: &str = "targets";
+pub(super) const PARTITION_KEY: &str = "/target";
+
+/// The id of each target's checkpoint.
+pub(super) const CHECKPOINT: &str = "checkpoint";
+/// What every item's id starts with, so that none can be the checkpoint's.
+const ITEM: &str = "item.";
+
+/// A checkpoint or an item.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Document {
+    pub(super) id: String,
+    pub(super) target: Target,
+    /// Milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    due: Option<i64>,
+    /// JSON as text. Cosmos DB keeps numbers as doubles, and would round an integer past 2^53.
+    pub(super) body: String,
+}
+
+impl Document {
+    pub(super) fn checkpoint(commit: &Commit) -> Self {
+        Self {
+            id: CHECKPOINT.to_owned(),
+            target: commit.target.clone(),
+            due: commit.due.map(Timestamp::as_millisecond),
+            body: commit.body.to_string(),
+        }
+    }
+
+    pub(super) fn item(target: &Target, item: &Item) -> Self {
+        Self { id: item_id(&item.id), target: target.clone(), due: None, body: item.body.to_string() }
+    }
+
+    /// The id as the engine knows it.
+    pub(super) fn bare_id(&self) -> &str {
+        self.id.strip_prefix(ITEM).unwrap_or(&self.id)
+    }
+}
+
+/// A row of [`due`].
+#[derive(Deserialize)]
+pub(super) struct Due {
+    pub(super) target: Target,
+}
+
+pub(super) fn item_id(id: &str) -> String {
+    format!("{ITEM}{id}")
+}
+
+pub(super) fn items(prefix: &str) -> Result<Query> {
+    Query::from("SELECT c.id, c.target, c.body FROM c WHERE STARTSWITH(c.id, @prefix)")
+        .with_parameter("@prefix", item_id(prefix))
+}
+
+pub(super) fn checkpoints() -> Result<Query> {
+    Query::from("SELECT c.id, c.target, c.body FROM c WHERE c.id = @id").with_parameter("@id", CHECKPOINT)
+}
+
+pub(super) fn due(time: Timestamp) -> Result<Query> {
+    Query::from("SELECT c.target FROM c WHERE c.due <= @time").with_parameter("@time", time.as_millisecond())
+}

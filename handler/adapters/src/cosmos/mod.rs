@@ -1,0 +1,283 @@
+//! The hosted store: one Cosmos DB container, with a logical partition for each target.
+
+mod connect;
+mod failure;
+mod layout;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use azure_data_cosmos::diagnostics::DiagnosticsContext;
+use azure_data_cosmos::models::ItemResponse;
+use azure_data_cosmos::options::{BatchReplaceOptions, ItemWriteOptions, Precondition};
+use azure_data_cosmos::{
+    ContainerClient, CosmosClientBuilder, CosmosError, FeedScope, PartitionKey, Query, TransactionalBatch,
+};
+use futures::StreamExt;
+use jiff::Timestamp;
+use rollset_engine::{Commit, Etag, Item, Store, StoreError, Stored, Target, WorkerId};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use self::connect::Connector;
+use self::failure::Failure;
+use self::layout::{CHECKPOINT, Document, Due};
+use crate::{Endpoint, Tokens, document};
+
+/// The status of a batch's operations that failed only because another did.
+const FAILED_DEPENDENCY: u16 = 424;
+
+/// One worker's opening of the container `targets`, partitioned by `/target`, in the database `rollset`.
+///
+/// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
+/// has no other region). The process's environment must hold `COSMOS_DISABLE_IMDS`, the only way to keep
+/// the client from probing the VM metadata address. Until all that holds, every call is refused.
+#[derive(Debug)]
+pub struct CosmosStore {
+    connector: Connector,
+    container: OnceCell<Connected>,
+    worker: WorkerId,
+    request_charge: Mutex<f64>,
+}
+
+struct Connected(ContainerClient);
+
+impl std::fmt::Debug for Connected {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(layout::CONTAINER)
+    }
+}
+
+impl CosmosStore {
+    /// A store that connects at its first call, and at each later one until it has succeeded.
+    pub fn new(endpoint: Endpoint, tokens: Tokens) -> Self {
+        Self {
+            connector: Connector::new(endpoint, tokens),
+            container: OnceCell::new(),
+            worker: WorkerId(Uuid::new_v4().to_string()),
+            request_charge: Mutex::default(),
+        }
+    }
+
+    /// Has the last word on how the client is built, to add a diagnostics handler or to inject faults.
+    #[must_use]
+    pub fn with_client(
+        mut self,
+        configure: impl Fn(CosmosClientBuilder) -> CosmosClientBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.connector.configure = Box::new(configure);
+        self
+    }
+
+    /// The request units that reads, writes and queries have cost so far, failed ones included.
+    pub fn request_charge(&self) -> f64 {
+        *self.meter()
+    }
+
+    fn meter(&self) -> MutexGuard<'_, f64> {
+        self.request_charge.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn charge(&self, diagnostics: &DiagnosticsContext) {
+        *self.meter() += diagnostics.total_request_charge().value();
+    }
+
+    /// Charges for a failure, and says what it means.
+    fn failed(&self, error: CosmosError) -> Failure {
+        if let Some(diagnostics) = error.diagnostics() {
+            self.charge(&diagnostics);
+        }
+        error.into()
+    }
+
+    /// Runs `operation` on the container, and after a 401 once more with a fresh token.
+    async fn run<'a, T, F>(&'a self, operation: impl Fn(&'a ContainerClient) -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        // The client's futures are tens of kilobytes each, so they are kept off the stack.
+        let attempt = || async {
+            let connect = || async { Box::pin(self.connector.connect()).await.map(Connected) };
+            let Connected(container) = self.container.get_or_try_init(connect).await?;
+            Box::pin(operation(container)).await
+        };
+        match attempt().await {
+            Err(Failure::Unauthorised) => self.connector.forget_token(),
+            settled => return settled,
+        }
+        attempt().await
+    }
+
+    fn settle(&self, outcome: Result<ItemResponse, CosmosError>) -> Result<ItemResponse, Failure> {
+        outcome.inspect(|response| self.charge(&response.diagnostics())).map_err(|error| self.failed(error))
+    }
+
+    async fn read(&self, target: &Target, id: &str) -> Result<Option<Stored>, StoreError> {
+        let read = self.run(|container| async move {
+            let response = self.settle(container.read_item(key(target), id, None).await)?;
+            Ok((etag_of(&response)?, response.into_model::<Document>()?))
+        });
+        match read.await {
+            Ok((etag, found)) => Ok(Some(Stored { body: document::parse(&found.body)?, etag })),
+            Err(Failure::Absent) => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    /// Writes one document, which costs less than a batch of one.
+    async fn write(&self, document: &Document, replaces: Option<&Etag>) -> Result<Etag, Failure> {
+        self.run(|container| async move {
+            let (key, id) = (key(&document.target), &document.id);
+            let outcome = match replaces {
+                None => container.create_item(key, id, document, None).await,
+                Some(etag) => {
+                    let options = ItemWriteOptions::default().with_precondition(if_match(etag));
+                    container.replace_item(key, id, document, Some(options)).await
+                }
+            };
+            etag_of(&self.settle(outcome)?)
+        })
+        .await
+    }
+
+    async fn write_batch(&self, commit: &Commit) -> Result<Etag, Failure> {
+        self.run(|container| async move {
+            let outcome = container.execute_transactional_batch(batch(commit)?, None).await;
+            let response = outcome.map_err(|error| self.failed(error))?;
+            self.charge(&response.diagnostics());
+            let response = response.into_model().map_err(|_| incomplete_reply())?;
+            // A failed batch is still a successful request. Only its operations tell.
+            let results = response.results();
+            let failures = results.iter().filter(|result| !result.is_success());
+            if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {
+                let (status, sub_status) = (culprit.status_code(), culprit.substatus_code().unwrap_or(0));
+                return Err(Failure::from_status(
+                    status,
+                    sub_status,
+                    &format!("a batch failed with {status}"),
+                ));
+            }
+            let checkpoint = results.first().filter(|_| results.len() == commit.items.len() + 1);
+            checkpoint.and_then(|result| Some(Etag(result.etag()?.to_owned()))).ok_or_else(incomplete_reply)
+        })
+        .await
+    }
+
+    /// Reads every page of a query, over one target or over all.
+    async fn query<T: DeserializeOwned + Send + 'static>(
+        &self,
+        query: Result<Query, CosmosError>,
+        target: Option<&Target>,
+    ) -> Result<Vec<T>, StoreError> {
+        let query = &query.map_err(Failure::from)?;
+        let rows = self.run(|container| async move {
+            let scope =
+                target.map_or_else(FeedScope::full_container, |target| FeedScope::partition(key(target)));
+            let found = container.query_items(query.clone(), scope, None).await;
+            let mut pages = found.map_err(|error| self.failed(error))?.into_pages();
+            let mut rows = Vec::new();
+            while let Some(page) = pages.next().await {
+                let page = page.map_err(|error| self.failed(error))?;
+                self.charge(&page.diagnostics());
+                rows.extend(page.into_items());
+            }
+            Ok(rows)
+        });
+        Ok(rows.await?)
+    }
+}
+
+#[async_trait]
+impl Store for CosmosStore {
+    async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
+        self.read(target, CHECKPOINT).await
+    }
+
+    async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
+        document::check(&commit.items)?;
+        let outcome = if commit.items.is_empty() {
+            self.write(&Document::checkpoint(commit), commit.replaces.as_ref()).await
+        } else {
+            self.write_batch(commit).await
+        };
+        match outcome {
+            Err(Failure::Absent) if commit.replaces.is_some() => Err(StoreError::Conflict),
+            other => Ok(other?),
+        }
+    }
+
+    async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
+        document::check(std::slice::from_ref(item))?;
+        self.write(&Document::item(target, item), None).await?;
+        Ok(())
+    }
+
+    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
+        if !document::is_item_id(id) {
+            return Ok(None);
+        }
+        Ok(self.read(target, &layout::item_id(id)).await?.map(|stored| stored.body))
+    }
+
+    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
+        let mut rows: Vec<Document> = self.query(layout::items(prefix), target).await?;
+        rows.sort_by(|a, b| (&a.target, &a.id).cmp(&(&b.target, &b.id)));
+        rows.iter()
+            .map(|row| Ok(Item { id: row.bare_id().to_owned(), body: document::parse(&row.body)? }))
+            .collect()
+    }
+
+    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
+        let mut rows: Vec<Document> = self.query(layout::checkpoints(), None).await?;
+        rows.sort_by(|a, b| a.target.cmp(&b.target));
+        rows.into_iter().map(|row| Ok((row.target, document::parse(&row.body)?))).collect()
+    }
+
+    async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
+        let rows: Vec<Due> = self.query(layout::due(time), None).await?;
+        let mut targets: Vec<_> = rows.into_iter().map(|row| row.target).collect();
+        targets.sort();
+        Ok(targets)
+    }
+
+    fn worker(&self) -> &WorkerId {
+        &self.worker
+    }
+
+    /// From here, a worker on another machine looks the same dead as slow.
+    fn is_gone(&self, _: &WorkerId) -> bool {
+        false
+    }
+}
+
+/// The checkpoint first, then its items.
+fn batch(commit: &Commit) -> Result<TransactionalBatch, CosmosError> {
+    let (empty, checkpoint) = (TransactionalBatch::new(key(&commit.target)), Document::checkpoint(commit));
+    let batch = match &commit.replaces {
+        None => empty.create_item(checkpoint)?,
+        Some(etag) => {
+            let options = BatchReplaceOptions::default().with_precondition(if_match(etag));
+            empty.replace_item(CHECKPOINT, checkpoint, Some(options))?
+        }
+    };
+    commit.items.iter().try_fold(batch, |batch, item| batch.create_item(Document::item(&commit.target, item)))
+}
+
+fn key(target: &Target) -> PartitionKey {
+    target.as_str().to_owned().into()
+}
+
+fn if_match(etag: &Etag) -> Precondition {
+    Precondition::IfMatch(etag.0.clone().into())
+}
+
+fn etag_of(response: &ItemResponse) -> Result<Etag, Failure> {
+    response.headers().etag().map(|etag| Etag(etag.to_string())).ok_or_else(incomplete_reply)
+}
+
+/// Not a refusal, because the write may have landed.
+fn incomplete_reply() -> Failure {
+    StoreError::Unavailable("Cosmos DB sent an incomplete reply".to_owned()).into()
+}

@@ -1,0 +1,32 @@
+//! What both stores ask of a document, so that whatever works on one machine also works in Azure.
+
+use rollset_engine::{Commit, Item, StoreError};
+use serde_json::Value;
+
+/// Whether `id` is one that [`Item::id`] allows. In Cosmos DB it becomes part of a URL.
+pub(crate) fn is_item_id(id: &str) -> bool {
+    is_name(id, 200)
+}
+
+/// Whether `text` is one to `longest` letters, digits and hyphens, and so means nothing in a path.
+pub(crate) fn is_name(text: &str, longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// Refuses items that cannot be written together.
+pub(crate) fn check(items: &[Item]) -> Result<(), StoreError> {
+    if items.len() > Commit::MAX_ITEMS {
+        return Err(StoreError::Refused(format!("a commit holds at most {} items", Commit::MAX_ITEMS)));
+    }
+    if !items.iter().all(|item| is_item_id(&item.id)) {
+        return Err(StoreError::Refused("an item's id must be 1 to 200 letters, digits and hyphens".into()));
+    }
+    Ok(())
+}
+
+/// Reads a body that was stored as JSON text.
+pub(crate) fn parse(body: &str) -> Result<Value, StoreError> {
+    serde_json::from_str(body)
+        .map_err(|error| StoreError::Refused(format!("a stored body is not JSON: {error}")))
+}

@@ -1,0 +1,94 @@
+//! The HTTP client behind every call.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use azure_core::error::ErrorKind;
+use azure_core::http::{AsyncRawResponse, HttpClient, Request};
+use reqwest::{Client, NoProxy, Proxy, redirect};
+
+use crate::SetupError;
+use crate::error::explain;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A proxy would read the tokens that go to these in the clear, and could not reach them anyway. Managed
+/// identity answers on a link-local address.
+const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16";
+
+/// Builds a client whose requests end within `timeout`.
+///
+/// It follows no redirects, so a request goes only where it was addressed. It obeys `HTTPS_PROXY`,
+/// `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, except for loopback and link-local addresses.
+pub fn http_client(timeout: Duration) -> Result<Client, SetupError> {
+    let mut builder = Client::builder()
+        .user_agent(concat!("rollset/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        // The shorter of the two, so that a host that never answers counts as a request never sent.
+        .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
+        .timeout(timeout)
+        .no_proxy();
+    for proxy in proxies()? {
+        builder = builder.proxy(proxy);
+    }
+    builder.build().map_err(|error| SetupError::Http(explain(&error)))
+}
+
+/// reqwest reads these variables itself, but then takes no further exceptions.
+fn proxies() -> Result<Vec<Proxy>, SetupError> {
+    let variable = |name: &str| {
+        let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        read(name).or_else(|| read(&name.to_lowercase()))
+    };
+    let exceptions = format!("{NEVER_PROXIED},{}", variable("NO_PROXY").unwrap_or_default());
+    let in_order_of_precedence = [
+        ("HTTPS_PROXY", Proxy::https as fn(String) -> _),
+        ("HTTP_PROXY", Proxy::http),
+        ("ALL_PROXY", Proxy::all),
+    ];
+    (in_order_of_precedence.into_iter())
+        .filter_map(|(name, proxy)| Some((name, proxy(variable(name)?))))
+        .map(|(name, proxy)| match proxy {
+            Ok(proxy) => Ok(proxy.no_proxy(NoProxy::from_string(&exceptions))),
+            Err(_) => {
+                Err(SetupError::Variable { name, problem: "is not a URL; write it as http://HOST:PORT" })
+            }
+        })
+        .collect()
+}
+
+/// An [`http_client`] that is built on first use, because loading the system's certificates would
+/// dominate start-up. Clones share the client and its connections.
+///
+/// As an [`HttpClient`] it fails with [`ErrorKind::Connection`] if no connection was made, so that the
+/// request was never sent, and with [`ErrorKind::Io`] if it may have been.
+#[derive(Clone, Debug)]
+pub struct LazyHttp {
+    timeout: Duration,
+    client: Arc<OnceLock<Client>>,
+}
+
+impl LazyHttp {
+    /// A client whose requests end within `timeout`.
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, client: Arc::default() }
+    }
+
+    /// The client, built now if need be. A failure is not remembered.
+    pub fn client(&self) -> Result<&Client, SetupError> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let built = http_client(self.timeout)?;
+        Ok(self.client.get_or_init(|| built))
+    }
+}
+
+#[async_trait]
+impl HttpClient for LazyHttp {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let client = self.client().map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?;
+        client.execute_request(request).await
+    }
+}

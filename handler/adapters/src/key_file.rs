@@ -1,0 +1,49 @@
+//! The sealing key of a rollset that runs on one machine.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use secrecy::zeroize::Zeroizing;
+use secrecy::{ExposeSecret, SecretString};
+use tempfile::NamedTempFile;
+
+use crate::{SetupError, private};
+
+/// Reads `sealing.key` in `dir`, first creating it with one random key if there is none.
+///
+/// The text is returned whole: it may hold several keys, one to a line. Processes that race to create the
+/// file all get the same text.
+pub fn key_file(dir: &Path) -> Result<SecretString, SetupError> {
+    let path = dir.join("sealing.key");
+    if !path.try_exists().map_err(SetupError::file("read", &path))? {
+        private::create_dir(dir)?;
+        create(dir, &path).map_err(SetupError::file("create", &path))?;
+        // What is sealed with a key is lost with it, so even the loser of a race makes sure of the name.
+        private::sync_dir(dir)?;
+    }
+    let file = File::open(&path).map_err(SetupError::file("read", &path))?;
+    if private::is_exposed(&file.metadata().map_err(SetupError::file("read", &path))?) {
+        return Err(SetupError::KeyExposed { path });
+    }
+    let text = SecretString::from(io::read_to_string(file).map_err(SetupError::file("read", &path))?);
+    if text.expose_secret().trim().is_empty() {
+        return Err(SetupError::KeyEmpty { path });
+    }
+    Ok(text)
+}
+
+/// The file gets its name only once it is whole, and never in place of another.
+fn create(dir: &Path, path: &Path) -> io::Result<()> {
+    let mut key = Zeroizing::new([0; 32]);
+    getrandom::fill(key.as_mut_slice()).map_err(io::Error::other)?;
+    // Temporary files have mode 0600.
+    let mut draft = NamedTempFile::new_in(dir)?;
+    writeln!(draft, "{}", *Zeroizing::new(BASE64_STANDARD.encode(key.as_slice())))?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(path) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
+        _ => Ok(()),
+    }
+}

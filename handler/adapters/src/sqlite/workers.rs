@@ -1,0 +1,100 @@
+//! Which workers are alive. Each holds an exclusive lock on a file of its own, which the operating system
+//! releases however the process ends.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use rollset_engine::WorkerId;
+use uuid::Uuid;
+
+use crate::{SetupError, document, private};
+
+/// The sole right to open the store, until it is dropped.
+///
+/// Between its creation and its locking, a worker's file looks like a dead one's. Creating and cleaning
+/// up both need the turn, so no cleaner sees that moment. Nor can [`Presence::is_gone`], since nobody
+/// knows the new id yet.
+pub(super) struct Turn {
+    _lock: File,
+}
+
+impl Turn {
+    pub(super) fn wait(dir: &Path) -> Result<Self, SetupError> {
+        let path = dir.join("open.lock");
+        let file = private::file().create(true).open(&path).map_err(SetupError::file("open", &path))?;
+        file.lock().map_err(SetupError::file("lock", &path))?;
+        Ok(Self { _lock: file })
+    }
+}
+
+/// This worker's sign of life.
+#[derive(Debug)]
+pub(super) struct Presence {
+    id: WorkerId,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Presence {
+    /// Clears away the dead, and joins the living.
+    pub(super) fn announce(dir: &Path, _turn: &Turn) -> Result<Self, SetupError> {
+        let dir = dir.join("workers");
+        private::create_dir(&dir)?;
+        for entry in fs::read_dir(&dir).map_err(SetupError::file("list", &dir))?.flatten() {
+            let path = entry.path();
+            if is_lock_file(&path) && File::open(&path).is_ok_and(|file| is_released(&file)) {
+                remove(&path);
+            }
+        }
+        let id = WorkerId(Uuid::new_v4().to_string());
+        let path = dir.join(file_name(&id));
+        let file = private::file().create_new(true).open(&path).map_err(SetupError::file("create", &path))?;
+        file.lock().map_err(SetupError::file("lock", &path))?;
+        Ok(Self { id, path, _lock: file })
+    }
+
+    pub(super) fn id(&self) -> &WorkerId {
+        &self.id
+    }
+
+    pub(super) fn is_gone(&self, worker: &WorkerId) -> bool {
+        // The id comes from a stored document.
+        if !document::is_name(&worker.0, 64) {
+            return false;
+        }
+        match File::open(self.path.with_file_name(file_name(worker))) {
+            Ok(file) => is_released(&file),
+            // If this worker's file has vanished too, somebody emptied the folder and absence proves nothing.
+            Err(error) => error.kind() == ErrorKind::NotFound && self.path.exists(),
+        }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+fn file_name(worker: &WorkerId) -> String {
+    format!("{}.lock", worker.0)
+}
+
+/// The store may have been pointed at a folder that holds somebody's own `workers`.
+fn is_lock_file(path: &Path) -> bool {
+    let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".lock"));
+    stem.is_some_and(|stem| Uuid::try_parse(stem).is_ok())
+}
+
+/// Asks for a shared lock, so that two who ask at once do not take each other for the owner.
+fn is_released(file: &File) -> bool {
+    file.try_lock_shared().is_ok()
+}
+
+/// A file that stays is only litter, and the next opening tries again.
+fn remove(path: &Path) {
+    if let Err(error) = fs::remove_file(path) {
+        tracing::debug!("{} was not removed: {error}", path.display());
+    }
+}

@@ -1,0 +1,113 @@
+//! The one cache of access tokens.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
+use azure_core::http::headers::AUTHORIZATION;
+use azure_core::http::{AsyncRawResponse, HttpClient, Request, StatusCode};
+use azure_core::time::{Duration, OffsetDateTime};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{SetupError, credential};
+
+/// How long before its expiry a token is renewed. It covers the clock skew that Entra itself allows.
+const MARGIN: Duration = Duration::minutes(5);
+
+/// A credential whose tokens are kept until they near expiry. Clones share the cache.
+///
+/// The Azure CLI's credential has no cache, and starts a process for every token.
+#[derive(Clone, Debug)]
+pub struct Tokens {
+    source: Arc<dyn TokenCredential>,
+    slots: Arc<Mutex<HashMap<String, Slot>>>,
+}
+
+/// Locked while its token is fetched, so that callers share one fetch and other scopes do not wait.
+type Slot = Arc<tokio::sync::Mutex<Option<Cached>>>;
+
+#[derive(Debug)]
+struct Cached {
+    token: AccessToken,
+    renew_at: OffsetDateTime,
+}
+
+impl Tokens {
+    /// Caches the tokens of `source`. [`forget`](Self::forget) cannot reach a cache inside it.
+    pub fn new(source: Arc<dyn TokenCredential>) -> Self {
+        Self { source, slots: Arc::default() }
+    }
+
+    /// Caches the tokens of the [`credential`] that the environment chooses.
+    pub fn from_env(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, SetupError> {
+        credential(env).map(Self::new)
+    }
+
+    /// A token for `scope`, without the word `Bearer`.
+    pub async fn bearer(&self, scope: &str) -> azure_core::Result<SecretString> {
+        Ok(self.get_token(&[scope], None).await?.token.secret().into())
+    }
+
+    /// Drops a token that a service has rejected, so that the next call fetches another.
+    pub fn forget(&self, scope: &str) {
+        self.slots().remove(scope);
+    }
+
+    /// Sends `request` with a token, and after a 401 once more with a fresh one.
+    pub(crate) async fn send(
+        &self,
+        http: &dyn HttpClient,
+        scope: &str,
+        mut request: Request,
+    ) -> azure_core::Result<AsyncRawResponse> {
+        let mut attempt = async || {
+            let token = self.bearer(scope).await?;
+            request.insert_header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+            http.execute_request(&request).await
+        };
+        let response = attempt().await?;
+        if response.status() != StatusCode::Unauthorized {
+            return Ok(response);
+        }
+        self.forget(scope);
+        attempt().await
+    }
+
+    fn slots(&self) -> MutexGuard<'_, HashMap<String, Slot>> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl TokenCredential for Tokens {
+    async fn get_token(
+        &self,
+        scopes: &[&str],
+        options: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        let slot = Arc::clone(self.slots().entry(scopes.join(" ")).or_default());
+        let mut slot = slot.lock().await;
+        if let Some(cached) = slot.as_ref().filter(|cached| OffsetDateTime::now_utc() < cached.renew_at) {
+            return Ok(cached.token.clone());
+        }
+        let fetched = self.source.get_token(scopes, options).await;
+        let now = OffsetDateTime::now_utc();
+        match (fetched, slot.as_ref()) {
+            (Ok(token), _) => {
+                // A source may hand out a token that is already inside the margin, and would then be asked
+                // again at every call.
+                let renew_at = token.expires_on - MARGIN.min((token.expires_on - now) / 2);
+                *slot = Some(Cached { token: token.clone(), renew_at });
+                Ok(token)
+            }
+            (Err(error), Some(cached)) if now < cached.token.expires_on => {
+                tracing::warn!(
+                    "a token could not be renewed, so the old one serves until it expires: {error}"
+                );
+                Ok(cached.token.clone())
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+}
