@@ -1,1 +1,61 @@
-//! Reads rollset requests, maps them onto ARM and plans changes.
+//! Reads rollset's requests, maps them onto ARM and plans changes. It does no I/O and keeps no clock.
+//!
+//! Terraform has four resource types for a scale set, and Pulumi respells each. All are read into one [`Model`],
+//! an ARM body with its secrets kept beside it, so the diff and the update are written once.
+//!
+//! ```
+//! use rollset_spec::{Action, Disruption, Live, Origin, plan, read};
+//!
+//! let request = br#"
+//! type: azurerm_orchestrated_virtual_machine_scale_set
+//! subscription_id: 00000000-0000-0000-0000-000000000001
+//! spec:
+//!   name: pool
+//!   resource_group_name: prod
+//!   location: West Europe
+//!   platform_fault_domain_count: 1
+//!   tags: { team: web }
+//! "#;
+//! let Action::Apply(apply) = read(request, Origin::Message)?.remove(0).action else { unreachable!() };
+//!
+//! let mut found = apply.model.render();
+//! found["tags"] = serde_json::json!({ "team": "data", "added-by": "policy" });
+//!
+//! let plan = plan(&[apply.model.clone()], &apply.model, Some(&Live::new(found)));
+//! assert_eq!(plan.changes[0].to_string(), "~ tags.team = data -> web");
+//! assert_eq!((plan.changes.len(), plan.disruption()), (1, Disruption::None));
+//! # Ok::<(), rollset_spec::Problems>(())
+//! ```
+//!
+//! To find your way in the source, start at `catalog`, where each field is declared once in the vocabulary of
+//! `field`. `read` and `write` map arguments onto those fields and back, `plan` compares them, and `describe`
+//! turns them into the JSON Schema and the argument reference.
+
+mod catalog;
+mod document;
+mod field;
+mod id;
+mod image;
+mod json;
+mod live;
+mod model;
+mod plan;
+mod problem;
+mod read;
+mod request;
+mod secret;
+mod text;
+mod write;
+
+pub use id::ScaleSetId;
+pub use image::Image;
+pub use live::{HealthSource, Live, Orchestration, UpgradeMode};
+pub use model::{Model, OWNER_TAG};
+pub use plan::update::{Update, release, update};
+pub use plan::{Change, Disruption, Plan, PlanKind, plan};
+pub use problem::{ParseError, Problem, Problems};
+pub use read::{Origin, Sources};
+pub use request::rollout::{MaxUnavailable, Reimage, Rollout, RolloutMode};
+pub use request::{Action, Apply, MAX_REQUEST_BYTES, Request, Timeouts, read};
+pub use secret::{Secret, Slot};
+pub use text::printable;

@@ -1,0 +1,239 @@
+//! The set as a whole: where it is, how large, and its policies.
+
+use super::prelude::*;
+
+pub const SIZE: Field = Field::new("sku.name", Text(Name), "The VM size, such as `Standard_D2s_v5`.")
+    .named(UNIFORM, "sku")
+    .named(FLEXIBLE, "sku_name")
+    .named(LEGACY, "sku.name")
+    .required(UNIFORM.and(LEGACY))
+    .block_required(LEGACY);
+
+pub const INSTANCES: Field = Field::new("sku.capacity", Int(0, 1000),
+    "How many instances. Sent at creation (as 0 if left out) and when it is edited, so an autoscaler's count stands.")
+    .named(MODERN, "instances").named(LEGACY, "sku.capacity").tracking(OnEdit).harmless();
+
+pub const ORCHESTRATION: Field =
+    Field::new("properties.orchestrationMode", Choice(&["Uniform", "Flexible"]), "Follows from the type.")
+        .shown_as("type")
+        .default(UNIFORM.and(LEGACY), Word("Uniform"))
+        .default(FLEXIBLE, Word("Flexible"))
+        .unset_means(Word("Uniform"))
+        .replaces();
+
+pub const ZONES: Field = Field::new(
+    "zones",
+    Set(Zone),
+    "Availability zones. Adding one moves no instance; removing one replaces the set.",
+)
+.named(ALL, "zones")
+.harmless()
+.put_only()
+.judged_by(zones_only_grow);
+
+pub const MIXED_SIZES: Field = Field::new(
+    "properties.skuProfile.vmSizes",
+    Set(Name),
+    "The sizes to choose from when `sku_name` is `Mix`.",
+)
+.named(FLEXIBLE, "sku_profile.vm_sizes")
+.wire(Wire::Wrapped("name"))
+.required(ALL)
+.harmless();
+
+pub const FIELDS: &[Field] = &[
+    Field::new("location", Text(Location), "The region.").named(ALL, "location").required(ALL).replaces(),
+    ORCHESTRATION,
+    SIZE,
+    Field::new("sku.tier", Choice(&["Standard", "Basic"]), "The size's tier.")
+        .named(LEGACY, "sku.tier")
+        .unset_means(Word("Standard"))
+        .tracking(Computed),
+    INSTANCES,
+    MIXED_SIZES,
+    Field::new(
+        "properties.skuProfile.allocationStrategy",
+        Choice(&["LowestPrice", "CapacityOptimized", "Prioritized"]),
+        "How Azure chooses among the sizes.",
+    )
+    .named(FLEXIBLE, "sku_profile.allocation_strategy")
+    .required(ALL)
+    .harmless(),
+    ZONES,
+];
+
+pub const ZONE_BALANCE: Field = Field::new("properties.zoneBalance", Bool, "Keep the zones strictly even.")
+    .named(MODERN, "zone_balance")
+    .replaces();
+
+pub const OVERPROVISION: Field = Field::new(
+    "properties.overprovision",
+    Bool,
+    "Start spare instances when scaling out, and keep the first to succeed.",
+)
+.named(UNIFORM.and(LEGACY), "overprovision")
+.default(UNIFORM.and(LEGACY), Flag(true))
+.unset_means(Flag(true))
+.harmless();
+
+pub const SINGLE_PLACEMENT_GROUP: Field = Field::new(
+    "properties.singlePlacementGroup",
+    Bool,
+    "Limit the set to one placement group of 100 instances. Turning it back on replaces the set.",
+)
+.named(ALL, "single_placement_group")
+.default(UNIFORM.and(LEGACY), Flag(true))
+.unset_means(Flag(true))
+.tracking(Computed)
+.harmless()
+.judged_by(|_, new| if new == true { Verdict::Replace } else { Verdict::Usual });
+
+pub const PROXIMITY_GROUP: Field = Field::new(
+    "properties.proximityPlacementGroup.id",
+    Text(Id("proximityPlacementGroups")),
+    "A proximity placement group.",
+)
+.named(ALL, "proximity_placement_group_id")
+.judged_by(needs_deallocation);
+
+pub const CAPACITY_RESERVATION: Field = Field::new(
+    "vm.capacityReservation.capacityReservationGroup.id",
+    Text(Id("capacityReservationGroups")),
+    "A capacity reservation group.",
+)
+.named(MODERN, "capacity_reservation_group_id")
+.put_only()
+.judged_by(needs_deallocation);
+
+pub const EDGE_ZONE: Field =
+    Field::new("extendedLocation.name", Text(Location), "An edge zone within the region.")
+        .named(UNIFORM, "edge_zone")
+        .replaces();
+
+pub const EDGE_ZONE_TYPE: Field =
+    Field::new("extendedLocation.type", Choice(&["EdgeZone"]), "Follows from `edge_zone`.").tracking(Part);
+
+pub const IDENTITY_TYPE: Field = Field::new(
+    "identity.type",
+    Choice(&["SystemAssigned", "UserAssigned", "SystemAssigned, UserAssigned", "None"]),
+    "The kinds of managed identity. A Flexible set takes only `UserAssigned`.",
+)
+.named(ALL, "identity.type")
+.required(ALL)
+.unset_means(Word("None"))
+.tracking(Shared);
+
+pub const IDENTITY_IDS: Field = Field::new(
+    "identity.userAssignedIdentities",
+    Set(Id("userAssignedIdentities")),
+    "User-assigned identities. Those that others add are kept.",
+)
+.named(ALL, "identity.identity_ids")
+.wire(Wire::Keys)
+.tracking(Shared);
+
+pub const TAGS: Field = Field::new("tags", Tags, "Tags. Those that others add are kept.")
+    .named(ALL, "tags")
+    .tracking(Shared)
+    .harmless();
+
+pub const PLACEMENT_AND_POLICY: &[Field] = &[
+    ZONE_BALANCE,
+    OVERPROVISION,
+    Field::new(
+        "properties.doNotRunExtensionsOnOverprovisionedVMs",
+        Bool,
+        "Run extensions only on the instances that are kept.",
+    )
+    .named(UNIFORM, "do_not_run_extensions_on_overprovisioned_machines")
+    .harmless(),
+    SINGLE_PLACEMENT_GROUP,
+    Field::new("properties.platformFaultDomainCount", Size(1, 5), "How many fault domains to spread over.")
+        .named(MODERN, "platform_fault_domain_count")
+        .required(FLEXIBLE)
+        .tracking(Computed)
+        .replaces(),
+    PROXIMITY_GROUP,
+    CAPACITY_RESERVATION,
+    Field::new("properties.hostGroup.id", Text(Id("hostGroups")), "A dedicated host group.")
+        .named(UNIFORM, "host_group_id")
+        .replaces(),
+    EDGE_ZONE,
+    EDGE_ZONE_TYPE,
+    Field::new(
+        "properties.scaleInPolicy.rules",
+        Choice(&["Default", "NewestVM", "OldestVM"]),
+        "Which instances go first on scaling in.",
+    )
+    .named(UNIFORM, "scale_in.rule")
+    .alias(UNIFORM, "scale_in_policy")
+    .wire(Wire::Singleton)
+    .unset_means(Word("Default"))
+    .harmless(),
+    Field::new("properties.scaleInPolicy.forceDeletion", Bool, "Delete them without a clean shutdown.")
+        .named(UNIFORM, "scale_in.force_deletion_enabled")
+        .harmless(),
+    Field::new(
+        "properties.resiliencyPolicy.resilientVMCreationPolicy.enabled",
+        Bool,
+        "Have Azure retry failed instance creations.",
+    )
+    .named(UNIFORM, "resilient_vm_creation_enabled")
+    .harmless(),
+    Field::new(
+        "properties.resiliencyPolicy.resilientVMDeletionPolicy.enabled",
+        Bool,
+        "Have Azure retry failed instance deletions.",
+    )
+    .named(UNIFORM, "resilient_vm_deletion_enabled")
+    .harmless(),
+    Field::new(
+        "vm.scheduledEventsProfile.terminateNotificationProfile.enable",
+        Bool,
+        "Warn an instance before it is deleted.",
+    )
+    .named(MODERN, "termination_notification.enabled")
+    .alias(MODERN, "terminate_notification.enabled")
+    .required(ALL)
+    .always_sent(),
+    Field::new(
+        "vm.scheduledEventsProfile.terminateNotificationProfile.notBeforeTimeout",
+        Text(Period(5, 15)),
+        "How long before.",
+    )
+    .named(MODERN, "termination_notification.timeout")
+    .alias(MODERN, "terminate_notification.timeout")
+    .default(MODERN, Word("PT5M"))
+    .unset_means(Word("PT5M")),
+    Field::new(
+        "vm.diagnosticsProfile.bootDiagnostics.enabled",
+        Bool,
+        "Keep each instance's console log and screenshot.",
+    )
+    .named_via(MODERN, "boot_diagnostics", Via::Presence(Flag(true)))
+    .named(LEGACY, "boot_diagnostics.enabled")
+    .default(LEGACY, Flag(true)),
+    Field::new(
+        "vm.diagnosticsProfile.bootDiagnostics.storageUri",
+        Text(Url),
+        "The blob endpoint to keep them at, in place of Azure's own storage.",
+    )
+    .named(MODERN, "boot_diagnostics.storage_account_uri")
+    .named(LEGACY, "boot_diagnostics.storage_uri"),
+    IDENTITY_TYPE,
+    IDENTITY_IDS,
+    TAGS,
+];
+
+fn zones_only_grow(old: &Value, new: &Value) -> Verdict {
+    let kept = |zone| new.as_array().is_some_and(|zones| zones.contains(zone));
+    if old.as_array().into_iter().flatten().all(kept) {
+        Verdict::Note("only new instances will use the added zones")
+    } else {
+        Verdict::Replace
+    }
+}
+
+pub fn needs_deallocation(_: &Value, _: &Value) -> Verdict {
+    Verdict::Note("Azure may refuse this change until every instance is deallocated")
+}

@@ -1,0 +1,131 @@
+//! What Azure does to instances of its own accord: upgrades and repairs.
+
+use super::prelude::*;
+
+pub const MODE: Field = Field::new(
+    "properties.upgradePolicy.mode",
+    Choice(&["Manual", "Automatic", "Rolling"]),
+    "Who moves instances onto a new model: rollset in `Manual` mode, Azure in the others.",
+)
+.named(MODERN, "upgrade_mode")
+.named(LEGACY, "upgrade_policy_mode")
+.required(LEGACY)
+.default(MODERN, Word("Manual"))
+.unset_means(Word("Manual"))
+.harmless();
+
+pub const AUTOMATIC_OS_POLICY: &str = "properties.upgradePolicy.automaticOSUpgradePolicy";
+
+pub const AUTOMATIC_OS_UPGRADE: Field = Field::new(
+    "properties.upgradePolicy.automaticOSUpgradePolicy.enableAutomaticOSUpgrade",
+    Bool,
+    "Have Azure roll out each new version of the image.",
+)
+.named(UNIFORM, "automatic_os_upgrade_policy.enable_automatic_os_upgrade")
+.alias(UNIFORM, "automatic_os_upgrade_policy.automatic_os_upgrade_enabled")
+.named(LEGACY, "automatic_os_upgrade")
+.required(UNIFORM)
+.harmless();
+
+pub const ROLLING_POLICY: &str = "properties.upgradePolicy.rollingUpgradePolicy";
+
+pub const BATCH_PERCENT: Field = percentage(
+    "properties.upgradePolicy.rollingUpgradePolicy.maxBatchInstancePercent",
+    5,
+    "The largest batch.",
+)
+.named(ALL, "rolling_upgrade_policy.max_batch_instance_percent");
+
+pub const CROSS_ZONE: Field = Field::new(
+    "properties.upgradePolicy.rollingUpgradePolicy.enableCrossZoneUpgrade",
+    Bool,
+    "Let a batch span zones.",
+)
+.named(MODERN, "rolling_upgrade_policy.cross_zone_upgrades_enabled")
+.harmless();
+
+pub const SURGE: Field = Field::new(
+    "properties.upgradePolicy.rollingUpgradePolicy.maxSurge",
+    Bool,
+    "Create new instances, then delete the old ones.",
+)
+.named(MODERN, "rolling_upgrade_policy.maximum_surge_instances_enabled")
+.harmless();
+
+pub const REPAIR: Field =
+    Field::new("properties.automaticRepairsPolicy.enabled", Bool, "Have Azure repair unhealthy instances.")
+        .named(MODERN, "automatic_instance_repair.enabled")
+        .required(ALL)
+        .always_sent()
+        .harmless();
+
+pub const FIELDS: &[Field] = &[
+    MODE,
+    AUTOMATIC_OS_UPGRADE,
+    Field::new(
+        "properties.upgradePolicy.automaticOSUpgradePolicy.disableAutomaticRollback",
+        Bool,
+        "Leave an instance on the new version even if it stays unhealthy.",
+    )
+    .named(UNIFORM, "automatic_os_upgrade_policy.disable_automatic_rollback")
+    .alias_via(UNIFORM, "automatic_os_upgrade_policy.automatic_rollback_enabled", Via::Negation)
+    .harmless(),
+    BATCH_PERCENT,
+    percentage(
+        "properties.upgradePolicy.rollingUpgradePolicy.maxUnhealthyInstancePercent",
+        5,
+        "Stop when this share of the set is unhealthy.",
+    )
+    .named(ALL, "rolling_upgrade_policy.max_unhealthy_instance_percent"),
+    percentage(
+        "properties.upgradePolicy.rollingUpgradePolicy.maxUnhealthyUpgradedInstancePercent",
+        0,
+        "Stop when this share of the upgraded instances is unhealthy.",
+    )
+    .named(ALL, "rolling_upgrade_policy.max_unhealthy_upgraded_instance_percent"),
+    Field::new(
+        "properties.upgradePolicy.rollingUpgradePolicy.pauseTimeBetweenBatches",
+        Text(Period(0, 24 * 60)),
+        "The wait between batches.",
+    )
+    .named(ALL, "rolling_upgrade_policy.pause_time_between_batches")
+    .required(MODERN)
+    .default(LEGACY, Word("PT0S"))
+    .unset_means(Word("PT0S"))
+    .harmless(),
+    CROSS_ZONE,
+    Field::new(
+        "properties.upgradePolicy.rollingUpgradePolicy.prioritizeUnhealthyInstances",
+        Bool,
+        "Upgrade unhealthy instances first.",
+    )
+    .named(MODERN, "rolling_upgrade_policy.prioritize_unhealthy_instances_enabled")
+    .harmless(),
+    SURGE,
+    REPAIR,
+    Field::new(
+        "properties.automaticRepairsPolicy.gracePeriod",
+        Text(Period(10, 90)),
+        "How long to wait after an instance changes.",
+    )
+    .named(MODERN, "automatic_instance_repair.grace_period")
+    .tracking(Computed)
+    .harmless(),
+    Field::new(
+        "properties.automaticRepairsPolicy.repairAction",
+        Choice(&["Replace", "Restart", "Reimage"]),
+        "How to repair.",
+    )
+    .named(MODERN, "automatic_instance_repair.action")
+    .unset_means(Word("Replace"))
+    .always_sent()
+    .harmless(),
+];
+
+const fn percentage(path: &'static str, least: i64, doc: &'static str) -> Field {
+    Field::new(path, Int(least, 100), doc)
+        .required(MODERN)
+        .default(LEGACY, Number(20))
+        .unset_means(Number(20))
+        .harmless()
+}

@@ -1,0 +1,117 @@
+//! The tree of arguments that one resource type makes of the declarations.
+
+use super::{Dialect, Field, Kind, Literal, ResourceType, Spelling, Via};
+
+/// A mapping in a request: a whole spec, a single block in it, or the item of a list.
+#[derive(Debug, Default)]
+pub struct Block {
+    pub entries: Vec<Entry>,
+    /// The value that a field takes because this block is there.
+    pub presence: Option<(&'static Field, Literal)>,
+    /// Fields that this type has no argument for, yet gives a value.
+    pub implied: Vec<&'static Field>,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub name: &'static str,
+    pub is_required: bool,
+    pub is_alias: bool,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    Value(&'static Field, Via),
+    Block(Block),
+    List(&'static Field, Block),
+}
+
+impl Block {
+    pub fn new(fields: impl IntoIterator<Item = &'static Field>, kind: ResourceType) -> Self {
+        let mut block = Self::default();
+        for field in fields {
+            for spelling in field.spellings(kind) {
+                block.insert(spelling.name, field, spelling, kind);
+            }
+            if field.spellings(kind).next().is_none() && field.default_in(kind).is_some() {
+                block.implied.push(field);
+            }
+        }
+        block
+    }
+
+    /// For keys that are the same whatever the resource type.
+    pub fn of_keys(fields: impl IntoIterator<Item = &'static Field>) -> Self {
+        Self::new(fields, ResourceType::Linux)
+    }
+
+    fn insert(&mut self, path: &'static str, field: &'static Field, spelling: &Spelling, kind: ResourceType) {
+        let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
+        let is_alias = spelling.is_alias;
+        if rest.is_none() && !matches!(spelling.via, Via::Presence(_)) {
+            let content = match field.kind {
+                Kind::List(fields) => Content::List(field, Self::new(fields, kind)),
+                _ => Content::Value(field, spelling.via),
+            };
+            self.entries.push(Entry { name, is_required: field.required.has(kind), is_alias, content });
+            return;
+        }
+        let index = self.entries.iter().position(|entry| entry.name == name).unwrap_or_else(|| {
+            let content = Content::Block(Self::default());
+            self.entries.push(Entry { name, is_required: false, is_alias, content });
+            self.entries.len() - 1
+        });
+        let entry = &mut self.entries[index];
+        entry.is_required |= field.block_required.has(kind);
+        entry.is_alias &= is_alias;
+        match (&mut entry.content, rest, spelling.via) {
+            (Content::Block(inner), Some(rest), _) => inner.insert(rest, field, spelling, kind),
+            (Content::Block(inner), None, Via::Presence(value)) => inner.presence = Some((field, value)),
+            _ => unreachable!("`{name}` is declared both as a block and as a value"),
+        }
+    }
+
+    /// The entry that `key` names. Pulumi's dialect covers its Python SDK too, which is plural but not camel.
+    pub fn find(&self, key: &str, dialect: Dialect) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name == key).or_else(|| {
+            let key = (dialect == Dialect::Pulumi).then(|| camel_case(key))?;
+            self.entries.iter().find(|entry| entry.pulumi_names().contains(&key))
+        })
+    }
+}
+
+impl Entry {
+    pub fn field(&self) -> Option<&'static Field> {
+        match self.content {
+            Content::Value(field, _) | Content::List(field, _) => Some(field),
+            Content::Block(_) => None,
+        }
+    }
+
+    pub fn is_output(&self) -> bool {
+        self.field().is_some_and(|field| matches!(field.kind, Kind::Output))
+    }
+
+    /// In camel case, and for a block in the plural as well.
+    pub fn pulumi_names(&self) -> Vec<String> {
+        let name = camel_case(self.name);
+        let plural = match self.content {
+            Content::Value(..) => None,
+            _ if name.ends_with("ss") => Some(format!("{name}es")),
+            _ => (!name.ends_with('s')).then(|| format!("{name}s")),
+        };
+        [name].into_iter().chain(plural).collect()
+    }
+}
+
+fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let mut camel = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        let mut letters = word.chars();
+        camel.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        camel.extend(letters);
+    }
+    camel
+}

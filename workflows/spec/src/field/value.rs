@@ -1,0 +1,127 @@
+//! A field's value: out of ARM's layout, back into it, and compared by meaning.
+
+use serde_json::{Value, json};
+
+use super::{Field, Kind, Via, Wire};
+use crate::{Image, json};
+
+impl Field {
+    /// The value in `scope`, a body or a list item, laid out as an argument. Blanks are no value.
+    pub fn get(&self, scope: &Value) -> Option<Value> {
+        let arm = json::get(scope, self.path)?;
+        let value = match self.wire {
+            Wire::Plain => arm.clone(),
+            Wire::Wrapped(key) => arm.as_array()?.iter().filter_map(|item| item.get(key).cloned()).collect(),
+            Wire::Keys => arm.as_object()?.keys().map(String::as_str).collect(),
+            Wire::Singleton => arm.get(0)?.clone(),
+            Wire::NameAndTier => {
+                let tier = json::text(arm, "tier").unwrap_or("Regional");
+                format!("{}_{tier}", json::text(arm, "name")?).into()
+            }
+            Wire::Image => Image::from_arm(arm)?.to_string().into(),
+        };
+        // ARM echoes some values as they were sent: `"true"` from a template, `manual` from the CLI.
+        let value = match (self.kind, value.as_str()) {
+            (Kind::Bool | Kind::Int(..) | Kind::Size(..) | Kind::Price, Some(text)) => {
+                text.to_ascii_lowercase().parse().unwrap_or(value)
+            }
+            (Kind::Choice(choices), Some(text)) => choose(choices, text).map_or(value, Value::from),
+            _ => value,
+        };
+        (!json::is_blank(&value)).then_some(value)
+    }
+
+    /// The inverse of [`get`](Self::get).
+    pub fn set(&self, scope: &mut Value, value: &Value) {
+        let members = || value.as_array().into_iter().flatten();
+        let arm = match self.wire {
+            Wire::Plain => value.clone(),
+            Wire::Wrapped(key) => members().map(|member| json!({ key: member })).collect(),
+            Wire::Keys => members().map(|member| (json::plain(member), json::object())).collect(),
+            Wire::Singleton => json!([value]),
+            Wire::NameAndTier => {
+                let text = json::plain(value);
+                let (name, tier) = text.split_once('_').unwrap_or((&text, "Regional"));
+                json!({ "name": name, "tier": tier })
+            }
+            Wire::Image => {
+                let text = json::plain(value);
+                text.parse().unwrap_or(Image::Id(text)).to_arm()
+            }
+        };
+        json::set(scope, self.path, arm);
+    }
+
+    /// A form that is equal for values that Azure takes to mean the same.
+    pub fn comparable(&self, value: &Value) -> Value {
+        match (self.kind, value) {
+            (Kind::Text(format), Value::String(text)) => format.fold(text).into(),
+            (Kind::Choice(_), Value::String(text)) => match self.synonym {
+                Some((old, new)) if text.eq_ignore_ascii_case(old) => squash(new).into(),
+                _ => squash(text).into(),
+            },
+            (Kind::Set(format) | Kind::Sequence(format), Value::Array(members)) => {
+                let mut members: Vec<_> = members.iter().map(|m| format.fold(&json::plain(m))).collect();
+                if matches!(self.kind, Kind::Set(_)) {
+                    members.sort();
+                    members.dedup();
+                }
+                members.into()
+            }
+            _ => json::canonical(value.clone()),
+        }
+    }
+
+    pub fn same(&self, a: &Value, b: &Value) -> bool {
+        self.comparable(a) == self.comparable(b)
+    }
+
+    /// Whether `value` says no more than leaving the field out would.
+    pub fn is_unset_value(&self, value: &Value) -> bool {
+        self.unset_value().is_some_and(|unset| self.same(&unset, value))
+    }
+
+    /// What tells `item` from the other items of this list, whatever its case or position.
+    pub fn key_of(&self, item: &Value) -> String {
+        let parts = self.key_fields().filter_map(|key| Some(json::plain(&key.comparable(&key.get(item)?))));
+        parts.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The order of items where the author's means nothing: the primary one, then by key.
+    pub fn rank_of(&self, item: &Value) -> (bool, Option<u64>, String) {
+        let key = self.key_of(item);
+        (json::get(item, "properties.primary") != Some(&Value::Bool(true)), key.parse().ok(), key)
+    }
+}
+
+impl Via {
+    /// The field's value, given the argument's.
+    pub fn to_field(self, argument: Value) -> Value {
+        match (self, argument) {
+            (Self::Negation, Value::Bool(flag)) => (!flag).into(),
+            (Self::HomeOfUser, Value::String(user)) => format!("/home/{user}/.ssh/authorized_keys").into(),
+            (_, same) => same,
+        }
+    }
+
+    /// The argument's value, if it can express the field's.
+    pub fn to_argument(self, field: Value) -> Option<Value> {
+        match (self, field) {
+            (Self::Negation, Value::Bool(flag)) => Some((!flag).into()),
+            (Self::HomeOfUser, Value::String(path)) => {
+                Some(path.strip_prefix("/home/")?.strip_suffix("/.ssh/authorized_keys")?.into())
+            }
+            (_, same) => Some(same),
+        }
+    }
+}
+
+fn squash(text: &str) -> String {
+    text.replace(' ', "").to_lowercase()
+}
+
+/// The choice that `text` names, in any case and spacing.
+pub fn choose(choices: &[&'static str], text: &str) -> Option<&'static str> {
+    let text = squash(text);
+    choices.iter().copied().find(|choice| squash(choice) == text)
+}

@@ -1,0 +1,151 @@
+//! The identity of a scale set.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use crate::problem::ParseError;
+use crate::text::serde_as_string;
+
+/// A scale set's ARM id.
+///
+/// Azure ignores case in ids and often returns the group in capitals, so comparisons ignore it too, while
+/// `Display` keeps the spelling given. Every segment obeys Azure's name rules, so none can alter a URL.
+#[derive(Clone)]
+pub struct ScaleSetId {
+    text: String,
+    subscription: String,
+    resource_group: String,
+    name: String,
+}
+
+impl ScaleSetId {
+    /// The id with these parts.
+    pub fn new(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
+        format!(
+            "/subscriptions/{subscription}/resourceGroups/{resource_group}\
+             /providers/Microsoft.Compute/virtualMachineScaleSets/{name}"
+        )
+        .parse()
+    }
+
+    /// The subscription's GUID.
+    pub fn subscription(&self) -> &str {
+        &self.subscription
+    }
+
+    /// The resource group's name.
+    pub fn resource_group(&self) -> &str {
+        &self.resource_group
+    }
+
+    /// The scale set's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The whole id in lower case: the same for every spelling.
+    pub fn key(&self) -> String {
+        self.text.to_lowercase()
+    }
+}
+
+pub(crate) fn check_subscription(text: &str) -> Result<(), ParseError> {
+    let valid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+    ParseError::unless(valid, "a subscription id is a GUID, as `az account show --query id` prints it")
+}
+
+pub(crate) fn check_resource_group(text: &str) -> Result<(), ParseError> {
+    let valid = (1..=90).contains(&text.chars().count())
+        && text.chars().all(|c| c.is_alphanumeric() || "_-.()".contains(c))
+        && !text.ends_with('.');
+    ParseError::unless(
+        valid,
+        "a resource group's name is 1 to 90 letters, digits and `_-.()`, and does not end in a full stop",
+    )
+}
+
+pub(crate) fn check_name(text: &str) -> Result<(), ParseError> {
+    let valid = text.len() <= 64
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !text.ends_with(['.', '-']);
+    ParseError::unless(
+        valid,
+        "a scale set's name is 1 to 64 letters, digits and `_-.`, starts with a letter or digit, \
+         and does not end in `.` or `-`",
+    )
+}
+
+impl FromStr for ScaleSetId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        const SHAPE: ParseError = ParseError(
+            "a scale set's id has the form /subscriptions/GUID/resourceGroups/GROUP\
+             /providers/Microsoft.Compute/virtualMachineScaleSets/NAME",
+        );
+        let segments: Vec<&str> = text.splitn(10, '/').collect();
+        let ["", subscriptions, subscription, groups, group, providers, provider, kind, name] = segments[..]
+        else {
+            return Err(SHAPE);
+        };
+        let fixed = [subscriptions, groups, providers, provider, kind].join("/");
+        if !fixed.eq_ignore_ascii_case(
+            "subscriptions/resourceGroups/providers/Microsoft.Compute/virtualMachineScaleSets",
+        ) {
+            return Err(SHAPE);
+        }
+        check_subscription(subscription)?;
+        check_resource_group(group)?;
+        check_name(name)?;
+        Ok(Self {
+            text: text.to_owned(),
+            subscription: subscription.to_owned(),
+            resource_group: group.to_owned(),
+            name: name.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for ScaleSetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+impl fmt::Debug for ScaleSetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ScaleSetId").field(&self.text).finish()
+    }
+}
+
+impl PartialEq for ScaleSetId {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for ScaleSetId {}
+
+impl Ord for ScaleSetId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl PartialOrd for ScaleSetId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for ScaleSetId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+serde_as_string!(ScaleSetId);

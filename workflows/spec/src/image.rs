@@ -1,0 +1,148 @@
+//! The image that instances boot from.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::problem::ParseError;
+
+/// An image, in any of the ways that ARM can name one. Comparisons ignore case, as Azure does.
+#[derive(Clone, Debug, Eq)]
+pub enum Image {
+    /// The ARM id of a managed image, a gallery definition or a gallery version.
+    Id(String),
+    /// `/sharedGalleries/…`: a gallery that another subscription or tenant shares.
+    Shared(String),
+    /// `/communityGalleries/…`: a public gallery.
+    Community(String),
+    /// An image from the marketplace.
+    Marketplace {
+        /// Such as `Canonical`.
+        publisher: String,
+        /// Such as `ubuntu-24_04-lts`.
+        offer: String,
+        /// Such as `server`.
+        sku: String,
+        /// A version, or `latest`.
+        version: String,
+    },
+}
+
+impl Image {
+    /// Reads an `imageReference`.
+    pub fn from_arm(image_reference: &Value) -> Option<Self> {
+        let part = |key| json::text(image_reference, key).map(str::to_owned);
+        let marketplace = || {
+            Some(Self::Marketplace {
+                publisher: part("publisher")?,
+                offer: part("offer")?,
+                sku: part("sku")?,
+                version: part("version")?,
+            })
+        };
+        (part("id").map(Self::Id))
+            .or_else(|| part("sharedGalleryImageId").map(Self::Shared))
+            .or_else(|| part("communityGalleryImageId").map(Self::Community))
+            .or_else(marketplace)
+    }
+
+    /// The `imageReference` that names it.
+    pub fn to_arm(&self) -> Value {
+        match self {
+            Self::Id(id) => json!({ "id": id }),
+            Self::Shared(id) => json!({ "sharedGalleryImageId": id }),
+            Self::Community(id) => json!({ "communityGalleryImageId": id }),
+            Self::Marketplace { publisher, offer, sku, version } => {
+                json!({ "offer": offer, "publisher": publisher, "sku": sku, "version": version })
+            }
+        }
+    }
+
+    /// Whether it always means the same bits: not `latest`, and not a bare gallery definition.
+    pub fn is_pinned(&self) -> bool {
+        match self {
+            Self::Marketplace { version, .. } => !version.eq_ignore_ascii_case("latest"),
+            Self::Id(id) | Self::Shared(id) | Self::Community(id) => {
+                let id = id.to_lowercase();
+                match id.rsplit('/').collect::<Vec<_>>()[..] {
+                    [version, "versions", ..] => version != "latest",
+                    [_, "images", "microsoft.compute", ..] => true,
+                    _ => false,
+                }
+            }
+        }
+    }
+
+    /// Azure refuses to move a set between the marketplace and any other source.
+    pub fn is_marketplace(&self) -> bool {
+        matches!(self, Self::Marketplace { .. })
+    }
+}
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string().to_lowercase() == other.to_string().to_lowercase()
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) | Self::Shared(id) | Self::Community(id) => f.write_str(id),
+            Self::Marketplace { publisher, offer, sku, version } => {
+                write!(f, "{publisher}:{offer}:{sku}:{version}")
+            }
+        }
+    }
+}
+
+impl FromStr for Image {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        const SHAPE: ParseError = ParseError(
+            "an image is the id of a managed image or of a gallery image (/subscriptions/…, \
+             /sharedGalleries/… or /communityGalleries/…), or publisher:offer:sku:version",
+        );
+        let is_name = |part: &&str| {
+            part.chars().any(|c| c != '.') && part.chars().all(|c| c.is_alphanumeric() || "_-.()".contains(c))
+        };
+        let Some(path) = text.strip_prefix('/') else {
+            let parts: Vec<&str> = text.split(':').collect();
+            let [publisher, offer, sku, version] = parts[..] else { return Err(SHAPE) };
+            let [publisher, offer, sku, version] = [publisher, offer, sku, version].map(str::to_owned);
+            let image = Self::Marketplace { publisher, offer, sku, version };
+            return parts.iter().all(is_name).then_some(image).ok_or(SHAPE);
+        };
+        let path = path.to_ascii_lowercase();
+        let segments: Vec<&str> = path.split('/').collect();
+        let in_gallery = |rest: &[&str]| matches!(rest, [_, "images", _] | [_, "images", _, "versions", _]);
+        match &segments[..] {
+            _ if !segments.iter().all(is_name) => Err(SHAPE),
+            ["sharedgalleries", rest @ ..] if in_gallery(rest) => Ok(Self::Shared(text.to_owned())),
+            ["communitygalleries", rest @ ..] if in_gallery(rest) => Ok(Self::Community(text.to_owned())),
+            ["subscriptions", _, "resourcegroups", _, "providers", "microsoft.compute", kind, rest @ ..]
+                if (*kind == "images" && rest.len() == 1) || (*kind == "galleries" && in_gallery(rest)) =>
+            {
+                Ok(Self::Id(text.to_owned()))
+            }
+            _ => Err(SHAPE),
+        }
+    }
+}
+
+/// Stored as its `imageReference`, so that whatever Azure returned can be read back.
+impl serde::Serialize for Image {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_arm().serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Image {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_arm(&Value::deserialize(deserializer)?)
+            .ok_or_else(|| serde::de::Error::custom("not an image reference"))
+    }
+}

@@ -1,0 +1,119 @@
+//! Dotted paths into ARM's JSON.
+//!
+//! A path may start with `vm`, short for `properties.virtualMachineProfile`, where most of a scale set lives.
+
+use serde_json::{Map, Value};
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    let in_profile = path == "vm" || path.starts_with("vm.");
+    let prefix: &[&str] = if in_profile { &["properties", "virtualMachineProfile"] } else { &[] };
+    prefix.iter().copied().chain(path.split('.').skip(usize::from(in_profile)))
+}
+
+/// The path as ARM's own documents write it.
+pub fn spelt_out(path: &str) -> String {
+    segments(path).collect::<Vec<_>>().join(".")
+}
+
+pub fn object() -> Value {
+    Value::Object(Map::new())
+}
+
+/// The value at `path`. ARM means the same by `null` as by absence, and so does this.
+pub fn get<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
+    segments(path).try_fold(root, |value, key| value.get(key)).filter(|value| !value.is_null())
+}
+
+pub fn text<'a>(root: &'a Value, path: &str) -> Option<&'a str> {
+    get(root, path)?.as_str().filter(|text| !text.is_empty())
+}
+
+pub fn items<'a>(root: &'a Value, path: &str) -> &'a [Value] {
+    get(root, path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+pub fn get_mut<'a>(root: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    segments(path).try_fold(root, |value, key| value.get_mut(key))
+}
+
+pub fn items_mut<'a>(root: &'a mut Value, path: &str) -> &'a mut [Value] {
+    get_mut(root, path).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// Sets the value at `path`, making the objects that lead to it.
+pub fn set(root: &mut Value, path: &str, value: Value) {
+    let place = segments(path).fold(root, |parent, key| {
+        if !parent.is_object() {
+            *parent = object();
+        }
+        &mut parent[key]
+    });
+    *place = value;
+}
+
+/// Takes the value at `path`, along with any object that held nothing else.
+pub fn remove(root: &mut Value, path: &str) -> Option<Value> {
+    fn descend(parent: &mut Value, keys: &[&str]) -> Option<Value> {
+        let (key, rest) = keys.split_first()?;
+        let parent = parent.as_object_mut()?;
+        if rest.is_empty() {
+            return parent.remove(*key);
+        }
+        let child = parent.get_mut(*key)?;
+        let taken = descend(child, rest)?;
+        if is_blank(child) {
+            parent.remove(*key);
+        }
+        Some(taken)
+    }
+    descend(root, &segments(path).collect::<Vec<_>>())
+}
+
+/// Whether this is one of the ways in which Terraform and ARM write "not set".
+pub fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(members) => members.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+/// A scalar as text, and anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// One representation for one meaning: keys in order, and `1.0` as `1`.
+pub fn canonical(mut value: Value) -> Value {
+    fn whole_numbers(value: &mut Value) {
+        match value {
+            Value::Number(number) if number.is_f64() => {
+                if let Some(whole) = number.as_f64().and_then(|n| n.to_string().parse::<i64>().ok()) {
+                    *value = whole.into();
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(whole_numbers),
+            Value::Object(members) => members.values_mut().for_each(whole_numbers),
+            _ => {}
+        }
+    }
+    whole_numbers(&mut value);
+    value.sort_all_objects();
+    value
+}
+
+/// How many objects and arrays its deepest value lies within.
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// Whether `path` is `parent` or lies below it.
+pub fn is_within(path: &str, parent: &str) -> bool {
+    path.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}

@@ -1,0 +1,188 @@
+//! The one ARM model that every resource type maps onto.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt::{Display, Write};
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::catalog::{self, os, scale_set, storage};
+use crate::field::{Field, Kind, ResourceType};
+use crate::secret::SecretKind;
+use crate::{Disruption, Image, Slot, UpgradeMode, json};
+
+/// The tag that names the store which manages a set. A spec cannot set it, and it is never a difference.
+pub const OWNER_TAG: &str = "rollset-owner";
+
+/// Stands for a secret wherever one would be shown.
+pub(crate) const MASK: &str = "(secret)";
+
+/// The wanted ARM resource: a body with no secret in it, and the secrets beside it.
+///
+/// `S` is whatever stands for a secret at this stage: as given, sealed, digested or in the clear. This is a
+/// stored format, and equal models serialise to equal bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Model<S> {
+    /// Decides only what a plan calls each field.
+    #[serde(rename = "type")]
+    pub(crate) resource_type: ResourceType,
+    pub(crate) name: String,
+    /// Holds what the spec states even where that is Azure's default, since a stated value is enforced.
+    pub(crate) body: Value,
+    pub(crate) secrets: BTreeMap<Slot, S>,
+}
+
+impl<S> Model<S> {
+    /// The secrets, by where they go.
+    pub fn secrets(&self) -> &BTreeMap<Slot, S> {
+        &self.secrets
+    }
+
+    /// The same model with something else standing for each secret.
+    pub fn map_secrets<T>(&self, mut map: impl FnMut(&Slot, &S) -> T) -> Model<T> {
+        let Ok(model) = self.try_map_secrets(|slot, secret| Ok::<_, Infallible>(map(slot, secret)));
+        model
+    }
+
+    /// As [`map_secrets`](Self::map_secrets), stopping at the first error.
+    pub fn try_map_secrets<T, E>(
+        &self,
+        mut map: impl FnMut(&Slot, &S) -> Result<T, E>,
+    ) -> Result<Model<T>, E> {
+        let secrets = self.secrets.iter().map(|(slot, secret)| Ok((slot.clone(), map(slot, secret)?)));
+        Ok(Model {
+            resource_type: self.resource_type,
+            name: self.name.clone(),
+            body: self.body.clone(),
+            secrets: secrets.collect::<Result<_, E>>()?,
+        })
+    }
+
+    /// The ARM create body, with secrets masked and no owner tag.
+    pub fn render(&self) -> Value {
+        let mut body = self.creation();
+        self.place_secrets(&mut body, |_, _| MASK.into());
+        json::canonical(body)
+    }
+
+    /// The image. A bare Flexible set has none, nor has a set that boots from a VHD.
+    pub fn image(&self) -> Option<Image> {
+        Image::from_arm(json::get(&self.body, storage::IMAGE.path)?)
+    }
+
+    /// Who will move instances onto this model.
+    pub fn upgrade_mode(&self) -> UpgradeMode {
+        UpgradeMode::of(&self.body)
+    }
+
+    /// The same model with another image.
+    #[must_use]
+    pub fn with_image(&self, image: &Image) -> Self
+    where
+        S: Clone,
+    {
+        let mut model = self.clone();
+        json::set(&mut model.body, storage::IMAGE.path, image.to_arm());
+        model.body.sort_all_objects();
+        model
+    }
+
+    /// Sixteen hex digits that change exactly when a change needs a reimage. Secrets count by their `Display`.
+    pub fn disk_fingerprint(&self) -> String
+    where
+        S: Display,
+    {
+        let mut on_disk = json::object();
+        for field in catalog::compared_fields().filter(|field| field.disruption == Disruption::Reimage) {
+            let value = match field.kind {
+                Kind::Secret(_) => self.secrets.get(&Slot::new(None, field)).map(|s| s.to_string().into()),
+                Kind::List(_) => {
+                    let mut keys: Vec<_> =
+                        json::items(&self.body, field.path).iter().map(|item| field.key_of(item)).collect();
+                    keys.sort();
+                    (!keys.is_empty()).then(|| keys.into())
+                }
+                _ => field.get(&self.body).map(|value| field.comparable(&value)),
+            };
+            // Unset fields add nothing, so declaring a new one leaves stored fingerprints valid.
+            if let Some(value) = value {
+                on_disk[field.path] = value;
+            }
+        }
+        let digest = Sha256::digest(json::canonical(on_disk).to_string());
+        digest[..8].iter().fold(String::new(), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
+    }
+
+    /// The body, plus what Azure insists on at creation and the spec may leave open afterwards.
+    pub(crate) fn creation(&self) -> Value {
+        let mut body = self.body.clone();
+        drop_restated_defaults(catalog::compared_fields(), &mut body);
+        if scale_set::SIZE.get(&body).is_some() && scale_set::INSTANCES.get(&body).is_none() {
+            scale_set::INSTANCES.set(&mut body, &0.into());
+        }
+        if os::ADMIN_USERNAME.get(&body).is_some() && os::COMPUTER_NAME_PREFIX.get(&body).is_none() {
+            os::COMPUTER_NAME_PREFIX.set(&mut body, &self.name.as_str().into());
+        }
+        body
+    }
+
+    /// Writes each secret into `body`, which may be another body that has this one's list items.
+    pub(crate) fn place_secrets(&self, body: &mut Value, show: impl Fn(SecretKind, &S) -> Value) {
+        let place = |item: Option<(&Field, &str)>, field: &Field, target: &mut Value| {
+            if let Kind::Secret(kind) = field.kind
+                && let Some(secret) = self.secrets.get(&Slot::new(item, field))
+            {
+                json::set(target, field.path, show(kind, secret));
+            }
+        };
+        for field in catalog::arm_fields() {
+            place(None, field, body);
+            if let Kind::List(inner) = field.kind {
+                for item in json::items_mut(body, field.path) {
+                    let key = field.key_of(item);
+                    for inner in inner {
+                        place(Some((field, &key)), inner, item);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Model<SecretString> {
+    /// The body of the PUT that creates the set, marked with the [`OWNER_TAG`].
+    pub fn create_body(&self, owner: &str) -> Value {
+        let mut body = self.creation();
+        self.place_secrets(&mut body, SecretKind::to_arm);
+        set_owner(&mut body, Some(owner));
+        json::canonical(body)
+    }
+}
+
+pub(crate) fn set_owner(body: &mut Value, owner: Option<&str>) {
+    let mut tags = body.get("tags").and_then(Value::as_object).cloned().unwrap_or_default();
+    tags.retain(|key, _| !key.eq_ignore_ascii_case(OWNER_TAG));
+    tags.extend(owner.map(|owner| (OWNER_TAG.to_owned(), owner.into())));
+    json::set(body, "tags", tags.into());
+}
+
+/// Azure refuses some fields even at their default unless their feature is in use: `zoneBalance: false`
+/// without zones, or `encryptionAtHost: false` in a subscription that has not enabled it.
+pub(crate) fn drop_restated_defaults<'a>(fields: impl IntoIterator<Item = &'a Field>, body: &mut Value) {
+    for field in fields {
+        if let Kind::List(inner) = field.kind {
+            for item in json::items_mut(body, field.path) {
+                drop_restated_defaults(inner, item);
+            }
+        } else if !field.is_always_sent() && field.get(body).is_some_and(|value| field.is_unset_value(&value))
+        {
+            json::remove(body, field.path);
+        }
+    }
+}

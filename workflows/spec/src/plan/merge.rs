@@ -1,0 +1,337 @@
+//! The three-way merge of what was last applied, what is wanted and what is live.
+//!
+//! One walk yields both the changes and the body that has them made, so a plan and its write cannot disagree.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::{Change, Disruption, shared};
+use crate::catalog::{self, os, scale_set, storage};
+use crate::field::{Field, Format, Kind, ResourceType, Role, Tracking, Verdict, Via, Wire};
+use crate::model::{MASK, drop_restated_defaults};
+use crate::secret::SecretKind;
+use crate::text::abridged;
+use crate::{Model, Slot, json};
+
+/// Long enough for a gallery version's id.
+const MAX_SHOWN: usize = 240;
+
+/// Says whether the secret in a slot, which a plan calls by the given name, differs from the last applied.
+pub type Differs<'a> = &'a dyn Fn(&Slot, &str) -> bool;
+
+#[derive(Default)]
+pub struct Merged {
+    /// The live body with the changes made, but for secrets.
+    pub body: Value,
+    /// The top-level fields that changed.
+    pub touched: Vec<&'static Field>,
+    pub changes: Vec<Change>,
+    pub notes: Vec<String>,
+    pub refusals: Vec<String>,
+}
+
+pub fn merge<D, W>(previous: &[Model<D>], wanted: &Model<W>, live: &Value, differs: Differs<'_>) -> Merged {
+    let mut walk = Walk::new(wanted, differs, previous.is_empty());
+    let previous = previous.iter().map(|model| &model.body).collect();
+    let scope = Scope { prefix: String::new(), item: None, previous, wanted: &wanted.body, added: None };
+    let mut body = live.clone();
+    for field in catalog::compared_fields() {
+        if walk.field(field, &scope, &mut body) {
+            walk.out.touched.push(field);
+        }
+    }
+    if !walk.assumed.is_empty() {
+        let names = walk.assumed.join(", ");
+        walk.out.notes.push(format!("Azure never returns these, so they are assumed to be current: {names}"));
+    }
+    Merged { body, ..walk.out }
+}
+
+/// Everything that `wanted` sets, as changes from nothing.
+pub fn describe<W>(wanted: &Model<W>) -> Vec<Change> {
+    let mut walk = Walk::new(wanted, &|_, _| true, false);
+    let added = Some(Disruption::None);
+    let scope =
+        Scope { prefix: String::new(), item: None, previous: Vec::new(), wanted: &wanted.body, added };
+    for field in
+        catalog::compared_fields().filter(|field| field.spellings(wanted.resource_type).next().is_some())
+    {
+        walk.field(field, &scope, &mut json::object());
+    }
+    walk.out.changes
+}
+
+/// A body, or the item of a list, in each version.
+struct Scope<'a> {
+    /// What a plan writes before a field's name, such as `extension[setup].`.
+    prefix: String,
+    /// The list that it is in, and its key.
+    item: Option<(&'static Field, &'a str)>,
+    /// From each of the previous models that has it.
+    previous: Vec<&'a Value>,
+    wanted: &'a Value,
+    /// If Azure does not have it yet, what adding it disrupts. That then holds for every field in it.
+    added: Option<Disruption>,
+}
+
+struct Walk<'a> {
+    kind: ResourceType,
+    windows: bool,
+    adopting: bool,
+    wanted_secrets: BTreeSet<&'a Slot>,
+    differs: Differs<'a>,
+    assumed: Vec<String>,
+    out: Merged,
+}
+
+impl<'a> Walk<'a> {
+    fn new<W>(wanted: &'a Model<W>, differs: Differs<'a>, adopting: bool) -> Self {
+        Self {
+            kind: wanted.resource_type,
+            windows: os::SYSTEM.get(&wanted.body).is_some_and(|system| system == "Windows"),
+            adopting,
+            wanted_secrets: wanted.secrets.keys().collect(),
+            differs,
+            assumed: Vec::new(),
+            out: Merged::default(),
+        }
+    }
+
+    /// Brings one field of `live` to what is wanted, and says whether that changed it.
+    fn field(&mut self, field: &'static Field, scope: &Scope<'_>, live: &mut Value) -> bool {
+        let before = self.out.changes.len();
+        match (field.kind, field.tracking) {
+            (_, Tracking::Part) => {}
+            (Kind::Secret(kind), _) => self.secret(field, kind, scope, live),
+            (Kind::List(_), _) => self.list(field, scope, live),
+            (_, Tracking::Shared) => self.shared(field, scope, live),
+            (_, Tracking::OnEdit) => self.unseen(field, scope, live),
+            (_, Tracking::Withheld) if field.get(live).is_none() => self.unseen(field, scope, live),
+            _ => self.owned(field, scope, live),
+        }
+        self.out.changes.len() > before
+    }
+
+    fn owned(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
+        let new = field.get(scope.wanted);
+        let was_ours =
+            field.tracking != Tracking::Computed && scope.previous.iter().any(|p| field.get(p).is_some());
+        if new.is_some() || was_ours {
+            self.settle(field, scope, field.get(live), new, live);
+        }
+    }
+
+    /// A field that is judged against what was last applied, whatever is live.
+    fn unseen(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
+        let (new, now) = (field.get(scope.wanted), field.get(live));
+        if scope.added.is_some() {
+            return self.settle(field, scope, None, new, live);
+        }
+        if self.adopting && new.is_some() && new != now {
+            let name = self.name(field, scope);
+            match &now {
+                Some(now) => {
+                    self.out.notes.push(format!("{name}: stays at {now}, until the spec's value is edited"))
+                }
+                None => self.assumed.push(name),
+            }
+        }
+        // Leaving the count out hands it to others, which is no change.
+        if field.tracking == Tracking::OnEdit && new.is_none() {
+            return;
+        }
+        if let Some(last) = scope.previous.iter().map(|p| field.get(p)).find(|last| *last != new) {
+            let old = now.filter(|now| Some(now) != new.as_ref()).or(last);
+            self.settle(field, scope, old, new, live);
+        }
+    }
+
+    fn shared(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
+        let old = shared::members(field, live);
+        let mut new = shared::combine(field, &scope.previous, scope.wanted, &old);
+        if field.path == scale_set::IDENTITY_TYPE.path {
+            // Others' identities outlive ours, and need the type to go on saying so.
+            let ids = &scale_set::IDENTITY_IDS;
+            if !shared::combine(ids, &scope.previous, scope.wanted, &shared::members(ids, live)).is_empty() {
+                new.insert("userassigned".to_owned(), ("UserAssigned".to_owned(), Value::Null));
+            }
+        }
+        if !matches!(field.kind, Kind::Tags) {
+            return self.settle(field, scope, field.get(live), shared::value(field, new), live);
+        }
+        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let (was, will_be) = (old.get(key), new.get(key));
+            if let Some((tag, _)) = was.or(will_be).filter(|_| was != will_be) {
+                let name = format!("{}.{}", self.name(field, scope), abridged(tag, 80));
+                let shown = |tag: Option<&(String, Value)>| tag.map(|(_, value)| show(field, value));
+                self.record(name, shown(was), shown(will_be), field.disruption);
+            }
+        }
+        json::set(live, field.path, shared::value(field, new).unwrap_or_else(json::object));
+    }
+
+    /// Records and makes the change from `old` to `new`, unless Azure means the same by both.
+    fn settle(
+        &mut self,
+        field: &Field,
+        scope: &Scope<'_>,
+        old: Option<Value>,
+        new: Option<Value>,
+        live: &mut Value,
+    ) {
+        let meaning = |value: &Option<Value>| {
+            value
+                .clone()
+                .or_else(|| field.unset_value())
+                .map_or(Value::Null, |value| field.comparable(&value))
+        };
+        let (was, will_be) = (meaning(&old), meaning(&new));
+        if was == will_be {
+            return;
+        }
+        let from_marketplace =
+            field.wire == Wire::Image && will_be.as_str().is_some_and(|id| !id.starts_with('/'));
+        let name = if from_marketplace {
+            storage::marketplace_block(self.kind).to_owned()
+        } else {
+            self.name(field, scope)
+        };
+        let mut disruption = scope.added.unwrap_or(field.disruption);
+        match field
+            .judge
+            .filter(|_| scope.added.is_none())
+            .map_or(Verdict::Usual, |judge| judge(&was, &will_be))
+        {
+            Verdict::Usual => {}
+            Verdict::Replace => disruption = Disruption::Replace,
+            Verdict::Note(note) => self.out.notes.push(format!("{name}: {note}")),
+            Verdict::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
+        }
+        // A reset is spelt out where it can be, since Azure keeps many fields that a write merely leaves out.
+        let emptied = matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) && field.wire != Wire::Keys;
+        let reset = field.unset_value().or_else(|| emptied.then(|| Value::Array(Vec::new())));
+        match new.as_ref().or(reset.as_ref()) {
+            Some(value) => field.set(live, value),
+            None => drop(json::remove(live, field.path)),
+        }
+        let via = field.spellings(self.kind).next().map_or(Via::Same, |spelling| spelling.via);
+        let shown = |value: Value| show(field, &via.to_argument(value.clone()).unwrap_or(value));
+        self.record(name, old.map(shown), new.map(shown), disruption);
+    }
+
+    fn secret(&mut self, field: &Field, kind: SecretKind, scope: &Scope<'_>, live: &mut Value) {
+        let (slot, name) = (Slot::new(scope.item, field), self.name(field, scope));
+        let wanted = self.wanted_secrets.contains(&slot).then(|| MASK.to_owned());
+        if let Some(disruption) = scope.added {
+            if wanted.is_some() {
+                self.record(name, None, wanted, disruption);
+            }
+        } else if self.adopting {
+            self.assumed.extend(wanted.map(|_| name));
+        } else if (self.differs)(&slot, &name) {
+            if let Some(cleared) = kind.cleared().filter(|_| wanted.is_none()) {
+                json::set(live, field.path, cleared);
+            }
+            self.record(name, Some(MASK.to_owned()), wanted, field.disruption);
+        }
+    }
+
+    fn list(&mut self, list: &'static Field, scope: &Scope<'_>, live: &mut Value) {
+        let wanted = json::items(scope.wanted, list.path);
+        let mut previous: HashMap<String, Vec<&Value>> = HashMap::new();
+        for item in scope.previous.iter().flat_map(|scope| json::items(scope, list.path)) {
+            previous.entry(list.key_of(item)).or_default().push(item);
+        }
+        if wanted.is_empty() && previous.is_empty() {
+            return;
+        }
+        let before = self.out.changes.len();
+        let mut unmatched: HashMap<String, &Value> =
+            wanted.iter().map(|item| (list.key_of(item), item)).collect();
+        let mut merged = Vec::new();
+        // The live order is kept, so that a write never reorders what it does not change.
+        for mut item in json::items(live, list.path).iter().cloned() {
+            let key = list.key_of(&item);
+            if let Some(wanted) = unmatched.remove(&key) {
+                let previous = previous.get(&key).cloned().unwrap_or_default();
+                let prefix = self.item_name(list, scope, wanted) + ".";
+                self.item(
+                    list,
+                    &Scope { prefix, item: Some((list, &key)), previous, wanted, added: None },
+                    &mut item,
+                );
+                merged.push(item);
+            } else if list.tracking == Tracking::Shared && !previous.contains_key(&key) {
+                merged.push(item);
+            } else {
+                self.record(
+                    self.item_name(list, scope, &item),
+                    Some("(block)".to_owned()),
+                    None,
+                    list.disruption,
+                );
+            }
+        }
+        for wanted in wanted {
+            let key = list.key_of(wanted);
+            if unmatched.contains_key(&key) {
+                let (name, disruption) =
+                    (self.item_name(list, scope, wanted), scope.added.unwrap_or(list.disruption));
+                let inner = Scope {
+                    prefix: format!("{name}."),
+                    item: Some((list, &key)),
+                    previous: Vec::new(),
+                    wanted,
+                    added: Some(disruption),
+                };
+                if !self.item(list, &inner, &mut json::object()) {
+                    self.record(name, None, Some("(block)".to_owned()), disruption);
+                }
+                let mut item = wanted.clone();
+                drop_restated_defaults(list.item_fields(), &mut item);
+                merged.push(item);
+            }
+        }
+        if self.out.changes.len() > before {
+            json::set(live, list.path, merged.into());
+        }
+    }
+
+    fn item(&mut self, list: &Field, scope: &Scope<'_>, live: &mut Value) -> bool {
+        let mut changed = false;
+        let mut orphaned = Vec::new();
+        for field in list.item_fields().iter().filter(|field| field.role != Role::Key) {
+            let changed_here = self.field(field, scope, live);
+            if changed_here && field.role == Role::Anchor && field.get(live).is_none() {
+                orphaned.extend(field.path.rsplit_once('.').map(|(parent, _)| parent));
+            }
+            changed |= changed_here;
+        }
+        for parent in orphaned {
+            json::remove(live, parent);
+        }
+        changed
+    }
+
+    fn name(&self, field: &Field, scope: &Scope<'_>) -> String {
+        format!("{}{}", scope.prefix, field.name(self.kind, self.windows))
+    }
+
+    fn item_name(&self, list: &Field, scope: &Scope<'_>, item: &Value) -> String {
+        let label = list.key_fields().next().and_then(|key| key.get(item)).map(|key| json::plain(&key));
+        format!("{}[{}]", self.name(list, scope), abridged(label.unwrap_or_default().trim(), 64))
+    }
+
+    fn record(&mut self, field: String, old: Option<String>, new: Option<String>, disruption: Disruption) {
+        self.out.changes.push(Change { field, old, new, disruption });
+    }
+}
+
+fn show(field: &Field, value: &Value) -> String {
+    match (field.kind, json::plain(value)) {
+        (Kind::Text(Format::Base64), text) => format!("({} bytes)", text.trim_end_matches('=').len() * 3 / 4),
+        (_, text) if text.is_empty() => "\"\"".to_owned(),
+        (_, text) => abridged(&text, MAX_SHOWN),
+    }
+}

@@ -1,0 +1,223 @@
+//! What would change, and what it would disrupt.
+
+mod merge;
+mod shared;
+pub mod update;
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::catalog::{network, scale_set, storage};
+use crate::field::ResourceType;
+use crate::text::abridged;
+use crate::{Live, Model, Slot, json};
+
+/// What a change costs the instances, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Disruption {
+    /// No instance is touched.
+    None,
+    /// Each is brought up to the model, and may restart.
+    Update,
+    /// Each gets a new OS disk.
+    Reimage,
+    /// The set is deleted and created again.
+    Replace,
+}
+
+/// What happens to the set as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanKind {
+    /// It does not exist yet.
+    Create,
+    /// It is changed in place.
+    Update,
+    /// It is deleted and created again.
+    Replace,
+    /// It is as wanted.
+    Unchanged,
+}
+
+/// The difference between a set and what is wanted of it. It holds no secret, and its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// What happens to the set as a whole.
+    pub kind: PlanKind,
+    /// In the order of the argument reference.
+    pub changes: Vec<Change>,
+    /// What the reader should know before going on.
+    pub notes: Vec<String>,
+    /// Changes that Azure would refuse, each with its field and cure.
+    pub refusals: Vec<String>,
+}
+
+/// One field's change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The argument's name in the wanted resource type, such as `extension[setup].settings`.
+    pub field: String,
+    /// What Azure has. A secret shows as `(secret)`, and a long value is cut.
+    pub old: Option<String>,
+    /// What it will have.
+    pub new: Option<String>,
+    /// What this change costs the instances.
+    pub disruption: Disruption,
+}
+
+/// Compares what is `wanted` with what is `live`, using what was last applied to tell our settings from others'.
+///
+/// `previous` holds the models that Azure may now have from us. That is usually one; two when a write's reply
+/// was lost, and then what Azure does not show is unchanged only if it equals both; and none on adoption, when
+/// what Azure does not show is assumed current. With no `live` set, the plan is to create one.
+pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option<&Live>) -> Plan {
+    let Some(live) = live else { return creation(wanted) };
+    let differs = |slot: &Slot, _: &str| {
+        previous.iter().any(|model| model.secrets.get(slot) != wanted.secrets.get(slot))
+    };
+    let merge::Merged { changes, mut notes, mut refusals, .. } =
+        merge::merge(previous, wanted, live.body(), &differs);
+    refusals.extend(moves_between_networks(wanted, live.body()));
+
+    let kind = match changes.iter().map(|change| change.disruption).max() {
+        None => PlanKind::Unchanged,
+        Some(Disruption::Replace) => PlanKind::Replace,
+        Some(_) => PlanKind::Update,
+    };
+    if kind == PlanKind::Replace {
+        // Both were about changing the set in place.
+        refusals.clear();
+        notes = vec![
+            "every instance is deleted with its disks, and what others added to the set is lost".to_owned(),
+        ];
+        notes.extend(starts_empty(wanted));
+    }
+    Plan { kind, changes, notes, refusals }
+}
+
+fn creation<D>(wanted: &Model<D>) -> Plan {
+    let whole = Model { body: wanted.creation(), ..wanted.map_secrets(|_, _| ()) };
+    let changes = merge::describe(&whole);
+    Plan {
+        kind: PlanKind::Create,
+        changes,
+        notes: starts_empty(wanted).into_iter().collect(),
+        refusals: Vec::new(),
+    }
+}
+
+fn starts_empty<D>(wanted: &Model<D>) -> Option<String> {
+    let unsaid =
+        scale_set::SIZE.get(&wanted.body).is_some() && scale_set::INSTANCES.get(&wanted.body).is_none();
+    let name = scale_set::INSTANCES.name(wanted.resource_type, false);
+    unsaid.then(|| format!("{name}: left out, so the set starts with no instances"))
+}
+
+/// Judged over all interfaces together, so that renaming one does not hide the move.
+fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
+    fn networks(body: &Value) -> impl Iterator<Item = (&Value, &Value, String)> {
+        json::items(body, network::INTERFACES.path).iter().flat_map(|interface| {
+            json::items(interface, network::IP_CONFIGURATIONS.path).iter().filter_map(move |address| {
+                let subnet = json::text(address, network::SUBNET.path)?.to_lowercase();
+                Some((interface, address, subnet.split_once("/subnets/")?.0.to_owned()))
+            })
+        })
+    }
+    let present: BTreeSet<String> = networks(live).map(|(.., network)| network).collect();
+    let name = |item: &Value| abridged(json::text(item, "name").unwrap_or_default(), 80);
+    let moved =
+        networks(&wanted.body).filter(|(.., network)| !present.is_empty() && !present.contains(network));
+    let refusal = |(interface, address, _)| {
+        format!(
+            "{}[{}].ip_configuration[{}].subnet_id: Azure cannot move a scale set to another virtual network; \
+             choose a subnet in its present one, or delete the set and apply again",
+            network::INTERFACES.name(wanted.resource_type, false),
+            name(interface),
+            name(address),
+        )
+    };
+    moved.map(refusal).collect()
+}
+
+impl Plan {
+    /// The greatest disruption among the changes. Creating a set disrupts nothing.
+    pub fn disruption(&self) -> Disruption {
+        self.changes.iter().map(|change| change.disruption).max().unwrap_or(Disruption::None)
+    }
+
+    /// Whether the image is the one reason to reimage. Unlike custom data, an instance shows which it runs.
+    pub fn reimages_for_image_only(&self) -> bool {
+        let is_image = |field: &str| {
+            ResourceType::ALL.into_iter().any(|kind| {
+                [storage::IMAGE.name(kind, false), storage::marketplace_block(kind)].contains(&field)
+            })
+        };
+        let mut reasons =
+            self.changes.iter().filter(|change| change.disruption == Disruption::Reimage).peekable();
+        reasons.peek().is_some() && reasons.all(|change| is_image(&change.field))
+    }
+}
+
+impl fmt::Display for Disruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "none",
+            Self::Update => "update",
+            Self::Reimage => "reimage",
+            Self::Replace => "replace",
+        })
+    }
+}
+
+/// A width, as in `{:30}`, pads the field's name.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (field, width) = (&self.field, f.width().unwrap_or(0));
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => write!(f, "~ {field:width$} = {old} -> {new}")?,
+            (None, Some(new)) => write!(f, "+ {field:width$} = {new}")?,
+            (Some(old), None) => write!(f, "- {field:width$} = {old}")?,
+            (None, None) => write!(f, "- {field:width$}")?,
+        }
+        match self.disruption {
+            Disruption::None => Ok(()),
+            Disruption::Update => f.write_str("  # update"),
+            Disruption::Reimage => f.write_str("  # reimage"),
+            Disruption::Replace => f.write_str("  # forces replacement"),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match (self.kind, self.disruption()) {
+            (PlanKind::Unchanged, _) => "No changes: the scale set matches the spec.",
+            (PlanKind::Create, _) => "The scale set will be created:",
+            (PlanKind::Replace, _) => "The scale set must be replaced: deleted, then created again.",
+            (PlanKind::Update, Disruption::None) => {
+                "The scale set will be updated in place (disruption: none):"
+            }
+            (PlanKind::Update, Disruption::Update) => {
+                "The scale set will be updated in place (disruption: update):"
+            }
+            (PlanKind::Update, _) => "The scale set will be updated in place (disruption: reimage):",
+        })?;
+        // One long name should not push every value to the right.
+        let lengths = self.changes.iter().map(|change| change.field.chars().count());
+        let width = lengths.filter(|&length| length <= 44).max().unwrap_or(0);
+        for change in &self.changes {
+            write!(f, "\n  {change:width$}")?;
+        }
+        for note in &self.notes {
+            write!(f, "\nNote: {note}")?;
+        }
+        for refusal in &self.refusals {
+            write!(f, "\nRefused: {refusal}")?;
+        }
+        Ok(())
+    }
+}

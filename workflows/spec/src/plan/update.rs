@@ -1,0 +1,151 @@
+//! The write that carries out a plan.
+
+use std::collections::HashSet;
+
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::{Plan, merge};
+use crate::catalog::{self, extensions, scale_set};
+use crate::field::Field;
+use crate::model::set_owner;
+use crate::secret::SecretKind;
+use crate::{Live, Model, Slot, json};
+
+/// Objects that Azure validates as a whole, so that a PATCH of one member must bring the rest.
+const SENT_WHOLE: [&str; 10] = [
+    "identity",
+    "properties.automaticRepairsPolicy",
+    "properties.priorityMixPolicy",
+    "properties.scaleInPolicy",
+    "properties.skuProfile",
+    "properties.spotRestorePolicy",
+    "properties.upgradePolicy",
+    "vm.diagnosticsProfile.bootDiagnostics",
+    "vm.networkProfile",
+    "vm.scheduledEventsProfile.terminateNotificationProfile",
+];
+
+const READ_ONLY: [&str; 12] = [
+    "etag",
+    "id",
+    "name",
+    "systemData",
+    "type",
+    "identity.principalId",
+    "identity.tenantId",
+    "properties.provisioningState",
+    "properties.timeCreated",
+    "properties.uniqueId",
+    "vm.storageProfile.imageReference.exactVersion",
+    "vm.timeCreated",
+];
+
+const READ_ONLY_IN_EXTENSION: [&str; 3] = ["id", "type", "properties.provisioningState"];
+
+/// A write to an existing set. Its body may hold secrets, so `Debug` leaves it out.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Update {
+    /// Only what changed. It assumes that a PATCH replaces `tags` and any array whole.
+    Patch(Value),
+    /// The whole resource, for a change that a PATCH cannot express.
+    Put(Value),
+}
+
+impl std::fmt::Debug for Update {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Patch(_) => "Patch(..)",
+            Self::Put(_) => "Put(..)",
+        })
+    }
+}
+
+/// The write that makes `live` what is `wanted`. `plan` must come from the same three versions.
+///
+/// It keeps what others added and what rollset does not model, holds the capacity only if `instances` is a
+/// change, and sets the owner tag. With nothing else to change, it is therefore the write that adopts a set.
+pub fn update<D>(
+    plan: &Plan,
+    previous: &[Model<D>],
+    wanted: &Model<SecretString>,
+    live: &Live,
+    owner: &str,
+) -> Update {
+    // Digests cannot be compared with values, so the plan says which secrets changed.
+    let planned: HashSet<&str> = plan.changes.iter().map(|change| change.field.as_str()).collect();
+    let differs = |_: &Slot, name: &str| planned.contains(name);
+    let before = writable(live.body().clone());
+    let merge::Merged { mut body, touched, .. } = merge::merge(previous, wanted, &before, &differs);
+
+    let touches = |field: &Field| touched.iter().any(|touched| touched.path == field.path);
+    if !touches(&scale_set::INSTANCES) {
+        json::remove(&mut body, scale_set::INSTANCES.path);
+    }
+    wanted.place_secrets(&mut body, SecretKind::to_arm);
+    set_owner(&mut body, Some(owner));
+
+    let mut patch = json::object();
+    let mut patchable = true;
+    for field in touched.iter().filter(|field| field.path != scale_set::TAGS.path) {
+        let path =
+            SENT_WHOLE.into_iter().find(|whole| json::is_within(field.path, whole)).unwrap_or(field.path);
+        match json::get(&body, path) {
+            Some(new) if !json::get(&before, path).is_some_and(|old| loses_a_member(old, new)) => {
+                json::set(&mut patch, path, new.clone());
+            }
+            _ => patchable = false,
+        }
+    }
+    if !patchable || !fits_patch_schema(catalog::arm_fields(), &patch) {
+        // A PUT drops nothing that a GET withheld.
+        for field in catalog::arm_fields().filter(|field| field.tracking == crate::field::Tracking::Withheld)
+        {
+            if let Some(value) = field.get(&wanted.body) {
+                field.set(&mut body, &value);
+            }
+        }
+        return Update::Put(json::canonical(body));
+    }
+    if touched.is_empty() || touches(&scale_set::TAGS) || live.owner() != Some(owner) {
+        patch["tags"] = body["tags"].take();
+    }
+    Update::Patch(json::canonical(patch))
+}
+
+/// The write that removes the owner tag, and nothing else.
+pub fn release(live: &Live) -> Update {
+    let mut patch = json!({ "tags": live.body().get("tags") });
+    set_owner(&mut patch, None);
+    Update::Patch(patch)
+}
+
+/// A GET's body, less what only Azure may write.
+pub(crate) fn writable(mut body: Value) -> Value {
+    for path in READ_ONLY {
+        json::remove(&mut body, path);
+    }
+    for extension in json::items_mut(&mut body, extensions::LIST.path) {
+        for path in READ_ONLY_IN_EXTENSION {
+            json::remove(extension, path);
+        }
+    }
+    // Each identity comes back with its client and principal ids, which this round trip drops.
+    if let Some(ids) = scale_set::IDENTITY_IDS.get(&body) {
+        scale_set::IDENTITY_IDS.set(&mut body, &ids);
+    }
+    body
+}
+
+/// A PATCH merges objects, so it cannot take a member away.
+fn loses_a_member(old: &Value, new: &Value) -> bool {
+    let mut members = old.as_object().into_iter().flatten().filter(|(_, old)| !old.is_null());
+    members.any(|(key, old)| new.get(key).is_none_or(|new| loses_a_member(old, new)))
+}
+
+fn fits_patch_schema<'a>(fields: impl IntoIterator<Item = &'a Field>, patch: &Value) -> bool {
+    fields.into_iter().all(|field| {
+        (field.patchable || json::get(patch, field.path).is_none())
+            && json::items(patch, field.path).iter().all(|item| fits_patch_schema(field.item_fields(), item))
+    })
+}

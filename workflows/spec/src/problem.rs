@@ -1,0 +1,165 @@
+//! What is wrong with an input, and where.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::text::abridged;
+
+/// Past this many, more problems tell the reader nothing and only cost memory.
+const MAX_PROBLEMS: usize = 500;
+
+/// The rule that a piece of text broke. It never holds the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub(crate) &'static str);
+
+impl ParseError {
+    pub(crate) fn unless(valid: bool, rule: &'static str) -> Result<(), Self> {
+        if valid { Ok(()) } else { Err(Self(rule)) }
+    }
+}
+
+impl From<ParseError> for String {
+    fn from(error: ParseError) -> Self {
+        error.0.to_owned()
+    }
+}
+
+/// One fault in an input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// The path to it, such as `spec.network_interface[0].name`; `document` for the input as a whole.
+    pub field: String,
+    /// Counted from 1.
+    pub line: usize,
+    /// Counted from 1.
+    pub column: usize,
+    /// The rule and the cure. It quotes no value, since any value might be a misplaced secret.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: {}: {}", self.line, self.column, self.field, self.message)
+    }
+}
+
+/// Every fault found in an input, in the order of the text.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Problems {
+    found: Vec<Found>,
+    left_out: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Found {
+    problem: Problem,
+    /// The same, with nothing that the input's author wrote.
+    without_values: String,
+}
+
+impl Problems {
+    /// The problems, in the order of the text.
+    pub fn iter(&self) -> impl Iterator<Item = &Problem> {
+        self.found.iter().map(|found| &found.problem)
+    }
+
+    /// Like `Display`, but with no text taken from the input, so that it is safe to store and to log.
+    pub fn without_values(&self) -> String {
+        self.lines(|found| found.without_values.clone())
+    }
+
+    fn lines(&self, show: impl Fn(&Found) -> String) -> String {
+        let rest = (self.left_out > 0).then(|| format!("and {} more", self.left_out));
+        self.found.iter().map(show).chain(rest).collect::<Vec<_>>().join("\n")
+    }
+
+    pub(crate) fn one(place: &Place, message: impl Into<String>) -> Self {
+        let mut problems = Self::default();
+        problems.add(place, message);
+        problems
+    }
+
+    /// `message` must hold nothing from the input.
+    pub(crate) fn add(&mut self, place: &Place, message: impl Into<String>) {
+        let message = message.into();
+        self.insert(place, place.field().to_owned(), message.clone(), &message);
+    }
+
+    /// A problem whose `message` quotes the input, with one that does not.
+    pub(crate) fn add_quoting(&mut self, place: &Place, message: &str, without_values: &str) {
+        self.insert(place, place.field().to_owned(), abridged(message, 400), without_values);
+    }
+
+    /// A problem with `key`, a name of the author's own within `place`.
+    pub(crate) fn add_for_key(&mut self, place: &Place, key: &str, message: impl Into<String>) {
+        let message = message.into();
+        let without_values = format!("a key here {message}");
+        self.insert(place, place.child(&abridged(key, 64)).path, message, &without_values);
+    }
+
+    fn insert(&mut self, place: &Place, field: String, message: String, without_values: &str) {
+        if self.found.len() == MAX_PROBLEMS {
+            self.left_out += 1;
+            return;
+        }
+        let Position { line, column } = place.position;
+        let index = self.found.partition_point(|f| (f.problem.line, f.problem.column) <= (line, column));
+        let problem = Problem { field, line, column, message };
+        let without_values = format!("{line}:{column}: {}: {without_values}", place.field());
+        self.found.insert(index, Found { problem, without_values });
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.found.len() + self.left_out
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.lines(|found| found.problem.to_string()))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+}
+
+/// Where something stands in a request. The path is made of declared names and indices only.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    path: String,
+    position: Position,
+}
+
+impl Place {
+    pub fn document(position: Position) -> Self {
+        Self { path: String::new(), position }
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
+        Self { path, position: self.position }
+    }
+
+    pub fn index(&self, index: usize) -> Self {
+        Self { path: format!("{}[{index}]", self.path), position: self.position }
+    }
+
+    pub fn at(&self, position: Position) -> Self {
+        Self { path: self.path.clone(), position }
+    }
+
+    pub fn field(&self) -> &str {
+        if self.path.is_empty() { "document" } else { &self.path }
+    }
+}

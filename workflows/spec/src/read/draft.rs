@@ -1,0 +1,162 @@
+//! What has been read so far: a value for each field, and where it came from.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::document::Node;
+use crate::field::{Field, ResourceType};
+use crate::problem::Place;
+use crate::{Secret, Slot, json};
+
+/// The fields of one scope: a spec, or the item of a list. Rules are written against this, so each is written
+/// once for all types and still points at the words that the author used.
+#[derive(Debug)]
+pub struct Draft {
+    pub place: Place,
+    fields: BTreeMap<&'static str, Given>,
+}
+
+#[derive(Debug)]
+pub struct Given {
+    pub field: &'static Field,
+    pub held: Held,
+    /// `None` for a default, or a value that follows from others.
+    pub place: Option<Place>,
+}
+
+#[derive(Debug)]
+pub enum Held {
+    Value(Value),
+    Secret(Secret),
+    List(Vec<Draft>),
+    Section(Node),
+    /// Something was written but gave no value. It counts as there, so that one fault makes one problem.
+    Unknown,
+}
+
+impl Draft {
+    pub fn new(place: Place) -> Self {
+        Self { place, fields: BTreeMap::new() }
+    }
+
+    pub fn insert(&mut self, given: Given) {
+        self.fields.insert(given.field.path, given);
+    }
+
+    pub fn imply(&mut self, field: &'static Field, value: impl Into<Value>) {
+        self.insert(Given { field, held: Held::Value(value.into()), place: None });
+    }
+
+    /// Everything at or below `path`.
+    pub fn within(&self, path: &str) -> impl Iterator<Item = &Given> {
+        self.fields.values().filter(move |given| json::is_within(given.field.path, path))
+    }
+
+    pub fn remove(&mut self, path: &str) {
+        self.fields.retain(|own, _| !json::is_within(own, path));
+    }
+
+    pub fn held(&self, field: &Field) -> Option<&Held> {
+        self.fields.get(field.path).map(|given| &given.held)
+    }
+
+    pub fn has(&self, field: &Field) -> bool {
+        self.held(field).is_some()
+    }
+
+    pub fn is_unknown(&self, field: &Field) -> bool {
+        matches!(self.held(field), Some(Held::Unknown))
+    }
+
+    /// Where the author wrote it, if they did.
+    pub fn written_at(&self, field: &Field) -> Option<&Place> {
+        self.fields.get(field.path)?.place.as_ref()
+    }
+
+    pub fn value(&self, field: &Field) -> Option<&Value> {
+        match self.held(field)? {
+            Held::Value(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, field: &Field) -> Option<&str> {
+        self.value(field)?.as_str()
+    }
+
+    pub fn is(&self, field: &Field, value: impl Into<Value>) -> bool {
+        self.value(field).is_some_and(|own| field.same(own, &value.into()))
+    }
+
+    /// Whether it is known to be something else, or nothing.
+    pub fn is_not(&self, field: &Field, value: impl Into<Value>) -> bool {
+        !self.is_unknown(field) && !self.is(field, value)
+    }
+
+    /// Whether it says more than leaving it out would.
+    pub fn sets(&self, field: &Field) -> bool {
+        self.has(field) && !self.value(field).is_some_and(|value| field.is_unset_value(value))
+    }
+
+    pub fn items(&self, list: &Field) -> &[Self] {
+        match self.held(list) {
+            Some(Held::List(items)) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn section(&self, field: &Field) -> Option<&Node> {
+        match self.held(field)? {
+            Held::Section(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// What tells this item from the others in `list`, if all of that is known.
+    pub fn key_in(&self, list: &Field) -> Option<String> {
+        let mut keys = json::object();
+        for key in list.key_fields() {
+            match self.held(key) {
+                Some(Held::Value(value)) => key.set(&mut keys, value),
+                None => {}
+                Some(_) => return None,
+            }
+        }
+        Some(list.key_of(&keys)).filter(|key| !key.is_empty())
+    }
+
+    /// The JSON that the fields' paths describe, and the secrets that were kept out of it.
+    pub fn lay_out(&self, kind: ResourceType) -> (Value, BTreeMap<Slot, Secret>) {
+        let mut secrets = BTreeMap::new();
+        (self.lay_out_item(kind, None, &mut secrets), secrets)
+    }
+
+    fn lay_out_item(
+        &self,
+        kind: ResourceType,
+        item: Option<(&Field, &str)>,
+        secrets: &mut BTreeMap<Slot, Secret>,
+    ) -> Value {
+        let mut scope = json::object();
+        for Given { field, held, .. } in self.fields.values() {
+            match held {
+                Held::Value(value) => field.set(&mut scope, value),
+                Held::Secret(secret) => drop(secrets.insert(Slot::new(item, field), secret.clone())),
+                Held::List(items) => {
+                    let lay_out = |item: &Self| {
+                        let key = item.key_in(field).unwrap_or_default();
+                        item.lay_out_item(kind, Some((field, &key)), secrets)
+                    };
+                    let mut items: Vec<Value> = items.iter().map(lay_out).collect();
+                    if !field.ordered.has(kind) {
+                        items.sort_by_cached_key(|item| field.rank_of(item));
+                    }
+                    json::set(&mut scope, field.path, items.into());
+                }
+                Held::Section(_) | Held::Unknown => {}
+            }
+        }
+        scope
+    }
+}

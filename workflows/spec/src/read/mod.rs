@@ -1,0 +1,223 @@
+//! Reads a document against the declarations, gathering every problem on the way.
+
+mod draft;
+mod rules;
+pub mod spec;
+mod value;
+
+use std::collections::HashSet;
+
+pub use draft::Draft;
+use draft::{Given, Held};
+pub use value::REFERENCES;
+
+use crate::document::{Member, Node, Shape};
+use crate::field::block::{Block, Content, Entry};
+use crate::field::{Dialect, Field, ResourceType};
+use crate::problem::{Place, Problems};
+use crate::text::closest;
+
+/// Where a request came from, which decides what it may refer to.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// A file on the author's machine, where `{ env: NAME }` and `{ file: PATH }` are resolved.
+    File(&'a dyn Sources),
+    /// A message. It may not refer to the server's environment or files.
+    Message,
+}
+
+/// What `{ env: NAME }` and `{ file: PATH }` refer to.
+pub trait Sources {
+    /// The variable's value, if it is set.
+    fn env(&self, name: &str) -> Option<String>;
+    /// The file's content, or why it cannot be read.
+    fn file(&self, path: &str) -> Result<Vec<u8>, String>;
+}
+
+pub struct Reader<'a> {
+    /// With none, references are left unresolved: enough to check a request, though not to run it.
+    origin: Option<Origin<'a>>,
+    /// Bytes that references have brought in so far.
+    referenced: usize,
+    pub problems: Problems,
+    pub warnings: Vec<String>,
+}
+
+/// The names in force: whose, and for which type.
+#[derive(Clone, Copy)]
+pub struct Vocabulary {
+    pub kind: ResourceType,
+    pub dialect: Dialect,
+}
+
+impl Vocabulary {
+    /// For keys that are the same whatever the resource type.
+    pub const KEYS: Self = Self { kind: ResourceType::Linux, dialect: Dialect::Terraform };
+}
+
+/// A scope that is being read.
+struct Scope {
+    vocabulary: Vocabulary,
+    draft: Draft,
+    /// The blocks that were there, whose defaults and requirements therefore apply.
+    opened: Vec<(&'static Block, Place)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(origin: Option<Origin<'a>>) -> Self {
+        Self { origin, referenced: 0, problems: Problems::default(), warnings: Vec::new() }
+    }
+
+    /// Reads `node` as a `block`. `None` if it is not a mapping at all.
+    pub fn scope(
+        &mut self,
+        block: &'static Block,
+        node: &Node,
+        place: Place,
+        vocabulary: Vocabulary,
+    ) -> Option<Draft> {
+        let mut scope = Scope { vocabulary, draft: Draft::new(place.clone()), opened: Vec::new() };
+        self.block(&mut scope, block, node, place)?;
+        // Only now, since another name for the same field may have come later.
+        for (block, place) in std::mem::take(&mut scope.opened) {
+            self.complete(&mut scope, block, &place);
+        }
+        Some(scope.draft)
+    }
+
+    fn block(&mut self, scope: &mut Scope, block: &'static Block, node: &Node, place: Place) -> Option<()> {
+        let members: &[Member] = match node.items() {
+            [Node { shape: Shape::Map(members), .. }] => members,
+            // How Terraform writes a block with nothing in it.
+            [Node { shape: Shape::Null, .. }] => &[],
+            [_, _, ..] => {
+                self.problems.add(&place, "takes one block, not a list of several; keep one");
+                return None;
+            }
+            _ => {
+                let example = block.entries.first().map_or("key", |entry| entry.name);
+                self.problems.add(&place, format!("must be a mapping, with keys such as `{example}`"));
+                return None;
+            }
+        };
+        if let Some((field, value)) = block.presence {
+            self.record(scope, field, Held::Value(value.into()), place.clone());
+        }
+        for member in members {
+            match block.find(&member.key, scope.vocabulary.dialect) {
+                Some(entry) if entry.is_output() || member.value.is_blank() => {}
+                Some(entry) => {
+                    self.entry(scope, entry, &member.value, place.child(&member.key).at(member.position))
+                }
+                None => self.unknown_key(block, member, &place),
+            }
+        }
+        for entry in block.entries.iter().filter(|entry| entry.is_required && entry.field().is_none()) {
+            let names =
+                |member: &Member| block.find(&member.key, scope.vocabulary.dialect).map(|found| found.name);
+            if !members.iter().any(|member| names(member) == Some(entry.name) && !member.value.is_blank()) {
+                self.problems.add(&place.child(entry.name), "is required; add this block");
+            }
+        }
+        scope.opened.push((block, place));
+        Some(())
+    }
+
+    fn entry(&mut self, scope: &mut Scope, entry: &'static Entry, node: &Node, place: Place) {
+        match &entry.content {
+            Content::Block(block) => drop(self.block(scope, block, node, place)),
+            Content::List(field, block) => {
+                let items = self.list(field, block, node, &place, scope.vocabulary);
+                self.record(scope, field, Held::List(items), place);
+            }
+            Content::Value(field, via) => match self.value(field, *via, node, &place) {
+                Some(held) => self.record(scope, field, held, place),
+                // A required count may be 0, which leaves the choice to Azure.
+                None if entry.is_required && node.text() == Some("0") => {
+                    self.record(scope, field, Held::Unknown, place)
+                }
+                None => {}
+            },
+        }
+    }
+
+    fn list(
+        &mut self,
+        list: &Field,
+        block: &'static Block,
+        node: &Node,
+        place: &Place,
+        vocabulary: Vocabulary,
+    ) -> Vec<Draft> {
+        let mut keys = HashSet::new();
+        let mut items = Vec::new();
+        for (index, node) in node.items().iter().enumerate() {
+            let Some(item) = self.scope(block, node, place.index(index).at(node.position), vocabulary) else {
+                continue;
+            };
+            if item.key_in(list).is_some_and(|key| !keys.insert(key)) {
+                let key = list.key_fields().next().map_or("key", |key| key.name(vocabulary.kind, false));
+                self.problems
+                    .add(&item.place, format!("has the same `{key}` as an earlier one; make them differ"));
+            }
+            items.push(item);
+        }
+        items
+    }
+
+    fn record(&mut self, scope: &mut Scope, field: &'static Field, held: Held, place: Place) {
+        match (scope.draft.held(field), &held, scope.draft.written_at(field)) {
+            // State from the years in which an argument had two names holds both.
+            (Some(Held::Value(earlier)), Held::Value(later), _) if earlier == later => {}
+            (_, _, Some(earlier)) => {
+                self.problems
+                    .add(&place, format!("conflicts with `{}`; keep one of the two", earlier.field()));
+            }
+            _ => scope.draft.insert(Given { field, held, place: Some(place) }),
+        }
+    }
+
+    /// Fills in defaults, and reports what is required and missing.
+    fn complete(&mut self, scope: &mut Scope, block: &'static Block, place: &Place) {
+        let kind = scope.vocabulary.kind;
+        let named = block.entries.iter().filter_map(|entry| Some((entry.field()?, Some(entry))));
+        for (field, entry) in named.chain(block.implied.iter().map(|&field| (field, None))) {
+            // An alias beside the usual name leaves the work to that.
+            let has_usual_name = || {
+                block.entries.iter().any(|e| !e.is_alias && e.field().is_some_and(|f| f.path == field.path))
+            };
+            if scope.draft.has(field) || entry.is_some_and(|entry| entry.is_alias && has_usual_name()) {
+                continue;
+            }
+            if let Some(entry) = entry.filter(|entry| entry.is_required) {
+                self.problems.add(&place.child(entry.name), "is required; give it a value");
+                scope.draft.insert(Given { field, held: Held::Unknown, place: None });
+            } else if let Some(default) = field.default_in(kind) {
+                scope.draft.imply(field, default);
+            }
+        }
+    }
+
+    fn unknown_key(&mut self, block: &Block, member: &Member, place: &Place) {
+        let place = place.at(member.position);
+        let known = || {
+            block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()).map(|entry| entry.name)
+        };
+        let suggestion = closest(&member.key, known());
+        let cure = match suggestion {
+            Some(name) => format!("did you mean `{name}`?"),
+            None if known().count() <= 12 => {
+                format!("the keys here are {}", known().collect::<Vec<_>>().join(", "))
+            }
+            None => "remove it, or see docs/arguments.md for those of this type".to_owned(),
+        };
+        // A missing space or a stray comma turns a part of a password into a key, which then has no value.
+        let is_word = member.key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        if is_word && (suggestion.is_some() || !matches!(member.value.shape, Shape::Null)) {
+            self.problems.add_for_key(&place, &member.key, format!("is not a known key; {cure}"));
+        } else {
+            let advice = "put a space after each `:`, and quotes round a value with a comma in it";
+            self.problems.add(&place, format!("has an unknown key here ({advice}); {cure}"));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Rules on the guest operating system and what runs in it.
+
+use super::Rules;
+use crate::catalog::extensions::{AFTER, ALLOWED, LIST, NAME, PROTECTED_SETTINGS, SETTINGS_FROM_VAULT};
+use crate::catalog::meta;
+use crate::catalog::os::{
+    ADMIN_PASSWORD, ADMIN_USERNAME, CERTIFICATE_STORE, CERTIFICATES, COMPUTER_NAME_PREFIX, CUSTOM_DATA,
+    HOTPATCHING, LINUX_AGENT, LINUX_PATCH_MODE, NO_PASSWORD_LOGIN, SSH_KEYS, VAULTS, WINDOWS_AGENT,
+    WINDOWS_PATCH_MODE, WINRM, WINRM_CERTIFICATE, WINRM_PROTOCOL,
+};
+
+impl Rules<'_, '_> {
+    pub(super) fn login(&mut self) {
+        let spec = self.spec;
+        if !spec.has(&ADMIN_USERNAME) {
+            let rule = "needs a `linux_configuration` or `windows_configuration` beside it; add one";
+            self.refuse(spec.has(&CUSTOM_DATA) && !self.is_legacy(), &CUSTOM_DATA, rule, &[]);
+            return;
+        }
+        let both = self.is_legacy() && self.is_windows() && spec.has(&NO_PASSWORD_LOGIN);
+        self.refuse(
+            both,
+            &NO_PASSWORD_LOGIN,
+            "is for Linux, but the spec is also for Windows; keep one system's block",
+            &[],
+        );
+        if spec.is(&NO_PASSWORD_LOGIN, true) {
+            let rule = "is required while {} is true; add a key, or allow passwords";
+            self.refuse(!spec.has(&SSH_KEYS), &SSH_KEYS, rule, &[&NO_PASSWORD_LOGIN]);
+        } else if !spec.has(&ADMIN_PASSWORD) && !spec.is_unknown(&NO_PASSWORD_LOGIN) {
+            let rule = if self.is_windows() {
+                "is required on Windows; give it a value"
+            } else {
+                "is required unless {} is true; give it a value"
+            };
+            self.refuse(true, &ADMIN_PASSWORD, rule, &[&NO_PASSWORD_LOGIN]);
+        }
+    }
+
+    /// Azure adds six characters to the prefix, and a host name has at most 15 on Windows and 64 on Linux.
+    pub(super) fn computer_name(&mut self) {
+        let spec = self.spec;
+        let is_given = spec.has(&COMPUTER_NAME_PREFIX);
+        let prefix = spec.text(if is_given { &COMPUTER_NAME_PREFIX } else { &meta::NAME });
+        let Some(prefix) = prefix.filter(|_| spec.has(&ADMIN_USERNAME)) else { return };
+        let made_of = |extra: &str| prefix.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+        let (valid, shape) = if self.is_windows() {
+            let valid = prefix.len() <= 9 && made_of("-") && !prefix.chars().all(|c| c.is_ascii_digit());
+            (valid, "at most 9 letters, digits and hyphens, and not digits alone")
+        } else {
+            (prefix.len() <= 58 && made_of("-."), "at most 58 letters, digits, hyphens and full stops")
+        };
+        let rule = if is_given {
+            format!("must be {shape}")
+        } else {
+            format!("is required, since `name` cannot serve as one; give {shape}")
+        };
+        self.refuse(!valid, &COMPUTER_NAME_PREFIX, &rule, &[]);
+    }
+
+    pub(super) fn agent(&mut self) {
+        let spec = self.spec;
+        let (agent, patch_mode) = if self.is_windows() {
+            (&WINDOWS_AGENT, &WINDOWS_PATCH_MODE)
+        } else {
+            (&LINUX_AGENT, &LINUX_PATCH_MODE)
+        };
+        let no_agent = spec.is(agent, false);
+        let insists = spec.written_at(&ALLOWED).is_some() && spec.is(&ALLOWED, true);
+        self.refuse(no_agent && insists, &ALLOWED, "needs {} to be true", &[agent]);
+        if spec.is(patch_mode, "AutomaticByPlatform") {
+            self.refuse(no_agent, patch_mode, "`AutomaticByPlatform` needs {} to be true", &[agent]);
+            let unwatched = !self.has_health_extension();
+            self.warn(
+                unwatched,
+                patch_mode,
+                "`AutomaticByPlatform` needs an Application Health extension; add one",
+                &[],
+            );
+        }
+        let unsupported = spec.sets(&HOTPATCHING) && spec.is_not(patch_mode, "AutomaticByPlatform");
+        self.refuse(unsupported, &HOTPATCHING, "needs {} to be `AutomaticByPlatform`", &[patch_mode]);
+    }
+
+    pub(super) fn certificates(&mut self) {
+        let spec = self.spec;
+        for listener in spec.items(&WINRM) {
+            let bare = listener.is(&WINRM_PROTOCOL, "Https") && !listener.has(&WINRM_CERTIFICATE);
+            self.refuse_in(
+                listener,
+                bare,
+                &WINRM_CERTIFICATE,
+                "is required for `Https`; give it a value",
+                &[],
+            );
+        }
+        for certificate in spec.items(&VAULTS).iter().flat_map(|vault| vault.items(&CERTIFICATES)) {
+            let homeless = self.is_windows() && !certificate.has(&CERTIFICATE_STORE);
+            self.refuse_in(
+                certificate,
+                homeless,
+                &CERTIFICATE_STORE,
+                "is required on Windows; `My` is usual",
+                &[],
+            );
+        }
+    }
+
+    pub(super) fn extensions(&mut self) {
+        for extension in self.spec.items(&LIST) {
+            let twice = extension.has(&PROTECTED_SETTINGS) && extension.has(&SETTINGS_FROM_VAULT);
+            let rule = "conflicts with `protected_settings_from_key_vault`; keep one";
+            self.refuse_in(extension, twice, &PROTECTED_SETTINGS, rule, &[]);
+            let mut earlier =
+                extension.value(&AFTER).and_then(|names| names.as_array()).into_iter().flatten();
+            let circular = earlier.any(|name| extension.is(&NAME, name.clone()));
+            self.refuse_in(extension, circular, &AFTER, "names the extension itself; remove that name", &[]);
+        }
+    }
+}

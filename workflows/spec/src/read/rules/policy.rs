@@ -1,0 +1,172 @@
+//! Rules on the set as a whole.
+
+use serde_json::Value;
+
+use super::Rules;
+use crate::catalog::scale_set::{
+    CAPACITY_RESERVATION, IDENTITY_IDS, IDENTITY_TYPE, INSTANCES, MIXED_SIZES, OVERPROVISION,
+    PROXIMITY_GROUP, SINGLE_PLACEMENT_GROUP, SIZE, ZONE_BALANCE, ZONES,
+};
+use crate::catalog::spot::{BASE_REGULAR_COUNT, EVICTION_POLICY, MAX_PRICE, PRIORITY, RESTORE};
+use crate::catalog::upgrades::{AUTOMATIC_OS_UPGRADE, BATCH_PERCENT, CROSS_ZONE, MODE, REPAIR, SURGE};
+use crate::catalog::{network, os, storage};
+use crate::field::ResourceType;
+use crate::{Image, json};
+
+impl Rules<'_, '_> {
+    /// A Flexible set is either bare, for VMs made elsewhere to join, or has a size and a VM profile.
+    pub(super) fn flexible(&mut self) {
+        let spec = self.spec;
+        if self.kind != ResourceType::Orchestrated {
+            return;
+        }
+        if spec.has(&SIZE) {
+            let rule = "is required with {}; add it";
+            self.refuse(!spec.has(&network::INTERFACES), &network::INTERFACES, rule, &[&SIZE]);
+        } else if let Some(given) = (spec.within("vm").chain(spec.within("sku")))
+            .find(|given| given.place.is_some() && spec.sets(given.field) && !spec.is(given.field, 0))
+        {
+            self.refuse(
+                true,
+                &SIZE,
+                "is required with {}; give a size, or keep the set bare",
+                &[given.field],
+            );
+        }
+        let has_sizes = spec.has(&MIXED_SIZES);
+        self.refuse(
+            spec.is(&SIZE, "Mix") && !has_sizes,
+            &MIXED_SIZES,
+            "is required when {} is `Mix`",
+            &[&SIZE],
+        );
+        self.refuse(
+            has_sizes && spec.is_not(&SIZE, "Mix"),
+            &SIZE,
+            "must be `Mix` when {} is given",
+            &[&MIXED_SIZES],
+        );
+    }
+
+    pub(super) fn upgrades(&mut self) {
+        let spec = self.spec;
+        let (manual, rolling) = (spec.is(&MODE, "Manual"), spec.is(&MODE, "Rolling"));
+        let unwatched = !self.has_health_source();
+        let needs_health = match self.kind {
+            ResourceType::Orchestrated => "needs an Application Health extension; add one",
+            _ => "needs {} or an Application Health extension; add one",
+        };
+        let probe = &[&network::HEALTH_PROBE];
+        self.refuse(rolling && unwatched, &MODE, &format!("`Rolling` {needs_health}"), probe);
+        self.warn(spec.sets(&REPAIR) && unwatched, &REPAIR, needs_health, probe);
+
+        let automatic_os = spec.sets(&AUTOMATIC_OS_UPGRADE);
+        self.warn(automatic_os && unwatched, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
+        let rule = "must be false when {} is on, since the image then brings the updates";
+        self.refuse(
+            automatic_os && spec.is(&os::WINDOWS_UPDATES, true),
+            &os::WINDOWS_UPDATES,
+            rule,
+            &[&AUTOMATIC_OS_UPGRADE],
+        );
+        let pinned = automatic_os && self.has_pinned_image();
+        let unpin = "needs an image that is not pinned; use version `latest` or a gallery image with no version, or turn this off";
+        // The legacy type never checked what follows, so existing definitions break these rules.
+        if self.is_legacy() {
+            self.warn(pinned, &AUTOMATIC_OS_UPGRADE, unpin, &[]);
+            return;
+        }
+        self.refuse(pinned, &AUTOMATIC_OS_UPGRADE, unpin, &[]);
+        let rule = "needs {} to be `Automatic` or `Rolling`; change that, or remove this block";
+        self.refuse(manual && automatic_os, &AUTOMATIC_OS_UPGRADE, rule, &[&MODE]);
+        let has_policy = spec.has(&BATCH_PERCENT);
+        self.refuse(manual && has_policy, &BATCH_PERCENT, &format!("{rule} and use `rollout`"), &[&MODE]);
+        self.refuse(
+            rolling && !has_policy,
+            &MODE,
+            "`Rolling` needs a `rolling_upgrade_policy` block; add one",
+            &[],
+        );
+        self.refuse(
+            spec.sets(&CROSS_ZONE) && !spec.has(&ZONES),
+            &CROSS_ZONE,
+            "needs {}; add some, or turn this off",
+            &[&ZONES],
+        );
+        self.refuse(
+            spec.sets(&SURGE) && spec.is(&OVERPROVISION, true),
+            &SURGE,
+            "needs {} to be false",
+            &[&OVERPROVISION],
+        );
+    }
+
+    fn has_pinned_image(&self) -> bool {
+        let (body, _) = self.spec.lay_out(self.kind);
+        json::get(&body, storage::IMAGE.path).and_then(Image::from_arm).is_some_and(|image| image.is_pinned())
+    }
+
+    pub(super) fn spot(&mut self) {
+        let spec = self.spec;
+        let regular = spec.is_not(&PRIORITY, "Spot");
+        for field in [&EVICTION_POLICY, &MAX_PRICE, &RESTORE] {
+            self.refuse(
+                regular && spec.sets(field),
+                field,
+                "needs {} to be `Spot`; set that, or remove this",
+                &[&PRIORITY],
+            );
+        }
+        let rule = "needs {} to be `Spot`; set that, or remove this block";
+        self.refuse(regular && spec.has(&BASE_REGULAR_COUNT), &BASE_REGULAR_COUNT, rule, &[&PRIORITY]);
+        let undecided = spec.is(&PRIORITY, "Spot") && !spec.has(&EVICTION_POLICY) && !self.is_legacy();
+        self.refuse(
+            undecided,
+            &EVICTION_POLICY,
+            "is required when {} is `Spot`; choose `Deallocate` or `Delete`",
+            &[&PRIORITY],
+        );
+    }
+
+    pub(super) fn placement(&mut self) {
+        let spec = self.spec;
+        self.refuse(
+            spec.sets(&ZONE_BALANCE) && !spec.has(&ZONES),
+            &ZONE_BALANCE,
+            "needs {}; add some, or turn this off",
+            &[&ZONES],
+        );
+        let single = spec.is(&SINGLE_PLACEMENT_GROUP, true);
+        let large = spec.value(&INSTANCES).and_then(Value::as_u64) > Some(100);
+        let advice = "Azure refuses more than 100 unless {} is false";
+        self.warn(single && large, &INSTANCES, advice, &[&SINGLE_PLACEMENT_GROUP]);
+        if spec.has(&CAPACITY_RESERVATION) {
+            self.refuse(single, &CAPACITY_RESERVATION, "needs {} to be false", &[&SINGLE_PLACEMENT_GROUP]);
+            self.refuse(
+                spec.has(&PROXIMITY_GROUP),
+                &CAPACITY_RESERVATION,
+                "conflicts with {}; keep one",
+                &[&PROXIMITY_GROUP],
+            );
+        }
+    }
+
+    pub(super) fn identity(&mut self) {
+        let Some(kinds) = self.spec.text(&IDENTITY_TYPE) else { return };
+        let (user_assigned, has_ids) = (kinds.contains("UserAssigned"), self.spec.has(&IDENTITY_IDS));
+        self.refuse(
+            user_assigned && !has_ids,
+            &IDENTITY_IDS,
+            "is required when {} includes `UserAssigned`",
+            &[&IDENTITY_TYPE],
+        );
+        self.refuse(
+            has_ids && !user_assigned,
+            &IDENTITY_IDS,
+            "needs {} to include `UserAssigned`",
+            &[&IDENTITY_TYPE],
+        );
+        let unsupported = self.kind == ResourceType::Orchestrated && kinds.contains("SystemAssigned");
+        self.refuse(unsupported, &IDENTITY_TYPE, "must be `UserAssigned` in a Flexible set", &[]);
+    }
+}

@@ -1,0 +1,238 @@
+//! One argument's value, read as people write it.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::draft::Held;
+use super::{Origin, Reader};
+use crate::document::{self, Member, Node, Shape};
+use crate::field::{Field, Format, Kind, Via, choose, format};
+use crate::problem::Place;
+use crate::secret::SecretKind;
+use crate::text::one_of;
+use crate::{MAX_REQUEST_BYTES, OWNER_TAG, Secret, json};
+
+/// Azure allows 50, and one is ours.
+const MAX_TAGS: usize = 49;
+
+/// The keys of a mapping that stands for a value kept elsewhere.
+pub const REFERENCES: [&str; 3] = ["env", "file", "key_vault_secret"];
+
+enum Fault {
+    /// The rule that was broken.
+    Rule(String),
+    /// Already reported, or a reference that is not being resolved.
+    Silent,
+}
+
+impl<T: Into<String>> From<T> for Fault {
+    fn from(rule: T) -> Self {
+        Self::Rule(rule.into())
+    }
+}
+
+impl Reader<'_> {
+    /// `None` if the value is one of the ways to say "not set".
+    pub(super) fn value(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Option<Held> {
+        let read = match field.kind {
+            Kind::Section => Ok(Held::Section(node.clone())),
+            Kind::Secret(kind) => self.secret(kind, via, node, place).map(Held::Secret),
+            Kind::Json => self.json(node, place).map(Held::Value),
+            Kind::Tags => self.tags(node, place).map(Held::Value),
+            Kind::Set(format) | Kind::Sequence(format) => {
+                self.texts(format, matches!(field.kind, Kind::Set(_)), node, place).map(Held::Value)
+            }
+            _ => self.scalar(field, via, node, place).map(|value| Held::Value(via.to_field(value))),
+        };
+        match self.report(read, place) {
+            Some(Held::Value(value)) if json::is_blank(&value) => None,
+            held => Some(held.unwrap_or(Held::Unknown)),
+        }
+    }
+
+    fn report<T>(&mut self, read: Result<T, Fault>, place: &Place) -> Option<T> {
+        if let Err(Fault::Rule(rule)) = &read {
+            self.problems.add(place, rule);
+        }
+        read.ok()
+    }
+
+    fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Result<Value, Fault> {
+        let text = self.text(node, place)?;
+        let whole = || json::canonical(text.trim().parse().unwrap_or_default()).as_i64();
+        Ok(match field.kind {
+            Kind::Bool => match text.to_ascii_lowercase().as_str() {
+                "true" | "yes" | "on" => true.into(),
+                "false" | "no" | "off" => false.into(),
+                _ => return Err("must be `true` or `false`".into()),
+            },
+            Kind::Size(..) if whole() == Some(0) => Value::Null,
+            Kind::Int(least, most) | Kind::Size(least, most) => {
+                let number = whole().filter(|number| (least..=most).contains(number));
+                number.ok_or_else(|| format!("must be a whole number from {least} to {most}"))?.into()
+            }
+            Kind::Price => match text.trim().parse::<f64>() {
+                Ok(price) if price.is_finite() && (price >= 0.000_01 || whole() == Some(-1)) => {
+                    json::canonical(price.into())
+                }
+                // The state of a set that is not Spot, from some versions of the provider.
+                Ok(_) if whole() == Some(0) => Value::Null,
+                _ => return Err("must be a price of at least 0.00001, or -1 for no limit".into()),
+            },
+            Kind::Choice(choices) => {
+                let choice = choose(choices, &text).ok_or_else(|| format!("must be {}", one_of(choices)))?;
+                match field.synonym {
+                    Some((old, new)) if choice == old && via != Via::Verbatim => new.into(),
+                    _ => choice.into(),
+                }
+            }
+            Kind::Text(Format::Base64) if reference(node).is_some() => {
+                format::base64_unless_already(text.as_bytes())?.into()
+            }
+            Kind::Text(format) => format.read(&text)?.into(),
+            _ => text.into(),
+        })
+    }
+
+    fn texts(&mut self, format: Format, is_set: bool, node: &Node, place: &Place) -> Result<Value, Fault> {
+        let read = |(index, item): (usize, &Node)| {
+            let place = place.index(index).at(item.position);
+            let text = self.text(item, &place).and_then(|text| Ok(format.read(&text)?));
+            self.report(text, &place)
+        };
+        // Collected twice, so that a bad item does not hide the next.
+        let texts: Vec<Option<String>> = node.items().iter().enumerate().map(read).collect();
+        let mut texts: Vec<String> = texts.into_iter().collect::<Option<_>>().ok_or(Fault::Silent)?;
+        if is_set {
+            texts.sort_by_cached_key(|text| format.fold(text));
+            texts.dedup_by_key(|text| format.fold(text));
+        }
+        Ok(texts.into())
+    }
+
+    fn tags(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
+        let Shape::Map(members) = &node.shape else {
+            return Err("must be a mapping, such as `{ team: web }`".into());
+        };
+        let mut tags = Map::new();
+        let mut seen = HashSet::new();
+        for Member { key, position, value } in
+            members.iter().filter(|m| !matches!(m.value.shape, Shape::Null))
+        {
+            let place = place.at(*position);
+            let broken = match self.text(value, &place) {
+                Err(Fault::Silent) => continue,
+                Err(Fault::Rule(rule)) => rule,
+                Ok(_) if key.eq_ignore_ascii_case(OWNER_TAG) => {
+                    "is the tag that rollset sets itself; remove it".into()
+                }
+                Ok(_) if !seen.insert(key.to_lowercase()) => {
+                    "repeats a tag, since Azure ignores case in names; remove one".into()
+                }
+                Ok(text) if !(1..=512).contains(&key.chars().count()) || text.chars().count() > 256 => {
+                    "must have a name of 1 to 512 characters and a value of at most 256".into()
+                }
+                Ok(text) => {
+                    tags.insert(key.to_string(), text.into());
+                    continue;
+                }
+            };
+            self.problems.add_for_key(&place, key, broken);
+        }
+        if tags.len() > MAX_TAGS {
+            return Err(format!(
+                "holds more than {MAX_TAGS}, which with rollset's own is Azure's limit; remove some"
+            )
+            .into());
+        }
+        Ok(tags.into())
+    }
+
+    fn json(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
+        let text = match node.shape {
+            Shape::Map(_) if reference(node).is_none() => node.to_json().to_string(),
+            _ => self.text(node, place)?,
+        };
+        Ok(format::json_object(text.as_bytes())?)
+    }
+
+    fn secret(&mut self, kind: SecretKind, via: Via, node: &Node, place: &Place) -> Result<Secret, Fault> {
+        let bytes = match (reference(node), kind) {
+            (Some(("key_vault_secret", url)), _) => {
+                return Ok(Secret::KeyVault(format::key_vault_secret(&self.text(url, place)?)?));
+            }
+            (Some((source, name)), SecretKind::Data) => self.resolve(source, name, place)?,
+            (None, SecretKind::Data) if via != Via::PlainOrBase64 => {
+                Format::Base64.read(&self.text(node, place)?)?.into()
+            }
+            (_, SecretKind::Settings) => self.json(node, place)?.to_string().into(),
+            (None, _) if node.text().is_none() => {
+                return Err(
+                    "must be text, `{ key_vault_secret: URL }`, `{ env: NAME }` or `{ file: PATH }`".into()
+                );
+            }
+            _ => self.text(node, place)?.into(),
+        };
+        Ok(Secret::Inline(kind.normalise(&bytes)?))
+    }
+
+    /// A scalar's text, or that of what it refers to, less the line ending that editors add.
+    fn text(&mut self, node: &Node, place: &Place) -> Result<String, Fault> {
+        match (node.text(), reference(node)) {
+            (Some(text), _) => Ok(text.to_owned()),
+            (_, Some((source, name))) => {
+                let bytes = self.resolve(source, name, place)?;
+                let text =
+                    document::decode(&bytes).ok_or("refers to something that is not UTF-8 or UTF-16 text")?;
+                Ok(if source == "file" { text.trim_end_matches(['\r', '\n']) } else { &text }.to_owned())
+            }
+            _ => Err("must be a single value, not a list or mapping".into()),
+        }
+    }
+
+    fn resolve(&mut self, source: &str, name: &Node, place: &Place) -> Result<Vec<u8>, Fault> {
+        if source == "key_vault_secret" {
+            return Err("is not a secret argument, so it cannot come from Key Vault; give the value".into());
+        }
+        let name = name.text().ok_or_else(|| format!("must have a name after `{source}:`"))?;
+        let sources = match self.origin.ok_or(Fault::Silent)? {
+            Origin::File(sources) => sources,
+            Origin::Message => {
+                return Err(format!(
+                    "cannot use `{source}` in a message; send it with `rollset submit`, which resolves it, \
+                     or use `key_vault_secret`"
+                )
+                .into());
+            }
+        };
+        if self.referenced > 16 * MAX_REQUEST_BYTES {
+            return Err("refers to more data than one input may bring in; split the input up".into());
+        }
+        let found = match source {
+            "env" => sources.env(name).map(String::into_bytes).ok_or_else(|| "is not set; set it".to_owned()),
+            _ => sources.file(name).map_err(|reason| format!("cannot be read: {reason}")),
+        };
+        match found.and_then(|bytes| {
+            if bytes.is_empty() { Err("is empty; give it a value".into()) } else { Ok(bytes) }
+        }) {
+            Ok(bytes) => {
+                self.referenced += bytes.len();
+                Ok(bytes)
+            }
+            Err(reason) => {
+                let noun = if source == "env" { "environment variable" } else { "file" };
+                let declared = format!("refers to a missing or empty {noun}");
+                self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
+                Err(Fault::Silent)
+            }
+        }
+    }
+}
+
+/// The kind of reference that `node` is, and what it names.
+fn reference(node: &Node) -> Option<(&'static str, &Node)> {
+    let Shape::Map(members) = &node.shape else { return None };
+    let [only] = &members[..] else { return None };
+    REFERENCES.into_iter().find(|source| **source == *only.key).map(|source| (source, &only.value))
+}

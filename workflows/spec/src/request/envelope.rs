@@ -1,0 +1,199 @@
+//! The keys of a request itself.
+//!
+//! To add one, declare it, list it in [`KEYS`] with the actions that take it, and carry it in
+//! [`Reader::request`] and [`write`]. Its checks, its schema and its line in the reference follow.
+
+use std::sync::LazyLock;
+
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::{Action, Apply, Request, rollout};
+use crate::document::Node;
+use crate::field::block::Block;
+use crate::field::{Dialect, Field, Format, Kind, ResourceType};
+use crate::problem::{ParseError, Place};
+use crate::read::{Draft, Reader, Vocabulary};
+use crate::text::{closest, one_of};
+use crate::{ScaleSetId, Secret, id, json, write};
+
+const ACTIONS: &[&str] = &["apply", "delete", "release"];
+
+const VERSION: Field = Field::plain("version", Kind::Choice(&["1"]), "The request format's version.");
+pub const ACTION: Field = Field::plain("action", Kind::Choice(ACTIONS), "What to do. By default `apply`.");
+pub const TYPE: Field =
+    Field::plain("type", Kind::Text(Format::Free), "Terraform's or Pulumi's name for the resource type.");
+const SUBSCRIPTION: Field = Field::plain(
+    "subscription_id",
+    Kind::Text(Format::Checked(id::check_subscription)),
+    "The subscription that the set is in.",
+);
+pub const SPEC: Field = Field::plain("spec", Kind::Section, "The resource's arguments.");
+const TARGET: Field = Field::plain(
+    "target",
+    Kind::Text(Format::Checked(|text| text.parse::<ScaleSetId>().map(drop))),
+    "The scale set's ARM id.",
+);
+const REQUEST_ID: Field = Field::plain(
+    "request_id",
+    Kind::Text(Format::Checked(check_request_id)),
+    "An idempotency key of at most 128 characters. By default the message's id.",
+);
+const NOTE: Field = Field::plain(
+    "note",
+    Kind::Text(Format::Checked(check_note)),
+    "Up to 1000 characters for the history, such as a ticket.",
+);
+const ADOPT: Field =
+    Field::plain("adopt", Kind::Bool, "Take over the set if it exists and is not rollset's.");
+const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Free), "The set's name, as consent.");
+pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section, "How the change reaches the instances.");
+
+/// A key, and the actions that go with it.
+pub struct Key {
+    pub field: Field,
+    pub actions: &'static [&'static str],
+    /// Whether those actions need it.
+    pub is_required: bool,
+}
+
+/// In the order in which they are written.
+pub static KEYS: &[Key] = &[
+    optional(&VERSION, ACTIONS),
+    optional(&ACTION, ACTIONS),
+    required(&TYPE, &["apply"]),
+    required(&SUBSCRIPTION, &["apply"]),
+    required(&TARGET, &["delete", "release"]),
+    required(&CONFIRM, &["delete"]),
+    optional(&REQUEST_ID, ACTIONS),
+    optional(&NOTE, ACTIONS),
+    optional(&ADOPT, &["apply"]),
+    required(&SPEC, &["apply"]),
+    optional(&ROLLOUT, &["apply"]),
+];
+
+pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
+
+const fn optional(field: &Field, actions: &'static [&'static str]) -> Key {
+    Key { field: *field, actions, is_required: false }
+}
+
+const fn required(field: &Field, actions: &'static [&'static str]) -> Key {
+    Key { field: *field, actions, is_required: true }
+}
+
+fn check_request_id(text: &str) -> Result<(), ParseError> {
+    let valid = text.chars().count() <= 128 && !text.contains(char::is_control);
+    ParseError::unless(valid, "must be one line of at most 128 characters")
+}
+
+fn check_note(text: &str) -> Result<(), ParseError> {
+    ParseError::unless(text.chars().count() <= 1000, "must be at most 1000 characters; link to the rest")
+}
+
+impl Reader<'_> {
+    /// The request is whole only if reading it added no problem.
+    pub fn request(&mut self, node: &Node, place: Place) -> Option<Request> {
+        let keys = self.scope(&BLOCK, node, place, Vocabulary::KEYS)?;
+        let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some("apply"))?;
+        self.keys_suit(action, &keys);
+        let (target, action) = match action {
+            "delete" => (self.confirmed_target(&keys)?, Action::Delete {}),
+            "release" => (keys.text(&TARGET)?.parse().ok()?, Action::Release {}),
+            _ => self.apply(&keys)?,
+        };
+        let text = |field| keys.text(field).map(str::to_owned);
+        let warnings = std::mem::take(&mut self.warnings);
+        Some(Request { target, request_id: text(&REQUEST_ID), note: text(&NOTE), action, warnings })
+    }
+
+    fn keys_suit(&mut self, action: &str, keys: &Draft) {
+        for Key { field, actions, is_required } in KEYS {
+            match (keys.written_at(field), actions.contains(&action)) {
+                (Some(place), false) => {
+                    let rule = format!(
+                        "goes with `action` {}, not `{action}`; remove it, or change the action",
+                        one_of(actions)
+                    );
+                    self.problems.add(place, rule);
+                }
+                (None, true) if *is_required => {
+                    let rule = format!("is required to {action}; add it. {}", field.doc);
+                    self.problems.add(&keys.place.child(field.path), rule);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn confirmed_target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
+        let target: ScaleSetId = keys.text(&TARGET)?.parse().ok()?;
+        if !keys.text(&CONFIRM)?.eq_ignore_ascii_case(target.name()) {
+            self.problems
+                .add(keys.written_at(&CONFIRM)?, "must be the set's name, the last part of `target`");
+        }
+        Some(target)
+    }
+
+    fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
+        let spec =
+            self.vocabulary(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
+        let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
+        let (spec, rollout) = (spec?, rollout?);
+        let target =
+            ScaleSetId::new(keys.text(&SUBSCRIPTION)?, &spec.resource_group, &spec.model.name).ok()?;
+        let apply =
+            Apply { model: spec.model, rollout, adopt: keys.is(&ADOPT, true), timeouts: spec.timeouts };
+        Some((target, Action::Apply(Box::new(apply))))
+    }
+
+    fn vocabulary(&mut self, keys: &Draft) -> Option<Vocabulary> {
+        let name = keys.text(&TYPE)?;
+        let Some((kind, dialect)) = ResourceType::named(name) else {
+            let names = ResourceType::ALL.map(ResourceType::terraform_name);
+            let hint =
+                closest(name, names).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            let rule = format!("must be {}, or Pulumi's name for one of them{hint}", one_of(&names));
+            self.problems.add(keys.written_at(&TYPE)?, rule);
+            return None;
+        };
+        // Pulumi's `ScaleSet` is the legacy type, so that is read in either spelling under either name.
+        Some(Vocabulary {
+            kind,
+            dialect: if kind == ResourceType::Legacy { Dialect::Pulumi } else { dialect },
+        })
+    }
+}
+
+/// The inverse of [`Reader::request`], secrets included.
+pub fn write(request: &Request) -> Value {
+    let Request { target, request_id, note, action, warnings: _ } = request;
+    let mut message = json::object();
+    let mut put = |field: &Field, value: Value| {
+        if !json::is_blank(&value) {
+            field.set(&mut message, &value);
+        }
+    };
+    put(&ACTION, action.name().into());
+    put(&REQUEST_ID, request_id.clone().into());
+    put(&NOTE, note.clone().into());
+    match action {
+        Action::Apply(apply) => {
+            let secrets = apply.model.map_secrets(|_, secret| match secret {
+                Secret::Inline(value) => value.expose_secret().into(),
+                Secret::KeyVault(url) => json!({ "key_vault_secret": url }),
+            });
+            put(&TYPE, apply.model.resource_type.terraform_name().into());
+            put(&SUBSCRIPTION, target.subscription().into());
+            put(&ADOPT, apply.adopt.into());
+            put(&SPEC, write::spec(&secrets, target.resource_group(), apply.timeouts));
+            put(&ROLLOUT, rollout::write(&apply.rollout));
+        }
+        Action::Delete {} => {
+            put(&TARGET, target.to_string().into());
+            put(&CONFIRM, target.name().into());
+        }
+        Action::Release {} => put(&TARGET, target.to_string().into()),
+    }
+    json::canonical(message)
+}

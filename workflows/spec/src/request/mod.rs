@@ -1,0 +1,137 @@
+//! A request: what to do, and to which scale set.
+
+pub mod envelope;
+pub mod rollout;
+
+use std::time::Duration;
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use crate::problem::{Place, Position, Problems};
+use crate::read::{Origin, Reader};
+use crate::{Model, Rollout, ScaleSetId, Secret, Slot, document};
+
+/// The most that [`read`] takes: room for some hundreds of ordinary requests.
+pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+
+/// A valid request.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The scale set that it is about.
+    pub target: ScaleSetId,
+    /// The idempotency key, if the author chose one.
+    pub request_id: Option<String>,
+    /// Free text for the history.
+    pub note: Option<String>,
+    /// What to do.
+    pub action: Action<Secret>,
+    /// What is allowed but doubtful. Equality ignores these.
+    pub warnings: Vec<String>,
+}
+
+/// What a request asks for. A stored format; `S` stands for a secret, as in [`Model`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action<S> {
+    /// Make the set match a model, creating it if need be.
+    Apply(Box<Apply<S>>),
+    /// Delete the set. Reading has checked that `confirm` names it.
+    Delete {},
+    /// Stop managing the set, and leave it running.
+    Release {},
+}
+
+/// The terms of an `apply`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Apply<S> {
+    /// What the set should be.
+    pub model: Model<S>,
+    /// How the change should reach its instances.
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// Whether a set that rollset did not create may be taken over.
+    #[serde(default)]
+    pub adopt: bool,
+    /// The spec's `timeouts` block.
+    #[serde(default)]
+    pub timeouts: Timeouts,
+}
+
+/// How long each kind of operation may take, where the spec says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timeouts {
+    /// Creating the set.
+    #[serde(with = "humantime_serde")]
+    pub create: Option<Duration>,
+    /// Updating it.
+    #[serde(with = "humantime_serde")]
+    pub update: Option<Duration>,
+    /// Reading it.
+    #[serde(with = "humantime_serde")]
+    pub read: Option<Duration>,
+    /// Deleting it.
+    #[serde(with = "humantime_serde")]
+    pub delete: Option<Duration>,
+}
+
+/// Reads the requests in YAML or JSON: one, a list, or several documents. The error holds every problem.
+pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> {
+    let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
+    let mut reader = Reader::new(Some(origin));
+    let nodes = documents.iter().flat_map(document::Node::items);
+    let requests: Vec<Request> =
+        nodes.filter_map(|node| reader.request(node, Place::document(node.position))).collect();
+    match reader.problems.count() {
+        0 if requests.is_empty() => {
+            Err(document::refuse(Position::START, "holds no request; give a `type` and a `spec`"))
+        }
+        0 => Ok(requests),
+        _ => Err(reader.problems),
+    }
+}
+
+impl Request {
+    /// One JSON request that reads as this one, with what `env` and `file` referred to written in.
+    pub fn to_message(&self) -> SecretString {
+        envelope::write(self).to_string().into()
+    }
+}
+
+impl PartialEq for Request {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { target, request_id, note, action, warnings: _ } = self;
+        (target, request_id, note, action) == (&other.target, &other.request_id, &other.note, &other.action)
+    }
+}
+
+impl<S> Action<S> {
+    /// Its value for the request's `action` key.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Apply(_) => "apply",
+            Self::Delete {} => "delete",
+            Self::Release {} => "release",
+        }
+    }
+
+    /// The same action with something else standing for each secret.
+    pub fn try_map_secrets<T, E>(
+        self,
+        mut map: impl FnMut(&Slot, S) -> Result<T, E>,
+    ) -> Result<Action<T>, E> {
+        Ok(match self {
+            Self::Apply(apply) => {
+                let Apply { model: Model { resource_type, name, body, secrets }, rollout, adopt, timeouts } =
+                    *apply;
+                let secrets =
+                    secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
+                let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
+                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts }))
+            }
+            Self::Delete {} => Action::Delete {},
+            Self::Release {} => Action::Release {},
+        })
+    }
+}

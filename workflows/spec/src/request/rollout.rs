@@ -1,0 +1,217 @@
+//! The `rollout` keys.
+//!
+//! To add one, give [`Rollout`] a member and [`KEYS`] a line of the same name. Its default is the member's, and
+//! its checks, its schema and its line in the reference follow. A test keeps the two lists in step.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::document::Node;
+use crate::field::block::Block;
+use crate::field::{Field, Format, Kind};
+use crate::problem::{ParseError, Place};
+use crate::read::spec::Spec;
+use crate::read::{Reader, Vocabulary};
+use crate::text::serde_as_string;
+use crate::{Disruption, UpgradeMode};
+
+/// How a change reaches a set's instances.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rollout {
+    /// Whether instances are touched at all.
+    pub mode: RolloutMode,
+    /// How many may be down at once.
+    pub max_unavailable: MaxUnavailable,
+    /// How many go first, on their own.
+    pub canary: usize,
+    /// How long one has to turn healthy.
+    #[serde(with = "humantime_serde")]
+    pub health_timeout: Duration,
+    /// Which are reimaged.
+    pub reimage: Reimage,
+    /// The most that the plan may disrupt.
+    pub max_disruption: Disruption,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            mode: RolloutMode::Rolling,
+            max_unavailable: MaxUnavailable::Percent(20),
+            canary: 1,
+            health_timeout: Duration::from_mins(10),
+            reimage: Reimage::WhenNeeded,
+            max_disruption: Disruption::Reimage,
+        }
+    }
+}
+
+const MODE: Field = Field::plain(
+    "mode",
+    Kind::Choice(&["rolling", "model_only"]),
+    "`model_only` changes the model, touches no instance and reports how many are stale.",
+);
+
+/// A key, and whether it can be honoured when Azure moves the instances.
+pub struct Key {
+    pub field: Field,
+    pub needs_manual_mode: bool,
+}
+
+pub static KEYS: &[Key] = &[
+    any_mode(&MODE),
+    pacing(&Field::plain(
+        "max_unavailable",
+        Kind::Text(Format::Checked(|text| text.parse::<MaxUnavailable>().map(drop))),
+        "How many instances may be down at once: a count, or a percentage that is rounded down to at least 1.",
+    )),
+    pacing(&Field::plain(
+        "canary",
+        Kind::Int(0, 1000),
+        "How many instances go first, on their own; 0 for none.",
+    )),
+    any_mode(&Field::plain(
+        "health_timeout",
+        Kind::Text(Format::Duration),
+        "How long an instance has to turn healthy.",
+    )),
+    pacing(&Field::plain(
+        "reimage",
+        Kind::Choice(&["when_needed", "always", "never"]),
+        "`when_needed` reimages for a new image, custom data, password or keys; `never` refuses such a change.",
+    )),
+    any_mode(&Field::plain(
+        "max_disruption",
+        Kind::Choice(&["none", "update", "reimage", "replace"]),
+        "The most that the plan may disrupt. `replace` is the consent to delete the set and create it again.",
+    )),
+];
+
+pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
+
+const fn pacing(field: &Field) -> Key {
+    Key { field: *field, needs_manual_mode: true }
+}
+
+const fn any_mode(field: &Field) -> Key {
+    Key { field: *field, needs_manual_mode: false }
+}
+
+impl Reader<'_> {
+    /// Reads the `rollout` section, if there is one, and holds it to `spec`, if there is one.
+    pub fn rollout(&mut self, section: Option<(&Node, &Place)>, spec: Option<&Spec>) -> Option<Rollout> {
+        let mut rollout = Rollout::default();
+        let mut paced: Vec<Place> = Vec::new();
+        let mut asks_to_roll = false;
+        if let Some((node, place)) = section {
+            let keys = self.scope(&BLOCK, node, place.clone(), Vocabulary::KEYS)?;
+            match serde_json::from_value(keys.lay_out(Vocabulary::KEYS.kind).0) {
+                Ok(given) => rollout = given,
+                Err(_) => {
+                    self.problems.add(place, "has a value that its key does not take; see docs/arguments.md")
+                }
+            }
+            let pacing = KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field);
+            let model_only = keys.is(&MODE, "model_only").then_some(&MODE);
+            paced.extend(pacing.chain(model_only).filter_map(|field| keys.written_at(field).cloned()));
+            asks_to_roll = keys.is(&MODE, "rolling");
+        }
+        let mode = spec.map_or(UpgradeMode::Manual, |spec| spec.model.upgrade_mode());
+        if let Some(place) = spec.and_then(|spec| spec.model_only.as_ref()) {
+            if asks_to_roll {
+                self.problems.add(place, "conflicts with `rollout.mode`; remove it");
+            }
+            rollout.mode = RolloutMode::ModelOnly;
+            paced.push(place.clone());
+        }
+        for place in paced.iter().filter(|_| mode != UpgradeMode::Manual) {
+            let rule = format!(
+                "cannot be honoured in {mode} mode, where Azure moves the instances; remove it, or use Manual mode"
+            );
+            self.problems.add(place, rule);
+        }
+        Some(rollout)
+    }
+}
+
+/// The keys that differ from their defaults.
+pub fn write(rollout: &Rollout) -> Value {
+    let (mut keys, defaults) = (json!(rollout), json!(Rollout::default()));
+    if let Some(keys) = keys.as_object_mut() {
+        keys.retain(|key, value| defaults[key] != *value);
+    }
+    keys
+}
+
+/// Whether a rollout touches instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutMode {
+    /// Bring every instance onto the new model.
+    Rolling,
+    /// Change the model and nothing else.
+    ModelOnly,
+}
+
+/// Which instances a rollout reimages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reimage {
+    /// Those that cannot get the change any other way.
+    WhenNeeded,
+    /// Every one.
+    Always,
+    /// None; a change that needs it is refused.
+    Never,
+}
+
+/// How many instances may be down at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxUnavailable {
+    /// So many.
+    Count(usize),
+    /// This share of the set.
+    Percent(u8),
+}
+
+impl MaxUnavailable {
+    /// The budget in a set of `total`: rounded down, but at least 1, or a small set could never be rolled.
+    pub fn of(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => total.saturating_mul(percent.into()) / 100,
+        }
+        .max(1)
+    }
+}
+
+impl FromStr for MaxUnavailable {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parsed = match text.trim().strip_suffix('%') {
+            Some(share) => {
+                share.trim().parse().ok().filter(|share| (1..=100).contains(share)).map(Self::Percent)
+            }
+            None => text.trim().parse().ok().filter(|&count| count > 0).map(Self::Count),
+        };
+        parsed.ok_or(ParseError("must be a count of at least 1, or a percentage from 1% to 100%"))
+    }
+}
+
+impl fmt::Display for MaxUnavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+serde_as_string!(MaxUnavailable);

@@ -1,0 +1,69 @@
+//! Other people's text, made fit for a terminal.
+
+/// Escapes whatever could move the cursor, recolour the screen or reverse the line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// At most `limit` characters. The middle goes, since ids and keys differ at the end.
+pub fn abridged(text: &str, limit: usize) -> String {
+    let length = text.chars().count();
+    if length <= limit {
+        return printable(text);
+    }
+    let head = limit / 4;
+    let start: String = text.chars().take(head).collect();
+    let end: String = text.chars().skip(length - (limit - head - 1)).collect();
+    printable(&format!("{start}…{end}"))
+}
+
+/// "`a`, `b` or `c`".
+pub fn one_of(words: &[&str]) -> String {
+    match words {
+        [] => String::new(),
+        [only] => format!("`{only}`"),
+        [most @ .., last] => format!("`{}` or `{last}`", most.join("`, `")),
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Nothing longer is a slip for any name of ours, and the comparison is quadratic.
+    if word.len() > 80 {
+        return None;
+    }
+    let squash = |name: &str| name.replace(['_', '-'], "").to_lowercase();
+    let word = squash(word);
+    candidates
+        .into_iter()
+        .map(|name| (strsim::jaro_winkler(&word, &squash(name)), name))
+        .filter(|(likeness, _)| *likeness > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Implements serde through `Display` and `FromStr`.
+macro_rules! serde_as_string {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_string;

@@ -1,0 +1,66 @@
+//! From an ARM body back to arguments: the inverse of reading.
+
+use serde_json::{Map, Value, json};
+
+use crate::catalog::{self, meta};
+use crate::field::block::{Block, Content};
+use crate::field::{Field, Kind, ResourceType, Via, Wire};
+use crate::{Image, Model, Timeouts, json};
+
+/// The `spec` that reads as `model`, whose secrets are already as a request would write them.
+pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> Value {
+    let mut body = model.body.clone();
+    model.place_secrets(&mut body, |_, secret| secret.clone());
+    json::set(&mut body, meta::TIMEOUTS, json!(timeouts));
+    meta::NAME.set(&mut body, &model.name.as_str().into());
+    meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
+    arguments(catalog::arguments(model.resource_type), &body, model.resource_type).into()
+}
+
+/// The arguments of `block` that say what `scope`, a body or a list item, holds.
+fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String, Value> {
+    let entries = || block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output());
+    let mut written = Map::new();
+    for entry in entries() {
+        let value = match &entry.content {
+            Content::Value(field, via) => argument(field, *via, scope),
+            Content::List(field, item) => {
+                let items = json::items(scope, field.path).iter().map(|scope| arguments(item, scope, kind));
+                Some(items.collect::<Value>()).filter(|items| !json::is_blank(items))
+            }
+            Content::Block(inner) => match inner.presence {
+                Some((field, value)) => {
+                    (field.get(scope) == Some(value.into())).then(|| arguments(inner, scope, kind).into())
+                }
+                None => Some(arguments(inner, scope, kind).into()).filter(|block| !json::is_blank(block)),
+            },
+        };
+        written.extend(value.map(|value| (entry.name.to_owned(), value)));
+    }
+    // Azure's silence has to be put into words where the argument's would mean something else, or be refused.
+    if !written.is_empty() {
+        for entry in entries() {
+            if let Content::Value(field, via) = entry.content
+                && (entry.is_required || field.default_in(kind).is_some())
+                && let Some(value) = field.unset_value().and_then(|unset| via.to_argument(unset))
+            {
+                written.entry(entry.name).or_insert(value);
+            }
+        }
+    }
+    written
+}
+
+fn argument(field: &Field, via: Via, scope: &Value) -> Option<Value> {
+    let value = field.get(scope)?;
+    match field.kind {
+        _ if field.wire == Wire::Image
+            && Image::from_arm(json::get(scope, field.path)?)?.is_marketplace() =>
+        {
+            None
+        }
+        // As text, so that settings such as `{"file": "x"}` cannot be taken for a reference.
+        Kind::Json => Some(json::canonical(value).to_string().into()),
+        _ => via.to_argument(value),
+    }
+}
