@@ -1,0 +1,307 @@
+//! What a request asks for, and the log of requests.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use super::error::ArmError;
+use super::id::{Scope, SetId};
+use crate::http::Request;
+
+/// The kinds of request that ARM tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    /// `GET` a scale set.
+    GetSet,
+    /// `PUT` a scale set.
+    PutSet,
+    /// `PATCH` a scale set.
+    PatchSet,
+    /// `DELETE` a scale set.
+    DeleteSet,
+    /// List the scale sets of a group or subscription.
+    ListSets,
+    /// `GET` a scale set's own instance view.
+    GetSetView,
+    /// List a scale set's instances.
+    ListInstances,
+    /// `GET` one instance, or its instance view.
+    GetInstance,
+    /// List the ordinary VMs of a group or subscription.
+    ListVms,
+    /// `GET` an ordinary VM, or its instance view.
+    GetVm,
+    /// `POST manualupgrade`.
+    ManualUpgrade,
+    /// `POST reimage`, on a set or on one of its instances.
+    Reimage,
+    /// `POST reimageall`, on a set or on one of its instances.
+    ReimageAll,
+    /// `POST reimage` on an ordinary VM.
+    ReimageVm,
+    /// `GET rollingUpgrades/latest`.
+    GetRollingUpgrade,
+    /// `POST rollingUpgrades/cancel`.
+    CancelRollingUpgrade,
+    /// `POST osRollingUpgrade`.
+    StartOsUpgrade,
+    /// `GET` an operation, in either polling style.
+    Poll,
+    /// Anything that the simulator does not serve.
+    Unknown,
+}
+
+impl CallKind {
+    /// What `request` asks for.
+    pub fn of(request: &Request) -> Self {
+        Incoming::parse(request).map_or(Self::Unknown, |incoming| incoming.kind)
+    }
+
+    /// Whether calls of this kind change anything.
+    pub fn is_write(self) -> bool {
+        matches!(
+            self,
+            Self::PutSet
+                | Self::PatchSet
+                | Self::DeleteSet
+                | Self::ManualUpgrade
+                | Self::Reimage
+                | Self::ReimageAll
+                | Self::ReimageVm
+                | Self::CancelRollingUpgrade
+                | Self::StartOsUpgrade
+        )
+    }
+}
+
+/// One request in the log.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Call {
+    /// When it arrived.
+    pub time: Timestamp,
+    /// What it asked for.
+    pub kind: CallKind,
+    /// Its method.
+    pub method: String,
+    /// Its path, without the query.
+    pub path: String,
+    /// Its body, secrets included, if that was JSON.
+    pub body: Option<Value>,
+    /// Its `If-Match` header.
+    pub if_match: Option<String>,
+    /// Its `If-None-Match` header.
+    pub if_none_match: Option<String>,
+    /// The status that the caller got; none if the connection was dropped.
+    pub status: Option<u16>,
+    /// Whether Azure accepted it, whatever the caller got.
+    pub accepted: bool,
+    /// On a poll that found its operation finished, the kind of call that had started it.
+    pub finished: Option<CallKind>,
+    /// The [name](crate::Fault::name) of the fault that it met.
+    pub fault: Option<&'static str>,
+}
+
+/// The resource that a path names, and what is asked of it.
+#[derive(Debug)]
+pub(crate) enum Route {
+    Set(SetId, SetRoute),
+    ListSets(Scope),
+    ListVms(Scope),
+    Vm { scope: Scope, name: String, route: VmRoute },
+    Poll { subscription: String, operation: String },
+}
+
+#[derive(Debug)]
+pub(crate) enum SetRoute {
+    Get,
+    Put,
+    Patch,
+    Delete,
+    View,
+    ListInstances,
+    Instance(String),
+    InstanceView(String),
+    /// An action, with the instance if the path names one.
+    Act(Action, Option<String>),
+    LatestUpgrade,
+    CancelUpgrade,
+    StartOsUpgrade,
+}
+
+#[derive(Debug)]
+pub(crate) enum VmRoute {
+    Get,
+    View,
+    Reimage,
+}
+
+/// A call that can take instances out of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Apply the latest model.
+    ManualUpgrade,
+    /// Replace the OS disk.
+    Reimage,
+    /// Replace the OS disk and wipe the data disks.
+    ReimageAll,
+}
+
+/// A request, parsed.
+#[derive(Debug)]
+pub(crate) struct Incoming<'a> {
+    pub request: &'a Request,
+    pub url: Url,
+    pub route: Route,
+    pub kind: CallKind,
+}
+
+impl<'a> Incoming<'a> {
+    pub fn parse(request: &'a Request) -> Result<Self, ArmError> {
+        let unserved = || {
+            let message = "The simulator does not serve this method and resource type.";
+            ArmError::new(404, "InvalidResourceType", message)
+        };
+        let url = Url::parse(&request.url).map_err(|_| unserved())?;
+        let route = Route::parse(&request.method, url.path()).ok_or_else(unserved)?;
+        Ok(Self { request, url, kind: route.kind(), route })
+    }
+
+    pub fn query(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.url.query_pairs().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    pub fn expands(&self, what: &str) -> bool {
+        self.query("$expand").is_some_and(|list| list.split(',').any(|item| item.eq_ignore_ascii_case(what)))
+    }
+
+    /// The body: an object, or null if there is none.
+    pub fn body(&self) -> Result<Value, ArmError> {
+        if self.request.body.is_empty() {
+            return Ok(Value::Null);
+        }
+        let content_type = self.request.header("content-type").unwrap_or_default();
+        if !content_type.to_ascii_lowercase().starts_with("application/json") {
+            let message = format!("The content media type '{content_type}' is not supported.");
+            return Err(ArmError::new(415, "UnsupportedMediaType", message));
+        }
+        match serde_json::from_slice(&self.request.body) {
+            Ok(body @ (Value::Object(_) | Value::Null)) => Ok(body),
+            _ => {
+                Err(ArmError::new(400, "InvalidRequestContent", "The request content is not a JSON object."))
+            }
+        }
+    }
+}
+
+impl Route {
+    fn parse(method: &str, path: &str) -> Option<Self> {
+        let spelt: Vec<_> = path
+            .split('/')
+            .filter(|s| !s.is_empty())
+            .map(|s| percent_decode_str(s).decode_utf8_lossy())
+            .collect();
+        let lower: Vec<_> = spelt.iter().map(|segment| segment.to_lowercase()).collect();
+        let lower: Vec<_> = lower.iter().map(String::as_str).collect();
+        let (group, rest) = match lower.as_slice() {
+            ["subscriptions", _, "resourcegroups", _, "providers", "microsoft.compute", rest @ ..] => {
+                (Some(spelt[3].to_string()), rest)
+            }
+            ["subscriptions", _, "providers", "microsoft.compute", rest @ ..] => (None, rest),
+            _ => return None,
+        };
+        let scope = Scope { subscription: spelt[1].to_string(), group };
+        let name = || spelt[spelt.len() - rest.len() + 1].to_string();
+        Some(match (method, rest) {
+            ("GET", ["virtualmachinescalesets"]) => Self::ListSets(scope),
+            ("GET", ["virtualmachines"]) => Self::ListVms(scope),
+            ("GET", ["locations", _, "operations", operation]) => {
+                Self::Poll { subscription: scope.subscription, operation: (*operation).to_owned() }
+            }
+            (_, ["virtualmachinescalesets", _, rest @ ..]) => Self::Set(
+                SetId { subscription: scope.subscription, group: scope.group?, name: name() },
+                SetRoute::parse(method, rest)?,
+            ),
+            (_, ["virtualmachines", _, rest @ ..]) if scope.group.is_some() => {
+                let route = match (method, rest) {
+                    ("GET", []) => VmRoute::Get,
+                    ("GET", ["instanceview"]) => VmRoute::View,
+                    ("POST", ["reimage"]) => VmRoute::Reimage,
+                    _ => return None,
+                };
+                Self::Vm { scope, name: name(), route }
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn subscription(&self) -> &str {
+        match self {
+            Self::Set(id, _) => &id.subscription,
+            Self::ListSets(scope) | Self::ListVms(scope) | Self::Vm { scope, .. } => &scope.subscription,
+            Self::Poll { subscription, .. } => subscription,
+        }
+    }
+
+    fn kind(&self) -> CallKind {
+        match self {
+            Self::Set(_, route) => route.kind(),
+            Self::ListSets(_) => CallKind::ListSets,
+            Self::ListVms(_) => CallKind::ListVms,
+            Self::Vm { route: VmRoute::Get | VmRoute::View, .. } => CallKind::GetVm,
+            Self::Vm { route: VmRoute::Reimage, .. } => CallKind::ReimageVm,
+            Self::Poll { .. } => CallKind::Poll,
+        }
+    }
+}
+
+impl SetRoute {
+    fn parse(method: &str, rest: &[&str]) -> Option<Self> {
+        Some(match (method, rest) {
+            ("GET", []) => Self::Get,
+            ("PUT", []) => Self::Put,
+            ("PATCH", []) => Self::Patch,
+            ("DELETE", []) => Self::Delete,
+            ("GET", ["instanceview"]) => Self::View,
+            ("GET", ["virtualmachines"]) => Self::ListInstances,
+            ("GET", ["virtualmachines", id]) => Self::Instance((*id).to_owned()),
+            ("GET", ["virtualmachines", id, "instanceview"]) => Self::InstanceView((*id).to_owned()),
+            ("POST", ["manualupgrade"]) => Self::Act(Action::ManualUpgrade, None),
+            ("POST", ["reimage"]) => Self::Act(Action::Reimage, None),
+            ("POST", ["reimageall"]) => Self::Act(Action::ReimageAll, None),
+            ("POST", ["virtualmachines", id, "reimage"]) => {
+                Self::Act(Action::Reimage, Some((*id).to_owned()))
+            }
+            ("POST", ["virtualmachines", id, "reimageall"]) => {
+                Self::Act(Action::ReimageAll, Some((*id).to_owned()))
+            }
+            ("GET", ["rollingupgrades", "latest"]) => Self::LatestUpgrade,
+            ("POST", ["rollingupgrades", "cancel"]) => Self::CancelUpgrade,
+            ("POST", ["osrollingupgrade"]) => Self::StartOsUpgrade,
+            _ => return None,
+        })
+    }
+
+    fn kind(&self) -> CallKind {
+        match self {
+            Self::Get => CallKind::GetSet,
+            Self::Put => CallKind::PutSet,
+            Self::Patch => CallKind::PatchSet,
+            Self::Delete => CallKind::DeleteSet,
+            Self::View => CallKind::GetSetView,
+            Self::ListInstances => CallKind::ListInstances,
+            Self::Instance(_) | Self::InstanceView(_) => CallKind::GetInstance,
+            Self::Act(Action::ManualUpgrade, _) => CallKind::ManualUpgrade,
+            Self::Act(Action::Reimage, _) => CallKind::Reimage,
+            Self::Act(Action::ReimageAll, _) => CallKind::ReimageAll,
+            Self::LatestUpgrade => CallKind::GetRollingUpgrade,
+            Self::CancelUpgrade => CallKind::CancelRollingUpgrade,
+            Self::StartOsUpgrade => CallKind::StartOsUpgrade,
+        }
+    }
+}

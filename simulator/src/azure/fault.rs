@@ -1,0 +1,263 @@
+//! Bad weather: the ways in which a call can go wrong through no fault of the caller.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::call::CallKind;
+use super::error::ArmError;
+use crate::http::Response;
+use crate::time;
+
+/// Before or after a request takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Moment {
+    /// Nothing has changed.
+    BeforeEffect,
+    /// Azure has acted, and the caller does not know.
+    AfterEffect,
+}
+
+/// The two bodies that a 429 can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThrottleShape {
+    /// ARM's: the usual `error` object.
+    Arm,
+    /// Compute's: no `error` wrapper, and `TooManyRequests` only inside `details`.
+    Compute,
+}
+
+/// Something that goes wrong with a call. Times are in seconds, and are not scaled by the speed.
+///
+/// Faults about an operation do nothing to a call that starts none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "each variant's documentation covers its fields")]
+pub enum Fault {
+    /// 429. Until `retry_after` has passed, calls of that kind in that subscription get it again.
+    Throttle { shape: ThrottleShape, retry_after: u64 },
+    /// 500, 503 or 504.
+    ServerError { status: u16, moment: Moment },
+    /// Any other refusal, such as 403 `AuthorizationFailed`.
+    Refuse { status: u16, code: String },
+    /// The connection drops and the request never arrives.
+    LoseRequest,
+    /// The request takes effect and the connection drops.
+    LoseReply,
+    /// The connection drops, and the request takes effect after `delay`. It is logged again then.
+    LandLate { delay: u64 },
+    /// The operation ends `Canceled` with `OperationPreempted`, its change `applied` or not.
+    Preempt { applied: bool },
+    /// The operation ends `Failed` with `code`, its change `applied` or not.
+    FailOperation { code: String, applied: bool },
+    /// The operation succeeds and changes nothing, as one recorded `manualupgrade` seems to have done.
+    NoEffect,
+    /// The URL of the operation that the call starts, or polls, gives 404 from now on.
+    ExpireOperation,
+    /// 409 `OperationNotAllowed`, for want of core quota.
+    QuotaExceeded,
+    /// The operation fails with `AllocationFailed`. A model is written, but no instance changes.
+    AllocationFailed,
+    /// Every ARM token issued so far expires, just before the call.
+    ExpireTokens,
+    /// The reply's polling URLs or `nextLink` point at `origin`, which must be on loopback.
+    ForeignLink { origin: String },
+    /// The first instance that the call names is deleted just before it, so that it gets 400.
+    InactiveInstance,
+}
+
+impl Fault {
+    /// The name under which it is counted: its `kind` in JSON.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Throttle { .. } => "throttle",
+            Self::ServerError { .. } => "server_error",
+            Self::Refuse { .. } => "refuse",
+            Self::LoseRequest => "lose_request",
+            Self::LoseReply => "lose_reply",
+            Self::LandLate { .. } => "land_late",
+            Self::Preempt { .. } => "preempt",
+            Self::FailOperation { .. } => "fail_operation",
+            Self::NoEffect => "no_effect",
+            Self::ExpireOperation => "expire_operation",
+            Self::QuotaExceeded => "quota_exceeded",
+            Self::AllocationFailed => "allocation_failed",
+            Self::ExpireTokens => "expire_tokens",
+            Self::ForeignLink { .. } => "foreign_link",
+            Self::InactiveInstance => "inactive_instance",
+        }
+    }
+
+    fn check(&self) -> Result<(), InvalidFault> {
+        match self {
+            Self::ServerError { status, .. } | Self::Refuse { status, .. }
+                if !(400..600).contains(status) =>
+            {
+                Err(InvalidFault::Status(*status))
+            }
+            Self::ForeignLink { origin } if !is_loopback(origin) => Err(InvalidFault::Origin(origin.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The error that the caller gets in place of the true answer.
+    pub(super) fn error(&self) -> Option<ArmError> {
+        Some(match self {
+            Self::ServerError { status, .. } => {
+                let code = match status {
+                    503 => "ServiceUnavailable",
+                    504 => "GatewayTimeout",
+                    _ => "InternalServerError",
+                };
+                ArmError::new(*status, code, "The request could not be completed. Please try again later.")
+            }
+            Self::Refuse { status, code } => ArmError::new(*status, code, "The request was refused."),
+            Self::QuotaExceeded => ArmError::not_allowed(
+                "Operation could not be completed as it results in exceeding approved Total Regional Cores quota.",
+            ),
+            _ => return None,
+        })
+    }
+}
+
+fn is_loopback(origin: &str) -> bool {
+    url::Url::parse(origin).is_ok_and(|url| match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => false,
+    })
+}
+
+/// Why a [`Fault`] cannot be armed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidFault {
+    /// The status is not from 400 to 599.
+    #[error("{0} is not an error status")]
+    Status(u16),
+    /// A client with a bug would follow the link, so it may not lead off this machine.
+    #[error("{0} is not a loopback origin")]
+    Origin(String),
+}
+
+/// How much of a write happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Whole,
+    ModelOnly,
+    None,
+}
+
+/// What becomes of a call that Azure accepts.
+#[derive(Debug)]
+pub(crate) struct Fate {
+    pub effect: Effect,
+    /// How its operation ends, if badly.
+    pub error: Option<ArmError>,
+}
+
+impl Fate {
+    pub fn under(fault: Option<&Fault>) -> Self {
+        let effect = |applied: &bool| if *applied { Effect::Whole } else { Effect::None };
+        let (effect, error) = match fault {
+            Some(Fault::Preempt { applied }) => (effect(applied), Some(ArmError::preempted())),
+            Some(Fault::FailOperation { code, applied }) => {
+                (effect(applied), Some(ArmError::new(409, code, "The operation failed.")))
+            }
+            Some(Fault::AllocationFailed) => {
+                let message =
+                    "Allocation failed. There is not enough capacity for this VM size in this region.";
+                (Effect::ModelOnly, Some(ArmError::new(409, "AllocationFailed", message)))
+            }
+            Some(Fault::NoEffect) => (Effect::None, None),
+            _ => (Effect::Whole, None),
+        };
+        Self { effect, error }
+    }
+}
+
+/// What the weather has done so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct WeatherReport {
+    /// How many calls met each fault, by [`Fault::name`].
+    pub fired: BTreeMap<&'static str, u32>,
+    /// Calls that came before a `Retry-After` had passed, and were refused again.
+    pub early_calls: u32,
+    /// Calls refused because a rate-limit bucket was empty.
+    pub rate_limited: u32,
+    /// The lowest level that any bucket of each policy has reached.
+    pub lowest_levels: BTreeMap<&'static str, u32>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Weather {
+    armed: Vec<(CallKind, u32, Fault)>,
+    throttled: BTreeMap<(String, CallKind), (Timestamp, ThrottleShape)>,
+    pub report: WeatherReport,
+}
+
+impl Weather {
+    pub fn arm(&mut self, kind: CallKind, times: u32, fault: Fault) -> Result<(), InvalidFault> {
+        fault.check()?;
+        if times > 0 {
+            self.armed.push((kind, times, fault));
+        }
+        Ok(())
+    }
+
+    pub fn disarm(&mut self) {
+        self.armed.clear();
+    }
+
+    /// The fault that this call meets, if any. Faults on one kind fire in the order of their arming.
+    pub fn draw(&mut self, kind: CallKind) -> Option<Fault> {
+        let (_, left, fault) = self.armed.iter_mut().find(|(armed_on, ..)| *armed_on == kind)?;
+        let fault = fault.clone();
+        *left -= 1;
+        self.armed.retain(|(_, left, _)| *left > 0);
+        *self.report.fired.entry(fault.name()).or_default() += 1;
+        Some(fault)
+    }
+
+    pub fn throttle(
+        &mut self,
+        now: Timestamp,
+        subscription: &str,
+        kind: CallKind,
+        shape: ThrottleShape,
+        wait: Duration,
+    ) -> Response {
+        self.throttled.insert((subscription.to_lowercase(), kind), (time::after(now, wait), shape));
+        too_many_requests(shape, wait)
+    }
+
+    /// The 429 for a call that did not wait as it was told to.
+    pub fn too_soon(&mut self, now: Timestamp, subscription: &str, kind: CallKind) -> Option<Response> {
+        let (until, shape) =
+            self.throttled.get(&(subscription.to_lowercase(), kind)).filter(|(until, _)| now < *until)?;
+        self.report.early_calls += 1;
+        Some(too_many_requests(*shape, time::between(now, *until)))
+    }
+}
+
+pub(super) fn too_many_requests(shape: ThrottleShape, wait: Duration) -> Response {
+    let message =
+        "The server rejected the request because too many requests have been received for this subscription.";
+    let response = match shape {
+        ThrottleShape::Arm => ArmError::new(429, "SubscriptionRequestsThrottled", message).response(),
+        ThrottleShape::Compute => Response::of(
+            429,
+            &json!({
+                "code": "OperationNotAllowed",
+                "message": message,
+                "details": [{ "code": "TooManyRequests", "message": "The allowed request count was exceeded." }],
+            }),
+        ),
+    };
+    response.with_header("retry-after", time::seconds_rounded_up(wait).to_string())
+}

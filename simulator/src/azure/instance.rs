@@ -1,0 +1,345 @@
+//! One virtual machine: its model, its disk, its guest, and the work queued on it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::error::ArmError;
+use super::image::{Defect, Image};
+use super::model::{HealthStates, VmModel};
+use super::operation::OperationId;
+use super::world::World;
+use crate::{json, time};
+
+/// An instance's place in its set. In a Uniform set it is also the instance id.
+pub(crate) type Slot = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct JobId(pub u64);
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    Create,
+    Update(Arc<VmModel>),
+    Reimage {
+        exact_version: Option<String>,
+        wipe_data: bool,
+    },
+    /// Azure's own upgrade, which applies the model and replaces the OS disk in one go.
+    Replace(Arc<VmModel>, Image),
+    Delete,
+}
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub id: JobId,
+    pub work: Work,
+    pub operation: Option<OperationId>,
+    /// Whether it takes the instance out of service.
+    pub disruptive: bool,
+}
+
+/// Whether an instance runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Power {
+    /// It runs.
+    Running,
+    /// It is off and keeps its hardware.
+    Stopped,
+    /// It is off and has given up its hardware.
+    Deallocated,
+}
+
+/// What an instance is protected from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protection {
+    /// Nothing.
+    None,
+    /// Scale-in alone.
+    ScaleIn,
+    /// Scale-in, and upgrades and reimages started on the set.
+    ScaleSetActions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    Healthy,
+    Unhealthy,
+    Initializing,
+    Unknown,
+}
+
+/// The OS disk, and what provisioning wrote to it.
+#[derive(Debug)]
+pub(crate) struct Disk {
+    pub name: String,
+    pub image: Image,
+    pub written_at: Timestamp,
+    /// The model whose custom data, password and keys the guest has.
+    pub provisioned_from: Arc<VmModel>,
+}
+
+/// Why an instance's provisioning state is `Failed`.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub error: ArmError,
+    /// The extension at fault, if it was one.
+    pub extension: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub updates: u32,
+    pub reimages: u32,
+    pub data_disk_wipes: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Instance {
+    pub id: String,
+    pub name: String,
+    pub vm_id: String,
+    pub zone: Option<String>,
+    pub created_at: Timestamp,
+    pub model: Arc<VmModel>,
+    /// When the model that it was created from was written.
+    pub first_model_at: Timestamp,
+    pub disk: Disk,
+    pub power: Power,
+    pub protection: Protection,
+    /// One of the extra instances of overprovisioning, which is deleted as soon as it is ready.
+    pub surplus: bool,
+    /// What was wrong with the image or custom data when the disk was written.
+    defect: Option<Defect>,
+    pub application_broken: bool,
+    pub failure: Option<Failure>,
+    /// The first is in progress.
+    pub jobs: VecDeque<Job>,
+    pub settled_at: Timestamp,
+    pub warm_at: Timestamp,
+    /// The last health reading before it went down, its time, and how long it is shown.
+    pub lingering: Option<(Health, Timestamp, Timestamp)>,
+    pub etag: u32,
+    pub counts: Counts,
+}
+
+impl Instance {
+    pub fn new(id: String, name: String, model: &Arc<VmModel>, world: &mut World) -> Self {
+        Self {
+            disk: Disk {
+                name: disk_name(&name, world),
+                image: world.images.resolve(&model.image),
+                written_at: world.now,
+                provisioned_from: Arc::clone(model),
+            },
+            id,
+            name,
+            vm_id: world.random.uuid(),
+            zone: None,
+            created_at: world.now,
+            model: Arc::clone(model),
+            first_model_at: model.created_at,
+            power: Power::Running,
+            protection: Protection::None,
+            surplus: false,
+            defect: None,
+            application_broken: false,
+            failure: None,
+            jobs: VecDeque::new(),
+            settled_at: world.now,
+            warm_at: world.now,
+            lingering: None,
+            etag: 1,
+            counts: Counts::default(),
+        }
+    }
+
+    /// Whether it is a member of the set that is there to stay.
+    pub fn is_active(&self) -> bool {
+        !self.surplus && !self.jobs.iter().any(|job| matches!(job.work, Work::Delete))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.power != Power::Running
+    }
+
+    pub fn is_disrupted(&self) -> bool {
+        self.jobs.iter().any(|job| job.disruptive)
+    }
+
+    pub fn is_serving(&self, now: Timestamp) -> bool {
+        !self.is_stopped()
+            && !self.is_disrupted()
+            && !self.application_broken
+            && self.failure.is_none()
+            && self.warm_at <= now
+    }
+
+    /// The model that it will have once its queued work is done.
+    pub fn planned_model(&self) -> &Arc<VmModel> {
+        let queued = self.jobs.iter().rev().find_map(|job| match &job.work {
+            Work::Update(model) | Work::Replace(model, _) => Some(model),
+            Work::Create | Work::Reimage { .. } | Work::Delete => None,
+        });
+        queued.unwrap_or(&self.model)
+    }
+
+    pub fn provisioning_state(&self) -> &'static str {
+        match self.jobs.front().map(|job| &job.work) {
+            Some(Work::Create) => "Creating",
+            Some(Work::Delete) => "Deleting",
+            Some(_) => "Updating",
+            None if self.failure.is_some() => "Failed",
+            None => "Succeeded",
+        }
+    }
+
+    /// What the Application Health extension reports, and when it said so.
+    pub fn health(&self, now: Timestamp) -> Option<(Health, Timestamp)> {
+        let states = self.model.health.filter(|_| !self.is_stopped())?;
+        if let Some((health, read_at, until)) = self.lingering
+            && (self.is_disrupted() || now < until)
+        {
+            return Some((health, read_at));
+        }
+        let health = match states {
+            _ if self.is_serving(now) => Health::Healthy,
+            HealthStates::Rich if self.is_disrupted() || self.failure.is_some() => Health::Unknown,
+            HealthStates::Rich if now < self.warm_at => Health::Initializing,
+            HealthStates::Rich | HealthStates::Binary => Health::Unhealthy,
+        };
+        Some((health, now))
+    }
+
+    /// Queues `work` behind whatever the instance is already doing.
+    pub fn push(&mut self, work: Work, operation: Option<OperationId>, world: &mut World) {
+        let disruptive = match &work {
+            Work::Update(model) => model.needs_restart_from(self.planned_model()),
+            _ => true,
+        };
+        if disruptive && world.settings.unconfirmed.health_lingers.is_some() && !matches!(work, Work::Create)
+        {
+            self.lingering =
+                self.health(world.now).map(|(health, read_at)| (health, read_at, Timestamp::MAX));
+        }
+        if let Some(operation) = operation {
+            world.operations.hold(operation);
+        }
+        self.jobs.push_back(Job { id: JobId(world.serial()), work, operation, disruptive });
+    }
+
+    /// Makes a finished job's change, and says how it failed if it did.
+    pub fn finish(&mut self, job: &Job, world: &mut World) -> Option<ArmError> {
+        let unconfirmed = world.settings.unconfirmed.clone();
+        match &job.work {
+            Work::Delete => return None,
+            Work::Create => self.boot_new_disk(world),
+            Work::Update(model) => {
+                let new_image = !model.image.same_as(&self.model.image);
+                self.model = Arc::clone(model);
+                self.counts.updates += 1;
+                if new_image && unconfirmed.upgrade_swaps_disk {
+                    // Nothing says that the swap delivers new custom data, so no client may rely on it.
+                    self.write_disk(world.images.resolve(&model.image), world);
+                }
+            }
+            Work::Reimage { exact_version, wipe_data } => {
+                let mut image = self.model.image.clone();
+                if exact_version.is_some() {
+                    image.version.clone_from(exact_version);
+                } else if image.follows_latest()
+                    && !unconfirmed.reimage_resolves_latest
+                    && image.is_of(&self.disk.image.family)
+                {
+                    image = self.disk.image.clone();
+                }
+                self.counts.data_disk_wipes += u32::from(*wipe_data);
+                self.reimage(world.images.resolve(&image), world);
+                if unconfirmed.reimage_starts_stopped {
+                    self.power = Power::Running;
+                }
+            }
+            Work::Replace(model, image) => {
+                self.counts.updates += u32::from(!Arc::ptr_eq(model, &self.model));
+                self.model = Arc::clone(model);
+                self.reimage(image.clone(), world);
+            }
+        }
+        self.run_extensions(world);
+        self.settled_at = world.now;
+        self.etag += 1;
+        // Without the extension no client could see the warm-up, so none is charged to it.
+        if self.model.health.is_some() && job.disruptive {
+            self.warm_at = time::after(world.now, world.duration(|timing| timing.warm_up));
+        }
+        if let Some((_, _, until)) = self.lingering.as_mut().filter(|_| job.disruptive) {
+            *until =
+                time::after(world.now, world.settings.scaled(unconfirmed.health_lingers.unwrap_or_default()));
+        }
+        self.failure.as_ref().map(|failure| failure.error.clone().on(&self.id))
+    }
+
+    fn reimage(&mut self, image: Image, world: &mut World) {
+        self.counts.reimages += 1;
+        self.disk.provisioned_from = Arc::clone(&self.model);
+        self.write_disk(image, world);
+    }
+
+    fn write_disk(&mut self, image: Image, world: &mut World) {
+        if world.settings.unconfirmed.reimage_renames_disk {
+            self.disk.name = disk_name(&self.name, world);
+        }
+        self.disk.image = image;
+        self.boot_new_disk(world);
+    }
+
+    fn boot_new_disk(&mut self, world: &World) {
+        self.disk.written_at = world.now;
+        self.defect =
+            world.images.defect(&self.disk.image, self.disk.provisioned_from.custom_data().as_deref());
+        self.application_broken = self.defect == Some(Defect::Unhealthy);
+    }
+
+    fn run_extensions(&mut self, world: &World) {
+        let extensions = self.model.extensions();
+        let broken = extensions.iter().find(|extension| world.images.breaks(extension));
+        self.failure = match (self.defect, broken) {
+            (Some(Defect::FailsProvisioning), _) => Some(Failure::of_guest(&self.name)),
+            (_, Some(extension)) => Some(Failure::of_extension(json::text(extension, "/name"))),
+            (Some(Defect::FailsExtension), None) => {
+                // With no extension in the model, the blame goes to one that policy might have added.
+                let name = extensions.first().map_or("CustomScript", |first| json::text(first, "/name"));
+                Some(Failure::of_extension(name))
+            }
+            (Some(Defect::Unhealthy) | None, None) => None,
+        };
+    }
+}
+
+impl Failure {
+    fn of_guest(vm: &str) -> Self {
+        let message = format!("OS Provisioning for VM '{vm}' did not finish in the allotted time.");
+        Self { error: ArmError::new(409, "OSProvisioningTimedOut", message), extension: None }
+    }
+
+    fn of_extension(name: &str) -> Self {
+        let message = format!(
+            "VM has reported a failure when processing extension '{name}'. Error message: '{EXTENSION_FAILURE}'."
+        );
+        Self {
+            error: ArmError::new(409, "VMExtensionProvisioningError", message),
+            extension: Some(name.to_owned()),
+        }
+    }
+}
+
+/// What a failed extension says for itself.
+pub(crate) const EXTENSION_FAILURE: &str = "Enable failed: the command ended with exit status 1";
+
+fn disk_name(vm: &str, world: &mut World) -> String {
+    format!("{vm}_OsDisk_1_{}", world.random.hex(32))
+}

@@ -1,0 +1,179 @@
+//! What other people and systems do to a scale set while a client is at work on it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Azure;
+use super::call::CallKind;
+use super::fault::Effect;
+use super::id::SetKey;
+use super::image::Defect;
+use super::instance::{Instance, Power, Protection, Slot};
+use super::model::{self, EXTENSIONS};
+use super::set::ScaleSet;
+use super::world::World;
+use crate::json;
+
+/// Something done by somebody other than the client under test. It is not in the log of calls.
+///
+/// `set` is always an ARM id, in any case, and `instance` an instance id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "each variant's documentation covers its fields")]
+pub enum Intervention {
+    /// Sets the capacity. New instances get the latest model; scale-in takes the highest ids.
+    Autoscale { set: String, capacity: usize },
+    /// Deletes an instance and lowers the capacity. Operations that wait for it end as preempted.
+    DeleteInstance { set: String, instance: String },
+    /// Stops, deallocates or starts an instance.
+    SetPower { set: String, instance: String, power: Power },
+    /// Changes an instance's protection.
+    Protect { set: String, instance: String, from: Protection },
+    /// Breaks an instance's application, until it gets a new OS disk.
+    MakeUnhealthy { set: String, instance: String },
+    /// Mends an instance's application.
+    MakeHealthy { set: String, instance: String },
+    /// Adds a tag, as Azure Policy does.
+    AddTag { set: String, name: String, value: String },
+    /// Adds an extension of a foreign publisher to the model, which makes the instances stale.
+    AddExtension { set: String, name: String },
+    /// Merges `patch` into the model as PATCH would, with any member that PUT may change.
+    ChangeModel { set: String, patch: Value },
+    /// Makes `version` the latest of `image`: `publisher:offer:sku`, or a gallery definition's id.
+    /// Until then, `latest` is 1.0.0.
+    PublishImage { image: String, version: String },
+    /// Spoils every disk written from now on from `image`: one version, as in
+    /// [`InstanceTruth::image`](crate::InstanceTruth::image), or all, as in `PublishImage`.
+    BreakImage { image: String, defect: Defect },
+    /// Spoils every disk provisioned from now on with custom data that contains this text.
+    BreakCustomData { containing: String, defect: Defect },
+    /// From now on, fails every extension whose name or settings contain this text when it runs.
+    BreakExtension { containing: String },
+    /// Forgets all that was broken. Instances that have already suffered stay as they are.
+    MendAll,
+}
+
+/// Why an [`Intervention`] could not be made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InterventionError {
+    /// There is no such set, or it is being deleted.
+    #[error("there is no scale set {0}")]
+    NoSuchSet(String),
+    /// The set has no such instance, or it is being deleted.
+    #[error("the scale set has no instance {0}")]
+    NoSuchInstance(String),
+    /// Azure would refuse the change.
+    #[error("Azure refuses the change: {0}")]
+    Refused(String),
+}
+
+type Outcome = Result<(), InterventionError>;
+
+impl Azure {
+    /// Lets an outside actor have its way.
+    pub fn intervene(&mut self, now: Timestamp, intervention: Intervention) -> Outcome {
+        self.advance(now);
+        match intervention {
+            Intervention::Autoscale { set, capacity } => {
+                return self.on_set(&set, |set, world| set.autoscale(capacity, world));
+            }
+            Intervention::DeleteInstance { set, instance } => {
+                return self.on_set(&set, |set, world| set.remove(&instance, world));
+            }
+            Intervention::SetPower { set, instance, power } => {
+                return self.on_instance(&set, &instance, |instance| instance.power = power);
+            }
+            Intervention::Protect { set, instance, from } => {
+                return self.on_instance(&set, &instance, |instance| instance.protection = from);
+            }
+            Intervention::MakeUnhealthy { set, instance } => {
+                return self.on_instance(&set, &instance, |instance| instance.application_broken = true);
+            }
+            Intervention::MakeHealthy { set, instance } => {
+                return self.on_instance(&set, &instance, |instance| instance.application_broken = false);
+            }
+            Intervention::AddTag { set, name, value } => {
+                return self.on_model(&set, |model| model["tags"][name] = value.into());
+            }
+            Intervention::AddExtension { set, name } => {
+                return self.on_model(&set, |model| add_extension(model, &name));
+            }
+            Intervention::ChangeModel { set, patch } => {
+                return self.on_model(&set, |model| model::merge(model, &patch));
+            }
+            Intervention::PublishImage { image, version } => {
+                self.world.images.publish(&image, version);
+                self.sets.values_mut().for_each(|set| set.follow_new_image(&image, &mut self.world));
+            }
+            Intervention::BreakImage { image, defect } => self.world.images.defective.push((image, defect)),
+            Intervention::BreakCustomData { containing, defect } => {
+                self.world.images.defective_data.push((containing, defect));
+            }
+            Intervention::BreakExtension { containing } => {
+                self.world.images.failing_extensions.push(containing);
+            }
+            Intervention::MendAll => self.world.images.mend_all(),
+        }
+        Ok(())
+    }
+
+    fn on_set(&mut self, id: &str, change: impl FnOnce(&mut ScaleSet, &mut World) -> Outcome) -> Outcome {
+        let set = self.sets.get_mut(&SetKey::new(id)).filter(|set| !set.is_deleting());
+        let set = set.ok_or_else(|| InterventionError::NoSuchSet(id.to_owned()))?;
+        change(set, &mut self.world)?;
+        set.note_peak(self.world.now);
+        Ok(())
+    }
+
+    fn on_instance(&mut self, set: &str, id: &str, change: impl FnOnce(&mut Instance)) -> Outcome {
+        self.on_set(set, |set, _| {
+            let slot = set.slot_of(id)?;
+            set.instances.entry(slot).and_modify(change);
+            Ok(())
+        })
+    }
+
+    fn on_model(&mut self, set: &str, change: impl FnOnce(&mut Value)) -> Outcome {
+        self.on_set(set, |set, world| {
+            let mut body = set.model.json().clone();
+            change(&mut body);
+            let written = set.write(body, CallKind::PutSet, Effect::Whole, world);
+            written.map(drop).map_err(|error| InterventionError::Refused(error.to_string()))
+        })
+    }
+}
+
+fn add_extension(model: &mut Value, name: &str) {
+    let mut extensions = json::items(model, EXTENSIONS).to_vec();
+    extensions.retain(|extension| extension["name"] != name);
+    extensions.push(json!({
+        "name": name,
+        "properties": { "publisher": "Contoso.Security", "type": name, "typeHandlerVersion": "1.0" },
+    }));
+    *json::slot(model, EXTENSIONS) = extensions.into();
+}
+
+impl ScaleSet {
+    fn slot_of(&self, id: &str) -> Result<Slot, InterventionError> {
+        let found = self.find(id).filter(|(_, instance)| instance.is_active());
+        found.map(|(slot, _)| slot).ok_or_else(|| InterventionError::NoSuchInstance(id.to_owned()))
+    }
+
+    fn autoscale(&mut self, capacity: usize, world: &mut World) -> Outcome {
+        if self.vm_model.is_none() || capacity > model::MAX_CAPACITY {
+            return Err(InterventionError::Refused(format!("the set cannot have {capacity} instances")));
+        }
+        self.model.set_capacity(capacity);
+        self.note_activity(world);
+        self.reach_capacity(None, world);
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, id: &str, world: &mut World) -> Outcome {
+        self.delete_instance(self.slot_of(id)?, None, world);
+        self.model.set_capacity(self.active().count());
+        self.note_activity(world);
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! Long-running operations, and the two ways of polling them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::call::{CallKind, Incoming};
+use super::error::ArmError;
+use super::world::{Event, World};
+use crate::http::Response;
+use crate::random::Random;
+use crate::settings::RetryAfter;
+use crate::{json, time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OperationId(usize);
+
+#[derive(Debug)]
+pub(crate) struct Operation {
+    name: String,
+    pub started_by: CallKind,
+    started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    /// The first thing that went wrong. It is reported only once everything has ended.
+    pub error: Option<ArmError>,
+    /// How many things have yet to finish.
+    holds: usize,
+    pub url_expired: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Operations {
+    all: Vec<Operation>,
+    by_name: BTreeMap<String, OperationId>,
+    /// The query values with which ARM signs polling URLs. They make a URL about 3 KB long.
+    signature: String,
+}
+
+impl Operations {
+    pub fn new(random: &mut Random) -> Self {
+        let [c, s, h] = [2400, 342, 43].map(|length| random.alphanumeric(length));
+        Self { all: Vec::new(), by_name: BTreeMap::new(), signature: format!("&c={c}&s={s}&h={h}") }
+    }
+
+    pub fn get(&self, id: OperationId) -> &Operation {
+        &self.all[id.0]
+    }
+
+    pub fn get_mut(&mut self, id: OperationId) -> &mut Operation {
+        &mut self.all[id.0]
+    }
+
+    pub fn find(&self, name: &str) -> Option<OperationId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Keeps the operation running until a matching [`release`](Self::release).
+    pub fn hold(&mut self, id: OperationId) {
+        self.get_mut(id).holds += 1;
+    }
+
+    pub fn release(&mut self, id: OperationId, now: Timestamp, error: Option<ArmError>) {
+        let operation = self.get_mut(id);
+        operation.error = operation.error.take().or(error);
+        operation.holds -= 1;
+        if operation.holds == 0 {
+            operation.ended_at = Some(now);
+        }
+    }
+}
+
+impl World {
+    pub fn start_operation(&mut self, started_by: CallKind) -> OperationId {
+        let id = OperationId(self.operations.all.len());
+        let name = self.random.uuid();
+        self.operations.by_name.insert(name.clone(), id);
+        self.operations.all.push(Operation {
+            name,
+            started_by,
+            started_at: self.now,
+            ended_at: None,
+            error: None,
+            holds: 1,
+            url_expired: false,
+        });
+        self.schedule(self.duration(|timing| timing.model_write), Event::OperationMayEnd(id));
+        id
+    }
+
+    /// Adds the headers that tell the caller where and when to poll. Only a 202 has `Location`.
+    pub fn announce(&self, response: Response, id: OperationId, origin: &str, place: &Place<'_>) -> Response {
+        let Place { subscription, location, api_version } = place;
+        let Operation { name, started_at, .. } = self.operations.get(id);
+        let url = |monitor: &str| {
+            format!(
+                "{origin}/subscriptions/{subscription}/providers/Microsoft.Compute/locations/{location}\
+                 /operations/{name}?p={name}{monitor}&api-version={api_version}&t={}{}",
+                started_at.as_millisecond(),
+                self.operations.signature,
+            )
+        };
+        let mut response = response.with_header("azure-asyncoperation", url(""));
+        if response.status == 202 {
+            response = response.with_header("location", url("&monitor=true"));
+        }
+        self.ask_to_wait(response, |wait| wait.first)
+    }
+
+    /// Answers a poll, and says which operation it was about.
+    pub fn poll(&self, incoming: &Incoming<'_>, name: &str) -> Result<(Response, &Operation), ArmError> {
+        let operation = self.operations.find(name).map(|id| self.operations.get(id));
+        let operation =
+            operation.filter(|operation| !operation.url_expired).ok_or_else(ArmError::no_entity)?;
+        if !incoming.url.as_str().contains(&self.operations.signature) {
+            return Err(ArmError::bad_request(
+                "The signature of the operation's URL is missing or cut short.",
+            ));
+        }
+        let response = match (incoming.query("monitor").is_some(), operation.ended_at, &operation.error) {
+            (false, ..) => operation.status(),
+            (true, None, _) => Response::empty(202).with_header("location", incoming.url.as_str()),
+            (true, Some(_), None) => Response::empty(200),
+            (true, Some(_), Some(error)) => error.response(),
+        };
+        let running = operation.ended_at.is_none();
+        Ok((if running { self.ask_to_wait(response, |wait| wait.polling) } else { response }, operation))
+    }
+
+    fn ask_to_wait(&self, response: Response, which: fn(RetryAfter) -> Duration) -> Response {
+        match self.settings.timing.retry_after.map(|wait| self.settings.scaled(which(wait))) {
+            Some(wait) => response.with_header("retry-after", time::seconds_rounded_up(wait).to_string()),
+            None => response,
+        }
+    }
+}
+
+/// Where an operation is polled.
+pub(crate) struct Place<'a> {
+    pub subscription: &'a str,
+    pub location: &'a str,
+    pub api_version: &'a str,
+}
+
+impl Operation {
+    fn status(&self) -> Response {
+        let error = self.ended_at.and(self.error.as_ref());
+        let status = match (self.ended_at, error) {
+            (None, _) => "InProgress",
+            (Some(_), None) => "Succeeded",
+            (Some(_), Some(error)) if error.code == "OperationPreempted" => "Canceled",
+            (Some(_), Some(_)) => "Failed",
+        };
+        let mut body =
+            json!({ "name": self.name, "startTime": time::ticks(self.started_at), "status": status });
+        json::fill(&mut body, "/endTime", self.ended_at.map(time::ticks));
+        json::fill(&mut body, "/error", error.map(ArmError::json));
+        Response::of(200, &body)
+    }
+}

@@ -1,0 +1,162 @@
+//! GETs and paged lists.
+
+use serde_json::{Value, json};
+
+use super::call::Incoming;
+use super::error::ArmError;
+use super::id::{Scope, SetKey};
+use super::instance::Instance;
+use super::set::ScaleSet;
+use super::world::World;
+use super::{Azure, Served, render};
+use crate::http::Response;
+
+const SKIP_TOKEN: &str = "$skiptoken";
+
+/// Where a page starts. It names an item rather than counting them, so that an item which vanishes
+/// between two pages does not hide another.
+struct Cursor {
+    after: String,
+    /// The page before was empty, so this one must not be.
+    follows_empty_page: bool,
+}
+
+impl Cursor {
+    fn of(incoming: &Incoming<'_>) -> Self {
+        let token = incoming.query(SKIP_TOKEN).unwrap_or_default();
+        Self { after: token.trim_start_matches('!').to_owned(), follows_empty_page: token.starts_with('!') }
+    }
+}
+
+/// One page of `items`, which must be in the order of their keys.
+fn page<T>(
+    incoming: &Incoming<'_>,
+    origin: &str,
+    items: impl Iterator<Item = (String, T)>,
+    world: &mut World,
+    render: impl Fn(T, &mut World) -> Value,
+) -> Served {
+    let cursor = Cursor::of(incoming);
+    let mut rest = items.filter(|(key, _)| *key > cursor.after).peekable();
+    let empty = world.settings.empty_pages && !cursor.follows_empty_page && world.random.one_in(3);
+    let size = if empty { 0 } else { world.settings.page_size.max(1) };
+    let mut token = format!("!{}", cursor.after);
+    let mut value = Vec::new();
+    for (key, item) in rest.by_ref().take(size) {
+        value.push(render(item, world));
+        token = key;
+    }
+    let instances = value.len();
+    let mut body = json!({});
+    body["value"] = value.into();
+    if rest.peek().is_some() {
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(incoming.url.query_pairs().filter(|(name, _)| name != SKIP_TOKEN))
+            .append_pair(SKIP_TOKEN, &token)
+            .finish();
+        body["nextLink"] = format!("{origin}{}?{query}", incoming.url.path()).into();
+    }
+    Served { instances, ..Response::of(200, &body).into() }
+}
+
+impl Azure {
+    pub(super) fn list_sets(&mut self, incoming: &Incoming<'_>, origin: &str, scope: &Scope) -> Served {
+        let sets = self.sets.values().filter(|set| scope.contains(&set.id));
+        let sets = sets.map(|set| (set.key.as_str().to_owned(), set));
+        page(incoming, origin, sets, &mut self.world, |set, world| {
+            let mut body = render::set(set, false, world);
+            if scope.group.is_none() {
+                render::upper_case_id(&mut body, "/id");
+            }
+            body
+        })
+    }
+
+    /// The VMs of Flexible sets. Those of Uniform sets are not ordinary VMs.
+    pub(super) fn list_vms(
+        &mut self,
+        incoming: &Incoming<'_>,
+        origin: &str,
+        scope: &Scope,
+    ) -> Result<Served, ArmError> {
+        let only = incoming.query("$filter").map(|filter| filtered_set(&filter)).transpose()?;
+        let with_view = incoming.expands("instanceView");
+        if with_view && only.is_none() {
+            return Err(ArmError::bad_request(
+                "$expand=instanceView needs a $filter on 'virtualMachineScaleSet/id'.",
+            ));
+        }
+        let sets = self.sets.values().filter(|set| {
+            set.is_flexible() && scope.contains(&set.id) && only.as_ref().is_none_or(|only| *only == set.key)
+        });
+        let vms = sets.flat_map(|set| {
+            set.instances.iter().map(move |(slot, vm)| (format!("{} {slot:08}", set.key.as_str()), (set, vm)))
+        });
+        Ok(page(incoming, origin, vms, &mut self.world, |(set, vm), world| {
+            render::vm(set, vm, with_view, world)
+        }))
+    }
+
+    pub(super) fn set_of_vm(&self, scope: &Scope, name: &str) -> Result<SetKey, ArmError> {
+        let mut sets = self.sets.values().filter(|set| set.is_flexible() && scope.contains(&set.id));
+        sets.find(|set| set.find(name).is_some()).map(|set| set.key.clone()).ok_or_else(|| {
+            ArmError::no_resource("virtualMachines", scope.group.as_deref().unwrap_or_default(), name)
+        })
+    }
+}
+
+/// The set in `'virtualMachineScaleSet/id' eq '<id>'`.
+fn filtered_set(filter: &str) -> Result<SetKey, ArmError> {
+    let id = filter.strip_prefix("'virtualMachineScaleSet/id' eq '").and_then(|rest| rest.strip_suffix('\''));
+    id.map(SetKey::new).ok_or_else(unsupported_filter)
+}
+
+fn unsupported_filter() -> ArmError {
+    ArmError::invalid("$filter", "The filter is not supported.")
+}
+
+impl ScaleSet {
+    pub(super) fn list_instances(
+        &self,
+        incoming: &Incoming<'_>,
+        origin: &str,
+        world: &mut World,
+    ) -> Result<Served, ArmError> {
+        let latest = match incoming.query("$filter").as_deref() {
+            None | Some("") => None,
+            Some("properties/latestModelApplied eq true") => Some(true),
+            Some("properties/latestModelApplied eq false") => Some(false),
+            Some(_) => return Err(unsupported_filter()),
+        };
+        let with_view = incoming.expands("instanceView");
+        if self.is_flexible() && (with_view || latest.is_some()) {
+            return Err(ArmError::uniform_only("VirtualMachineScaleSets.virtualMachines.GET"));
+        }
+        let instances: Vec<_> = (self.instances.iter())
+            .filter(|(_, instance)| {
+                latest.is_none_or(|latest| latest == self.has_latest_model(instance, world))
+            })
+            .map(|(slot, instance)| (format!("{slot:08}"), instance))
+            .collect();
+        let views_only = incoming.query("$select").is_some_and(|select| select.starts_with("instanceView"));
+        Ok(page(incoming, origin, instances.into_iter(), world, |instance, world| {
+            if self.is_flexible() {
+                render::member(self, instance)
+            } else if views_only {
+                render::instance_status(self, instance, with_view, world)
+            } else {
+                render::instance(self, instance, with_view, world)
+            }
+        }))
+    }
+
+    pub(super) fn instance(&self, id: &str) -> Result<&Instance, ArmError> {
+        if !self.is_flexible() && id.parse::<u64>().is_err() {
+            return Err(ArmError::invalid(
+                "instanceId",
+                "Virtual Machine Scale Set VM instanceId must be a number.",
+            ));
+        }
+        self.find(id).map(|(_, instance)| instance).ok_or_else(ArmError::no_entity)
+    }
+}

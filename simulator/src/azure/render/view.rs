@@ -1,0 +1,136 @@
+//! Instance views: the running state of an instance or a set.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::machine::computer_name;
+use crate::azure::instance::{EXTENSION_FAILURE, Health, Instance, Power};
+use crate::azure::set::ScaleSet;
+use crate::azure::world::World;
+use crate::json::{self, fill};
+use crate::time;
+
+fn status(code: &str, level: &str, display: &str) -> Value {
+    json!({ "code": code, "level": level, "displayStatus": display })
+}
+
+fn succeeded() -> Value {
+    status("ProvisioningState/succeeded", "Info", "Provisioning succeeded")
+}
+
+fn with(mut status: Value, key: &str, value: impl Into<Value>) -> Value {
+    status[key] = value.into();
+    status
+}
+
+pub(crate) fn instance_view(set: &ScaleSet, instance: &Instance, world: &World) -> Value {
+    let disk_status = with(succeeded(), "time", time::ticks(instance.disk.written_at));
+    let mut view = json!({
+        "platformUpdateDomain": 0,
+        "platformFaultDomain": 0,
+        "computerName": computer_name(instance),
+        "hyperVGeneration": "V2",
+        "disks": [{ "name": instance.disk.name, "statuses": [disk_status] }],
+        "statuses": [provisioning(instance), power(instance)],
+    });
+    if !set.is_flexible() {
+        view["placementGroupId"] = set.unique_id.as_str().into();
+    }
+    if !instance.is_stopped() && !instance.is_disrupted() {
+        let ready = with(
+            status("ProvisioningState/succeeded", "Info", "Ready"),
+            "time",
+            time::whole_seconds(world.now),
+        );
+        view["vmAgent"] = json!({ "vmAgentVersion": "2.11.1.4", "statuses": [ready] });
+        fill(&mut view, "/extensions", Some(extensions(instance)).filter(|all| !all.is_empty()));
+    }
+    fill(&mut view, "/vmHealth/status", health(instance, world));
+    view
+}
+
+/// Only a settled state has a time.
+fn provisioning(instance: &Instance) -> Value {
+    let state = instance.provisioning_state();
+    let settled = match &instance.failure {
+        _ if !instance.jobs.is_empty() => {
+            return status(&format!("ProvisioningState/{}", state.to_lowercase()), "Info", state);
+        }
+        Some(failure) => {
+            let code = format!("ProvisioningState/failed/{}", failure.error.code);
+            with(status(&code, "Error", "Provisioning failed"), "message", failure.error.message.as_str())
+        }
+        None => succeeded(),
+    };
+    with(settled, "time", time::ticks(instance.settled_at))
+}
+
+/// A VM that is being updated or reimaged goes on saying that it runs: the reading that misleads most.
+fn power(instance: &Instance) -> Value {
+    let state = match instance.power {
+        Power::Running if instance.provisioning_state() == "Creating" => "starting",
+        Power::Running => "running",
+        Power::Stopped => "stopped",
+        Power::Deallocated => "deallocated",
+    };
+    status(&format!("PowerState/{state}"), "Info", &format!("VM {state}"))
+}
+
+fn extensions(instance: &Instance) -> Vec<Value> {
+    let failed = instance.failure.as_ref().and_then(|failure| failure.extension.as_deref());
+    let failure = || {
+        with(
+            status("ProvisioningState/failed/1", "Error", "Provisioning failed"),
+            "message",
+            EXTENSION_FAILURE,
+        )
+    };
+    let mut views: Vec<_> = (instance.model.extensions().iter())
+        .map(|extension| {
+            let [name, publisher, kind, version] =
+                ["/name", "/properties/publisher", "/properties/type", "/properties/typeHandlerVersion"]
+                    .map(|pointer| json::text(extension, pointer));
+            json!({
+                "name": name,
+                "type": format!("{publisher}.{kind}"),
+                "typeHandlerVersion": version,
+                "statuses": [if failed == Some(name) { failure() } else { succeeded() }],
+            })
+        })
+        .collect();
+    if let Some(name) = failed.filter(|_| views.is_empty()) {
+        views.push(json!({ "name": name, "statuses": [failure()] }));
+    }
+    views
+}
+
+fn health(instance: &Instance, world: &World) -> Option<Value> {
+    let (health, read_at) = instance.health(world.now)?;
+    let (state, level) = match health {
+        Health::Healthy => ("healthy", "Info"),
+        Health::Initializing => ("initializing", "Info"),
+        Health::Unhealthy => ("unhealthy", "Error"),
+        Health::Unknown => ("unknown", "Warning"),
+    };
+    // Azure gives whole seconds. Where a whole reimage is shorter, a client could not order the two.
+    let coarse = world.duration(|timing| timing.warm_up) >= Duration::from_secs(1);
+    let time = if coarse { time::whole_seconds(read_at) } else { time::ticks(read_at) };
+    let display = format!("The VM is reporting itself as {state}");
+    Some(with(status(&format!("HealthState/{state}"), level, &display), "time", time))
+}
+
+pub(crate) fn set_view(set: &ScaleSet, world: &World) -> Value {
+    let code = |state: &str| format!("ProvisioningState/{}", state.to_lowercase());
+    let mut counts = BTreeMap::<_, usize>::new();
+    for instance in set.instances.values() {
+        *counts.entry(code(instance.provisioning_state())).or_default() += 1;
+    }
+    let summary: Vec<_> =
+        counts.iter().map(|(code, count)| json!({ "code": code, "count": count })).collect();
+    let state = set.provisioning_state(world);
+    let mut own = status(&code(state), if state == "Failed" { "Error" } else { "Info" }, state);
+    fill(&mut own, "/time", world.operations.get(set.last_write.0).ended_at.map(time::ticks));
+    json!({ "virtualMachine": { "statusesSummary": summary }, "statuses": [own] })
+}

@@ -1,0 +1,239 @@
+//! A scale set: its model and the comings and goings of its instances.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::error::ArmError;
+use super::id::{SetId, SetKey};
+use super::instance::{Instance, JobId, Protection, Slot, Work};
+use super::model::{Model, Orchestration, VmModel};
+use super::operation::OperationId;
+use super::truth::Disruption;
+use super::upgrade::Upgrade;
+use super::world::{Event, World};
+use crate::{json, time};
+
+#[derive(Debug)]
+pub(crate) struct ScaleSet {
+    pub id: SetId,
+    pub key: SetKey,
+    pub unique_id: String,
+    pub created_at: Timestamp,
+    pub model: Model,
+    pub vm_model: Option<Arc<VmModel>>,
+    pub etag: u32,
+    pub instances: BTreeMap<Slot, Instance>,
+    /// The operation that gives the set its provisioning state, and the state while that runs.
+    pub last_write: (OperationId, Phase),
+    /// Azure's own latest rolling upgrade.
+    pub upgrade: Option<Upgrade>,
+    pub peak_down: usize,
+    pub disruptions: Vec<Disruption>,
+    next_slot: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Creating,
+    Updating,
+    Deleting,
+}
+
+impl ScaleSet {
+    /// A set with no instances yet.
+    pub fn new(id: SetId, model: Model, operation: OperationId, world: &mut World) -> Self {
+        Self {
+            key: id.key(),
+            id,
+            unique_id: world.random.uuid(),
+            created_at: world.now,
+            vm_model: model.vm_model(world.now).map(Arc::new),
+            model,
+            etag: 1,
+            instances: BTreeMap::new(),
+            last_write: (operation, Phase::Creating),
+            upgrade: None,
+            peak_down: 0,
+            disruptions: Vec::new(),
+            next_slot: 0,
+        }
+    }
+
+    pub fn is_flexible(&self) -> bool {
+        self.model.orchestration() == Orchestration::Flexible
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.last_write.1 == Phase::Deleting
+    }
+
+    pub fn etag(&self) -> String {
+        format!("\"{}\"", self.etag)
+    }
+
+    pub fn provisioning_state(&self, world: &World) -> &'static str {
+        let operation = world.operations.get(self.last_write.0);
+        match (self.last_write.1, operation.ended_at, &operation.error) {
+            (Phase::Deleting, ..) => "Deleting",
+            (Phase::Creating, None, _) => "Creating",
+            (Phase::Updating, None, _) => "Updating",
+            (_, Some(_), Some(error)) if error.code != "OperationPreempted" => "Failed",
+            (_, Some(_), _) => "Succeeded",
+        }
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = (Slot, &Instance)> {
+        self.instances
+            .iter()
+            .filter(|(_, instance)| instance.is_active())
+            .map(|(slot, instance)| (*slot, instance))
+    }
+
+    pub fn find(&self, instance_id: &str) -> Option<(Slot, &Instance)> {
+        let found = self.instances.iter().find(|(_, instance)| instance.id.eq_ignore_ascii_case(instance_id));
+        found.map(|(slot, instance)| (*slot, instance))
+    }
+
+    pub fn has_latest_model(&self, instance: &Instance, world: &World) -> bool {
+        self.is_latest(&instance.model, world)
+    }
+
+    pub fn is_latest(&self, model: &Arc<VmModel>, world: &World) -> bool {
+        self.vm_model.as_ref().is_some_and(|latest| {
+            Arc::ptr_eq(latest, model)
+                || world.settings.unconfirmed.latest_after_revert && latest.same_as(model)
+        })
+    }
+
+    /// How many instances should be serving and are not.
+    pub fn down(&self, now: Timestamp) -> usize {
+        self.active().filter(|(_, instance)| !instance.is_stopped() && !instance.is_serving(now)).count()
+    }
+
+    /// To be called after anything that can take an instance down.
+    pub fn note_peak(&mut self, now: Timestamp) {
+        self.peak_down = self.peak_down.max(self.down(now));
+    }
+
+    pub fn note_activity(&mut self, world: &World) {
+        self.etag += u32::from(world.settings.unconfirmed.activity_moves_etag && !self.is_flexible());
+    }
+
+    /// Replaces the model. Instances turn stale only if their part of it has changed.
+    pub fn replace_model(&mut self, model: Model, now: Timestamp) {
+        self.etag += u32::from(json::fingerprint(model.json()) != json::fingerprint(self.model.json()));
+        // Flexible VMs name their model by the second in which it was written. Azure is too slow for two
+        // to share one, and a fast simulator must not make them ambiguous.
+        let earliest = self.vm_model.as_ref().map(|old| time::after(old.created_at, Duration::from_secs(1)));
+        let written_at = earliest.filter(|_| self.is_flexible()).map_or(now, |earliest| earliest.max(now));
+        if let Some(new) = model.vm_model(written_at)
+            && !self.vm_model.as_ref().is_some_and(|old| old.same_as(&new))
+        {
+            self.vm_model = Some(Arc::new(new));
+        }
+        self.model = model;
+    }
+
+    /// Creates or deletes instances until there are as many as the model says.
+    pub fn reach_capacity(&mut self, operation: Option<OperationId>, world: &mut World) {
+        let (wanted, present) = (self.model.capacity(), self.active().count());
+        if wanted > present {
+            self.scale_out(wanted - present, operation, world);
+        }
+        // The default scale-in policy takes the highest ids.
+        let unprotected = self.active().filter(|(_, instance)| instance.protection == Protection::None);
+        let unprotected: Vec<_> = unprotected.map(|(slot, _)| slot).collect();
+        for slot in unprotected.into_iter().rev().take(present.saturating_sub(wanted)) {
+            self.delete_instance(slot, operation, world);
+        }
+    }
+
+    fn scale_out(&mut self, count: usize, operation: Option<OperationId>, world: &mut World) {
+        let Some(model) = self.vm_model.clone() else { return };
+        // Recordings show one extra for one instance, and two for two.
+        let extra =
+            if self.model.is_on("/properties/overprovision") { count.min(2).max(count / 5) } else { 0 };
+        let mut surplus: Vec<_> = (0..count + extra).map(|n| n >= count).collect();
+        world.random.shuffle(&mut surplus);
+        for surplus in surplus {
+            let slot = self.free_slot(world);
+            let suffix = if self.is_flexible() { world.random.hex(8) } else { slot.to_string() };
+            let name = format!("{}_{suffix}", self.id.name);
+            let instance_id = if self.is_flexible() { name.clone() } else { suffix };
+            let mut instance = Instance::new(instance_id, name, &model, world);
+            instance.zone = self.emptiest_zone();
+            instance.surplus = surplus;
+            self.instances.insert(slot, instance);
+            self.enqueue(slot, Work::Create, operation, world);
+            if surplus {
+                // No operation waits for this, so a list just after a create can still show it.
+                self.enqueue(slot, Work::Delete, None, world);
+            }
+        }
+    }
+
+    fn free_slot(&mut self, world: &World) -> Slot {
+        let reuse = world.settings.reuse_instance_ids && !self.is_flexible();
+        let freed = (0..self.next_slot).take_while(|_| reuse).find(|slot| !self.instances.contains_key(slot));
+        freed.unwrap_or_else(|| {
+            self.next_slot += 1;
+            self.next_slot - 1
+        })
+    }
+
+    fn emptiest_zone(&self) -> Option<String> {
+        let population =
+            |zone| self.active().filter(|(_, instance)| instance.zone.as_deref() == Some(zone)).count();
+        self.model.zones().min_by_key(|zone| population(*zone)).map(str::to_owned)
+    }
+
+    /// Deletes an instance at once, preempting the operations that were waiting for it.
+    pub fn delete_instance(&mut self, slot: Slot, operation: Option<OperationId>, world: &mut World) {
+        let Some(instance) = self.instances.get_mut(&slot) else { return };
+        for waiting in instance.jobs.drain(..).filter_map(|job| job.operation) {
+            world.operations.release(waiting, world.now, Some(ArmError::preempted()));
+        }
+        self.enqueue(slot, Work::Delete, operation, world);
+    }
+
+    pub fn enqueue(&mut self, slot: Slot, work: Work, operation: Option<OperationId>, world: &mut World) {
+        let Some(instance) = self.instances.get_mut(&slot) else { return };
+        instance.push(work, operation, world);
+        if instance.jobs.len() == 1 {
+            self.start_job(slot, world);
+        }
+    }
+
+    fn start_job(&self, slot: Slot, world: &mut World) {
+        let Some(job) = self.instances.get(&slot).and_then(|instance| instance.jobs.front()) else { return };
+        let typical = world.duration(|timing| match job.work {
+            Work::Create => timing.create,
+            Work::Update(_) => timing.update,
+            Work::Reimage { .. } | Work::Replace(..) => timing.reimage,
+            Work::Delete => timing.delete,
+        });
+        let duration = world.random.around(typical, world.settings.timing.spread);
+        world.schedule(duration, Event::JobEnds { set: self.key.clone(), slot, job: job.id });
+    }
+
+    pub fn end_job(&mut self, slot: Slot, id: JobId, world: &mut World) {
+        let Some(instance) = self.instances.get_mut(&slot) else { return };
+        // A job that was preempted leaves its event behind.
+        let Some(job) = instance.jobs.pop_front_if(|job| job.id == id) else { return };
+        let error = instance.finish(&job, world).filter(|_| !instance.surplus);
+        let went_down = !job.disruptive && error.is_some();
+        if let Some(operation) = job.operation {
+            world.operations.release(operation, world.now, error);
+        }
+        if matches!(job.work, Work::Delete) {
+            self.instances.remove(&slot);
+        }
+        self.start_job(slot, world);
+        if went_down {
+            self.note_peak(world.now);
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! Azure's own upgrades: `Automatic` and `Rolling` mode, and OS upgrades.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::Served;
+use super::call::CallKind;
+use super::error::ArmError;
+use super::fault::{Effect, Fate};
+use super::image::Image;
+use super::instance::{Instance, Protection, Slot, Work};
+use super::model::UpgradeMode;
+use super::operation::OperationId;
+use super::set::ScaleSet;
+use super::world::{Event, World};
+use crate::{json, time};
+
+const POLICY: &str = "/properties/upgradePolicy/rollingUpgradePolicy";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    /// Apply a new model.
+    Model,
+    /// Install the latest image, at somebody's request.
+    Os,
+    /// Install an image that has just been published, and restore disks that it leaves unhealthy.
+    AutomaticOs,
+}
+
+#[derive(Debug)]
+enum Status {
+    RollingForward,
+    Completed,
+    Cancelled(Timestamp),
+    Faulted(ArmError),
+}
+
+/// One rolling upgrade.
+#[derive(Debug)]
+pub(crate) struct Upgrade {
+    purpose: Purpose,
+    operation: OperationId,
+    status: Status,
+    started_at: Timestamp,
+    pending: Vec<Slot>,
+    /// The instances in progress, each with the image that it had.
+    batch: Vec<(Slot, Image)>,
+    successful: usize,
+    failed: usize,
+}
+
+impl ScaleSet {
+    pub(super) fn is_upgrading(&self) -> bool {
+        self.upgrade.as_ref().is_some_and(|upgrade| matches!(upgrade.status, Status::RollingForward))
+    }
+
+    /// Moves stale instances after a write, if the upgrade mode says so. `operation` waits for them.
+    pub(super) fn follow_upgrade_policy(&mut self, operation: OperationId, world: &mut World) {
+        let stale = self.candidates(|instance| !self.is_latest(instance.planned_model(), world));
+        match self.model.upgrade_mode() {
+            UpgradeMode::Automatic => {
+                for slot in stale {
+                    self.upgrade_instance(slot, Purpose::Model, Some(operation), world);
+                }
+            }
+            UpgradeMode::Rolling if !stale.is_empty() => self.begin(Purpose::Model, stale, operation, world),
+            UpgradeMode::Rolling | UpgradeMode::Manual => {}
+        }
+    }
+
+    pub(super) fn follow_new_image(&mut self, family: &str, world: &mut World) {
+        let follows = self.vm_model.as_ref().is_some_and(|model| model.image.is_of(family));
+        if follows && self.model.upgrades_os() && !self.is_deleting() {
+            let operation = world.start_operation(CallKind::StartOsUpgrade);
+            self.begin(Purpose::AutomaticOs, self.on_old_image(world), operation, world);
+        }
+    }
+
+    pub(super) fn start_os_upgrade(&mut self, fate: &Fate, world: &mut World) -> Result<Served, ArmError> {
+        self.check_not_deleting()?;
+        if self.is_flexible() {
+            return Err(ArmError::uniform_only("osRollingUpgrade"));
+        }
+        let operation = world.start_operation(CallKind::StartOsUpgrade);
+        if fate.effect == Effect::Whole {
+            self.begin(Purpose::Os, self.on_old_image(world), operation, world);
+        }
+        Ok(self.accepted(operation, 0))
+    }
+
+    pub(super) fn cancel_upgrade(&mut self, fate: &Fate, world: &mut World) -> Result<Served, ArmError> {
+        if !self.is_upgrading() {
+            return Err(ArmError::not_allowed("There is no ongoing Rolling Upgrade to cancel."));
+        }
+        if fate.effect == Effect::Whole {
+            self.end(Status::Cancelled(world.now), world);
+        }
+        Ok(self.accepted(world.start_operation(CallKind::CancelRollingUpgrade), 0))
+    }
+
+    fn candidates(&self, wanted: impl Fn(&Instance) -> bool) -> Vec<Slot> {
+        let open = self.active().filter(|(_, instance)| instance.protection != Protection::ScaleSetActions);
+        open.filter(|(_, instance)| wanted(instance)).map(|(slot, _)| slot).collect()
+    }
+
+    fn on_old_image(&self, world: &World) -> Vec<Slot> {
+        let Some(latest) = self.vm_model.as_ref().map(|model| world.images.resolve(&model.image)) else {
+            return Vec::new();
+        };
+        self.candidates(|instance| !instance.disk.image.same_as(&latest))
+    }
+
+    /// Only a new image brings a new disk, so new custom data alone never reaches the guest this way.
+    fn upgrade_instance(
+        &mut self,
+        slot: Slot,
+        purpose: Purpose,
+        operation: Option<OperationId>,
+        world: &mut World,
+    ) {
+        let Some((model, instance)) = self.vm_model.clone().zip(self.instances.get(&slot)) else { return };
+        let work = if purpose == Purpose::Model && model.image.same_as(&instance.planned_model().image) {
+            Work::Update(model)
+        } else {
+            let image = world.images.resolve(&model.image);
+            Work::Replace(model, image)
+        };
+        self.enqueue(slot, work, operation, world);
+    }
+
+    fn begin(&mut self, purpose: Purpose, mut pending: Vec<Slot>, operation: OperationId, world: &mut World) {
+        if self.is_upgrading() {
+            self.end(Status::Faulted(ArmError::preempted()), world);
+        }
+        if self.model.is_on(&format!("{POLICY}/prioritizeUnhealthyInstances")) {
+            pending.sort_by_key(|slot| self.instances[slot].is_serving(world.now));
+        }
+        world.operations.hold(operation);
+        self.upgrade = Some(Upgrade {
+            purpose,
+            operation,
+            status: Status::RollingForward,
+            started_at: world.now,
+            pending,
+            batch: Vec::new(),
+            successful: 0,
+            failed: 0,
+        });
+        self.step_after(world.duration(|timing| timing.model_write), operation, world);
+    }
+
+    fn end(&mut self, status: Status, world: &mut World) {
+        if let Some(upgrade) = &mut self.upgrade {
+            upgrade.failed += std::mem::take(&mut upgrade.batch).len();
+            upgrade.status = status;
+            world.operations.release(upgrade.operation, world.now, upgrade.error());
+        }
+    }
+
+    fn step_after(&self, delay: Duration, operation: OperationId, world: &mut World) {
+        // Never at once, or a wait for health would keep time from passing.
+        let delay = delay.max(Duration::from_millis(1));
+        world.schedule(delay, Event::UpgradeStep { set: self.key.clone(), operation });
+    }
+
+    pub(super) fn step_upgrade(&mut self, operation: OperationId, world: &mut World) {
+        let current = |upgrade: &mut Upgrade| {
+            upgrade.operation == operation && matches!(upgrade.status, Status::RollingForward)
+        };
+        let Some(mut upgrade) = self.upgrade.take_if(current) else { return };
+        let next = if upgrade.batch.is_empty() {
+            self.start_batch(&mut upgrade, world)
+        } else {
+            self.judge_batch(&mut upgrade, world)
+        };
+        self.upgrade = Some(upgrade);
+        self.note_peak(world.now);
+        match next {
+            Next::Wait(delay) => self.step_after(delay, operation, world),
+            Next::End(status) => self.end(status, world),
+        }
+    }
+
+    fn start_batch(&mut self, upgrade: &mut Upgrade, world: &mut World) -> Next {
+        upgrade.pending.retain(|slot| self.instances.get(slot).is_some_and(Instance::is_active));
+        if upgrade.pending.is_empty() {
+            return Next::End(Status::Completed);
+        }
+        let total = self.active().count();
+        // Instances that are merely starting or warming up are not held against the set.
+        let sick = |instance: &Instance| {
+            instance.jobs.is_empty() && instance.warm_at <= world.now && is_unwell(instance, world.now)
+        };
+        let unhealthy = self.active().filter(|(_, instance)| sick(instance)).count();
+        if unhealthy * 100 > total * self.percent("maxUnhealthyInstancePercent") {
+            let when = if upgrade.successful + upgrade.failed == 0 { "Before" } else { "In" };
+            return Next::breach(&format!("MaxUnhealthyInstancePercentExceeded{when}RollingUpgrade"));
+        }
+        let size = (total * self.percent("maxBatchInstancePercent") / 100).clamp(1, upgrade.pending.len());
+        for slot in upgrade.pending.drain(..size) {
+            upgrade.batch.push((slot, self.instances[&slot].disk.image.clone()));
+            self.upgrade_instance(slot, upgrade.purpose, None, world);
+        }
+        Next::look_again(world)
+    }
+
+    fn judge_batch(&mut self, upgrade: &mut Upgrade, world: &mut World) -> Next {
+        let patience = world.duration(|timing| timing.health_wait);
+        let undecided = |instance: &Instance| {
+            !instance.jobs.is_empty()
+                || is_unwell(instance, world.now) && world.now < time::after(instance.settled_at, patience)
+        };
+        if upgrade.batch.iter().filter_map(|(slot, _)| self.instances.get(slot)).any(undecided) {
+            return Next::look_again(world);
+        }
+        let restores = upgrade.purpose == Purpose::AutomaticOs
+            && !self
+                .model
+                .is_on("/properties/upgradePolicy/automaticOSUpgradePolicy/disableAutomaticRollback");
+        for (slot, old_image) in std::mem::take(&mut upgrade.batch) {
+            let Some(failed) = self.instances.get(&slot).filter(|instance| is_unwell(instance, world.now))
+            else {
+                upgrade.successful += 1;
+                continue;
+            };
+            upgrade.failed += 1;
+            if restores {
+                self.enqueue(slot, Work::Replace(Arc::clone(&failed.model), old_image), None, world);
+            }
+        }
+        let upgraded = upgrade.successful + upgrade.failed;
+        if upgrade.failed * 100 > upgraded * self.percent("maxUnhealthyUpgradedInstancePercent") {
+            return Next::breach("MaxUnhealthyUpgradedInstancePercentExceededInRollingUpgrade");
+        }
+        let pause = json::text(json::at(self.model.json(), POLICY), "/pauseTimeBetweenBatches");
+        let pause = pause.parse::<SignedDuration>().ok().filter(|_| !upgrade.pending.is_empty());
+        Next::Wait(world.settings.scaled(pause.unwrap_or_default().unsigned_abs()))
+    }
+
+    fn percent(&self, name: &str) -> usize {
+        let stated = json::at(self.model.json(), POLICY)[name].as_u64();
+        stated.and_then(|percent| percent.min(100).try_into().ok()).unwrap_or(20)
+    }
+
+    pub(super) fn latest_upgrade(&self) -> Result<Value, ArmError> {
+        let upgrade = self.upgrade.as_ref().ok_or_else(ArmError::no_entity)?;
+        let (code, action, acted_at) = match upgrade.status {
+            Status::RollingForward => ("RollingForward", "Start", upgrade.started_at),
+            Status::Completed => ("Completed", "Start", upgrade.started_at),
+            Status::Faulted(_) => ("Faulted", "Start", upgrade.started_at),
+            Status::Cancelled(at) => ("Cancelled", "Cancel", at),
+        };
+        let mut body = json!({
+            "type": "Microsoft.Compute/virtualMachineScaleSets/rollingUpgrades",
+            "location": self.model.location(),
+            "properties": {
+                "policy": {
+                    "maxBatchInstancePercent": self.percent("maxBatchInstancePercent"),
+                    "maxUnhealthyInstancePercent": self.percent("maxUnhealthyInstancePercent"),
+                    "maxUnhealthyUpgradedInstancePercent": self.percent("maxUnhealthyUpgradedInstancePercent"),
+                    "pauseTimeBetweenBatches":
+                        json::at(self.model.json(), POLICY)["pauseTimeBetweenBatches"].as_str().unwrap_or("PT0S"),
+                },
+                "runningStatus": {
+                    "code": code,
+                    "startTime": time::ticks(upgrade.started_at),
+                    "lastAction": action,
+                    "lastActionTime": time::ticks(acted_at),
+                },
+                "progress": {
+                    "successfulInstanceCount": upgrade.successful,
+                    "failedInstanceCount": upgrade.failed,
+                    "inProgressInstanceCount": upgrade.batch.len(),
+                    "pendingInstanceCount": upgrade.pending.len(),
+                },
+            },
+        });
+        json::fill(&mut body, "/properties/error", upgrade.error().as_ref().map(ArmError::json));
+        Ok(body)
+    }
+}
+
+fn is_unwell(instance: &Instance, now: Timestamp) -> bool {
+    instance.is_active() && !instance.is_stopped() && !instance.is_serving(now)
+}
+
+enum Next {
+    Wait(Duration),
+    End(Status),
+}
+
+impl Next {
+    fn look_again(world: &World) -> Self {
+        Self::Wait(world.duration(|timing| timing.reimage / 8))
+    }
+
+    fn breach(code: &str) -> Self {
+        let message = "Rolling Upgrade failed: more instances are unhealthy than its policy allows.";
+        Self::End(Status::Faulted(ArmError::new(409, code, message)))
+    }
+}
+
+impl Upgrade {
+    fn error(&self) -> Option<ArmError> {
+        match &self.status {
+            Status::RollingForward | Status::Completed => None,
+            Status::Faulted(error) => Some(error.clone()),
+            Status::Cancelled(_) => Some(ArmError::new(
+                409,
+                "RollingUpgradeCanceled",
+                "Rolling Upgrade failed as upgrade was canceled while it was in progress.",
+            )),
+        }
+    }
+}

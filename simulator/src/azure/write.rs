@@ -1,0 +1,153 @@
+//! PUT, PATCH and DELETE of a scale set.
+
+use serde_json::Value;
+
+use super::call::{CallKind, Incoming};
+use super::error::ArmError;
+use super::fault::{Effect, Fate};
+use super::id::SetId;
+use super::model::{self, Model};
+use super::operation::OperationId;
+use super::set::{Phase, ScaleSet};
+use super::world::{Event, World};
+use super::{Azure, Served, render};
+use crate::http::Response;
+
+impl Azure {
+    pub(super) fn put(
+        &mut self,
+        incoming: &Incoming<'_>,
+        id: &SetId,
+        fate: &Fate,
+    ) -> Result<Served, ArmError> {
+        let body = incoming.body()?;
+        if let Some(set) = self.sets.get_mut(&id.key()) {
+            return set.update(incoming, body, fate, &mut self.world);
+        }
+        check_preconditions(incoming, None)?;
+        let world = &mut self.world;
+        let model = Model::accept(body, None, world)?;
+        let operation = world.start_operation(incoming.kind);
+        let mut set = ScaleSet::new(id.clone(), model, operation, world);
+        // A create that fails still leaves the set behind.
+        if fate.effect == Effect::Whole {
+            set.reach_capacity(Some(operation), world);
+            set.note_peak(world.now);
+        }
+        let served = set.written(201, operation, world);
+        self.sets.insert(set.key.clone(), set);
+        Ok(served)
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        incoming: &Incoming<'_>,
+        id: &SetId,
+        fate: &Fate,
+    ) -> Result<Served, ArmError> {
+        let Some(set) = self.sets.get_mut(&id.key()) else { return Ok(Response::empty(204).into()) };
+        if set.is_upgrading() {
+            return Err(ArmError::not_allowed(
+                "Operation 'delete' is not allowed while a Rolling Upgrade is in progress. Cancel it first.",
+            ));
+        }
+        let world = &mut self.world;
+        if set.is_deleting() {
+            return Ok(set.accepted(set.last_write.0, 0));
+        }
+        let operation = world.start_operation(incoming.kind);
+        let slots: Vec<_> = set.instances.keys().copied().collect();
+        if fate.effect == Effect::Whole {
+            set.last_write = (operation, Phase::Deleting);
+            for slot in &slots {
+                set.delete_instance(*slot, None, world);
+            }
+            world.operations.hold(operation);
+            let slowest = world.duration(|timing| timing.delete.mul_f64(1.0 + timing.spread.clamp(0.0, 1.0)));
+            world.schedule(slowest, Event::SetVanishes(set.key.clone()));
+        }
+        Ok(set.accepted(operation, slots.len()))
+    }
+}
+
+impl ScaleSet {
+    pub(super) fn patch(
+        &mut self,
+        incoming: &Incoming<'_>,
+        fate: &Fate,
+        world: &mut World,
+    ) -> Result<Served, ArmError> {
+        let patch = incoming.body()?;
+        model::check_patch(&patch)?;
+        let mut body = self.model.json().clone();
+        model::merge(&mut body, &patch);
+        self.update(incoming, body, fate, world)
+    }
+
+    fn update(
+        &mut self,
+        incoming: &Incoming<'_>,
+        body: Value,
+        fate: &Fate,
+        world: &mut World,
+    ) -> Result<Served, ArmError> {
+        check_preconditions(incoming, Some(self))?;
+        let operation = self.write(body, incoming.kind, fate.effect, world)?;
+        Ok(self.written(200, operation, world))
+    }
+
+    /// Writes the model, then scales and upgrades as it demands.
+    pub(super) fn write(
+        &mut self,
+        body: Value,
+        by: CallKind,
+        effect: Effect,
+        world: &mut World,
+    ) -> Result<OperationId, ArmError> {
+        self.check_not_deleting()?;
+        let model = Model::accept(body, Some(&self.model), world)?;
+        let operation = world.start_operation(by);
+        self.last_write = (operation, Phase::Updating);
+        if effect != Effect::None {
+            self.replace_model(model, world.now);
+        }
+        if effect == Effect::Whole {
+            self.reach_capacity(Some(operation), world);
+            self.follow_upgrade_policy(operation, world);
+            self.note_peak(world.now);
+        }
+        Ok(operation)
+    }
+
+    pub(super) fn check_not_deleting(&self) -> Result<(), ArmError> {
+        if self.is_deleting() {
+            return Err(ArmError::not_allowed("The Virtual Machine Scale Set is marked for deletion."));
+        }
+        Ok(())
+    }
+
+    fn written(&self, status: u16, operation: OperationId, world: &mut World) -> Served {
+        let response =
+            Response::of(status, &render::set(self, false, world)).with_header("etag", self.etag());
+        let busy = self.instances.values().filter(|instance| !instance.jobs.is_empty()).count();
+        Served { response, ..self.accepted(operation, busy) }
+    }
+
+    /// The 202 that starts `operation` on that many instances.
+    pub(super) fn accepted(&self, operation: OperationId, instances: usize) -> Served {
+        let started = Some((operation, self.model.location().to_owned()));
+        Served { started, instances, ..Response::empty(202).into() }
+    }
+}
+
+fn check_preconditions(incoming: &Incoming<'_>, set: Option<&ScaleSet>) -> Result<(), ArmError> {
+    let matches = |header| {
+        let wanted = incoming.request.header(header)?;
+        Some(set.is_some_and(|set| wanted == "*" || wanted == set.etag()))
+    };
+    if matches("if-match") == Some(false) || matches("if-none-match") == Some(true) {
+        let message = "The condition given by the If-Match or If-None-Match header is not met.";
+        return Err(ArmError::new(412, "PreconditionFailed", message));
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! A Function App's `host.json` and `function.json` files, and what the host makes of them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use croner::Cron;
+use croner::parser::{CronParser, Seconds};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::HostError;
+use crate::json;
+
+/// The text of a Function App's configuration files.
+#[derive(Clone, Debug)]
+pub struct FunctionApp {
+    /// `host.json`.
+    pub host_json: String,
+    /// Each function's `function.json`, by the name of its folder.
+    pub functions: BTreeMap<String, String>,
+}
+
+impl FunctionApp {
+    /// Reads a `host.json`, and the `function.json` of each folder in `functions` that has one.
+    pub fn read(host_json: impl AsRef<Path>, functions: impl AsRef<Path>) -> io::Result<Self> {
+        let mut app = Self { host_json: fs::read_to_string(host_json)?, functions: BTreeMap::new() };
+        for folder in fs::read_dir(functions)? {
+            let folder = folder?;
+            let file = folder.path().join("function.json");
+            if file.is_file() {
+                app.functions
+                    .insert(folder.file_name().to_string_lossy().into_owned(), fs::read_to_string(file)?);
+            }
+        }
+        Ok(app)
+    }
+}
+
+/// What `host.json` says, with the host's defaults.
+#[derive(Debug)]
+pub(super) struct HostConfig {
+    pub arguments: Vec<String>,
+    pub function_timeout: Duration,
+    pub max_concurrent_calls: usize,
+    pub max_lock_renewal: Duration,
+    pub auto_complete: bool,
+}
+
+impl HostConfig {
+    pub fn parse(text: &str) -> Result<Self, HostError> {
+        Self::read(text).map_err(|problem| HostError::Config { file: "host.json".into(), problem })
+    }
+
+    fn read(text: &str) -> Result<Self, String> {
+        let host: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        if host["version"] != "2.0" {
+            return Err("version must be \"2.0\"".into());
+        }
+        if json::text(&host, "/customHandler/description/defaultExecutablePath").is_empty() {
+            return Err("customHandler.description.defaultExecutablePath is missing".into());
+        }
+        let arguments =
+            Option::<Vec<String>>::deserialize(json::at(&host, "/customHandler/description/arguments"));
+        let bus = json::at(&host, "/extensions/serviceBus");
+        let calls = Option::<std::num::NonZeroU16>::deserialize(&bus["maxConcurrentCalls"]);
+        Ok(Self {
+            arguments: arguments.map_err(|error| format!("arguments: {error}"))?.unwrap_or_default(),
+            function_timeout: time_span(&host["functionTimeout"], Duration::from_mins(30))?,
+            max_concurrent_calls: calls
+                .map_err(|error| format!("maxConcurrentCalls: {error}"))?
+                .map_or(16, |n| n.get().into()),
+            max_lock_renewal: time_span(&bus["maxAutoLockRenewalDuration"], Duration::from_mins(5))?,
+            auto_complete: bus["autoCompleteMessages"] != false,
+        })
+    }
+}
+
+/// Reads .NET's `hh:mm:ss`.
+fn time_span(value: &Value, default: Duration) -> Result<Duration, String> {
+    if value.is_null() {
+        return Ok(default);
+    }
+    let time = value.as_str().and_then(|text| text.parse::<jiff::civil::Time>().ok());
+    let time = time.ok_or_else(|| format!("{value} is not a time span such as \"00:05:00\""))?;
+    Ok(time.duration_since(jiff::civil::Time::midnight()).unsigned_abs())
+}
+
+#[derive(Debug)]
+pub(super) struct Function {
+    pub name: String,
+    /// The trigger binding's name, which is its key in `Data`.
+    pub binding: String,
+    pub trigger: Trigger,
+}
+
+#[derive(Debug)]
+pub(super) enum Trigger {
+    Queue { name: String, data_type: DataType },
+    Timer { schedule: Box<Cron>, run_on_startup: bool },
+    EventGrid,
+    Http,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum DataType {
+    #[default]
+    String,
+    Binary,
+}
+
+impl Function {
+    /// `settings` fills in `%NAME%` expressions.
+    pub fn parse(name: &str, text: &str, settings: &[(String, String)]) -> Result<Self, HostError> {
+        Self::read(name, text, settings)
+            .map_err(|problem| HostError::Config { file: format!("{name}/function.json"), problem })
+    }
+
+    fn read(name: &str, text: &str, settings: &[(String, String)]) -> Result<Self, String> {
+        if !is_name(name, "_-") || name.len() > 128 || name.eq_ignore_ascii_case("host") {
+            return Err(format!("'{name}' is not a valid function name"));
+        }
+        let function: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let bindings = json::items(&function, "/bindings");
+        let mut names = bindings.iter().map(|binding| json::text(binding, "/name"));
+        if let Some(bad) = names.find(|name| !is_name(name, "") && *name != "$return") {
+            return Err(format!("'{bad}' is not a valid binding name"));
+        }
+        let triggers: Vec<_> =
+            bindings.iter().filter(|binding| json::text(binding, "/type").ends_with("Trigger")).collect();
+        let [binding] = triggers[..] else { return Err("a function has exactly one trigger".into()) };
+        if binding["direction"] != "in" {
+            return Err("a trigger's direction is \"in\"".into());
+        }
+        let setting = |pointer| expand(json::text(binding, pointer), settings);
+        let trigger = match json::text(binding, "/type") {
+            "serviceBusTrigger"
+                if binding["cardinality"] == "many" || binding["isSessionsEnabled"] == true =>
+            {
+                return Err("batches and sessions are not simulated".into());
+            }
+            "serviceBusTrigger" => {
+                let data_type = Option::deserialize(&binding["dataType"])
+                    .map_err(|error| format!("dataType: {error}"))?;
+                Trigger::Queue { name: setting("/queueName")?, data_type: data_type.unwrap_or_default() }
+            }
+            "timerTrigger" => {
+                let parser = CronParser::builder().seconds(Seconds::Optional).dom_and_dow(true).build();
+                let schedule =
+                    parser.parse(&setting("/schedule")?).map_err(|error| format!("schedule: {error}"))?;
+                Trigger::Timer {
+                    schedule: Box::new(schedule),
+                    run_on_startup: binding["runOnStartup"] == true,
+                }
+            }
+            "eventGridTrigger" => Trigger::EventGrid,
+            "httpTrigger" => Trigger::Http,
+            other => return Err(format!("{other} is not simulated")),
+        };
+        Ok(Self { name: name.to_owned(), binding: json::text(binding, "/name").to_owned(), trigger })
+    }
+}
+
+fn is_name(name: &str, punctuation: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn expand(value: &str, settings: &[(String, String)]) -> Result<String, String> {
+    let Some(name) = value.strip_prefix('%').and_then(|rest| rest.strip_suffix('%')) else {
+        return Ok(value.to_owned());
+    };
+    let found = settings.iter().rfind(|(key, _)| key == name);
+    found.map(|(_, value)| value.clone()).ok_or_else(|| format!("the setting {name} is not defined"))
+}

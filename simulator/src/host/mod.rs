@@ -1,0 +1,286 @@
+//! A stand-in for the Azure Functions host, which runs real custom handler processes.
+
+mod app;
+mod envelope;
+mod invoke;
+mod process;
+mod trigger;
+
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use croner::Cron;
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+pub use self::app::FunctionApp;
+use self::app::{Function, HostConfig, Trigger};
+pub use self::invoke::{Invocation, Outcome};
+use self::process::Handler;
+use crate::server::Services;
+use crate::{Simulator, lock};
+
+/// What a [`Host`] runs, and how.
+#[derive(Clone, Debug)]
+pub struct HostSettings {
+    /// The configuration files.
+    pub app: FunctionApp,
+    /// Runs in place of `defaultExecutablePath`, with the arguments in `host.json`.
+    pub executable: PathBuf,
+    /// App settings, which add to and override [`Simulator::hosted_env`].
+    pub env: Vec<(String, String)>,
+    /// How many handler processes run, each standing for one instance of the app.
+    pub handlers: usize,
+    /// Runs every timer function this often, whatever its schedule says.
+    pub timer_period: Option<Duration>,
+    /// The wait before a dead handler is replaced.
+    pub restart_delay: Duration,
+    /// Where the handlers' output goes.
+    pub output: Output,
+}
+
+impl HostSettings {
+    /// One handler, the app's own schedules, and captured output.
+    pub fn new(app: FunctionApp, executable: impl Into<PathBuf>) -> Self {
+        Self {
+            app,
+            executable: executable.into(),
+            env: Vec::new(),
+            handlers: 1,
+            timer_period: None,
+            restart_delay: Duration::from_millis(100),
+            output: Output::Capture,
+        }
+    }
+}
+
+/// Where the handlers' stdout, stderr and `Logs` go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// To [`Host::output`].
+    Capture,
+    /// There, and to this process's stderr as they come.
+    Echo,
+}
+
+/// What can go wrong with a [`Host`].
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    /// The real host would refuse a file, or it uses something that is not simulated.
+    #[error("{file}: {problem}")]
+    Config {
+        /// Which file.
+        file: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A handler never became ready.
+    #[error("{source}; its output was:\n{output}")]
+    Start {
+        /// How it ended.
+        source: Box<Self>,
+        /// What the handlers printed.
+        output: String,
+    },
+    /// A handler has ended and will not be replaced.
+    #[error("handler {handler} has ended: {reason}")]
+    Ended {
+        /// Which handler.
+        handler: usize,
+        /// Why.
+        reason: String,
+    },
+    /// The index is not below [`HostSettings::handlers`].
+    #[error("there is no handler {0}")]
+    NoSuchHandler(usize),
+    /// The app has no such function with an Event Grid trigger.
+    #[error("there is no Event Grid function called {0}")]
+    NoSuchFunction(String),
+    /// The HTTP client could not be built.
+    #[error("cannot build an HTTP client: {0}")]
+    Client(#[from] reqwest::Error),
+}
+
+/// What the host's tasks share.
+#[derive(Debug)]
+struct Context {
+    settings: HostSettings,
+    config: HostConfig,
+    env: Vec<(String, String)>,
+    services: Arc<Services>,
+    client: reqwest::Client,
+    handlers: Vec<Handler>,
+    invocations: Mutex<Vec<Invocation>>,
+    output: Mutex<Vec<String>>,
+}
+
+impl Context {
+    fn log(&self, handler: usize, line: &str) {
+        let line = format!("[handler {handler}] {line}\n");
+        if self.settings.output == Output::Echo {
+            eprint!("{line}");
+        }
+        lock(&self.output).push(line);
+    }
+
+    /// The first handler to be ready, with its process id and port.
+    async fn any_ready(&self) -> Result<(&Handler, (u32, u16)), HostError> {
+        let waits = self
+            .handlers
+            .iter()
+            .map(|handler| Box::pin(async move { Ok((handler, handler.ready().await?)) }));
+        futures::future::select_ok(waits).await.map(|(first, _)| first)
+    }
+}
+
+/// Runs a Function App's handlers against a [`Simulator`]. Dropping it kills them.
+#[derive(Debug)]
+pub struct Host {
+    context: Arc<Context>,
+    functions: Vec<Arc<Function>>,
+    tasks: JoinSet<()>,
+}
+
+impl Host {
+    /// Starts the handlers, waits until each answers, and then starts the triggers.
+    pub async fn start(simulator: &Simulator, settings: HostSettings) -> Result<Self, HostError> {
+        let env = [simulator.hosted_env(), settings.env.clone()].concat();
+        let functions =
+            settings.app.functions.iter().map(|(name, text)| Function::parse(name, text, &env).map(Arc::new));
+        let functions = functions.collect::<Result<Vec<_>, _>>()?;
+        for function in &functions {
+            if let Trigger::Queue { name, .. } = &function.trigger
+                && !simulator.with_broker(|broker, _| broker.has_queue(name))
+            {
+                let file = format!("{}/function.json", function.name);
+                return Err(HostError::Config { file, problem: format!("there is no queue '{name}'") });
+            }
+        }
+        let (handlers, inboxes): (_, Vec<_>) = (0..settings.handlers.max(1)).map(Handler::new).unzip();
+        let context = Arc::new(Context {
+            config: HostConfig::parse(&settings.app.host_json)?,
+            settings,
+            env,
+            services: simulator.services(),
+            client: reqwest::Client::builder()
+                .no_proxy()
+                .redirect(reqwest::redirect::Policy::none())
+                .tls_certs_only([])
+                .build()?,
+            handlers,
+            invocations: Mutex::default(),
+            output: Mutex::default(),
+        });
+
+        let mut host = Self { context, functions, tasks: JoinSet::new() };
+        for (index, orders) in inboxes.into_iter().enumerate() {
+            let context = Arc::clone(&host.context);
+            host.tasks.spawn(async move { context.handlers[index].supervise(&context, orders).await });
+        }
+        host.ready()
+            .await
+            .map_err(|error| HostError::Start { source: Box::new(error), output: host.output() })?;
+        host.start_triggers();
+        Ok(host)
+    }
+
+    fn start_triggers(&mut self) {
+        for function in &self.functions {
+            let shared = || (Arc::clone(&self.context), Arc::clone(function));
+            match &function.trigger {
+                Trigger::Queue { name, data_type } => {
+                    for handler in 0..self.context.handlers.len() {
+                        let (context, function) = shared();
+                        self.tasks.spawn(trigger::pump(context, handler, function, name.clone(), *data_type));
+                    }
+                }
+                Trigger::Timer { schedule, run_on_startup } => {
+                    let (context, function) = shared();
+                    self.tasks.spawn(trigger::tick(
+                        context,
+                        function,
+                        Cron::clone(schedule),
+                        *run_on_startup,
+                    ));
+                }
+                Trigger::EventGrid | Trigger::Http => {}
+            }
+        }
+    }
+
+    /// Waits until every handler answers, as after a kill.
+    pub async fn ready(&self) -> Result<(), HostError> {
+        for handler in &self.context.handlers {
+            handler.ready().await?;
+        }
+        Ok(())
+    }
+
+    /// The ids of the handler processes that are alive, in the order of their handlers.
+    pub fn pids(&self) -> Vec<u32> {
+        self.context.handlers.iter().filter_map(|handler| handler.state.borrow().pid()).collect()
+    }
+
+    /// Where a handler listens, once it does. HTTP functions are called there directly.
+    pub async fn handler_url(&self, index: usize) -> Result<String, HostError> {
+        let (_, port) = self.handler(index)?.ready().await?;
+        Ok(format!("http://127.0.0.1:{port}"))
+    }
+
+    /// Sends SIGKILL to a handler and returns its process id once it is dead. It is then replaced.
+    pub async fn kill_handler(&self, index: usize) -> Result<u32, HostError> {
+        self.signal(index, Signal::KILL).await.map(|(pid, _)| pid)
+    }
+
+    /// Sends SIGTERM to a handler and waits for its exit. After exit code 0 it is not replaced.
+    pub async fn terminate_handler(&self, index: usize) -> Result<ExitStatus, HostError> {
+        self.signal(index, Signal::TERM).await.map(|(_, status)| status)
+    }
+
+    async fn signal(&self, index: usize, signal: Signal) -> Result<(u32, ExitStatus), HostError> {
+        let handler = self.handler(index)?;
+        loop {
+            let (pid, _) = handler.ready().await?;
+            // If it has just died by itself, the signal is for its successor.
+            if let Some(status) = handler.signal(pid, signal).await {
+                return Ok((pid, status));
+            }
+        }
+    }
+
+    fn handler(&self, index: usize) -> Result<&Handler, HostError> {
+        self.context.handlers.get(index).ok_or(HostError::NoSuchHandler(index))
+    }
+
+    /// Delivers one Event Grid event to a function, once.
+    pub async fn deliver_event(&self, function: &str, event: &Value) -> Result<Outcome, HostError> {
+        let found =
+            self.functions.iter().find(|f| f.name == function && matches!(f.trigger, Trigger::EventGrid));
+        let function = found.ok_or_else(|| HostError::NoSuchFunction(function.to_owned()))?;
+        let (handler, process) = self.context.any_ready().await?;
+        Ok(self.context.invoke(handler, process, function, &envelope::event(function, event)).await)
+    }
+
+    /// Every finished invocation, in the order of their ends.
+    pub fn invocations(&self) -> Vec<Invocation> {
+        lock(&self.context.invocations).clone()
+    }
+
+    /// Everything that the handlers have printed or logged, each line marked with its handler.
+    pub fn output(&self) -> String {
+        lock(&self.context.output).concat()
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        // Aborting the tasks would kill them too, but only when the runtime next gets to them.
+        self.tasks.abort_all();
+        for pid in self.pids() {
+            process::send(pid, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! One handler process: starting it, watching it and replacing it.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Context, HostError};
+
+/// The host's `InitializationTimeout`.
+const START_DEADLINE: Duration = Duration::from_secs(30);
+/// The host shuts down at the third crash.
+const CRASH_LIMIT: u32 = 3;
+/// The exit code with which a handler asks to be restarted.
+const RESTART_PLEASE: i32 = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// No process, but there will be one.
+    Absent,
+    /// A process that is given no work: it is starting, or has been signalled.
+    Unready {
+        pid: u32,
+    },
+    Ready {
+        pid: u32,
+        port: u16,
+    },
+    /// No process, for the reason given, and none to come.
+    Ended(String),
+}
+
+impl State {
+    pub fn pid(&self) -> Option<u32> {
+        match self {
+            Self::Unready { pid } | Self::Ready { pid, .. } => Some(*pid),
+            Self::Absent | Self::Ended(_) => None,
+        }
+    }
+}
+
+/// An order to signal the process with that id. The answer is its exit status.
+type Order = (u32, Signal, oneshot::Sender<ExitStatus>);
+
+/// The host's end of one supervised process and its successors.
+#[derive(Debug)]
+pub(super) struct Handler {
+    pub index: usize,
+    pub state: watch::Sender<State>,
+    orders: mpsc::UnboundedSender<Order>,
+}
+
+impl Handler {
+    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<Order>) {
+        let (orders, inbox) = mpsc::unbounded_channel();
+        (Self { index, state: watch::Sender::new(State::Absent), orders }, inbox)
+    }
+
+    /// The process id and port, once there is a process that answers.
+    pub async fn ready(&self) -> Result<(u32, u16), HostError> {
+        let mut states = self.state.subscribe();
+        loop {
+            match states.borrow_and_update().clone() {
+                State::Ready { pid, port } => return Ok((pid, port)),
+                State::Ended(reason) => return Err(HostError::Ended { handler: self.index, reason }),
+                State::Absent | State::Unready { .. } => {}
+            }
+            // It cannot fail: `self` holds the sender.
+            states.changed().await.ok();
+        }
+    }
+
+    /// Signals process `pid` and waits for its end, unless it has ended already.
+    pub async fn signal(&self, pid: u32, signal: Signal) -> Option<ExitStatus> {
+        let (answer, status) = oneshot::channel();
+        self.orders.send((pid, signal, answer)).ok()?;
+        status.await.ok()
+    }
+
+    /// Keeps a process running for as long as the real host would.
+    pub async fn supervise(&self, context: &Arc<Context>, mut orders: mpsc::UnboundedReceiver<Order>) {
+        let mut crashes = 0;
+        let reason = loop {
+            let (status, asker) = match self.run_once(context, &mut orders).await {
+                Ok(ended) => ended,
+                Err(error) => break format!("cannot run {}: {error}", context.settings.executable.display()),
+            };
+            // A test's own signals stand for the platform's doings, and do not count as crashes.
+            crashes += u32::from(asker.is_none() && status.code() != Some(RESTART_PLEASE));
+            let last = match status.code() {
+                Some(0) => Some("it exited with code 0".to_owned()),
+                _ => (crashes >= CRASH_LIMIT)
+                    .then(|| format!("it crashed {crashes} times, last with {status}")),
+            };
+            self.state.send_replace(last.clone().map_or(State::Absent, State::Ended));
+            if let Some(asker) = asker {
+                asker.send(status).ok();
+            }
+            match last {
+                Some(reason) => break reason,
+                None => sleep(context.settings.restart_delay).await,
+            }
+        };
+        self.state.send_replace(State::Ended(reason));
+    }
+
+    /// Runs one process to its end, and says who asked for that end, if anybody did.
+    async fn run_once(
+        &self,
+        context: &Arc<Context>,
+        orders: &mut mpsc::UnboundedReceiver<Order>,
+    ) -> io::Result<(ExitStatus, Option<oneshot::Sender<ExitStatus>>)> {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let mut child = spawn(context, port)?;
+        let pid = child.id().ok_or_else(|| io::Error::other("the process has no id"))?;
+        self.state.send_replace(State::Unready { pid });
+        let mut readers = JoinSet::new();
+        child.stdout.take().map(|pipe| readers.spawn(capture(Arc::clone(context), self.index, pipe)));
+        child.stderr.take().map(|pipe| readers.spawn(capture(Arc::clone(context), self.index, pipe)));
+
+        let mut readiness = std::pin::pin!(timeout(START_DEADLINE, answers(context, port)));
+        let (mut starting, mut asker) = (true, None);
+        let status = loop {
+            tokio::select! {
+                status = child.wait() => break status?,
+                ready = &mut readiness, if starting => {
+                    starting = false;
+                    match ready {
+                        Ok(()) => drop(self.state.send_replace(State::Ready { pid, port })),
+                        Err(_) => child.start_kill()?,
+                    }
+                }
+                Some((target, signal, answer)) = orders.recv() => if target == pid {
+                    // First, so that no message is handed to a process that is already dead.
+                    self.state.send_replace(State::Unready { pid });
+                    send(pid, signal);
+                    asker = Some(answer);
+                },
+            }
+        };
+        self.state.send_replace(State::Absent);
+        // Its last words are worth a short wait, but a grandchild could keep the pipes open for ever.
+        timeout(Duration::from_secs(1), readers.join_all()).await.ok();
+        Ok((status, asker))
+    }
+}
+
+/// Signals a child that has not been reaped, so that its id cannot yet be anybody else's.
+pub(super) fn send(pid: u32, signal: Signal) {
+    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
+        kill_process(pid, signal).ok();
+    }
+}
+
+fn spawn(context: &Context, port: u16) -> io::Result<Child> {
+    let mut command = Command::new(&context.settings.executable);
+    for (name, _) in std::env::vars_os() {
+        // These could point the handler at real Azure, or at a proxy.
+        let upper = name.to_string_lossy().to_uppercase();
+        if ["ROLLSET_", "AZURE_"].iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY")
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+        .args(&context.config.arguments)
+        .envs(context.env.iter().cloned())
+        .env("FUNCTIONS_CUSTOMHANDLER_PORT", port.to_string())
+        .env("FUNCTIONS_HTTPWORKER_PORT", port.to_string())
+        .env("FUNCTIONS_CUSTOMHANDLER_WORKER_ID", uuid::Uuid::new_v4().to_string())
+        .env("FUNCTIONS_APP_ROOT_PATH", std::env::current_dir()?)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+}
+
+/// Any reply at all means ready, even a 404.
+async fn answers(context: &Context, port: u16) {
+    while context.client.get(format!("http://127.0.0.1:{port}/")).send().await.is_err() {
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn capture(context: Arc<Context>, handler: usize, pipe: impl AsyncRead + Unpin) {
+    let mut lines = BufReader::new(pipe).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        context.log(handler, &String::from_utf8_lossy(&line));
+    }
+}

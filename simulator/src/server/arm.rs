@@ -1,0 +1,57 @@
+//! Azure Resource Manager over HTTP.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::request::Parts;
+use axum::http::uri::PathAndQuery;
+use axum::response::{IntoResponse, Response};
+
+use super::Services;
+use super::listen::{HangUp, Origin};
+use super::trap::Bait;
+use crate::{CallKind, Reply, Request, lock};
+
+pub(super) async fn handle(
+    State(services): State<Arc<Services>>,
+    Extension(Origin(origin)): Extension<Origin>,
+    parts: Parts,
+    body: Bytes,
+) -> Response {
+    let headers = parts.headers.iter();
+    let request = Request {
+        method: parts.method.to_string(),
+        url: format!("{origin}{}", parts.uri.path_and_query().map_or("/", PathAndQuery::as_str)),
+        headers: headers
+            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
+            .collect(),
+        body: body.into(),
+    };
+    // In a task of its own, because a request that Azure has received does not die with its sender.
+    let reply = tokio::spawn(async move { exchange(&services, &request).await }).await;
+    let Ok(Reply::Response(response)) = reply else { return HangUp.into_response() };
+    let head = Response::builder().status(response.status);
+    let head = response.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
+    head.body(Body::from(response.body)).unwrap_or_else(|_| HangUp.into_response())
+}
+
+async fn exchange(services: &Services, request: &Request) -> Reply {
+    if !gets_past(services, &[Bait::Arrival(CallKind::of(request))]).await {
+        return Reply::Dropped;
+    }
+    let (reply, baits) = services.with_azure(|azure, now| {
+        let reply = azure.handle(now, request);
+        (reply, azure.calls().last().map(Bait::after).unwrap_or_default())
+    });
+    if gets_past(services, &baits).await { reply } else { Reply::Dropped }
+}
+
+async fn gets_past(services: &Services, baits: &[Bait]) -> bool {
+    let jaws = lock(&services.traps).offer(baits);
+    match jaws {
+        Some(jaws) => jaws.hold().await,
+        None => true,
+    }
+}

@@ -1,0 +1,229 @@
+//! How the simulated Azure behaves.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Everything that can be chosen about a simulated Azure. Start from [`Settings::quick`] or
+/// [`Settings::recorded`].
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Seeds every id and duration: the same seed and the same calls give the same replies.
+    pub seed: u64,
+    /// How long things take, before `speed` is applied.
+    pub timing: Timing,
+    /// Divides every duration in `timing`, and hastens the refill of rate-limit buckets to match.
+    pub speed: f64,
+    /// The most items on a page of any list.
+    pub page_size: usize,
+    /// Whether lists sometimes give an empty page that still has a `nextLink`.
+    pub empty_pages: bool,
+    /// Whether a new instance takes the lowest free id, so that ids come back with another `vmId`.
+    pub reuse_instance_ids: bool,
+    /// How long an access token lasts.
+    pub token_lifetime: Duration,
+    /// What Azure's published rate limits do.
+    pub rate_limits: RateLimits,
+    /// Answers to the questions that no recording settles.
+    pub unconfirmed: Unconfirmed,
+    /// Harmless differences between what is written and what is read.
+    pub noise: Noise,
+    /// The loopback port of a [`Simulator`](crate::Simulator); 0 picks a free one.
+    pub port: u16,
+    /// The loopback port of its TLS listener, if it is to have one; 0 picks a free one.
+    pub tls_port: Option<u16>,
+}
+
+impl Settings {
+    /// Operations of a fraction of a second and no `Retry-After`, for tests and demonstrations.
+    pub fn quick() -> Self {
+        let ms = Duration::from_millis;
+        Self {
+            timing: Timing {
+                create: ms(400),
+                model_write: ms(50),
+                update: ms(200),
+                reimage: ms(400),
+                delete: ms(100),
+                warm_up: ms(100),
+                health_wait: ms(1000),
+                spread: 0.25,
+                retry_after: None,
+            },
+            // A client that keeps up with these durations would empty the real buckets at once.
+            rate_limits: RateLimits::Full,
+            ..Self::recorded()
+        }
+    }
+
+    /// The durations and `Retry-After` seen in recorded traffic with Azure.
+    pub fn recorded() -> Self {
+        let secs = Duration::from_secs;
+        Self {
+            seed: 0,
+            timing: Timing {
+                create: secs(160),
+                model_write: secs(10),
+                update: secs(22),
+                reimage: secs(75),
+                delete: secs(40),
+                warm_up: secs(30),
+                health_wait: secs(300),
+                spread: 0.25,
+                retry_after: Some(RetryAfter { first: secs(10), polling: secs(30) }),
+            },
+            speed: 1.0,
+            page_size: 50,
+            empty_pages: false,
+            reuse_instance_ids: true,
+            token_lifetime: Duration::from_hours(24),
+            rate_limits: RateLimits::Reported,
+            unconfirmed: Unconfirmed::default(),
+            noise: Noise::default(),
+            port: 0,
+            tls_port: None,
+        }
+    }
+
+    /// The same settings, running `speed` times as fast.
+    #[must_use]
+    pub fn at_speed(self, speed: f64) -> Self {
+        Self { speed, ..self }
+    }
+
+    /// `duration` at this speed. A speed that is not a positive number counts as 1.
+    pub(crate) fn scaled(&self, duration: Duration) -> Duration {
+        Duration::try_from_secs_f64(duration.as_secs_f64() / self.speed).unwrap_or(duration)
+    }
+}
+
+/// How long Azure takes.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    /// Creating one instance.
+    pub create: Duration,
+    /// Writing a model, and the least that any operation takes.
+    pub model_write: Duration,
+    /// Bringing one instance to the latest model.
+    pub update: Duration,
+    /// Reimaging one instance.
+    pub reimage: Duration,
+    /// Deleting one instance.
+    pub delete: Duration,
+    /// From boot until the application serves, on instances with the Application Health extension.
+    pub warm_up: Duration,
+    /// How long Azure's own rolling upgrade waits for a batch to turn healthy.
+    pub health_wait: Duration,
+    /// Each instance takes up to this fraction more or less than the durations above.
+    pub spread: f64,
+    /// What Compute asks pollers to wait, if anything.
+    pub retry_after: Option<RetryAfter>,
+}
+
+/// The `Retry-After` of long-running operations. It is sent rounded up to whole seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct RetryAfter {
+    /// On the reply that starts an operation.
+    pub first: Duration,
+    /// On a poll that finds it running.
+    pub polling: Duration,
+}
+
+/// What Azure's published rate limits do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RateLimits {
+    /// The headers are sent, but every call finds its buckets full.
+    Full,
+    /// Buckets drain and refill, and the headers say so, but no call is refused.
+    Reported,
+    /// A call that finds a bucket empty gets 429.
+    Enforced,
+}
+
+/// Facts on which sources are silent or disagree. A client has to survive every answer.
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent yes-or-no question")]
+pub struct Unconfirmed {
+    /// Whether `manualupgrade` to a new image puts that image on the disk without a reimage.
+    pub upgrade_swaps_disk: bool,
+    /// Whether a replaced OS disk has a new name. Its status time moves either way.
+    pub reimage_renames_disk: bool,
+    /// Whether a reimage resolves `latest` afresh, or keeps the version on the disk.
+    pub reimage_resolves_latest: bool,
+    /// Whether a reimage leaves a stopped instance running.
+    pub reimage_starts_stopped: bool,
+    /// Whether an instance has the latest model again once the set returns to the model it has.
+    pub latest_after_revert: bool,
+    /// Whether instances of a gallery image show `exactVersion`.
+    pub gallery_exact_version: bool,
+    /// Whether `manualupgrade` and autoscale change a Uniform set's etag.
+    pub activity_moves_etag: bool,
+    /// Whether an update renews a Flexible VM's `VirtualMachineProfileTimeCreated` tag.
+    pub upgrade_renews_profile_tag: bool,
+    /// How long after a restart or reimage the health reading from before it is still shown.
+    pub health_lingers: Option<Duration>,
+    /// What a call on the set does with a protected instance that it names.
+    pub protected: ProtectedInstances,
+    /// Which calls reimage the VMs of a Flexible set.
+    pub flexible_reimage: FlexibleReimage,
+}
+
+impl Default for Unconfirmed {
+    fn default() -> Self {
+        Self {
+            upgrade_swaps_disk: true,
+            reimage_renames_disk: true,
+            reimage_resolves_latest: true,
+            reimage_starts_stopped: true,
+            latest_after_revert: false,
+            gallery_exact_version: true,
+            activity_moves_etag: true,
+            upgrade_renews_profile_tag: true,
+            health_lingers: None,
+            protected: ProtectedInstances::Skip,
+            flexible_reimage: FlexibleReimage::SetOrVm,
+        }
+    }
+}
+
+/// What a call on a set does with an instance that is protected from scale set actions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProtectedInstances {
+    /// The operation succeeds and leaves the instance alone.
+    Skip,
+    /// The whole call gets 409.
+    Refuse,
+    /// The protection is ignored.
+    Proceed,
+}
+
+/// Which calls reimage the VMs of a Flexible set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FlexibleReimage {
+    /// The set's `reimage` with VM names, or each VM's own.
+    SetOrVm,
+    /// Each VM's own alone; the set's is refused.
+    VmOnly,
+}
+
+/// Differences between what is written and what is read that must not count as drift.
+#[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each kind of noise is switched on by itself")]
+pub struct Noise {
+    /// Every write gains a tag, as under Azure Policy.
+    pub policy_tags: bool,
+    /// Every write gains a monitoring extension, as under Azure Policy.
+    pub policy_extensions: bool,
+    /// Lists whose order means nothing come back in another order.
+    pub reorder_lists: bool,
+    /// The resource group is upper case in every id, not only where recordings show it.
+    pub change_case: bool,
+}
+
+impl Noise {
+    /// Every kind of noise.
+    pub const ALL: Self =
+        Self { policy_tags: true, policy_extensions: true, reorder_lists: true, change_case: true };
+}
