@@ -1,1 +1,48 @@
-//! The workflows that deploy and roll Azure VM scale sets.
+//! The workflows that deploy Azure VM scale sets and roll changes through them.
+//!
+//! Every decision is a pure function in `decide`. [`ScaleSets`] carries the decisions out through the
+//! [`Azure`] and [`Vault`] ports, and [`Rollset`] is what a front end talks to:
+//!
+//! ```
+//! use rollset_compute::{Admission, Arrival, Error, Rollset, target_of};
+//! use rollset_engine::Prompt;
+//! use rollset_spec::Request;
+//!
+//! async fn take(rollset: &Rollset, request: Request, arrival: &Arrival) -> Result<(), Error> {
+//!     let target = target_of(&request.target);
+//!     if let Admission::Accepted(_) = rollset.accept(request, arrival).await? {
+//!         // From here on the run finishes, whichever process makes its steps.
+//!         rollset.engine().step(&target, Prompt::Poll).await?;
+//!     }
+//!     Ok(())
+//! }
+//! ```
+
+mod azure;
+mod decide;
+mod grouped;
+mod history;
+mod instance;
+mod intake;
+mod ledger;
+mod records;
+mod secrets;
+mod service;
+mod state;
+mod status;
+mod view;
+mod workflow;
+
+pub use azure::{
+    ArmError, Azure, Batch, ErrorClass, Operation, Progress, Step, Upgrade, UpgradeStanding, Vault, Write,
+};
+pub use decide::{Preview, Touched};
+pub use history::{Event, HistoryRow, Sender, Source};
+pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
+pub use intake::{Admission, Arrival};
+pub use records::target_of;
+pub use secrets::{KeyError, Keyring};
+pub use service::{Error, Rollset};
+pub use state::{RunId, Sent, State};
+pub use status::{ActionKind, Exception, Outputs, RunState, RunStatus, Status, Tally, Verdict};
+pub use workflow::ScaleSets;

@@ -93,6 +93,16 @@ pub enum Amendment<T> {
     Leave(T),
 }
 
+impl<T> Amendment<T> {
+    /// Changes the answer.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Amendment<U> {
+        match self {
+            Self::Commit(items, answer) => Amendment::Commit(items, change(answer)),
+            Self::Leave(answer) => Amendment::Leave(change(answer)),
+        }
+    }
+}
+
 /// Drives one workflow over any number of targets.
 pub struct Engine<W> {
     pub(crate) workflow: W,

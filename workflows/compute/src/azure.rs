@@ -1,0 +1,215 @@
+//! What the workflows need of Azure, in the operator's words. Azure's wire types stay in the adapters.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rollset_engine::Permit;
+use rollset_spec::{Live, Orchestration, ScaleSetId, Update};
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use crate::{Instance, InstanceId};
+
+/// Azure Resource Manager. No method waits or repeats a write: both are the workflow's decisions.
+#[async_trait]
+pub trait Azure: Send + Sync {
+    /// Reads a scale set, if it exists.
+    async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>, ArmError>;
+
+    /// Lists every instance once, through every page. One that is being deleted is as good as gone.
+    async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError>;
+
+    /// Reads the latest upgrade that Azure itself ran on the set, if there has been one.
+    async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError>;
+
+    /// Asks after an operation. An error says nothing about the operation itself.
+    async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError>;
+
+    /// Starts a change, unless the permit has run out by the moment of sending.
+    async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<Progress, ArmError>;
+
+    /// For how many poll intervals to leave the set alone, going by the counters in the replies since this
+    /// was last asked.
+    fn take_pressure(&self, id: &ScaleSetId) -> u32;
+}
+
+/// Key Vault.
+#[async_trait]
+pub trait Vault: Send + Sync {
+    /// Reads a secret, and returns the URL of the version that was read beside its value.
+    async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError>;
+}
+
+/// A change to a scale set. Bodies hold secrets, so this has no `Debug`.
+pub enum Write {
+    /// Create it, provided that it does not exist.
+    Create(Value),
+    /// Change its model, provided that it still has this etag.
+    Update(Update, Option<String>),
+    /// Delete it.
+    Delete,
+    /// Stop the upgrade that Azure is running.
+    CancelUpgrade,
+    /// Take some instances through one step.
+    Instances(Step, Batch),
+}
+
+/// What can be done to an instance. `reimageall`, which wipes data disks, cannot be expressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Give it the set's model.
+    Update,
+    /// Replace its OS disk with one made from its own model.
+    Reimage,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Update => "update",
+            Self::Reimage => "reimage",
+        })
+    }
+}
+
+/// The instances of one call. It is never empty, because to Azure a reimage of none is a reimage of all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch(Vec<InstanceId>);
+
+impl Batch {
+    /// `None` if there are no instances.
+    pub fn new(instances: Vec<InstanceId>) -> Option<Self> {
+        (!instances.is_empty()).then_some(Self(instances))
+    }
+
+    /// At least one instance.
+    pub fn instances(&self) -> &[InstanceId] {
+        &self.0
+    }
+}
+
+/// Where to ask after a long-running operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// An `Azure-AsyncOperation` URL, whose body gives the status.
+    Status(String),
+    /// A `Location` URL, whose HTTP status is the status.
+    Location(String),
+}
+
+/// Where a change stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Azure is working on it.
+    Running {
+        /// Where to ask next. With nowhere, the resource's own state must tell.
+        operation: Option<Operation>,
+        /// How long Azure wants to be left alone.
+        retry_after: Option<Duration>,
+    },
+    /// It is done.
+    Succeeded,
+    /// It failed or was displaced, perhaps after taking effect.
+    Failed(ArmError),
+}
+
+/// Why Azure did not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct ArmError {
+    /// What to do about it.
+    pub class: ErrorClass,
+    /// The HTTP status, if a reply carried the error.
+    pub status: Option<u16>,
+    /// Azure's code, which unlike its message is not localised.
+    pub code: String,
+    /// Azure's words.
+    pub message: String,
+    /// How long Azure wants to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+/// What to do about an [`ArmError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorClass {
+    /// Nothing was done, and the same call will work later.
+    Retry,
+    /// The resource is not as the call assumed. Read it again, then decide.
+    Conflict,
+    /// A person must act.
+    Permanent,
+    /// The call may have taken effect.
+    OutcomeUnknown,
+}
+
+impl ArmError {
+    /// An error that no reply from Azure carried.
+    pub fn new(class: ErrorClass, code: &str, message: impl Into<String>) -> Self {
+        Self { class, status: None, code: code.to_owned(), message: message.into(), retry_after: None }
+    }
+
+    /// Being told to wait is not a failure, and never counts towards giving up.
+    pub(crate) fn is_throttling(&self) -> bool {
+        self.status == Some(429)
+    }
+
+    /// Whether the request itself is wrong, so that resuming it cannot help.
+    pub(crate) fn blames_request(&self) -> bool {
+        self.class == ErrorClass::Permanent
+            && (self.code == "PropertyChangeNotAllowed"
+                || (self.status == Some(400) && self.cure().is_none()))
+    }
+
+    /// What a person can do about the commonest codes.
+    pub(crate) fn cure(&self) -> Option<&'static str> {
+        let code = self.code.as_str();
+        Some(if code.contains("Quota") || self.message.to_lowercase().contains("quota") {
+            "Raise the quota, or ask for fewer or smaller instances"
+        } else if code.contains("Allocation") || code == "SkuNotAvailable" {
+            "Wait for capacity, or choose another size or zone"
+        } else if code.contains("AuthorizationFailed")
+            || matches!(self.status, Some(401 | 403)) && !code.contains("Policy")
+        {
+            "Check the role that rollset's identity has on the resource named"
+        } else if code == "NoCredential" {
+            "Sign in with `az login`, or set the variables of a managed identity or service principal"
+        } else if code == "RequestDisallowedByPolicy" {
+            "Change the request to meet the policy, or get an exemption"
+        } else if code == "ResourceGroupNotFound" {
+            "Create the resource group"
+        } else if code == "GalleryImageNotFound" {
+            "Check that the image version exists and is replicated to the set's region"
+        } else if code == "SubnetIsFull" {
+            "Free some addresses in the subnet"
+        } else {
+            return None;
+        })
+    }
+}
+
+/// An upgrade that Azure runs itself, on a set in `Rolling` mode or with automatic OS upgrade.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upgrade {
+    /// Where it stands.
+    pub standing: UpgradeStanding,
+    /// When it began, by Azure's clock. This is all that tells one upgrade from the next.
+    pub started_at: Option<Timestamp>,
+}
+
+/// Where an [`Upgrade`] stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum UpgradeStanding {
+    /// Rolling forward or back.
+    Running,
+    /// It reached every instance that it meant to.
+    Completed,
+    /// It faulted or was cancelled.
+    Stopped(ArmError),
+}

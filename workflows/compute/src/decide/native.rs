@@ -1,0 +1,128 @@
+//! Sets in `Rolling` or `Automatic` mode, where Azure moves the instances. rollset watches and verifies.
+
+use jiff::Timestamp;
+use rollset_spec::{Live, Orchestration, UpgradeMode};
+use serde::{Deserialize, Serialize};
+
+use super::tally::{self, Standing};
+use super::watch::LONGEST_OPERATION;
+use super::{Cx, Stop, Then};
+use crate::instance::name_some;
+use crate::ledger::{Ledger, Need};
+use crate::view::{Read, View};
+use crate::{Instance, Provisioning, Step, Tally, UpgradeStanding};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Following {
+    kind: Orchestration,
+    /// Whether Azure reports on its upgrade, which in `Automatic` mode it does only for OS upgrades.
+    is_reported: bool,
+    earlier_upgrade: Option<Timestamp>,
+    /// When an instance was last seen to finish.
+    moved_at: Timestamp,
+}
+
+/// Progress by Azure's own flags, while the write that set it going is still open.
+pub(super) fn glance(instances: &[Instance]) -> Tally {
+    let standing = |instance: &Instance| match instance.latest_model {
+        _ if instance.is_busy() => Standing::InProgress,
+        Some(true) => Standing::Updated,
+        Some(false) | None => Standing::Pending,
+    };
+    tally::count(instances.len(), instances.iter().map(|instance| (&instance.id, standing(instance))))
+}
+
+impl Following {
+    pub(super) fn new(live: &Live, earlier_upgrade: Option<Timestamp>, now: Timestamp) -> Self {
+        let is_reported = live.upgrade_mode() == UpgradeMode::Rolling || live.automatic_os_upgrade();
+        Self { kind: live.orchestration(), is_reported, earlier_upgrade, moved_at: now }
+    }
+
+    pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
+        let upgrade = if self.is_reported { view.upgrade()? } else { None };
+        let instances = view.instances(self.kind)?;
+        let is_running = upgrade.is_some_and(|upgrade| upgrade.standing == UpgradeStanding::Running);
+        let fault =
+            upgrade.filter(|upgrade| upgrade.started_at != self.earlier_upgrade).and_then(|upgrade| {
+                match &upgrade.standing {
+                    UpgradeStanding::Stopped(error) => Some(error),
+                    UpgradeStanding::Running | UpgradeStanding::Completed => None,
+                }
+            });
+
+        let ledger = &mut cx.set.ledger;
+        ledger.admit(instances);
+        for instance in instances.iter().filter(|instance| !instance.is_down()) {
+            // Without the flag, all there is to go on is that Azure's upgrade has ended well.
+            let has_model =
+                instance.latest_model.unwrap_or(!is_running && fault.is_none() && !instance.protected);
+            if has_model && !instance.has_other_image_than(ledger.goal().disk.image.as_ref()) {
+                ledger.credit_upgrade(&instance.vm_id);
+            }
+        }
+        let standings: Vec<_> =
+            instances.iter().map(|instance| (&instance.id, standing(instance, ledger))).collect();
+        let tally = tally::count(instances.len(), standings.iter().copied());
+        if tally.updated > cx.report.tally.updated {
+            self.moved_at = cx.now;
+        }
+        let unfinished = standings
+            .iter()
+            .filter(|(_, standing)| matches!(standing, Standing::Pending | Standing::InProgress));
+        let unfinished = name_some(unfinished.map(|(id, _)| *id));
+        let is_done = tally.pending + tally.in_progress == 0;
+        let failure =
+            tally.exceptions.first().filter(|_| tally.failed > 0 && !is_running).map(ToString::to_string);
+        cx.report.tally = tally;
+
+        let patience = match cx.ticket.job.rollout() {
+            Some(rollout) if !is_running && !instances.iter().any(Instance::is_busy) => {
+                rollout.health_timeout
+            }
+            _ => LONGEST_OPERATION,
+        };
+        Ok(if let Some(error) = fault {
+            Then::Stop(Stop::over("Azure's upgrade", error))
+        } else if let Some(failure) = failure {
+            Then::Stop(Stop::Halted(format!("{failure}. Mend the cause, then send the request again.")))
+        } else if is_done && !is_running {
+            cx.set.ledger.close(instances);
+            cx.set.ledger.absent_from(instances).iter().for_each(|vm| cx.set.ledger.forget(vm));
+            Then::Stop(Stop::Succeeded)
+        } else if cx.has_passed(self.moved_at, patience) {
+            Then::Stop(Stop::Halted(format!(
+                "Azure has not brought {unfinished} to the model in good health within {}. \
+                 Send the request again to restart its upgrade.",
+                humantime::format_duration(patience)
+            )))
+        } else if is_done {
+            cx.wait("Azure's upgrade to end")
+        } else {
+            cx.wait(format!("Azure to upgrade {unfinished}"))
+        })
+    }
+}
+
+fn standing<'a>(instance: &'a Instance, ledger: &Ledger) -> Standing<'a> {
+    if !ledger.knows(instance) {
+        return if instance.is_stale() { Standing::Skipped(tally::UNEXPLAINED) } else { Standing::Current };
+    }
+    match (ledger.need(instance), &instance.provisioning) {
+        (_, Provisioning::Failed(reason)) => Standing::Failed(reason),
+        (None, _) if instance.is_stopped() => Standing::Current,
+        (Some(_), _) if instance.is_stopped() => Standing::Skipped("stopped"),
+        (Some(_), _) if instance.protected => Standing::Skipped("protected from scale set actions"),
+        _ if instance.is_down() => Standing::InProgress,
+        (None, _) => Standing::Updated,
+        (Some(Need::Step(Step::Reimage)), _)
+            if instance.has_other_image_than(ledger.goal().disk.image.as_ref()) =>
+        {
+            Standing::Pending
+        }
+        (Some(Need::Step(Step::Reimage)), _) => Standing::Skipped(
+            "has the model, but Azure's upgrade does not reimage, and only a reimage delivers custom data, \
+             passwords and keys; apply with upgrade_mode: Manual to roll it",
+        ),
+        (Some(_), _) => Standing::Pending,
+    }
+}

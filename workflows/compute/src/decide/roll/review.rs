@@ -1,0 +1,182 @@
+//! Drawing conclusions from a listing: what the calls in flight have done, and who has turned healthy.
+
+use std::collections::BTreeSet;
+
+use rollset_spec::{Reimage, Rollout};
+
+use super::turn::{self, Effect, Turn, Witness};
+use super::{Flight, Roll};
+use crate::decide::Cx;
+use crate::decide::tally::excuse;
+use crate::decide::watch::{LONGEST_OPERATION, Watch};
+use crate::ledger::{Ledger, Need};
+use crate::{ArmError, Instance, Power, Provisioning, Step};
+
+/// How often one step is sent for one instance.
+const MAX_TRIES: u8 = 5;
+
+/// Azure has been recorded calling an instance stale after an update that succeeded, so that needs a bound.
+const MAX_UNCONVINCING_UPDATES: u8 = 2;
+
+/// Each failure is kept in the checkpoint with Azure's words, which past this many add size and no news.
+const FAILURES_IN_FULL: usize = 20;
+
+impl Roll {
+    pub(super) fn review(&mut self, cx: &mut Cx<'_>, instances: &[Instance], rollout: &Rollout) {
+        cx.set.ledger.admit(instances);
+        self.forget_the_gone(&mut cx.set.ledger, instances);
+        let mut failures = self.failures().count();
+        for instance in instances {
+            let before = self.turns.remove(&instance.vm_id);
+            let had_failed = matches!(before, Some(Turn::Failed { .. }));
+            let mut turn = match before {
+                Some(Turn::Called { flight, tries, witness }) => {
+                    self.review_call(cx, instance, rollout, flight, tries, witness)
+                }
+                Some(Turn::Due { .. }) if instance.is_stopped() || instance.protected => None,
+                None => review_idle(cx, instance, rollout),
+                other => other,
+            };
+            if let Some(Turn::Recovering { since, after, witness }) = turn {
+                turn = self.review_recovery(cx, instance, rollout, since, after, witness);
+            }
+            if let Some(Turn::Failed { reason, .. }) = turn.as_mut().filter(|_| !had_failed) {
+                failures += 1;
+                if failures > FAILURES_IN_FULL {
+                    reason.truncate(reason.find(':').unwrap_or(reason.len()));
+                }
+            }
+            self.turns.extend(turn.map(|turn| (instance.vm_id.clone(), turn)));
+        }
+        let flown: BTreeSet<_> = self.turns.values().filter_map(Turn::flight).collect();
+        self.flights.retain(|flight| flown.contains(&flight.number));
+    }
+
+    /// A page can miss an instance when the set changes under the listing, so it must be missing twice.
+    fn forget_the_gone(&mut self, ledger: &mut Ledger, instances: &[Instance]) {
+        let absent = ledger.absent_from(instances);
+        for vm in absent.intersection(&self.missing) {
+            ledger.forget(vm);
+            self.gone += 1;
+            if self.turns.get(vm).is_some_and(Turn::is_under_way) {
+                self.turns.remove(vm);
+            }
+        }
+        self.missing = &absent - &self.missing;
+    }
+
+    fn review_call(
+        &self,
+        cx: &mut Cx<'_>,
+        instance: &Instance,
+        rollout: &Rollout,
+        number: u32,
+        tries: u8,
+        mut witness: Witness,
+    ) -> Option<Turn> {
+        let Flight { step, sent_at, watch, .. } =
+            self.flights.iter().find(|flight| flight.number == number)?;
+        let (step, tries_now) = (*step, tries + 1);
+        witness.see(instance);
+        let is_overdue = matches!(watch, Watch::Lost { since } | Watch::Blind { since } if cx.has_passed(*since, cx.pace.evidence()));
+        let ledger = &mut cx.set.ledger;
+        let reimage_follows =
+            step == Step::Update && rollout.reimage != Reimage::Never && ledger.owes_reimage(&instance.vm_id);
+        let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
+
+        match witness.effect(instance, step, watch, is_overdue) {
+            Effect::Open if cx.now >= rollset_engine::after(*sent_at, LONGEST_OPERATION) => failed(format!(
+                "its {step} has not ended in {}",
+                humantime::format_duration(LONGEST_OPERATION)
+            )),
+            Effect::Open => Some(Turn::Called { flight: number, tries, witness }),
+            Effect::Complete
+                if step == Step::Update && instance.is_stale() && tries_now < MAX_UNCONVINCING_UPDATES =>
+            {
+                Some(Turn::Due { step, tries: tries_now })
+            }
+            Effect::Complete => {
+                ledger.credit(&instance.vm_id, step);
+                if rollout.reimage == Reimage::Never {
+                    ledger.credit_image(&instance.vm_id);
+                }
+                Some(match reimage_follows {
+                    true => Turn::Due { step: Step::Reimage, tries: 0 },
+                    false => Turn::Recovering { since: cx.now, after: step, witness: Some(witness) },
+                })
+            }
+            Effect::None(_) if tries_now < MAX_TRIES => Some(Turn::Due { step, tries: tries_now }),
+            Effect::None(error) => {
+                let error = error
+                    .or(cx.effort.last_error.as_ref())
+                    .map_or("no reply".to_owned(), ArmError::to_string);
+                failed(format!("its {step} had no effect in {MAX_TRIES} tries: {error}"))
+            }
+            Effect::Failed(reason) => {
+                let has_model = instance.latest_model.unwrap_or(witness.had_failed);
+                if step == Step::Update && has_model {
+                    ledger.credit(&instance.vm_id, step);
+                }
+                // It was broken already, and the reimage is the cure that it is here for.
+                if reimage_follows && has_model && witness.had_failed {
+                    return Some(Turn::Due { step: Step::Reimage, tries: 0 });
+                }
+                failed(reason)
+            }
+        }
+    }
+
+    fn review_recovery(
+        &self,
+        cx: &mut Cx<'_>,
+        instance: &Instance,
+        rollout: &Rollout,
+        since: jiff::Timestamp,
+        after: Step,
+        mut witness: Option<Witness>,
+    ) -> Option<Turn> {
+        let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
+        let goal_image = cx.set.ledger.goal().disk.image.as_ref();
+        if instance.power == Power::Deallocated {
+            return None;
+        } else if let Provisioning::Failed(reason) = &instance.provisioning {
+            return failed(reason.clone());
+        } else if let Some(image) =
+            instance.image.as_ref().filter(|_| instance.has_other_image_than(goal_image))
+        {
+            let reason = format!("it has the image {image} after its {after}");
+            cx.set.ledger.demand_reimage(&instance.vm_id);
+            return failed(reason);
+        }
+        if let Some(witness) = &mut witness {
+            witness.see(instance);
+        }
+        // An update need not restart anything, so the reading from before it may be the only one there is.
+        let is_fresh = witness.as_ref().is_none_or(|witness| witness.has_fresh_reading(instance))
+            || (after == Step::Update
+                && cx.has_passed(since, cx.pace.evidence().min(rollout.health_timeout)));
+        match turn::ailment(instance, self.health, is_fresh) {
+            None => {
+                cx.set.ledger.prove(&instance.vm_id);
+                // With `reimage: never` it may be healthy and still lack an earlier change.
+                (!cx.set.ledger.owes_reimage(&instance.vm_id)).then_some(Turn::Done)
+            }
+            Some(ailment) if cx.has_passed(since, rollout.health_timeout) => failed(format!(
+                "it {ailment} {} after its {after}",
+                humantime::format_duration(rollout.health_timeout)
+            )),
+            Some(_) => Some(Turn::Recovering { since, after, witness }),
+        }
+    }
+}
+
+/// An instance that an earlier run changed and never saw healthy is this run's first canary.
+fn review_idle(cx: &mut Cx<'_>, instance: &Instance, rollout: &Rollout) -> Option<Turn> {
+    let ledger = &mut cx.set.ledger;
+    if rollout.reimage == Reimage::Never && ledger.need(instance) == Some(Need::Step(Step::Reimage)) {
+        ledger.credit_image(&instance.vm_id);
+    }
+    let is_unproven = ledger.need(instance) == Some(Need::Proof)
+        && excuse(instance, Need::Proof, ledger, rollout).is_none();
+    is_unproven.then_some(Turn::Recovering { since: cx.now, after: Step::Reimage, witness: None })
+}

@@ -1,0 +1,157 @@
+//! One instance's way through a roll.
+//!
+//! ```text
+//! (pending) ─► Called(update) ─► Due(reimage) ─► Called(reimage) ─► Recovering ─► Done
+//!                  │  ▲ no effect                    │  ▲ no effect      │
+//!                  └──┴── Due(update)                └──┴── Due(reimage) └─────► Failed (from any)
+//! ```
+
+use jiff::Timestamp;
+use rollset_spec::HealthSource;
+use serde::{Deserialize, Serialize};
+
+use crate::decide::watch::Watch;
+use crate::{ArmError, ErrorClass, Instance, InstanceId, Mark, Provisioning, Step};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "turn", rename_all = "snake_case")]
+pub(super) enum Turn {
+    /// It is under way, and wants a call. `tries` of this step have come to nothing.
+    Due {
+        step: Step,
+        tries: u8,
+    },
+    Called {
+        flight: u32,
+        tries: u8,
+        witness: Witness,
+    },
+    /// Azure has finished with it. With no witness, that was in an earlier run.
+    Recovering {
+        since: Timestamp,
+        after: Step,
+        witness: Option<Witness>,
+    },
+    Done,
+    Failed {
+        id: InstanceId,
+        reason: String,
+    },
+}
+
+impl Turn {
+    pub fn is_under_way(&self) -> bool {
+        !matches!(self, Self::Done | Self::Failed { .. })
+    }
+
+    pub fn flight(&self) -> Option<u32> {
+        match self {
+            Self::Called { flight, .. } => Some(*flight),
+            _ => None,
+        }
+    }
+}
+
+/// What an instance looked like before a call, and what has been seen of it since.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Witness {
+    before: Mark,
+    last_reading: Option<Timestamp>,
+    pub had_failed: bool,
+    seen_busy: bool,
+    seen_unwell: bool,
+}
+
+/// What a call has done to one instance.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Effect<'a> {
+    /// Too early to say.
+    Open,
+    Complete,
+    /// Nothing, so it may be sent again.
+    None(Option<&'a ArmError>),
+    Failed(String),
+}
+
+impl Witness {
+    pub fn of(instance: &Instance) -> Self {
+        Self {
+            before: instance.mark.clone(),
+            last_reading: instance.health.as_ref().and_then(|reading| reading.at),
+            had_failed: instance.has_failed(),
+            seen_busy: false,
+            seen_unwell: false,
+        }
+    }
+
+    pub fn see(&mut self, instance: &Instance) {
+        self.seen_busy |= instance.is_busy();
+        self.seen_unwell |=
+            instance.health.as_ref().is_none_or(|reading| reading.health != crate::Health::Healthy);
+    }
+
+    /// Judges a call by a listing that is newer than anything in `watch`.
+    ///
+    /// `is_overdue` says that a call whose fate is unknown has had time to show itself.
+    pub fn effect<'a>(
+        &self,
+        instance: &Instance,
+        step: Step,
+        watch: &'a Watch,
+        is_overdue: bool,
+    ) -> Effect<'a> {
+        if instance.is_busy() {
+            return Effect::Open;
+        }
+        // While the operation runs for others, only plain evidence frees this instance's slot.
+        let is_plain = self.seen_busy || instance.mark.has_new_disk(&self.before);
+        let has_moved = is_plain || instance.mark.has_moved(&self.before);
+        let took_effect = match step {
+            Step::Update => instance.latest_model.unwrap_or(has_moved),
+            Step::Reimage => has_moved,
+        };
+        match (watch, &instance.provisioning) {
+            (Watch::Polling { .. }, Provisioning::Succeeded) if is_plain && took_effect => Effect::Complete,
+            // A failure waits for the operation, whose error says more than the instance does.
+            (Watch::Polling { .. } | Watch::Intended, _) => Effect::Open,
+            (Watch::Ended { error: Some(error) }, Provisioning::Failed(_))
+                if error.class != ErrorClass::Permanent =>
+            {
+                Effect::None(Some(error))
+            }
+            (Watch::Ended { error: Some(error) }, Provisioning::Failed(reason))
+                if !reason.contains(&error.code) =>
+            {
+                Effect::Failed(format!("{reason} ({error})"))
+            }
+            (_, Provisioning::Failed(reason)) if has_moved || matches!(watch, Watch::Ended { .. }) => {
+                Effect::Failed(reason.clone())
+            }
+            (Watch::Ended { error: None }, _) => Effect::Complete,
+            _ if took_effect && !instance.has_failed() => Effect::Complete,
+            (Watch::Ended { error: Some(error) }, _) if error.class == ErrorClass::Permanent => {
+                Effect::Failed(error.to_string())
+            }
+            (Watch::Ended { error }, _) => Effect::None(error.as_ref()),
+            (Watch::Lost { .. } | Watch::Blind { .. }, _) if is_overdue => Effect::None(None),
+            (Watch::Lost { .. } | Watch::Blind { .. }, _) => Effect::Open,
+        }
+    }
+
+    /// Whether the instance's health was read after the call. Azure goes on showing the last reading of a
+    /// disk that is gone, and may stamp a reading when it is taken or only when it changes.
+    pub fn has_fresh_reading(&self, instance: &Instance) -> bool {
+        let Some(read_at) = instance.health.as_ref().and_then(|reading| reading.at) else { return true };
+        let is_new = self.last_reading.is_none_or(|last| read_at > last);
+        is_new && (self.seen_unwell || instance.mark.provisioned_at.is_none_or(|done| read_at >= done))
+    }
+}
+
+/// Why an instance does not yet count as healthy, given whether its reading may be believed.
+pub(super) fn ailment(instance: &Instance, source: HealthSource, is_fresh: bool) -> Option<&'static str> {
+    instance.ailment().or(match instance.health {
+        None if source == HealthSource::Extension => Some("has not reported its health"),
+        Some(_) if !is_fresh => Some("has not reported its health since it was changed"),
+        _ => None,
+    })
+}

@@ -1,0 +1,113 @@
+//! The sliding window: which instances may be worked on now.
+
+use crate::{Instance, Step};
+
+/// An instance that wants a call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate<'a> {
+    pub instance: &'a Instance,
+    pub step: Step,
+    /// It has been started, and this is its next step.
+    pub is_under_way: bool,
+}
+
+/// What limits the choice.
+pub(super) struct Window<'a> {
+    /// How many more instances may go out of service.
+    pub free_slots: usize,
+    /// How many more may be started, which only the canary and a stop limit.
+    pub starts: usize,
+    /// The zones of the instances that are under way.
+    pub zones: Vec<Option<&'a str>>,
+}
+
+impl<'a> Window<'a> {
+    /// Picks, in this order: those under way, those that are down anyway, and then one zone at a time.
+    pub fn choose(mut self, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
+        candidates.sort_by_key(|&Candidate { instance, is_under_way, .. }| {
+            (!is_under_way, !instance.is_down(), &instance.zone, instance.id.rank())
+        });
+        candidates.retain(|candidate| self.take(candidate));
+        candidates
+    }
+
+    fn take(&mut self, candidate: &Candidate<'a>) -> bool {
+        let Candidate { instance, is_under_way, .. } = *candidate;
+        let zone = instance.zone.as_deref();
+        // Working on an instance that is down costs nothing, which is how a fix reaches a broken set.
+        let slots = usize::from(!instance.is_down());
+        let may_start =
+            self.starts > 0 && (instance.is_down() || self.zones.iter().all(|other| *other == zone));
+        if instance.is_busy() || slots > self.free_slots || !(is_under_way || may_start) {
+            return false;
+        }
+        self.free_slots -= slots;
+        if !is_under_way {
+            self.starts -= 1;
+            if !self.zones.contains(&zone) {
+                self.zones.push(zone);
+            }
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::{InstanceId, Mark, Power, Provisioning, VmId};
+
+    fn instance(number: usize, zone: u8, is_down: bool) -> Instance {
+        Instance {
+            vm_id: VmId::new(&number.to_string()),
+            id: InstanceId(number.to_string()),
+            zone: Some(zone.to_string()),
+            latest_model: Some(false),
+            image: None,
+            exact_version: None,
+            provisioning: Provisioning::Succeeded,
+            power: if is_down { Power::Unsettled } else { Power::Running },
+            health: None,
+            protected: false,
+            created_at: None,
+            mark: Mark::default(),
+        }
+    }
+
+    fn choose(instances: &[Instance], free_slots: usize, starts: usize) -> Vec<&Instance> {
+        let candidates =
+            instances.iter().map(|instance| Candidate { instance, step: Step::Update, is_under_way: false });
+        let chosen = Window { free_slots, starts, zones: vec![] }.choose(candidates.collect());
+        chosen.iter().map(|candidate| candidate.instance).collect()
+    }
+
+    #[test]
+    fn instances_go_in_numerical_order() {
+        let instances = [10, 9, 2].map(|number| instance(number, 1, false));
+        assert_eq!(choose(&instances, 2, 9), [&instances[2], &instances[1]]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_window_keeps_its_limits_and_wastes_none(
+            fleet in prop::collection::vec((1..4u8, prop::bool::weighted(0.2)), 1..40),
+            free_slots in 0..10usize,
+            starts in 1..50usize,
+        ) {
+            let instances: Vec<_> = fleet.iter().enumerate().map(|(n, (zone, down))| instance(n, *zone, *down)).collect();
+            let chosen = choose(&instances, free_slots, starts);
+            let (down, up): (Vec<&Instance>, Vec<&Instance>) = chosen.iter().partition(|instance| instance.is_down());
+            prop_assert!(up.len() <= free_slots && chosen.len() <= starts);
+            prop_assert!(up.iter().map(|instance| &instance.zone).collect::<BTreeSet<_>>().len() <= 1);
+            prop_assert_eq!(down.len(), instances.iter().filter(|instance| instance.is_down()).count().min(starts));
+            prop_assert!(free_slots == 0 || !chosen.is_empty());
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A write to the scale set itself.
+//!
+//! Each is conditional or repeatable, so whenever its fate is unclear the run simply plans again.
+
+use jiff::Timestamp;
+use rollset_engine::after;
+use rollset_spec::{Live, Orchestration, UpgradeMode};
+use serde::{Deserialize, Serialize};
+
+use super::native::Following;
+use super::roll::Roll;
+use super::watch::{LONGEST_OPERATION, Watch};
+use super::{Cx, Phase, Stop, Then};
+use crate::ledger::Holding;
+use crate::view::{Read, View};
+use crate::{ArmError, ErrorClass, Outputs, RunId, Write};
+
+/// How many writes one run may make to the set. It needs three at most, to replace a set that is upgrading.
+const MAX_WRITES: u32 = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Writing {
+    purpose: Purpose,
+    sent_at: Timestamp,
+    watch: Watch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Purpose {
+    Create(ModelWrite),
+    Update(ModelWrite),
+    Delete,
+    CancelUpgrade,
+    Release,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct ModelWrite {
+    /// Whose model it is.
+    pub run: RunId,
+    pub goal: Holding,
+    /// If the write leaves the instances behind: what one that the listing missed would have.
+    pub unlisted: Option<Holding>,
+    /// If Azure moves the instances as part of the write: how to list them.
+    pub moved_by_azure: Option<Orchestration>,
+    /// When Azure's last upgrade began, so that its failure is not taken for this run's.
+    pub earlier_upgrade: Option<Timestamp>,
+}
+
+impl ModelWrite {
+    /// Azure holds the model, which leaves the instances.
+    pub fn conclude(&self, cx: &mut Cx<'_>, live: &Live) -> Then {
+        (cx.set.applied, cx.set.doubts) = (Some(self.run.clone()), Vec::new());
+        cx.set.ledger.aim_at(self.goal.clone());
+        cx.set.outputs = Outputs {
+            id: Some(cx.id.clone()),
+            unique_id: live.unique_id().map(str::to_owned),
+            principal_id: live.principal_id().map(str::to_owned),
+        };
+        Then::Enter(match live.upgrade_mode() {
+            UpgradeMode::Manual => Phase::Rolling(Box::new(Roll::new(live, cx.now))),
+            UpgradeMode::Rolling | UpgradeMode::Automatic => {
+                Phase::Following(Following::new(live, self.earlier_upgrade, cx.now))
+            }
+        })
+    }
+}
+
+pub(super) fn begin(cx: &mut Cx<'_>, purpose: Purpose, write: Write) -> Then {
+    let writing = Writing { purpose, sent_at: cx.now, watch: Watch::Intended };
+    if cx.effort.writes < MAX_WRITES {
+        return Then::Begin(Phase::Writing(writing), write);
+    }
+    cx.set.ledger.withdraw();
+    let unexplained =
+        || ArmError::new(ErrorClass::OutcomeUnknown, "NoEffect", "Azure takes the write and does not change");
+    let doing = format!("{}, {MAX_WRITES} times,", writing.doing());
+    Then::Stop(Stop::over(&doing, &cx.effort.last_error.clone().unwrap_or_else(unexplained)))
+}
+
+/// Waits out an operation that holds the set: an autoscaler's, or our own whose reply was lost.
+pub(super) fn wait_until_idle(cx: &mut Cx<'_>, live: &Live) -> Option<Then> {
+    let Some(state) = busy_with(live) else {
+        cx.effort.held_up_since = None;
+        return None;
+    };
+    let since = *cx.effort.held_up_since.get_or_insert(cx.now);
+    Some(match cx.has_passed(since, LONGEST_OPERATION) {
+        true => Then::Stop(Stop::Halted(format!(
+            "the scale set has been {state} since {since:.0}. See its activity log, then send the request again."
+        ))),
+        false => cx.wait(format!("Azure to finish {} the scale set", state.to_lowercase())),
+    })
+}
+
+fn busy_with(live: &Live) -> Option<&str> {
+    let is_over =
+        |state: &str| ["Succeeded", "Failed", "Canceled"].iter().any(|end| state.eq_ignore_ascii_case(end));
+    live.provisioning_state().filter(|state| !is_over(state))
+}
+
+impl Writing {
+    pub fn doing(&self) -> &'static str {
+        match self.purpose {
+            Purpose::Create(_) => "creating the scale set",
+            Purpose::Update(_) => "updating the model",
+            Purpose::Delete => "deleting the scale set",
+            Purpose::CancelUpgrade => "cancelling its own upgrade",
+            Purpose::Release => "removing the owner tag",
+        }
+    }
+
+    fn model(&self) -> Option<&ModelWrite> {
+        match &self.purpose {
+            Purpose::Create(model) | Purpose::Update(model) => Some(model),
+            Purpose::Delete | Purpose::CancelUpgrade | Purpose::Release => None,
+        }
+    }
+
+    /// The write may have reached Azure. From here on, everything assumes that it may have landed.
+    pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: Watch) {
+        self.watch = watch;
+        cx.effort.writes += 1;
+        *view = View::default();
+        let Some(model) = self.model() else { return };
+        if !cx.set.doubts.contains(&model.run) {
+            cx.set.doubts.push(model.run.clone());
+        }
+        if let Some(unlisted) = &model.unlisted {
+            cx.set.ledger.confirm(unlisted.clone(), cx.now);
+        }
+    }
+
+    pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
+        if self.watch == Watch::Intended {
+            self.launch(cx, view, Watch::Lost { since: self.sent_at });
+        }
+        self.watch.refresh(view, cx.pace, cx.now)?;
+        let what = format!("Azure to finish {}", self.doing());
+        match &self.watch {
+            Watch::Ended { error: None } => self.succeed(cx, view),
+            Watch::Ended { error: Some(error) } => {
+                cx.effort.last_error = Some(error.clone());
+                Ok(cx
+                    .back_off(self.doing(), error)
+                    .map_or_else(Then::Stop, |()| Then::Enter(Phase::Planning)))
+            }
+            Watch::Intended | Watch::Lost { .. } => {
+                // A delete cannot be made conditional, so a lost one must not be able to hit a successor.
+                let patience = match (&self.purpose, &cx.effort.last_error) {
+                    (Purpose::Delete, _) => cx.pace.evidence(),
+                    (_, Some(_)) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
+                    (_, None) => std::time::Duration::ZERO,
+                };
+                Ok(match cx.has_passed(self.sent_at, patience) {
+                    true => Then::Enter(Phase::Planning),
+                    false => Then::Wait {
+                        what: format!("a sign that Azure is {}", self.doing()),
+                        until: after(self.sent_at, patience),
+                    },
+                })
+            }
+            _ if cx.has_passed(self.sent_at, self.limit(cx)) => Ok(Then::Stop(Stop::Halted(format!(
+                "Azure is still {} after {}, and may yet finish. Send the request again to go on from there.",
+                self.doing(),
+                humantime::format_duration(self.limit(cx))
+            )))),
+            Watch::Blind { .. } => match view.set()? {
+                Some(live) if busy_with(live).is_some() => Ok(cx.wait(what)),
+                Some(live)
+                    if live
+                        .provisioning_state()
+                        .is_none_or(|state| state.eq_ignore_ascii_case("Succeeded")) =>
+                {
+                    self.succeed(cx, view)
+                }
+                _ => Ok(Then::Enter(Phase::Planning)),
+            },
+            Watch::Polling { at, .. } => {
+                if let Some(kind) = self.model().and_then(|model| model.moved_by_azure) {
+                    cx.report.tally = super::native::glance(view.instances(kind)?);
+                }
+                Ok(Then::Wait { what, until: *at })
+            }
+        }
+    }
+
+    fn succeed(&self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
+        Ok(match (self.model(), view.set()?) {
+            (Some(model), Some(live)) => model.conclude(cx, live),
+            _ => Then::Enter(Phase::Planning),
+        })
+    }
+
+    fn limit(&self, cx: &Cx<'_>) -> std::time::Duration {
+        let timeouts = cx.ticket.job.timeouts();
+        let (asked, instances) = match &self.purpose {
+            Purpose::Create(_) => (timeouts.create, 0),
+            // An upgrade by Azure lasts as long as the set is large.
+            Purpose::Update(_) | Purpose::Release => (timeouts.update, cx.report.tally.updated),
+            Purpose::Delete | Purpose::CancelUpgrade => (timeouts.delete, 0),
+        };
+        asked.unwrap_or(LONGEST_OPERATION.saturating_mul(u32::try_from(instances + 1).unwrap_or(u32::MAX)))
+    }
+}

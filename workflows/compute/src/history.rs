@@ -1,0 +1,122 @@
+//! Who asked for what, and what came of it.
+
+use jiff::Timestamp;
+use rollset_engine::Item;
+use rollset_spec::{Change, ScaleSetId};
+use serde::{Deserialize, Serialize};
+
+use crate::state::Ticket;
+use crate::{ActionKind, RunId, RunState, records};
+
+/// The way by which a request came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The command line.
+    Cli,
+    /// A message on the `deployments` queue.
+    ServiceBus,
+}
+
+/// Where a request came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sender {
+    /// The way by which it came.
+    pub source: Source,
+    /// Who sent it, if that is known.
+    pub actor: Option<String>,
+    /// Whether anything but the sender's own word says so.
+    pub actor_verified: bool,
+}
+
+/// What a row of history tells of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A request was stored.
+    Accepted,
+    /// A request was turned away, and made no run.
+    Refused,
+    /// A run worked out its changes.
+    Planned,
+    /// A reimage was sent again, because nothing showed that the first had taken effect.
+    ReimageRepeated,
+    /// A run stopped.
+    Ended,
+}
+
+/// One row of `history`. Each row says whose request it belongs to, so that it can be read alone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HistoryRow {
+    /// When it happened.
+    pub time: Timestamp,
+    /// The scale set. A message that could not be read has none.
+    pub target: Option<ScaleSetId>,
+    /// The run. A refused request has none.
+    pub run_id: Option<RunId>,
+    /// The request's id, or the message's.
+    pub request_id: String,
+    /// Where the request came from.
+    #[serde(flatten)]
+    pub sender: Sender,
+    /// What it asked for.
+    pub action: Option<ActionKind>,
+    /// Its note.
+    pub note: Option<String>,
+    /// What happened.
+    pub event: Event,
+    /// The run's state from then on.
+    pub state: Option<RunState>,
+    /// The particulars.
+    pub detail: Option<String>,
+    /// What the run changes in the model.
+    pub changes: Vec<Change>,
+}
+
+impl HistoryRow {
+    pub(crate) fn new(
+        id: &ScaleSetId,
+        ticket: &Ticket,
+        event: Event,
+        state: RunState,
+        time: Timestamp,
+    ) -> Self {
+        Self {
+            time,
+            target: Some(id.clone()),
+            run_id: Some(ticket.run_id.clone()),
+            request_id: ticket.request_id.clone(),
+            sender: ticket.sender.clone(),
+            action: Some(ticket.job.kind()),
+            note: ticket.note.clone(),
+            event,
+            state: Some(state),
+            detail: None,
+            changes: Vec::new(),
+        }
+    }
+
+    /// What happened, in a line.
+    pub fn summary(&self) -> String {
+        let headline = match (self.event, self.state, self.action) {
+            (Event::Ended, Some(state), _) => state.to_string(),
+            (Event::Accepted, _, Some(action)) => format!("accepted {action} {:?}", self.request_id),
+            (Event::Refused, ..) => format!("refused {:?}", self.request_id),
+            (event, ..) => event.to_string().replace('_', " "),
+        };
+        self.detail.as_ref().map_or(headline.clone(), |detail| format!("{headline}: {detail}"))
+    }
+}
+
+/// The items that the next commit will store.
+pub(crate) struct Journal<'a> {
+    pub rows: &'a mut u64,
+    pub items: &'a mut Vec<Item>,
+}
+
+impl Journal<'_> {
+    pub fn tell(&mut self, row: &HistoryRow) {
+        *self.rows += 1;
+        self.items.push(records::history(&format!("{:010}", self.rows), row));
+    }
+}

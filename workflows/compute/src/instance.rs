@@ -1,0 +1,185 @@
+//! An instance, as one listing saw it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use rollset_spec::Image;
+use serde::{Deserialize, Serialize};
+
+/// Identifies a VM for good. Debts are kept by this, because Azure reuses an [`InstanceId`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct VmId(String);
+
+impl VmId {
+    /// Normalises case.
+    pub fn new(id: &str) -> Self {
+        Self(id.to_ascii_lowercase())
+    }
+}
+
+/// What calls and people name an instance by: a number in a Uniform set, the VM's name in a Flexible one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceId(pub String);
+
+impl InstanceId {
+    /// Sorts 9 before 10.
+    pub(crate) fn rank(&self) -> (usize, &str) {
+        (self.0.len(), &self.0)
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// One VM of a scale set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    /// Its lasting identity.
+    pub vm_id: VmId,
+    /// Its name in calls.
+    pub id: InstanceId,
+    /// Its availability zone.
+    pub zone: Option<String>,
+    /// Azure's `latestModelApplied`, which Flexible sets do not report. It turns true *before* a reimage.
+    pub latest_model: Option<bool>,
+    /// The image in its own model.
+    pub image: Option<Image>,
+    /// The version that its image resolved to.
+    pub exact_version: Option<String>,
+    /// Whether Azure is working on it.
+    pub provisioning: Provisioning,
+    /// Whether it is on.
+    pub power: Power,
+    /// What the application says of itself.
+    pub health: Option<Reading>,
+    /// Whether it is protected from scale set actions.
+    pub protected: bool,
+    /// When it was created.
+    pub created_at: Option<Timestamp>,
+    /// What shows that Azure has worked on it.
+    pub mark: Mark,
+}
+
+/// Whether Azure is working on an instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Provisioning {
+    /// The last operation succeeded.
+    Succeeded,
+    /// An operation is running.
+    Busy,
+    /// The last operation failed, for this reason.
+    Failed(String),
+}
+
+/// Whether an instance is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    /// It is on.
+    Running,
+    /// It is starting, or Azure does not say.
+    Unsettled,
+    /// It is off or going off, and keeps its host.
+    Stopped,
+    /// It is off and has given up its host, which only a person or an eviction brings about.
+    Deallocated,
+}
+
+/// One report of the application's health.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// What it said.
+    pub health: Health,
+    /// When, by Azure's clock.
+    pub at: Option<Timestamp>,
+}
+
+/// The states of the Application Health extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It serves.
+    Healthy,
+    /// It says that it does not.
+    Unhealthy,
+    /// It has just started.
+    Initializing,
+    /// It does not answer.
+    Unknown,
+}
+
+/// What changes when Azure works on an instance. Either part may be missing or may stay the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The name of its OS disk.
+    pub disk: Option<String>,
+    /// The time of its provisioning status.
+    pub provisioned_at: Option<Timestamp>,
+}
+
+impl Mark {
+    pub(crate) fn has_new_disk(&self, before: &Self) -> bool {
+        matches!((&self.disk, &before.disk), (Some(now), Some(then)) if !now.eq_ignore_ascii_case(then))
+    }
+
+    pub(crate) fn has_moved(&self, before: &Self) -> bool {
+        self.has_new_disk(before)
+            || matches!((self.provisioned_at, before.provisioned_at), (Some(now), Some(then)) if now > then)
+    }
+}
+
+impl Instance {
+    /// Whether Azure says that it lacks the set's model.
+    pub fn is_stale(&self) -> bool {
+        self.latest_model == Some(false)
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.provisioning == Provisioning::Busy
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.provisioning, Provisioning::Failed(_))
+    }
+
+    /// Somebody turned it off. A reimage turns it off too, but then it is busy.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.power == Power::Deallocated || (self.power == Power::Stopped && !self.is_busy())
+    }
+
+    /// Why it is out of service, if it is.
+    pub(crate) fn ailment(&self) -> Option<&'static str> {
+        match (&self.provisioning, self.power, self.health.as_ref().map(|reading| reading.health)) {
+            (Provisioning::Failed(_), ..) => Some("failed to provision"),
+            (Provisioning::Busy, ..) => Some("is still being provisioned"),
+            (_, Power::Unsettled | Power::Stopped | Power::Deallocated, _) => Some("is not running"),
+            (.., Some(Health::Unhealthy)) => Some("reports unhealthy"),
+            (.., Some(Health::Initializing)) => Some("is still initializing"),
+            (.., Some(Health::Unknown)) => Some("does not answer its health probe"),
+            (.., Some(Health::Healthy) | None) => None,
+        }
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.ailment().is_some()
+    }
+
+    /// Whether it certainly has another image than `image`. Under `latest` there is no telling by name.
+    pub fn has_other_image_than(&self, image: Option<&Image>) -> bool {
+        matches!((&self.image, image), (Some(has), Some(wanted)) if has.is_pinned() && wanted.is_pinned() && has != wanted)
+    }
+}
+
+/// Names instances for a person, without naming a thousand.
+pub(crate) fn name_some<'a>(ids: impl IntoIterator<Item = &'a InstanceId>) -> String {
+    const SHOWN: usize = 8;
+    let mut ids: Vec<_> = ids.into_iter().collect();
+    ids.sort_by_key(|id| id.rank());
+    let shown = ids.iter().take(SHOWN).map(|id| id.0.as_str()).collect::<Vec<_>>().join(", ");
+    match ids.len() {
+        1 => format!("instance {shown}"),
+        ..=SHOWN => format!("instances {shown}"),
+        all => format!("instances {shown} and {} more", all - SHOWN),
+    }
+}

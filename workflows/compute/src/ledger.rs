@@ -1,0 +1,227 @@
+//! What each instance owes.
+//!
+//! Azure cannot say whether an instance has been reimaged since the model changed, so the ledger remembers
+//! what each disk was *made from*. A debt is the difference between that and the goal. It therefore outlives
+//! any run, and vanishes by itself when the model returns to what an instance still has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use rollset_spec::Image;
+use serde::{Deserialize, Serialize};
+
+use crate::{Instance, Step, VmId};
+
+/// What an OS disk was made from. `None` is unknown, and so differs from everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Disk {
+    pub image: Option<Image>,
+    /// A fingerprint of everything else that only a reimage delivers: custom data, password, keys.
+    pub setup: Option<String>,
+}
+
+/// What a model gives to an instance that is made from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub disk: Disk,
+    /// A fingerprint of the whole model, if it is known.
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Account {
+    has: Holding,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Standing {
+    /// Entered for a write that Azure may yet refuse.
+    Provisional,
+    /// The set's model has changed under it.
+    Behind,
+    /// It has been worked on, and has not been seen healthy since.
+    Unproven,
+    /// It has the set's model, as far as our own changes go.
+    Level,
+}
+
+/// What an instance that was born too late for the listing, but before the write, was made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Unlisted {
+    has: Holding,
+    born_before: Timestamp,
+}
+
+/// The next thing that an instance needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Step(Step),
+    /// Only to be seen healthy.
+    Proof,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    /// What the model gave when a roll last began.
+    goal: Holding,
+    #[serde(with = "crate::grouped")]
+    accounts: BTreeMap<VmId, Account>,
+    unlisted: Option<Unlisted>,
+}
+
+impl Ledger {
+    pub fn goal(&self) -> &Holding {
+        &self.goal
+    }
+
+    pub fn aim_at(&mut self, goal: Holding) {
+        self.goal = goal;
+    }
+
+    /// Whether a write has been made whose newcomers are still being looked for.
+    pub fn awaits_newcomers(&self) -> bool {
+        self.unlisted.is_some()
+    }
+
+    /// Notes what instances have, ahead of a write. One that is known already keeps its account.
+    pub fn enter(&mut self, instances: &[Instance], has: impl Fn(&Instance) -> Holding) {
+        for instance in instances {
+            let account = || Account { has: has(instance), standing: Standing::Provisional };
+            self.accounts.entry(instance.vm_id.clone()).or_insert_with(account);
+        }
+    }
+
+    /// The write may have landed, so every instance is behind it.
+    pub fn confirm(&mut self, unlisted: Holding, now: Timestamp) {
+        self.accounts.values_mut().for_each(|account| account.standing = Standing::Behind);
+        self.unlisted = Some(Unlisted { has: unlisted, born_before: now });
+    }
+
+    /// The write certainly did not land.
+    pub fn withdraw(&mut self) {
+        self.accounts.retain(|_, account| account.standing != Standing::Provisional);
+    }
+
+    /// Opens an account for each instance that has appeared since the write.
+    pub fn admit(&mut self, instances: &[Instance]) {
+        let Some(unlisted) = &self.unlisted else { return };
+        let goal_image = self.goal.disk.image.as_ref();
+        for instance in instances {
+            let is_old = match instance.latest_model {
+                Some(latest) => !latest,
+                None if unlisted.has.disk.image.as_ref() != goal_image && instance.image.is_some() => {
+                    instance.image.as_ref() != goal_image
+                }
+                None => instance.created_at.is_none_or(|born| born < unlisted.born_before),
+            };
+            self.accounts.entry(instance.vm_id.clone()).or_insert_with(|| match is_old {
+                true => Account { has: unlisted.has.clone(), standing: Standing::Behind },
+                false => Account { has: self.goal.clone(), standing: Standing::Level },
+            });
+        }
+    }
+
+    /// Ends the search for newcomers, and forgets the instances that owe nothing.
+    pub fn close(&mut self, instances: &[Instance]) {
+        self.admit(instances);
+        for instance in instances {
+            if self.need(instance).is_none() {
+                self.forget(&instance.vm_id);
+            }
+        }
+        self.unlisted = None;
+    }
+
+    /// The instances that have an account and are not in the listing.
+    pub fn absent_from(&self, instances: &[Instance]) -> BTreeSet<VmId> {
+        let listed: BTreeSet<_> = instances.iter().map(|instance| &instance.vm_id).collect();
+        self.accounts.keys().filter(|vm| !listed.contains(vm)).cloned().collect()
+    }
+
+    pub fn forget(&mut self, vm: &VmId) {
+        self.accounts.remove(vm);
+    }
+
+    /// Whether the instance has an account, which explains its being stale.
+    pub fn knows(&self, instance: &Instance) -> bool {
+        self.accounts.contains_key(&instance.vm_id)
+    }
+
+    pub fn need(&self, instance: &Instance) -> Option<Need> {
+        let Account { has, standing } = self.accounts.get(&instance.vm_id)?;
+        let owes_reimage = self.owes_reimage(&instance.vm_id);
+        // Azure may go on calling an instance stale after the model has come back to the one that it has.
+        let has_model = has.model.is_some() && has.model == self.goal.model;
+        let lacks_model = match (standing, instance.latest_model) {
+            (Standing::Provisional | Standing::Behind, latest) => latest != Some(true) && !has_model,
+            (Standing::Unproven, latest) => latest == Some(false) || (instance.has_failed() && !owes_reimage),
+            // A reimage builds from the instance's own model, so that must be current first.
+            (Standing::Level, latest) => latest == Some(false) && owes_reimage,
+        };
+        if lacks_model {
+            Some(Need::Step(Step::Update))
+        } else if owes_reimage {
+            Some(Need::Step(Step::Reimage))
+        } else {
+            (*standing == Standing::Unproven).then_some(Need::Proof)
+        }
+    }
+
+    pub fn owes_reimage(&self, vm: &VmId) -> bool {
+        self.accounts.get(vm).is_some_and(|account| account.has.disk != self.goal.disk)
+    }
+
+    /// Makes it owe a reimage, whatever it has.
+    pub fn demand_reimage(&mut self, vm: &VmId) {
+        self.amend(vm, |account, _| account.has.disk.setup = None);
+    }
+
+    /// A call may have reached it, so it may hold either the old or the new of whatever differs.
+    pub fn disturb(&mut self, vm: &VmId) {
+        self.amend(vm, |account, goal| {
+            let Holding { disk, model } = &mut account.has;
+            disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
+            disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
+            *model = None;
+        });
+    }
+
+    /// It has been through `step`.
+    pub fn credit(&mut self, vm: &VmId, step: Step) {
+        self.amend(vm, |account, goal| {
+            account.standing = Standing::Unproven;
+            if step == Step::Reimage {
+                account.has.disk = goal.disk.clone();
+            }
+        });
+    }
+
+    /// Takes the update for having delivered the image, where no reimage is to follow.
+    pub fn credit_image(&mut self, vm: &VmId) {
+        self.amend(vm, |account, goal| account.has.disk.image.clone_from(&goal.disk.image));
+    }
+
+    /// It has been seen healthy.
+    pub fn prove(&mut self, vm: &VmId) {
+        self.amend(vm, |account, _| account.standing = Standing::Level);
+    }
+
+    /// Azure's own upgrade has brought it to the model, and has made it a new disk if the image changed.
+    pub fn credit_upgrade(&mut self, vm: &VmId) {
+        self.amend(vm, |account, goal| {
+            account.standing = Standing::Level;
+            account.has.model = None;
+            if account.has.disk.image != goal.disk.image {
+                account.has.disk = goal.disk.clone();
+            }
+        });
+    }
+
+    fn amend(&mut self, vm: &VmId, change: impl FnOnce(&mut Account, &Holding)) {
+        if let Some(account) = self.accounts.get_mut(vm) {
+            change(account, &self.goal);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Secrets in the forms that may be stored, and the means to keep them out of everything else.
+
+mod keyring;
+mod scrub;
+
+pub(crate) use keyring::{Digest, Sealed, short_hash};
+pub use keyring::{KeyError, Keyring};
+pub(crate) use scrub::Scrubber;
+
+use rollset_spec::Secret;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// A secret as a stored request holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kept {
+    Sealed(Sealed),
+    KeyVault(Url),
+}
+
+impl Kept {
+    pub fn new(secret: Secret, keyring: &Keyring) -> Result<Self, KeyError> {
+        Ok(match secret {
+            Secret::Inline(value) => Self::Sealed(keyring.seal(&value)?),
+            Secret::KeyVault(url) => Self::KeyVault(url),
+        })
+    }
+}
+
+/// A secret as a planned model holds it: one value for good, and a digest by which to notice another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pinned {
+    pub source: Kept,
+    pub digest: Digest,
+}

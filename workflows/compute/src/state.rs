@@ -1,0 +1,202 @@
+//! What a scale set's checkpoint holds. Every type here is a stored format: see `tests/fixtures`.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use jiff::Timestamp;
+use rollset_spec::{Change, Rollout, ScaleSetId, Timeouts};
+use serde::{Deserialize, Serialize};
+
+use crate::decide::Phase;
+use crate::ledger::Ledger;
+use crate::secrets::{Digest, short_hash};
+use crate::{ActionKind, Outputs, RunState, Sender, Tally};
+
+/// Everything that rollset remembers of one scale set, apart from its immutable items.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    /// As the first request spelt it.
+    pub(crate) id: Option<ScaleSetId>,
+    /// The run in progress, or else the last one.
+    pub(crate) run: Option<Run>,
+    /// In the order in which they were sent.
+    pub(crate) waiting: VecDeque<Ticket>,
+    pub(crate) set: Known,
+    /// How many rows of history there are.
+    pub(crate) rows: u64,
+}
+
+/// What is known of the set itself, whichever run is working on it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Known {
+    /// The run whose model Azure last confirmed.
+    pub applied: Option<RunId>,
+    /// The runs whose models have been sent since, and may have landed.
+    pub doubts: Vec<RunId>,
+    pub ledger: Ledger,
+    pub outputs: Outputs,
+    /// Azure has asked for silence, and a new request does not end that.
+    pub quiet: Option<Quiet>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Quiet {
+    pub until: Timestamp,
+    pub waiting_for: String,
+}
+
+/// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunId(String);
+
+impl RunId {
+    /// The run that a request with this id makes.
+    pub fn of(target: &ScaleSetId, request_id: &str) -> Self {
+        Self(short_hash(&format!("{}\n{request_id}", target.key())))
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// An accepted request, less its model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub run_id: RunId,
+    pub request_id: String,
+    pub content: Digest,
+    pub sender: Sender,
+    pub note: Option<String>,
+    pub sent: Sent,
+    pub job: Job,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub(crate) enum Job {
+    Apply { rollout: Rollout, adopt: bool, timeouts: Timeouts },
+    Delete,
+    Release,
+}
+
+impl Job {
+    pub fn kind(&self) -> ActionKind {
+        match self {
+            Self::Apply { .. } => ActionKind::Apply,
+            Self::Delete => ActionKind::Delete,
+            Self::Release => ActionKind::Release,
+        }
+    }
+
+    pub fn rollout(&self) -> Option<&Rollout> {
+        match self {
+            Self::Apply { rollout, .. } => Some(rollout),
+            Self::Delete | Self::Release => None,
+        }
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        match self {
+            Self::Apply { timeouts, .. } => *timeouts,
+            Self::Delete | Self::Release => Timeouts::default(),
+        }
+    }
+}
+
+/// When a request was sent, as nearly as a broker says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sent {
+    /// The Functions host cuts this to whole seconds.
+    pub at: Timestamp,
+    /// The broker's sequence number, which orders messages within a second. Stored as text, because it can
+    /// pass the 53 bits that Cosmos DB keeps of a number.
+    #[serde(with = "as_text")]
+    pub sequence: Option<u64>,
+}
+
+impl Sent {
+    /// Whether it was certainly sent first.
+    pub(crate) fn precedes(&self, other: &Self) -> bool {
+        match (self.sequence, other.sequence) {
+            (Some(ours), Some(theirs)) => (self.at.as_second(), ours) < (other.at.as_second(), theirs),
+            _ => self.at.as_second() < other.at.as_second(),
+        }
+    }
+}
+
+mod as_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[expect(clippy::ref_option, reason = "serde fixes the signature")]
+    pub fn serialize<S: Serializer>(number: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
+        number.map(|number| number.to_string()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+        Option::<String>::deserialize(from)?.map(|text| text.parse().map_err(D::Error::custom)).transpose()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub ticket: Ticket,
+    /// Where it is, or where it stopped.
+    pub phase: Phase,
+    pub report: Report,
+    pub effort: Effort,
+}
+
+impl Run {
+    pub fn new(ticket: Ticket, now: Timestamp) -> Self {
+        let report = Report { state: RunState::Running, started_at: Some(now), ..Report::default() };
+        Self { ticket, phase: Phase::Planning, report, effort: Effort::default() }
+    }
+}
+
+/// What a run has to say for itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub state: RunState,
+    pub reason: Option<String>,
+    pub waiting_for: Option<String>,
+    pub waiting_until: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub tally: Tally,
+}
+
+impl Report {
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+/// What bounds a run's persistence.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Effort {
+    /// Whether the run's model has been pinned and stored.
+    pub pinned: bool,
+    /// Writes to the set itself that Azure took, or may have.
+    pub writes: u32,
+    /// Why the last of them did not do.
+    pub last_error: Option<crate::ArmError>,
+    /// Since when somebody else's operation has held the set.
+    pub held_up_since: Option<Timestamp>,
+    /// Setbacks since things last went well.
+    pub setbacks: u32,
+    /// Since when nothing has gone well.
+    pub troubled_since: Option<Timestamp>,
+}

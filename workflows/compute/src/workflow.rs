@@ -1,0 +1,288 @@
+//! Carries out what the pure core decides: the only place where it meets Azure, Key Vault and the store.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::{EngineError, Item, Next, Permit, Store, StoreError, Target, Workflow};
+use rollset_spec::{Model, ScaleSetId, Slot};
+use secrecy::SecretString;
+use serde::de::DeserializeOwned;
+
+use crate::decide::{Pace, previous_runs};
+use crate::instance::name_some;
+use crate::records::{self, Receipt, target_of};
+use crate::secrets::{Kept, Pinned, Scrubber};
+use crate::view::{Call, Errand, Models, ModelsOf, Question, Read, View};
+use crate::{
+    ArmError, Azure, ErrorClass, HistoryRow, KeyError, Keyring, Progress, Provisioning, RunId, State,
+    Upgrade, UpgradeStanding, Vault, Write,
+};
+
+/// The workflow that deploys, rolls and deletes scale sets.
+pub struct ScaleSets {
+    azure: Arc<dyn Azure>,
+    vault: Arc<dyn Vault>,
+    store: Arc<dyn Store>,
+    pub(crate) keyring: Keyring,
+    pace: Pace,
+    owner: OnceLock<String>,
+}
+
+impl From<KeyError> for ArmError {
+    fn from(error: KeyError) -> Self {
+        Self::new(ErrorClass::Permanent, "SealingKey", error.to_string())
+    }
+}
+
+impl From<EngineError> for ArmError {
+    fn from(error: EngineError) -> Self {
+        Self::new(
+            if error.is_passing() { ErrorClass::Retry } else { ErrorClass::Permanent },
+            "Store",
+            error.to_string(),
+        )
+    }
+}
+
+impl ScaleSets {
+    /// `poll` is the wait between looks at Azure, where Azure names none.
+    pub fn new(
+        azure: Arc<dyn Azure>,
+        vault: Arc<dyn Vault>,
+        store: Arc<dyn Store>,
+        keyring: Keyring,
+        poll: Duration,
+    ) -> Self {
+        Self { azure, vault, store, keyring, pace: Pace { poll }, owner: OnceLock::new() }
+    }
+
+    pub(crate) fn store(&self) -> Arc<dyn Store> {
+        Arc::clone(&self.store)
+    }
+
+    /// Reads one thing into the view.
+    pub(crate) async fn look(&self, errand: Errand<Read>, view: &mut View) -> Result<(), ArmError> {
+        let id = &errand.id;
+        match &errand.what {
+            Read::Owner => view.owner = Some(self.owner().await?),
+            Read::Models(of) => view.models = Some(self.models(id, of).await?),
+            Read::Set => view.set = Some(self.azure.scale_set(id).await?),
+            Read::Instances(kind) => {
+                let mut instances = self.azure.instances(id, *kind).await?;
+                let reasons = instances.iter_mut().filter_map(|instance| match &mut instance.provisioning {
+                    Provisioning::Failed(reason) => Some(reason),
+                    Provisioning::Succeeded | Provisioning::Busy => None,
+                });
+                self.scrub(&errand, reasons.collect()).await;
+                (view.instances, view.digested) = (Some(instances), false);
+            }
+            Read::Upgrade => {
+                let mut upgrade = self.azure.upgrade(id).await?;
+                if let Some(Upgrade { standing: UpgradeStanding::Stopped(error), .. }) = &mut upgrade {
+                    self.scrub(&errand, vec![&mut error.message]).await;
+                }
+                view.upgrade = Some(upgrade);
+            }
+            Read::Operation(operation) => {
+                let mut answer = self.azure.poll(operation).await;
+                if let Ok(Progress::Failed(error)) = &mut answer {
+                    self.scrub(&errand, vec![&mut error.message]).await;
+                }
+                view.poll = Some((operation.clone(), answer));
+            }
+        }
+        Ok(())
+    }
+
+    /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.
+    pub(crate) async fn owner(&self) -> Result<String, EngineError> {
+        if let Some(name) = self.owner.get() {
+            return Ok(name.clone());
+        }
+        let common = records::common();
+        if self.store.item(&common, records::OWNER).await?.is_none() {
+            match self.store.insert(&common, &records::owner(&self.store.worker().0)).await {
+                Ok(()) | Err(StoreError::Conflict) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let name = self.record(&common, records::OWNER).await?;
+        Ok(self.owner.get_or_init(|| name).clone())
+    }
+
+    async fn record<T: DeserializeOwned>(&self, target: &Target, id: &str) -> Result<T, EngineError> {
+        let missing = || EngineError::corrupt(target, &format!("its item {id} is missing"));
+        records::read(target, self.store.item(target, id).await?.ok_or_else(missing)?)
+    }
+
+    async fn models(&self, id: &ScaleSetId, of: &ModelsOf) -> Result<Models, ArmError> {
+        let target = target_of(id);
+        let wanted = if of.pinned {
+            let pinned: Model<Pinned> = self.record(&target, &records::model_id(&of.run)).await?;
+            pinned.map_secrets(|_, secret| secret.source.clone())
+        } else {
+            let receipt: Receipt = self.record(&target, &records::receipt_id(&of.run)).await?;
+            receipt.model.ok_or_else(|| EngineError::corrupt(&target, &"a request to apply has no model"))?
+        };
+        self.pin(id, &wanted, &of.previous).await
+    }
+
+    /// Resolves a model's secrets, and loads the models that it is to be compared with.
+    pub(crate) async fn pin(
+        &self,
+        id: &ScaleSetId,
+        wanted: &Model<Kept>,
+        previous: &[RunId],
+    ) -> Result<Models, ArmError> {
+        let mut resolved = BTreeMap::new();
+        for (slot, secret) in wanted.secrets() {
+            let (source, value) = self.resolve(slot, secret).await?;
+            resolved.insert(slot, (Pinned { source, digest: self.keyring.digest(&value) }, value));
+        }
+        let mut models = Models {
+            pinned: wanted.map_secrets(|slot, _| resolved[slot].0.clone()),
+            plain: wanted.map_secrets(|slot, _| resolved[slot].1.clone()),
+            previous: Vec::new(),
+        };
+        for run in previous {
+            let model: Model<Pinned> = self.record(&target_of(id), &records::model_id(run)).await?;
+            models.previous.push(model.try_map_secrets(|slot, old| match resolved.get(slot) {
+                Some((new, value)) if self.keyring.matches(&old.digest, value)? => Ok(new.digest.clone()),
+                _ => Ok::<_, KeyError>(old.digest.clone()),
+            })?);
+        }
+        Ok(models)
+    }
+
+    async fn resolve(&self, slot: &Slot, secret: &Kept) -> Result<(Kept, SecretString), ArmError> {
+        match secret {
+            Kept::Sealed(sealed) => Ok((secret.clone(), self.keyring.open(sealed)?)),
+            Kept::KeyVault(url) => {
+                let (version, value) = self.vault.fetch(url).await?;
+                let unfit = |why| {
+                    ArmError::new(
+                        ErrorClass::Permanent,
+                        "InvalidSecret",
+                        format!("{url} will not do for {slot}: {why}"),
+                    )
+                };
+                Ok((Kept::KeyVault(version), slot.accept(value).map_err(unfit)?))
+            }
+        }
+    }
+
+    /// Makes Azure's words fit to keep. If the secrets to look for cannot be had, the words must go.
+    async fn scrub<T>(&self, errand: &Errand<T>, messages: Vec<&mut String>) {
+        if messages.is_empty() {
+            return;
+        }
+        match self.scrubber(&errand.id, &errand.models).await {
+            Ok(scrubber) => messages.into_iter().for_each(|message| scrubber.clean(message)),
+            Err(_) => messages.into_iter().for_each(|message| {
+                "(Azure's message is withheld: it may quote a secret)".clone_into(message)
+            }),
+        }
+    }
+
+    async fn scrubber(&self, id: &ScaleSetId, runs: &[RunId]) -> Result<Scrubber, ArmError> {
+        let target = target_of(id);
+        let mut secrets = Vec::new();
+        for run in runs {
+            // A model that has not been stored has not been sent.
+            let Some(body) =
+                self.store.item(&target, &records::model_id(run)).await.map_err(EngineError::from)?
+            else {
+                continue;
+            };
+            for (slot, secret) in records::read::<Model<Pinned>>(&target, body)?.secrets() {
+                secrets.push(self.resolve(slot, &secret.source).await?.1);
+            }
+        }
+        Ok(Scrubber::new(&secrets))
+    }
+}
+
+impl Workflow for ScaleSets {
+    const VERSION: u32 = 1;
+
+    type State = State;
+    type View = View;
+    type Read = Question;
+    type Call = Call;
+    type Outcome = Result<Progress, ArmError>;
+
+    fn decide(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        now: Timestamp,
+    ) -> Next<Question, Call> {
+        let Some(id) = state.id.clone() else { return Next::Rest };
+        view.pressure = view.pressure.max(self.azure.take_pressure(&id));
+        let next = state.decide(view, items, self.pace, now);
+        let mut models = previous_runs(&state.set);
+        models.extend(
+            state.run.as_ref().map(|run| run.ticket.run_id.clone()).filter(|run| !models.contains(run)),
+        );
+        match next {
+            Next::Observe(what) => Next::Observe(Question(Errand { id, models, what })),
+            Next::Act(what) => Next::Act(Errand { id, models, what }),
+            Next::Wait(until) => Next::Wait(until),
+            Next::Rest => Next::Rest,
+        }
+    }
+
+    async fn observe(&self, Question(errand): Question, view: &mut View) {
+        if let Err(mut error) = self.look(errand, view).await {
+            // A read sends no secret, so its error quotes none.
+            Scrubber::default().clean(&mut error.message);
+            tracing::warn!("a read did not succeed: {error}");
+            view.trouble = Some(error);
+        }
+    }
+
+    async fn act(&self, call: Call, permit: Permit<'_>) -> Self::Outcome {
+        match &call.what {
+            Write::Create(_) => tracing::info!("creating the scale set"),
+            Write::Update(..) => tracing::info!("writing the model"),
+            Write::Delete => tracing::info!("deleting the scale set"),
+            Write::CancelUpgrade => tracing::info!("cancelling Azure's upgrade"),
+            Write::Instances(step, batch) => {
+                tracing::info!("starting the {step} of {}", name_some(batch.instances()))
+            }
+        }
+        let mut outcome = self.azure.send(&call.id, &call.what, permit).await;
+        if let Err(error) | Ok(Progress::Failed(error)) = &mut outcome {
+            self.scrub(&call, vec![&mut error.message]).await;
+            tracing::warn!("a write did not succeed: {error}");
+        }
+        outcome
+    }
+
+    fn record(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        outcome: &Self::Outcome,
+        now: Timestamp,
+    ) {
+        state.record(view, items, outcome, self.pace, now);
+    }
+
+    fn span(&self, target: &Target, state: &State) -> tracing::Span {
+        let run = state.status().map(|status| status.run.id);
+        tracing::error_span!("step", run = run.as_ref().map(tracing::field::display), %target)
+    }
+
+    fn committed(&self, items: &[Item]) {
+        for item in items.iter().filter(|item| item.id.starts_with(records::HISTORY)) {
+            if let Ok(row) = records::read::<HistoryRow>(&records::common(), item.body.clone()) {
+                tracing::info!("{}", row.summary());
+            }
+        }
+    }
+}
