@@ -9,6 +9,7 @@ use azure_core::http::headers::WWW_AUTHENTICATE;
 use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport};
 use azure_security_keyvault_secrets::models::{Secret, SecretClientGetSecretOptions};
 use azure_security_keyvault_secrets::{SecretClient, SecretClientOptions};
+use rollset_compute::{ArmError, ErrorClass, Vault};
 use secrecy::SecretString;
 use url::{Position, Url};
 
@@ -108,6 +109,20 @@ impl KeyVault {
                 Some(SecretClientGetSecretOptions { secret_version, ..Default::default() }),
             )
             .await
+    }
+}
+
+#[async_trait]
+impl Vault for KeyVault {
+    async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError> {
+        let FetchedSecret { pinned, value } = self.fetch(url).await.map_err(|error| {
+            let class = match error {
+                VaultError::Unavailable(_) => ErrorClass::Retry,
+                VaultError::Refused(_) => ErrorClass::Permanent,
+            };
+            ArmError::new(class, "KeyVault", error.to_string())
+        })?;
+        Ok((pinned, value))
     }
 }
 

@@ -18,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod arm;
 mod cosmos;
 mod credential;
 mod document;
@@ -31,6 +32,7 @@ mod service_bus;
 mod sqlite;
 mod tokens;
 
+pub use arm::Arm;
 pub use cosmos::CosmosStore;
 pub use credential::credential;
 pub use endpoint::Endpoint;

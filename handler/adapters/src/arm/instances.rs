@@ -1,0 +1,102 @@
+//! An entry in a list of instances, whether a Uniform set's or a Flexible set's ordinary VM.
+
+use jiff::Timestamp;
+use rollset_compute::{ArmError, Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
+use rollset_spec::Image;
+use serde_json::Value;
+
+use super::failure;
+
+/// `None` for an instance that is being deleted.
+pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
+    let id = entry["instanceId"].as_str().or(entry["name"].as_str());
+    // The id goes back to Azure in calls, where `*` would mean every instance.
+    let is_name = |id: &&str| !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    let id = id.filter(is_name).ok_or_else(|| failure::garbled("an instance has no usable id"))?;
+    let properties = &entry["properties"];
+    let view = &properties["instanceView"];
+    let provisioning_status = status(view, "provisioningstate/");
+
+    // The model's state and the view's can disagree for a moment, and then the less settled one is right.
+    let modelled = properties["provisioningState"].as_str().map(str::to_ascii_lowercase);
+    let viewed =
+        provisioning_status.as_ref().map(|(code, _)| code.split('/').next().unwrap_or_default().to_owned());
+    let states: Vec<_> = modelled.iter().chain(&viewed).map(String::as_str).collect();
+    let provisioning = if states.contains(&"deleting") {
+        return Ok(None);
+    } else if states.iter().any(|state| !["succeeded", "failed", "canceled"].contains(state)) {
+        Provisioning::Busy
+    } else if states.contains(&"failed") {
+        Provisioning::Failed(reason(view, provisioning_status.as_ref().map(|(_, status)| *status)))
+    } else {
+        Provisioning::Succeeded
+    };
+
+    let storage = &properties["storageProfile"];
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    Ok(Some(Instance {
+        vm_id: VmId::new(properties["vmId"].as_str().unwrap_or(id)),
+        id: InstanceId(id.to_owned()),
+        zone: text(&entry["zones"][0]),
+        latest_model: properties["latestModelApplied"].as_bool(),
+        image: Image::from_arm(&storage["imageReference"]),
+        exact_version: text(&storage["imageReference"]["exactVersion"]),
+        provisioning,
+        power: match status(view, "powerstate/").as_ref().map(|(code, _)| code.as_str()) {
+            Some("running") => Power::Running,
+            Some("stopped" | "stopping") => Power::Stopped,
+            Some("deallocated" | "deallocating") => Power::Deallocated,
+            _ => Power::Unsettled,
+        },
+        health: reading(&view["vmHealth"]["status"]),
+        protected: properties["protectionPolicy"]["protectFromScaleSetActions"] == true,
+        created_at: time(&properties["timeCreated"]),
+        mark: Mark {
+            disk: text(&storage["osDisk"]["name"]).or_else(|| text(&view["disks"][0]["name"])),
+            provisioned_at: provisioning_status.and_then(|(_, status)| time(&status["time"])),
+        },
+    }))
+}
+
+/// The status whose code starts with `kind`, and the rest of that code in lower case.
+fn status<'a>(view: &'a Value, kind: &str) -> Option<(String, &'a Value)> {
+    view["statuses"].as_array()?.iter().find_map(|status| {
+        let code = status["code"].as_str()?.to_ascii_lowercase();
+        Some((code.strip_prefix(kind)?.to_owned(), status))
+    })
+}
+
+fn reading(status: &Value) -> Option<Reading> {
+    let health = match status["code"].as_str()?.to_ascii_lowercase().rsplit('/').next()? {
+        "healthy" => Health::Healthy,
+        "unhealthy" => Health::Unhealthy,
+        "initializing" => Health::Initializing,
+        _ => Health::Unknown,
+    };
+    Some(Reading { health, at: time(&status["time"]) })
+}
+
+/// Azure's code, then the extension that failed and what it said, or else what the VM said.
+fn reason(view: &Value, provisioning: Option<&Value>) -> String {
+    let message =
+        |status: &Value| status["message"].as_str().or(status["displayStatus"].as_str()).map(str::to_owned);
+    let extension = view["extensions"].as_array().into_iter().flatten().find_map(|extension| {
+        let (_, status) = status(extension, "provisioningstate/failed")?;
+        Some(format!(
+            "the extension {} said: {}",
+            extension["name"].as_str()?,
+            message(status).unwrap_or_default()
+        ))
+    });
+    let code = provisioning.and_then(|status| status["code"].as_str()?.splitn(3, '/').nth(2));
+    let words = extension.or_else(|| message(provisioning?));
+    format!(
+        "{}: {}",
+        code.unwrap_or("ProvisioningFailed"),
+        words.as_deref().unwrap_or("Azure gave no reason")
+    )
+}
+
+pub(super) fn time(value: &Value) -> Option<Timestamp> {
+    value.as_str()?.parse().ok()
+}

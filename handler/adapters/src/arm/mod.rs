@@ -1,0 +1,193 @@
+//! A thin client for Azure Resource Manager. It makes each request once, and says what is known of its fate.
+
+mod failure;
+mod instances;
+mod operation;
+mod pressure;
+mod transport;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use azure_core::http::{HttpClient, Method};
+use rollset_compute::{ArmError, Azure, ErrorClass, Instance, Operation, Progress, Step, Upgrade, Write};
+use rollset_engine::Permit;
+use rollset_spec::{Live, Orchestration, ScaleSetId, Update};
+use serde_json::{Value, json};
+use url::Url;
+
+use self::pressure::Gauges;
+use self::transport::{Call, Reply, Transport};
+use crate::{Endpoint, LazyHttp, Tokens};
+
+/// The version in the newest recorded traffic, and the first that is known to carry etags.
+const API_VERSION: &str = "2025-04-01";
+
+/// ARM answers 504 after 60 s, and its answer says more than a time-out of ours would.
+const TIMEOUT: Duration = Duration::from_secs(65);
+
+/// A list that links to itself must not hold a worker for ever.
+const MAX_PAGES: usize = 2000;
+
+/// Azure Resource Manager, as far as scale sets go.
+pub struct Arm {
+    transport: Transport,
+    gauges: Gauges,
+}
+
+impl Arm {
+    /// A client for the ARM at `endpoint`, which is the only place that its tokens go to.
+    pub fn new(endpoint: Endpoint, tokens: Tokens) -> Self {
+        Self::over(Arc::new(LazyHttp::new(TIMEOUT)), endpoint, tokens)
+    }
+
+    /// The same over another transport, such as a recording or a simulator in the same process.
+    pub fn over(http: Arc<dyn HttpClient>, endpoint: Endpoint, tokens: Tokens) -> Self {
+        Self { transport: Transport::new(http, endpoint, tokens), gauges: Gauges::default() }
+    }
+
+    /// Lists the scale sets of a subscription, or of one of its resource groups.
+    pub async fn scale_sets(&self, subscription: &str, group: Option<&str>) -> Result<Vec<Live>, ArmError> {
+        let url = self.url(subscription, group, &["virtualMachineScaleSets"]);
+        Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
+    }
+
+    /// Each segment is escaped, so that no name can reach another resource.
+    fn url(&self, subscription: &str, group: Option<&str>, rest: &[&str]) -> Url {
+        let mut url = self.transport.endpoint().url().clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["subscriptions", subscription]);
+            path.extend(group.into_iter().flat_map(|group| ["resourceGroups", group]));
+            path.extend(["providers", "Microsoft.Compute"]).extend(rest);
+        }
+        url.query_pairs_mut().append_pair("api-version", API_VERSION);
+        url
+    }
+
+    fn set_url(&self, id: &ScaleSetId, rest: &[&str]) -> Url {
+        let path = [&["virtualMachineScaleSets", id.name()], rest].concat();
+        self.url(id.subscription(), Some(id.resource_group()), &path)
+    }
+
+    async fn exchange(&self, id: Option<&ScaleSetId>, call: Call<'_>) -> Result<Reply, ArmError> {
+        let is_write = call.permit.is_some();
+        let reply = self.transport.send(call).await?;
+        if let Some(id) = id {
+            self.gauges.read(id, &reply);
+        }
+        if reply.is_success() { Ok(reply) } else { Err(failure::of_reply(&reply, is_write)) }
+    }
+
+    /// `None` if there is no such thing.
+    async fn get(&self, id: &ScaleSetId, url: Url) -> Result<Option<Value>, ArmError> {
+        match self.exchange(Some(id), Call::get(url)).await {
+            Ok(reply) => reply.into_object().map(Some),
+            // A missing subscription is a mistake, and not a set that is waiting to be created.
+            Err(error) if error.status == Some(404) && !error.code.contains("Subscription") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list(&self, id: Option<&ScaleSetId>, mut url: Url) -> Result<Vec<Value>, ArmError> {
+        let mut all = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let mut page = self.exchange(id, Call::get(url)).await?.into_object()?;
+            let Value::Array(items) = page["value"].take() else {
+                return Err(failure::garbled("a list has no `value`"));
+            };
+            all.extend(items);
+            // A page may be empty and still have a successor.
+            match page["nextLink"].as_str().filter(|link| !link.is_empty()) {
+                Some(link) => url = self.transport.vet(link)?,
+                None => return Ok(all),
+            }
+        }
+        Err(ArmError::new(
+            ErrorClass::Permanent,
+            "EndlessList",
+            format!("a list has more than {MAX_PAGES} pages"),
+        ))
+    }
+}
+
+#[async_trait]
+impl Azure for Arm {
+    async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>, ArmError> {
+        Ok(self.get(id, self.set_url(id, &[])).await?.map(Live::new))
+    }
+
+    async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError> {
+        let mut url = match kind {
+            Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
+            // A Flexible set's own list gives names and nothing else. Its instances are ordinary VMs.
+            Orchestration::Flexible => {
+                let mut url = self.url(id.subscription(), Some(id.resource_group()), &["virtualMachines"]);
+                url.query_pairs_mut()
+                    .append_pair("$filter", &format!("'virtualMachineScaleSet/id' eq '{id}'"));
+                url
+            }
+        };
+        url.query_pairs_mut().append_pair("$expand", "instanceView");
+        let mut seen = BTreeSet::new();
+        let mut listed = Vec::new();
+        for entry in self.list(Some(id), url).await? {
+            // Pages overlap when the set changes under the listing.
+            listed.extend(instances::read(&entry)?.filter(|instance| seen.insert(instance.vm_id.clone())));
+        }
+        Ok(listed)
+    }
+
+    async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError> {
+        let body = self.get(id, self.set_url(id, &["rollingUpgrades", "latest"])).await?;
+        Ok(body.as_ref().and_then(operation::upgrade))
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError> {
+        let (Operation::Status(url) | Operation::Location(url)) = operation;
+        let reply = self.transport.send(Call::get(self.transport.vet(url)?)).await?;
+        operation::polled(operation, &reply)
+    }
+
+    async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<Progress, ArmError> {
+        let call = |method, rest| Call::write(method, self.set_url(id, rest), permit);
+        let call = match write {
+            Write::Create(body) => call(Method::Put, &[]).body(body).header("if-none-match", Some("*")),
+            Write::Update(Update::Put(body), etag) => {
+                call(Method::Put, &[]).body(body).header("if-match", etag.as_deref())
+            }
+            Write::Update(Update::Patch(body), etag) => {
+                call(Method::Patch, &[]).body(body).header("if-match", etag.as_deref())
+            }
+            Write::Delete => call(Method::Delete, &[]),
+            Write::CancelUpgrade => call(Method::Post, &["rollingUpgrades", "cancel"]),
+            Write::Instances(step, batch) => {
+                let action: &[&str] = match step {
+                    Step::Update => &["manualupgrade"],
+                    Step::Reimage => &["reimage"],
+                };
+                call(Method::Post, action).body(&json!({ "instanceIds": batch.instances() }))
+            }
+        };
+        match (self.exchange(Some(id), call).await, write) {
+            (Ok(reply), _) => Ok(operation::accepted(&reply)),
+            (Err(error), Write::Delete) if error.status == Some(404) => Ok(Progress::Succeeded),
+            // The upgrade has ended since we looked, or the set has gone.
+            (Err(error), Write::CancelUpgrade) if matches!(error.status, Some(404 | 409)) => {
+                Err(ArmError { class: ErrorClass::Conflict, ..error })
+            }
+            // An instance has been deleted since the listing. What Azure answers then is unconfirmed.
+            (Err(error), Write::Instances(..))
+                if error.code == "InvalidParameter" || error.code == "NotFound" =>
+            {
+                Err(ArmError { class: ErrorClass::Conflict, ..error })
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn take_pressure(&self, id: &ScaleSetId) -> u32 {
+        self.gauges.take(id)
+    }
+}

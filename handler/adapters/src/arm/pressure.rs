@@ -1,0 +1,91 @@
+//! Pacing by Azure's own counters. Every worker sees the same counters, so they share the allowance with no
+//! word between them, and leave a reserve for the subscription's other users.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use rollset_spec::ScaleSetId;
+
+use super::transport::Reply;
+
+/// The poll intervals to wait once only the reserve is left. By default that is the minute in which Compute's
+/// buckets are refilled.
+const MOST: u32 = 6;
+
+/// Slowing starts at the first share of a bucket, and is at its most at the second.
+const EASY_PERCENT: u64 = 50;
+const RESERVE_PERCENT: u64 = 25;
+
+/// The published size of each bucket that rollset draws on. Azure's headers give only what is left.
+const COMPUTE_BUCKETS: [(&str, u64); 8] = [
+    ("GetVMScaleSetResource", 36),
+    ("GetVMScaleSetSubscriptionMaximum", 2400),
+    ("HighCostGetVMScaleSetResource", 30),
+    ("HighCostGetVMScaleSetSubscriptionMaximum", 1080),
+    ("HighCostGetSubscriptionMaximum", 900),
+    ("VMScaleSetActionsSubscriptionMaximum", 1500),
+    ("VMScaleSetBatchedVMRequestsSubscriptionMaximum", 6000),
+    ("VMScaleSetVMViewsSubscriptionMaximum", 30_000),
+];
+const ARM_BUCKETS: [(&str, u64); 2] = [
+    ("x-ms-ratelimit-remaining-subscription-reads", 250),
+    ("x-ms-ratelimit-remaining-subscription-writes", 200),
+];
+
+/// The highest pressure that each set's replies have shown since it was last asked for.
+#[derive(Default)]
+pub(super) struct Gauges(Mutex<HashMap<String, u32>>);
+
+impl Gauges {
+    pub fn read(&self, id: &ScaleSetId, reply: &Reply) {
+        let arm = ARM_BUCKETS
+            .iter()
+            .filter_map(|(header, size)| Some(pressure(reply.header(header)?.parse().ok()?, *size)));
+        let highest = arm.fold(
+            of_compute(reply.header("x-ms-ratelimit-remaining-resource").unwrap_or_default()),
+            u32::max,
+        );
+        if highest > 0 {
+            let mut gauges = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let gauge = gauges.entry(id.key()).or_default();
+            *gauge = highest.max(*gauge);
+        }
+    }
+
+    pub fn take(&self, id: &ScaleSetId) -> u32 {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&id.key()).unwrap_or(0)
+    }
+}
+
+/// Policies that are not listed are passed over: `VmssQueuedVMOperations;0` is no allowance at all.
+fn of_compute(header: &str) -> u32 {
+    let policy = |entry: &str| {
+        let (name, left) = entry.trim().strip_prefix("Microsoft.Compute/")?.split_once(';')?;
+        let (_, size) = COMPUTE_BUCKETS.iter().find(|(known, _)| *known == name)?;
+        Some(pressure(left.parse().ok()?, *size))
+    };
+    header.split(',').filter_map(policy).max().unwrap_or(0)
+}
+
+fn pressure(left: u64, size: u64) -> u32 {
+    let short_by = EASY_PERCENT.saturating_sub(left.saturating_mul(100) / size);
+    u32::try_from((short_by * u64::from(MOST)).div_ceil(EASY_PERCENT - RESERVE_PERCENT))
+        .map_or(MOST, |polls| polls.min(MOST))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pressure_rises_from_half_empty_to_the_reserve() {
+        assert_eq!([1000, 500, 490, 380, 250, 0].map(|left| pressure(left, 1000)), [0, 0, 1, 3, 6, 6]);
+    }
+
+    #[test]
+    fn the_emptiest_known_bucket_counts_and_the_queue_length_does_not() {
+        let full = "Microsoft.Compute/VMScaleSetActionsSubscriptionMaximum;1499,Microsoft.Compute/VmssQueuedVMOperations;0";
+        assert_eq!(of_compute(full), 0);
+        assert_eq!(of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")), MOST);
+    }
+}

@@ -1,0 +1,185 @@
+//! One request to ARM: where its token may go, and whether it can have arrived.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use azure_core::error::ErrorKind;
+use azure_core::http::headers::{CONTENT_TYPE, HeaderName, Headers};
+use azure_core::http::{AsyncRawResponse, HttpClient, Method, Request, StatusCode};
+use jiff::fmt::rfc2822::DateTimeParser;
+use rollset_compute::{ArmError, ErrorClass};
+use rollset_engine::Permit;
+use serde_json::Value;
+use url::Url;
+
+use super::failure;
+use crate::error::{explain, is_passing};
+use crate::{Endpoint, Tokens};
+
+const PUBLIC_SCOPE: &str = "https://management.azure.com/.default";
+
+/// Microsoft's own example asks for 20 minutes. Much more than that is a mistake, and would park a run.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(2);
+
+pub(super) struct Transport {
+    http: Arc<dyn HttpClient>,
+    endpoint: Endpoint,
+    tokens: Tokens,
+    scope: String,
+}
+
+pub(super) struct Call<'a> {
+    request: Request,
+    /// Every write has one.
+    pub permit: Option<Permit<'a>>,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(url: Url) -> Self {
+        Self { request: Request::new(url, Method::Get), permit: None }
+    }
+
+    pub fn write(method: Method, url: Url, permit: Permit<'a>) -> Self {
+        let mut request = Request::new(url, method);
+        if method == Method::Post {
+            // Without a length, a POST with no body is answered 411.
+            request.insert_header("content-length", "0");
+        }
+        Self { request, permit: Some(permit) }
+    }
+
+    pub fn body(mut self, body: &Value) -> Self {
+        let text = body.to_string();
+        self.request.insert_header(CONTENT_TYPE, "application/json");
+        self.request.insert_header("content-length", text.len().to_string());
+        self.request.set_body(text);
+        self
+    }
+
+    pub fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
+        if let Some(value) = value {
+            self.request.insert_header(name, value.to_owned());
+        }
+        self
+    }
+}
+
+pub(super) struct Reply {
+    pub status: u16,
+    headers: Headers,
+    /// `Null` if it is empty or is not JSON.
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    pub fn header(&self, name: &'static str) -> Option<&str> {
+        self.headers.get_optional_str(&HeaderName::from_static(name)).filter(|value| !value.is_empty())
+    }
+
+    /// Seconds, or a date, which is measured from the reply's own so that our clock does not come into it.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?.trim();
+        let date = |text| DateTimeParser::new().parse_timestamp(text).ok();
+        let wait = match value.parse() {
+            Ok(seconds) => Duration::from_secs(seconds),
+            Err(_) => date(value)?.duration_since(date(self.header("date")?)?).try_into().ok()?,
+        };
+        Some(wait.min(LONGEST_RETRY_AFTER))
+    }
+
+    pub fn into_object(self) -> Result<Value, ArmError> {
+        if self.body.is_object() {
+            Ok(self.body)
+        } else {
+            Err(failure::garbled("a reply is not a JSON object"))
+        }
+    }
+}
+
+impl Transport {
+    pub fn new(http: Arc<dyn HttpClient>, endpoint: Endpoint, tokens: Tokens) -> Self {
+        // Each of Azure's clouds is its own audience. A simulator stands in for the public one.
+        let origin = endpoint.url().origin().ascii_serialization();
+        let scope =
+            if endpoint.is_loopback() { PUBLIC_SCOPE.to_owned() } else { format!("{origin}/.default") };
+        Self { http, endpoint, tokens, scope }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// A URL that came in a reply may be sent a token only if it leads back to the endpoint.
+    pub fn vet(&self, link: &str) -> Result<Url, ArmError> {
+        self.endpoint.url().join(link).ok().filter(|url| self.endpoint.same_origin(url)).ok_or_else(|| {
+            let message =
+                format!("a reply links to somewhere other than {}, which gets no token", self.endpoint);
+            ArmError::new(ErrorClass::Permanent, "ForeignLink", message)
+        })
+    }
+
+    pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
+        let wire = Wire { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
+        let response =
+            self.tokens.send(&wire, &self.scope, call.request).await.map_err(|error| wire.failure(&error))?;
+        let (status, headers, body) = response.deconstruct();
+        let body = body.collect().await.map_err(|error| wire.failure(&error))?;
+        Ok(Reply { status: status.into(), headers, body: serde_json::from_slice(&body).unwrap_or_default() })
+    }
+}
+
+/// The last stop before the network, after the token has been fetched.
+struct Wire<'a> {
+    http: &'a dyn HttpClient,
+    permit: Option<Permit<'a>>,
+    /// Whether Azure may have acted on the request.
+    sent: AtomicBool,
+}
+
+impl Wire<'_> {
+    fn failure(&self, error: &azure_core::Error) -> ArmError {
+        let (class, code) = if self.sent.load(Ordering::Relaxed) {
+            (if self.permit.is_some() { ErrorClass::OutcomeUnknown } else { ErrorClass::Retry }, "NoReply")
+        } else if is_passing(error) {
+            (ErrorClass::Retry, "NotSent")
+        } else {
+            (ErrorClass::Permanent, "NoCredential")
+        };
+        // A polling URL runs to kilobytes, and its query is signed.
+        let words: Vec<_> =
+            explain(error).split(' ').map(|word| word.split('?').next().unwrap_or(word).to_owned()).collect();
+        ArmError::new(class, code, words.join(" "))
+    }
+}
+
+#[async_trait]
+impl HttpClient for Wire<'_> {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        if self.permit.is_some_and(|permit| !permit.holds()) {
+            return Err(azure_core::Error::with_message(
+                ErrorKind::Connection,
+                "the claim ran out before the call was sent",
+            ));
+        }
+        let response = self.http.execute_request(request).await;
+        let sent = match &response {
+            Ok(response) => response.status() != StatusCode::Unauthorized,
+            Err(error) => *error.kind() != ErrorKind::Connection,
+        };
+        self.sent.store(sent, Ordering::Relaxed);
+        response
+    }
+}
+
+impl fmt::Debug for Wire<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wire").finish_non_exhaustive()
+    }
+}
