@@ -1,0 +1,154 @@
+//! The command line's grammar. Its names are a contract.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Deploys Azure VM scale sets and rolls changes through their instances, durably.
+#[derive(Parser)]
+#[command(version, after_help = "Try `rollset demo`: it needs no account.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print data as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch a roll survive a crash, against the simulator
+    #[cfg(feature = "simulator")]
+    Demo,
+    /// Check requests, offline
+    Validate(File),
+    /// Print the ARM body that would create each set, with secrets masked
+    Render(File),
+    /// Print the JSON Schema of a request, for editors
+    Schema,
+    /// Show what `apply` would change, and which instances that would touch
+    Plan {
+        #[command(flatten)]
+        file: File,
+        /// Exit with 3 if there is anything to do
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run requests and follow them; run again, it picks up where it stopped
+    Apply {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        options: WriteOptions,
+    },
+    /// Delete a scale set that rollset owns
+    Delete(SetAction),
+    /// Give up a scale set, leaving it as it is
+    Release(SetAction),
+    /// List live scale sets, with image, stale instances and health source
+    List {
+        /// /subscriptions/ID, or /subscriptions/ID/resourceGroups/NAME
+        #[arg(long)]
+        scope: String,
+    },
+    /// Print a live scale set as a request
+    Export(Set),
+    /// Print requests from `terraform show -json`, a .tfstate, `pulumi stack export` or Pulumi YAML
+    Convert {
+        #[command(flatten)]
+        file: File,
+        /// The subscription, where the file does not say
+        #[arg(long, value_name = "ID")]
+        subscription: Option<String>,
+    },
+    /// Send requests to the `deployments` queue, for a handler to run
+    Submit {
+        #[command(flatten)]
+        file: File,
+        /// Check the requests, and send nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Accepted for symmetry with `apply`: `submit` never waits for a run
+        #[arg(long, hide = true)]
+        no_wait: bool,
+        /// Give up on sending after this long, such as 30s
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Show where runs stand, and what they wait for
+    Status(AnySet),
+    /// Follow a scale set's runs to their end
+    Wait {
+        #[command(flatten)]
+        set: Set,
+        /// Follow this request's run, waiting for the request to arrive if need be
+        #[arg(long, value_name = "ID")]
+        request_id: Option<String>,
+        /// Stop following after this long, such as 30m, and exit with 4
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Show who asked for what, and what came of it
+    History(AnySet),
+    /// Run the Functions handler; with the embedded store, also run its queue and timers
+    Serve {
+        /// Where to listen, on 127.0.0.1
+        #[arg(long, env = "FUNCTIONS_CUSTOMHANDLER_PORT", default_value_t = 7071)]
+        port: u16,
+    },
+    /// Serve a local Azure, and print the variables that point rollset at it
+    #[cfg(feature = "simulator")]
+    Simulate(crate::commands::SimulateOptions),
+}
+
+#[derive(Args)]
+pub struct File {
+    /// YAML or JSON; `-` for standard input
+    #[arg(value_name = "FILE")]
+    pub path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Set {
+    /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+    #[arg(value_name = "ID")]
+    pub id: String,
+}
+
+#[derive(Args)]
+pub struct AnySet {
+    /// An ARM id, NAME or GROUP/NAME; by default, every set that this store knows
+    #[arg(value_name = "ID")]
+    pub id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SetAction {
+    #[command(flatten)]
+    pub set: Set,
+    /// Free text for the history, such as a ticket
+    #[arg(long)]
+    pub note: Option<String>,
+    /// Makes the command safe to repeat: the same id is the same request
+    #[arg(long, value_name = "ID")]
+    pub request_id: Option<String>,
+    #[command(flatten)]
+    pub options: WriteOptions,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct WriteOptions {
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Store the request and return; `wait` or `serve` carries it out
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Stop following after this long, such as 30m, and exit with 4; the run can be picked up again
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}

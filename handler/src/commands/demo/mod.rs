@@ -1,0 +1,171 @@
+//! The whole story against the simulator. Every claim is checked against the simulator's ground truth, never
+//! against what rollset says of itself.
+
+mod stage;
+
+use rollset_simulator::{CallKind, InstanceTruth, Moment, SetTruth};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::stage::Stage;
+use crate::failure::{Exit, Failure};
+use crate::output::{self, Output, table};
+
+const GROUP: &str =
+    "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/demo/providers/Microsoft.Compute";
+const REQUEST: &str = include_str!("request.yaml");
+
+/// As the request says.
+const INSTANCES: usize = 6;
+const MAX_UNAVAILABLE: usize = 2;
+
+#[derive(Serialize)]
+struct Check {
+    claim: String,
+    holds: bool,
+}
+
+struct Demo {
+    stage: Stage,
+    output: Output,
+    checks: Vec<Check>,
+}
+
+pub async fn run(output: Output) -> Result<Exit, Failure> {
+    let mut demo = Demo { stage: Stage::set().await?, output, checks: Vec::new() };
+    demo.say(
+        "Azure is simulated. The handler and its Cosmos DB, Service Bus and ARM clients are the real ones.",
+    );
+    demo.create().await?;
+    demo.roll_through_a_crash().await?;
+
+    let ok = demo.checks.iter().all(|check| check.holds);
+    output.print(&json!({ "ok": ok, "checks": demo.checks }), || {
+        if ok {
+            "\nEvery check holds.".to_owned()
+        } else {
+            format!("\nA check failed. The handler said:\n{}", demo.stage.host.output())
+        }
+    });
+    Ok(if ok { Exit::Success } else { Exit::Failure })
+}
+
+fn image(version: &str) -> String {
+    format!("{GROUP}/galleries/images/images/web/versions/{version}")
+}
+
+fn apply(version: &str) -> String {
+    REQUEST.replace("IMAGE", &image(version))
+}
+
+impl Demo {
+    async fn create(&mut self) -> Result<(), Failure> {
+        self.say("\n1. A Service Bus message creates a scale set on image 1.0.0.");
+        let run = self.stage.request(&apply("1.0.0")).await?;
+        self.check_state(&run, "succeeded");
+        let truth = self.truth()?;
+        self.check_all(&truth, "run image 1.0.0", |instance| {
+            instance.exact_version.as_deref() == Some("1.0.0")
+        });
+        // The roll's budget is measured from a set that is whole.
+        while !self.truth()?.instances.iter().all(|instance| instance.serving) && run["state"] == "succeeded"
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+        self.stage.azure.reset_peak();
+        Ok(())
+    }
+
+    async fn roll_through_a_crash(&mut self) -> Result<(), Failure> {
+        self.say("\n2. A second message asks for image 2.0.0: one canary, then two instances at a time.");
+        // The worst moment: Azure has taken a reimage, and the handler has not heard so.
+        let trap = self.stage.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect);
+        let crash = async {
+            trap.sprung().await;
+            let pid = self.stage.host.kill_handler(0).await;
+            drop(trap);
+            pid
+        };
+        let request = apply("2.0.0");
+        let mut roll = Box::pin(self.stage.request(&request));
+        let (killed, run) = tokio::select! {
+            run = &mut roll => (None, run?),
+            pid = crash => {
+                let pid = pid.map_err(Failure::stopped)?;
+                self.say(&format!("\n3. kill -9 {pid}: the handler dies as Azure accepts a reimage. The host starts another."));
+                (Some(pid), roll.as_mut().await?)
+            }
+        };
+        drop(roll);
+
+        let truth = self.show_truth()?;
+        let successor = self.stage.host.pids();
+        self.check(
+            "the handler was killed mid-roll, and another finished",
+            killed.is_some_and(|pid| !successor.contains(&pid)),
+        );
+        self.check_state(&run, "succeeded");
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
+            instance.exact_version.as_deref() == Some("2.0.0") && instance.serving
+        });
+        self.check_all(&truth, "were reimaged exactly once", |instance| {
+            instance.reimages == 1 && instance.data_disk_wipes == 0
+        });
+        self.check(
+            &format!("at most {MAX_UNAVAILABLE} were ever down at once (the peak was {})", truth.peak_down),
+            truth.peak_down <= MAX_UNAVAILABLE,
+        );
+        Ok(())
+    }
+
+    fn truth(&self) -> Result<SetTruth, Failure> {
+        let missing = || {
+            Failure::Stopped(format!(
+                "the scale set does not exist; the handler said:\n{}",
+                self.stage.host.output()
+            ))
+        };
+        self.stage.azure.truth(&format!("{GROUP}/virtualMachineScaleSets/web")).ok_or_else(missing)
+    }
+
+    fn show_truth(&self) -> Result<SetTruth, Failure> {
+        let truth = self.truth()?;
+        let row = |instance: &InstanceTruth| {
+            let serving = if instance.serving { "yes" } else { "no" }.to_owned();
+            [
+                instance.instance_id.clone(),
+                instance.exact_version.clone().unwrap_or_default(),
+                instance.reimages.to_string(),
+                serving,
+            ]
+        };
+        self.say("\n   The simulator's ground truth:");
+        table(["INSTANCE", "IMAGE", "REIMAGES", "SERVING"], truth.instances.iter().map(row))
+            .lines()
+            .for_each(|line| self.say(&format!("   {line}")));
+        Ok(truth)
+    }
+
+    fn check_state(&mut self, run: &Value, state: &str) {
+        if let Some(reason) = run["reason"].as_str() {
+            self.say(&format!("   rollset says: {reason}"));
+        }
+        self.check(&format!("the run {}", state.replace('_', " ")), run["state"] == state);
+    }
+
+    fn check_all(&mut self, truth: &SetTruth, claim: &str, holds: impl Fn(&InstanceTruth) -> bool) {
+        self.check(
+            &format!("all {INSTANCES} instances {claim}"),
+            truth.instances.len() == INSTANCES && truth.instances.iter().all(holds),
+        );
+    }
+
+    fn check(&mut self, claim: &str, holds: bool) {
+        self.say(&format!("   [{}] {claim}", if holds { "ok" } else { "FAILED" }));
+        self.checks.push(Check { claim: claim.to_owned(), holds });
+    }
+
+    fn say(&self, line: &str) {
+        if self.output.json { eprintln!("{line}") } else { output::print(line) }
+    }
+}

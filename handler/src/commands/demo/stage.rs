@@ -1,0 +1,98 @@
+//! What the demo runs on: the simulator, a real handler under its Functions host, and this same binary as
+//! the operator's command line.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rollset_simulator::{FunctionApp, Host, HostSettings, Settings, Simulator};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::failure::Failure;
+
+/// The files that a deployment ships, so that the demo fails if they are wrong.
+const HOST_JSON: &str = include_str!("../../../../host.json");
+const FUNCTIONS: [(&str, &str); 3] = [
+    ("deploy", include_str!("../../../functions/deploy/function.json")),
+    ("step", include_str!("../../../functions/step/function.json")),
+    ("sweep", include_str!("../../../functions/sweep/function.json")),
+];
+
+pub struct Stage {
+    pub azure: Simulator,
+    pub host: Host,
+    binary: PathBuf,
+    env: Vec<(String, String)>,
+    _folder: TempDir,
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self, Failure> {
+        let azure = Simulator::start(Settings::quick()).await.map_err(Failure::stopped)?;
+        let binary = std::env::current_exe().map_err(Failure::io("find this program"))?;
+        let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
+        let key = rollset_adapters::key_file(folder.path())?;
+        let mut env = azure.hosted_env();
+        env.extend(
+            [
+                ("ROLLSET_SEALING_KEY", key.expose_secret().trim()),
+                ("ROLLSET_POLL_INTERVAL", "300ms"),
+                ("ROLLSET_CLAIM_TIMEOUT", "2s"),
+            ]
+            .map(|(name, value)| (name.to_owned(), value.to_owned())),
+        );
+        let functions = FUNCTIONS.map(|(name, text)| (name.to_owned(), text.to_owned())).into();
+        let settings = HostSettings {
+            env: env.clone(),
+            timer_period: Some(Duration::from_secs(2)),
+            ..HostSettings::new(FunctionApp { host_json: HOST_JSON.to_owned(), functions }, &binary)
+        };
+        let host = Host::start(&azure, settings).await.map_err(Failure::stopped)?;
+        Ok(Self { azure, host, binary, env, _folder: folder })
+    }
+
+    /// Sends a request through Service Bus, follows its run, and returns the run's final status.
+    pub async fn request(&self, text: &str) -> Result<Value, Failure> {
+        let sent = self.rollset(&["submit", "-"], text).await?;
+        let field = |name: &str| sent[name].as_str().unwrap_or_default();
+        let mut status = self
+            .rollset(&["wait", field("target"), "--request-id", field("request_id"), "--timeout", "2m"], "")
+            .await?;
+        Ok(status["run"].take())
+    }
+
+    /// Runs a command whose progress the audience sees, and reads its JSON.
+    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Failure> {
+        let mut command = Command::new(&self.binary);
+        // Nothing of the user's own set-up may be touched.
+        for (name, _) in std::env::vars_os() {
+            if ["ROLLSET_", "AZURE_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(self.env.iter().cloned()).args(arguments).arg("--json");
+        let run = async {
+            let mut child =
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+            if let Some(mut stdin) = child.stdin.take() {
+                stdin.write_all(input.as_bytes()).await?;
+            }
+            child.wait_with_output().await
+        };
+        let output = run.await.map_err(Failure::io("run rollset"))?;
+        let answer = serde_json::from_slice::<Value>(&output.stdout)
+            .ok()
+            .filter(|answer| answer.get("error").is_none());
+        answer.ok_or_else(|| {
+            Failure::Stopped(format!(
+                "`rollset {}` failed; the handler said:\n{}",
+                arguments[0],
+                self.host.output()
+            ))
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! One function for each command.
+
+#[cfg(feature = "simulator")]
+mod demo;
+mod inspect;
+mod offline;
+mod report;
+mod serve;
+#[cfg(feature = "simulator")]
+mod simulate;
+mod submit;
+mod write;
+
+#[cfg(feature = "simulator")]
+pub use simulate::SimulateOptions;
+
+use crate::cli::Command;
+use crate::failure::{Exit, Failure};
+use crate::output::Output;
+
+pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
+    match command {
+        #[cfg(feature = "simulator")]
+        Command::Demo => demo::run(output).await,
+        Command::Validate(file) => offline::validate(&file.path, output),
+        Command::Render(file) => offline::render(&file.path),
+        Command::Schema => Ok(offline::schema()),
+        Command::Convert { file, subscription } => {
+            offline::convert(&file.path, subscription.as_deref(), output)
+        }
+        Command::Plan { file, check } => write::plan(&file.path, check, output).await,
+        Command::Apply { file, options } => write::apply(&file.path, options, output).await,
+        Command::Delete(action) => write::delete(action, output).await,
+        Command::Release(action) => write::release(action, output).await,
+        Command::List { scope } => inspect::list(&scope, output).await,
+        Command::Export(set) => inspect::export(&set.id, output).await,
+        Command::Submit { file, dry_run, timeout, no_wait: _ } => {
+            submit::run(&file.path, dry_run, timeout, output).await
+        }
+        Command::Status(set) => report::status(set.id.as_deref(), output).await,
+        Command::Wait { set, request_id, timeout } => {
+            report::wait(&set.id, request_id.as_deref(), timeout, output).await
+        }
+        Command::History(set) => report::history(set.id.as_deref(), output).await,
+        Command::Serve { port } => serve::run(port).await,
+        #[cfg(feature = "simulator")]
+        Command::Simulate(options) => simulate::run(options, output).await,
+    }
+}

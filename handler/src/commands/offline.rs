@@ -1,0 +1,62 @@
+//! The commands that need neither Azure nor a store.
+
+use std::path::Path;
+
+use rollset_spec::{Action, Converted, MAX_CONVERT_BYTES};
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::{self, Output};
+
+pub fn validate(path: &Path, output: Output) -> Result<Exit, Failure> {
+    let requests = input::requests(path)?;
+    let rows: Vec<_> = requests
+        .iter()
+        .map(|request| json!({ "target": request.target, "warnings": request.warnings }))
+        .collect();
+    output.print(&json!({ "valid": true, "requests": rows }), || {
+        requests.iter().map(|request| format!("valid: {}", request.target)).collect::<Vec<_>>().join("\n")
+    });
+    Ok(Exit::Success)
+}
+
+pub fn render(path: &Path) -> Result<Exit, Failure> {
+    let requests = input::requests(path)?;
+    let bodies = requests.iter().filter_map(|request| match &request.action {
+        Action::Apply(apply) => Some(apply.model.render()),
+        _ => None,
+    });
+    let bodies: Vec<_> = bodies.collect();
+    if bodies.is_empty() {
+        return Err(Failure::Usage("there is nothing to render: no request has a spec".to_owned()));
+    }
+    Output { json: true }.print_each(&bodies, |_| String::new());
+    Ok(Exit::Success)
+}
+
+pub fn schema() -> Exit {
+    output::print_json(&rollset_spec::schema());
+    Exit::Success
+}
+
+pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Failure> {
+    print_requests(
+        &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
+        output,
+    );
+    Ok(Exit::Success)
+}
+
+/// Prints requests in a form that every other command reads.
+pub fn print_requests(converted: &[Converted], output: Output) {
+    converted
+        .iter()
+        .flat_map(|one| &one.warnings)
+        .for_each(|warning| eprintln!("warning: {}", output::plain(warning)));
+    if output.json {
+        output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new());
+    } else {
+        output::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"));
+    }
+}

@@ -1,0 +1,49 @@
+//! The handler process.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::app::{App, Steps};
+use crate::failure::{Exit, Failure};
+use crate::{driver, functions};
+
+/// Longer than a step's budget. Whatever is cut off after this is picked up as after a crash.
+const GRACE: Duration = Duration::from_secs(25);
+
+pub async fn run(port: u16) -> Result<Exit, Failure> {
+    let shutdown = driver::shutdown();
+    let app = Arc::new(App::open()?);
+    if app.settings.cosmos.is_some() && app.settings.sealing_key.is_none() {
+        return Err(Failure::Usage(
+            "workers that share Cosmos DB must share a key: set ROLLSET_SEALING_KEY, as `openssl rand -base64 32` prints".to_owned(),
+        ));
+    }
+    let listen = || Failure::io(format!("listen on 127.0.0.1:{port}"));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(listen())?;
+    tracing::info!("listening on {}", listener.local_addr().map_err(listen())?);
+
+    let (stop, stopped) = watch::channel(false);
+    let mut told = stopped.clone();
+    let server = axum::serve(listener, functions::router(Arc::clone(&app)))
+        .with_graceful_shutdown(async move { drop(told.wait_for(|stop| *stop).await) });
+    let driver = async {
+        if let Steps::Here(doorbell) = &app.steps {
+            driver::drive(Arc::clone(&app), Arc::clone(doorbell), stopped).await;
+        }
+    };
+    let deadline = async {
+        shutdown.await;
+        tracing::info!("stopping, once the work in hand is done");
+        stop.send_replace(true);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        (served, ()) = async { tokio::join!(server.into_future(), driver) } => served.map_err(Failure::io("serve"))?,
+        () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,81 @@
+//! Handing requests to a handler.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rollset_adapters::ServiceBus;
+use rollset_compute::RunId;
+use rollset_spec::{Request, ScaleSetId};
+use serde::Serialize;
+
+use crate::app::{self, App};
+use crate::failure::{Exit, Failure};
+use crate::input;
+use crate::output::Output;
+
+/// Pauses before another try. The message id stays the same, so a repeat makes no second run.
+const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(4)];
+
+#[derive(Serialize)]
+struct Submitted {
+    target: ScaleSetId,
+    request_id: String,
+    run_id: RunId,
+    sent: bool,
+}
+
+pub async fn run(
+    path: &Path,
+    dry_run: bool,
+    timeout: Option<Duration>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let mut requests = input::requests(path)?;
+    let name = |request: &mut Request| {
+        let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
+        Submitted {
+            run_id: RunId::of(&request.target, &request_id),
+            target: request.target.clone(),
+            request_id,
+            sent: !dry_run,
+        }
+    };
+    let submitted: Vec<_> = requests.iter_mut().map(name).collect();
+    if !dry_run {
+        let late =
+            |_| Failure::Stopped("the time ran out, and some of the requests may have been sent".to_owned());
+        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(requests)).await.map_err(late)??;
+    }
+    output.print_each(&submitted, |Submitted { target, request_id, .. }| {
+        format!(
+            "{} {} as request {request_id}",
+            if dry_run { "would submit" } else { "submitted" },
+            target.name()
+        )
+    });
+    Ok(Exit::Success)
+}
+
+async fn send(requests: Vec<Request>) -> Result<(), Failure> {
+    let (settings, tokens) = app::connect()?;
+    let Some(endpoint) = settings.service_bus else {
+        eprintln!(
+            "ROLLSET_SERVICEBUS_ENDPOINT is not set, so this queues in the store, for `rollset serve` or `rollset wait`."
+        );
+        return super::write::accept(&App::open()?, requests).await.map(drop);
+    };
+    let bus = ServiceBus::new(endpoint, tokens);
+    for request in requests {
+        // Not the request id: duplicate detection would drop another set's request with the same one, and
+        // would hide a reuse that ought to be refused.
+        let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
+        let mut pauses = PAUSES.into_iter();
+        while let Err(error) = bus.submit(&message_id, &body).await {
+            match (&error, pauses.next()) {
+                (rollset_engine::QueueError::Unavailable(_), Some(pause)) => tokio::time::sleep(pause).await,
+                _ => return Err(error.into()),
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! How a command ends.
+
+use std::process::ExitCode;
+
+use rollset_adapters::SetupError;
+use rollset_compute::{ArmError, RunState};
+use rollset_engine::{EngineError, QueueError};
+use rollset_spec::Problems;
+
+/// The exit codes, from the best news to the worst, which is the one that several runs end with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    #[default]
+    Success,
+    Differences,
+    Unfinished,
+    Failure,
+    BadInput,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failure => 1,
+            Exit::BadInput => 2,
+            Exit::Differences => 3,
+            Exit::Unfinished => 4,
+        })
+    }
+}
+
+impl From<RunState> for Exit {
+    fn from(state: RunState) -> Self {
+        match state {
+            RunState::Succeeded => Self::Success,
+            RunState::Queued | RunState::Running => Self::Unfinished,
+            RunState::Failed | RunState::Halted | RunState::Superseded => Self::Failure,
+        }
+    }
+}
+
+/// Why a command could not do its job.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{file} is not valid")]
+    Invalid { file: String, problems: Problems },
+    /// An argument or a setting is wrong.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Stopped(String),
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: std::io::Error },
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error(transparent)]
+    Rollset(#[from] rollset_compute::Error),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error(transparent)]
+    Azure(#[from] ArmError),
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+}
+
+impl Failure {
+    /// For `map_err`.
+    pub fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { action: action.into(), cause }
+    }
+
+    /// For `map_err`, on an error that needs no more words.
+    pub fn stopped(error: impl std::fmt::Display) -> Self {
+        Self::Stopped(error.to_string())
+    }
+
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::Invalid { .. }
+            | Self::Usage(_)
+            | Self::Setup(SetupError::HalfSet { .. } | SetupError::Variable { .. }) => Exit::BadInput,
+            _ => Exit::Failure,
+        }
+    }
+}

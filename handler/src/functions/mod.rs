@@ -1,0 +1,162 @@
+//! The routes that the Functions host calls, one for each folder under `handler/functions`.
+//!
+//! Success settles the message and anything else has it redelivered at once. So a message that can never
+//! succeed is acknowledged, and only a fault that outlasted the engine's own retries fails an invocation.
+
+mod envelope;
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use rollset_compute::{Admission, Arrival, Sender, Sent, Source, target_of};
+use rollset_engine::{EngineError, Prompt, Target, WakeUp};
+use rollset_spec::Origin;
+use serde_json::json;
+
+use self::envelope::{Invocation, Message};
+use crate::app::App;
+use crate::failure::Failure;
+
+/// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
+const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
+
+/// Service Bus allows no longer id, so a longer one did not come from it.
+const MAX_MESSAGE_ID: usize = 128;
+
+pub fn router(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/", get(|| async { "rollset\n" }))
+        .route("/deploy", post(deploy))
+        .route("/step", post(step))
+        .route("/sweep", post(sweep))
+        .layer(DefaultBodyLimit::max(MAX_INVOCATION_BYTES))
+        .layer(from_fn(keep_browsers_out))
+        .with_state(app)
+}
+
+/// The host's calls carry no credential, and any web page can make a browser post to loopback. A browser's
+/// post always names its origin, and the host's never does.
+async fn keep_browsers_out(request: Request, next: Next) -> Response {
+    if request.headers().contains_key(header::ORIGIN) {
+        return (StatusCode::FORBIDDEN, "these routes are for the Functions host\n").into_response();
+    }
+    next.run(request).await
+}
+
+async fn deploy(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("deploy", async move {
+        for message in messages(&body)? {
+            take_in(&app, &message).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("step", async move {
+        for message in messages(&body)? {
+            match serde_json::from_slice::<WakeUp>(&message.body) {
+                Ok(wake_up) if message.is_redelivery => {
+                    step_target(&app, &wake_up.target, Prompt::Redelivery).await?
+                }
+                Ok(wake_up) => step_target(&app, &wake_up.target, Prompt::WakeUp(&wake_up.id)).await?,
+                Err(_) => {
+                    tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up")
+                }
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// The timer's payload says nothing that the sweep needs, and its dates do not always parse.
+async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
+    invoke("sweep", async move {
+        app.rollset.engine().sweep().await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
+async fn invoke(
+    function: &'static str,
+    work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+) -> Response {
+    let failure = match tokio::spawn(work).await {
+        // With an empty body or `null`, the host would wait for the function's time-out.
+        Ok(Ok(())) => return Json(json!({})).into_response(),
+        Ok(Err(failure)) => failure,
+        Err(panic) => Failure::stopped(panic),
+    };
+    tracing::error!("{function} failed: {failure}");
+    let status = if matches!(failure, Failure::Usage(_)) {
+        StatusCode::BAD_REQUEST
+    } else {
+        StatusCode::INTERNAL_SERVER_ERROR
+    };
+    (status, Json(json!({ "error": failure.to_string() }))).into_response()
+}
+
+fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
+    // The parser's own words may quote the body.
+    let not_an_invocation =
+        |_| Failure::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
+    Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
+}
+
+/// Stores a message's requests, or its refusal. Either way, the message may then be settled.
+async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
+    let id = (message.id.as_ref().map(|id| id.chars().take(MAX_MESSAGE_ID).collect()))
+        .or_else(|| message.sequence.map(|sequence| format!("sequence-{sequence}")))
+        .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    let arrival = |default_id| Arrival {
+        sender: Sender { source: Source::ServiceBus, actor: None, actor_verified: false },
+        default_id,
+        sent: Some(Sent {
+            at: message.enqueued_at.unwrap_or_else(Timestamp::now),
+            sequence: message.sequence,
+        }),
+    };
+    let requests = match rollset_spec::read(&message.body, Origin::Message) {
+        Ok(requests) => requests,
+        Err(problems) => {
+            return Ok(app
+                .rollset
+                .refuse(&arrival(id), message.body.len(), &problems.without_values())
+                .await?);
+        }
+    };
+    let mut seen = std::collections::HashMap::new();
+    for request in requests {
+        let target = target_of(&request.target);
+        // Ids are per target, so only a second request for the same one needs an id of its own.
+        let nth = *seen.entry(target.clone()).and_modify(|nth| *nth += 1).or_insert(1_u32);
+        let default_id = if nth == 1 { id.clone() } else { format!("{id}#{nth}") };
+        let admission = app.rollset.accept(request, &arrival(default_id)).await?;
+        if message.is_redelivery && matches!(admission, Admission::Known(_)) {
+            step_target(app, &target, Prompt::Redelivery).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn step_target(app: &App, target: &Target, prompt: Prompt<'_>) -> Result<(), Failure> {
+    match app.rollset.engine().step(target, prompt).await {
+        // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
+        Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
+            tracing::error!(%target, "{error}")
+        }
+        other => drop(other?),
+    }
+    Ok(())
+}

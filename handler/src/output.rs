@@ -1,0 +1,160 @@
+//! Data on standard output, for a person or a program. Everything else goes to standard error.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use rollset_compute::{Preview, RunStatus, Status, Tally, Touched};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::failure::{Exit, Failure};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) {
+        if self.json { print_json(data) } else { print(&plain(&text())) }
+    }
+
+    /// One request gives an object, and several give an array.
+    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) {
+        match items {
+            [one] => self.print(one, || text(one)),
+            _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
+        }
+    }
+
+    pub fn failure(self, failure: &Failure) -> Exit {
+        let mut problems = Vec::new();
+        if let Failure::Invalid { file, problems: found } = failure {
+            found.to_string().lines().for_each(|line| eprintln!("{}", plain(&format!("{file}:{line}"))));
+            problems.extend(found.iter());
+        }
+        eprintln!("error: {}", plain(&failure.to_string()));
+        if self.json {
+            print_json(&json!({ "error": failure.to_string(), "problems": problems }));
+        }
+        failure.exit()
+    }
+}
+
+pub fn print_json(data: &impl Serialize) {
+    print(
+        &serde_json::to_string_pretty(data)
+            .unwrap_or_else(|error| json!({ "error": error.to_string() }).to_string()),
+    );
+}
+
+/// A reader that has had enough, such as `head`, is no reason to panic.
+pub fn print(text: &str) {
+    if !text.is_empty() {
+        let _ = writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n'));
+    }
+}
+
+/// Keeps other people's text from steering the terminal.
+pub fn plain(text: &str) -> String {
+    let is_steering = |c: char| {
+        (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars()
+        .map(|c| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// Left-aligned columns. A cell is one line, whatever it holds.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let one_line = |cell: String| plain(&cell).replace('\n', "\\n");
+    let rows: Vec<_> =
+        std::iter::once(headings.map(str::to_owned)).chain(rows.map(|row| row.map(one_line))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count())))
+            .collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn counted(counts: &[(usize, &str)]) -> Vec<String> {
+    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
+}
+
+pub fn tally(tally: &Tally) -> String {
+    let Tally { total, updated, in_progress, pending, failed, skipped, gone, .. } = *tally;
+    let others = [
+        (in_progress, "in progress"),
+        (pending, "pending"),
+        (failed, "failed"),
+        (skipped, "skipped"),
+        (gone, "gone"),
+    ];
+    [vec![format!("{updated} of {total} updated")], counted(&others)].concat().join(", ")
+}
+
+pub fn status(status: &Status) -> String {
+    let Status { target, run, queued, outputs } = status;
+    let mut text = format!("{}: {} {}\n", target.name(), run.action, run.state);
+    let mut line = |label: &str, value: &str| {
+        let _ = writeln!(text, "  {label:<12} {}", value.replace('\n', "\\n"));
+    };
+    line("target", &target.to_string());
+    line("run", &format!("{} (request {})", run.id, run.request_id));
+    run.note.iter().for_each(|note| line("note", note));
+    run.reason.iter().for_each(|reason| line("reason", reason));
+    if let Some(what) = &run.waiting_for {
+        line(
+            "waiting for",
+            &run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}")),
+        );
+    }
+    if run.instances.total > 0 {
+        line("instances", &tally(&run.instances));
+    }
+    run.instances.exceptions.iter().for_each(|exception| line("", &exception.to_string()));
+    run.warnings.iter().for_each(|warning| line("warning", warning));
+    outputs.unique_id.iter().for_each(|id| line("unique_id", id));
+    outputs.principal_id.iter().for_each(|id| line("principal_id", id));
+    queued.iter().for_each(|RunStatus { id, action, .. }| line("queued", &format!("{action}, as run {id}")));
+    text
+}
+
+pub fn preview(preview: &Preview) -> String {
+    let Touched { total, update, reimage, delete, skip } = preview.instances;
+    let mut text = format!("{}\n{}\n", preview.target, preview.plan.to_string().trim_end());
+    if preview.adopts {
+        text.push_str("rollset will take the set over, and tag it as its own.\n");
+    }
+    let fates = counted(&[
+        (reimage, "to reimage"),
+        (update, "to update"),
+        (delete, "to delete"),
+        (skip, "to leave stale"),
+    ]);
+    if total > 0 {
+        let _ = writeln!(
+            text,
+            "Instances: {} of {total}.",
+            if fates.is_empty() { "none to touch,".to_owned() } else { fates.join(", ") + "," }
+        );
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_steer_the_terminal_or_forge_a_row() {
+        let rows = [["a\u{1b}[2J".to_owned(), "b\nc".to_owned()]];
+        assert_eq!(table(["X", "Y"], rows.into_iter()), "X           Y\na\\u{1b}[2J  b\\nc");
+    }
+}

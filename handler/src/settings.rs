@@ -1,0 +1,126 @@
+//! The environment variables, read once.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rollset_adapters::Endpoint;
+use rollset_engine::Timing;
+use secrecy::SecretString;
+
+use crate::failure::Failure;
+
+const PUBLIC_ARM: &str = "https://management.azure.com";
+
+pub struct Settings {
+    state_dir: Option<PathBuf>,
+    pub arm: Endpoint,
+    pub cosmos: Option<Endpoint>,
+    pub service_bus: Option<Endpoint>,
+    pub sealing_key: Option<SecretString>,
+    pub poll: Duration,
+    pub timing: Timing,
+    /// The embedded store is in its default place on a machine that is about to be thrown away.
+    pub is_forgetful: bool,
+}
+
+/// An empty variable counts as unset, since that is how CI systems pass a value that they lack.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl Settings {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
+        let endpoint = |name: &str, text: &str| {
+            text.trim().parse::<Endpoint>().map_err(|error| Failure::Usage(format!("{name}: {error}")))
+        };
+        let optional = |name| env(name).map(|text| endpoint(name, &text)).transpose();
+        let duration = |name: &str, default: Duration| match env(name)
+            .map(|text| humantime::parse_duration(text.trim()))
+        {
+            None => Ok(default),
+            Some(Ok(duration))
+                if (Duration::from_millis(1)..=Duration::from_hours(1)).contains(&duration) =>
+            {
+                Ok(duration)
+            }
+            Some(_) => Err(Failure::Usage(format!(
+                "{name}: give a duration from 1ms to 1h with its unit, such as 10s or 200ms"
+            ))),
+        };
+
+        let arm =
+            endpoint("ROLLSET_ARM_ENDPOINT", env("ROLLSET_ARM_ENDPOINT").as_deref().unwrap_or(PUBLIC_ARM))?;
+        let poll = duration("ROLLSET_POLL_INTERVAL", Duration::from_secs(10))?;
+        let safe = Timing::default().claim;
+        let claim = duration("ROLLSET_CLAIM_TIMEOUT", safe)?;
+        if claim < safe && !arm.is_loopback() {
+            return Err(Failure::Usage(format!(
+                "ROLLSET_CLAIM_TIMEOUT: a call to Azure can land a minute late, so below {}s is for the simulator only",
+                safe.as_secs()
+            )));
+        }
+        let state_dir = env("ROLLSET_STATE_DIR").map(PathBuf::from);
+        let cosmos = optional("ROLLSET_COSMOS_ENDPOINT")?;
+        Ok(Self {
+            is_forgetful: state_dir.is_none()
+                && cosmos.is_none()
+                && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true")),
+            service_bus: optional("ROLLSET_SERVICEBUS_ENDPOINT")?,
+            sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
+            // Service Bus schedules to the second, so a wake-up that is less late than that is on its way.
+            timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)) },
+            state_dir,
+            arm,
+            cosmos,
+            poll,
+        })
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf, Failure> {
+        let default =
+            || directories::ProjectDirs::from("", "", "rollset").map(|dirs| dirs.data_local_dir().to_owned());
+        (self.state_dir.clone().or_else(default)).ok_or_else(|| {
+            Failure::Usage("there is no home folder to keep state in; set ROLLSET_STATE_DIR".to_owned())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> Result<Settings, String> {
+        let env =
+            |name: &str| pairs.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned());
+        Settings::read(&env).map_err(|failure| failure.to_string())
+    }
+
+    #[test]
+    fn the_defaults_are_public_azure_and_ten_seconds() {
+        let settings = read(&[]).unwrap();
+        assert_eq!(
+            (settings.arm.to_string().as_str(), settings.poll.as_secs()),
+            ("https://management.azure.com/", 10)
+        );
+        assert_eq!(read(&[("ROLLSET_POLL_INTERVAL", "200ms")]).unwrap().poll.as_millis(), 200);
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_by_name() {
+        for (name, value) in [
+            ("ROLLSET_POLL_INTERVAL", "10"),
+            ("ROLLSET_POLL_INTERVAL", "0s"),
+            ("ROLLSET_ARM_ENDPOINT", "http://example.test"),
+            ("ROLLSET_COSMOS_ENDPOINT", "account"),
+            ("ROLLSET_CLAIM_TIMEOUT", "5s"),
+        ] {
+            assert!(read(&[(name, value)]).err().unwrap().starts_with(name), "{name}={value}");
+        }
+    }
+
+    #[test]
+    fn only_a_default_store_in_ci_is_forgetful() {
+        assert!(read(&[("CI", "true")]).unwrap().is_forgetful);
+        assert!(!read(&[("CI", "true"), ("ROLLSET_STATE_DIR", "state")]).unwrap().is_forgetful);
+    }
+}
