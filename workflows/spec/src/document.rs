@@ -15,7 +15,7 @@ use crate::problem::{Place, Position, Problems};
 pub const MAX_DEPTH: usize = 64;
 
 /// What aliases may add to an input, in bytes of text.
-const MAX_ALIASED: usize = 8 << 20;
+pub const MAX_ALIASED: usize = 8 << 20;
 
 /// Cheap to clone, so that an alias costs nothing until it is read.
 #[derive(Clone, Debug)]
@@ -37,6 +37,15 @@ pub struct Member {
     pub key: Rc<str>,
     pub position: Position,
     pub value: Node,
+}
+
+/// Which unquoted scalars are numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Numbers {
+    /// All that JSON would take for one.
+    All,
+    /// Only those that would be written back the same, so not `1.10`.
+    Lossless,
 }
 
 impl Node {
@@ -65,23 +74,20 @@ impl Node {
         }
     }
 
-    /// As JSON. An unquoted scalar is a number or boolean only if it would be written back the same.
-    pub fn to_json(&self) -> Value {
+    /// As JSON, with unquoted scalars typed as YAML types them.
+    pub fn to_json(&self, numbers: Numbers) -> Value {
         match &self.shape {
             Shape::Null => Value::Null,
-            Shape::Scalar { text, quoted: false }
-                if matches!(&**text, "True" | "TRUE" | "False" | "FALSE") =>
-            {
-                text.eq_ignore_ascii_case("true").into()
-            }
-            Shape::Scalar { text, quoted } => match text.parse::<Value>() {
-                Ok(typed @ (Value::Bool(_) | Value::Number(_))) if !quoted && typed.to_string() == **text => {
-                    typed
+            Shape::Scalar { text, quoted: true } => (**text).into(),
+            Shape::Scalar { text, quoted: false } => match text.to_ascii_lowercase().parse() {
+                Ok(Value::Number(n)) if numbers == Numbers::Lossless && n.to_string() != **text => {
+                    (**text).into()
                 }
+                Ok(typed @ (Value::Bool(_) | Value::Number(_))) => typed,
                 _ => (**text).into(),
             },
-            Shape::List(items) => items.iter().map(Self::to_json).collect(),
-            Shape::Map(members) => members.iter().map(|m| (&*m.key, m.value.to_json())).collect(),
+            Shape::List(items) => items.iter().map(|item| item.to_json(numbers)).collect(),
+            Shape::Map(members) => members.iter().map(|m| (&*m.key, m.value.to_json(numbers))).collect(),
         }
     }
 

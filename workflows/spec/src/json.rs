@@ -10,11 +10,6 @@ fn segments(path: &str) -> impl Iterator<Item = &str> {
     prefix.iter().copied().chain(path.split('.').skip(usize::from(in_profile)))
 }
 
-/// The path as ARM's own documents write it.
-pub fn spelt_out(path: &str) -> String {
-    segments(path).collect::<Vec<_>>().join(".")
-}
-
 pub fn object() -> Value {
     Value::Object(Map::new())
 }

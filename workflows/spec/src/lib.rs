@@ -31,7 +31,11 @@
 //! `field`. `read` and `write` map arguments onto those fields and back, `plan` compares them, and `describe`
 //! turns them into the JSON Schema and the argument reference.
 
+#[cfg(feature = "arbitrary")]
+mod arbitrary;
 mod catalog;
+mod convert;
+mod describe;
 mod document;
 mod field;
 mod id;
@@ -47,6 +51,10 @@ mod secret;
 mod text;
 mod write;
 
+#[cfg(feature = "arbitrary")]
+pub use arbitrary::arbitrary_request;
+pub use convert::{Converted, MAX_CONVERT_BYTES, convert, export};
+pub use describe::{reference, schema};
 pub use id::ScaleSetId;
 pub use image::Image;
 pub use live::{HealthSource, Live, Orchestration, UpgradeMode};

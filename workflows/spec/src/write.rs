@@ -18,7 +18,7 @@ pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> V
 }
 
 /// The arguments of `block` that say what `scope`, a body or a list item, holds.
-fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String, Value> {
+pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String, Value> {
     let entries = || block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output());
     let mut written = Map::new();
     for entry in entries() {

@@ -1,6 +1,8 @@
 //! The tree of arguments that one resource type makes of the declarations.
 
-use super::{Dialect, Field, Kind, Literal, ResourceType, Spelling, Via};
+use serde_json::Value;
+
+use super::{Dialect, Field, Kind, Literal, ResourceType, Spelling, Tracking, Via};
 
 /// A mapping in a request: a whole spec, a single block in it, or the item of a list.
 #[derive(Debug, Default)]
@@ -72,6 +74,15 @@ impl Block {
         }
     }
 
+    /// `entry` and any other names that its field has in this block.
+    pub fn names_for(&self, entry: &Entry) -> impl Iterator<Item = &Entry> {
+        let path = entry.field().map(|field| field.path);
+        let is_same = move |other: &&Entry| {
+            other.name == entry.name || (path.is_some() && other.field().map(|field| field.path) == path)
+        };
+        self.entries.iter().filter(is_same)
+    }
+
     /// The entry that `key` names. Pulumi's dialect covers its Python SDK too, which is plural but not camel.
     pub fn find(&self, key: &str, dialect: Dialect) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.name == key).or_else(|| {
@@ -87,6 +98,13 @@ impl Entry {
             Content::Value(field, _) | Content::List(field, _) => Some(field),
             Content::Block(_) => None,
         }
+    }
+
+    /// What leaving it out amounts to, where that is a value.
+    pub fn default_in(&self, kind: ResourceType) -> Option<Value> {
+        let Content::Value(field, via) = self.content else { return None };
+        let assumed = || field.unset_value().filter(|_| field.tracking != Tracking::Computed);
+        via.to_argument(field.default_in(kind).or_else(assumed).filter(|_| !self.is_required)?)
     }
 
     pub fn is_output(&self) -> bool {

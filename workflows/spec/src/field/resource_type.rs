@@ -49,6 +49,11 @@ impl ResourceType {
         }
     }
 
+    /// Pulumi's `ScaleSet` is the legacy type, so that is read in either spelling under either name.
+    pub fn dialect_when_named_in(self, dialect: Dialect) -> Dialect {
+        if self == Self::Legacy { Dialect::Pulumi } else { dialect }
+    }
+
     pub fn named(name: &str) -> Option<(Self, Dialect)> {
         Self::ALL.into_iter().find_map(|kind| {
             if name.eq_ignore_ascii_case(kind.terraform_name()) {

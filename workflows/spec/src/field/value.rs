@@ -20,15 +20,18 @@ impl Field {
             }
             Wire::Image => Image::from_arm(arm)?.to_string().into(),
         };
-        // ARM echoes some values as they were sent: `"true"` from a template, `manual` from the CLI.
-        let value = match (self.kind, value.as_str()) {
+        Some(self.typed(value)).filter(|value| !json::is_blank(value))
+    }
+
+    /// Undoes the looseness of ARM and of old states: `"true"` for a boolean, `manual` for `Manual`.
+    pub fn typed(&self, value: Value) -> Value {
+        match (self.kind, value.as_str()) {
             (Kind::Bool | Kind::Int(..) | Kind::Size(..) | Kind::Price, Some(text)) => {
                 text.to_ascii_lowercase().parse().unwrap_or(value)
             }
             (Kind::Choice(choices), Some(text)) => choose(choices, text).map_or(value, Value::from),
             _ => value,
-        };
-        (!json::is_blank(&value)).then_some(value)
+        }
     }
 
     /// The inverse of [`get`](Self::get).

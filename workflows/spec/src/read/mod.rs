@@ -183,10 +183,8 @@ impl<'a> Reader<'a> {
         let named = block.entries.iter().filter_map(|entry| Some((entry.field()?, Some(entry))));
         for (field, entry) in named.chain(block.implied.iter().map(|&field| (field, None))) {
             // An alias beside the usual name leaves the work to that.
-            let has_usual_name = || {
-                block.entries.iter().any(|e| !e.is_alias && e.field().is_some_and(|f| f.path == field.path))
-            };
-            if scope.draft.has(field) || entry.is_some_and(|entry| entry.is_alias && has_usual_name()) {
+            let defers = |entry: &Entry| entry.is_alias && block.names_for(entry).any(|name| !name.is_alias);
+            if scope.draft.has(field) || entry.is_some_and(defers) {
                 continue;
             }
             if let Some(entry) = entry.filter(|entry| entry.is_required) {

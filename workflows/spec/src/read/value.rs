@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::draft::Held;
 use super::{Origin, Reader};
-use crate::document::{self, Member, Node, Shape};
+use crate::document::{self, Member, Node, Numbers, Shape};
 use crate::field::{Field, Format, Kind, Via, choose, format};
 use crate::problem::Place;
 use crate::secret::SecretKind;
@@ -68,6 +68,9 @@ impl Reader<'_> {
                 _ => return Err("must be `true` or `false`".into()),
             },
             Kind::Size(..) if whole() == Some(0) => Value::Null,
+            Kind::Int(only, most) if only == most && whole() != Some(only) => {
+                return Err(format!("must be {only}").into());
+            }
             Kind::Int(least, most) | Kind::Size(least, most) => {
                 let number = whole().filter(|number| (least..=most).contains(number));
                 number.ok_or_else(|| format!("must be a whole number from {least} to {most}"))?.into()
@@ -151,7 +154,7 @@ impl Reader<'_> {
 
     fn json(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
         let text = match node.shape {
-            Shape::Map(_) if reference(node).is_none() => node.to_json().to_string(),
+            Shape::Map(_) if reference(node).is_none() => node.to_json(Numbers::All).to_string(),
             _ => self.text(node, place)?,
         };
         Ok(format::json_object(text.as_bytes())?)

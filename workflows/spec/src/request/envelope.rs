@@ -11,15 +11,16 @@ use serde_json::{Value, json};
 use super::{Action, Apply, Request, rollout};
 use crate::document::Node;
 use crate::field::block::Block;
-use crate::field::{Dialect, Field, Format, Kind, ResourceType};
+use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::{Draft, Reader, Vocabulary};
 use crate::text::{closest, one_of};
 use crate::{ScaleSetId, Secret, id, json, write};
 
-const ACTIONS: &[&str] = &["apply", "delete", "release"];
+pub const ACTIONS: &[&str] = &["apply", "delete", "release"];
+pub const DEFAULT_ACTION: &str = "apply";
 
-const VERSION: Field = Field::plain("version", Kind::Choice(&["1"]), "The request format's version.");
+const VERSION: Field = Field::plain("version", Kind::Int(1, 1), "The request format's version.");
 pub const ACTION: Field = Field::plain("action", Kind::Choice(ACTIONS), "What to do. By default `apply`.");
 pub const TYPE: Field =
     Field::plain("type", Kind::Text(Format::Free), "Terraform's or Pulumi's name for the resource type.");
@@ -95,7 +96,7 @@ impl Reader<'_> {
     /// The request is whole only if reading it added no problem.
     pub fn request(&mut self, node: &Node, place: Place) -> Option<Request> {
         let keys = self.scope(&BLOCK, node, place, Vocabulary::KEYS)?;
-        let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some("apply"))?;
+        let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
         self.keys_suit(action, &keys);
         let (target, action) = match action {
             "delete" => (self.confirmed_target(&keys)?, Action::Delete {}),
@@ -157,11 +158,7 @@ impl Reader<'_> {
             self.problems.add(keys.written_at(&TYPE)?, rule);
             return None;
         };
-        // Pulumi's `ScaleSet` is the legacy type, so that is read in either spelling under either name.
-        Some(Vocabulary {
-            kind,
-            dialect: if kind == ResourceType::Legacy { Dialect::Pulumi } else { dialect },
-        })
+        Some(Vocabulary { kind, dialect: kind.dialect_when_named_in(dialect) })
     }
 }
 

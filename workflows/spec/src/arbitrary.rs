@@ -1,0 +1,200 @@
+//! Valid requests at random, for property tests.
+//!
+//! Arguments are drawn from the declarations and kept only if the request still reads without a warning, so a
+//! new field or rule is covered without a change here.
+
+use serde_json::{Map, Value, json};
+
+use crate::catalog::{self, network};
+use crate::field::block::{Block, Content};
+use crate::field::{Field, Format, Kind, ResourceType};
+use crate::secret::SecretKind;
+use crate::{Origin, read};
+
+const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
+
+/// Optional by their declarations, but needed by a rule or by any set that is to run.
+const USUAL: &[&str] = &[
+    "admin_password",
+    "admin_ssh_key",
+    "capacity",
+    "instances",
+    "network_interface",
+    "offer",
+    "os_disk",
+    "os_profile",
+    "primary",
+    "publisher",
+    "sku",
+    "sku_name",
+    "source_image_reference",
+    "storage_profile_image_reference",
+    "subnet_id",
+    "version",
+];
+
+/// Arguments that are valid only together, and so would seldom be drawn one at a time.
+const TOGETHER: &[&[&str]] = &[
+    &["priority", "eviction_policy"],
+    &["upgrade_mode", "upgrade_policy_mode", "rolling_upgrade_policy", "health_probe_id"],
+    &["secure_boot_enabled", "vtpm_enabled", "os_disk"],
+];
+
+/// A valid `apply` request of one of the four types. The same seed gives the same request.
+pub fn arbitrary_request(seed: u64) -> Value {
+    let mut draw = Draw { state: seed, windows: false, density: 0 };
+    let kind = *draw.pick(&ResourceType::ALL);
+    draw.windows = kind == ResourceType::Windows || (kind != ResourceType::Linux && draw.chance(50));
+    let arguments = catalog::arguments(kind);
+    let request = |spec: &Map<String, Value>| json!({ "type": kind.terraform_name(), "subscription_id": SUBSCRIPTION, "spec": spec });
+    let is_valid = |spec: &Map<String, Value>| {
+        let requests = read(request(spec).to_string().as_bytes(), Origin::Message);
+        requests.is_ok_and(|requests| requests.iter().all(|request| request.warnings.is_empty()))
+    };
+
+    let mut spec = Map::new();
+    while !is_valid(&spec) {
+        spec = draw.block(arguments, 0);
+        spec.insert("name".to_owned(), format!("set{}", seed % 1_000_000).into());
+    }
+    draw.density = 45;
+    let singly = arguments
+        .entries
+        .iter()
+        .map(|entry| std::slice::from_ref(&entry.name))
+        .filter(|name| name != &["name"]);
+    for names in TOGETHER.iter().copied().chain(singly) {
+        if draw.chance(50) {
+            let mut candidate = spec.clone();
+            for entry in
+                arguments.entries.iter().filter(|entry| names.contains(&entry.name) && !entry.is_output())
+            {
+                candidate.insert(entry.name.to_owned(), draw.content(entry.name, &entry.content, 0));
+            }
+            if is_valid(&candidate) {
+                spec = candidate;
+            }
+        }
+    }
+    request(&spec)
+}
+
+struct Draw {
+    state: u64,
+    windows: bool,
+    /// The percentage of optional arguments to give.
+    density: u64,
+}
+
+impl Draw {
+    /// By the SplitMix algorithm.
+    fn below(&mut self, bound: u64) -> u64 {
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) % bound
+    }
+
+    fn chance(&mut self, percent: u64) -> bool {
+        self.below(100) < percent
+    }
+
+    fn pick<'a, T>(&mut self, options: &'a [T]) -> &'a T {
+        &options[usize::try_from(self.below(options.len() as u64)).unwrap_or_default()]
+    }
+
+    fn between(&mut self, least: i64, most: i64) -> i64 {
+        least + self.below(most.abs_diff(least) + 1).cast_signed()
+    }
+
+    /// `index` is the block's place in its list, if it is in one.
+    fn block(&mut self, block: &Block, index: u64) -> Map<String, Value> {
+        let (own, other) = if self.windows {
+            ("windows_config", "linux_config")
+        } else {
+            ("linux_config", "windows_config")
+        };
+        let mut drawn = Map::new();
+        for entry in block.entries.iter().filter(|e| !e.is_alias && !e.is_output() && !e.name.contains(other))
+        {
+            let is_usual = USUAL.contains(&entry.name) || entry.name.contains(own);
+            if entry.is_required || is_usual || self.chance(self.density) {
+                drawn.insert(entry.name.to_owned(), self.content(entry.name, &entry.content, index));
+            }
+        }
+        drawn
+    }
+
+    fn content(&mut self, name: &str, content: &Content, index: u64) -> Value {
+        match content {
+            Content::Block(block) => self.block(block, index).into(),
+            Content::List(_, item) => {
+                let count = 1 + u64::from(self.chance(self.density));
+                (0..count).map(|index| Value::from(self.block(item, index))).collect()
+            }
+            Content::Value(field, _) => self.value(name, field, index),
+        }
+    }
+
+    fn value(&mut self, name: &str, field: &Field, index: u64) -> Value {
+        let n = self.below(1000);
+        match (field.kind, name) {
+            _ if field.path == network::PRIMARY.path => (index == 0).into(),
+            _ if field.path == network::IP_VERSION.path && index == 0 => "IPv4".into(),
+            _ if field.path == catalog::scale_set::SIZE.path => {
+                (*self.pick(&["Standard_D2s_v5", "Standard_D4s_v5"])).into()
+            }
+            _ if field.path == catalog::os::SYSTEM.path => {
+                if self.windows { "Windows" } else { "Linux" }.into()
+            }
+            (_, "resource_group_name") => "generated".into(),
+            (_, "admin_username" | "username") => "azureuser".into(),
+            (_, "path") => "/home/azureuser/.ssh/authorized_keys".into(),
+            (_, "instances" | "capacity") => self.between(0, 4).into(),
+            (_, "type_handler_version") => format!("1.{}", n % 12).into(),
+            (Kind::Text(_), "version") => (*self.pick(&["latest", "1.10.0"])).into(),
+            (Kind::Bool, _) => self.chance(50).into(),
+            (Kind::Int(least, most) | Kind::Size(least, most), _) => {
+                self.between(least, most.min(least + 60)).into()
+            }
+            (Kind::Price, _) => self.pick(&[json!(-1), json!(0.25)]).clone(),
+            (Kind::Choice(choices), _) => (*self.pick(choices)).into(),
+            (Kind::Text(format), _) => self.text(format).into(),
+            (Kind::Set(format) | Kind::Sequence(format), _) => {
+                (0..=n % 3).map(|_| self.text(format)).collect()
+            }
+            (Kind::Tags, _) => {
+                json!({ "Cost Centre": format!("Zürich {n}"), "empty": "", format!("tag{}", n % 3): "1.10" })
+            }
+            (Kind::Json | Kind::Secret(SecretKind::Settings), _) => {
+                json!({ "port": n, "uris": ["b", "a"], "off": false, "none": {} })
+            }
+            (Kind::Secret(SecretKind::Data), _) => self.text(Format::Base64).into(),
+            (Kind::Secret(SecretKind::Text), _) => format!("Generated-Pw-{n}!").into(),
+            (Kind::List(_) | Kind::Output | Kind::Section, _) => Value::Null,
+        }
+    }
+
+    fn text(&mut self, format: Format) -> String {
+        let n = self.below(1000);
+        let providers = format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/Shared/providers");
+        match format {
+            Format::Free | Format::Name | Format::Checked(_) => format!("Item{n}"),
+            Format::Id("subnets") => {
+                format!("{providers}/Microsoft.Network/virtualNetworks/main/subnets/s{n}")
+            }
+            Format::Id(segment) => format!("{providers}/Microsoft.Example/{segment}/item{n}"),
+            Format::ImageId => {
+                format!("{providers}/Microsoft.Compute/galleries/main/images/web/versions/1.0.{n}")
+            }
+            Format::Location => (*self.pick(&["westeurope", "East US 2"])).to_owned(),
+            Format::Zone => (1 + n % 3).to_string(),
+            Format::IpAddress => format!("10.0.0.{}", n % 250),
+            Format::Url => format!("https://example.vault.azure.net/secrets/item{n}/0123"),
+            Format::SshKey => format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAA{n:04}"),
+            Format::Base64 => format!("ZWNobyAx{n:04}"),
+            Format::Period(least, most) => format!("PT{}M", self.between(least, most)),
+            Format::Duration => format!("{}m", 30 + n),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A live scale set as a request.
+
+use serde_json::Value;
+
+use super::{Converted, Found, HIDDEN, tidy};
+use crate::catalog::{self, meta, os, storage, upgrades};
+use crate::field::{Field, ResourceType, Tracking, Via};
+use crate::{Live, Orchestration, ScaleSetId, UpgradeMode, json, write};
+
+/// The request that adopts `live` and changes nothing. Secrets that its type requires are `{ env: NAME }`.
+pub fn export(live: &Live) -> Converted {
+    let id = json::text(live.body(), "id");
+    let parsed = id.and_then(|id| id.parse::<ScaleSetId>().ok());
+    let name = json::text(live.body(), "name").or(parsed.as_ref().map(ScaleSetId::name));
+    let mut found = found(live.body().clone(), name, parsed.as_ref().map(ScaleSetId::resource_group), id);
+    if json::get(live.body(), "vm").is_some() {
+        let advice = "Azure never returns custom data or protected settings; if the set has any, add them";
+        found.warnings.push(advice.to_owned());
+    }
+    let mut converted = super::request(found, None, &mut tidy::Variables::default());
+    converted.request["adopt"] = true.into();
+    converted
+}
+
+/// The arguments for an ARM body, in the newest type that can express it.
+pub(super) fn found(
+    body: Value,
+    name: Option<&str>,
+    resource_group: Option<&str>,
+    id: Option<&str>,
+) -> Found {
+    let live = Live::new(body);
+    let mut body = live.body().clone();
+    let windows = match os::SYSTEM.get(&body) {
+        Some(system) => system == "Windows",
+        None => json::get(&body, os::WINDOWS_PROFILE).is_some(),
+    };
+    let kind = match live.orchestration() {
+        Orchestration::Flexible => ResourceType::Orchestrated,
+        Orchestration::Uniform if needs_legacy_type(&body) => ResourceType::Legacy,
+        Orchestration::Uniform if windows => ResourceType::Windows,
+        Orchestration::Uniform => ResourceType::Linux,
+    };
+    let mut warnings = Vec::new();
+    unnamed(catalog::arm_fields(), &body, kind, &mut warnings);
+
+    match live.upgrade_mode() {
+        // Azure keeps, and even makes up, policies that the mode has no use for.
+        UpgradeMode::Manual => {
+            json::remove(&mut body, upgrades::ROLLING_POLICY);
+            if kind != ResourceType::Legacy {
+                json::remove(&mut body, upgrades::AUTOMATIC_OS_POLICY);
+            }
+        }
+        UpgradeMode::Rolling if upgrades::BATCH_PERCENT.get(&body).is_none() => {
+            upgrades::BATCH_PERCENT.set(&mut body, &upgrades::BATCH_PERCENT.unset_value().into());
+        }
+        _ => {}
+    }
+    if os::ADMIN_USERNAME.get(&body).is_none() {
+        json::remove(&mut body, os::SYSTEM.path);
+    } else {
+        os::SYSTEM.set(&mut body, &if windows { "Windows" } else { "Linux" }.into());
+        if os::NO_PASSWORD_LOGIN.get(&body) != Some(Value::Bool(true)) {
+            os::ADMIN_PASSWORD.set(&mut body, &HIDDEN.into());
+        }
+    }
+    for setting in json::items_mut(&mut body, os::UNATTEND.path) {
+        os::UNATTEND_CONTENT.set(setting, &HIDDEN.into());
+    }
+    meta::NAME.set(&mut body, &name.into());
+    meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
+    Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
+}
+
+/// Only the legacy type has unmanaged disks, or can put a key anywhere but in a user's home.
+fn needs_legacy_type(body: &Value) -> bool {
+    let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
+    storage::VHD_CONTAINERS.get(body).is_some()
+        || storage::VHD_IMAGE.get(body).is_some()
+        || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())
+}
+
+/// Warns of settings that some type has an argument for, but not this one.
+fn unnamed<'a>(
+    fields: impl IntoIterator<Item = &'a Field>,
+    scope: &Value,
+    kind: ResourceType,
+    warnings: &mut Vec<String>,
+) {
+    for field in
+        fields.into_iter().filter(|field| !matches!(field.tracking, Tracking::Part | Tracking::Computed))
+    {
+        let is_set = field.get(scope).is_some_and(|value| !field.is_unset_value(&value));
+        if field.spellings(kind).next().is_some() {
+            for item in json::items(scope, field.path) {
+                unnamed(field.item_fields(), item, kind, warnings);
+            }
+        } else if is_set && field.default_in(kind).is_none() {
+            let name = field.common_name();
+            warnings.push(format!("{name}: this type has no such argument; Azure's value is left as it is"));
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Requests from other tools' output, and from live scale sets.
+//!
+//! Each source only has to find its scale sets and mark what it does not know. [`tidy`] does the rest.
+
+mod export;
+mod flatmap;
+mod pulumi;
+mod terraform;
+mod tidy;
+mod yaml;
+
+pub use export::export;
+use serde_json::{Value, json};
+
+use crate::document::{self, Node, Numbers};
+use crate::field::ResourceType;
+use crate::problem::{Place, Position, Problems};
+use crate::read::Reader;
+use crate::text::printable;
+use crate::{ScaleSetId, id, json};
+
+/// The most that [`convert`] takes: the state of some tens of thousands of resources.
+pub const MAX_CONVERT_BYTES: usize = 128 << 20;
+
+/// Stands for a value that the source does not hold. No real one starts with a NUL.
+const UNKNOWN: &str = "\0unknown";
+/// Stands for a value that the source holds but marks as secret.
+const HIDDEN: &str = "\0hidden";
+
+/// A request made from something else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Converted {
+    /// The request, with defaults left out, and `{ env: NAME }` for each value that is secret or unknown.
+    pub request: Value,
+    /// What its user has to supply, check or know.
+    pub warnings: Vec<String>,
+}
+
+/// A scale set in a source.
+struct Found {
+    kind: ResourceType,
+    /// In Terraform's names or Pulumi's.
+    arguments: Value,
+    /// Its ARM id, if it exists.
+    id: Option<ScaleSetId>,
+    /// The subscription that the source says its provider works in.
+    subscription: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Found {
+    fn new(kind: ResourceType, arguments: Value, id: Option<&str>) -> Self {
+        Self {
+            kind,
+            arguments,
+            id: id.and_then(|id| id.parse().ok()),
+            subscription: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// The scale sets in `terraform show -json` of a plan or a state, a `.tfstate` file, `pulumi stack export` or a
+/// Pulumi YAML program. `subscription` overrides the one that the source names.
+pub fn convert(bytes: &[u8], subscription: Option<&str>) -> Result<Vec<Converted>, Problems> {
+    if let Some(Err(rule)) = subscription.map(id::check_subscription) {
+        return Err(Problems::one(&Place::document(Position::START).child("subscription"), rule));
+    }
+    let source = parse(bytes)?;
+    let Some(found) = terraform::find(&source).or_else(|| pulumi::find(&source)) else {
+        return Err(refuse(
+            "is not something that converts; give the output of `terraform show -json` or `pulumi stack export`, \
+             a .tfstate file or a Pulumi.yaml",
+        ));
+    };
+    if found.is_empty() {
+        return Err(refuse(
+            "holds no virtual machine scale set; check that it is the right workspace or stack",
+        ));
+    }
+    let mut variables = tidy::Variables::default();
+    let convert = |found: Found| {
+        let mut converted = request(found, subscription, &mut variables);
+        if converted.request.get("adopt").is_some() {
+            let advice =
+                "the set exists, so the request adopts it; remove it from the other tool's state as well";
+            converted.warnings.push(advice.to_owned());
+        }
+        converted
+    };
+    Ok(found.into_iter().map(convert).collect())
+}
+
+fn refuse(message: &str) -> Problems {
+    document::refuse(Position::START, message)
+}
+
+fn parse(bytes: &[u8]) -> Result<Value, Problems> {
+    if bytes.starts_with(b"PK\x03\x04") {
+        return Err(refuse("is a saved Terraform plan; convert the output of `terraform show -json PLAN`"));
+    }
+    let text = document::text_of(bytes, MAX_CONVERT_BYTES)?;
+    let source: Value = if text.trim_start().starts_with('{') {
+        serde_json::from_str(&text).map_err(|error| {
+            let position = Position { line: error.line(), column: error.column() };
+            document::refuse(position, "is not valid JSON, or nests over 128 levels deep; produce it again")
+        })?
+    } else if text.lines().any(terraform::opens_hcl_block) {
+        return Err(refuse(terraform::NEEDS_EVALUATION));
+    } else {
+        // A program is written by hand, so it has a request's limit.
+        let documents = document::parse(&document::text_of(bytes, crate::MAX_REQUEST_BYTES)?)?;
+        documents.first().map(|program| program.to_json(Numbers::Lossless)).unwrap_or_default()
+    };
+    if source.get("resource").is_some() {
+        return Err(refuse(terraform::NEEDS_EVALUATION));
+    }
+    Ok(source)
+}
+
+fn request(found: Found, subscription: Option<&str>, variables: &mut tidy::Variables) -> Converted {
+    let Found { kind, arguments, id, subscription: configured, mut warnings } = found;
+    let spec = tidy::spec(kind, &arguments, variables, &mut warnings);
+    let subscription = (subscription.or(id.as_ref().map(ScaleSetId::subscription)))
+        .or(configured.as_deref())
+        .or_else(|| subscription_of_subnet(&spec));
+    let mut request = json!({ "type": kind.terraform_name(), "subscription_id": subscription });
+    if subscription.is_none() {
+        request["subscription_id"] = json!({ "env": "ARM_SUBSCRIPTION_ID" });
+        warnings.push(
+            "subscription_id: not in the source; pass --subscription, or set ARM_SUBSCRIPTION_ID".into(),
+        );
+    }
+    if id
+        .as_ref()
+        .zip(subscription)
+        .is_some_and(|(id, wanted)| id.subscription().eq_ignore_ascii_case(wanted))
+    {
+        request["adopt"] = true.into();
+    }
+    request["spec"] = spec;
+
+    let mut reader = Reader::new(None);
+    let read = reader.request(&Node::from_json(&request), Place::document(Position::START));
+    warnings.extend(read.map_or(reader.warnings, |request| request.warnings));
+    warnings.extend(reader.problems.iter().map(|problem| format!("{}: {}", problem.field, problem.message)));
+    Converted { request: json::canonical(request), warnings: warnings.iter().map(|w| printable(w)).collect() }
+}
+
+/// Azure requires a set to be in the subscription of its network, so this is no guess.
+fn subscription_of_subnet(spec: &Value) -> Option<&str> {
+    let interface =
+        json::items(spec, "network_interface").first().or(json::items(spec, "network_profile").first())?;
+    let subnet = json::text(json::items(interface, "ip_configuration").first()?, "subnet_id")?;
+    subnet.split('/').nth(2).filter(|subscription| id::check_subscription(subscription).is_ok())
+}

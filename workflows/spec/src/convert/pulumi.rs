@@ -1,0 +1,181 @@
+//! Finds scale sets in Pulumi's stack exports and YAML programs.
+
+use serde_json::{Map, Value, json};
+
+use super::{Found, HIDDEN, UNKNOWN, export};
+use crate::catalog::{extensions, network, scale_set};
+use crate::field::ResourceType;
+use crate::json;
+
+/// The key that marks an object as one of Pulumi's special values, which here means a secret.
+const SIGNATURE: &str = "4dabf18193072939515e22adb298388d";
+/// Pulumi's own stand-in for an unknown value.
+const NOT_YET_KNOWN: &str = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+
+/// Variables can refer to each other, and so grow without bound as YAML's aliases can.
+const MAX_EVALUATED_BYTES: usize = 16 << 20;
+const MAX_EVALUATED_DEPTH: usize = 48;
+
+/// `None` if `source` is not Pulumi's.
+pub fn find(source: &Value) -> Option<Vec<Found>> {
+    if let Some(deployment) = source.get("deployment").or_else(|| json::get(source, "checkpoint.latest")) {
+        let resources = json::items(deployment, "resources").iter();
+        let managed = resources.filter(|resource| resource["delete"] != true && resource["external"] != true);
+        let found = managed.filter_map(|resource| {
+            let recorded = json::get(resource, "inputs").filter(|inputs| !json::is_blank(inputs));
+            scale_set(
+                &resource["type"],
+                || unwrapped(recorded.unwrap_or(&resource["outputs"]), 0),
+                resource["id"].as_str(),
+            )
+        });
+        return Some(found.collect());
+    }
+    let mut program = Program { source, fuel: MAX_EVALUATED_BYTES };
+    let resources =
+        source["resources"].as_object()?.values().filter(|resource| resource.get("get").is_none());
+    let found = resources.filter_map(|resource| {
+        scale_set(&resource["type"], || program.evaluate(&resource["properties"], 0), None)
+    });
+    Some(found.collect())
+}
+
+fn scale_set(token: &Value, inputs: impl FnOnce() -> Value, id: Option<&str>) -> Option<Found> {
+    let token = token.as_str()?;
+    let mut found = if token.starts_with("azure-native:compute") && token.ends_with(":VirtualMachineScaleSet")
+    {
+        native(&inputs(), id)
+    } else {
+        Found::new(ResourceType::named(token)?.0, inputs(), id)
+    };
+    // Left to itself, Pulumi makes up a name with a random suffix.
+    let name = found.id.as_ref().map_or(UNKNOWN, |id| id.name());
+    if let Some(arguments) = found.arguments.as_object_mut() {
+        arguments.entry("name").or_insert_with(|| name.into());
+    }
+    Some(found)
+}
+
+/// The Azure Native provider's inputs are ARM's body with every `properties` level folded away.
+fn native(inputs: &Value, id: Option<&str>) -> Found {
+    fn unfold(object: &mut Value, outside: &[&str]) {
+        let Some(members) = object.as_object_mut() else { return };
+        let (mut outer, inner): (Map<_, _>, Map<_, _>) =
+            std::mem::take(members).into_iter().partition(|(key, _)| outside.contains(&key.as_str()));
+        outer.insert("properties".to_owned(), inner.into());
+        *members = outer;
+    }
+    let mut body = inputs.clone();
+    unfold(&mut body, &["extendedLocation", "identity", "location", "plan", "sku", "tags", "zones"]);
+    for extension in json::items_mut(&mut body, extensions::LIST.path) {
+        unfold(extension, &["name"]);
+    }
+    for interface in json::items_mut(&mut body, network::INTERFACES.path) {
+        unfold(interface, &["name"]);
+        for address in json::items_mut(interface, network::IP_CONFIGURATIONS.path) {
+            unfold(address, &["name"]);
+            if let Some(public) = json::get_mut(address, "properties.publicIPAddressConfiguration") {
+                unfold(public, &["name", "sku"]);
+            }
+        }
+    }
+    if let Some(ids) = json::get(&body, scale_set::IDENTITY_IDS.path).filter(|ids| ids.is_array()).cloned() {
+        scale_set::IDENTITY_IDS.set(&mut body, &ids);
+    }
+    export::found(body, json::text(inputs, "vmScaleSetName"), json::text(inputs, "resourceGroupName"), id)
+}
+
+/// A stack's value with its secrets marked. With `--show-secrets`, a block that holds one can still be read.
+fn unwrapped(value: &Value, depth: usize) -> Value {
+    match value {
+        _ if depth > MAX_EVALUATED_DEPTH || value == NOT_YET_KNOWN => UNKNOWN.into(),
+        Value::Object(members) if members.contains_key(SIGNATURE) => {
+            let shown = json::text(value, "plaintext").and_then(|text| text.parse().ok());
+            match shown.or_else(|| value.get("value").cloned()) {
+                Some(block @ (Value::Array(_) | Value::Object(_))) => unwrapped(&block, depth + 1),
+                Some(blank) if json::is_blank(&blank) => Value::Null,
+                _ => HIDDEN.into(),
+            }
+        }
+        Value::Object(members) => {
+            members.iter().map(|(key, member)| (key, unwrapped(member, depth + 1))).collect()
+        }
+        Value::Array(items) => items.iter().map(|item| unwrapped(item, depth + 1)).collect(),
+        _ => value.clone(),
+    }
+}
+
+/// Evaluates as much of a YAML program as its own text decides. Configuration is unknown, defaults and all,
+/// since each stack may set its own.
+struct Program<'a> {
+    source: &'a Value,
+    fuel: usize,
+}
+
+impl<'a> Program<'a> {
+    fn evaluate(&mut self, expression: &Value, depth: usize) -> Value {
+        let keys = || expression.as_object().map_or(0, |members| members.keys().map(String::len).sum());
+        self.fuel = self.fuel.saturating_sub(16 + expression.as_str().map_or_else(keys, str::len));
+        if self.fuel == 0 || depth > MAX_EVALUATED_DEPTH {
+            return UNKNOWN.into();
+        }
+        match expression {
+            Value::String(text) => self.interpolate(text, depth + 1),
+            Value::Array(items) => items.iter().map(|item| self.evaluate(item, depth + 1)).collect(),
+            Value::Object(members) => match members
+                .iter()
+                .find(|(key, _)| key.to_lowercase().starts_with("fn::"))
+            {
+                Some((function, argument)) => self.call(&function.to_lowercase(), argument, depth + 1),
+                None => members.iter().map(|(key, member)| (key, self.evaluate(member, depth + 1))).collect(),
+            },
+            _ => expression.clone(),
+        }
+    }
+
+    fn call(&mut self, function: &str, argument: &Value, depth: usize) -> Value {
+        match (function, self.evaluate(argument, depth)) {
+            ("fn::secret", _) => HIDDEN.into(),
+            (_, unknown) if unknown == UNKNOWN || unknown == HIDDEN => unknown,
+            ("fn::tojson", object) => object.to_string().into(),
+            ("fn::readfile", Value::String(path)) => json!({ "file": path }),
+            // A file is encoded when the request is read.
+            ("fn::tobase64", file) if file.get("file").is_some() => file,
+            ("fn::tobase64", Value::String(text)) => {
+                base64::Engine::encode(&base64::engine::general_purpose::STANDARD, text).into()
+            }
+            _ => UNKNOWN.into(),
+        }
+    }
+
+    fn interpolate(&mut self, text: &str, depth: usize) -> Value {
+        let (mut result, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once('$') {
+            result.push_str(before);
+            let Some(opened) = after.strip_prefix('{') else {
+                result.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
+                continue;
+            };
+            let Some((reference, after)) = opened.split_once('}') else { return UNKNOWN.into() };
+            match self.lookup(reference).map_or_else(|| UNKNOWN.into(), |target| self.evaluate(target, depth))
+            {
+                whole if text.len() == reference.len() + 3 || whole == UNKNOWN || whole == HIDDEN => {
+                    return whole;
+                }
+                Value::Array(_) | Value::Object(_) => return UNKNOWN.into(),
+                part => result.push_str(&json::plain(&part)),
+            }
+            rest = after;
+        }
+        (result + rest).into()
+    }
+
+    /// A variable, or an input that another resource states outright.
+    fn lookup(&self, reference: &str) -> Option<&'a Value> {
+        let mut steps = reference.split('.');
+        let name = steps.next()?;
+        let resource = || self.source["resources"].get(name)?.get("properties").filter(|_| reference != name);
+        steps.try_fold(self.source["variables"].get(name).or_else(resource)?, |value, step| value.get(step))
+    }
+}

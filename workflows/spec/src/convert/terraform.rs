@@ -1,0 +1,231 @@
+//! Finds scale sets in Terraform's plans and states.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::{Found, HIDDEN, UNKNOWN, flatmap};
+use crate::field::ResourceType;
+use crate::json;
+
+pub const NEEDS_EVALUATION: &str = "is Terraform source, which only Terraform can evaluate; run \
+    `terraform plan -out=tfplan && terraform show -json tfplan > plan.json` and convert plan.json, \
+    or for sets that exist, `terraform show -json > state.json`";
+
+/// What some version of the provider fills in itself when it is left out. A plan marks these as unknown in
+/// the same way as a value that waits for another resource.
+const COMPUTED: &[&str] = &[
+    "action",
+    "automatic_instance_repair",
+    "caching",
+    "computer_name_prefix",
+    "disk_iops_read_write",
+    "disk_mbps_read_write",
+    "disk_size_gb",
+    "extension",
+    "extension_operations_enabled",
+    "gallery_application",
+    "gallery_applications",
+    "grace_period",
+    "identity",
+    "idle_timeout_in_minutes",
+    "instances",
+    "license_type",
+    "load_balancer_inbound_nat_rules_ids",
+    "lun",
+    "managed_disk_type",
+    "os_profile_linux_config",
+    "platform_fault_domain_count",
+    "scale_in",
+    "scale_in_policy",
+    "single_placement_group",
+    "spot_restore",
+    "storage_profile_image_reference",
+    "terminate_notification",
+    "termination_notification",
+    "tier",
+    "ultra_ssd_disk_iops_read_write",
+    "ultra_ssd_disk_mbps_read_write",
+];
+
+pub fn opens_hcl_block(line: &str) -> bool {
+    let keywords =
+        ["resource \"", "module \"", "provider \"", "variable \"", "data \"", "terraform {", "locals {"];
+    keywords.iter().any(|keyword| line.trim_start().starts_with(keyword))
+        && line.contains('{')
+        && !line.starts_with("    ")
+}
+
+/// `None` if `source` is not Terraform's.
+pub fn find(source: &Value) -> Option<Vec<Found>> {
+    let mut found = Vec::new();
+    if source.get("resource_changes").is_some() {
+        in_plan(source, &mut found);
+    } else if source.get("format_version").is_some() {
+        let values = source.get("planned_values").unwrap_or(&source["values"]);
+        in_module(&values["root_module"], &mut found);
+    } else if source["resources"].is_array() && source.get("version").is_some() {
+        in_state_file(source, &mut found);
+    } else if source["modules"].is_array() {
+        in_flat_state_file(source, &mut found);
+    } else {
+        return None;
+    }
+    Some(found)
+}
+
+/// The type of a resource that is a scale set, and not just a data source that reads one.
+fn scale_set_type(resource: &Value) -> Option<ResourceType> {
+    Some(ResourceType::named(resource["type"].as_str()?)?.0).filter(|_| resource["mode"] != "data")
+}
+
+fn existing(kind: ResourceType, arguments: Value) -> Found {
+    let id = json::text(&arguments, "id").map(str::to_owned);
+    Found::new(kind, arguments, id.as_deref())
+}
+
+fn in_module(module: &Value, found: &mut Vec<Found>) {
+    for resource in json::items(module, "resources").iter().filter(|r| r.get("deposed_key").is_none()) {
+        if let Some(kind) = scale_set_type(resource) {
+            let mut arguments = resource["values"].clone();
+            mark_sensitive(&mut arguments, &resource["sensitive_values"]);
+            found.push(existing(kind, arguments));
+        }
+    }
+    for child in json::items(module, "child_modules") {
+        in_module(child, found);
+    }
+}
+
+fn in_state_file(state: &Value, found: &mut Vec<Found>) {
+    for resource in json::items(state, "resources") {
+        let Some(kind) = scale_set_type(resource) else { continue };
+        for instance in json::items(resource, "instances").iter().filter(|i| i.get("deposed").is_none()) {
+            let flat = || flatmap::expand(&instance["attributes_flat"]);
+            let mut arguments = instance.get("attributes").cloned().unwrap_or_else(flat);
+            for path in json::items(instance, "sensitive_attributes").iter().filter_map(Value::as_array) {
+                let leaf = path.iter().try_fold(&mut arguments, |value, step| {
+                    match step["value"].get("value").unwrap_or(&step["value"]) {
+                        Value::String(key) => value.get_mut(key),
+                        index => value.get_mut(usize::try_from(index.as_u64()?).ok()?),
+                    }
+                });
+                if let Some(leaf) = leaf {
+                    mark_sensitive(leaf, &Value::Bool(true));
+                }
+            }
+            found.push(existing(kind, arguments));
+        }
+    }
+}
+
+/// The state of Terraform 0.11 and before.
+fn in_flat_state_file(state: &Value, found: &mut Vec<Found>) {
+    let resources =
+        json::items(state, "modules").iter().filter_map(|module| module["resources"].as_object()).flatten();
+    for (_, resource) in resources.filter(|(address, _)| !address.starts_with("data.")) {
+        if let Some(kind) = scale_set_type(resource) {
+            let primary = &resource["primary"];
+            found.push(Found::new(kind, flatmap::expand(&primary["attributes"]), primary["id"].as_str()));
+        }
+    }
+}
+
+fn in_plan(plan: &Value, found: &mut Vec<Found>) {
+    let mut configured = HashMap::new();
+    index_configuration(&plan["configuration"]["root_module"], "", &mut configured);
+    for resource in json::items(plan, "resource_changes") {
+        let change = &resource["change"];
+        let Some(kind) = scale_set_type(resource).filter(|_| change["after"].is_object()) else { continue };
+        let address = without_instance_keys(resource["address"].as_str().unwrap_or_default());
+        let configuration = configured.get(&address).copied().unwrap_or(&Value::Null);
+
+        let mut arguments = change["after"].clone();
+        mark_sensitive(&mut arguments, &change["after_sensitive"]);
+        mark_unknown(&mut arguments, &change["after_unknown"], &[&configuration["expressions"]]);
+        let provider = &plan["configuration"]["provider_config"]
+            [configuration["provider_config_key"].as_str().unwrap_or("azurerm")];
+        let subscription =
+            json::text(provider, "expressions.subscription_id.constant_value").map(str::to_owned);
+        found.push(Found { subscription, ..existing(kind, arguments) });
+    }
+}
+
+fn index_configuration<'a>(module: &'a Value, prefix: &str, index: &mut HashMap<String, &'a Value>) {
+    for resource in
+        json::items(module, "resources").iter().filter(|resource| scale_set_type(resource).is_some())
+    {
+        index.insert(format!("{prefix}{}", resource["address"].as_str().unwrap_or_default()), resource);
+    }
+    for (name, call) in module["module_calls"].as_object().into_iter().flatten() {
+        index_configuration(&call["module"], &format!("{prefix}module.{name}."), index);
+    }
+}
+
+/// `module.a["x"].set.b[0]` is an instance of `module.a.set.b`.
+fn without_instance_keys(address: &str) -> String {
+    let (mut in_key, mut in_quotes, mut escaped) = (false, false, false);
+    let outside_keys = |&c: &char| {
+        let was_in_key = in_key;
+        match c {
+            _ if escaped => escaped = false,
+            '\\' => escaped = true,
+            '"' => in_quotes = !in_quotes,
+            '[' | ']' if !in_quotes => in_key = c == '[',
+            _ => {}
+        }
+        !was_in_key && !in_key
+    };
+    address.chars().filter(outside_keys).collect()
+}
+
+/// Only texts are hidden. Terraform marks a whole set of blocks when one argument in it is sensitive, and
+/// such arguments are hidden in any case.
+fn mark_sensitive(value: &mut Value, marks: &Value) {
+    match value {
+        Value::String(text) if marks == true && !text.is_empty() => HIDDEN.clone_into(text),
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(index, item)| mark_sensitive(item, &marks[index]))
+        }
+        Value::Object(members) => {
+            members.iter_mut().for_each(|(key, member)| mark_sensitive(member, &marks[key]))
+        }
+        _ => {}
+    }
+}
+
+/// Marks what the plan does not know, but for what nobody set. `blocks` are those in the configuration that
+/// `value` may have come from; the configuration leaves dynamic blocks out.
+fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
+    match (value, marks) {
+        (value, Value::Bool(true)) => *value = UNKNOWN.into(),
+        (Value::Array(items), Value::Array(marks)) => {
+            // A set of blocks is not in the order in which it was written.
+            let label =
+                |name: &Value, lun: &Value| [name, lun].into_iter().find(|v| !v.is_null()).map(json::plain);
+            let by_label: HashMap<String, &Value> = (blocks.iter())
+                .filter_map(|&block| {
+                    Some((label(&block["name"]["constant_value"], &block["lun"]["constant_value"])?, block))
+                })
+                .collect();
+            for (item, marks) in items.iter_mut().zip(marks) {
+                let own = label(&item["name"], &item["lun"]).and_then(|label| by_label.get(&label));
+                mark_unknown(item, marks, own.map_or(blocks, std::slice::from_ref));
+            }
+        }
+        (Value::Object(members), Value::Object(marks)) => {
+            for (key, marks) in marks {
+                let expressions = || blocks.iter().filter_map(|block| block.get(key));
+                if marks == true
+                    && COMPUTED.contains(&key.as_str())
+                    && expressions().all(|e| e.get("constant_value").is_some())
+                {
+                    continue;
+                }
+                let inner: Vec<&Value> = expressions().filter_map(Value::as_array).flatten().collect();
+                mark_unknown(members.entry(key).or_insert(Value::Null), marks, &inner);
+            }
+        }
+        _ => {}
+    }
+}

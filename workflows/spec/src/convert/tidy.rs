@@ -1,0 +1,205 @@
+//! From the arguments that a tool recorded to those that a person would write.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Map, Value, json};
+
+use super::{HIDDEN, UNKNOWN};
+use crate::catalog::{self, os};
+use crate::field::block::{Block, Content, Entry};
+use crate::field::{Dialect, Field, Kind, ResourceType, format};
+use crate::json;
+use crate::read::REFERENCES;
+use crate::text::abridged;
+
+/// The names of the environment variables handed out so far, since no two values may share one.
+#[derive(Default)]
+pub struct Variables {
+    taken: HashSet<String>,
+    repeats: HashMap<String, usize>,
+}
+
+impl Variables {
+    fn fresh(&mut self, words: &str) -> String {
+        let words = words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let mut stem = words.collect::<Vec<_>>().join("_").to_uppercase();
+        if stem.starts_with(|c: char| c.is_ascii_digit()) {
+            stem.insert(0, '_');
+        }
+        let repeats = self.repeats.entry(stem.clone()).or_insert(1);
+        let mut name = stem.clone();
+        while !self.taken.insert(name.clone()) {
+            *repeats += 1;
+            name = format!("{stem}_{repeats}");
+        }
+        name
+    }
+}
+
+/// Terraform's names, no blanks, defaults or outputs, and a reference for each secret or unknown value.
+pub fn spec(
+    kind: ResourceType,
+    arguments: &Value,
+    variables: &mut Variables,
+    warnings: &mut Vec<String>,
+) -> Value {
+    let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| abridged(name, 64));
+    let mut tidy = Tidy { kind, set_name: name.unwrap_or_default(), variables, warnings };
+    tidy.block(catalog::arguments(kind), arguments, "").into()
+}
+
+fn is_marker(text: &str) -> bool {
+    text == UNKNOWN || text == HIDDEN
+}
+
+struct Tidy<'a> {
+    kind: ResourceType,
+    set_name: String,
+    variables: &'a mut Variables,
+    warnings: &'a mut Vec<String>,
+}
+
+impl Tidy<'_> {
+    fn block(&mut self, block: &Block, recorded: &Value, prefix: &str) -> Map<String, Value> {
+        let mut members = Vec::new();
+        for (key, value) in recorded.as_object().into_iter().flatten() {
+            match block.find(key, Dialect::Pulumi) {
+                Some(entry) => members.push((entry, value)),
+                // Pulumi's bookkeeping.
+                None if key.starts_with("__") || json::is_blank(value) => {}
+                None => self
+                    .warnings
+                    .push(format!("{prefix}{}: rollset has no such argument; left out", abridged(key, 64))),
+            }
+        }
+        members.sort_by_key(|(entry, _)| (entry.is_alias, entry.name));
+        let mut tidied = Map::new();
+        let mut written = HashSet::new();
+        for (entry, value) in members {
+            // While an argument had two names, the state held its value under both.
+            let repeats = entry.field().is_some_and(|field| written.contains(field.path));
+            if let Some(value) =
+                (!repeats).then(|| self.entry(entry, value, &format!("{prefix}{}", entry.name))).flatten()
+            {
+                written.extend(entry.field().map(|field| field.path));
+                tidied.insert(entry.name.to_owned(), value);
+            }
+        }
+        tidied
+    }
+
+    fn entry(&mut self, entry: &Entry, value: &Value, path: &str) -> Option<Value> {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        if entry.is_output() || (json::is_blank(value) && !value.is_object()) {
+            return None;
+        }
+        match &entry.content {
+            Content::Value(field, _) => self.value(entry, field, value, path),
+            _ if items.iter().any(|item| item.as_str().is_some_and(is_marker)) => Some(self.gap(path)),
+            Content::List(list, block) => {
+                let tidy = |(index, item): (usize, &Value)| {
+                    let key = list.key_fields().next().map_or("name", |key| key.name(self.kind, false));
+                    let label =
+                        item.get(key).map(json::plain).filter(|label| label.len() <= 40 && !is_marker(label));
+                    let prefix = format!("{path}[{}].", label.unwrap_or_else(|| index.to_string()));
+                    Value::from(self.block(block, item, &prefix))
+                };
+                Some(items.iter().enumerate().map(tidy).collect())
+            }
+            Content::Block(block) => {
+                if items.len() > 1 {
+                    self.warnings.push(format!("{path}: Azure takes one, so only the first is kept"));
+                }
+                let tidied = self.block(block, items.first()?, &format!("{path}."));
+                // The legacy type's defaults are not Azure's, so even an empty block of its says something.
+                let has_defaults = || {
+                    block.entries.iter().filter_map(Entry::field).any(|f| f.default_in(self.kind).is_some())
+                };
+                let counts =
+                    block.presence.is_some() || (self.kind == ResourceType::Legacy && has_defaults());
+                (counts || !tidied.is_empty()).then(|| tidied.into())
+            }
+        }
+    }
+
+    fn value(&mut self, entry: &Entry, field: &Field, value: &Value, path: &str) -> Option<Value> {
+        let tidied = match (field.kind, value) {
+            (_, Value::Object(members)) if members.is_empty() => return None,
+            (Kind::Secret(_), Value::String(text)) if field.path == os::CUSTOM_DATA.path && is_sha1(text) => {
+                self.variable(path, "the source holds only a hash of it")
+            }
+            (Kind::Secret(_), Value::Object(members))
+                if members.len() == 1 && members.contains_key("file") =>
+            {
+                value.clone()
+            }
+            (Kind::Secret(_), _) if value != UNKNOWN => self.variable(path, "a secret"),
+            (Kind::Tags, Value::Object(tags)) => {
+                let tags = tags
+                    .iter()
+                    .filter(|(key, value)| !key.eq_ignore_ascii_case(crate::OWNER_TAG) && !value.is_null());
+                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", abridged(key, 64)))))
+                    .collect()
+            }
+            (Kind::Tags, _) => self.gap(path),
+            (Kind::Set(_) | Kind::Sequence(_), Value::Array(items)) => {
+                items.iter().map(|item| self.scalar(item, path)).collect()
+            }
+            (Kind::Set(_) | Kind::Sequence(_), _) => json!([self.scalar(value, path)]),
+            (Kind::Json, _) if holds(value, UNKNOWN) => self.scalar(&UNKNOWN.into(), path),
+            (Kind::Json, _) if holds(value, HIDDEN) => self.scalar(&HIDDEN.into(), path),
+            (Kind::Json, Value::String(text)) => settings(text),
+            _ => field.typed(self.scalar(value, path)),
+        };
+        let is_default = entry.default_in(self.kind).is_some_and(|default| field.same(&default, &tidied));
+        let is_unset = matches!(field.kind, Kind::Size(..)) && tidied == 0;
+        (!json::is_blank(&tidied) && (entry.is_required || !(is_default || is_unset))).then_some(tidied)
+    }
+
+    fn scalar(&mut self, value: &Value, path: &str) -> Value {
+        match value.as_str() {
+            Some(UNKNOWN) => self.variable(path, "unknown in the source"),
+            Some(HIDDEN) => self.variable(path, "a secret"),
+            _ => value.clone(),
+        }
+    }
+
+    fn variable(&mut self, path: &str, reason: &str) -> Value {
+        let name = self.variables.fresh(&format!("{} {path}", self.set_name));
+        self.warnings.push(format!("{path}: {reason}; set {name} to its value"));
+        json!({ "env": name })
+    }
+
+    /// An unknown block. The stand-in does not read, so the request cannot be applied without it by mistake.
+    fn gap(&mut self, path: &str) -> Value {
+        self.warnings.push(format!(
+            "{path}: unknown in the source; write it in, or convert a state with secrets shown"
+        ));
+        "(unknown)".into()
+    }
+}
+
+/// Settings as a mapping, unless that would look like a reference.
+fn settings(text: &str) -> Value {
+    let is_reference = |object: &Value| {
+        object.as_object().is_some_and(|members| members.len() == 1)
+            && REFERENCES.iter().any(|key| object.get(key).is_some())
+    };
+    format::json_object(text.as_bytes())
+        .ok()
+        .filter(|object| !is_reference(object))
+        .unwrap_or_else(|| text.into())
+}
+
+fn holds(value: &Value, marker: &str) -> bool {
+    match value {
+        Value::String(text) => text == marker || text.contains(&json!(marker).to_string()),
+        Value::Array(items) => items.iter().any(|item| holds(item, marker)),
+        Value::Object(members) => members.values().any(|member| holds(member, marker)),
+        _ => false,
+    }
+}
+
+fn is_sha1(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -1,0 +1,159 @@
+//! The argument reference, `docs/arguments.md`.
+
+use serde_json::json;
+
+use crate::document::MAX_DEPTH;
+use crate::field::block::{Block, Content, Entry};
+use crate::field::{Field, Format, Kind, ResourceType, Tracking, Via};
+use crate::read::spec::MAX_MODEL_BYTES;
+use crate::request::{envelope, rollout};
+use crate::text::one_of;
+use crate::{MAX_CONVERT_BYTES, MAX_REQUEST_BYTES, Rollout, catalog, json};
+
+/// The argument reference, in Markdown.
+pub fn reference() -> String {
+    let mut page = include_str!("introduction.md").to_owned();
+    page += &table("Limits", "", &["What", "At most"], limits());
+    page += &table(
+        "Request",
+        "",
+        &["Key", "Value", "Actions", "Meaning"],
+        envelope::KEYS.iter().map(request_row),
+    );
+    page += &table(
+        "`rollout`",
+        "",
+        &["Key", "Value", "Default", "Meaning"],
+        rollout::KEYS.iter().map(rollout_row),
+    );
+    for kind in ResourceType::ALL {
+        let mut rows = Vec::new();
+        argument_rows(catalog::arguments(kind), "", kind, &mut rows);
+        let lead = format!(
+            "Pulumi's `{}`. What is required within a block is so only if the block is given.\n\n",
+            kind.pulumi_names()[0]
+        );
+        page += &table(
+            &format!("`{}`", kind.terraform_name()),
+            &lead,
+            &["Argument", "Value", "Default", "Change", "Meaning"],
+            rows,
+        );
+    }
+    page
+}
+
+fn table(title: &str, lead: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let head = [columns.join(" | "), vec!["---"; columns.len()].join(" | ")];
+    let lines: Vec<String> =
+        head.into_iter().chain(rows.into_iter().map(|cells| cells.join(" | "))).collect();
+    format!("\n## {title}\n\n{lead}| {} |\n", lines.join(" |\n| "))
+}
+
+fn limits() -> [Vec<String>; 5] {
+    let size = |what: &str, bytes: usize| vec![what.to_owned(), format!("{} MiB", bytes >> 20)];
+    [
+        size("A request file or message, or a Pulumi YAML program", MAX_REQUEST_BYTES),
+        size("One spec, with its secrets", MAX_MODEL_BYTES),
+        size("What YAML aliases expand to", crate::document::MAX_ALIASED),
+        size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
+        vec![
+            "Nesting".to_owned(),
+            format!("{MAX_DEPTH} levels; {} within extension settings", MAX_DEPTH / 2),
+        ],
+    ]
+}
+
+fn request_row(key: &envelope::Key) -> Vec<String> {
+    let actions = if key.actions == envelope::ACTIONS { "any".to_owned() } else { one_of(key.actions) };
+    let actions = if key.is_required { format!("{actions}, required") } else { actions };
+    vec![format!("`{}`", key.field.path), value(&key.field), actions, key.field.doc.to_owned()]
+}
+
+fn rollout_row(key: &rollout::Key) -> Vec<String> {
+    let default = json::get(&json!(Rollout::default()), key.field.path)
+        .map(|value| format!("`{}`", json::plain(value)));
+    let caveat = if key.needs_manual_mode { " Only for a set in `Manual` mode." } else { "" };
+    vec![
+        format!("`{}`", key.field.path),
+        value(&key.field),
+        default.unwrap_or_default(),
+        format!("{}{caveat}", key.field.doc),
+    ]
+}
+
+fn argument_rows(block: &Block, prefix: &str, kind: ResourceType, rows: &mut Vec<Vec<String>>) {
+    for entry in block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()) {
+        let name = format!("{prefix}{}", entry.name);
+        match &entry.content {
+            Content::Value(field, _) => rows.push(argument_row(&name, entry, field, kind)),
+            Content::List(field, item) => {
+                rows.push(argument_row(&format!("{name}[]"), entry, field, kind));
+                argument_rows(item, &format!("{name}[]."), kind, rows);
+            }
+            Content::Block(inner) => {
+                let required = if entry.is_required { "required" } else { "" };
+                if let Some((field, _)) = inner.presence {
+                    let meaning = format!("{} The block's presence says so, even if it is empty.", field.doc);
+                    rows.push(vec![
+                        format!("`{name}`"),
+                        "block".into(),
+                        required.into(),
+                        field.disruption.to_string(),
+                        meaning,
+                    ]);
+                } else if entry.is_required {
+                    rows.push(vec![
+                        format!("`{name}`"),
+                        "block".into(),
+                        required.into(),
+                        String::new(),
+                        String::new(),
+                    ]);
+                }
+                argument_rows(inner, &format!("{name}."), kind, rows);
+            }
+        }
+    }
+}
+
+fn argument_row(name: &str, entry: &Entry, field: &Field, kind: ResourceType) -> Vec<String> {
+    let default = entry
+        .default_in(kind)
+        .filter(|value| !json::is_blank(value))
+        .map(|value| format!("`{}`", json::plain(&value)));
+    let mut meaning = vec![field.doc.to_owned()];
+    if field.tracking == Tracking::Computed && !entry.is_required && field.default_in(kind).is_none() {
+        meaning.push("*Kept* if left out.".to_owned());
+    }
+    for alias in field.spellings(kind).filter(|spelling| spelling.is_alias) {
+        let sense = if alias.via == Via::Negation { ", in the opposite sense" } else { "" };
+        meaning.push(format!("Also `{}`{sense}.", alias.name));
+    }
+    let is_in_body = !json::is_within(field.path, catalog::meta::ROOT);
+    vec![
+        format!("`{name}`"),
+        value(field),
+        if entry.is_required { "required".to_owned() } else { default.unwrap_or_default() },
+        if is_in_body { field.disruption.to_string() } else { String::new() },
+        meaning.join(" "),
+    ]
+}
+
+fn value(field: &Field) -> String {
+    match field.kind {
+        Kind::Bool => "boolean".into(),
+        Kind::Int(only, most) if only == most => format!("`{only}`"),
+        Kind::Int(least, most) | Kind::Size(least, most) => format!("{least} to {most}"),
+        Kind::Price => "number".into(),
+        Kind::Text(Format::Period(least, most)) => format!("ISO 8601 duration, {least} to {most} minutes"),
+        Kind::Text(format) => format.noun().into(),
+        Kind::Choice(choices) => one_of(choices),
+        Kind::Set(format) | Kind::Sequence(format) => format!("list: {}", format.noun()),
+        Kind::Tags | Kind::Section => "mapping".into(),
+        Kind::Json => "settings".into(),
+        Kind::Secret(_) => "secret".into(),
+        Kind::List(_) => "blocks".into(),
+        Kind::Output => "output".into(),
+    }
+}
