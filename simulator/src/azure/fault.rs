@@ -118,7 +118,8 @@ impl Fault {
             }
             Self::Refuse { status, code } => ArmError::new(*status, code, "The request was refused."),
             Self::QuotaExceeded => ArmError::not_allowed(
-                "Operation could not be completed as it results in exceeding approved Total Regional Cores quota.",
+                "Operation could not be completed as it results in exceeding approved Total \
+                 Regional Cores quota.",
             ),
             _ => return None,
         })
@@ -255,7 +256,7 @@ pub(super) fn too_many_requests(shape: ThrottleShape, wait: Duration) -> Respons
             &json!({
                 "code": "OperationNotAllowed",
                 "message": message,
-                "details": [{ "code": "TooManyRequests", "message": "The allowed request count was exceeded." }],
+                "details": [{ "code": "TooManyRequests", "message": "Too many requests." }],
             }),
         ),
     };

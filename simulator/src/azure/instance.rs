@@ -328,7 +328,8 @@ impl Failure {
 
     fn of_extension(name: &str) -> Self {
         let message = format!(
-            "VM has reported a failure when processing extension '{name}'. Error message: '{EXTENSION_FAILURE}'."
+            "VM has reported a failure when processing extension '{name}'. Error message: \
+             '{EXTENSION_FAILURE}'."
         );
         Self {
             error: ArmError::new(409, "VMExtensionProvisioningError", message),

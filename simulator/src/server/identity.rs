@@ -58,8 +58,13 @@ async fn managed_identity(
     };
     let token = services.with_azure(|azure, now| azure.issue_token(now, audience));
     let expires_on = token.expires_at.as_second().to_string();
-    Json(json!({ "access_token": token.secret, "expires_on": expires_on, "resource": resource, "token_type": "Bearer" }))
-        .into_response()
+    Json(json!({
+        "access_token": token.secret,
+        "expires_on": expires_on,
+        "resource": resource,
+        "token_type": "Bearer",
+    }))
+    .into_response()
 }
 
 /// Any client id and secret will do.
@@ -77,8 +82,13 @@ async fn client_credentials(
     services.with_azure(|azure, now| {
         let token = azure.issue_token(now, audience);
         let life = time::between(now, token.expires_at).as_secs();
-        Json(json!({ "access_token": token.secret, "token_type": "Bearer", "expires_in": life, "ext_expires_in": life }))
-            .into_response()
+        Json(json!({
+            "access_token": token.secret,
+            "token_type": "Bearer",
+            "expires_in": life,
+            "ext_expires_in": life,
+        }))
+        .into_response()
     })
 }
 

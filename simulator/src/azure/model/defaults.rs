@@ -34,11 +34,25 @@ const KEPT: &[&str] = &[
     "/properties/virtualMachineProfile/osProfile/adminPassword",
     "/properties/virtualMachineProfile/osProfile/customData",
     "/properties/virtualMachineProfile/userData",
+    "/properties/virtualMachineProfile/storageProfile/imageReference",
     "/properties/virtualMachineProfile/storageProfile/osDisk/diskSizeGB",
 ];
 
-/// Drops what Compute ignores or never echoes, and normalises the location.
+/// Enums that the simulator acts on. Compute reads them in any case: the Azure CLI sends `manual`.
+const ENUMS: &[(&str, &[&str])] = &[
+    ("/properties/orchestrationMode", &["Uniform", "Flexible"]),
+    ("/properties/upgradePolicy/mode", &["Manual", "Automatic", "Rolling"]),
+    ("/properties/virtualMachineProfile/priority", &["Regular", "Low", "Spot"]),
+    ("/identity/type", &["None", "SystemAssigned", "UserAssigned", "SystemAssigned, UserAssigned"]),
+];
+
+/// Drops what Compute ignores or never echoes, and normalises spelling.
 pub(super) fn tidy(body: &mut Value) {
+    for (pointer, names) in ENUMS {
+        if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(text(body, pointer))) {
+            *json::slot(body, pointer) = (*name).into();
+        }
+    }
     for pointer in COMPUTED {
         json::remove(body, pointer);
     }
@@ -94,14 +108,18 @@ pub(super) fn add(body: &mut Value) {
     } else {
         fill(body, "/properties/constrainedMaximumCapacity", false);
     }
+    if at(body, "/properties/automaticRepairsPolicy").is_object() {
+        fill(body, "/properties/automaticRepairsPolicy/repairAction", "Replace");
+    }
     if at(body, PROFILE).is_null() {
         return;
     }
     fill(body, "/sku/tier", "Standard");
     fill(body, "/sku/capacity", 0);
     add_to_upgrade_policy(json::slot(body, "/properties/upgradePolicy"));
+    let storage = default_storage(text(body, "/sku/name"));
     let profile = json::slot(body, PROFILE);
-    add_to_os(profile, mode);
+    add_to_os(profile, mode, storage);
     for nic in items_mut(profile, "/networkProfile/networkInterfaceConfigurations") {
         add_to_nic(json::slot(nic, "/properties"), mode);
     }
@@ -130,14 +148,20 @@ fn is_windows(profile: &Value) -> bool {
         || text(profile, "/storageProfile/imageReference/publisher").to_lowercase().contains("windows")
 }
 
-fn add_to_os(profile: &mut Value, mode: Orchestration) {
+/// Sizes that can use premium storage, such as `Standard_DS1_v2` and `Standard_D2s_v5`, default to it.
+fn default_storage(size: &str) -> &'static str {
+    let premium = size.split('_').nth(1).is_some_and(|family| family.contains(['s', 'S']));
+    if premium { "Premium_LRS" } else { "Standard_LRS" }
+}
+
+fn add_to_os(profile: &mut Value, mode: Orchestration, storage: &str) {
     let windows = is_windows(profile);
     let disk = json::slot(profile, "/storageProfile/osDisk");
     fill(disk, "/osType", if windows { "Windows" } else { "Linux" });
     fill(disk, "/createOption", "FromImage");
     fill(disk, "/caching", "None");
     if json::items(disk, "/vhdContainers").is_empty() && disk["image"].is_null() {
-        fill(disk, "/managedDisk/storageAccountType", "Standard_LRS");
+        fill(disk, "/managedDisk/storageAccountType", storage);
         fill(disk, "/diskSizeGB", if windows { 127 } else { 30 });
     }
     if mode == Orchestration::Flexible {
@@ -145,7 +169,7 @@ fn add_to_os(profile: &mut Value, mode: Orchestration) {
     }
     for disk in items_mut(profile, "/storageProfile/dataDisks") {
         fill(disk, "/caching", "None");
-        fill(disk, "/managedDisk/storageAccountType", "Standard_LRS");
+        fill(disk, "/managedDisk/storageAccountType", storage);
     }
 
     // A specialised image has no OS profile.
@@ -202,7 +226,10 @@ pub(super) fn assign_identity(body: &mut Value, previous: Option<&Value>, random
             at(body, "/identity/userAssignedIdentities").as_object().into_iter().flat_map(|ids| ids.keys())
         {
             let earlier = &earlier["userAssignedIdentities"][id];
-            identity["userAssignedIdentities"][id] = json!({ "principalId": keep(&earlier["principalId"]), "clientId": keep(&earlier["clientId"]) });
+            identity["userAssignedIdentities"][id] = json!({
+                "principalId": keep(&earlier["principalId"]),
+                "clientId": keep(&earlier["clientId"]),
+            });
         }
     }
     body["identity"] = identity;

@@ -39,8 +39,8 @@ impl Model {
     /// The model that results from writing `body` over `previous`.
     pub fn accept(mut body: Value, previous: Option<&Self>, world: &mut World) -> Result<Self, ArmError> {
         json::drop_nulls(&mut body);
-        validate::shape(&body)?;
         defaults::tidy(&mut body);
+        validate::shape(&body)?;
         if let Some(previous) = previous {
             defaults::inherit(&mut body, &previous.0);
         }

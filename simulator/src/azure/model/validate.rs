@@ -136,6 +136,10 @@ pub(super) fn consistent(model: &Model) -> Checked {
     if model.upgrades_os() && !Image::of(profile).follows_latest() {
         return Err(ArmError::bad_request("Automatic OS upgrade needs the image version 'latest'."));
     }
+    let managed_image = Image::of(profile).family.to_lowercase().contains("/microsoft.compute/images/");
+    if managed_image && text(profile, "/securityProfile/securityType") == "TrustedLaunch" {
+        return Err(ArmError::bad_request("A TrustedLaunch virtual machine cannot use a managed image."));
+    }
     if model.orchestration() == Orchestration::Flexible && model.is_on("/properties/overprovision") {
         return Err(ArmError::uniform_only("overprovision"));
     }

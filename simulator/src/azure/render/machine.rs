@@ -53,6 +53,7 @@ pub(crate) fn instance(set: &ScaleSet, instance: &Instance, with_view: bool, wor
     let properties = &mut body["properties"];
     if !set.is_flexible() {
         properties["latestModelApplied"] = set.has_latest_model(instance, world).into();
+        properties["resilientVMDeletionStatus"] = "Disabled".into();
         properties["modelDefinitionApplied"] = "VirtualMachineScaleSet".into();
         properties["networkProfileConfiguration"]["networkInterfaceConfigurations"] = nics.clone();
     }

@@ -87,6 +87,7 @@ fn extensions(instance: &Instance) -> Vec<Value> {
             EXTENSION_FAILURE,
         )
     };
+    let success = || with(succeeded(), "message", "Enable succeeded");
     let mut views: Vec<_> = (instance.model.extensions().iter())
         .map(|extension| {
             let [name, publisher, kind, version] =
@@ -96,7 +97,7 @@ fn extensions(instance: &Instance) -> Vec<Value> {
                 "name": name,
                 "type": format!("{publisher}.{kind}"),
                 "typeHandlerVersion": version,
-                "statuses": [if failed == Some(name) { failure() } else { succeeded() }],
+                "statuses": [if failed == Some(name) { failure() } else { success() }],
             })
         })
         .collect();
