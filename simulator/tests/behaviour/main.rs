@@ -3,5 +3,12 @@
 // Helpers outside `#[test]` functions are test code too.
 #![allow(clippy::unwrap_used)]
 
+mod broker;
+mod cosmos;
+mod flexible;
+mod instances;
+mod model;
 mod server;
 mod support;
+mod upgrades;
+mod weather;

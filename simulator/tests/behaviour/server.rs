@@ -53,7 +53,7 @@ async fn body(request: RequestBuilder) -> Value {
     request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
 }
 
-pub async fn eventually(mut holds: impl FnMut() -> bool) {
+async fn eventually(mut holds: impl FnMut() -> bool) {
     let wait = async {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -226,7 +226,9 @@ async fn a_shell_can_read_the_truth_intervene_and_arm_faults() {
     let truth = body(rig.request(Method::GET, &format!("/simulator/truth{SET}"))).await;
     assert_eq!(truth["instances"].as_array().unwrap().len(), 5);
 
-    let fault = json!({ "on": "get_set", "fault": { "kind": "server_error", "status": 503, "moment": "before_effect" } });
+    let fault = json!({
+        "on": "get_set", "fault": { "kind": "server_error", "status": 503, "moment": "before_effect" },
+    });
     assert_eq!(status(post("/simulator/faults", fault)).await, 204);
     assert_eq!(status(rig.arm(Method::GET, "")).await, 503);
     assert_eq!(body(rig.request(Method::GET, "/simulator/faults")).await["fired"]["server_error"], 1);

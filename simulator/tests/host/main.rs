@@ -39,6 +39,7 @@ fn main() {
         a_crashed_handler_is_replaced,
         a_handler_that_exits_cleanly_is_not_replaced,
         a_handler_that_cannot_start_is_reported_with_its_output,
+        variables_that_could_lead_to_real_azure_are_not_inherited,
         concurrency_is_limited_for_each_handler,
         a_slow_invocation_keeps_its_lock,
         timers_follow_their_schedule_and_events_arrive_as_objects,
@@ -49,7 +50,13 @@ fn main() {
 }
 
 fn queue(data_type: &str) -> Value {
-    json!({ "type": "serviceBusTrigger", "direction": "in", "name": "message", "queueName": "steps", "dataType": data_type })
+    json!({
+        "type": "serviceBusTrigger",
+        "direction": "in",
+        "name": "message",
+        "queueName": "steps",
+        "dataType": data_type,
+    })
 }
 
 fn settings(timeout: &str, triggers: &[(&str, Value)]) -> HostSettings {
@@ -201,6 +208,20 @@ async fn a_handler_that_cannot_start_is_reported_with_its_output() {
         error.contains(r#"started with ["serve"]"#) && error.contains("ROLLSET_COSMOS_ENDPOINT"),
         "{error}"
     );
+}
+
+async fn variables_that_could_lead_to_real_azure_are_not_inherited() {
+    const DANGEROUS: [&str; 3] = ["AZURE_SOME_SETTING", "ROLLSET_SOME_SETTING", "some_proxy"];
+    if std::env::var_os("HARMLESS_SETTING").is_none() {
+        // A process cannot safely change its own environment, so this test runs again in one that has them.
+        let mut again = tokio::process::Command::new(std::env::current_exe().unwrap());
+        again.arg("are_not_inherited").env("HARMLESS_SETTING", "1").envs(DANGEROUS.map(|name| (name, "1")));
+        let report = String::from_utf8(again.output().await.unwrap().stdout).unwrap();
+        return assert!(report.contains("1 passed"), "{report}");
+    }
+    let rig = Rig::start(usual()).await;
+    eventually(|| rig.host.output().contains("HARMLESS_SETTING")).await;
+    assert!(!DANGEROUS.iter().any(|name| rig.host.output().contains(name)));
 }
 
 async fn concurrency_is_limited_for_each_handler() {
