@@ -46,7 +46,13 @@ pub fn arbitrary_request(seed: u64) -> Value {
     let kind = *draw.pick(&ResourceType::ALL);
     draw.windows = kind == ResourceType::Windows || (kind != ResourceType::Linux && draw.chance(50));
     let arguments = catalog::arguments(kind);
-    let request = |spec: &Map<String, Value>| json!({ "type": kind.terraform_name(), "subscription_id": SUBSCRIPTION, "spec": spec });
+    let request = |spec: &Map<String, Value>| {
+        json!({
+            "type": kind.terraform_name(),
+            "subscription_id": SUBSCRIPTION,
+            "spec": spec,
+        })
+    };
     let is_valid = |spec: &Map<String, Value>| {
         let requests = read(request(spec).to_string().as_bytes(), Origin::Message);
         requests.is_ok_and(|requests| requests.iter().all(|request| request.warnings.is_empty()))
@@ -87,7 +93,7 @@ struct Draw {
 }
 
 impl Draw {
-    /// By the SplitMix algorithm.
+    /// By the `SplitMix64` algorithm.
     fn below(&mut self, bound: u64) -> u64 {
         self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

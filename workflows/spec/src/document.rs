@@ -14,8 +14,11 @@ use crate::problem::{Place, Position, Problems};
 /// A request nests about ten deep. The rest is room for extension settings.
 pub const MAX_DEPTH: usize = 64;
 
+/// What a node counts for in [`MAX_ALIASED`], beyond its text.
+const NODE_BYTES: usize = 16;
+
 /// What aliases may add to an input, in bytes of text.
-pub const MAX_ALIASED: usize = 8 << 20;
+pub const MAX_ALIASED: usize = 4 << 20;
 
 /// Cheap to clone, so that an alias costs nothing until it is read.
 #[derive(Clone, Debug)]
@@ -223,7 +226,7 @@ impl Builder {
                     text => Shape::Scalar { text: text.into(), quoted },
                 };
                 self.add(
-                    Measured { node: Node { position, shape }, bytes: value.len() + 8, depth: 0 },
+                    Measured { node: Node { position, shape }, bytes: value.len() + NODE_BYTES, depth: 0 },
                     anchor_id,
                 );
             }
@@ -235,7 +238,7 @@ impl Builder {
                     position,
                     anchor: anchor_id,
                     children: Vec::new(),
-                    bytes: 8,
+                    bytes: NODE_BYTES,
                     depth: 1,
                 });
             }

@@ -1,7 +1,7 @@
 //! Reads rollset's requests, maps them onto ARM and plans changes. It does no I/O and keeps no clock.
 //!
-//! Terraform has four resource types for a scale set, and Pulumi respells each. All are read into one [`Model`],
-//! an ARM body with its secrets kept beside it, so the diff and the update are written once.
+//! Terraform has four resource types for a scale set, and Pulumi respells each. All are read into one
+//! [`Model`], an ARM body with its secrets kept beside it, so the diff and the update are written once.
 //!
 //! ```
 //! use rollset_spec::{Action, Disruption, Live, Origin, plan, read};

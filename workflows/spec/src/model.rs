@@ -90,7 +90,8 @@ impl<S> Model<S> {
         model
     }
 
-    /// Sixteen hex digits that change exactly when a change needs a reimage. Secrets count by their `Display`.
+    /// Sixteen hex digits that change exactly when a change needs a reimage. Secrets count by their
+    /// `Display`.
     pub fn disk_fingerprint(&self) -> String
     where
         S: Display,

@@ -41,7 +41,8 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
     if !written.is_empty() {
         for entry in entries() {
             if let Content::Value(field, via) = entry.content
-                && (entry.is_required || field.default_in(kind).is_some())
+                && (entry.is_required
+                    || field.default_in(kind).is_some_and(|default| !field.is_unset_value(&default)))
                 && let Some(value) = field.unset_value().and_then(|unset| via.to_argument(unset))
             {
                 written.entry(entry.name).or_insert(value);

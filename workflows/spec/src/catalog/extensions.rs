@@ -71,7 +71,7 @@ pub const LIST: Field = Field::new(
 pub const ALLOWED: Field = Field::new(
     "vm.osProfile.allowExtensionOperations",
     Bool,
-    "Allow extensions at all. Off by default where there is no VM agent.",
+    "Allow extensions at all. It needs the VM agent.",
 )
 .named(MODERN, "extension_operations_enabled")
 .default(MODERN, Flag(true))

@@ -1,8 +1,8 @@
 //! Every field of a scale set, each declared once.
 //!
-//! Names follow azurerm 4.74, with those of earlier and later versions as aliases. Disruption follows what Azure
-//! can do in place, which is often more than Terraform will. A field has a constant of its own only where code
-//! refers to it.
+//! Names follow azurerm 4.74, with those of earlier and later versions as aliases. Disruption follows what
+//! Azure can do in place, which is often more than Terraform will. A field has a constant of its own only
+//! where code refers to it.
 
 pub mod extensions;
 pub mod meta;

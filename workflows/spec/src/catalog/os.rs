@@ -16,12 +16,19 @@ pub const SYSTEM: Field =
 pub const PROFILE: &str = "vm.osProfile";
 pub const WINDOWS_PROFILE: &str = "vm.osProfile.windowsConfiguration";
 
-pub const COMPUTER_NAME_PREFIX: Field = Field::new("vm.osProfile.computerNamePrefix", Text(Name),
-    "The start of each host name: at most 9 characters on Windows and 58 on Linux. By default the set's name.")
-    .named(UNIFORM, "computer_name_prefix")
-    .named(FLEXIBLE, "os_profile.linux_configuration.computer_name_prefix")
-    .named(FLEXIBLE, "os_profile.windows_configuration.computer_name_prefix")
-    .named(LEGACY, "os_profile.computer_name_prefix").required(LEGACY).tracking(Computed).replaces();
+pub const COMPUTER_NAME_PREFIX: Field = Field::new(
+    "vm.osProfile.computerNamePrefix",
+    Text(Name),
+    "The start of each host name: at most 9 characters on Windows and 58 on \
+     Linux. By default the set's name.",
+)
+.named(UNIFORM, "computer_name_prefix")
+.named(FLEXIBLE, "os_profile.linux_configuration.computer_name_prefix")
+.named(FLEXIBLE, "os_profile.windows_configuration.computer_name_prefix")
+.named(LEGACY, "os_profile.computer_name_prefix")
+.required(LEGACY)
+.tracking(Computed)
+.replaces();
 
 pub const ADMIN_USERNAME: Field =
     Field::new("vm.osProfile.adminUsername", Text(Name), "The administrator's user name.")
@@ -83,10 +90,16 @@ pub const SSH_KEYS: Field = Field::new(
 .named(LEGACY, "os_profile_linux_config.ssh_keys")
 .reimages();
 
-pub const CUSTOM_DATA: Field = Field::new("vm.osProfile.customData", Secret(SecretKind::Data),
-    "Read at first boot, as by cloud-init. Base64, or in the legacy type plain text too; what `file`, `env` or Key Vault gives is encoded if need be.")
-    .named(UNIFORM, "custom_data").named(FLEXIBLE, "os_profile.custom_data")
-    .named_via(LEGACY, "os_profile.custom_data", Via::PlainOrBase64).reimages();
+pub const CUSTOM_DATA: Field = Field::new(
+    "vm.osProfile.customData",
+    Secret(SecretKind::Data),
+    "Read at first boot, as by cloud-init. Base64, or in the legacy type plain \
+     text too; what `file`, `env` or Key Vault gives is encoded if need be.",
+)
+.named(UNIFORM, "custom_data")
+.named(FLEXIBLE, "os_profile.custom_data")
+.named_via(LEGACY, "os_profile.custom_data", Via::PlainOrBase64)
+.reimages();
 
 pub const LINUX_AGENT: Field = Field::new(
     "vm.osProfile.linuxConfiguration.provisionVMAgent",
@@ -152,7 +165,8 @@ pub const WINRM_PROTOCOL: Field =
     Field::new("protocol", Choice(&["Http", "Https"]), "The listener's protocol.")
         .named(ALL, "protocol")
         .required(ALL)
-        .key();
+        .key()
+        .replaces();
 
 pub const WINRM_CERTIFICATE: Field =
     Field::new("certificateUrl", Text(Url), "Its certificate in Key Vault. Needed for `Https`.")
@@ -181,16 +195,19 @@ pub const UNATTEND: Field = Field::new(
             .named(MODERN, "setting")
             .named(LEGACY, "setting_name")
             .required(ALL)
-            .key(),
+            .key()
+            .replaces(),
         UNATTEND_CONTENT,
         Field::new("passName", Choice(&["OobeSystem"]), "The pass of Windows Setup.")
             .named(LEGACY, "pass")
             .default(ALL, Word("OobeSystem"))
-            .tracking(Part),
+            .tracking(Part)
+            .replaces(),
         Field::new("componentName", Choice(&["Microsoft-Windows-Shell-Setup"]), "The component.")
             .named(LEGACY, "component")
             .default(ALL, Word("Microsoft-Windows-Shell-Setup"))
-            .tracking(Part),
+            .tracking(Part)
+            .replaces(),
     ]),
     "Additions to Windows Setup's Unattend.xml.",
 )

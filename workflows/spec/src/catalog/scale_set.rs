@@ -9,9 +9,16 @@ pub const SIZE: Field = Field::new("sku.name", Text(Name), "The VM size, such as
     .required(UNIFORM.and(LEGACY))
     .block_required(LEGACY);
 
-pub const INSTANCES: Field = Field::new("sku.capacity", Int(0, 1000),
-    "How many instances. Sent at creation (as 0 if left out) and when it is edited, so an autoscaler's count stands.")
-    .named(MODERN, "instances").named(LEGACY, "sku.capacity").tracking(OnEdit).harmless();
+pub const INSTANCES: Field = Field::new(
+    "sku.capacity",
+    Int(0, 1000),
+    "How many instances. Sent at creation (as 0 if left out) and when it is \
+     edited, so an autoscaler's count stands.",
+)
+.named(MODERN, "instances")
+.named(LEGACY, "sku.capacity")
+.tracking(OnEdit)
+.harmless();
 
 pub const ORCHESTRATION: Field =
     Field::new("properties.orchestrationMode", Choice(&["Uniform", "Flexible"]), "Follows from the type.")

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::Image;
+use crate::field::ResourceType;
 
 /// The whole image. As an argument it takes an id; the marketplace's four parts fill the same object.
 pub const IMAGE: Field = Field::new(
@@ -60,7 +61,8 @@ pub const OS_CREATE_OPTION: Field = Field::new(
 .required(LEGACY)
 .block_required(LEGACY)
 .default(MODERN, Word("FromImage"))
-.tracking(Part);
+.tracking(Part)
+.replaces();
 
 pub const OS_DISK_NAME: Field =
     Field::new("vm.storageProfile.osDisk.name", Text(Name), "The name of an unmanaged disk.")
@@ -71,11 +73,13 @@ pub const OS_DISK_NAME: Field =
 pub const VHD_IMAGE: Field =
     Field::new("vm.storageProfile.osDisk.image.uri", Text(Url), "A VHD to boot from, for unmanaged disks.")
         .named(LEGACY, "storage_profile_os_disk.image")
-        .reimages();
+        .reimages()
+        .judged_by(stays_unmanaged);
 
 pub const VHD_CONTAINERS: Field =
     Field::new("vm.storageProfile.osDisk.vhdContainers", Set(Url), "Blob containers for unmanaged disks.")
-        .named(LEGACY, "storage_profile_os_disk.vhd_containers");
+        .named(LEGACY, "storage_profile_os_disk.vhd_containers")
+        .judged_by(stays_unmanaged);
 
 pub const EPHEMERAL: Field = Field::new(
     "vm.storageProfile.osDisk.diffDiskSettings.option",
@@ -109,6 +113,9 @@ pub const CONFIDENTIAL_ENCRYPTION_SET: Field = Field::new(
 )
 .named(UNIFORM, "os_disk.secure_vm_disk_encryption_set_id")
 .replaces();
+
+pub const DATA_DISK_CACHING: Field =
+    Field::plain("caching", Choice(CACHING), "Host caching.").required(MODERN).tracking(Computed);
 
 pub const DATA_DISK_TYPE: Field = Field::new(
     "managedDisk.storageAccountType",
@@ -164,7 +171,7 @@ pub const DATA_DISKS: Field = Field::new(
             .key(),
         Field::new("name", Text(Name), "The disk's name.").named(UNIFORM, "name").tracking(Computed),
         DATA_DISK_SOURCE,
-        Field::plain("caching", Choice(CACHING), "Host caching.").required(MODERN).tracking(Computed),
+        DATA_DISK_CACHING,
         DATA_DISK_TYPE,
         DATA_DISK_SIZE,
         DATA_DISK_PERFORMANCE[0],
@@ -266,6 +273,10 @@ fn same_source(old: &Value, new: &Value) -> Verdict {
     if from_marketplace(old) == from_marketplace(new) { Verdict::Usual } else { Verdict::Replace }
 }
 
+fn stays_unmanaged(old: &Value, new: &Value) -> Verdict {
+    if old.is_null() || new.is_null() { Verdict::Replace } else { Verdict::Usual }
+}
+
 fn disks_only_grow(old: &Value, new: &Value) -> Verdict {
     if new.as_u64() < old.as_u64() {
         Verdict::Refuse("Azure cannot shrink a disk; keep its present size or give a larger one")
@@ -275,6 +286,6 @@ fn disks_only_grow(old: &Value, new: &Value) -> Verdict {
 }
 
 /// The block in which `kind` names a marketplace image.
-pub fn marketplace_block(kind: crate::field::ResourceType) -> &'static str {
+pub fn marketplace_block(kind: ResourceType) -> &'static str {
     MARKETPLACE_IMAGE[0].name(kind, false).trim_end_matches(".publisher")
 }

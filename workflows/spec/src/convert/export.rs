@@ -73,11 +73,14 @@ pub(super) fn found(
     Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
 }
 
-/// Only the legacy type has unmanaged disks, or can put a key anywhere but in a user's home.
+/// Only the legacy type has unmanaged disks, can leave a disk's caching unsaid, or can put a key anywhere but
+/// in a user's home.
 fn needs_legacy_type(body: &Value) -> bool {
     let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
-    storage::VHD_CONTAINERS.get(body).is_some()
-        || storage::VHD_IMAGE.get(body).is_some()
+    let mut disks = json::items(body, storage::DATA_DISKS.path).iter();
+    storage::OS_DISK_TYPE.get(body).is_none()
+        || storage::OS_CACHING.get(body).is_none()
+        || disks.any(|disk| storage::DATA_DISK_CACHING.get(disk).is_none())
         || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())
 }
 

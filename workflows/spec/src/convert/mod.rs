@@ -60,8 +60,8 @@ impl Found {
     }
 }
 
-/// The scale sets in `terraform show -json` of a plan or a state, a `.tfstate` file, `pulumi stack export` or a
-/// Pulumi YAML program. `subscription` overrides the one that the source names.
+/// The scale sets in `terraform show -json` of a plan or a state, a `.tfstate` file, `pulumi stack export` or
+/// a Pulumi YAML program. `subscription` overrides the one that the source names.
 pub fn convert(bytes: &[u8], subscription: Option<&str>) -> Result<Vec<Converted>, Problems> {
     if let Some(Err(rule)) = subscription.map(id::check_subscription) {
         return Err(Problems::one(&Place::document(Position::START).child("subscription"), rule));
@@ -69,8 +69,8 @@ pub fn convert(bytes: &[u8], subscription: Option<&str>) -> Result<Vec<Converted
     let source = parse(bytes)?;
     let Some(found) = terraform::find(&source).or_else(|| pulumi::find(&source)) else {
         return Err(refuse(
-            "is not something that converts; give the output of `terraform show -json` or `pulumi stack export`, \
-             a .tfstate file or a Pulumi.yaml",
+            "is not something that converts; give the output of `terraform show -json` or \
+             `pulumi stack export`, a .tfstate file or a Pulumi.yaml",
         ));
     };
     if found.is_empty() {

@@ -1,11 +1,14 @@
 //! Finds scale sets in Pulumi's stack exports and YAML programs.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
 use super::{Found, HIDDEN, UNKNOWN, export};
-use crate::catalog::{extensions, network, scale_set};
-use crate::field::ResourceType;
+use crate::catalog::{self, extensions, network, scale_set};
+use crate::field::{Field, Kind, ResourceType};
 use crate::json;
+use crate::text::abridged;
 
 /// The key that marks an object as one of Pulumi's special values, which here means a secret.
 const SIGNATURE: &str = "4dabf18193072939515e22adb298388d";
@@ -82,7 +85,39 @@ fn native(inputs: &Value, id: Option<&str>) -> Found {
     if let Some(ids) = json::get(&body, scale_set::IDENTITY_IDS.path).filter(|ids| ids.is_array()).cloned() {
         scale_set::IDENTITY_IDS.set(&mut body, &ids);
     }
-    export::found(body, json::text(inputs, "vmScaleSetName"), json::text(inputs, "resourceGroupName"), id)
+    let mut rest = body.clone();
+    let mut found = export::found(
+        body,
+        json::text(inputs, "vmScaleSetName"),
+        json::text(inputs, "resourceGroupName"),
+        id,
+    );
+    for own in ["properties.vmScaleSetName", "properties.resourceGroupName"] {
+        json::remove(&mut rest, own);
+    }
+    undeclared(catalog::arm_fields(), rest, &mut found.warnings);
+    found
+}
+
+/// Warns of each input in `scope` that no field stands for.
+fn undeclared<'a>(fields: impl IntoIterator<Item = &'a Field>, mut scope: Value, warnings: &mut Vec<String>) {
+    fn leaves(key: &str, value: &Value, warnings: &mut Vec<String>) {
+        match value {
+            _ if key.starts_with("__") || json::is_blank(value) => {}
+            Value::Object(members) => members.iter().for_each(|(key, member)| leaves(key, member, warnings)),
+            _ => warnings.push(format!("{}: rollset has no such argument; left out", abridged(key, 64))),
+        }
+    }
+    for field in fields {
+        if let (Kind::List(inner), Some(Value::Array(items))) =
+            (field.kind, json::remove(&mut scope, field.path))
+        {
+            for item in items {
+                undeclared(inner, item, warnings);
+            }
+        }
+    }
+    leaves("", &scope, warnings);
 }
 
 /// A stack's value with its secrets marked. With `--show-secrets`, a block that holds one can still be read.
@@ -134,16 +169,18 @@ impl<'a> Program<'a> {
     }
 
     fn call(&mut self, function: &str, argument: &Value, depth: usize) -> Value {
-        match (function, self.evaluate(argument, depth)) {
+        let argument = self.evaluate(argument, depth);
+        // Encoding grows a text, so nested calls must pay for what they are given.
+        self.fuel = self.fuel.saturating_sub(argument.to_string().len());
+        match (function, argument) {
+            _ if self.fuel == 0 => UNKNOWN.into(),
             ("fn::secret", _) => HIDDEN.into(),
             (_, unknown) if unknown == UNKNOWN || unknown == HIDDEN => unknown,
             ("fn::tojson", object) => object.to_string().into(),
             ("fn::readfile", Value::String(path)) => json!({ "file": path }),
             // A file is encoded when the request is read.
             ("fn::tobase64", file) if file.get("file").is_some() => file,
-            ("fn::tobase64", Value::String(text)) => {
-                base64::Engine::encode(&base64::engine::general_purpose::STANDARD, text).into()
-            }
+            ("fn::tobase64", Value::String(text)) => BASE64.encode(text).into(),
             _ => UNKNOWN.into(),
         }
     }

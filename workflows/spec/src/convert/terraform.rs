@@ -48,6 +48,9 @@ const COMPUTED: &[&str] = &[
     "ultra_ssd_disk_mbps_read_write",
 ];
 
+/// More blocks of one kind than Azure allows, so that matching values to them stays linear.
+const MAX_BLOCKS: usize = 256;
+
 pub fn opens_hcl_block(line: &str) -> bool {
     let keywords =
         ["resource \"", "module \"", "provider \"", "variable \"", "data \"", "terraform {", "locals {"];
@@ -185,10 +188,10 @@ fn mark_sensitive(value: &mut Value, marks: &Value) {
     match value {
         Value::String(text) if marks == true && !text.is_empty() => HIDDEN.clone_into(text),
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, item)| mark_sensitive(item, &marks[index]))
+            items.iter_mut().enumerate().for_each(|(index, item)| mark_sensitive(item, &marks[index]));
         }
         Value::Object(members) => {
-            members.iter_mut().for_each(|(key, member)| mark_sensitive(member, &marks[key]))
+            members.iter_mut().for_each(|(key, member)| mark_sensitive(member, &marks[key]));
         }
         _ => {}
     }
@@ -222,7 +225,8 @@ fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
                 {
                     continue;
                 }
-                let inner: Vec<&Value> = expressions().filter_map(Value::as_array).flatten().collect();
+                let inner: Vec<&Value> =
+                    expressions().filter_map(Value::as_array).flatten().take(MAX_BLOCKS).collect();
                 mark_unknown(members.entry(key).or_insert(Value::Null), marks, &inner);
             }
         }

@@ -15,8 +15,11 @@ impl Converted {
         let kind = self.request[envelope::TYPE.path].as_str().and_then(ResourceType::named);
         let spec = kind.map(|(kind, _)| catalog::arguments(kind));
         let request = Ordered { value: &self.request, block: Some(&envelope::BLOCK), spec };
+        // An id is easier to search for and to edit when it is not folded.
+        let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
         // JSON is YAML too.
-        serde_saphyr::to_string(&request).unwrap_or_else(|_| format!("{:#}\n", self.request))
+        serde_saphyr::to_string_with_options(&request, options)
+            .unwrap_or_else(|_| format!("{:#}\n", self.request))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use crate::document::MAX_DEPTH;
+use crate::document::{MAX_ALIASED, MAX_DEPTH};
 use crate::field::block::{Block, Content, Entry};
+use crate::field::format::MAX_SETTINGS_DEPTH;
 use crate::field::{Field, Format, Kind, ResourceType, Tracking, Via};
 use crate::read::spec::MAX_MODEL_BYTES;
 use crate::request::{envelope, rollout};
@@ -55,11 +56,11 @@ fn limits() -> [Vec<String>; 5] {
     [
         size("A request file or message, or a Pulumi YAML program", MAX_REQUEST_BYTES),
         size("One spec, with its secrets", MAX_MODEL_BYTES),
-        size("What YAML aliases expand to", crate::document::MAX_ALIASED),
+        size("What YAML aliases expand to", MAX_ALIASED),
         size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
         vec![
             "Nesting".to_owned(),
-            format!("{MAX_DEPTH} levels; {} within extension settings", MAX_DEPTH / 2),
+            format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings"),
         ],
     ]
 }

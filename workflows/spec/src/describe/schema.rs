@@ -5,12 +5,13 @@ use serde_json::{Map, Value, json};
 use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType};
 use crate::request::{envelope, rollout};
+use crate::secret::SecretKind;
 use crate::{Rollout, catalog};
 
 /// The JSON Schema of a request file, for completion in editors.
 ///
-/// It knows each key, its type and its choices. Rules that span fields are left to [`read`](crate::read()), which
-/// is also more forgiving of case and of quotes.
+/// It knows each key, its type and its choices. Rules that span fields are left to [`read`](crate::read()),
+/// which is also more forgiving of case and of quotes.
 pub fn schema() -> Value {
     let mut schema =
         Schema { definitions: Map::new(), kind: ResourceType::Linux, dialect: Dialect::Terraform };
@@ -113,11 +114,18 @@ impl Schema {
                 let names: Vec<String> = block.names_for(entry).flat_map(|entry| self.names(entry)).collect();
                 match &names[..] {
                     [only] => required.push(only.clone()),
-                    _ => required_somehow.push(json!({ "anyOf": names.iter().map(|name| json!({ "required": [name] })).collect::<Value>() })),
+                    _ => required_somehow.push(json!({
+                        "anyOf": names.iter().map(|name| json!({ "required": [name] })).collect::<Value>(),
+                    })),
                 }
             }
         }
-        let mut object = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+        let mut object = json!({
+            "type": "object",
+            "properties": properties,
+            "required": required,
+            "additionalProperties": false,
+        });
         if !required_somehow.is_empty() {
             object["allOf"] = required_somehow.into();
         }
@@ -169,7 +177,7 @@ fn value(field: &Field) -> Value {
         }
         Kind::Tags => vec![json!({ "type": "object" })],
         Kind::Json => vec![json!({ "type": ["object", "string"] })],
-        Kind::Secret(crate::secret::SecretKind::Settings) => {
+        Kind::Secret(SecretKind::Settings) => {
             vec![json!({ "type": ["object", "string"] }), pointer("key_vault_secret")]
         }
         Kind::Secret(_) => vec![text, pointer("key_vault_secret")],

@@ -111,11 +111,11 @@ impl Entry {
         self.field().is_some_and(|field| matches!(field.kind, Kind::Output))
     }
 
-    /// In camel case, and for a block in the plural as well.
+    /// In camel case, and for a block or list in the plural as well.
     pub fn pulumi_names(&self) -> Vec<String> {
         let name = camel_case(self.name);
         let plural = match self.content {
-            Content::Value(..) => None,
+            Content::Value(field, _) if !matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) => None,
             _ if name.ends_with("ss") => Some(format!("{name}es")),
             _ => (!name.ends_with('s')).then(|| format!("{name}s")),
         };

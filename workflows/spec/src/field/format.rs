@@ -14,6 +14,9 @@ use crate::{Image, json};
 /// Azure's limit on custom data and user data, before base64.
 const MAX_DATA_BYTES: usize = 65_535;
 
+/// Leaves room for the stored document around them, within what a JSON parser will read back.
+pub const MAX_SETTINGS_DEPTH: usize = 32;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Format {
     /// Anything, compared exactly.
@@ -152,7 +155,8 @@ fn decode_base64(text: &[u8]) -> Option<Vec<u8>> {
 fn encode_base64(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_DATA_BYTES {
         return Err(format!(
-            "is over Azure's limit of {MAX_DATA_BYTES} bytes before base64; compress it, or have it fetch the rest"
+            "is over Azure's limit of {MAX_DATA_BYTES} bytes before base64; compress it, \
+             or have it fetch the rest"
         ));
     }
     Ok(BASE64.encode(bytes))
@@ -166,8 +170,8 @@ pub fn base64_unless_already(bytes: &[u8]) -> Result<String, String> {
 /// Parses extension settings. The error has a position, but none of the parser's quotations.
 pub fn json_object(bytes: &[u8]) -> Result<Value, String> {
     match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)) {
-        Ok(object @ Value::Object(_)) if json::depth(&object) > crate::document::MAX_DEPTH / 2 => {
-            Err(format!("nests more than {} levels deep; flatten it", crate::document::MAX_DEPTH / 2))
+        Ok(object @ Value::Object(_)) if json::depth(&object) > MAX_SETTINGS_DEPTH => {
+            Err(format!("nests more than {MAX_SETTINGS_DEPTH} levels deep; flatten it"))
         }
         Ok(object @ Value::Object(_)) => Ok(json::canonical(object)),
         Ok(_) => Err("must be a JSON object, such as {\"port\": 80}".into()),

@@ -1,7 +1,7 @@
 //! The vocabulary in which fields are declared.
 //!
-//! A [`Field`] is one place in the ARM body, with the name that each resource type gives it. Reading, mapping in
-//! both directions, the diff, the JSON Schema and the argument reference all walk these declarations.
+//! A [`Field`] is one place in the ARM body, with the name that each resource type gives it. Reading, mapping
+//! in both directions, the diff, the JSON Schema and the argument reference all walk these declarations.
 
 pub mod block;
 pub mod format;

@@ -32,7 +32,7 @@ pub struct Merged {
 }
 
 pub fn merge<D, W>(previous: &[Model<D>], wanted: &Model<W>, live: &Value, differs: Differs<'_>) -> Merged {
-    let mut walk = Walk::new(wanted, differs, previous.is_empty());
+    let mut walk = Walk::new(previous, wanted, differs);
     let previous = previous.iter().map(|model| &model.body).collect();
     let scope = Scope { prefix: String::new(), item: None, previous, wanted: &wanted.body, added: None };
     let mut body = live.clone();
@@ -50,7 +50,7 @@ pub fn merge<D, W>(previous: &[Model<D>], wanted: &Model<W>, live: &Value, diffe
 
 /// Everything that `wanted` sets, as changes from nothing.
 pub fn describe<W>(wanted: &Model<W>) -> Vec<Change> {
-    let mut walk = Walk::new(wanted, &|_, _| true, false);
+    let mut walk = Walk::new::<W, W>(&[], wanted, &|_, _| true);
     let added = Some(Disruption::None);
     let scope =
         Scope { prefix: String::new(), item: None, previous: Vec::new(), wanted: &wanted.body, added };
@@ -79,6 +79,7 @@ struct Walk<'a> {
     kind: ResourceType,
     windows: bool,
     adopting: bool,
+    previous_secrets: BTreeSet<&'a Slot>,
     wanted_secrets: BTreeSet<&'a Slot>,
     differs: Differs<'a>,
     assumed: Vec<String>,
@@ -86,11 +87,12 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new<W>(wanted: &'a Model<W>, differs: Differs<'a>, adopting: bool) -> Self {
+    fn new<D, W>(previous: &'a [Model<D>], wanted: &'a Model<W>, differs: Differs<'a>) -> Self {
         Self {
             kind: wanted.resource_type,
             windows: os::SYSTEM.get(&wanted.body).is_some_and(|system| system == "Windows"),
-            adopting,
+            adopting: previous.is_empty(),
+            previous_secrets: previous.iter().flat_map(|model| model.secrets.keys()).collect(),
             wanted_secrets: wanted.secrets.keys().collect(),
             differs,
             assumed: Vec::new(),
@@ -114,12 +116,24 @@ impl<'a> Walk<'a> {
     }
 
     fn owned(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
-        let new = field.get(scope.wanted);
-        let was_ours =
-            field.tracking != Tracking::Computed && scope.previous.iter().any(|p| field.get(p).is_some());
-        if new.is_some() || was_ours {
-            self.settle(field, scope, field.get(live), new, live);
+        let (mut old, new) = (field.get(live), field.get(scope.wanted));
+        let last = scope.previous.iter().find_map(|scope| field.get(scope));
+        let is_computed = field.tracking == Tracking::Computed;
+        if new.is_none() && (is_computed || last.is_none()) {
+            return;
         }
+        if old.is_none() && scope.added.is_none() {
+            if is_computed && field.disruption == Disruption::Replace && field.unset_value().is_none() {
+                // Azure has some value and does not say which, as with `osType` for unmanaged disks. Its
+                // silence is no reason to replace a set.
+                let Some(last) = last else { return };
+                old = Some(last);
+            } else if let Some(new) = new.as_ref().filter(|_| field.is_always_sent()) {
+                // Perhaps no change in itself, but a write of the object that holds it must bring it.
+                field.set(live, new);
+            }
+        }
+        self.settle(field, scope, old, new, live);
     }
 
     /// A field that is judged against what was last applied, whatever is live.
@@ -132,7 +146,7 @@ impl<'a> Walk<'a> {
             let name = self.name(field, scope);
             match &now {
                 Some(now) => {
-                    self.out.notes.push(format!("{name}: stays at {now}, until the spec's value is edited"))
+                    self.out.notes.push(format!("{name}: stays at {now}, until the spec's value is edited"));
                 }
                 None => self.assumed.push(name),
             }
@@ -233,7 +247,8 @@ impl<'a> Walk<'a> {
             if let Some(cleared) = kind.cleared().filter(|_| wanted.is_none()) {
                 json::set(live, field.path, cleared);
             }
-            self.record(name, Some(MASK.to_owned()), wanted, field.disruption);
+            let old = self.previous_secrets.contains(&slot).then(|| MASK.to_owned());
+            self.record(name, old, wanted, field.disruption);
         }
     }
 

@@ -69,11 +69,12 @@ pub struct Change {
     pub disruption: Disruption,
 }
 
-/// Compares what is `wanted` with what is `live`, using what was last applied to tell our settings from others'.
+/// Compares what is `wanted` with what is `live`, using what was last applied to tell our settings from
+/// others'.
 ///
 /// `previous` holds the models that Azure may now have from us. That is usually one; two when a write's reply
-/// was lost, and then what Azure does not show is unchanged only if it equals both; and none on adoption, when
-/// what Azure does not show is assumed current. With no `live` set, the plan is to create one.
+/// was lost, and then what Azure does not show is unchanged only if it equals both; and none on adoption,
+/// when what Azure does not show is assumed current. With no `live` set, the plan is to create one.
 pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option<&Live>) -> Plan {
     let Some(live) = live else { return creation(wanted) };
     let differs = |slot: &Slot, _: &str| {
@@ -133,8 +134,8 @@ fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
         networks(&wanted.body).filter(|(.., network)| !present.is_empty() && !present.contains(network));
     let refusal = |(interface, address, _)| {
         format!(
-            "{}[{}].ip_configuration[{}].subnet_id: Azure cannot move a scale set to another virtual network; \
-             choose a subnet in its present one, or delete the set and apply again",
+            "{}[{}].ip_configuration[{}].subnet_id: Azure cannot move a scale set to another \
+             virtual network; choose a subnet in its present one, or delete the set and apply again",
             network::INTERFACES.name(wanted.resource_type, false),
             name(interface),
             name(address),

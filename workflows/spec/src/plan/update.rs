@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Plan, merge};
 use crate::catalog::{self, extensions, scale_set};
-use crate::field::Field;
+use crate::field::{Field, Tracking};
 use crate::model::set_owner;
 use crate::secret::SecretKind;
 use crate::{Live, Model, Slot, json};
@@ -78,15 +78,15 @@ pub fn update<D>(
     let before = writable(live.body().clone());
     let merge::Merged { mut body, touched, .. } = merge::merge(previous, wanted, &before, &differs);
 
-    let touches = |field: &Field| touched.iter().any(|touched| touched.path == field.path);
-    if !touches(&scale_set::INSTANCES) {
+    let changes = |field: &Field| touched.iter().any(|other| other.path == field.path);
+    if !changes(&scale_set::INSTANCES) {
         json::remove(&mut body, scale_set::INSTANCES.path);
     }
     wanted.place_secrets(&mut body, SecretKind::to_arm);
     set_owner(&mut body, Some(owner));
 
     let mut patch = json::object();
-    let mut patchable = true;
+    let mut expressible = true;
     for field in touched.iter().filter(|field| field.path != scale_set::TAGS.path) {
         let path =
             SENT_WHOLE.into_iter().find(|whole| json::is_within(field.path, whole)).unwrap_or(field.path);
@@ -94,20 +94,19 @@ pub fn update<D>(
             Some(new) if !json::get(&before, path).is_some_and(|old| loses_a_member(old, new)) => {
                 json::set(&mut patch, path, new.clone());
             }
-            _ => patchable = false,
+            _ => expressible = false,
         }
     }
-    if !patchable || !fits_patch_schema(catalog::arm_fields(), &patch) {
+    if !expressible || !fits_patch_schema(catalog::arm_fields(), &patch) {
         // A PUT drops nothing that a GET withheld.
-        for field in catalog::arm_fields().filter(|field| field.tracking == crate::field::Tracking::Withheld)
-        {
+        for field in catalog::arm_fields().filter(|field| field.tracking == Tracking::Withheld) {
             if let Some(value) = field.get(&wanted.body) {
                 field.set(&mut body, &value);
             }
         }
         return Update::Put(json::canonical(body));
     }
-    if touched.is_empty() || touches(&scale_set::TAGS) || live.owner() != Some(owner) {
+    if touched.is_empty() || changes(&scale_set::TAGS) || live.owner() != Some(owner) {
         patch["tags"] = body["tags"].take();
     }
     Update::Patch(json::canonical(patch))
@@ -121,7 +120,7 @@ pub fn release(live: &Live) -> Update {
 }
 
 /// A GET's body, less what only Azure may write.
-pub(crate) fn writable(mut body: Value) -> Value {
+fn writable(mut body: Value) -> Value {
     for path in READ_ONLY {
         json::remove(&mut body, path);
     }

@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
             match block.find(&member.key, scope.vocabulary.dialect) {
                 Some(entry) if entry.is_output() || member.value.is_blank() => {}
                 Some(entry) => {
-                    self.entry(scope, entry, &member.value, place.child(&member.key).at(member.position))
+                    self.entry(scope, entry, &member.value, place.child(&member.key).at(member.position));
                 }
                 None => self.unknown_key(block, member, &place),
             }
@@ -134,7 +134,7 @@ impl<'a> Reader<'a> {
                 Some(held) => self.record(scope, field, held, place),
                 // A required count may be 0, which leaves the choice to Azure.
                 None if entry.is_required && node.text() == Some("0") => {
-                    self.record(scope, field, Held::Unknown, place)
+                    self.record(scope, field, Held::Unknown, place);
                 }
                 None => {}
             },

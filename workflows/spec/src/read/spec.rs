@@ -68,8 +68,8 @@ fn derive(draft: &mut Draft, kind: ResourceType) {
         draft.imply(&storage::SECURITY_TYPE, "TrustedLaunch");
     }
     let has_no_agent = draft.sets(&os::LINUX_AGENT) || draft.sets(&os::WINDOWS_AGENT);
-    if has_no_agent && draft.has(&extensions::ALLOWED) {
-        draft.imply(&extensions::ALLOWED, false);
+    if has_no_agent && draft.written_at(&extensions::ALLOWED).is_none() {
+        draft.remove(extensions::ALLOWED.path);
     }
     if kind == ResourceType::Orchestrated {
         if !draft.has(&scale_set::SIZE) {

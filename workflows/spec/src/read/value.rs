@@ -154,7 +154,15 @@ impl Reader<'_> {
 
     fn json(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
         let text = match node.shape {
-            Shape::Map(_) if reference(node).is_none() => node.to_json(Numbers::All).to_string(),
+            Shape::Map(_) if reference(node).is_none() => {
+                let settings = node.to_json(Numbers::All);
+                if settings != node.to_json(Numbers::Lossless) {
+                    let advice = "has a number that is sent in another form, as 1.10 is sent as 1.1; \
+                         quote it if it is text";
+                    self.warnings.push(format!("{}: {advice}", place.field()));
+                }
+                settings.to_string()
+            }
             _ => self.text(node, place)?,
         };
         Ok(format::json_object(text.as_bytes())?)

@@ -1,7 +1,7 @@
 //! The `rollout` keys.
 //!
-//! To add one, give [`Rollout`] a member and [`KEYS`] a line of the same name. Its default is the member's, and
-//! its checks, its schema and its line in the reference follow. A test keeps the two lists in step.
+//! To add one, give [`Rollout`] a member and [`KEYS`] a line of the same name. Its default is the member's,
+//! and its checks, its schema and its line in the reference follow. A test keeps the two lists in step.
 
 use std::fmt;
 use std::str::FromStr;
@@ -69,7 +69,8 @@ pub static KEYS: &[Key] = &[
     pacing(&Field::plain(
         "max_unavailable",
         Kind::Text(Format::Checked(|text| text.parse::<MaxUnavailable>().map(drop))),
-        "How many instances may be down at once: a count, or a percentage that is rounded down to at least 1.",
+        "How many instances may be down at once: a count, \
+         or a percentage that is rounded down to at least 1.",
     )),
     pacing(&Field::plain(
         "canary",
@@ -84,7 +85,8 @@ pub static KEYS: &[Key] = &[
     pacing(&Field::plain(
         "reimage",
         Kind::Choice(&["when_needed", "always", "never"]),
-        "`when_needed` reimages for a new image, custom data, password or keys; `never` refuses such a change.",
+        "`when_needed` reimages for a new image, custom data, password or keys; \
+         `never` refuses such a change.",
     )),
     any_mode(&Field::plain(
         "max_disruption",
@@ -114,7 +116,7 @@ impl Reader<'_> {
             match serde_json::from_value(keys.lay_out(Vocabulary::KEYS.kind).0) {
                 Ok(given) => rollout = given,
                 Err(_) => {
-                    self.problems.add(place, "has a value that its key does not take; see docs/arguments.md")
+                    self.problems.add(place, "has a value that its key does not take; see docs/arguments.md");
                 }
             }
             let pacing = KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field);
@@ -132,7 +134,8 @@ impl Reader<'_> {
         }
         for place in paced.iter().filter(|_| mode != UpgradeMode::Manual) {
             let rule = format!(
-                "cannot be honoured in {mode} mode, where Azure moves the instances; remove it, or use Manual mode"
+                "cannot be honoured in {mode} mode, where Azure moves the instances; \
+                 remove it, or use Manual mode"
             );
             self.problems.add(place, rule);
         }

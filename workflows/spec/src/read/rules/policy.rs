@@ -70,7 +70,8 @@ impl Rules<'_, '_> {
             &[&AUTOMATIC_OS_UPGRADE],
         );
         let pinned = automatic_os && self.has_pinned_image();
-        let unpin = "needs an image that is not pinned; use version `latest` or a gallery image with no version, or turn this off";
+        let unpin = "needs an image that is not pinned; \
+             use version `latest` or a gallery image with no version, or turn this off";
         // The legacy type never checked what follows, so existing definitions break these rules.
         if self.is_legacy() {
             self.warn(pinned, &AUTOMATIC_OS_UPGRADE, unpin, &[]);
