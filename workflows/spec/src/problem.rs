@@ -100,7 +100,7 @@ impl Problems {
     }
 
     fn insert(&mut self, place: &Place, field: String, message: String, without_values: &str) {
-        if self.found.len() == MAX_PROBLEMS {
+        if self.is_full() {
             self.left_out += 1;
             return;
         }
@@ -109,6 +109,10 @@ impl Problems {
         let problem = Problem { field, line, column, message };
         let without_values = format!("{line}:{column}: {}: {without_values}", place.field());
         self.found.insert(index, Found { problem, without_values });
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.found.len() == MAX_PROBLEMS
     }
 
     pub(crate) fn count(&self) -> usize {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{HIDDEN, UNKNOWN};
 use crate::catalog::{self, os};
 use crate::field::block::{Block, Content, Entry};
-use crate::field::{Dialect, Field, Kind, ResourceType, format};
+use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
 use crate::json;
 use crate::read::REFERENCES;
 use crate::text::abridged;
@@ -153,7 +153,9 @@ impl Tidy<'_> {
         };
         let is_default = entry.default_in(self.kind).is_some_and(|default| field.same(&default, &tidied));
         let is_unset = matches!(field.kind, Kind::Size(..)) && tidied == 0;
-        (!json::is_blank(&tidied) && (entry.is_required || !(is_default || is_unset))).then_some(tidied)
+        (!json::is_blank(&tidied)
+            && (entry.is_required || field.role == Role::Key || !(is_default || is_unset)))
+            .then_some(tidied)
     }
 
     fn scalar(&mut self, value: &Value, path: &str) -> Value {

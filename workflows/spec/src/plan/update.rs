@@ -88,11 +88,11 @@ pub fn update<D>(
     let mut patch = json::object();
     let mut expressible = true;
     for field in touched.iter().filter(|field| field.path != scale_set::TAGS.path) {
-        let path =
+        let sent =
             SENT_WHOLE.into_iter().find(|whole| json::is_within(field.path, whole)).unwrap_or(field.path);
-        match json::get(&body, path) {
-            Some(new) if !json::get(&before, path).is_some_and(|old| loses_a_member(old, new)) => {
-                json::set(&mut patch, path, new.clone());
+        match json::get(&body, sent) {
+            Some(new) if !json::get(&before, sent).is_some_and(|old| loses_a_member(old, new)) => {
+                json::set(&mut patch, sent, new.clone());
             }
             _ => expressible = false,
         }

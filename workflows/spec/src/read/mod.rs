@@ -201,7 +201,8 @@ impl<'a> Reader<'a> {
         let known = || {
             block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()).map(|entry| entry.name)
         };
-        let suggestion = closest(&member.key, known());
+        // The search is the costly part of reading, and is wasted on a problem that will only be counted.
+        let suggestion = if self.problems.is_full() { None } else { closest(&member.key, known()) };
         let cure = match suggestion {
             Some(name) => format!("did you mean `{name}`?"),
             None if known().count() <= 12 => {
