@@ -50,6 +50,8 @@ pub enum CallKind {
     CancelRollingUpgrade,
     /// `POST osRollingUpgrade`.
     StartOsUpgrade,
+    /// List the versions of a marketplace or gallery image.
+    ListImageVersions,
     /// `GET` an operation, in either polling style.
     Poll,
     /// Anything that the simulator does not serve.
@@ -112,8 +114,20 @@ pub(crate) enum Route {
     Set(SetId, SetRoute),
     ListSets(Scope),
     ListVms(Scope),
-    Vm { scope: Scope, name: String, route: VmRoute },
-    Poll { subscription: String, operation: String },
+    Vm {
+        scope: Scope,
+        name: String,
+        route: VmRoute,
+    },
+    /// `family` is as in [`Image`](super::image::Image), in lower case.
+    ImageVersions {
+        subscription: String,
+        family: String,
+    },
+    Poll {
+        subscription: String,
+        operation: String,
+    },
 }
 
 #[derive(Debug)]
@@ -220,6 +234,44 @@ impl Route {
         Some(match (method, rest) {
             ("GET", ["virtualmachinescalesets"]) => Self::ListSets(scope),
             ("GET", ["virtualmachines"]) => Self::ListVms(scope),
+            (
+                "GET",
+                [
+                    "locations",
+                    _,
+                    "publishers",
+                    publisher,
+                    "artifacttypes",
+                    "vmimage",
+                    "offers",
+                    offer,
+                    "skus",
+                    sku,
+                    "versions",
+                ],
+            ) => Self::ImageVersions {
+                subscription: scope.subscription,
+                family: format!("{publisher}:{offer}:{sku}"),
+            },
+            (
+                "GET",
+                [
+                    "locations",
+                    _,
+                    kind @ ("sharedgalleries" | "communitygalleries"),
+                    gallery,
+                    "images",
+                    image,
+                    "versions",
+                ],
+            ) => Self::ImageVersions {
+                subscription: scope.subscription,
+                family: format!("/{kind}/{gallery}/images/{image}"),
+            },
+            ("GET", ["galleries", _, "images", _, "versions"]) => Self::ImageVersions {
+                subscription: scope.subscription,
+                family: format!("/{}", lower[..lower.len() - 1].join("/")),
+            },
             ("GET", ["locations", _, "operations", operation]) => {
                 Self::Poll { subscription: scope.subscription, operation: (*operation).to_owned() }
             }
@@ -244,7 +296,7 @@ impl Route {
         match self {
             Self::Set(id, _) => &id.subscription,
             Self::ListSets(scope) | Self::ListVms(scope) | Self::Vm { scope, .. } => &scope.subscription,
-            Self::Poll { subscription, .. } => subscription,
+            Self::ImageVersions { subscription, .. } | Self::Poll { subscription, .. } => subscription,
         }
     }
 
@@ -255,6 +307,7 @@ impl Route {
             Self::ListVms(_) => CallKind::ListVms,
             Self::Vm { route: VmRoute::Get | VmRoute::View, .. } => CallKind::GetVm,
             Self::Vm { route: VmRoute::Reimage, .. } => CallKind::ReimageVm,
+            Self::ImageVersions { .. } => CallKind::ListImageVersions,
             Self::Poll { .. } => CallKind::Poll,
         }
     }

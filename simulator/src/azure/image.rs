@@ -1,10 +1,10 @@
 //! Images: what `latest` means at present, and what is wrong with which.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::json;
 
@@ -93,7 +93,8 @@ impl fmt::Display for Image {
 
 #[derive(Debug, Default)]
 pub(crate) struct Images {
-    latest: BTreeMap<String, String>,
+    /// Each family's versions after the first, with `latest` last.
+    published: BTreeMap<String, Vec<String>>,
     pub defective: Vec<(String, Defect)>,
     pub defective_data: Vec<(String, Defect)>,
     pub failing_extensions: Vec<String>,
@@ -101,7 +102,42 @@ pub(crate) struct Images {
 
 impl Images {
     pub fn publish(&mut self, family: &str, version: String) {
-        self.latest.insert(family.to_lowercase(), version);
+        let versions = self.published.entry(family.to_lowercase()).or_default();
+        versions.retain(|other| *other != version);
+        versions.push(version);
+    }
+
+    /// A family's versions, as ARM lists them. One that `latest` has been moved back from is excluded from it.
+    pub fn listing(&self, family: &str) -> Value {
+        let published = self.published.get(family).into_iter().flatten().map(String::as_str);
+        let numbers =
+            |version: &str| version.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
+        let latest = numbers(self.latest(family));
+        let versions: BTreeSet<_> = published.chain([FIRST_VERSION]).collect();
+        if !family.starts_with('/') {
+            return versions
+                .into_iter()
+                .filter(|name| numbers(name) <= latest)
+                .map(|name| json!({ "name": name }))
+                .collect();
+        }
+        let entry = |name: &str| {
+            let profile = json!({ "excludeFromLatest": numbers(name) > latest });
+            let properties = if family.starts_with("/subscriptions/") {
+                json!({ "provisioningState": "Succeeded", "publishingProfile": profile })
+            } else {
+                profile
+            };
+            json!({ "name": name, "properties": properties })
+        };
+        json!({ "value": versions.into_iter().map(entry).collect::<Value>() })
+    }
+
+    fn latest(&self, family: &str) -> &str {
+        self.published
+            .get(&family.to_lowercase())
+            .and_then(|versions| versions.last())
+            .map_or(FIRST_VERSION, String::as_str)
     }
 
     /// `image`, with `latest` replaced by what it means now.
@@ -109,8 +145,7 @@ impl Images {
         if !image.follows_latest() {
             return image.clone();
         }
-        let version = self.latest.get(&image.family.to_lowercase()).map_or(FIRST_VERSION, String::as_str);
-        Image { version: Some(version.to_owned()), ..image.clone() }
+        Image { version: Some(self.latest(&image.family).to_owned()), ..image.clone() }
     }
 
     pub fn defect(&self, image: &Image, custom_data: Option<&str>) -> Option<Defect> {
@@ -122,7 +157,7 @@ impl Images {
     }
 
     pub fn mend_all(&mut self) {
-        *self = Self { latest: std::mem::take(&mut self.latest), ..Self::default() };
+        *self = Self { published: std::mem::take(&mut self.published), ..Self::default() };
     }
 
     pub fn breaks(&self, extension: &Value) -> bool {

@@ -77,7 +77,7 @@ fn policies(incoming: &Incoming<'_>) -> [Option<Policy>; 3] {
         CallKind::GetVm => (pair("LowCostGetSubscriptionMaximum", 8000, "LowCostGetResource", 12), None),
         CallKind::ReimageVm => (pair("UpdateVMSubscriptionMaximum", 500, "UpdateVMResource", 4), None),
         CallKind::Poll => (pair("GetOperationSubscriptionMaximum", 5000, "GetOperationResource", 15), None),
-        CallKind::Unknown => return [None; 3],
+        CallKind::ListImageVersions | CallKind::Unknown => return [None; 3],
     };
     [Some(subscription), resource, by_instance]
 }
@@ -102,7 +102,7 @@ impl Azure {
             Route::Vm { name, .. } | Route::Poll { operation: name, .. } => {
                 (format!("{subscription}/{name}"), None)
             }
-            Route::ListSets(_) | Route::ListVms(_) => (String::new(), None),
+            Route::ListSets(_) | Route::ListVms(_) | Route::ImageVersions { .. } => (String::new(), None),
         };
         // Compute counts by region. Calls that name no existing set share one count.
         let region = format!("{subscription}/{}", set.map_or("", |set| set.model.location()));

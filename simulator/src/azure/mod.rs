@@ -197,6 +197,7 @@ impl Azure {
                 };
                 Ok(found(&body))
             }
+            Route::ImageVersions { family, .. } => Ok(found(&self.world.images.listing(family))),
             Route::Poll { operation, .. } => {
                 let (response, operation) = self.world.poll(incoming, operation)?;
                 Ok(Served { finished: operation.ended_at.map(|_| operation.started_by), ..response.into() })

@@ -1,4 +1,4 @@
-//! Sending to Service Bus over REST.
+//! Service Bus over REST: sending, and receiving dead letters.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{delete, post};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Services, header_text};
-use crate::{Audience, Message, SendError, time};
+use crate::{Audience, LockToken, Message, SendError, time};
 
 /// Headers that belong to HTTP or to the broker. Every other becomes an application property.
 const RESERVED: &[&str] = &[
@@ -39,7 +39,49 @@ const RESERVED: &[&str] = &[
 
 pub(super) fn routes() -> Router<Arc<Services>> {
     // The broker has its own limit, and its own status for a message past it.
-    Router::new().route("/{name}/messages", post(send).layer(DefaultBodyLimit::disable()))
+    Router::new()
+        .route("/{name}/messages", post(send).layer(DefaultBodyLimit::disable()))
+        .route("/{name}/$DeadLetterQueue/messages/head", post(lock_dead_letter))
+        .route("/{name}/$DeadLetterQueue/messages/{message}/{lock}", delete(complete))
+}
+
+fn authorize(services: &Services, headers: &HeaderMap) -> Result<(), Refusal> {
+    services
+        .authorize(Audience::ServiceBus, headers)
+        .map_err(|denied| Refusal(StatusCode::UNAUTHORIZED, denied.to_string()))
+}
+
+/// Answers at once, where Azure would wait for `timeout`.
+async fn lock_dead_letter(
+    State(services): State<Arc<Services>>,
+    Path(queue): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    authorize(&services, &headers)?;
+    let delivery =
+        services.with_broker_quietly(|broker, now| broker.receive(now, &format!("{queue}/$deadletterqueue")));
+    let Some(delivery) = delivery else { return Ok(StatusCode::NO_CONTENT.into_response()) };
+    let properties = serde_json::json!({
+        "MessageId": delivery.message.id,
+        "DeliveryCount": delivery.delivery_count,
+        "SequenceNumber": delivery.sequence_number,
+        "EnqueuedTimeUtc": time::http_date(delivery.enqueued_at),
+        "LockToken": uuid::Uuid::from_u64_pair(0, delivery.lock.0).to_string(),
+    });
+    Ok((StatusCode::CREATED, [("brokerproperties", properties.to_string())], delivery.message.body)
+        .into_response())
+}
+
+async fn complete(
+    State(services): State<Arc<Services>>,
+    Path((_, _, lock)): Path<(String, String, String)>,
+    headers: HeaderMap,
+) -> Result<(), Refusal> {
+    authorize(&services, &headers)?;
+    let lock = uuid::Uuid::parse_str(&lock).map_err(|_| Refusal::bad("The lock token is not a GUID."))?;
+    let completed =
+        services.with_broker_quietly(|broker, now| broker.complete(now, LockToken(lock.as_u64_pair().1)));
+    completed.map_err(|lost| Refusal(StatusCode::NOT_FOUND, lost.to_string()))
 }
 
 /// As in Azure, a misspelt name is ignored.
@@ -88,8 +130,7 @@ async fn send(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<StatusCode, Refusal> {
-    let authorized = services.authorize(Audience::ServiceBus, &headers);
-    authorized.map_err(|denied| Refusal(StatusCode::UNAUTHORIZED, denied.to_string()))?;
+    authorize(&services, &headers)?;
     let broker: BrokerProperties = match headers.get("brokerproperties") {
         Some(json) => serde_json::from_slice(json.as_bytes())
             .map_err(|error| Refusal::bad(format!("BrokerProperties is not valid: {error}")))?,
