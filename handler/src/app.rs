@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rollset_adapters::{Arm, CosmosStore, KeyVault, ServiceBus, SqliteStore, Tokens, key_file};
+use rollset_adapters::{Arm, CosmosStore, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tokens, key_file};
 use rollset_compute::{Keyring, Rollset, ScaleSets};
 use rollset_engine::{Doorbell, Queue, Store, SystemClock};
 use rollset_spec::ScaleSetId;
@@ -54,7 +54,8 @@ impl App {
         let keyring = Keyring::parse(&keys).map_err(|error| Failure::Usage(format!("{origin}: {error}")))?;
         let arm = Arc::new(Arm::new(settings.arm.clone(), tokens.clone()));
         let vault = Arc::new(KeyVault::new(tokens, settings.arm.is_loopback()));
-        let workflow = ScaleSets::new(arm.clone(), vault, store, keyring, settings.poll);
+        let webhooks = Arc::new(HttpWebhooks::new(settings.notify.clone()));
+        let workflow = ScaleSets::new(arm.clone(), vault, webhooks, store, keyring, settings.poll);
         let rollset = Rollset::new(workflow, queue, Arc::new(SystemClock), settings.timing);
         Ok(Self { rollset, arm, steps, settings })
     }

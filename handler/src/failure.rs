@@ -34,8 +34,14 @@ impl From<RunState> for Exit {
     fn from(state: RunState) -> Self {
         match state {
             RunState::Succeeded => Self::Success,
-            RunState::Queued | RunState::Running => Self::Unfinished,
-            RunState::Failed | RunState::Halted | RunState::Superseded => Self::Failure,
+            RunState::Queued | RunState::Running | RunState::Paused | RunState::AwaitingApproval => {
+                Self::Unfinished
+            }
+            RunState::Failed
+            | RunState::Halted
+            | RunState::Cancelled
+            | RunState::RolledBack
+            | RunState::Superseded => Self::Failure,
         }
     }
 }

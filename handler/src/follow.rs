@@ -41,9 +41,9 @@ pub async fn statuses(app: &App, runs: &[Followed]) -> Result<Vec<Status>, Failu
     for (id, run) in runs {
         let Some(status) = app.rollset.status_of(id, run).await? else { continue };
         match app.steps {
-            _ if !status.run.state.is_moving() => {}
+            _ if !status.run.is_moving() => {}
             Steps::Here(_) => {
-                eprintln!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'")
+                eprintln!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'");
             }
             Steps::Hosted(_) => eprintln!("The run goes on. To follow it: rollset wait '{id}'"),
         }
@@ -55,6 +55,7 @@ pub async fn statuses(app: &App, runs: &[Followed]) -> Result<Vec<Status>, Failu
 async fn follow_one(app: &App, id: &ScaleSetId, run: &RunId, mut progress: Progress) -> Result<(), Failure> {
     let target = target_of(id);
     let look = if app.settings.cosmos.is_some() { LOOK_SHARED.min(app.settings.poll) } else { LOOK_EMBEDDED };
+    let mut is_last_step = false;
     loop {
         let mut pause = look;
         if let Steps::Here(_) = app.steps
@@ -63,7 +64,14 @@ async fn follow_one(app: &App, id: &ScaleSetId, run: &RunId, mut progress: Progr
             pause = pause.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         }
         match app.rollset.status_of(id, run).await? {
-            Some(status) if !status.run.state.is_moving() => return Ok(()),
+            // A step that is due at once has only the last notifications to send, or the next run to start.
+            Some(status)
+                if !status.run.is_moving()
+                    && (!pause.is_zero() || !status.queued.is_empty() || is_last_step) =>
+            {
+                return Ok(());
+            }
+            Some(status) if !status.run.is_moving() => is_last_step = true,
             Some(status) => progress.show(&status.run),
             None => progress.say("waiting for the request to arrive".to_owned()),
         }

@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use rollset_compute::{Preview, RunStatus, Status, Tally, Touched};
+use rollset_compute::{Foresight, Outlook, Preview, RunStatus, Status, Tally, Touched};
 use serde::Serialize;
 use serde_json::json;
 
@@ -122,11 +122,26 @@ pub fn status(status: &Status) -> String {
     run.warnings.iter().for_each(|warning| line("warning", warning));
     outputs.unique_id.iter().for_each(|id| line("unique_id", id));
     outputs.principal_id.iter().for_each(|id| line("principal_id", id));
-    queued.iter().for_each(|RunStatus { id, action, .. }| line("queued", &format!("{action}, as run {id}")));
+    for RunStatus { id, action, .. } in queued {
+        line("queued", &format!("{action}, as run {id}"));
+    }
     text
 }
 
-pub fn preview(preview: &Preview) -> String {
+pub fn foresight(foresight: &Foresight) -> String {
+    match foresight {
+        Foresight::Change(change) => preview(change),
+        Foresight::Other(Outlook { target, refusal: Some(reason), .. }) => {
+            format!("{target}\nRefused: {reason}")
+        }
+        Foresight::Other(Outlook { target, has_work: false, .. }) => {
+            format!("{target}\nThere is nothing to do.")
+        }
+        Foresight::Other(Outlook { target, action, .. }) => format!("{target}\nrollset would {action} it."),
+    }
+}
+
+fn preview(preview: &Preview) -> String {
     let Touched { total, update, reimage, delete, skip } = preview.instances;
     let mut text = format!("{}\n{}\n", preview.target, preview.plan.to_string().trim_end());
     if preview.adopts {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rollset_adapters::Endpoint;
 use rollset_engine::Timing;
 use secrecy::SecretString;
+use url::Url;
 
 use crate::failure::Failure;
 
@@ -17,6 +18,7 @@ pub struct Settings {
     pub cosmos: Option<Endpoint>,
     pub service_bus: Option<Endpoint>,
     pub sealing_key: Option<SecretString>,
+    pub notify: Option<Url>,
     pub poll: Duration,
     pub timing: Timing,
     /// The embedded store is in its default place on a machine that is about to be thrown away.
@@ -59,6 +61,10 @@ impl Settings {
                 safe.as_secs()
             )));
         }
+        let notify = env("ROLLSET_NOTIFY_URL").map(|text| {
+            let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.ok_or_else(|| Failure::Usage("ROLLSET_NOTIFY_URL: give an http or https URL".to_owned()))
+        });
         let state_dir = env("ROLLSET_STATE_DIR").map(PathBuf::from);
         let cosmos = optional("ROLLSET_COSMOS_ENDPOINT")?;
         Ok(Self {
@@ -66,6 +72,7 @@ impl Settings {
                 && cosmos.is_none()
                 && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true")),
             service_bus: optional("ROLLSET_SERVICEBUS_ENDPOINT")?,
+            notify: notify.transpose()?,
             sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
             // Service Bus schedules to the second, so a wake-up that is less late than that is on its way.
             timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)) },
@@ -113,6 +120,7 @@ mod tests {
             ("ROLLSET_ARM_ENDPOINT", "http://example.test"),
             ("ROLLSET_COSMOS_ENDPOINT", "account"),
             ("ROLLSET_CLAIM_TIMEOUT", "5s"),
+            ("ROLLSET_NOTIFY_URL", "hooks.example.test"),
         ] {
             assert!(read(&[(name, value)]).err().unwrap().starts_with(name), "{name}={value}");
         }

@@ -116,11 +116,11 @@ impl KeyVault {
 impl Vault for KeyVault {
     async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError> {
         let FetchedSecret { pinned, value } = self.fetch(url).await.map_err(|error| {
-            let class = match error {
-                VaultError::Unavailable(_) => ErrorClass::Retry,
-                VaultError::Refused(_) => ErrorClass::Permanent,
+            let (class, code, message) = match error {
+                VaultError::Unavailable(message) => (ErrorClass::Retry, "KeyVaultUnavailable", message),
+                VaultError::Refused(message) => (ErrorClass::Permanent, "SecretUnreadable", message),
             };
-            ArmError::new(class, "KeyVault", error.to_string())
+            ArmError::new(class, code, message)
         })?;
         Ok((pinned, value))
     }

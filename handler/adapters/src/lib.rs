@@ -31,6 +31,7 @@ mod private;
 mod service_bus;
 mod sqlite;
 mod tokens;
+mod webhooks;
 
 pub use arm::Arm;
 pub use cosmos::CosmosStore;
@@ -40,6 +41,7 @@ pub use error::SetupError;
 pub use http::{LazyHttp, http_client};
 pub use key_file::key_file;
 pub use key_vault::{FetchedSecret, KeyVault, VaultError};
-pub use service_bus::ServiceBus;
+pub use service_bus::{DeadLetter, ServiceBus};
 pub use sqlite::SqliteStore;
 pub use tokens::Tokens;
+pub use webhooks::HttpWebhooks;

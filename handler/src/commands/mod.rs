@@ -14,6 +14,8 @@ mod write;
 #[cfg(feature = "simulator")]
 pub use simulate::SimulateOptions;
 
+use rollset_spec::Control;
+
 use crate::cli::Command;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
@@ -30,6 +32,12 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         }
         Command::Plan { file, check } => write::plan(&file.path, check, output).await,
         Command::Apply { file, options } => write::apply(&file.path, options, output).await,
+        Command::Roll { action, roll } => write::roll(action, *roll, output).await,
+        Command::Pause(steering) => write::steer(Control::Pause, steering, output).await,
+        Command::Resume(steering) => write::steer(Control::Resume, steering, output).await,
+        Command::Approve(steering) => write::steer(Control::Approve, steering, output).await,
+        Command::Cancel(steering) => write::steer(Control::Cancel, steering, output).await,
+        Command::Rollback(steering) => write::steer(Control::Rollback, steering, output).await,
         Command::Delete(action) => write::delete(action, output).await,
         Command::Release(action) => write::release(action, output).await,
         Command::List { scope } => inspect::list(&scope, output).await,

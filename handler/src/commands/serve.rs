@@ -42,7 +42,7 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        (served, ()) = async { tokio::join!(server.into_future(), driver) } => served.map_err(Failure::io("serve"))?,
+        (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Failure::io("serve"))?,
         () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
     }
     Ok(Exit::Success)

@@ -1,90 +1,32 @@
-//! The commands that start runs, and `plan`, which says what one would do.
+//! The commands that start and steer runs, and `plan`, which says what one would do.
 
 use std::path::Path;
 
-use rollset_compute::{Admission, Arrival, Azure, Preview, Sender, Source};
-use rollset_spec::{Action, Disruption, Origin, PlanKind, Request, ScaleSetId};
-use serde::Serialize;
+use rollset_compute::{Admission, Arrival, Foresight, RunState, Sender, Source, Status};
+use rollset_spec::{Action, Control, Disruption, Origin, PlanKind, Request, ScaleSetId};
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::cli::{SetAction, WriteOptions};
+use crate::cli::{RollOptions, SetAction, Steering, WriteOptions};
 use crate::failure::{Exit, Failure};
 use crate::follow::{self, Followed};
 use crate::input;
 use crate::output::{self, Output};
 use crate::settings::variable;
 
-/// What a request would do.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Foreseen {
-    Change(Box<Preview>),
-    Removal { target: ScaleSetId, action: &'static str, exists: bool, owned: bool },
-}
-
-impl Foreseen {
-    async fn of(app: &App, request: &Request) -> Result<Self, Failure> {
-        let target = request.target.clone();
-        let action = match &request.action {
-            Action::Apply(apply) => {
-                return Ok(Self::Change(Box::new(app.rollset.preview(&target, apply).await?)));
-            }
-            Action::Delete {} => "delete",
-            Action::Release {} => "release",
-        };
-        let live = app.arm.scale_set(&target).await?;
-        let owned = match &live {
-            Some(live) => app.rollset.owns(live).await?,
-            None => false,
-        };
-        Ok(Self::Removal { target, action, exists: live.is_some(), owned })
-    }
-
-    fn text(&self) -> String {
-        match self {
-            Self::Change(preview) => output::preview(preview),
-            Self::Removal { target, exists: false, .. } => {
-                format!("{target}\nIt does not exist, so there is nothing to do.")
-            }
-            Self::Removal { target, action, owned: false, .. } => {
-                format!("{target}\nThis store does not own it, so cannot {action} it.")
-            }
-            Self::Removal { target, action, .. } => format!("{target}\nrollset will {action} it."),
-        }
-    }
-
-    fn exit(&self, check: bool) -> Exit {
-        match self {
-            Self::Change(preview) if !preview.plan.refusals.is_empty() => Exit::Failure,
-            Self::Removal { action: "delete", exists: true, owned: false, .. } => Exit::Failure,
-            Self::Change(preview) if check && preview.has_work() => Exit::Differences,
-            Self::Removal { owned: true, .. } if check => Exit::Differences,
-            _ => Exit::Success,
-        }
-    }
-}
-
 pub async fn plan(path: &Path, check: bool, output: Output) -> Result<Exit, Failure> {
     let requests = input::requests(path)?;
-    foresee(&App::open()?, &requests, check, output).await
+    foresee(&App::open()?, requests, check, output).await
 }
 
 pub async fn apply(path: &Path, options: WriteOptions, output: Output) -> Result<Exit, Failure> {
     let requests = input::requests(path)?;
-    let app = App::open()?;
-    for request in requests.iter().filter(|_| !options.yes && !options.dry_run && input::can_ask()) {
-        if let Action::Apply(apply) = &request.action
-            && apply.rollout.max_disruption == Disruption::Replace
-        {
-            let preview = app.rollset.preview(&request.target, apply).await?;
-            if preview.plan.kind == PlanKind::Replace && preview.plan.refusals.is_empty() {
-                eprintln!("{}", output::plain(&output::preview(&preview)));
-                input::confirm("Delete the scale set and create it again? [y/N]", &["y", "yes"])?;
-            }
-        }
-    }
-    run(&app, requests, options, output).await
+    run(&App::open()?, requests, options, output).await
+}
+
+pub async fn roll(action: SetAction, roll: RollOptions, output: Output) -> Result<Exit, Failure> {
+    let keys = json!({ "action": "roll", "image": roll.image, "rollout": roll.rollout() });
+    run_one(&action, keys, output).await
 }
 
 pub async fn delete(action: SetAction, output: Output) -> Result<Exit, Failure> {
@@ -106,8 +48,16 @@ pub async fn delete(action: SetAction, output: Output) -> Result<Exit, Failure> 
 }
 
 pub async fn release(action: SetAction, output: Output) -> Result<Exit, Failure> {
+    run_one(&action, json!({ "action": "release" }), output).await
+}
+
+pub async fn steer(control: Control, steering: Steering, output: Output) -> Result<Exit, Failure> {
+    run_one(&steering.action, json!({ "action": control, "run_id": steering.run_id }), output).await
+}
+
+async fn run_one(action: &SetAction, keys: Value, output: Output) -> Result<Exit, Failure> {
     let app = App::open()?;
-    let request = request(&app.resolve(&action.set.id).await?, &action, json!({ "action": "release" }))?;
+    let request = request(&app.resolve(&action.set.id).await?, action, keys)?;
     run(&app, vec![request], action.options, output).await
 }
 
@@ -117,7 +67,9 @@ fn request(id: &ScaleSetId, action: &SetAction, mut keys: Value) -> Result<Reque
     keys["note"] = json!(action.note);
     keys["request_id"] = json!(action.request_id);
     let requests = rollset_spec::read(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
-        let flag = |field: &str| field.rsplit('.').next().unwrap_or(field).replace('_', "-");
+        let flag = |field: &str| {
+            field.trim_start_matches("rollout.").split('[').next().unwrap_or(field).replace(['_', '.'], "-")
+        };
         let lines: Vec<_> = problems
             .iter()
             .map(|problem| format!("--{}: {}", flag(&problem.field), problem.message))
@@ -127,13 +79,35 @@ fn request(id: &ScaleSetId, action: &SetAction, mut keys: Value) -> Result<Reque
     requests.into_iter().next().ok_or_else(|| Failure::Usage("the flags make no request".to_owned()))
 }
 
-async fn foresee(app: &App, requests: &[Request], check: bool, output: Output) -> Result<Exit, Failure> {
+async fn foresee(app: &App, requests: Vec<Request>, check: bool, output: Output) -> Result<Exit, Failure> {
     let mut foreseen = Vec::new();
     for request in requests {
-        foreseen.push(Foreseen::of(app, request).await?);
+        foreseen.push(app.rollset.foresee(request, &arrival()).await?);
     }
-    output.print_each(&foreseen, Foreseen::text);
-    Ok(foreseen.iter().map(|one| one.exit(check)).max().unwrap_or_default())
+    output.print_each(&foreseen, output::foresight);
+    Ok(if foreseen.iter().any(Foresight::is_refused) {
+        Exit::Failure
+    } else if check && foreseen.iter().any(Foresight::has_work) {
+        Exit::Differences
+    } else {
+        Exit::Success
+    })
+}
+
+/// Shows the plan of a roll, a rollback or a replacement, and goes on only if the person agrees.
+async fn ask_first(app: &App, request: &Request) -> Result<(), Failure> {
+    let is_apply = match &request.action {
+        Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
+        Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
+        _ => return Ok(()),
+    };
+    let foresight = app.rollset.foresee(request.clone(), &arrival()).await?;
+    let replaces = matches!(&foresight, Foresight::Change(preview) if preview.plan.kind == PlanKind::Replace);
+    if foresight.is_refused() || !foresight.has_work() || (is_apply && !replaces) {
+        return Ok(());
+    }
+    eprintln!("{}", output::plain(&output::foresight(&foresight)));
+    input::confirm("Go on? [y/N]", &["y", "yes"])
 }
 
 async fn run(
@@ -143,16 +117,53 @@ async fn run(
     output: Output,
 ) -> Result<Exit, Failure> {
     if options.dry_run {
-        return foresee(app, &requests, false, output).await;
+        return foresee(app, requests, false, output).await;
     }
+    for request in requests.iter().filter(|_| !options.yes && input::can_ask()) {
+        ask_first(app, request).await?;
+    }
+    let controls: Vec<_> = requests.iter().map(control_of).collect();
     let runs = accept(app, requests).await?;
-    let statuses = match options.no_wait {
-        true => follow::statuses(app, &runs).await?,
-        false => follow::follow(app, &runs, options.timeout).await?,
+    // A pause is done once it is stored. Whoever is driving the run sees its calls to their end.
+    let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
+        follow::statuses(app, &runs).await?
+    } else {
+        follow::follow(app, &runs, options.timeout).await?
     };
     output.print_each(&statuses, output::status);
-    let exits = statuses.iter().map(|status| Exit::from(status.run.state));
-    Ok(exits.filter(|exit| !(options.no_wait && *exit == Exit::Unfinished)).max().unwrap_or_default())
+    Ok(statuses
+        .iter()
+        .zip(controls)
+        .map(|(status, control)| exit(status, control, options.no_wait))
+        .max()
+        .unwrap_or_default())
+}
+
+fn control_of(request: &Request) -> Option<Control> {
+    match request.action {
+        Action::Control { control, .. } => Some(control),
+        _ => None,
+    }
+}
+
+/// A run that ends as it was told to is no failure to whoever told it.
+fn exit(status: &Status, control: Option<Control>, no_wait: bool) -> Exit {
+    match (Exit::from(status.run.state), status.run.state, control) {
+        (Exit::Unfinished, ..) if no_wait => Exit::Success,
+        (Exit::Unfinished, _, Some(Control::Pause))
+        | (_, RunState::Cancelled, Some(Control::Cancel))
+        | (_, RunState::RolledBack, Some(Control::Rollback)) => Exit::Success,
+        (exit, ..) => exit,
+    }
+}
+
+fn arrival() -> Arrival {
+    let sender = Sender {
+        source: Source::Cli,
+        actor: variable("USER").or_else(|| variable("USERNAME")),
+        actor_verified: false,
+    };
+    Arrival { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
 pub(super) async fn accept(app: &App, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
@@ -162,29 +173,30 @@ pub(super) async fn accept(app: &App, requests: Vec<Request>) -> Result<Vec<Foll
              resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept."
         );
     }
-    let sender = Sender {
-        source: Source::Cli,
-        actor: variable("USER").or_else(|| variable("USERNAME")),
-        actor_verified: false,
-    };
-    let mut runs = Vec::new();
+    let mut runs: Vec<Followed> = Vec::new();
     for request in requests {
-        let id = request.target.clone();
-        let arrival =
-            Arrival { sender: sender.clone(), default_id: uuid::Uuid::new_v4().to_string(), sent: None };
-        match app.rollset.accept(request, &arrival).await? {
-            Admission::Accepted(run) => runs.push((id, run)),
+        let (id, action) = (request.target.clone(), request.action.name());
+        let failure = match app.rollset.accept(request, &arrival()).await? {
+            Admission::Accepted(run) => {
+                runs.push((id, run));
+                continue;
+            }
             Admission::Known(run) => {
                 eprintln!("{}: this request is already here, as run {run}", id.name());
                 runs.push((id, run));
+                continue;
             }
             Admission::Refused(reason) => {
-                runs.iter().for_each(|(id, _)| {
-                    eprintln!("The request for {} is stored: rollset wait '{id}'", id.name())
-                });
-                return Err(Failure::Usage(format!("the request for {} is refused: {reason}", id.name())));
+                Failure::Usage(format!("the request for {} is refused: {reason}", id.name()))
             }
+            Admission::Declined(reason) => {
+                Failure::Stopped(format!("cannot {action} {}: {reason}", id.name()))
+            }
+        };
+        for (id, _) in &runs {
+            eprintln!("The request for {} is stored: rollset wait '{id}'", id.name());
         }
+        return Err(failure);
     }
     Ok(runs)
 }

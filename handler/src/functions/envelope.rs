@@ -84,12 +84,16 @@ fn message(data: &Value, metadata: impl Fn(&str) -> Option<Value>) -> Message {
 }
 
 fn body(data: &Value) -> Vec<u8> {
-    let mut bytes = match data {
+    unquoted(match data {
         Value::Null => Vec::new(),
         // A request always holds a colon, so as text it is never base64.
         Value::String(text) => BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.clone().into_bytes()),
         other => other.to_string().into_bytes(),
-    };
+    })
+}
+
+/// A body without the layers of JSON quoting that it has gained on its way.
+pub fn unquoted(mut bytes: Vec<u8>) -> Vec<u8> {
     for _ in 0..MAX_LAYERS {
         let Ok(inner) = serde_json::from_slice::<String>(&bytes) else { break };
         bytes = inner.into_bytes();

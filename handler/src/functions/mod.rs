@@ -15,13 +15,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::Timestamp;
+use rollset_adapters::ServiceBus;
 use rollset_compute::{Admission, Arrival, Sender, Sent, Source, target_of};
 use rollset_engine::{EngineError, Prompt, Target, WakeUp};
 use rollset_spec::Origin;
 use serde_json::json;
 
 use self::envelope::{Invocation, Message};
-use crate::app::App;
+use crate::app::{App, Steps};
 use crate::failure::Failure;
 
 /// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
@@ -29,6 +30,9 @@ const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
 
 /// Service Bus allows no longer id, so a longer one did not come from it.
 const MAX_MESSAGE_ID: usize = 128;
+
+/// Keeps a sweep short. The next one goes on.
+const DEAD_LETTERS_A_SWEEP: usize = 100;
 
 pub fn router(app: Arc<App>) -> Router {
     Router::new()
@@ -65,11 +69,11 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
         for message in messages(&body)? {
             match serde_json::from_slice::<WakeUp>(&message.body) {
                 Ok(wake_up) if message.is_redelivery => {
-                    step_target(&app, &wake_up.target, Prompt::Redelivery).await?
+                    step_target(&app, &wake_up.target, Prompt::Redelivery).await?;
                 }
                 Ok(wake_up) => step_target(&app, &wake_up.target, Prompt::WakeUp(&wake_up.id)).await?,
                 Err(_) => {
-                    tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up")
+                    tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up");
                 }
             }
         }
@@ -82,9 +86,31 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
 async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("sweep", async move {
         app.rollset.engine().sweep().await?;
-        Ok(())
+        match &app.steps {
+            Steps::Hosted(bus) => take_in_dead_letters(&app, bus).await,
+            Steps::Here(_) => Ok(()),
+        }
     })
     .await
+}
+
+/// The sweep has just read the store, so whatever fault killed these messages has passed.
+async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Failure> {
+    for _ in 0..DEAD_LETTERS_A_SWEEP {
+        let Some(mut letter) = bus.dead_letter().await? else { break };
+        tracing::info!(id = ?letter.id, "taking in a dead letter");
+        let body = envelope::unquoted(std::mem::take(&mut letter.body));
+        let message = Message {
+            body,
+            id: letter.id.clone(),
+            enqueued_at: letter.enqueued_at,
+            sequence: Some(letter.sequence),
+            is_redelivery: true,
+        };
+        take_in(app, &message).await?;
+        bus.settle(&letter).await?;
+    }
+    Ok(())
 }
 
 /// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
@@ -154,7 +180,7 @@ async fn step_target(app: &App, target: &Target, prompt: Prompt<'_>) -> Result<(
     match app.rollset.engine().step(target, prompt).await {
         // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
         Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
-            tracing::error!(%target, "{error}")
+            tracing::error!(%target, "{error}");
         }
         other => drop(other?),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rollset_engine::Permit;
-use rollset_spec::{Live, Orchestration, ScaleSetId, Update};
+use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Update};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,8 +23,15 @@ pub trait Azure: Send + Sync {
     /// Lists every instance once, through every page. One that is being deleted is as good as gone.
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError>;
 
+    /// Whether one VM of a Flexible set is protected from scale set actions, which no listing of them says.
+    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError>;
+
     /// Reads the latest upgrade that Azure itself ran on the set, if there has been one.
     async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError>;
+
+    /// Lists the versions that `latest` chooses among for `image` in `location`.
+    async fn versions(&self, id: &ScaleSetId, image: &Image, location: &str)
+    -> Result<Vec<String>, ArmError>;
 
     /// Asks after an operation. An error says nothing about the operation itself.
     async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError>;
@@ -54,11 +61,27 @@ pub enum Write {
     Delete,
     /// Stop the upgrade that Azure is running.
     CancelUpgrade,
-    /// Take some instances through one step.
-    Instances(Step, Batch),
+    /// Have Azure bring every instance to the newest version of its image.
+    StartOsUpgrade,
+    /// Give some instances the set's model.
+    UpdateInstances(Batch),
+    /// Replace some instances' OS disks. `reimageall`, which wipes data disks too, cannot be expressed.
+    Reimage {
+        /// Which.
+        batch: Batch,
+        /// The version that `latest` is to mean.
+        version: Option<String>,
+    },
+    /// The same for one VM of a Flexible set, asked as an ordinary VM.
+    ReimageVm {
+        /// Its name.
+        name: InstanceId,
+        /// The version that `latest` is to mean.
+        version: Option<String>,
+    },
 }
 
-/// What can be done to an instance. `reimageall`, which wipes data disks, cannot be expressed.
+/// What can be done to an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
@@ -165,6 +188,18 @@ impl ArmError {
         self.class == ErrorClass::Permanent
             && (self.code == "PropertyChangeNotAllowed"
                 || (self.status == Some(400) && self.cure().is_none()))
+    }
+
+    /// Whether the instances came to harm by what they were given.
+    pub(crate) fn blames_guest(&self) -> bool {
+        let signs = [
+            "VMExtension",
+            "OSProvisioning",
+            "UnhealthyUpgraded",
+            "PercentExceededIn",
+            "RollingUpgradeTimeout",
+        ];
+        signs.iter().any(|sign| self.code.contains(sign))
     }
 
     /// What a person can do about the commonest codes.

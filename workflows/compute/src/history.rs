@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use rollset_engine::Item;
 use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::state::Ticket;
-use crate::{ActionKind, RunId, RunState, records};
+use crate::{ActionKind, Outputs, RunId, RunState, RunStatus, Status, records};
 
 /// The way by which a request came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,10 +38,16 @@ pub enum Event {
     Accepted,
     /// A request was turned away, and made no run.
     Refused,
+    /// A run's turn came.
+    Started,
     /// A run worked out its changes.
     Planned,
     /// A reimage was sent again, because nothing showed that the first had taken effect.
     ReimageRepeated,
+    /// A run began to wait for approval.
+    Held,
+    /// A run began to undo its own change.
+    RollingBack,
     /// A run stopped.
     Ended,
 }
@@ -99,7 +106,7 @@ impl HistoryRow {
     /// What happened, in a line.
     pub fn summary(&self) -> String {
         let headline = match (self.event, self.state, self.action) {
-            (Event::Ended, Some(state), _) => state.to_string(),
+            (Event::Ended | Event::Held, Some(state), _) => state.to_string(),
             (Event::Accepted, _, Some(action)) => format!("accepted {action} {:?}", self.request_id),
             (Event::Refused, ..) => format!("refused {:?}", self.request_id),
             (event, ..) => event.to_string().replace('_', " "),
@@ -117,6 +124,15 @@ pub(crate) struct Journal<'a> {
 impl Journal<'_> {
     pub fn tell(&mut self, row: &HistoryRow) {
         *self.rows += 1;
-        self.items.push(records::history(&format!("{:010}", self.rows), row));
+        self.items.push(records::history(records::row_id(*self.rows), row));
+    }
+
+    /// Tells of a change of state, with the status that a listener is to be sent.
+    pub fn announce(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
+        self.tell(row);
+        if let Some(item) = self.items.last_mut() {
+            item.body[records::NOTICE] =
+                json!(Status { target: id.clone(), run, queued: Vec::new(), outputs: outputs.clone() });
+        }
     }
 }

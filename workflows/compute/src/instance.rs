@@ -59,6 +59,8 @@ pub struct Instance {
     pub protected: bool,
     /// When it was created.
     pub created_at: Option<Timestamp>,
+    /// In a Flexible set, when the VM profile that it was made from was written.
+    pub profile_at: Option<Timestamp>,
     /// What shows that Azure has worked on it.
     pub mark: Mark,
 }
@@ -163,6 +165,10 @@ impl Instance {
 
     pub(crate) fn is_down(&self) -> bool {
         self.ailment().is_some()
+    }
+
+    pub(crate) fn has_other_version_than(&self, version: Option<&str>) -> bool {
+        self.exact_version.as_deref().zip(version).is_some_and(|(has, wanted)| has != wanted)
     }
 
     /// Whether it certainly has another image than `image`. Under `latest` there is no telling by name.

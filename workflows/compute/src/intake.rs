@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use rollset_engine::Amendment;
-use rollset_spec::ScaleSetId;
+use rollset_spec::{Control, ScaleSetId};
 
 use crate::history::Journal;
 use crate::records::{self, Receipt};
-use crate::state::{Report, State, Ticket};
-use crate::{Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
+use crate::state::{Hold, Report, State, Ticket};
+use crate::{ActionKind, Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
 
 /// Waiting requests live in the checkpoint, which is rewritten at every step.
 const MAX_WAITING: usize = 100;
@@ -32,25 +32,49 @@ pub enum Admission {
     Known(RunId),
     /// It made no run, for this reason, which the history has too.
     Refused(String),
+    /// It is a control that does not apply to the run as it stands. The history has the reason too.
+    Declined(String),
 }
 
-pub(crate) struct Applicant<'a> {
-    pub id: &'a ScaleSetId,
+pub(crate) struct Applicant {
+    pub id: ScaleSetId,
     pub ticket: Ticket,
-    pub receipt: &'a Receipt,
+    pub receipt: Receipt,
+    /// If it is a control: which, and the run that it names.
+    pub control: Option<(Control, Option<RunId>)>,
     /// It came directly, so it goes last whatever the clocks say.
     pub is_direct: bool,
     /// It has no id of its own, so sending it twice means "carry on".
     pub may_join: bool,
 }
 
-pub(crate) fn admit(state: &mut State, applicant: &Applicant<'_>, now: Timestamp) -> Amendment<Admission> {
-    let Applicant { id, receipt, .. } = applicant;
+impl Applicant {
+    pub fn action(&self) -> ActionKind {
+        self.control.as_ref().map_or(self.ticket.job.kind(), |(control, _)| (*control).into())
+    }
+
+    pub fn row(&self, event: Event, state: RunState, now: Timestamp) -> HistoryRow {
+        HistoryRow {
+            action: Some(self.action()),
+            ..HistoryRow::new(&self.id, &self.ticket, event, state, now)
+        }
+    }
+}
+
+pub(crate) fn admit(state: &mut State, applicant: &Applicant, now: Timestamp) -> Amendment<Admission> {
+    let Applicant { id, receipt, control, .. } = applicant;
+    if let Some((control, named)) = control {
+        return crate::control::steer(state, applicant, *control, named.as_ref(), now);
+    }
     let mut ticket = applicant.ticket.clone();
     let run_id = ticket.run_id.clone();
 
     // Only the last in line will do: joining an earlier one would let a later request undo this one.
-    let running = state.run.as_ref().filter(|run| run.holds_turn()).map(|run| &run.ticket);
+    let running = state
+        .run
+        .as_ref()
+        .filter(|run| run.holds_turn() && !matches!(run.hold, Some(Hold::Cancel(_))))
+        .map(|run| &run.ticket);
     if let Some(last) =
         state.waiting.back().or(running).filter(|last| applicant.may_join && last.content == ticket.content)
     {
@@ -69,17 +93,20 @@ pub(crate) fn admit(state: &mut State, applicant: &Applicant<'_>, now: Timestamp
 
     let mut items = vec![records::receipt(&run_id, receipt)];
     let mut journal = Journal { rows: &mut state.rows, items: &mut items };
-    journal.tell(&HistoryRow::new(id, &ticket, Event::Accepted, RunState::Queued, now));
+    let row = HistoryRow::new(id, &ticket, Event::Accepted, RunState::Queued, now);
+    journal.announce(&row, id, RunStatus::new(&ticket, Report::default()), &state.set.outputs);
     if let Some(later) = started.filter(|started| ticket.sent.precedes(&started.sent)) {
         let reason = Some(format!("run {} was requested later and has already started", later.run_id));
         let row = HistoryRow::new(id, &ticket, Event::Ended, RunState::Superseded, now);
-        journal.tell(&HistoryRow { detail: reason.clone(), ..row });
+        let row = HistoryRow { detail: reason.clone(), ..row };
         let report = Report { state: RunState::Superseded, reason, ended_at: Some(now), ..Report::default() };
-        items.push(records::archive(&RunStatus::new(&ticket, report)));
+        let status = RunStatus::new(&ticket, report);
+        journal.items.push(records::archive(&status));
+        journal.announce(&row, id, status, &state.set.outputs);
     } else {
         let place = state.waiting.iter().position(|other| ticket.sent.precedes(&other.sent));
         state.waiting.insert(place.unwrap_or(state.waiting.len()), ticket);
     }
-    state.id.get_or_insert_with(|| (*id).clone());
+    state.id.get_or_insert_with(|| id.clone());
     Amendment::Commit(items, Admission::Accepted(run_id))
 }

@@ -12,12 +12,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Instance, Step, VmId};
 
-/// What an OS disk was made from. `None` is unknown, and so differs from everything.
+/// What an OS disk was made from. In an account, `None` is unknown, and so falls short of any goal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Disk {
     pub image: Option<Image>,
+    /// Under `latest`, where a run keeps to one version: which.
+    pub version: Option<String>,
     /// A fingerprint of everything else that only a reimage delivers: custom data, password, keys.
     pub setup: Option<String>,
+}
+
+impl Disk {
+    fn falls_short_of(&self, goal: &Self) -> bool {
+        self.has_other_image_than(goal) || self.setup != goal.setup
+    }
+
+    /// A goal that names no version is met by any.
+    fn has_other_image_than(&self, goal: &Self) -> bool {
+        self.image != goal.image || (goal.version.is_some() && self.version != goal.version)
+    }
 }
 
 /// What a model gives to an instance that is made from it.
@@ -69,6 +82,8 @@ pub(crate) struct Ledger {
     #[serde(with = "crate::grouped")]
     accounts: BTreeMap<VmId, Account>,
     unlisted: Option<Unlisted>,
+    /// A write may have landed that the goal does not reflect yet.
+    is_unsettled: bool,
 }
 
 impl Ledger {
@@ -77,12 +92,11 @@ impl Ledger {
     }
 
     pub fn aim_at(&mut self, goal: Holding) {
-        self.goal = goal;
+        (self.goal, self.is_unsettled) = (goal, false);
     }
 
-    /// Whether a write has been made whose newcomers are still being looked for.
-    pub fn awaits_newcomers(&self) -> bool {
-        self.unlisted.is_some()
+    pub fn is_unsettled(&self) -> bool {
+        self.is_unsettled
     }
 
     /// Notes what instances have, ahead of a write. One that is known already keeps its account.
@@ -95,7 +109,10 @@ impl Ledger {
 
     /// The write may have landed, so every instance is behind it.
     pub fn confirm(&mut self, unlisted: Holding, now: Timestamp) {
-        self.accounts.values_mut().for_each(|account| account.standing = Standing::Behind);
+        for account in self.accounts.values_mut().filter(|account| account.standing != Standing::Unproven) {
+            account.standing = Standing::Behind;
+        }
+        self.is_unsettled = true;
         self.unlisted = Some(Unlisted { has: unlisted, born_before: now });
     }
 
@@ -116,18 +133,26 @@ impl Ledger {
                 }
                 None => instance.created_at.is_none_or(|born| born < unlisted.born_before),
             };
-            self.accounts.entry(instance.vm_id.clone()).or_insert_with(|| match is_old {
-                true => Account { has: unlisted.has.clone(), standing: Standing::Behind },
-                false => Account { has: self.goal.clone(), standing: Standing::Level },
+            self.accounts.entry(instance.vm_id.clone()).or_insert_with(|| {
+                if is_old {
+                    Account { has: unlisted.has.clone(), standing: Standing::Behind }
+                } else {
+                    Account { has: self.goal.clone(), standing: Standing::Level }
+                }
             });
         }
     }
 
     /// Ends the search for newcomers, and forgets the instances that owe nothing.
-    pub fn close(&mut self, instances: &[Instance]) {
+    ///
+    /// Where nobody else writes the model, it is worth remembering those that Azure wrongly calls stale.
+    pub fn close(&mut self, instances: &[Instance], is_ours: bool) {
+        if self.is_unsettled {
+            return;
+        }
         self.admit(instances);
         for instance in instances {
-            if self.need(instance).is_none() {
+            if self.need(instance).is_none() && !(is_ours && instance.is_stale()) {
                 self.forget(&instance.vm_id);
             }
         }
@@ -156,7 +181,9 @@ impl Ledger {
         let has_model = has.model.is_some() && has.model == self.goal.model;
         let lacks_model = match (standing, instance.latest_model) {
             (Standing::Provisional | Standing::Behind, latest) => latest != Some(true) && !has_model,
-            (Standing::Unproven, latest) => latest == Some(false) || (instance.has_failed() && !owes_reimage),
+            (Standing::Unproven, latest) => {
+                latest.map_or(!has_model, |latest| !latest) || (instance.has_failed() && !owes_reimage)
+            }
             // A reimage builds from the instance's own model, so that must be current first.
             (Standing::Level, latest) => latest == Some(false) && owes_reimage,
         };
@@ -170,7 +197,7 @@ impl Ledger {
     }
 
     pub fn owes_reimage(&self, vm: &VmId) -> bool {
-        self.accounts.get(vm).is_some_and(|account| account.has.disk != self.goal.disk)
+        self.accounts.get(vm).is_some_and(|account| account.has.disk.falls_short_of(&self.goal.disk))
     }
 
     /// Makes it owe a reimage, whatever it has.
@@ -178,11 +205,22 @@ impl Ledger {
         self.amend(vm, |account, _| account.has.disk.setup = None);
     }
 
+    /// Makes it owe an update for as long as Azure calls it stale.
+    pub fn demand_update(&mut self, vm: &VmId) {
+        self.amend(vm, |account, _| account.has.model = None);
+    }
+
+    /// It has to be seen healthy again.
+    pub fn suspect(&mut self, vm: &VmId) {
+        self.amend(vm, |account, _| account.standing = Standing::Unproven);
+    }
+
     /// A call may have reached it, so it may hold either the old or the new of whatever differs.
     pub fn disturb(&mut self, vm: &VmId) {
         self.amend(vm, |account, goal| {
             let Holding { disk, model } = &mut account.has;
             disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
+            disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
             disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
             *model = None;
         });
@@ -192,6 +230,7 @@ impl Ledger {
     pub fn credit(&mut self, vm: &VmId, step: Step) {
         self.amend(vm, |account, goal| {
             account.standing = Standing::Unproven;
+            account.has.model.clone_from(&goal.model);
             if step == Step::Reimage {
                 account.has.disk = goal.disk.clone();
             }
@@ -213,7 +252,7 @@ impl Ledger {
         self.amend(vm, |account, goal| {
             account.standing = Standing::Level;
             account.has.model = None;
-            if account.has.disk.image != goal.disk.image {
+            if account.has.disk.has_other_image_than(&goal.disk) {
                 account.has.disk = goal.disk.clone();
             }
         });

@@ -19,24 +19,27 @@
 //! ```
 
 mod azure;
+mod control;
 mod decide;
 mod grouped;
 mod history;
 mod instance;
 mod intake;
 mod ledger;
+mod notices;
 mod records;
 mod secrets;
 mod service;
 mod state;
 mod status;
 mod view;
+mod webhooks;
 mod workflow;
 
 pub use azure::{
     ArmError, Azure, Batch, ErrorClass, Operation, Progress, Step, Upgrade, UpgradeStanding, Vault, Write,
 };
-pub use decide::{Preview, Touched};
+pub use decide::{Foresight, Outlook, Preview, Touched};
 pub use history::{Event, HistoryRow, Sender, Source};
 pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
 pub use intake::{Admission, Arrival};
@@ -45,4 +48,5 @@ pub use secrets::{KeyError, Keyring};
 pub use service::{Error, Rollset};
 pub use state::{RunId, Sent, State};
 pub use status::{ActionKind, Exception, Outputs, RunState, RunStatus, Status, Tally, Verdict};
+pub use webhooks::Webhooks;
 pub use workflow::ScaleSets;

@@ -12,6 +12,8 @@ use crate::{HistoryRow, RunId, RunStatus};
 const VERSION: u32 = 1;
 
 pub(crate) const HISTORY: &str = "history-";
+/// Beside a row of history that changes a run's state: the status at that moment.
+pub(crate) const NOTICE: &str = "notice";
 pub(crate) const OWNER: &str = "owner";
 
 /// Holds what belongs to no scale set: the store's name, and the refusals of unreadable messages.
@@ -25,10 +27,12 @@ pub fn target_of(id: &ScaleSetId) -> Target {
 }
 
 /// Proof that a request id has been accepted, and the model that came with it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     pub content: Digest,
     pub model: Option<Model<Kept>>,
+    /// For a control: the run that it steered.
+    pub steers: Option<RunId>,
 }
 
 pub(crate) fn receipt_id(run: &RunId) -> String {
@@ -56,8 +60,12 @@ pub(crate) fn archive(status: &RunStatus) -> Item {
     item(archive_id(&status.id), status)
 }
 
-pub(crate) fn history(position: &str, row: &HistoryRow) -> Item {
-    item(format!("{HISTORY}{position}"), row)
+pub(crate) fn row_id(number: u64) -> String {
+    format!("{HISTORY}{number:010}")
+}
+
+pub(crate) fn history(id: String, row: &HistoryRow) -> Item {
+    item(id, row)
 }
 
 pub(crate) fn owner(name: &str) -> Item {

@@ -4,19 +4,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use rollset_engine::{Amendment, Clock, Engine, EngineError, Queue, Timing};
-use rollset_spec::{Action, Apply, Live, Request, ScaleSetId, Secret};
+use rollset_spec::{Action, Apply, Request, ScaleSetId, Secret};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
-use crate::decide::{Survey, previous_runs};
+use crate::decide::{Survey, previous_runs, removal_refusal};
 use crate::intake::{self, Applicant};
 use crate::records::{self, Receipt, target_of};
 use crate::secrets::{Kept, Scrubber, short_hash};
-use crate::state::{Job, Ticket};
+use crate::state::{Job, Run, Ticket};
 use crate::view::{Errand, Read, View};
 use crate::{
-    Admission, ArmError, Arrival, Event, HistoryRow, KeyError, Preview, RunId, RunState, RunStatus,
-    ScaleSets, Sent, Status,
+    ActionKind, Admission, ArmError, Arrival, Event, Foresight, HistoryRow, KeyError, Outlook, RunId,
+    RunState, RunStatus, ScaleSets, Sent, Status,
 };
 
 /// Why rollset could not answer.
@@ -53,20 +53,62 @@ impl Rollset {
 
     /// Stores a request, once however often it comes. When this returns, the message may be acknowledged.
     pub async fn accept(&self, request: Request, arrival: &Arrival) -> Result<Admission, Error> {
+        let workflow = self.engine.workflow();
+        let content = content_of(&request.action);
+        let applicant = self.applicant(request, arrival, &content)?;
+        let (target, run) = (target_of(&applicant.id), &applicant.ticket.run_id);
+        let repeat = |body| -> Result<Admission, Error> {
+            let earlier: Receipt = records::read(&target, body)?;
+            Ok(match workflow.keyring.matches(&earlier.content, &content) {
+                Ok(true) => Admission::Known(earlier.steers.unwrap_or(run.clone())),
+                Ok(false) => Admission::Refused(format!(
+                    "its request_id belongs to run {run}, which asked for something else; use a new one"
+                )),
+                Err(error) => Admission::Refused(format!("its request_id belongs to run {run}, and {error}")),
+            })
+        };
+        let receipt_id = records::receipt_id(run);
+        let admission = self.engine.amend(&target, &receipt_id, |state, receipt, now| {
+            workflow.open_outbox(state);
+            receipt.map_or_else(
+                || intake::admit(state, &applicant, now).map(Ok),
+                |body| Amendment::Leave(repeat(body)),
+            )
+        });
+        let admission = admission.await??;
+        if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
+            let row = applicant.row(Event::Refused, RunState::Failed, self.clock.now());
+            let row = HistoryRow { run_id: None, state: None, detail: Some(reason.clone()), ..row };
+            self.file_refusal(&row, &applicant.receipt.content.to_string()).await?;
+        }
+        Ok(admission)
+    }
+
+    /// Seals a request's secrets, and splits it into what the checkpoint holds and what lies beside it.
+    fn applicant(
+        &self,
+        request: Request,
+        arrival: &Arrival,
+        content: &SecretString,
+    ) -> Result<Applicant, Error> {
         let keyring = &self.engine.workflow().keyring;
         let Request { target: id, request_id, note, action, .. } = request;
-        let content = content_of(&action);
         let may_join = request_id.is_none() && arrival.sent.is_none();
         let request_id = request_id.unwrap_or_else(|| arrival.default_id.clone());
-        let (job, model) = match action.try_map_secrets(|_, secret| Kept::new(secret, keyring))? {
+        let (job, model, control) = match action.try_map_secrets(|_, secret| Kept::new(secret, keyring))? {
             Action::Apply(apply) => {
                 let Apply { model, rollout, adopt, timeouts } = *apply;
-                (Job::Apply { rollout, adopt, timeouts }, Some(model))
+                (Job::Apply { rollout, adopt, timeouts }, Some(model), None)
             }
-            Action::Delete {} => (Job::Delete, None),
-            Action::Release {} => (Job::Release, None),
+            Action::Roll { image, rollout } => (Job::Roll { image, rollout: *rollout }, None, None),
+            Action::Delete {} => (Job::Delete, None, None),
+            Action::Release {} => (Job::Release, None, None),
+            // Of the controls, only a rollback makes a run of its own.
+            Action::Control { control, run_id } => {
+                (Job::Rollback, None, Some((control, run_id.as_deref().map(RunId::named))))
+            }
         };
-        let receipt = Receipt { content: keyring.digest(&content), model };
+        let receipt = Receipt { content: keyring.digest(content), model, steers: None };
         let ticket = Ticket {
             run_id: RunId::of(&id, &request_id),
             request_id,
@@ -76,33 +118,7 @@ impl Rollset {
             sent: arrival.sent.unwrap_or(Sent { at: self.clock.now(), sequence: None }),
             job,
         };
-        let applicant =
-            Applicant { id: &id, ticket, receipt: &receipt, is_direct: arrival.sent.is_none(), may_join };
-
-        let (target, run) = (target_of(&id), &applicant.ticket.run_id);
-        let repeat = |body| -> Result<Admission, Error> {
-            let earlier: Receipt = records::read(&target, body)?;
-            Ok(match keyring.matches(&earlier.content, &content) {
-                Ok(true) => Admission::Known(run.clone()),
-                Ok(false) => Admission::Refused(format!(
-                    "its request_id belongs to run {run}, which asked for something else; use a new one"
-                )),
-                Err(error) => Admission::Refused(format!("its request_id belongs to run {run}, and {error}")),
-            })
-        };
-        let receipt_id = records::receipt_id(run);
-        let admission = self.engine.amend(&target, &receipt_id, |state, receipt, now| match receipt {
-            Some(body) => Amendment::Leave(repeat(body)),
-            None => intake::admit(state, &applicant, now).map(Ok),
-        });
-        let admission = admission.await??;
-        if let Admission::Refused(reason) = &admission {
-            let row =
-                HistoryRow::new(&id, &applicant.ticket, Event::Refused, RunState::Failed, self.clock.now());
-            let row = HistoryRow { run_id: None, state: None, detail: Some(reason.clone()), ..row };
-            self.file_refusal(&row, &receipt.content.to_string()).await?;
-        }
-        Ok(admission)
+        Ok(Applicant { id, ticket, receipt, control, is_direct: arrival.sent.is_none(), may_join })
     }
 
     /// Records a message that could not be read. `reason` must be free of its values.
@@ -128,8 +144,9 @@ impl Rollset {
     /// Every copy of one refused message gives the same item, and so one row.
     async fn file_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), Error> {
         let target = row.target.as_ref().map_or_else(records::common, target_of);
-        let position = format!("refused-{}", short_hash(&format!("{}\n{content}", row.request_id)));
-        self.engine.insert(&target, &records::history(&position, row)).await?;
+        let id =
+            format!("{}refused-{}", records::HISTORY, short_hash(&format!("{}\n{content}", row.request_id)));
+        self.engine.insert(&target, &records::history(id, row)).await?;
         tracing::warn!(%target, "{}", row.summary());
         Ok(())
     }
@@ -175,32 +192,52 @@ impl Rollset {
         Ok(rows)
     }
 
-    /// Whether this store owns the set.
-    pub async fn owns(&self, live: &Live) -> Result<bool, Error> {
-        Ok(live.owner() == Some(&self.engine.workflow().owner().await?))
-    }
+    /// What a request would do if it came now. It changes nothing in Azure, and is not stored.
+    pub async fn foresee(&self, request: Request, arrival: &Arrival) -> Result<Foresight, Error> {
+        let (workflow, now) = (self.engine.workflow(), self.clock.now());
+        let content = content_of(&request.action);
+        let applicant = self.applicant(request, arrival, &content)?;
+        let (id, action) = (applicant.id.clone(), applicant.action());
+        let mut state = self.engine.state(&target_of(&id)).await?.unwrap_or_default();
+        let outlook =
+            |has_work, refusal| Foresight::Other(Outlook { target: id.clone(), action, has_work, refusal });
+        if applicant.control.is_some() {
+            match intake::admit(&mut state, &applicant, now) {
+                Amendment::Leave(Admission::Declined(reason)) => return Ok(outlook(false, Some(reason))),
+                _ if action != ActionKind::Rollback => return Ok(outlook(true, None)),
+                _ => {}
+            }
+        }
 
-    /// What applying a spec now would do. It changes nothing in Azure, and stores no request.
-    pub async fn preview(&self, id: &ScaleSetId, apply: &Apply<Secret>) -> Result<Preview, Error> {
-        let workflow = self.engine.workflow();
-        let set = self.engine.state(&target_of(id)).await?.unwrap_or_default().set;
-        let wanted = apply.model.try_map_secrets(|_, secret| Kept::new(secret.clone(), &workflow.keyring))?;
-        let models = workflow.pin(id, &wanted, &previous_runs(&set)).await?;
-        let preview = |view: &View| -> Result<Preview, Read> {
-            let (owner, live) = (view.owner()?, view.set()?);
-            let instances =
-                live.map(|live| view.instances(live.orchestration())).transpose()?.unwrap_or_default();
-            let survey = Survey::new(&set, &models, live, owner, &apply.rollout, apply.adopt);
-            Ok(survey.preview(id, &set, instances, self.clock.now()))
-        };
+        let (set, run) = (&state.set, Run::new(applicant.ticket, &state.set, now));
         let mut view = View::default();
+        if let Some(model) = &applicant.receipt.model {
+            view.models = Some(workflow.pin(&id, model, &previous_runs(set)).await?);
+        }
+        let foresee = |view: &View| -> Result<Foresight, Read> {
+            let Some(aim) = run.aim() else {
+                let refusal =
+                    view.set()?.map(|live| Ok(removal_refusal(action, live, view.owner()?))).transpose()?;
+                let has_work = view.set()?.is_some_and(|live| live.owner().is_some());
+                return Ok(outlook(has_work, refusal.flatten()));
+            };
+            let survey = Survey::take(&aim, &run.rollout, set, view)?;
+            let instances = survey.live().map(|live| view.instances(live.orchestration())).transpose()?;
+            Ok(Foresight::Change(Box::new(survey.preview(
+                &id,
+                set,
+                &run.rollout,
+                instances.unwrap_or_default(),
+                now,
+            ))))
+        };
         loop {
-            match preview(&view) {
-                Ok(preview) => return Ok(preview),
+            match foresee(&view) {
+                Ok(foresight) => return Ok(foresight),
                 Err(what) => {
                     workflow
-                        .look(Errand { id: id.clone(), models: previous_runs(&set), what }, &mut view)
-                        .await?
+                        .look(Errand { id: id.clone(), models: previous_runs(set), what }, &mut view)
+                        .await?;
                 }
             }
         }

@@ -2,13 +2,17 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_spec::{Change, Rollout, ScaleSetId, Timeouts};
+use rollset_spec::{
+    Change, Disruption, Image, OnFailure, Protected, Reimage, Rollout, RolloutMode, ScaleSetId, Timeouts,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Phase;
 use crate::ledger::Ledger;
+use crate::notices::Outbox;
 use crate::secrets::{Digest, short_hash};
 use crate::{ActionKind, Outputs, RunState, Sender, Tally};
 
@@ -24,6 +28,8 @@ pub struct State {
     pub(crate) set: Known,
     /// How many rows of history there are.
     pub(crate) rows: u64,
+    /// Absent until a process that has a listener touches this set.
+    pub(crate) outbox: Option<Outbox>,
 }
 
 /// What is known of the set itself, whichever run is working on it.
@@ -34,9 +40,50 @@ pub(crate) struct Known {
     /// The runs whose models have been sent since, and may have landed.
     pub doubts: Vec<RunId>,
     pub ledger: Ledger,
+    /// The VM profile of a Flexible set that the ledger last took in every instance for.
+    pub accounted_profile: Option<Timestamp>,
+    pub undo: Option<Undo>,
     pub outputs: Outputs,
     /// Azure has asked for silence, and a new request does not end that.
     pub quiet: Option<Quiet>,
+}
+
+/// The way back from the last run that changed the model. A rollback leaves it as it is, so that a second
+/// one changes nothing, where it might otherwise bring the bad model back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Undo {
+    pub by: RunId,
+    pub to: Restore,
+    pub rollout: Rollout,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Restore {
+    /// This run's model, with its secrets.
+    Model(RunId),
+    Image {
+        image: Image,
+        version: Option<String>,
+    },
+}
+
+impl Undo {
+    /// The budget and health rules of the run that is undone, with nothing that would make a fix wait.
+    pub fn rules(&self) -> Rollout {
+        let never = self.rollout.reimage == Reimage::Never;
+        Rollout {
+            mode: RolloutMode::Rolling,
+            canary_soak: Duration::ZERO,
+            require_approval: false,
+            on_failure: OnFailure::Halt,
+            reimage: if never { Reimage::Never } else { Reimage::WhenNeeded },
+            max_disruption: Disruption::Reimage,
+            protected: Protected::Skip,
+            window: Vec::new(),
+            ..self.rollout.clone()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +100,15 @@ impl RunId {
     /// The run that a request with this id makes.
     pub fn of(target: &ScaleSetId, request_id: &str) -> Self {
         Self(short_hash(&format!("{}\n{request_id}", target.key())))
+    }
+
+    pub(crate) fn named(text: &str) -> Self {
+        Self(text.to_ascii_lowercase())
+    }
+
+    /// Names the model with which this run undoes itself.
+    pub(crate) fn undone(&self) -> Self {
+        Self(format!("{self}-undone"))
     }
 
     /// The id as text.
@@ -83,30 +139,27 @@ pub(crate) struct Ticket {
 #[serde(tag = "action", rename_all = "snake_case")]
 pub(crate) enum Job {
     Apply { rollout: Rollout, adopt: bool, timeouts: Timeouts },
+    Roll { image: Option<Image>, rollout: Rollout },
     Delete,
     Release,
+    Rollback,
 }
 
 impl Job {
     pub fn kind(&self) -> ActionKind {
         match self {
             Self::Apply { .. } => ActionKind::Apply,
+            Self::Roll { .. } => ActionKind::Roll,
+            Self::Rollback => ActionKind::Rollback,
             Self::Delete => ActionKind::Delete,
             Self::Release => ActionKind::Release,
-        }
-    }
-
-    pub fn rollout(&self) -> Option<&Rollout> {
-        match self {
-            Self::Apply { rollout, .. } => Some(rollout),
-            Self::Delete | Self::Release => None,
         }
     }
 
     pub fn timeouts(&self) -> Timeouts {
         match self {
             Self::Apply { timeouts, .. } => *timeouts,
-            Self::Delete | Self::Release => Timeouts::default(),
+            Self::Roll { .. } | Self::Delete | Self::Release | Self::Rollback => Timeouts::default(),
         }
     }
 }
@@ -149,16 +202,48 @@ mod as_text {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub ticket: Ticket,
+    /// The rules in force, which change when the run turns to undoing itself.
+    pub rollout: Rollout,
+    /// What it is putting back, if that is what it is doing.
+    pub restore: Option<Restore>,
     /// Where it is, or where it stopped.
     pub phase: Phase,
+    pub hold: Option<Hold>,
+    /// When the last control that it obeyed was sent.
+    pub steered: Option<Sent>,
+    /// When the run before it ended.
+    pub follows_at: Option<Timestamp>,
     pub report: Report,
     pub effort: Effort,
 }
 
+/// An operator's word that nothing new is to be started.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Hold {
+    Pause,
+    /// With the rollback that it makes way for, if any.
+    Cancel(Option<RunId>),
+}
+
 impl Run {
-    pub fn new(ticket: Ticket, now: Timestamp) -> Self {
-        let report = Report { state: RunState::Running, started_at: Some(now), ..Report::default() };
-        Self { ticket, phase: Phase::Planning, report, effort: Effort::default() }
+    pub fn new(ticket: Ticket, set: &Known, now: Timestamp) -> Self {
+        let (rollout, restore) = match (&ticket.job, &set.undo) {
+            (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => (rollout.clone(), None),
+            (Job::Rollback, Some(undo)) => (undo.rules(), Some(undo.to.clone())),
+            (Job::Rollback | Job::Delete | Job::Release, _) => (Rollout::default(), None),
+        };
+        Self {
+            ticket,
+            rollout,
+            restore,
+            phase: Phase::Planning,
+            hold: None,
+            steered: None,
+            follows_at: None,
+            report: Report { state: RunState::Running, started_at: Some(now), ..Report::default() },
+            effort: Effort::default(),
+        }
     }
 }
 
@@ -184,11 +269,16 @@ impl Report {
     }
 }
 
-/// What bounds a run's persistence.
+/// What a run keeps from one plan to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Effort {
-    /// Whether the run's model has been pinned and stored.
-    pub pinned: bool,
+    /// Whether the run's plan has been reported, and its model pinned and stored.
+    pub announced: bool,
+    /// The version that `latest` meant then.
+    pub version: Option<String>,
+    pub approved: bool,
+    /// Whether Azure moves the instances, so that stopping the run means stopping Azure.
+    pub moved_by_azure: bool,
     /// Writes to the set itself that Azure took, or may have.
     pub writes: u32,
     /// Why the last of them did not do.

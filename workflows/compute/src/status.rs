@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use rollset_spec::{Change, ScaleSetId};
+use rollset_spec::{Change, Control, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Report, State, Ticket};
@@ -18,21 +18,22 @@ pub enum RunState {
     Queued,
     /// Under way.
     Running,
+    /// Told to start nothing new. It sees what is in flight to its end.
+    Paused,
+    /// The canary is healthy, and the rest wait for a person.
+    AwaitingApproval,
     /// Every instance has the change, or is named with a reason.
     Succeeded,
     /// The request cannot succeed as it is.
     Failed,
     /// Stopped for a reason that a person can mend.
     Halted,
+    /// Stopped by a person, with the model left as it was.
+    Cancelled,
+    /// The earlier model is back, on the set and on its instances.
+    RolledBack,
     /// A request that was sent later started first.
     Superseded,
-}
-
-impl RunState {
-    /// Whether the run moves on by itself.
-    pub fn is_moving(self) -> bool {
-        matches!(self, Self::Queued | Self::Running)
-    }
 }
 
 /// What a request asks for.
@@ -41,10 +42,34 @@ impl RunState {
 pub enum ActionKind {
     /// Make the set match a spec.
     Apply,
+    /// Bring the instances of any set to an image.
+    Roll,
     /// Delete the set.
     Delete,
     /// Give up ownership of the set.
     Release,
+    /// Start nothing new.
+    Pause,
+    /// Go on from a pause or a halt.
+    Resume,
+    /// Go on past the canary.
+    Approve,
+    /// Stop for good.
+    Cancel,
+    /// Restore the earlier model.
+    Rollback,
+}
+
+impl From<Control> for ActionKind {
+    fn from(control: Control) -> Self {
+        match control {
+            Control::Pause => Self::Pause,
+            Control::Resume => Self::Resume,
+            Control::Approve => Self::Approve,
+            Control::Cancel => Self::Cancel,
+            Control::Rollback => Self::Rollback,
+        }
+    }
 }
 
 /// Displays an enum as its JSON spells it, so that people and programs read the same words.
@@ -150,6 +175,11 @@ pub struct RunStatus {
 }
 
 impl RunStatus {
+    /// Whether the run goes on by itself. A paused one does while it has instances in flight.
+    pub fn is_moving(&self) -> bool {
+        matches!(self.state, RunState::Queued | RunState::Running) || self.waiting_until.is_some()
+    }
+
     pub(crate) fn new(ticket: &Ticket, report: Report) -> Self {
         Self {
             id: ticket.run_id.clone(),

@@ -1,10 +1,15 @@
 //! The words between the pure decisions and the world: what may be asked, and what was answered.
 
-use rollset_spec::{Live, Model, Orchestration};
-use secrecy::SecretString;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
+use rollset_spec::{Image, Live, Model, Orchestration};
+use secrecy::SecretString;
+use url::Url;
+
+use crate::notices::Delivered;
 use crate::secrets::{Digest, Pinned};
-use crate::{ArmError, Instance, Operation, Progress, RunId, Upgrade, Write};
+use crate::{ArmError, Instance, Operation, Progress, RunId, Upgrade, VmId, Write};
 
 /// Something to observe.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,8 +18,36 @@ pub(crate) enum Read {
     Models(ModelsOf),
     Set,
     Instances(Orchestration),
+    /// Completes these entries of a Flexible set's listing.
+    Protection(Vec<VmId>),
     Upgrade,
     Operation(Operation),
+    /// A stored model, with its secrets left sealed.
+    Stored(RunId),
+    Versions {
+        image: Box<Image>,
+        location: String,
+    },
+    /// Asking a hook may be repeated freely, so it counts as a read.
+    Drain {
+        url: Box<Url>,
+        run: RunId,
+        instances: Vec<Instance>,
+    },
+    /// So may telling the listener, of these rows of history.
+    Notify(RangeInclusive<u64>),
+}
+
+impl Read {
+    pub fn doing(&self) -> &'static str {
+        match self {
+            Self::Owner | Self::Stored(_) | Self::Notify(_) => "reading the store",
+            Self::Models(_) => "reading the spec's secrets",
+            Self::Set | Self::Upgrade | Self::Operation(_) => "reading the scale set",
+            Self::Instances(_) | Self::Protection(_) | Self::Drain { .. } => "listing the instances",
+            Self::Versions { .. } => "listing the image's versions",
+        }
+    }
 }
 
 /// Which models a plan is made from.
@@ -42,10 +75,19 @@ pub struct View {
     pub(crate) instances: Seen<Vec<Instance>>,
     /// Whether the roll has drawn its conclusions from `instances`, which it must do only once.
     pub(crate) digested: bool,
+    /// The instances of a Flexible set whose protection has been looked up.
+    pub(crate) vetted: BTreeSet<VmId>,
     pub(crate) upgrade: Seen<Option<Upgrade>>,
     pub(crate) poll: Option<(Operation, Result<Progress, ArmError>)>,
-    /// Why the last read gave no answer.
-    pub(crate) trouble: Option<ArmError>,
+    pub(crate) stored: Option<Model<Pinned>>,
+    /// Empty if they cannot be listed.
+    pub(crate) versions: Option<Vec<String>>,
+    pub(crate) drains: BTreeMap<VmId, Result<(), String>>,
+    pub(crate) delivered: Option<Delivered>,
+    /// Whether this step has had its try at the listener.
+    pub(crate) flushed: bool,
+    /// What the last read was doing, and why it gave no answer.
+    pub(crate) trouble: Option<(&'static str, ArmError)>,
     /// For how many poll intervals Azure's counters ask to be left alone.
     pub(crate) pressure: u32,
 }
@@ -77,6 +119,21 @@ impl View {
     pub(crate) fn take_poll(&mut self, operation: &Operation) -> Result<Result<Progress, ArmError>, Read> {
         let answer = self.poll.take_if(|(asked, _)| asked == operation);
         answer.map(|(_, answer)| answer).ok_or_else(|| Read::Operation(operation.clone()))
+    }
+
+    pub(crate) fn stored(&self, run: &RunId) -> Result<&Model<Pinned>, Read> {
+        self.stored.as_ref().ok_or_else(|| Read::Stored(run.clone()))
+    }
+
+    pub(crate) fn versions(&self, image: &Image, location: &str) -> Result<&[String], Read> {
+        self.versions
+            .as_deref()
+            .ok_or_else(|| Read::Versions { image: Box::new(image.clone()), location: location.to_owned() })
+    }
+
+    /// The set has been written, so a plan starts from nothing.
+    pub(crate) fn forget_all(&mut self) {
+        *self = Self { flushed: self.flushed, pressure: self.pressure, ..Self::default() };
     }
 
     /// Azure has changed since it was looked at.

@@ -1,29 +1,35 @@
 //! Carries out what the pure core decides: the only place where it meets Azure, Key Vault and the store.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use rollset_engine::{EngineError, Item, Next, Permit, Store, StoreError, Target, Workflow};
 use rollset_spec::{Model, ScaleSetId, Slot};
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use crate::decide::{Pace, previous_runs};
+use crate::decide::{Aim, Pace, previous_runs};
 use crate::instance::name_some;
+use crate::notices::{Delivered, Outbox};
 use crate::records::{self, Receipt, target_of};
 use crate::secrets::{Kept, Pinned, Scrubber};
+use crate::state::Run;
 use crate::view::{Call, Errand, Models, ModelsOf, Question, Read, View};
 use crate::{
-    ArmError, Azure, ErrorClass, HistoryRow, KeyError, Keyring, Progress, Provisioning, RunId, State,
-    Upgrade, UpgradeStanding, Vault, Write,
+    ArmError, Azure, ErrorClass, HistoryRow, Instance, KeyError, Keyring, Progress, Provisioning, RunId,
+    State, Upgrade, UpgradeStanding, Vault, Webhooks, Write,
 };
 
 /// The workflow that deploys, rolls and deletes scale sets.
 pub struct ScaleSets {
     azure: Arc<dyn Azure>,
     vault: Arc<dyn Vault>,
+    webhooks: Arc<dyn Webhooks>,
     store: Arc<dyn Store>,
     pub(crate) keyring: Keyring,
     pace: Pace,
@@ -51,11 +57,12 @@ impl ScaleSets {
     pub fn new(
         azure: Arc<dyn Azure>,
         vault: Arc<dyn Vault>,
+        webhooks: Arc<dyn Webhooks>,
         store: Arc<dyn Store>,
         keyring: Keyring,
         poll: Duration,
     ) -> Self {
-        Self { azure, vault, store, keyring, pace: Pace { poll }, owner: OnceLock::new() }
+        Self { azure, vault, webhooks, store, keyring, pace: Pace { poll }, owner: OnceLock::new() }
     }
 
     pub(crate) fn store(&self) -> Arc<dyn Store> {
@@ -77,6 +84,15 @@ impl ScaleSets {
                 });
                 self.scrub(&errand, reasons.collect()).await;
                 (view.instances, view.digested) = (Some(instances), false);
+                view.vetted.clear();
+            }
+            Read::Protection(vms) => {
+                for instance in
+                    view.instances.iter_mut().flatten().filter(|instance| vms.contains(&instance.vm_id))
+                {
+                    instance.protected = self.azure.is_protected(id, &instance.id).await?;
+                }
+                view.vetted.extend(vms.iter().cloned());
             }
             Read::Upgrade => {
                 let mut upgrade = self.azure.upgrade(id).await?;
@@ -92,12 +108,84 @@ impl ScaleSets {
                 }
                 view.poll = Some((operation.clone(), answer));
             }
+            Read::Stored(run) => {
+                view.stored = Some(self.record(&target_of(id), &records::model_id(run)).await?);
+            }
+            Read::Versions { image, location } => {
+                view.versions = Some(match self.azure.versions(id, image, location).await {
+                    // A role on the set does not reach its gallery, and a roll can do without.
+                    Err(error) if error.class == ErrorClass::Permanent => Vec::new(),
+                    other => other?,
+                });
+            }
+            Read::Drain { url, run, instances } => {
+                let ask = async |instance: Instance| {
+                    let about = json!({ "id": instance.id, "vm_id": instance.vm_id, "zone": instance.zone });
+                    let body = json!({ "target": id, "run_id": run, "instance": about });
+                    (instance.vm_id, self.webhooks.drain(url, &body).await)
+                };
+                view.drains.extend(join_all(instances.iter().cloned().map(ask)).await);
+            }
+            Read::Notify(rows) => view.delivered = Some(self.notify(id, rows.clone()).await),
         }
         Ok(())
     }
 
+    /// Sends the notices among `rows`, in order, up to the first that is not taken.
+    async fn notify(&self, id: &ScaleSetId, rows: RangeInclusive<u64>) -> Delivered {
+        let mut through = rows.start().saturating_sub(1);
+        for row in rows {
+            let sent = match self.store.item(&target_of(id), &records::row_id(row)).await {
+                Ok(Some(item)) if item[records::NOTICE].is_null() => Ok(()),
+                Ok(Some(item)) => self.webhooks.notify(&item[records::NOTICE]).await,
+                // This step has made the row, and has yet to commit it.
+                Ok(None) => break,
+                Err(error) => Err(error.to_string()),
+            };
+            if let Err(error) = sent {
+                tracing::warn!("the listener has not taken a notification, and will be tried again: {error}");
+                return Delivered { through, was_refused: true };
+            }
+            through = row;
+        }
+        Delivered { through, was_refused: false }
+    }
+
+    /// Starts the set's outbox, if this process has a listener. Its first rows are those of waiting requests.
+    pub(crate) fn open_outbox(&self, state: &mut State) {
+        if self.webhooks.has_listener() {
+            state.outbox.get_or_insert(Outbox::after(state.rows.saturating_sub(state.waiting.len() as u64)));
+        }
+    }
+
+    /// Serves the listener first, then the run, and wakes for whichever needs it sooner.
+    fn decide_all(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        now: Timestamp,
+    ) -> Next<Read, Write> {
+        self.open_outbox(state);
+        let has_listener = self.webhooks.has_listener();
+        if let Some(outbox) = state.outbox.as_mut().filter(|_| has_listener)
+            && let Err(read) = outbox.flush(state.rows, view, now)
+        {
+            return Next::Observe(read);
+        }
+        let next = state.decide(view, items, self.pace, now);
+        match (
+            next,
+            state.outbox.as_ref().filter(|_| has_listener).and_then(|outbox| outbox.due(state.rows, now)),
+        ) {
+            (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
+            (Next::Rest, Some(due)) => Next::Wait(due),
+            (next, _) => next,
+        }
+    }
+
     /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.
-    pub(crate) async fn owner(&self) -> Result<String, EngineError> {
+    async fn owner(&self) -> Result<String, EngineError> {
         if let Some(name) = self.owner.get() {
             return Ok(name.clone());
         }
@@ -160,7 +248,9 @@ impl ScaleSets {
         match secret {
             Kept::Sealed(sealed) => Ok((secret.clone(), self.keyring.open(sealed)?)),
             Kept::KeyVault(url) => {
-                let (version, value) = self.vault.fetch(url).await?;
+                let name_it =
+                    |error: ArmError| ArmError { message: format!("{slot}: {}", error.message), ..error };
+                let (version, value) = self.vault.fetch(url).await.map_err(name_it)?;
                 let unfit = |why| {
                     ArmError::new(
                         ErrorClass::Permanent,
@@ -181,7 +271,7 @@ impl ScaleSets {
         match self.scrubber(&errand.id, &errand.models).await {
             Ok(scrubber) => messages.into_iter().for_each(|message| scrubber.clean(message)),
             Err(_) => messages.into_iter().for_each(|message| {
-                "(Azure's message is withheld: it may quote a secret)".clone_into(message)
+                "(Azure's message is withheld: it may quote a secret)".clone_into(message);
             }),
         }
     }
@@ -222,11 +312,11 @@ impl Workflow for ScaleSets {
     ) -> Next<Question, Call> {
         let Some(id) = state.id.clone() else { return Next::Rest };
         view.pressure = view.pressure.max(self.azure.take_pressure(&id));
-        let next = state.decide(view, items, self.pace, now);
+        let next = self.decide_all(state, view, items, now);
         let mut models = previous_runs(&state.set);
-        models.extend(
-            state.run.as_ref().map(|run| run.ticket.run_id.clone()).filter(|run| !models.contains(run)),
-        );
+        if let Some(Aim::Spec { model, .. }) = state.run.as_ref().and_then(Run::aim) {
+            models.extend(Some(model).filter(|model| !models.contains(model)));
+        }
         match next {
             Next::Observe(what) => Next::Observe(Question(Errand { id, models, what })),
             Next::Act(what) => Next::Act(Errand { id, models, what }),
@@ -236,11 +326,12 @@ impl Workflow for ScaleSets {
     }
 
     async fn observe(&self, Question(errand): Question, view: &mut View) {
+        let doing = errand.what.doing();
         if let Err(mut error) = self.look(errand, view).await {
             // A read sends no secret, so its error quotes none.
             Scrubber::default().clean(&mut error.message);
-            tracing::warn!("a read did not succeed: {error}");
-            view.trouble = Some(error);
+            tracing::warn!("{doing} did not succeed: {error}");
+            view.trouble = Some((doing, error));
         }
     }
 
@@ -250,9 +341,10 @@ impl Workflow for ScaleSets {
             Write::Update(..) => tracing::info!("writing the model"),
             Write::Delete => tracing::info!("deleting the scale set"),
             Write::CancelUpgrade => tracing::info!("cancelling Azure's upgrade"),
-            Write::Instances(step, batch) => {
-                tracing::info!("starting the {step} of {}", name_some(batch.instances()))
-            }
+            Write::StartOsUpgrade => tracing::info!("starting Azure's OS upgrade"),
+            Write::UpdateInstances(batch) => tracing::info!("updating {}", name_some(batch.instances())),
+            Write::Reimage { batch, .. } => tracing::info!("reimaging {}", name_some(batch.instances())),
+            Write::ReimageVm { name, .. } => tracing::info!("reimaging instance {name}"),
         }
         let mut outcome = self.azure.send(&call.id, &call.what, permit).await;
         if let Err(error) | Ok(Progress::Failed(error)) = &mut outcome {

@@ -24,10 +24,9 @@ pub(super) fn of_reply(reply: &Reply, is_write: bool) -> ArmError {
     let error =
         of_operation(reply.body.get("error").unwrap_or(&reply.body), &format!("Http{}", reply.status));
     let class = match reply.status {
-        429 => ErrorClass::Retry,
         // ARM gives up on a provider that may yet finish the work.
         408 | 500.. if is_write => ErrorClass::OutcomeUnknown,
-        408 | 500.. => ErrorClass::Retry,
+        408 | 429 | 500.. => ErrorClass::Retry,
         // A fresh token was refused too, which a skewed clock or a key rollover can cause for a while.
         401 | 412 => ErrorClass::Conflict,
         _ => error.class,

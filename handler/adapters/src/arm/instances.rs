@@ -49,13 +49,27 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
             _ => Power::Unsettled,
         },
         health: reading(&view["vmHealth"]["status"]),
-        protected: properties["protectionPolicy"]["protectFromScaleSetActions"] == true,
+        protected: is_protected(entry),
+        profile_at: profile_stamp(entry).or_else(|| time(&properties["timeCreated"])),
         created_at: time(&properties["timeCreated"]),
         mark: Mark {
             disk: text(&storage["osDisk"]["name"]).or_else(|| text(&view["disks"][0]["name"])),
             provisioned_at: provisioning_status.and_then(|(_, status)| time(&status["time"])),
         },
     }))
+}
+
+pub(super) fn is_protected(entry: &Value) -> bool {
+    entry["properties"]["protectionPolicy"]["protectFromScaleSetActions"] == true
+}
+
+/// Azure tags a Flexible set's VM with the time of its profile, as in `8/26/2024 9:42:41 AM +00:00`.
+fn profile_stamp(entry: &Value) -> Option<Timestamp> {
+    Timestamp::strptime(
+        "%m/%d/%Y %I:%M:%S %p %:z",
+        entry["tags"]["VirtualMachineProfileTimeCreated"].as_str()?,
+    )
+    .ok()
 }
 
 /// The status whose code starts with `kind`, and the rest of that code in lower case.

@@ -1,6 +1,7 @@
 //! A thin client for Azure Resource Manager. It makes each request once, and says what is known of its fate.
 
 mod failure;
+mod images;
 mod instances;
 mod operation;
 mod pressure;
@@ -12,9 +13,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
-use rollset_compute::{ArmError, Azure, ErrorClass, Instance, Operation, Progress, Step, Upgrade, Write};
+use rollset_compute::{
+    ArmError, Azure, ErrorClass, Instance, InstanceId, Operation, Progress, Upgrade, Write,
+};
 use rollset_engine::Permit;
-use rollset_spec::{Live, Orchestration, ScaleSetId, Update};
+use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Update};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -55,15 +58,20 @@ impl Arm {
     }
 
     /// Each segment is escaped, so that no name can reach another resource.
-    fn url(&self, subscription: &str, group: Option<&str>, rest: &[&str]) -> Url {
+    fn url_of<'a>(&self, segments: impl IntoIterator<Item = &'a str>, api_version: &str) -> Url {
         let mut url = self.transport.endpoint().url().clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(["subscriptions", subscription]);
-            path.extend(group.into_iter().flat_map(|group| ["resourceGroups", group]));
-            path.extend(["providers", "Microsoft.Compute"]).extend(rest);
+            path.pop_if_empty().extend(segments);
         }
-        url.query_pairs_mut().append_pair("api-version", API_VERSION);
+        url.query_pairs_mut().append_pair("api-version", api_version);
         url
+    }
+
+    fn url(&self, subscription: &str, group: Option<&str>, rest: &[&str]) -> Url {
+        let scope = ["subscriptions", subscription]
+            .into_iter()
+            .chain(group.into_iter().flat_map(|group| ["resourceGroups", group]));
+        self.url_of(scope.chain(["providers", "Microsoft.Compute"]).chain(rest.iter().copied()), API_VERSION)
     }
 
     fn set_url(&self, id: &ScaleSetId, rest: &[&str]) -> Url {
@@ -139,6 +147,23 @@ impl Azure for Arm {
         Ok(listed)
     }
 
+    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError> {
+        match self.get(id, self.set_url(id, &["virtualMachines", &instance.0])).await {
+            // Where Azure will not show a Flexible VM in this way, it cannot have been protected in this way.
+            Err(error) if matches!(error.status, Some(400 | 405 | 409)) => Ok(false),
+            other => Ok(other?.is_some_and(|entry| instances::is_protected(&entry))),
+        }
+    }
+
+    async fn versions(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Vec<String>, ArmError> {
+        self.image_versions(id, image, location).await
+    }
+
     async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError> {
         let body = self.get(id, self.set_url(id, &["rollingUpgrades", "latest"])).await?;
         Ok(body.as_ref().and_then(operation::upgrade))
@@ -162,12 +187,19 @@ impl Azure for Arm {
             }
             Write::Delete => call(Method::Delete, &[]),
             Write::CancelUpgrade => call(Method::Post, &["rollingUpgrades", "cancel"]),
-            Write::Instances(step, batch) => {
-                let action: &[&str] = match step {
-                    Step::Update => &["manualupgrade"],
-                    Step::Reimage => &["reimage"],
-                };
-                call(Method::Post, action).body(&json!({ "instanceIds": batch.instances() }))
+            Write::StartOsUpgrade => call(Method::Post, &["osRollingUpgrade"]),
+            Write::UpdateInstances(batch) => {
+                call(Method::Post, &["manualupgrade"]).body(&json!({ "instanceIds": batch.instances() }))
+            }
+            Write::Reimage { batch, version } => call(Method::Post, &["reimage"])
+                .body(&with_version(json!({ "instanceIds": batch.instances() }), version.as_deref())),
+            Write::ReimageVm { name, version } => {
+                let url = self.url(
+                    id.subscription(),
+                    Some(id.resource_group()),
+                    &["virtualMachines", &name.0, "reimage"],
+                );
+                Call::write(Method::Post, url, permit).body(&with_version(json!({}), version.as_deref()))
             }
         };
         match (self.exchange(Some(id), call).await, write) {
@@ -178,8 +210,8 @@ impl Azure for Arm {
                 Err(ArmError { class: ErrorClass::Conflict, ..error })
             }
             // An instance has been deleted since the listing. What Azure answers then is unconfirmed.
-            (Err(error), Write::Instances(..))
-                if error.code == "InvalidParameter" || error.code == "NotFound" =>
+            (Err(error), Write::UpdateInstances(_) | Write::Reimage { .. } | Write::ReimageVm { .. })
+                if error.code == "InvalidParameter" || error.status == Some(404) =>
             {
                 Err(ArmError { class: ErrorClass::Conflict, ..error })
             }
@@ -190,4 +222,11 @@ impl Azure for Arm {
     fn take_pressure(&self, id: &ScaleSetId) -> u32 {
         self.gauges.take(id)
     }
+}
+
+fn with_version(mut body: Value, version: Option<&str>) -> Value {
+    if let Some(version) = version {
+        body["exactVersion"] = version.into();
+    }
+    body
 }

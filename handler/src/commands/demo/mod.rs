@@ -3,7 +3,7 @@
 
 mod stage;
 
-use rollset_simulator::{CallKind, InstanceTruth, Moment, SetTruth};
+use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, SetTruth};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ const GROUP: &str =
 const REQUEST: &str = include_str!("request.yaml");
 
 /// As the request says.
-const INSTANCES: usize = 6;
+const INSTANCES: usize = 5;
 const MAX_UNAVAILABLE: usize = 2;
 
 #[derive(Serialize)]
@@ -38,6 +38,8 @@ pub async fn run(output: Output) -> Result<Exit, Failure> {
     );
     demo.create().await?;
     demo.roll_through_a_crash().await?;
+    demo.stop_a_bad_image().await?;
+    demo.roll_back().await?;
 
     let ok = demo.checks.iter().all(|check| check.holds);
     output.print(&json!({ "ok": ok, "checks": demo.checks }), || {
@@ -54,6 +56,10 @@ fn image(version: &str) -> String {
     format!("{GROUP}/galleries/images/images/web/versions/{version}")
 }
 
+fn runs(instance: &InstanceTruth, version: &str) -> bool {
+    instance.exact_version.as_deref() == Some(version)
+}
+
 fn apply(version: &str) -> String {
     REQUEST.replace("IMAGE", &image(version))
 }
@@ -64,9 +70,7 @@ impl Demo {
         let run = self.stage.request(&apply("1.0.0")).await?;
         self.check_state(&run, "succeeded");
         let truth = self.truth()?;
-        self.check_all(&truth, "run image 1.0.0", |instance| {
-            instance.exact_version.as_deref() == Some("1.0.0")
-        });
+        self.check_all(&truth, "run image 1.0.0", |instance| runs(instance, "1.0.0"));
         // The roll's budget is measured from a set that is whole.
         while !self.truth()?.instances.iter().all(|instance| instance.serving) && run["state"] == "succeeded"
         {
@@ -106,7 +110,7 @@ impl Demo {
         );
         self.check_state(&run, "succeeded");
         self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
-            instance.exact_version.as_deref() == Some("2.0.0") && instance.serving
+            runs(instance, "2.0.0") && instance.serving
         });
         self.check_all(&truth, "were reimaged exactly once", |instance| {
             instance.reimages == 1 && instance.data_disk_wipes == 0
@@ -115,6 +119,41 @@ impl Demo {
             &format!("at most {MAX_UNAVAILABLE} were ever down at once (the peak was {})", truth.peak_down),
             truth.peak_down <= MAX_UNAVAILABLE,
         );
+        Ok(())
+    }
+
+    async fn stop_a_bad_image(&mut self) -> Result<(), Failure> {
+        self.say("\n4. Image 3.0.0 boots and never serves.");
+        let spoil = Intervention::BreakImage { image: image("3.0.0"), defect: Defect::Unhealthy };
+        self.stage.azure.intervene(spoil).map_err(Failure::stopped)?;
+        let run = self.stage.request(&apply("3.0.0")).await?;
+        let truth = self.show_truth()?;
+        self.check_state(&run, "halted");
+        let (bad, rest): (Vec<_>, Vec<_>) =
+            truth.instances.iter().partition(|instance| runs(instance, "3.0.0"));
+        self.check(
+            "only the canary got it, and the others still serve",
+            bad.len() == 1 && rest.iter().all(|instance| instance.serving),
+        );
+        Ok(())
+    }
+
+    async fn roll_back(&mut self) -> Result<(), Failure> {
+        self.say("\n5. One message rolls it back.");
+        let before = self.truth()?;
+        let run =
+            self.stage.request(&json!({ "action": "rollback", "target": before.id }).to_string()).await?;
+        let truth = self.show_truth()?;
+        self.check_state(&run, "rolled_back");
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
+            runs(instance, "2.0.0") && instance.serving
+        });
+        let touched = truth
+            .instances
+            .iter()
+            .zip(&before.instances)
+            .filter(|(now, then)| (now.updates, now.reimages) != (then.updates, then.reimages));
+        self.check("only the canary was touched", touched.count() == 1);
         Ok(())
     }
 
@@ -150,7 +189,7 @@ impl Demo {
         if let Some(reason) = run["reason"].as_str() {
             self.say(&format!("   rollset says: {reason}"));
         }
-        self.check(&format!("the run {}", state.replace('_', " ")), run["state"] == state);
+        self.check(&format!("the run's state is {state}"), run["state"] == state);
     }
 
     fn check_all(&mut self, truth: &SetTruth, claim: &str, holds: impl Fn(&InstanceTruth) -> bool) {

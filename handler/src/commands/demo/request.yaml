@@ -5,7 +5,7 @@ spec:
   resource_group_name: demo
   location: westeurope
   sku: Standard_D2s_v5
-  instances: 6
+  instances: 5
   admin_username: azureuser
   admin_password: Demo-only-Passw0rd
   disable_password_authentication: false

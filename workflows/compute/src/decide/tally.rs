@@ -7,6 +7,7 @@ use rollset_spec::{Disruption, Reimage, Rollout, RolloutMode};
 use crate::ledger::{Ledger, Need};
 use crate::{Exception, Instance, InstanceId, Step, Tally, Verdict};
 
+pub(super) const PROTECTED: &str = "protected from scale set actions";
 pub(super) const UNEXPLAINED: &str =
     "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date";
 
@@ -27,7 +28,7 @@ pub(super) fn excuse(
     } else if instance.is_stopped() {
         Some("stopped; a run after it has started will roll it")
     } else if instance.protected && need != Need::Proof {
-        Some("protected from scale set actions")
+        Some(PROTECTED)
     } else if cost > rollout.max_disruption {
         Some("owes an earlier change that needs more than rollout.max_disruption allows")
     } else if need == Need::Step(Step::Reimage) && rollout.reimage == Reimage::Never {

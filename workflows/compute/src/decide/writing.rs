@@ -12,6 +12,7 @@ use super::roll::Roll;
 use super::watch::{LONGEST_OPERATION, Watch};
 use super::{Cx, Phase, Stop, Then};
 use crate::ledger::Holding;
+use crate::state::{Hold, Undo};
 use crate::view::{Read, View};
 use crate::{ArmError, ErrorClass, Outputs, RunId, Write};
 
@@ -35,13 +36,16 @@ pub(super) enum Purpose {
     Release,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct ModelWrite {
-    /// Whose model it is.
-    pub run: RunId,
+    /// The stored model that the set will then have, if it is ours.
+    pub model: Option<RunId>,
+    /// Whether all of that model is sent, with the secrets that no later read can confirm.
+    pub is_whole: bool,
     pub goal: Holding,
-    /// If the write leaves the instances behind: what one that the listing missed would have.
+    /// If the instances are to be held to the goal: what one that the listing missed would have.
     pub unlisted: Option<Holding>,
+    pub undo: Option<Box<Undo>>,
     /// If Azure moves the instances as part of the write: how to list them.
     pub moved_by_azure: Option<Orchestration>,
     /// When Azure's last upgrade began, so that its failure is not taken for this run's.
@@ -49,20 +53,42 @@ pub(super) struct ModelWrite {
 }
 
 impl ModelWrite {
+    /// From here on, everything assumes that the write may have landed.
+    pub fn take_effect(&self, cx: &mut Cx<'_>) {
+        let set = &mut *cx.set;
+        set.doubts.extend(self.model.clone().filter(|model| self.is_whole && !set.doubts.contains(model)));
+        if let Some(unlisted) = &self.unlisted {
+            set.ledger.confirm(unlisted.clone(), cx.now);
+        }
+        // A second try sees the first one's work, and would take that for the way back.
+        if let Some(undo) =
+            self.undo.as_ref().filter(|undo| set.undo.as_ref().is_none_or(|last| last.by != undo.by))
+        {
+            set.undo = Some((**undo).clone());
+        }
+    }
+
     /// Azure holds the model, which leaves the instances.
     pub fn conclude(&self, cx: &mut Cx<'_>, live: &Live) -> Then {
-        (cx.set.applied, cx.set.doubts) = (Some(self.run.clone()), Vec::new());
-        cx.set.ledger.aim_at(self.goal.clone());
-        cx.set.outputs = Outputs {
+        let set = &mut *cx.set;
+        set.applied = self.model.clone().or(set.applied.take());
+        if self.is_whole {
+            set.doubts.clear();
+        }
+        if set.ledger.is_unsettled() {
+            set.accounted_profile = super::survey::profile_at(live);
+        }
+        set.ledger.aim_at(self.goal.clone());
+        set.outputs = Outputs {
             id: Some(cx.id.clone()),
             unique_id: live.unique_id().map(str::to_owned),
             principal_id: live.principal_id().map(str::to_owned),
         };
-        Then::Enter(match live.upgrade_mode() {
-            UpgradeMode::Manual => Phase::Rolling(Box::new(Roll::new(live, cx.now))),
-            UpgradeMode::Rolling | UpgradeMode::Automatic => {
-                Phase::Following(Following::new(live, self.earlier_upgrade, cx.now))
-            }
+        cx.effort.moved_by_azure = live.upgrade_mode() != UpgradeMode::Manual;
+        Then::Enter(if cx.effort.moved_by_azure {
+            Phase::Following(Following::new(live, self.earlier_upgrade, cx.now))
+        } else {
+            Phase::Rolling(Box::new(Roll::new(live, cx.now)))
         })
     }
 }
@@ -70,7 +96,7 @@ impl ModelWrite {
 pub(super) fn begin(cx: &mut Cx<'_>, purpose: Purpose, write: Write) -> Then {
     let writing = Writing { purpose, sent_at: cx.now, watch: Watch::Intended };
     if cx.effort.writes < MAX_WRITES {
-        return Then::Begin(Phase::Writing(writing), write);
+        return Then::Begin(Phase::Writing(Box::new(writing)), write);
     }
     cx.set.ledger.withdraw();
     let unexplained =
@@ -86,11 +112,12 @@ pub(super) fn wait_until_idle(cx: &mut Cx<'_>, live: &Live) -> Option<Then> {
         return None;
     };
     let since = *cx.effort.held_up_since.get_or_insert(cx.now);
-    Some(match cx.has_passed(since, LONGEST_OPERATION) {
-        true => Then::Stop(Stop::Halted(format!(
-            "the scale set has been {state} since {since:.0}. See its activity log, then send the request again."
-        ))),
-        false => cx.wait(format!("Azure to finish {} the scale set", state.to_lowercase())),
+    Some(if cx.has_passed(since, LONGEST_OPERATION) {
+        Then::Stop(Stop::Halted(format!(
+            "the scale set has been {state} since {since:.0}. See its activity log, then `resume`."
+        )))
+    } else {
+        cx.wait(format!("Azure to finish {} the scale set", state.to_lowercase()))
     })
 }
 
@@ -118,23 +145,29 @@ impl Writing {
         }
     }
 
-    /// The write may have reached Azure. From here on, everything assumes that it may have landed.
+    /// The write may have reached Azure.
     pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: Watch) {
         self.watch = watch;
         cx.effort.writes += 1;
-        *view = View::default();
-        let Some(model) = self.model() else { return };
-        if !cx.set.doubts.contains(&model.run) {
-            cx.set.doubts.push(model.run.clone());
+        view.forget_all();
+        if let Some(model) = self.model() {
+            model.take_effect(cx);
         }
-        if let Some(unlisted) = &model.unlisted {
-            cx.set.ledger.confirm(unlisted.clone(), cx.now);
-        }
+    }
+
+    pub(crate) fn can_be_undone(&self) -> bool {
+        self.model().is_some_and(|model| model.undo.is_some())
     }
 
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
         if self.watch == Watch::Intended {
             self.launch(cx, view, Watch::Lost { since: self.sent_at });
+        }
+        // This write lasts as long as Azure's upgrade does, and that is what is being cancelled.
+        if matches!(cx.hold, Some(Hold::Cancel(_)))
+            && self.model().is_some_and(|model| model.moved_by_azure.is_some())
+        {
+            return Ok(Then::Enter(Phase::Planning));
         }
         self.watch.refresh(view, cx.pace, cx.now)?;
         let what = format!("Azure to finish {}", self.doing());
@@ -153,16 +186,17 @@ impl Writing {
                     (_, Some(_)) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
                     (_, None) => std::time::Duration::ZERO,
                 };
-                Ok(match cx.has_passed(self.sent_at, patience) {
-                    true => Then::Enter(Phase::Planning),
-                    false => Then::Wait {
+                Ok(if cx.has_passed(self.sent_at, patience) {
+                    Then::Enter(Phase::Planning)
+                } else {
+                    Then::Wait {
                         what: format!("a sign that Azure is {}", self.doing()),
                         until: after(self.sent_at, patience),
-                    },
+                    }
                 })
             }
             _ if cx.has_passed(self.sent_at, self.limit(cx)) => Ok(Then::Stop(Stop::Halted(format!(
-                "Azure is still {} after {}, and may yet finish. Send the request again to go on from there.",
+                "Azure is still {} after {}, and may yet finish. Use `resume` to go on from there.",
                 self.doing(),
                 humantime::format_duration(self.limit(cx))
             )))),

@@ -25,7 +25,7 @@ pub fn reference() -> String {
         "`rollout`",
         "",
         &["Key", "Value", "Default", "Meaning"],
-        rollout::KEYS.iter().map(rollout_row),
+        rollout::KEYS.iter().flat_map(rollout_rows),
     );
     for kind in ResourceType::ALL {
         let mut rows = Vec::new();
@@ -71,16 +71,26 @@ fn request_row(key: &envelope::Key) -> Vec<String> {
     vec![format!("`{}`", key.field.path), value(&key.field), actions, key.field.doc.to_owned()]
 }
 
-fn rollout_row(key: &rollout::Key) -> Vec<String> {
+fn rollout_rows(key: &rollout::Key) -> Vec<Vec<String>> {
     let default = json::get(&json!(Rollout::default()), key.field.path)
+        .filter(|value| !json::is_blank(value))
         .map(|value| format!("`{}`", json::plain(value)));
     let caveat = if key.needs_manual_mode { " Only for a set in `Manual` mode." } else { "" };
-    vec![
+    let own = vec![
         format!("`{}`", key.field.path),
         value(&key.field),
         default.unwrap_or_default(),
         format!("{}{caveat}", key.field.doc),
-    ]
+    ];
+    let item = |field: &Field| {
+        vec![
+            format!("`{}[].{}`", key.field.path, field.path),
+            value(field),
+            String::new(),
+            field.doc.to_owned(),
+        ]
+    };
+    std::iter::once(own).chain(key.field.item_fields().iter().map(item)).collect()
 }
 
 fn argument_rows(block: &Block, prefix: &str, kind: ResourceType, rows: &mut Vec<Vec<String>>) {

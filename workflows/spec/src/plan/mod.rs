@@ -1,5 +1,6 @@
 //! What would change, and what it would disrupt.
 
+pub mod image;
 mod merge;
 mod shared;
 pub mod update;

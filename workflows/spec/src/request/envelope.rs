@@ -8,16 +8,20 @@ use std::sync::LazyLock;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Action, Apply, Request, rollout};
+use super::{Action, Apply, Control, Request, rollout};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::{Draft, Reader, Vocabulary};
 use crate::text::{closest, one_of};
-use crate::{ScaleSetId, Secret, id, json, write};
+use crate::{Image, ScaleSetId, Secret, id, json, write};
 
-pub const ACTIONS: &[&str] = &["apply", "delete", "release"];
+pub const ACTIONS: &[&str] =
+    &["apply", "roll", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
+/// All but `apply` name their set by its id, and the last five are the controls.
+const BY_TARGET: &[&str] = ACTIONS.split_at(1).1;
+const CONTROLS: &[&str] = ACTIONS.split_at(4).1;
 pub const DEFAULT_ACTION: &str = "apply";
 
 const VERSION: Field = Field::plain("version", Kind::Int(1, 1), "The request format's version.");
@@ -34,6 +38,16 @@ const TARGET: Field = Field::plain(
     "target",
     Kind::Text(Format::Checked(|text| text.parse::<ScaleSetId>().map(drop))),
     "The scale set's ARM id.",
+);
+const IMAGE: Field = Field::plain(
+    "image",
+    Kind::Text(Format::Checked(|text| text.parse::<Image>().map(drop))),
+    "An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.",
+);
+const RUN_ID: Field = Field::plain(
+    "run_id",
+    Kind::Text(Format::Checked(check_run_id)),
+    "The run to steer. By default, the one that was active when this was sent.",
 );
 const REQUEST_ID: Field = Field::plain(
     "request_id",
@@ -64,13 +78,15 @@ pub static KEYS: &[Key] = &[
     optional(&ACTION, ACTIONS),
     required(&TYPE, &["apply"]),
     required(&SUBSCRIPTION, &["apply"]),
-    required(&TARGET, &["delete", "release"]),
+    required(&TARGET, BY_TARGET),
+    optional(&IMAGE, &["roll"]),
+    optional(&RUN_ID, CONTROLS),
     required(&CONFIRM, &["delete"]),
     optional(&REQUEST_ID, ACTIONS),
     optional(&NOTE, ACTIONS),
     optional(&ADOPT, &["apply"]),
     required(&SPEC, &["apply"]),
-    optional(&ROLLOUT, &["apply"]),
+    optional(&ROLLOUT, &["apply", "roll"]),
 ];
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
@@ -88,6 +104,11 @@ fn check_request_id(text: &str) -> Result<(), ParseError> {
     ParseError::unless(valid, "must be one line of at most 128 characters")
 }
 
+fn check_run_id(text: &str) -> Result<(), ParseError> {
+    let valid = text.len() <= 64 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    ParseError::unless(valid, "must be a run's id, as `rollset status` shows it")
+}
+
 fn check_note(text: &str) -> Result<(), ParseError> {
     ParseError::unless(text.chars().count() <= 1000, "must be at most 1000 characters; link to the rest")
 }
@@ -101,7 +122,14 @@ impl Reader<'_> {
         let (target, action) = match action {
             "delete" => (self.confirmed_target(&keys)?, Action::Delete {}),
             "release" => (keys.text(&TARGET)?.parse().ok()?, Action::Release {}),
-            _ => self.apply(&keys)?,
+            "roll" => self.roll(&keys)?,
+            name => match Control::ALL.into_iter().find(|control| control.name() == name) {
+                Some(control) => {
+                    let run_id = keys.text(&RUN_ID).map(str::to_owned);
+                    (keys.text(&TARGET)?.parse().ok()?, Action::Control { control, run_id })
+                }
+                None => self.apply(&keys)?,
+            },
         };
         let text = |field| keys.text(field).map(str::to_owned);
         let warnings = std::mem::take(&mut self.warnings);
@@ -134,6 +162,12 @@ impl Reader<'_> {
                 .add(keys.written_at(&CONFIRM)?, "must be the set's name, the last part of `target`");
         }
         Some(target)
+    }
+
+    fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
+        let rollout = Box::new(self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), None)?);
+        let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
+        Some((keys.text(&TARGET)?.parse().ok()?, Action::Roll { image, rollout }))
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
@@ -186,11 +220,16 @@ pub fn write(request: &Request) -> Value {
             put(&SPEC, write::spec(&secrets, target.resource_group(), apply.timeouts));
             put(&ROLLOUT, rollout::write(&apply.rollout));
         }
-        Action::Delete {} => {
-            put(&TARGET, target.to_string().into());
-            put(&CONFIRM, target.name().into());
+        Action::Roll { image, rollout } => {
+            put(&IMAGE, image.as_ref().map(Image::to_string).into());
+            put(&ROLLOUT, rollout::write(rollout));
         }
-        Action::Release {} => put(&TARGET, target.to_string().into()),
+        Action::Delete {} => put(&CONFIRM, target.name().into()),
+        Action::Release {} => {}
+        Action::Control { run_id, .. } => put(&RUN_ID, run_id.clone().into()),
+    }
+    if BY_TARGET.contains(&action.name()) {
+        put(&TARGET, target.to_string().into());
     }
     json::canonical(message)
 }

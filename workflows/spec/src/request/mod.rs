@@ -1,7 +1,9 @@
 //! A request: what to do, and to which scale set.
 
+pub mod drain;
 pub mod envelope;
 pub mod rollout;
+pub mod window;
 
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
-use crate::{Model, Rollout, ScaleSetId, Secret, Slot, document};
+use crate::{Image, Model, Rollout, ScaleSetId, Secret, Slot, document};
 
 /// The most that [`read`] takes: room for some hundreds of ordinary requests.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -36,10 +38,61 @@ pub struct Request {
 pub enum Action<S> {
     /// Make the set match a model, creating it if need be.
     Apply(Box<Apply<S>>),
+    /// Bring the instances of any set to an image, or with none to its own model.
+    Roll {
+        /// The image to put in the model first.
+        image: Option<Image>,
+        /// How the change should reach the instances.
+        rollout: Box<Rollout>,
+    },
     /// Delete the set. Reading has checked that `confirm` names it.
     Delete {},
     /// Stop managing the set, and leave it running.
     Release {},
+    /// Steer a run.
+    Control {
+        /// How.
+        control: Control,
+        /// Which run; by default, the one that was active when this was sent.
+        run_id: Option<String>,
+    },
+}
+
+/// An operator's word to a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    /// Start nothing new.
+    Pause,
+    /// Go on from a pause or a halt.
+    Resume,
+    /// Go on past the canary.
+    Approve,
+    /// Stop for good, leaving the model as it is.
+    Cancel,
+    /// Restore the model from before the last run that changed it.
+    Rollback,
+}
+
+impl Control {
+    const ALL: [Self; 5] = [Self::Pause, Self::Resume, Self::Approve, Self::Cancel, Self::Rollback];
+
+    /// Its value for the request's `action` key.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Approve => "approve",
+            Self::Cancel => "cancel",
+            Self::Rollback => "rollback",
+        }
+    }
+}
+
+impl std::fmt::Display for Control {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
 }
 
 /// The terms of an `apply`.
@@ -111,6 +164,8 @@ impl<S> Action<S> {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Apply(_) => "apply",
+            Self::Roll { .. } => "roll",
+            Self::Control { control, .. } => control.name(),
             Self::Delete {} => "delete",
             Self::Release {} => "release",
         }
@@ -130,6 +185,8 @@ impl<S> Action<S> {
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
                 Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts }))
             }
+            Self::Roll { image, rollout } => Action::Roll { image, rollout },
+            Self::Control { control, run_id } => Action::Control { control, run_id },
             Self::Delete {} => Action::Delete {},
             Self::Release {} => Action::Release {},
         })

@@ -11,6 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::drain::{self, Drain};
+use super::window::{self, Window};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind};
@@ -30,13 +32,44 @@ pub struct Rollout {
     pub max_unavailable: MaxUnavailable,
     /// How many go first, on their own.
     pub canary: usize,
+    /// How long they must stay healthy.
+    #[serde(with = "humantime_serde")]
+    pub canary_soak: Duration,
+    /// Whether the rest then wait for a person.
+    pub require_approval: bool,
     /// How long one has to turn healthy.
     #[serde(with = "humantime_serde")]
     pub health_timeout: Duration,
+    /// How many may fail before the run stops.
+    pub max_failed: usize,
+    /// What it does then.
+    pub on_failure: OnFailure,
     /// Which are reimaged.
     pub reimage: Reimage,
     /// The most that the plan may disrupt.
     pub max_disruption: Disruption,
+    /// What to do about instances that are protected from scale set actions.
+    pub protected: Protected,
+    /// The hook to ask before each is taken down.
+    pub drain: Option<Drain>,
+    /// When work may start. With none, at any time.
+    pub window: Vec<Window>,
+}
+
+impl Rollout {
+    /// A refusal for each key that is set and cannot be honoured in `mode`, where that is known only from Azure.
+    pub fn refusals_in(&self, mode: UpgradeMode) -> Vec<String> {
+        let set = write(self);
+        let pacing = KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field).chain([&MODE]);
+        let refused = pacing.filter(|field| mode != UpgradeMode::Manual && field.get(&set).is_some());
+        refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
+    }
+}
+
+fn cannot_be_honoured(mode: UpgradeMode) -> String {
+    format!(
+        "cannot be honoured in {mode} mode, where Azure moves the instances; remove it, or use Manual mode"
+    )
 }
 
 impl Default for Rollout {
@@ -45,6 +78,13 @@ impl Default for Rollout {
             mode: RolloutMode::Rolling,
             max_unavailable: MaxUnavailable::Percent(20),
             canary: 1,
+            canary_soak: Duration::ZERO,
+            require_approval: false,
+            max_failed: 0,
+            on_failure: OnFailure::Halt,
+            protected: Protected::Skip,
+            drain: None,
+            window: Vec::new(),
             health_timeout: Duration::from_mins(10),
             reimage: Reimage::WhenNeeded,
             max_disruption: Disruption::Reimage,
@@ -77,10 +117,26 @@ pub static KEYS: &[Key] = &[
         Kind::Int(0, 1000),
         "How many instances go first, on their own; 0 for none.",
     )),
+    pacing(&Field::plain(
+        "canary_soak",
+        Kind::Text(Format::Checked(check_soak)),
+        "How long the canary must stay healthy.",
+    )),
+    pacing(&Field::plain("require_approval", Kind::Bool, "Hold after the canary until `approve`.")),
     any_mode(&Field::plain(
         "health_timeout",
         Kind::Text(Format::Duration),
         "How long an instance has to turn healthy.",
+    )),
+    pacing(&Field::plain(
+        "max_failed",
+        Kind::Int(0, 1000),
+        "How many instances may fail before the run stops.",
+    )),
+    any_mode(&Field::plain(
+        "on_failure",
+        Kind::Choice(&["halt", "rollback"]),
+        "What the run does when more than that have failed.",
     )),
     pacing(&Field::plain(
         "reimage",
@@ -93,7 +149,28 @@ pub static KEYS: &[Key] = &[
         Kind::Choice(&["none", "update", "reimage", "replace"]),
         "The most that the plan may disrupt. `replace` is the consent to delete the set and create it again.",
     )),
+    pacing(&Field::plain(
+        "protected",
+        Kind::Choice(&["skip", "wait"]),
+        "What to do about an instance that is protected from scale set actions.",
+    )),
+    pacing(&drain::URL),
+    pacing(&drain::TIMEOUT),
+    pacing(&drain::ON_TIMEOUT),
+    any_mode(&Field::plain(
+        "window",
+        Kind::List(window::FIELDS),
+        "When the model may be written and instances started.",
+    )),
 ];
+
+/// Unlike a time-out, a soak may be nothing.
+fn check_soak(text: &str) -> Result<(), ParseError> {
+    ParseError::unless(
+        humantime::parse_duration(text).is_ok(),
+        "must be a duration with its unit, such as `10m` or `0s`",
+    )
+}
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
 
@@ -133,11 +210,7 @@ impl Reader<'_> {
             paced.push(place.clone());
         }
         for place in paced.iter().filter(|_| mode != UpgradeMode::Manual) {
-            let rule = format!(
-                "cannot be honoured in {mode} mode, where Azure moves the instances; \
-                 remove it, or use Manual mode"
-            );
-            self.problems.add(place, rule);
+            self.problems.add(place, cannot_be_honoured(mode));
         }
         Some(rollout)
     }
@@ -160,6 +233,26 @@ pub enum RolloutMode {
     Rolling,
     /// Change the model and nothing else.
     ModelOnly,
+}
+
+/// What a rollout does when too many instances have failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// Stop, and wait for a person.
+    Halt,
+    /// Undo the change.
+    Rollback,
+}
+
+/// What a rollout does about an instance that is protected from scale set actions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protected {
+    /// Leave it, and say so.
+    Skip,
+    /// Wait until the protection is lifted.
+    Wait,
 }
 
 /// Which instances a rollout reimages.

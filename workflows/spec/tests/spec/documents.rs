@@ -50,7 +50,14 @@ fn the_rollout_keys_are_the_members_of_rollout() {
     };
     let declared = schema()["definitions"]["rollout"]["properties"].take();
     assert_eq!(keys(&declared), keys(&json!(Rollout::default())));
-    assert!(declared.as_object().unwrap().values().all(|key| key["description"].is_string()));
+    let drain = schema()["definitions"]["rollout.drain"]["properties"].take();
+    let leaves = declared
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, _)| *name != "drain")
+        .chain(drain.as_object().unwrap());
+    assert!(leaves.into_iter().all(|(_, key)| key["description"].is_string()));
 
     let all = json!({
         "mode": "model_only",
@@ -59,9 +66,27 @@ fn the_rollout_keys_are_the_members_of_rollout() {
         "health_timeout": "1m 30s",
         "reimage": "never",
         "max_disruption": "replace",
+        "canary_soak": "5m",
+        "require_approval": true,
+        "max_failed": 2,
+        "on_failure": "rollback",
+        "protected": "wait",
+        "drain": { "url": "https://hooks.example.test/drain", "timeout": "30s", "on_timeout": "skip" },
+        "window": [{ "days": ["tue", "wed"], "start": "22:00", "end": "04:00", "time_zone": "Europe/Berlin" }],
     });
     let message = read(&with(request("linux", &json!({})), &json!({ "rollout": all }))).to_message();
     assert_eq!(message.expose_secret().parse::<Value>().unwrap()["rollout"], all);
+}
+
+#[test]
+fn a_roll_and_each_control_survive_being_sent() {
+    let target = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/prod/providers/Microsoft.Compute/virtualMachineScaleSets/web";
+    let roll = json!({ "action": "roll", "target": target, "image": "Canonical:ubuntu:lts:1.10", "rollout": { "canary": 2 } });
+    let controls = ["pause", "resume", "approve", "cancel", "rollback"]
+        .map(|action| json!({ "action": action, "target": target, "run_id": "0a1b" }));
+    for request in controls.into_iter().chain([roll]) {
+        assert_eq!(read(&request).to_message().expose_secret().parse::<Value>().unwrap(), request);
+    }
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rollset_spec::{Reimage, Rollout};
+use rollset_spec::Reimage;
 
+use super::gate::Gate;
 use super::turn::{self, Effect, Turn, Witness};
 use super::{Flight, Roll};
 use crate::decide::Cx;
@@ -22,7 +23,7 @@ const MAX_UNCONVINCING_UPDATES: u8 = 2;
 const FAILURES_IN_FULL: usize = 20;
 
 impl Roll {
-    pub(super) fn review(&mut self, cx: &mut Cx<'_>, instances: &[Instance], rollout: &Rollout) {
+    pub(super) fn review(&mut self, cx: &mut Cx<'_>, instances: &[Instance]) {
         cx.set.ledger.admit(instances);
         self.forget_the_gone(&mut cx.set.ledger, instances);
         let mut failures = self.failures().count();
@@ -31,14 +32,21 @@ impl Roll {
             let had_failed = matches!(before, Some(Turn::Failed { .. }));
             let mut turn = match before {
                 Some(Turn::Called { flight, tries, witness }) => {
-                    self.review_call(cx, instance, rollout, flight, tries, witness)
+                    self.review_call(cx, instance, flight, tries, witness)
                 }
-                Some(Turn::Due { .. }) if instance.is_stopped() || instance.protected => None,
-                None => review_idle(cx, instance, rollout),
+
+                Some(Turn::Drained) if !matches!(cx.set.ledger.need(instance), Some(Need::Step(_))) => None,
+                Some(Turn::Done) if self.gate != Gate::Open => Some(review_canary(cx, instance)),
+                None => review_idle(cx, instance),
                 other => other,
             };
+            // It may have been stopped or protected at any point, even during the call that has just ended.
+            let is_off_limits = instance.is_stopped() || instance.protected;
+            turn.take_if(|turn| {
+                is_off_limits && matches!(turn, Turn::Due { .. } | Turn::Draining { .. } | Turn::Drained)
+            });
             if let Some(Turn::Recovering { since, after, witness }) = turn {
-                turn = self.review_recovery(cx, instance, rollout, since, after, witness);
+                turn = self.review_recovery(cx, instance, since, after, witness);
             }
             if let Some(Turn::Failed { reason, .. }) = turn.as_mut().filter(|_| !had_failed) {
                 failures += 1;
@@ -69,7 +77,6 @@ impl Roll {
         &self,
         cx: &mut Cx<'_>,
         instance: &Instance,
-        rollout: &Rollout,
         number: u32,
         tries: u8,
         mut witness: Witness,
@@ -80,8 +87,9 @@ impl Roll {
         witness.see(instance);
         let is_overdue = matches!(watch, Watch::Lost { since } | Watch::Blind { since } if cx.has_passed(*since, cx.pace.evidence()));
         let ledger = &mut cx.set.ledger;
-        let reimage_follows =
-            step == Step::Update && rollout.reimage != Reimage::Never && ledger.owes_reimage(&instance.vm_id);
+        let reimage_follows = step == Step::Update
+            && cx.rollout.reimage != Reimage::Never
+            && ledger.owes_reimage(&instance.vm_id);
         let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
 
         match witness.effect(instance, step, watch, is_overdue) {
@@ -97,12 +105,13 @@ impl Roll {
             }
             Effect::Complete => {
                 ledger.credit(&instance.vm_id, step);
-                if rollout.reimage == Reimage::Never {
+                if cx.rollout.reimage == Reimage::Never {
                     ledger.credit_image(&instance.vm_id);
                 }
-                Some(match reimage_follows {
-                    true => Turn::Due { step: Step::Reimage, tries: 0 },
-                    false => Turn::Recovering { since: cx.now, after: step, witness: Some(witness) },
+                Some(if reimage_follows {
+                    Turn::Due { step: Step::Reimage, tries: 0 }
+                } else {
+                    Turn::Recovering { since: cx.now, after: step, witness: Some(witness) }
                 })
             }
             Effect::None(_) if tries_now < MAX_TRIES => Some(Turn::Due { step, tries: tries_now }),
@@ -130,21 +139,21 @@ impl Roll {
         &self,
         cx: &mut Cx<'_>,
         instance: &Instance,
-        rollout: &Rollout,
         since: jiff::Timestamp,
         after: Step,
         mut witness: Option<Witness>,
     ) -> Option<Turn> {
         let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
-        let goal_image = cx.set.ledger.goal().disk.image.as_ref();
+        let goal = cx.set.ledger.goal().disk.clone();
         if instance.power == Power::Deallocated {
             return None;
         } else if let Provisioning::Failed(reason) = &instance.provisioning {
             return failed(reason.clone());
-        } else if let Some(image) =
-            instance.image.as_ref().filter(|_| instance.has_other_image_than(goal_image))
+        } else if instance.has_other_image_than(goal.image.as_ref())
+            || (after == Step::Reimage && instance.has_other_version_than(goal.version.as_deref()))
         {
-            let reason = format!("it has the image {image} after its {after}");
+            let has = instance.exact_version.clone().or(instance.image.as_ref().map(ToString::to_string));
+            let reason = format!("it has the image {} after its {after}", has.unwrap_or_default());
             cx.set.ledger.demand_reimage(&instance.vm_id);
             return failed(reason);
         }
@@ -154,29 +163,38 @@ impl Roll {
         // An update need not restart anything, so the reading from before it may be the only one there is.
         let is_fresh = witness.as_ref().is_none_or(|witness| witness.has_fresh_reading(instance))
             || (after == Step::Update
-                && cx.has_passed(since, cx.pace.evidence().min(rollout.health_timeout)));
+                && cx.has_passed(since, cx.pace.evidence().min(cx.rollout.health_timeout)));
         match turn::ailment(instance, self.health, is_fresh) {
             None => {
                 cx.set.ledger.prove(&instance.vm_id);
                 // With `reimage: never` it may be healthy and still lack an earlier change.
                 (!cx.set.ledger.owes_reimage(&instance.vm_id)).then_some(Turn::Done)
             }
-            Some(ailment) if cx.has_passed(since, rollout.health_timeout) => failed(format!(
+            Some(ailment) if cx.has_passed(since, cx.rollout.health_timeout) => failed(format!(
                 "it {ailment} {} after its {after}",
-                humantime::format_duration(rollout.health_timeout)
+                humantime::format_duration(cx.rollout.health_timeout)
             )),
             Some(_) => Some(Turn::Recovering { since, after, witness }),
         }
     }
 }
 
+/// A canary must stay healthy until the rest may follow it.
+fn review_canary(cx: &mut Cx<'_>, instance: &Instance) -> Turn {
+    let Some(ailment) = instance.ailment().filter(|_| !instance.is_stopped() && !instance.is_busy()) else {
+        return Turn::Done;
+    };
+    cx.set.ledger.suspect(&instance.vm_id);
+    Turn::Failed { id: instance.id.clone(), reason: format!("it was healthy, and now {ailment}") }
+}
+
 /// An instance that an earlier run changed and never saw healthy is this run's first canary.
-fn review_idle(cx: &mut Cx<'_>, instance: &Instance, rollout: &Rollout) -> Option<Turn> {
+fn review_idle(cx: &mut Cx<'_>, instance: &Instance) -> Option<Turn> {
     let ledger = &mut cx.set.ledger;
-    if rollout.reimage == Reimage::Never && ledger.need(instance) == Some(Need::Step(Step::Reimage)) {
+    if cx.rollout.reimage == Reimage::Never && ledger.need(instance) == Some(Need::Step(Step::Reimage)) {
         ledger.credit_image(&instance.vm_id);
     }
     let is_unproven = ledger.need(instance) == Some(Need::Proof)
-        && excuse(instance, Need::Proof, ledger, rollout).is_none();
+        && excuse(instance, Need::Proof, ledger, cx.rollout).is_none();
     is_unproven.then_some(Turn::Recovering { since: cx.now, after: Step::Reimage, witness: None })
 }

@@ -1,6 +1,7 @@
 //! One instance's way through a roll.
 //!
 //! ```text
+//! [Draining ─► Drained] ─► (as pending)
 //! (pending) ─► Called(update) ─► Due(reimage) ─► Called(reimage) ─► Recovering ─► Done
 //!                  │  ▲ no effect                    │  ▲ no effect      │
 //!                  └──┴── Due(update)                └──┴── Due(reimage) └─────► Failed (from any)
@@ -16,6 +17,12 @@ use crate::{ArmError, ErrorClass, Instance, InstanceId, Mark, Provisioning, Step
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "turn", rename_all = "snake_case")]
 pub(super) enum Turn {
+    /// The drain hook has been asked, or is about to be.
+    Draining {
+        since: Timestamp,
+    },
+    /// It is empty, and wants its first call.
+    Drained,
     /// It is under way, and wants a call. `tries` of this step have come to nothing.
     Due {
         step: Step,
@@ -33,6 +40,9 @@ pub(super) enum Turn {
         witness: Option<Witness>,
     },
     Done,
+    Skipped {
+        reason: String,
+    },
     Failed {
         id: InstanceId,
         reason: String,
@@ -41,7 +51,12 @@ pub(super) enum Turn {
 
 impl Turn {
     pub fn is_under_way(&self) -> bool {
-        !matches!(self, Self::Done | Self::Failed { .. })
+        !matches!(self, Self::Done | Self::Skipped { .. } | Self::Failed { .. })
+    }
+
+    /// It counts as out of service from the moment of the call, however it looks.
+    pub fn holds_slot(&self) -> bool {
+        matches!(self, Self::Draining { .. } | Self::Called { .. } | Self::Recovering { .. })
     }
 
     pub fn flight(&self) -> Option<u32> {

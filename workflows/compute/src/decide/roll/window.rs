@@ -1,5 +1,7 @@
 //! The sliding window: which instances may be worked on now.
 
+use std::collections::BTreeSet;
+
 use crate::{Instance, Step};
 
 /// An instance that wants a call.
@@ -18,7 +20,7 @@ pub(super) struct Window<'a> {
     /// How many more may be started, which only the canary and a stop limit.
     pub starts: usize,
     /// The zones of the instances that are under way.
-    pub zones: Vec<Option<&'a str>>,
+    pub zones: BTreeSet<Option<&'a str>>,
 }
 
 impl<'a> Window<'a> {
@@ -44,9 +46,7 @@ impl<'a> Window<'a> {
         self.free_slots -= slots;
         if !is_under_way {
             self.starts -= 1;
-            if !self.zones.contains(&zone) {
-                self.zones.push(zone);
-            }
+            self.zones.insert(zone);
         }
         true
     }
@@ -54,8 +54,6 @@ impl<'a> Window<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -75,6 +73,7 @@ mod tests {
             health: None,
             protected: false,
             created_at: None,
+            profile_at: None,
             mark: Mark::default(),
         }
     }
@@ -82,7 +81,7 @@ mod tests {
     fn choose(instances: &[Instance], free_slots: usize, starts: usize) -> Vec<&Instance> {
         let candidates =
             instances.iter().map(|instance| Candidate { instance, step: Step::Update, is_under_way: false });
-        let chosen = Window { free_slots, starts, zones: vec![] }.choose(candidates.collect());
+        let chosen = Window { free_slots, starts, zones: BTreeSet::new() }.choose(candidates.collect());
         chosen.iter().map(|candidate| candidate.instance).collect()
     }
 

@@ -1,5 +1,7 @@
 //! Sending to Service Bus. Receiving is the Functions host's job.
 
+mod dead_letters;
+
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use rollset_engine::{Queue, QueueError, WakeUp};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+pub use self::dead_letters::DeadLetter;
 use crate::error::{explain, is_passing};
 use crate::{Endpoint, LazyHttp, Tokens};
 

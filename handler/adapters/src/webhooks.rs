@@ -1,0 +1,61 @@
+//! Posts to the user's own services. No token goes with them, and no redirect is followed.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::StatusCode;
+use rollset_compute::Webhooks;
+use serde_json::Value;
+use url::Url;
+
+use crate::LazyHttp;
+use crate::error::explain;
+
+/// A hook that needs longer answers 202, and is asked again.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A step waits for this, and the run has better things to do.
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The drain hooks that requests name, and the one listener that the operator has set up.
+#[derive(Debug)]
+pub struct HttpWebhooks {
+    listener: Option<Url>,
+    http: LazyHttp,
+}
+
+impl HttpWebhooks {
+    /// `listener` hears of every change of state.
+    pub fn new(listener: Option<Url>) -> Self {
+        Self { listener, http: LazyHttp::new(DRAIN_TIMEOUT) }
+    }
+
+    /// An error never holds the URL, whose query is often the hook's key, nor anything that the hook said.
+    async fn post(&self, url: &Url, body: &Value, timeout: Duration) -> Result<StatusCode, String> {
+        let client = self.http.client().map_err(|error| error.to_string())?;
+        let response = client.post(url.clone()).json(body).timeout(timeout).send().await;
+        match response.map_err(|error| explain(&error.without_url()))?.status() {
+            status if status.is_success() => Ok(status),
+            status => Err(status.to_string()),
+        }
+    }
+}
+
+#[async_trait]
+impl Webhooks for HttpWebhooks {
+    async fn drain(&self, url: &Url, body: &Value) -> Result<(), String> {
+        match self.post(url, body, DRAIN_TIMEOUT).await? {
+            StatusCode::ACCEPTED => Err("202, still draining".to_owned()),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_listener(&self) -> bool {
+        self.listener.is_some()
+    }
+
+    async fn notify(&self, status: &Value) -> Result<(), String> {
+        let listener = self.listener.as_ref().ok_or("there is no listener")?;
+        self.post(listener, status, NOTIFY_TIMEOUT).await.map(drop)
+    }
+}

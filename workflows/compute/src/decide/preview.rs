@@ -1,0 +1,133 @@
+//! What a run would do, worked out as the run itself would.
+
+use jiff::Timestamp;
+use rollset_spec::{Disruption, Plan, PlanKind, Reimage, Rollout, ScaleSetId};
+use serde::Serialize;
+
+use super::survey::{Means, Survey};
+use super::{roll, tally};
+use crate::ledger::Need;
+use crate::state::Known;
+use crate::{ActionKind, Instance};
+
+/// What a request would do, as `plan` and `--dry-run` show it.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Foresight {
+    /// It is about the model or the instances.
+    Change(Box<Preview>),
+    /// It is a `delete`, a `release` or a control.
+    Other(Outlook),
+}
+
+/// Whether a request that has no plan would go ahead.
+#[derive(Clone, Debug, Serialize)]
+pub struct Outlook {
+    /// The scale set.
+    pub target: ScaleSetId,
+    /// What is asked for.
+    pub action: ActionKind,
+    /// Whether there is anything to do.
+    pub has_work: bool,
+    /// Why it would be refused.
+    pub refusal: Option<String>,
+}
+
+impl Foresight {
+    /// Whether the request would change anything.
+    pub fn has_work(&self) -> bool {
+        match self {
+            Self::Change(preview) => {
+                preview.plan.kind != PlanKind::Unchanged
+                    || preview.instances.update + preview.instances.reimage > 0
+            }
+            Self::Other(outlook) => outlook.has_work,
+        }
+    }
+
+    /// Whether it would be refused.
+    pub fn is_refused(&self) -> bool {
+        match self {
+            Self::Change(preview) => !preview.plan.refusals.is_empty(),
+            Self::Other(outlook) => outlook.refusal.is_some(),
+        }
+    }
+}
+
+/// What a request would do to a set's model and instances.
+#[derive(Clone, Debug, Serialize)]
+pub struct Preview {
+    /// The scale set.
+    pub target: ScaleSetId,
+    /// The changes to its model.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// The worst of their disruptions.
+    pub disruption: Disruption,
+    /// Whether the set would change hands.
+    pub adopts: bool,
+    /// What would become of its instances.
+    pub instances: Touched,
+}
+
+/// How many instances a plan touches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Touched {
+    /// All that the set has.
+    pub total: usize,
+    /// Those that would be updated and no more.
+    pub update: usize,
+    /// Those that would be reimaged.
+    pub reimage: usize,
+    /// Those that would be deleted with the set.
+    pub delete: usize,
+    /// Those that would be left without the change.
+    pub skip: usize,
+}
+
+impl Survey<'_> {
+    pub(crate) fn live(&self) -> Option<&rollset_spec::Live> {
+        self.live
+    }
+
+    pub(crate) fn preview(
+        self,
+        id: &ScaleSetId,
+        set: &Known,
+        rollout: &Rollout,
+        instances: &[Instance],
+        now: Timestamp,
+    ) -> Preview {
+        let mut ledger = set.ledger.clone();
+        ledger.close(instances, set.applied.is_some());
+        if self.concerns_instances() {
+            self.enter(&mut ledger, instances, rollout);
+            ledger.confirm(self.current.clone(), now);
+        }
+        ledger.aim_at(self.goal.clone());
+
+        let mut touched = Touched { total: instances.len(), ..Touched::default() };
+        for instance in instances {
+            let latest_model = instance.latest_model.map(|latest| latest && !self.moves_instances());
+            let instance = Instance { latest_model, ..instance.clone() };
+            let reimages = match rollout.reimage {
+                Reimage::Always => true,
+                Reimage::WhenNeeded => ledger.owes_reimage(&instance.vm_id),
+                Reimage::Never => false,
+            };
+            match ledger.need(&instance).filter(|need| *need != Need::Proof) {
+                _ if self.plan.kind == PlanKind::Replace => touched.delete += 1,
+                None => touched.skip += usize::from(instance.is_stale() && !ledger.knows(&instance)),
+                Some(need) if tally::excuse(&instance, need, &ledger, rollout).is_some() => touched.skip += 1,
+                Some(_) if reimages => touched.reimage += 1,
+                Some(_) => touched.update += 1,
+            }
+        }
+        let mut plan = self.plan;
+        if touched.update + touched.reimage > 0 {
+            plan.notes.extend(self.live.and_then(roll::weak_health_warning));
+        }
+        let adopts = matches!(self.means, Means::Spec { adopts: true, .. });
+        Preview { target: id.clone(), disruption: plan.disruption(), plan, adopts, instances: touched }
+    }
+}

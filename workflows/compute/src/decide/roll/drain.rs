@@ -1,0 +1,90 @@
+//! Asking the user's hook to empty an instance before it is taken down.
+
+use rollset_spec::OnTimeout;
+
+use super::Roll;
+use super::turn::Turn;
+use super::window::Candidate;
+use crate::Instance;
+use crate::decide::{Cx, Stop, Then};
+use crate::view::{Read, View};
+
+impl Roll {
+    /// Gives each newly chosen instance its slot. That is committed before the hook hears of it, so that no
+    /// crash can leave more instances drained than the budget allows.
+    pub(super) fn start_drains(
+        &mut self,
+        cx: &mut Cx<'_>,
+        chosen: &[Candidate<'_>],
+        instances: &[Instance],
+    ) -> Option<Then> {
+        cx.rollout.drain.as_ref()?;
+        let mut fresh = chosen.iter().filter(|candidate| !candidate.is_under_way).peekable();
+        fresh.peek()?;
+        self.turns.extend(
+            fresh.map(|candidate| (candidate.instance.vm_id.clone(), Turn::Draining { since: cx.now })),
+        );
+        self.count(cx, instances);
+        self.look_at = cx.now;
+        Some(Then::Wait { what: self.describe_work(instances)?, until: cx.now })
+    }
+
+    /// Asks about every instance that is draining, once a step, until the hook says that it is done.
+    pub(super) fn hear_drains(
+        &mut self,
+        cx: &mut Cx<'_>,
+        view: &View,
+        instances: &[Instance],
+    ) -> Result<(), Read> {
+        let Some(drain) = &cx.rollout.drain else { return Ok(()) };
+        let draining: Vec<_> = (instances.iter())
+            .filter_map(|instance| match self.turns.get(&instance.vm_id) {
+                Some(Turn::Draining { since }) => Some((instance, *since)),
+                _ => None,
+            })
+            .collect();
+        let unasked: Vec<_> = draining
+            .iter()
+            .map(|(instance, _)| *instance)
+            .filter(|instance| !view.drains.contains_key(&instance.vm_id))
+            .cloned()
+            .collect();
+        if !unasked.is_empty() {
+            return Err(Read::Drain {
+                url: Box::new(drain.url.clone()),
+                run: cx.ticket.run_id.clone(),
+                instances: unasked,
+            });
+        }
+        for (instance, since) in draining {
+            let turn = match &view.drains[&instance.vm_id] {
+                Ok(()) => Some(Turn::Drained),
+                Err(_) if !cx.has_passed(since, drain.timeout) => continue,
+                Err(answer) => {
+                    let late = format!(
+                        "not drained within {} (the hook's last answer: {answer})",
+                        humantime::format_duration(drain.timeout)
+                    );
+                    match drain.on_timeout {
+                        OnTimeout::Halt => {
+                            self.stopping.get_or_insert(Stop::Halted(format!(
+                                "instance {} was {late}. Mend the hook, then `resume`.",
+                                instance.id
+                            )));
+                            None
+                        }
+                        OnTimeout::Skip => Some(Turn::Skipped { reason: late }),
+                        OnTimeout::Proceed => {
+                            cx.report.warn(format!("some instances were taken down though {late}"));
+                            Some(Turn::Drained)
+                        }
+                    }
+                }
+            };
+            self.turns.remove(&instance.vm_id);
+            self.turns.extend(turn.map(|turn| (instance.vm_id.clone(), turn)));
+        }
+        self.give_up_what_is_not_wanted(cx);
+        Ok(())
+    }
+}

@@ -1,0 +1,411 @@
+//! What is wanted, held against what is remembered and what is live. `plan` and a real run share this.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rollset_spec::{
+    Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, RolloutMode, UpgradeMode,
+};
+
+use crate::ledger::{Disk, Holding, Ledger};
+use crate::secrets::{Digest, Pinned, short_hash};
+use crate::state::{Job, Known, Restore, Run};
+use crate::view::{Models, ModelsOf, Read, View};
+use crate::{Instance, RunId};
+
+/// The runs whose models Azure may hold: the one that it confirmed comes first.
+pub(crate) fn previous_runs(set: &Known) -> Vec<RunId> {
+    set.applied.iter().chain(&set.doubts).cloned().collect()
+}
+
+/// What a run is after.
+pub(crate) enum Aim {
+    /// A whole model.
+    Spec { model: RunId, is_stored: bool, adopt: bool },
+    /// An image, by default the set's own, and nothing else.
+    Image { image: Option<Image>, version: Version, cures_stale: bool },
+}
+
+/// Which version of an image that says `latest`.
+#[derive(Clone)]
+pub(crate) enum Version {
+    Newest,
+    Settled(Option<String>),
+}
+
+impl Run {
+    /// `None` for a run that changes no model.
+    pub(crate) fn aim(&self) -> Option<Aim> {
+        let is_stored = self.effort.announced;
+        Some(match (&self.restore, &self.ticket.job) {
+            (Some(Restore::Model(model)), _) => {
+                Aim::Spec { model: model.clone(), is_stored: true, adopt: false }
+            }
+            (Some(Restore::Image { image, version }), _) => Aim::Image {
+                image: Some(image.clone()),
+                version: Version::Settled(version.clone()),
+                cures_stale: false,
+            },
+            (None, Job::Apply { adopt, .. }) => {
+                Aim::Spec { model: self.ticket.run_id.clone(), is_stored, adopt: *adopt }
+            }
+            (None, Job::Roll { image, .. }) => {
+                let version =
+                    if is_stored { Version::Settled(self.effort.version.clone()) } else { Version::Newest };
+                Aim::Image { image: image.clone(), version, cures_stale: true }
+            }
+            (None, Job::Delete | Job::Release | Job::Rollback) => return None,
+        })
+    }
+}
+
+pub(crate) struct Survey<'a> {
+    pub(super) plan: Plan,
+    pub(super) live: Option<&'a Live>,
+    pub(super) goal: Holding,
+    pub(super) means: Means<'a>,
+    /// What an instance on the live model has, and the setup that a stale one is taken to have.
+    pub(super) current: Holding,
+    stale_setup: Option<String>,
+    /// In a Flexible set, where no flag says so: an instance made from an older profile than this is stale.
+    profile_at: Option<Timestamp>,
+}
+
+/// How the model is to be written.
+pub(super) enum Means<'a> {
+    Spec {
+        models: &'a Models,
+        previous: &'a [Model<Digest>],
+        adopts: bool,
+    },
+    Image {
+        /// On a set that we own: the last applied model with the new image, which is then what is wanted.
+        model: Option<Model<Pinned>>,
+        cures_stale: bool,
+    },
+}
+
+impl<'a> Survey<'a> {
+    pub fn take(aim: &Aim, rollout: &Rollout, set: &Known, view: &'a View) -> Result<Self, Read> {
+        let mut survey = match aim {
+            Aim::Spec { model, is_stored, adopt } => {
+                let models = view.models(ModelsOf {
+                    run: model.clone(),
+                    pinned: *is_stored,
+                    previous: previous_runs(set),
+                })?;
+                Self::of_spec(models, *adopt, set, view.set()?, view.owner()?)
+            }
+            Aim::Image { image, version, cures_stale } => {
+                Self::of_image(image.as_ref(), version, *cures_stale, rollout, set, view)?
+            }
+        };
+        if survey.plan.refusals.is_empty() && survey.plan.kind != PlanKind::Create {
+            survey.hold_to(rollout);
+        }
+        Ok(survey)
+    }
+
+    fn of_spec(models: &'a Models, adopt: bool, set: &Known, live: Option<&'a Live>, owner: &str) -> Self {
+        let foreign = live.filter(|live| live.owner() != Some(owner));
+        // What we remember is of one set. It holds if that set has only lost our tag, and not for a namesake.
+        let remembers =
+            live.is_some() && foreign.is_none_or(|live| live.unique_id() == set.outputs.unique_id.as_deref());
+        let previous = if remembers { models.previous.as_slice() } else { &[] };
+        let wanted = digests(&models.pinned);
+        let mut plan = rollset_spec::plan(previous, &wanted, live);
+        if let Some(live) = foreign.filter(|_| !adopt) {
+            plan.refusals = vec![not_ours(live)];
+        }
+
+        // Azure withholds the secrets, so what the live model gives an instance has to be inferred.
+        let goal = holding(&wanted);
+        let applied = previous.first().filter(|_| set.applied.is_some());
+        let keeps_setup =
+            |plan: &Plan| plan.disruption() < Disruption::Reimage || plan.reimages_for_image_only();
+        let with_setup = |setup| Holding {
+            disk: Disk { image: live.and_then(Live::image), version: None, setup },
+            model: None,
+        };
+        let current =
+            match applied.map(|applied| (holding(applied), rollset_spec::plan(previous, applied, live))) {
+                Some((applied, drift)) if drift.disruption() < Disruption::Update => applied,
+                _ if keeps_setup(&plan) => with_setup(goal.disk.setup.clone()),
+                Some((applied, drift)) if keeps_setup(&drift) => with_setup(applied.disk.setup),
+                _ => with_setup(None),
+            };
+        let stale_setup = applied.map_or(current.disk.setup.clone(), |applied| holding(applied).disk.setup);
+        Self {
+            plan,
+            live,
+            goal,
+            current,
+            stale_setup,
+            profile_at: None,
+            means: Means::Spec { models, previous, adopts: foreign.is_some() && adopt },
+        }
+    }
+
+    fn of_image(
+        image: Option<&Image>,
+        version: &Version,
+        cures_stale: bool,
+        rollout: &Rollout,
+        set: &Known,
+        view: &'a View,
+    ) -> Result<Self, Read> {
+        let Some((live, present)) = view.set()?.and_then(|live| Some((live, live.image()?))) else {
+            return Ok(Self::refusal("there is no such scale set, or it has no image"));
+        };
+        let owner = view.owner()?;
+        if live.owner().is_some_and(|other| other != owner) {
+            return Ok(Self::refusal(
+                "the scale set belongs to another rollset store, which may be rolling it; roll it there",
+            ));
+        }
+        let applied = set
+            .applied
+            .as_ref()
+            .filter(|_| live.owner().is_some())
+            .map(|run| view.stored(run))
+            .transpose()?;
+        let image = image.unwrap_or(&present);
+        let mut plan = rollset_spec::plan_image(live, image);
+        let instances = view.instances(live.orchestration())?;
+        let version = match version {
+            Version::Newest if image.is_pinned() => None,
+            Version::Newest => newest(view, live, image, instances, &mut plan.notes)?,
+            Version::Settled(version) => version.clone(),
+        };
+        let is_manual = live.upgrade_mode() == UpgradeMode::Manual;
+        if !is_manual && cures_stale {
+            plan.refusals.extend(rollout.refusals_in(live.upgrade_mode()));
+        }
+
+        let with_image = |image: &Image| {
+            applied.map(|model| {
+                if model.image().as_ref() == Some(image) { model.clone() } else { model.with_image(image) }
+            })
+        };
+        let holding_of = |image: &Image| match with_image(image) {
+            Some(model) => holding(&digests(&model)),
+            // Of somebody else's set we know only the image, and take the rest as it comes.
+            None => Holding {
+                disk: Disk { image: Some(image.clone()), version: None, setup: Some("theirs".to_owned()) },
+                model: Some(short_hash(&image.to_string().to_lowercase())),
+            },
+        };
+        let mut goal = holding_of(image);
+        goal.disk.version = version;
+        // Nothing says why an instance is stale, and it may be for custom data. So it owes a reimage, if it can have one.
+        let presumes_the_worst = cures_stale && is_manual && rollout.reimage != Reimage::Never;
+        let stale_setup = goal.disk.setup.clone().filter(|_| !presumes_the_worst);
+        let model =
+            with_image(image).filter(|_| applied.is_some_and(|model| model.image().as_ref() != Some(image)));
+        // Whether an update renews an instance's stamp is unconfirmed, so each profile is held against them once.
+        let profile_at = profile_at(live).filter(|at| cures_stale && Some(*at) != set.accounted_profile);
+        Ok(Self {
+            plan,
+            live: Some(live),
+            goal,
+            current: holding_of(&present),
+            stale_setup,
+            profile_at,
+            means: Means::Image { model, cures_stale },
+        })
+    }
+
+    fn refusal(reason: &str) -> Self {
+        Self {
+            plan: Plan {
+                kind: PlanKind::Unchanged,
+                changes: Vec::new(),
+                notes: Vec::new(),
+                refusals: vec![reason.to_owned()],
+            },
+            live: None,
+            goal: Holding::default(),
+            current: Holding::default(),
+            stale_setup: None,
+            profile_at: None,
+            means: Means::Image { model: None, cures_stale: false },
+        }
+    }
+
+    fn hold_to(&mut self, rollout: &Rollout) {
+        let (plan, ceiling) = (&mut self.plan, rollout.max_disruption);
+        let always = rollout.reimage == Reimage::Always && rollout.mode == RolloutMode::Rolling;
+        for change in &plan.changes {
+            let field = &change.field;
+            match change.disruption {
+                Disruption::Replace if ceiling < Disruption::Replace => plan.refusals.push(format!(
+                    "{field} cannot change in place; to delete the set and create it again, set rollout.max_disruption: replace"
+                )),
+                disruption => {
+                    let cost = if always && disruption == Disruption::Update { Disruption::Reimage } else { disruption };
+                    plan.refusals.extend((ceiling < cost).then(|| {
+                        format!("changing {field} needs {cost}, and rollout.max_disruption is {ceiling}; raise it, or leave the field as it was")
+                    }));
+                }
+            }
+        }
+        if rollout.reimage == Reimage::Never
+            && plan.disruption() == Disruption::Reimage
+            && !plan.reimages_for_image_only()
+        {
+            let fields = plan.changes.iter().filter(|change| change.disruption == Disruption::Reimage);
+            let fields: Vec<_> = fields.map(|change| change.field.as_str()).collect();
+            plan.refusals.push(format!(
+                "only a reimage delivers {}, and rollout.reimage is never; use when_needed",
+                fields.join(" and ")
+            ));
+        }
+    }
+
+    /// Whether the write leaves the instances behind.
+    pub(super) fn moves_instances(&self) -> bool {
+        self.plan.kind == PlanKind::Update && self.plan.disruption() >= Disruption::Update
+    }
+
+    /// Whether the instances are to be held to the goal, with or without a write.
+    pub(super) fn concerns_instances(&self) -> bool {
+        self.moves_instances() || matches!(self.means, Means::Image { .. })
+    }
+
+    /// Opens an account for every instance.
+    pub(super) fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rollout: &Rollout) {
+        let wanted_version = self.goal.disk.version.as_ref();
+        ledger.enter(instances, |instance| {
+            let is_older = instance
+                .profile_at
+                .zip(self.profile_at)
+                .is_some_and(|(has, is)| has.as_second() < is.as_second());
+            let is_stale = is_older
+                || instance.is_stale()
+                || instance.has_other_image_than(self.current.disk.image.as_ref());
+            let mut has = if is_stale {
+                Holding {
+                    disk: Disk {
+                        image: instance.image.clone(),
+                        version: None,
+                        setup: self.stale_setup.clone(),
+                    },
+                    model: None,
+                }
+            } else {
+                self.current.clone()
+            };
+            has.disk.version =
+                wanted_version.map(|wanted| instance.exact_version.as_ref().unwrap_or(wanted).clone());
+            has
+        });
+        if matches!(self.means, Means::Image { cures_stale: true, .. }) {
+            for instance in instances {
+                if rollout.reimage == Reimage::Always {
+                    ledger.demand_reimage(&instance.vm_id);
+                }
+                if instance.is_stale() && !self.moves_instances() {
+                    ledger.demand_update(&instance.vm_id);
+                }
+            }
+        }
+    }
+
+    /// What would put the set back as it is now, if this changes it and we know how.
+    pub(super) fn undo(&self, set: &Known, instances: &[Instance]) -> Option<Restore> {
+        let image = self.live?.image();
+        match &self.means {
+            Means::Spec { .. } if self.plan.kind != PlanKind::Update => None,
+            Means::Spec { previous, .. } if !previous.is_empty() && set.applied.is_some() => {
+                set.applied.clone().map(Restore::Model)
+            }
+            Means::Spec { .. } => Some(Restore::Image {
+                image: image.filter(|image| Some(image) != self.goal.disk.image.as_ref())?,
+                version: None,
+            }),
+            Means::Image { .. } => {
+                let image = image?;
+                // Under `latest`, going back means the version that most instances have.
+                let mut versions = BTreeMap::new();
+                for version in instances.iter().filter_map(|instance| instance.exact_version.as_ref()) {
+                    if !image.is_pinned()
+                        && (self.moves_instances() || Some(version) != self.goal.disk.version.as_ref())
+                    {
+                        *versions.entry(version).or_insert(0) += 1;
+                    }
+                }
+                let version =
+                    versions.into_iter().max_by_key(|(_, count)| *count).map(|(version, _)| version.clone());
+                let moves_version = version.is_some() && self.goal.disk.version.is_some();
+                (self.moves_instances() || moves_version).then_some(Restore::Image { image, version })
+            }
+        }
+    }
+}
+
+/// When a Flexible set's VM profile was last changed.
+pub(super) fn profile_at(live: &Live) -> Option<Timestamp> {
+    let time = live.body()["properties"]["virtualMachineProfile"]["timeCreated"].as_str()?;
+    time.parse().ok().filter(|_| live.orchestration() == Orchestration::Flexible)
+}
+
+/// The version that `latest` means now. Publishing one marks no instance stale, so it has to be looked up.
+fn newest(
+    view: &View,
+    live: &Live,
+    image: &Image,
+    instances: &[Instance],
+    notes: &mut Vec<String>,
+) -> Result<Option<String>, Read> {
+    let mut running = instances.iter().filter_map(|instance| instance.exact_version.as_deref()).peekable();
+    if running.peek().is_none() {
+        notes.extend((!instances.is_empty()).then(|| "Azure does not say which version of `latest` the instances run, so none counts as stale for that".to_owned()));
+        return Ok(None);
+    }
+    let location = live.body()["location"].as_str().unwrap_or_default();
+    let published = view.versions(image, location)?;
+    if published.is_empty() {
+        notes.push("the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs".to_owned());
+        return Ok(highest(running).filter(|_| live.image().as_ref() == Some(image)));
+    }
+    let newest = highest(published.iter().map(String::as_str));
+    notes.extend(newest.as_ref().map(|version| format!("`latest` is {version}, and this run keeps to that")));
+    Ok(newest)
+}
+
+/// Versions compare as numbers: 1.10.0 is above 1.9.0.
+fn highest<'a>(versions: impl Iterator<Item = &'a str>) -> Option<String> {
+    let numbers =
+        |version: &&str| version.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
+    versions.max_by_key(numbers).map(str::to_owned)
+}
+
+fn digests(model: &Model<Pinned>) -> Model<Digest> {
+    model.map_secrets(|_, secret| secret.digest.clone())
+}
+
+fn holding(model: &Model<Digest>) -> Holding {
+    // The image is accounted for by name, so the fingerprint of the rest must not depend on it.
+    let setup = model.with_image(&Image::Id(String::new())).disk_fingerprint();
+    let whole = serde_json::to_string(model).ok().map(|text| short_hash(&text));
+    Holding { disk: Disk { image: model.image(), version: None, setup: Some(setup) }, model: whole }
+}
+
+pub(super) fn not_ours(live: &Live) -> String {
+    let whose = match live.owner() {
+        Some(_) => "belongs to another rollset store",
+        None => "was not made by rollset",
+    };
+    format!(
+        "the scale set exists and {whose}; to take it over, apply its spec with `adopt: true` (`rollset export` prints one)"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_compare_as_numbers() {
+        let versions = ["1.9.0", "1.10.0", "1.10.1776726423000", "0.99.99"];
+        assert_eq!(super::highest(versions.into_iter()).as_deref(), Some("1.10.1776726423000"));
+    }
+}

@@ -1,0 +1,69 @@
+//! The hook that is asked before each instance is taken down.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::field::resource_type::ALL;
+use crate::field::{Field, Format, Kind};
+use crate::problem::ParseError;
+
+pub const URL: Field = Field::plain(
+    "drain.url",
+    Kind::Text(Format::Checked(check_url)),
+    "A hook to ask before each instance is taken down.",
+)
+.required(ALL);
+pub const TIMEOUT: Field = Field::plain(
+    "drain.timeout",
+    Kind::Text(Format::Duration),
+    "How long it has to drain one. By default 10m.",
+);
+pub const ON_TIMEOUT: Field = Field::plain(
+    "drain.on_timeout",
+    Kind::Choice(&["halt", "skip", "proceed"]),
+    "What to do about an instance that it has not drained by then. By default `halt`.",
+);
+
+/// Where to ask, and how long to go on asking.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// The hook.
+    pub url: Url,
+    /// How long it has for one instance.
+    #[serde(default = "ten_minutes", with = "humantime_serde")]
+    pub timeout: Duration,
+    /// What happens then.
+    #[serde(default)]
+    pub on_timeout: OnTimeout,
+}
+
+/// What to do about an instance that has not been drained in time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTimeout {
+    /// Stop the run.
+    #[default]
+    Halt,
+    /// Leave the instance as it is, and go on.
+    Skip,
+    /// Take it down all the same.
+    Proceed,
+}
+
+fn ten_minutes() -> Duration {
+    Duration::from_mins(10)
+}
+
+fn check_url(text: &str) -> Result<(), ParseError> {
+    // It is kept in the checkpoint as it is, so it is no place for a password.
+    let is_fit = |url: Url| {
+        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+    };
+    let valid = text.len() <= 2048 && Url::parse(text).is_ok_and(is_fit);
+    ParseError::unless(
+        valid,
+        "must be an http or https URL of at most 2048 characters, with no user name or password",
+    )
+}
