@@ -1,0 +1,53 @@
+//! What the suites that run the real binary share: a simulated Azure, processes pointed at it, and requests.
+
+#![allow(dead_code, unused_imports, reason = "each suite uses its own part of this")]
+
+mod handler;
+mod process;
+mod request;
+mod world;
+
+use std::time::Duration;
+
+pub use self::handler::{Handler, client, invocation};
+pub use self::process::{Command, Ended, Running};
+pub use self::request::{Request, SCOPE, SUBSCRIPTION, id, image, subnet};
+pub use self::world::{KEY, Store, World};
+
+/// Only a hang takes this long, however loaded the machine is.
+const PATIENCE: Duration = Duration::from_mins(3);
+
+/// Awaits `future`, or fails the test with `what` it was waiting for.
+pub async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Looks until `condition` holds.
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    patiently(what, async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+/// Fails unless `text` holds every one of `parts`.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// The text of a JSON string.
+#[track_caller]
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// The items of a JSON array.
+#[track_caller]
+pub fn items(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not an array"))
+}

@@ -1,0 +1,194 @@
+//! What scripts rely on: exit codes, JSON, and which stream gets what.
+
+use rollset_simulator::{CallKind, Fault};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::common::{Request, SCOPE, World, assert_mentions, client, id, image, items, text, until};
+
+#[track_caller]
+fn assert_has(object: &Value, keys: &[&str]) {
+    for key in keys {
+        assert!(object.get(key).is_some(), "no {key} in {object:#}");
+    }
+}
+
+#[tokio::test]
+async fn apply_prints_its_result_on_stdout_and_plain_progress_on_stderr() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    world.write("web.json", Request::web().image("2.0.0"));
+    let ended = world.run(&["apply", "web.json"]).await.exits(0);
+    let ended = ended.prints(&["succeeded", "3 of 3 updated"]).says(&["web: ", "waiting for"]);
+    assert!(!ended.stdout.contains("waiting for"), "{ended}");
+    assert!(!ended.stderr.contains(['\u{1b}', '\r']), "{ended}");
+    world.assert_rolled_once_to("2.0.0");
+}
+
+#[tokio::test]
+async fn status_and_history_have_their_documented_shapes() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    let request = Request::web().image("2.0.0").with("request_id", "release-2").with("note", "OPS-12");
+    let applied = world.apply(request).await.exits(0).json();
+    world.assert_rolled_once_to("2.0.0");
+
+    let status = world.status("web").await;
+    assert_eq!((&status, text(&status["target"])), (&applied, id("web").as_str()));
+    assert_has(&status["run"], &["id", "state", "reason", "waiting_for", "waiting_until"]);
+    let counts = ["total", "updated", "failed", "skipped"].map(|key| &status["run"]["instances"][key]);
+    assert_eq!(counts, [3, 3, 0, 0]);
+    assert_eq!(world.run(&["status", "--json"]).await.exits(0).json(), json!([status]));
+    world.run(&["status"]).await.exits(0).prints(&["prod/web", "succeeded"]);
+
+    let history = world.run(&["history", "web", "--json"]).await.exits(0).json();
+    let rows: Vec<_> = items(&history).iter().filter(|row| row["run_id"] == status["run"]["id"]).collect();
+    assert_eq!(
+        rows.iter().map(|row| &row["event"]).collect::<Vec<_>>(),
+        ["accepted", "started", "planned", "ended"]
+    );
+    for row in &rows {
+        text(&row["time"]).parse::<jiff::Timestamp>().unwrap();
+        let facts = ["target", "request_id", "source", "actor", "action", "note"].map(|key| text(&row[key]));
+        assert_eq!(facts, [&id("web"), "release-2", "cli", "alex", "apply", "OPS-12"]);
+        assert_eq!(row["actor_verified"], false);
+    }
+    assert_mentions(&rows[2]["changes"].to_string(), &["source_image_id", "1.0.0", "2.0.0"]);
+    world.run(&["history"]).await.exits(0).prints(&["OPS-12", "alex", "1.0.0", "2.0.0", "succeeded"]);
+}
+
+#[tokio::test]
+async fn status_shows_what_azure_assigned() {
+    let world = World::new().await;
+    world.given(Request::web().with("spec.identity", json!({ "type": "SystemAssigned" }))).await;
+    let (outputs, truth) = (world.status("web").await["outputs"].take(), world.truth("web"));
+    assert_eq!((text(&outputs["id"]), text(&outputs["unique_id"])), (&*truth.id, &*truth.unique_id));
+    assert_eq!(text(&outputs["principal_id"]), truth.model["identity"]["principalId"]);
+}
+
+#[tokio::test]
+async fn a_name_serves_as_an_id_where_it_is_unambiguous() {
+    let world = World::new().await;
+    let staging = Request::web().with("spec.resource_group_name", "staging");
+    world.given(json!([Request::web().0, staging.0, Request::web().named("api").0])).await;
+    for (name, target) in [("api", id("api")), ("API", id("api")), ("prod/web", id("web"))] {
+        assert_eq!(world.run(&["status", name, "--json"]).await.exits(0).json()["target"], target);
+    }
+    world.run(&["delete", "web", "--yes"]).await.exits(2).says(&[&id("web"), "staging"]);
+    world.run(&["status", "nowhere"]).await.exits(2).says(&["nowhere"]);
+    world.run(&["wait", &id("nowhere")]).await.exits(2).says(&["nowhere"]);
+    assert_eq!(world.calls(), []);
+}
+
+#[tokio::test]
+async fn an_invalid_file_gives_all_its_errors_before_any_call() {
+    let world = World::new().await;
+    let bad = Request::web().named("bad").with("spec.instances", "many").with("spec.os_disk.cachng", "None");
+    let file = format!("{}\n---\n{}", Request::web(), bad.with("rollout.max_unavailable", "0%"));
+    world.write("sets.yaml", &file);
+    let faults = [
+        ("spec.instances", "\"many\""),
+        ("spec.os_disk.cachng", "\"cachng\""),
+        ("rollout.max_unavailable", "\"0%\""),
+    ];
+    for command in ["validate", "render", "plan", "apply", "submit"] {
+        let ended = world.run(&[command, "sets.yaml"]).await.exits(2);
+        assert_eq!(ended.stdout, "");
+        for (field, written) in faults {
+            let line = file.lines().position(|line| line.contains(written)).unwrap() + 1;
+            let said = ended.stderr.lines().find(|said| said.contains(field));
+            assert_mentions(said.unwrap_or(&ended.stderr), &[field, &format!("sets.yaml:{line}:")]);
+        }
+        ended.says(&["`caching`"]);
+    }
+    let report = world.run(&["apply", "sets.yaml", "--json"]).await.exits(2).json();
+    assert_eq!(items(&report["problems"]).len(), faults.len(), "{report:#}");
+    assert_eq!(world.calls(), []);
+    assert_eq!(world.run(&["status", "--json"]).await.exits(0).json(), json!([]));
+}
+
+#[tokio::test]
+async fn bad_arguments_and_settings_exit_with_2_and_are_named() {
+    let world = World::new().await;
+    world.run(&["apply", "missing.yaml"]).await.exits(2).says(&["missing.yaml"]);
+    world.run(&["apply", "-", "--timeout", "soon"]).await.exits(2).says(&["--timeout"]);
+    world.run(&["list", "--scope", "/prod"]).await.exits(2).says(&["--scope"]);
+    world.run(&["status", "/subscriptions/1"]).await.exits(2).says(&["ID"]);
+    world.run(&["aply"]).await.exits(2).says(&["apply"]);
+    for (name, value) in [("ROLLSET_POLL_INTERVAL", "10"), ("IDENTITY_HEADER", "")] {
+        world.feed("apply", Request::web()).env(name, value).run().await.exits(2).says(&[name]);
+    }
+    assert_eq!(world.calls(), []);
+}
+
+#[tokio::test]
+async fn a_run_that_azure_refuses_exits_with_1_and_names_the_code() {
+    let world = World::new().await;
+    let refusal = Fault::Refuse { status: 403, code: "AuthorizationFailed".to_owned() };
+    world.azure.arm_fault(CallKind::PutSet, 1, refusal).unwrap();
+    let run = world.apply(Request::web()).await.exits(1).json()["run"].take();
+    assert_eq!(run["state"], "halted");
+    assert_mentions(text(&run["reason"]), &["AuthorizationFailed"]);
+    assert_eq!((world.write_kinds(), world.sets()), (vec![CallKind::PutSet], vec![]));
+    world.run(&["wait", "web"]).await.exits(1).prints(&["AuthorizationFailed"]);
+
+    world.apply(Request::web()).await.exits(0);
+    assert_eq!(world.versions(), ["1.0.0"; 3]);
+}
+
+#[tokio::test]
+async fn a_dry_run_writes_and_stores_nothing() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    let history = world.run(&["history", "--json"]).await.json();
+    let plan =
+        world.feed("apply", Request::web().image("2.0.0")).args(&["--dry-run"]).run().await.exits(0).json();
+    assert_eq!((&plan["disruption"], &plan["instances"]["reimage"]), (&json!("reimage"), &json!(3)));
+    for action in ["delete", "release"] {
+        world.run(&[action, "web", "--dry-run"]).await.exits(0).prints(&[action]);
+    }
+    assert_eq!(world.writes(), []);
+    assert_eq!(world.run(&["history", "--json"]).await.json(), history);
+}
+
+#[tokio::test]
+async fn ci_is_warned_that_a_default_store_will_be_lost() {
+    let world = World::new().await;
+    let in_ci = || world.feed("apply", Request::web()).args(&["--no-wait"]).env("CI", "true");
+    in_ci().without("ROLLSET_STATE_DIR").run().await.exits(0).says(&["warning", "ROLLSET_STATE_DIR"]);
+    let kept = in_ci().run().await.exits(0);
+    assert!(!kept.stderr.contains("warning"), "{kept}");
+}
+
+#[tokio::test]
+async fn list_shows_every_live_set_and_changes_none() {
+    let world = World::new().await;
+    world.given_foreign("legacy").await;
+    world.given(json!([Request::web().0, Request::web().named("batch").without("spec.extension").0])).await;
+    world.given(Request::web().image("2.0.0").with("rollout.mode", "model_only")).await;
+
+    let listed = world.run(&["list", "--scope", SCOPE, "--json"]).await.exits(0).json();
+    let row = |row: &Value| json!([row["name"], row["image"], row["instances"], row["stale"]]);
+    let (old, new) = (image("1.0.0"), image("2.0.0"));
+    let expected = [json!(["batch", old, 3, 0]), json!(["legacy", old, 3, 0]), json!(["web", new, 3, 3])];
+    assert_eq!(items(&listed).iter().map(row).collect::<Vec<_>>(), expected);
+    assert_ne!(listed[0]["health_source"], listed[2]["health_source"]);
+    let subscription = SCOPE.strip_suffix("/resourceGroups/prod").unwrap();
+    world.run(&["list", "--scope", subscription]).await.exits(0).prints(&["STALE", "/legacy"]);
+    assert_eq!(world.writes(), []);
+}
+
+#[tokio::test]
+async fn simulate_prints_the_variables_that_reach_it() {
+    let world = World::new().await;
+    let simulate = world.command(&["simulate", "--speed", "8", "--json"]).spawn();
+    until("the variables", async || simulate.stdout().ends_with("}\n")).await;
+    let variables: serde_json::Map<_, _> = serde_json::from_str(&simulate.stdout()).unwrap();
+    let apply = world.feed("apply", Request::web());
+    variables.iter().fold(apply, |apply, (name, value)| apply.env(name, text(value))).run().await.exits(0);
+
+    let url = format!("{}/simulator/truth", text(&variables["ROLLSET_ARM_ENDPOINT"]));
+    let truth: Value = client().get(url).send().await.unwrap().json().await.unwrap();
+    assert_eq!(items(&truth[0]["instances"]).len(), 3);
+    simulate.stop(Signal::INT).await.exits(0);
+}

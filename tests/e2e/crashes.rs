@@ -1,0 +1,131 @@
+//! `kill -9` at the worst moments, on each store.
+
+use futures::future::join_all;
+use rollset_simulator::{CallKind, Host, Moment, Trap};
+use rustix::process::Signal;
+
+use crate::common::{Request, Store, World, items, patiently};
+
+/// A store, and whatever makes the steps of its runs.
+struct Worker {
+    world: World,
+    host: Option<Host>,
+}
+
+impl Worker {
+    async fn on_each_store(test: impl AsyncFn(Self)) {
+        join_all([Store::Sqlite, Store::Cosmos, Store::Hosted].map(async |store| {
+            let world = World::on(store).await;
+            let host = if store == Store::Hosted { Some(world.host(1).await) } else { None };
+            test(Self { world, host }).await;
+            eprintln!("passed on {store:?}");
+        }))
+        .await;
+    }
+
+    /// Starts `request`, kills its worker in `trap`, calls `at_death`, and has another worker finish the run.
+    async fn crash(&self, request: &Request, trap: Trap, at_death: impl FnOnce()) {
+        let Self { world, host } = self;
+        let runs = world.history("accepted").await.len();
+        if let Some(host) = host {
+            world.send("crash", request);
+            patiently("the trap to spring", trap.sprung()).await;
+            host.kill_handler(0).await.unwrap();
+            at_death();
+            drop(trap);
+            world.wait("crash").await.exits(0);
+        } else {
+            let mut first = world.feed("apply", request).spawn();
+            first.reach(&trap).await;
+            first.stop(Signal::KILL).await;
+            at_death();
+            drop(trap);
+            // On SQLite the dead worker's claim has 90 s to run, so this fails if it is waited out.
+            world.feed("apply", request).args(&["--timeout", "80s"]).run().await.exits(0);
+        }
+        assert_eq!(
+            world.history("accepted").await.len(),
+            runs + 1,
+            "the run is picked up, not started again"
+        );
+    }
+}
+
+fn custom_data(world: &World) -> Vec<String> {
+    world.each(|instance| instance.custom_data.unwrap())
+}
+
+#[tokio::test]
+async fn the_demo_passes() {
+    let world = World::new().await;
+    let report = world.run(&["demo", "--json"]).await.exits(0).says(&["kill -9", "ground truth"]).json();
+    assert_eq!(report["ok"], true);
+    let checks = items(&report["checks"]);
+    assert!(checks.len() >= 7 && checks.iter().all(|check| check["holds"] == true), "{report:#}");
+    assert!(world.calls().is_empty() && !world.state_dir().exists(), "it leaves the user's set-up alone");
+}
+
+#[tokio::test]
+async fn a_create_that_azure_accepted_from_a_dead_worker_is_recognised() {
+    Worker::on_each_store(async |worker| {
+        let world = &worker.world;
+        let trap = world.azure.trap(CallKind::PutSet, 0, Moment::AfterEffect);
+        worker.crash(&Request::web().custom_data("old"), trap, || assert_eq!(world.sets().len(), 1)).await;
+        let creates: Vec<_> = world.writes().into_iter().filter(|call| call.status == Some(201)).collect();
+        assert!(creates.len() <= 1, "{creates:#?}");
+        assert_eq!(custom_data(world), ["old"; 3]);
+        assert_eq!(world.truth("web").disruptions, []);
+
+        world.settle().await;
+        world.apply(Request::web().custom_data("new")).await.exits(0);
+        assert_eq!(custom_data(world), ["new"; 3]);
+        world.assert_rolled_once();
+    })
+    .await;
+}
+
+/// Changes the custom data through a crash, which only a reimage delivers and no listing shows.
+async fn change_custom_data(set_trap: impl Fn(&World) -> Trap, at_death: impl Fn(&World)) {
+    Worker::on_each_store(async |worker| {
+        let world = &worker.world;
+        world.given(Request::web().custom_data("old")).await;
+        worker.crash(&Request::web().custom_data("new"), set_trap(world), || at_death(world)).await;
+        assert_eq!(custom_data(world), ["new"; 3]);
+        world.assert_rolled_once();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_crash_between_an_update_and_its_reimage_leaves_the_reimage_owed() {
+    change_custom_data(
+        |world| world.azure.trap_completion(CallKind::ManualUpgrade, 0),
+        |world| {
+            assert_eq!(world.each(|instance| instance.latest_model), [true, false, false]);
+            assert_eq!(custom_data(world), ["old"; 3]);
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_reimage_that_azure_accepted_from_a_dead_worker_is_not_repeated() {
+    change_custom_data(
+        |world| world.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect),
+        |world| assert_eq!(world.write_kinds().iter().filter(|kind| **kind == CallKind::Reimage).count(), 2),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_reimage_that_died_on_its_way_is_sent_again_and_recorded() {
+    let world = World::on(Store::Cosmos).await;
+    world.given(Request::web().custom_data("old")).await;
+    let trap = world.azure.trap(CallKind::Reimage, 0, Moment::BeforeEffect);
+    let worker = Worker { world, host: None };
+    let world = &worker.world;
+    worker.crash(&Request::web().custom_data("new"), trap, || assert_eq!(world.reimages(), [0; 3])).await;
+    assert_eq!(custom_data(world), ["new"; 3]);
+    world.assert_rolled_once();
+    assert_eq!(world.history("reimage_repeated").await.len(), 1);
+}

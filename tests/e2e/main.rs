@@ -1,0 +1,26 @@
+//! The real binary, as processes on loopback against the simulator.
+//!
+//! Tests judge by the simulator's ground truth and its log of calls, never by rollset's word alone. They meet
+//! a process at an exact point with a trap, and none asserts on the clock.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod command_line;
+mod controls;
+mod crashes;
+mod delivery;
+mod differences;
+mod disruption;
+mod examples;
+mod following;
+mod offline;
+mod ownership;
+mod protocol;
+mod rolling;
+mod sealing;
+mod secrecy;
+mod webhooks;

@@ -1,0 +1,104 @@
+//! Where secrets come from, and when a change in one is worth a reimage.
+
+use rollset_simulator::{CallKind, Moment};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::common::{KEY, Request, World, assert_mentions, text};
+
+const NEW_KEY: &str = "ICEiIyQlJicoKSorLC0uLzAxMjM0NTY3ODk6Ozw9Pj8=";
+
+fn passwords(world: &World) -> Vec<String> {
+    world.each(|instance| instance.password.unwrap())
+}
+
+fn from_vault(url: &str) -> Request {
+    Request::web().with("spec.admin_password", json!({ "key_vault_secret": url }))
+}
+
+#[tokio::test]
+async fn an_unknown_key_halts_the_run_and_reimages_nothing() {
+    let mut world = World::new().await;
+    let request = Request::web().custom_data("same");
+    world.set("ROLLSET_SEALING_KEY", KEY);
+    world.given(&request).await;
+
+    world.set("ROLLSET_SEALING_KEY", NEW_KEY);
+    world.check(&request).await.exits(1).says(&["sealing key"]);
+    let run = world.apply(&request).await.exits(1).json()["run"].take();
+    assert_eq!(run["state"], "halted");
+    assert_mentions(text(&run["reason"]), &["ROLLSET_SEALING_KEY"]);
+
+    world.set("ROLLSET_SEALING_KEY", format!("{NEW_KEY},{KEY}"));
+    world.apply(&request).await.exits(0);
+    assert_eq!(world.writes(), []);
+}
+
+#[tokio::test]
+async fn a_key_is_rotated_and_retired_with_no_reimage() {
+    let mut world = World::new().await;
+    let request = Request::web().custom_data("same");
+    world.set("ROLLSET_SEALING_KEY", KEY);
+    world.given(&request).await;
+    for keys in [format!("{NEW_KEY},{KEY}"), NEW_KEY.to_owned()] {
+        world.set("ROLLSET_SEALING_KEY", keys);
+        world.check(&request).await.exits(0);
+        world.apply(&request).await.exits(0);
+    }
+    assert_eq!(world.writes(), []);
+
+    world.apply(request.custom_data("new")).await.exits(0);
+    world.assert_rolled_once();
+}
+
+#[tokio::test]
+async fn a_new_version_in_key_vault_rolls_only_if_its_value_is_new() {
+    let world = World::new().await;
+    let request = from_vault(&world.azure.set_secret("admin", "Vault-Passw0rd-1"));
+    world.given(&request).await;
+    assert_eq!(passwords(&world), ["Vault-Passw0rd-1"; 3]);
+
+    world.azure.set_secret("admin", "Vault-Passw0rd-1");
+    world.apply(&request).await.exits(0);
+    world.apply(Request::web().with("spec.admin_password", "Vault-Passw0rd-1")).await.exits(0);
+    assert_eq!(world.writes(), []);
+
+    world.azure.set_secret("admin", "Vault-Passw0rd-2");
+    assert_eq!(world.check(&request).await.exits(3).json()["changes"][0]["field"], "admin_password");
+    world.apply(&request).await.exits(0);
+    assert_eq!(passwords(&world), ["Vault-Passw0rd-2"; 3]);
+    world.assert_rolled_once();
+}
+
+#[tokio::test]
+async fn a_run_keeps_the_version_that_it_planned_with() {
+    let world = World::new().await;
+    let request = from_vault(&world.azure.set_secret("admin", "Vault-Passw0rd-1"));
+    world.given(&request).await;
+    world.azure.set_secret("admin", "Vault-Passw0rd-2");
+    // The write fails with the secret already read, so the process that picks the run up reads it again.
+    let trap = world.azure.trap(CallKind::PutSet, 0, Moment::BeforeEffect);
+    let mut apply = world.feed("apply", &request).spawn();
+    apply.reach(&trap).await;
+    apply.stop(Signal::KILL).await;
+    drop(trap);
+    world.azure.set_secret("admin", "Vault-Passw0rd-3");
+
+    world.run(&["wait", "web"]).await.exits(0);
+    assert_eq!(passwords(&world), ["Vault-Passw0rd-2"; 3]);
+    world.assert_rolled_once();
+}
+
+#[tokio::test]
+async fn a_file_takes_secrets_from_the_environment_and_from_beside_itself() {
+    let world = World::new().await;
+    let request = Request::web()
+        .with("spec.admin_password", json!({ "env": "WEB_PASSWORD" }))
+        .with("spec.custom_data", json!({ "file": "init.yaml" }));
+    world.write("sets/web.json", request);
+    world.write("sets/init.yaml", "#cloud-config\n");
+    world.run(&["apply", "sets/web.json"]).await.exits(2).says(&["WEB_PASSWORD"]);
+    world.command(&["apply", "sets/web.json"]).env("WEB_PASSWORD", "Env-Passw0rd").run().await.exits(0);
+    assert_eq!(passwords(&world), ["Env-Passw0rd"; 3]);
+    assert_eq!(world.each(|instance| instance.custom_data.unwrap()), ["#cloud-config\n"; 3]);
+}

@@ -1,0 +1,88 @@
+//! The real ARM client, over a transport that answers from a recording and opens no socket.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
+use azure_core::http::headers::Headers;
+use azure_core::http::{AsyncRawResponse, HttpClient, Request};
+use azure_core::time::{Duration, OffsetDateTime};
+use rollset_adapters::{Arm, Tokens};
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+/// One line of a recording.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Exchange {
+    pub method: String,
+    pub url: Url,
+    pub request_body: Value,
+    pub status: u16,
+    #[serde(rename = "response_headers")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(rename = "response_body")]
+    pub body: Value,
+}
+
+impl Exchange {
+    pub fn read_all(path: &Path) -> Vec<Self> {
+        std::fs::read_to_string(path)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// What the client makes of this reply, to a call that must have this method and path.
+    pub async fn answer<T>(&self, call: impl AsyncFnOnce(&Arm) -> T) -> T {
+        let (outcome, (method, url)) = self.answer_any(call).await;
+        let path = |url: &Url| url.path().to_lowercase();
+        assert_eq!((method, path(&url)), (self.method.clone(), path(&self.url)));
+        outcome
+    }
+
+    /// What the client makes of this reply to whatever it asks, and what it asked.
+    pub async fn answer_any<T>(&self, call: impl AsyncFnOnce(&Arm) -> T) -> (T, (String, Url)) {
+        let replay = Arc::new(Replay { reply: self.clone(), asked: Mutex::default() });
+        let endpoint = self.url.origin().ascii_serialization().parse().unwrap();
+        let outcome = call(&Arm::over(replay.clone(), endpoint, Tokens::new(replay.clone()))).await;
+        let asked = replay.asked.lock().unwrap().take();
+        (outcome, asked.expect("the client made no call"))
+    }
+}
+
+#[derive(Debug)]
+struct Replay {
+    reply: Exchange,
+    asked: Mutex<Option<(String, Url)>>,
+}
+
+#[async_trait]
+impl HttpClient for Replay {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let earlier =
+            self.asked.lock().unwrap().replace((request.method().to_string(), request.url().clone()));
+        assert_eq!(earlier, None, "the client made a second call");
+        let Exchange { status, headers: recorded, body, .. } = &self.reply;
+        let mut headers = Headers::new();
+        for (name, value) in recorded {
+            headers.insert(name.clone(), value.clone());
+        }
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        Ok(AsyncRawResponse::from_bytes((*status).into(), headers, body))
+    }
+}
+
+#[async_trait]
+impl TokenCredential for Replay {
+    async fn get_token(
+        &self,
+        _: &[&str],
+        _: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        Ok(AccessToken::new("recorded", OffsetDateTime::now_utc() + Duration::hours(1)))
+    }
+}
