@@ -159,8 +159,16 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Problems> {
             Ok((event, span)) => builder.take(event, position(&span.start))?,
             Err(error) => {
                 let reason = without_quotations(&error.info());
+                // What a web page or a chat leaves in a paste is hard to see, and the parser does not name it.
+                let cure = if text.contains('\u{a0}') {
+                    "; the file has a no-break space (U+00A0), so type a plain space in its place"
+                } else if text.lines().any(|line| line.starts_with("```")) {
+                    "; remove the lines of backticks round it"
+                } else {
+                    ""
+                };
                 let problem =
-                    || refuse(position(error.marker()), format!("is not valid YAML or JSON: {reason}"));
+                    || refuse(position(error.marker()), format!("is not valid YAML or JSON: {reason}{cure}"));
                 return json_documents(text).ok_or_else(problem);
             }
         }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Converted, Found, HIDDEN, tidy};
-use crate::catalog::{self, meta, os, storage, upgrades};
+use crate::catalog::{self, meta, os, spot, storage, upgrades};
 use crate::field::{Field, ResourceType, Tracking, Via};
 use crate::{Live, Orchestration, ScaleSetId, UpgradeMode, json, write};
 
@@ -73,12 +73,16 @@ pub(super) fn found(
     Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
 }
 
-/// Only the legacy type has unmanaged disks, can leave a disk's caching unsaid, or can put a key anywhere but
-/// in a user's home.
+/// Only the legacy type has unmanaged disks, can leave a disk's caching or an eviction policy unsaid, can name
+/// a vault for no certificate, or can put a key anywhere but in a user's home.
 fn needs_legacy_type(body: &Value) -> bool {
     let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
     let mut disks = json::items(body, storage::DATA_DISKS.path).iter();
+    let mut vaults = json::items(body, os::VAULTS.path).iter();
+    let is_spot = spot::PRIORITY.get(body).is_some_and(|priority| !spot::PRIORITY.is_unset_value(&priority));
     storage::OS_DISK_TYPE.get(body).is_none()
+        || (is_spot && spot::EVICTION_POLICY.get(body).is_none())
+        || vaults.any(|vault| json::items(vault, os::CERTIFICATES.path).is_empty())
         || storage::OS_CACHING.get(body).is_none()
         || disks.any(|disk| storage::DATA_DISK_CACHING.get(disk).is_none())
         || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())

@@ -212,7 +212,10 @@ impl<'a> Reader<'a> {
         };
         // A missing space or a stray comma turns a part of a password into a key, which then has no value.
         let is_word = member.key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        if is_word && (suggestion.is_some() || !matches!(member.value.shape, Shape::Null)) {
+        let is_anothers =
+            |kind| crate::catalog::arguments(kind).find(&member.key, Dialect::Terraform).is_some();
+        let is_argument = suggestion.is_some() || ResourceType::ALL.into_iter().any(is_anothers);
+        if is_word && (is_argument || !matches!(member.value.shape, Shape::Null)) {
             self.problems.add_for_key(&place, &member.key, format!("is not a known key; {cure}"));
         } else {
             let advice = "put a space after each `:`, and quotes round a value with a comma in it";

@@ -410,3 +410,19 @@ fn input_past_a_limit_is_refused() {
         assert!(refusal.contains(reason), "wanted {reason}, found {refusal}");
     }
 }
+
+#[test]
+fn what_a_paste_leaves_behind_is_named() {
+    for (text, cure) in
+        [("spec:\u{a0}\n  name: web\n", "no-break space"), ("```yaml\nspec: {}\n```\n", "backticks")]
+    {
+        assert!(problems(&text)[0].contains(cure), "{:?}", problems(&text));
+    }
+}
+
+#[test]
+fn another_types_argument_is_named_even_when_it_is_null() {
+    let mut request = request("linux", &json!({}));
+    request["spec"]["timezone"] = Value::Null;
+    assert_refused(&request, "spec.timezone: is not a known key");
+}
