@@ -2,12 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display};
-use std::io::{Seek, Write};
+use std::fs::File;
+use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::process::ExitStatus;
 
 use rollset_simulator::Trap;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal};
+use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -47,17 +50,45 @@ impl Command {
     }
 
     /// Its streams are files, so that it never blocks on them and they can be read while it runs.
-    pub fn spawn(mut self) -> Running {
+    pub fn spawn(self) -> Running {
         let mut stdin = tempfile::tempfile().unwrap();
         stdin.write_all(self.input.as_bytes()).and_then(|()| stdin.rewind()).unwrap();
+        self.start(|command| {
+            command.stdin(stdin);
+        })
+    }
+
+    fn start(mut self, connect: impl FnOnce(&mut tokio::process::Command)) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        self.inner.stdin(stdin).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        connect(self.inner.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()));
         let words: Vec<_> = self.inner.as_std().get_args().map(OsStr::to_string_lossy).collect();
         Running { name: words.join(" "), child: self.inner.spawn().unwrap(), stdout, stderr }
     }
 
     pub async fn run(self) -> Ended {
         self.spawn().end().await
+    }
+
+    /// Runs it with standard input and standard error on a terminal, at which `answer` has been typed.
+    pub async fn run_on_terminal(self, answer: &str) -> Ended {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
+        let mut keyboard = File::from(pty::openpt(flags).unwrap());
+        pty::grantpt(&keyboard).and_then(|()| pty::unlockpt(&keyboard)).unwrap();
+        let name = pty::ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
+        let terminal =
+            File::from(rustix::fs::open(name, OFlags::from(flags) | OFlags::CLOEXEC, Mode::empty()).unwrap());
+        writeln!(keyboard, "{answer}").unwrap();
+        let running = self.env("TERM", "xterm").start(|command| {
+            command.stdin(terminal.try_clone().unwrap()).stderr(terminal);
+        });
+        let screen = tokio::task::spawn_blocking(move || {
+            let mut shown = Vec::new();
+            // The end of a terminal's output comes as an error.
+            keyboard.read_to_end(&mut shown).ok();
+            String::from_utf8_lossy(&shown).into_owned()
+        });
+        let ended = running.end().await;
+        Ended { stderr: screen.await.unwrap(), ..ended }
     }
 }
 

@@ -23,4 +23,5 @@ mod protocol;
 mod rolling;
 mod sealing;
 mod secrecy;
+mod terminal;
 mod webhooks;
