@@ -119,13 +119,14 @@ async fn a_reimage_that_azure_accepted_from_a_dead_worker_is_not_repeated() {
 
 #[tokio::test]
 async fn a_reimage_that_died_on_its_way_is_sent_again_and_recorded() {
-    let world = World::on(Store::Cosmos).await;
-    world.given(Request::web().custom_data("old")).await;
-    let trap = world.azure.trap(CallKind::Reimage, 0, Moment::BeforeEffect);
-    let worker = Worker { world, host: None };
-    let world = &worker.world;
-    worker.crash(&Request::web().custom_data("new"), trap, || assert_eq!(world.reimages(), [0; 3])).await;
-    assert_eq!(custom_data(world), ["new"; 3]);
-    world.assert_rolled_once();
-    assert_eq!(world.history("reimage_repeated").await.len(), 1);
+    Worker::on_each_store(async |worker| {
+        let world = &worker.world;
+        world.given(Request::web().custom_data("old")).await;
+        let trap = world.azure.trap(CallKind::Reimage, 0, Moment::BeforeEffect);
+        worker.crash(&Request::web().custom_data("new"), trap, || assert_eq!(world.reimages(), [0; 3])).await;
+        assert_eq!(custom_data(world), ["new"; 3]);
+        world.assert_rolled_once();
+        assert_eq!(world.history("reimage_repeated").await.len(), 1);
+    })
+    .await;
 }
