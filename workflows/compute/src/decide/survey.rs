@@ -100,7 +100,9 @@ impl<'a> Survey<'a> {
                 Self::of_image(image.as_ref(), version, *cures_stale, rollout, set, view)?
             }
         };
-        if survey.plan.refusals.is_empty() && survey.plan.kind != PlanKind::Create {
+        // What a change would cost is beside the point on a set that may not be changed at all.
+        let is_foreign = survey.live.is_some_and(|live| survey.plan.refusals == [not_ours(live)]);
+        if !is_foreign && survey.plan.kind != PlanKind::Create {
             survey.hold_to(rollout);
         }
         Ok(survey)
