@@ -121,8 +121,28 @@ impl Ledger {
         self.accounts.retain(|_, account| account.standing != Standing::Provisional);
     }
 
-    /// Opens an account for each instance that has appeared since the write.
+    /// Azure may move any instance from now on, so only its own flag can say which model one has.
+    pub fn leave_to_azure(&mut self) {
+        self.accounts.values_mut().for_each(|account| account.has.model = None);
+    }
+
+    /// Forgets what an account says of an instance that has been given another image behind its back.
+    fn reconcile(&mut self, instances: &[Instance]) {
+        for instance in instances {
+            let Some(account) = self.accounts.get_mut(&instance.vm_id) else { continue };
+            if instance.has_other_image_than(account.has.disk.image.as_ref()) {
+                *account = Account { has: Holding::default(), standing: Standing::Behind };
+            }
+        }
+    }
+
+    /// Takes in a listing, and opens an account for each instance that has appeared since the write.
     pub fn admit(&mut self, instances: &[Instance]) {
+        self.open_for_newcomers(instances);
+        self.reconcile(instances);
+    }
+
+    fn open_for_newcomers(&mut self, instances: &[Instance]) {
         let Some(unlisted) = &self.unlisted else { return };
         let goal_image = self.goal.disk.image.as_ref();
         for instance in instances {

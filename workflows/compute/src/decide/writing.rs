@@ -59,6 +59,9 @@ impl ModelWrite {
         set.doubts.extend(self.model.clone().filter(|model| self.is_whole && !set.doubts.contains(model)));
         if let Some(unlisted) = &self.unlisted {
             set.ledger.confirm(unlisted.clone(), cx.now);
+            if self.moved_by_azure.is_some() {
+                set.ledger.leave_to_azure();
+            }
         }
         // A second try sees the first one's work, and would take that for the way back.
         if let Some(undo) =
