@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Instance, Step, VmId};
 
+/// The setup of a set that is not ours, which Azure does not show.
+pub(crate) const THEIRS: &str = "theirs";
+
 /// What an OS disk was made from. In an account, `None` is unknown, and so falls short of any goal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Disk {
@@ -97,6 +100,23 @@ impl Ledger {
 
     pub fn is_unsettled(&self) -> bool {
         self.is_unsettled
+    }
+
+    /// Follows a set that has changed hands. Its model's setup is what it was, and now goes by another name.
+    pub fn rename_setup(&mut self, current: &Disk) {
+        let Some(new) = &current.setup else { return };
+        let before_write = self.unlisted.as_ref().filter(|_| self.is_unsettled).map(|unlisted| &unlisted.has);
+        let old = if new == THEIRS {
+            before_write.unwrap_or(&self.goal).disk.setup.clone()
+        } else {
+            Some(THEIRS.to_owned())
+        };
+        let accounts = self.accounts.values_mut().map(|account| &mut account.has);
+        let all =
+            accounts.chain(self.unlisted.as_mut().map(|unlisted| &mut unlisted.has)).chain([&mut self.goal]);
+        for has in all.filter(|has| old.is_some() && has.disk.setup == old) {
+            has.disk.setup = Some(new.clone());
+        }
     }
 
     /// Notes what instances have, ahead of a write. One that is known already keeps its account.

@@ -105,6 +105,7 @@ fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instanc
         _ => (None, None),
     };
     cx.set.ledger.close(instances, cx.set.applied.is_some());
+    cx.set.ledger.rename_setup(&survey.current.disk);
     // An instance born since our own lost write may have the new model, so the first listing stands.
     let is_unsettled = cx.set.ledger.is_unsettled();
     let unlisted = (survey.concerns_instances() && !(is_unsettled && cx.effort.writes > 0)).then(|| {

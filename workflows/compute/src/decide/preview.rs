@@ -100,6 +100,7 @@ impl Survey<'_> {
     ) -> Preview {
         let mut ledger = set.ledger.clone();
         ledger.close(instances, set.applied.is_some());
+        ledger.rename_setup(&self.current.disk);
         if self.concerns_instances() {
             self.enter(&mut ledger, instances, rollout);
             ledger.confirm(self.current.clone(), now);

@@ -7,7 +7,7 @@ use rollset_spec::{
     Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, RolloutMode, UpgradeMode,
 };
 
-use crate::ledger::{Disk, Holding, Ledger};
+use crate::ledger::{Disk, Holding, Ledger, THEIRS};
 use crate::secrets::{Digest, Pinned, short_hash};
 use crate::state::{Job, Known, Restore, Run};
 use crate::view::{Models, ModelsOf, Read, View};
@@ -193,7 +193,7 @@ impl<'a> Survey<'a> {
             Some(model) => holding(&digests(&model)),
             // Of somebody else's set we know only the image, and take the rest as it comes.
             None => Holding {
-                disk: Disk { image: Some(image.clone()), version: None, setup: Some("theirs".to_owned()) },
+                disk: Disk { image: Some(image.clone()), version: None, setup: Some(THEIRS.to_owned()) },
                 model: Some(short_hash(&image.to_string().to_lowercase())),
             },
         };
