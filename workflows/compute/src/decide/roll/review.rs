@@ -99,7 +99,9 @@ impl Roll {
             )),
             Effect::Open => Some(Turn::Called { flight: number, tries, witness }),
             Effect::Complete
-                if step == Step::Update && instance.is_stale() && tries_now < MAX_UNCONVINCING_UPDATES =>
+                if step == Step::Update
+                    && !witness.shows_update(instance)
+                    && tries_now < MAX_UNCONVINCING_UPDATES =>
             {
                 Some(Turn::Due { step, tries: tries_now })
             }

@@ -105,6 +105,11 @@ impl Witness {
             instance.health.as_ref().is_none_or(|reading| reading.health != crate::Health::Healthy);
     }
 
+    /// Azure's flag says whether an update took effect. Where there is none, any sign of work must do.
+    pub fn shows_update(&self, instance: &Instance) -> bool {
+        instance.latest_model.unwrap_or(self.seen_busy || instance.mark.has_moved(&self.before))
+    }
+
     /// Judges a call by a listing that is newer than anything in `watch`.
     ///
     /// `is_overdue` says that a call whose fate is unknown has had time to show itself.
@@ -122,7 +127,7 @@ impl Witness {
         let is_plain = self.seen_busy || instance.mark.has_new_disk(&self.before);
         let has_moved = is_plain || instance.mark.has_moved(&self.before);
         let took_effect = match step {
-            Step::Update => instance.latest_model.unwrap_or(has_moved),
+            Step::Update => self.shows_update(instance),
             Step::Reimage => has_moved,
         };
         match (watch, &instance.provisioning) {
