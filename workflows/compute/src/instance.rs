@@ -163,6 +163,12 @@ impl Instance {
         }
     }
 
+    /// Whether its health was read since Azure last worked on it, as far as the times say.
+    pub(crate) fn has_reading_since_work(&self) -> bool {
+        let read_at = self.health.as_ref().and_then(|reading| reading.at);
+        read_at.zip(self.mark.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
+    }
+
     pub(crate) fn is_down(&self) -> bool {
         self.ailment().is_some()
     }

@@ -57,8 +57,8 @@ enum Standing {
     Provisional,
     /// The set's model has changed under it.
     Behind,
-    /// It has been worked on, and has not been seen healthy since.
-    Unproven,
+    /// It has been through this step, and has not been seen healthy since.
+    Unproven(Step),
     /// It has the set's model, as far as our own changes go.
     Level,
 }
@@ -129,7 +129,9 @@ impl Ledger {
 
     /// The write may have landed, so every instance is behind it.
     pub fn confirm(&mut self, unlisted: Holding, now: Timestamp) {
-        for account in self.accounts.values_mut().filter(|account| account.standing != Standing::Unproven) {
+        for account in
+            self.accounts.values_mut().filter(|account| !matches!(account.standing, Standing::Unproven(_)))
+        {
             account.standing = Standing::Behind;
         }
         self.is_unsettled = true;
@@ -221,7 +223,7 @@ impl Ledger {
         let has_model = has.model.is_some() && has.model == self.goal.model;
         let lacks_model = match (standing, instance.latest_model) {
             (Standing::Provisional | Standing::Behind, latest) => latest != Some(true) && !has_model,
-            (Standing::Unproven, latest) => {
+            (Standing::Unproven(_), latest) => {
                 latest.map_or(!has_model, |latest| !latest) || (instance.has_failed() && !owes_reimage)
             }
             // A reimage builds from the instance's own model, so that must be current first.
@@ -232,7 +234,15 @@ impl Ledger {
         } else if owes_reimage {
             Some(Need::Step(Step::Reimage))
         } else {
-            (*standing == Standing::Unproven).then_some(Need::Proof)
+            matches!(standing, Standing::Unproven(_)).then_some(Need::Proof)
+        }
+    }
+
+    /// The step since which it has not been seen healthy.
+    pub fn unproven_since(&self, vm: &VmId) -> Option<Step> {
+        match self.accounts.get(vm)?.standing {
+            Standing::Unproven(step) => Some(step),
+            Standing::Provisional | Standing::Behind | Standing::Level => None,
         }
     }
 
@@ -252,7 +262,7 @@ impl Ledger {
 
     /// It has to be seen healthy again.
     pub fn suspect(&mut self, vm: &VmId) {
-        self.amend(vm, |account, _| account.standing = Standing::Unproven);
+        self.amend(vm, |account, _| account.standing = Standing::Unproven(Step::Update));
     }
 
     /// A call may have reached it, so it may hold either the old or the new of whatever differs.
@@ -269,7 +279,7 @@ impl Ledger {
     /// It has been through `step`.
     pub fn credit(&mut self, vm: &VmId, step: Step) {
         self.amend(vm, |account, goal| {
-            account.standing = Standing::Unproven;
+            account.standing = Standing::Unproven(step);
             account.has.model.clone_from(&goal.model);
             if step == Step::Reimage {
                 account.has.disk = goal.disk.clone();

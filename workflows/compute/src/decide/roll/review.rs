@@ -163,7 +163,9 @@ impl Roll {
             witness.see(instance);
         }
         // An update need not restart anything, so the reading from before it may be the only one there is.
-        let is_fresh = witness.as_ref().is_none_or(|witness| witness.has_fresh_reading(instance))
+        let is_fresh = witness
+            .as_ref()
+            .map_or(instance.has_reading_since_work(), |witness| witness.has_fresh_reading(instance))
             || (after == Step::Update
                 && cx.has_passed(since, cx.pace.evidence().min(cx.rollout.health_timeout)));
         match turn::ailment(instance, self.health, is_fresh) {
@@ -198,5 +200,6 @@ fn review_idle(cx: &mut Cx<'_>, instance: &Instance) -> Option<Turn> {
     }
     let is_unproven = ledger.need(instance) == Some(Need::Proof)
         && excuse(instance, Need::Proof, ledger, cx.rollout).is_none();
-    is_unproven.then_some(Turn::Recovering { since: cx.now, after: Step::Reimage, witness: None })
+    let after = ledger.unproven_since(&instance.vm_id).filter(|_| is_unproven)?;
+    Some(Turn::Recovering { since: cx.now, after, witness: None })
 }

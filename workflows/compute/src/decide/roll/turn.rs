@@ -163,7 +163,7 @@ impl Witness {
     pub fn has_fresh_reading(&self, instance: &Instance) -> bool {
         let Some(read_at) = instance.health.as_ref().and_then(|reading| reading.at) else { return true };
         let is_new = self.last_reading.is_none_or(|last| read_at > last);
-        is_new && (self.seen_unwell || instance.mark.provisioned_at.is_none_or(|done| read_at >= done))
+        is_new && (self.seen_unwell || instance.has_reading_since_work())
     }
 }
 
