@@ -1,6 +1,7 @@
 //! A write to the scale set itself.
 //!
-//! Each is conditional or repeatable, so whenever its fate is unclear the run simply plans again.
+//! Each is conditional or repeatable, so whenever its fate is unclear the run waits until it can no longer
+//! land, and then simply plans again.
 
 use jiff::Timestamp;
 use rollset_engine::after;
@@ -24,6 +25,38 @@ pub(crate) struct Writing {
     purpose: Purpose,
     sent_at: Timestamp,
     watch: Watch,
+    fence: Fence,
+}
+
+/// What keeps a write from landing late.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Fence {
+    /// The set must not exist.
+    Absence,
+    /// The set must have this etag.
+    Etag(String),
+    /// Nothing but time.
+    None,
+}
+
+impl Fence {
+    fn of(write: &Write) -> Self {
+        match write {
+            Write::Create(_) => Self::Absence,
+            Write::Update(_, Some(etag)) => Self::Etag(etag.clone()),
+            _ => Self::None,
+        }
+    }
+
+    /// Whether the write has either landed or never can.
+    fn has_closed(&self, view: &View) -> Result<bool, Read> {
+        Ok(match self {
+            Self::Absence => view.set()?.is_some(),
+            Self::Etag(etag) => view.set()?.is_none_or(|live| live.etag() != Some(etag)),
+            Self::None => false,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,7 +130,7 @@ impl ModelWrite {
 }
 
 pub(super) fn begin(cx: &mut Cx<'_>, purpose: Purpose, write: Write) -> Then {
-    let writing = Writing { purpose, sent_at: cx.now, watch: Watch::Intended };
+    let writing = Writing { purpose, sent_at: cx.now, watch: Watch::Intended, fence: Fence::of(&write) };
     if cx.effort.writes < MAX_WRITES {
         return Then::Begin(Phase::Writing(Box::new(writing)), write);
     }
@@ -166,6 +199,12 @@ impl Writing {
         if self.watch == Watch::Intended {
             self.launch(cx, view, Watch::Lost { since: self.sent_at });
         }
+        if let Watch::Lost { since } = self.watch
+            && !cx.has_passed(since, cx.pace.evidence())
+            && !self.fence.has_closed(view)?
+        {
+            return Ok(cx.wait(format!("a sign that Azure is {}", self.doing())));
+        }
         // This write lasts as long as Azure's upgrade does, and that is what is being cancelled.
         if matches!(cx.hold, Some(Hold::Cancel(_)))
             && self.model().is_some_and(|model| model.moved_by_azure.is_some())
@@ -183,11 +222,9 @@ impl Writing {
                     .map_or_else(Then::Stop, |()| Then::Enter(Phase::Planning)))
             }
             Watch::Intended | Watch::Lost { .. } => {
-                // A delete cannot be made conditional, so a lost one must not be able to hit a successor.
-                let patience = match (&self.purpose, &cx.effort.last_error) {
-                    (Purpose::Delete, _) => cx.pace.evidence(),
-                    (_, Some(_)) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
-                    (_, None) => std::time::Duration::ZERO,
+                let patience = match cx.effort.last_error {
+                    Some(_) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
+                    None => std::time::Duration::ZERO,
                 };
                 Ok(if cx.has_passed(self.sent_at, patience) {
                     Then::Enter(Phase::Planning)
