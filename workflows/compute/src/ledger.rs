@@ -128,14 +128,14 @@ impl Ledger {
     }
 
     /// The write may have landed, so every instance is behind it.
-    pub fn confirm(&mut self, unlisted: Holding, now: Timestamp) {
+    pub fn confirm(&mut self, unlisted: Holding, lands_by: Timestamp) {
         for account in
             self.accounts.values_mut().filter(|account| !matches!(account.standing, Standing::Unproven(_)))
         {
             account.standing = Standing::Behind;
         }
         self.is_unsettled = true;
-        self.unlisted = Some(Unlisted { has: unlisted, born_before: now });
+        self.unlisted = Some(Unlisted { has: unlisted, born_before: lands_by });
     }
 
     /// The write certainly did not land.

@@ -56,7 +56,7 @@ pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Re
             Write::StartOsUpgrade
         }
         _ => {
-            write.take_effect(cx);
+            write.take_effect(cx, cx.now);
             return Ok(write.conclude(cx, live));
         }
     };
@@ -106,13 +106,17 @@ fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instanc
     };
     cx.set.ledger.close(instances, cx.set.applied.is_some());
     cx.set.ledger.rename_setup(&survey.current.disk);
-    // An instance born since our own lost write may have the new model, so the first listing stands.
-    let is_unsettled = cx.set.ledger.is_unsettled();
-    let unlisted = (survey.concerns_instances() && !(is_unsettled && cx.effort.writes > 0)).then(|| {
-        survey.enter(&mut cx.set.ledger, instances, cx.rollout);
-        if is_unsettled { Holding::default() } else { survey.current.clone() }
-    });
     let moved_by_azure = wanted.as_ref().or(survey.live).and_then(moved_by_azure);
+    // An instance born since our own lost write may have either model. Where Azure's flag will tell which, the
+    // first listing stands.
+    let is_unsettled = cx.set.ledger.is_unsettled();
+    let flag_tells = moved_by_azure.is_none()
+        && survey.live.is_some_and(|live| live.orchestration() == Orchestration::Uniform);
+    let unlisted = (survey.concerns_instances() && !(is_unsettled && cx.effort.writes > 0 && flag_tells))
+        .then(|| {
+            survey.enter(&mut cx.set.ledger, instances, cx.rollout);
+            if is_unsettled { Holding::default() } else { survey.current.clone() }
+        });
     cx.effort.moved_by_azure = moved_by_azure.is_some();
     ModelWrite {
         model,

@@ -87,11 +87,11 @@ pub(super) struct ModelWrite {
 
 impl ModelWrite {
     /// From here on, everything assumes that the write may have landed.
-    pub fn take_effect(&self, cx: &mut Cx<'_>) {
+    pub fn take_effect(&self, cx: &mut Cx<'_>, lands_by: Timestamp) {
         let set = &mut *cx.set;
         set.doubts.extend(self.model.clone().filter(|model| self.is_whole && !set.doubts.contains(model)));
         if let Some(unlisted) = &self.unlisted {
-            set.ledger.confirm(unlisted.clone(), cx.now);
+            set.ledger.confirm(unlisted.clone(), lands_by);
             if self.moved_by_azure.is_some() {
                 set.ledger.leave_to_azure();
             }
@@ -183,11 +183,15 @@ impl Writing {
 
     /// The write may have reached Azure.
     pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: Watch) {
+        let lands_by = match watch {
+            Watch::Lost { since } => after(since, cx.pace.evidence()),
+            _ => cx.now,
+        };
         self.watch = watch;
         cx.effort.writes += 1;
         view.forget_all();
         if let Some(model) = self.model() {
-            model.take_effect(cx);
+            model.take_effect(cx, lands_by);
         }
     }
 
