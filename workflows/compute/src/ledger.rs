@@ -211,6 +211,12 @@ impl Ledger {
         self.accounts.remove(vm);
     }
 
+    /// Whether the instance lacks the model, and no account says why.
+    pub fn cannot_explain(&self, instance: &Instance) -> bool {
+        !self.knows(instance)
+            && (instance.is_stale() || instance.has_other_image_than(self.goal.disk.image.as_ref()))
+    }
+
     /// Whether the instance has an account, which explains its being stale.
     pub fn knows(&self, instance: &Instance) -> bool {
         self.accounts.contains_key(&instance.vm_id)

@@ -125,7 +125,11 @@ fn has_other_image(instance: &Instance, ledger: &Ledger) -> bool {
 
 fn standing<'a>(instance: &'a Instance, ledger: &Ledger) -> Standing<'a> {
     if !ledger.knows(instance) {
-        return if instance.is_stale() { Standing::Skipped(tally::UNEXPLAINED) } else { Standing::Current };
+        return if ledger.cannot_explain(instance) {
+            Standing::Skipped(tally::UNEXPLAINED)
+        } else {
+            Standing::Current
+        };
     }
     match (ledger.need(instance), &instance.provisioning) {
         (_, Provisioning::Failed(reason)) => Standing::Failed(reason),

@@ -118,7 +118,7 @@ impl Survey<'_> {
             };
             match ledger.need(&instance).filter(|need| *need != Need::Proof) {
                 _ if self.plan.kind == PlanKind::Replace => touched.delete += 1,
-                None => touched.skip += usize::from(instance.is_stale() && !ledger.knows(&instance)),
+                None => touched.skip += usize::from(ledger.cannot_explain(&instance)),
                 Some(need) if tally::excuse(&instance, need, &ledger, rollout).is_some() => touched.skip += 1,
                 Some(_) if reimages => touched.reimage += 1,
                 Some(_) => touched.update += 1,

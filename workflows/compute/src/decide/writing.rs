@@ -104,6 +104,11 @@ impl ModelWrite {
         }
     }
 
+    fn is_displaced_in(&self, live: &Live) -> bool {
+        let images = self.goal.disk.image.as_ref().zip(live.image());
+        images.is_some_and(|(wanted, found)| found.is_pinned() && *wanted != found)
+    }
+
     /// Azure holds the model, which leaves the instances.
     pub fn conclude(&self, cx: &mut Cx<'_>, live: &Live) -> Then {
         let set = &mut *cx.set;
@@ -266,7 +271,9 @@ impl Writing {
 
     fn succeed(&self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
         Ok(match (self.model(), view.set()?) {
-            (Some(model), Some(live)) => model.conclude(cx, live),
+            (Some(model), Some(live)) if model.is_displaced_in(live) => Then::Stop(Stop::Halted(
+"somebody else changed the image while the model was being written. See what they changed, then `resume`.".to_owned())),
+(Some(model), Some(live)) => model.conclude(cx, live),
             _ => Then::Enter(Phase::Planning),
         })
     }

@@ -81,9 +81,7 @@ impl Roll {
                 Some(PROTECTED) if cx.rollout.protected == Protected::Wait => Standing::Pending,
                 excuse => excuse.map_or(Standing::Pending, Standing::Skipped),
             },
-            (None, None) if instance.is_stale() && !ledger.knows(instance) => {
-                Standing::Skipped(tally::UNEXPLAINED)
-            }
+            (None, None) if ledger.cannot_explain(instance) => Standing::Skipped(tally::UNEXPLAINED),
             (None, None) => Standing::Current,
         };
         let listed = instances.iter().map(|instance| (&instance.id, standing(instance)));
