@@ -91,7 +91,8 @@ impl State {
                     return Next::Wait(until);
                 }
                 Ok(Then::AwaitApproval) => {
-                    (cx.report.waiting_for, cx.report.waiting_until) = (Some("`approve`".to_owned()), None);
+                    (cx.report.waiting_for, cx.report.waiting_until) =
+                        (Some(format!("`rollset approve '{}'`", cx.id)), None);
                     cx.move_to(RunState::AwaitingApproval, Event::Held);
                     return Next::Rest;
                 }

@@ -64,7 +64,8 @@ pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Re
         cx.set.ledger.withdraw();
         return Ok(wait);
     }
-    Ok(writing::begin(cx, Purpose::Update(write), call))
+    let purpose = if matches!(call, Write::StartOsUpgrade) { Purpose::UpgradeOs } else { Purpose::Update };
+    Ok(writing::begin(cx, purpose(write), call))
 }
 
 fn is_behind_latest(goal: &Holding, instances: &[Instance]) -> bool {

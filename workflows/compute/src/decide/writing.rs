@@ -64,6 +64,8 @@ impl Fence {
 pub(super) enum Purpose {
     Create(ModelWrite),
     Update(ModelWrite),
+    /// Has Azure bring the instances to the newest version of the image.
+    UpgradeOs(ModelWrite),
     Delete,
     CancelUpgrade,
     Release,
@@ -173,6 +175,7 @@ impl Writing {
         match self.purpose {
             Purpose::Create(_) => "creating the scale set",
             Purpose::Update(_) => "updating the model",
+            Purpose::UpgradeOs(_) => "upgrading the OS",
             Purpose::Delete => "deleting the scale set",
             Purpose::CancelUpgrade => "cancelling its own upgrade",
             Purpose::Release => "removing the owner tag",
@@ -181,7 +184,7 @@ impl Writing {
 
     fn model(&self) -> Option<&ModelWrite> {
         match &self.purpose {
-            Purpose::Create(model) | Purpose::Update(model) => Some(model),
+            Purpose::Create(model) | Purpose::Update(model) | Purpose::UpgradeOs(model) => Some(model),
             Purpose::Delete | Purpose::CancelUpgrade | Purpose::Release => None,
         }
     }
@@ -283,7 +286,9 @@ impl Writing {
         let (asked, instances) = match &self.purpose {
             Purpose::Create(_) => (timeouts.create, 0),
             // An upgrade by Azure lasts as long as the set is large.
-            Purpose::Update(_) | Purpose::Release => (timeouts.update, cx.report.tally.updated),
+            Purpose::Update(_) | Purpose::UpgradeOs(_) | Purpose::Release => {
+                (timeouts.update, cx.report.tally.updated)
+            }
             Purpose::Delete | Purpose::CancelUpgrade => (timeouts.delete, 0),
         };
         asked.unwrap_or(LONGEST_OPERATION.saturating_mul(u32::try_from(instances + 1).unwrap_or(u32::MAX)))
