@@ -39,6 +39,7 @@
 
 mod azure;
 mod broker;
+mod event;
 mod host;
 mod http;
 mod identity;
@@ -52,15 +53,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use crate::azure::{
     Action, Azure, Call, CallKind, Defect, Disruption, Fault, InstanceTruth, Intervention, InterventionError,
-    InvalidFault, Moment, Named, Power, Protection, SetTruth, ThrottleShape, WeatherReport,
+    InvalidFault, Moment, Named, Power, Protection, Replica, SetTruth, ThrottleShape, WeatherReport,
 };
 pub use crate::broker::{
     Broker, DeadLetter, Delivery, Disposition, LockLost, LockToken, Message, SendError, Sent,
 };
+pub use crate::event::{EventSchema, EventSource, write_event};
 pub use crate::host::{FunctionApp, Host, HostError, HostSettings, Invocation, Outcome, Output};
 pub use crate::http::{Reply, Request, Response};
 pub use crate::identity::{Audience, Token};
-pub use crate::server::{Simulator, StartError, Trap};
+pub use crate::server::{EventRoute, Simulator, StartError, Trap};
 pub use crate::settings::{
     FlexibleReimage, Noise, ProtectedInstances, RateLimits, RetryAfter, Settings, Timing, Unconfirmed,
 };

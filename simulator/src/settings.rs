@@ -160,6 +160,9 @@ pub struct Unconfirmed {
     pub activity_moves_etag: bool,
     /// Whether an update renews a Flexible VM's `VirtualMachineProfileTimeCreated` tag.
     pub upgrade_renews_profile_tag: bool,
+    /// Whether a gallery version is `Succeeded` while regions still replicate, or `Creating` (`Updating`
+    /// after an edit).
+    pub succeeded_while_replicating: bool,
     /// How long after a restart or reimage the health reading from before it is still shown.
     pub health_lingers: Option<Duration>,
     /// What a call on the set does with a protected instance that it names.
@@ -179,6 +182,7 @@ impl Default for Unconfirmed {
             gallery_exact_version: true,
             activity_moves_etag: true,
             upgrade_renews_profile_tag: true,
+            succeeded_while_replicating: true,
             health_lingers: None,
             protected: ProtectedInstances::Skip,
             flexible_reimage: FlexibleReimage::SetOrVm,

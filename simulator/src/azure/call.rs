@@ -52,6 +52,8 @@ pub enum CallKind {
     StartOsUpgrade,
     /// List the versions of a marketplace or gallery image.
     ListImageVersions,
+    /// `GET` one version of a gallery image.
+    GetImageVersion,
     /// `GET` an operation, in either polling style.
     Poll,
     /// Anything that the simulator does not serve.
@@ -123,6 +125,12 @@ pub(crate) enum Route {
     ImageVersions {
         subscription: String,
         family: String,
+    },
+    /// The versions of a definition, whose id is as the caller spelt it, or one of them.
+    Gallery {
+        subscription: String,
+        definition: String,
+        version: Option<String>,
     },
     Poll {
         subscription: String,
@@ -268,10 +276,13 @@ impl Route {
                 subscription: scope.subscription,
                 family: format!("/{kind}/{gallery}/images/{image}"),
             },
-            ("GET", ["galleries", _, "images", _, "versions"]) => Self::ImageVersions {
-                subscription: scope.subscription,
-                family: format!("/{}", lower[..lower.len() - 1].join("/")),
-            },
+            ("GET", ["galleries", _, "images", _, "versions", version @ ..]) if version.len() <= 1 => {
+                Self::Gallery {
+                    subscription: scope.subscription,
+                    definition: format!("/{}", spelt[..spelt.len() - version.len() - 1].join("/")),
+                    version: version.first().map(|name| (*name).to_owned()),
+                }
+            }
             ("GET", ["locations", _, "operations", operation]) => {
                 Self::Poll { subscription: scope.subscription, operation: (*operation).to_owned() }
             }
@@ -296,7 +307,9 @@ impl Route {
         match self {
             Self::Set(id, _) => &id.subscription,
             Self::ListSets(scope) | Self::ListVms(scope) | Self::Vm { scope, .. } => &scope.subscription,
-            Self::ImageVersions { subscription, .. } | Self::Poll { subscription, .. } => subscription,
+            Self::ImageVersions { subscription, .. }
+            | Self::Gallery { subscription, .. }
+            | Self::Poll { subscription, .. } => subscription,
         }
     }
 
@@ -307,7 +320,8 @@ impl Route {
             Self::ListVms(_) => CallKind::ListVms,
             Self::Vm { route: VmRoute::Get | VmRoute::View, .. } => CallKind::GetVm,
             Self::Vm { route: VmRoute::Reimage, .. } => CallKind::ReimageVm,
-            Self::ImageVersions { .. } => CallKind::ListImageVersions,
+            Self::ImageVersions { .. } | Self::Gallery { version: None, .. } => CallKind::ListImageVersions,
+            Self::Gallery { .. } => CallKind::GetImageVersion,
             Self::Poll { .. } => CallKind::Poll,
         }
     }

@@ -193,6 +193,19 @@ pub struct WeatherReport {
     pub rate_limited: u32,
     /// The lowest level that any bucket of each policy has reached.
     pub lowest_levels: BTreeMap<&'static str, u32>,
+    /// The size of the buckets of those policies that a whole subscription shares.
+    pub subscription_capacities: BTreeMap<&'static str, u32>,
+}
+
+impl WeatherReport {
+    /// For each subscription-level policy that was drawn on, the lowest share left in any of its buckets,
+    /// from 0 to 1. It is empty under [`RateLimits::Full`](crate::RateLimits::Full).
+    pub fn lowest_shares(&self) -> BTreeMap<&'static str, f64> {
+        let share = |(name, capacity): (&&'static str, &u32)| {
+            Some((*name, f64::from(*self.lowest_levels.get(name)?) / f64::from(*capacity)))
+        };
+        self.subscription_capacities.iter().filter_map(share).collect()
+    }
 }
 
 #[derive(Debug, Default)]

@@ -1,11 +1,13 @@
 //! Images: what `latest` means at present, and what is wrong with which.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::gallery::Version;
 use crate::json;
 
 /// What `latest` means for an image of which no version has been published.
@@ -91,61 +93,97 @@ impl fmt::Display for Image {
     }
 }
 
+fn numbers(version: &str) -> Vec<Option<u64>> {
+    version.split('.').map(|part| part.parse().ok()).collect()
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Images {
     /// Each family's versions after the first, with `latest` last.
     published: BTreeMap<String, Vec<String>>,
+    /// Versions with regions or flags of their own, and none for each that was deleted.
+    galleries: BTreeMap<String, BTreeMap<String, Option<Version>>>,
     pub defective: Vec<(String, Defect)>,
     pub defective_data: Vec<(String, Defect)>,
     pub failing_extensions: Vec<String>,
 }
 
 impl Images {
+    /// Makes `version` the latest, in every region at once.
     pub fn publish(&mut self, family: &str, version: String) {
+        if let Some(gallery) = self.galleries.get_mut(&family.to_lowercase()) {
+            gallery.remove(&version);
+            let higher = gallery.iter_mut().filter(|(name, _)| numbers(name) > numbers(&version));
+            higher.filter_map(|(_, other)| other.as_mut()).for_each(Version::exclude);
+        }
         let versions = self.published.entry(family.to_lowercase()).or_default();
         versions.retain(|other| *other != version);
         versions.push(version);
     }
 
-    /// A family's versions, as ARM lists them. One that `latest` has been moved back from is excluded from it.
+    /// Records a gallery version, or with none its deletion.
+    pub fn set_version(&mut self, family: &str, name: &str, version: Option<Version>) {
+        self.galleries.entry(family.to_lowercase()).or_default().insert(name.to_owned(), version);
+    }
+
+    /// One version, listed or not: any that has not been deleted exists.
+    pub fn version(&self, family: &str, name: &str) -> Option<Version> {
+        match self.galleries.get(&family.to_lowercase()).and_then(|gallery| gallery.get(name)) {
+            Some(recorded) => recorded.clone(),
+            // One that `latest` has been moved back from, or never reached, is excluded from it.
+            None => Some(Version::everywhere(numbers(name) > numbers(self.last_published(family)))),
+        }
+    }
+
+    /// The versions that a list shows.
+    pub fn versions(&self, family: &str) -> BTreeMap<String, Version> {
+        let key = family.to_lowercase();
+        let recorded = self.galleries.get(&key).into_iter().flat_map(BTreeMap::keys);
+        let names = self.published.get(&key).into_iter().flatten().chain(recorded).map(String::as_str);
+        let names = names.chain([FIRST_VERSION]);
+        names.filter_map(|name| Some((name.to_owned(), self.version(family, name)?))).collect()
+    }
+
+    /// The versions of a marketplace image, or of one in a shared or community gallery, as ARM lists them.
     pub fn listing(&self, family: &str) -> Value {
-        let published = self.published.get(family).into_iter().flatten().map(String::as_str);
-        let numbers =
-            |version: &str| version.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
-        let latest = numbers(self.latest(family));
-        let versions: BTreeSet<_> = published.chain([FIRST_VERSION]).collect();
+        let latest = numbers(self.last_published(family));
+        let names = self.versions(family).into_keys();
         if !family.starts_with('/') {
-            return versions
-                .into_iter()
+            return names
                 .filter(|name| numbers(name) <= latest)
                 .map(|name| json!({ "name": name }))
                 .collect();
         }
-        let entry = |name: &str| {
-            let profile = json!({ "excludeFromLatest": numbers(name) > latest });
-            let properties = if family.starts_with("/subscriptions/") {
-                json!({ "provisioningState": "Succeeded", "publishingProfile": profile })
-            } else {
-                profile
-            };
-            json!({ "name": name, "properties": properties })
-        };
-        json!({ "value": versions.into_iter().map(entry).collect::<Value>() })
+        let entry = |name: String| json!({ "name": name, "properties": { "excludeFromLatest": numbers(&name) > latest } });
+        json!({ "value": names.map(entry).collect::<Value>() })
     }
 
-    fn latest(&self, family: &str) -> &str {
+    fn last_published(&self, family: &str) -> &str {
         self.published
             .get(&family.to_lowercase())
             .and_then(|versions| versions.last())
             .map_or(FIRST_VERSION, String::as_str)
     }
 
-    /// `image`, with `latest` replaced by what it means now.
-    pub fn resolve(&self, image: &Image) -> Image {
+    /// The highest version that is usable in `region` and not excluded there.
+    pub fn latest_in(&self, family: &str, region: &str, now: Timestamp) -> Option<String> {
+        if !self.galleries.contains_key(&family.to_lowercase()) {
+            return Some(self.last_published(family).to_owned());
+        }
+        let open =
+            self.versions(family).into_iter().filter(|(_, version)| version.may_be_latest(region, now));
+        open.map(|(name, _)| name).max_by_key(|name| numbers(name))
+    }
+
+    /// `image`, with `latest` replaced by what it means now in `region`.
+    pub fn resolve(&self, image: &Image, region: &str, now: Timestamp) -> Image {
         if !image.follows_latest() {
             return image.clone();
         }
-        Image { version: Some(self.latest(&image.family).to_owned()), ..image.clone() }
+        // Only writes of the model are refused, so an instance needs some version even when none is left.
+        let latest = self.latest_in(&image.family, region, now);
+        let latest = latest.unwrap_or_else(|| self.last_published(&image.family).to_owned());
+        Image { version: Some(latest), ..image.clone() }
     }
 
     pub fn defect(&self, image: &Image, custom_data: Option<&str>) -> Option<Defect> {
@@ -157,7 +195,9 @@ impl Images {
     }
 
     pub fn mend_all(&mut self) {
-        *self = Self { published: std::mem::take(&mut self.published), ..Self::default() };
+        self.defective.clear();
+        self.defective_data.clear();
+        self.failing_extensions.clear();
     }
 
     pub fn breaks(&self, extension: &Value) -> bool {

@@ -132,7 +132,7 @@ impl Instance {
         Self {
             disk: Disk {
                 name: disk_name(&name, world),
-                image: world.images.resolve(&model.image),
+                image: world.images.resolve(&model.image, &model.region, world.now),
                 written_at: world.now,
                 provisioned_from: Arc::clone(model),
             },
@@ -244,7 +244,7 @@ impl Instance {
                 self.counts.updates += 1;
                 if new_image && unconfirmed.upgrade_swaps_disk {
                     // Nothing says that the swap delivers new custom data, so no client may rely on it.
-                    self.write_disk(world.images.resolve(&model.image), world);
+                    self.write_disk(world.images.resolve(&model.image, &model.region, world.now), world);
                 }
             }
             Work::Reimage { exact_version, wipe_data } => {
@@ -258,7 +258,7 @@ impl Instance {
                     image = self.disk.image.clone();
                 }
                 self.counts.data_disk_wipes += u32::from(*wipe_data);
-                self.reimage(world.images.resolve(&image), world);
+                self.reimage(world.images.resolve(&image, &self.model.region, world.now), world);
                 if unconfirmed.reimage_starts_stopped {
                     self.power = Power::Running;
                 }

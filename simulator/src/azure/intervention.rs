@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Azure;
 use super::call::CallKind;
 use super::fault::Effect;
+use super::gallery::Replica;
 use super::id::SetKey;
 use super::image::Defect;
 use super::instance::{Instance, Power, Protection, Slot};
@@ -43,6 +44,20 @@ pub enum Intervention {
     /// Makes `version` the latest of `image`: `publisher:offer:sku`, or a gallery definition's id.
     /// Until then, `latest` is 1.0.0.
     PublishImage { image: String, version: String },
+    /// Publishes a version of the gallery definition whose id is `image`, and raises a write event.
+    ///
+    /// Publishing it again edits it. A replica that has completed stays so, unless it is now asked to take
+    /// time. With no `regions`, a new version is everywhere at once and an old one stays where it is.
+    PublishVersion {
+        image: String,
+        version: String,
+        #[serde(default)]
+        exclude_from_latest: bool,
+        #[serde(default)]
+        regions: Vec<Replica>,
+    },
+    /// Deletes a version of a gallery definition, published or not. Instances that run it carry on.
+    DeleteVersion { image: String, version: String },
     /// Spoils every disk written from now on from `image`: one version, as in
     /// [`InstanceTruth::image`](crate::InstanceTruth::image), or all, as in `PublishImage`.
     BreakImage { image: String, defect: Defect },
@@ -106,6 +121,10 @@ impl Azure {
                 self.world.images.publish(&image, version);
                 self.sets.values_mut().for_each(|set| set.follow_new_image(&image, &mut self.world));
             }
+            Intervention::PublishVersion { image, version, exclude_from_latest, regions } => {
+                return self.publish_version(&image, &version, exclude_from_latest, &regions);
+            }
+            Intervention::DeleteVersion { image, version } => return self.delete_version(&image, &version),
             Intervention::BreakImage { image, defect } => self.world.images.defective.push((image, defect)),
             Intervention::BreakCustomData { containing, defect } => {
                 self.world.images.defective_data.push((containing, defect));

@@ -32,6 +32,18 @@ const fn compute(name: &'static str, refill: u32) -> Policy {
     Policy { name, capacity: 3 * refill, refill, period: Duration::from_mins(1) }
 }
 
+/// Galleries still count in windows, each of which starts full.
+const fn window(name: &'static str, capacity: u32, minutes: u64) -> Policy {
+    Policy { name, capacity, refill: capacity, period: Duration::from_mins(minutes) }
+}
+
+impl Policy {
+    /// Compute ends the name of each bucket that belongs to one resource in this way.
+    fn is_of_subscription(&self) -> bool {
+        !self.name.ends_with("Resource")
+    }
+}
+
 /// All principals together may use this many times what one may.
 const GLOBAL_FACTOR: u32 = 15;
 const BATCHED: Policy = compute("VMScaleSetBatchedVMRequestsSubscriptionMaximum", 2000);
@@ -77,6 +89,14 @@ fn policies(incoming: &Incoming<'_>) -> [Option<Policy>; 3] {
         CallKind::GetVm => (pair("LowCostGetSubscriptionMaximum", 8000, "LowCostGetResource", 12), None),
         CallKind::ReimageVm => (pair("UpdateVMSubscriptionMaximum", 500, "UpdateVMResource", 4), None),
         CallKind::Poll => (pair("GetOperationSubscriptionMaximum", 5000, "GetOperationResource", 15), None),
+        CallKind::GetImageVersion => {
+            let long = window("GetGalleryImageVersion30Min", 10_000, 30);
+            ((window("GetGalleryImageVersion3Min", 2000, 3), Some(long)), None)
+        }
+        CallKind::ListImageVersions if matches!(incoming.route, Route::Gallery { .. }) => {
+            let long = window("ListGalleryImageVersionsInGalleryImage30Min", 10_000, 30);
+            ((window("ListGalleryImageVersionsInGalleryImage3Min", 1500, 3), Some(long)), None)
+        }
         CallKind::ListImageVersions | CallKind::Unknown => return [None; 3],
     };
     [Some(subscription), resource, by_instance]
@@ -102,6 +122,8 @@ impl Azure {
             Route::Vm { name, .. } | Route::Poll { operation: name, .. } => {
                 (format!("{subscription}/{name}"), None)
             }
+            // Both of a gallery's windows are the subscription's.
+            Route::Gallery { .. } => (subscription.clone(), None),
             Route::ListSets(_) | Route::ListVms(_) | Route::ImageVersions { .. } => (String::new(), None),
         };
         // Compute counts by region. Calls that name no existing set share one count.
@@ -187,6 +209,9 @@ impl Buckets {
             bucket.level = bucket.level.saturating_sub(tokens);
             let lowest = report.lowest_levels.entry(item.0.name).or_insert(bucket.level);
             *lowest = bucket.level.min(*lowest);
+            if item.0.is_of_subscription() {
+                report.subscription_capacities.insert(item.0.name, item.0.capacity);
+            }
             bucket.level
         };
         let (arm, left) = (bill.arm.0, draw(&bill.arm, 1));

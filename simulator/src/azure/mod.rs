@@ -4,6 +4,7 @@ mod action;
 mod call;
 mod error;
 mod fault;
+mod gallery;
 mod gateway;
 mod id;
 mod image;
@@ -29,6 +30,7 @@ use self::call::{Incoming, Route, SetRoute, VmRoute};
 use self::error::ArmError;
 use self::fault::{Fate, Weather};
 pub use self::fault::{Fault, InvalidFault, Moment, ThrottleShape, WeatherReport};
+pub use self::gallery::Replica;
 use self::id::{SetId, SetKey};
 pub use self::image::Defect;
 pub use self::instance::{Power, Protection};
@@ -54,6 +56,7 @@ pub struct Azure {
     weather: Weather,
     buckets: Buckets,
     calls: Vec<Call>,
+    events: Vec<serde_json::Value>,
 }
 
 /// Compute's answer to a call, before the gateway adds its headers.
@@ -83,6 +86,7 @@ impl Azure {
             weather: Weather::default(),
             buckets: Buckets::default(),
             calls: Vec::new(),
+            events: Vec::new(),
         }
     }
 
@@ -174,6 +178,9 @@ impl Azure {
                     }
                 }
                 Event::RequestLands(request) => self.land(&request),
+                Event::VersionArrives { family, name, region } => {
+                    self.version_arrives(&family, &name, region.as_deref());
+                }
             }
         }
     }
@@ -198,6 +205,12 @@ impl Azure {
                 Ok(found(&body))
             }
             Route::ImageVersions { family, .. } => Ok(found(&self.world.images.listing(family))),
+            Route::Gallery { definition, version: None, .. } => {
+                Ok(self.list_versions(incoming, origin, definition))
+            }
+            Route::Gallery { definition, version: Some(name), .. } => {
+                self.get_version(incoming, definition, name)
+            }
             Route::Poll { operation, .. } => {
                 let (response, operation) = self.world.poll(incoming, operation)?;
                 Ok(Served { finished: operation.ended_at.map(|_| operation.started_by), ..response.into() })

@@ -29,7 +29,7 @@ impl Cursor {
 }
 
 /// One page of `items`, which must be in the order of their keys.
-fn page<T>(
+pub(super) fn page<T>(
     incoming: &Incoming<'_>,
     origin: &str,
     items: impl Iterator<Item = (String, T)>,

@@ -106,8 +106,10 @@ impl ScaleSet {
         open.filter(|(_, instance)| wanted(instance)).map(|(slot, _)| slot).collect()
     }
 
-    fn on_old_image(&self, world: &World) -> Vec<Slot> {
-        let Some(latest) = self.vm_model.as_ref().map(|model| world.images.resolve(&model.image)) else {
+    pub(super) fn on_old_image(&self, world: &World) -> Vec<Slot> {
+        let Some(latest) =
+            self.vm_model.as_ref().map(|model| world.images.resolve(&model.image, &model.region, world.now))
+        else {
             return Vec::new();
         };
         self.candidates(|instance| !instance.disk.image.same_as(&latest))
@@ -125,7 +127,7 @@ impl ScaleSet {
         let work = if purpose == Purpose::Model && model.image.same_as(&instance.planned_model().image) {
             Work::Update(model)
         } else {
-            let image = world.images.resolve(&model.image);
+            let image = world.images.resolve(&model.image, &model.region, world.now);
             Work::Replace(model, image)
         };
         self.enqueue(slot, work, operation, world);

@@ -30,6 +30,12 @@ pub(crate) enum Event {
         operation: OperationId,
     },
     RequestLands(Box<Request>),
+    /// A gallery version may have become usable in a region, or in all.
+    VersionArrives {
+        family: String,
+        name: String,
+        region: Option<String>,
+    },
 }
 
 #[derive(Debug)]

@@ -27,6 +27,7 @@ impl Azure {
         check_preconditions(incoming, None)?;
         let world = &mut self.world;
         let model = Model::accept(body, None, world)?;
+        world.check_image(model.json(), model.location())?;
         let operation = world.start_operation(incoming.kind);
         let mut set = ScaleSet::new(id.clone(), model, operation, world);
         // A create that fails still leaves the set behind.
@@ -92,6 +93,8 @@ impl ScaleSet {
         world: &mut World,
     ) -> Result<Served, ArmError> {
         check_preconditions(incoming, Some(self))?;
+        // As sent, not as merged: a set whose version has been deleted can still be changed in other ways.
+        world.check_image(&incoming.body()?, self.model.location())?;
         let operation = self.write(body, incoming.kind, fate.effect, world)?;
         Ok(self.written(200, operation, world))
     }

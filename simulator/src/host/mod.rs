@@ -1,17 +1,20 @@
 //! A stand-in for the Azure Functions host, which runs real custom handler processes.
 
 mod app;
+mod delivery;
 mod envelope;
 mod invoke;
 mod process;
 mod trigger;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use croner::Cron;
+use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -36,6 +39,8 @@ pub struct HostSettings {
     pub handlers: usize,
     /// Runs every timer function this often, whatever its schedule says.
     pub timer_period: Option<Duration>,
+    /// The periods of single timer functions, by name. They win over `timer_period`.
+    pub timer_periods: BTreeMap<String, Duration>,
     /// The wait before a dead handler is replaced.
     pub restart_delay: Duration,
     /// Where the handlers' output goes.
@@ -51,6 +56,7 @@ impl HostSettings {
             env: Vec::new(),
             handlers: 1,
             timer_period: None,
+            timer_periods: BTreeMap::new(),
             restart_delay: Duration::from_millis(100),
             output: Output::Capture,
         }
@@ -99,6 +105,9 @@ pub enum HostError {
     /// The app has no such function with an Event Grid trigger.
     #[error("there is no Event Grid function called {0}")]
     NoSuchFunction(String),
+    /// The app has no such function with a timer trigger.
+    #[error("there is no timer function called {0}")]
+    NoSuchTimer(String),
     /// The HTTP client could not be built.
     #[error("cannot build an HTTP client: {0}")]
     Client(#[from] reqwest::Error),
@@ -134,6 +143,16 @@ impl Context {
             .map(|handler| Box::pin(async move { Ok((handler, handler.ready().await?)) }));
         futures::future::select_ok(waits).await.map(|(first, _)| first)
     }
+
+    async fn invoke_any(&self, function: &Function, envelope: &Value) -> Result<Outcome, HostError> {
+        let (handler, process) = self.any_ready().await?;
+        Ok(self.invoke(handler, process, function, envelope).await)
+    }
+}
+
+fn timer<'a>(functions: &'a [Arc<Function>], name: &str) -> Result<&'a Arc<Function>, HostError> {
+    let found = functions.iter().find(|f| f.name == name && matches!(f.trigger, Trigger::Timer { .. }));
+    found.ok_or_else(|| HostError::NoSuchTimer(name.to_owned()))
 }
 
 /// Runs a Function App's handlers against a [`Simulator`]. Dropping it kills them.
@@ -158,6 +177,9 @@ impl Host {
                 let file = format!("{}/function.json", function.name);
                 return Err(HostError::Config { file, problem: format!("there is no queue '{name}'") });
             }
+        }
+        for name in settings.timer_periods.keys() {
+            timer(&functions, name)?;
         }
         let (handlers, inboxes): (_, Vec<_>) = (0..settings.handlers.max(1)).map(Handler::new).unzip();
         let context = Arc::new(Context {
@@ -206,7 +228,12 @@ impl Host {
                         *run_on_startup,
                     ));
                 }
-                Trigger::EventGrid | Trigger::Http => {}
+                Trigger::EventGrid => {
+                    let (context, function) = shared();
+                    let events = context.services.subscribe();
+                    self.tasks.spawn(delivery::deliver_all(context, function, events));
+                }
+                Trigger::Http => {}
             }
         }
     }
@@ -260,8 +287,13 @@ impl Host {
         let found =
             self.functions.iter().find(|f| f.name == function && matches!(f.trigger, Trigger::EventGrid));
         let function = found.ok_or_else(|| HostError::NoSuchFunction(function.to_owned()))?;
-        let (handler, process) = self.context.any_ready().await?;
-        Ok(self.context.invoke(handler, process, function, &envelope::event(function, event)).await)
+        self.context.invoke_any(function, &envelope::event(function, event)).await
+    }
+
+    /// Invokes a timer function now. Its schedule is left alone, so this can overlap one of its ticks.
+    pub async fn fire_timer(&self, function: &str) -> Result<Outcome, HostError> {
+        let function = timer(&self.functions, function)?;
+        self.context.invoke_any(function, &envelope::tick(function, None, Timestamp::now())).await
     }
 
     /// Every finished invocation, in the order of their ends.

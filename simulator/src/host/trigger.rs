@@ -85,10 +85,12 @@ pub(super) async fn tick(
     schedule: Cron,
     run_on_startup: bool,
 ) {
+    let period =
+        context.settings.timer_periods.get(&function.name).copied().or(context.settings.timer_period);
     let mut last = None;
     loop {
         let now = Timestamp::now();
-        let due = match context.settings.timer_period {
+        let due = match period {
             _ if run_on_startup && last.is_none() => now,
             Some(period) => time::after(now, period),
             None => match schedule.find_next_occurrence(&now.to_zoned_datetime(TimeZone::UTC), false) {

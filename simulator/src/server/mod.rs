@@ -3,6 +3,7 @@
 mod arm;
 mod control;
 mod cosmos;
+mod event_grid;
 mod identity;
 mod listen;
 mod service_bus;
@@ -20,6 +21,8 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use self::cosmos::Cosmos;
+use self::event_grid::EventGrid;
+pub use self::event_grid::EventRoute;
 use self::listen::Listener;
 pub use self::trap::Trap;
 use self::trap::{Bait, Traps};
@@ -56,6 +59,7 @@ pub(crate) struct Services {
     broker: Mutex<Broker>,
     /// Wakes receivers when a message may have arrived.
     pub broker_changed: Notify,
+    event_grid: Mutex<EventGrid>,
     vault: Mutex<Vault>,
     cosmos: Cosmos,
     traps: Mutex<Traps>,
@@ -68,7 +72,13 @@ impl Services {
         let mut azure = lock(&self.azure);
         let now = Timestamp::now();
         azure.advance(now);
-        action(&mut azure, now)
+        let result = action(&mut azure, now);
+        let events = azure.take_events();
+        drop(azure);
+        for event in &events {
+            self.route(event);
+        }
+        result
     }
 
     pub fn with_broker<T>(&self, action: impl FnOnce(&mut Broker, Timestamp) -> T) -> T {
@@ -112,6 +122,7 @@ impl Simulator {
             azure: Mutex::new(Azure::new(settings)),
             broker: Mutex::default(),
             broker_changed: Notify::new(),
+            event_grid: Mutex::default(),
             vault: Mutex::default(),
             cosmos: Cosmos::provision(&cosmos.origin()).map_err(StartError::Cosmos)?,
             traps: Mutex::default(),
@@ -211,6 +222,11 @@ impl Simulator {
     /// See [`Azure::intervene`].
     pub fn intervene(&self, intervention: Intervention) -> Result<(), InterventionError> {
         self.with_azure(|azure, now| azure.intervene(now, intervention))
+    }
+
+    /// Chooses where the events raised from now on go.
+    pub fn route_events(&self, route: EventRoute) {
+        lock(&self.services.event_grid).route = route;
     }
 
     /// See [`Azure::arm_fault`].

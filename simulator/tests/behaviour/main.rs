@@ -5,7 +5,9 @@
 
 mod broker;
 mod cosmos;
+mod events;
 mod flexible;
+mod gallery;
 mod instances;
 mod model;
 mod server;

@@ -159,3 +159,19 @@ fn buckets_that_are_not_enforced_refuse_nothing() {
         assert!(header.ends_with(&format!("Microsoft.Compute/GetVMScaleSetResource;{left}")), "{header}");
     }
 }
+
+#[test]
+fn the_lowest_share_of_each_subscription_bucket_is_reported_after_it_has_refilled() {
+    let mut rig = Rig::with(&uniform(1), |settings| settings.rate_limits = RateLimits::Enforced);
+    // The set's own bucket holds 36 reads.
+    for _ in 0..40 {
+        rig.call("GET", "");
+    }
+    rig.wait(600);
+    assert_eq!(rig.call("GET", "").status, 200);
+    let shares = rig.azure.weather().lowest_shares();
+    assert_eq!(shares.get("reads"), Some(&(214.0 / 250.0)));
+    assert_eq!(shares.get("GetVMScaleSetSubscriptionMaximum"), Some(&(2364.0 / 2400.0)));
+    assert_eq!(shares.get("GetVMScaleSetResource"), None);
+    assert_eq!(rig.azure.weather().rate_limited, 4);
+}

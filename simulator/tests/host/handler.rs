@@ -1,5 +1,6 @@
 //! A custom handler that prints what it is sent, and does what the message's id says.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -8,6 +9,9 @@ use axum::{Json, Router};
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+
+/// An event, unlike a message, does not say how often it has been delivered.
+static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
 
 pub async fn serve(port: u16) {
     let names: Vec<_> = std::env::vars().map(|(name, _)| name).collect();
@@ -25,6 +29,9 @@ pub async fn serve(port: u16) {
 
 async fn invoke(Json(envelope): Json<Value>) -> (StatusCode, &'static str) {
     println!("envelope {envelope}");
+    if envelope["Data"].to_string().contains("refused-once") && !HAS_REFUSED.swap(true, Ordering::Relaxed) {
+        return (StatusCode::INTERNAL_SERVER_ERROR, "{}");
+    }
     let metadata = &envelope["Metadata"];
     let id = metadata["MessageId"].as_str().unwrap_or_default().trim_matches('"');
     let first = metadata["DeliveryCount"] == "1";

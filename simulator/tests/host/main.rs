@@ -3,6 +3,7 @@
 // Without the standard harness, clippy cannot tell that all of this is test code.
 #![allow(clippy::unwrap_used)]
 
+mod delivery;
 mod handler;
 
 use std::path::Path;
@@ -12,6 +13,11 @@ use libtest_mimic::{Arguments, Trial};
 use rollset_simulator::{FunctionApp, Host, HostError, HostSettings, Message, Outcome, Settings, Simulator};
 use rustix::process::{Pid, test_kill_process};
 use serde_json::{Value, json};
+
+use crate::delivery::{
+    a_publication_is_delivered_until_it_succeeds_unless_it_is_lost,
+    a_timer_can_have_its_own_period_and_be_fired_by_hand,
+};
 
 fn block_on(future: impl Future<Output = ()>) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future);
@@ -43,6 +49,8 @@ fn main() {
         concurrency_is_limited_for_each_handler,
         a_slow_invocation_keeps_its_lock,
         timers_follow_their_schedule_and_events_arrive_as_objects,
+        a_publication_is_delivered_until_it_succeeds_unless_it_is_lost,
+        a_timer_can_have_its_own_period_and_be_fired_by_hand,
         bindings_that_the_real_host_refuses_are_refused,
         the_apps_own_files_start_and_its_handlers_die_with_the_host,
     ];

@@ -6,6 +6,7 @@
 // Helpers outside `#[test]` functions are test code too.
 #![allow(clippy::unwrap_used)]
 
+mod gallery;
 mod replay;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,8 @@ const LEFT_OUT: &[&str] = &[
     "/vmAgent/extensionHandlers",
     "/vmAgent/statuses[]/message",
     "/storageProfile/diskControllerType",
+    "/properties/storageProfile/source",
+    "/properties/storageProfile/dataDiskImages",
 ];
 
 fn entries(folder: &str) -> Vec<PathBuf> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use rollset_simulator::{Audience, Azure, CallKind, Intervention, Power, Request, Response, Settings};
+use rollset_simulator::{
+    Audience, Azure, CallKind, Intervention, Power, Replica, Request, Response, Settings,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
@@ -64,11 +66,14 @@ impl Replay {
     /// The simulator's response, unless the exchange is about something that it does not model.
     pub fn send(&mut self, recorded: &Exchange) -> Option<Response> {
         self.deploy_template(recorded);
+        self.publish_version(recorded);
         self.imitate_outside_causes(recorded);
         match recorded.kind() {
             CallKind::Unknown | CallKind::ListVms | CallKind::ReimageVm => None,
             CallKind::Poll => self.poll(recorded),
-            CallKind::ListSets => Some(self.call("GET", recorded.url.as_str(), &Value::Null)),
+            CallKind::ListSets | CallKind::ListImageVersions | CallKind::GetImageVersion => {
+                Some(self.call("GET", recorded.url.as_str(), &Value::Null))
+            }
             CallKind::GetVm => {
                 let set = recorded.response_body["properties"]["virtualMachineScaleSet"]["id"].as_str()?;
                 let name = self.azure.truth(self.now, set)?.instances.first()?.instance_id.clone();
@@ -100,6 +105,26 @@ impl Replay {
             let created = self.put(&path, &body);
             assert!(created.status < 300, "{path}: {}", created.json());
         }
+    }
+
+    /// Galleries are written by interventions, not through ARM.
+    fn publish_version(&mut self, recorded: &Exchange) {
+        let path = recorded.url.path().split_once("/versions/").filter(|_| recorded.method == "PUT");
+        let Some((image, version)) = path else { return };
+        let profile = &recorded.request_body["properties"]["publishingProfile"];
+        let targets = profile["targetRegions"].as_array().unwrap();
+        let regions = targets.iter().map(|target| Replica::after(target["name"].as_str().unwrap(), 480.0));
+        let publication = Intervention::PublishVersion {
+            image: image.into(),
+            version: version.into(),
+            exclude_from_latest: profile["excludeFromLatest"] == true,
+            regions: regions.collect(),
+        };
+        // A real definition starts empty, and a simulated one with 1.0.0.
+        let emptying = Intervention::DeleteVersion { image: image.into(), version: "1.0.0".into() };
+        self.azure.intervene(self.now, emptying).unwrap();
+        self.azure.intervene(self.now, publication).unwrap();
+        self.settle();
     }
 
     /// Brings about what the recording shows happening for reasons that the simulator cannot know.

@@ -118,6 +118,7 @@ impl Model {
                 "/securityProfile",
             ]),
             image: Image::of(profile),
+            region: self.location().to_owned(),
             health: HealthStates::of(profile),
             profile: profile.clone(),
             size,
@@ -139,6 +140,8 @@ pub(crate) struct VmModel {
     pub profile: Value,
     pub size: String,
     pub image: Image,
+    /// The set's region, which decides what `latest` means.
+    pub region: String,
     pub health: Option<HealthStates>,
     pub created_at: Timestamp,
     fingerprint: String,
