@@ -169,6 +169,14 @@ impl Instance {
         read_at.zip(self.mark.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
     }
 
+    /// Whether it is out of service for certain, and not only for want of a word from Azure.
+    pub(crate) fn is_known_down(&self) -> bool {
+        match self.power {
+            Power::Unsettled => Self { power: Power::Running, ..self.clone() }.is_down(),
+            _ => self.is_down(),
+        }
+    }
+
     pub(crate) fn is_down(&self) -> bool {
         self.ailment().is_some()
     }

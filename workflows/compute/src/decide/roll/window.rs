@@ -27,7 +27,7 @@ impl<'a> Window<'a> {
     /// Picks, in this order: those under way, those that are down anyway, and then one zone at a time.
     pub fn choose(mut self, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
         candidates.sort_by_key(|&Candidate { instance, is_under_way, .. }| {
-            (!is_under_way, !instance.is_down(), &instance.zone, instance.id.rank())
+            (!is_under_way, !instance.is_known_down(), &instance.zone, instance.id.rank())
         });
         candidates.retain(|candidate| self.take(candidate));
         candidates
@@ -37,10 +37,11 @@ impl<'a> Window<'a> {
         let Candidate { instance, is_under_way, .. } = *candidate;
         let zone = instance.zone.as_deref();
         // Working on an instance that is down costs nothing, which is how a fix reaches a broken set.
-        let slots = usize::from(!instance.is_down());
+        let slots = usize::from(!instance.is_known_down());
         let may_start =
-            self.starts > 0 && (instance.is_down() || self.zones.iter().all(|other| *other == zone));
-        if instance.is_busy() || slots > self.free_slots || !(is_under_way || may_start) {
+            self.starts > 0 && (instance.is_known_down() || self.zones.iter().all(|other| *other == zone));
+        let is_in_doubt = instance.is_down() && !instance.is_known_down();
+        if instance.is_busy() || is_in_doubt || slots > self.free_slots || !(is_under_way || may_start) {
             return false;
         }
         self.free_slots -= slots;
@@ -68,8 +69,8 @@ mod tests {
             latest_model: Some(false),
             image: None,
             exact_version: None,
-            provisioning: Provisioning::Succeeded,
-            power: if is_down { Power::Unsettled } else { Power::Running },
+            provisioning: if is_down { Provisioning::Failed(String::new()) } else { Provisioning::Succeeded },
+            power: Power::Running,
             health: None,
             protected: false,
             created_at: None,
@@ -89,6 +90,12 @@ mod tests {
     fn instances_go_in_numerical_order() {
         let instances = [10, 9, 2].map(|number| instance(number, 1, false));
         assert_eq!(choose(&instances, 2, 9), [&instances[2], &instances[1]]);
+    }
+
+    #[test]
+    fn an_instance_with_no_power_state_is_waited_for() {
+        let instances = [Instance { power: Power::Unsettled, ..instance(0, 1, false) }];
+        assert!(choose(&instances, 1, 1).is_empty());
     }
 
     proptest! {
