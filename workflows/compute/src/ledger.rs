@@ -95,6 +95,15 @@ impl Ledger {
     }
 
     pub fn aim_at(&mut self, goal: Holding) {
+        // A write that left no instance behind, such as of a tag, still changes the model's fingerprint.
+        for Account { has, standing } in self.accounts.values_mut().filter(|_| !self.is_unsettled) {
+            if matches!(standing, Standing::Unproven(_))
+                && has.model.is_some()
+                && has.model == self.goal.model
+            {
+                has.model.clone_from(&goal.model);
+            }
+        }
         (self.goal, self.is_unsettled) = (goal, false);
     }
 
