@@ -1,0 +1,187 @@
+//! What one build stores, a later one must read and finish.
+//!
+//! Each fixture is a store as it was in the middle of a run, with the writes that Azure had taken by then. They
+//! are never rewritten: `ROLLSET_BLESS=1` makes only those that are missing.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rollset_compute::{HistoryRow, RunState, RunStatus, State};
+use rollset_engine::WakeUp;
+use rollset_simulator::{Action, Defect, Intervention};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::set::{self, Kind, Set};
+use crate::world::{Listener, Mishap, Snapshot, World};
+
+/// A run stopped in one phase, the control that it needs to go on, and the image on which it ends.
+struct Moment {
+    name: &'static str,
+    upgrade_mode: &'static str,
+    reach: fn(&World, &Set),
+    control: Option<&'static str>,
+    image: u32,
+}
+
+fn crash_after(world: &World, step: &'static str, request: &Value) {
+    world.stage().chaos.ambush = Some((Mishap::Crash, step));
+    world.send(request);
+    while world.stage().chaos.ambush.is_some() {
+        world.wait(Duration::from_millis(100));
+    }
+}
+
+fn change(set: &Set, rollout: Value) -> Value {
+    set.with_image(1).with_data(1).with_rollout(rollout).apply()
+}
+
+const fn moment(name: &'static str, reach: fn(&World, &Set)) -> Moment {
+    Moment { name, upgrade_mode: "Manual", reach, control: None, image: 1 }
+}
+
+const MOMENTS: [Moment; 9] = [
+    moment("queued", |world, set| crash_after(world, "commits", &change(set, json!({})))),
+    moment("planning", |world, set| {
+        world.send(&change(set, json!({ "window": [{ "start": "08:30", "end": "10:00" }] })));
+        world.wait(Duration::from_secs(30));
+    }),
+    moment("writing", |world, set| crash_after(world, "sends PatchSet", &change(set, json!({})))),
+    moment("draining", |world, set| {
+        crash_after(world, "drains", &change(set, json!({ "drain": { "url": "https://hooks.test/drain" } })));
+    }),
+    moment("reimaging", |world, set| {
+        world.stage().hooks.listener = Listener::Down;
+        world.send(&change(set, json!({})));
+        world.until_sent(set, Action::Reimage, 1);
+        world.wait(Duration::from_secs(15));
+    }),
+    Moment {
+        control: Some("approve"),
+        ..moment("awaiting-approval", |world, set| {
+            world.run(&change(set, json!({ "require_approval": true })));
+        })
+    },
+    Moment {
+        control: Some("resume"),
+        ..moment("paused", |world, set| {
+            world.send(&change(set, json!({})));
+            world.until_sent(set, Action::ManualUpgrade, 1);
+            world.steer(set, "pause");
+        })
+    },
+    Moment {
+        control: Some("rollback"),
+        image: 0,
+        ..moment("halted", |world, set| {
+            world.intervene(Intervention::BreakImage { image: set::image(1), defect: Defect::Unhealthy });
+            world.run(&change(set, json!({ "health_timeout": "1m" })));
+        })
+    },
+    Moment {
+        upgrade_mode: "Automatic",
+        ..moment("following", |world, set| {
+            crash_after(world, "commits: running, following", &change(set, json!({})));
+        })
+    },
+];
+
+impl Moment {
+    fn set(&self) -> Set {
+        Set { upgrade_mode: self.upgrade_mode, password_in_vault: true, ..Set::new(Kind::Uniform, 2) }
+    }
+
+    fn fixture(&self) -> Snapshot {
+        let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/simulation/fixtures");
+        let path = folder.join(format!("v1-{}.json", self.name));
+        if !path.exists() && std::env::var("ROLLSET_BLESS").is_ok_and(|bless| bless == "1") {
+            let (world, set) = (World::default(), self.set());
+            world.create(&set);
+            world.send_text("not a request");
+            world.settle();
+            (self.reach)(&world, &set);
+            std::fs::create_dir_all(folder).unwrap();
+            std::fs::write(&path, serde_json::to_string_pretty(&world.snapshot(&set)).unwrap() + "\n")
+                .unwrap();
+        }
+        let text = std::fs::read_to_string(&path);
+        serde_json::from_str(&text.unwrap_or_else(|error| panic!("{}: {error}", path.display()))).unwrap()
+    }
+}
+
+/// A later build may add members, and may neither lose nor change one.
+fn holds_all_of(written: &Value, read: &Value) -> bool {
+    match (written, read) {
+        (Value::Object(written), Value::Object(read)) => {
+            read.iter().all(|(key, read)| holds_all_of(written.get(key).unwrap_or(&Value::Null), read))
+        }
+        (Value::Array(written), Value::Array(read)) => {
+            written.len() == read.len()
+                && written.iter().zip(read).all(|(written, read)| holds_all_of(written, read))
+        }
+        _ => written == read,
+    }
+}
+
+#[track_caller]
+fn assert_opens_whole<T: Serialize + DeserializeOwned>(stored: &Value) {
+    let written = json!(serde_json::from_value::<T>(stored.clone()).unwrap());
+    assert!(holds_all_of(&written, stored), "{stored:#}\nis written back as\n{written:#}");
+}
+
+#[test]
+fn every_stored_document_opens_whole_and_its_run_finishes() {
+    for moment in MOMENTS {
+        println!("{}", moment.name);
+        let (fixture, set) = (moment.fixture(), moment.set());
+        assert_opens_whole::<State>(&fixture.checkpoint["state"]);
+        assert_opens_whole::<WakeUp>(&fixture.wake_up);
+        for (id, item) in fixture.items.iter().chain(&fixture.common_items) {
+            match id.split('-').next().unwrap() {
+                "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
+                "run" => assert_opens_whole::<RunStatus>(&item["record"]),
+                // These are never written back. The run below cannot finish without reading them.
+                kind => assert!(["request", "model", "owner"].contains(&kind), "{id} is of an untested kind"),
+            }
+        }
+
+        let world = World::restore(&fixture, &set);
+        world.settle();
+        let run =
+            moment.control.map_or_else(|| world.current(&set).unwrap(), |control| world.steer(&set, control));
+        assert_eq!(
+            run.state,
+            if moment.image == 0 { RunState::RolledBack } else { RunState::Succeeded },
+            "{run:?}"
+        );
+        for instance in world.truth(&set).instances {
+            assert_eq!(
+                (instance.image, instance.custom_data),
+                (set::image(moment.image), Some(set::custom_data(moment.image)))
+            );
+            assert!(instance.serving && (instance.reimages == 1 || moment.image == 0));
+        }
+    }
+}
+
+#[test]
+fn a_newer_checkpoint_is_left_untouched() {
+    let moment = &MOMENTS[2];
+    // Made afresh, so that this test never races the other to write a fixture.
+    let (earlier, set) = (World::default(), moment.set());
+    earlier.create(&set);
+    (moment.reach)(&earlier, &set);
+    let mut newer = earlier.snapshot(&set);
+    drop(earlier);
+    newer.checkpoint["version"] = json!(newer.checkpoint["version"].as_u64().unwrap() + 1);
+
+    let world = World::restore(&newer, &set);
+    let (before, calls) = (world.snapshot(&set), world.stage().azure.calls().len());
+    world.send(&set.ask("delete"));
+    world.wait(Duration::from_mins(10));
+    let after = world.snapshot(&set);
+    assert_eq!((after.checkpoint, after.items), (before.checkpoint, before.items));
+    assert_eq!(world.stage().azure.calls().len(), calls);
+    assert!(world.trace().iter().any(|line| line.contains("use a newer rollset")));
+}

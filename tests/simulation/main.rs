@@ -1,0 +1,17 @@
+//! The real engine, workflow and ARM client against a simulated Azure, on virtual time.
+//!
+//! A `world` runs them, and its `referee` holds every run in every test to the seven promises of
+//! `docs/reliability.md`.
+
+#![cfg(feature = "simulator")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod crashes;
+mod formats;
+mod mixes;
+mod plans;
+mod referee;
+mod scenarios;
+mod seeds;
+mod set;
+mod world;

@@ -1,0 +1,382 @@
+//! Seeded mixes of requests, outside actors and faults.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use rollset_compute::{Event, HistoryRow, RunState};
+use rollset_simulator::{
+    Defect, FlexibleReimage, Intervention, Noise, Power, ProtectedInstances, Protection, RateLimits,
+    Settings, Unconfirmed,
+};
+use rollset_spec::OWNER_TAG;
+use serde_json::{Value, json};
+
+use crate::referee::Build;
+use crate::seeds;
+use crate::set::{self, Health, Kind, Set};
+use crate::world::{Listener, Setup, Trouble, World};
+
+const USUAL_SEEDS: u64 = 500;
+
+/// The weather, the outside actors, the endings and the checks, all of which the usual seeds must meet.
+#[rustfmt::skip]
+const EXPECTED: &[&str] = &[
+    "throttle", "server_error", "refuse", "lose_request", "lose_reply", "preempt", "fail_operation", "no_effect",
+    "expire_operation", "quota_exceeded", "allocation_failed", "expire_tokens", "foreign_link", "inactive_instance",
+    "autoscale", "delete_instance", "set_power", "protect", "make_unhealthy", "add_tag", "add_extension",
+    "change_model", "ended succeeded", "ended failed", "ended halted", "ended cancelled", "ended rolled_back",
+    "ended superseded", "held awaiting_approval", "reimage_repeated running", "checked success", "checked budget",
+    "checked wipe", "checked writer", "checked consent", "checked late call",
+];
+
+/// Disks made from this image have a defect.
+const BAD_IMAGE: u32 = 9;
+
+struct Story {
+    world: World,
+    random: Rng,
+    /// As last asked for.
+    set: Set,
+    /// The answer that this world gives to each open question.
+    answers: Vec<String>,
+    storm_began: Timestamp,
+    /// Adoption takes a spec's secrets for the set's own, so they had better be.
+    keeps_secrets: bool,
+}
+
+fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
+    options[random.usize(..options.len())]
+}
+
+fn any_azure(seed: u64, random: &mut Rng) -> Settings {
+    let unconfirmed = Unconfirmed {
+        upgrade_swaps_disk: random.bool(),
+        reimage_renames_disk: random.bool(),
+        reimage_resolves_latest: random.bool(),
+        reimage_starts_stopped: random.bool(),
+        latest_after_revert: random.bool(),
+        gallery_exact_version: random.bool(),
+        activity_moves_etag: random.bool(),
+        upgrade_renews_profile_tag: random.bool(),
+        health_lingers: random.bool().then_some(Duration::from_secs(20)),
+        protected: pick(
+            random,
+            &[ProtectedInstances::Skip, ProtectedInstances::Refuse, ProtectedInstances::Proceed],
+        ),
+        flexible_reimage: pick(
+            random,
+            &[FlexibleReimage::SetOrVm, FlexibleReimage::SetOrVm, FlexibleReimage::VmOnly],
+        ),
+    };
+    Settings {
+        seed,
+        unconfirmed,
+        noise: if random.u8(..3) == 0 { Noise::ALL } else { Noise::default() },
+        page_size: pick(random, &[2, 50, 50, 50]),
+        empty_pages: random.u8(..8) == 0,
+        reuse_instance_ids: random.bool(),
+        rate_limits: pick(random, &[RateLimits::Reported, RateLimits::Enforced]),
+        ..Settings::recorded()
+    }
+}
+
+fn any_set(random: &mut Rng) -> Set {
+    let upgrade_mode =
+        pick(random, &["Manual", "Manual", "Manual", "Manual", "Manual", "Manual", "Rolling", "Automatic"]);
+    let health = [Health::Binary, Health::Rich, Health::None];
+    Set {
+        upgrade_mode,
+        health: pick(random, if upgrade_mode == "Rolling" { &health[..2] } else { &health }),
+        zones: if random.u8(..3) == 0 { vec![1, 2] } else { Vec::new() },
+        script: (random.u8(..3) == 0).then_some(0),
+        password_in_vault: random.u8(..4) == 0,
+        ..Set::new(pick(random, &Kind::BOTH), pick(random, &[1, 2, 2, 3, 3, 4, 5]))
+    }
+}
+
+impl Story {
+    fn new(seed: u64) -> Self {
+        // Apart from the world's own generators, which the same seed starts.
+        let mut random = Rng::with_seed(!seed);
+        let azure = any_azure(seed, &mut random);
+        let answers = format!("{:#?}", azure.unconfirmed);
+        let answers =
+            answers.lines().filter(|line| line.contains(':')).map(|line| line.trim().to_owned()).collect();
+        let setup = Setup {
+            azure,
+            workers: random.usize(1..=4),
+            knows_the_dead: random.u8(..3) == 0,
+            ..Setup::default()
+        };
+        let set = any_set(&mut random);
+        if *seeds::IS_ONE {
+            println!("{setup:?}\n{set:?}");
+        }
+        Self {
+            world: World::new(setup),
+            set,
+            random,
+            answers,
+            storm_began: Timestamp::MAX,
+            keeps_secrets: false,
+        }
+    }
+
+    fn play(&mut self) {
+        match self.random.u8(..6) {
+            0 => {}
+            1 => {
+                self.world.create_foreign(&self.set);
+                self.keeps_secrets = true;
+            }
+            _ => self.world.create(&self.set),
+        }
+        if self.random.u8(..4) == 0 {
+            self.world.stage().hooks.listener = Listener::Up;
+        }
+        let defects = [Defect::FailsExtension, Defect::FailsProvisioning, Defect::Unhealthy];
+        // Nothing can see an application fail in a set with no health source.
+        let defect =
+            pick(&mut self.random, if self.set.health == Health::None { &defects[..2] } else { &defects });
+        self.world.intervene(Intervention::BreakImage { image: set::image(BAD_IMAGE), defect });
+
+        // Half of the troubles in each storm, so that none is always drowned out by the others.
+        let storm = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
+        self.world.stage().chaos.storm = storm;
+        self.storm_began = self.world.now();
+        self.ask();
+        for _ in 0..self.random.usize(2..8) {
+            let longest = pick(&mut self.random, &[2_000, 60_000, 240_000]);
+            self.world.wait(Duration::from_millis(self.random.u64(..longest)));
+            match self.random.u8(..8) {
+                0 | 1 => self.ask(),
+                2 | 3 => self.steer(),
+                _ => self.meddle(),
+            }
+        }
+        self.world.wait(Duration::from_secs(self.random.u64(..300)));
+
+        self.world.stage().chaos.storm.clear();
+        self.world.stage().azure.clear_faults();
+        self.release_held_runs();
+        self.world.audit();
+        self.converge();
+        self.check_notices();
+    }
+
+    fn steer(&mut self) {
+        let control = pick(
+            &mut self.random,
+            &["pause", "resume", "resume", "approve", "cancel", "rollback", "rollback"],
+        );
+        self.world.send(&self.set.ask(control));
+    }
+
+    /// A run that waits for a person is not stuck.
+    fn release_held_runs(&self) {
+        for _ in 0..20 {
+            self.world.settle();
+            match self.world.current(&self.set).map(|run| run.state) {
+                Some(RunState::Paused) => self.world.send(&self.set.ask("resume")),
+                Some(RunState::AwaitingApproval) => self.world.send(&self.set.ask("approve")),
+                _ => return,
+            };
+        }
+    }
+
+    fn check_notices(&self) {
+        let history = self.world.history();
+        let hooks = &self.world.stage().hooks;
+        let heard = |row: &HistoryRow| {
+            hooks.notices.iter().any(|notice| {
+                notice["run"]["id"] == json!(row.run_id) && notice["run"]["state"] == json!(row.state)
+            })
+        };
+        let mut ends = history.iter().filter(|row| row.event == Event::Ended && row.time > self.storm_began);
+        assert!(
+            hooks.listener == Listener::None || ends.all(heard),
+            "the listener has missed the end of a run"
+        );
+    }
+
+    fn ask(&mut self) {
+        let is_foreign =
+            self.world.find_truth(&self.set).is_some_and(|truth| truth.model["tags"][OWNER_TAG].is_null());
+        if self.random.u8(..10) < if is_foreign { 7 } else { 1 } {
+            let image = pick(&mut self.random, &[None, Some(1), Some(2), Some(BAD_IMAGE)]);
+            let rollout = self.any_rollout();
+            return drop(self.world.send(&self.set.with_rollout(rollout).roll(image)));
+        }
+        let (set, random) = (&mut self.set, &mut self.random);
+        match random.u8(..if self.keeps_secrets { 13 } else { 20 }) {
+            0 => return drop(self.world.send(&set.ask("delete"))),
+            1 => {
+                let location = pick(random, &["westeurope", "northeurope"]);
+                set.arguments["location"] = json!(location);
+                return drop(
+                    self.world.send(&set.with_rollout(json!({ "max_disruption": "replace" })).apply()),
+                );
+            }
+            2 => return drop(self.world.send_text(&json!({ "spec": set::password(0) }).to_string())),
+            3..=8 => set.image = Some(random.u32(..3)),
+            9 | 10 => set.image = Some(BAD_IMAGE),
+            13..=16 => set.data = random.u32(..3),
+            17 => set.password = random.u32(..3),
+            18 => set.script = Some(random.u32(..3)),
+            11 => set.size = pick(random, &["Standard_D2s_v5", "Standard_D4s_v5"]),
+            12 => set.arguments["tags"] = json!({ "release": random.u8(..).to_string() }),
+            _ => (set.image, set.data) = (Some(random.u32(..3)), random.u32(..3)),
+        }
+        self.set.rollout = self.any_rollout();
+        self.world.send(&if is_foreign && self.random.bool() { self.set.adopt() } else { self.set.apply() });
+    }
+
+    fn any_rollout(&mut self) -> Value {
+        let random = &mut self.random;
+        let mut rollout = json!({ "health_timeout": "2m" });
+        if random.u8(..4) == 0 {
+            rollout["on_failure"] = json!("rollback");
+        }
+        if self.set.upgrade_mode == "Manual" {
+            rollout["max_unavailable"] =
+                random.choice([json!(1), json!(2), json!("50%"), json!("100%")]).unwrap();
+            rollout["canary"] = json!(random.u8(..3));
+            match random.u8(..16) {
+                0 => rollout["mode"] = json!("model_only"),
+                1 => rollout["reimage"] = json!("always"),
+                2 => rollout["require_approval"] = json!(true),
+                3 => rollout["canary_soak"] = json!("1m"),
+                4 => rollout["max_failed"] = json!(1),
+                5 | 6 => {
+                    let on_timeout = pick(random, &["halt", "skip", "proceed"]);
+                    rollout["drain"] = json!({ "url": "https://hooks.test/drain", "timeout": "1m", "on_timeout": on_timeout });
+                }
+                7 => {
+                    rollout["window"] =
+                        json!([{ "start": "08:00", "end": "08:06" }, { "start": "08:15", "end": "07:00" }])
+                }
+                _ => {}
+            }
+        }
+        rollout
+    }
+
+    fn meddle(&mut self) {
+        let (set, random) = (self.set.id(), &mut self.random);
+        let instances = self.world.find_truth(&self.set).map(|truth| truth.instances).unwrap_or_default();
+        let Some(instance) = random.choice(instances).map(|instance| instance.instance_id) else { return };
+        let name = format!("added{}", random.u8(..3));
+        let can_protect = self.set.kind == Kind::Uniform;
+        self.world.try_to_intervene(match random.u8(..14) {
+            0..=2 => Intervention::Autoscale { set, capacity: random.usize(1..=6) },
+            3 | 4 => Intervention::DeleteInstance { set, instance },
+            5 | 6 => {
+                let power = pick(random, &[Power::Stopped, Power::Deallocated, Power::Running]);
+                Intervention::SetPower { set, instance, power }
+            }
+            7 if can_protect => Intervention::Protect { set, instance, from: Protection::ScaleSetActions },
+            8 | 9 if self.set.health != Health::None => Intervention::MakeUnhealthy { set, instance },
+            10 => Intervention::AddExtension { set, name },
+            11 => {
+                let profile = json!({ "storageProfile": { "imageReference": { "id": set::image(7) } } });
+                Intervention::ChangeModel {
+                    set,
+                    patch: json!({ "properties": { "virtualMachineProfile": profile } }),
+                }
+            }
+            _ => Intervention::AddTag { set, name, value: "by somebody else".to_owned() },
+        });
+    }
+
+    /// Whatever the storm has left behind, one more request must put all of it right.
+    fn converge(&mut self) {
+        let world = &self.world;
+        // Long enough for a frozen worker to wake, and for the last of its calls to end.
+        world.wait(Duration::from_mins(8));
+        world.intervene(Intervention::MendAll);
+        for instance in world.find_truth(&self.set).into_iter().flat_map(|truth| truth.instances) {
+            let (set, id) = (|| self.set.id(), || instance.instance_id.clone());
+            if instance.stopped {
+                world.intervene(Intervention::SetPower { set: set(), instance: id(), power: Power::Running });
+            }
+            if instance.protected {
+                world.intervene(Intervention::Protect { set: set(), instance: id(), from: Protection::None });
+            }
+            if !instance.serving && !instance.image.ends_with(&format!("1.{BAD_IMAGE}.0")) {
+                world.intervene(Intervention::MakeHealthy { set: set(), instance: id() });
+            }
+        }
+        let mut rollout = json!({ "max_disruption": "replace" });
+        let is_manual = self.set.upgrade_mode == "Manual";
+        if is_manual {
+            rollout = set::merged(rollout, &json!({ "max_unavailable": "100%", "canary": 0 }));
+        }
+        let image = self.set.image.filter(|image| *image != BAD_IMAGE).unwrap_or(3);
+        let request = self.set.with_image(image).with_rollout(rollout).adopt();
+        let run = world.run(&request);
+        // Azure's own upgrade will not start on a set that is too broken.
+        let is_refused = !is_manual && run.reason.as_ref().is_some_and(|why| why.contains("MaxUnhealthy"));
+        assert!(run.state == RunState::Succeeded || is_refused, "promise 1: the last run is {run:?}");
+        if is_manual && run.instances.skipped == 0 {
+            let wanted = Build::of_request(&request, "").unwrap();
+            for instance in world.truth(&self.set).instances {
+                assert_eq!(Build::of_instance(&instance), wanted, "promise 2: {}", instance.instance_id);
+            }
+        }
+    }
+
+    /// What struck, what was checked, how runs ended, and which answers Azure gave.
+    fn census(&self) -> BTreeMap<String, u32> {
+        let mut census = self.world.fired();
+        let ends = self.world.history().into_iter().filter(|row| row.event != Event::Accepted);
+        let ends = ends.map(|row| {
+            format!("{} {}", row.event, row.state.map(|state| state.to_string()).unwrap_or_default())
+        });
+        for what in ends.chain(self.answers.iter().cloned()) {
+            *census.entry(what).or_default() += 1;
+        }
+        let checks = self.world.stage().referee.checks.clone();
+        census.extend(checks.into_iter().map(|(check, count)| (format!("checked {check}"), count)));
+        census
+    }
+}
+
+#[test]
+fn the_promises_hold_under_any_mix_of_faults() {
+    let seeds = seeds::chosen(USUAL_SEEDS);
+    let mut total = BTreeMap::<_, u64>::new();
+    let censuses = seeds::each(seeds.clone(), |seed| {
+        let mut story = Story::new(seed);
+        story.play();
+        story.census()
+    });
+    for (what, count) in censuses.into_iter().flatten() {
+        *total.entry(what).or_default() += u64::from(count);
+    }
+    println!("seeds {seeds:?}: {total:#?}");
+    if seeds.count() as u64 >= USUAL_SEEDS {
+        let troubles = Trouble::ALL.map(|(trouble, _)| format!("{trouble:?}"));
+        let expected = troubles.iter().map(String::as_str).chain(EXPECTED.iter().copied());
+        let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
+        assert!(missing.is_empty(), "no seed met {missing:?}");
+        // Nine questions have two answers, and two more have three and two.
+        assert_eq!(total.keys().filter(|what| what.contains(':')).count(), 23);
+    }
+}
+
+#[test]
+fn a_seed_reproduces_its_run_exactly() {
+    let trace = |seed| {
+        let mut story = Story::new(seed);
+        story.play();
+        story.world.trace()
+    };
+    // Each on a thread of its own, whose hash maps have another order.
+    let traces = |seed| std::thread::spawn(move || trace(seed)).join().unwrap();
+    for seed in 0..4 {
+        assert!(traces(seed) == traces(seed), "seed {seed} ran in two ways");
+    }
+    assert!(traces(0) != traces(1));
+}

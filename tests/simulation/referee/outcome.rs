@@ -1,0 +1,108 @@
+//! Promise 2: each claim of success.
+
+use rollset_engine::Target;
+use rollset_simulator::{InstanceTruth, SetTruth};
+use serde_json::Value;
+
+use super::build::resolve;
+use super::{Build, Referee, Visit, is_manual, is_owned};
+
+fn reason_for_skipping<'a>(tally: &'a Value, instance: &InstanceTruth) -> Option<&'a str> {
+    let names = |exception: &&Value| {
+        exception["instances"].as_array().unwrap().iter().any(|id| *id == *instance.instance_id)
+    };
+    let exception = tally["exceptions"].as_array().unwrap().iter().find(names)?;
+    exception["reason"].as_str().filter(|reason| !reason.is_empty())
+}
+
+impl Referee {
+    pub(super) fn succeeded(
+        &mut self,
+        visit: &Visit,
+        is_undone: bool,
+        tally: &Value,
+        now: Option<&SetTruth>,
+    ) {
+        let (id, request) = (&visit.request_id, self.request(&visit.request_id));
+        let target = visit.stepping.as_ref().unwrap();
+        let is_fenced = !self.dossier(target).has_had_late_write;
+        let wrong = match (request["action"].as_str(), visit.listing.pages.last()) {
+            (Some("delete"), _) => (now.is_some() && is_fenced).then(|| "the set exists".to_owned()),
+            (Some("release"), _) => {
+                (now.is_some_and(is_owned) && is_fenced).then(|| "the set is owned".to_owned())
+            }
+            (_, None) => Some("took no final listing".to_owned()),
+            (_, Some(set)) => match self.wanted(target, &request, is_undone, set) {
+                Ok(wanted) => wanted.and_then(|wanted| self.unapplied(visit, &request, &wanted, tally)),
+                Err(wrong) => Some(wrong),
+            },
+        };
+        self.count("success");
+        if let Some(wrong) = wrong {
+            self.breach(2, format!("{id} succeeded, and {wrong}"));
+        }
+    }
+
+    /// What the instances should run, if the request is one whose terms are known here.
+    fn wanted(
+        &self,
+        target: &Target,
+        request: &Value,
+        is_undone: bool,
+        set: &SetTruth,
+    ) -> Result<Option<Build>, String> {
+        let dossier = &self.sets[target];
+        let (model, latest) = (self.goal(target, set), &self.versions[dossier.version_at_start]);
+        let wanted = match (request["action"].as_str(), request.get("image")) {
+            // A rollback of a write that never landed has nothing to restore.
+            _ if is_undone && (dossier.earlier_models.is_empty() || dossier.has_unseen_past) => {
+                Some(model.clone())
+            }
+            _ if is_undone => {
+                let mut earlier = dossier.earlier_models.iter();
+                earlier.find(|earlier| **earlier == model).or(dossier.earlier_models.last()).cloned()
+            }
+            (Some(_), Some(image)) => Some(model.with_image(&resolve(image, latest))),
+            (Some(_), None) => Some(model.clone()),
+            (None, _) => Build::of_request(request, latest),
+        };
+        match wanted {
+            Some(wanted) if wanted != model && !dossier.was_meddled_with => {
+                Err(format!("the model is {model:?} and not {wanted:?}"))
+            }
+            Some(_) if is_undone => Ok(Some(model)),
+            wanted => Ok(wanted),
+        }
+    }
+
+    fn unapplied(&self, visit: &Visit, request: &Value, wanted: &Build, tally: &Value) -> Option<String> {
+        let (listing, rollout) = (&visit.listing, &request["rollout"]);
+        let (set, dossier) = (listing.pages.last()?, &self.sets[visit.stepping.as_ref()?]);
+        let may_skip_any = !is_manual(set)
+            || dossier.was_meddled_with
+            || request["action"] == "rollback"
+            || rollout["mode"] == "model_only"
+            || rollout["max_failed"].is_number()
+            || rollout["drain"]["on_timeout"] == "skip";
+        // Only `roll` has a version of `latest` in mind, and an instance born since may have a newer one.
+        let knows_version = request["action"] == "roll" && self.unconfirmed.gallery_exact_version;
+        let versions = &self.versions[if knows_version { dossier.version_at_start } else { 0 }..];
+        let is_unpinned = Build::of_model(set, "a") != Build::of_model(set, "b");
+        let lacks_it = |instance: &InstanceTruth| {
+            let has = Build::of_instance(instance);
+            has != *wanted
+                && !(is_unpinned && versions.iter().any(|version| has == Build::of_model(set, version)))
+        };
+        let mut lacking =
+            set.instances.iter().filter(|instance| listing.throughout(&instance.vm_id, lacks_it));
+        lacking.find_map(|instance| {
+            let (vm, id) = (&instance.vm_id, &instance.instance_id);
+            let is_untouchable = listing.at_some_point(vm, |instance| instance.stopped || instance.protected);
+            match reason_for_skipping(tally, instance) {
+                Some(_) if is_untouchable || may_skip_any => None,
+                Some(reason) => Some(format!("{id} is skipped for no good reason: {reason}")),
+                None => Some(format!("{id} has {:?} and not {wanted:?}", Build::of_instance(instance))),
+            }
+        })
+    }
+}

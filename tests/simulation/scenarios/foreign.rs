@@ -1,0 +1,121 @@
+//! `roll` on sets that another tool owns.
+
+use rollset_compute::RunState;
+use rollset_simulator::{Action, CallKind, Defect, Intervention};
+use serde_json::json;
+
+use super::{assert_stopped, in_both_kinds};
+use crate::set::{self, Kind, Set};
+use crate::world::World;
+
+fn with_foreign(set: &Set) -> World {
+    let world = World::default();
+    world.create_foreign(set);
+    world
+}
+
+fn publish(world: &World, version: u32) {
+    world.intervene(Intervention::PublishImage {
+        image: set::image_definition(),
+        version: format!("1.{version}.0"),
+    });
+}
+
+#[test]
+fn roll_changes_the_image_and_nothing_else() {
+    in_both_kinds(2, |set| {
+        let set = &Set { script: Some(0), ..set.clone() };
+        let world = with_foreign(set);
+        let mut expected = world.truth(set).model;
+        expected["properties"]["virtualMachineProfile"]["storageProfile"]["imageReference"]["id"] =
+            json!(set::image(1));
+        world.succeed(&set.roll(Some(1)));
+        assert_eq!((world.truth(set).model, world.on_image(set, 1)), (expected, 2));
+    });
+}
+
+#[test]
+fn roll_with_no_image_delivers_what_the_owner_wrote_and_writes_no_model() {
+    in_both_kinds(2, |set| {
+        let world = with_foreign(set);
+        let profile = json!({ "osProfile": { "customData": "bmV3" } });
+        let patch = json!({ "properties": { "virtualMachineProfile": profile } });
+        world.intervene(Intervention::ChangeModel { set: set.id(), patch });
+        world.succeed(&set.roll(None));
+        assert_eq!(world.ids_where(set, |instance| instance.custom_data.as_deref() == Some("new")).len(), 2);
+        world.succeed(&set.roll(None));
+        assert_eq!((world.reimages(set), world.calls(CallKind::PatchSet)), (vec![1, 1], 0));
+    });
+}
+
+#[test]
+fn under_latest_a_roll_goes_by_real_versions_and_keeps_to_the_one_it_began_with() {
+    in_both_kinds(2, |set| {
+        let set = &Set { image: None, ..set.clone() };
+        let world = with_foreign(set);
+        publish(&world, 1);
+        world.intervene(Intervention::Autoscale { set: set.id(), capacity: 3 });
+        world.until("the newcomer", || world.ids_where(set, |instance| instance.serving).len() == 3);
+        let asked = world.send(&set.roll(None));
+        world.until_sent(set, Action::Reimage, 1);
+        publish(&world, 2);
+        assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+        assert_eq!((world.on_image(set, 1), world.reimages(set)), (3, vec![1, 1, 0]));
+    });
+}
+
+#[test]
+fn under_latest_a_roll_never_takes_a_newer_instance_back() {
+    in_both_kinds(2, |set| {
+        let set = &Set { image: None, ..set.with_rollout(json!({ "max_unavailable": 2 })) };
+        let world = with_foreign(set);
+        publish(&world, 1);
+        let asked = world.send(&set.roll(None));
+        world.until_sent(set, Action::Reimage, 1);
+        publish(&world, 2);
+        world.intervene(Intervention::Autoscale { set: set.id(), capacity: 3 });
+        assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+        assert_eq!((world.on_image(set, 1), world.on_image(set, 2)), (2, 1));
+    });
+}
+
+#[test]
+fn a_roll_halts_when_somebody_changes_the_model_under_it() {
+    in_both_kinds(3, |set| {
+        let world = with_foreign(set);
+        let asked = world.send(&set.roll(Some(1)));
+        world.until_sent(set, Action::Reimage, 1);
+        world.intervene(Intervention::ChangeModel {
+            set: set.id(),
+            patch: json!({ "sku": { "name": "Standard_D4s_v5" } }),
+        });
+        assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the model"]);
+        assert_eq!(world.touched(set).len(), 1);
+    });
+}
+
+#[test]
+fn a_bad_roll_of_a_foreign_set_can_be_rolled_back() {
+    in_both_kinds(3, |set| {
+        let world = with_foreign(set);
+        let before = world.truth(set).model;
+        world.break_image(1, Defect::Unhealthy);
+        let run = world.run(&set.with_rollout(json!({ "health_timeout": "1m" })).roll(Some(1)));
+        assert_eq!([run.state, world.steer(set, "rollback").state], [RunState::Halted, RunState::RolledBack]);
+        assert_eq!(
+            (world.truth(set).model, world.on_image(set, 0), world.touched(set).len()),
+            (before, 3, 1)
+        );
+    });
+}
+
+#[test]
+fn a_foreign_set_is_neither_overwritten_nor_deleted() {
+    let set = Set::new(Kind::Uniform, 1);
+    let world = with_foreign(&set);
+    let before = world.truth(&set);
+    for request in [set.with_image(1).apply(), set.ask("delete")] {
+        assert_stopped(&world.run(&request), RunState::Failed, &["not made by rollset", "adopt"]);
+    }
+    assert_eq!(world.truth(&set), before);
+}

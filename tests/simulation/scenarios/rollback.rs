@@ -1,0 +1,103 @@
+//! Putting the earlier model back.
+
+use rollset_compute::RunState;
+use rollset_simulator::{Action, Defect, Intervention};
+use serde_json::json;
+
+use super::{assert_stopped, in_both_kinds, minutes, with};
+use crate::referee::Build;
+use crate::set::{self, Kind, Set};
+
+#[test]
+fn rollback_touches_only_the_instances_that_changed() {
+    in_both_kinds(4, |set| {
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        let run = world.run(&set.with_image(1).with_rollout(json!({ "health_timeout": "1m" })).apply());
+        assert_eq!([run.state, world.steer(set, "rollback").state], [RunState::Halted, RunState::RolledBack]);
+        assert_eq!((world.model_image(set), world.on_image(set, 0)), (set::image(0), 4));
+        assert_eq!(
+            (world.touched(set).len(), world.ids_where(set, |instance| instance.serving).len()),
+            (1, 4)
+        );
+    });
+}
+
+#[test]
+fn on_failure_can_roll_back_by_itself() {
+    for defect in [Defect::Unhealthy, Defect::FailsExtension, Defect::FailsProvisioning] {
+        in_both_kinds(3, |set| {
+            let world = with(set);
+            world.break_image(1, defect);
+            let rollout = json!({ "health_timeout": "1m", "on_failure": "rollback" });
+            let run = world.run(&set.with_image(1).with_rollout(rollout).apply());
+            let [canary] = &world.touched(set)[..] else { panic!("more than the canary was touched") };
+            assert_stopped(&run, RunState::RolledBack, &[canary]);
+            assert_eq!(
+                (world.on_image(set, 0), world.ids_where(set, |instance| instance.serving).len()),
+                (3, 3)
+            );
+        });
+    }
+}
+
+#[test]
+fn rollback_of_a_successful_run_restores_custom_data_and_secrets() {
+    for password_in_vault in [false, true] {
+        in_both_kinds(1, |set| {
+            let set = &Set { script: Some(0), password_in_vault, ..set.clone() };
+            let world = with(set);
+            let runs = || Build::of_instance(&world.truth(set).instances[0]);
+            let before = runs();
+            world.succeed(&Set { data: 1, password: 1, script: Some(1), ..set.clone() }.apply());
+            assert_ne!(runs(), before);
+            world.restart();
+            assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+            assert_eq!(runs(), before);
+            assert!(!world.has_work(&set.apply()));
+        });
+    }
+}
+
+#[test]
+fn rollback_preempts_the_run_and_ignores_its_window_soak_and_approval() {
+    in_both_kinds(4, |set| {
+        let world = with(set);
+        let window = json!([{ "start": "08:00", "end": "08:10" }]);
+        let rollout =
+            json!({ "canary": 2, "canary_soak": "10h", "require_approval": true, "window": window });
+        let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
+        world.wait(minutes(8));
+        let started = world.now();
+        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_stopped(&world.status(&asked), RunState::Cancelled, &["rollback"]);
+        assert!(world.since(started) < minutes(10));
+        assert_eq!((world.on_image(set, 0), world.touched(set).len(), world.truth(set).peak_down), (4, 2, 1));
+    });
+}
+
+#[test]
+fn rollback_reaches_an_instance_that_was_born_on_the_bad_model() {
+    in_both_kinds(2, |set| {
+        let world = with(set);
+        world.send(&set.with_data(1).with_rollout(json!({ "require_approval": true })).apply());
+        world.until_sent(set, Action::Reimage, 1);
+        world.intervene(Intervention::Autoscale { set: set.id(), capacity: 3 });
+        world.wait(minutes(5));
+        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_eq!(
+            world.ids_where(set, |instance| instance.custom_data == Some(set::custom_data(0))).len(),
+            3
+        );
+    });
+}
+
+#[test]
+fn a_second_rollback_does_not_bring_the_bad_model_back() {
+    let set = Set::new(Kind::Uniform, 1);
+    let world = with(&set);
+    world.succeed(&set.with_image(1).apply());
+    world.steer(&set, "rollback");
+    world.steer(&set, "rollback");
+    assert_eq!((world.model_image(&set), world.reimages(&set)), (set::image(0), vec![2]));
+}

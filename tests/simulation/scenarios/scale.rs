@@ -1,0 +1,94 @@
+//! Many instances, many sets and many polls.
+
+use std::time::Duration;
+
+use rollset_compute::RunState;
+use rollset_simulator::{CallKind, RateLimits, RetryAfter};
+use serde_json::json;
+
+use super::{minutes, with_azure};
+use crate::set::{Health, Kind, Set};
+use crate::world::{Setup, World};
+
+fn large(instances: usize) -> Set {
+    let arguments = json!({ "single_placement_group": false });
+    Set { health: Health::None, arguments, ..Set::new(Kind::Uniform, instances) }
+}
+
+#[test]
+fn a_hundred_instances_of_five_minutes_each_roll_in_five_rounds() {
+    let set = large(100).with_rollout(json!({ "canary": 0, "max_unavailable": "20%" }));
+    let world = with_azure(&set, |azure| {
+        (azure.timing.update, azure.timing.reimage, azure.timing.spread) = (minutes(1), minutes(4), 0.0);
+        azure.page_size = 100;
+    });
+    let started = world.now();
+    assert_eq!(world.succeed(&set.with_image(1).apply()).instances.updated, 100);
+    assert!((minutes(25)..minutes(28)).contains(&world.since(started)), "{:?}", world.since(started));
+    assert_eq!(world.truth(&set).peak_down, 20);
+}
+
+#[test]
+fn two_hundred_sets_roll_together_and_leave_a_reserve_in_the_subscriptions_buckets() {
+    let mut setup = Setup::default();
+    setup.azure.rate_limits = RateLimits::Enforced;
+    let world = World::new(setup);
+    let sets: Vec<_> = (0..200).map(|number| Set { name: format!("web{number}"), ..large(1) }).collect();
+    for set in &sets {
+        world.put_foreign(set);
+        world.wait(Duration::from_secs(2));
+    }
+    world.wait(minutes(10));
+    let runs: Vec<_> = sets.iter().map(|set| world.send(&set.roll(Some(1)))).collect();
+    assert!(runs.iter().all(|asked| world.finish(asked).state == RunState::Succeeded));
+    let weather = world.stage().azure.weather().clone();
+    println!("{weather:?}");
+    assert_eq!(weather.early_calls, 0);
+    // Of the published 1,080 listings, and 2,400 reads of a set.
+    assert!(weather.lowest_levels["HighCostGetVMScaleSetSubscriptionMaximum"] >= 200);
+    assert!(weather.lowest_levels["GetVMScaleSetSubscriptionMaximum"] >= 600);
+}
+
+/// Polls one write to a set of 1,000 instances, each of which has a debt in the checkpoint.
+fn polling_costs_the_same_throughout(polls: u64) {
+    let set = large(1000);
+    let world = with_azure(&set, |azure| azure.page_size = 1000);
+    {
+        let mut stage = world.stage();
+        let timing = &mut stage.azure.settings_mut().timing;
+        let second = Duration::from_secs(1);
+        (timing.model_write, timing.retry_after) =
+            (minutes(179), Some(RetryAfter { first: second, polling: second }));
+    }
+    let asked = world.send(&set.with_image(1).apply());
+    world.until("the write", || world.calls(CallKind::PatchSet) == 1);
+    let cost_of_ten_polls = || {
+        world.wait(Duration::from_secs(5));
+        world.stage().referee.checkpoint_sizes = Some(Vec::new());
+        let polled = world.calls(CallKind::Poll);
+        world.until("ten polls", || world.calls(CallKind::Poll) >= polled + 10);
+        let sizes = world.stage().referee.checkpoint_sizes.take().unwrap();
+        (sizes.len(), sizes.into_iter().max().unwrap())
+    };
+    let (commits, size) = cost_of_ten_polls();
+    for (control, state) in [("pause", RunState::Paused), ("resume", RunState::Running)] {
+        world.send(&set.ask(control));
+        world.wait(Duration::from_secs(polls / 2));
+        assert_eq!(world.status(&asked).state, state);
+    }
+    let (last_commits, last_size) = cost_of_ten_polls();
+    println!("{} polls; the checkpoint went from {size} to {last_size} bytes", world.calls(CallKind::Poll));
+    // The controls have left a time behind, and the ids of writes have gained digits.
+    assert!(size < 64 << 10 && last_size < size + 200 && last_commits <= commits + 1);
+}
+
+#[test]
+fn the_checkpoint_of_a_thousand_instances_does_not_grow_with_polls() {
+    polling_costs_the_same_throughout(200);
+}
+
+#[test]
+#[ignore = "takes minutes without optimisation; the test above is the same with fewer polls"]
+fn the_checkpoint_of_a_thousand_instances_does_not_grow_in_ten_thousand_polls() {
+    polling_costs_the_same_throughout(10_500);
+}

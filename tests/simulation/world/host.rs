@@ -1,0 +1,209 @@
+//! The Functions host: it hands messages and timers to workers, which treat them as the handler's routes do.
+
+use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use rollset_compute::{Admission, Arrival, Error, Rollset, Sender, Sent, Source, target_of};
+use rollset_engine::{EngineError, Prompt, Target, Timing, WakeUp, WorkerId, after};
+use rollset_simulator::Delivery;
+use rollset_spec::Origin;
+use tokio::time::sleep;
+
+use super::Shared;
+use super::chaos::Trouble;
+use super::process::Worker;
+use crate::referee::Visit;
+
+pub const REQUESTS: &str = "deployments";
+pub const DEAD_LETTERS: &str = "deployments/$deadletterqueue";
+
+pub const SWEEP: Duration = Duration::from_mins(1);
+
+/// How soon the embedded driver looks in on a claim, in case its holder has died.
+const LOOK_IN: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+enum Trigger {
+    Message(&'static str, Box<Delivery>),
+    Sweep,
+    LookIn,
+}
+
+struct Invocation {
+    trigger: Trigger,
+    visit: Visit,
+    settles: bool,
+}
+
+tokio::task_local! {
+    static INVOCATION: RefCell<Invocation>;
+}
+
+pub fn is_invocation() -> bool {
+    INVOCATION.try_with(|_| ()).is_ok()
+}
+
+pub fn is_sweep() -> bool {
+    INVOCATION.with(|invocation| matches!(invocation.borrow().trigger, Trigger::Sweep))
+}
+
+pub fn with_visit<T>(read: impl FnOnce(&mut Visit) -> T) -> Option<T> {
+    INVOCATION.try_with(|invocation| read(&mut invocation.borrow_mut().visit)).ok()
+}
+
+/// Gives this invocation's trigger to another worker now, and leaves its message to come again.
+pub fn repeat_this_message(shared: &Arc<Shared>) {
+    let trigger = INVOCATION.with(|invocation| {
+        invocation.borrow_mut().settles = false;
+        invocation.borrow().trigger.clone()
+    });
+    invoke(shared, trigger, Duration::ZERO, false);
+}
+
+pub fn start_worker(shared: &Arc<Shared>) {
+    let mut stage = shared.stage();
+    stage.workers_started += 1;
+    let worker = Worker::start(shared, &format!("{}{}", stage.worker_prefix, stage.workers_started));
+    stage.workers.push(worker);
+}
+
+pub fn replace(shared: &Arc<Shared>, dead: &WorkerId) {
+    shared.stage().workers.retain(|worker| worker.process.name != *dead);
+    start_worker(shared);
+    if shared.stage().knows_the_dead {
+        invoke(shared, Trigger::LookIn, LOOK_IN, false);
+    }
+}
+
+pub async fn run_sweeps(shared: Arc<Shared>) {
+    loop {
+        sleep(SWEEP).await;
+        invoke(&shared, Trigger::Sweep, Duration::ZERO, false);
+    }
+}
+
+pub async fn run_queues(shared: Arc<Shared>) {
+    loop {
+        for queue in [REQUESTS, "steps"] {
+            while let Some(delivery) = { shared.stage().broker.receive(shared.now(), queue) } {
+                deliver(&shared, &Trigger::Message(queue, Box::new(delivery)));
+            }
+        }
+        let next = shared.stage().broker.next_event_at();
+        let wait =
+            next.map_or(Duration::from_hours(24), |next| next.duration_since(shared.now()).unsigned_abs());
+        // The time-out is the broker's next event, which is as good a reason to look as a new message.
+        tokio::time::timeout(wait, shared.posted.notified()).await.ok();
+    }
+}
+
+fn deliver(shared: &Arc<Shared>, trigger: &Trigger) {
+    let copies = 1 + usize::from(shared.stage().chaos.strikes(Trouble::DuplicateMessage));
+    for copy in 0..copies {
+        let (delay, settles) = {
+            let chaos = &mut shared.stage().chaos;
+            let delay =
+                if chaos.strikes(Trouble::DelayMessage) { chaos.millis(1..100_000) } else { Duration::ZERO };
+            (delay, copy == 0 && !chaos.strikes(Trouble::LoseSettlement))
+        };
+        invoke(shared, trigger.clone(), delay, settles);
+    }
+}
+
+fn invoke(shared: &Arc<Shared>, trigger: Trigger, delay: Duration, settles: bool) {
+    let (worker, visit) = {
+        let stage = &mut *shared.stage();
+        let worker = stage.workers[stage.chaos.random.usize(..stage.workers.len())].clone();
+        (worker, stage.referee.visit())
+    };
+    let invocation = RefCell::new(Invocation { trigger: trigger.clone(), visit, settles });
+    let process = worker.process.clone();
+    process.spawn(INVOCATION.scope(invocation, async move {
+        let Worker { rollset, process, .. } = worker;
+        sleep(delay).await;
+        let Ok(outcome) = AssertUnwindSafe(handle(&rollset, &process.shared, &trigger)).catch_unwind().await
+        else {
+            return process.stage().referee.breach(1, "a worker panicked".to_owned());
+        };
+        if let Err(error) = &outcome {
+            tracing::error!("the invocation failed: {error}");
+        }
+        let Trigger::Message(queue, delivery) = trigger else { return };
+        let (now, mut stage) = (process.shared.now(), process.stage());
+        if outcome.is_ok() && queue == REQUESTS {
+            stage.referee.acknowledged(delivery.message.id.as_ref().unwrap());
+        }
+        // A lock that has run out means that the message is with somebody else.
+        match outcome {
+            _ if !INVOCATION.with(|invocation| invocation.borrow().settles) => None,
+            Ok(()) => stage.broker.complete(now, delivery.lock).ok(),
+            Err(_) => stage.broker.abandon(now, delivery.lock).ok(),
+        };
+        process.shared.posted.notify_one();
+    }));
+}
+
+async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result<(), Error> {
+    match trigger {
+        Trigger::Message(REQUESTS, delivery) => take_in(rollset, delivery).await?,
+        Trigger::Message(_, delivery) => {
+            let wake_up: WakeUp = serde_json::from_slice(&delivery.message.body).unwrap();
+            let prompt =
+                if delivery.delivery_count > 1 { Prompt::Redelivery } else { Prompt::WakeUp(&wake_up.id) };
+            step(rollset, &wake_up.target, prompt).await?;
+        }
+        Trigger::Sweep => {
+            rollset.engine().sweep().await?;
+            while let Some(letter) = { shared.stage().broker.receive(shared.now(), DEAD_LETTERS) } {
+                take_in(rollset, &letter).await?;
+                let mut stage = shared.stage();
+                stage.referee.acknowledged(letter.message.id.as_ref().unwrap());
+                stage.broker.complete(shared.now(), letter.lock).ok();
+            }
+        }
+        Trigger::LookIn => {
+            for target in rollset.engine().due(after(shared.now(), Timing::default().claim)).await? {
+                step(rollset, &target, Prompt::Poll).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
+    let Delivery { message, enqueued_at, sequence_number, delivery_count, .. } = delivery;
+    let at = jiff::Timestamp::from_second(enqueued_at.as_second()).unwrap();
+    let arrival = Arrival {
+        sender: Sender { source: Source::ServiceBus, actor: None, actor_verified: false },
+        default_id: message.id.clone().unwrap(),
+        sent: Some(Sent { at, sequence: Some(*sequence_number) }),
+    };
+    let requests = match rollset_spec::read(&message.body, Origin::Message) {
+        Ok(requests) => requests,
+        Err(problems) => {
+            return rollset.refuse(&arrival, message.body.len(), &problems.without_values()).await;
+        }
+    };
+    for request in requests {
+        let target = target_of(&request.target);
+        let admission = rollset.accept(request, &arrival).await?;
+        if *delivery_count > 1 && matches!(admission, Admission::Known(_)) {
+            step(rollset, &target, Prompt::Redelivery).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn step(rollset: &Rollset, target: &Target, prompt: Prompt<'_>) -> Result<(), EngineError> {
+    with_visit(|visit| visit.stepping = Some(target.clone()));
+    let outcome = rollset.engine().step(target, prompt).await;
+    with_visit(|visit| visit.stepping = None);
+    match outcome {
+        Err(error @ EngineError::Newer { .. }) => tracing::error!("{error}"),
+        other => drop(other?),
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! What a test does in a world: ask for things, meddle with Azure, and look.
+
+use rollset_compute::{
+    Arrival, Azure as _, Event, Foresight, HistoryRow, Preview, RunId, RunState, RunStatus, Sender, Source,
+};
+use rollset_simulator::{Audience, CallKind, Fault, Intervention, Message, Request, SetTruth};
+use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret};
+use serde_json::Value;
+
+use super::World;
+use super::process::ENDPOINT;
+use crate::set::Set;
+
+/// A request that has been sent.
+#[derive(Clone, Debug)]
+pub struct Asked {
+    pub target: ScaleSetId,
+    pub request_id: String,
+}
+
+impl Asked {
+    pub fn run(&self) -> RunId {
+        RunId::of(&self.target, &self.request_id)
+    }
+}
+
+#[track_caller]
+fn read(request: &Value) -> rollset_spec::Request {
+    let requests = rollset_spec::read(request.to_string().as_bytes(), Origin::Message);
+    requests.unwrap_or_else(|problems| panic!("{problems}\nin {request}")).remove(0)
+}
+
+impl World {
+    /// Puts a valid request on the queue.
+    #[track_caller]
+    pub fn send(&self, request: &Value) -> Asked {
+        let target = read(request).target;
+        let message_id = self.send_text(&request.to_string());
+        Asked { target, request_id: request["request_id"].as_str().map_or(message_id, str::to_owned) }
+    }
+
+    /// Puts anything on the queue, and returns the message's id.
+    pub fn send_text(&self, text: &str) -> String {
+        let request = serde_json::from_str(text).unwrap_or(Value::Null);
+        let id = self.stage().referee.asked(request.clone());
+        let action = request["action"].as_str().unwrap_or("apply");
+        self.shared.trace.note(format!("the operator sends {id}: {action} {}", request["rollout"]));
+        self.shared.post("deployments", Message::new(text).with_id(&id));
+        id
+    }
+
+    /// Sends a request and waits for everything to stop.
+    #[track_caller]
+    pub fn run(&self, request: &Value) -> RunStatus {
+        self.finish(&self.send(request))
+    }
+
+    #[track_caller]
+    pub fn finish(&self, asked: &Asked) -> RunStatus {
+        self.settle();
+        self.status(asked)
+    }
+
+    #[track_caller]
+    pub fn succeed(&self, request: &Value) -> RunStatus {
+        let run = self.run(request);
+        assert_eq!(run.state, RunState::Succeeded, "{:?}", run.reason);
+        run
+    }
+
+    /// Has rollset create the set, and waits until it serves.
+    #[track_caller]
+    pub fn create(&self, set: &Set) {
+        self.succeed(&set.apply());
+        self.warm_up(set);
+    }
+
+    /// Creates the set as another tool would, with no word to rollset, and waits until it serves.
+    pub fn create_foreign(&self, set: &Set) {
+        self.put_foreign(set);
+        self.warm_up(set);
+    }
+
+    pub fn put_foreign(&self, set: &Set) {
+        let Action::Apply(apply) = read(&set.apply()).action else { unreachable!() };
+        let model = apply.model.map_secrets(|_, secret| match secret {
+            Secret::Inline(value) => value.clone(),
+            Secret::KeyVault(_) => crate::set::password(set.password).into(),
+        });
+        let mut body = model.create_body("");
+        body["tags"].as_object_mut().unwrap().remove(OWNER_TAG).unwrap();
+        let url = format!("{ENDPOINT}{}?api-version=2025-04-01", set.id());
+        assert_eq!(self.call_azure(Request::new("PUT", url).with_json(&body)), 201);
+    }
+
+    /// Makes a call that the referee does not judge, and returns its status.
+    pub fn call_azure(&self, request: Request) -> u16 {
+        let azure = &mut self.stage().azure;
+        let token = azure.issue_token(self.now(), Audience::Arm);
+        azure.handle(self.now(), &request.with_bearer(&token.secret)).into_response().unwrap().status
+    }
+
+    fn warm_up(&self, set: &Set) {
+        let is_warm = || self.truth(set).instances.iter().all(|instance| instance.serving);
+        self.look_every(std::time::Duration::from_secs(30), "the set to serve", is_warm);
+        self.stage().azure.reset_peak(self.now());
+    }
+
+    #[track_caller]
+    pub fn status(&self, asked: &Asked) -> RunStatus {
+        self.find(asked).expect("the request has made a run")
+    }
+
+    pub fn find(&self, asked: &Asked) -> Option<RunStatus> {
+        self.find_run(&asked.target, &asked.run())
+    }
+
+    fn find_run(&self, target: &ScaleSetId, run: &RunId) -> Option<RunStatus> {
+        self.runtime.block_on(self.console.rollset.status_of(target, run)).unwrap().map(|status| status.run)
+    }
+
+    /// The run in progress, or else the last.
+    pub fn current(&self, set: &Set) -> Option<RunStatus> {
+        let status = self.runtime.block_on(self.console.rollset.status(&set.id().parse().unwrap()));
+        status.unwrap().map(|status| status.run)
+    }
+
+    /// Sends a control, waits for everything to stop, and returns the current run.
+    #[track_caller]
+    pub fn steer(&self, set: &Set, control: &str) -> RunStatus {
+        self.send(&set.ask(control));
+        self.settle();
+        self.current(set).unwrap()
+    }
+
+    pub fn history(&self) -> Vec<HistoryRow> {
+        self.runtime.block_on(self.console.rollset.history(None)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn plan(&self, request: &Value) -> Preview {
+        let sender = Sender { source: Source::Cli, actor: None, actor_verified: false };
+        let arrival = Arrival { sender, default_id: "plan".to_owned(), sent: None };
+        let foresight = self.runtime.block_on(self.console.rollset.foresee(read(request), &arrival));
+        let Foresight::Change(preview) = foresight.unwrap() else { panic!("the request has no plan") };
+        self.stage().referee.published("a plan", &serde_json::to_string(&preview).unwrap());
+        *preview
+    }
+
+    #[track_caller]
+    pub fn has_work(&self, request: &Value) -> bool {
+        Foresight::Change(Box::new(self.plan(request))).has_work()
+    }
+
+    pub fn live(&self, id: &ScaleSetId) -> Live {
+        self.runtime.block_on(self.console.arm.scale_set(id)).unwrap().unwrap()
+    }
+
+    #[track_caller]
+    pub fn truth(&self, set: &Set) -> SetTruth {
+        self.find_truth(set).expect("the set exists")
+    }
+
+    pub fn find_truth(&self, set: &Set) -> Option<SetTruth> {
+        self.stage().azure.truth(self.now(), &set.id())
+    }
+
+    #[track_caller]
+    pub fn intervene(&self, intervention: Intervention) {
+        assert!(self.try_to_intervene(intervention));
+    }
+
+    /// Says whether Azure allowed it.
+    pub fn try_to_intervene(&self, intervention: Intervention) -> bool {
+        let mut told = serde_json::to_value(&intervention).unwrap();
+        told.as_object_mut().unwrap().remove("set");
+        let stage = &mut *self.stage();
+        let is_done = stage.azure.intervene(self.now(), intervention.clone()).is_ok();
+        if is_done {
+            self.shared.trace.note(format!("somebody does {told}"));
+            stage.chaos.count(told["kind"].as_str().unwrap());
+            stage.referee.intervened(&intervention);
+        }
+        is_done
+    }
+
+    pub fn arm_fault(&self, kind: CallKind, times: u32, fault: Fault) {
+        self.stage().azure.arm_fault(kind, times, fault).unwrap();
+    }
+
+    /// How many calls of this kind have reached Azure.
+    pub fn calls(&self, kind: CallKind) -> usize {
+        self.stage().azure.calls().iter().filter(|call| call.kind == kind).count()
+    }
+
+    /// Checks what holds only once everything has stopped.
+    #[track_caller]
+    pub fn audit(&self) {
+        self.settle();
+        let history = self.history();
+        for request_id in self.stage().referee.acknowledged_requests() {
+            let rows = || history.iter().filter(|row| row.request_id == request_id);
+            let runs = rows().filter(|row| row.event == Event::Accepted).count();
+            assert!(rows().count() > 0 && runs <= 1, "promise 1: {request_id} has made {runs} runs");
+        }
+        for row in history.iter().filter(|row| row.event == Event::Accepted) {
+            let run = self.find_run(row.target.as_ref().unwrap(), row.run_id.as_ref().unwrap());
+            let run = run.unwrap_or_else(|| panic!("promise 1: {} has no run", row.request_id));
+            let has_reason = run.reason.as_ref().is_some_and(|why| !why.is_empty());
+            let needs_none = matches!(run.state, RunState::Succeeded | RunState::RolledBack);
+            assert!(
+                run.ended_at.is_some() && (has_reason || needs_none),
+                "promise 1: {run:?} has no stated end"
+            );
+        }
+    }
+}

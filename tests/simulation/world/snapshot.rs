@@ -1,0 +1,117 @@
+//! Stopping a world, and starting another where it left off.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use rollset_engine::{Commit, Item, Store, Target};
+use rollset_simulator::{Audience, Message, Request};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::process::ENDPOINT;
+use super::{Setup, World};
+use crate::set::Set;
+
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    time: Timestamp,
+    pub checkpoint: Value,
+    pub items: BTreeMap<String, Value>,
+    pub common_items: BTreeMap<String, Value>,
+    /// The last that was sent.
+    pub wake_up: Value,
+    requests: Vec<Value>,
+    /// What Azure had taken. Taking it again brings another Azure to the same state.
+    writes: Vec<Write>,
+    /// The names that Azure made up, which a later simulator may make up differently.
+    names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Write {
+    time: Timestamp,
+    method: String,
+    path: String,
+    body: Value,
+}
+
+fn targets(set: &Set) -> [Target; 2] {
+    [Target::new(set.id().to_lowercase()), Target::new("rollset")]
+}
+
+impl World {
+    fn names(&self, set: &Set) -> Vec<String> {
+        let truth = self.truth(set);
+        let of_instances =
+            truth.instances.into_iter().flat_map(|instance| [instance.vm_id, instance.disk_name]);
+        of_instances.chain([truth.unique_id]).collect()
+    }
+
+    pub fn snapshot(&self, set: &Set) -> Snapshot {
+        let (store, names) = (&self.shared.store, self.names(set));
+        let [items, common_items] = targets(set).map(|target| {
+            let items = store.items(Some(&target), "").now_or_never().unwrap().unwrap();
+            items.into_iter().map(|item| (item.id, item.body)).collect()
+        });
+        let stage = self.stage();
+        let writes = stage.azure.calls().iter().filter(|call| call.kind.is_write() && call.accepted);
+        let bodies = |queue: &'static str| {
+            let sent = stage.broker.sent().iter().filter(move |sent| sent.queue == queue);
+            sent.map(|sent| serde_json::from_slice(&sent.message.body).unwrap_or_default())
+        };
+        Snapshot {
+            time: self.now(),
+            checkpoint: store.load(&targets(set)[0]).now_or_never().unwrap().unwrap().unwrap().body,
+            items,
+            common_items,
+            wake_up: bodies("steps").next_back().unwrap(),
+            requests: bodies("deployments").collect(),
+            writes: writes
+                .map(|call| Write {
+                    time: call.time,
+                    method: call.method.clone(),
+                    path: call.path.clone(),
+                    body: call.body.clone().unwrap(),
+                })
+                .collect(),
+            names,
+        }
+    }
+
+    pub fn restore(snapshot: &Snapshot, set: &Set) -> Self {
+        let world = Self::new(Setup { start: snapshot.time, worker_prefix: "later", ..Setup::default() });
+        for Write { time, method, path, body } in &snapshot.writes {
+            let azure = &mut world.stage().azure;
+            let request =
+                Request::new(method, format!("{ENDPOINT}{path}?api-version=2025-04-01")).with_json(body);
+            let request = request.with_bearer(&azure.issue_token(*time, Audience::Arm).secret);
+            assert!(azure.handle(*time, &request).into_response().unwrap().status < 300);
+        }
+        let names = world.names(set);
+        let renamed = |document: &Value| -> Value {
+            let pairs = snapshot.names.iter().zip(&names);
+            serde_json::from_str(&pairs.fold(document.to_string(), |text, (old, new)| text.replace(old, new)))
+                .unwrap()
+        };
+
+        let (store, [target, common]) = (&world.shared.store, targets(set));
+        for (target, items) in [(&target, &snapshot.items), (&common, &snapshot.common_items)] {
+            for (id, body) in items {
+                store
+                    .insert(target, &Item { id: id.clone(), body: renamed(body) })
+                    .now_or_never()
+                    .unwrap()
+                    .unwrap();
+            }
+        }
+        let due = snapshot.checkpoint["wake"]["at"].as_str().map(|at| at.parse().unwrap());
+        let body = renamed(&snapshot.checkpoint);
+        let commit = Commit { target: target.clone(), replaces: None, body, due, items: Vec::new() };
+        store.commit(&commit).now_or_never().unwrap().unwrap();
+        world.stage().due.insert(target.clone(), due);
+        world.stage().referee.take_over(&target, &snapshot.requests);
+        world.shared.post("steps", Message::new(snapshot.wake_up.to_string()));
+        world
+    }
+}

@@ -1,0 +1,102 @@
+//! The store in memory, behind a connection that fails.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rollset_engine::{Commit, Etag, Item, MemoryStore, Store, StoreError, Stored, Target, WorkerId, after};
+use serde_json::Value;
+
+use super::chaos::Trouble;
+use super::host;
+use super::process::Process;
+use crate::seeds;
+
+pub struct FaultyStore(pub Process);
+
+fn unavailable() -> StoreError {
+    StoreError::Unavailable("the connection was reset".to_owned())
+}
+
+impl FaultyStore {
+    async fn reach(&self) -> Result<&MemoryStore, StoreError> {
+        let process = &self.0;
+        process.travel(20, 1).await;
+        let now = process.shared.now();
+        if process.strikes(Trouble::StoreOutage) {
+            let mut stage = process.stage();
+            stage.store_down_until = after(now, stage.chaos.millis(5000..90_000));
+        }
+        let is_down = host::is_invocation() && now < process.stage().store_down_until;
+        if is_down || process.strikes(Trouble::StoreErrorBefore) {
+            return Err(unavailable());
+        }
+        Ok(&process.shared.store)
+    }
+
+    async fn reply<T>(&self, step: String, risk: u32, answer: T) -> Result<T, StoreError> {
+        let is_lost = self.0.stepped(step, risk).await || self.0.strikes(Trouble::StoreErrorAfter);
+        if is_lost { Err(unavailable()) } else { Ok(answer) }
+    }
+}
+
+/// Two commits read alike only if the second is a poll that found nothing new.
+fn describe(commit: &Commit) -> String {
+    let run = &commit.body["state"]["run"];
+    let words = [&run["report"]["state"], &run["phase"]["phase"], &run["report"]["waiting_for"]];
+    let words: Vec<_> = words.into_iter().filter_map(Value::as_str).collect();
+    let items: Vec<_> = commit.items.iter().map(|item| &item.id).collect();
+    let claim = if commit.body["claim"].is_null() { "" } else { " with a claim" };
+
+    format!("commits{claim}: {} {items:?}", words.join(", "))
+}
+
+#[async_trait]
+impl Store for FaultyStore {
+    async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
+        self.reach().await?.load(target).await
+    }
+
+    async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
+        let etag = self.reach().await?.commit(commit).await?;
+        {
+            let stage = &mut *self.0.stage();
+            stage.due.insert(commit.target.clone(), commit.due);
+            if *seeds::IS_ONE && !commit.body["claim"].is_null() {
+                self.0.note(&format!("has the ledger {}", commit.body["state"]["set"]["ledger"]));
+            }
+            let now = self.0.shared.now();
+            host::with_visit(|visit| stage.referee.committed(visit, commit, &mut stage.azure, now));
+        }
+        self.reply(describe(commit), if commit.body["claim"].is_null() { 1 } else { 6 }, etag).await
+    }
+
+    async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
+        self.reach().await?.insert(target, item).await?;
+        self.0.stage().referee.stored(item);
+        self.reply(format!("inserts {}", item.id), 1, ()).await
+    }
+
+    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
+        self.reach().await?.item(target, id).await
+    }
+
+    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
+        self.reach().await?.items(target, prefix).await
+    }
+
+    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
+        self.reach().await?.checkpoints().await
+    }
+
+    async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
+        self.reach().await?.due(time).await
+    }
+
+    fn worker(&self) -> &WorkerId {
+        &self.0.name
+    }
+
+    fn is_gone(&self, worker: &WorkerId) -> bool {
+        let stage = self.0.stage();
+        stage.knows_the_dead && stage.workers.iter().all(|alive| alive.process.name != *worker)
+    }
+}

@@ -1,0 +1,139 @@
+//! The way from the ARM client to the simulator. It opens no socket, whatever a URL says.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use azure_core::error::ErrorKind;
+use azure_core::http::headers::Headers;
+use azure_core::http::{AsyncRawResponse, Body, HttpClient, Method};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rollset_simulator::{CallKind, Reply, Request, Response};
+use serde_json::{Value, json};
+
+use super::chaos::Trouble;
+use super::process::{ENDPOINT, Process};
+use super::{Shared, host};
+use crate::referee::Dispatch;
+
+/// ARM gives up on a request after a minute.
+const LATEST_LANDING_MILLIS: u64 = 59_000;
+
+fn dropped() -> azure_core::Error {
+    azure_core::Error::with_message(ErrorKind::Io, "the connection closed before a reply")
+}
+
+#[async_trait]
+impl HttpClient for Process {
+    async fn execute_request(
+        &self,
+        request: &azure_core::http::Request,
+    ) -> azure_core::Result<AsyncRawResponse> {
+        if !request.url().as_str().starts_with(&format!("{ENDPOINT}/")) {
+            self.stage().referee.breach(7, format!("a token went to {:?}", request.url().host_str()));
+            return Err(dropped());
+        }
+        let Body::Bytes(body) = request.body() else { panic!("ARM is sent no streams") };
+        let headers = request.headers().iter();
+        let plain = Request {
+            method: request.method().to_string(),
+            url: request.url().to_string(),
+            headers: headers
+                .map(|(name, value)| (name.as_str().to_owned(), value.as_str().to_owned()))
+                .collect(),
+            body: body.to_vec(),
+        };
+        let response = match request.method() {
+            Method::Get => self.read(&plain, request.url().path()).await,
+            _ => self.write(plain).await,
+        };
+        let response = response.ok_or_else(dropped)?;
+        let mut headers = Headers::new();
+        response.headers.into_iter().for_each(|(name, value)| headers.insert(name, value));
+        Ok(AsyncRawResponse::from_bytes(response.status.into(), headers, response.body))
+    }
+}
+
+impl Process {
+    async fn read(&self, request: &Request, path: &str) -> Option<Response> {
+        // Parsing a polling URL of 3 KB once more would be a good part of the suite's time.
+        let kind = if path.contains("/operations/") { CallKind::Poll } else { CallKind::of(request) };
+        self.travel(300, 1).await;
+        self.meet_weather(kind);
+        let now = self.shared.now();
+        let stage = &mut *self.stage();
+        let response = stage.azure.handle(now, request).into_response();
+        let status = response.as_ref().map(|response| response.status);
+        self.note(&format!("reads {kind:?}: {status:?}"));
+        if let Some(response) = response.as_ref().filter(|response| response.status == 200)
+            && matches!(kind, CallKind::ListInstances | CallKind::ListVms)
+        {
+            let is_first = !request.url.contains("skiptoken");
+            host::with_visit(|visit| visit.list(is_first, &response.body, &mut stage.azure, now));
+        }
+        response
+    }
+
+    async fn write(&self, request: Request) -> Option<Response> {
+        let kind = CallKind::of(&request);
+        let dispatch = host::with_visit(|visit| self.stage().referee.dispatch(visit, kind, &request));
+        let mut dispatch = dispatch.expect("only an invocation writes");
+        // The permit has been checked, so this is the one freeze that nothing can fence.
+        let frozen = self.travel(300, 5).await;
+        dispatch.is_late = frozen > Duration::ZERO;
+        if matches!(kind, CallKind::PutSet | CallKind::PatchSet) && self.strikes(Trouble::QuoteSecrets) {
+            return Some(refusal_quoting(&request));
+        }
+        if self.strikes(Trouble::LandLate) {
+            let (shared, delay) =
+                (self.shared.clone(), self.stage().chaos.millis(1000..LATEST_LANDING_MILLIS));
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                let (step, _) = land(&shared, &dispatch, &request);
+                shared.trace.note(format!("at last {step}"));
+            });
+            return None;
+        }
+        self.meet_weather(kind);
+        let (step, response) = land(&self.shared, &dispatch, &request);
+        let is_lost = self.stepped(step, 8).await;
+        response.filter(|_| !is_lost)
+    }
+
+    fn meet_weather(&self, kind: CallKind) {
+        let stage = &mut *self.stage();
+        if host::is_invocation()
+            && let Some(fault) = stage.chaos.weather(kind)
+        {
+            self.note(&format!("meets {fault:?}"));
+            stage.azure.arm_fault(kind, 1, fault).unwrap();
+        }
+    }
+}
+
+/// Hands a write to Azure, with the referee looking before and after.
+fn land(shared: &Shared, dispatch: &Dispatch, request: &Request) -> (String, Option<Response>) {
+    let (now, stage) = (shared.now(), &mut *shared.stage());
+    let before = stage.azure.truth(now, dispatch.target.as_str());
+    let reply = stage.azure.handle(now, request);
+    let after = stage.azure.truth(now, dispatch.target.as_str());
+    let call = stage.azure.calls().last().unwrap();
+    stage.referee.landed(dispatch, call, before.as_ref(), after.as_ref());
+    let step = format!("sends {:?} {:?}: {:?}", call.kind, dispatch.named, call.status);
+    (step, Reply::into_response(reply))
+}
+
+/// Azure's errors quote what they were sent.
+fn refusal_quoting(request: &Request) -> Response {
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    let profile = &body["properties"]["virtualMachineProfile"];
+    let data = profile["osProfile"]["customData"].as_str().unwrap_or_default();
+    let extensions = profile["extensionProfile"]["extensions"].as_array().into_iter().flatten();
+    let protected: Value = extensions.map(|each| each["properties"]["protectedSettings"].clone()).collect();
+    let message = format!(
+        "Invalid values: {}, '{data}' ({}), {protected}.",
+        profile["osProfile"]["adminPassword"],
+        String::from_utf8(BASE64_STANDARD.decode(data).unwrap()).unwrap(),
+    );
+    let error = json!({ "error": { "code": "InvalidParameter", "message": message } });
+    Response { status: 400, headers: Vec::new(), body: error.to_string().into_bytes() }
+}
