@@ -50,6 +50,8 @@ pub(crate) struct Roll {
     /// Those that the last listing lacked for the first time.
     missing: BTreeSet<VmId>,
     gone: usize,
+    /// Those that have been updated again because the first success showed no effect.
+    doubted: BTreeSet<VmId>,
     blocked_since: Option<Timestamp>,
     /// Once set, nothing new is started, and the run stops when what is under way has ended.
     stopping: Option<Stop>,
@@ -80,6 +82,7 @@ impl Roll {
             look_at: now,
             missing: BTreeSet::new(),
             gone: 0,
+            doubted: BTreeSet::new(),
             blocked_since: None,
             stopping: None,
             wound_down: false,

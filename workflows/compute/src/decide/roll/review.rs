@@ -16,9 +16,6 @@ use crate::{ArmError, Instance, Power, Provisioning, Step};
 /// How often one step is sent for one instance.
 const MAX_TRIES: u8 = 5;
 
-/// Azure has been recorded calling an instance stale after an update that succeeded, so that needs a bound.
-const MAX_UNCONVINCING_UPDATES: u8 = 2;
-
 /// Each failure is kept in the checkpoint with Azure's words, which past this many add size and no news.
 const FAILURES_IN_FULL: usize = 20;
 
@@ -74,7 +71,7 @@ impl Roll {
     }
 
     fn review_call(
-        &self,
+        &mut self,
         cx: &mut Cx<'_>,
         instance: &Instance,
         number: u32,
@@ -98,12 +95,13 @@ impl Roll {
                 humantime::format_duration(LONGEST_OPERATION)
             )),
             Effect::Open => Some(Turn::Called { flight: number, tries, witness }),
+            // Azure has been recorded calling an instance stale after an update that succeeded, so only once.
             Effect::Complete
                 if step == Step::Update
                     && !witness.shows_update(instance)
-                    && tries_now < MAX_UNCONVINCING_UPDATES =>
+                    && self.doubted.insert(instance.vm_id.clone()) =>
             {
-                Some(Turn::Due { step, tries: tries_now })
+                Some(Turn::Due { step, tries })
             }
             Effect::Complete => {
                 ledger.credit(&instance.vm_id, step);
