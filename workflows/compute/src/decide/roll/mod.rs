@@ -128,14 +128,14 @@ impl Roll {
         if view.instances.is_none() && !has_news && cx.now < self.look_at {
             return Ok(self.wait(cx.report.waiting_for.clone().unwrap_or_else(|| "Azure".to_owned())));
         }
-        view.instances(self.kind)?;
-        let is_news = !std::mem::replace(&mut view.digested, true);
-        let (view, instances) = (&*view, view.instances(self.kind)?);
-        if is_news {
+        let instances = view.instances.as_mut().ok_or(Read::Instances(self.kind))?;
+        if !std::mem::replace(&mut view.digested, true) {
             self.look_at = after(cx.now, cx.pace.poll);
             self.review(cx, instances);
             self.stop_on_failure(cx);
+            review::discount_old_readings(&cx.set.ledger, instances);
         }
+        let (view, instances) = (&*view, view.instances(self.kind)?);
         self.give_up_what_is_not_wanted(cx);
         self.hear_drains(cx, view, instances)?;
         self.count(cx, instances);

@@ -11,7 +11,7 @@ use crate::decide::Cx;
 use crate::decide::tally::excuse;
 use crate::decide::watch::{LONGEST_OPERATION, Watch};
 use crate::ledger::{Ledger, Need};
-use crate::{ArmError, Instance, Power, Provisioning, Step};
+use crate::{ArmError, Health, Instance, Power, Provisioning, Reading, Step};
 
 /// How often one step is sent for one instance.
 const MAX_TRIES: u8 = 5;
@@ -177,6 +177,16 @@ impl Roll {
                 humantime::format_duration(cx.rollout.health_timeout)
             )),
             Some(_) => Some(Turn::Recovering { since, after, witness }),
+        }
+    }
+}
+
+/// A reading of a disk that is gone says nothing for the new one, whatever has become of the instance's turn.
+pub(super) fn discount_old_readings(ledger: &Ledger, instances: &mut [Instance]) {
+    for instance in instances {
+        if ledger.unproven_since(&instance.vm_id) == Some(Step::Reimage) && !instance.has_reading_since_work()
+        {
+            instance.health = Some(Reading { health: Health::Unknown, at: None });
         }
     }
 }

@@ -101,8 +101,9 @@ impl Witness {
 
     pub fn see(&mut self, instance: &Instance) {
         self.seen_busy |= instance.is_busy();
-        self.seen_unwell |=
-            instance.health.as_ref().is_none_or(|reading| reading.health != crate::Health::Healthy);
+        let has_begun = self.seen_busy || instance.mark.has_moved(&self.before);
+        self.seen_unwell |= has_begun
+            && instance.health.as_ref().is_none_or(|reading| reading.health != crate::Health::Healthy);
     }
 
     /// Azure's flag says whether an update took effect. Where there is none, any sign of work must do.
