@@ -152,6 +152,19 @@ impl Ledger {
         self.accounts.retain(|_, account| account.standing != Standing::Provisional);
     }
 
+    /// Notes the disks that Azure's own upgrade has replaced so far, which the coming write has no part in.
+    pub fn credit_earlier_upgrades(&mut self, instances: &[Instance]) {
+        for instance in instances.iter().filter(|instance| instance.image.is_some()) {
+            let is_of_goal = !self.is_unsettled && instance.image == self.goal.disk.image;
+            self.amend(&instance.vm_id, |account, goal| {
+                if account.has.disk.image != instance.image {
+                    let unknown = Disk { image: instance.image.clone(), ..Disk::default() };
+                    account.has.disk = if is_of_goal { goal.disk.clone() } else { unknown };
+                }
+            });
+        }
+    }
+
     /// Azure may move any instance from now on, so only its own flag can say which model one has.
     pub fn leave_to_azure(&mut self) {
         self.accounts.values_mut().for_each(|account| account.has.model = None);

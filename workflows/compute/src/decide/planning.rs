@@ -107,6 +107,9 @@ fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instanc
     };
     cx.set.ledger.close(instances, cx.set.applied.is_some());
     cx.set.ledger.rename_setup(&survey.current.disk);
+    if cx.effort.writes == 0 && survey.live.and_then(moved_by_azure).is_some() {
+        cx.set.ledger.credit_earlier_upgrades(instances);
+    }
     let moved_by_azure = wanted.as_ref().or(survey.live).and_then(moved_by_azure);
     // An instance born since our own lost write may have either model. Where Azure's flag will tell which, the
     // first listing stands.
