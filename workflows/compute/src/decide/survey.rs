@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rollset_spec::{
     Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, RolloutMode, UpgradeMode,
 };
+use serde_json::{Value, json};
 
 use crate::ledger::{Disk, Holding, Ledger, THEIRS};
 use crate::secrets::{Digest, Pinned, short_hash};
@@ -388,9 +389,19 @@ fn digests(model: &Model<Pinned>) -> Model<Digest> {
 
 fn holding(model: &Model<Digest>) -> Holding {
     // The image is accounted for by name, so the fingerprint of the rest must not depend on it.
-    let setup = model.with_image(&Image::Id(String::new())).disk_fingerprint();
-    let whole = serde_json::to_string(model).ok().map(|text| short_hash(&text));
-    Holding { disk: Disk { image: model.image(), version: None, setup: Some(setup) }, model: whole }
+    let (image, rest) = (model.image(), model.with_image(&Image::Id(String::new())));
+    let mut body = rest.render();
+    for reaches_no_instance in ["/tags", "/sku/capacity"] {
+        if let Some((parent, key)) = reaches_no_instance.rsplit_once('/') {
+            body.pointer_mut(parent).and_then(Value::as_object_mut).map(|parent| parent.remove(key));
+        }
+    }
+    let name = image.as_ref().map(|image| image.to_string().to_lowercase());
+    let whole = json!([body, name, Vec::from_iter(rest.secrets().values())]).to_string();
+    Holding {
+        disk: Disk { image, version: None, setup: Some(rest.disk_fingerprint()) },
+        model: Some(short_hash(&whole)),
+    }
 }
 
 pub(super) fn not_ours(live: &Live) -> String {
