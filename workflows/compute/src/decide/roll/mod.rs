@@ -133,7 +133,7 @@ impl Roll {
             self.look_at = after(cx.now, cx.pace.poll);
             self.review(cx, instances);
             self.stop_on_failure(cx);
-            review::discount_old_readings(&cx.set.ledger, instances);
+            review::discount_old_readings(cx, instances);
         }
         let (view, instances) = (&*view, view.instances(self.kind)?);
         self.give_up_what_is_not_wanted(cx);

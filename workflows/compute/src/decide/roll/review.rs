@@ -181,11 +181,13 @@ impl Roll {
     }
 }
 
-/// A reading of a disk that is gone says nothing for the new one, whatever has become of the instance's turn.
-pub(super) fn discount_old_readings(ledger: &Ledger, instances: &mut [Instance]) {
+/// A reading from before a call says nothing for the instance, whatever has become of its turn. An update need
+/// not restart anything, so after one the old reading is believed again in a while.
+pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) {
     for instance in instances {
-        if ledger.unproven_since(&instance.vm_id) == Some(Step::Reimage) && !instance.has_reading_since_work()
-        {
+        let is_recent = instance.mark.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
+        let step = cx.set.ledger.unproven_since(&instance.vm_id);
+        if step.is_some_and(|step| step == Step::Reimage || is_recent) && !instance.has_reading_since_work() {
             instance.health = Some(Reading { health: Health::Unknown, at: None });
         }
     }
