@@ -30,6 +30,18 @@ pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Re
         return Ok(wait);
     }
 
+    // If the image is to stay, a disk that Azure is making now is the last that its instance gets.
+    let image = survey.goal.disk.image.as_ref();
+    let is_being_replaced = |instance: &Instance| instance.is_busy() && instance.has_other_image_than(image);
+    if moved_by_azure(live).is_some()
+        && cx.effort.writes == 0
+        && survey.moves_instances()
+        && live.image().as_ref() == image
+        && instances.iter().any(is_being_replaced)
+    {
+        return Ok(cx.wait("Azure to finish its earlier upgrade"));
+    }
+
     let mut write = prepare(cx, &survey, aim, instances);
     write.earlier_upgrade = earlier_upgrade;
     // Any write makes Azure try again where its own work failed, or its upgrade stopped short.
