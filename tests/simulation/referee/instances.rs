@@ -63,12 +63,15 @@ impl Referee {
         let called = turns.as_array().into_iter().flatten().filter(|group| group["each"]["turn"] == "called");
         let called: Vec<_> = called.flat_map(|group| group["vms"].as_array().unwrap()).collect();
         let goal = (!called.is_empty() && visit.has_claim).then(|| self.goal(target, set).disk);
+        let keeps_old_stamp = is_flexible(set) && !self.unconfirmed.upgrade_renews_profile_tag;
         let dossier = self.dossier(target);
         dossier.was_foreign |= !is_owned(set);
         for instance in &set.instances {
-            // Somebody else's change hides which model a newcomer was born on.
-            let is_suspect =
-                dossier.was_meddled_with || (dossier.has_unseen_past && instance.updates > instance.reimages);
+            // Somebody else's change hides which model a newcomer was born on. So does a lost reply, where no
+            // flag tells.
+            let is_suspect = dossier.was_meddled_with
+                || (dossier.writes_in_doubt > 0 && is_flexible(set))
+                || (dossier.has_unseen_past && instance.updates > instance.reimages);
             let record = dossier
                 .vms
                 .entry(instance.vm_id.clone())
@@ -78,11 +81,12 @@ impl Referee {
                 && !dossier.has_written_this_turn
                 && !record.purpose.starts_with(&format!("{} ", visit.request_id))
             {
-                record.is_suspect |= wants_all || !instance.latest_model;
+                record.is_suspect |=
+                    wants_all || !instance.latest_model || (keeps_old_stamp && dossier.was_meddled_with);
             }
             // Whoever finds a stored intent cannot know that its worker died before sending.
             if let Some(goal) = goal.as_ref().filter(|_| called.iter().any(|vm| **vm == *instance.vm_id)) {
-                record.is_suspect |= Build::of_instance(instance).disk != *goal;
+                record.is_suspect |= wants_all || Build::of_instance(instance).disk != *goal;
             }
         }
     }

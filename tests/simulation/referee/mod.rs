@@ -99,6 +99,8 @@ struct Dossier {
     was_meddled_with: bool,
     has_had_late_write: bool,
     has_written_this_turn: bool,
+    /// Writes to the set that were intended, and whose reply was never stored.
+    writes_in_doubt: usize,
     was_foreign: bool,
     /// Calls were made before this referee began to watch.
     has_unseen_past: bool,
@@ -262,7 +264,10 @@ impl Referee {
         let Some(request_id) = run["ticket"]["request_id"].as_str() else { return };
         let rows = || commit.items.iter().map(|item| &item.body["record"]);
         request_id.clone_into(&mut visit.request_id);
-        visit.has_claim = !commit.body["claim"].is_null();
+        let had_claim = std::mem::replace(&mut visit.has_claim, !commit.body["claim"].is_null());
+        if run["phase"]["phase"] == "writing" {
+            self.writing(visit, &commit.target, had_claim && run["phase"]["watch"]["watch"] == "polling");
+        }
         visit.recorded_repeat = rows().any(|row| row["event"] == "reimage_repeated");
 
         let newest = self.versions.len() - 1;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, SetTruth};
 use serde_json::Value;
 
-use super::{Build, Dispatch, Referee, is_owned};
+use super::{Build, Dispatch, Referee, Visit, is_owned};
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
 
@@ -24,6 +25,18 @@ fn without_image(set: &SetTruth) -> Value {
 }
 
 impl Referee {
+    /// Follows a write from its intent to its reply. One that never lands leaves nothing to roll back.
+    pub(super) fn writing(&mut self, visit: &Visit, target: &Target, has_reply: bool) {
+        let model = visit.listing.pages.last().map(|set| Build::of_model(set, self.latest()));
+        let dossier = self.dossier(target);
+        if visit.has_claim {
+            dossier.writes_in_doubt += 1;
+            dossier.earlier_models.extend(model);
+        } else if has_reply {
+            dossier.writes_in_doubt -= 1;
+        }
+    }
+
     pub(super) fn wrote_set(
         &mut self,
         dispatch: &Dispatch,

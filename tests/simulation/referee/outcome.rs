@@ -31,6 +31,8 @@ impl Referee {
             (Some("release"), _) => {
                 (now.is_some_and(is_owned) && is_fenced).then(|| "the set is owned".to_owned())
             }
+            // A late write may have changed the model again, and set Azure moving the instances.
+            _ if !is_fenced => None,
             (_, None) => Some("took no final listing".to_owned()),
             (_, Some(set)) => match self.wanted(target, &request, is_undone, set) {
                 Ok(wanted) => wanted.and_then(|wanted| self.unapplied(visit, &request, &wanted, tally)),

@@ -29,7 +29,7 @@ fn a_hundred_instances_of_five_minutes_each_roll_in_five_rounds() {
 }
 
 #[test]
-fn two_hundred_sets_roll_together_and_leave_a_reserve_in_the_subscriptions_buckets() {
+fn two_hundred_sets_roll_together_and_leave_a_reserve_in_computes_buckets() {
     let mut setup = Setup::default();
     setup.azure.rate_limits = RateLimits::Enforced;
     let world = World::new(setup);
@@ -50,15 +50,16 @@ fn two_hundred_sets_roll_together_and_leave_a_reserve_in_the_subscriptions_bucke
 }
 
 /// Polls one write to a set of 1,000 instances, each of which has a debt in the checkpoint.
-fn polling_costs_the_same_throughout(polls: u64) {
-    let set = large(1000);
+fn polling_costs_the_same_throughout(polls: usize) {
+    let mut set = large(1000);
+    set.arguments["timeouts"] = json!({ "update": "5h" });
     let world = with_azure(&set, |azure| azure.page_size = 1000);
     {
         let mut stage = world.stage();
         let timing = &mut stage.azure.settings_mut().timing;
         let second = Duration::from_secs(1);
         (timing.model_write, timing.retry_after) =
-            (minutes(179), Some(RetryAfter { first: second, polling: second }));
+            (minutes(290), Some(RetryAfter { first: second, polling: second }));
     }
     let asked = world.send(&set.with_image(1).apply());
     world.until("the write", || world.calls(CallKind::PatchSet) == 1);
@@ -73,10 +74,13 @@ fn polling_costs_the_same_throughout(polls: u64) {
     let (commits, size) = cost_of_ten_polls();
     for (control, state) in [("pause", RunState::Paused), ("resume", RunState::Running)] {
         world.send(&set.ask(control));
-        world.wait(Duration::from_secs(polls / 2));
+        for _ in 0..polls / 100 {
+            world.wait(minutes(1));
+        }
         assert_eq!(world.status(&asked).state, state);
     }
     let (last_commits, last_size) = cost_of_ten_polls();
+    assert!(world.calls(CallKind::Poll) >= polls);
     println!("{} polls; the checkpoint went from {size} to {last_size} bytes", world.calls(CallKind::Poll));
     // The controls have left a time behind, and the ids of writes have gained digits.
     assert!(size < 64 << 10 && last_size < size + 200 && last_commits <= commits + 1);
@@ -90,5 +94,5 @@ fn the_checkpoint_of_a_thousand_instances_does_not_grow_with_polls() {
 #[test]
 #[ignore = "takes minutes without optimisation; the test above is the same with fewer polls"]
 fn the_checkpoint_of_a_thousand_instances_does_not_grow_in_ten_thousand_polls() {
-    polling_costs_the_same_throughout(10_500);
+    polling_costs_the_same_throughout(10_000);
 }
