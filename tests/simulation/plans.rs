@@ -27,7 +27,7 @@ fn assert_nothing_to_do(world: &World, request: &Value) {
 fn supply_secrets(value: &mut Value) {
     match value {
         Value::Object(fields) if fields.len() == 1 && fields.contains_key("env") => {
-            *value = json!("Supplied-Pw-1!")
+            *value = json!("Supplied-Pw-1!");
         }
         Value::Object(fields) => fields.values_mut().for_each(supply_secrets),
         Value::Array(items) => items.iter_mut().for_each(supply_secrets),

@@ -126,11 +126,10 @@ impl Set {
     }
 
     pub fn apply(&self) -> Value {
-        let password = match self.password_in_vault {
-            true => {
-                json!({ "key_vault_secret": format!("https://prod.vault.azure.net/secrets/{}", self.password) })
-            }
-            false => json!(password(self.password)),
+        let password = if self.password_in_vault {
+            json!({ "key_vault_secret": format!("https://prod.vault.azure.net/secrets/{}", self.password) })
+        } else {
+            json!(password(self.password))
         };
         let login = json!({
             "admin_username": "azureuser",

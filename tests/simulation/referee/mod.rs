@@ -81,6 +81,7 @@ pub struct Dispatch {
 
 /// What is remembered of one scale set.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent fact about the set's past")]
 struct Dossier {
     last_to_step: u64,
     /// The requests that have had their turn, in order.
@@ -146,7 +147,7 @@ impl Referee {
         &self.breaches
     }
 
-    pub fn breach(&mut self, promise: u8, what: String) {
+    pub fn breach(&mut self, promise: u8, what: impl std::fmt::Display) {
         self.breaches.push(format!("promise {promise}: {what}"));
     }
 

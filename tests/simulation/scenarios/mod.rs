@@ -87,8 +87,8 @@ impl World {
 
     /// Waits until Azure has taken this many calls of one action.
     pub fn until_sent(&self, set: &Set, action: Action, calls: usize) {
-        let sent = || self.truth(set).disruptions.iter().filter(|call| call.action == action).count();
-        self.until("a call on instances", || sent() >= calls);
+        let taken = || self.truth(set).disruptions.iter().filter(|call| call.action == action).count();
+        self.until("a call on instances", || taken() >= calls);
     }
 
     fn model_image(&self, set: &Set) -> String {

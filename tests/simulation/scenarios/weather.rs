@@ -18,7 +18,9 @@ fn reads(set: &Set) -> [CallKind; 3] {
 /// Rolls one instance with the fault on the first call of each kind, and expects no harm.
 fn passes(set: &Set, calls: &[CallKind], fault: &Fault) -> World {
     let world = with(set);
-    calls.iter().for_each(|call| world.arm_fault(*call, 1, fault.clone()));
+    for call in calls {
+        world.arm_fault(*call, 1, fault.clone());
+    }
     world.succeed(&set.with_data(1).apply());
     assert_eq!(world.fired()[fault.name()] as usize, calls.len(), "{fault:?}");
     assert_eq!(world.reimages(set), [1], "{fault:?}");

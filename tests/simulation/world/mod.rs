@@ -222,7 +222,9 @@ impl World {
     /// Kills every worker, wherever each has got to.
     pub fn restart(&self) {
         let workers = self.stage().workers.clone();
-        workers.iter().for_each(|worker| worker.process.kill());
+        for worker in workers {
+            worker.process.kill();
+        }
     }
 
     /// How often each kind of fault has struck.

@@ -175,11 +175,12 @@ impl World {
         let mut told = serde_json::to_value(&intervention).unwrap();
         told.as_object_mut().unwrap().remove("set");
         let stage = &mut *self.stage();
-        let is_done = stage.azure.intervene(self.now(), intervention.clone()).is_ok();
+        let noted = intervention.clone();
+        let is_done = stage.azure.intervene(self.now(), intervention).is_ok();
         if is_done {
             self.shared.trace.note(format!("somebody does {told}"));
             stage.chaos.count(told["kind"].as_str().unwrap());
-            stage.referee.intervened(&intervention);
+            stage.referee.intervened(&noted);
         }
         is_done
     }

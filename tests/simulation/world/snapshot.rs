@@ -57,8 +57,8 @@ impl World {
         let stage = self.stage();
         let writes = stage.azure.calls().iter().filter(|call| call.kind.is_write() && call.accepted);
         let bodies = |queue: &'static str| {
-            let sent = stage.broker.sent().iter().filter(move |sent| sent.queue == queue);
-            sent.map(|sent| serde_json::from_slice(&sent.message.body).unwrap_or_default())
+            let messages = stage.broker.sent().iter().filter(move |sent| sent.queue == queue);
+            messages.map(|sent| serde_json::from_slice(&sent.message.body).unwrap_or_default())
         };
         Snapshot {
             time: self.now(),

@@ -397,7 +397,7 @@ fn holding(model: &Model<Digest>) -> Holding {
         }
     }
     let name = image.as_ref().map(|image| image.to_string().to_lowercase());
-    let whole = json!([body, name, Vec::from_iter(rest.secrets().values())]).to_string();
+    let whole = json!([body, name, rest.secrets().values().collect::<Vec<_>>()]).to_string();
     Holding {
         disk: Disk { image, version: None, setup: Some(rest.disk_fingerprint()) },
         model: Some(short_hash(&whole)),
