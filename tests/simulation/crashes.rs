@@ -144,7 +144,9 @@ fn create_and_break_the_next_image(world: &World, set: &Set) {
 fn assert_only_the_canary_went_back(world: &World, set: &Set) {
     let instances = world.truth(set).instances;
     assert!(instances.iter().all(|instance| instance.serving && instance.image == set::image(0)));
-    assert_eq!(counts(world, set).iter().filter(|counts| **counts == (0, 0)).count(), 1);
+    // Azure's own upgrade updates every instance that it calls stale, even for a model that it has.
+    let is_spared = |counts: &&(u32, u32)| counts.1 == 0 && (counts.0 == 0 || set.upgrade_mode != "Manual");
+    assert_eq!(counts(world, set).iter().filter(is_spared).count(), 1);
 }
 
 const ROLLBACK: Workflow = Workflow {
