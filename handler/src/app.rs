@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rollset_adapters::{Arm, CosmosStore, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tokens, key_file};
 use rollset_compute::{Keyring, Rollset, ScaleSets};
 use rollset_engine::{Doorbell, Queue, Store, SystemClock};
-use rollset_spec::ScaleSetId;
+use rollset_spec::{ScaleSetId, Subject};
 
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
@@ -55,9 +55,20 @@ impl App {
         let arm = Arc::new(Arm::new(settings.arm.clone(), tokens.clone()));
         let vault = Arc::new(KeyVault::new(tokens, settings.arm.is_loopback()));
         let webhooks = Arc::new(HttpWebhooks::new(settings.notify.clone()));
-        let workflow = ScaleSets::new(arm.clone(), vault, webhooks, store, keyring, settings.poll);
+        let mut workflow = ScaleSets::new(arm.clone(), vault, webhooks, store, keyring, settings.poll);
+        if let Some(sets) = settings.campaign_sets {
+            workflow = workflow.with_sets_in_flight(sets);
+        }
         let rollset = Rollset::new(workflow, queue, Arc::new(SystemClock), settings.timing);
         Ok(Self { rollset, arm, steps, settings })
+    }
+
+    /// As [`resolve`](Self::resolve), where the image or scope of a campaign will do too.
+    pub async fn resolve_subject(&self, text: &str) -> Result<Subject, Failure> {
+        if text.starts_with('/') || text.contains(':') {
+            return text.parse().map_err(|error| Failure::Usage(format!("ID: {error}")));
+        }
+        self.resolve(text).await.map(Subject::Set)
     }
 
     /// Reads an ARM id, or finds the one set in the store that has this name.

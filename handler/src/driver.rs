@@ -18,6 +18,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often to look in on targets that are not yet due, in case their claim's holder has died.
 const SWEEP: Duration = Duration::from_secs(4);
 
+/// As in `drift_check`'s function.json.
+const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
+
 /// A step spends its time waiting for Azure, so this is about connections and memory, not cores.
 const MAX_STEPS: usize = 64;
 
@@ -26,6 +29,10 @@ const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
 
 /// Runs until `stop` is set, and then until the steps in hand have ended.
 pub async fn drive(app: Arc<App>, doorbell: Arc<Doorbell>, mut stop: watch::Receiver<bool>) {
+    let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
+    if let Err(error) = app.rollset.schedule_drift_rounds(Some(every)).await {
+        tracing::error!("drift checks are not scheduled: {error}");
+    }
     let slots = Arc::new(Semaphore::new(MAX_STEPS));
     let mut steps = JoinSet::new();
     let mut stepping: HashMap<Target, Id> = HashMap::new();
@@ -40,7 +47,7 @@ pub async fn drive(app: Arc<App>, doorbell: Arc<Doorbell>, mut stop: watch::Rece
         if sweep_at <= Instant::now() {
             (horizon, sweep_at) = (after(horizon, app.settings.timing.claim), Instant::now() + SWEEP);
         }
-        match app.rollset.engine().due(horizon).await {
+        match app.rollset.due(horizon).await {
             Ok(due) => {
                 for target in due {
                     stepping.entry(target).or_insert_with_key(|target| {
@@ -64,7 +71,7 @@ pub async fn drive(app: Arc<App>, doorbell: Arc<Doorbell>, mut stop: watch::Rece
 
 async fn step(app: Arc<App>, target: Target, slots: Arc<Semaphore>, mut stop: watch::Receiver<bool>) {
     let Ok(slot) = slots.acquire().await else { return };
-    if let Err(error) = app.rollset.engine().step(&target, Prompt::Poll).await {
+    if let Err(error) = app.rollset.step(&target, Prompt::Poll).await {
         drop(slot);
         tracing::error!(%target, "a step failed: {error}");
         let _ = tokio::time::timeout(REST_AFTER_ERROR, stop.wait_for(|stop| *stop)).await;

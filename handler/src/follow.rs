@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use rollset_compute::{RunId, RunStatus, Status, target_of};
+use rollset_compute::{RunId, RunStatus, Standing, Status, Tally, target_of_subject};
 use rollset_engine::Prompt;
-use rollset_spec::ScaleSetId;
+use rollset_spec::{CampaignId, ScaleSetId, Subject};
 
 use crate::app::{App, Steps};
 use crate::failure::Failure;
@@ -21,18 +21,52 @@ const LOOK_SHARED: Duration = Duration::from_secs(2);
 pub type Followed = (ScaleSetId, RunId);
 
 /// Returns when every run has stopped moving, at the time-out, or on Ctrl-C.
-///
-/// Breaking off in the middle of a step is safe, for the same reasons that a crash is.
 pub async fn follow(app: &App, runs: &[Followed], timeout: Option<Duration>) -> Result<Vec<Status>, Failure> {
-    let bars = std::io::stderr().is_terminal().then(MultiProgress::new);
-    let all =
-        try_join_all(runs.iter().map(|(id, run)| follow_one(app, id, run, Progress::new(id, bars.as_ref()))));
-    tokio::select! {
-        ended = all => drop(ended?),
-        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
-        () = crate::driver::shutdown() => {}
-    }
+    let bars = bars();
+    let all = try_join_all(
+        runs.iter().map(|(id, run)| follow_one(app, id, run, Progress::new(id.name(), bars.as_ref()))),
+    );
+    until_stopped(timeout, all).await?;
     statuses(app, runs).await
+}
+
+/// The same for a campaign, whose sets need their steps too.
+pub async fn campaign(app: &App, id: &CampaignId, timeout: Option<Duration>) -> Result<(), Failure> {
+    let subject = Subject::from(id);
+    let mut progress = Progress::new(subject.name(), bars().as_ref());
+    let follow = async {
+        loop {
+            let pause = step(app, &subject).await?;
+            let Some(status) = app.rollset.campaign(id).await?.filter(|status| status.run.is_moving()) else {
+                return Ok(());
+            };
+            let in_flight = status
+                .sets
+                .iter()
+                .filter(|set| matches!(set.state, Standing::Running | Standing::RollingBack));
+            let pauses =
+                try_join_all(in_flight.map(async |set| step(app, &Subject::from(&set.target)).await)).await?;
+            let done = status
+                .sets
+                .iter()
+                .filter(|set| matches!(set.state, Standing::Succeeded | Standing::RolledBack));
+            progress.show(done.count(), status.sets.len(), "sets done", &status.run);
+            tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
+        }
+    };
+    until_stopped(timeout, Box::pin(follow)).await
+}
+
+/// Breaking off in the middle of a step is safe, for the same reasons that a crash is.
+async fn until_stopped<T>(
+    timeout: Option<Duration>,
+    follow: impl Future<Output = Result<T, Failure>>,
+) -> Result<(), Failure> {
+    tokio::select! {
+        ended = follow => ended.map(drop),
+        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => Ok(()),
+        () = crate::driver::shutdown() => Ok(()),
+    }
 }
 
 /// Where the runs stand, with a word on how to pick up each that is unfinished.
@@ -40,43 +74,56 @@ pub async fn statuses(app: &App, runs: &[Followed]) -> Result<Vec<Status>, Failu
     let mut statuses = Vec::new();
     for (id, run) in runs {
         let Some(status) = app.rollset.status_of(id, run).await? else { continue };
-        match app.steps {
-            _ if !status.run.is_moving() => {}
-            Steps::Here(_) => {
-                eprintln!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'");
-            }
-            Steps::Hosted(_) => eprintln!("The run goes on. To follow it: rollset wait '{id}'"),
-        }
+        say_how_to_go_on(app, &id.into(), &status.run);
         statuses.push(status);
     }
     Ok(statuses)
 }
 
-async fn follow_one(app: &App, id: &ScaleSetId, run: &RunId, mut progress: Progress) -> Result<(), Failure> {
-    let target = target_of(id);
-    let look = if app.settings.cosmos.is_some() { LOOK_SHARED.min(app.settings.poll) } else { LOOK_EMBEDDED };
-    let mut is_last_step = false;
-    loop {
-        let mut pause = look;
-        if let Steps::Here(_) = app.steps
-            && let Some(due) = app.rollset.engine().step(&target, Prompt::Poll).await?
-        {
-            pause = pause.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+pub fn say_how_to_go_on(app: &App, id: &Subject, run: &RunStatus) {
+    match app.steps {
+        _ if !run.is_moving() => {}
+        Steps::Here(_) => {
+            eprintln!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'");
         }
+        Steps::Hosted(_) => eprintln!("The run goes on. To follow it: rollset wait '{id}'"),
+    }
+}
+
+/// Makes a step if that is this process's job, and says how long to pause before the next look.
+async fn step(app: &App, subject: &Subject) -> Result<Duration, Failure> {
+    let look = if app.settings.cosmos.is_some() { LOOK_SHARED.min(app.settings.poll) } else { LOOK_EMBEDDED };
+    let due = match app.steps {
+        Steps::Here(_) => app.rollset.step(&target_of_subject(subject), Prompt::Poll).await?,
+        Steps::Hosted(_) => None,
+    };
+    Ok(due.map_or(look, |due| look.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default())))
+}
+
+async fn follow_one(app: &App, id: &ScaleSetId, run: &RunId, mut progress: Progress) -> Result<(), Failure> {
+    let subject = Subject::from(id);
+    loop {
+        let pause = step(app, &subject).await?;
         match app.rollset.status_of(id, run).await? {
-            // A step that is due at once has only the last notifications to send, or the next run to start.
-            Some(status)
-                if !status.run.is_moving()
-                    && (!pause.is_zero() || !status.queued.is_empty() || is_last_step) =>
-            {
+            Some(status) if !status.run.is_moving() => {
+                // The last notifications are sent by a step of their own.
+                if pause.is_zero() && status.queued.is_empty() {
+                    step(app, &subject).await?;
+                }
                 return Ok(());
             }
-            Some(status) if !status.run.is_moving() => is_last_step = true,
-            Some(status) => progress.show(&status.run),
+            Some(Status { run, .. }) => {
+                let Tally { updated, in_progress, pending, failed, .. } = run.instances;
+                progress.show(updated, updated + in_progress + pending + failed, "updated", &run);
+            }
             None => progress.say("waiting for the request to arrive".to_owned()),
         }
         tokio::time::sleep(pause).await;
     }
+}
+
+fn bars() -> Option<MultiProgress> {
+    std::io::stderr().is_terminal().then(MultiProgress::new)
 }
 
 /// A live bar on a terminal, and elsewhere a line for each change.
@@ -87,29 +134,27 @@ struct Progress {
 }
 
 impl Progress {
-    fn new(id: &ScaleSetId, bars: Option<&MultiProgress>) -> Self {
+    fn new(name: &str, bars: Option<&MultiProgress>) -> Self {
         let style =
             ProgressStyle::with_template("{spinner} {prefix:.bold} [{bar:20}] {elapsed:>3} {wide_msg}");
         let bar = bars.zip(style.ok()).map(|(bars, style)| {
             let bar = bars.add(
-                ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(id.name().to_owned()),
+                ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(name.to_owned()),
             );
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });
-        Self { name: id.name().to_owned(), bar, last: String::new() }
+        Self { name: name.to_owned(), bar, last: String::new() }
     }
 
-    fn show(&mut self, run: &RunStatus) {
-        let tally = &run.instances;
-        let work = tally.updated + tally.in_progress + tally.pending + tally.failed;
-        if let Some(bar) = self.bar.as_ref().filter(|_| work > 0) {
-            bar.set_length(work as u64);
-            bar.set_position(tally.updated as u64);
+    fn show(&mut self, done: usize, all: usize, what: &str, run: &RunStatus) {
+        if let Some(bar) = self.bar.as_ref().filter(|_| all > 0) {
+            bar.set_length(all as u64);
+            bar.set_position(done as u64);
         }
         let waiting =
             run.waiting_for.as_ref().map_or("planning".to_owned(), |what| format!("waiting for {what}"));
-        self.say(if work > 0 { format!("{} of {work} updated; {waiting}", tally.updated) } else { waiting });
+        self.say(if all > 0 { format!("{done} of {all} {what}; {waiting}") } else { waiting });
     }
 
     fn say(&mut self, line: String) {

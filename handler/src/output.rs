@@ -3,7 +3,10 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use rollset_compute::{Foresight, Outlook, Preview, RunStatus, Status, Tally, Touched};
+use rollset_compute::{
+    CampaignStatus, Drift, Foresight, Outlook, Preview, RunStatus, SetStatus, Status, Tally, Touched,
+};
+use rollset_spec::ScaleSetId;
 use serde::Serialize;
 use serde_json::json;
 
@@ -96,36 +99,70 @@ pub fn tally(tally: &Tally) -> String {
         (skipped, "skipped"),
         (gone, "gone"),
     ];
-    [vec![format!("{updated} of {total} updated")], counted(&others)].concat().join(", ")
+    match counted(&others) {
+        others if updated == 0 && others.is_empty() => format!("{total}, none to roll"),
+        others => [vec![format!("{updated} of {total} updated")], others].concat().join(", "),
+    }
+}
+
+/// A heading, and under it labelled lines about a run.
+struct Sheet(String);
+
+impl Sheet {
+    fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
+        let mut sheet = Self(format!("{name}: {} {}\n", run.action, run.state));
+        sheet.add("target", [target.to_string()]);
+        sheet.add("run", [format!("{} (request {})", run.id, run.request_id)]);
+        sheet.add("note", &run.note);
+        sheet.add("reason", &run.reason);
+        let waiting = |what: &String| {
+            run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
+        };
+        sheet.add("waiting for", run.waiting_for.as_ref().map(waiting));
+        sheet.add("instances", (run.instances.total > 0).then(|| tally(&run.instances)));
+        sheet.add("", &run.instances.exceptions);
+        sheet.add("warning", &run.warnings);
+        sheet
+    }
+
+    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
+        for value in values {
+            let _ = writeln!(self.0, "  {label:<12} {}", value.to_string().replace('\n', "\\n"));
+        }
+    }
 }
 
 pub fn status(status: &Status) -> String {
-    let Status { target, run, queued, outputs } = status;
-    let mut text = format!("{}: {} {}\n", target.name(), run.action, run.state);
-    let mut line = |label: &str, value: &str| {
-        let _ = writeln!(text, "  {label:<12} {}", value.replace('\n', "\\n"));
+    let Status { target, run, queued, outputs, drift } = status;
+    let mut sheet = Sheet::new(target.name(), target, run);
+    sheet.add("unique_id", &outputs.unique_id);
+    sheet.add("principal_id", &outputs.principal_id);
+    sheet.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
+    sheet.add("drift", drift.iter().flat_map(Drift::lines));
+    sheet.0
+}
+
+pub fn campaign(status: &CampaignStatus) -> String {
+    let mut sheet = Sheet::new("campaign", &status.target, &status.run);
+    sheet.add("image", &status.image);
+    format!("{}\n{}", sheet.0, campaign_sets(status))
+}
+
+pub fn campaign_sets(status: &CampaignStatus) -> String {
+    let row = |set: &SetStatus| {
+        [
+            set.wave.to_string(),
+            short_name(&set.target),
+            set.state.to_string(),
+            set.reason.clone().unwrap_or_default(),
+        ]
     };
-    line("target", &target.to_string());
-    line("run", &format!("{} (request {})", run.id, run.request_id));
-    run.note.iter().for_each(|note| line("note", note));
-    run.reason.iter().for_each(|reason| line("reason", reason));
-    if let Some(what) = &run.waiting_for {
-        line(
-            "waiting for",
-            &run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}")),
-        );
-    }
-    if run.instances.total > 0 {
-        line("instances", &tally(&run.instances));
-    }
-    run.instances.exceptions.iter().for_each(|exception| line("", &exception.to_string()));
-    run.warnings.iter().for_each(|warning| line("warning", warning));
-    outputs.unique_id.iter().for_each(|id| line("unique_id", id));
-    outputs.principal_id.iter().for_each(|id| line("principal_id", id));
-    for RunStatus { id, action, .. } in queued {
-        line("queued", &format!("{action}, as run {id}"));
-    }
-    text
+    table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
+}
+
+/// As `GROUP/NAME`, which commands take as an id.
+pub fn short_name(id: &ScaleSetId) -> String {
+    format!("{}/{}", id.resource_group(), id.name())
 }
 
 pub fn foresight(foresight: &Foresight) -> String {

@@ -1,5 +1,6 @@
 //! The environment variables, read once.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +21,9 @@ pub struct Settings {
     pub sealing_key: Option<SecretString>,
     pub notify: Option<Url>,
     pub poll: Duration,
+    /// In place of the hourly timer.
+    pub drift_interval: Option<Duration>,
+    pub campaign_sets: Option<NonZeroUsize>,
     pub timing: Timing,
     /// The embedded store is in its default place on a machine that is about to be thrown away.
     pub is_forgetful: bool,
@@ -36,25 +40,25 @@ impl Settings {
             text.trim().parse::<Endpoint>().map_err(|error| Failure::Usage(format!("{name}: {error}")))
         };
         let optional = |name| env(name).map(|text| endpoint(name, &text)).transpose();
-        let duration = |name: &str, default: Duration| match env(name)
-            .map(|text| humantime::parse_duration(text.trim()))
-        {
-            None => Ok(default),
-            Some(Ok(duration))
-                if (Duration::from_millis(1)..=Duration::from_hours(1)).contains(&duration) =>
-            {
-                Ok(duration)
-            }
-            Some(_) => Err(Failure::Usage(format!(
-                "{name}: give a duration from 1ms to 1h with its unit, such as 10s or 200ms"
-            ))),
+        let duration = |name: &str, longest: Duration| {
+            let read = |text: String| {
+                humantime::parse_duration(text.trim())
+                    .ok()
+                    .filter(|duration| (Duration::from_millis(1)..=longest).contains(duration))
+            };
+            let rule = format!(
+                "{name}: give a duration with its unit, such as 10s or 200ms, of at most {}",
+                humantime::format_duration(longest)
+            );
+            env(name).map(|text| read(text).ok_or(Failure::Usage(rule))).transpose()
         };
 
         let arm =
             endpoint("ROLLSET_ARM_ENDPOINT", env("ROLLSET_ARM_ENDPOINT").as_deref().unwrap_or(PUBLIC_ARM))?;
-        let poll = duration("ROLLSET_POLL_INTERVAL", Duration::from_secs(10))?;
+        let poll =
+            duration("ROLLSET_POLL_INTERVAL", Duration::from_hours(1))?.unwrap_or(Duration::from_secs(10));
         let safe = Timing::default().claim;
-        let claim = duration("ROLLSET_CLAIM_TIMEOUT", safe)?;
+        let claim = duration("ROLLSET_CLAIM_TIMEOUT", Duration::from_hours(1))?.unwrap_or(safe);
         if claim < safe && !arm.is_loopback() {
             return Err(Failure::Usage(format!(
                 "ROLLSET_CLAIM_TIMEOUT: a call to Azure can land a minute late, so below {}s is for the simulator only",
@@ -73,6 +77,11 @@ impl Settings {
                 && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true")),
             service_bus: optional("ROLLSET_SERVICEBUS_ENDPOINT")?,
             notify: notify.transpose()?,
+            drift_interval: duration("ROLLSET_DRIFT_INTERVAL", Duration::from_hours(24 * 30))?,
+            campaign_sets: (env("ROLLSET_CAMPAIGN_SETS").map(|text| text.trim().parse()).transpose())
+                .map_err(|_| {
+                    Failure::Usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1".to_owned())
+                })?,
             sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
             // Service Bus schedules to the second, so a wake-up that is less late than that is on its way.
             timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)) },
@@ -120,6 +129,8 @@ mod tests {
             ("ROLLSET_ARM_ENDPOINT", "http://example.test"),
             ("ROLLSET_COSMOS_ENDPOINT", "account"),
             ("ROLLSET_CLAIM_TIMEOUT", "5s"),
+            ("ROLLSET_DRIFT_INTERVAL", "hourly"),
+            ("ROLLSET_CAMPAIGN_SETS", "0"),
             ("ROLLSET_NOTIFY_URL", "hooks.example.test"),
         ] {
             assert!(read(&[(name, value)]).err().unwrap().starts_with(name), "{name}={value}");

@@ -227,7 +227,9 @@ impl World {
         let settings = HostSettings {
             env: self.env.clone().into_iter().collect(),
             handlers,
-            timer_period: Some(Duration::from_secs(1)),
+            timer_periods: [("sweep", 1), ("drift_check", 3600)]
+                .map(|(name, seconds)| (name.to_owned(), Duration::from_secs(seconds)))
+                .into(),
             ..HostSettings::new(app, BINARY)
         };
         Host::start(&self.azure, settings).await.unwrap()

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use crate::app::{self, App};
 use crate::failure::{Exit, Failure};
-use crate::output::{Output, table};
+use crate::output::{Output, short_name, table};
 
 /// Sets whose instances are listed at once. Listings have the scarcest of Azure's allowances.
-const AT_ONCE: usize = 4;
+pub(super) const AT_ONCE: usize = 4;
 
 #[derive(Serialize)]
 struct Row {
@@ -26,42 +26,22 @@ struct Row {
 }
 
 pub async fn list(scope: &str, output: Output) -> Result<Exit, Failure> {
-    let (subscription, group) = parse_scope(scope).ok_or_else(|| {
-        Failure::Usage("--scope: give /subscriptions/ID or /subscriptions/ID/resourceGroups/NAME".to_owned())
-    })?;
+    let scope = scope.parse().map_err(|error| Failure::Usage(format!("--scope: {error}")))?;
     let (settings, tokens) = app::connect()?;
     let arm = Arm::new(settings.arm, tokens);
-    let sets = arm.scale_sets(subscription, group).await?;
+    let sets = arm.scale_sets(&scope).await?;
     let rows = stream::iter(&sets).map(|live| describe(&arm, live)).buffered(AT_ONCE);
     let mut rows: Vec<Row> = rows.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
     rows.sort_by(|a, b| a.id.cmp(&b.id));
     output.print(&rows, || {
         let cells = rows.iter().map(|row| {
-            let name = format!("{}/{}", row.id.resource_group(), row.name);
+            let name = short_name(&row.id);
             let image = row.image.clone().unwrap_or_else(|| "-".to_owned());
             [name, row.instances.to_string(), row.stale.to_string(), row.health_source.to_string(), image]
         });
         table(["SCALE SET", "INSTANCES", "STALE", "HEALTH", "IMAGE"], cells)
     });
     Ok(Exit::Success)
-}
-
-fn parse_scope(scope: &str) -> Option<(&str, Option<&str>)> {
-    let is = |word: &str, wanted| word.eq_ignore_ascii_case(wanted);
-    let (subscription, group) = match *scope.trim_matches('/').split('/').collect::<Vec<_>>() {
-        [subscription] => (subscription, None),
-        [a, subscription] if is(a, "subscriptions") => (subscription, None),
-        [a, subscription, b, group] if is(a, "subscriptions") && is(b, "resourceGroups") => {
-            (subscription, Some(group))
-        }
-        _ => return None,
-    };
-    // A scope is valid if a set could be in it.
-    let inside = format!(
-        "/subscriptions/{subscription}/resourceGroups/{}/providers/Microsoft.Compute/virtualMachineScaleSets/any",
-        group.unwrap_or("any")
-    );
-    inside.parse::<ScaleSetId>().is_ok().then_some((subscription, group))
 }
 
 /// `None` for a set that has been deleted since it was listed.

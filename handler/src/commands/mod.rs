@@ -1,7 +1,9 @@
 //! One function for each command.
 
+mod campaign;
 #[cfg(feature = "simulator")]
 mod demo;
+mod drift;
 mod inspect;
 mod offline;
 mod report;
@@ -32,7 +34,10 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         }
         Command::Plan { file, check } => write::plan(&file.path, check, output).await,
         Command::Apply { file, options } => write::apply(&file.path, options, output).await,
-        Command::Roll { action, roll } => write::roll(action, *roll, output).await,
+        Command::Roll { choice, labels, options, roll } => {
+            write::roll(choice, &labels, &roll, options, output).await
+        }
+        Command::Drift { set, check } => drift::run(set.id.as_deref(), check, output).await,
         Command::Pause(steering) => write::steer(Control::Pause, steering, output).await,
         Command::Resume(steering) => write::steer(Control::Resume, steering, output).await,
         Command::Approve(steering) => write::steer(Control::Approve, steering, output).await,

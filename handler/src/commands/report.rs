@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use rollset_compute::{HistoryRow, RunId, Status};
-use rollset_spec::ScaleSetId;
+use rollset_compute::{Drift, HistoryRow, RunId, RunStatus, Status};
+use rollset_spec::{ScaleSetId, Subject};
+use serde_json::json;
 
+use super::campaign;
 use crate::app::App;
 use crate::failure::{Exit, Failure};
 use crate::follow::follow;
@@ -12,34 +14,58 @@ use crate::output::{self, Output, table};
 
 pub async fn status(id: Option<&str>, output: Output) -> Result<Exit, Failure> {
     let app = App::open()?;
-    if let Some(id) = id {
-        let status = known(&app, &app.resolve(id).await?).await?;
-        output.print(&status, || output::status(&status));
-        return Ok(Exit::Success);
+    let Some(id) = id else { return overview(&app, output).await };
+    match app.resolve_subject(id).await? {
+        Subject::Set(id) => {
+            known(&app, &id).await.map(|status| output.print(&status, || output::status(&status)))?;
+        }
+        Subject::Campaign(id) => campaign::known(&app, &id)
+            .await
+            .map(|status| output.print(&status, || output::campaign(&status)))?,
     }
-    let mut exit = Exit::Success;
-    let mut statuses = Vec::new();
-    for status in app.rollset.statuses().await? {
-        match status {
-            Ok(status) => statuses.push(status),
+    Ok(Exit::Success)
+}
+
+/// Every set, then every campaign. One that cannot be read is named, and hides no other.
+async fn overview(app: &App, output: Output) -> Result<Exit, Failure> {
+    let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
+        let drift =
+            drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
+        let words = run
+            .waiting_for
+            .as_ref()
+            .map(|what| format!("waiting for {what}"))
+            .or(run.reason.clone())
+            .or(drift);
+        [
+            name,
+            run.action.to_string(),
+            run.state.to_string(),
+            output::tally(&run.instances),
+            words.unwrap_or_default(),
+        ]
+    };
+    let sets = app.rollset.statuses().await?.into_iter();
+    let sets = sets.map(|set| {
+        set.map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())))
+    });
+    let campaigns = app.rollset.campaigns().await?.into_iter();
+    let campaigns = campaigns.map(|one| {
+        one.map(|one| {
+            (json!(one), row(format!("campaign {}", Subject::from(&one.target).name()), &one.run, None))
+        })
+    });
+    let (mut exit, mut data, mut rows) = (Exit::Success, Vec::new(), Vec::new());
+    for entry in sets.chain(campaigns) {
+        match entry {
+            Ok((datum, row)) => {
+                data.push(datum);
+                rows.push(row);
+            }
             Err(error) => exit = Output { json: false }.failure(&error.into()),
         }
     }
-    output.print(&statuses, || {
-        let rows = statuses.iter().map(|Status { target, run, .. }| {
-            let words =
-                run.waiting_for.as_ref().map(|what| format!("waiting for {what}")).or(run.reason.clone());
-            let name = format!("{}/{}", target.resource_group(), target.name());
-            [
-                name,
-                run.action.to_string(),
-                run.state.to_string(),
-                output::tally(&run.instances),
-                words.unwrap_or_default(),
-            ]
-        });
-        table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows)
-    });
+    output.print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()));
     Ok(exit)
 }
 
@@ -50,7 +76,10 @@ pub async fn wait(
     output: Output,
 ) -> Result<Exit, Failure> {
     let app = App::open()?;
-    let id = app.resolve(id).await?;
+    let id = match app.resolve_subject(id).await? {
+        Subject::Set(id) => id,
+        Subject::Campaign(id) => return campaign::wait(&app, &id, timeout, output).await,
+    };
     let run = match request_id {
         Some(request_id) => RunId::of(&id, request_id),
         None => known(&app, &id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?,
@@ -67,7 +96,7 @@ pub async fn wait(
 pub async fn history(id: Option<&str>, output: Output) -> Result<Exit, Failure> {
     let app = App::open()?;
     let id = match id {
-        Some(id) => Some(app.resolve(id).await?),
+        Some(id) => Some(app.resolve_subject(id).await?),
         None => None,
     };
     let rows = app.rollset.history(id.as_ref()).await?;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use rollset_compute::{Admission, Arrival, Foresight, RunState, Sender, Source, Status};
-use rollset_spec::{Action, Control, Disruption, Origin, PlanKind, Request, ScaleSetId};
+use rollset_compute::{Admission, Arrival, Foresight, RunState, RunStatus, Sender, Source};
+use rollset_spec::{Action, Ask, Control, Disruption, Origin, PlanKind, Request, ScaleSetId, Subject};
 use serde_json::{Value, json};
 
+use super::campaign;
 use crate::app::App;
-use crate::cli::{RollOptions, SetAction, Steering, WriteOptions};
+use crate::cli::{Choice, Labels, RollOptions, SetAction, Steering, WriteOptions};
 use crate::failure::{Exit, Failure};
 use crate::follow::{self, Followed};
 use crate::input;
@@ -24,15 +25,28 @@ pub async fn apply(path: &Path, options: WriteOptions, output: Output) -> Result
     run(&App::open()?, requests, options, output).await
 }
 
-pub async fn roll(action: SetAction, roll: RollOptions, output: Output) -> Result<Exit, Failure> {
-    let keys = json!({ "action": "roll", "image": roll.image, "rollout": roll.rollout() });
-    run_one(&action, keys, output).await
+pub async fn roll(
+    choice: Choice,
+    labels: &Labels,
+    roll: &RollOptions,
+    options: WriteOptions,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let app = App::open()?;
+    let Some(scope) = choice.scope else {
+        let id = app.resolve(&choice.id.unwrap_or_default()).await?;
+        return run(&app, vec![request(&id, labels, roll.keys())?], options, output).await;
+    };
+    // The flags are judged as one set's request, and which set is all the same.
+    let any = ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Failure::stopped)?;
+    let each = request(&any, labels, roll.keys())?;
+    campaign::roll(&app, &campaign::scope_roll(&each, &scope, choice.tag)?, &each, options, output).await
 }
 
 pub async fn delete(action: SetAction, output: Output) -> Result<Exit, Failure> {
     let app = App::open()?;
     let id = app.resolve(&action.set.id).await?;
-    let request = request(&id, &action, json!({ "action": "delete", "confirm": id.name() }))?;
+    let request = request(&id, &action.labels, json!({ "action": "delete", "confirm": id.name() }))?;
     if !action.options.yes && !action.options.dry_run {
         if !input::can_ask() {
             return Err(Failure::Usage(
@@ -48,27 +62,44 @@ pub async fn delete(action: SetAction, output: Output) -> Result<Exit, Failure> 
 }
 
 pub async fn release(action: SetAction, output: Output) -> Result<Exit, Failure> {
-    run_one(&action, json!({ "action": "release" }), output).await
-}
-
-pub async fn steer(control: Control, steering: Steering, output: Output) -> Result<Exit, Failure> {
-    run_one(&steering.action, json!({ "action": control, "run_id": steering.run_id }), output).await
-}
-
-async fn run_one(action: &SetAction, keys: Value, output: Output) -> Result<Exit, Failure> {
     let app = App::open()?;
-    let request = request(&app.resolve(&action.set.id).await?, action, keys)?;
+    let request =
+        request(&app.resolve(&action.set.id).await?, &action.labels, json!({ "action": "release" }))?;
     run(&app, vec![request], action.options, output).await
 }
 
+pub async fn steer(
+    control: Control,
+    Steering { action, run_id }: Steering,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let app = App::open()?;
+    match ask(
+        &app.resolve_subject(&action.set.id).await?,
+        &action.labels,
+        json!({ "action": control, "run_id": run_id }),
+    )? {
+        Ask::Set(request) => run(&app, vec![request], action.options, output).await,
+        Ask::Campaign(request) => campaign::steer(&app, &request, action.options, output).await,
+    }
+}
+
+fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Failure> {
+    match ask(&id.into(), labels, keys)? {
+        Ask::Set(request) => Ok(request),
+        Ask::Campaign(_) => Err(Failure::Usage(format!("{id} is not a scale set"))),
+    }
+}
+
 /// Flags go through the same reader as a file, so that they are held to the same rules.
-fn request(id: &ScaleSetId, action: &SetAction, mut keys: Value) -> Result<Request, Failure> {
-    keys["target"] = json!(id);
-    keys["note"] = json!(action.note);
-    keys["request_id"] = json!(action.request_id);
-    let requests = rollset_spec::read(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
+fn ask(target: &Subject, labels: &Labels, mut keys: Value) -> Result<Ask, Failure> {
+    keys["target"] = json!(target);
+    keys["note"] = json!(labels.note);
+    keys["request_id"] = json!(labels.request_id);
+    let asks = rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
         let flag = |field: &str| {
-            field.trim_start_matches("rollout.").split('[').next().unwrap_or(field).replace(['_', '.'], "-")
+            let field = field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
+            field.split('[').next().unwrap_or(field).replace(['_', '.'], "-")
         };
         let lines: Vec<_> = problems
             .iter()
@@ -76,7 +107,7 @@ fn request(id: &ScaleSetId, action: &SetAction, mut keys: Value) -> Result<Reque
             .collect();
         Failure::Usage(lines.join("\n"))
     })?;
-    requests.into_iter().next().ok_or_else(|| Failure::Usage("the flags make no request".to_owned()))
+    asks.into_iter().next().ok_or_else(|| Failure::Usage("the flags make no request".to_owned()))
 }
 
 async fn foresee(app: &App, requests: Vec<Request>, check: bool, output: Output) -> Result<Exit, Failure> {
@@ -134,7 +165,7 @@ async fn run(
     Ok(statuses
         .iter()
         .zip(controls)
-        .map(|(status, control)| exit(status, control, options.no_wait))
+        .map(|(status, control)| exit(&status.run, control, options.no_wait))
         .max()
         .unwrap_or_default())
 }
@@ -147,8 +178,8 @@ fn control_of(request: &Request) -> Option<Control> {
 }
 
 /// A run that ends as it was told to is no failure to whoever told it.
-fn exit(status: &Status, control: Option<Control>, no_wait: bool) -> Exit {
-    match (Exit::from(status.run.state), status.run.state, control) {
+pub(super) fn exit(run: &RunStatus, control: Option<Control>, no_wait: bool) -> Exit {
+    match (Exit::from(run.state), run.state, control) {
         (Exit::Unfinished, ..) if no_wait => Exit::Success,
         (Exit::Unfinished, _, Some(Control::Pause))
         | (_, RunState::Cancelled, Some(Control::Cancel))
@@ -157,7 +188,7 @@ fn exit(status: &Status, control: Option<Control>, no_wait: bool) -> Exit {
     }
 }
 
-fn arrival() -> Arrival {
+pub(super) fn arrival() -> Arrival {
     let sender = Sender {
         source: Source::Cli,
         actor: variable("USER").or_else(|| variable("USERNAME")),
@@ -166,13 +197,17 @@ fn arrival() -> Arrival {
     Arrival { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
-pub(super) async fn accept(app: &App, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
+pub(super) fn warn_if_forgetful(app: &App) {
     if app.settings.is_forgetful {
         eprintln!(
             "warning: this looks like a CI job, so the state will be lost with it, and the next job will neither \
              resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept."
         );
     }
+}
+
+pub(super) async fn accept(app: &App, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
+    warn_if_forgetful(app);
     let mut runs: Vec<Followed> = Vec::new();
     for request in requests {
         let (id, action) = (request.target.clone(), request.action.name());

@@ -1,4 +1,4 @@
-//! What the Functions host posts for a Service Bus trigger.
+//! What the Functions host posts for a Service Bus or Event Grid trigger.
 //!
 //! The host's code, its documentation and a third party's fixtures disagree on how many times a body is
 //! quoted, so every form that any of them shows is read.
@@ -14,8 +14,8 @@ use serde_json::{Map, Value};
 /// The host adds two layers of quoting at most, and a sender's library may add one.
 const MAX_LAYERS: usize = 3;
 
-/// The name that both function.json files give their trigger.
-const BINDING: &str = "message";
+/// The names that the function.json files give their triggers.
+const BINDINGS: [&str; 2] = ["message", "event"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -38,7 +38,11 @@ pub struct Message {
 impl Invocation {
     /// One message, or several under `cardinality: many`. An empty body is left out by the host.
     pub fn messages(&self) -> Vec<Message> {
-        let data = self.data.get(BINDING).or(self.data.values().next()).unwrap_or(&Value::Null);
+        let data = BINDINGS
+            .iter()
+            .find_map(|name| self.data.get(*name))
+            .or(self.data.values().next())
+            .unwrap_or(&Value::Null);
         let Some(bodies) = batch(data) else {
             return vec![message(data, |key| self.metadata(key).cloned())];
         };

@@ -16,9 +16,9 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::Timestamp;
 use rollset_adapters::ServiceBus;
-use rollset_compute::{Admission, Arrival, Sender, Sent, Source, target_of};
+use rollset_compute::{Admission, Arrival, Sender, Sent, Source, images_in_events, target_of_subject};
 use rollset_engine::{EngineError, Prompt, Target, WakeUp};
-use rollset_spec::Origin;
+use rollset_spec::{Ask, Origin};
 use serde_json::json;
 
 use self::envelope::{Invocation, Message};
@@ -40,6 +40,8 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/deploy", post(deploy))
         .route("/step", post(step))
         .route("/sweep", post(sweep))
+        .route("/image_published", post(image_published))
+        .route("/drift_check", post(drift_check))
         .layer(DefaultBodyLimit::max(MAX_INVOCATION_BYTES))
         .layer(from_fn(keep_browsers_out))
         .with_state(app)
@@ -82,10 +84,47 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
     .await
 }
 
+/// An event that is about nothing of ours succeeds quietly, or Event Grid would send it for a day.
+async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("image_published", async move {
+        for event in messages(&body)? {
+            take_hints(&app, &event.body).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
+    invoke("drift_check", async move {
+        let interval = app.settings.drift_interval;
+        // The timer's schedule is fixed, so with an interval set, its ticks only see that the rounds keep time.
+        if matches!(app.steps, Steps::Hosted(_)) {
+            app.rollset.schedule_drift_rounds(interval).await?;
+        }
+        if interval.is_none() {
+            app.rollset.start_drift_round().await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Says whether the body was made of events.
+async fn take_hints(app: &App, body: &[u8]) -> Result<bool, Failure> {
+    let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
+        return Ok(false);
+    };
+    for image in &images {
+        app.rollset.image_published(image).await?;
+    }
+    Ok(true)
+}
+
 /// The timer's payload says nothing that the sweep needs, and its dates do not always parse.
 async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("sweep", async move {
-        app.rollset.engine().sweep().await?;
+        app.rollset.sweep().await?;
         match &app.steps {
             Steps::Hosted(bus) => take_in_dead_letters(&app, bus).await,
             Steps::Here(_) => Ok(()),
@@ -142,6 +181,9 @@ fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
 
 /// Stores a message's requests, or its refusal. Either way, the message may then be settled.
 async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
+    if take_hints(app, &message.body).await? {
+        return Ok(());
+    }
     let id = (message.id.as_ref().map(|id| id.chars().take(MAX_MESSAGE_ID).collect()))
         .or_else(|| message.sequence.map(|sequence| format!("sequence-{sequence}")))
         .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
@@ -153,8 +195,8 @@ async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
             sequence: message.sequence,
         }),
     };
-    let requests = match rollset_spec::read(&message.body, Origin::Message) {
-        Ok(requests) => requests,
+    let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
+        Ok(asks) => asks,
         Err(problems) => {
             return Ok(app
                 .rollset
@@ -163,12 +205,20 @@ async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
         }
     };
     let mut seen = std::collections::HashMap::new();
-    for request in requests {
-        let target = target_of(&request.target);
+    for ask in asks {
+        let target = target_of_subject(&match &ask {
+            Ask::Set(request) => (&request.target).into(),
+            Ask::Campaign(request) => (&request.target).into(),
+        });
         // Ids are per target, so only a second request for the same one needs an id of its own.
         let nth = *seen.entry(target.clone()).and_modify(|nth| *nth += 1).or_insert(1_u32);
         let default_id = if nth == 1 { id.clone() } else { format!("{id}#{nth}") };
-        let admission = app.rollset.accept(request, &arrival(default_id)).await?;
+        let admission = match ask {
+            Ask::Set(request) => app.rollset.accept(request, &arrival(default_id)).await?,
+            Ask::Campaign(request) => {
+                app.rollset.steer_campaign(&request, &arrival(default_id), false).await?
+            }
+        };
         if message.is_redelivery && matches!(admission, Admission::Known(_)) {
             step_target(app, &target, Prompt::Redelivery).await?;
         }
@@ -177,7 +227,7 @@ async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
 }
 
 async fn step_target(app: &App, target: &Target, prompt: Prompt<'_>) -> Result<(), Failure> {
-    match app.rollset.engine().step(target, prompt).await {
+    match app.rollset.step(target, prompt).await {
         // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
         Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
             tracing::error!(%target, "{error}");

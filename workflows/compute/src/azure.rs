@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rollset_engine::Permit;
-use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Update};
+use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Scope, Update};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,6 +20,9 @@ pub trait Azure: Send + Sync {
     /// Reads a scale set, if it exists.
     async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>, ArmError>;
 
+    /// Lists the scale sets of a subscription or resource group.
+    async fn scale_sets(&self, scope: &Scope) -> Result<Vec<Live>, ArmError>;
+
     /// Lists every instance once, through every page. One that is being deleted is as good as gone.
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError>;
 
@@ -29,9 +32,21 @@ pub trait Azure: Send + Sync {
     /// Reads the latest upgrade that Azure itself ran on the set, if there has been one.
     async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError>;
 
-    /// Lists the versions that `latest` chooses among for `image` in `location`.
-    async fn versions(&self, id: &ScaleSetId, image: &Image, location: &str)
-    -> Result<Vec<String>, ArmError>;
+    /// Lists the versions of `image` that are meant for `location`, and not excluded from `latest` there.
+    async fn versions(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Vec<ImageVersion>, ArmError>;
+
+    /// Whether one version of an image has reached `location`.
+    async fn replication(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Replication, ArmError>;
 
     /// Asks after an operation. An error says nothing about the operation itself.
     async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError>;
@@ -247,4 +262,26 @@ pub enum UpgradeStanding {
     Completed,
     /// It faulted or was cancelled.
     Stopped(ArmError),
+}
+
+/// One version of an image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageVersion {
+    /// Such as `1.4.0`.
+    pub name: String,
+    /// Whether its creation has ended. Even then, it may not have reached every region.
+    pub is_built: bool,
+}
+
+/// How far a version is on its way to one region.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Replication {
+    /// It is there.
+    Complete,
+    /// It is there, and excluded from `latest`: it is for those who ask for it by name.
+    Excluded,
+    /// It is coming.
+    InProgress,
+    /// It will not come, or has been withdrawn, for this reason.
+    Failed(String),
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::Item;
-use rollset_spec::{Change, ScaleSetId};
+use rollset_spec::{Change, ScaleSetId, Subject};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,6 +17,10 @@ pub enum Source {
     Cli,
     /// A message on the `deployments` queue.
     ServiceBus,
+    /// An event about an image.
+    EventGrid,
+    /// The scheduled check.
+    Timer,
 }
 
 /// Where a request came from.
@@ -48,6 +52,8 @@ pub enum Event {
     Held,
     /// A run began to undo its own change.
     RollingBack,
+    /// The scheduled check found something new, or could not look.
+    Drifted,
     /// A run stopped.
     Ended,
 }
@@ -57,8 +63,8 @@ pub enum Event {
 pub struct HistoryRow {
     /// When it happened.
     pub time: Timestamp,
-    /// The scale set. A message that could not be read has none.
-    pub target: Option<ScaleSetId>,
+    /// The scale set or campaign. A message that could not be read has none.
+    pub target: Option<Subject>,
     /// The run. A refused request has none.
     pub run_id: Option<RunId>,
     /// The request's id, or the message's.
@@ -81,25 +87,38 @@ pub struct HistoryRow {
 }
 
 impl HistoryRow {
+    /// A row that belongs to no request.
+    pub(crate) fn bare(target: Option<Subject>, event: Event, sender: Sender, time: Timestamp) -> Self {
+        let request_id = String::new();
+        Self {
+            time,
+            target,
+            run_id: None,
+            request_id,
+            sender,
+            action: None,
+            note: None,
+            event,
+            state: None,
+            detail: None,
+            changes: Vec::new(),
+        }
+    }
+
     pub(crate) fn new(
-        id: &ScaleSetId,
+        id: impl Into<Subject>,
         ticket: &Ticket,
         event: Event,
         state: RunState,
         time: Timestamp,
     ) -> Self {
         Self {
-            time,
-            target: Some(id.clone()),
             run_id: Some(ticket.run_id.clone()),
             request_id: ticket.request_id.clone(),
-            sender: ticket.sender.clone(),
             action: Some(ticket.job.kind()),
             note: ticket.note.clone(),
-            event,
             state: Some(state),
-            detail: None,
-            changes: Vec::new(),
+            ..Self::bare(Some(id.into()), event, ticket.sender.clone(), time)
         }
     }
 
@@ -108,7 +127,7 @@ impl HistoryRow {
         let headline = match (self.event, self.state, self.action) {
             (Event::Ended | Event::Held, Some(state), _) => state.to_string(),
             (Event::Accepted, _, Some(action)) => format!("accepted {action} {:?}", self.request_id),
-            (Event::Refused, ..) => format!("refused {:?}", self.request_id),
+            (Event::Refused, ..) if !self.request_id.is_empty() => format!("refused {:?}", self.request_id),
             (event, ..) => event.to_string().replace('_', " "),
         };
         self.detail.as_ref().map_or(headline.clone(), |detail| format!("{headline}: {detail}"))
@@ -131,8 +150,22 @@ impl Journal<'_> {
     pub fn announce(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
         self.tell(row);
         if let Some(item) = self.items.last_mut() {
-            item.body[records::NOTICE] =
-                json!(Status { target: id.clone(), run, queued: Vec::new(), outputs: outputs.clone() });
+            item.body[records::NOTICE] = json!(Status {
+                target: id.clone(),
+                run,
+                queued: Vec::new(),
+                outputs: outputs.clone(),
+                drift: None
+            });
+        }
+    }
+}
+
+/// Logs the rows among items that have been committed.
+pub(crate) fn log(items: &[Item]) {
+    for item in items.iter().filter(|item| item.id.starts_with(records::HISTORY)) {
+        if let Ok(row) = records::read::<HistoryRow>(&records::common(), item.body.clone()) {
+            tracing::info!("{}", row.summary());
         }
     }
 }

@@ -6,7 +6,7 @@ use rollset_spec::{Control, ScaleSetId};
 
 use crate::history::Journal;
 use crate::records::{self, Receipt};
-use crate::state::{Hold, Report, State, Ticket};
+use crate::state::{Hold, Job, Report, State, Ticket};
 use crate::{ActionKind, Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
 
 /// Waiting requests live in the checkpoint, which is rewritten at every step.
@@ -49,6 +49,22 @@ pub(crate) struct Applicant {
 }
 
 impl Applicant {
+    /// A request that rollset makes of itself. It goes last, and makes no person's request look overtaken.
+    pub fn own(id: &ScaleSetId, request_id: String, sender: Sender, job: Job) -> Self {
+        let ticket = Ticket::own(RunId::of(id, &request_id), request_id, sender, job, Timestamp::UNIX_EPOCH);
+        let receipt = Receipt { content: ticket.content.clone(), model: None, steers: None };
+        Self { id: id.clone(), ticket, receipt, control: None, is_direct: true, may_join: false }
+    }
+
+    pub fn noting(mut self, note: Option<String>) -> Self {
+        self.ticket.note = note;
+        self
+    }
+
+    pub fn steering(self, control: Control, run: RunId) -> Self {
+        Self { control: Some((control, Some(run))), ..self }
+    }
+
     pub fn action(&self) -> ActionKind {
         self.control.as_ref().map_or(self.ticket.job.kind(), |(control, _)| (*control).into())
     }
@@ -88,7 +104,8 @@ pub(crate) fn admit(state: &mut State, applicant: &Applicant, now: Timestamp) ->
     }
     let started = state.run.as_ref().map(|run| &run.ticket);
     if applicant.is_direct {
-        ticket.sent.at = state.waiting.back().or(started).map_or(now, |last| last.sent.at.max(now));
+        ticket.sent.at =
+            state.waiting.back().or(started).map_or(ticket.sent.at, |last| last.sent.at.max(ticket.sent.at));
     }
 
     let mut items = vec![records::receipt(&run_id, receipt)];

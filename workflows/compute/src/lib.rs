@@ -12,24 +12,31 @@
 //!     let target = target_of(&request.target);
 //!     if let Admission::Accepted(_) = rollset.accept(request, arrival).await? {
 //!         // From here on the run finishes, whichever process makes its steps.
-//!         rollset.engine().step(&target, Prompt::Poll).await?;
+//!         rollset.step(&target, Prompt::Poll).await?;
 //!     }
 //!     Ok(())
 //! }
 //! ```
 
 mod azure;
+mod campaign;
 mod control;
 mod decide;
+mod drift;
+mod event;
+mod fleet;
 mod grouped;
 mod history;
 mod instance;
 mod intake;
 mod ledger;
 mod notices;
+mod orders;
 mod records;
+mod register;
 mod secrets;
 mod service;
+mod sets;
 mod state;
 mod status;
 mod view;
@@ -37,13 +44,17 @@ mod webhooks;
 mod workflow;
 
 pub use azure::{
-    ArmError, Azure, Batch, ErrorClass, Operation, Progress, Step, Upgrade, UpgradeStanding, Vault, Write,
+    ArmError, Azure, Batch, ErrorClass, ImageVersion, Operation, Progress, Replication, Step, Upgrade,
+    UpgradeStanding, Vault, Write,
 };
+pub use campaign::{CampaignStatus, ScopeRoll, SetStatus, Standing};
 pub use decide::{Foresight, Outlook, Preview, Touched};
+pub use drift::{Drift, DriftedField};
+pub use event::images_in_events;
 pub use history::{Event, HistoryRow, Sender, Source};
 pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
 pub use intake::{Admission, Arrival};
-pub use records::target_of;
+pub use records::{target_of, target_of_subject};
 pub use secrets::{KeyError, Keyring};
 pub use service::{Error, Rollset};
 pub use state::{RunId, Sent, State};

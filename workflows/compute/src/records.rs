@@ -1,7 +1,7 @@
 //! The immutable items beside a checkpoint. Each is a stored format, and carries its version.
 
 use rollset_engine::{EngineError, Item, Target};
-use rollset_spec::{Model, ScaleSetId};
+use rollset_spec::{Model, ScaleSetId, Subject};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,6 +24,14 @@ pub(crate) fn common() -> Target {
 /// The key of a scale set's checkpoint. Every spelling of its id gives the same one.
 pub fn target_of(id: &ScaleSetId) -> Target {
     Target::new(id.key())
+}
+
+/// The same for a set or a campaign.
+pub fn target_of_subject(subject: &Subject) -> Target {
+    match subject {
+        Subject::Set(id) => target_of(id),
+        Subject::Campaign(id) => crate::campaign::target_of(id),
+    }
 }
 
 /// Proof that a request id has been accepted, and the model that came with it.
@@ -72,7 +80,7 @@ pub(crate) fn owner(name: &str) -> Item {
     item(OWNER.to_owned(), &name)
 }
 
-fn item(id: String, record: &impl Serialize) -> Item {
+pub(crate) fn item(id: String, record: &impl Serialize) -> Item {
     Item { id, body: json!({ "version": VERSION, "record": record }) }
 }
 

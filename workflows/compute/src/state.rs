@@ -7,12 +7,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_spec::{
     Change, Disruption, Image, OnFailure, Protected, Reimage, Rollout, RolloutMode, ScaleSetId, Timeouts,
+    Watch,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Phase;
+use crate::drift::{Drift, Repairs};
 use crate::ledger::Ledger;
 use crate::notices::Outbox;
+use crate::orders::Orders;
 use crate::secrets::{Digest, short_hash};
 use crate::{ActionKind, Outputs, RunState, Sender, Tally};
 
@@ -30,6 +33,10 @@ pub struct State {
     pub(crate) rows: u64,
     /// Absent until a process that has a listener touches this set.
     pub(crate) outbox: Option<Outbox>,
+    /// The patrol has come by.
+    pub(crate) check_is_due: bool,
+    /// What the last scheduled check found, until a run makes that old news.
+    pub(crate) drift: Option<Drift>,
 }
 
 /// What is known of the set itself, whichever run is working on it.
@@ -43,6 +50,8 @@ pub(crate) struct Known {
     /// The VM profile of a Flexible set that the ledger last took in every instance for.
     pub accounted_profile: Option<Timestamp>,
     pub undo: Option<Undo>,
+    pub orders: Option<Orders>,
+    pub repairs: Option<Repairs>,
     pub outputs: Outputs,
     /// Azure has asked for silence, and a new request does not end that.
     pub quiet: Option<Quiet>,
@@ -99,7 +108,11 @@ pub struct RunId(String);
 impl RunId {
     /// The run that a request with this id makes.
     pub fn of(target: &ScaleSetId, request_id: &str) -> Self {
-        Self(short_hash(&format!("{}\n{request_id}", target.key())))
+        Self::within(&target.key(), request_id)
+    }
+
+    pub(crate) fn within(key: &str, request_id: &str) -> Self {
+        Self(short_hash(&format!("{key}\n{request_id}")))
     }
 
     pub(crate) fn named(text: &str) -> Self {
@@ -135,21 +148,71 @@ pub(crate) struct Ticket {
     pub job: Job,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Ticket {
+    /// For a request that rollset makes of itself.
+    pub fn own(run_id: RunId, request_id: String, sender: Sender, job: Job, now: Timestamp) -> Self {
+        Self {
+            run_id,
+            request_id,
+            content: Digest::default(),
+            sender,
+            note: None,
+            sent: Sent { at: now, sequence: None },
+            job,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub(crate) enum Job {
-    Apply { rollout: Rollout, adopt: bool, timeouts: Timeouts },
-    Roll { image: Option<Image>, rollout: Rollout },
+    Apply {
+        rollout: Rollout,
+        adopt: bool,
+        timeouts: Timeouts,
+        watch: Watch,
+        origin: Option<Origin>,
+    },
+    Roll {
+        image: Option<Image>,
+        rollout: Rollout,
+        watch: Watch,
+    },
+    /// A campaign's roll, under the set's own rules, and never to a lower version.
+    Follow {
+        image: Image,
+    },
+    Repair {
+        what: Repair,
+    },
     Delete,
     Release,
     Rollback,
 }
 
+/// What a follower's spec says, from which the version that it gets is worked out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub image: Image,
+    pub location: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Repair {
+    /// Write the last applied model again.
+    Model,
+    /// Bring the model and the instances back to the wanted image.
+    Image,
+}
+
 impl Job {
     pub fn kind(&self) -> ActionKind {
         match self {
-            Self::Apply { .. } => ActionKind::Apply,
-            Self::Roll { .. } => ActionKind::Roll,
+            Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
+            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { what: Repair::Image } => {
+                ActionKind::Roll
+            }
             Self::Rollback => ActionKind::Rollback,
             Self::Delete => ActionKind::Delete,
             Self::Release => ActionKind::Release,
@@ -159,7 +222,7 @@ impl Job {
     pub fn timeouts(&self) -> Timeouts {
         match self {
             Self::Apply { timeouts, .. } => *timeouts,
-            Self::Roll { .. } | Self::Delete | Self::Release | Self::Rollback => Timeouts::default(),
+            _ => Timeouts::default(),
         }
     }
 }
@@ -230,6 +293,9 @@ impl Run {
     pub fn new(ticket: Ticket, set: &Known, now: Timestamp) -> Self {
         let (rollout, restore) = match (&ticket.job, &set.undo) {
             (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => (rollout.clone(), None),
+            (Job::Follow { .. } | Job::Repair { .. }, _) => {
+                (set.orders.as_ref().map(Orders::rules).unwrap_or_default(), None)
+            }
             (Job::Rollback, Some(undo)) => (undo.rules(), Some(undo.to.clone())),
             (Job::Rollback | Job::Delete | Job::Release, _) => (Rollout::default(), None),
         };

@@ -36,6 +36,13 @@ pub enum RunState {
     Superseded,
 }
 
+impl RunState {
+    /// Whether nothing but a new request can follow it. A halted run can be resumed.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::RolledBack | Self::Superseded)
+    }
+}
+
 /// What a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,7 +89,7 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(RunState, ActionKind, Verdict, crate::Source, crate::Event);
+display_as_json!(RunState, ActionKind, Verdict, crate::Source, crate::Event, crate::Standing);
 
 /// A run's account of the set's instances.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,6 +217,8 @@ pub struct Status {
     pub queued: Vec<RunStatus>,
     /// What Azure assigned to the set.
     pub outputs: Outputs,
+    /// What the last scheduled check found, if there has been one since the last run.
+    pub drift: Option<crate::Drift>,
 }
 
 impl State {
@@ -231,6 +240,6 @@ impl State {
         let is_over = self.run.as_ref().is_some_and(|run| !run.holds_turn());
         let mut runs = self.runs().skip(usize::from(is_over && !self.waiting.is_empty()));
         let (target, outputs) = (self.id.clone()?, self.set.outputs.clone());
-        Some(Status { target, run: runs.next()?, queued: runs.collect(), outputs })
+        Some(Status { target, run: runs.next()?, queued: runs.collect(), outputs, drift: self.drift.clone() })
     }
 }

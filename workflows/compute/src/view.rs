@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use rollset_spec::{Image, Live, Model, Orchestration};
+use rollset_spec::{CampaignId, Image, Live, Model, Orchestration};
 use secrecy::SecretString;
 use url::Url;
 
@@ -28,6 +28,8 @@ pub(crate) enum Read {
         image: Box<Image>,
         location: String,
     },
+    /// Puts the set on the register, as a follower too if it has a campaign.
+    Enlist(Option<CampaignId>),
     /// Asking a hook may be repeated freely, so it counts as a read.
     Drain {
         url: Box<Url>,
@@ -41,7 +43,7 @@ pub(crate) enum Read {
 impl Read {
     pub fn doing(&self) -> &'static str {
         match self {
-            Self::Owner | Self::Stored(_) | Self::Notify(_) => "reading the store",
+            Self::Owner | Self::Enlist(_) | Self::Stored(_) | Self::Notify(_) => "reading the store",
             Self::Models(_) => "reading the spec's secrets",
             Self::Set | Self::Upgrade | Self::Operation(_) => "reading the scale set",
             Self::Instances(_) | Self::Protection(_) | Self::Drain { .. } => "listing the instances",
@@ -57,6 +59,8 @@ pub(crate) struct ModelsOf {
     /// Whether the run has stored its pinned model yet. If not, its request's is pinned now.
     pub pinned: bool,
     pub previous: Vec<RunId>,
+    /// In place of the image that the request names.
+    pub image: Option<Box<Image>>,
 }
 
 pub(crate) struct Models {
@@ -83,6 +87,7 @@ pub struct View {
     /// Empty if they cannot be listed.
     pub(crate) versions: Option<Vec<String>>,
     pub(crate) drains: BTreeMap<VmId, Result<(), String>>,
+    pub(crate) is_enlisted: bool,
     pub(crate) delivered: Option<Delivered>,
     /// Whether this step has had its try at the listener.
     pub(crate) flushed: bool,
@@ -133,7 +138,12 @@ impl View {
 
     /// The set has been written, so a plan starts from nothing.
     pub(crate) fn forget_all(&mut self) {
-        *self = Self { flushed: self.flushed, pressure: self.pressure, ..Self::default() };
+        *self = Self {
+            flushed: self.flushed,
+            is_enlisted: self.is_enlisted,
+            pressure: self.pressure,
+            ..Self::default()
+        };
     }
 
     /// Azure has changed since it was looked at.

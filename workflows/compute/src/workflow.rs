@@ -1,6 +1,7 @@
 //! Carries out what the pure core decides: the only place where it meets Azure, Key Vault and the store.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,21 +19,24 @@ use crate::instance::name_some;
 use crate::notices::{Delivered, Outbox};
 use crate::records::{self, Receipt, target_of};
 use crate::secrets::{Kept, Pinned, Scrubber};
-use crate::state::Run;
 use crate::view::{Call, Errand, Models, ModelsOf, Question, Read, View};
 use crate::{
-    ArmError, Azure, ErrorClass, HistoryRow, Instance, KeyError, Keyring, Progress, Provisioning, RunId,
-    State, Upgrade, UpgradeStanding, Vault, Webhooks, Write,
+    ArmError, Azure, ErrorClass, Instance, KeyError, Keyring, Progress, Provisioning, RunId, State, Upgrade,
+    UpgradeStanding, Vault, Webhooks, Write,
 };
+
+/// Each takes about half a read a second, of the 25 that ARM allows one identity in a subscription.
+const SETS_IN_FLIGHT: usize = 20;
 
 /// The workflow that deploys, rolls and deletes scale sets.
 pub struct ScaleSets {
-    azure: Arc<dyn Azure>,
+    pub(crate) azure: Arc<dyn Azure>,
     vault: Arc<dyn Vault>,
     webhooks: Arc<dyn Webhooks>,
     store: Arc<dyn Store>,
     pub(crate) keyring: Keyring,
-    pace: Pace,
+    pub(crate) pace: Pace,
+    pub(crate) sets_in_flight: usize,
     owner: OnceLock<String>,
 }
 
@@ -62,7 +66,22 @@ impl ScaleSets {
         keyring: Keyring,
         poll: Duration,
     ) -> Self {
-        Self { azure, vault, webhooks, store, keyring, pace: Pace { poll }, owner: OnceLock::new() }
+        Self {
+            azure,
+            vault,
+            webhooks,
+            store,
+            keyring,
+            pace: Pace { poll },
+            sets_in_flight: SETS_IN_FLIGHT,
+            owner: OnceLock::new(),
+        }
+    }
+
+    /// Changes how many sets one campaign rolls at once.
+    #[must_use]
+    pub fn with_sets_in_flight(self, sets: NonZeroUsize) -> Self {
+        Self { sets_in_flight: sets.get(), ..self }
     }
 
     pub(crate) fn store(&self) -> Arc<dyn Store> {
@@ -115,8 +134,16 @@ impl ScaleSets {
                 view.versions = Some(match self.azure.versions(id, image, location).await {
                     // A role on the set does not reach its gallery, and a roll can do without.
                     Err(error) if error.class == ErrorClass::Permanent => Vec::new(),
-                    other => other?,
+                    other => other?
+                        .into_iter()
+                        .filter(|version| version.is_built)
+                        .map(|version| version.name)
+                        .collect(),
                 });
+            }
+            Read::Enlist(follows) => {
+                crate::register::enlist(&*self.store, id, follows.as_ref()).await?;
+                view.is_enlisted = true;
             }
             Read::Drain { url, run, instances } => {
                 let ask = async |instance: Instance| {
@@ -173,6 +200,9 @@ impl ScaleSets {
         {
             return Next::Observe(read);
         }
+        if let Err(read) = state.check(view, items, now) {
+            return Next::Observe(read);
+        }
         let next = state.decide(view, items, self.pace, now);
         match (
             next,
@@ -214,7 +244,7 @@ impl ScaleSets {
             let receipt: Receipt = self.record(&target, &records::receipt_id(&of.run)).await?;
             receipt.model.ok_or_else(|| EngineError::corrupt(&target, &"a request to apply has no model"))?
         };
-        self.pin(id, &wanted, &of.previous).await
+        self.pin(id, &wanted, of).await
     }
 
     /// Resolves a model's secrets, and loads the models that it is to be compared with.
@@ -222,8 +252,9 @@ impl ScaleSets {
         &self,
         id: &ScaleSetId,
         wanted: &Model<Kept>,
-        previous: &[RunId],
+        of: &ModelsOf,
     ) -> Result<Models, ArmError> {
+        let wanted = &of.image.as_ref().map_or_else(|| wanted.clone(), |image| wanted.with_image(image));
         let mut resolved = BTreeMap::new();
         for (slot, secret) in wanted.secrets() {
             let (source, value) = self.resolve(slot, secret).await?;
@@ -234,7 +265,7 @@ impl ScaleSets {
             plain: wanted.map_secrets(|slot, _| resolved[slot].1.clone()),
             previous: Vec::new(),
         };
-        for run in previous {
+        for run in &of.previous {
             let model: Model<Pinned> = self.record(&target_of(id), &records::model_id(run)).await?;
             models.previous.push(model.try_map_secrets(|slot, old| match resolved.get(slot) {
                 Some((new, value)) if self.keyring.matches(&old.digest, value)? => Ok(new.digest.clone()),
@@ -314,7 +345,7 @@ impl Workflow for ScaleSets {
         view.pressure = view.pressure.max(self.azure.take_pressure(&id));
         let next = self.decide_all(state, view, items, now);
         let mut models = previous_runs(&state.set);
-        if let Some(Aim::Spec { model, .. }) = state.run.as_ref().and_then(Run::aim) {
+        if let Some(Aim::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.aim(&state.set)) {
             models.extend(Some(model).filter(|model| !models.contains(model)));
         }
         match next {
@@ -371,10 +402,6 @@ impl Workflow for ScaleSets {
     }
 
     fn committed(&self, items: &[Item]) {
-        for item in items.iter().filter(|item| item.id.starts_with(records::HISTORY)) {
-            if let Ok(row) = records::read::<HistoryRow>(&records::common(), item.body.clone()) {
-                tracing::info!("{}", row.summary());
-            }
-        }
+        crate::history::log(items);
     }
 }

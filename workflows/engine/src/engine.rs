@@ -94,6 +94,14 @@ pub enum Amendment<T> {
 }
 
 impl<T> Amendment<T> {
+    /// The items, for a caller that commits the state by other means.
+    pub fn into_items(self) -> Vec<Item> {
+        match self {
+            Self::Commit(items, _) => items,
+            Self::Leave(_) => Vec::new(),
+        }
+    }
+
     /// Changes the answer.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Amendment<U> {
         match self {
@@ -110,7 +118,7 @@ pub struct Engine<W> {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) timing: Timing,
     queue: Arc<dyn Queue>,
-    ids: AtomicU64,
+    ids: Arc<AtomicU64>,
 }
 
 /// Who won the race for a checkpoint.
@@ -129,7 +137,20 @@ impl<W: Workflow> Engine<W> {
         clock: Arc<dyn Clock>,
         timing: Timing,
     ) -> Self {
-        Self { workflow, store, clock, timing, queue, ids: AtomicU64::new(0) }
+        Self { workflow, store, clock, timing, queue, ids: Arc::default() }
+    }
+
+    /// An engine for another workflow on the same store and queue. The two must not share a target.
+    pub fn beside<V>(&self, workflow: V) -> Engine<V> {
+        let Self { store, clock, timing, queue, ids, workflow: _ } = self;
+        Engine {
+            workflow,
+            store: store.clone(),
+            clock: clock.clone(),
+            timing: *timing,
+            queue: queue.clone(),
+            ids: ids.clone(),
+        }
     }
 
     /// The workflow that it drives.
@@ -143,11 +164,11 @@ impl<W: Workflow> Engine<W> {
         Ok(checkpoint.etag.is_some().then_some(checkpoint.state))
     }
 
-    /// Reads every target's state. One that cannot be read hides no other.
-    pub async fn states(&self) -> Result<Vec<Result<W::State, EngineError>>, EngineError> {
+    /// Reads the state of every target that starts with `prefix`. One that cannot be read hides no other.
+    pub async fn states(&self, prefix: &str) -> Result<Vec<Result<W::State, EngineError>>, EngineError> {
         let stored = persist(|| self.store.checkpoints()).await?;
         let read = |(target, body)| Checkpoint::read(&target, body, W::VERSION).map(|read| read.state);
-        Ok(stored.into_iter().map(read).collect())
+        Ok(stored.into_iter().filter(|(target, _)| target.as_str().starts_with(prefix)).map(read).collect())
     }
 
     /// Reads one item.
@@ -175,13 +196,16 @@ impl<W: Workflow> Engine<W> {
     pub async fn amend<T>(
         &self,
         target: &Target,
-        receipt: &str,
+        receipt: Option<&str>,
         change: impl Fn(&mut W::State, Option<Value>, Timestamp) -> Amendment<T>,
     ) -> Result<T, EngineError> {
         for _ in 0..MAX_RACES {
             // In this order, a receipt that appears after it was looked for also spoils the etag.
             let mut checkpoint = self.load(target).await?;
-            let found = self.item(target, receipt).await?;
+            let found = match receipt {
+                Some(receipt) => self.item(target, receipt).await?,
+                None => None,
+            };
             let now = self.clock.now();
             let (mut items, answer) = match change(&mut checkpoint.state, found, now) {
                 Amendment::Commit(items, answer) => (items, answer),

@@ -110,6 +110,18 @@ pub trait Store: Send + Sync {
     /// Reads the items whose ids start with `prefix`, of one target or of all, ordered by target, then id.
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError>;
 
+    /// Reads up to `limit` of a target's items whose ids start with `prefix` and come after `after`, in order.
+    async fn page(
+        &self,
+        target: &Target,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let items = self.items(Some(target), prefix).await?.into_iter();
+        Ok(items.filter(|item| item.id.as_str() > after).take(limit).collect())
+    }
+
     /// Reads every checkpoint, ordered by target.
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError>;
 

@@ -75,6 +75,60 @@ impl Image {
         }
     }
 
+    /// The version that it is pinned to, if it has versions.
+    pub fn version(&self) -> Option<&str> {
+        self.split()
+            .and_then(|(_, version)| version)
+            .filter(|version| !version.eq_ignore_ascii_case("latest"))
+    }
+
+    /// The same with no version, which means `latest`. `None` for a managed image, which has no versions.
+    pub fn family(&self) -> Option<Self> {
+        let (family, _) = self.split()?;
+        Some(self.respelt(family.to_owned(), "latest"))
+    }
+
+    /// One version of its family.
+    #[must_use]
+    pub fn at(&self, version: &str) -> Self {
+        self.split()
+            .map_or(self.clone(), |(family, _)| self.respelt(format!("{family}/versions/{version}"), version))
+    }
+
+    /// A gallery definition's path and what follows it, or a marketplace image's version.
+    fn split(&self) -> Option<(&str, Option<&str>)> {
+        match self {
+            Self::Marketplace { version, .. } => Some(("", Some(version))),
+            Self::Id(id) | Self::Shared(id) | Self::Community(id) => {
+                let is = |word: &str, wanted| word.eq_ignore_ascii_case(wanted);
+                match id.rsplit('/').collect::<Vec<_>>()[..] {
+                    [version, versions, _, images, ..]
+                        if is(versions, "versions") && is(images, "images") =>
+                    {
+                        Some((&id[..id.len() - version.len() - versions.len() - 2], Some(version)))
+                    }
+                    [_, images, _, kind, ..]
+                        if is(images, "images") && kind.to_ascii_lowercase().ends_with("galleries") =>
+                    {
+                        Some((id, None))
+                    }
+                    _ => None,
+                }
+            }
+        }
+    }
+
+    fn respelt(&self, path: String, version: &str) -> Self {
+        match self.clone() {
+            Self::Id(_) => Self::Id(path),
+            Self::Shared(_) => Self::Shared(path),
+            Self::Community(_) => Self::Community(path),
+            Self::Marketplace { publisher, offer, sku, .. } => {
+                Self::Marketplace { publisher, offer, sku, version: version.to_owned() }
+            }
+        }
+    }
+
     /// Azure refuses to move a set between the marketplace and any other source.
     pub fn is_marketplace(&self) -> bool {
         matches!(self, Self::Marketplace { .. })

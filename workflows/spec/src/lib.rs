@@ -48,6 +48,7 @@ mod problem;
 mod read;
 mod request;
 mod secret;
+mod subject;
 mod text;
 mod write;
 
@@ -66,7 +67,11 @@ pub use problem::{ParseError, Problem, Problems};
 pub use read::{Origin, Sources};
 pub use request::drain::{Drain, OnTimeout};
 pub use request::rollout::{MaxUnavailable, OnFailure, Protected, Reimage, Rollout, RolloutMode};
+pub use request::watch::{DriftPolicy, FollowImage, Watch};
 pub use request::window::Window;
-pub use request::{Action, Apply, Control, MAX_REQUEST_BYTES, Request, Timeouts, read};
+pub use request::{
+    Action, Apply, Ask, CampaignControl, Control, MAX_REQUEST_BYTES, Request, Timeouts, read, read_all,
+};
 pub use secret::{Secret, Slot};
+pub use subject::{CampaignId, Scope, Subject};
 pub use text::printable;

@@ -67,6 +67,11 @@ impl Live {
         &self.0
     }
 
+    /// Its region, as in `westeurope`.
+    pub fn location(&self) -> &str {
+        self.body()["location"].as_str().unwrap_or_default()
+    }
+
     /// For `If-Match`.
     pub fn etag(&self) -> Option<&str> {
         json::text(&self.0, "etag")

@@ -1,6 +1,6 @@
-//! The versions that `latest` chooses among, wherever an image is kept.
+//! An image's versions, wherever it is kept, and how far each has been replicated.
 
-use rollset_compute::ArmError;
+use rollset_compute::{ArmError, ImageVersion, Replication};
 use rollset_spec::{Image, ScaleSetId};
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ impl Arm {
         id: &ScaleSetId,
         image: &Image,
         location: &str,
-    ) -> Result<Vec<String>, ArmError> {
+    ) -> Result<Vec<ImageVersion>, ArmError> {
         let regional =
             ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
         let entries = match image {
@@ -41,34 +41,88 @@ impl Arm {
             }
             Image::Id(path) | Image::Shared(path) | Image::Community(path) => {
                 let root: &[&str] = if matches!(image, Image::Id(_)) { &[] } else { &regional };
-                let definition =
-                    path.split('/').skip(1).take_while(|segment| !segment.eq_ignore_ascii_case("versions"));
+                let definition = image.family().map_or_else(|| path.clone(), |family| family.to_string());
+                let definition = definition.split('/').skip(1);
                 let url = self
                     .url_of(root.iter().copied().chain(definition).chain(["versions"]), GALLERY_API_VERSION);
                 self.list(None, url).await?
             }
         };
-        let usable = entries.iter().filter(|entry| is_usable(&entry["properties"], location));
-        let is_version =
-            |name: &&str| name.len() <= 64 && name.chars().all(|c| c.is_ascii_digit() || c == '.');
-        Ok(usable.filter_map(|entry| entry["name"].as_str().filter(is_version)).map(str::to_owned).collect())
+        Ok(entries
+            .iter()
+            .filter(|entry| is_offered(&entry["properties"], location))
+            .filter_map(version)
+            .collect())
+    }
+
+    pub(super) async fn image_replication(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Replication, ArmError> {
+        // The marketplace and other people's galleries list a version in a region only once it is there.
+        let Image::Id(path) = image else { return Ok(Replication::Complete) };
+        let mut url = self.url_of(path.split('/').skip(1), GALLERY_API_VERSION);
+        url.query_pairs_mut().append_pair("$expand", "ReplicationStatus");
+        let version = self.get(id, url).await?;
+        Ok(version.map_or(Replication::Failed("the version has been deleted".to_owned()), |version| {
+            replication(&version["properties"], location)
+        }))
     }
 }
 
-/// Only a gallery of one's own says this much. What is not said stands in no version's way.
-fn is_usable(properties: &Value, location: &str) -> bool {
-    // Galleries spell a region as `West Europe`.
+fn version(entry: &Value) -> Option<ImageVersion> {
+    let is_version = |name: &&str| name.len() <= 64 && name.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let state = entry["properties"]["provisioningState"].as_str();
+    Some(ImageVersion {
+        name: entry["name"].as_str().filter(is_version)?.to_owned(),
+        is_built: state.is_none_or(|state| matches!(state, "Succeeded" | "Updating")),
+    })
+}
+
+/// The entry for a region in a list of them. Galleries spell one as `West Europe`, or as `westeurope`.
+fn entry_for<'a>(regions: &'a Value, key: &str, location: &str) -> Option<&'a Value> {
     let fold = |name: &str| name.replace(' ', "").to_lowercase();
-    let profile = &properties["publishingProfile"];
-    let is_here = |region: &&Value| region["name"].as_str().is_some_and(|name| fold(name) == fold(location));
-    let here = profile["targetRegions"].as_array().map(|regions| regions.iter().find(is_here));
-    let excluded = [here.flatten().unwrap_or(&Value::Null), profile, properties]
+    regions
+        .as_array()?
         .iter()
-        .find_map(|level| level["excludeFromLatest"].as_bool());
-    let is_ready = properties["provisioningState"]
-        .as_str()
-        .is_none_or(|state| matches!(state, "Succeeded" | "Updating"));
-    is_ready && here != Some(None) && excluded != Some(true)
+        .find(|region| region[key].as_str().is_some_and(|name| fold(name) == fold(location)))
+}
+
+/// Only a gallery of one's own says this much. What is not said stands in no version's way.
+fn is_meant_for(properties: &Value, location: &str) -> bool {
+    let regions = &properties["publishingProfile"]["targetRegions"];
+    (regions.is_null() || entry_for(regions, "name", location).is_some())
+        && properties["provisioningState"] != "Deleting"
+}
+
+fn is_excluded(properties: &Value, location: &str) -> bool {
+    let profile = &properties["publishingProfile"];
+    let here = entry_for(&profile["targetRegions"], "name", location);
+    here.into_iter().chain([profile, properties]).any(|level| level["excludeFromLatest"] == true)
+}
+
+fn is_offered(properties: &Value, location: &str) -> bool {
+    is_meant_for(properties, location) && !is_excluded(properties, location)
+}
+
+/// A version can say `Succeeded` while a region still replicates, so the region's own entry decides.
+fn replication(properties: &Value, location: &str) -> Replication {
+    let here = entry_for(&properties["replicationStatus"]["summary"], "region", location);
+    let there = if is_excluded(properties, location) { Replication::Excluded } else { Replication::Complete };
+    match (here.and_then(|here| here["state"].as_str()), properties["provisioningState"].as_str()) {
+        _ if !is_meant_for(properties, location) => {
+            Replication::Failed(format!("{location} is not among the version's target regions"))
+        }
+        (Some("Completed"), _) => there,
+        (None, Some("Succeeded") | None) if properties["replicationStatus"]["summary"].is_null() => there,
+        (Some("Failed"), _) | (None | Some("Unknown"), Some("Failed")) => {
+            let details = here.and_then(|here| here["details"].as_str()).unwrap_or("Azure gave no reason");
+            Replication::Failed(format!("the image's replication to {location} failed: {details}"))
+        }
+        _ => Replication::InProgress,
+    }
 }
 
 #[cfg(test)]
@@ -78,20 +132,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_version_must_be_ready_here_and_not_excluded() {
-        let version = |state, excluded, region: Value| json!({ "provisioningState": state, "publishingProfile": { "excludeFromLatest": excluded, "targetRegions": [region] } });
-        let here = json!({ "name": "West Europe" });
+    fn a_version_must_be_meant_for_the_region_and_not_excluded() {
+        let version = |excluded, region: Value| json!({ "publishingProfile": { "excludeFromLatest": excluded, "targetRegions": [region] } });
         let cases = [
             (Value::Null, true),
-            (version("Succeeded", false, here.clone()), true),
-            (version("Creating", false, here.clone()), false),
-            (version("Succeeded", true, here), false),
-            (version("Succeeded", false, json!({ "name": "East US" })), false),
-            (version("Succeeded", false, json!({ "name": "westeurope", "excludeFromLatest": true })), false),
+            (version(false, json!({ "name": "West Europe" })), true),
+            (version(true, json!({ "name": "West Europe", "excludeFromLatest": false })), false),
+            (version(false, json!({ "name": "East US" })), false),
+            (version(false, json!({ "name": "westeurope", "excludeFromLatest": true })), false),
             (json!({ "excludeFromLatest": true }), false),
         ];
-        for (properties, usable) in cases {
-            assert_eq!(is_usable(&properties, "westeurope"), usable, "{properties}");
+        for (properties, offered) in cases {
+            assert_eq!(is_offered(&properties, "westeurope"), offered, "{properties}");
+        }
+    }
+
+    #[test]
+    fn the_regions_own_state_decides_whatever_the_version_says() {
+        let summary = json!([
+            { "region": "East US", "state": "Completed" },
+            { "region": "westus", "state": "Replicating" },
+            { "region": "uksouth", "state": "Failed", "details": "no room" },
+        ]);
+        for state in ["Succeeded", "Creating", "Failed"] {
+            let properties =
+                json!({ "provisioningState": state, "replicationStatus": { "summary": summary } });
+            assert_eq!(replication(&properties, "eastus"), Replication::Complete);
+            assert_eq!(replication(&properties, "westus"), Replication::InProgress);
+            assert_eq!(
+                replication(&properties, "uksouth"),
+                Replication::Failed("the image's replication to uksouth failed: no room".to_owned())
+            );
         }
     }
 }

@@ -14,10 +14,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
 use rollset_compute::{
-    ArmError, Azure, ErrorClass, Instance, InstanceId, Operation, Progress, Upgrade, Write,
+    ArmError, Azure, ErrorClass, ImageVersion, Instance, InstanceId, Operation, Progress, Replication,
+    Upgrade, Write,
 };
 use rollset_engine::Permit;
-use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Update};
+use rollset_spec::{Image, Live, Orchestration, ScaleSetId, Scope, Update};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -49,12 +50,6 @@ impl Arm {
     /// The same over another transport, such as a recording or a simulator in the same process.
     pub fn over(http: Arc<dyn HttpClient>, endpoint: Endpoint, tokens: Tokens) -> Self {
         Self { transport: Transport::new(http, endpoint, tokens), gauges: Gauges::default() }
-    }
-
-    /// Lists the scale sets of a subscription, or of one of its resource groups.
-    pub async fn scale_sets(&self, subscription: &str, group: Option<&str>) -> Result<Vec<Live>, ArmError> {
-        let url = self.url(subscription, group, &["virtualMachineScaleSets"]);
-        Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
     }
 
     /// Each segment is escaped, so that no name can reach another resource.
@@ -126,6 +121,11 @@ impl Azure for Arm {
         Ok(self.get(id, self.set_url(id, &[])).await?.map(Live::new))
     }
 
+    async fn scale_sets(&self, scope: &Scope) -> Result<Vec<Live>, ArmError> {
+        let url = self.url(scope.subscription(), scope.resource_group(), &["virtualMachineScaleSets"]);
+        Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
+    }
+
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError> {
         let mut url = match kind {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
@@ -160,8 +160,17 @@ impl Azure for Arm {
         id: &ScaleSetId,
         image: &Image,
         location: &str,
-    ) -> Result<Vec<String>, ArmError> {
+    ) -> Result<Vec<ImageVersion>, ArmError> {
         self.image_versions(id, image, location).await
+    }
+
+    async fn replication(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Replication, ArmError> {
+        self.image_replication(id, image, location).await
     }
 
     async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError> {

@@ -1,12 +1,15 @@
 //! How documents lie in the container, and the queries that find them.
 //!
-//! Queries filter on `/id`, `/target` and `/due`, so nothing else needs an index. None sorts: across
-//! partitions that needs a composite index, and the order would not be that of Rust's strings.
+//! Queries filter on `/id`, `/target` and `/due`, so nothing else needs an index. Only a page, of ASCII ids in
+//! one partition, is sorted there: across partitions that needs a composite index, and the order of targets
+//! would not be that of Rust's strings.
 
 use azure_data_cosmos::{Query, Result};
 use jiff::Timestamp;
-use rollset_engine::{Commit, Item, Target};
+use rollset_engine::{Commit, Item, StoreError, Target};
 use serde::{Deserialize, Serialize};
+
+use crate::document;
 
 pub(super) const DATABASE: &str = "rollset";
 pub(super) const CONTAINER: &str = "targets";
@@ -43,9 +46,11 @@ impl Document {
         Self { id: item_id(&item.id), target: target.clone(), due: None, body: item.body.to_string() }
     }
 
-    /// The id as the engine knows it.
-    pub(super) fn bare_id(&self) -> &str {
-        self.id.strip_prefix(ITEM).unwrap_or(&self.id)
+    pub(super) fn to_item(&self) -> std::result::Result<Item, StoreError> {
+        Ok(Item {
+            id: self.id.strip_prefix(ITEM).unwrap_or(&self.id).to_owned(),
+            body: document::parse(&self.body)?,
+        })
     }
 }
 
@@ -62,6 +67,13 @@ pub(super) fn item_id(id: &str) -> String {
 pub(super) fn items(prefix: &str) -> Result<Query> {
     Query::from("SELECT c.id, c.target, c.body FROM c WHERE STARTSWITH(c.id, @prefix)")
         .with_parameter("@prefix", item_id(prefix))
+}
+
+pub(super) fn page(prefix: &str, after: &str, limit: usize) -> Result<Query> {
+    let text = format!(
+        "SELECT TOP {limit} c.id, c.target, c.body FROM c WHERE STARTSWITH(c.id, @prefix) AND c.id > @after ORDER BY c.id"
+    );
+    Query::from(text).with_parameter("@prefix", item_id(prefix))?.with_parameter("@after", item_id(after))
 }
 
 pub(super) fn checkpoints() -> Result<Query> {

@@ -224,9 +224,18 @@ impl Store for CosmosStore {
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
         let mut rows: Vec<Document> = self.query(layout::items(prefix), target).await?;
         rows.sort_by(|a, b| (&a.target, &a.id).cmp(&(&b.target, &b.id)));
-        rows.iter()
-            .map(|row| Ok(Item { id: row.bare_id().to_owned(), body: document::parse(&row.body)? }))
-            .collect()
+        rows.iter().map(Document::to_item).collect()
+    }
+
+    async fn page(
+        &self,
+        target: &Target,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let rows: Vec<Document> = self.query(layout::page(prefix, after, limit), Some(target)).await?;
+        rows.iter().map(Document::to_item).collect()
     }
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {

@@ -95,6 +95,24 @@ impl Store for SqliteStore {
         rows.into_iter().map(|(id, body)| Ok(Item { id, body: document::parse(&body)? })).collect()
     }
 
+    async fn page(
+        &self,
+        target: &Target,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let (target, from, to, after) =
+            (target.clone(), prefix.to_owned(), format!("{prefix}{}", char::MAX), after.to_owned());
+        let read = move |db: &mut Connection| {
+            db.prepare_cached("SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5")?
+                .query_map((target.as_str(), from, to, after, i64::try_from(limit).unwrap_or(i64::MAX)), pair)?
+                .collect()
+        };
+        let rows: Vec<_> = self.reader.run(read).await?;
+        rows.into_iter().map(|(id, body)| Ok(Item { id, body: document::parse(&body)? })).collect()
+    }
+
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
         let read = |db: &mut Connection| {
             db.prepare_cached("SELECT target, body FROM checkpoints ORDER BY target")?

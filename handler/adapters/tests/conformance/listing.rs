@@ -11,6 +11,7 @@ on_every_store!(
     targets_are_exact_and_in_byte_order,
     a_prefix_is_plain_text,
     listings_go_on_past_one_page,
+    a_page_goes_on_from_its_cursor,
     due_is_inclusive_to_the_millisecond,
     due_follows_the_latest_commit,
 );
@@ -98,5 +99,18 @@ async fn due_follows_the_latest_commit([store, other]: Workers<'_>) {
             store.commit(&Commit { due, ..commit(&web(), etag.as_ref(), json!(1), &[]) }).await.unwrap(),
         );
         assert_eq!(other.due(now).await.unwrap().len(), listed);
+    }
+}
+
+async fn a_page_goes_on_from_its_cursor([store, other]: Workers<'_>) {
+    for id in ["w-3", "w-1", "x-0", "w-10", "v-9", "w-2"] {
+        store.insert(&web(), &item(id)).await.unwrap();
+    }
+    store.insert(&Target::new("other"), &item("w-0")).await.unwrap();
+    for (after, limit, expected) in
+        [("", 2, &["w-1", "w-10"][..]), ("w-10", 9, &["w-2", "w-3"]), ("w-3", 9, &[])]
+    {
+        let page = other.page(&web(), "w-", after, limit).await.unwrap();
+        assert_eq!(page, expected.iter().map(|id| item(id)).collect::<Vec<_>>(), "after {after:?}");
     }
 }

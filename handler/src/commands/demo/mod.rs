@@ -1,6 +1,7 @@
 //! The whole story against the simulator. Every claim is checked against the simulator's ground truth, never
 //! against what rollset says of itself.
 
+mod fleet;
 mod stage;
 
 use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, SetTruth};
@@ -40,6 +41,8 @@ pub async fn run(output: Output) -> Result<Exit, Failure> {
     demo.roll_through_a_crash().await?;
     demo.stop_a_bad_image().await?;
     demo.roll_back().await?;
+    demo.follow_an_image().await?;
+    demo.find_drift().await?;
 
     let ok = demo.checks.iter().all(|check| check.holds);
     output.print(&json!({ "ok": ok, "checks": demo.checks }), || {
@@ -158,13 +161,17 @@ impl Demo {
     }
 
     fn truth(&self) -> Result<SetTruth, Failure> {
+        self.truth_of("web")
+    }
+
+    fn truth_of(&self, name: &str) -> Result<SetTruth, Failure> {
         let missing = || {
             Failure::Stopped(format!(
                 "the scale set does not exist; the handler said:\n{}",
                 self.stage.host.output()
             ))
         };
-        self.stage.azure.truth(&format!("{GROUP}/virtualMachineScaleSets/web")).ok_or_else(missing)
+        self.stage.azure.truth(&format!("{GROUP}/virtualMachineScaleSets/{name}")).ok_or_else(missing)
     }
 
     fn show_truth(&self) -> Result<SetTruth, Failure> {

@@ -16,7 +16,9 @@ use crate::failure::Failure;
 
 /// The files that a deployment ships, so that the demo fails if they are wrong.
 const HOST_JSON: &str = include_str!("../../../../host.json");
-const FUNCTIONS: [(&str, &str); 3] = [
+const FUNCTIONS: [(&str, &str); 5] = [
+    ("drift_check", include_str!("../../../functions/drift_check/function.json")),
+    ("image_published", include_str!("../../../functions/image_published/function.json")),
     ("deploy", include_str!("../../../functions/deploy/function.json")),
     ("step", include_str!("../../../functions/step/function.json")),
     ("sweep", include_str!("../../../functions/sweep/function.json")),
@@ -48,7 +50,9 @@ impl Stage {
         let functions = FUNCTIONS.map(|(name, text)| (name.to_owned(), text.to_owned())).into();
         let settings = HostSettings {
             env: env.clone(),
-            timer_period: Some(Duration::from_secs(2)),
+            timer_periods: [("sweep", 2), ("drift_check", 3600)]
+                .map(|(name, seconds)| (name.to_owned(), Duration::from_secs(seconds)))
+                .into(),
             ..HostSettings::new(FunctionApp { host_json: HOST_JSON.to_owned(), functions }, &binary)
         };
         let host = Host::start(&azure, settings).await.map_err(Failure::stopped)?;
@@ -66,7 +70,7 @@ impl Stage {
     }
 
     /// Runs a command whose progress the audience sees, and reads its JSON.
-    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Failure> {
+    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Failure> {
         let mut command = Command::new(&self.binary);
         // Nothing of the user's own set-up may be touched.
         for (name, _) in std::env::vars_os() {

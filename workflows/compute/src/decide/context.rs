@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::history::Journal;
-use crate::state::{Effort, Hold, Known, Quiet, Report, Ticket};
+use crate::state::{Effort, Hold, Job, Known, Quiet, Report, Ticket};
 use crate::{ArmError, ErrorClass, Event, HistoryRow, RunState, RunStatus, Write};
 
 /// How often in a row Azure may say "not in this state" before a person is asked.
@@ -155,7 +155,10 @@ impl Cx<'_> {
         if !error.is_throttling() {
             let since = *self.effort.troubled_since.get_or_insert(self.now);
             self.effort.setbacks += 1;
-            let is_hopeless = match error.class {
+            // A version can go on being unusable for some minutes after its gallery calls it replicated.
+            let is_settling =
+                error.code == "GalleryImageNotFound" && matches!(self.ticket.job, Job::Follow { .. });
+            let is_hopeless = match if is_settling { ErrorClass::Retry } else { error.class } {
                 ErrorClass::Permanent => true,
                 ErrorClass::Conflict => self.effort.setbacks > MAX_CONFLICTS,
                 ErrorClass::Retry | ErrorClass::OutcomeUnknown => {

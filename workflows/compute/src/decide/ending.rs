@@ -20,6 +20,11 @@ pub(super) fn cancelled(cx: &Cx<'_>) -> Stop {
 impl State {
     pub(super) fn stop(&mut self, stop: Stop, items: &mut Vec<Item>, pace: Pace, now: Timestamp) {
         let Some(run) = &mut self.run else { return };
+        match stop {
+            Stop::Harmful(_) if run.restore.is_none() => self.set.judge_version(false),
+            Stop::Succeeded if run.report.tally.updated > 0 => self.set.judge_version(true),
+            _ => {}
+        }
         // An older run's change may have been in service for weeks, and is not undone without being asked.
         let own_undo =
             self.set.undo.as_ref().filter(|undo| undo.by == run.ticket.run_id && run.restore.is_none());

@@ -13,6 +13,7 @@
 
 mod context;
 mod ending;
+mod following;
 mod native;
 mod planning;
 mod preview;
@@ -31,7 +32,8 @@ pub(crate) use self::context::Pace;
 use self::context::{Cx, Stop, Then};
 pub use self::preview::{Foresight, Outlook, Preview, Touched};
 pub(crate) use self::removal::refusal as removal_refusal;
-pub(crate) use self::survey::{Aim, Survey, previous_runs};
+pub(crate) use self::survey::{Aim, Survey, newest, previous_runs};
+pub(crate) use self::tally::excuse;
 use self::watch::Watch;
 use crate::history::Journal;
 use crate::state::{Hold, Job, Quiet, Run, State};
@@ -66,7 +68,7 @@ impl State {
         now: Timestamp,
     ) -> Next<Read, Write> {
         self.take_turns(items, now);
-        let aim = self.run.as_ref().and_then(Run::aim);
+        let aim = self.run.as_ref().and_then(|run| run.aim(&self.set));
         let Some((mut cx, phase)) = self.active(items, pace, now) else { return Next::Rest };
         let stop = loop {
             if cx.hold == Some(&Hold::Pause) && is_still(phase) {
@@ -165,7 +167,7 @@ impl State {
         let row = HistoryRow::new(id, &run.ticket, Event::Started, RunState::Running, now);
         let status = RunStatus::new(&run.ticket, run.report.clone());
         Journal { rows: &mut self.rows, items }.announce(&row, id, status, &self.set.outputs);
-        self.run = Some(run);
+        (self.run, self.drift) = (Some(run), None);
     }
 
     fn active<'a>(

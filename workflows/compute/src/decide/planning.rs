@@ -4,18 +4,22 @@ use rollset_spec::{Live, Orchestration, PlanKind, UpgradeMode};
 
 use super::survey::{Aim, Means, Survey};
 use super::writing::{self, ModelWrite, Purpose};
-use super::{Cx, Stop, Then, native, removal};
+use super::{Cx, Stop, Then, following, native, removal};
 use crate::ledger::{Holding, Need};
-use crate::state::{Known, Undo};
+use crate::state::{Job, Known, Undo};
 use crate::view::{Read, View};
 use crate::{Event, Instance, RunId, Step, Write, records};
 
 pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Read> {
+    if let Some(stop) = following::excuse(cx, view)? {
+        return Ok(Then::Stop(stop));
+    }
     let survey = Survey::take(aim, cx.rollout, cx.set, view)?;
     if !survey.plan.refusals.is_empty() {
         cx.report.changes.clone_from(&survey.plan.changes);
         return Ok(Then::Stop(Stop::Failed(survey.plan.refusals.join("; "))));
     }
+    following::enlist(cx, view, survey.goal.disk.image.as_ref())?;
     let owner = view.owner()?;
     let Some(live) = survey.live else { return Ok(create(cx, &survey, aim, owner)) };
     let earlier_upgrade = native::upgrade(view, live)?.and_then(|upgrade| upgrade.started_at);
@@ -85,10 +89,11 @@ fn is_behind_latest(goal: &Holding, instances: &[Instance]) -> bool {
 }
 
 fn create(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, owner: &str) -> Then {
-    let (Means::Spec { models, .. }, Aim::Spec { model, .. }, false) = (&survey.means, aim, cx.is_undoing)
+    let (Means::Spec { models, .. }, Aim::Spec { model, .. }, false) =
+        (&survey.means, aim, cx.is_undoing || is_repair(cx))
     else {
         return Then::Stop(Stop::Failed(
-            "the scale set has been deleted, and a rollback does not create it again".to_owned(),
+            "the scale set has been deleted, and only `apply` creates it again".to_owned(),
         ));
     };
     announce(cx, survey, aim);
@@ -104,7 +109,7 @@ fn create(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, owner: &str) -> Then 
 
 /// Brings the ledger up to date, and gathers what must be remembered across the write.
 fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instance]) -> ModelWrite {
-    let restore = survey.undo(cx.set, instances).filter(|_| !cx.is_undoing);
+    let restore = survey.undo(cx.set, instances).filter(|_| !cx.is_undoing && !is_repair(cx));
     let undo =
         restore.map(|to| Box::new(Undo { by: cx.ticket.run_id.clone(), to, rollout: cx.rollout.clone() }));
     let (model, wanted) = match (&survey.means, aim) {
@@ -143,6 +148,11 @@ fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instanc
         moved_by_azure,
         earlier_upgrade: None,
     }
+}
+
+/// A repair changes nothing that was wanted, so the way back stays that of the last real change.
+fn is_repair(cx: &Cx<'_>) -> bool {
+    matches!(cx.ticket.job, Job::Repair { .. })
 }
 
 fn moved_by_azure(set: &Live) -> Option<Orchestration> {

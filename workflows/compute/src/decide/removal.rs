@@ -48,7 +48,7 @@ pub(super) fn remove(cx: &mut Cx<'_>, view: &View, live: &Live) -> Result<Then, 
 pub(super) fn release(cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
     let Some(live) = view.set()?.filter(|live| live.owner().is_some()) else {
         // The ledger stays: an instance that owes a reimage owes it whoever owns the set.
-        (cx.set.applied, cx.set.doubts, cx.set.undo) = (None, Vec::new(), None);
+        (cx.set.applied, cx.set.doubts, cx.set.undo, cx.set.orders) = (None, Vec::new(), None, None);
         return Ok(Then::Stop(Stop::Succeeded));
     };
     if let Some(reason) = refusal(ActionKind::Release, live, view.owner()?) {

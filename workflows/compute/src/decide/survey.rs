@@ -9,8 +9,9 @@ use rollset_spec::{
 use serde_json::{Value, json};
 
 use crate::ledger::{Disk, Holding, Ledger, THEIRS};
+use crate::orders::highest;
 use crate::secrets::{Digest, Pinned, short_hash};
-use crate::state::{Job, Known, Restore, Run};
+use crate::state::{Job, Known, Origin, Repair, Restore, Run};
 use crate::view::{Models, ModelsOf, Read, View};
 use crate::{Instance, RunId};
 
@@ -22,7 +23,7 @@ pub(crate) fn previous_runs(set: &Known) -> Vec<RunId> {
 /// What a run is after.
 pub(crate) enum Aim {
     /// A whole model.
-    Spec { model: RunId, is_stored: bool, adopt: bool },
+    Spec { model: RunId, is_stored: bool, adopt: bool, origin: Option<Origin> },
     /// An image, by default the set's own, and nothing else.
     Image { image: Option<Image>, version: Version, cures_stale: bool },
 }
@@ -36,25 +37,39 @@ pub(crate) enum Version {
 
 impl Run {
     /// `None` for a run that changes no model.
-    pub(crate) fn aim(&self) -> Option<Aim> {
+    pub(crate) fn aim(&self, set: &Known) -> Option<Aim> {
         let is_stored = self.effort.announced;
         Some(match (&self.restore, &self.ticket.job) {
             (Some(Restore::Model(model)), _) => {
-                Aim::Spec { model: model.clone(), is_stored: true, adopt: false }
+                Aim::Spec { model: model.clone(), is_stored: true, adopt: false, origin: None }
             }
             (Some(Restore::Image { image, version }), _) => Aim::Image {
                 image: Some(image.clone()),
                 version: Version::Settled(version.clone()),
                 cures_stale: false,
             },
-            (None, Job::Apply { adopt, .. }) => {
-                Aim::Spec { model: self.ticket.run_id.clone(), is_stored, adopt: *adopt }
-            }
+            (None, Job::Apply { adopt, origin, .. }) => Aim::Spec {
+                model: self.ticket.run_id.clone(),
+                is_stored,
+                adopt: *adopt,
+                origin: origin.clone().filter(|_| !is_stored),
+            },
             (None, Job::Roll { image, .. }) => {
                 let version =
                     if is_stored { Version::Settled(self.effort.version.clone()) } else { Version::Newest };
                 Aim::Image { image: image.clone(), version, cures_stale: true }
             }
+            (None, Job::Follow { image }) => {
+                Aim::Image { image: Some(image.clone()), version: Version::Settled(None), cures_stale: false }
+            }
+            (None, Job::Repair { what: Repair::Model }) => {
+                Aim::Spec { model: set.applied.clone()?, is_stored: true, adopt: false, origin: None }
+            }
+            (None, Job::Repair { what: Repair::Image }) => Aim::Image {
+                image: set.orders.as_ref()?.image.clone(),
+                version: Version::Settled(None),
+                cures_stale: false,
+            },
             (None, Job::Delete | Job::Release | Job::Rollback) => return None,
         })
     }
@@ -89,11 +104,23 @@ pub(super) enum Means<'a> {
 impl<'a> Survey<'a> {
     pub fn take(aim: &Aim, rollout: &Rollout, set: &Known, view: &'a View) -> Result<Self, Read> {
         let mut survey = match aim {
-            Aim::Spec { model, is_stored, adopt } => {
+            Aim::Spec { model, is_stored, adopt, origin } => {
+                let image = match origin {
+                    Some(origin) => match followed_image(origin, set, view)? {
+                        None => {
+                            return Ok(Self::refusal(
+                                "follow_image: no version of the image can be found for this region; publish one, or name one in the spec",
+                            ));
+                        }
+                        image => image.map(Box::new),
+                    },
+                    None => None,
+                };
                 let models = view.models(ModelsOf {
                     run: model.clone(),
                     pinned: *is_stored,
                     previous: previous_runs(set),
+                    image,
                 })?;
                 Self::of_spec(models, *adopt, set, view.set()?, view.owner()?)
             }
@@ -346,6 +373,25 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// The exact version that a follower's spec stands for. Applying the same file again must not undo a campaign.
+fn followed_image(
+    Origin { image, location }: &Origin,
+    set: &Known,
+    view: &View,
+) -> Result<Option<Image>, Read> {
+    let orders = set.orders.as_ref();
+    let is_edited = image.is_pinned()
+        && orders.and_then(|orders| orders.following.as_ref()?.asked.as_ref()) != Some(image);
+    let present = view.set()?.and_then(Live::image);
+    let mut kept = [orders.and_then(|orders| orders.image.clone()), present].into_iter().flatten();
+    Ok(match kept.find(|kept| kept.is_pinned() && kept.family() == image.family()) {
+        Some(kept) if !is_edited => Some(kept),
+        _ if image.is_pinned() => Some(image.clone()),
+        _ => highest(view.versions(image, location)?.iter().map(String::as_str))
+            .map(|version| image.at(&version)),
+    })
+}
+
 /// When a Flexible set's VM profile was last changed.
 pub(super) fn profile_at(live: &Live) -> Option<Timestamp> {
     let time = live.body()["properties"]["virtualMachineProfile"]["timeCreated"].as_str()?;
@@ -353,7 +399,7 @@ pub(super) fn profile_at(live: &Live) -> Option<Timestamp> {
 }
 
 /// The version that `latest` means now. Publishing one marks no instance stale, so it has to be looked up.
-fn newest(
+pub(crate) fn newest(
     view: &View,
     live: &Live,
     image: &Image,
@@ -365,8 +411,7 @@ fn newest(
         notes.extend((!instances.is_empty()).then(|| "Azure does not say which version of `latest` the instances run, so none counts as stale for that".to_owned()));
         return Ok(None);
     }
-    let location = live.body()["location"].as_str().unwrap_or_default();
-    let published = view.versions(image, location)?;
+    let published = view.versions(image, live.location())?;
     if published.is_empty() {
         notes.push("the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs".to_owned());
         return Ok(highest(running).filter(|_| live.image().as_ref() == Some(image)));
@@ -374,13 +419,6 @@ fn newest(
     let newest = highest(published.iter().map(String::as_str));
     notes.extend(newest.as_ref().map(|version| format!("`latest` is {version}, and this run keeps to that")));
     Ok(newest)
-}
-
-/// Versions compare as numbers: 1.10.0 is above 1.9.0.
-fn highest<'a>(versions: impl Iterator<Item = &'a str>) -> Option<String> {
-    let numbers =
-        |version: &&str| version.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
-    versions.max_by_key(numbers).map(str::to_owned)
 }
 
 fn digests(model: &Model<Pinned>) -> Model<Digest> {
@@ -412,13 +450,4 @@ pub(super) fn not_ours(live: &Live) -> String {
     format!(
         "the scale set exists and {whose}; to take it over, apply its spec with `adopt: true` (`rollset export` prints one)"
     )
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn versions_compare_as_numbers() {
-        let versions = ["1.9.0", "1.10.0", "1.10.1776726423000", "0.99.99"];
-        assert_eq!(super::highest(versions.into_iter()).as_deref(), Some("1.10.1776726423000"));
-    }
 }

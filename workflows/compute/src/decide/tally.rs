@@ -12,7 +12,7 @@ pub(super) const UNEXPLAINED: &str =
     "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date";
 
 /// Why an instance that has a need is left alone, if it is.
-pub(super) fn excuse(
+pub(crate) fn excuse(
     instance: &Instance,
     need: Need,
     ledger: &Ledger,

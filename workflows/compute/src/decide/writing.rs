@@ -122,6 +122,7 @@ impl ModelWrite {
             set.accounted_profile = super::survey::profile_at(live);
         }
         set.ledger.aim_at(self.goal.clone());
+        set.take_orders(&cx.ticket.job, &self.goal.disk, live, cx.is_undoing);
         set.outputs = Outputs {
             id: Some(cx.id.clone()),
             unique_id: live.unique_id().map(str::to_owned),

@@ -34,7 +34,7 @@ pub(crate) struct Sealed {
 }
 
 /// Stands for a value in comparisons. It is keyed, so that a stolen store is no help in guessing a password.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Digest {
     key: String,
     mac: String,

@@ -68,7 +68,9 @@ fn limits() -> [Vec<String>; 5] {
 fn request_row(key: &envelope::Key) -> Vec<String> {
     let actions = if key.actions == envelope::ACTIONS { "any".to_owned() } else { one_of(key.actions) };
     let actions = if key.is_required { format!("{actions}, required") } else { actions };
-    vec![format!("`{}`", key.field.path), value(&key.field), actions, key.field.doc.to_owned()]
+    let name = key.field.name(ResourceType::Linux, false);
+    let value = if name == key.field.path { value(&key.field) } else { "block".to_owned() };
+    vec![format!("`{name}`"), value, actions, key.field.doc.to_owned()]
 }
 
 fn rollout_rows(key: &rollout::Key) -> Vec<Vec<String>> {

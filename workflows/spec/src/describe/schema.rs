@@ -68,7 +68,11 @@ fn by_action() -> Vec<Value> {
         let (own, foreign): (Vec<_>, Vec<_>) =
             envelope::KEYS.iter().partition(|key| key.actions.contains(action));
         let required: Vec<_> = own.iter().filter(|key| key.is_required).map(|key| key.field.path).collect();
-        let refused: Value = foreign.iter().map(|key| (key.field.path, json!({ "type": "null" }))).collect();
+        let refused: Value = foreign
+            .iter()
+            .filter_map(|key| key.field.path.split('.').next())
+            .map(|name| (name, json!({ "type": "null" })))
+            .collect();
         let stated: &[&str] = if *action == envelope::DEFAULT_ACTION { &[] } else { &["action"] };
         json!({
             "if": { "properties": { "action": { "const": action } }, "required": stated },

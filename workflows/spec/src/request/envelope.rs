@@ -1,27 +1,28 @@
 //! The keys of a request itself.
 //!
 //! To add one, declare it, list it in [`KEYS`] with the actions that take it, and carry it in
-//! [`Reader::request`] and [`write`]. Its checks, its schema and its line in the reference follow.
+//! [`Reader::ask`] and [`write`]. Its checks, its schema and its line in the reference follow.
 
 use std::sync::LazyLock;
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Action, Apply, Control, Request, rollout};
+use super::{Action, Apply, Ask, CampaignControl, Control, Request, rollout, watch};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::{Draft, Reader, Vocabulary};
 use crate::text::{closest, one_of};
-use crate::{Image, ScaleSetId, Secret, id, json, write};
+use crate::{Image, Live, ScaleSetId, Secret, Subject, Watch, id, json, write};
 
 pub const ACTIONS: &[&str] =
     &["apply", "roll", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
 /// All but `apply` name their set by its id, and the last five are the controls.
 const BY_TARGET: &[&str] = ACTIONS.split_at(1).1;
 const CONTROLS: &[&str] = ACTIONS.split_at(4).1;
+const ROLLING: &[&str] = ACTIONS.split_at(2).0;
 pub const DEFAULT_ACTION: &str = "apply";
 
 const VERSION: Field = Field::plain("version", Kind::Int(1, 1), "The request format's version.");
@@ -36,8 +37,8 @@ const SUBSCRIPTION: Field = Field::plain(
 pub const SPEC: Field = Field::plain("spec", Kind::Section, "The resource's arguments.");
 const TARGET: Field = Field::plain(
     "target",
-    Kind::Text(Format::Checked(|text| text.parse::<ScaleSetId>().map(drop))),
-    "The scale set's ARM id.",
+    Kind::Text(Format::Checked(|text| text.parse::<Subject>().map(drop))),
+    "The scale set's ARM id. In a control, it may instead be the image or scope of a campaign.",
 );
 const IMAGE: Field = Field::plain(
     "image",
@@ -86,7 +87,11 @@ pub static KEYS: &[Key] = &[
     optional(&NOTE, ACTIONS),
     optional(&ADOPT, &["apply"]),
     required(&SPEC, &["apply"]),
-    optional(&ROLLOUT, &["apply", "roll"]),
+    optional(&ROLLOUT, ROLLING),
+    optional(&watch::DRIFT, ROLLING),
+    optional(&watch::FOLLOW, ROLLING),
+    optional(&watch::WAVE, ROLLING),
+    optional(&watch::WAVE_SOAK, ROLLING),
 ];
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
@@ -114,26 +119,39 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 }
 
 impl Reader<'_> {
-    /// The request is whole only if reading it added no problem.
-    pub fn request(&mut self, node: &Node, place: Place) -> Option<Request> {
-        let keys = self.scope(&BLOCK, node, place, Vocabulary::KEYS)?;
+    /// What is read is whole only if reading it added no problem.
+    pub fn ask(&mut self, document: &Node, place: Place) -> Option<Ask> {
+        let keys = self.scope(&BLOCK, document, place, Vocabulary::KEYS)?;
         let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
         self.keys_suit(action, &keys);
-        let (target, action) = match action {
-            "delete" => (self.confirmed_target(&keys)?, Action::Delete {}),
-            "release" => (keys.text(&TARGET)?.parse().ok()?, Action::Release {}),
-            "roll" => self.roll(&keys)?,
-            name => match Control::ALL.into_iter().find(|control| control.name() == name) {
-                Some(control) => {
-                    let run_id = keys.text(&RUN_ID).map(str::to_owned);
-                    (keys.text(&TARGET)?.parse().ok()?, Action::Control { control, run_id })
-                }
-                None => self.apply(&keys)?,
-            },
-        };
         let text = |field| keys.text(field).map(str::to_owned);
+        let (request_id, note, run_id) = (text(&REQUEST_ID), text(&NOTE), text(&RUN_ID));
+        let (target, action) =
+            match (action, Control::ALL.into_iter().find(|control| control.name() == action)) {
+                (_, Some(control)) => match keys.text(&TARGET)?.parse().ok()? {
+                    Subject::Set(target) => (target, Action::Control { control, run_id }),
+                    Subject::Campaign(target) => {
+                        return Some(Ask::Campaign(CampaignControl {
+                            target,
+                            control,
+                            run_id,
+                            request_id,
+                            note,
+                        }));
+                    }
+                },
+                ("delete", _) => (self.confirmed_target(&keys)?, Action::Delete {}),
+                ("release", _) => (self.target(&keys)?, Action::Release {}),
+                ("roll", _) => self.roll(&keys)?,
+                _ => self.apply(&keys)?,
+            };
         let warnings = std::mem::take(&mut self.warnings);
-        Some(Request { target, request_id: text(&REQUEST_ID), note: text(&NOTE), action, warnings })
+        Some(Ask::Set(Request { target, request_id, note, action, warnings }))
+    }
+
+    fn target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
+        let (target, place) = (keys.text(&TARGET)?.parse(), keys.written_at(&TARGET)?);
+        target.map_err(|rule: ParseError| self.problems.add(place, rule.to_string())).ok()
     }
 
     fn keys_suit(&mut self, action: &str, keys: &Draft) {
@@ -156,7 +174,7 @@ impl Reader<'_> {
     }
 
     fn confirmed_target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
-        let target: ScaleSetId = keys.text(&TARGET)?.parse().ok()?;
+        let target = self.target(keys)?;
         if !keys.text(&CONFIRM)?.eq_ignore_ascii_case(target.name()) {
             self.problems
                 .add(keys.written_at(&CONFIRM)?, "must be the set's name, the last part of `target`");
@@ -167,18 +185,24 @@ impl Reader<'_> {
     fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let rollout = Box::new(self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), None)?);
         let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
-        Some((keys.text(&TARGET)?.parse().ok()?, Action::Roll { image, rollout }))
+        Some((self.target(keys)?, Action::Roll { image, rollout, watch: self.watch(keys, None) }))
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let spec =
             self.vocabulary(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
         let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
+        let watch = self.watch(keys, spec.as_ref().map(|spec| Live::new(spec.model.render())).as_ref());
         let (spec, rollout) = (spec?, rollout?);
         let target =
             ScaleSetId::new(keys.text(&SUBSCRIPTION)?, &spec.resource_group, &spec.model.name).ok()?;
-        let apply =
-            Apply { model: spec.model, rollout, adopt: keys.is(&ADOPT, true), timeouts: spec.timeouts };
+        let apply = Apply {
+            model: spec.model,
+            rollout,
+            adopt: keys.is(&ADOPT, true),
+            timeouts: spec.timeouts,
+            watch,
+        };
         Some((target, Action::Apply(Box::new(apply))))
     }
 
@@ -196,7 +220,7 @@ impl Reader<'_> {
     }
 }
 
-/// The inverse of [`Reader::request`], secrets included.
+/// The inverse of [`Reader::ask`], secrets included.
 pub fn write(request: &Request) -> Value {
     let Request { target, request_id, note, action, warnings: _ } = request;
     let mut message = json::object();
@@ -220,7 +244,7 @@ pub fn write(request: &Request) -> Value {
             put(&SPEC, write::spec(&secrets, target.resource_group(), apply.timeouts));
             put(&ROLLOUT, rollout::write(&apply.rollout));
         }
-        Action::Roll { image, rollout } => {
+        Action::Roll { image, rollout, .. } => {
             put(&IMAGE, image.as_ref().map(Image::to_string).into());
             put(&ROLLOUT, rollout::write(rollout));
         }
@@ -228,6 +252,14 @@ pub fn write(request: &Request) -> Value {
         Action::Release {} => {}
         Action::Control { run_id, .. } => put(&RUN_ID, run_id.clone().into()),
     }
+    let watch = match action {
+        Action::Apply(apply) => apply.watch,
+        Action::Roll { watch, .. } => *watch,
+        _ => Watch::default(),
+    };
+    put(&watch::DRIFT, json!(watch.drift));
+    put(&watch::WAVE, json!(watch.follow_image)["wave"].take());
+    put(&watch::WAVE_SOAK, json!(watch.follow_image)["wave_soak"].take());
     if BY_TARGET.contains(&action.name()) {
         put(&TARGET, target.to_string().into());
     }

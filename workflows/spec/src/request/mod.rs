@@ -3,6 +3,7 @@
 pub mod drain;
 pub mod envelope;
 pub mod rollout;
+pub mod watch;
 pub mod window;
 
 use std::time::Duration;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
-use crate::{Image, Model, Rollout, ScaleSetId, Secret, Slot, document};
+use crate::{CampaignId, Image, Model, Rollout, ScaleSetId, Secret, Slot, Watch, document};
 
 /// The most that [`read`] takes: room for some hundreds of ordinary requests.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -44,6 +45,9 @@ pub enum Action<S> {
         image: Option<Image>,
         /// How the change should reach the instances.
         rollout: Box<Rollout>,
+        /// What to go on doing for the set.
+        #[serde(default)]
+        watch: Watch,
     },
     /// Delete the set. Reading has checked that `confirm` names it.
     Delete {},
@@ -109,6 +113,9 @@ pub struct Apply<S> {
     /// The spec's `timeouts` block.
     #[serde(default)]
     pub timeouts: Timeouts,
+    /// What to go on doing for the set.
+    #[serde(default)]
+    pub watch: Watch,
 }
 
 /// How long each kind of operation may take, where the spec says.
@@ -129,18 +136,53 @@ pub struct Timeouts {
     pub delete: Option<Duration>,
 }
 
+/// A control for a whole campaign.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CampaignControl {
+    /// The image or scope that the campaign goes by.
+    pub target: CampaignId,
+    /// What it is to do.
+    pub control: Control,
+    /// Which campaign; by default, the one that was under way when this was sent.
+    pub run_id: Option<String>,
+    /// The idempotency key, if the author chose one.
+    pub request_id: Option<String>,
+    /// Free text for the history.
+    pub note: Option<String>,
+}
+
+/// Anything that a message may hold.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ask {
+    /// About one scale set.
+    Set(Request),
+    /// About a campaign.
+    Campaign(CampaignControl),
+}
+
 /// Reads the requests in YAML or JSON: one, a list, or several documents. The error holds every problem.
 pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> {
+    let set = |ask| match ask {
+        Ask::Set(request) => Ok(request),
+        Ask::Campaign(_) => Err(document::refuse(
+            Position::START,
+            "steers a campaign; send that as a message, or use the command of that name",
+        )),
+    };
+    read_all(bytes, origin)?.into_iter().map(set).collect()
+}
+
+/// As [`read`], where controls for campaigns are welcome too.
+pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Ask>, Problems> {
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
     let mut reader = Reader::new(Some(origin));
     let nodes = documents.iter().flat_map(document::Node::items);
-    let requests: Vec<Request> =
-        nodes.filter_map(|node| reader.request(node, Place::document(node.position))).collect();
+    let asks: Vec<Ask> = nodes.filter_map(|node| reader.ask(node, Place::document(node.position))).collect();
     match reader.problems.count() {
-        0 if requests.is_empty() => {
+        0 if asks.is_empty() => {
             Err(document::refuse(Position::START, "holds no request; give a `type` and a `spec`"))
         }
-        0 => Ok(requests),
+        0 => Ok(asks),
         _ => Err(reader.problems),
     }
 }
@@ -178,14 +220,19 @@ impl<S> Action<S> {
     ) -> Result<Action<T>, E> {
         Ok(match self {
             Self::Apply(apply) => {
-                let Apply { model: Model { resource_type, name, body, secrets }, rollout, adopt, timeouts } =
-                    *apply;
+                let Apply {
+                    model: Model { resource_type, name, body, secrets },
+                    rollout,
+                    adopt,
+                    timeouts,
+                    watch,
+                } = *apply;
                 let secrets =
                     secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
-                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts }))
+                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, watch }))
             }
-            Self::Roll { image, rollout } => Action::Roll { image, rollout },
+            Self::Roll { image, rollout, watch } => Action::Roll { image, rollout, watch },
             Self::Control { control, run_id } => Action::Control { control, run_id },
             Self::Delete {} => Action::Delete {},
             Self::Release {} => Action::Release {},

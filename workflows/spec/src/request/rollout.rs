@@ -117,11 +117,7 @@ pub static KEYS: &[Key] = &[
         Kind::Int(0, 1000),
         "How many instances go first, on their own; 0 for none.",
     )),
-    pacing(&Field::plain(
-        "canary_soak",
-        Kind::Text(Format::Checked(check_soak)),
-        "How long the canary must stay healthy.",
-    )),
+    pacing(&Field::plain("canary_soak", SOAK, "How long the canary must stay healthy.")),
     pacing(&Field::plain("require_approval", Kind::Bool, "Hold after the canary until `approve`.")),
     any_mode(&Field::plain(
         "health_timeout",
@@ -165,12 +161,10 @@ pub static KEYS: &[Key] = &[
 ];
 
 /// Unlike a time-out, a soak may be nothing.
-fn check_soak(text: &str) -> Result<(), ParseError> {
-    ParseError::unless(
-        humantime::parse_duration(text).is_ok(),
-        "must be a duration with its unit, such as `10m` or `0s`",
-    )
-}
+pub const SOAK: Kind = Kind::Text(Format::Checked(|text| {
+    let valid = humantime::parse_duration(text).is_ok_and(|soak| soak <= Duration::from_hours(366 * 24));
+    ParseError::unless(valid, "must be a duration with its unit, such as `10m` or `0s`, of at most a year")
+}));
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
 

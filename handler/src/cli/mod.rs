@@ -1,10 +1,13 @@
 //! The command line's grammar. Its names are a contract.
 
+mod roll;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use serde_json::{Value, json};
+
+pub use self::roll::RollOptions;
 
 /// Deploys Azure VM scale sets and rolls changes through their instances, durably.
 #[derive(Parser)]
@@ -46,7 +49,11 @@ pub enum Command {
     /// Roll any scale set, even Terraform's, to an image; with none, roll its stale instances
     Roll {
         #[command(flatten)]
-        action: SetAction,
+        choice: Choice,
+        #[command(flatten)]
+        labels: Labels,
+        #[command(flatten)]
+        options: WriteOptions,
         #[command(flatten)]
         roll: Box<RollOptions>,
     },
@@ -109,6 +116,14 @@ pub enum Command {
     },
     /// Show who asked for what, and what came of it
     History(AnySet),
+    /// Compare live sets with what rollset last made of them
+    Drift {
+        #[command(flatten)]
+        set: AnySet,
+        /// Exit with 3 if any has drifted
+        #[arg(long)]
+        check: bool,
+    },
     /// Run the Functions handler; with the embedded store, also run its queue and timers
     Serve {
         /// Where to listen, on 127.0.0.1
@@ -129,7 +144,7 @@ pub struct File {
 
 #[derive(Args)]
 pub struct Set {
-    /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+    /// An ARM id; NAME or GROUP/NAME of a set that this store knows; or a campaign's image
     #[arg(value_name = "ID")]
     pub id: String,
 }
@@ -145,14 +160,40 @@ pub struct AnySet {
 pub struct SetAction {
     #[command(flatten)]
     pub set: Set,
+    #[command(flatten)]
+    pub labels: Labels,
+    #[command(flatten)]
+    pub options: WriteOptions,
+}
+
+#[derive(Args)]
+pub struct Labels {
     /// Free text for the history, such as a ticket
     #[arg(long)]
     pub note: Option<String>,
     /// Makes the command safe to repeat: the same id is the same request
     #[arg(long, value_name = "ID")]
     pub request_id: Option<String>,
-    #[command(flatten)]
-    pub options: WriteOptions,
+}
+
+/// One set, or many.
+#[derive(Args)]
+pub struct Choice {
+    /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+    #[arg(required_unless_present = "scope")]
+    pub id: Option<String>,
+    /// Roll the sets in /subscriptions/ID[/resourceGroups/NAME], as one campaign
+    #[arg(long, conflicts_with_all = ["id", "follow_image", "wave", "wave_soak", "drift"])]
+    pub scope: Option<String>,
+    /// Only those with this tag; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with = "id", value_parser = tag)]
+    pub tag: Vec<(String, String)>,
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
 }
 
 #[derive(Args, Clone, Copy)]
@@ -178,124 +219,4 @@ pub struct Steering {
     /// Act only on this run
     #[arg(long, value_name = "ID")]
     pub run_id: Option<String>,
-}
-
-/// The `rollout` keys. They stay text here, so that the request reader is the one judge of them.
-#[derive(Args)]
-#[command(next_help_heading = "Rollout")]
-pub struct RollOptions {
-    /// An image's id, or publisher:offer:sku:version
-    #[arg(long)]
-    pub image: Option<String>,
-    /// `rolling`, or `model_only` to touch no instance
-    #[arg(long)]
-    mode: Option<String>,
-    /// How many instances may be down at once [default: 20%]
-    #[arg(long, value_name = "COUNT|PERCENT")]
-    max_unavailable: Option<String>,
-    /// How many go first, on their own [default: 1]
-    #[arg(long, value_name = "COUNT")]
-    canary: Option<String>,
-    /// How long they must stay healthy [default: 0s]
-    #[arg(long, value_name = "DURATION")]
-    canary_soak: Option<String>,
-    /// Hold after the canary until `rollset approve`
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    require_approval: Option<String>,
-    /// How long an instance has to turn healthy [default: 10m]
-    #[arg(long, value_name = "DURATION")]
-    health_timeout: Option<String>,
-    /// How many instances may fail [default: 0]
-    #[arg(long, value_name = "COUNT")]
-    max_failed: Option<String>,
-    /// What to do past that [default: halt]
-    #[arg(long, value_name = "halt|rollback")]
-    on_failure: Option<String>,
-    /// Which instances are reimaged [default: when_needed]
-    #[arg(long, value_name = "when_needed|always|never")]
-    #[expect(clippy::doc_markdown, reason = "this is help text")]
-    reimage: Option<String>,
-    /// The most that the plan may disrupt [default: reimage]
-    #[arg(long, value_name = "none|update|reimage")]
-    max_disruption: Option<String>,
-    /// What to do about protected instances [default: skip]
-    #[arg(long, value_name = "skip|wait")]
-    protected: Option<String>,
-    /// A hook to ask before each instance is taken down
-    #[arg(long, value_name = "URL", alias = "drain")]
-    drain_url: Option<String>,
-    /// How long it has for each [default: 10m]
-    #[arg(long, value_name = "DURATION")]
-    drain_timeout: Option<String>,
-    /// What to do then [default: halt]
-    #[arg(long, value_name = "halt|skip|proceed")]
-    drain_on_timeout: Option<String>,
-    /// When work may start, as in 'tue,wed 22:00-04:00 Europe/Berlin'; may be repeated
-    #[arg(long, value_name = "[DAYS] START-END [ZONE]", value_parser = window)]
-    window: Vec<Value>,
-}
-
-impl RollOptions {
-    pub fn rollout(&self) -> Value {
-        let drain =
-            [&self.drain_url, &self.drain_timeout, &self.drain_on_timeout].iter().any(|flag| flag.is_some());
-        json!({
-            "mode": self.mode,
-            "max_unavailable": self.max_unavailable,
-            "canary": self.canary,
-            "canary_soak": self.canary_soak,
-            "require_approval": self.require_approval,
-            "health_timeout": self.health_timeout,
-            "max_failed": self.max_failed,
-            "on_failure": self.on_failure,
-            "reimage": self.reimage,
-            "max_disruption": self.max_disruption,
-            "protected": self.protected,
-            "drain": drain.then(|| json!({ "url": self.drain_url, "timeout": self.drain_timeout, "on_timeout": self.drain_on_timeout })),
-            "window": self.window,
-        })
-    }
-}
-
-fn window(text: &str) -> Result<Value, &'static str> {
-    const SHAPE: &str = "write it as '22:00-04:00', or as 'tue,wed 22:00-04:00 Europe/Berlin'";
-    let words: Vec<_> = text.split([' ', ',']).filter(|word| !word.is_empty()).collect();
-    let (days, rest) = words.split_at(words.iter().position(|word| word.contains(':')).ok_or(SHAPE)?);
-    let ([hours] | [hours, _]) = rest else { return Err(SHAPE) };
-    let (start, end) = hours.split_once('-').ok_or(SHAPE)?;
-    Ok(json!({ "days": days, "start": start, "end": end, "time_zone": rest.get(1) }))
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn the_grammar_is_sound() {
-        Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn every_rollout_key_has_a_flag() {
-        let Command::Roll { roll, .. } = Cli::parse_from(["rollset", "roll", "web"]).command else {
-            panic!("not a roll")
-        };
-        let keys = |object: Value| {
-            object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
-        };
-        assert_eq!(keys(roll.rollout()), keys(json!(rollset_spec::Rollout::default())));
-    }
-
-    #[test]
-    fn a_window_is_days_hours_and_a_zone() {
-        let whole = json!({ "days": ["tue", "wed"], "start": "22:00", "end": "04:00", "time_zone": "America/Port-au-Prince" });
-        assert_eq!(window("tue, wed 22:00-04:00 America/Port-au-Prince"), Ok(whole));
-        assert_eq!(
-            window("9:00-17:00"),
-            Ok(json!({ "days": [], "start": "9:00", "end": "17:00", "time_zone": null }))
-        );
-        assert!(window("tue").is_err() && window("22:00 04:00").is_err());
-    }
 }

@@ -1,0 +1,150 @@
+//! Which version to roll, and to whom.
+
+use std::collections::BTreeMap;
+
+use rollset_spec::{Image, Live, ScaleSetId};
+
+use super::state::{Campaign, Fleet, Member, Standing};
+use crate::orders::{Following, compare_versions, highest};
+use crate::state::{Job, State};
+use crate::{RunId, RunState};
+
+/// The versions that each region is meant to get, whether or not they are there yet.
+pub(super) type Offered = BTreeMap<String, Vec<String>>;
+
+/// A set that follows the image, as its own checkpoint has it.
+#[derive(Clone, Debug)]
+pub(crate) struct Follower {
+    pub id: ScaleSetId,
+    pub location: String,
+    following: Following,
+    is_busy: bool,
+    /// A halted run of a person's, which a campaign must not sweep aside.
+    halted: Option<RunId>,
+}
+
+impl State {
+    pub(super) fn as_follower_of(&self, family: &Image) -> Option<Follower> {
+        let orders = self
+            .set
+            .orders
+            .as_ref()
+            .filter(|orders| orders.image.as_ref().and_then(Image::family).as_ref() == Some(family))?;
+        let is_held = |run: &&crate::state::Run| {
+            run.report.state == RunState::Halted
+                && !matches!(run.ticket.job, Job::Follow { .. } | Job::Roll { .. } | Job::Repair { .. })
+                && !run.ticket.request_id.starts_with(super::state::REQUEST_PREFIX)
+        };
+        Some(Follower {
+            id: self.id.clone()?,
+            location: orders.location.clone(),
+            following: orders.following.clone()?,
+            is_busy: self.runs().any(|run| !run.state.is_final()),
+            halted: self.run.as_ref().filter(is_held).map(|run| run.ticket.run_id.clone()),
+        })
+    }
+}
+
+impl Follower {
+    fn is_behind(&self, version: &str) -> bool {
+        self.following.highest.as_deref().is_none_or(|highest| compare_versions(highest, version).is_lt())
+    }
+
+    /// One that has gone back from a higher version would sit this one out, and the later waves would get it
+    /// untried.
+    fn stands_against(&self, version: &str) -> bool {
+        let has_less =
+            self.following.version.as_deref().is_some_and(|has| compare_versions(has, version).is_lt());
+        (has_less && !self.is_behind(version))
+            || self.following.spoiled.iter().any(|spoiled| spoiled == version)
+    }
+
+    fn member(&self, version: &str, is_offered: bool) -> Member {
+        let mut member = Member::new(self.id.clone(), self.following.place, self.location.clone());
+        let has_it = self.following.version.as_deref() == Some(version);
+        match &self.halted {
+            // One that is still on its way to this version must get there before the later waves follow.
+            _ if has_it && !self.is_busy => member.set(Standing::Succeeded, None),
+            _ if !has_it && !self.is_behind(version) => {
+                member.set(Standing::Skipped, "it has had this version or a higher one".to_owned());
+            }
+            _ if !is_offered => member.set(
+                Standing::Skipped,
+                format!("the version is excluded from {}, or not sent there", self.location),
+            ),
+            Some(run) => member.set(
+                Standing::Failed,
+                format!("its run {run} is halted; settle that, then resume the campaign"),
+            ),
+            None => {}
+        }
+        member
+    }
+}
+
+/// The highest version that some follower lacks and may have, and everybody's part in rolling it.
+pub(super) fn choose(
+    fleet: &Fleet,
+    followers: &[Follower],
+    offered: &Offered,
+) -> Option<(String, Vec<Member>)> {
+    let last = fleet.campaign.as_ref().filter(|last| last.report.state != RunState::Succeeded);
+    let is_spoiled = |version: &str| {
+        let halted_above = |last: &Campaign| {
+            last.report.state == RunState::Halted
+                && last.version().is_none_or(|its| compare_versions(version, its).is_lt())
+        };
+        fleet.given_up.contains(version)
+            || last.is_some_and(|last| last.version() == Some(version) || halted_above(last))
+            || followers.iter().any(|follower| follower.stands_against(version))
+    };
+    let offered_to =
+        |follower: &Follower| offered.get(&follower.location).into_iter().flatten().map(String::as_str);
+    let wanted: std::collections::BTreeSet<_> = followers
+        .iter()
+        .flat_map(|follower| offered_to(follower).filter(|version| follower.is_behind(version)))
+        .collect();
+    let version = highest(wanted.into_iter().filter(|version| !is_spoiled(version)))?;
+    let members = followers
+        .iter()
+        .map(|follower| follower.member(&version, offered_to(follower).any(|other| other == version)))
+        .collect();
+    Some((version, members))
+}
+
+/// A live set's part in a campaign that a person has started, or `None` if it lacks one of the tags.
+///
+/// `place` is its wave, if it follows an image. With no tags to go by, only sets of the same image are meant.
+pub(super) fn enrol(
+    live: &Live,
+    id: ScaleSetId,
+    state: Option<&State>,
+    tags: &[(String, String)],
+    image: Option<&Image>,
+) -> Option<Member> {
+    let own_tags = live.body()["tags"].as_object();
+    let has_tag = |(name, value): &(String, String)| {
+        own_tags.into_iter().flatten().any(|(key, has)| key.eq_ignore_ascii_case(name) && has == value)
+    };
+    if !tags.iter().all(has_tag) {
+        return None;
+    }
+    // Azure lists a group in capitals, so the spelling that a person gave is the better one.
+    let place = state.and_then(|state| Some(state.set.orders.as_ref()?.following.as_ref()?.place));
+    let mut member = Member::new(
+        state.and_then(|state| state.id.clone()).unwrap_or(id),
+        place.unwrap_or_default(),
+        live.location().to_owned(),
+    );
+    match (live.image(), image) {
+        (None, _) => member.set(Standing::Skipped, "it has no image".to_owned()),
+        (Some(has), Some(image)) if tags.is_empty() && has.family() != image.family() => {
+            member.set(
+                Standing::Skipped,
+                "it runs another image; choose sets by --tag to move them to this one".to_owned(),
+            );
+        }
+        _ => {}
+    }
+    Some(member)
+}

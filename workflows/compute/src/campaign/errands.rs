@@ -1,0 +1,126 @@
+//! A campaign's dealings with the gallery and with its sets.
+
+use std::collections::BTreeMap;
+
+use rollset_spec::Control;
+
+use super::state::{Member, request_id};
+use super::waves::Heard;
+use super::{Campaigns, MAX_SETS, Read, Standing, View};
+use crate::intake::Applicant;
+use crate::secrets::Scrubber;
+use crate::state::{Job, Ticket};
+use crate::{Admission, ArmError, Error, ErrorClass, Replication, RunId, register};
+
+impl Campaigns {
+    pub(super) async fn read(&self, read: Read, view: &mut View) -> Result<(), ArmError> {
+        let azure = self.sets.azure();
+        match read {
+            Read::Gallery(id, family) => {
+                let mut followers = Vec::new();
+                for id in register::followers(&*self.sets.store(), &id, MAX_SETS).await? {
+                    followers
+                        .extend(self.sets.state(&id).await?.and_then(|state| state.as_follower_of(&family)));
+                }
+                let mut offered = BTreeMap::new();
+                for (location, id) in followers
+                    .iter()
+                    .map(|follower| (&follower.location, &follower.id))
+                    .collect::<BTreeMap<_, _>>()
+                {
+                    let versions = azure.versions(id, &family, location).await?;
+                    offered
+                        .insert(location.clone(), versions.into_iter().map(|version| version.name).collect());
+                }
+                view.gallery = Some((followers, offered));
+            }
+            Read::Replication(image, regions) => {
+                for (location, id) in regions {
+                    let mut state = match azure.replication(&id, &image, &location).await {
+                        Err(error) if error.class == ErrorClass::Permanent => {
+                            Replication::Failed(format!("the version cannot be read: {error}"))
+                        }
+                        other => other?,
+                    };
+                    if let Replication::Failed(reason) = &mut state {
+                        Scrubber::default().clean(reason);
+                    }
+                    view.replication.insert(location, state);
+                }
+            }
+            Read::Sets { ticket, word, members } => {
+                let mut heard = Vec::new();
+                for member in &members {
+                    let word = word.filter(|(number, _)| {
+                        member.heard < *number || member.standing == Standing::RollingBack
+                    });
+                    let answer = self.converse(&ticket, member, word).await;
+                    heard.push(
+                        answer
+                            .inspect_err(
+                                |error| tracing::warn!(set = %member.id, "cannot reach a set's run: {error}"),
+                            )
+                            .ok(),
+                    );
+                }
+                view.heard = Some(heard);
+            }
+        }
+        Ok(())
+    }
+
+    /// Every request here has an id of its own, and so counts once however often it is made.
+    async fn converse(
+        &self,
+        ticket: &Ticket,
+        member: &Member,
+        word: Option<(u32, Control)>,
+    ) -> Result<Heard, Error> {
+        let run_of = |number| RunId::of(&member.id, &request_id(&ticket.run_id, number));
+        let applicant =
+            |id, job| Applicant::own(&member.id, id, ticket.sender.clone(), job).noting(ticket.note.clone());
+        let tell = async |number: u32, control: Control, run: RunId| {
+            let id = format!("{}-{control}-{run}", request_id(&ticket.run_id, number));
+            self.sets.submit(&applicant(id, Job::Rollback).steering(control, run), None).await
+        };
+
+        // Even a run that is about to be cancelled is stored first, or a slower worker could start it later.
+        let mut run = run_of(member.runs);
+        if self.sets.status_of(&member.id, &run).await?.is_none()
+            && let Admission::Refused(reason) = self
+                .sets
+                .submit(&applicant(request_id(&ticket.run_id, member.runs), ticket.job.clone()), None)
+                .await?
+        {
+            return Ok(Heard::Declined(reason));
+        }
+        match word {
+            Some((number, _)) if member.standing == Standing::RollingBack => {
+                let mut declined = None;
+                // Of several tries at one version, the first that wrote the model is the one to undo.
+                for earlier in (1..=member.runs).rev() {
+                    match tell(number, Control::Rollback, run_of(earlier)).await? {
+                        Admission::Accepted(rollback) | Admission::Known(rollback) => {
+                            (run, declined) = (rollback, None);
+                        }
+                        Admission::Refused(reason) | Admission::Declined(reason) => declined = Some(reason),
+                    }
+                    if declined.is_none() {
+                        break;
+                    }
+                }
+                if let Some(reason) = declined {
+                    tell(number, Control::Cancel, run).await?;
+                    return Ok(Heard::Declined(format!("not rolled back: {reason}")));
+                }
+            }
+            Some((number, control)) => drop(tell(number, control, run.clone()).await?),
+            None => {}
+        }
+        let status = self.sets.status_of(&member.id, &run).await?;
+        Ok(status.map_or_else(
+            || Heard::Declined(format!("its run {run} cannot be found")),
+            |status| Heard::Run(Box::new(status.run)),
+        ))
+    }
+}

@@ -1,0 +1,162 @@
+//! The ways into a campaign's checkpoint from outside: a hint, a person's roll, and a control.
+
+use rollset_engine::{Amendment, Engine, EngineError};
+use rollset_spec::{CampaignControl, CampaignId, Image, Rollout, ScaleSetId, Scope, Watch};
+
+use super::state::{Campaign, Fleet};
+use super::{CampaignStatus, Campaigns, MAX_SETS, choose, target_of};
+use crate::history::Journal;
+use crate::state::{Job, Ticket};
+use crate::{Admission, Arrival, Error, Event, HistoryRow, RunId, Sender, records};
+
+/// A roll that a person starts over many sets.
+#[derive(Clone, Debug)]
+pub struct ScopeRoll {
+    /// Where the sets are.
+    pub scope: Scope,
+    /// The tags that each must have.
+    pub tags: Vec<(String, String)>,
+    /// The image; with none, each set's stale instances are rolled.
+    pub image: Option<Image>,
+    /// The rules for each set.
+    pub rollout: Rollout,
+    /// Free text for the history.
+    pub note: Option<String>,
+}
+
+impl ScopeRoll {
+    /// What the campaign goes by.
+    pub fn id(&self) -> CampaignId {
+        self.image.as_ref().map_or_else(|| (&self.scope).into(), CampaignId::from)
+    }
+}
+
+/// A campaign that has been worked out and not stored.
+pub(crate) struct Draft {
+    id: CampaignId,
+    campaign: Campaign,
+}
+
+impl Draft {
+    pub fn status(&self) -> CampaignStatus {
+        self.campaign.status(&self.id)
+    }
+}
+
+/// Has the gallery read as soon as no campaign is under way. However often it is asked, it looks once.
+pub(crate) async fn ask_to_look(
+    engine: &Engine<Campaigns>,
+    id: &CampaignId,
+    sender: Sender,
+) -> Result<(), EngineError> {
+    let ask = |fleet: &mut Fleet, _, _| {
+        // Committed even if a look is owed already: one that is in progress may have read too early.
+        (fleet.id, fleet.look) = (fleet.id.take().or(Some(id.clone())), Some(sender.clone()));
+        Amendment::Commit(Vec::new(), ())
+    };
+    engine.amend(&target_of(id), None, ask).await
+}
+
+/// Finds the sets in the scope. Their order and waves are settled here, once.
+pub(crate) async fn draft(
+    campaigns: &Campaigns,
+    roll: &ScopeRoll,
+    arrival: &Arrival,
+    now: jiff::Timestamp,
+) -> Result<Draft, Error> {
+    let mut members = Vec::new();
+    for live in campaigns.sets.azure().scale_sets(&roll.scope).await? {
+        let Some(id) = live.body()["id"].as_str().and_then(|id| id.parse::<ScaleSetId>().ok()) else {
+            continue;
+        };
+        let state = campaigns.sets.state(&id).await?;
+        members.extend(choose::enrol(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
+    }
+    let id = roll.id();
+    let job = Job::Roll { image: roll.image.clone(), rollout: roll.rollout.clone(), watch: Watch::default() };
+    let ticket = Ticket::own(
+        RunId::within(&id.key(), &arrival.default_id),
+        arrival.default_id.clone(),
+        arrival.sender.clone(),
+        job,
+        now,
+    );
+    let campaign =
+        Campaign::new(Ticket { note: roll.note.clone(), ..ticket }, roll.image.clone(), members, now);
+    Ok(Draft { id, campaign })
+}
+
+pub(crate) async fn launch(
+    engine: &Engine<Campaigns>,
+    Draft { id, campaign }: Draft,
+) -> Result<Admission, EngineError> {
+    let run = &campaign.ticket.run_id;
+    let receipt = records::receipt_id(run);
+    let is_same = |other: &Campaign| {
+        let sets =
+            |campaign: &Campaign| campaign.members.iter().map(|member| member.id.clone()).collect::<Vec<_>>();
+        other.ticket.job == campaign.ticket.job && sets(other) == sets(&campaign)
+    };
+    let launch = |fleet: &mut Fleet, earlier: Option<_>, now| match fleet
+        .campaign
+        .as_ref()
+        .filter(|other| other.holds_turn())
+    {
+        _ if earlier.is_some() => Amendment::Leave(Admission::Known(run.clone())),
+        _ if campaign.members.len() > MAX_SETS => Amendment::Leave(Admission::Refused(format!(
+            "a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"
+        ))),
+        Some(other) if is_same(other) => Amendment::Leave(Admission::Known(other.ticket.run_id.clone())),
+        Some(other) => Amendment::Leave(Admission::Declined(format!(
+            "campaign {} is under way for {id}; let it end, or cancel it",
+            other.ticket.run_id
+        ))),
+        None => {
+            let mut items = vec![records::item(receipt.clone(), run)];
+            fleet.id.get_or_insert_with(|| id.clone());
+            fleet.begin(campaign.clone(), &mut items, now);
+            Amendment::Commit(items, Admission::Accepted(run.clone()))
+        }
+    };
+    engine.amend(&target_of(&id), Some(&receipt), launch).await
+}
+
+/// With `dry_run`, says what would become of the control and stores nothing.
+pub(crate) async fn steer(
+    engine: &Engine<Campaigns>,
+    request: &CampaignControl,
+    arrival: &Arrival,
+    dry_run: bool,
+) -> Result<Admission, EngineError> {
+    let CampaignControl { target: id, control, run_id, request_id, note } = request;
+    let request_id = request_id.as_ref().unwrap_or(&arrival.default_id);
+    let receipt = records::receipt_id(&RunId::within(&id.key(), request_id));
+    let named = run_id.as_deref().map(RunId::named);
+    let steer = |fleet: &mut Fleet, earlier: Option<_>, now| {
+        let Some(campaign) = &mut fleet.campaign else {
+            return Amendment::Leave(Admission::Declined("it has had no campaign".to_owned()));
+        };
+        let run = campaign.ticket.run_id.clone();
+        if earlier.is_some() {
+            return Amendment::Leave(Admission::Known(run));
+        } else if let Err(reason) = campaign.steer(*control, named.as_ref(), arrival.sent) {
+            return Amendment::Leave(Admission::Declined(reason));
+        } else if dry_run {
+            return Amendment::Leave(Admission::Accepted(run));
+        }
+        let ticket = Ticket {
+            request_id: request_id.clone(),
+            sender: arrival.sender.clone(),
+            note: note.clone(),
+            ..campaign.ticket.clone()
+        };
+        let row = HistoryRow {
+            action: Some((*control).into()),
+            ..HistoryRow::new(id, &ticket, Event::Accepted, campaign.report.state, now)
+        };
+        let mut items = vec![records::item(receipt.clone(), &run)];
+        Journal { rows: &mut fleet.rows, items: &mut items }.tell(&row);
+        Amendment::Commit(items, Admission::Accepted(run))
+    };
+    engine.amend(&target_of(id), Some(&receipt), steer).await
+}

@@ -1,0 +1,232 @@
+//! Moving a campaign on, wave by wave. It makes no call to Azure itself: each set's own run does the work.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::after;
+
+use super::state::{Campaign, Counts, Course, Member, Standing};
+use crate::state::Job;
+use crate::{Replication, RunState, RunStatus, Tally};
+
+/// What became of the word that a set in flight was given.
+pub(crate) enum Heard {
+    Run(Box<RunStatus>),
+    /// It cannot take the run, or has nothing of ours to roll back.
+    Declined(String),
+}
+
+/// What a campaign needs next.
+#[derive(Debug, PartialEq)]
+pub(super) enum Move {
+    AskAbout(BTreeSet<String>),
+    Wait {
+        what: String,
+        until: Timestamp,
+    },
+    /// Every set in flight waits for a person.
+    AwaitApproval,
+    Rest,
+    End(RunState, Option<String>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub poll: Duration,
+    pub sets_in_flight: usize,
+}
+
+impl Member {
+    pub(super) fn hear(&mut self, heard: Heard, words: u32) {
+        self.heard = words;
+        let is_undoing = self.standing == Standing::RollingBack;
+        let run = match heard {
+            Heard::Run(run) => run,
+            Heard::Declined(reason) => {
+                return self.set(if is_undoing { Standing::Skipped } else { Standing::Failed }, reason);
+            }
+        };
+        let Tally { total, updated, failed, skipped, .. } = run.instances;
+        self.counts = Counts { total, updated, failed, skipped };
+        match run.state {
+            RunState::Succeeded => self.set(Standing::Succeeded, None),
+            RunState::RolledBack if is_undoing => self.set(Standing::RolledBack, None),
+            state if state.is_final() || state == RunState::Halted => {
+                self.set(Standing::Failed, run.reason.unwrap_or_else(|| state.to_string()));
+            }
+            RunState::AwaitingApproval => self.reason = Some(AWAITS_APPROVAL.to_owned()),
+            _ => self.reason = run.waiting_for.map(|what| format!("waiting for {what}")),
+        }
+    }
+
+    /// One that never started has failed for want of the image or a turn, which says nothing against the rest.
+    fn has_failed_a_run(&self) -> bool {
+        self.standing == Standing::Failed && self.runs > 0
+    }
+}
+
+const AWAITS_APPROVAL: &str = "awaiting approval";
+
+impl Campaign {
+    /// Decides, given that every set in flight has just been heard from.
+    pub(super) fn advance(
+        &mut self,
+        replication: &BTreeMap<String, Replication>,
+        limits: Limits,
+        now: Timestamp,
+    ) -> Move {
+        let in_flight = self.members.iter().filter(|member| member.is_in_flight()).count();
+        let room = limits.sets_in_flight.saturating_sub(in_flight);
+        let held = match self.course {
+            Course::Paused => return Move::Rest,
+            Course::Cancelling => None,
+            Course::RollingBack => self.start_undoing(room, now),
+            Course::Forward => self.start_sets(replication, room, limits, now),
+        };
+        match held {
+            Some(Move::Wait { what, until }) if in_flight > 0 => {
+                Move::Wait { what, until: until.min(after(now, limits.poll)) }
+            }
+            Some(held) => held,
+            None if in_flight > 0 => self.wait_for_sets(limits, now),
+            None => self.end(),
+        }
+    }
+
+    fn wait_for_sets(&self, limits: Limits, now: Timestamp) -> Move {
+        let in_flight: Vec<_> = self.members.iter().filter(|member| member.is_in_flight()).collect();
+        if in_flight.iter().all(|member| member.reason.as_deref() == Some(AWAITS_APPROVAL)) {
+            return Move::AwaitApproval;
+        }
+        let what = match self.course {
+            Course::RollingBack => format!("{} to roll back", name_some(&in_flight)),
+            Course::Cancelling => format!("{} to stop", name_some(&in_flight)),
+            Course::Forward | Course::Paused => format!("wave {}: {}", self.wave, name_some(&in_flight)),
+        };
+        Move::Wait { what, until: after(now, limits.poll) }
+    }
+
+    /// `None` if nothing more can be started.
+    fn start_sets(
+        &mut self,
+        replication: &BTreeMap<String, Replication>,
+        room: usize,
+        limits: Limits,
+        now: Timestamp,
+    ) -> Option<Move> {
+        let is_open = |member: &&Member| {
+            matches!(member.standing, Standing::Pending | Standing::Running | Standing::Failed)
+        };
+        let wave = self.members.iter().find(is_open)?.place.wave;
+        if self.members.iter().any(Member::has_failed_a_run) {
+            return None;
+        } else if wave != self.wave {
+            let rolled = self
+                .members
+                .iter()
+                .filter(|member| member.place.wave == self.wave && member.counts.updated > 0);
+            self.not_before = rolled.map(|member| after(now, member.place.wave_soak)).max();
+            // The version may have been withdrawn since the last wave.
+            (self.wave, self.replicated, self.ask_at) = (wave, BTreeSet::new(), None);
+        }
+        if let Some(until) = self.not_before.filter(|until| now < *until) {
+            return Some(Move::Wait { what: format!("the soak before wave {wave} to end"), until });
+        }
+
+        let is_pinned = self.version().is_some();
+        let is_following = matches!(self.ticket.job, Job::Follow { .. });
+        let is_next = |member: &Member| member.standing == Standing::Pending && member.place.wave == wave;
+        for member in self.members.iter_mut().filter(|member| is_next(member)) {
+            match replication.get(&member.location) {
+                Some(Replication::Excluded) if is_following => {
+                    let reason =
+                        format!("the version has been excluded from `latest` in {}", member.location);
+                    member.set(Standing::Failed, reason);
+                }
+                Some(Replication::Complete | Replication::Excluded) => {
+                    self.replicated.insert(member.location.clone());
+                }
+                Some(Replication::Failed(reason)) => member.set(Standing::Failed, reason.clone()),
+                Some(Replication::InProgress) | None => {}
+            }
+        }
+        let lacking = self
+            .members
+            .iter()
+            .filter(|member| is_next(member) && is_pinned && !self.replicated.contains(&member.location));
+        let lacking: BTreeSet<_> = lacking.map(|member| member.location.clone()).collect();
+        if !lacking.is_empty() && self.ask_at.is_none_or(|at| at <= now) {
+            // Replication takes minutes, and a gallery's allowance is small.
+            self.ask_at = Some(after(now, limits.poll.saturating_mul(3)));
+            return Some(Move::AskAbout(lacking));
+        }
+
+        let ready =
+            self.members.iter_mut().filter(|member| is_next(member) && !lacking.contains(&member.location));
+        let started = ready.take(room).map(|member| {
+            (member.standing, member.runs, member.heard) = (Standing::Running, member.runs + 1, self.words);
+        });
+        if started.count() > 0 {
+            // Committed before any set hears of it, so that no control can miss a set that has started.
+            return Some(Move::Wait { what: format!("wave {wave} to start"), until: now });
+        }
+        let regions = Vec::from_iter(lacking).join(", ");
+        (!regions.is_empty()).then(|| Move::Wait {
+            what: format!("the image to be replicated to {regions}"),
+            until: self.ask_at.unwrap_or(now),
+        })
+    }
+
+    /// The latest waves first, since those are the ones that serve the most.
+    fn start_undoing(&mut self, room: usize, now: Timestamp) -> Option<Move> {
+        let owes =
+            |member: &&mut Member| member.runs > 0 && member.heard < self.words && !member.is_in_flight();
+        let started = self
+            .members
+            .iter_mut()
+            .rev()
+            .filter(owes)
+            .take(room)
+            .map(|member| member.set(Standing::RollingBack, None));
+        (started.count() > 0).then(|| Move::Wait { what: "the rollback to start".to_owned(), until: now })
+    }
+
+    fn end(&self) -> Move {
+        let is_failure = |member: &&Member| {
+            member.standing == Standing::Failed && (self.course != Course::RollingBack || member.runs > 0)
+        };
+        let failed: Vec<_> = self.members.iter().filter(is_failure).collect();
+        match (self.course, failed.first()) {
+            (Course::Cancelling, _) => Move::End(
+                RunState::Cancelled,
+                Some(
+                    "cancelled. Sets that have started keep the new model; `rollback` restores theirs."
+                        .to_owned(),
+                ),
+            ),
+            (Course::RollingBack, None) => Move::End(RunState::RolledBack, None),
+            (_, None) => Move::End(RunState::Succeeded, None),
+            (course, Some(first)) => {
+                let (stage, cure) = match course {
+                    Course::RollingBack => ("the rollback".to_owned(), "`resume` tries those sets again"),
+                    _ => (
+                        format!("wave {}", first.place.wave),
+                        "On the campaign, `rollback` undoes it and `resume` tries again",
+                    ),
+                };
+                let cause = first.reason.as_deref().unwrap_or_default().trim_end_matches('.');
+                Move::End(
+                    RunState::Halted,
+                    Some(format!("{stage} failed on {}: {cause}. {cure}.", name_some(&failed))),
+                )
+            }
+        }
+    }
+}
+
+fn name_some(members: &[&Member]) -> String {
+    const SHOWN: usize = 5;
+    let names = members.iter().take(SHOWN).map(|member| member.id.name()).collect::<Vec<_>>().join(", ");
+    if members.len() > SHOWN { format!("{names} and {} more", members.len() - SHOWN) } else { names }
+}

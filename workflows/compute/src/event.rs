@@ -1,0 +1,75 @@
+//! Event Grid's events. Azure has none for "an image was published", so any write to a version is a hint to
+//! look at its gallery, and says nothing of what is to be rolled.
+
+use rollset_spec::{CampaignId, Image};
+use serde_json::Value;
+
+/// The images that a body's events are about, or `None` if it is not made of events at all.
+///
+/// It reads both schemas, one event or a batch, from resource groups or Resource Notifications.
+pub fn images_in_events(body: &Value) -> Option<Vec<CampaignId>> {
+    let events = body.as_array().map_or(std::slice::from_ref(body), Vec::as_slice);
+    // A request has a `type` too, and never a `specversion`.
+    let kind = |event: &Value| {
+        let kind = if event["specversion"].is_string() { &event["type"] } else { &event["eventType"] };
+        kind.as_str().map(str::to_ascii_lowercase)
+    };
+    let kinds: Vec<_> =
+        events.iter().map(kind).collect::<Option<_>>().filter(|kinds: &Vec<_>| !kinds.is_empty())?;
+    let mut images = Vec::new();
+    for (event, kind) in events.iter().zip(kinds) {
+        let is_write = [
+            "microsoft.resources.resourcewritesuccess",
+            "microsoft.resourcenotifications.resources.createdorupdated",
+        ]
+        .contains(&kind.as_str());
+        let ids = [&event["subject"], &event["data"]["resourceUri"], &event["data"]["resourceInfo"]["id"]];
+        let version = ids
+            .into_iter()
+            .find_map(|id| id.as_str()?.parse::<Image>().ok().filter(|image| image.version().is_some()));
+        images.extend(
+            version.as_ref().map(CampaignId::from).filter(|image| is_write && !images.contains(image)),
+        );
+    }
+    Some(images)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const COMPUTE: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourcegroups/IMAGES/providers/microsoft.compute";
+    const WRITE: &str = "Microsoft.Resources.ResourceWriteSuccess";
+
+    #[test]
+    fn each_form_of_event_names_the_definition_once() {
+        let definition = format!("{COMPUTE}/galleries/g/images/web");
+        let version = format!("{definition}/VERSIONS/1.2.0");
+        let events = [
+            json!({ "eventType": WRITE, "subject": version }),
+            json!({ "specversion": "1.0", "type": WRITE, "data": { "resourceUri": version.to_lowercase() } }),
+            json!({ "eventType": "Microsoft.ResourceNotifications.Resources.CreatedOrUpdated", "data": { "resourceInfo": { "id": version } } }),
+        ];
+        for body in events.iter().chain([&json!(events)]) {
+            assert_eq!(images_in_events(body), Some(vec![definition.parse().unwrap()]), "{body}");
+        }
+    }
+
+    #[test]
+    fn other_events_name_nothing_and_requests_are_not_events() {
+        let version = format!("{COMPUTE}/galleries/g/images/web/versions/1.2.0");
+        for event in [
+            json!({ "eventType": WRITE, "subject": format!("{COMPUTE}/virtualMachineScaleSets/web") }),
+            json!({ "eventType": WRITE, "subject": format!("{COMPUTE}/galleries/g/images/web") }),
+            json!({ "eventType": "Microsoft.Resources.ResourceWriteFailure", "subject": version }),
+            json!({ "eventType": "Microsoft.Resources.ResourceDeleteSuccess", "subject": version }),
+        ] {
+            assert_eq!(images_in_events(&event), Some(vec![]), "{event}");
+        }
+        for body in [json!({ "type": "azurerm_linux_virtual_machine_scale_set" }), json!([]), json!("text")] {
+            assert_eq!(images_in_events(&body), None, "{body}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The part of [`Rollset`] that is about many sets at once: campaigns and drift.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::{Amendment, EngineError};
+use rollset_spec::{CampaignControl, CampaignId, ScaleSetId};
+
+use crate::campaign::{self, ScopeRoll};
+use crate::drift::patrol::{self, Round};
+use crate::view::View;
+use crate::{
+    Admission, Arrival, CampaignStatus, Drift, Error, Event, HistoryRow, Rollset, Sender, Source, register,
+};
+
+impl Rollset {
+    /// Takes the hint that an image may have a new version. It only leaves a note, and so answers at once.
+    pub async fn image_published(&self, image: &CampaignId) -> Result<(), Error> {
+        if register::followers(&*self.sets.store(), image, 1).await?.is_empty() {
+            tracing::debug!(%image, "no set follows this image");
+            return Ok(());
+        }
+        let sender = Sender { source: Source::EventGrid, actor: None, actor_verified: false };
+        Ok(campaign::ask_to_look(&self.campaigns, image, sender).await?)
+    }
+
+    /// Starts a round of drift checks, which also looks for versions whose event never came.
+    pub async fn start_drift_round(&self) -> Result<(), Error> {
+        self.amend_round(Round::start).await
+    }
+
+    /// Has those rounds start by themselves this often, or with `None` only when they are told to.
+    pub async fn schedule_drift_rounds(&self, every: Option<Duration>) -> Result<(), Error> {
+        self.amend_round(|round, now| round.schedule(every, now)).await
+    }
+
+    async fn amend_round(&self, changes: impl Fn(&mut Round, Timestamp) -> bool) -> Result<(), Error> {
+        let amend = |round: &mut Round, _, now| {
+            if changes(round, now) { Amendment::Commit(Vec::new(), ()) } else { Amendment::Leave(()) }
+        };
+        Ok(self.patrol.amend(&patrol::target(), None, amend).await?)
+    }
+
+    /// Checks a set now, and neither stores nor repairs anything. `None` if rollset has no orders for it.
+    pub async fn drift(&self, id: &ScaleSetId) -> Result<Option<Drift>, Error> {
+        let Some(state) = self.sets.state(id).await? else { return Ok(None) };
+        let now = self.sets.clock.now();
+        Ok(match self.consult(id, &state.set, None, |view: &View| state.inspect(view, now)).await {
+            Ok(found) => found.map(|(drift, _)| drift),
+            Err(error) => Some(Drift { error: Some(error.to_string()), ..Drift::none(id, now) }),
+        })
+    }
+
+    /// The sets that the scheduled check looks at.
+    pub async fn watched(&self) -> Result<Vec<ScaleSetId>, Error> {
+        Ok(self
+            .set_states()
+            .await?
+            .into_iter()
+            .flatten()
+            .filter(crate::State::is_watched)
+            .filter_map(|state| state.id)
+            .collect())
+    }
+
+    /// The sets that a roll over a scope would take in, and in which waves.
+    pub async fn foresee_campaign(
+        &self,
+        roll: &ScopeRoll,
+        arrival: &Arrival,
+    ) -> Result<CampaignStatus, Error> {
+        Ok(campaign::draft(self.campaigns.workflow(), roll, arrival, self.sets.clock.now()).await?.status())
+    }
+
+    /// Starts a roll over a scope, or joins the same one if it is under way.
+    pub async fn start_campaign(&self, roll: &ScopeRoll, arrival: &Arrival) -> Result<Admission, Error> {
+        let draft = campaign::draft(self.campaigns.workflow(), roll, arrival, self.sets.clock.now()).await?;
+        Ok(campaign::launch(&self.campaigns, draft).await?)
+    }
+
+    /// Steers a whole campaign. With `dry_run`, only says whether the control applies.
+    pub async fn steer_campaign(
+        &self,
+        request: &CampaignControl,
+        arrival: &Arrival,
+        dry_run: bool,
+    ) -> Result<Admission, Error> {
+        let admission = campaign::steer(&self.campaigns, request, arrival, dry_run).await?;
+        if let (Admission::Declined(reason), false) = (&admission, dry_run) {
+            let row = HistoryRow {
+                request_id: request.request_id.clone().unwrap_or_else(|| arrival.default_id.clone()),
+                action: Some(request.control.into()),
+                note: request.note.clone(),
+                detail: Some(reason.clone()),
+                ..HistoryRow::bare(
+                    Some((&request.target).into()),
+                    Event::Refused,
+                    arrival.sender.clone(),
+                    self.sets.clock.now(),
+                )
+            };
+            self.sets.file_refusal(&row, reason).await?;
+        }
+        Ok(admission)
+    }
+
+    /// The campaign that is under way for an image or scope, or else its last.
+    pub async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
+        Ok(self.campaigns.state(&campaign::target_of(id)).await?.and_then(|fleet| fleet.status()))
+    }
+
+    /// The same for every image and scope, or the reason that one cannot be read.
+    pub async fn campaigns(&self) -> Result<Vec<Result<CampaignStatus, EngineError>>, Error> {
+        let fleets = self.campaigns.states(campaign::PREFIX).await?;
+        Ok(fleets.into_iter().filter_map(|fleet| fleet.map(|fleet| fleet.status()).transpose()).collect())
+    }
+}

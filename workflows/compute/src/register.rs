@@ -1,0 +1,56 @@
+//! Finding sets without reading them all: which are to be checked, and which follow an image.
+//!
+//! An entry is written before the orders that it stands for, and never removed. So it is only a hint, and
+//! the set's own checkpoint has the last word.
+
+use rollset_engine::{EngineError, Store, StoreError};
+use rollset_spec::{CampaignId, ScaleSetId, Subject};
+
+use crate::records;
+use crate::secrets::short_hash;
+
+const WATCHED: &str = "watched-";
+
+fn followers_prefix(campaign: &CampaignId) -> String {
+    format!("follower-{}-", short_hash(&campaign.key()))
+}
+
+pub(crate) async fn enlist(
+    store: &dyn Store,
+    id: &ScaleSetId,
+    follows: Option<&CampaignId>,
+) -> Result<(), EngineError> {
+    let set = short_hash(&id.key());
+    let mut entries = vec![(format!("{WATCHED}{set}"), Subject::from(id))];
+    if let Some(campaign) = follows {
+        entries.push((format!("{}{set}", followers_prefix(campaign)), id.into()));
+        entries.push((format!("{WATCHED}{}", short_hash(&campaign.key())), campaign.into()));
+    }
+    for (id, subject) in entries {
+        match store.insert(&records::common(), &records::item(id, &subject)).await {
+            Ok(()) | Err(StoreError::Conflict) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Up to `limit` of the sets that have ever followed the image.
+pub(crate) async fn followers(
+    store: &dyn Store,
+    campaign: &CampaignId,
+    limit: usize,
+) -> Result<Vec<ScaleSetId>, EngineError> {
+    let items = store.page(&records::common(), &followers_prefix(campaign), "", limit).await?;
+    items.into_iter().map(|item| records::read(&records::common(), item.body)).collect()
+}
+
+/// The next sets and images to check, each with the place to go on from.
+pub(crate) async fn watched(
+    store: &dyn Store,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<(String, Result<Subject, EngineError>)>, EngineError> {
+    let items = store.page(&records::common(), WATCHED, after, limit).await?;
+    Ok(items.into_iter().map(|item| (item.id, records::read(&records::common(), item.body))).collect())
+}

@@ -1,0 +1,112 @@
+//! The scale sets' engine, as requests reach it from anywhere: a person, a campaign or the patrol.
+
+use std::sync::Arc;
+
+use rollset_engine::{Amendment, Clock, Engine, EngineError, Store};
+use rollset_spec::ScaleSetId;
+use secrecy::SecretString;
+
+use crate::intake::{self, Applicant};
+use crate::records::{self, Receipt, target_of};
+use crate::secrets::short_hash;
+use crate::{
+    Admission, Azure, Error, Event, HistoryRow, RunId, RunState, RunStatus, ScaleSets, State, Status,
+};
+
+pub(crate) struct Sets {
+    pub engine: Engine<ScaleSets>,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Sets {
+    pub fn azure(&self) -> &dyn Azure {
+        &*self.engine.workflow().azure
+    }
+
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.engine.workflow().store()
+    }
+
+    pub async fn state(&self, id: &ScaleSetId) -> Result<Option<State>, EngineError> {
+        self.engine.state(&target_of(id)).await
+    }
+
+    /// Stores a request, once however often it comes.
+    ///
+    /// `content` is what a repeat of its id must match. rollset's own requests cannot differ, and have none.
+    pub async fn submit(
+        &self,
+        applicant: &Applicant,
+        content: Option<&SecretString>,
+    ) -> Result<Admission, Error> {
+        let workflow = self.engine.workflow();
+        let (target, run) = (target_of(&applicant.id), &applicant.ticket.run_id);
+        let repeat = |body| -> Result<Admission, Error> {
+            let earlier: Receipt = records::read(&target, body)?;
+            Ok(
+                match content.map_or(Ok(true), |content| workflow.keyring.matches(&earlier.content, content))
+                {
+                    Ok(true) => Admission::Known(earlier.steers.unwrap_or(run.clone())),
+                    Ok(false) => Admission::Refused(format!(
+                        "its request_id belongs to run {run}, which asked for something else; use a new one"
+                    )),
+                    Err(error) => {
+                        Admission::Refused(format!("its request_id belongs to run {run}, and {error}"))
+                    }
+                },
+            )
+        };
+        let receipt_id = records::receipt_id(run);
+        let admission = self.engine.amend(&target, Some(&receipt_id), |state, receipt, now| {
+            workflow.open_outbox(state);
+            receipt.map_or_else(
+                || intake::admit(state, applicant, now).map(Ok),
+                |body| Amendment::Leave(repeat(body)),
+            )
+        });
+        let admission = admission.await??;
+        if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
+            let row = applicant.row(Event::Refused, RunState::Failed, self.clock.now());
+            let row = HistoryRow { run_id: None, state: None, detail: Some(reason.clone()), ..row };
+            self.file_refusal(&row, &applicant.receipt.content.to_string()).await?;
+        }
+        Ok(admission)
+    }
+
+    /// Every copy of one refused message gives the same item, and so one row.
+    pub async fn file_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), Error> {
+        let target = row.target.as_ref().map_or_else(records::common, records::target_of_subject);
+        let id =
+            format!("{}refused-{}", records::HISTORY, short_hash(&format!("{}\n{content}", row.request_id)));
+        self.engine.insert(&target, &records::history(id, row)).await?;
+        tracing::warn!(%target, "{}", row.summary());
+        Ok(())
+    }
+
+    pub async fn status_of(&self, id: &ScaleSetId, run: &RunId) -> Result<Option<Status>, Error> {
+        let target = target_of(id);
+        let Some(state) = self.engine.state(&target).await? else { return Ok(None) };
+        let found: Option<RunStatus> = match state.runs().find(|other| other.id == *run) {
+            Some(found) => Some(found),
+            None => self
+                .engine
+                .item(&target, &records::archive_id(run))
+                .await?
+                .map(|body| records::read(&target, body))
+                .transpose()?,
+        };
+        Ok(state.status().zip(found).map(|(mut status, run)| {
+            status.queued.retain(|other| other.id != run.id);
+            Status { run, ..status }
+        }))
+    }
+
+    /// Has the set check itself for drift, in a step of its own. One that is in a run is left in peace.
+    pub async fn ask_to_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
+        let ask = |state: &mut State, _, _| {
+            state.check_is_due = state.is_watched() && !state.runs().any(|run| run.is_moving());
+            if state.check_is_due { Amendment::Commit(Vec::new(), ()) } else { Amendment::Leave(()) }
+        };
+        self.engine.amend(&target_of(id), None, ask).await
+    }
+}

@@ -1,0 +1,98 @@
+//! What rollset goes on doing for a set once a run has ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::rollout::SOAK;
+use crate::field::resource_type::ALL;
+use crate::field::{Field, Kind, Literal, Via};
+use crate::read::{Draft, Reader};
+use crate::{Image, Live};
+
+pub const DRIFT: Field = Field::plain(
+    "drift",
+    Kind::Choice(&["report", "repair", "off"]),
+    "What the scheduled check does about drift. With `apply`, by default `report`; with `roll`, as it was.",
+);
+pub const FOLLOW: Field = Field::new(
+    "follow_image.on",
+    Kind::Bool,
+    "Roll out each new version of the set's image.",
+)
+.named_via(ALL, "follow_image", Via::Presence(Literal::Flag(true)));
+pub const WAVE: Field =
+    Field::plain("follow_image.wave", Kind::Int(0, 1000), "Lower waves get a version first. By default 0.");
+pub const WAVE_SOAK: Field = Field::plain(
+    "follow_image.wave_soak",
+    SOAK,
+    "How long after this set's wave the next one starts. By default `0s`.",
+);
+
+/// The standing orders that a request gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watch {
+    /// What to do about drift, if the request says.
+    pub drift: Option<DriftPolicy>,
+    /// The set's place among its image's followers, if it is to be one.
+    pub follow_image: Option<FollowImage>,
+}
+
+/// What the scheduled check does about drift.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftPolicy {
+    /// Say what differs.
+    #[default]
+    Report,
+    /// Say so, and start a run that puts it right.
+    Repair,
+    /// Do not look.
+    Off,
+}
+
+/// A set's place in the campaigns of its image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FollowImage {
+    /// Lower waves go first.
+    pub wave: u32,
+    /// How long after this wave the next one starts.
+    #[serde(with = "humantime_serde")]
+    pub wave_soak: Duration,
+}
+
+impl FollowImage {
+    /// Why a set like this cannot follow `image`, if it cannot.
+    pub fn refusal(set: &Live, image: Option<&Image>) -> Option<&'static str> {
+        if set.automatic_os_upgrade() {
+            Some(
+                "pins each version in the model, which automatic OS upgrade does not allow; use one of the two",
+            )
+        } else if image.and_then(Image::family).is_none() {
+            Some("needs an image that has versions: one from a gallery or the marketplace")
+        } else {
+            None
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// `set` is the spec's body, where there is one to hold the keys to.
+    pub(super) fn watch(&mut self, keys: &Draft, set: Option<&Live>) -> Watch {
+        let refusal = set.and_then(|set| FollowImage::refusal(set, set.image().as_ref()));
+        if let Some((place, rule)) = keys.written_at(&FOLLOW).zip(refusal) {
+            self.problems.add(place, rule);
+        }
+        let follow_image = keys.has(&FOLLOW).then(|| FollowImage {
+            wave: keys.value(&WAVE).and_then(|wave| wave.as_u64()?.try_into().ok()).unwrap_or(0),
+            wave_soak: keys
+                .text(&WAVE_SOAK)
+                .and_then(|soak| humantime::parse_duration(soak).ok())
+                .unwrap_or_default(),
+        });
+        Watch {
+            drift: keys.value(&DRIFT).and_then(|drift| DriftPolicy::deserialize(drift).ok()),
+            follow_image,
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! What an id on the command line or in a control can name, besides one scale set.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::problem::ParseError;
+use crate::text::serde_as_string;
+use crate::{Image, ScaleSetId, id};
+
+/// A subscription, or one of its resource groups.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scope {
+    subscription: String,
+    resource_group: Option<String>,
+}
+
+impl Scope {
+    /// The subscription's GUID.
+    pub fn subscription(&self) -> &str {
+        &self.subscription
+    }
+
+    /// The group, if it is no wider than that.
+    pub fn resource_group(&self) -> Option<&str> {
+        self.resource_group.as_deref()
+    }
+}
+
+impl FromStr for Scope {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let is = |word: &str, wanted| word.eq_ignore_ascii_case(wanted);
+        let (subscription, group) = match *text.trim_matches('/').split('/').collect::<Vec<_>>() {
+            [subscription] => (subscription, None),
+            [a, subscription] if is(a, "subscriptions") => (subscription, None),
+            [a, subscription, b, group] if is(a, "subscriptions") && is(b, "resourceGroups") => {
+                (subscription, Some(group))
+            }
+            _ => {
+                return Err(ParseError(
+                    "a scope is /subscriptions/ID or /subscriptions/ID/resourceGroups/NAME",
+                ));
+            }
+        };
+        id::check_subscription(subscription)?;
+        group.map(id::check_resource_group).transpose()?;
+        Ok(Self { subscription: subscription.to_owned(), resource_group: group.map(str::to_owned) })
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/subscriptions/{}", self.subscription)?;
+        self.resource_group.iter().try_for_each(|group| write!(f, "/resourceGroups/{group}"))
+    }
+}
+
+/// Names a campaign: by its image, less any version, or by its scope if it brings no image.
+#[derive(Clone, Debug)]
+pub struct CampaignId(String);
+
+impl CampaignId {
+    /// The same for every spelling.
+    pub fn key(&self) -> String {
+        self.0.to_lowercase()
+    }
+
+    /// The image, if that is what names it.
+    pub fn image(&self) -> Option<Image> {
+        self.0.parse().ok()
+    }
+}
+
+impl From<&Image> for CampaignId {
+    fn from(image: &Image) -> Self {
+        Self(image.family().as_ref().unwrap_or(image).to_string())
+    }
+}
+
+impl From<&Scope> for CampaignId {
+    fn from(scope: &Scope) -> Self {
+        Self(scope.to_string())
+    }
+}
+
+impl FromStr for CampaignId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let image = text.parse::<Image>().or_else(|_| format!("{text}:latest").parse());
+        let scope = || text.parse::<Scope>().ok().filter(|_| text.starts_with('/'));
+        let id = image.map(|image| Self::from(&image)).ok().or_else(|| Some(Self::from(&scope()?)));
+        id.ok_or(ParseError("a campaign goes by its image's id, or by its scope"))
+    }
+}
+
+impl fmt::Display for CampaignId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl PartialEq for CampaignId {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+/// Anything that has runs and a history.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    /// One scale set.
+    Set(ScaleSetId),
+    /// A roll over many.
+    Campaign(CampaignId),
+}
+
+impl Subject {
+    /// Its last part, which is enough for a person to know it by.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Set(id) => id.name(),
+            Self::Campaign(CampaignId(text)) => text.rsplit('/').next().unwrap_or(text),
+        }
+    }
+}
+
+impl FromStr for Subject {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        text.parse().map(Self::Set).or_else(|error| text.parse().map(Self::Campaign).map_err(|_| error))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Set(id) => id.fmt(f),
+            Self::Campaign(id) => id.fmt(f),
+        }
+    }
+}
+
+impl From<&ScaleSetId> for Subject {
+    fn from(id: &ScaleSetId) -> Self {
+        Self::Set(id.clone())
+    }
+}
+
+impl From<&CampaignId> for Subject {
+    fn from(id: &CampaignId) -> Self {
+        Self::Campaign(id.clone())
+    }
+}
+
+serde_as_string!(CampaignId);
+serde_as_string!(Subject);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GROUP: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/prod";
+
+    #[test]
+    fn every_version_and_spelling_of_an_image_names_one_campaign() {
+        let definition = format!("{GROUP}/providers/Microsoft.Compute/galleries/g/images/versions");
+        let id = |text: &str| text.parse::<CampaignId>().unwrap();
+        for text in [
+            format!("{definition}/versions/1.2.3"),
+            format!("{definition}/Versions/latest"),
+            definition.to_uppercase(),
+        ] {
+            assert_eq!(id(&text), id(&definition), "{text}");
+        }
+        assert_eq!(id("Canonical:ubuntu:lts"), id("canonical:ubuntu:lts:1.0"));
+        assert_eq!(id(&format!("{GROUP}/")).to_string(), GROUP);
+    }
+
+    #[test]
+    fn a_misspelt_set_is_not_taken_for_a_campaign() {
+        let error =
+            format!("{GROUP}/providers/Microsoft.Compute/scaleSets/web").parse::<Subject>().unwrap_err();
+        assert!(error.to_string().contains("virtualMachineScaleSets"), "{error}");
+    }
+}
