@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rollset_compute::{HistoryRow, RunState, RunStatus, State};
 use rollset_engine::WakeUp;
-use rollset_simulator::{Action, Defect, Intervention};
+use rollset_simulator::{Action, Defect, Intervention, Replica};
+use rollset_spec::Subject;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -16,13 +17,14 @@ use serde_json::{Value, json};
 use crate::set::{self, Kind, Set};
 use crate::world::{Listener, Mishap, Snapshot, World};
 
-/// A run stopped in one phase, the control that it needs to go on, and the image on which it ends.
+/// A run stopped in one phase, the control that it needs to go on, and the image and data that it ends on.
 struct Moment {
     name: &'static str,
     upgrade_mode: &'static str,
     reach: fn(&World, &Set),
     control: Option<&'static str>,
     image: u32,
+    data: u32,
 }
 
 fn crash_after(world: &World, step: &'static str, request: &Value) {
@@ -38,10 +40,10 @@ fn change(set: &Set, rollout: Value) -> Value {
 }
 
 const fn moment(name: &'static str, reach: fn(&World, &Set)) -> Moment {
-    Moment { name, upgrade_mode: "Manual", reach, control: None, image: 1 }
+    Moment { name, upgrade_mode: "Manual", reach, control: None, image: 1, data: 1 }
 }
 
-const MOMENTS: [Moment; 9] = [
+const MOMENTS: [Moment; 10] = [
     moment("queued", |world, set| crash_after(world, "commits", &change(set, json!({})))),
     moment("planning", |world, set| {
         world.send(&change(set, json!({ "window": [{ "start": "08:30", "end": "10:00" }] })));
@@ -74,6 +76,7 @@ const MOMENTS: [Moment; 9] = [
     Moment {
         control: Some("rollback"),
         image: 0,
+        data: 0,
         ..moment("halted", |world, set| {
             world.intervene(Intervention::BreakImage { image: set::image(1), defect: Defect::Unhealthy });
             world.run(&change(set, json!({ "health_timeout": "1m" })));
@@ -83,6 +86,17 @@ const MOMENTS: [Moment; 9] = [
         upgrade_mode: "Automatic",
         ..moment("following", |world, set| {
             crash_after(world, "commits: running, following", &change(set, json!({})));
+        })
+    },
+    Moment {
+        data: 0,
+        ..moment("campaign", |world, set| {
+            world.succeed(&set::merged(set.apply(), &json!({ "follow_image": {}, "drift": "repair" })));
+            world.tick();
+            world.settle();
+            world.publish(1, vec![Replica::ready("westeurope")], 1);
+            world.until_sent(set, Action::Reimage, 1);
+            world.tick();
         })
     },
 ];
@@ -137,10 +151,12 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
         let (fixture, set) = (moment.fixture(), moment.set());
         assert_opens_whole::<State>(&fixture.checkpoint["state"]);
         assert_opens_whole::<WakeUp>(&fixture.wake_up);
-        for (id, item) in fixture.items.iter().chain(&fixture.common_items) {
+        let of_others = fixture.others.values().flat_map(|other| &other.items);
+        for (id, item) in fixture.items.iter().chain(&fixture.common_items).chain(of_others) {
             match id.split('-').next().unwrap() {
                 "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
                 "run" => assert_opens_whole::<RunStatus>(&item["record"]),
+                "watched" | "follower" => assert_opens_whole::<Subject>(&item["record"]),
                 // These are never written back. The run below cannot finish without reading them.
                 kind => assert!(["request", "model", "owner"].contains(&kind), "{id} is of an untested kind"),
             }
@@ -158,9 +174,16 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
         for instance in world.truth(&set).instances {
             assert_eq!(
                 (instance.image, instance.custom_data),
-                (set::image(moment.image), Some(set::custom_data(moment.image)))
+                (set::image(moment.image), Some(set::custom_data(moment.data)))
             );
             assert!(instance.serving && (instance.reimages == 1 || moment.image == 0));
+        }
+        if !fixture.others.is_empty() {
+            assert_eq!(world.campaign().unwrap().run.state, RunState::Succeeded);
+            let since = world.now();
+            world.tick();
+            world.settle();
+            assert!(world.drift(&set).is_some_and(|drift| drift.checked_at >= since && !drift.drifted));
         }
     }
 }

@@ -46,11 +46,11 @@ struct Story {
     keeps_secrets: bool,
 }
 
-fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
+pub fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
     options[random.usize(..options.len())]
 }
 
-fn any_azure(seed: u64, random: &mut Rng) -> Settings {
+pub fn any_azure(seed: u64, random: &mut Rng) -> Settings {
     let unconfirmed = Unconfirmed {
         upgrade_swaps_disk: random.bool(),
         reimage_renames_disk: random.bool(),
@@ -69,8 +69,7 @@ fn any_azure(seed: u64, random: &mut Rng) -> Settings {
             random,
             &[FlexibleReimage::SetOrVm, FlexibleReimage::SetOrVm, FlexibleReimage::VmOnly],
         ),
-        // The rest are about galleries, from which nothing here follows an image.
-        ..Unconfirmed::default()
+        succeeded_while_replicating: seed % 2 == 0,
     };
     Settings {
         seed,
@@ -363,8 +362,8 @@ fn the_promises_hold_under_any_mix_of_faults() {
         let expected = troubles.iter().map(String::as_str).chain(EXPECTED.iter().copied());
         let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");
-        // Nine questions have two answers, and two more have three and two.
-        assert!(total.keys().filter(|what| what.contains(':')).count() >= 23);
+        // Ten questions have two answers, and two more have three and two.
+        assert_eq!(total.keys().filter(|what| what.contains(':')).count(), 25);
     }
 }
 

@@ -34,7 +34,10 @@ pub fn each<T: Send>(seeds: Range<u64>, run: impl Fn(u64) -> T + Sync) -> Vec<T>
             && failures.load(Ordering::Relaxed) < MAX_FAILURES
         {
             let result = catch_unwind(AssertUnwindSafe(|| run(seed)));
-            failures.fetch_add(usize::from(result.is_err()), Ordering::Relaxed);
+            if result.is_err() {
+                failures.fetch_add(1, Ordering::Relaxed);
+                eprintln!("that was seed {seed}");
+            }
             results.push(
                 result.map_err(|panic| (seed, panic.downcast_ref::<String>().cloned().unwrap_or_default())),
             );

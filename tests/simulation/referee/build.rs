@@ -7,7 +7,7 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Build {
     pub disk: Disk,
-    size: String,
+    pub size: String,
     script: Option<String>,
 }
 

@@ -40,7 +40,7 @@ fn budget(request: &Value, set: &SetTruth) -> usize {
     allowed.max(1)
 }
 
-fn is_flexible(set: &SetTruth) -> bool {
+pub(super) fn is_flexible(set: &SetTruth) -> bool {
     set.model["properties"]["orchestrationMode"] == "Flexible"
 }
 

@@ -7,6 +7,7 @@ mod build;
 mod instances;
 mod model;
 mod outcome;
+mod own;
 mod secrets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,6 +99,7 @@ struct Dossier {
     foreign_tags: BTreeSet<String>,
     /// Somebody else has changed what the model gives an instance.
     was_meddled_with: bool,
+    was_resized: bool,
     has_had_late_write: bool,
     has_written_this_turn: bool,
     /// Writes to the set that were intended, and whose reply was never stored.
@@ -243,6 +245,10 @@ impl Referee {
             Intervention::AddTag { set, name, .. } => {
                 self.dossier(&Target::new(set.to_lowercase())).foreign_tags.insert(name.clone());
             }
+            Intervention::ChangeModel { set, patch } if patch.get("sku").is_some() => {
+                let dossier = self.dossier(&Target::new(set.to_lowercase()));
+                (dossier.was_meddled_with, dossier.was_resized) = (true, true);
+            }
             Intervention::ChangeModel { set, .. } | Intervention::AddExtension { set, .. } => {
                 self.dossier(&Target::new(set.to_lowercase())).was_meddled_with = true;
             }
@@ -258,12 +264,14 @@ impl Referee {
         if let Some(sizes) = &mut self.checkpoint_sizes {
             sizes.push(commit.body.to_string().len());
         }
-        if visit.stepping.is_none() {
+        // A campaign or the patrol may leave word with a set, and neither is that set's step.
+        if visit.stepping.as_ref() != Some(&commit.target) {
             return;
         }
         let run = &commit.body["state"]["run"];
         let Some(request_id) = run["ticket"]["request_id"].as_str() else { return };
         let rows = || commit.items.iter().map(|item| &item.body["record"]);
+        self.meet_own_run(&commit.target, request_id, &run["ticket"]["job"]);
         request_id.clone_into(&mut visit.request_id);
         let had_claim = std::mem::replace(&mut visit.has_claim, !commit.body["claim"].is_null());
         if run["phase"]["phase"] == "writing" {

@@ -81,7 +81,8 @@ impl Referee {
         } else if (!may_take || action == "roll") && without_image(before) != without_image(after) {
             Some("changed more than the image".to_owned())
         } else {
-            (!may_take && !["roll", "rollback"].contains(&action)).then(|| "wrote a foreign set".to_owned())
+            (!may_take && !["roll", "rollback", "repair"].contains(&action))
+                .then(|| "wrote a foreign set".to_owned())
         };
         self.count("consent");
         if let Some(wrong) = wrong {

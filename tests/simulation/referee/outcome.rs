@@ -5,6 +5,7 @@ use rollset_simulator::{InstanceTruth, SetTruth};
 use serde_json::Value;
 
 use super::build::resolve;
+use super::instances::is_flexible;
 use super::{Build, Referee, Visit, is_manual, is_owned};
 
 fn reason_for_skipping<'a>(tally: &'a Value, instance: &InstanceTruth) -> Option<&'a str> {
@@ -35,7 +36,9 @@ impl Referee {
             _ if !is_fenced => None,
             (_, None) => Some("took no final listing".to_owned()),
             (_, Some(set)) => match self.wanted(target, &request, is_undone, set) {
-                Ok(wanted) => wanted.and_then(|wanted| self.unapplied(visit, &request, &wanted, tally)),
+                Ok(wanted) => {
+                    wanted.and_then(|wanted| self.unapplied(visit, &request, is_undone, &wanted, tally))
+                }
                 Err(wrong) => Some(wrong),
             },
         };
@@ -77,7 +80,14 @@ impl Referee {
         }
     }
 
-    fn unapplied(&self, visit: &Visit, request: &Value, wanted: &Build, tally: &Value) -> Option<String> {
+    fn unapplied(
+        &self,
+        visit: &Visit,
+        request: &Value,
+        is_undone: bool,
+        wanted: &Build,
+        tally: &Value,
+    ) -> Option<String> {
         let (listing, rollout) = (&visit.listing, &request["rollout"]);
         let (set, dossier) = (listing.pages.last()?, &self.sets[visit.stepping.as_ref()?]);
         let may_skip_any = !is_manual(set)
@@ -91,7 +101,11 @@ impl Referee {
         let versions = &self.versions[if knows_version { dossier.version_at_start } else { 0 }..];
         let is_unpinned = Build::of_model(set, "a") != Build::of_model(set, "b");
         let lacks_it = |instance: &InstanceTruth| {
-            let has = Build::of_instance(instance);
+            let mut has = Build::of_instance(instance);
+            // A Flexible VM does not say that it lacks what somebody else wrote, and a rollback does not deliver that.
+            if dossier.was_resized && (is_flexible(set) || is_undone) {
+                has.size.clone_from(&wanted.size);
+            }
             has != *wanted
                 && !(is_unpinned && versions.iter().any(|version| has == Build::of_model(set, version)))
         };

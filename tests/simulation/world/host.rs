@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use rollset_compute::{Admission, Arrival, Error, Rollset, Sender, Sent, Source, target_of};
+use rollset_compute::{
+    Admission, Arrival, Error, Rollset, Sender, Sent, Source, images_in_events, target_of, target_of_subject,
+};
 use rollset_engine::{EngineError, Prompt, Target, Timing, WakeUp, WorkerId, after};
 use rollset_simulator::Delivery;
-use rollset_spec::Origin;
+use rollset_spec::{Ask, Origin};
 use tokio::time::sleep;
 
 use super::Shared;
@@ -29,6 +31,8 @@ const LOOK_IN: Duration = Duration::from_secs(4);
 enum Trigger {
     Message(&'static str, Box<Delivery>),
     Sweep,
+    Event(serde_json::Value),
+    DriftCheck,
     LookIn,
 }
 
@@ -76,6 +80,15 @@ pub fn replace(shared: &Arc<Shared>, dead: &WorkerId) {
     if shared.stage().knows_the_dead {
         invoke(shared, Trigger::LookIn, LOOK_IN, false);
     }
+}
+
+/// An event whose invocation fails does not come again, which is worse than Event Grid would be.
+pub fn announce(shared: &Arc<Shared>, event: &serde_json::Value) {
+    deliver(shared, &Trigger::Event(event.clone()));
+}
+
+pub fn tick(shared: &Arc<Shared>) {
+    invoke(shared, Trigger::DriftCheck, Duration::ZERO, false);
 }
 
 pub async fn run_sweeps(shared: Arc<Shared>) {
@@ -149,6 +162,12 @@ fn invoke(shared: &Arc<Shared>, trigger: Trigger, delay: Duration, settles: bool
 async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result<(), Error> {
     match trigger {
         Trigger::Message(REQUESTS, delivery) => take_in(rollset, delivery).await?,
+        Trigger::Event(event) => {
+            for image in images_in_events(event).unwrap() {
+                rollset.image_published(&image).await?;
+            }
+        }
+        Trigger::DriftCheck => rollset.start_drift_round().await?,
         Trigger::Message(_, delivery) => {
             let wake_up: WakeUp = serde_json::from_slice(&delivery.message.body).unwrap();
             let prompt =
@@ -156,7 +175,7 @@ async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result
             step(rollset, &wake_up.target, prompt).await?;
         }
         Trigger::Sweep => {
-            rollset.engine().sweep().await?;
+            rollset.sweep().await?;
             while let Some(letter) = { shared.stage().broker.receive(shared.now(), DEAD_LETTERS) } {
                 take_in(rollset, &letter).await?;
                 let mut stage = shared.stage();
@@ -165,7 +184,7 @@ async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result
             }
         }
         Trigger::LookIn => {
-            for target in rollset.engine().due(after(shared.now(), Timing::default().claim)).await? {
+            for target in rollset.due(after(shared.now(), Timing::default().claim)).await? {
                 step(rollset, &target, Prompt::Poll).await?;
             }
         }
@@ -181,15 +200,20 @@ async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
         default_id: message.id.clone().unwrap(),
         sent: Some(Sent { at, sequence: Some(*sequence_number) }),
     };
-    let requests = match rollset_spec::read(&message.body, Origin::Message) {
-        Ok(requests) => requests,
+    let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
+        Ok(asks) => asks,
         Err(problems) => {
             return rollset.refuse(&arrival, message.body.len(), &problems.without_values()).await;
         }
     };
-    for request in requests {
-        let target = target_of(&request.target);
-        let admission = rollset.accept(request, &arrival).await?;
+    for ask in asks {
+        let (target, admission) = match ask {
+            Ask::Set(request) => (target_of(&request.target), rollset.accept(request, &arrival).await?),
+            Ask::Campaign(request) => {
+                let target = target_of_subject(&(&request.target).into());
+                (target, rollset.steer_campaign(&request, &arrival, false).await?)
+            }
+        };
         if *delivery_count > 1 && matches!(admission, Admission::Known(_)) {
             step(rollset, &target, Prompt::Redelivery).await?;
         }
@@ -199,7 +223,7 @@ async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
 
 async fn step(rollset: &Rollset, target: &Target, prompt: Prompt<'_>) -> Result<(), EngineError> {
     with_visit(|visit| visit.stepping = Some(target.clone()));
-    let outcome = rollset.engine().step(target, prompt).await;
+    let outcome = rollset.step(target, prompt).await;
     with_visit(|visit| visit.stepping = None);
     match outcome {
         Err(error @ EngineError::Newer { .. }) => tracing::error!("{error}"),

@@ -3,6 +3,7 @@
 //! Time passes only inside the methods that wait, and each of those fails the test if a promise has been broken.
 
 mod chaos;
+mod fleet;
 mod hooks;
 mod host;
 mod operator;

@@ -4,7 +4,7 @@ use rollset_compute::{
     Arrival, Azure as _, Event, Foresight, HistoryRow, Preview, RunId, RunState, RunStatus, Sender, Source,
 };
 use rollset_simulator::{Audience, CallKind, Fault, Intervention, Message, Request, SetTruth};
-use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret};
+use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret, Subject};
 use serde_json::Value;
 
 use super::World;
@@ -205,7 +205,8 @@ impl World {
             assert!(rows().count() > 0 && runs <= 1, "promise 1: {request_id} has made {runs} runs");
         }
         for row in history.iter().filter(|row| row.event == Event::Accepted) {
-            let run = self.find_run(row.target.as_ref().unwrap(), row.run_id.as_ref().unwrap());
+            let Some(Subject::Set(target)) = &row.target else { continue };
+            let run = self.find_run(target, row.run_id.as_ref().unwrap());
             let run = run.unwrap_or_else(|| panic!("promise 1: {} has no run", row.request_id));
             let has_reason = run.reason.as_ref().is_some_and(|why| !why.is_empty());
             let needs_none = matches!(run.state, RunState::Succeeded | RunState::RolledBack);

@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub checkpoint: Value,
     pub items: BTreeMap<String, Value>,
     pub common_items: BTreeMap<String, Value>,
+    /// The campaign's checkpoint and the patrol's, by target.
+    pub others: BTreeMap<String, Other>,
     /// The last that was sent.
     pub wake_up: Value,
     requests: Vec<Value>,
@@ -26,6 +28,12 @@ pub struct Snapshot {
     writes: Vec<Write>,
     /// The names that Azure made up, which a later simulator may make up differently.
     names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Other {
+    checkpoint: Value,
+    pub items: BTreeMap<String, Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,10 +58,15 @@ impl World {
 
     pub fn snapshot(&self, set: &Set) -> Snapshot {
         let (store, names) = (&self.shared.store, self.names(set));
-        let [items, common_items] = targets(set).map(|target| {
-            let items = store.items(Some(&target), "").now_or_never().unwrap().unwrap();
+        let items_of = |target: &Target| {
+            let items = store.items(Some(target), "").now_or_never().unwrap().unwrap();
             items.into_iter().map(|item| (item.id, item.body)).collect()
-        });
+        };
+        let [items, common_items] = targets(set).each_ref().map(items_of);
+        let checkpoints = store.checkpoints().now_or_never().unwrap().unwrap().into_iter();
+        let others = checkpoints.filter(|(target, _)| !targets(set).contains(target));
+        let others = others
+            .map(|(target, checkpoint)| (target.to_string(), Other { checkpoint, items: items_of(&target) }));
         let stage = self.stage();
         let writes = stage.azure.calls().iter().filter(|call| call.kind.is_write() && call.accepted);
         let bodies = |queue: &'static str| {
@@ -65,6 +78,7 @@ impl World {
             checkpoint: store.load(&targets(set)[0]).now_or_never().unwrap().unwrap().unwrap().body,
             items,
             common_items,
+            others: others.collect(),
             wake_up: bodies("steps").next_back().unwrap(),
             requests: bodies("deployments").collect(),
             writes: writes
@@ -96,20 +110,20 @@ impl World {
         };
 
         let (store, [target, common]) = (&world.shared.store, targets(set));
-        for (target, items) in [(&target, &snapshot.items), (&common, &snapshot.common_items)] {
+        let others = snapshot.others.iter();
+        let others = others.map(|(target, it)| (Target::new(target), Some(&it.checkpoint), &it.items));
+        let own = (target.clone(), Some(&snapshot.checkpoint), &snapshot.items);
+        for (target, checkpoint, items) in others.chain([own, (common, None, &snapshot.common_items)]) {
             for (id, body) in items {
-                store
-                    .insert(target, &Item { id: id.clone(), body: renamed(body) })
-                    .now_or_never()
-                    .unwrap()
-                    .unwrap();
+                let item = Item { id: id.clone(), body: renamed(body) };
+                store.insert(&target, &item).now_or_never().unwrap().unwrap();
             }
+            let Some(body) = checkpoint.map(renamed) else { continue };
+            let due = body["wake"]["at"].as_str().map(|at| at.parse().unwrap());
+            let commit = Commit { target: target.clone(), replaces: None, body, due, items: Vec::new() };
+            store.commit(&commit).now_or_never().unwrap().unwrap();
+            world.stage().due.insert(target, due);
         }
-        let due = snapshot.checkpoint["wake"]["at"].as_str().map(|at| at.parse().unwrap());
-        let body = renamed(&snapshot.checkpoint);
-        let commit = Commit { target: target.clone(), replaces: None, body, due, items: Vec::new() };
-        store.commit(&commit).now_or_never().unwrap().unwrap();
-        world.stage().due.insert(target.clone(), due);
         world.stage().referee.take_over(&target, &snapshot.requests);
         world.shared.post("steps", Message::new(snapshot.wake_up.to_string()));
         world

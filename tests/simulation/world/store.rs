@@ -83,6 +83,16 @@ impl Store for FaultyStore {
         self.reach().await?.items(target, prefix).await
     }
 
+    async fn page(
+        &self,
+        target: &Target,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        self.reach().await?.page(target, prefix, after, limit).await
+    }
+
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
         self.reach().await?.checkpoints().await
     }
