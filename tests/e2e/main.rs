@@ -9,14 +9,18 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod campaigns;
 mod command_line;
 mod controls;
 mod crashes;
 mod delivery;
 mod differences;
 mod disruption;
+mod drift;
 mod examples;
+mod fleet;
 mod following;
+mod images;
 mod offline;
 mod ownership;
 mod protocol;

@@ -12,9 +12,8 @@ async fn every_fixture_is_acknowledged_by_the_function_of_its_trigger() {
         let functions: &[&str] = match file.file_name().unwrap().to_str().unwrap().split('-').next().unwrap()
         {
             "service" | "queue" => &["deploy", "step"],
-            "timer" => &["sweep"],
-            // An event is no request, so as a message it can never succeed.
-            "event" => &["deploy"],
+            "timer" => &["sweep", "drift_check"],
+            "event" => &["image_published", "deploy"],
             other => panic!("no function is chosen for the {other} fixtures"),
         };
         for function in functions {
@@ -25,7 +24,8 @@ async fn every_fixture_is_acknowledged_by_the_function_of_its_trigger() {
     assert_eq!(posted, 7);
 
     let refusals = world.history("refused").await;
-    assert_eq!(refusals.len(), 5);
+    // The two messages are no requests. The events are about nothing of ours, which is no fault.
+    assert_eq!(refusals.len(), 2);
     assert!(refusals.iter().all(|row| !text(&row["detail"]).contains("hello")), "{refusals:#?}");
     assert_eq!(world.calls(), []);
 }

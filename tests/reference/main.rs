@@ -10,6 +10,7 @@
 mod common;
 
 mod actions;
+mod events;
 mod invocations;
 mod meaning;
 mod provider;
