@@ -28,7 +28,7 @@ async fn an_event_rolls_owned_and_foreign_followers_wave_by_wave() {
 async fn an_event_that_is_forwarded_to_the_queue_does_the_same() {
     let world = World::on(Store::Hosted).await;
     let _host = world.host(1).await;
-    world.azure.route_events(EventRoute::Queue("deployments".into()));
+    world.azure.route_events(EventRoute::Queue("deployments"));
     world.given(follower("web", 0)).await;
     world.send("our-own-write", event(&id("web")));
     world.publish("1.1.0");
