@@ -65,7 +65,15 @@ impl Referee {
             }
             _ if is_undone => {
                 let mut earlier = dossier.earlier_models.iter();
-                earlier.find(|earlier| **earlier == model).or(dossier.earlier_models.last()).cloned()
+                // Of an adoption, only the image can be undone.
+                let restored = |earlier: &Build| {
+                    *earlier == model || (dossier.was_foreign && earlier.disk.image == model.disk.image)
+                };
+                if earlier.any(restored) {
+                    Some(model.clone())
+                } else {
+                    dossier.earlier_models.last().cloned()
+                }
             }
             (Some(_), Some(image)) => Some(model.with_image(&resolve(image, latest))),
             (Some(_), None) => Some(model.clone()),

@@ -101,3 +101,13 @@ fn a_second_rollback_does_not_bring_the_bad_model_back() {
     world.steer(&set, "rollback");
     assert_eq!((world.model_image(&set), world.reimages(&set)), (set::image(0), vec![2]));
 }
+
+#[test]
+fn a_rollback_of_an_adoption_says_that_it_restores_only_the_image() {
+    let (world, set) = (crate::world::World::default(), Set::new(Kind::Uniform, 2));
+    world.create_foreign(&set);
+    world.succeed(&Set { size: "Standard_D4s_v5", ..set.with_image(1) }.adopt());
+    let run = world.steer(&set, "rollback");
+    assert_eq!((run.state, world.on_image(&set, 0)), (RunState::RolledBack, 2));
+    assert!(run.warnings.iter().any(|warning| warning.contains("only the image")), "{:?}", run.warnings);
+}

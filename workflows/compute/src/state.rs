@@ -63,6 +63,9 @@ pub(crate) struct Known {
 pub(crate) struct Undo {
     pub by: RunId,
     pub to: Restore,
+    /// The run adopted the set, and all that is known of the model before is its image.
+    #[serde(default)]
+    pub is_partial: bool,
     pub rollout: Rollout,
 }
 

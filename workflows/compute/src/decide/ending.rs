@@ -8,6 +8,9 @@ use super::{Cx, Pace, Phase, Stop};
 use crate::state::{Effort, Hold, State};
 use crate::{Event, RunState, Tally};
 
+const ONLY_THE_IMAGE: &str = "only the image is restored, since the run that is undone adopted the set; to undo \
+    anything else that it changed, apply a spec with the earlier values";
+
 pub(super) fn cancelled(cx: &Cx<'_>) -> Stop {
     let has_written = cx.set.undo.as_ref().is_some_and(|undo| undo.by == cx.ticket.run_id);
     Stop::Cancelled(match cx.hold {
@@ -51,7 +54,12 @@ impl State {
             other => other,
         };
         let (state, reason) = match stop {
-            Stop::Succeeded if cx.is_undoing => (RunState::RolledBack, cx.report.reason.take()),
+            Stop::Succeeded if cx.is_undoing => {
+                if cx.set.undo.as_ref().is_some_and(|undo| undo.is_partial) {
+                    cx.report.warn(ONLY_THE_IMAGE.to_owned());
+                }
+                (RunState::RolledBack, cx.report.reason.take())
+            }
             Stop::Succeeded => (RunState::Succeeded, None),
             Stop::Failed(reason) => (RunState::Failed, Some(reason)),
             Stop::Halted(reason) => (RunState::Halted, Some(reason)),

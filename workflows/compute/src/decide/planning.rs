@@ -6,7 +6,7 @@ use super::survey::{Aim, Means, Survey};
 use super::writing::{self, ModelWrite, Purpose};
 use super::{Cx, Stop, Then, following, native, removal};
 use crate::ledger::{Holding, Need};
-use crate::state::{Job, Known, Undo};
+use crate::state::{Job, Known, Restore, Undo};
 use crate::view::{Read, View};
 use crate::{Event, Instance, RunId, Step, Write, records};
 
@@ -110,8 +110,10 @@ fn create(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, owner: &str) -> Then 
 /// Brings the ledger up to date, and gathers what must be remembered across the write.
 fn prepare(cx: &mut Cx<'_>, survey: &Survey<'_>, aim: &Aim, instances: &[Instance]) -> ModelWrite {
     let restore = survey.undo(cx.set, instances).filter(|_| !cx.is_undoing && !is_repair(cx));
-    let undo =
-        restore.map(|to| Box::new(Undo { by: cx.ticket.run_id.clone(), to, rollout: cx.rollout.clone() }));
+    let undo = restore.map(|to| {
+        let is_partial = matches!((&survey.means, &to), (Means::Spec { .. }, Restore::Image { .. }));
+        Box::new(Undo { by: cx.ticket.run_id.clone(), to, is_partial, rollout: cx.rollout.clone() })
+    });
     let (model, wanted) = match (&survey.means, aim) {
         (Means::Spec { models, previous, .. }, Aim::Spec { model, .. }) => {
             if previous.is_empty() {
