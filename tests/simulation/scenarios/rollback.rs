@@ -1,7 +1,7 @@
 //! Putting the earlier model back.
 
 use rollset_compute::RunState;
-use rollset_simulator::{Action, Defect, Intervention};
+use rollset_simulator::{Action, CallKind, Defect, Intervention};
 use serde_json::json;
 
 use super::{assert_stopped, in_both_kinds, minutes, with};
@@ -110,4 +110,26 @@ fn a_rollback_of_an_adoption_says_that_it_restores_only_the_image() {
     let run = world.steer(&set, "rollback");
     assert_eq!((run.state, world.on_image(&set, 0)), (RunState::RolledBack, 2));
     assert!(run.warnings.iter().any(|warning| warning.contains("only the image")), "{:?}", run.warnings);
+}
+
+#[test]
+fn a_rollback_reaches_an_instance_that_was_born_with_the_change_and_made_stale_by_somebody_else() {
+    in_both_kinds(1, |set| {
+        let world = with(set);
+        world.send(&set.with_data(1).apply());
+        world.until("the write", || world.calls(CallKind::PatchSet) == 1);
+        world.intervene(Intervention::Autoscale { set: set.id(), capacity: 2 });
+        let profile = json!({ "storageProfile": { "imageReference": { "id": set::image(7) } } });
+        let patch = json!({ "properties": { "virtualMachineProfile": profile } });
+        world.intervene(match set.kind {
+            Kind::Uniform => Intervention::AddExtension { set: set.id(), name: "theirs".to_owned() },
+            Kind::Flexible => Intervention::ChangeModel { set: set.id(), patch },
+        });
+        world.wait(std::time::Duration::from_secs(15));
+        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_eq!(
+            world.ids_where(set, |instance| instance.custom_data == Some(set::custom_data(0))).len(),
+            2
+        );
+    });
 }

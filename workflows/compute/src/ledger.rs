@@ -44,6 +44,16 @@ pub(crate) struct Holding {
     pub model: Option<String>,
 }
 
+impl Holding {
+    /// Forgets whatever differs from `goal`, for an instance that may hold either.
+    fn blur_towards(&mut self, goal: &Self) {
+        self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
+        self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
+        self.disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
+        self.model = None;
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Account {
     has: Holding,
@@ -199,7 +209,12 @@ impl Ledger {
             };
             self.accounts.entry(instance.vm_id.clone()).or_insert_with(|| {
                 if is_old {
-                    Account { has: unlisted.has.clone(), standing: Standing::Behind }
+                    let mut has = unlisted.has.clone();
+                    // Born after our write, it is stale for somebody else's, and a rollback must not pass it over.
+                    if instance.created_at.is_some_and(|born| born >= unlisted.born_before) {
+                        has.blur_towards(&self.goal);
+                    }
+                    Account { has, standing: Standing::Behind }
                 } else {
                     Account { has: self.goal.clone(), standing: Standing::Level }
                 }
@@ -295,13 +310,7 @@ impl Ledger {
 
     /// A call may have reached it, so it may hold either the old or the new of whatever differs.
     pub fn disturb(&mut self, vm: &VmId) {
-        self.amend(vm, |account, goal| {
-            let Holding { disk, model } = &mut account.has;
-            disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
-            disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
-            disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
-            *model = None;
-        });
+        self.amend(vm, |account, goal| account.has.blur_towards(goal));
     }
 
     /// It has been through `step`.

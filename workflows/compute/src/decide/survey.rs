@@ -165,6 +165,9 @@ impl<'a> Survey<'a> {
                 _ => with_setup(None),
             };
         let stale_setup = applied.map_or(current.disk.setup.clone(), |applied| holding(applied).disk.setup);
+        // A write that is in doubt may have given it another.
+        let stale_setup = stale_setup
+            .filter(|setup| previous.iter().all(|it| holding(it).disk.setup.as_ref() == Some(setup)));
         Self {
             plan,
             live,
