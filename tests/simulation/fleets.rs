@@ -226,7 +226,7 @@ impl Story {
             let drift = world.drift(&follower.set).unwrap();
             assert_eq!(drift.drifted, is_resized && follower.is_owned, "{drift:?}");
             assert!(
-                !(drift.drifted && follower.repairs) || !drift.notes.is_empty(),
+                !(drift.drifted && follower.repairs && drift.notes.is_empty()),
                 "{drift:?} is not repaired"
             );
         }
@@ -273,7 +273,7 @@ fn a_fleet_follows_one_event(sets: usize, instances: usize) {
     let follower = |number: usize| {
         let wave = u32::from(number >= sets / 20) + u32::from(number >= sets / 4);
         let follower = Follower::new(number, REGIONS[number % 4], wave, Set::new(Kind::Uniform, instances));
-        Follower { is_owned: number % 2 == 0, ..follower }
+        Follower { is_owned: number.is_multiple_of(2), ..follower }
     };
     let followers: Vec<_> = (0..sets).map(follower).collect();
     for follower in &followers {

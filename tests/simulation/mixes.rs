@@ -69,7 +69,7 @@ pub fn any_azure(seed: u64, random: &mut Rng) -> Settings {
             random,
             &[FlexibleReimage::SetOrVm, FlexibleReimage::SetOrVm, FlexibleReimage::VmOnly],
         ),
-        succeeded_while_replicating: seed % 2 == 0,
+        succeeded_while_replicating: seed.is_multiple_of(2),
     };
     Settings {
         seed,

@@ -16,6 +16,8 @@ pub struct Record {
     taken_at: Option<Timestamp>,
     /// A reimage has been demanded, or nobody could say what its disk holds, and no reimage has followed.
     is_suspect: bool,
+    /// An update was intended that would have changed it, and as a Flexible VM it cannot say whether that came.
+    may_lack_model: bool,
     /// The request and the goal of the last call.
     purpose: String,
     /// The purposes for which it has been sent a reimage, and those for which one took effect.
@@ -62,7 +64,7 @@ impl Referee {
         let (is_roll, wants_all) = (request["action"] == "roll", request["rollout"]["reimage"] == "always");
         let called = turns.as_array().into_iter().flatten().filter(|group| group["each"]["turn"] == "called");
         let called: Vec<_> = called.flat_map(|group| group["vms"].as_array().unwrap()).collect();
-        let goal = (!called.is_empty() && visit.has_claim).then(|| self.goal(target, set).disk);
+        let goal = (!called.is_empty() && visit.has_claim).then(|| self.goal(target, set));
         let keeps_old_stamp = is_flexible(set) && !self.unconfirmed.upgrade_renews_profile_tag;
         let dossier = self.dossier(target);
         dossier.was_foreign |= !is_owned(set);
@@ -86,7 +88,9 @@ impl Referee {
             }
             // Whoever finds a stored intent cannot know that its worker died before sending.
             if let Some(goal) = goal.as_ref().filter(|_| called.iter().any(|vm| **vm == *instance.vm_id)) {
-                record.is_suspect |= wants_all || Build::of_instance(instance).disk != *goal;
+                let has = Build::of_instance(instance);
+                record.is_suspect |= wants_all || has.disk != goal.disk;
+                record.may_lack_model |= has != *goal && is_flexible(set);
             }
         }
     }
@@ -140,7 +144,11 @@ impl Referee {
             record.is_suspect |= is_demanded;
             let is_current = !record.is_suspect
                 && !record.was_hit_late
-                && if is_reimage { has.disk == goal.disk } else { has == goal && !may_be_stale };
+                && if is_reimage {
+                    has.disk == goal.disk
+                } else {
+                    has == goal && !may_be_stale && !record.may_lack_model
+                };
             let is_repeat = is_reimage && !record.sent_by.insert(purpose.clone());
             record.is_suspect |= has.disk != goal.disk;
             let was_reimaged = record.reimaged_by.contains(&purpose);
@@ -174,8 +182,9 @@ impl Referee {
                 record.was_hit_late = true;
                 continue;
             }
+            record.may_lack_model = false;
             if call.kind != CallKind::ManualUpgrade {
-                record.is_suspect = false;
+                record.is_suspect = visit.doubts_secrets;
                 record.reimaged_by.insert(record.purpose.clone());
             }
             if before.instance(&instance.instance_id).is_some_and(|was| !was.stopped && !is_out(was))

@@ -30,6 +30,9 @@ pub struct Visit {
     /// Whether its last commit recorded the repeat of a reimage.
     recorded_repeat: bool,
     has_claim: bool,
+    committed_at: Timestamp,
+    /// Nothing has confirmed which secrets the model holds, since a write to it failed or was lost.
+    doubts_secrets: bool,
     listing: Listing,
 }
 
@@ -274,8 +277,15 @@ impl Referee {
         self.meet_own_run(&commit.target, request_id, &run["ticket"]["job"]);
         request_id.clone_into(&mut visit.request_id);
         let had_claim = std::mem::replace(&mut visit.has_claim, !commit.body["claim"].is_null());
+        // A reply that is stored late says as little about when the write landed as one that is lost.
+        let is_prompt = now.duration_since(std::mem::replace(&mut visit.committed_at, now)).as_secs() < 5;
+        visit.doubts_secrets = commit.body["state"]["set"]["doubts"].get(0).is_some();
         if run["phase"]["phase"] == "writing" {
-            self.writing(visit, &commit.target, had_claim && run["phase"]["watch"]["watch"] == "polling");
+            self.writing(
+                visit,
+                &commit.target,
+                had_claim && is_prompt && run["phase"]["watch"]["watch"] == "polling",
+            );
         }
         visit.recorded_repeat = rows().any(|row| row["event"] == "reimage_repeated");
 

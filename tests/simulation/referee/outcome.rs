@@ -114,6 +114,10 @@ impl Referee {
             if dossier.was_resized && (is_flexible(set) || is_undone) {
                 has.size.clone_from(&wanted.size);
             }
+            // For somebody else's image Azure may replace a disk, and then again, between two listings.
+            if dossier.was_meddled_with && !is_manual(set) {
+                has.disk = wanted.with_image(&has.disk.image).disk;
+            }
             has != *wanted
                 && !(is_unpinned && versions.iter().any(|version| has == Build::of_model(set, version)))
         };

@@ -109,7 +109,7 @@ async fn an_amendment_lands_once_through_any_fault() {
                     *count += 1;
                     Amendment::Commit(items.clone(), ())
                 };
-                engine.amend(&web(), "receipt", add).await.unwrap();
+                engine.amend(&web(), Some("receipt"), add).await.unwrap();
             }
             assert_eq!(rule.hit_count(), times, "{trouble:?} on {on}");
             assert_eq!(engine.state(&web()).await.unwrap(), Some(2), "{trouble:?} on {on}");
