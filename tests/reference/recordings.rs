@@ -111,9 +111,7 @@ async fn read(exchange: &Exchange, later: &[Exchange], tally: &mut Tally) {
 }
 
 async fn read_sets(exchange: &Exchange, scope: &str) -> &'static str {
-    let scope: Vec<_> = scope.split('/').collect();
-    let sets =
-        exchange.answer(async |arm| arm.scale_sets(scope[2], scope.get(4).copied()).await).await.unwrap();
+    let sets = exchange.answer(async |arm| arm.scale_sets(&scope.parse().unwrap()).await).await.unwrap();
     assert_eq!(sets.iter().map(|set| set.body().clone()).collect::<Vec<_>>(), items(&exchange.body["value"]));
     "a list of sets"
 }
