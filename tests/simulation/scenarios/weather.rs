@@ -168,3 +168,13 @@ fn a_create_that_finds_no_capacity_leaves_a_set_that_resume_fills() {
 fn an_update_that_succeeds_and_does_nothing_is_noticed() {
     in_both_kinds(1, |set| drop(passes(set, &[CallKind::ManualUpgrade], &Fault::NoEffect)));
 }
+
+#[test]
+fn a_preempted_write_whose_operation_has_expired_is_not_taken_for_done() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = with(&set);
+    world.arm_fault(CallKind::PatchSet, 1, Fault::Preempt { applied: false });
+    world.arm_fault(CallKind::Poll, 1, Fault::ExpireOperation);
+    world.succeed(&set.with_data(1).apply());
+    assert_eq!((world.calls(CallKind::PatchSet), world.reimages(&set)), (2, vec![1, 1]));
+}

@@ -255,6 +255,11 @@ impl Writing {
             )))),
             Watch::Blind { .. } => match view.set()? {
                 Some(live) if busy_with(live).is_some() => Ok(cx.wait(what)),
+                // The set's state may be that of somebody's later write, which has preempted ours. So this is
+                // checked as a lost reply is; only once, since Azure may never give a link that we can follow.
+                Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.effort.writes == 1 => {
+                    Ok(Then::Enter(Phase::Planning))
+                }
                 Some(live)
                     if live
                         .provisioning_state()
