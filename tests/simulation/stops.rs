@@ -14,8 +14,7 @@ struct Stop {
     name: &'static str,
     /// What a checkpoint in the fixture says, which shows that it was stopped where its name claims.
     holds: &'static str,
-    kind: Kind,
-    upgrade_mode: &'static str,
+    set: fn() -> Set,
     reach: fn(&World, &Set),
     /// Does what the run needs to go on, and checks its end.
     finish: fn(&World, &Set),
@@ -27,7 +26,23 @@ const fn stop(
     reach: fn(&World, &Set),
     finish: fn(&World, &Set),
 ) -> Stop {
-    Stop { name, holds, kind: Kind::Uniform, upgrade_mode: "Manual", reach, finish }
+    Stop { name, holds, set: || Set::new(Kind::Uniform, 2), reach, finish }
+}
+
+fn moved_by_azure() -> Set {
+    Set { upgrade_mode: "Rolling", ..Set::new(Kind::Uniform, 2) }
+}
+
+fn upgraded_by_azure() -> Set {
+    let policy = json!({ "enable_automatic_os_upgrade": true, "disable_automatic_rollback": false });
+    Set { image: None, arguments: json!({ "automatic_os_upgrade_policy": policy }), ..moved_by_azure() }
+}
+
+fn move_latest(world: &World) {
+    world.intervene(Intervention::PublishImage {
+        image: set::image_definition(),
+        version: "1.1.0".to_owned(),
+    });
 }
 
 /// The set's run ends in `state`, with its instances serving these images.
@@ -91,7 +106,7 @@ fn campaign_succeeds(world: &World, set: &Set) {
     is_rolled(world, set);
 }
 
-const SETS: [Stop; 11] = [
+const SETS: [Stop; 12] = [
     stop(
         "creating",
         r#""purpose":{"create":"#,
@@ -145,7 +160,7 @@ const SETS: [Stop; 11] = [
         is_rolled,
     ),
     Stop {
-        kind: Kind::Flexible,
+        set: || Set::new(Kind::Flexible, 2),
         ..stop(
             "flexible",
             r#""kind":"flexible""#,
@@ -187,7 +202,7 @@ const SETS: [Stop; 11] = [
         |world, set| ends(world, set, RunState::RolledBack, [0, 0]),
     ),
     Stop {
-        upgrade_mode: "Rolling",
+        set: moved_by_azure,
         ..stop(
             "cancelling-upgrade",
             r#""purpose":"cancel_upgrade""#,
@@ -198,6 +213,22 @@ const SETS: [Stop; 11] = [
                 crash_after(world, "commits with a claim", &set.ask("rollback"));
             },
             |world, set| ends(world, set, RunState::RolledBack, [0, 0]),
+        )
+    },
+    Stop {
+        set: upgraded_by_azure,
+        ..stop(
+            "upgrading-os",
+            r#""purpose":{"upgrade_os":"#,
+            |world, set| {
+                world.create(set);
+                move_latest(world);
+                crash_after(world, "commits with a claim", &set.roll(None));
+            },
+            |world, set| {
+                move_latest(world);
+                is_rolled(world, set);
+            },
         )
     },
     stop(
@@ -217,13 +248,23 @@ fn is_checked(world: &World, set: &Set) {
     assert!(world.drift(set).is_some_and(|drift| !drift.drifted));
 }
 
-const FLEETS: [Stop; 7] = [
+const FLEETS: [Stop; 8] = [
     stop(
         "patrol-due",
         r#""every":null,"next_at":""#,
         |world, set| {
             world.create(set);
             world.stage().chaos.drops_wake_ups = true;
+            world.tick();
+        },
+        is_checked,
+    ),
+    stop(
+        "patrol-between-pages",
+        r#""cursor":"watched-"#,
+        |world, set| {
+            world.create(set);
+            world.crowd_register(set, 20);
             world.tick();
         },
         is_checked,
@@ -304,9 +345,9 @@ const FLEETS: [Stop; 7] = [
 
 #[test]
 fn a_run_stopped_in_any_phase_of_any_workflow_finishes() {
-    for Stop { name, holds, kind, upgrade_mode, reach, finish } in SETS.into_iter().chain(FLEETS) {
+    for Stop { name, holds, set, reach, finish } in SETS.into_iter().chain(FLEETS) {
         println!("{name}");
-        let set = Set { upgrade_mode, ..Set::new(kind, 2) };
+        let set = set();
         let fixture = fixture(name, &set, reach);
         assert!(json!(fixture).to_string().contains(holds), "{name} does not hold {holds}");
         assert_all_opens_whole(&fixture);

@@ -126,3 +126,19 @@ fn rolling_back_a_growth_keeps_the_new_data_disks() {
     let left = world.resources();
     assert!(left.vms.len() == 1 && left.resource("web-datadisk-1-0").is_some());
 }
+
+#[test]
+#[ignore = "takes minutes without optimisation"]
+fn the_largest_group_is_made_rolled_and_deleted() {
+    let group = Group::of(200).with("zone", "1").with_rule("max_unavailable", "20%");
+    let world = World::new(fast());
+    world.stage().referee.checkpoint_sizes = Some(Vec::new());
+    for (request, machines) in [(group.apply(), 200), (group.with_image(1).apply(), 200), (group.delete(), 0)]
+    {
+        world.succeed(&request);
+        assert_eq!(world.resources().vms.len(), machines);
+    }
+    let largest = world.stage().referee.checkpoint_sizes.take().unwrap().into_iter().max().unwrap();
+    println!("the largest checkpoint had {largest} bytes");
+    assert!(largest < 256 << 10);
+}

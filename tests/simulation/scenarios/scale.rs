@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, RateLimits, RetryAfter};
+use rollset_simulator::{CallKind, RateLimits, Replica, RetryAfter};
 use serde_json::json;
 
 use super::{minutes, with_azure};
-use crate::set::{Health, Kind, Set};
+use crate::set::{self, Health, Kind, Set};
 use crate::world::{Setup, World};
 
 fn large(instances: usize) -> Set {
@@ -47,6 +47,34 @@ fn two_hundred_sets_roll_together_and_leave_a_reserve_in_computes_buckets() {
     // Of the published 1,080 listings, and 2,400 reads of a set.
     assert!(weather.lowest_levels["HighCostGetVMScaleSetSubscriptionMaximum"] >= 200);
     assert!(weather.lowest_levels["GetVMScaleSetSubscriptionMaximum"] >= 600);
+}
+
+/// One follower of the image, behind as many others on the register as a campaign can take.
+fn last_of_many_followers() -> (World, Set) {
+    let (world, set) = (World::new(Setup::default()), large(1));
+    world.succeed(&set::merged(set.apply(), &json!({ "follow_image": {} })));
+    world.crowd_register(&set, 2000);
+    (world, set)
+}
+
+#[test]
+fn sets_that_no_longer_follow_an_image_crowd_out_none_that_does() {
+    let (world, set) = last_of_many_followers();
+    world.publish(1, vec![Replica::ready("westeurope")], 1);
+    world.wait(minutes(20));
+    assert_eq!((world.campaign().unwrap().run.state, world.on_image(&set, 1)), (RunState::Succeeded, 1));
+}
+
+#[test]
+fn more_followers_than_a_campaign_takes_are_refused_and_not_rolled_in_part() {
+    let (world, set) = last_of_many_followers();
+    world.copy_orders(&set, 2000);
+    world.publish(1, vec![Replica::ready("westeurope")], 1);
+    world.wait(minutes(5));
+    assert!(world.campaign().is_none());
+    assert!(
+        world.campaign_history().contains("2001 sets follow this image, and a campaign takes at most 2000")
+    );
 }
 
 /// Polls one write to a set of 1,000 instances, each of which has a debt in the checkpoint.

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use rollset_compute::{CampaignStatus, Drift};
+use rollset_engine::{Commit, Item, Store, Target};
 use rollset_simulator::{Intervention, Replica};
+use serde_json::Value;
 
 use super::{World, host};
 use crate::set::{self, Set};
@@ -30,13 +33,48 @@ impl World {
         self.wait(Duration::from_secs(1));
     }
 
+    /// Puts this many other sets ahead of `set` on the register, as if they had once been applied as it was.
+    pub fn crowd_register(&self, set: &Set, others: usize) {
+        let common = Target::new("rollset");
+        let entries = self.snapshot(set).common_items.into_iter();
+        for (id, body) in entries.filter(|(_, body)| body.to_string().contains(&set.id())) {
+            let (kind, _hash) = id.rsplit_once('-').unwrap();
+            for number in 0..others {
+                let item = Item { id: format!("{kind}-{number:016}"), body: renamed(&body, set, number) };
+                self.shared.store.insert(&common, &item).now_or_never().unwrap().unwrap();
+            }
+        }
+    }
+
+    /// Gives those other sets the orders that `set` has.
+    pub fn copy_orders(&self, set: &Set, others: usize) {
+        let checkpoint = self.snapshot(set).checkpoint;
+        for number in 0..others {
+            let target = Target::new(format!("{}{number}", set.id().to_lowercase()));
+            let body = renamed(&checkpoint, set, number);
+            let commit = Commit { target, replaces: None, body, due: None, items: Vec::new() };
+            self.shared.store.commit(&commit).now_or_never().unwrap().unwrap();
+        }
+    }
+
     pub fn campaign(&self) -> Option<CampaignStatus> {
         let id = set::image_definition().parse().unwrap();
         self.runtime.block_on(self.console.rollset.campaign(&id)).unwrap()
+    }
+
+    /// The details of its rows, a line each.
+    pub fn campaign_history(&self) -> String {
+        let id = set::image_definition().parse().unwrap();
+        let rows = self.runtime.block_on(self.console.rollset.history(Some(&id))).unwrap();
+        rows.into_iter().filter_map(|row| row.detail).collect::<Vec<_>>().join("\n")
     }
 
     /// What the last scheduled check found.
     pub fn drift(&self, set: &Set) -> Option<Drift> {
         self.runtime.block_on(self.console.rollset.status(&set.id().parse().unwrap())).unwrap()?.drift
     }
+}
+
+fn renamed(document: &Value, set: &Set, number: usize) -> Value {
+    serde_json::from_str(&document.to_string().replace(&set.id(), &format!("{}{number}", set.id()))).unwrap()
 }

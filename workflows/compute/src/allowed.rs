@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use rollset_spec::{Action, Ask, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
 use url::Url;
 
-use crate::state::{Job, Known};
+use crate::state::Known;
+use crate::ticket::Job;
 use crate::{ArmError, ErrorClass};
 
 const SCOPES: &str = "ROLLSET_ALLOWED_SCOPES";

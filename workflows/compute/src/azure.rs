@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Instance, InstanceId};
+use crate::{ArmError, Instance, InstanceId};
 
 /// Azure Resource Manager. No method waits or repeats a write: both are the workflow's decisions.
 #[async_trait]
@@ -203,93 +203,6 @@ pub enum Progress {
     Succeeded,
     /// It failed or was displaced, perhaps after taking effect.
     Failed(ArmError),
-}
-
-/// Why Azure did not do what was asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{code}: {message}")]
-pub struct ArmError {
-    /// What to do about it.
-    pub class: ErrorClass,
-    /// The HTTP status, if a reply carried the error.
-    pub status: Option<u16>,
-    /// Azure's code, which unlike its message is not localised.
-    pub code: String,
-    /// Azure's words.
-    pub message: String,
-    /// How long Azure wants to be left alone.
-    pub retry_after: Option<Duration>,
-}
-
-/// What to do about an [`ArmError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ErrorClass {
-    /// Nothing was done, and the same call will work later.
-    Retry,
-    /// The resource is not as the call assumed. Read it again, then decide.
-    Conflict,
-    /// A person must act.
-    Permanent,
-    /// The call may have taken effect.
-    OutcomeUnknown,
-}
-
-impl ArmError {
-    /// An error that no reply from Azure carried.
-    pub fn new(class: ErrorClass, code: &str, message: impl Into<String>) -> Self {
-        Self { class, status: None, code: code.to_owned(), message: message.into(), retry_after: None }
-    }
-
-    /// Being told to wait is not a failure, and never counts towards giving up.
-    pub(crate) fn is_throttling(&self) -> bool {
-        self.status == Some(429)
-    }
-
-    /// Whether the request itself is wrong, so that resuming it cannot help.
-    pub(crate) fn blames_request(&self) -> bool {
-        self.class == ErrorClass::Permanent
-            && (self.code == "PropertyChangeNotAllowed"
-                || (self.status == Some(400) && self.cure().is_none()))
-    }
-
-    /// Whether the instances came to harm by what they were given.
-    pub(crate) fn blames_guest(&self) -> bool {
-        let signs = [
-            "VMExtension",
-            "OSProvisioning",
-            "UnhealthyUpgraded",
-            "PercentExceededIn",
-            "RollingUpgradeTimeout",
-        ];
-        signs.iter().any(|sign| self.code.contains(sign))
-    }
-
-    /// What a person can do about the commonest codes.
-    pub(crate) fn cure(&self) -> Option<&'static str> {
-        let code = self.code.as_str();
-        Some(if code.contains("Quota") || self.message.to_lowercase().contains("quota") {
-            "Raise the quota, or ask for fewer or smaller instances"
-        } else if code.contains("Allocation") || code == "SkuNotAvailable" {
-            "Wait for capacity, or choose another size or zone"
-        } else if code.contains("AuthorizationFailed")
-            || matches!(self.status, Some(401 | 403)) && !code.contains("Policy")
-        {
-            "Check the role that rollset's identity has on the resource named"
-        } else if code == "NoCredential" {
-            "Sign in with `az login`, or set the variables of a managed identity or service principal"
-        } else if code == "RequestDisallowedByPolicy" {
-            "Change the request to meet the policy, or get an exemption"
-        } else if code == "ResourceGroupNotFound" {
-            "Create the resource group"
-        } else if code == "GalleryImageNotFound" {
-            "Check that the image version exists and is replicated to the set's region"
-        } else if code == "SubnetIsFull" {
-            "Free some addresses in the subnet"
-        } else {
-            return None;
-        })
-    }
 }
 
 /// An upgrade that Azure runs itself, on a set in `Rolling` mode or with automatic OS upgrade.

@@ -7,7 +7,8 @@ use rollset_spec::Control;
 use crate::decide::Phase;
 use crate::history::Journal;
 use crate::intake::Applicant;
-use crate::state::{Effort, Hold, Job, Report, Run, State, Ticket};
+use crate::state::{Effort, Hold, Report, Run, State};
+use crate::ticket::{Job, Ticket};
 use crate::{Admission, Event, HistoryRow, RunId, RunState, RunStatus, records};
 
 /// Carries out a control, or says why it does not apply. `named` is the run that it is bound to, if any.

@@ -17,7 +17,7 @@ use crate::{
 impl Rollset {
     /// Takes the hint that an image may have a new version. It only leaves a note, and so answers at once.
     pub async fn image_published(&self, image: &CampaignId) -> Result<(), Error> {
-        if register::followers(&*self.sets.store(), image, 1).await?.is_empty() {
+        if !register::is_followed(&*self.sets.store(), image).await? {
             tracing::debug!(%image, "no set follows this image");
             return Ok(());
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::field::display;
 
-use crate::state::Ticket;
+use crate::ticket::Ticket;
 use crate::{ActionKind, Outputs, RunId, RunState, RunStatus, Status, records};
 
 /// The way by which a request came.

@@ -6,7 +6,8 @@ use rollset_spec::{Control, ScaleSetId};
 
 use crate::history::Journal;
 use crate::records::{self, Receipt};
-use crate::state::{Hold, Job, Known, Report, State, Ticket};
+use crate::state::{Hold, Known, Report, State};
+use crate::ticket::{Job, Ticket};
 use crate::{ActionKind, Allowed, Event, Forbidden, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
 
 /// Waiting requests live in the checkpoint, which is rewritten at every step.

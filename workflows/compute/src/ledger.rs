@@ -8,52 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
-use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
 
+use crate::holding::{Disk, Holding, THEIRS};
 use crate::{Instance, Step, VmId};
-
-/// The setup of a set that is not ours, which Azure does not show.
-pub(crate) const THEIRS: &str = "theirs";
-
-/// What an OS disk was made from. In an account, `None` is unknown, and so falls short of any goal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Disk {
-    pub image: Option<Image>,
-    /// Under `latest`, where a run keeps to one version: which.
-    pub version: Option<String>,
-    /// A fingerprint of everything else that only a reimage delivers: custom data, password, keys.
-    pub setup: Option<String>,
-}
-
-impl Disk {
-    fn falls_short_of(&self, goal: &Self) -> bool {
-        self.has_other_image_than(goal) || self.setup != goal.setup
-    }
-
-    /// A goal that names no version is met by any.
-    fn has_other_image_than(&self, goal: &Self) -> bool {
-        self.image != goal.image || (goal.version.is_some() && self.version != goal.version)
-    }
-}
-
-/// What a model gives to an instance that is made from it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Holding {
-    pub disk: Disk,
-    /// A fingerprint of the whole model, if it is known.
-    pub model: Option<String>,
-}
-
-impl Holding {
-    /// Forgets whatever differs from `goal`, for an instance that may hold either.
-    fn blur_towards(&mut self, goal: &Self) {
-        self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
-        self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
-        self.disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
-        self.model = None;
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Account {

@@ -19,6 +19,7 @@
 //! ```
 
 mod allowed;
+mod arm_error;
 mod azure;
 mod campaign;
 mod control;
@@ -26,8 +27,10 @@ mod decide;
 mod drift;
 mod event;
 mod fleet;
+mod glance;
 mod grouped;
 mod history;
+mod holding;
 mod instance;
 mod intake;
 mod ledger;
@@ -41,27 +44,31 @@ mod service;
 mod sets;
 mod state;
 mod status;
+mod ticket;
 mod view;
 mod webhooks;
 mod workflow;
 
 pub use allowed::{Allowed, BadEntry, Forbidden, Unset};
+pub use arm_error::{ArmError, ErrorClass};
 pub use azure::{
-    ArmError, Azure, Batch, ErrorClass, ImageVersion, Operation, PartWrite, Progress, Replication, Sighting,
-    Step, Upgrade, UpgradeStanding, Vault, Write,
+    Azure, Batch, ImageVersion, Operation, PartWrite, Progress, Replication, Sighting, Step, Upgrade,
+    UpgradeStanding, Vault, Write,
 };
 pub use campaign::{CampaignStatus, ScopeRoll, SetStatus, Standing};
 pub use decide::{Foresight, Outlook, Preview, Touched};
 pub use drift::{Drift, DriftedField};
 pub use event::images_in_events;
+pub use glance::{Glance, Part};
 pub use history::{Event, HistoryRow, Sender, Source, may_expire};
 pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
 pub use intake::{Admission, Arrival};
 pub use records::{target_of, target_of_subject};
-pub use roster::{Glance, Listing, Part, Roster, Seat, Stage};
+pub use roster::{Listing, Roster, Seat, Stage};
 pub use secrets::{KeyError, Keyring};
 pub use service::{Error, Rollset};
-pub use state::{RunId, Sent, State};
+pub use state::State;
 pub use status::{ActionKind, Exception, Outputs, RunState, RunStatus, Status, Tally, Verdict};
+pub use ticket::{RunId, Sent};
 pub use webhooks::Webhooks;
 pub use workflow::ScaleSets;

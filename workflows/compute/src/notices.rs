@@ -52,7 +52,10 @@ impl Outbox {
         let is_due = self.due(rows, now).is_some_and(|due| due <= now);
         if !std::mem::replace(&mut view.flushed, true) && is_due {
             let uncommitted = items.iter().filter(|item| is_row(item)).count() as u64;
-            return Err(Read::Notify(self.next_rows(rows), rows.saturating_sub(uncommitted)));
+            return Err(Read::Notify {
+                rows: self.next_rows(rows),
+                stored: rows.saturating_sub(uncommitted),
+            });
         }
         Ok(())
     }

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 use rollset_spec::{Disruption, DriftPolicy, FollowImage, Image, Live, Rollout, Watch};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Disk;
-use crate::state::{Job, Known};
+use crate::holding::Disk;
+use crate::state::Known;
+use crate::ticket::Job;
 
 /// Only the newest few can matter, since a campaign never goes back to an older version.
 const MAX_SPOILED: usize = 20;

@@ -35,13 +35,17 @@ pub(crate) async fn enlist(
     Ok(())
 }
 
-/// Up to `limit` of the sets that have ever followed the image.
+/// Whether any set has ever followed the image.
+pub(crate) async fn is_followed(store: &dyn Store, campaign: &CampaignId) -> Result<bool, EngineError> {
+    Ok(!store.page(&records::common(), &followers_prefix(campaign), "", 1).await?.is_empty())
+}
+
+/// All the sets that have ever followed the image.
 pub(crate) async fn followers(
     store: &dyn Store,
     campaign: &CampaignId,
-    limit: usize,
 ) -> Result<Vec<ScaleSetId>, EngineError> {
-    let items = store.page(&records::common(), &followers_prefix(campaign), "", limit).await?;
+    let items = store.items(Some(&records::common()), &followers_prefix(campaign)).await?;
     items.into_iter().map(|item| records::read(&records::common(), item.body)).collect()
 }
 

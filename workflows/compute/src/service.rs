@@ -10,13 +10,14 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use crate::campaign::{self, Campaigns, Limits};
-use crate::decide::{Survey, foresee_group, previous_runs, removal_refusal};
+use crate::decide::{Survey, foresee_group, removal_refusal};
 use crate::drift::patrol::{self, Patrol};
 use crate::intake::{self, Applicant};
 use crate::records::{self, Receipt, target_of};
 use crate::secrets::{Kept, Scrubber};
 use crate::sets::Sets;
-use crate::state::{Job, Known, Origin, Run, Ticket};
+use crate::state::{Known, Run};
+use crate::ticket::{Job, Origin, Ticket};
 use crate::view::{Errand, Read, View};
 use crate::{
     ActionKind, Admission, Allowed, ArmError, Arrival, Event, Forbidden, Foresight, HistoryRow, KeyError,
@@ -254,7 +255,7 @@ impl Rollset {
                 }
                 (Err(what), _) => {
                     workflow
-                        .look(Errand { id: id.clone(), models: previous_runs(set), what }, &mut view)
+                        .look(Errand { id: id.clone(), models: set.previous_runs(), what }, &mut view)
                         .await?;
                 }
             }

@@ -1,13 +1,11 @@
-//! What a scale set's checkpoint holds. Every type here is a stored format: see `tests/fixtures`.
+//! What a scale set's checkpoint holds. Every type here is a stored format: see `tests/simulation/fixtures`.
 
-use std::collections::VecDeque;
-use std::fmt;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_spec::{
-    Change, Disruption, Image, OnFailure, Protected, Reimage, Rollout, RolloutMode, ScaleSetId, Timeouts,
-    Watch,
+    Change, Disruption, Image, OnFailure, Protected, Reimage, Rollout, RolloutMode, ScaleSetId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +14,8 @@ use crate::drift::{Drift, Repairs};
 use crate::ledger::Ledger;
 use crate::notices::Outbox;
 use crate::orders::Orders;
-use crate::secrets::{Digest, short_hash};
-use crate::{ActionKind, Outputs, RunState, Sender, Tally};
+use crate::ticket::{Job, Ticket};
+use crate::{Outputs, RunId, RunState, Sent, Tally};
 
 /// Everything that rollset remembers of one scale set, apart from its immutable items.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,6 +56,18 @@ pub(crate) struct Known {
     pub group: Option<Memory>,
     /// Azure has asked for silence, and a new request does not end that.
     pub quiet: Option<Quiet>,
+}
+
+impl Known {
+    /// The runs whose models Azure may hold: the one that it confirmed comes first. Last come those that a group's
+    /// VMs still have their secrets from.
+    pub fn previous_runs(&self) -> Vec<RunId> {
+        let mut runs: Vec<_> = self.applied.iter().chain(&self.doubts).cloned().collect();
+        let older: BTreeSet<_> =
+            self.group.iter().flat_map(Memory::models).filter(|run| !runs.contains(run)).collect();
+        runs.extend(older.into_iter().cloned());
+        runs
+    }
 }
 
 /// The way back from the last run that changed the model. A rollback leaves it as it is, so that a second
@@ -105,180 +115,6 @@ impl Undo {
 pub(crate) struct Quiet {
     pub until: Timestamp,
     pub waiting_for: String,
-}
-
-/// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct RunId(String);
-
-impl RunId {
-    /// The run that a request with this id makes.
-    pub fn of(target: &ScaleSetId, request_id: &str) -> Self {
-        Self::within(&target.key(), request_id)
-    }
-
-    pub(crate) fn within(key: &str, request_id: &str) -> Self {
-        Self(short_hash(&format!("{key}\n{request_id}")))
-    }
-
-    pub(crate) fn named(text: &str) -> Self {
-        Self(text.to_ascii_lowercase())
-    }
-
-    /// Names the model with which this run undoes itself.
-    pub(crate) fn undone(&self) -> Self {
-        Self(format!("{self}-undone"))
-    }
-
-    /// The id as text.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl std::str::FromStr for RunId {
-    type Err = rollset_spec::ParseError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        rollset_spec::check_run_id(text).map(|()| Self::named(text))
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// An accepted request, less its model.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Ticket {
-    pub run_id: RunId,
-    pub request_id: String,
-    pub content: Digest,
-    pub sender: Sender,
-    pub note: Option<String>,
-    pub sent: Sent,
-    pub job: Job,
-}
-
-impl Ticket {
-    /// For a request that rollset makes of itself.
-    pub fn own(run_id: RunId, request_id: String, sender: Sender, job: Job, now: Timestamp) -> Self {
-        Self {
-            run_id,
-            request_id,
-            content: Digest::default(),
-            sender,
-            note: None,
-            sent: Sent { at: now, sequence: None },
-            job,
-        }
-    }
-
-    /// Whether rollset made it. A caller can choose any request id, but its request always has a digest.
-    pub fn is_own(&self) -> bool {
-        self.content == Digest::default()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "action", rename_all = "snake_case")]
-pub(crate) enum Job {
-    Apply {
-        rollout: Rollout,
-        adopt: bool,
-        timeouts: Timeouts,
-        watch: Watch,
-        origin: Option<Origin>,
-    },
-    Roll {
-        image: Option<Image>,
-        rollout: Rollout,
-        watch: Watch,
-    },
-    /// A campaign's roll, under the set's own rules, and never to a lower version.
-    Follow {
-        image: Image,
-    },
-    Repair {
-        what: Repair,
-    },
-    Delete,
-    Release,
-    Rollback,
-}
-
-/// What a follower's spec says, from which the version that it gets is worked out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    pub image: Image,
-    pub location: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Repair {
-    /// Write the last applied model again.
-    Model,
-    /// Bring the model and the instances back to the wanted image.
-    Image,
-}
-
-impl Job {
-    pub fn kind(&self) -> ActionKind {
-        match self {
-            Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
-            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { what: Repair::Image } => {
-                ActionKind::Roll
-            }
-            Self::Rollback => ActionKind::Rollback,
-            Self::Delete => ActionKind::Delete,
-            Self::Release => ActionKind::Release,
-        }
-    }
-
-    pub fn timeouts(&self) -> Timeouts {
-        match self {
-            Self::Apply { timeouts, .. } => *timeouts,
-            _ => Timeouts::default(),
-        }
-    }
-}
-
-/// When a request was sent, as nearly as a broker says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sent {
-    /// The Functions host cuts this to whole seconds.
-    pub at: Timestamp,
-    /// The broker's sequence number, which orders messages within a second. Stored as text, because it can
-    /// pass the 53 bits that Cosmos DB keeps of a number.
-    #[serde(with = "as_text")]
-    pub sequence: Option<u64>,
-}
-
-impl Sent {
-    /// Whether it was certainly sent first.
-    pub(crate) fn precedes(&self, other: &Self) -> bool {
-        match (self.sequence, other.sequence) {
-            (Some(ours), Some(theirs)) => (self.at.as_second(), ours) < (other.at.as_second(), theirs),
-            _ => self.at.as_second() < other.at.as_second(),
-        }
-    }
-}
-
-mod as_text {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    #[expect(clippy::ref_option, reason = "serde fixes the signature")]
-    pub fn serialize<S: Serializer>(number: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
-        number.map(|number| number.to_string()).serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-        Option::<String>::deserialize(from)?.map(|text| text.parse().map_err(D::Error::custom)).transpose()
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

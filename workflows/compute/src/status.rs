@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use rollset_spec::{Change, Control, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Report, State, Ticket};
+use crate::state::{Report, State};
+use crate::ticket::Ticket;
 use crate::{InstanceId, RunId};
 
 /// Where a run stands.

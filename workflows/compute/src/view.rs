@@ -45,15 +45,17 @@ pub(crate) enum Read {
         run: RunId,
         instances: Vec<Instance>,
     },
-    /// So may telling the listener, of these rows of history.
-    /// These rows, and the last row that has been committed.
-    Notify(RangeInclusive<u64>, u64),
+    /// So may telling the listener of these rows of history. Those up to `stored` have been committed.
+    Notify {
+        rows: RangeInclusive<u64>,
+        stored: u64,
+    },
 }
 
 impl Read {
     pub fn doing(&self) -> &'static str {
         match self {
-            Self::Owner | Self::Enlist(_) | Self::Stored(_) | Self::Recall(_) | Self::Notify(..) => {
+            Self::Owner | Self::Enlist(_) | Self::Stored(_) | Self::Recall(_) | Self::Notify { .. } => {
                 "reading the store"
             }
             Self::Models(_) => "reading the spec's secrets",

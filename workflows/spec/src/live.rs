@@ -101,6 +101,14 @@ impl Live {
         self.provisioning_state().is_some_and(|state| state.eq_ignore_ascii_case("Failed"))
     }
 
+    /// Whether a VM has given up its host. One that is still `deallocating` has not.
+    pub fn is_deallocated(&self) -> bool {
+        let statuses = json::items(self.body(), "properties.instanceView.statuses").iter();
+        statuses
+            .filter_map(|status| json::text(status, "code"))
+            .any(|code| code.eq_ignore_ascii_case("PowerState/deallocated"))
+    }
+
     /// Who moves instances onto a new model.
     pub fn upgrade_mode(&self) -> UpgradeMode {
         UpgradeMode::of(&self.0)

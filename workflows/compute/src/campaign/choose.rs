@@ -6,7 +6,8 @@ use rollset_spec::{Image, Live, ScaleSetId};
 
 use super::state::{Campaign, Fleet, Member, Standing};
 use crate::orders::{Following, compare_versions, highest};
-use crate::state::{Job, State};
+use crate::state::State;
+use crate::ticket::Job;
 use crate::{RunId, RunState};
 
 /// The versions that each region is meant to get, whether or not they are there yet.

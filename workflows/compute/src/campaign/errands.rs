@@ -10,7 +10,7 @@ use super::{Campaigns, MAX_SETS, Read, Standing, View};
 use crate::drift::timer;
 use crate::intake::Applicant;
 use crate::secrets::Scrubber;
-use crate::state::{Job, Ticket};
+use crate::ticket::{Job, Ticket};
 use crate::{Admission, ArmError, Error, ErrorClass, Event, HistoryRow, Replication, RunId, register};
 
 impl Campaigns {
@@ -19,12 +19,20 @@ impl Campaigns {
         match read {
             Read::Gallery(id, family) => {
                 let mut followers = Vec::new();
-                for id in register::followers(&*self.sets.store(), &id, MAX_SETS).await? {
+                for id in register::followers(&*self.sets.store(), &id).await? {
                     let follower =
                         self.sets.state(&id).await?.and_then(|state| state.as_follower_of(&family));
                     if follower.is_some() && self.may_follow(&id).await {
                         followers.extend(follower);
                     }
+                }
+                // Leaving some out would roll the later waves with no word from the earlier.
+                if followers.len() > MAX_SETS {
+                    let message = format!(
+                        "{} sets follow this image, and a campaign takes at most {MAX_SETS}; give some of them an image of their own",
+                        followers.len()
+                    );
+                    return Err(ArmError::new(ErrorClass::Permanent, "TooManyFollowers", message));
                 }
                 let mut offered = BTreeMap::new();
                 for (location, id) in followers

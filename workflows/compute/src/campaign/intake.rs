@@ -6,7 +6,7 @@ use rollset_spec::{CampaignControl, CampaignId, Image, Rollout, ScaleSetId, Scop
 use super::state::{Campaign, Fleet};
 use super::{CampaignStatus, Campaigns, MAX_SETS, choose, target_of};
 use crate::history::Journal;
-use crate::state::{Job, Ticket};
+use crate::ticket::{Job, Ticket};
 use crate::{Admission, Allowed, Arrival, Error, Event, Forbidden, HistoryRow, RunId, Sender, records};
 
 /// A roll that a person starts over many sets.

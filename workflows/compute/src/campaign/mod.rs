@@ -28,7 +28,7 @@ use self::waves::{Heard, Move};
 use crate::history::Journal;
 use crate::secrets::Scrubber;
 use crate::sets::Sets;
-use crate::state::{Job, Ticket};
+use crate::ticket::{Job, Ticket};
 use crate::{ArmError, ErrorClass, Event, HistoryRow, Replication, RunId, RunState};
 
 pub(crate) const PREFIX: &str = "campaign:";
@@ -75,7 +75,7 @@ impl Campaigns {
         let (Some(id), Some(sender)) = (fleet.id.clone(), fleet.look.clone()) else { return Ok(()) };
         let Some(family) = id.image() else { return Ok(()) };
         if let Some(error) = view.trouble.take() {
-            let detail = Some(format!("the image's versions cannot be read, so none is rolled: {error}"));
+            let detail = Some(format!("looking for a new version failed, so none is rolled: {error}"));
             Journal { rows: &mut fleet.rows, items }.tell(&HistoryRow {
                 detail,
                 ..HistoryRow::bare(Some((&id).into()), Event::Refused, sender, now)

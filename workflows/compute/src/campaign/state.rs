@@ -7,7 +7,8 @@ use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
 use crate::history::Journal;
-use crate::state::{Report, Ticket};
+use crate::state::Report;
+use crate::ticket::Ticket;
 use crate::{Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent, Tally};
 
 /// The campaigns of one image: the one under way or else the last, and what is not to be tried again.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rollset_engine::after;
 
 use super::state::{Campaign, Counts, Course, Member, Standing};
-use crate::state::Job;
+use crate::ticket::Job;
 use crate::{Replication, RunState, RunStatus, Tally};
 
 /// What became of the word that a set in flight was given.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::history::Journal;
-use crate::state::{Effort, Hold, Job, Known, Quiet, Report, Ticket};
+use crate::state::{Effort, Hold, Known, Quiet, Report};
+use crate::ticket::{Job, Ticket};
 use crate::view::View;
 use crate::{ArmError, ErrorClass, Event, HistoryRow, RunState, RunStatus, Write};
 

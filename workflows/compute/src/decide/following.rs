@@ -4,7 +4,7 @@ use rollset_spec::{CampaignId, FollowImage, Image};
 
 use super::{Cx, Stop};
 use crate::orders::compare_versions;
-use crate::state::Job;
+use crate::ticket::Job;
 use crate::view::{Read, View};
 
 /// Why a run that is about following should go no further.

@@ -13,6 +13,7 @@
 //! A phase returns `Err(read)` when it needs an observation that the view lacks, and is then run again. So
 //! whatever a phase changes before its last `?` must bear repeating.
 
+mod aim;
 mod context;
 mod ending;
 mod following;
@@ -31,6 +32,7 @@ use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::aim::{Aim, newest};
 pub(crate) use self::context::Pace;
 use self::context::{Cx, Stop, Then};
 pub(crate) use self::group::{
@@ -38,11 +40,12 @@ pub(crate) use self::group::{
 };
 pub use self::preview::{Foresight, Outlook, Preview, Touched};
 pub(crate) use self::removal::refusal as removal_refusal;
-pub(crate) use self::survey::{Aim, Survey, digests, newest, previous_runs};
+pub(crate) use self::survey::Survey;
 pub(crate) use self::tally::excuse;
 use self::watch::Watch;
 use crate::history::Journal;
-use crate::state::{Hold, Job, Quiet, Run, State};
+use crate::state::{Hold, Quiet, Run, State};
+use crate::ticket::Job;
 use crate::view::{Read, View};
 use crate::{ArmError, Event, HistoryRow, Progress, RunState, RunStatus, Write, records};
 

@@ -2,11 +2,14 @@
 
 use rollset_spec::{Live, Orchestration, PlanKind, UpgradeMode};
 
-use super::survey::{Aim, Means, Survey};
+use super::aim::Aim;
+use super::survey::{Means, Survey};
 use super::writing::{self, ModelWrite, Purpose};
 use super::{Cx, Stop, Then, following, native, removal};
-use crate::ledger::{Holding, Need};
-use crate::state::{Job, Known, Restore, Undo};
+use crate::holding::Holding;
+use crate::ledger::Need;
+use crate::state::{Known, Restore, Undo};
+use crate::ticket::Job;
 use crate::view::{Read, View};
 use crate::{Event, Instance, RunId, Step, Write, records};
 

@@ -1,85 +1,19 @@
 //! What is wanted, held against what is remembered and what is live. `plan` and a real run share this.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use rollset_spec::{
     Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, RolloutMode, UpgradeMode,
 };
-use serde_json::{Value, json};
 
-use super::Memory;
-use crate::ledger::{Disk, Holding, Ledger, THEIRS};
-use crate::orders::highest;
-use crate::secrets::{Digest, Pinned, short_hash};
-use crate::state::{Job, Known, Origin, Repair, Restore, Run};
+use super::aim::{Aim, Version, followed_image, newest};
+use crate::holding::{Disk, Holding, THEIRS};
+use crate::ledger::Ledger;
+use crate::secrets::{Digest, Pinned, digests, short_hash};
+use crate::state::{Known, Restore};
 use crate::view::{Models, ModelsOf, Read, View};
-use crate::{Instance, RunId, Step};
-
-/// The runs whose models Azure may hold: the one that it confirmed comes first. Last come those that a group's
-/// VMs still have their secrets from.
-pub(crate) fn previous_runs(set: &Known) -> Vec<RunId> {
-    let mut runs: Vec<_> = set.applied.iter().chain(&set.doubts).cloned().collect();
-    let older: BTreeSet<_> =
-        set.group.iter().flat_map(Memory::models).filter(|run| !runs.contains(run)).collect();
-    runs.extend(older.into_iter().cloned());
-    runs
-}
-
-/// What a run is after.
-pub(crate) enum Aim {
-    /// A whole model.
-    Spec { model: RunId, is_stored: bool, adopt: bool, origin: Option<Origin> },
-    /// An image, by default the set's own, and nothing else.
-    Image { image: Option<Image>, version: Version, cures_stale: bool },
-}
-
-/// Which version of an image that says `latest`.
-#[derive(Clone)]
-pub(crate) enum Version {
-    Newest,
-    Settled(Option<String>),
-}
-
-impl Run {
-    /// `None` for a run that changes no model.
-    pub(crate) fn aim(&self, set: &Known) -> Option<Aim> {
-        let is_stored = self.effort.announced;
-        Some(match (&self.restore, &self.ticket.job) {
-            (Some(Restore::Model(model)), _) => {
-                Aim::Spec { model: model.clone(), is_stored: true, adopt: false, origin: None }
-            }
-            (Some(Restore::Image { image, version }), _) => Aim::Image {
-                image: Some(image.clone()),
-                version: Version::Settled(version.clone()),
-                cures_stale: false,
-            },
-            (None, Job::Apply { adopt, origin, .. }) => Aim::Spec {
-                model: self.ticket.run_id.clone(),
-                is_stored,
-                adopt: *adopt,
-                origin: origin.clone().filter(|_| !is_stored),
-            },
-            (None, Job::Roll { image, .. }) => {
-                let version =
-                    if is_stored { Version::Settled(self.effort.version.clone()) } else { Version::Newest };
-                Aim::Image { image: image.clone(), version, cures_stale: true }
-            }
-            (None, Job::Follow { image }) => {
-                Aim::Image { image: Some(image.clone()), version: Version::Settled(None), cures_stale: false }
-            }
-            (None, Job::Repair { what: Repair::Model }) => {
-                Aim::Spec { model: set.applied.clone()?, is_stored: true, adopt: false, origin: None }
-            }
-            (None, Job::Repair { what: Repair::Image }) => Aim::Image {
-                image: set.orders.as_ref()?.image.clone(),
-                version: Version::Settled(None),
-                cures_stale: false,
-            },
-            (None, Job::Delete | Job::Release | Job::Rollback) => return None,
-        })
-    }
-}
+use crate::{Instance, Step};
 
 pub(crate) struct Survey<'a> {
     pub(super) plan: Plan,
@@ -127,7 +61,7 @@ impl<'a> Survey<'a> {
                 let models = view.models(ModelsOf {
                     run: model.clone(),
                     pinned: *is_stored,
-                    previous: previous_runs(set),
+                    previous: set.previous_runs(),
                     image,
                 })?;
                 Self::of_spec(models, *adopt, set, view.set()?, view.owner()?)
@@ -157,7 +91,7 @@ impl<'a> Survey<'a> {
         }
 
         // Azure withholds the secrets, so what the live model gives an instance has to be inferred.
-        let goal = holding(&wanted);
+        let goal = Holding::of(&wanted);
         let applied = previous.first().filter(|_| set.applied.is_some());
         let keeps_setup =
             |plan: &Plan| plan.disruption() < Disruption::Reimage || plan.reimages_for_image_only();
@@ -165,17 +99,19 @@ impl<'a> Survey<'a> {
             disk: Disk { image: live.and_then(Live::image), version: None, setup },
             model: None,
         };
-        let current =
-            match applied.map(|applied| (holding(applied), rollset_spec::plan(previous, applied, live))) {
-                Some((applied, drift)) if drift.disruption() < Disruption::Update => applied,
-                _ if keeps_setup(&plan) => with_setup(goal.disk.setup.clone()),
-                Some((applied, drift)) if keeps_setup(&drift) => with_setup(applied.disk.setup),
-                _ => with_setup(None),
-            };
-        let stale_setup = applied.map_or(current.disk.setup.clone(), |applied| holding(applied).disk.setup);
+        let current = match applied
+            .map(|applied| (Holding::of(applied), rollset_spec::plan(previous, applied, live)))
+        {
+            Some((applied, drift)) if drift.disruption() < Disruption::Update => applied,
+            _ if keeps_setup(&plan) => with_setup(goal.disk.setup.clone()),
+            Some((applied, drift)) if keeps_setup(&drift) => with_setup(applied.disk.setup),
+            _ => with_setup(None),
+        };
+        let stale_setup =
+            applied.map_or(current.disk.setup.clone(), |applied| Holding::of(applied).disk.setup);
         // A write that is in doubt may have given it another.
         let stale_setup = stale_setup
-            .filter(|setup| previous.iter().all(|it| holding(it).disk.setup.as_ref() == Some(setup)));
+            .filter(|setup| previous.iter().all(|it| Holding::of(it).disk.setup.as_ref() == Some(setup)));
         Self {
             plan,
             live,
@@ -230,7 +166,7 @@ impl<'a> Survey<'a> {
             })
         };
         let holding_of = |image: &Image| match with_image(image) {
-            Some(model) => holding(&digests(&model)),
+            Some(model) => Holding::of(&digests(&model)),
             // Of somebody else's set we know only the image, and take the rest as it comes.
             None => Holding {
                 disk: Disk { image: Some(image.clone()), version: None, setup: Some(THEIRS.to_owned()) },
@@ -396,7 +332,7 @@ impl<'a> Survey<'a> {
 
 /// The most that any model which is in doubt would ask of an instance that has the confirmed one, its image aside.
 fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<Option<Step>, Read> {
-    let gives = |model: &Model<Pinned>| holding(&digests(&model.with_image(&Image::Id(String::new()))));
+    let gives = |model: &Model<Pinned>| Holding::of(&digests(&model.with_image(&Image::Id(String::new()))));
     let mut cost = None;
     for run in &set.doubts {
         let (confirmed, doubted) = (gives(applied), gives(view.stored(run)?));
@@ -409,73 +345,10 @@ fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<O
     Ok(cost)
 }
 
-/// The exact version that a follower's spec stands for. Applying the same file again must not undo a campaign.
-fn followed_image(
-    Origin { image, location }: &Origin,
-    set: &Known,
-    view: &View,
-) -> Result<Option<Image>, Read> {
-    let orders = set.orders.as_ref();
-    let is_edited = image.is_pinned()
-        && orders.and_then(|orders| orders.following.as_ref()?.asked.as_ref()) != Some(image);
-    let present = view.set()?.and_then(Live::image);
-    let mut kept = [orders.and_then(|orders| orders.image.clone()), present].into_iter().flatten();
-    Ok(match kept.find(|kept| kept.is_pinned() && kept.family() == image.family()) {
-        Some(kept) if !is_edited => Some(kept),
-        _ if image.is_pinned() => Some(image.clone()),
-        _ => highest(view.versions(image, location)?.iter().map(String::as_str))
-            .map(|version| image.at(&version)),
-    })
-}
-
 /// When a Flexible set's VM profile was last changed.
 pub(super) fn profile_at(live: &Live) -> Option<Timestamp> {
     let time = live.body()["properties"]["virtualMachineProfile"]["timeCreated"].as_str()?;
     time.parse().ok().filter(|_| live.orchestration() == Orchestration::Flexible)
-}
-
-/// The version that `latest` means now. Publishing one marks no instance stale, so it has to be looked up.
-pub(crate) fn newest(
-    view: &View,
-    live: &Live,
-    image: &Image,
-    instances: &[Instance],
-    notes: &mut Vec<String>,
-) -> Result<Option<String>, Read> {
-    let mut running = instances.iter().filter_map(|instance| instance.exact_version.as_deref()).peekable();
-    if running.peek().is_none() {
-        notes.extend((!instances.is_empty()).then(|| "Azure does not say which version of `latest` the instances run, so none counts as stale for that".to_owned()));
-        return Ok(None);
-    }
-    let published = view.versions(image, live.location())?;
-    if published.is_empty() {
-        notes.push("the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs".to_owned());
-        return Ok(highest(running).filter(|_| live.image().as_ref() == Some(image)));
-    }
-    let newest = highest(published.iter().map(String::as_str));
-    notes.extend(newest.as_ref().map(|version| format!("`latest` is {version}, and this run keeps to that")));
-    Ok(newest)
-}
-
-pub(crate) fn digests(model: &Model<Pinned>) -> Model<Digest> {
-    model.map_secrets(|_, secret| secret.digest.clone())
-}
-
-fn holding(model: &Model<Digest>) -> Holding {
-    // The image is accounted for by name, so the fingerprint of the rest must not depend on it.
-    let (image, rest) = (model.image(), model.with_image(&Image::Id(String::new())));
-    let mut body = rest.render();
-    for reaches_no_instance in ["/tags", "/sku/capacity"] {
-        if let Some((parent, key)) = reaches_no_instance.rsplit_once('/') {
-            body.pointer_mut(parent).and_then(Value::as_object_mut).map(|parent| parent.remove(key));
-        }
-    }
-    let name = image.as_ref().map(|image| image.to_string().to_lowercase());
-    let whole = json!([body, name, rest.secrets().values().collect::<Vec<_>>()]).to_string();
-    Holding {
-        disk: Disk { image, version: None, setup: Some(rest.disk_fingerprint()) },
-        model: Some(short_hash(&whole)),
-    }
 }
 
 pub(super) fn not_ours(live: &Live) -> String {

@@ -14,7 +14,7 @@ use super::native::Following;
 use super::roll::Roll;
 use super::watch::{LONGEST_OPERATION, Watch};
 use super::{Cx, Phase, Stop, Then};
-use crate::ledger::Holding;
+use crate::holding::Holding;
 use crate::state::{Hold, Undo};
 use crate::view::{Read, View};
 use crate::{ArmError, ErrorClass, Outputs, RunId, Write};
@@ -279,10 +279,13 @@ impl Writing {
     }
 
     fn succeed(&self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
+        let displaced = "somebody else changed the image while the model was being written. See what they \
+            changed, then `resume`.";
         Ok(match (self.model(), view.set()?) {
-            (Some(model), Some(live)) if model.is_displaced_in(live) => Then::Stop(Stop::Halted(
-"somebody else changed the image while the model was being written. See what they changed, then `resume`.".to_owned())),
-(Some(model), Some(live)) => model.conclude(cx, live),
+            (Some(model), Some(live)) if model.is_displaced_in(live) => {
+                Then::Stop(Stop::Halted(displaced.to_owned()))
+            }
+            (Some(model), Some(live)) => model.conclude(cx, live),
             _ => Then::Enter(Phase::Planning),
         })
     }

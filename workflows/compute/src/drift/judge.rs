@@ -10,7 +10,8 @@ use crate::decide::{excuse, newest};
 use crate::instance::name_some;
 use crate::ledger::Need;
 use crate::orders::Orders;
-use crate::state::{Known, Repair};
+use crate::state::Known;
+use crate::ticket::Repair;
 use crate::view::{Read, View};
 use crate::{Instance, InstanceId};
 

@@ -14,7 +14,8 @@ pub use self::judge::{Drift, Field as DriftedField};
 use crate::history::Journal;
 use crate::intake::{self, Applicant};
 use crate::secrets::short_hash;
-use crate::state::{Job, Quiet, Repair, State};
+use crate::state::{Quiet, State};
+use crate::ticket::{Job, Repair};
 use crate::view::{Read, View};
 use crate::{Allowed, Event, HistoryRow, RunState, Sender, Source};
 

@@ -7,7 +7,7 @@ pub(crate) use keyring::{Digest, Sealed, short_hash};
 pub use keyring::{KeyError, Keyring};
 pub(crate) use scrub::Scrubber;
 
-use rollset_spec::Secret;
+use rollset_spec::{Model, Secret};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -33,4 +33,9 @@ impl Kept {
 pub(crate) struct Pinned {
     pub source: Kept,
     pub digest: Digest,
+}
+
+/// The model as it is compared, with a digest for each secret.
+pub(crate) fn digests(model: &Model<Pinned>) -> Model<Digest> {
+    model.map_secrets(|_, secret| secret.digest.clone())
 }

@@ -262,7 +262,7 @@ fn creation(
     let Some(run) = cx.set.applied.clone() else { return Ok(None) };
     let models = view.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
     let (estate, owner) = (&view.group()?.estate, view.owner()?);
-    let group = Blueprint::new(cx.id, &models.plain, estate, &survey.storage);
+    let group = survey.to_send.get_or_init(|| Blueprint::new(cx.id, &models.plain, estate, &survey.storage));
     let machine = task.machine.filter(|_| task.part.kind == PartKind::Vm);
     let vacancy = machine.and_then(|number| cx.set.group.as_ref()?.machines.get(&number)?.vacancy.as_ref());
     Ok(group.get(&task.part).map(|resource| {

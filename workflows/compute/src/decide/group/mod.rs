@@ -11,6 +11,7 @@ mod memory;
 mod planning;
 mod reports;
 mod schedule;
+mod shape;
 mod surplus;
 mod survey;
 
@@ -30,7 +31,7 @@ pub(crate) use self::survey::Survey;
 use self::survey::{Purpose, Task};
 use super::roll::Roll;
 use super::watch::{LONGEST_OPERATION, Watch};
-use super::{Cx, Stop, Then, previous_runs};
+use super::{Cx, Stop, Then};
 use crate::instance::some_of;
 use crate::state::Known;
 use crate::view::{Read, View};
@@ -117,7 +118,7 @@ impl Converging {
         if view.group.is_none() {
             return Err(self.next_read());
         } else if view.survey.is_none() {
-            let recalled = view.recalled(previous_runs(cx.set))?;
+            let recalled = view.recalled(cx.set.previous_runs())?;
             let is_fresh = |number| self.made.contains(&number);
             view.survey = Some(Box::new(Terms::of(cx).survey(
                 self.purpose,

@@ -6,11 +6,11 @@ use serde_json::json;
 use super::Converging;
 use super::survey::{Action, Brief, Place, Purpose, Survey};
 use crate::decide::planning::model_id;
-use crate::decide::survey::digests;
-use crate::decide::{Aim, Cx, Phase, Stop, Then, following, previous_runs, tally};
-use crate::ledger::Disk;
-use crate::secrets::Digest;
-use crate::state::{Job, Known, Restore, Undo};
+use crate::decide::{Aim, Cx, Phase, Stop, Then, following, tally};
+use crate::holding::Disk;
+use crate::secrets::{Digest, digests};
+use crate::state::{Known, Restore, Undo};
+use crate::ticket::Job;
 use crate::view::{Models, ModelsOf, Read, View};
 use crate::{Event, Instance, Replication, RunId, records};
 
@@ -35,7 +35,7 @@ impl<'a> Terms<'a> {
         Self { id: cx.id, job: &cx.ticket.job, rollout: cx.rollout, set: cx.set, is_undoing: cx.is_undoing }
     }
 
-    /// Surveys the group. `recalled` holds the models of [`previous_runs`].
+    /// Surveys the group. `recalled` holds the models of [`Known::previous_runs`].
     pub fn survey(
         self,
         purpose: Purpose,
@@ -44,7 +44,7 @@ impl<'a> Terms<'a> {
         is_fresh: &dyn Fn(u32) -> bool,
         view: &View,
     ) -> Result<Survey, Read> {
-        let runs = previous_runs(self.set);
+        let runs = self.set.previous_runs();
         let recent = self.set.applied.iter().chain(&self.set.doubts).count().min(recalled.len());
         let condemns = |number, cost| {
             let is_concerned = matches!(self.job, Job::Roll { .. }) || cost > Disruption::None;
@@ -56,7 +56,7 @@ impl<'a> Terms<'a> {
             is_undoing: self.is_undoing,
             owner: view.owner()?,
             estate: &view.group()?.estate,
-            memory: &self.set.group.clone().unwrap_or_default(),
+            memory: self.set.group.as_ref(),
             wanted,
             previous: &recalled[..recent],
             setups: runs.iter().zip(recalled).collect(),
@@ -92,7 +92,7 @@ impl<'a> Terms<'a> {
 
     /// The survey that a run begins with, refusals and all, and the models that it was made from.
     pub fn outline<'v>(self, aim: Option<&Aim>, view: &'v View) -> Result<Outline<'v>, Read> {
-        let previous = previous_runs(self.set);
+        let previous = self.set.previous_runs();
         let of = |run: &RunId, pinned, image| ModelsOf {
             run: run.clone(),
             pinned,

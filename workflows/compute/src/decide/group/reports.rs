@@ -6,9 +6,9 @@ use rollset_spec::{Disruption, PartKind, PlanKind, Rollout, ScaleSetId};
 use super::planning::{Outline, Terms};
 use super::survey::{Action, Place, Purpose, Survey};
 use super::vm_id;
-use crate::decide::previous_runs;
 use crate::orders::Orders;
-use crate::state::{Job, Known, Repair, Run};
+use crate::state::{Known, Run};
+use crate::ticket::{Job, Repair};
 use crate::view::{Read, View};
 use crate::{Drift, DriftedField, Foresight, Instance, InstanceId, Outlook, Preview, Sighting, Touched};
 
@@ -95,7 +95,7 @@ pub(crate) fn list(id: &ScaleSetId, set: &Known, view: &View) -> Result<Vec<Inst
 
 /// The group, held against the model that was last applied.
 fn as_applied(terms: Terms<'_>, view: &View) -> Result<Survey, Read> {
-    let recalled = view.recalled(previous_runs(terms.set))?;
+    let recalled = view.recalled(terms.set.previous_runs())?;
     // Whatever the rules say of reimaging, a VM that is as wanted lacks nothing.
     terms.survey(Purpose::Apply, recalled.first(), recalled, &|_| true, view)
 }

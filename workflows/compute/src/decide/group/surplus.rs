@@ -62,8 +62,8 @@ impl Surveyor<'_> {
         }
 
         let staying = kept.map_or(0, Blueprint::machines);
-        let leaving: BTreeSet<_> =
-            self.brief.memory.machines.keys().chain(vms.keys()).filter(|it| **it >= staying).collect();
+        let remembered = self.brief.memory.into_iter().flat_map(|memory| memory.machines.keys());
+        let leaving: BTreeSet<_> = remembered.chain(vms.keys()).filter(|it| **it >= staying).collect();
         for &number in leaving {
             match vms.get(&number) {
                 Some(vm) if left.contains(&vm) => {}

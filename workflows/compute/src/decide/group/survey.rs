@@ -1,11 +1,13 @@
 //! What is left to do for a group, worked out afresh from each look at Azure. `plan`, drift and runs share this.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use rollset_spec::{
-    Blueprint, Change, Diff, Disruption, Estate, Heirloom, Live, Model, OWNER_TAG, Part, PartKind, Plan,
-    Resource, ScaleSetId, Summary, Update, keep_attachments, printable,
+    Blueprint, Disruption, Estate, Live, Model, Part, Plan, Resource, ScaleSetId, Summary, Update,
+    keep_attachments, printable,
 };
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::memory::{Machine, Memory, Vacancy};
@@ -30,7 +32,7 @@ pub(super) struct Brief<'a> {
     pub is_undoing: bool,
     pub owner: &'a str,
     pub estate: &'a Estate,
-    pub memory: &'a Memory,
+    pub memory: Option<&'a Memory>,
     /// For a deletion or release, the last that was wanted.
     pub wanted: Option<&'a Model<Digest>>,
     /// The models that the resources may have from us.
@@ -83,6 +85,8 @@ pub(crate) struct Survey {
     pub(super) storage: Part,
     pub(super) wanted: Option<Blueprint<Digest>>,
     pub(super) previous: Vec<Blueprint<Digest>>,
+    /// `wanted` with its secrets, drawn when the first resource is to be created.
+    pub(super) to_send: OnceLock<Blueprint<SecretString>>,
 }
 
 /// A survey in the making.
@@ -96,14 +100,14 @@ pub(super) struct Surveyor<'a> {
     pub busy: BTreeMap<Part, Option<u32>>,
     /// What goes by the group's names and is not ours.
     pub foreign: Vec<Part>,
-    starts: Vec<Task>,
-    places: Vec<Place>,
+    pub starts: Vec<Task>,
+    pub places: Vec<Place>,
 }
 
 impl Survey {
     pub(super) fn take(brief: &Brief<'_>) -> Self {
         let Brief { id, estate, purpose, .. } = *brief;
-        let storage = brief.memory.storage.clone().unwrap_or_else(|| estate.storage_of(id));
+        let storage = brief.memory.and_then(|it| it.storage.clone()).unwrap_or_else(|| estate.storage_of(id));
         let draw = |model| Blueprint::new(id, model, estate, &storage);
         let (wanted, previous): (_, Vec<_>) =
             (brief.wanted.map(draw), brief.previous.iter().map(draw).collect());
@@ -133,7 +137,18 @@ impl Survey {
         }
         let is_new = |group: &&Blueprint<Digest>| group.resources().all(|it| estate.get(&it.part).is_none());
         let plan = summary.plan(shaped.filter(is_new));
-        Self { plan, tasks, starts, places, busy, adopts, storage, wanted, previous }
+        Self {
+            plan,
+            tasks,
+            starts,
+            places,
+            busy,
+            adopts,
+            storage,
+            wanted,
+            previous,
+            to_send: OnceLock::new(),
+        }
     }
 
     /// Every write that is wanted, whether or not it can be made yet.
@@ -160,175 +175,6 @@ pub(super) fn not_ours(first: &Part, count: usize) -> String {
 }
 
 impl<'a> Surveyor<'a> {
-    fn shape(&mut self, group: &'a Blueprint<Digest>) {
-        if self.brief.estate.location.is_none() {
-            return self.summary.refuse("resource_group_name: there is no such resource group; create it");
-        }
-        let mut by_machine: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for resource in group.resources() {
-            by_machine.entry(resource.machine).or_default().push(resource);
-        }
-        for (machine, resources) in by_machine {
-            match machine {
-                Some(number) => self.machine(number, group.vm(number), &resources),
-                None => {
-                    for resource in resources {
-                        let diff = self.compare(resource, None);
-                        self.mend(resource, diff, None);
-                    }
-                }
-            }
-        }
-        self.clear(Some(group));
-        self.hand_over_labels(group);
-    }
-
-    /// A DNS label is on one address at a time, so one that changes hands is first given up.
-    fn hand_over_labels(&mut self, group: &Blueprint<Digest>) {
-        let changing: Vec<_> =
-            self.tasks.keys().filter(|part| part.kind == PartKind::PublicIp).cloned().collect();
-        let mut handovers = Vec::new();
-        for taker in changing.iter().filter_map(|part| group.get(part)) {
-            for holder in changing.iter().filter(|holder| **holder != taker.part) {
-                let write = self.brief.estate.get(holder).and_then(|live| taker.claim_label_of(live));
-                handovers.extend(write.map(|write| (&taker.part, holder, write)));
-            }
-        }
-        for (taker, holder, _) in &handovers {
-            self.tasks.get_mut(*taker).into_iter().for_each(|task| task.needs.push((*holder).clone()));
-        }
-        for (_, holder, write) in handovers {
-            self.add(holder, None, Action::Update(write), Vec::new());
-        }
-    }
-
-    /// Adds a resource's differences to the plan. `None` if it does not exist.
-    fn compare(&mut self, resource: &Resource<Digest>, made_from: Option<&Model<Digest>>) -> Option<Diff> {
-        let (part, owner) = (&resource.part, self.brief.owner);
-        let Some(live) = self.look_at(part, resource.machine) else {
-            self.summary.create(part, resource.machine);
-            resource.refusal_to_create().into_iter().for_each(|refusal| self.summary.refuse(refusal));
-            return None;
-        };
-        let diff = resource.diff(&earlier(self.previous, part), made_from, live, owner);
-        if !resource.is_os_disk && live.owner() != Some(owner) {
-            self.foreign.push(part.clone());
-            if self.brief.purpose == Purpose::Apply {
-                let (field, old) = (format!("tags.{OWNER_TAG}"), live.owner().map(printable));
-                let change = Change { field, old, new: Some(owner.to_owned()), disruption: Disruption::None };
-                self.summary.change(part, resource.machine, &change);
-            }
-        }
-        for change in &diff.changes {
-            self.summary.change(part, resource.machine, change);
-        }
-        for note in &diff.notes {
-            self.summary.note(note);
-        }
-        for refusal in &diff.refusals {
-            self.summary.refuse(refusal);
-        }
-        Some(diff)
-    }
-
-    /// The task that brings a resource up to date in place. `in_service` is the VM that this could disturb.
-    fn mend(&mut self, resource: &Resource<Digest>, diff: Option<Diff>, in_service: Option<&InService>) {
-        let part = &resource.part;
-        let Some(diff) = diff else {
-            return self.add(part, resource.machine, Action::Create, resource.needs.clone());
-        };
-        if !diff.refusals.is_empty() || (self.brief.purpose == Purpose::Apply && self.foreign.contains(part))
-        {
-            return;
-        }
-        let disturbs = in_service.filter(|_| diff.disruption() > Disruption::None);
-        // A VM that has failed through no write of ours is not for us to meddle with.
-        let retries = self.brief.estate.get(part).is_some_and(Live::has_failed)
-            && (part.kind != PartKind::Vm
-                || self.remembered(resource.machine).is_some_and(|it| it.is_unproven));
-        let mut needs = resource.needs.clone();
-        match (diff.tags, disturbs) {
-            // The tags go ahead, since the VM's turn may never come.
-            (Some(tags), _) if disturbs.is_some() || !(diff.goes_beyond_tags || retries) => {
-                self.add(part, resource.machine, Action::Tag(tags), Vec::new());
-            }
-            (_, Some(vm)) => {
-                needs.extend((diff.needs_stop && !vm.is_deallocated).then(|| vm.part.clone()));
-                self.add_disturbing(part, resource.machine, Action::Update(diff.write), needs);
-            }
-            _ if diff.goes_beyond_tags || retries => {
-                self.add(part, resource.machine, Action::Update(diff.write), needs);
-            }
-            _ => {}
-        }
-    }
-
-    /// One VM, with its NIC and disks.
-    fn machine(&mut self, number: u32, vm: Part, resources: &[&Resource<Digest>]) {
-        let (brief, remembered) = (self.brief, self.remembered(Some(number)));
-        let live = brief.estate.get(&vm);
-        let is_ours = live.is_some_and(|live| live.owner() == Some(brief.owner));
-        let made_from =
-            remembered.and_then(|it| brief.setups.get(it.made_from.as_ref()?)).copied().filter(|_| is_ours);
-        let diffs: Vec<_> =
-            resources.iter().map(|resource| (*resource, self.compare(resource, made_from))).collect();
-
-        let found = || diffs.iter().filter_map(|(_, diff)| diff.as_ref()).filter(|_| live.is_some());
-        let needs_stop = found().any(|diff| diff.needs_stop);
-        let mut cost = found().map(Diff::disruption).max().unwrap_or(Disruption::None);
-        if live.is_some() && (brief.condemns)(number, cost) {
-            cost = Disruption::Replace;
-        }
-        let in_service =
-            live.map(|live| InService { part: vm.clone(), is_deallocated: is_deallocated(live) });
-        for (resource, diff) in diffs {
-            if !(resource.is_os_disk && cost == Disruption::Replace) {
-                self.mend(resource, diff, in_service.as_ref());
-            }
-        }
-
-        let has_setup = live.is_some()
-            && made_from.zip(brief.wanted).is_none_or(|(had, is)| had.secrets() == is.secrets());
-        self.places.push(Place { number, vm: vm.clone(), cost, has_setup });
-        let (Some(live), Some(InService { is_deallocated, .. })) = (live, in_service) else {
-            let stray = self.stray_os_disk(number);
-            self.tasks.get_mut(&vm).into_iter().for_each(|task| task.needs.extend(stray.clone()));
-            return;
-        };
-        if !is_ours || self.tasks.get(&vm).is_some_and(|task| matches!(task.action, Action::Tag(_))) {
-            return;
-        }
-        if cost == Disruption::Replace {
-            let vacancy =
-                Vacancy { os_disk: brief.estate.os_disk_of(&vm), heirloom: Some(Heirloom::of(live)) };
-            self.add_disturbing(&vm, Some(number), removal_of(live, vacancy), Vec::new());
-            self.warn_of_replacement(live);
-        } else if needs_stop && !is_deallocated {
-            self.add_disturbing(&vm, Some(number), Action::Stop, Vec::new());
-            self.summary.note("each VM is deallocated for this, and started again");
-        }
-        if is_deallocated && remembered.is_some_and(|it| it.is_parked) {
-            let start = Task {
-                part: vm,
-                machine: Some(number),
-                action: Action::Start,
-                needs: Vec::new(),
-                disturbs: false,
-            };
-            self.starts.push(start);
-        }
-    }
-
-    fn warn_of_replacement(&mut self, vm: &Live) {
-        self.summary.note(
-            "a VM that is replaced keeps its NIC, static addresses and data disks, and loses its OS disk, extensions and user data",
-        );
-        if vm.principal_id().is_some() {
-            self.summary
-                .note("it also gets a new system-assigned identity, which has none of the old one's roles");
-        }
-    }
-
     /// Has the OS disk of a VM that is gone deleted, if it was to go with it.
     pub(super) fn stray_os_disk(&mut self, number: u32) -> Option<Part> {
         let disk = self.remembered(Some(number))?.vacancy.as_ref()?.os_disk.as_ref()?;
@@ -346,34 +192,26 @@ impl<'a> Surveyor<'a> {
         Some(live)
     }
 
-    fn remembered(&self, machine: Option<u32>) -> Option<&'a Machine> {
-        self.brief.memory.machines.get(&machine?)
+    pub(super) fn remembered(&self, machine: Option<u32>) -> Option<&'a Machine> {
+        self.brief.memory?.machines.get(&machine?)
     }
 
     pub(super) fn add(&mut self, part: &Part, machine: Option<u32>, action: Action, needs: Vec<Part>) {
         self.tasks.insert(part.clone(), Task { part: part.clone(), machine, action, needs, disturbs: false });
     }
 
-    fn add_disturbing(&mut self, part: &Part, machine: Option<u32>, action: Action, needs: Vec<Part>) {
+    pub(super) fn add_disturbing(
+        &mut self,
+        part: &Part,
+        machine: Option<u32>,
+        action: Action,
+        needs: Vec<Part>,
+    ) {
         self.tasks.insert(part.clone(), Task { part: part.clone(), machine, action, needs, disturbs: true });
     }
-}
-
-/// A VM that exists.
-struct InService {
-    part: Part,
-    is_deallocated: bool,
 }
 
 /// The next step towards a VM's being gone. Azure must first be told to leave its disks and NICs behind.
 pub(super) fn removal_of(vm: &Live, vacancy: Vacancy) -> Action {
     keep_attachments(vm).map_or(Action::Delete(Some(vacancy)), Action::Update)
-}
-
-/// Not `deallocating`, in which Azure still refuses what needs it stopped.
-fn is_deallocated(vm: &Live) -> bool {
-    let mut statuses = vm.body()["properties"]["instanceView"]["statuses"].as_array().into_iter().flatten();
-    statuses.any(|status| {
-        status["code"].as_str().is_some_and(|code| code.eq_ignore_ascii_case("PowerState/deallocated"))
-    })
 }

@@ -1,0 +1,212 @@
+//! Carries out what the pure core decides: the only place where it meets Azure, Key Vault and the store.
+
+mod look;
+mod models;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::{EngineError, Item, Next, Permit, Store, Target, Workflow};
+
+use crate::decide::{Aim, Pace};
+use crate::instance::name_some;
+use crate::notices::Outbox;
+use crate::secrets::Scrubber;
+use crate::view::{Call, Errand, Question, Read, View};
+use crate::{
+    Allowed, ArmError, Azure, ErrorClass, KeyError, Keyring, Progress, State, Vault, Webhooks, Write,
+};
+
+/// Each takes about half a read a second, of the 25 that ARM allows one identity in a subscription.
+const SETS_IN_FLIGHT: usize = 20;
+
+/// The workflow that deploys, rolls and deletes scale sets.
+pub struct ScaleSets {
+    pub(crate) azure: Arc<dyn Azure>,
+    vault: Arc<dyn Vault>,
+    webhooks: Arc<dyn Webhooks>,
+    store: Arc<dyn Store>,
+    pub(crate) keyring: Keyring,
+    pub(crate) pace: Pace,
+    pub(crate) sets_in_flight: usize,
+    pub(crate) allowed: Allowed,
+    owner: OnceLock<String>,
+}
+
+impl From<KeyError> for ArmError {
+    fn from(error: KeyError) -> Self {
+        Self::new(ErrorClass::Permanent, "SealingKey", error.to_string())
+    }
+}
+
+impl From<EngineError> for ArmError {
+    fn from(error: EngineError) -> Self {
+        Self::new(
+            if error.is_passing() { ErrorClass::Retry } else { ErrorClass::Permanent },
+            "Store",
+            error.to_string(),
+        )
+    }
+}
+
+impl ScaleSets {
+    /// `poll` is the wait between looks at Azure, where Azure names none.
+    pub fn new(
+        azure: Arc<dyn Azure>,
+        vault: Arc<dyn Vault>,
+        webhooks: Arc<dyn Webhooks>,
+        store: Arc<dyn Store>,
+        keyring: Keyring,
+        poll: Duration,
+    ) -> Self {
+        Self {
+            azure,
+            vault,
+            webhooks,
+            store,
+            keyring,
+            pace: Pace { poll },
+            sets_in_flight: SETS_IN_FLIGHT,
+            allowed: Allowed::default(),
+            owner: OnceLock::new(),
+        }
+    }
+
+    /// Changes how many sets one campaign rolls at once.
+    #[must_use]
+    pub fn with_sets_in_flight(self, sets: NonZeroUsize) -> Self {
+        Self { sets_in_flight: sets.get(), ..self }
+    }
+
+    /// Limits what requests, and the runs that rollset starts by itself, may touch.
+    #[must_use]
+    pub fn within(self, allowed: Allowed) -> Self {
+        Self { allowed, ..self }
+    }
+
+    pub(crate) fn store(&self) -> Arc<dyn Store> {
+        Arc::clone(&self.store)
+    }
+
+    /// Starts the set's outbox, if this process has a listener. Its first rows are those of waiting requests.
+    pub(crate) fn open_outbox(&self, state: &mut State) {
+        if self.webhooks.has_listener() {
+            state.outbox.get_or_insert(Outbox::after(state.rows.saturating_sub(state.waiting.len() as u64)));
+        }
+    }
+
+    /// Serves the listener first, then the run, and wakes for whichever needs it sooner.
+    fn decide_all(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        now: Timestamp,
+    ) -> Next<Read, Write> {
+        self.open_outbox(state);
+        let has_listener = self.webhooks.has_listener();
+        if let Some(outbox) = state.outbox.as_mut().filter(|_| has_listener)
+            && let Err(read) = outbox.flush(state.rows, items, view, now)
+        {
+            return Next::Observe(read);
+        }
+        if let Err(read) = state.check(view, items, &self.allowed, now) {
+            return Next::Observe(read);
+        }
+        let next = state.decide(view, items, self.pace, now);
+        match (
+            next,
+            state.outbox.as_ref().filter(|_| has_listener).and_then(|outbox| outbox.due(state.rows, now)),
+        ) {
+            (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
+            (Next::Rest, Some(due)) => Next::Wait(due),
+            (next, _) => next,
+        }
+    }
+}
+
+impl Workflow for ScaleSets {
+    const VERSION: u32 = 1;
+
+    type State = State;
+    type View = View;
+    type Read = Question;
+    type Call = Call;
+    type Outcome = Result<Progress, ArmError>;
+
+    fn decide(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        now: Timestamp,
+    ) -> Next<Question, Call> {
+        let Some(id) = state.id.clone() else { return Next::Rest };
+        view.pressure = view.pressure.max(self.azure.take_pressure(&id));
+        view.pages = view.pages.max(self.azure.take_pages(&id));
+        let next = self.decide_all(state, view, items, now);
+        let mut models = state.set.previous_runs();
+        if let Some(Aim::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.aim(&state.set)) {
+            models.extend(Some(model).filter(|model| !models.contains(model)));
+        }
+        match next {
+            Next::Observe(what) => Next::Observe(Question(Errand { id, models, what })),
+            Next::Act(what) => Next::Act(Errand { id, models, what }),
+            Next::Wait(until) => Next::Wait(until),
+            Next::Rest => Next::Rest,
+        }
+    }
+
+    async fn observe(&self, Question(errand): Question, view: &mut View) {
+        let doing = errand.what.doing();
+        if let Err(mut error) = self.look(errand, view).await {
+            // A read sends no secret, so its error quotes none.
+            Scrubber::default().clean(&mut error.message);
+            tracing::warn!("{doing} did not succeed: {error}");
+            view.trouble = Some((doing, error));
+        }
+    }
+
+    async fn act(&self, call: Call, permit: Permit<'_>) -> Self::Outcome {
+        self.allowed.set(&call.id)?;
+        match &call.what {
+            Write::Create(_) => tracing::info!("creating the scale set"),
+            Write::Update(..) => tracing::info!("writing the model"),
+            Write::Delete => tracing::info!("deleting the scale set"),
+            Write::CancelUpgrade => tracing::info!("cancelling Azure's upgrade"),
+            Write::StartOsUpgrade => tracing::info!("starting Azure's OS upgrade"),
+            Write::UpdateInstances(batch) => tracing::info!("updating {}", name_some(batch.instances())),
+            Write::Reimage { batch, .. } => tracing::info!("reimaging {}", name_some(batch.instances())),
+            Write::ReimageVm { name, .. } => tracing::info!("reimaging instance {name}"),
+            Write::Part(part, write) => tracing::info!("{} {part}", write.doing()),
+        }
+        let mut outcome = self.azure.send(&call.id, &call.what, permit).await;
+        if let Err(error) | Ok(Progress::Failed(error)) = &mut outcome {
+            self.scrub(&call, vec![&mut error.message]).await;
+            tracing::warn!("a write did not succeed: {error}");
+        }
+        outcome
+    }
+
+    fn record(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        items: &mut Vec<Item>,
+        outcome: &Self::Outcome,
+        now: Timestamp,
+    ) {
+        state.record(view, items, outcome, self.pace, now);
+    }
+
+    fn span(&self, target: &Target, state: &State) -> tracing::Span {
+        let run = state.status().map(|status| status.run.id);
+        tracing::error_span!("step", run = run.as_ref().map(tracing::field::display), %target)
+    }
+
+    fn committed(&self, items: &[Item]) {
+        crate::history::log(items);
+    }
+}
