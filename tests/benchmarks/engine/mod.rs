@@ -16,9 +16,9 @@ use crate::figure::{Figure, median};
 const STEPS: u32 = 5;
 
 /// Each contender is judged by whichever number of clients suits it best.
-const CLIENTS: [usize; 3] = [16, 64, 256];
+const CLIENTS: &[usize] = &[16, 64, 256, 1024];
 /// With more than these, Temporal's development server times out on its own writes and may not recover.
-const FEW_CLIENTS: [usize; 3] = [2, 8, 24];
+const FEW_CLIENTS: &[usize] = &[2, 8, 24];
 const ROUNDS: usize = 3;
 
 /// Long enough for the slowest to finish some workflows, and for Node.js to compile what is hot.
@@ -60,9 +60,9 @@ pub fn measure() -> Vec<Figure> {
     })
 }
 
-async fn best_rate(name: &str, crowds: [usize; 3], run: impl AsyncFn(String) -> u32) -> f64 {
+async fn best_rate(name: &str, crowds: &[usize], run: impl AsyncFn(String) -> u32) -> f64 {
     let mut rates = Vec::new();
-    for clients in crowds {
+    for &clients in crowds {
         rates.push(rate(clients, &run).await);
     }
     eprintln!("{name}, with {crowds:?} clients: {rates:.0?} a second");

@@ -32,6 +32,10 @@ const TABLES: &str = "
 /// A write holds the database for one sync. Any wait this long means that its holder is frozen.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How long the log grows before it is copied into the database: 32 MB, or eight times SQLite's default. Every write
+/// waits for that copy, and a page is copied once however often the log has it.
+const LOG_PAGES: u32 = 8000;
+
 /// Opens a connection, creating the database if need be.
 ///
 /// It needs the turn because SQLite fails at once, whatever the busy timeout, when two connections both
@@ -63,6 +67,9 @@ fn prepare(connection: &mut Connection, version: i64) -> rusqlite::Result<()> {
     connection.pragma_update(None, "synchronous", "FULL")?;
     // On macOS a plain sync stops at the drive's cache.
     connection.pragma_update(None, "fullfsync", true)?;
+    connection.pragma_update(None, "wal_autocheckpoint", LOG_PAGES)?;
+    // A commit with items keeps a journal of its own, which would otherwise spill into a temporary file.
+    connection.pragma_update(None, "temp_store", "MEMORY")?;
     if version < VERSION {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(TABLES)?;
