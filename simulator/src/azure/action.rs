@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Served;
-use super::call::{Action, Incoming};
+use super::call::Action;
 use super::error::ArmError;
 use super::fault::{Effect, Fate};
 use super::instance::{Protection, Slot, Work};
+use super::route::Incoming;
 use super::set::ScaleSet;
 use super::truth::{Disruption, Named};
 use super::world::World;
@@ -124,7 +125,7 @@ impl ScaleSet {
     }
 
     fn active_slot(&self, id: &str) -> Result<Slot, ArmError> {
-        self.find(id).filter(|(_, instance)| instance.is_active()).map(|(slot, _)| slot).ok_or_else(|| {
+        self.find_active(id).ok_or_else(|| {
             let message = format!(
                 "The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId."
             );

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::call::{Call, CallKind, Incoming, Route};
+use super::call::Call;
 use super::error::ArmError;
 use super::fault::{Fate, Fault, Moment};
 use super::operation::Place;
+use super::route::{Incoming, Route};
 use super::world::Event;
 use super::{Azure, Served};
 use crate::http::{self, Reply, Request, Response};
@@ -147,26 +148,6 @@ impl Azure {
         {
             // If it is gone already, the call gets its 400 all the same.
             set.remove(instance, &mut self.world).ok();
-        }
-    }
-}
-
-impl Call {
-    fn of(time: Timestamp, request: &Request) -> Self {
-        let address = request.url.split('?').next().unwrap_or_default();
-        let path = address.match_indices('/').nth(2).map_or("/", |(start, _)| &address[start..]);
-        Self {
-            time,
-            kind: CallKind::Unknown,
-            method: request.method.clone(),
-            path: path.to_owned(),
-            body: serde_json::from_slice(&request.body).ok(),
-            if_match: request.header("if-match").map(str::to_owned),
-            if_none_match: request.header("if-none-match").map(str::to_owned),
-            status: None,
-            accepted: false,
-            finished: None,
-            fault: None,
         }
     }
 }

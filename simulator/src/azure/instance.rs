@@ -179,6 +179,11 @@ impl Instance {
             && self.warm_at <= now
     }
 
+    /// Whether it should be serving and is not.
+    pub fn is_down(&self, now: Timestamp) -> bool {
+        self.is_active() && !self.is_stopped() && !self.is_serving(now)
+    }
+
     /// The model that it will have once its queued work is done.
     pub fn planned_model(&self) -> &Arc<VmModel> {
         let queued = self.jobs.iter().rev().find_map(|job| match &job.work {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Azure;
 use super::call::CallKind;
+use super::error::ArmError;
 use super::fault::Effect;
 use super::gallery::Replica;
 use super::id::SetKey;
@@ -97,7 +98,13 @@ pub enum InterventionError {
     Refused(String),
 }
 
-type Outcome = Result<(), InterventionError>;
+impl From<ArmError> for InterventionError {
+    fn from(error: ArmError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+pub(super) type Outcome = Result<(), InterventionError>;
 
 impl Azure {
     /// Lets an outside actor have its way.
@@ -190,8 +197,8 @@ impl Azure {
         self.on_set(set, |set, world| {
             let mut body = set.model.json().clone();
             change(&mut body);
-            let written = set.write(body, CallKind::PutSet, Effect::Whole, world);
-            written.map(drop).map_err(|error| InterventionError::Refused(error.to_string()))
+            set.write(body, CallKind::PutSet, Effect::Whole, world)?;
+            Ok(())
         })
     }
 }
@@ -208,8 +215,7 @@ fn add_extension(model: &mut Value, name: &str) {
 
 impl ScaleSet {
     fn slot_of(&self, id: &str) -> Result<Slot, InterventionError> {
-        let found = self.find(id).filter(|(_, instance)| instance.is_active());
-        found.map(|(slot, _)| slot).ok_or_else(|| InterventionError::NoSuchInstance(id.to_owned()))
+        self.find_active(id).ok_or_else(|| InterventionError::NoSuchInstance(id.to_owned()))
     }
 
     fn autoscale(&mut self, capacity: usize, world: &mut World) -> Outcome {

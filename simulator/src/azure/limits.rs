@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Azure;
-use super::call::{CallKind, Incoming, Route, SetRoute};
+use super::call::CallKind;
 use super::fault::{ThrottleShape, WeatherReport, too_many_requests};
 use super::instance::Power;
+use super::route::{Incoming, Route, SetRoute};
 use super::standalone::ResourceKind;
 use super::world::World;
 use crate::http::Response;

@@ -13,8 +13,10 @@ mod intervention;
 mod limits;
 mod model;
 mod operation;
+mod page;
 mod read;
 mod render;
+mod route;
 mod set;
 mod standalone;
 mod truth;
@@ -27,7 +29,6 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use self::call::{Action, Call, CallKind};
-use self::call::{Incoming, Route, SetRoute, VmRoute};
 use self::error::ArmError;
 use self::fault::{Fate, Weather};
 pub use self::fault::{Fault, InvalidFault, Moment, ThrottleShape, WeatherReport};
@@ -38,6 +39,7 @@ pub use self::instance::{Power, Protection};
 pub use self::intervention::{Intervention, InterventionError};
 use self::limits::Buckets;
 use self::operation::{OperationId, Style};
+use self::route::{Incoming, Route, SetRoute, VmRoute};
 use self::set::ScaleSet;
 use self::standalone::Standalone;
 pub use self::standalone::{
@@ -74,6 +76,13 @@ struct Served {
     finished: Option<CallKind>,
     /// How many instances it touched or listed, for the buckets that charge by instance.
     instances: usize,
+}
+
+impl Served {
+    /// The 202 that starts `operation` in `region`.
+    fn accepted(operation: OperationId, region: &str) -> Self {
+        Self { started: Some((operation, region.to_owned())), ..Response::empty(202).into() }
+    }
 }
 
 impl From<Response> for Served {

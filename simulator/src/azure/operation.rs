@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::call::{CallKind, Incoming};
+use super::call::CallKind;
 use super::error::ArmError;
+use super::route::Incoming;
 use super::world::{Event, World};
 use crate::http::Response;
 use crate::random::Random;

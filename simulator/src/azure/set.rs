@@ -80,7 +80,7 @@ impl ScaleSet {
             (Phase::Deleting, ..) => "Deleting",
             (Phase::Creating, None, _) => "Creating",
             (Phase::Updating, None, _) => "Updating",
-            (_, Some(_), Some(error)) if error.code != "OperationPreempted" => "Failed",
+            (_, Some(_), Some(error)) if !error.is_preemption() => "Failed",
             (_, Some(_), _) => "Succeeded",
         }
     }
@@ -97,6 +97,10 @@ impl ScaleSet {
         found.map(|(slot, instance)| (*slot, instance))
     }
 
+    pub fn find_active(&self, instance_id: &str) -> Option<Slot> {
+        self.find(instance_id).filter(|(_, instance)| instance.is_active()).map(|(slot, _)| slot)
+    }
+
     pub fn has_latest_model(&self, instance: &Instance, world: &World) -> bool {
         self.is_latest(&instance.model, world)
     }
@@ -110,7 +114,7 @@ impl ScaleSet {
 
     /// How many instances should be serving and are not.
     pub fn down(&self, now: Timestamp) -> usize {
-        self.active().filter(|(_, instance)| !instance.is_stopped() && !instance.is_serving(now)).count()
+        self.instances.values().filter(|instance| instance.is_down(now)).count()
     }
 
     /// To be called after anything that can take an instance down.

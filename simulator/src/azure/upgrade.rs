@@ -194,7 +194,7 @@ impl ScaleSet {
         let total = self.active().count();
         // Instances that are merely starting or warming up are not held against the set.
         let sick = |instance: &Instance| {
-            instance.jobs.is_empty() && instance.warm_at <= world.now && is_unwell(instance, world.now)
+            instance.jobs.is_empty() && instance.warm_at <= world.now && instance.is_down(world.now)
         };
         let unhealthy = self.active().filter(|(_, instance)| sick(instance)).count();
         if unhealthy * 100 > total * self.percent("maxUnhealthyInstancePercent") {
@@ -213,7 +213,7 @@ impl ScaleSet {
         let patience = world.duration(|timing| timing.health_wait);
         let undecided = |instance: &Instance| {
             !instance.jobs.is_empty()
-                || is_unwell(instance, world.now) && world.now < time::after(instance.settled_at, patience)
+                || instance.is_down(world.now) && world.now < time::after(instance.settled_at, patience)
         };
         if upgrade.batch.iter().filter_map(|(slot, _)| self.instances.get(slot)).any(undecided) {
             return Next::look_again(world);
@@ -223,7 +223,7 @@ impl ScaleSet {
                 .model
                 .is_on("/properties/upgradePolicy/automaticOSUpgradePolicy/disableAutomaticRollback");
         for (slot, old_image) in std::mem::take(&mut upgrade.batch) {
-            let Some(failed) = self.instances.get(&slot).filter(|instance| is_unwell(instance, world.now))
+            let Some(failed) = self.instances.get(&slot).filter(|instance| instance.is_down(world.now))
             else {
                 upgrade.successful += 1;
                 continue;
@@ -283,10 +283,6 @@ impl ScaleSet {
         json::fill(&mut body, "/properties/error", upgrade.error().as_ref().map(ArmError::json));
         Ok(body)
     }
-}
-
-fn is_unwell(instance: &Instance, now: Timestamp) -> bool {
-    instance.is_active() && !instance.is_stopped() && !instance.is_serving(now)
 }
 
 enum Next {

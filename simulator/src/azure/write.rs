@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::call::{CallKind, Incoming};
+use super::call::CallKind;
 use super::error::ArmError;
 use super::fault::{Effect, Fate};
 use super::id::SetId;
 use super::model::{self, Model};
 use super::operation::OperationId;
+use super::route::Incoming;
 use super::set::{Phase, ScaleSet};
 use super::world::{Event, World};
 use super::{Azure, Served, render};
@@ -138,8 +139,7 @@ impl ScaleSet {
 
     /// The 202 that starts `operation` on that many instances.
     pub(super) fn accepted(&self, operation: OperationId, instances: usize) -> Served {
-        let started = Some((operation, self.model.location().to_owned()));
-        Served { started, instances, ..Response::empty(202).into() }
+        Served { instances, ..Served::accepted(operation, self.model.location()) }
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::version::{Replication, State, Version};
 use super::{is_version_name, region};
-use crate::azure::call::Incoming;
 use crate::azure::error::ArmError;
-use crate::azure::read::page;
+use crate::azure::page::page;
+use crate::azure::route::Incoming;
 use crate::azure::world::World;
 use crate::azure::{Azure, Served, found};
 use crate::{json, time};

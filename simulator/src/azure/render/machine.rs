@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{add_noise, instance_view, upper_case_id, withhold_secrets};
+use super::{add_noise, exact_version, instance_view, upper_case_id, withhold_secrets};
 use crate::azure::id::upper_case_group;
-use crate::azure::image::Source;
 use crate::azure::instance::{Instance, Protection};
 use crate::azure::set::ScaleSet;
 use crate::azure::world::World;
@@ -146,9 +145,7 @@ fn machine(
 /// The reference is the model's and `exactVersion` is the disk's, so the two can disagree.
 fn describe_disks(storage: &mut Value, set: &ScaleSet, instance: &Instance, world: &World) {
     let disk = &instance.disk;
-    if disk.image.source == Source::Marketplace || world.settings.unconfirmed.gallery_exact_version {
-        fill(storage, "/imageReference/exactVersion", disk.image.version.clone());
-    }
+    fill(storage, "/imageReference/exactVersion", exact_version(&disk.image, world));
     upper_case_id(storage, "/imageReference/id");
     *json::slot(storage, "/osDisk/name") = disk.name.as_str().into();
     if json::at(storage, "/osDisk/managedDisk").is_object() {

@@ -6,8 +6,9 @@ mod view;
 use serde_json::Value;
 
 pub(super) use self::machine::{instance, instance_status, member, vm};
-pub(super) use self::view::{instance_view, provisioning_status, set_view, status, succeeded, with};
+pub(super) use self::view::{agent, disk, instance_view, power_status, provisioning_status, set_view};
 use super::id::upper_case_group;
+use super::image::{Image, Source};
 use super::model::PROFILE;
 use super::set::ScaleSet;
 use super::world::World;
@@ -33,6 +34,12 @@ pub(super) fn set(set: &ScaleSet, with_user_data: bool, world: &mut World) -> Va
     upper_case_id(&mut body, "/properties/proximityPlacementGroup/id");
     add_noise(&mut body, world);
     body
+}
+
+/// The version of the image on a disk, where Azure tells it.
+pub(super) fn exact_version(image: &Image, world: &World) -> Option<String> {
+    let is_shown = image.source == Source::Marketplace || world.settings.unconfirmed.gallery_exact_version;
+    image.version.clone().filter(|_| is_shown)
 }
 
 pub(super) fn withhold_secrets(profile: &mut Value) {

@@ -14,39 +14,33 @@ use crate::azure::world::World;
 use crate::json::{self, fill};
 use crate::time;
 
-pub(crate) fn status(code: &str, level: &str, display: &str) -> Value {
+fn status(code: &str, level: &str, display: &str) -> Value {
     json!({ "code": code, "level": level, "displayStatus": display })
 }
 
-pub(crate) fn succeeded() -> Value {
+fn succeeded() -> Value {
     status("ProvisioningState/succeeded", "Info", "Provisioning succeeded")
 }
 
-pub(crate) fn with(mut status: Value, key: &str, value: impl Into<Value>) -> Value {
+fn with(mut status: Value, key: &str, value: impl Into<Value>) -> Value {
     status[key] = value.into();
     status
 }
 
 pub(crate) fn instance_view(set: &ScaleSet, instance: &Instance, world: &World) -> Value {
-    let disk_status = with(succeeded(), "time", time::ticks(instance.disk.written_at));
     let mut view = json!({
         "platformUpdateDomain": 0,
         "platformFaultDomain": 0,
         "computerName": computer_name(instance),
         "hyperVGeneration": "V2",
-        "disks": [{ "name": instance.disk.name, "statuses": [disk_status] }],
+        "disks": [disk(&instance.disk.name.as_str().into(), instance.disk.written_at)],
         "statuses": [provisioning(instance), power(instance)],
     });
     if !set.is_flexible() {
         view["placementGroupId"] = set.unique_id.as_str().into();
     }
     if !instance.is_stopped() && !instance.is_disrupted() {
-        let ready = with(
-            status("ProvisioningState/succeeded", "Info", "Ready"),
-            "time",
-            time::whole_seconds(world.now),
-        );
-        view["vmAgent"] = json!({ "vmAgentVersion": "2.11.1.4", "statuses": [ready] });
+        view["vmAgent"] = agent(true, world.now);
         fill(&mut view, "/extensions", Some(extensions(instance)).filter(|all| !all.is_empty()));
     }
     fill(&mut view, "/vmHealth/status", health(instance, world));
@@ -86,7 +80,24 @@ fn power(instance: &Instance) -> Value {
         Power::Stopped => "stopped",
         Power::Deallocated => "deallocated",
     };
+    power_status(state)
+}
+
+pub(crate) fn power_status(state: &str) -> Value {
     status(&format!("PowerState/{state}"), "Info", &format!("VM {state}"))
+}
+
+pub(crate) fn agent(is_ready: bool, now: Timestamp) -> Value {
+    let state = if is_ready {
+        status("ProvisioningState/succeeded", "Info", "Ready")
+    } else {
+        status("ProvisioningState/Unavailable", "Warning", "Not Ready")
+    };
+    json!({ "vmAgentVersion": "2.11.1.4", "statuses": [with(state, "time", time::whole_seconds(now))] })
+}
+
+pub(crate) fn disk(name: &Value, written_at: Timestamp) -> Value {
+    json!({ "name": name, "statuses": [with(succeeded(), "time", time::ticks(written_at))] })
 }
 
 fn extensions(instance: &Instance) -> Vec<Value> {

@@ -90,7 +90,7 @@ impl Standalone {
     fn existing(&self, draft: &Draft<'_>, entry: &Value, attached: bool) -> Result<&Resource, ArmError> {
         model::require(entry, &[ID])?;
         let id = text(entry, ID);
-        let disk = self.find(ResourceKind::Disk, id).filter(|disk| disk.location() == draft.location());
+        let disk = self.find_beside(draft, ResourceKind::Disk, id);
         let disk = disk.ok_or_else(|| ArmError::new(404, "NotFound", format!("Disk {id} is not found.")))?;
         let differs = |own, disks| !at(entry, own).is_null() && at(entry, own) != at(&disk.model, disks);
         if differs(GB, disk::SIZE) {

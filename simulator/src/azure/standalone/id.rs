@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::azure::call::{CallKind, Route};
+use crate::azure::call::CallKind;
 use crate::azure::error::ArmError;
 use crate::azure::id::Scope;
 use crate::azure::instance::Power;
+use crate::azure::route::Route;
 
 /// A kind of resource that stands outside any scale set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -153,15 +154,9 @@ impl Verb {
     }
 }
 
-/// The route of a path, given as spelt and in lower case. Reads of VMs are left to the caller, since they
-/// may be about a Flexible set's.
-pub(crate) fn route(method: &str, spelt: &[&str], lower: &[&str]) -> Option<Route> {
-    let (group, rest) = match lower {
-        ["subscriptions", _, "resourcegroups", _, rest @ ..] => (Some(spelt[3].to_owned()), rest),
-        ["subscriptions", _, rest @ ..] => (None, rest),
-        _ => return None,
-    };
-    let scope = Scope { subscription: spelt[1].to_owned(), group };
+/// The route of a path, given whole as it was spelt, and in lower case from the end of its scope. Reads of VMs
+/// are left to the caller, since they may be about a Flexible set's.
+pub(crate) fn route(method: &str, scope: Scope, spelt: &[&str], rest: &[&str]) -> Option<Route> {
     if let ("POST", ["providers", "microsoft.compute", "virtualmachines", _, action]) = (method, rest) {
         let power = match *action {
             "start" => Power::Running,

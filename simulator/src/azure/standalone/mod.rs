@@ -22,19 +22,21 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use self::accept::Draft;
 pub use self::id::ResourceKind;
 pub(super) use self::id::{ResourceId, Verb, route};
 pub use self::truth::{Change, DiskLife, ResourceTruth, ResourceWrite, StandaloneTruth, VmTruth};
 use self::vm::Guest;
-use super::call::{Incoming, VmRoute};
 use super::error::ArmError;
 use super::fault::Fate;
 use super::id::Scope;
 use super::instance::Power;
 use super::operation::OperationId;
+use super::page::page;
+use super::route::{Incoming, VmRoute};
 use super::set::Phase;
 use super::world::World;
-use super::{Served, found, read};
+use super::{Served, found};
 use crate::http::Response;
 use crate::json;
 
@@ -131,6 +133,11 @@ impl Standalone {
         self.all.get(&id.to_lowercase()).filter(|resource| resource.id.kind == kind)
     }
 
+    /// The same, if it is in the region of `draft`, which can refer to no other.
+    fn find_beside(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Option<&Resource> {
+        self.find(kind, id).filter(|resource| resource.location() == draft.location())
+    }
+
     fn of_kind(&self, kind: ResourceKind) -> impl Iterator<Item = &Resource> {
         self.all.values().filter(move |resource| resource.id.kind == kind)
     }
@@ -139,6 +146,10 @@ impl Standalone {
     fn users(&self, id: &ResourceId) -> impl Iterator<Item = &Resource> + use<'_> {
         let key = id.key();
         self.all.values().filter(move |resource| resource.uses.contains(&key))
+    }
+
+    fn other_user(&self, used: &Resource, besides: &ResourceId) -> Option<&Resource> {
+        self.users(&used.id).find(|other| other.id.key() != besides.key())
     }
 
     /// The resources of a kind in `scope`, each with its key, in the order of those.
@@ -159,7 +170,7 @@ impl Standalone {
         kind: ResourceKind,
         world: &mut World,
     ) -> Served {
-        read::page(incoming, origin, self.within(scope, kind), world, |resource, world| {
+        page(incoming, origin, self.within(scope, kind), world, |resource, world| {
             self.render(resource, world)
         })
     }

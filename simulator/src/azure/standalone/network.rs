@@ -117,7 +117,7 @@ impl Standalone {
         if id.is_empty() {
             return Ok(());
         }
-        let Some(used) = self.find(kind, id).filter(|used| used.location() == draft.location()) else {
+        let Some(used) = self.find_beside(draft, kind, id) else {
             let message =
                 format!("Resource {id} referenced by resource {} was not found in its region.", draft.id);
             return Err(refusal("InvalidResourceReference", message));
@@ -127,10 +127,6 @@ impl Standalone {
             Some(other) => Err(refusal("PublicIPAddressInUse", format!("{id} is in use by {}.", other.id))),
             None => Ok(()),
         }
-    }
-
-    pub(super) fn other_user(&self, used: &Resource, besides: &ResourceId) -> Option<&Resource> {
-        self.users(&used.id).find(|other| other.id.key() != besides.key())
     }
 
     pub(super) fn accept_public_ip(

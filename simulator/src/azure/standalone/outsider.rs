@@ -5,16 +5,9 @@ use serde_json::Value;
 use super::accept::Writer;
 use super::truth::Change;
 use super::{Resource, ResourceId, ResourceKind, Standalone, Then, vm};
-use crate::azure::error::ArmError;
 use crate::azure::instance::Power;
-use crate::azure::intervention::InterventionError;
+use crate::azure::intervention::{InterventionError, Outcome};
 use crate::azure::world::World;
-
-type Outcome = Result<(), InterventionError>;
-
-fn refused(error: &ArmError) -> InterventionError {
-    InterventionError::Refused(error.to_string())
-}
 
 impl Standalone {
     fn existing_resource(&self, id: &str) -> Result<&Resource, InterventionError> {
@@ -24,7 +17,7 @@ impl Standalone {
 
     pub fn put_as_outsider(&mut self, id: &str, body: Value, world: &mut World) -> Outcome {
         let id = ResourceId::parse(id).ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?;
-        let accepted = self.accept(&id, body, Writer::Outsider, world).map_err(|error| refused(&error))?;
+        let accepted = self.accept(&id, body, Writer::Outsider, world)?;
         let previous = self.all.get(&id.key());
         let then =
             if id.kind == ResourceKind::Vm { vm::boot_for(previous, &accepted.model) } else { Then::Nothing };
@@ -48,7 +41,7 @@ impl Standalone {
 
     pub fn delete_as_outsider(&mut self, id: &str, world: &mut World) -> Outcome {
         let resource = self.existing_resource(id)?;
-        self.check_unused(resource).map_err(|error| refused(&error))?;
+        self.check_unused(resource)?;
         let id = resource.id.clone();
         self.log(&id, Change::Delete, Writer::Outsider, world.now);
         self.remove(&id.key(), world);

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::vm::{self, AVAILABILITY_SET, DATA_DISKS, IMAGE, OS_DISK};
 use super::{Resource, ResourceKind, Standalone, Then, attach, disk, network, security};
-use crate::azure::image::{Defect, Source};
+use crate::azure::image::Defect;
 use crate::azure::instance::Power;
-use crate::azure::render::{add_noise, provisioning_status, status, succeeded, with, withhold_secrets};
+use crate::azure::render::{self, add_noise, withhold_secrets};
 use crate::azure::world::World;
 use crate::json::{self, at, fill, items, items_mut, text};
 use crate::time;
@@ -15,13 +15,7 @@ impl Standalone {
     pub fn render(&self, resource: &Resource, world: &mut World) -> Value {
         let mut body = self.describe(resource);
         if let Some(guest) = &resource.guest {
-            let shows_version =
-                guest.image.source == Source::Marketplace || world.settings.unconfirmed.gallery_exact_version;
-            fill(
-                &mut body,
-                &format!("{IMAGE}/exactVersion"),
-                guest.image.version.clone().filter(|_| shows_version),
-            );
+            fill(&mut body, &format!("{IMAGE}/exactVersion"), render::exact_version(&guest.image, world));
             withhold_secrets(&mut body["properties"]);
             // Azure does not look up the disks of a deallocated VM.
             if guest.power == Power::Deallocated {
@@ -133,21 +127,13 @@ fn describe_children(body: &mut Value, parent: &Resource, list: &str) {
 
 pub(super) fn instance_view(vm: &Resource, world: &World) -> Value {
     let settled = vm.pending.is_empty().then_some(vm.settled_at);
-    let mut statuses = vec![provisioning_status(vm.state(), vm.failure.as_ref(), settled)];
-    statuses.extend(
-        power(vm).map(|state| status(&format!("PowerState/{state}"), "Info", &format!("VM {state}"))),
-    );
-    let disk = |entry: &Value| json!({ "name": entry["name"], "statuses": [with(succeeded(), "time", time::ticks(vm.created_at))] });
-    let disks: Value = vm::disks(&vm.model).map(disk).collect();
+    let mut statuses = vec![render::provisioning_status(vm.state(), vm.failure.as_ref(), settled)];
+    statuses.extend(power(vm).map(render::power_status));
+    let disks: Value =
+        vm::disks(&vm.model).map(|entry| render::disk(&entry["name"], vm.created_at)).collect();
     let mut view = json!({ "hyperVGeneration": "V2", "disks": disks, "statuses": statuses });
     if vm.has_booted() && vm.power() == Some(Power::Running) {
-        let agent = if vm.is_serving() {
-            status("ProvisioningState/succeeded", "Info", "Ready")
-        } else {
-            status("ProvisioningState/Unavailable", "Warning", "Not Ready")
-        };
-        let agent = with(agent, "time", time::whole_seconds(world.now));
-        view["vmAgent"] = json!({ "vmAgentVersion": "2.11.1.4", "statuses": [agent] });
+        view["vmAgent"] = render::agent(vm.is_serving(), world.now);
         fill(&mut view, "/computerName", at(&vm.model, "/properties/osProfile/computerName").clone());
     }
     view

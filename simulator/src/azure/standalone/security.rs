@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::accept::{Draft, refusal};
 use super::{ResourceId, Standalone, Verb};
-use crate::azure::call::Incoming;
 use crate::azure::error::ArmError;
 use crate::azure::fault::Fate;
+use crate::azure::route::Incoming;
 use crate::azure::world::World;
 use crate::azure::{Served, found};
 use crate::http::Response;

@@ -190,7 +190,7 @@ impl Standalone {
             if draft.previous.is_some_and(|vm| vm.uses.contains(&id.to_lowercase())) {
                 continue;
             }
-            let nic = self.find(ResourceKind::Nic, id).filter(|nic| nic.location() == draft.location());
+            let nic = self.find_beside(draft, ResourceKind::Nic, id);
             let nic = nic.ok_or_else(|| missing(id))?;
             if let Some(other) = self.other_user(nic, draft.id) {
                 return Err(refusal("NicInUse", format!("{id} is used by {}.", other.id)));
@@ -213,8 +213,7 @@ impl Standalone {
         if !items(&draft.model, "/zones").is_empty() {
             return Err(ArmError::bad_request("A VM cannot have both an availability set and a zone."));
         }
-        let set =
-            self.find(ResourceKind::AvailabilitySet, id).filter(|set| set.location() == draft.location());
+        let set = self.find_beside(draft, ResourceKind::AvailabilitySet, id);
         let aligned = text(&set.ok_or_else(|| missing(id))?.model, "/sku/name") == "Aligned";
         if aligned == at(&draft.model, OS_DISK)["vhd"].is_object() {
             return Err(ArmError::not_allowed(

@@ -9,12 +9,13 @@ use super::truth::Change;
 use super::vm::{self, Guest};
 use super::{Pending, Resource, ResourceId, ResourceKind, Standalone, Then};
 use crate::azure::Served;
-use crate::azure::call::{CallKind, Incoming};
+use crate::azure::call::CallKind;
 use crate::azure::error::ArmError;
 use crate::azure::fault::{Effect, Fate};
 use crate::azure::instance::Power;
 use crate::azure::model;
 use crate::azure::operation::{OperationId, Style};
+use crate::azure::route::Incoming;
 use crate::azure::set::Phase;
 use crate::azure::world::{Event, World};
 use crate::azure::write::check_etag;
@@ -134,8 +135,7 @@ impl Standalone {
     ) -> Result<Served, ArmError> {
         let Some(resource) = self.all.get(&id.key()) else { return Ok(Response::empty(204).into()) };
         let location = resource.location().to_owned();
-        let accepted =
-            |operation| Served { started: Some((operation, location)), ..Response::empty(202).into() };
+        let accepted = |operation| Served::accepted(operation, &location);
         if let Some(operation) = resource.deletion() {
             return Ok(accepted(operation));
         }
@@ -175,7 +175,7 @@ impl Standalone {
             self.log(id, Change::of(true, &then), Writer::Client, world.now);
         }
         let operation = self.start(by, id, (Phase::Updating, then), |timing| timing.update, fate, world);
-        Ok(Served { started: Some((operation, location)), ..Response::empty(202).into() })
+        Ok(Served::accepted(operation, &location))
     }
 
     /// Queues an operation on a resource.
