@@ -94,7 +94,7 @@ pub(crate) fn check_name(text: &str) -> Result<(), ParseError> {
         && !text.ends_with(['.', '-']);
     ParseError::unless(
         valid,
-        "a scale set's name is 1 to 64 letters, digits and `_-.`, starts with a letter or digit, \
+        "a scale set's name is 1 to 64 ASCII letters, digits and `_-.`, starts with a letter or digit, \
          and does not end in `.` or `-`",
     )
 }

@@ -5,8 +5,12 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
+use crate::catalog::storage;
 use crate::json;
 use crate::problem::ParseError;
+
+/// Twice what Azure's longest names come to. An image goes into checkpoints, URLs and a campaign's key.
+const MAX_LENGTH: usize = 1024;
 
 /// An image, in any of the ways that ARM can name one. Comparisons ignore case, as Azure does.
 #[derive(Clone, Debug, Eq)]
@@ -48,6 +52,11 @@ impl Image {
             .or_else(marketplace)
     }
 
+    /// The image in a scale set's body.
+    pub(crate) fn in_body(body: &Value) -> Option<Self> {
+        Self::from_arm(json::get(body, storage::IMAGE.path)?)
+    }
+
     /// The `imageReference` that names it.
     pub fn to_arm(&self) -> Value {
         match self {
@@ -62,17 +71,7 @@ impl Image {
 
     /// Whether it always means the same bits: not `latest`, and not a bare gallery definition.
     pub fn is_pinned(&self) -> bool {
-        match self {
-            Self::Marketplace { version, .. } => !version.eq_ignore_ascii_case("latest"),
-            Self::Id(id) | Self::Shared(id) | Self::Community(id) => {
-                let id = id.to_lowercase();
-                match id.rsplit('/').collect::<Vec<_>>()[..] {
-                    [version, "versions", ..] => version != "latest",
-                    [_, "images", "microsoft.compute", ..] => true,
-                    _ => false,
-                }
-            }
-        }
+        self.split().is_none() || self.version().is_some()
     }
 
     /// The version that it is pinned to, if it has versions.
@@ -160,6 +159,7 @@ impl FromStr for Image {
             "an image is the id of a managed image or of a gallery image (/subscriptions/…, \
              /sharedGalleries/… or /communityGalleries/…), or publisher:offer:sku:version",
         );
+        ParseError::unless(text.len() <= MAX_LENGTH, "an image's id is at most 1024 characters")?;
         let is_name = |part: &&str| {
             part.chars().any(|c| c != '.') && part.chars().all(|c| c.is_alphanumeric() || "_-.()".contains(c))
         };

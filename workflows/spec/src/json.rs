@@ -27,6 +27,11 @@ pub fn items<'a>(root: &'a Value, path: &str) -> &'a [Value] {
     get(root, path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
+/// Its items, or itself if it is not an array.
+pub fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 pub fn get_mut<'a>(root: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     segments(path).try_fold(root, |value, key| value.get_mut(key))
 }
@@ -44,6 +49,15 @@ pub fn set(root: &mut Value, path: &str, value: Value) {
         &mut parent[key]
     });
     *place = value;
+}
+
+/// Gives `to` whatever `from` has at each of `paths`.
+pub fn copy<'a>(from: &Value, to: &mut Value, paths: impl IntoIterator<Item = &'a str>) {
+    for path in paths {
+        if let Some(value) = get(from, path) {
+            set(to, path, value.clone());
+        }
+    }
 }
 
 /// Takes the value at `path`, along with any object that held nothing else.

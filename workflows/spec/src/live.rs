@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::catalog::{extensions, network, scale_set, storage, upgrades};
+use crate::catalog::{extensions, network, scale_set, upgrades};
 use crate::{Image, OWNER_TAG, json};
 
 /// A resource as a GET returned it. Most of what can be asked of it concerns a scale set.
@@ -124,7 +124,7 @@ impl Live {
 
     /// The image in the model. A bare Flexible set has none.
     pub fn image(&self) -> Option<Image> {
-        Image::from_arm(json::get(&self.0, storage::IMAGE.path)?)
+        Image::in_body(&self.0)
     }
 
     /// How many instances it should have.

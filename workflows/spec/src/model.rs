@@ -71,7 +71,7 @@ impl<S> Model<S> {
 
     /// The image. A bare Flexible set has none, nor has a set that boots from a VHD.
     pub fn image(&self) -> Option<Image> {
-        Image::from_arm(json::get(&self.body, storage::IMAGE.path)?)
+        Image::in_body(&self.body)
     }
 
     /// Who will move instances onto this model.

@@ -137,6 +137,19 @@ pub(crate) struct Position {
 
 impl Position {
     pub const START: Self = Self { line: 1, column: 1 };
+
+    /// Where a JSON parser stopped. It says column 0 for the very start of a line.
+    pub fn of_json(error: &serde_json::Error) -> Self {
+        Self { line: error.line().max(1), column: error.column().max(1) }
+    }
+
+    /// Where `text` ends, if it starts here.
+    pub fn after(self, text: &str) -> Self {
+        text.chars().fold(self, |Self { line, column }, c| match c {
+            '\n' => Self { line: line + 1, column: 1 },
+            _ => Self { line, column: column + 1 },
+        })
+    }
 }
 
 /// Where something stands in a request. The path is made of declared names and indices only.

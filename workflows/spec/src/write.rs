@@ -64,11 +64,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
 fn argument(field: &Field, via: Via, scope: &Value) -> Option<Value> {
     let value = field.get(scope)?;
     match field.kind {
-        _ if field.wire == Wire::Image
-            && Image::from_arm(json::get(scope, field.path)?)?.is_marketplace() =>
-        {
-            None
-        }
+        _ if field.wire == Wire::Image && Image::in_body(scope)?.is_marketplace() => None,
         // As text, so that settings such as `{"file": "x"}` cannot be taken for a reference.
         Kind::Json => Some(json::canonical(value).to_string().into()),
         _ => via.to_argument(value),

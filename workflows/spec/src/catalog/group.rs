@@ -6,7 +6,7 @@ use super::prelude::*;
 use super::{meta, scale_set, storage};
 use crate::field::Kind;
 use crate::field::resource_type::GROUP;
-use crate::group::{images, names};
+use crate::group::{formats, images};
 
 /// What an availability set takes.
 pub const MAX_MACHINES: i64 = 200;
@@ -21,7 +21,7 @@ const fn at(path: &'static str, name: &'static str, kind: Kind, doc: &'static st
 }
 
 pub const HOSTNAME: Field =
-    at(meta::NAME.path, "vm_hostname", Text(Checked(names::check_stem)), "The stem of every name.")
+    at(meta::NAME.path, "vm_hostname", Text(Checked(formats::check_stem)), "The stem of every name.")
         .default(GROUP, Word("myvm"));
 pub const LOCATION: Field =
     input("location", Text(Location), "The region, by default the resource group's. It cannot change.");
@@ -134,8 +134,7 @@ pub const IDENTITY_TYPE: Field = input(
 pub const IDENTITY_IDS: Field =
     input("identity_ids", scale_set::IDENTITY_IDS.kind, scale_set::IDENTITY_IDS.doc);
 
-const DISK_TYPES: Kind =
-    Choice(&["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS"]);
+const DISK_TYPES: Kind = storage::OS_DISK_TYPE.kind;
 
 pub const OS_DISK_TYPE: Field =
     input("storage_account_type", DISK_TYPES, "The OS disk's type. A change deallocates each VM.")
@@ -157,7 +156,7 @@ pub const DATA_DISK_SIZE: Field =
         .default(GROUP, Number(30))
         .updates();
 pub const EXTRA_DISK_NAME: Field =
-    input("name", Text(Checked(names::check_disk_suffix)), "The end of the disk's name.")
+    input("name", Text(Checked(formats::check_disk_suffix)), "The end of the disk's name.")
         .required(GROUP)
         .key()
         .updates();
@@ -204,12 +203,12 @@ pub const DNS_LABELS: Field = input(
 );
 pub const PORT: Field = input(
     "remote_port",
-    Text(Checked(names::check_port)),
+    Text(Checked(formats::check_port)),
     "A TCP port or range to open in the security group.",
 );
 pub const SOURCES: Field = input(
     "source_address_prefixes",
-    Set(Checked(names::check_prefix)),
+    Set(Checked(formats::check_prefix)),
     "Who may reach that port. By default `0.0.0.0/0`, which is everyone and draws a warning.",
 );
 

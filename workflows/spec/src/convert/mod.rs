@@ -27,6 +27,16 @@ const UNKNOWN: &str = "\0unknown";
 /// Stands for a value that the source holds but marks as secret.
 const HIDDEN: &str = "\0hidden";
 
+/// Whether `marker` is anywhere in `value`, or in JSON text within it.
+fn holds(value: &Value, marker: &str) -> bool {
+    match value {
+        Value::String(text) => text == marker || text.contains(&json!(marker).to_string()),
+        Value::Array(items) => items.iter().any(|item| holds(item, marker)),
+        Value::Object(members) => members.values().any(|member| holds(member, marker)),
+        _ => false,
+    }
+}
+
 /// A request made from something else.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Converted {
@@ -102,8 +112,8 @@ fn parse(bytes: &[u8]) -> Result<Value, Problems> {
     let text = document::text_of(bytes, MAX_CONVERT_BYTES)?;
     let source: Value = if text.trim_start().starts_with('{') {
         serde_json::from_str(&text).map_err(|error| {
-            let position = Position { line: error.line(), column: error.column() };
-            document::refuse(position, "is not valid JSON, or nests over 128 levels deep; produce it again")
+            let rule = "is not valid JSON, or nests over 128 levels deep; produce it again";
+            document::refuse(Position::of_json(&error), rule)
         })?
     } else if text.lines().any(terraform::opens_hcl_block) {
         return Err(refuse(terraform::NEEDS_EVALUATION));

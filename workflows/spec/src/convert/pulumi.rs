@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
-use super::{Found, HIDDEN, UNKNOWN, export};
+use super::{Found, HIDDEN, UNKNOWN, export, holds};
 use crate::catalog::{self, extensions, network, scale_set};
 use crate::field::{Field, Kind, ResourceType};
 use crate::json;
@@ -175,7 +175,9 @@ impl<'a> Program<'a> {
         match (function, argument) {
             _ if self.fuel == 0 => UNKNOWN.into(),
             ("fn::secret", _) => HIDDEN.into(),
-            (_, unknown) if unknown == UNKNOWN || unknown == HIDDEN => unknown,
+            // Once it is encoded, a marker within the argument could no longer be seen.
+            (_, argument) if holds(&argument, UNKNOWN) => UNKNOWN.into(),
+            (_, argument) if holds(&argument, HIDDEN) => HIDDEN.into(),
             ("fn::tojson", object) => object.to_string().into(),
             ("fn::readfile", Value::String(path)) => json!({ "file": path }),
             // A file is encoded when the request is read.

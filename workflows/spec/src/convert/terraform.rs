@@ -190,17 +190,19 @@ fn without_instance_keys(address: &str) -> String {
     address.chars().filter(outside_keys).collect()
 }
 
-/// Only texts are hidden. Terraform marks a whole set of blocks when one argument in it is sensitive, and
-/// such arguments are hidden in any case.
+/// Only texts are hidden: those that are marked, or whose map or list is. Terraform marks a whole set of blocks
+/// when one argument in it is sensitive, and such arguments are hidden in any case.
 fn mark_sensitive(value: &mut Value, marks: &Value) {
+    let mark = |inner: &mut Value, own: &Value| {
+        let inherits = marks == true && inner.is_string();
+        mark_sensitive(inner, if inherits { marks } else { own });
+    };
     match value {
         Value::String(text) if marks == true && !text.is_empty() => HIDDEN.clone_into(text),
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, item)| mark_sensitive(item, &marks[index]));
+            items.iter_mut().enumerate().for_each(|(index, item)| mark(item, &marks[index]));
         }
-        Value::Object(members) => {
-            members.iter_mut().for_each(|(key, member)| mark_sensitive(member, &marks[key]));
-        }
+        Value::Object(members) => members.iter_mut().for_each(|(key, member)| mark(member, &marks[key])),
         _ => {}
     }
 }

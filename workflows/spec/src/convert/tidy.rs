@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use super::{HIDDEN, UNKNOWN};
+use super::{HIDDEN, UNKNOWN, holds};
 use crate::catalog::{self, os};
 use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
@@ -89,7 +89,7 @@ impl Tidy<'_> {
     }
 
     fn entry(&mut self, entry: &Entry, value: &Value, path: &str) -> Option<Value> {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let items = json::one_or_many(value);
         if entry.is_output() || (json::is_blank(value) && !value.is_object()) {
             return None;
         }
@@ -191,15 +191,6 @@ fn settings(text: &str) -> Value {
         .ok()
         .filter(|object| !is_reference(object))
         .unwrap_or_else(|| text.into())
-}
-
-fn holds(value: &Value, marker: &str) -> bool {
-    match value {
-        Value::String(text) => text == marker || text.contains(&json!(marker).to_string()),
-        Value::Array(items) => items.iter().any(|item| holds(item, marker)),
-        Value::Object(members) => members.values().any(|member| holds(member, marker)),
-        _ => false,
-    }
 }
 
 fn is_sha1(text: &str) -> bool {

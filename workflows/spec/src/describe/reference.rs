@@ -6,6 +6,7 @@ use crate::document::{MAX_ALIASED, MAX_DEPTH};
 use crate::field::block::{Block, Content, Entry};
 use crate::field::format::MAX_SETTINGS_DEPTH;
 use crate::field::{Field, Format, Kind, ResourceType, Tracking, Via};
+use crate::read::MAX_ITEMS;
 use crate::read::spec::MAX_MODEL_BYTES;
 use crate::request::{envelope, rollout};
 use crate::text::one_of;
@@ -51,13 +52,14 @@ fn table(title: &str, lead: &str, columns: &[&str], rows: impl IntoIterator<Item
     format!("\n## {title}\n\n{lead}| {} |\n", lines.join(" |\n| "))
 }
 
-fn limits() -> [Vec<String>; 5] {
+fn limits() -> [Vec<String>; 6] {
     let size = |what: &str, bytes: usize| vec![what.to_owned(), format!("{} MiB", bytes >> 20)];
     [
         size("A request file or message, or a Pulumi YAML program", MAX_REQUEST_BYTES),
         size("One spec, with its secrets", MAX_MODEL_BYTES),
         size("What YAML aliases expand to", MAX_ALIASED),
         size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
+        vec!["The items of all lists in one request".to_owned(), MAX_ITEMS.to_string()],
         vec![
             "Nesting".to_owned(),
             format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings"),

@@ -138,7 +138,7 @@ impl Schema {
     fn names(&self, entry: &Entry) -> Vec<String> {
         let mut names = vec![entry.name.to_owned()];
         if self.dialect == Dialect::Pulumi {
-            names.extend(entry.pulumi_names().into_iter().filter(|name| name != entry.name));
+            names.extend(entry.pulumi_names.iter().filter(|name| *name != entry.name).cloned());
         }
         names
     }

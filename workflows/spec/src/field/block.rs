@@ -17,6 +17,8 @@ pub struct Block {
 #[derive(Debug)]
 pub struct Entry {
     pub name: &'static str,
+    /// In camel case, and for a block or list in the plural as well.
+    pub pulumi_names: Vec<String>,
     pub is_required: bool,
     pub is_alias: bool,
     pub content: Content,
@@ -56,12 +58,11 @@ impl Block {
                 Kind::List(fields) => Content::List(field, Self::new(fields, kind)),
                 _ => Content::Value(field, spelling.via),
             };
-            self.entries.push(Entry { name, is_required: field.required.has(kind), is_alias, content });
+            self.entries.push(Entry::new(name, field.required.has(kind), is_alias, content));
             return;
         }
         let index = self.entries.iter().position(|entry| entry.name == name).unwrap_or_else(|| {
-            let content = Content::Block(Self::default());
-            self.entries.push(Entry { name, is_required: false, is_alias, content });
+            self.entries.push(Entry::new(name, false, is_alias, Content::Block(Self::default())));
             self.entries.len() - 1
         });
         let entry = &mut self.entries[index];
@@ -86,13 +87,30 @@ impl Block {
     /// The entry that `key` names. Pulumi's dialect covers its Python SDK too, which is plural but not camel.
     pub fn find(&self, key: &str, dialect: Dialect) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.name == key).or_else(|| {
-            let key = (dialect == Dialect::Pulumi).then(|| camel_case(key))?;
-            self.entries.iter().find(|entry| entry.pulumi_names().contains(&key))
+            // Camel case drops underscores, so a key padded with any number of them would match too.
+            let key = (dialect == Dialect::Pulumi && !key.contains("__")).then(|| camel_case(key))?;
+            self.entries.iter().find(|entry| entry.pulumi_names.contains(&key))
         })
     }
 }
 
 impl Entry {
+    fn new(name: &'static str, is_required: bool, is_alias: bool, content: Content) -> Self {
+        let camel = camel_case(name);
+        let plural = match content {
+            Content::Value(field, _) if !matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) => None,
+            _ if camel.ends_with("ss") => Some(format!("{camel}es")),
+            _ => (!camel.ends_with('s')).then(|| format!("{camel}s")),
+        };
+        Self {
+            name,
+            pulumi_names: [camel].into_iter().chain(plural).collect(),
+            is_required,
+            is_alias,
+            content,
+        }
+    }
+
     pub fn field(&self) -> Option<&'static Field> {
         match self.content {
             Content::Value(field, _) | Content::List(field, _) => Some(field),
@@ -109,17 +127,6 @@ impl Entry {
 
     pub fn is_output(&self) -> bool {
         self.field().is_some_and(|field| matches!(field.kind, Kind::Output))
-    }
-
-    /// In camel case, and for a block or list in the plural as well.
-    pub fn pulumi_names(&self) -> Vec<String> {
-        let name = camel_case(self.name);
-        let plural = match self.content {
-            Content::Value(field, _) if !matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) => None,
-            _ if name.ends_with("ss") => Some(format!("{name}es")),
-            _ => (!name.ends_with('s')).then(|| format!("{name}s")),
-        };
-        [name].into_iter().chain(plural).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The kinds of text that arguments hold: what is valid, and what counts as the same.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::problem::ParseError;
-use crate::{Image, json};
+use crate::{Image, document, json};
 
 /// Azure's limit on custom data and user data, before base64.
 const MAX_DATA_BYTES: usize = 65_535;
@@ -45,12 +46,22 @@ pub enum Format {
 impl Format {
     /// The text as it is sent, or the rule that it breaks.
     pub fn read(self, text: &str) -> Result<String, String> {
+        // A paste, a folded scalar or a variable brings white space along. It goes unless it could be meant.
+        let is_verbatim = match self {
+            Self::Free | Self::SshKey => true,
+            Self::Checked(check) => check(text).is_ok(),
+            _ => false,
+        };
+        self.read_exactly(if is_verbatim || text.trim().is_empty() { text } else { text.trim() })
+    }
+
+    fn read_exactly(self, text: &str) -> Result<String, String> {
         let unless = |valid: bool, rule: &str| if valid { Ok(text.to_owned()) } else { Err(rule.to_owned()) };
         match self {
             Self::Free => Ok(text.to_owned()),
             Self::Name => unless(
                 text.len() <= 260 && text.trim() == text && !text.contains(char::is_control),
-                "must be one line of at most 260 characters, with no space at either end",
+                "must be one line of at most 260 characters, and not only spaces",
             ),
             Self::Id(segment) => {
                 let id = text.to_lowercase();
@@ -98,7 +109,8 @@ impl Format {
                     && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
                     && text.starts_with(|c: char| c.is_ascii_lowercase())
                     && !text.ends_with('-'),
-                "must be 3 to 63 small letters, digits and hyphens, start with a letter and not end in a hyphen",
+                "must be 3 to 63 small ASCII letters, digits and hyphens, start with a letter \
+                 and not end in a hyphen",
             ),
             Self::Base64 => match decode_base64(text.as_bytes()) {
                 Some(bytes) => encode_base64(&bytes),
@@ -114,14 +126,7 @@ impl Format {
                     SignedDuration::from_mins(most)
                 )),
             },
-            Self::Duration => {
-                // A year bounds every deadline computed from it, far from any overflow.
-                let duration = (humantime::parse_duration(text).ok())
-                    .or_else(|| text.parse::<SignedDuration>().ok()?.try_into().ok())
-                    .filter(|duration| duration.as_secs() <= 366 * 24 * 3600);
-                let rule = "must be a duration with a unit, such as `90s` or `1h30m`, of at most a year";
-                duration.map(|duration| humantime::format_duration(duration).to_string()).ok_or(rule.into())
-            }
+            Self::Duration => Ok(humantime::format_duration(duration(text)?).to_string()),
             Self::Checked(check) => Ok(check(text).map(|()| text.to_owned())?),
         }
     }
@@ -159,6 +164,21 @@ impl Format {
     }
 }
 
+fn duration(text: &str) -> Result<Duration, ParseError> {
+    let duration = match humantime::parse_duration(text) {
+        Ok(_) if text.contains('M') => {
+            return Err(ParseError(
+                "has the unit `M`, which could be minutes or months; write minutes as `m`",
+            ));
+        }
+        Ok(duration) => Some(duration),
+        Err(_) => text.parse::<SignedDuration>().ok().and_then(|period| period.try_into().ok()),
+    };
+    // A year bounds every deadline computed from it, far from any overflow.
+    (duration.filter(|duration| duration.as_secs() <= 366 * 24 * 3600))
+        .ok_or(ParseError("must be a duration with a unit, such as `90s` or `1h30m`, of at most a year"))
+}
+
 /// Line breaks are allowed, since `base64` wraps its output.
 fn decode_base64(text: &[u8]) -> Option<Vec<u8>> {
     let joined: Vec<u8> = text.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
@@ -175,9 +195,10 @@ fn encode_base64(bytes: &[u8]) -> Result<String, String> {
     Ok(BASE64.encode(bytes))
 }
 
-/// Data in base64, whether or not it came that way.
+/// Data in base64, whether or not it came that way, and in whichever encoding that base64 was saved.
 pub fn base64_unless_already(bytes: &[u8]) -> Result<String, String> {
-    encode_base64(decode_base64(bytes).as_deref().unwrap_or(bytes))
+    let decoded = document::decode(bytes).and_then(|text| decode_base64(text.as_bytes()));
+    encode_base64(decoded.as_deref().unwrap_or(bytes))
 }
 
 /// Parses extension settings. The error has a position, but none of the parser's quotations.

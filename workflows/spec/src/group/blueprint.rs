@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Estate, Part, PartKind, Resource};
+use super::{Estate, Part, PartKind, Resource, security};
 use crate::catalog::{group as input, scale_set};
-use crate::field::{Field, ResourceType};
+use crate::field::{Field, ResourceType, Via};
 use crate::{Model, ScaleSetId, json};
 
 /// The resources that a group's model stands for. `S` stands for a secret, as in [`Model`].
@@ -71,21 +71,8 @@ impl<S: Clone> Blueprint<S> {
     }
 
     fn add_security_group(&mut self) {
-        let rule = self.input(&input::PORT).as_str().map(|port| {
-            let properties = json!({
-                "access": "Allow",
-                "description": "The remote_port of the group, from its source_address_prefixes",
-                "destinationAddressPrefix": "*",
-                "destinationPortRange": port,
-                "direction": "Inbound",
-                "priority": 101,
-                "protocol": "Tcp",
-                "sourceAddressPrefixes": self.input(&input::SOURCES),
-                "sourcePortRange": "*",
-            });
-            // A name cannot hold `*`.
-            json!({ "name": format!("allow_remote_{}_in_all", port.replace('*', "any")), "properties": properties })
-        });
+        let rule =
+            self.input(&input::PORT).as_str().map(|port| security::rule(port, self.input(&input::SOURCES)));
         let body = json!({ "properties": { "securityRules": Vec::from_iter(rule) } });
         self.add(Part::security_group(&self.id), None, body, Vec::new());
     }
@@ -218,10 +205,9 @@ impl<S: Clone> Blueprint<S> {
                 "certificateUrl": entry[input::CERTIFICATE.path],
                 "certificateStore": if self.is_windows() { &entry[input::CERTIFICATE_STORE.path] } else { &Value::Null },
             });
-            vault["vaultCertificates"]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|all| all.push(certificate.clone()));
+            if let Value::Array(certificates) = &mut vault["vaultCertificates"] {
+                certificates.push(certificate);
+            }
         }
         let mut profile = json!({
             "adminUsername": user,
@@ -231,8 +217,8 @@ impl<S: Clone> Blueprint<S> {
         if self.is_windows() {
             profile["windowsConfiguration"] = json!({ "provisionVMAgent": true });
         } else {
-            let install =
-                |key| json!({ "keyData": key, "path": format!("/home/{user}/.ssh/authorized_keys") });
+            let path = Via::HomeOfUser.to_field(user.into());
+            let install = |key| json!({ "keyData": key, "path": path });
             let keys: Value = json::items(&self.model.body, input::KEYS.path).iter().map(install).collect();
             profile["linuxConfiguration"] = json!({ "disablePasswordAuthentication": self.is(&input::USES_KEYS), "ssh": { "publicKeys": keys } });
         }

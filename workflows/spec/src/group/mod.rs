@@ -6,14 +6,18 @@
 mod blueprint;
 mod estate;
 mod fields;
+pub mod formats;
+mod heirloom;
 pub mod images;
-pub mod names;
+mod names;
 mod outputs;
 mod resource;
+mod security;
 mod summary;
 
 pub use blueprint::Blueprint;
 pub use estate::Estate;
+pub use heirloom::{Heirloom, keep_attachments};
 pub use names::{Part, PartKind};
-pub use resource::{Diff, Heirloom, Resource, keep_attachments};
+pub use resource::{Diff, Resource};
 pub use summary::Summary;

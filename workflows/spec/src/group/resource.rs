@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Estate, Part, PartKind, fields};
+use super::{Heirloom, Part, PartKind, fields, security};
 use crate::catalog::scale_set::TAGS;
-use crate::field::{Field, Tracking};
+use crate::field::Field;
 use crate::model::{MASK, set_owner};
 use crate::plan::merge::{self, Merged};
 use crate::plan::update::without_read_only;
 use crate::secret::SecretKind;
-use crate::{Change, Disruption, Live, Model, ScaleSetId, Slot, Update, json};
+use crate::{Change, Disruption, Live, Model, Slot, Update, json};
 
 /// What is wanted of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
@@ -49,76 +48,8 @@ pub struct Diff {
 impl Diff {
     /// The greatest disruption among the changes.
     pub fn disruption(&self) -> Disruption {
-        self.changes.iter().map(|change| change.disruption).max().unwrap_or(Disruption::None)
+        Disruption::greatest(&self.changes)
     }
-}
-
-/// What a VM hands on to the one that replaces it: its tags, identities, NICs, data disks, and settings of
-/// security and placement, whoever made them. A stored format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heirloom(Value);
-
-impl Heirloom {
-    /// Takes it from a VM that is about to be deleted.
-    pub fn of(vm: &Live) -> Self {
-        let (vm, mut kept) = (writable(PartKind::Vm, vm), json::object());
-        for path in inherited().map(|field| field.path).chain(UNSPOKEN) {
-            if let Some(value) = json::get(&vm, path) {
-                json::set(&mut kept, path, value.clone());
-            }
-        }
-        for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
-            let mut attached = json!({ "createOption": "Attach" });
-            for path in ["caching", "lun", "managedDisk.id", "name", "vhd", "writeAcceleratorEnabled"] {
-                if let Some(value) = json::get(disk, path) {
-                    json::set(&mut attached, path, value.clone());
-                }
-            }
-            *disk = attached;
-        }
-        Self(kept)
-    }
-
-    /// Leaves out the disks and NICs that have been deleted since, with which no VM could ever be made. Only
-    /// those in the group's own resource group can be seen to be gone.
-    #[must_use]
-    pub fn still_in(&self, estate: &Estate, group: &ScaleSetId) -> Self {
-        let mut kept = self.0.clone();
-        for (list, path, kind) in
-            [(&fields::DATA_DISKS, "managedDisk.id", PartKind::Disk), (&fields::NICS, "id", PartKind::Nic)]
-        {
-            let is_gone = |id: &str| {
-                let part = Part::new(kind, id.rsplit('/').next().unwrap_or(id));
-                part.id_in(group).eq_ignore_ascii_case(id) && estate.get(&part).is_none()
-            };
-            if let Some(Value::Array(items)) = json::get_mut(&mut kept, list.path) {
-                items.retain(|item| !json::text(item, path).is_some_and(is_gone));
-            }
-        }
-        Self(kept)
-    }
-}
-
-/// Settings of a VM that no input speaks of, so that only others can have made them.
-const UNSPOKEN: [&str; 11] = [
-    "properties.additionalCapabilities",
-    "properties.applicationProfile",
-    "properties.billingProfile",
-    "properties.capacityReservation",
-    "properties.evictionPolicy",
-    "properties.host",
-    "properties.hostGroup",
-    "properties.priority",
-    "properties.proximityPlacementGroup",
-    "properties.securityProfile",
-    "properties.storageProfile.osDisk.managedDisk.diskEncryptionSet",
-];
-
-/// Those that both an input and others can set.
-fn inherited() -> impl Iterator<Item = &'static Field> {
-    fields::of(PartKind::Vm)
-        .iter()
-        .filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
 }
 
 impl<S> Resource<S> {
@@ -141,11 +72,11 @@ impl<S> Resource<S> {
             made_from.is_some_and(|model| model.secrets.get(slot) != self.model.secrets.get(slot))
         };
         let mut found = writable(kind, live);
-        respell_rules(&mut found, &wanted.body);
+        security::respell(&mut found, &wanted.body);
         let merged = merge::merge(fields::of(kind), &models(previous), &wanted, &found, &differs);
         let Merged { mut body, touched, changes, mut refusals, .. } = merged;
         notes.extend(merged.notes);
-        refusals.extend(clash_of_rules(&body));
+        refusals.extend(security::clash(&body));
         give_each_disk_a_lun(&mut body);
 
         let retags =
@@ -240,43 +171,12 @@ impl Resource<SecretString> {
         if let Some(name) = os_disk {
             json::set(&mut body, fields::OS_DISK_NAME, name.into());
         }
-        if let Some(Heirloom(kept)) = heirloom {
-            let mut merged =
-                merge::merge(inherited(), &models(previous), &self.model, kept, &|_, _| false).body;
-            give_each_disk_a_lun(&mut merged);
-            for (path, value) in UNSPOKEN.into_iter().filter_map(|path| Some((path, json::get(kept, path)?)))
-            {
-                json::set(&mut body, path, value.clone());
-            }
-            for field in inherited() {
-                match json::get(&merged, field.path).filter(|value| !field.is_unset_value(value)) {
-                    Some(value) => json::set(&mut body, field.path, value.clone()),
-                    None => drop(json::remove(&mut body, field.path)),
-                }
-            }
+        if let Some(heirloom) = heirloom {
+            heirloom.hand_on(&models(previous), &self.model, &mut body);
         }
         set_owner(&mut body, Some(owner));
         json::canonical(body)
     }
-}
-
-/// The write that keeps Azure from deleting a VM's disks and NICs along with it, if it would.
-pub fn keep_attachments(vm: &Live) -> Option<Update> {
-    let mut body = writable(PartKind::Vm, vm);
-    let mut changed = false;
-    let mut detach = |holder: &mut Value, path: &str| {
-        if json::text(holder, path).is_some_and(|option| option.eq_ignore_ascii_case("Delete")) {
-            json::set(holder, path, "Detach".into());
-            changed = true;
-        }
-    };
-    for (list, path) in [(&fields::DATA_DISKS, "deleteOption"), (&fields::NICS, "properties.deleteOption")] {
-        for item in json::items_mut(&mut body, list.path) {
-            detach(item, path);
-        }
-    }
-    detach(&mut body, &format!("{}.deleteOption", fields::OS_DISK));
-    changed.then_some(Update::Put(body))
 }
 
 fn models<D: Clone>(resources: &[&Resource<D>]) -> Vec<Model<D>> {
@@ -288,7 +188,7 @@ fn is_tags(field: &Field) -> bool {
 }
 
 /// A GET's body, less what only Azure may write.
-fn writable(kind: PartKind, live: &Live) -> Value {
+pub(super) fn writable(kind: PartKind, live: &Live) -> Value {
     let mut body = without_read_only(live.body().clone());
     for path in fields::read_only(kind).iter().chain(&["properties.resourceGuid"]) {
         json::remove(&mut body, path);
@@ -304,7 +204,7 @@ fn writable(kind: PartKind, live: &Live) -> Value {
 }
 
 /// New disks come last. One whose LUN an attached disk holds takes the lowest that is free.
-fn give_each_disk_a_lun(vm: &mut Value) {
+pub(super) fn give_each_disk_a_lun(vm: &mut Value) {
     let disks = json::items_mut(vm, fields::DATA_DISKS.path);
     let mut asked: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();
     let mut taken = BTreeSet::new();
@@ -315,37 +215,4 @@ fn give_each_disk_a_lun(vm: &mut Value) {
             json::set(disk, "lun", free.into());
         }
     }
-}
-
-/// A rule may give its sources and ports in the singular or the plural, and not both. This puts ours back into
-/// the form that we write, so that one that has been opened to `*` shows as that, and can be closed again.
-fn respell_rules(security_group: &mut Value, wanted: &Value) {
-    let ours: Vec<_> =
-        json::items(wanted, fields::RULES.path).iter().map(|it| fields::RULES.key_of(it)).collect();
-    for rule in json::items_mut(security_group, fields::RULES.path) {
-        if !ours.contains(&fields::RULES.key_of(rule)) {
-            continue;
-        }
-        let is_given = |value: &Value| !json::is_blank(value);
-        if let Some(source) = json::remove(rule, "properties.sourceAddressPrefix").filter(is_given) {
-            json::set(rule, "properties.sourceAddressPrefixes", json!([source]));
-        }
-        if let Some(Value::Array(ports)) =
-            json::remove(rule, "properties.destinationPortRanges").filter(is_given)
-        {
-            let ports: Vec<_> = ports.iter().map(json::plain).collect();
-            json::set(rule, "properties.destinationPortRange", ports.join(",").into());
-        }
-    }
-}
-
-fn clash_of_rules(security_group: &Value) -> Option<String> {
-    let is_in_our_place = |rule: &&Value| {
-        rule["properties"]["priority"] == 101
-            && json::plain(&rule["properties"]["direction"]).eq_ignore_ascii_case("Inbound")
-    };
-    (json::items(security_group, fields::RULES.path).iter().filter(is_in_our_place).count() > 1).then(|| {
-        "remote_port: another inbound rule has its priority, 101; give that rule another, or name the port that it opens"
-            .to_owned()
-    })
 }

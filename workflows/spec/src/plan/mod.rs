@@ -30,6 +30,12 @@ pub enum Disruption {
     Replace,
 }
 
+impl Disruption {
+    pub(crate) fn greatest(changes: &[Change]) -> Self {
+        changes.iter().map(|change| change.disruption).max().unwrap_or(Self::None)
+    }
+}
+
 /// What happens to the set as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,10 +53,10 @@ pub enum PlanKind {
 impl PlanKind {
     /// For something that exists.
     pub(crate) fn of(changes: &[Change]) -> Self {
-        match changes.iter().map(|change| change.disruption).max() {
-            None => Self::Unchanged,
-            Some(Disruption::Replace) => Self::Replace,
-            Some(_) => Self::Update,
+        match Disruption::greatest(changes) {
+            _ if changes.is_empty() => Self::Unchanged,
+            Disruption::Replace => Self::Replace,
+            _ => Self::Update,
         }
     }
 }
@@ -155,7 +161,7 @@ fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
 impl Plan {
     /// The greatest disruption among the changes. Creating a set disrupts nothing.
     pub fn disruption(&self) -> Disruption {
-        self.changes.iter().map(|change| change.disruption).max().unwrap_or(Disruption::None)
+        Disruption::greatest(&self.changes)
     }
 
     /// Whether the image is the one reason to reimage. Unlike custom data, an instance shows which it runs.

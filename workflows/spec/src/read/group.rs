@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::draft::{Given, Held};
 use super::{Draft, Origin, Reader};
 use crate::catalog::group::{
-    CUSTOM_DATA, DELETES_DATA_DISKS, DNS_LABELS, IDENTITY_IDS, IDENTITY_TYPE, IMAGE, IS_WINDOWS, KEY_FILE,
-    KEYS, LICENSE, MARKETPLACE_IMAGE, MORE_KEY_FILES, SIMPLE_IMAGE, SOURCES, TAGS, USES_KEYS,
+    CUSTOM_DATA, DELETES_DATA_DISKS, DNS_LABELS, HOSTNAME, IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES,
+    IS_WINDOWS, KEY_FILE, KEYS, LICENSE, MARKETPLACE_IMAGE, MORE_KEY_FILES, SIMPLE_IMAGE, SOURCES, TAGS,
+    USES_KEYS,
 };
 use crate::document::{Node, Shape};
 use crate::field::{Field, Format, Kind, ResourceType, Via};
@@ -19,13 +20,21 @@ const ONE_KEY: Field = Field::new(KEYS.path, Kind::Text(Format::SshKey), KEYS.do
 
 impl Reader<'_> {
     pub(super) fn settle_group(&mut self, inputs: &mut Draft, node: &Node) {
-        // Elsewhere a blank is the same as silence. In these three, the module's default differs from it.
         let is_silent_on = |field: &Field| match node.items() {
             [Node { shape: Shape::Map(members), .. }] => {
                 !members.iter().any(|member| &*member.key == name(field))
             }
             _ => true,
         };
+        // A template's unset variable leaves a blank, and these defaults name another group or delete VMs.
+        for field in [&HOSTNAME, &INSTANCES] {
+            if !is_silent_on(field) && inputs.written_at(field).is_none() {
+                let default = inputs.value(field).map(json::plain).unwrap_or_default();
+                self.warnings
+                    .push(format!("{}: is blank, which means {default}; give it a value", name(field)));
+            }
+        }
+        // Elsewhere a blank is the same as silence. In these and `ssh_key`, the module's default differs from it.
         if is_silent_on(&TAGS) {
             inputs.imply(&TAGS, json!({ "source": "terraform" }));
         }
@@ -66,9 +75,8 @@ impl Reader<'_> {
         let mut files: Vec<(String, Place)> = Vec::new();
         for field in [&KEY_FILE, &MORE_KEY_FILES] {
             if let Some((paths, place)) = inputs.value(field).zip(inputs.written_at(field)) {
-                let paths = paths.as_array().map_or(std::slice::from_ref(paths), Vec::as_slice);
                 files.extend(
-                    paths
+                    json::one_or_many(paths)
                         .iter()
                         .filter(|path| !json::is_blank(path))
                         .map(|path| (json::plain(path), place.clone())),

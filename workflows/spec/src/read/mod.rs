@@ -2,6 +2,7 @@
 
 mod draft;
 mod group;
+mod reference;
 mod rules;
 pub mod spec;
 mod value;
@@ -10,13 +11,16 @@ use std::collections::HashSet;
 
 pub use draft::Draft;
 use draft::{Given, Held};
-pub use value::REFERENCES;
+pub use reference::REFERENCES;
 
-use crate::document::{Member, Node, Shape};
+use crate::document::{Member, NO_BREAK_SPACE, Node, Shape};
 use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, ResourceType};
 use crate::problem::{Place, Problems};
 use crate::text::closest;
+
+/// In all the lists of one request together. An item takes a few bytes to write and some thousands to read.
+pub const MAX_ITEMS: usize = 5000;
 
 /// Where a request came from, which decides what it may refer to.
 #[derive(Clone, Copy)]
@@ -40,6 +44,8 @@ pub struct Reader<'a> {
     origin: Option<Origin<'a>>,
     /// Bytes that references have brought in so far.
     referenced: usize,
+    /// The items of lists met so far in this request.
+    pub items: usize,
     pub problems: Problems,
     pub warnings: Vec<String>,
 }
@@ -66,7 +72,7 @@ struct Scope {
 
 impl<'a> Reader<'a> {
     pub fn new(origin: Option<Origin<'a>>) -> Self {
-        Self { origin, referenced: 0, problems: Problems::default(), warnings: Vec::new() }
+        Self { origin, referenced: 0, items: 0, problems: Problems::default(), warnings: Vec::new() }
     }
 
     /// Reads `node` as a `block`. `None` if it is not a mapping at all.
@@ -129,7 +135,7 @@ impl<'a> Reader<'a> {
             Content::Block(block) => drop(self.block(scope, block, node, place)),
             Content::List(field, block) => {
                 let items = self.list(field, block, node, &place, scope.vocabulary);
-                self.record(scope, field, Held::List(items), place);
+                self.record(scope, field, items.map_or(Held::Unknown, Held::List), place);
             }
             Content::Value(field, via) => match self.value(field, *via, node, &place) {
                 Some(held) => self.record(scope, field, held, place),
@@ -149,10 +155,10 @@ impl<'a> Reader<'a> {
         node: &Node,
         place: &Place,
         vocabulary: Vocabulary,
-    ) -> Vec<Draft> {
+    ) -> Option<Vec<Draft>> {
         let mut keys = HashSet::new();
         let mut items = Vec::new();
-        for (index, node) in node.items().iter().enumerate() {
+        for (index, node) in self.items_of(node, place)?.iter().enumerate() {
             let Some(item) = self.scope(block, node, place.index(index).at(node.position), vocabulary) else {
                 continue;
             };
@@ -163,7 +169,20 @@ impl<'a> Reader<'a> {
             }
             items.push(item);
         }
-        items
+        Some(items)
+    }
+
+    /// `None` once the request has had more than [`MAX_ITEMS`].
+    fn items_of<'n>(&mut self, list: &'n Node, place: &Place) -> Option<&'n [Node]> {
+        let was_within = self.items <= MAX_ITEMS;
+        self.items += list.items().len();
+        if self.items <= MAX_ITEMS {
+            return Some(list.items());
+        }
+        if was_within {
+            self.problems.add(place, format!("takes the request's lists past {MAX_ITEMS} items; list fewer"));
+        }
+        None
     }
 
     fn record(&mut self, scope: &mut Scope, field: &'static Field, held: Held, place: Place) {
@@ -199,6 +218,9 @@ impl<'a> Reader<'a> {
 
     fn unknown_key(&mut self, block: &Block, member: &Member, place: &Place) {
         let place = place.at(member.position);
+        if member.key.contains('\u{a0}') {
+            return self.problems.add(&place, format!("has a key here with {NO_BREAK_SPACE}"));
+        }
         let known = || {
             block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()).map(|entry| entry.name)
         };

@@ -4,22 +4,20 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
+use super::Reader;
 use super::draft::Held;
-use super::{Origin, Reader};
+use super::reference::{as_text, reference, reference_within};
 use crate::document::{self, Member, Node, Numbers, Shape};
 use crate::field::{Field, Format, Kind, Via, choose, format};
 use crate::problem::Place;
 use crate::secret::SecretKind;
 use crate::text::one_of;
-use crate::{MAX_REQUEST_BYTES, OWNER_TAG, Secret, json};
+use crate::{OWNER_TAG, Secret, json};
 
 /// Azure allows 50, and one is ours.
 const MAX_TAGS: usize = 49;
 
-/// The keys of a mapping that stands for a value kept elsewhere.
-pub const REFERENCES: [&str; 3] = ["env", "file", "key_vault_secret"];
-
-enum Fault {
+pub(super) enum Fault {
     /// The rule that was broken.
     Rule(String),
     /// Already reported, or a reference that is not being resolved.
@@ -58,11 +56,20 @@ impl Reader<'_> {
         read.ok()
     }
 
+    fn warn(&mut self, place: &Place, advice: &str) {
+        self.warnings.push(format!("{}: {advice}", place.field()));
+    }
+
     fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Result<Value, Fault> {
+        if let (Kind::Text(Format::Base64), Some((source, name))) = (field.kind, reference(node)) {
+            let bytes = self.resolve(source, name, place)?;
+            let data = as_text(source, &bytes).map_or(bytes, String::into_bytes);
+            return Ok(format::base64_unless_already(&data)?.into());
+        }
         let text = self.text(node, place)?;
         let whole = || json::canonical(text.trim().parse().unwrap_or_default()).as_i64();
         Ok(match field.kind {
-            Kind::Bool => match text.to_ascii_lowercase().as_str() {
+            Kind::Bool => match text.trim().to_ascii_lowercase().as_str() {
                 "true" | "yes" | "on" => true.into(),
                 "false" | "no" | "off" => false.into(),
                 _ => return Err("must be `true` or `false`".into()),
@@ -84,14 +91,12 @@ impl Reader<'_> {
                 _ => return Err("must be a price of at least 0.00001, or -1 for no limit".into()),
             },
             Kind::Choice(choices) => {
-                let choice = choose(choices, &text).ok_or_else(|| format!("must be {}", one_of(choices)))?;
+                let choice =
+                    choose(choices, text.trim()).ok_or_else(|| format!("must be {}", one_of(choices)))?;
                 match field.synonym {
                     Some((old, new)) if choice == old && via != Via::Verbatim => new.into(),
                     _ => choice.into(),
                 }
-            }
-            Kind::Text(Format::Base64) if reference(node).is_some() => {
-                format::base64_unless_already(text.as_bytes())?.into()
             }
             Kind::Text(format) => format.read(&text)?.into(),
             _ => text.into(),
@@ -99,6 +104,7 @@ impl Reader<'_> {
     }
 
     fn texts(&mut self, format: Format, is_set: bool, node: &Node, place: &Place) -> Result<Value, Fault> {
+        let items = self.items_of(node, place).ok_or(Fault::Silent)?;
         let read = |(index, item): (usize, &Node)| {
             let place = place.index(index).at(item.position);
             let is_gap = matches!(format, Format::DnsLabel) && item.is_blank();
@@ -110,7 +116,7 @@ impl Reader<'_> {
             self.report(text, &place)
         };
         // Collected twice, so that a bad item does not hide the next.
-        let texts: Vec<Option<String>> = node.items().iter().enumerate().map(read).collect();
+        let texts: Vec<Option<String>> = items.iter().enumerate().map(read).collect();
         let mut texts: Vec<String> = texts.into_iter().collect::<Option<_>>().ok_or(Fault::Silent)?;
         if is_set {
             texts.sort_by_cached_key(|text| format.fold(text));
@@ -164,7 +170,14 @@ impl Reader<'_> {
                 if settings != node.to_json(Numbers::Lossless) {
                     let advice = "has a number that is sent in another form, as 1.10 is sent as 1.1; \
                          quote it if it is text";
-                    self.warnings.push(format!("{}: {advice}", place.field()));
+                    self.warn(place, advice);
+                }
+                if let Some(source) = reference_within(node) {
+                    let advice = format!(
+                        "has `{{ {source}: … }}` within it, which is sent as written; refer to the settings \
+                         as a whole, or give them as JSON text if that is meant"
+                    );
+                    self.warn(place, &advice);
                 }
                 settings.to_string()
             }
@@ -178,7 +191,15 @@ impl Reader<'_> {
             (Some(("key_vault_secret", url)), _) => {
                 return Ok(Secret::KeyVault(format::key_vault_secret(&self.text(url, place)?)?));
             }
-            (Some((source, name)), SecretKind::Data) => self.resolve(source, name, place)?,
+            (Some((source, name)), SecretKind::Data) => {
+                let bytes = self.resolve(source, name, place)?;
+                if hides_its_first_line(&bytes) {
+                    let advice = "is UTF-16 or starts with a byte order mark, which hides its first line from \
+                        cloud-init; save it as UTF-8 with no mark";
+                    self.warn(place, advice);
+                }
+                bytes
+            }
             (None, SecretKind::Data) if via != Via::PlainOrBase64 => {
                 Format::Base64.read(&self.text(node, place)?)?.into()
             }
@@ -192,63 +213,10 @@ impl Reader<'_> {
         };
         Ok(Secret::Inline(kind.normalise(&bytes)?))
     }
-
-    /// A scalar's text, or that of what it refers to, less the line ending that editors add.
-    fn text(&mut self, node: &Node, place: &Place) -> Result<String, Fault> {
-        match (node.text(), reference(node)) {
-            (Some(text), _) => Ok(text.to_owned()),
-            (_, Some((source, name))) => {
-                let bytes = self.resolve(source, name, place)?;
-                let text =
-                    document::decode(&bytes).ok_or("refers to something that is not UTF-8 or UTF-16 text")?;
-                Ok(if source == "file" { text.trim_end_matches(['\r', '\n']) } else { &text }.to_owned())
-            }
-            _ => Err("must be a single value, not a list or mapping".into()),
-        }
-    }
-
-    fn resolve(&mut self, source: &str, name: &Node, place: &Place) -> Result<Vec<u8>, Fault> {
-        if source == "key_vault_secret" {
-            return Err("is not a secret argument, so it cannot come from Key Vault; give the value".into());
-        }
-        let name = name.text().ok_or_else(|| format!("must have a name after `{source}:`"))?;
-        let sources = match self.origin.ok_or(Fault::Silent)? {
-            Origin::File(sources) => sources,
-            Origin::Message => {
-                return Err(format!(
-                    "cannot use `{source}` in a message; send it with `rollset submit`, which resolves it, \
-                     or use `key_vault_secret`"
-                )
-                .into());
-            }
-        };
-        if self.referenced > 16 * MAX_REQUEST_BYTES {
-            return Err("refers to more data than one input may bring in; split the input up".into());
-        }
-        let found = match source {
-            "env" => sources.env(name).map(String::into_bytes).ok_or_else(|| "is not set; set it".to_owned()),
-            _ => sources.file(name).map_err(|reason| format!("cannot be read: {reason}")),
-        };
-        match found.and_then(|bytes| {
-            if bytes.is_empty() { Err("is empty; give it a value".into()) } else { Ok(bytes) }
-        }) {
-            Ok(bytes) => {
-                self.referenced += bytes.len();
-                Ok(bytes)
-            }
-            Err(reason) => {
-                let noun = if source == "env" { "environment variable" } else { "file" };
-                let declared = format!("refers to a missing or empty {noun}");
-                self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
-                Err(Fault::Silent)
-            }
-        }
-    }
 }
 
-/// The kind of reference that `node` is, and what it names.
-fn reference(node: &Node) -> Option<(&'static str, &Node)> {
-    let Shape::Map(members) = &node.shape else { return None };
-    let [only] = &members[..] else { return None };
-    REFERENCES.into_iter().find(|source| **source == *only.key).map(|source| (source, &only.value))
+/// Data is sent byte for byte, and cloud-init tells what it is by how it starts.
+fn hides_its_first_line(data: &[u8]) -> bool {
+    let is_known = |data: &[u8]| data.starts_with(b"#cloud-") || data.starts_with(b"#!");
+    !is_known(data) && document::decode(data).is_some_and(|text| is_known(text.as_bytes()))
 }

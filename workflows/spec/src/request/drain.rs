@@ -59,11 +59,13 @@ fn ten_minutes() -> Duration {
 fn check_url(text: &str) -> Result<(), ParseError> {
     // It is kept in the checkpoint as it is, so it is no place for a password.
     let is_fit = |url: Url| {
-        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.as_str().len() <= 2048
     };
-    let valid = text.len() <= 2048 && Url::parse(text).is_ok_and(is_fit);
     ParseError::unless(
-        valid,
+        Url::parse(text).is_ok_and(is_fit),
         "must be an http or https URL of at most 2048 characters, with no user name or password",
     )
 }

@@ -29,7 +29,7 @@ const VERSION: Field = Field::plain("version", Kind::Int(1, 1), "The request for
 pub const ACTION: Field = Field::plain("action", Kind::Choice(ACTIONS), "What to do. By default `apply`.");
 pub const TYPE: Field = Field::plain(
     "type",
-    Kind::Text(Format::Free),
+    Kind::Text(Format::Name),
     "Terraform's or Pulumi's name for a scale set's type, or `virtual_machine_group`.",
 );
 const SUBSCRIPTION: Field = Field::plain(
@@ -65,7 +65,7 @@ const NOTE: Field = Field::plain(
 );
 const ADOPT: Field =
     Field::plain("adopt", Kind::Bool, "Take over the set if it exists and is not rollset's.");
-const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Free), "The set's name, as consent.");
+const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Name), "The set's name, as consent.");
 pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section, "How the change reaches the instances.");
 
 /// A key, and the actions that go with it.
@@ -125,6 +125,7 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 impl Reader<'_> {
     /// What is read is whole only if reading it added no problem.
     pub fn ask(&mut self, document: &Node, place: Place) -> Option<Ask> {
+        self.items = 0;
         let keys = self.scope(&BLOCK, document, place, Vocabulary::KEYS)?;
         let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
         self.keys_suit(action, &keys);

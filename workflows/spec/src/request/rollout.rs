@@ -60,7 +60,7 @@ impl Rollout {
     /// A refusal for each key that is set and cannot be honoured in `mode`, where that is known only from Azure.
     pub fn refusals_in(&self, mode: UpgradeMode) -> Vec<String> {
         let set = write(self);
-        let pacing = KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field).chain([&MODE]);
+        let pacing = pacing_fields().chain([&MODE]);
         let refused = pacing.filter(|field| mode != UpgradeMode::Manual && field.get(&set).is_some());
         refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
     }
@@ -117,7 +117,11 @@ pub static KEYS: &[Key] = &[
         Kind::Int(0, 1000),
         "How many instances go first, on their own; 0 for none.",
     )),
-    pacing(&Field::plain("canary_soak", SOAK, "How long the canary must stay healthy.")),
+    pacing(&Field::plain(
+        "canary_soak",
+        Kind::Text(Format::Duration),
+        "How long the canary must stay healthy.",
+    )),
     pacing(&Field::plain("require_approval", Kind::Bool, "Hold after the canary until `approve`.")),
     any_mode(&Field::plain(
         "health_timeout",
@@ -160,13 +164,11 @@ pub static KEYS: &[Key] = &[
     )),
 ];
 
-/// Unlike a time-out, a soak may be nothing.
-pub const SOAK: Kind = Kind::Text(Format::Checked(|text| {
-    let valid = humantime::parse_duration(text).is_ok_and(|soak| soak <= Duration::from_hours(366 * 24));
-    ParseError::unless(valid, "must be a duration with its unit, such as `10m` or `0s`, of at most a year")
-}));
-
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
+
+fn pacing_fields() -> impl Iterator<Item = &'static Field> {
+    KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field)
+}
 
 const fn pacing(field: &Field) -> Key {
     Key { field: *field, needs_manual_mode: true }
@@ -183,16 +185,20 @@ impl Reader<'_> {
         let mut paced: Vec<Place> = Vec::new();
         let mut asks_to_roll = false;
         if let Some((node, place)) = section {
+            let reported = self.problems.count();
             let keys = self.scope(&BLOCK, node, place.clone(), Vocabulary::KEYS)?;
             match serde_json::from_value(keys.lay_out(Vocabulary::KEYS.kind).0) {
                 Ok(given) => rollout = given,
+                // A key that was refused leaves a gap, which is no second fault.
+                Err(_) if self.problems.count() > reported => {}
                 Err(_) => {
                     self.problems.add(place, "has a value that its key does not take; see docs/arguments.md");
                 }
             }
-            let pacing = KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field);
             let model_only = keys.is(&MODE, "model_only").then_some(&MODE);
-            paced.extend(pacing.chain(model_only).filter_map(|field| keys.written_at(field).cloned()));
+            paced.extend(
+                pacing_fields().chain(model_only).filter_map(|field| keys.written_at(field).cloned()),
+            );
             asks_to_roll = keys.is(&MODE, "rolling");
         }
         let mode = spec.map_or(UpgradeMode::Manual, |spec| spec.model.upgrade_mode());

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::rollout::SOAK;
 use crate::field::resource_type::ALL;
-use crate::field::{Field, Kind, Literal, Via};
+use crate::field::{Field, Format, Kind, Literal, Via};
 use crate::read::{Draft, Reader};
 use crate::{Image, Live};
 
@@ -25,7 +24,7 @@ pub const WAVE: Field =
     Field::plain("follow_image.wave", Kind::Int(0, 1000), "Lower waves get a version first. By default 0.");
 pub const WAVE_SOAK: Field = Field::plain(
     "follow_image.wave_soak",
-    SOAK,
+    Kind::Text(Format::Duration),
     "How long after this set's wave the next one starts. By default `0s`.",
 );
 

@@ -368,3 +368,24 @@ fn a_huge_text_is_not_copied_for_each_resource() {
     assert_eq!(subscription_in_plan("web", &huge), unknown);
     assert_eq!(subscription_in_plan(&huge, SUBSCRIPTION), unknown);
 }
+
+#[test]
+fn a_map_or_list_that_is_sensitive_as_a_whole_is_hidden() {
+    let values = values(&json!({ "tags": { "key": "Marker" }, "zones": ["Marker"] }));
+    let set =
+        json!({ "type": WINDOWS, "values": values, "sensitive_values": { "tags": true, "zones": true } });
+    let all =
+        converted(&json!({ "format_version": "1.0", "values": { "root_module": { "resources": [set] } } }));
+    let spec = &all[0].request["spec"];
+    assert_eq!(spec["tags"], json!({ "key": { "env": "WEB_TAGS_KEY" } }));
+    assert_eq!(spec["zones"], json!([{ "env": "WEB_ZONES" }]));
+}
+
+#[test]
+fn what_is_unknown_stays_so_once_it_is_encoded() {
+    let data = json!({ "fn::toBase64": { "fn::toJSON": { "host": "${store.host}" } } });
+    let set =
+        json!({ "type": "azure:compute:LinuxVirtualMachineScaleSet", "properties": { "userData": data } });
+    let all = converted(&json!({ "resources": { "web": set } }));
+    assert_eq!(all[0].request["spec"]["user_data"], json!({ "env": "USER_DATA" }));
+}

@@ -146,6 +146,13 @@ fn warnings_name_an_open_port_and_inputs_that_do_nothing() {
         0
     );
     assert_eq!(
+        warnings(group(&json!({ "vm_hostname": "", "nb_instances": "" }))),
+        [
+            "vm_hostname: is blank, which means myvm; give it a value",
+            "nb_instances: is blank, which means 1; give it a value"
+        ]
+    );
+    assert_eq!(
         warnings(windows(&json!({ "custom_data": "x" }))),
         ["custom_data: is ignored on Windows, as it is by the module"]
     );
@@ -185,7 +192,7 @@ fn each_mistake_is_one_problem_that_names_its_input() {
         (json!({ "identity_type": "UserAssigned" }), "identity_ids: is required"),
         (
             json!({ "identity_type": "SystemAssigned", "identity_ids": [identity] }),
-            "identity_type: must include",
+            "identity_ids: needs `identity_type` to include",
         ),
         (
             json!({ "extra_disks": [{ "name": "a", "size": 1 }, { "name": "A", "size": 1 }] }),
@@ -197,6 +204,12 @@ fn each_mistake_is_one_problem_that_names_its_input() {
     assert_refused(
         &windows(&json!({ "vm_hostname": "fourteen-chars" })),
         "spec.vm_hostname: must leave room",
+    );
+    let certificate =
+        json!({ "source_vault_id": id("KeyVault/vaults/v"), "certificate_url": "https://v/secrets/c/1" });
+    assert_refused(
+        &windows(&json!({ "os_profile_secrets": [certificate] })),
+        "spec.os_profile_secrets[0].certificate_store: is required on Windows",
     );
     assert_refused(
         &with(group(&json!({})), &json!({ "follow_image": {} })),

@@ -4,6 +4,7 @@
 
 mod converting;
 mod documents;
+mod files;
 mod groups;
 mod planning;
 mod properties;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use rollset_spec::{Action, MAX_REQUEST_BYTES, Origin, RolloutMode, Secret};
+use rollset_spec::{Action, Origin, RolloutMode, Secret};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::support::{Machine, SUBSCRIPTION, model, read, try_read};
+use crate::support::{SUBSCRIPTION, model, read, try_read};
 use crate::{assert_refused, extension, id, interface, problems, request, subnet, with};
 
-fn yaml() -> String {
+pub fn yaml() -> String {
     format!(
         "type: azurerm_windows_virtual_machine_scale_set
 subscription_id: {SUBSCRIPTION}
@@ -46,6 +46,12 @@ fn other_ways_to_write_it_read_like_the_clean_file() {
         ("['1', '2']", "[2, 1, 2]"),
         ("'1.10'", "1.10"),
         ("ReadWrite", "readwrite"),
+        ("ReadWrite", "\"ReadWrite\\r\\n\""),
+        ("false", "'false '"),
+        ("sku: Standard_D2s_v5", "sku: >\n    Standard_D2s_v5"),
+        ("subscription_id: ", "subscription_id: |\n  "),
+        ("subnets/web", "subnets/web\u{a0}"),
+        ("scale_set", "scale_set\u{a0}"),
         (
             "{ caching: ReadWrite, storage_account_type: Premium_LRS }",
             "[{ caching: ReadWrite, storage_account_type: Premium_LRS, disk_size_gb: 0 }]",
@@ -77,50 +83,6 @@ fn pulumis_plurals_read_under_its_type_names() {
         request("orchestrated", &json!({ "extensions": after("extensionsToProvisionAfterVmCreations") }));
     pulumi["type"] = "azure:compute:OrchestratedVirtualMachineScaleSet".into();
     assert_eq!(read(&pulumi), read(&terraform));
-}
-
-#[test]
-fn every_encoding_that_windows_tools_write_is_read() {
-    let marked = format!("\u{feff}{}", yaml());
-    let utf16 =
-        |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
-    for bytes in [
-        marked.clone().into_bytes(),
-        utf16(&marked, u16::to_le_bytes),
-        utf16(&marked, u16::to_be_bytes),
-        utf16(&yaml(), u16::to_le_bytes),
-    ] {
-        assert_eq!(rollset_spec::read(&bytes, Origin::Message).unwrap(), [read(&yaml())]);
-    }
-    assert!(
-        rollset_spec::read(b"name: Z\xfcrich", Origin::Message)
-            .unwrap_err()
-            .to_string()
-            .contains("save it as UTF-8")
-    );
-}
-
-#[test]
-fn several_requests_come_as_documents_a_list_or_lines_of_json() {
-    let one = request("linux", &json!({}));
-    let tabbed = format!("{one:#}").replace("  ", "\t");
-    for text in [format!("{0}---\n{0}---\n", yaml()), format!("[{one}, {tabbed}]"), format!("{one}\n{one}\n")]
-    {
-        assert_eq!(rollset_spec::read(text.as_bytes(), Origin::Message).unwrap().len(), 2, "{text}");
-    }
-}
-
-#[test]
-fn text_survives_json_whatever_is_in_it() {
-    for text in ["😀 \"quoted\" \\ /", "\u{7f}\u{85}\u{2028}\u{feff}", " a\n\tb\r\n", "null"] {
-        let request = read(&request("windows", &json!({ "tags": { text: text }, "admin_password": text })));
-        let Action::Apply(apply) = &request.action else { panic!() };
-        assert_eq!(apply.model.render()["tags"], json!({ text: text }));
-        assert_eq!(read(request.to_message().expose_secret()), request);
-    }
-    let escaped =
-        request("linux", &json!({ "tags": { "face": "FACE" } })).to_string().replace("FACE", r"\ud83d\ude00");
-    assert_eq!(model(&escaped).render()["tags"]["face"], "😀");
 }
 
 #[test]
@@ -388,39 +350,6 @@ fn what_is_stored_of_a_refusal_holds_nothing_from_the_input() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
-    let bomb = (1..12).fold("a0: &a0 [x, x, x, x, x, x, x, x, x]\n".to_owned(), |text, n| {
-        format!("{text}a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))
-    });
-    let tower =
-        (1..99).fold("a0: &a0 x\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{}]\n", n - 1));
-    let large = extension("a", &json!({ "settings": { "script": "x".repeat(1 << 20) } }));
-    for (text, reason) in [
-        (bomb, "aliases that expand past"),
-        (tower, "nests more than 64"),
-        ("a: &a [*a]".to_owned(), "an alias within"),
-        ("[".repeat(100_000), "document: "),
-        ("- ".repeat(100_000), "nests more than 64"),
-        (" ".repeat(MAX_REQUEST_BYTES + 1), "over the limit of 4 MiB"),
-        (request("linux", &json!({ "extension": large })).to_string(), "more than 1 MiB"),
-        (format!("[{}]", "1,".repeat(2000)), "and 1500 more"),
-        ("# nothing\n".to_owned(), "holds no request"),
-    ] {
-        let refusal = rollset_spec::read(text.as_bytes(), Origin::File(&Machine)).unwrap_err().to_string();
-        assert!(refusal.contains(reason), "wanted {reason}, found {refusal}");
-    }
-}
-
-#[test]
-fn what_a_paste_leaves_behind_is_named() {
-    for (text, cure) in
-        [("spec:\u{a0}\n  name: web\n", "no-break space"), ("```yaml\nspec: {}\n```\n", "backticks")]
-    {
-        assert!(problems(&text)[0].contains(cure), "{:?}", problems(&text));
-    }
-}
-
-#[test]
 fn another_types_argument_is_named_even_when_it_is_null() {
     let mut request = request("linux", &json!({}));
     request["spec"]["timezone"] = Value::Null;
@@ -431,4 +360,41 @@ fn another_types_argument_is_named_even_when_it_is_null() {
 fn a_key_with_no_name_is_still_pointed_at() {
     assert_refused(&with(request("linux", &json!({})), &json!({ "": 1 })), "\"\": is not a known key");
     assert_refused(&request("linux", &json!({ "tags": { "": "x" } })), "spec.tags.\"\": must have a name");
+}
+
+#[test]
+fn every_duration_is_written_the_same_way_and_a_capital_m_is_not_taken_for_months() {
+    for key in ["rollout/canary_soak", "rollout/health_timeout", "follow_image/wave_soak"] {
+        let (block, key) = key.split_once('/').unwrap();
+        let timed = |time: &str| with(request("linux", &json!({})), &json!({ block: { key: time } }));
+        assert_eq!(read(&timed("PT5M")), read(&timed("5m")));
+        assert_refused(&timed("5M"), &format!("{block}.{key}: has the unit `M`"));
+    }
+}
+
+#[test]
+fn one_fault_in_a_hook_or_a_window_is_one_problem() {
+    for (rollout, start) in [
+        (json!({ "drain": { "url": "ftp://x", "timeout": "1m" } }), "rollout.drain.url: must be"),
+        (
+            json!({ "drain": { "url": format!("https://x/{}", "é".repeat(500)) } }),
+            "rollout.drain.url: must be",
+        ),
+        (json!({ "window": [{ "start": "10pm", "end": "04:00" }] }), "rollout.window[0].start: must be"),
+        (json!({ "window": [{ "start": "22:00" }] }), "rollout.window[0].end: is required"),
+    ] {
+        assert_refused(&with(request("linux", &json!({})), &json!({ "rollout": rollout })), start);
+    }
+}
+
+#[test]
+fn a_reference_within_settings_is_a_warning_unless_they_are_text() {
+    let warnings = |settings: Value| {
+        let extension = extension("a", &json!({ "protected_settings": settings }));
+        read(&request("linux", &json!({ "extension": extension }))).warnings
+    };
+    let settings = json!({ "tokens": [{ "key_vault_secret": "https://v.vault.azure.net/secrets/t" }] });
+    assert_eq!(warnings(settings.to_string().into()), [""; 0]);
+    let start = "spec.extension[0].protected_settings: has `{ key_vault_secret: … }` within it";
+    assert!(matches!(&warnings(settings)[..], [only] if only.starts_with(start)));
 }

@@ -408,6 +408,7 @@ fn interfaces_have_one_primary() {
 #[test]
 fn what_azure_may_refuse_is_a_warning() {
     for (changes, start) in [
+        (json!({ "admin_username": "Admin" }), "admin_username: is a name that Azure reserves"),
         (json!({ "instances": 101 }), "instances: Azure refuses more than 100"),
         (
             json!({ "automatic_instance_repair": { "enabled": true } }),

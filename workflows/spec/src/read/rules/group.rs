@@ -6,14 +6,15 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::Rules;
+use super::guest::{RESERVED, is_reserved};
 use crate::catalog::group::{
     CERTIFICATE_STORE, CERTIFICATES, DATA_DISKS, DNS_LABELS, EXTRA_DISK_NAME, EXTRA_DISKS, HOSTNAME,
-    IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES, IP_ALLOCATION, IP_SKU, IS_WINDOWS, KEYS,
-    MARKETPLACE_IMAGE, PASSWORD, PORT, PUBLIC_IPS, SIMPLE_IMAGE, SOURCES, USERNAME, USES_KEYS,
+    IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES, IP_ALLOCATION, IP_SKU, KEYS, MARKETPLACE_IMAGE, PASSWORD,
+    PORT, PUBLIC_IPS, SIMPLE_IMAGE, SOURCES, USERNAME, USES_KEYS,
 };
 use crate::field::Field;
+use crate::group::formats;
 use crate::group::images::{self, Standing};
-use crate::group::names;
 use crate::read::draft::Held;
 use crate::{Secret, json};
 
@@ -22,10 +23,6 @@ const MAX_DISKS_EACH: u64 = 64;
 
 /// Each is a resource that every look at the group lists and compares.
 const MAX_DISKS: u64 = 1000;
-
-/// As the compute API lists them for `adminUsername`.
-const RESERVED_NAMES: &str = "1 123 a actuser adm admin admin1 admin2 administrator aspnet backup console david guest john \
-    owner root server sql support support_388945a0 sys test test1 test2 test3 user user1 user2 user3 user4 user5";
 
 impl Rules<'_, '_> {
     pub(super) fn group(&mut self) {
@@ -78,8 +75,7 @@ impl Rules<'_, '_> {
 
     fn group_guest(&mut self) {
         let spec = self.spec;
-        let is_windows = spec.is(&IS_WINDOWS, true);
-        if is_windows {
+        if self.is_windows() {
             self.refuse(!spec.has(&PASSWORD), &PASSWORD, "is required on Windows; give it a value", &[]);
             let last = format!(
                 "{}-{}",
@@ -100,36 +96,16 @@ impl Rules<'_, '_> {
                 &[&USES_KEYS],
             );
         }
-        for certificate in spec.items(&CERTIFICATES) {
-            let homeless = is_windows && !certificate.has(&CERTIFICATE_STORE);
-            self.refuse_in(
-                certificate,
-                homeless,
-                &CERTIFICATE_STORE,
-                "is required on Windows; `My` is usual",
-                &[],
-            );
-        }
-        if let Some(kinds) = spec.text(&IDENTITY_TYPE) {
-            let (wants_ids, has_ids) = (kinds.contains("UserAssigned"), spec.has(&IDENTITY_IDS));
-            self.refuse(wants_ids && !has_ids, &IDENTITY_IDS, "is required for `UserAssigned`; add one", &[]);
-            let rule = "must include `UserAssigned`, since there are {}";
-            self.refuse(has_ids && !wants_ids, &IDENTITY_TYPE, rule, &[&IDENTITY_IDS]);
-        }
+        self.certificate_stores(spec.items(&CERTIFICATES), &CERTIFICATE_STORE);
+        self.identity_ids(&IDENTITY_TYPE, &IDENTITY_IDS);
     }
 
     /// A new name or password replaces a VM, which would be gone by the time that Azure objected.
     fn group_account(&mut self) {
         let spec = self.spec;
-        let is_windows = spec.is(&IS_WINDOWS, true);
+        let is_windows = self.is_windows();
         if let Some(name) = spec.text(&USERNAME) {
-            let is_reserved = RESERVED_NAMES.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(name));
-            self.refuse(
-                is_reserved,
-                &USERNAME,
-                "is a name that Azure reserves; choose another, such as `azureuser`",
-                &[],
-            );
+            self.refuse(is_reserved(name), &USERNAME, RESERVED, &[]);
             let longest = if is_windows { 20 } else { 64 };
             let is_unfit =
                 name.chars().count() > longest || name.ends_with('.') || name.contains(['/', '\\', ':', '@']);
@@ -189,7 +165,7 @@ impl Rules<'_, '_> {
         self.refuse(is_repeated, &DNS_LABELS, rule, &[&PUBLIC_IPS]);
 
         let mut ranges: Vec<_> =
-            self.texts(&SOURCES).iter().filter_map(|prefix| names::range_of(prefix)).collect();
+            self.texts(&SOURCES).iter().filter_map(|prefix| formats::range_of(prefix)).collect();
         ranges.sort_by_key(|range| *range.start());
         let is_mixed = ranges.windows(2).any(|pair| pair[0].start().is_ipv4() != pair[1].start().is_ipv4());
         self.refuse(is_mixed, &SOURCES, "mixes IPv4 and IPv6, which one rule cannot; keep one kind", &[]);

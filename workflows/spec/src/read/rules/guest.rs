@@ -8,6 +8,18 @@ use crate::catalog::os::{
     HOTPATCHING, LINUX_AGENT, LINUX_PATCH_MODE, NO_PASSWORD_LOGIN, SSH_KEYS, VAULTS, WINDOWS_AGENT,
     WINDOWS_PATCH_MODE, WINRM, WINRM_CERTIFICATE, WINRM_PROTOCOL,
 };
+use crate::field::Field;
+use crate::read::Draft;
+
+/// As the compute API lists them for `adminUsername`.
+const RESERVED_NAMES: &str = "1 123 a actuser adm admin admin1 admin2 administrator aspnet backup console david guest john \
+    owner root server sql support support_388945a0 sys test test1 test2 test3 user user1 user2 user3 user4 user5";
+
+pub(super) const RESERVED: &str = "is a name that Azure reserves; choose another, such as `azureuser`";
+
+pub(super) fn is_reserved(user: &str) -> bool {
+    RESERVED_NAMES.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(user))
+}
 
 impl Rules<'_, '_> {
     pub(super) fn login(&mut self) {
@@ -17,6 +29,9 @@ impl Rules<'_, '_> {
             self.refuse(spec.has(&CUSTOM_DATA) && !self.is_legacy(), &CUSTOM_DATA, rule, &[]);
             return;
         }
+        // A new name replaces the set, which would be gone by the time that Azure objected. It is only a
+        // warning so that a set which has such a name can still be adopted.
+        self.warn(spec.text(&ADMIN_USERNAME).is_some_and(is_reserved), &ADMIN_USERNAME, RESERVED, &[]);
         let both = self.is_legacy() && self.is_windows() && spec.has(&NO_PASSWORD_LOGIN);
         self.refuse(
             both,
@@ -46,9 +61,9 @@ impl Rules<'_, '_> {
         let made_of = |extra: &str| prefix.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
         let (valid, shape) = if self.is_windows() {
             let valid = prefix.len() <= 9 && made_of("-") && !prefix.chars().all(|c| c.is_ascii_digit());
-            (valid, "at most 9 letters, digits and hyphens, and not digits alone")
+            (valid, "at most 9 ASCII letters, digits and hyphens, and not digits alone")
         } else {
-            (prefix.len() <= 58 && made_of("-."), "at most 58 letters, digits, hyphens and full stops")
+            (prefix.len() <= 58 && made_of("-."), "at most 58 ASCII letters, digits, hyphens and full stops")
         };
         let rule = if is_given {
             format!("must be {shape}")
@@ -94,15 +109,15 @@ impl Rules<'_, '_> {
                 &[],
             );
         }
-        for certificate in spec.items(&VAULTS).iter().flat_map(|vault| vault.items(&CERTIFICATES)) {
-            let homeless = self.is_windows() && !certificate.has(&CERTIFICATE_STORE);
-            self.refuse_in(
-                certificate,
-                homeless,
-                &CERTIFICATE_STORE,
-                "is required on Windows; `My` is usual",
-                &[],
-            );
+        for vault in spec.items(&VAULTS) {
+            self.certificate_stores(vault.items(&CERTIFICATES), &CERTIFICATE_STORE);
+        }
+    }
+
+    pub(super) fn certificate_stores(&mut self, certificates: &[Draft], store: &Field) {
+        for certificate in certificates {
+            let homeless = self.is_windows() && !certificate.has(store);
+            self.refuse_in(certificate, homeless, store, "is required on Windows; `My` is usual", &[]);
         }
     }
 

@@ -6,6 +6,7 @@ mod hardware;
 mod policy;
 
 use super::{Draft, Reader};
+use crate::catalog::group::IS_WINDOWS;
 use crate::catalog::{extensions, network, os};
 use crate::field::{Field, ResourceType};
 
@@ -74,7 +75,12 @@ impl Rules<'_, '_> {
     }
 
     fn is_windows(&self) -> bool {
-        self.spec.is(&os::SYSTEM, "Windows") || self.spec.within(os::WINDOWS_PROFILE).next().is_some()
+        match self.kind {
+            ResourceType::Group => self.spec.is(&IS_WINDOWS, true),
+            _ => {
+                self.spec.is(&os::SYSTEM, "Windows") || self.spec.within(os::WINDOWS_PROFILE).next().is_some()
+            }
+        }
     }
 
     fn has_health_extension(&self) -> bool {

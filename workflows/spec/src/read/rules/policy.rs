@@ -3,15 +3,15 @@
 use serde_json::Value;
 
 use super::Rules;
+use crate::Image;
 use crate::catalog::scale_set::{
     CAPACITY_RESERVATION, IDENTITY_IDS, IDENTITY_TYPE, INSTANCES, MIXED_SIZES, OVERPROVISION,
     PROXIMITY_GROUP, SINGLE_PLACEMENT_GROUP, SIZE, ZONE_BALANCE, ZONES,
 };
 use crate::catalog::spot::{BASE_REGULAR_COUNT, EVICTION_POLICY, MAX_PRICE, PRIORITY, RESTORE};
 use crate::catalog::upgrades::{AUTOMATIC_OS_UPGRADE, BATCH_PERCENT, CROSS_ZONE, MODE, REPAIR, SURGE};
-use crate::catalog::{network, os, storage};
-use crate::field::ResourceType;
-use crate::{Image, json};
+use crate::catalog::{network, os};
+use crate::field::{Field, ResourceType};
 
 impl Rules<'_, '_> {
     /// A Flexible set is either bare, for VMs made elsewhere to join, or has a size and a VM profile.
@@ -103,8 +103,7 @@ impl Rules<'_, '_> {
     }
 
     fn has_pinned_image(&self) -> bool {
-        let (body, _) = self.spec.lay_out(self.kind);
-        json::get(&body, storage::IMAGE.path).and_then(Image::from_arm).is_some_and(|image| image.is_pinned())
+        Image::in_body(&self.spec.lay_out(self.kind).0).is_some_and(|image| image.is_pinned())
     }
 
     pub(super) fn spot(&mut self) {
@@ -153,21 +152,18 @@ impl Rules<'_, '_> {
     }
 
     pub(super) fn identity(&mut self) {
-        let Some(kinds) = self.spec.text(&IDENTITY_TYPE) else { return };
-        let (user_assigned, has_ids) = (kinds.contains("UserAssigned"), self.spec.has(&IDENTITY_IDS));
-        self.refuse(
-            user_assigned && !has_ids,
-            &IDENTITY_IDS,
-            "is required when {} includes `UserAssigned`",
-            &[&IDENTITY_TYPE],
-        );
-        self.refuse(
-            has_ids && !user_assigned,
-            &IDENTITY_IDS,
-            "needs {} to include `UserAssigned`",
-            &[&IDENTITY_TYPE],
-        );
-        let unsupported = self.kind == ResourceType::Orchestrated && kinds.contains("SystemAssigned");
+        self.identity_ids(&IDENTITY_TYPE, &IDENTITY_IDS);
+        let is_own = self.spec.text(&IDENTITY_TYPE).is_some_and(|kinds| kinds.contains("SystemAssigned"));
+        let unsupported = is_own && self.kind == ResourceType::Orchestrated;
         self.refuse(unsupported, &IDENTITY_TYPE, "must be `UserAssigned` in a Flexible set", &[]);
+    }
+
+    pub(super) fn identity_ids(&mut self, kinds: &Field, ids: &Field) {
+        let Some(wants_ids) = self.spec.text(kinds).map(|kinds| kinds.contains("UserAssigned")) else {
+            return;
+        };
+        let has_ids = self.spec.has(ids);
+        self.refuse(wants_ids && !has_ids, ids, "is required when {} includes `UserAssigned`", &[kinds]);
+        self.refuse(has_ids && !wants_ids, ids, "needs {} to include `UserAssigned`", &[kinds]);
     }
 }

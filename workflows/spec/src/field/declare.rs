@@ -1,0 +1,161 @@
+//! The builder with which the catalog declares a [`Field`].
+
+use serde_json::Value;
+
+use super::{Field, Kind, Literal, Role, Spelling, Tracking, Types, Verdict, Via, Wire, resource_type};
+use crate::Disruption;
+
+impl Field {
+    /// A field whose changes need an instance update if it is in the VM profile, as most are.
+    pub const fn new(path: &'static str, kind: Kind, doc: &'static str) -> Self {
+        Self {
+            path,
+            kind,
+            doc,
+            wire: Wire::Plain,
+            role: Role::Member,
+            tracking: Tracking::Owned,
+            disruption: Disruption::Update,
+            judge: None,
+            required: resource_type::NONE,
+            block_required: resource_type::NONE,
+            ordered: resource_type::NONE,
+            synonym: None,
+            patchable: true,
+            unset: if matches!(kind, Kind::Bool) { Some(Literal::Flag(false)) } else { None },
+            always_sent: false,
+            defaults: [None; 2],
+            spellings: [None; 5],
+        }
+    }
+
+    /// A field that every type calls by its path.
+    pub const fn plain(name: &'static str, kind: Kind, doc: &'static str) -> Self {
+        Self::new(name, kind, doc).named(resource_type::ALL, name)
+    }
+
+    pub const fn named(self, types: Types, name: &'static str) -> Self {
+        self.named_via(types, name, Via::Same)
+    }
+
+    pub const fn named_via(self, types: Types, name: &'static str, via: Via) -> Self {
+        self.spelt(Spelling { types, name, via, is_alias: false })
+    }
+
+    pub const fn alias(self, types: Types, name: &'static str) -> Self {
+        self.alias_via(types, name, Via::Same)
+    }
+
+    pub const fn alias_via(self, types: Types, name: &'static str, via: Via) -> Self {
+        self.spelt(Spelling { types, name, via, is_alias: true })
+    }
+
+    /// What a plan calls a field that no argument sets directly.
+    pub const fn shown_as(self, name: &'static str) -> Self {
+        self.named(resource_type::NONE, name)
+    }
+
+    const fn spelt(mut self, spelling: Spelling) -> Self {
+        let mut free = 0;
+        while self.spellings[free].is_some() {
+            free += 1;
+        }
+        self.spellings[free] = Some(spelling);
+        self
+    }
+
+    /// The value when the argument is left out of a block that is given, or when the type has no name for it.
+    pub const fn default(mut self, types: Types, value: Literal) -> Self {
+        let free = if self.defaults[0].is_some() { 1 } else { 0 };
+        assert!(self.defaults[free].is_none(), "a field has at most two defaults");
+        self.defaults[free] = Some((types, value));
+        self.always_sent()
+    }
+
+    /// What Azure means by leaving it out, and so what resets it.
+    pub const fn unset_means(mut self, value: Literal) -> Self {
+        self.unset = Some(value);
+        self
+    }
+
+    /// Sent even when it only restates what Azure would assume.
+    pub const fn always_sent(mut self) -> Self {
+        self.always_sent = true;
+        self
+    }
+
+    pub const fn required(mut self, types: Types) -> Self {
+        self.required = types;
+        self
+    }
+
+    pub const fn block_required(mut self, types: Types) -> Self {
+        self.block_required = types;
+        self
+    }
+
+    pub const fn ordered(mut self, types: Types) -> Self {
+        self.ordered = types;
+        self
+    }
+
+    pub const fn key(mut self) -> Self {
+        self.role = Role::Key;
+        self
+    }
+
+    pub const fn anchor(mut self) -> Self {
+        self.role = Role::Anchor;
+        self
+    }
+
+    pub const fn wire(mut self, wire: Wire) -> Self {
+        self.wire = wire;
+        self
+    }
+
+    pub const fn tracking(mut self, tracking: Tracking) -> Self {
+        self.tracking = tracking;
+        self
+    }
+
+    pub const fn synonym(mut self, old: &'static str, new: &'static str) -> Self {
+        self.synonym = Some((old, new));
+        self
+    }
+
+    pub const fn put_only(mut self) -> Self {
+        self.patchable = false;
+        self
+    }
+
+    /// A change touches no instance.
+    pub const fn harmless(mut self) -> Self {
+        self.disruption = Disruption::None;
+        self
+    }
+
+    /// A change may restart an instance.
+    pub const fn updates(mut self) -> Self {
+        self.disruption = Disruption::Update;
+        self
+    }
+
+    /// A change reaches an instance only with a new OS disk.
+    pub const fn reimages(mut self) -> Self {
+        self.disruption = Disruption::Reimage;
+        self
+    }
+
+    /// Azure cannot change it in place.
+    pub const fn replaces(mut self) -> Self {
+        self.disruption = Disruption::Replace;
+        self
+    }
+
+    /// `judge` sees the old and new values as they are [compared](Self::comparable), and `null` for none.
+    pub const fn judged_by(mut self, judge: fn(&Value, &Value) -> Verdict) -> Self {
+        self.judge = Some(judge);
+        self
+    }
+}

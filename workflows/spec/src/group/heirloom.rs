@@ -1,0 +1,106 @@
+//! What outlives a VM that is deleted.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::resource::{give_each_disk_a_lun, writable};
+use super::{Estate, Part, PartKind, fields};
+use crate::field::{Field, Tracking};
+use crate::plan::merge;
+use crate::{Live, Model, ScaleSetId, Update, json};
+
+/// What a VM hands on to the one that replaces it: its tags, identities, NICs, data disks, and settings of
+/// security and placement, whoever made them. A stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heirloom(Value);
+
+impl Heirloom {
+    /// Takes it from a VM that is about to be deleted.
+    pub fn of(vm: &Live) -> Self {
+        let (vm, mut kept) = (writable(PartKind::Vm, vm), json::object());
+        json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNSPOKEN));
+        for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
+            let mut attached = json!({ "createOption": "Attach" });
+            json::copy(
+                disk,
+                &mut attached,
+                ["caching", "lun", "managedDisk.id", "name", "vhd", "writeAcceleratorEnabled"],
+            );
+            *disk = attached;
+        }
+        Self(kept)
+    }
+
+    /// Leaves out the disks and NICs that have been deleted since, with which no VM could ever be made. Only
+    /// those in the group's own resource group can be seen to be gone.
+    #[must_use]
+    pub fn still_in(&self, estate: &Estate, group: &ScaleSetId) -> Self {
+        let mut kept = self.0.clone();
+        for (list, path, kind) in
+            [(&fields::DATA_DISKS, "managedDisk.id", PartKind::Disk), (&fields::NICS, "id", PartKind::Nic)]
+        {
+            let is_gone = |id: &str| {
+                let part = Part::new(kind, id.rsplit('/').next().unwrap_or(id));
+                part.id_in(group).eq_ignore_ascii_case(id) && estate.get(&part).is_none()
+            };
+            if let Some(Value::Array(items)) = json::get_mut(&mut kept, list.path) {
+                items.retain(|item| !json::text(item, path).is_some_and(is_gone));
+            }
+        }
+        Self(kept)
+    }
+
+    /// Puts it into `body`, which creates the successor, less what the inputs once set and no longer do.
+    pub(super) fn hand_on<D, W>(&self, previous: &[Model<D>], wanted: &Model<W>, body: &mut Value) {
+        let mut merged = merge::merge(inherited(), previous, wanted, &self.0, &|_, _| false).body;
+        give_each_disk_a_lun(&mut merged);
+        json::copy(&self.0, body, UNSPOKEN);
+        for field in inherited() {
+            match json::get(&merged, field.path).filter(|value| !field.is_unset_value(value)) {
+                Some(value) => json::set(body, field.path, value.clone()),
+                None => drop(json::remove(body, field.path)),
+            }
+        }
+    }
+}
+
+/// Settings of a VM that no input speaks of, so that only others can have made them.
+const UNSPOKEN: [&str; 11] = [
+    "properties.additionalCapabilities",
+    "properties.applicationProfile",
+    "properties.billingProfile",
+    "properties.capacityReservation",
+    "properties.evictionPolicy",
+    "properties.host",
+    "properties.hostGroup",
+    "properties.priority",
+    "properties.proximityPlacementGroup",
+    "properties.securityProfile",
+    "properties.storageProfile.osDisk.managedDisk.diskEncryptionSet",
+];
+
+/// Those that both an input and others can set.
+fn inherited() -> impl Iterator<Item = &'static Field> {
+    fields::of(PartKind::Vm)
+        .iter()
+        .filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
+}
+
+/// The write that keeps Azure from deleting a VM's disks and NICs along with it, if it would.
+pub fn keep_attachments(vm: &Live) -> Option<Update> {
+    let mut body = writable(PartKind::Vm, vm);
+    let mut changed = false;
+    let mut detach = |holder: &mut Value, path: &str| {
+        if json::text(holder, path).is_some_and(|option| option.eq_ignore_ascii_case("Delete")) {
+            json::set(holder, path, "Detach".into());
+            changed = true;
+        }
+    };
+    for (list, path) in [(&fields::DATA_DISKS, "deleteOption"), (&fields::NICS, "properties.deleteOption")] {
+        for item in json::items_mut(&mut body, list.path) {
+            detach(item, path);
+        }
+    }
+    detach(&mut body, &format!("{}.deleteOption", fields::OS_DISK));
+    changed.then_some(Update::Put(body))
+}

@@ -1,0 +1,61 @@
+//! The one rule that a group keeps in its security group, among any that others add.
+
+use serde_json::{Value, json};
+
+use super::fields;
+use crate::json;
+
+/// The module's.
+const PRIORITY: u16 = 101;
+
+pub fn rule(port: &str, sources: &Value) -> Value {
+    let properties = json!({
+        "access": "Allow",
+        "description": "The remote_port of the group, from its source_address_prefixes",
+        "destinationAddressPrefix": "*",
+        "destinationPortRange": port,
+        "direction": "Inbound",
+        "priority": PRIORITY,
+        "protocol": "Tcp",
+        "sourceAddressPrefixes": sources,
+        "sourcePortRange": "*",
+    });
+    // A name cannot hold `*`.
+    json!({ "name": format!("allow_remote_{}_in_all", port.replace('*', "any")), "properties": properties })
+}
+
+/// A rule may give its sources and ports in the singular or the plural, and not both. This puts ours back into
+/// the form that we write, so that one that has been opened to `*` shows as that, and can be closed again.
+pub fn respell(security_group: &mut Value, wanted: &Value) {
+    let ours: Vec<_> =
+        json::items(wanted, fields::RULES.path).iter().map(|it| fields::RULES.key_of(it)).collect();
+    for rule in json::items_mut(security_group, fields::RULES.path) {
+        if !ours.contains(&fields::RULES.key_of(rule)) {
+            continue;
+        }
+        let is_given = |value: &Value| !json::is_blank(value);
+        if let Some(source) = json::remove(rule, "properties.sourceAddressPrefix").filter(is_given) {
+            json::set(rule, "properties.sourceAddressPrefixes", json!([source]));
+        }
+        if let Some(Value::Array(ports)) =
+            json::remove(rule, "properties.destinationPortRanges").filter(is_given)
+        {
+            let ports: Vec<_> = ports.iter().map(json::plain).collect();
+            json::set(rule, "properties.destinationPortRange", ports.join(",").into());
+        }
+    }
+}
+
+/// The refusal, if somebody else's rule stands where ours does.
+pub fn clash(security_group: &Value) -> Option<String> {
+    let is_in_our_place = |rule: &&Value| {
+        rule["properties"]["priority"] == PRIORITY
+            && json::plain(&rule["properties"]["direction"]).eq_ignore_ascii_case("Inbound")
+    };
+    (json::items(security_group, fields::RULES.path).iter().filter(is_in_our_place).count() > 1).then(|| {
+        format!(
+            "remote_port: another inbound rule has its priority, {PRIORITY}; give that rule another, \
+             or name the port that it opens"
+        )
+    })
+}

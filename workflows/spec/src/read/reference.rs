@@ -1,0 +1,86 @@
+//! Values that are kept outside the request: `{ env: NAME }`, `{ file: PATH }` and `{ key_vault_secret: URL }`.
+
+use super::value::Fault;
+use super::{Origin, Reader};
+use crate::MAX_REQUEST_BYTES;
+use crate::document::{self, Node, Shape};
+use crate::problem::Place;
+
+/// The keys of a mapping that stands for a value kept elsewhere.
+pub const REFERENCES: [&str; 3] = ["env", "file", "key_vault_secret"];
+
+/// The bytes that one input may bring in, since it can name a large file many times.
+const MAX_REFERENCED: usize = 16 * MAX_REQUEST_BYTES;
+
+impl Reader<'_> {
+    /// A scalar's text, or that of what it refers to.
+    pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, Fault> {
+        match (node.text(), reference(node)) {
+            (Some(text), _) => Ok(text.to_owned()),
+            (_, Some((source, name))) => Ok(as_text(source, &self.resolve(source, name, place)?)
+                .ok_or("refers to something that is not UTF-8 or UTF-16 text; save it as UTF-8")?),
+            _ => Err("must be a single value, not a list or mapping".into()),
+        }
+    }
+
+    pub(super) fn resolve(&mut self, source: &str, name: &Node, place: &Place) -> Result<Vec<u8>, Fault> {
+        if source == "key_vault_secret" {
+            return Err("is not a secret argument, so it cannot come from Key Vault; give the value".into());
+        }
+        let name = name.text().ok_or_else(|| format!("must have a name after `{source}:`"))?;
+        let sources = match self.origin.ok_or(Fault::Silent)? {
+            Origin::File(sources) => sources,
+            Origin::Message => {
+                return Err(format!(
+                    "cannot use `{source}` in a message; send it with `rollset submit`, which resolves it, \
+                     or use `key_vault_secret`"
+                )
+                .into());
+            }
+        };
+        if self.referenced > MAX_REFERENCED {
+            return Err("refers to more data than one input may bring in; split the input up".into());
+        }
+        let found = match source {
+            "env" => sources.env(name).map(String::into_bytes).ok_or_else(|| "is not set; set it".to_owned()),
+            _ => sources.file(name).map_err(|reason| format!("cannot be read: {reason}")),
+        };
+        match found.and_then(|bytes| {
+            if bytes.is_empty() { Err("is empty; give it a value".into()) } else { Ok(bytes) }
+        }) {
+            Ok(bytes) => {
+                self.referenced += bytes.len();
+                Ok(bytes)
+            }
+            Err(reason) => {
+                let noun = if source == "env" { "environment variable" } else { "file" };
+                let declared = format!("refers to a missing or empty {noun}");
+                self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
+                Err(Fault::Silent)
+            }
+        }
+    }
+}
+
+/// The kind of reference that `node` is, and what it names.
+pub(super) fn reference(node: &Node) -> Option<(&'static str, &Node)> {
+    let Shape::Map(members) = &node.shape else { return None };
+    let [only] = &members[..] else { return None };
+    REFERENCES.into_iter().find(|source| **source == *only.key).map(|source| (source, &only.value))
+}
+
+/// The kind of the first reference at any depth within `node`.
+pub(super) fn reference_within(node: &Node) -> Option<&'static str> {
+    match (reference(node), &node.shape) {
+        (Some((source, name)), _) if name.text().is_some() => Some(source),
+        (_, Shape::List(items)) => items.iter().find_map(reference_within),
+        (_, Shape::Map(members)) => members.iter().find_map(|member| reference_within(&member.value)),
+        _ => None,
+    }
+}
+
+/// What a source holds, if that is text, less the line ending that editors add to a file.
+pub(super) fn as_text(source: &str, bytes: &[u8]) -> Option<String> {
+    let text = document::decode(bytes)?;
+    Some(if source == "file" { text.trim_end_matches(['\r', '\n']) } else { &text }.to_owned())
+}
