@@ -7,6 +7,9 @@ use super::{Change, Disruption, Plan, PlanKind};
 use crate::catalog::storage;
 use crate::{Image, Live, json, printable};
 
+/// What such a plan calls the image: the request's key.
+pub const FIELD: &str = "image";
+
 /// The plan that gives `live` this image.
 pub fn plan_image(live: &Live, image: &Image) -> Plan {
     let old = live.image();
@@ -18,7 +21,7 @@ pub fn plan_image(live: &Live, image: &Image) -> Plan {
     let shown = |image: &Image| printable(&image.to_string());
     plan.kind = PlanKind::Update;
     plan.changes.push(Change {
-        field: "image".to_owned(),
+        field: FIELD.to_owned(),
         old: old.as_ref().map(shown),
         new: Some(shown(image)),
         disruption: Disruption::Reimage,

@@ -167,9 +167,10 @@ impl Plan {
     /// Whether the image is the one reason to reimage. Unlike custom data, an instance shows which it runs.
     pub fn reimages_for_image_only(&self) -> bool {
         let is_image = |field: &str| {
-            ResourceType::ALL.into_iter().any(|kind| {
-                [storage::IMAGE.name(kind, false), storage::marketplace_block(kind)].contains(&field)
-            })
+            field == image::FIELD
+                || ResourceType::ALL.into_iter().any(|kind| {
+                    [storage::IMAGE.name(kind, false), storage::marketplace_block(kind)].contains(&field)
+                })
         };
         let mut reasons =
             self.changes.iter().filter(|change| change.disruption == Disruption::Reimage).peekable();
@@ -222,7 +223,7 @@ impl Plan {
     fn write(&self, f: &mut fmt::Formatter<'_>, target: Option<&ScaleSetId>) -> fmt::Result {
         let noun = target.map_or("scale set", ScaleSetId::noun);
         match self.kind {
-            PlanKind::Unchanged => write!(f, "No changes: the {noun} matches the spec."),
+            PlanKind::Unchanged => write!(f, "No changes: the {noun} is configured as asked."),
             PlanKind::Create => write!(f, "The {noun} will be created:"),
             PlanKind::Replace if target.is_some_and(ScaleSetId::is_group) => {
                 write!(f, "VMs must be replaced: each deleted, then created again.")

@@ -142,7 +142,7 @@ pub static KEYS: &[Key] = &[
         "reimage",
         Kind::Choice(&["when_needed", "always", "never"]),
         "`when_needed` reimages for a new image, custom data, password or keys; \
-         `never` refuses such a change.",
+         `never` only updates, and refuses new custom data, passwords and keys.",
     )),
     any_mode(&Field::plain(
         "max_disruption",

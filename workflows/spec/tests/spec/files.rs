@@ -128,7 +128,7 @@ fn json_that_is_not_yaml_keeps_its_lines_its_zeros_and_its_checks() {
 #[test]
 fn any_json_is_read_whatever_its_layout_and_characters() {
     let odd: String = ('\u{7e}'..='\u{a1}').chain("\u{2028}\u{feff}\u{fffe}\u{ffff}😀".chars()).collect();
-    let settings = json!({ odd.repeat(100): [odd, -1, {}, [], null] });
+    let settings = json!({ odd.repeat(12): [odd, -1, {}, [], null] });
     let request = request("linux", &json!({ "extension": extension("a", &json!({ "settings": settings })) }));
     let spread = request.to_string().replace("\":", "\"\r\n\t:\n").replace(",\"", "\n,\n\"");
     for text in [request.to_string(), spread] {

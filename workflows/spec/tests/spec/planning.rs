@@ -305,3 +305,9 @@ fn adoption_writes_only_the_owner_tag_and_release_removes_only_that() {
     assert_eq!(adopted.owner(), Some(OWNER));
     assert_eq!(release(&adopted), Update::Patch(json!({ "tags": { "team": "web", "policy": "added" } })));
 }
+
+#[test]
+fn a_roll_to_an_image_reimages_for_the_image_only() {
+    let live = created(&model(&request("linux", &json!({}))));
+    assert!(rollset_spec::plan_image(&live, &image("2.0.0").parse().unwrap()).reimages_for_image_only());
+}
