@@ -16,7 +16,7 @@ use crate::figure::{Figure, median};
 const STEPS: u32 = 5;
 
 /// Each contender is judged by whichever number of clients suits it best.
-const CLIENTS: &[usize] = &[16, 64, 256, 1024];
+const CLIENTS: &[usize] = &[16, 64, 128, 256, 1024];
 /// With more than these, Temporal's development server times out on its own writes and may not recover.
 const FEW_CLIENTS: &[usize] = &[2, 8, 24];
 const ROUNDS: usize = 3;

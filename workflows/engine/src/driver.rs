@@ -15,8 +15,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often to look in on targets that are not yet due, in case their claim's holder has died.
 const SWEEP: Duration = Duration::from_secs(4);
 
-/// A step spends its time waiting for the world and the disk, so this is about connections and memory, not cores.
-const MAX_STEPS: usize = 64;
+/// A step spends its time waiting for the world and the disk, so this is about connections and memory, not cores. It
+/// is also how many steps can share one sync of the embedded store.
+const MAX_STEPS: usize = 128;
 
 /// A target whose step fails stays due, and must not fill the log.
 const REST_AFTER_ERROR: Duration = Duration::from_secs(10);

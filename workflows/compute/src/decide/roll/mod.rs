@@ -267,7 +267,7 @@ fn succeed(cx: &mut Cx<'_>, instances: &[Instance]) -> Then {
     let maligned: Vec<_> = instances.iter().filter(is_maligned).map(|instance| &instance.id).collect();
     if !maligned.is_empty() {
         cx.report.warn(format!(
-            "Azure still shows {} as lacking the latest model, though nothing is owed",
+            "Azure still shows {} as lacking the latest model, though there is nothing left to change",
             name_some(maligned)
         ));
     }
