@@ -15,6 +15,9 @@ use crate::{SetupError, credential};
 /// How long before its expiry a token is renewed. It covers the clock skew that Entra itself allows.
 const MARGIN: Duration = Duration::minutes(5);
 
+/// After a renewal has failed. Otherwise every call would queue behind another slow failure.
+const RENEWAL_PAUSE: Duration = Duration::seconds(30);
+
 /// A credential whose tokens are kept until they near expiry. Clones share the cache.
 ///
 /// The Azure CLI's credential has no cache, and starts a process for every token.
@@ -93,7 +96,7 @@ impl TokenCredential for Tokens {
         }
         let fetched = self.source.get_token(scopes, options).await;
         let now = OffsetDateTime::now_utc();
-        match (fetched, slot.as_ref()) {
+        match (fetched, slot.as_mut()) {
             (Ok(token), _) => {
                 // A source may hand out a token that is already inside the margin, and would then be asked
                 // again at every call.
@@ -105,9 +108,47 @@ impl TokenCredential for Tokens {
                 tracing::warn!(
                     "a token could not be renewed, so the old one serves until it expires: {error}"
                 );
+                cached.renew_at = (now + RENEWAL_PAUSE).min(cached.token.expires_on);
                 Ok(cached.token.clone())
             }
             (Err(error), _) => Err(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use azure_core::error::ErrorKind;
+
+    use super::*;
+
+    /// Counts its failures.
+    #[derive(Debug, Default)]
+    struct Down(AtomicUsize);
+
+    #[async_trait]
+    impl TokenCredential for Down {
+        async fn get_token(
+            &self,
+            _: &[&str],
+            _: Option<TokenRequestOptions<'_>>,
+        ) -> azure_core::Result<AccessToken> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Err(ErrorKind::Io.into_error())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_token_that_cannot_be_renewed_serves_without_a_try_at_every_call() {
+        let (source, now) = (Arc::new(Down::default()), OffsetDateTime::now_utc());
+        let tokens = Tokens::new(source.clone());
+        let ageing = Cached { token: AccessToken::new("old", now + MARGIN), renew_at: now };
+        tokens.slots().insert("scope".to_owned(), Arc::new(Some(ageing).into()));
+        for _ in 0..3 {
+            assert_eq!(tokens.bearer("scope").await.unwrap().expose_secret(), "old");
+        }
+        assert_eq!(source.0.load(Ordering::Relaxed), 1);
     }
 }

@@ -4,11 +4,13 @@ use azure_core::http::Method;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use rollset_compute::{ArmError, ErrorClass, PartWrite, Progress, Sighting};
 use rollset_engine::Permit;
-use rollset_spec::{Live, Part, PartKind, ScaleSetId, Update};
+use rollset_spec::{Live, Part, PartKind, ScaleSetId};
 use url::Url;
 
 use super::transport::Call;
-use super::{API_VERSION, Arm, instances, operation};
+use super::{API_VERSION, Arm, group_path, instances, operation};
+
+const RESOURCE_GROUP_API_VERSION: &str = "2021-04-01";
 
 /// VMs that are read at once. No listing of a resource group gives their power state.
 const AT_ONCE: usize = 8;
@@ -38,16 +40,12 @@ fn api_version(kind: PartKind) -> &'static str {
 
 impl Arm {
     fn kind_url(&self, id: &ScaleSetId, kind: PartKind, rest: &[&str]) -> Url {
-        let scope = ["subscriptions", id.subscription(), "resourceGroups", id.resource_group(), "providers"];
-        self.url_of(scope.into_iter().chain(kind.arm_type()).chain(rest.iter().copied()), api_version(kind))
+        self.url_of([&group_path(id)[..], &["providers"], &kind.arm_type(), rest].concat(), api_version(kind))
     }
 
     pub(super) async fn sight(&self, id: &ScaleSetId, expected: &[Part]) -> Result<Sighting, ArmError> {
         let mut sighting = Sighting::default();
-        let url = self.url_of(
-            ["subscriptions", id.subscription(), "resourceGroups", id.resource_group()],
-            "2021-04-01",
-        );
+        let url = self.url_of(group_path(id), RESOURCE_GROUP_API_VERSION);
         let Some(resource_group) = self.get(id, url).await? else { return Ok(sighting) };
         sighting.estate.location = Some(Live::new(resource_group).location().to_owned());
 
@@ -94,24 +92,13 @@ impl Arm {
         write: &PartWrite,
         permit: Permit<'_>,
     ) -> Result<Progress, ArmError> {
-        let call = |method, action: &[&str]| {
-            Call::write(
-                method,
-                self.kind_url(id, part.kind, &[&[part.name.as_str()], action].concat()),
-                permit,
-            )
-        };
+        let url = |action: &[&str]| self.kind_url(id, part.kind, &[&[part.name.as_str()], action].concat());
         let call = match write {
-            PartWrite::Create(body) => call(Method::Put, &[]).body(body).header("if-none-match", Some("*")),
-            PartWrite::Update(Update::Put(body), etag) => {
-                call(Method::Put, &[]).body(body).header("if-match", etag.as_deref())
-            }
-            PartWrite::Update(Update::Patch(body), etag) => {
-                call(Method::Patch, &[]).body(body).header("if-match", etag.as_deref())
-            }
-            PartWrite::Delete => call(Method::Delete, &[]),
-            PartWrite::Deallocate => call(Method::Post, &["deallocate"]),
-            PartWrite::Start => call(Method::Post, &["start"]),
+            PartWrite::Create(body) => Call::create(url(&[]), body, permit),
+            PartWrite::Update(update, etag) => Call::update(url(&[]), update, etag.as_deref(), permit),
+            PartWrite::Delete => Call::write(Method::Delete, url(&[]), permit),
+            PartWrite::Deallocate => Call::write(Method::Post, url(&["deallocate"]), permit),
+            PartWrite::Start => Call::write(Method::Post, url(&["start"]), permit),
         };
         let error = match self.exchange(Some(id), call).await {
             Ok(reply) => return Ok(operation::accepted(&reply)),

@@ -20,7 +20,7 @@ use rollset_compute::{
     Sighting, Upgrade, Write,
 };
 use rollset_engine::Permit;
-use rollset_spec::{Image, Live, Orchestration, Part, ScaleSetId, Scope, Update};
+use rollset_spec::{Image, Live, Orchestration, Part, ScaleSetId, Scope};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -70,16 +70,12 @@ impl Arm {
         url
     }
 
-    fn url(&self, subscription: &str, group: Option<&str>, rest: &[&str]) -> Url {
-        let scope = ["subscriptions", subscription]
-            .into_iter()
-            .chain(group.into_iter().flat_map(|group| ["resourceGroups", group]));
-        self.url_of(scope.chain(["providers", "Microsoft.Compute"]).chain(rest.iter().copied()), API_VERSION)
+    fn compute_url(&self, scope: &[&str], rest: &[&str]) -> Url {
+        self.url_of([scope, &["providers", "Microsoft.Compute"], rest].concat(), API_VERSION)
     }
 
     fn set_url(&self, id: &ScaleSetId, rest: &[&str]) -> Url {
-        let path = [&["virtualMachineScaleSets", id.name()], rest].concat();
-        self.url(id.subscription(), Some(id.resource_group()), &path)
+        self.compute_url(&group_path(id), &[&["virtualMachineScaleSets", id.name()], rest].concat())
     }
 
     async fn exchange(&self, id: Option<&ScaleSetId>, call: Call<'_>) -> Result<Reply, ArmError> {
@@ -140,7 +136,7 @@ impl Azure for Arm {
     }
 
     async fn scale_sets(&self, scope: &Scope) -> Result<Vec<Live>, ArmError> {
-        let url = self.url(scope.subscription(), scope.resource_group(), &["virtualMachineScaleSets"]);
+        let url = self.compute_url(&scope_path(scope), &["virtualMachineScaleSets"]);
         Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
     }
 
@@ -149,7 +145,7 @@ impl Azure for Arm {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
             // A Flexible set's own list gives names and nothing else. Its instances are ordinary VMs.
             Orchestration::Flexible => {
-                let mut url = self.url(id.subscription(), Some(id.resource_group()), &["virtualMachines"]);
+                let mut url = self.compute_url(&group_path(id), &["virtualMachines"]);
                 url.query_pairs_mut()
                     .append_pair("$filter", &format!("'virtualMachineScaleSet/id' eq '{id}'"));
                 url
@@ -217,12 +213,9 @@ impl Azure for Arm {
     async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<Progress, ArmError> {
         let call = |method, rest| Call::write(method, self.set_url(id, rest), permit);
         let call = match write {
-            Write::Create(body) => call(Method::Put, &[]).body(body).header("if-none-match", Some("*")),
-            Write::Update(Update::Put(body), etag) => {
-                call(Method::Put, &[]).body(body).header("if-match", etag.as_deref())
-            }
-            Write::Update(Update::Patch(body), etag) => {
-                call(Method::Patch, &[]).body(body).header("if-match", etag.as_deref())
+            Write::Create(body) => Call::create(self.set_url(id, &[]), body, permit),
+            Write::Update(update, etag) => {
+                Call::update(self.set_url(id, &[]), update, etag.as_deref(), permit)
             }
             Write::Part(part, write) => return self.write_part(id, part, write, permit).await,
             Write::Delete => call(Method::Delete, &[]),
@@ -234,11 +227,7 @@ impl Azure for Arm {
             Write::Reimage { batch, version } => call(Method::Post, &["reimage"])
                 .body(&with_version(json!({ "instanceIds": batch.instances() }), version.as_deref())),
             Write::ReimageVm { name, version } => {
-                let url = self.url(
-                    id.subscription(),
-                    Some(id.resource_group()),
-                    &["virtualMachines", &name.0, "reimage"],
-                );
+                let url = self.compute_url(&group_path(id), &["virtualMachines", &name.0, "reimage"]);
                 Call::write(Method::Post, url, permit).body(&with_version(json!({}), version.as_deref()))
             }
         };
@@ -266,6 +255,15 @@ impl Azure for Arm {
     fn take_pages(&self, id: &ScaleSetId) -> u32 {
         self.pages.take(id)
     }
+}
+
+fn group_path(id: &ScaleSetId) -> [&str; 4] {
+    ["subscriptions", id.subscription(), "resourceGroups", id.resource_group()]
+}
+
+fn scope_path(scope: &Scope) -> Vec<&str> {
+    let group = scope.resource_group().into_iter().flat_map(|group| ["resourceGroups", group]);
+    ["subscriptions", scope.subscription()].into_iter().chain(group).collect()
 }
 
 fn with_version(mut body: Value, version: Option<&str>) -> Value {

@@ -5,7 +5,7 @@ use rollset_spec::Scope;
 use serde::Deserialize;
 
 use super::transport::Call;
-use super::{Arm, failure};
+use super::{Arm, failure, scope_path};
 
 const AUTHORIZATION_API_VERSION: &str = "2022-04-01";
 const SUBSCRIPTIONS_API_VERSION: &str = "2022-12-01";
@@ -54,9 +54,8 @@ impl Arm {
 
     /// What the caller may do in `scope`.
     pub async fn permissions(&self, scope: &Scope) -> Result<Permissions, ArmError> {
-        let group = scope.resource_group().into_iter().flat_map(|group| ["resourceGroups", group]);
-        let path = ["subscriptions", scope.subscription()].into_iter().chain(group);
-        let path = path.chain(["providers", "Microsoft.Authorization", "permissions"]);
+        let path =
+            scope_path(scope).into_iter().chain(["providers", "Microsoft.Authorization", "permissions"]);
         let roles = self.list(None, self.url_of(path, AUTHORIZATION_API_VERSION)).await?;
         let roles = serde_json::from_value(roles.into());
         roles.map(Permissions).map_err(|_| failure::garbled("a list of permissions cannot be read"))

@@ -12,6 +12,7 @@ use azure_core::http::{AsyncRawResponse, HttpClient, Method, Request, StatusCode
 use jiff::fmt::rfc2822::DateTimeParser;
 use rollset_compute::{ArmError, ErrorClass};
 use rollset_engine::Permit;
+use rollset_spec::Update;
 use serde_json::Value;
 use url::Url;
 
@@ -51,6 +52,20 @@ impl<'a> Call<'a> {
         Self { request, permit: Some(permit) }
     }
 
+    /// Fails where the resource exists already.
+    pub fn create(url: Url, body: &Value, permit: Permit<'a>) -> Self {
+        Self::write(Method::Put, url, permit).body(body).header("if-none-match", Some("*"))
+    }
+
+    /// Fails where the resource has changed since it had `etag`.
+    pub fn update(url: Url, update: &Update, etag: Option<&str>, permit: Permit<'a>) -> Self {
+        let (method, body) = match update {
+            Update::Put(body) => (Method::Put, body),
+            Update::Patch(body) => (Method::Patch, body),
+        };
+        Self::write(method, url, permit).body(body).header("if-match", etag)
+    }
+
     pub fn body(mut self, body: &Value) -> Self {
         let text = body.to_string();
         self.request.insert_header(CONTENT_TYPE, "application/json");
@@ -59,7 +74,7 @@ impl<'a> Call<'a> {
         self
     }
 
-    pub fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
+    fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
         if let Some(value) = value {
             self.request.insert_header(name, value.to_owned());
         }

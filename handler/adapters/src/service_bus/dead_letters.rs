@@ -3,7 +3,6 @@
 //! A failed invocation is redelivered at once, so an outage of the store uses up a message's deliveries in
 //! minutes. This goes to the REST API directly, because the client's own receive takes a 401 for success.
 
-use azure_core::error::ErrorKind;
 use azure_core::http::headers::HeaderName;
 use azure_core::http::{AsyncRawResponse, Method, Request, StatusCode};
 use jiff::Timestamp;
@@ -11,7 +10,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use rollset_engine::QueueError;
 use serde::Deserialize;
 
-use super::{DEPLOYMENTS, SCOPE, ServiceBus};
+use super::{DEPLOYMENTS, SCOPE, ServiceBus, unexpected};
 use crate::error::{explain, is_passing};
 
 /// A message from the dead-letter queue of `deployments`, locked until it is settled or its lock runs out.
@@ -77,13 +76,7 @@ impl ServiceBus {
         let mut request = Request::new(url, method);
         request.insert_header("content-length", "0");
         let response = transport.tokens.send(&transport.http, SCOPE, request).await?;
-        let status = response.status();
-        let kind = ErrorKind::HttpResponse { status, error_code: None, raw_response: None };
-        if status.is_success() {
-            Ok(response)
-        } else {
-            Err(azure_core::Error::with_message(kind, format!("the reply had status {status}")))
-        }
+        if response.status().is_success() { Ok(response) } else { Err(unexpected(response.status())) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sending to Service Bus. Receiving is the Functions host's job.
+//! Sending to Service Bus. Receiving, of all but dead letters, is the Functions host's job.
 
 mod dead_letters;
 
@@ -140,17 +140,17 @@ impl EntraTransport {
             };
             request.insert_header(name.as_str().to_owned(), value);
         }
-        match self.tokens.send(&self.http, SCOPE, request).await {
-            Ok(response) if response.status() == StatusCode::Created => Ok(()),
-            // The reply's body is left unread, since it might quote the message.
-            Ok(response) => {
-                let status = response.status();
-                let kind = ErrorKind::HttpResponse { status, error_code: None, raw_response: None };
-                Err(azure_core::Error::with_message(kind, format!("the reply had status {status}")))
-            }
-            Err(error) => Err(error),
+        match self.tokens.send(&self.http, SCOPE, request).await?.status() {
+            StatusCode::Created => Ok(()),
+            status => Err(unexpected(status)),
         }
     }
+}
+
+/// The reply's body is left unread, since it might quote the message.
+fn unexpected(status: StatusCode) -> azure_core::Error {
+    let kind = ErrorKind::HttpResponse { status, error_code: None, raw_response: None };
+    azure_core::Error::with_message(kind, format!("the reply had status {status}"))
 }
 
 #[async_trait]
