@@ -79,9 +79,13 @@ function patchChildren(parent, views) {
   const before = childrenOf.get(parent);
   /** @type {Map<string, ChildNode>} */
   const after = new Map();
+  /** @type {Map<string, number>} */
+  const counts = new Map();
   for (const view of views) {
-    let key = identity(view);
-    while (after.has(key)) key += "+";
+    const like = identity(view);
+    const nth = counts.get(like) ?? 0;
+    counts.set(like, nth + 1);
+    const key = `${nth} ${like}`;
     after.set(key, nodeFor(view, before?.get(key)));
   }
   before?.forEach((node, key) => after.has(key) || node.remove());
