@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use rollset_adapters::SetupError;
-use rollset_compute::{ArmError, Forbidden, RunState};
-use rollset_engine::{EngineError, QueueError};
+use rollset_compute::{ArmError, Error, Forbidden, RunState};
+use rollset_engine::EngineError;
 use rollset_spec::Problems;
 
 /// The exit codes, from the best news to the worst, which is the one that several runs end with.
@@ -70,13 +70,20 @@ pub enum Failure {
     #[error(transparent)]
     Setup(#[from] SetupError),
     #[error(transparent)]
-    Rollset(#[from] rollset_compute::Error),
-    #[error(transparent)]
     Engine(#[from] EngineError),
     #[error(transparent)]
     Azure(#[from] ArmError),
-    #[error(transparent)]
-    Queue(#[from] QueueError),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Engine(error) => error.into(),
+            Error::Azure(error) => error.into(),
+            Error::Forbidden(forbidden) => forbidden.into(),
+            Error::Key(error) => Self::stopped(error),
+        }
+    }
 }
 
 impl From<Forbidden> for Failure {
@@ -102,7 +109,6 @@ impl Failure {
             | Self::Usage(_)
             | Self::Unknown(_)
             | Self::Forbidden(_)
-            | Self::Rollset(rollset_compute::Error::Forbidden(_))
             | Self::Setup(SetupError::HalfSet { .. } | SetupError::Variable { .. }) => Exit::BadInput,
             _ => Exit::Failure,
         }

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use rollset_compute::{RunId, RunStatus, Standing, Status, Tally};
+use rollset_compute::{CampaignStatus, RunId, RunStatus, SetStatus, Standing, Status, Tally};
 use rollset_spec::{CampaignId, ScaleSetId, Subject};
 
 use crate::desk::Desk;
 use crate::failure::Failure;
-use crate::output;
+use crate::{output, signals};
 
 pub type Followed = (ScaleSetId, RunId);
+
+/// For the reading that a command ends with. It outlasts the repeats of a call to a server that is restarting.
+const LAST_LOOK: Duration = Duration::from_secs(90);
 
 /// Returns when every run has stopped moving, at the time-out, or on Ctrl-C.
 pub async fn follow(
@@ -24,65 +27,90 @@ pub async fn follow(
     let all = try_join_all(
         runs.iter().map(|(id, run)| follow_one(desk, id, run, Progress::new(id.name(), bars.as_ref()))),
     );
-    until_stopped(timeout, all).await?;
-    statuses(desk, runs).await
+    let seen = attend(all, timeout, statuses(desk, runs)).await;
+    seen.inspect_err(|_| runs.iter().for_each(|(id, _)| say_how_to_find(&id.into())))
 }
 
 /// The same for a campaign, whose sets need their steps too.
-pub async fn campaign(desk: &dyn Desk, id: &CampaignId, timeout: Option<Duration>) -> Result<(), Failure> {
+pub async fn campaign(
+    desk: &dyn Desk,
+    id: &CampaignId,
+    timeout: Option<Duration>,
+) -> Result<CampaignStatus, Failure> {
     let subject = Subject::from(id);
-    let mut progress = Progress::new(subject.name(), bars().as_ref());
-    let follow = async {
-        loop {
-            let pause = desk.step(&subject).await?;
-            let Some(status) = desk.campaign(id).await?.filter(|status| status.run.is_moving()) else {
-                return Ok(());
-            };
-            let in_flight = status
-                .sets
-                .iter()
-                .filter(|set| matches!(set.state, Standing::Running | Standing::RollingBack));
-            let pauses =
-                try_join_all(in_flight.map(async |set| desk.step(&Subject::from(&set.target)).await)).await?;
-            let done = status
-                .sets
-                .iter()
-                .filter(|set| matches!(set.state, Standing::Succeeded | Standing::RolledBack));
-            progress.show(done.count(), status.sets.len(), "sets done", &status.run);
-            tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
+    let seen = attend(Box::pin(follow_campaign(desk, id)), timeout, desk.known_campaign(id)).await;
+    seen.inspect_err(|failure| {
+        if !matches!(failure, Failure::Unknown(_)) {
+            say_how_to_find(&subject);
         }
-    };
-    until_stopped(timeout, Box::pin(follow)).await
+    })
 }
 
+/// Follows for as long as that is wanted, and then takes a last look.
+///
 /// Breaking off in the middle of a step is safe, for the same reasons that a crash is.
-async fn until_stopped<T>(
+async fn attend<T, U>(
+    follow: impl Future<Output = Result<U, Failure>>,
     timeout: Option<Duration>,
-    follow: impl Future<Output = Result<T, Failure>>,
-) -> Result<(), Failure> {
+    last_look: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     tokio::select! {
-        ended = follow => ended.map(drop),
-        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => Ok(()),
-        () = crate::driver::shutdown() => Ok(()),
+        ended = follow => drop(ended?),
+        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
+        () = signals::shutdown() => {}
+    }
+    let unseen = |why| Err(Failure::Stopped(format!("where the run stands is not known: {why}")));
+    tokio::select! {
+        seen = last_look => seen,
+        () = tokio::time::sleep(LAST_LOOK) => unseen("no answer came"),
+        () = signals::shutdown() => unseen("interrupted"),
     }
 }
 
 /// Where the runs stand, with a word on how to pick up each that is unfinished.
 pub async fn statuses(desk: &dyn Desk, runs: &[Followed]) -> Result<Vec<Status>, Failure> {
-    let mut statuses = Vec::new();
-    for (id, run) in runs {
-        let Some(status) = desk.status(id, Some(run)).await? else { continue };
-        say_how_to_go_on(desk, &id.into(), &status.run);
-        statuses.push(status);
+    let statuses = try_join_all(runs.iter().map(|(id, run)| desk.status(id, Some(run)))).await?;
+    let statuses: Vec<_> = statuses.into_iter().flatten().collect();
+    for Status { target, run, .. } in &statuses {
+        say_how_to_go_on(desk, &target.into(), run);
     }
     Ok(statuses)
 }
 
 pub fn say_how_to_go_on(desk: &dyn Desk, id: &Subject, run: &RunStatus) {
     if run.is_moving() && desk.is_staffed() {
-        eprintln!("The run goes on. To follow it: rollset wait '{id}'");
+        output::say(format!("The run goes on. To follow it: rollset wait '{id}'"));
     } else if run.is_moving() {
-        eprintln!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'");
+        output::say(format!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'"));
+    }
+}
+
+/// Without this, a command that could not follow a run would look like a run that had failed.
+fn say_how_to_find(id: &Subject) {
+    output::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
+}
+
+async fn follow_campaign(desk: &dyn Desk, id: &CampaignId) -> Result<(), Failure> {
+    let subject = Subject::from(id);
+    let mut progress = Progress::new(subject.name(), bars().as_ref());
+    // A set's last notifications are sent by a step of their own, and the campaign may hear of its end before that.
+    let step_set = async |set: &SetStatus| {
+        let set = Subject::from(&set.target);
+        match desk.step(&set).await? {
+            Duration::ZERO => desk.step(&set).await,
+            pause => Ok(pause),
+        }
+    };
+    loop {
+        let pause = desk.step(&subject).await?;
+        let Some(status) = desk.campaign(id).await?.filter(|status| status.run.is_moving()) else {
+            return Ok(());
+        };
+        let sets = |states: [Standing; 2]| status.sets.iter().filter(move |set| states.contains(&set.state));
+        let pauses = try_join_all(sets([Standing::Running, Standing::RollingBack]).map(step_set)).await?;
+        let done = sets([Standing::Succeeded, Standing::RolledBack]).count();
+        progress.show(done, status.sets.len(), "sets done", &status.run);
+        tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
     }
 }
 
@@ -154,7 +182,7 @@ impl Progress {
         }
         match &self.bar {
             Some(bar) => bar.set_message(output::plain(&line)),
-            None => eprintln!("{}: {}", self.name, output::plain(&line)),
+            None => output::say(format!("{}: {line}", self.name)),
         }
         self.last = line;
     }
@@ -163,5 +191,18 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_time_out_ends_a_command_whose_desk_never_answers() {
+        let failure = attend::<(), ()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
+        assert_eq!(failure.to_string(), "where the run stands is not known: no answer came");
     }
 }

@@ -1,12 +1,14 @@
 //! The `rollset` binary: the Functions custom handler and the command line.
 
+// The printing macros panic on a closed stream, and pass on whatever would steer a terminal.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod api;
 mod app;
 mod cli;
 mod commands;
 mod desk;
 mod doctor;
-mod driver;
 mod failure;
 mod follow;
 mod function_app;
@@ -16,6 +18,7 @@ mod input;
 mod output;
 mod page;
 mod settings;
+mod signals;
 mod telemetry;
 
 use std::process::ExitCode;
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, venue: &Venue, output: Output) -> Result<Exit, Failure> {
+    settings::check_encoding()?;
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::io("start the async runtime"))?;
     let role = if matches!(command, Command::Serve { .. }) { Role::Handler } else { Role::Command };
     let telemetry = telemetry::start(role, runtime.handle())?;

@@ -59,6 +59,15 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
+/// A value that is not UTF-8 would count as unset too, which for an allow-list means "allow everything".
+pub fn check_encoding() -> Result<(), Failure> {
+    let mut ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ROLLSET_"));
+    match ours.find(|(_, value)| value.to_str().is_none()) {
+        Some((name, _)) => Err(Failure::Usage(format!("{}: give it in UTF-8", name.display()))),
+        None => Ok(()),
+    }
+}
+
 impl Settings {
     pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
         let endpoint = |name: &str, text: &str| {

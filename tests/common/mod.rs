@@ -3,15 +3,17 @@
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part of this")]
 
 mod handler;
+mod others;
 mod process;
 mod request;
+mod truth;
 mod world;
 
 use std::time::Duration;
 
 pub use self::handler::{Handler, client, invocation};
 pub use self::process::{Command, Ended, Running};
-pub use self::request::{Request, SCOPE, SUBSCRIPTION, id, image, subnet};
+pub use self::request::{Request, SCOPE, SUBSCRIPTION, definition, id, image, subnet};
 pub use self::world::{KEY, Store, World};
 
 /// Only a hang takes this long, however loaded the machine is.
@@ -30,6 +32,21 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// Serves `routes` on loopback for the rest of the test, and gives their URL.
+pub async fn listen(routes: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    url
+}
+
+/// A port that refuses connections, and that nobody else can take while the socket is held.
+pub fn closed_port() -> tokio::net::TcpSocket {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    socket
 }
 
 /// Fails unless `text` holds every one of `parts`.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::Path;
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 
 use rollset_simulator::Trap;
 use rustix::fs::{Mode, OFlags};
@@ -67,6 +67,18 @@ impl Command {
 
     pub async fn run(self) -> Ended {
         self.spawn().end().await
+    }
+
+    /// Runs it with no input, and with whichever streams `connect` gives it in place of files.
+    pub async fn run_with(self, connect: impl FnOnce(&mut tokio::process::Command)) -> Ended {
+        self.start(|command| connect(command.stdin(Stdio::null()))).end().await
+    }
+
+    /// Runs it until `trap` holds one of its calls, and there kills it.
+    pub async fn killed_in(self, trap: &Trap) {
+        let mut running = self.spawn();
+        running.reach(trap).await;
+        running.stop(Signal::KILL).await;
     }
 
     /// Runs it with standard input and standard error on a terminal, at which `answer` has been typed.

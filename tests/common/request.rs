@@ -14,8 +14,13 @@ pub fn id(name: &str) -> String {
     format!("{SCOPE}/providers/Microsoft.Compute/virtualMachineScaleSets/{name}")
 }
 
+/// The gallery definition of every [`image`], by which its campaigns go.
+pub fn definition() -> String {
+    format!("{SCOPE}/providers/Microsoft.Compute/galleries/images/images/web")
+}
+
 pub fn image(version: &str) -> String {
-    format!("{SCOPE}/providers/Microsoft.Compute/galleries/images/images/web/versions/{version}")
+    format!("{}/versions/{version}", definition())
 }
 
 pub fn subnet(network: &str) -> String {

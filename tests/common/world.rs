@@ -1,4 +1,4 @@
-//! One test's own Azure and store, and the ground truth that it judges rollset by.
+//! One test's own Azure and store, and the processes that use them.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -6,14 +6,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rollset_simulator::{
-    Audience, Call, CallKind, Defect, FunctionApp, Host, HostSettings, InstanceTruth, Intervention, Message,
-    SetTruth, Settings, Simulator,
-};
+use rollset_simulator::{FunctionApp, Host, HostSettings, Message, SetTruth, Settings, Simulator};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Command, Ended, Handler, id, image, items, subnet, until};
+use super::{Command, Ended, Handler, id, items, until};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_rollset");
 
@@ -38,7 +35,7 @@ pub struct World {
     pub azure: Simulator,
     pub env: BTreeMap<String, String>,
     folder: TempDir,
-    forgotten_calls: Cell<usize>,
+    pub(super) forgotten_calls: Cell<usize>,
 }
 
 impl World {
@@ -153,59 +150,6 @@ impl World {
         self.settle().await;
     }
 
-    /// Makes a set like [`Request::web`](super::Request::web)'s as another tool would, as the test's starting point.
-    pub async fn given_foreign(&self, name: &str) {
-        self.put_foreign(name, 3);
-        self.settle().await;
-    }
-
-    pub fn put_foreign(&self, name: &str, instances: usize) {
-        let body = json!({
-            "location": "westeurope",
-            "sku": { "name": "Standard_D2s_v5", "tier": "Standard", "capacity": instances },
-            "tags": { "made-by": "somebody else" },
-            "properties": {
-                "overprovision": false,
-                "upgradePolicy": { "mode": "Manual" },
-                "virtualMachineProfile": {
-                    "osProfile": {
-                        "computerNamePrefix": name, "adminUsername": "azureuser", "adminPassword": "First-Passw0rd",
-                    },
-                    "storageProfile": {
-                        "imageReference": { "id": image("1.0.0") },
-                        "osDisk": {
-                            "createOption": "FromImage",
-                            "caching": "ReadWrite",
-                            "managedDisk": { "storageAccountType": "Premium_LRS" },
-                        },
-                    },
-                    "networkProfile": { "networkInterfaceConfigurations": [{
-                        "name": "nic",
-                        "properties": { "primary": true, "ipConfigurations": [{
-                            "name": "ip", "properties": { "primary": true, "subnet": { "id": subnet("net") } },
-                        }] },
-                    }] },
-                    "extensionProfile": { "extensions": [{
-                        "name": "health",
-                        "properties": {
-                            "publisher": "Microsoft.ManagedServices",
-                            "type": "ApplicationHealthLinux",
-                            "typeHandlerVersion": "1.0",
-                            "settings": { "protocol": "http", "port": 80, "requestPath": "/health" },
-                        },
-                    }] },
-                },
-            },
-        });
-        let url = format!("{}{}?api-version=2025-04-01", self.azure.arm_endpoint(), id(name));
-        let response = self.azure.with_azure(|azure, now| {
-            let token = azure.issue_token(now, Audience::Arm);
-            let put = rollset_simulator::Request::new("PUT", url).with_bearer(&token.secret).with_json(&body);
-            azure.handle(now, &put).into_response().unwrap()
-        });
-        assert_eq!(response.status, 201, "{}", response.json());
-    }
-
     /// Waits until every instance serves, and counts calls and instances down afresh from then.
     pub async fn settle(&self) {
         until("every instance to serve", async || {
@@ -254,85 +198,5 @@ impl World {
         })
         .await;
         assert_eq!(self.azure.with_broker(|broker, now| broker.dead_letters(now, "deployments")), []);
-    }
-
-    pub fn intervene(&self, intervention: Intervention) {
-        self.azure.intervene(intervention).unwrap();
-    }
-
-    /// Has Azure start an upgrade of the set `web` whose first batch never turns healthy, and wait for it.
-    pub fn start_endless_upgrade(&self) {
-        self.azure.with_azure(|azure, _| azure.settings_mut().timing.health_wait = Duration::from_hours(24));
-        self.intervene(Intervention::BreakImage { image: image("9.0.0"), defect: Defect::Unhealthy });
-        self.change_image("9.0.0");
-    }
-
-    /// Changes the image in the model of the set `web`, as another tool would.
-    pub fn change_image(&self, version: &str) {
-        let profile = json!({ "storageProfile": { "imageReference": { "id": image(version) } } });
-        let patch = json!({ "properties": { "virtualMachineProfile": profile } });
-        self.intervene(Intervention::ChangeModel { set: id("web"), patch });
-    }
-
-    pub fn sets(&self) -> Vec<SetTruth> {
-        self.azure.with_azure(rollset_simulator::Azure::truths)
-    }
-
-    #[track_caller]
-    pub fn truth(&self, name: &str) -> SetTruth {
-        self.azure.truth(&id(name)).unwrap_or_else(|| panic!("there is no set called {name}"))
-    }
-
-    /// One fact about each instance of the set `web`.
-    #[track_caller]
-    pub fn each<T>(&self, fact: impl Fn(InstanceTruth) -> T) -> Vec<T> {
-        self.truth("web").instances.into_iter().map(fact).collect()
-    }
-
-    /// The image version on each instance of the set `web`.
-    #[track_caller]
-    pub fn versions(&self) -> Vec<String> {
-        self.each(|instance| instance.exact_version.unwrap())
-    }
-
-    #[track_caller]
-    pub fn reimages(&self) -> Vec<u32> {
-        self.each(|instance| instance.reimages)
-    }
-
-    /// All three instances of `web` serve `version` after one reimage each, and never were all down at once.
-    #[track_caller]
-    pub fn assert_rolled_once_to(&self, version: &str) {
-        assert_eq!(self.versions(), [version; 3]);
-        self.assert_rolled_once();
-    }
-
-    #[track_caller]
-    pub fn assert_rolled_once(&self) {
-        let state = self.each(|it| (it.reimages, it.data_disk_wipes, it.serving, it.busy));
-        assert_eq!(state, [(1, 0, true, false); 3], "(reimages, data disk wipes, serving, busy)");
-        let truth = self.truth("web");
-        assert!(truth.peak_down <= 2, "{} instances were down at once", truth.peak_down);
-        assert!(truth.disruptions.iter().all(|call| !call.named_none));
-    }
-
-    pub fn forget_calls(&self) {
-        self.forgotten_calls.set(self.azure.calls().len());
-    }
-
-    /// The calls to ARM since the starting point.
-    pub fn calls(&self) -> Vec<Call> {
-        self.azure.calls().split_off(self.forgotten_calls.get())
-    }
-
-    /// Those of them that ask for a change, whether or not Azure accepted them.
-    pub fn writes(&self) -> Vec<Call> {
-        self.calls().into_iter().filter(|call| call.kind.is_write()).collect()
-    }
-
-    /// The kinds of the writes, with either way of writing a model as `PutSet`.
-    pub fn write_kinds(&self) -> Vec<CallKind> {
-        let kind = |call: &Call| if call.kind == CallKind::PatchSet { CallKind::PutSet } else { call.kind };
-        self.writes().iter().map(kind).collect()
     }
 }

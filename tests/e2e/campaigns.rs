@@ -1,10 +1,10 @@
 //! Starting a campaign by hand, and steering one.
 
-use rollset_simulator::{CallKind, Defect, Intervention, Moment};
+use rollset_simulator::{Defect, Intervention};
 use serde_json::json;
 
-use crate::common::{Request, SCOPE, World, assert_mentions, image, items, patiently, text};
-use crate::fleet::{definition, follower, set_states};
+use crate::common::{Request, SCOPE, World, assert_mentions, definition, image, items, text};
+use crate::fleet::{follower, set_states};
 
 fn tagged(name: &str, tier: &str) -> Request {
     Request::web().named(name).with("spec.instances", 2).with("spec.tags", json!({ "tier": tier }))
@@ -53,13 +53,8 @@ async fn with_no_tag_a_set_of_another_image_is_left_out_and_with_no_image_the_st
 
 #[tokio::test]
 async fn a_pause_holds_every_set_and_a_resume_finishes_them() {
-    let world = World::new().await;
-    world.given_all(&[follower("first", 0), follower("second", 1)]).await;
-    let handler = world.serve().await;
-    let trap = world.azure.trap(CallKind::Reimage, 0, Moment::AfterEffect);
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
-    patiently("the canary's reimage", trap.sprung()).await;
+    let (world, handler) = World::with_two_waves(|first| first).await;
+    let trap = world.announce_and_hold(&handler, "1.1.0").await;
     world.run(&["pause", &definition()]).await.exits(0);
     trap.release();
 
@@ -72,13 +67,8 @@ async fn a_pause_holds_every_set_and_a_resume_finishes_them() {
 
 #[tokio::test]
 async fn a_soak_holds_the_next_wave_and_a_cancel_ends_it_until_a_person_asks() {
-    let world = World::new().await;
-    world
-        .given_all(&[follower("first", 0).with("follow_image.wave_soak", "2h"), follower("second", 1)])
-        .await;
-    let handler = world.serve().await;
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
+    let (world, handler) = World::with_two_waves(|first| first.with("follow_image.wave_soak", "2h")).await;
+    world.announce(&handler, "1.1.0").await;
     let soaking = world.campaign("1.1.0", |status| set_states(status) == ["succeeded", "pending"]).await;
     assert_mentions(text(&soaking["run"]["waiting_for"]), &["soak before wave 1"]);
 
@@ -124,8 +114,7 @@ async fn a_halted_run_of_a_persons_is_not_swept_aside() {
     world.forget_calls();
 
     let handler = world.serve().await;
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
+    world.announce(&handler, "1.1.0").await;
     assert_mentions(text(&world.campaign_ends("1.1.0", "halted").await["run"]["reason"]), &["is halted"]);
     assert_eq!(world.writes(), []);
     assert_eq!(world.status("web").await["run"]["state"], "halted");

@@ -1,5 +1,8 @@
 //! What scripts rely on: exit codes, JSON, and which stream gets what.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use rollset_simulator::{CallKind, Fault};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -23,6 +26,37 @@ async fn apply_prints_its_result_on_stdout_and_plain_progress_on_stderr() {
     assert!(!ended.stdout.contains("waiting for"), "{ended}");
     assert!(!ended.stderr.contains(['\u{1b}', '\r']), "{ended}");
     world.assert_rolled_once_to("2.0.0");
+}
+
+#[tokio::test]
+async fn a_run_is_driven_to_its_end_though_nobody_reads_either_stream() {
+    let world = World::new().await;
+    world.write("web.json", Request::web());
+    let (_, unread) = std::io::pipe().unwrap();
+    let apply = world.command(&["apply", "web.json"]).run_with(|command| {
+        command.stdout(unread.try_clone().unwrap()).stderr(unread);
+    });
+    apply.await.exits(0);
+    assert_eq!(world.versions(), ["1.0.0"; 3]);
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn output_that_a_full_disk_has_lost_is_a_failure() {
+    let world = World::new().await;
+    let schema = world.command(&["schema"]).run_with(|command| {
+        command.stdout(std::fs::File::options().write(true).open("/dev/full").unwrap());
+    });
+    schema.await.exits(1).says(&["cannot write to standard output"]);
+}
+
+#[tokio::test]
+async fn history_shows_what_an_update_adds_and_not_all_that_a_creation_does() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    world.given(Request::web().with("spec.tags.team", "blue")).await;
+    let history = world.run(&["history"]).await.exits(0).prints(&["team", "- -> ", "blue"]);
+    assert_eq!(history.stdout.matches(" -> ").count(), 1, "{history}");
 }
 
 #[tokio::test]
@@ -118,6 +152,10 @@ async fn bad_arguments_and_settings_exit_with_2_and_are_named() {
     for (name, value) in [("ROLLSET_POLL_INTERVAL", "10"), ("IDENTITY_HEADER", "")] {
         world.feed("apply", Request::web()).env(name, value).run().await.exits(2).says(&[name]);
     }
+    let in_latin_1 =
+        world.feed("apply", Request::web()).env("ROLLSET_ALLOWED_SCOPES", OsStr::from_bytes(b"\xe9"));
+    in_latin_1.run().await.exits(2).says(&["ROLLSET_ALLOWED_SCOPES", "UTF-8"]);
+    world.command(&["status"]).env("ROLLSET_LOG", "rollset=loud").run().await.exits(0).says(&["ROLLSET_LOG"]);
     assert_eq!(world.calls(), []);
 }
 

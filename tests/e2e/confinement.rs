@@ -6,10 +6,11 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 use rollset_simulator::{CallKind, Fault};
 use serde_json::json;
-use tokio::net::TcpListener;
 
-use crate::common::{Request, SCOPE, SUBSCRIPTION, World, assert_mentions, id, image, text, until};
-use crate::fleet::{definition, follower, set_states};
+use crate::common::{
+    Request, SCOPE, SUBSCRIPTION, World, assert_mentions, definition, id, image, listen, text, until,
+};
+use crate::fleet::{follower, set_states};
 
 /// A second server on loopback, which notes the path of whatever reaches it and redirects to `/moved`.
 struct Bystander {
@@ -19,16 +20,13 @@ struct Bystander {
 
 impl Bystander {
     async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let bystander =
-            Self { url: format!("http://{}", listener.local_addr().unwrap()), paths: Arc::default() };
-        let paths = Arc::clone(&bystander.paths);
+        let paths = Arc::<Mutex<Vec<_>>>::default();
+        let noted = Arc::clone(&paths);
         let note = async move |uri: Uri| {
-            paths.lock().unwrap().push(uri.path().to_owned());
+            noted.lock().unwrap().push(uri.path().to_owned());
             (StatusCode::TEMPORARY_REDIRECT, [("location", "/moved")])
         };
-        tokio::spawn(axum::serve(listener, Router::new().fallback(note)).into_future());
-        bystander
+        Self { url: listen(Router::new().fallback(note)).await, paths }
     }
 
     fn paths(&self) -> Vec<String> {
@@ -103,8 +101,7 @@ async fn a_set_that_has_left_the_scopes_is_not_followed_checked_or_rolled_any_fu
     world.run(&["wait", "web"]).await.exits(1).prints(&["halted", "ROLLSET_ALLOWED_SCOPES"]);
 
     let handler = world.serve().await;
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
+    world.announce(&handler, "1.1.0").await;
     until("the refusal", async || world.timed("web", "refused").await.len() == 1).await;
     assert_eq!(world.calls(), []);
 }
@@ -128,8 +125,7 @@ async fn standing_orders_reach_no_hook_and_no_vault_that_has_left_the_lists() {
         &["not repaired", "_URLS"],
     );
     world.run(&["wait", "db"]).await.exits(1).prints(&["halted", "_VAULTS"]);
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
+    world.announce(&handler, "1.1.0").await;
     assert_mentions(text(&world.campaign_ends("1.1.0", "halted").await["sets"][0]["reason"]), &["_URLS"]);
     assert_eq!((world.writes(), hook.paths()), (vec![], vec![]));
 }

@@ -2,7 +2,6 @@
 
 use futures::future::join_all;
 use rollset_simulator::{CallKind, Host, Moment, Trap};
-use rustix::process::Signal;
 
 use crate::common::{Request, Store, World, items, patiently};
 
@@ -35,9 +34,7 @@ impl Worker {
             drop(trap);
             world.wait("crash").await.exits(0);
         } else {
-            let mut first = world.feed("apply", request).spawn();
-            first.reach(&trap).await;
-            first.stop(Signal::KILL).await;
+            world.feed("apply", request).killed_in(&trap).await;
             at_death();
             drop(trap);
             // On SQLite the dead worker's claim has 90 s to run, so this fails if it is waited out.

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use rollset_simulator::{CallKind, Moment, Sent};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::common::{Handler, Request, Store, World, invocation, items, patiently, text, until};
+use crate::common::{
+    Handler, Request, Store, World, assert_mentions, id, invocation, items, patiently, text, until,
+};
 
 #[tokio::test]
 async fn fifty_copies_over_two_handlers_make_one_run() {
@@ -105,4 +107,35 @@ async fn requests_wait_their_turn_in_the_order_of_their_sending() {
     assert_eq!(versions_written(&world), ["1.0.0", "2.0.0", "3.0.0"]);
     assert_eq!(world.versions(), ["3.0.0"; 3]);
     assert_eq!(world.reimages(), [2; 3]);
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_cannot_be_taken_in_holds_up_none_behind_it() {
+    let world = World::on(Store::Hosted).await;
+    let newer =
+        json!({ "id": "checkpoint", "target": id("newer").to_lowercase(), "body": r#"{"version":99}"# });
+    world.call_cosmos(reqwest::Method::POST, "", "newer", Some(newer)).await;
+    for name in ["newer", "web"] {
+        world.send(name, Request::web().named(name));
+    }
+    world.azure.with_broker(|broker, now| {
+        while let Some(delivery) = broker.receive(now, "deployments") {
+            broker.abandon(now, delivery.lock).unwrap();
+        }
+        assert_eq!(broker.dead_letters(now, "deployments").len(), 2);
+    });
+
+    let (status, reply) = world.serve().await.post("sweep", "{}").await;
+    assert_eq!(status, 500);
+    assert_mentions(&reply, &["use a newer rollset"]);
+    assert_eq!(world.status("web").await["run"]["request_id"], "web");
+}
+
+#[tokio::test]
+async fn each_request_of_a_message_for_one_set_has_an_id_of_its_own() {
+    let world = World::new().await;
+    let requests = [Request::web(), Request::web().named("api"), Request::web().named("WEB").image("2.0.0")];
+    world.serve().await.deploy("job", json!(requests.map(|request| request.0))).await;
+    let accepted = world.history("accepted").await;
+    assert_eq!(accepted.iter().map(|row| &row["request_id"]).collect::<Vec<_>>(), ["job", "job", "job#2"]);
 }

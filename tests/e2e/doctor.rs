@@ -1,9 +1,8 @@
 //! `rollset doctor` finds each kind of fault, and names its cure.
 
 use serde_json::Value;
-use tokio::net::TcpSocket;
 
-use crate::common::{Command, SCOPE, Store, World, assert_mentions, items, text};
+use crate::common::{Command, SCOPE, Store, World, assert_mentions, closed_port, items, text};
 
 /// Fails unless `check` alone fails, and mentions each of `parts` in its finding or its cure.
 async fn assert_finds(doctor: Command, check: &str, parts: &[&str]) {
@@ -36,9 +35,7 @@ async fn a_sound_set_up_passes_and_is_left_as_it_was() {
 #[tokio::test]
 async fn each_fault_is_named_with_its_cure() {
     let world = World::on(Store::Hosted).await;
-    // Bound, so that nobody else can take it, and not listening.
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let socket = closed_port();
     let closed = format!("http://{}", socket.local_addr().unwrap());
     let reference = "@Microsoft.KeyVault(VaultName=v;SecretName=sealing-key)";
     for (name, value, check, parts) in [

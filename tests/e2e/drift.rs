@@ -1,23 +1,17 @@
 //! The scheduled check, and `rollset drift`.
 
-use rollset_simulator::{Audience, CallKind, Fault, Intervention, Noise, Settings};
+use rollset_simulator::{CallKind, Fault, Intervention, Noise, Settings};
 use serde_json::{Value, json};
 
-use crate::common::{Handler, Request, Store, World, assert_mentions, id, image, items, text, until};
-use crate::fleet::definition;
+use crate::common::{
+    Handler, Request, Store, World, assert_mentions, definition, id, image, items, text, until,
+};
 
 fn repaired() -> Request {
     Request::web().with("drift", "repair")
 }
 
 impl World {
-    fn resize(&self) {
-        self.intervene(Intervention::ChangeModel {
-            set: id("web"),
-            patch: json!({ "sku": { "name": "Standard_D8s_v5" } }),
-        });
-    }
-
     /// Has the timer fire, and waits for the end of the set's `nth` repair.
     async fn repair(&self, handler: &Handler, nth: usize) {
         self.settle().await;
@@ -53,7 +47,7 @@ async fn real_drift_is_reported_with_both_values_and_left_alone() {
     let world = World::on(Store::Hosted).await;
     let host = world.host(1).await;
     world.given(Request::web()).await;
-    world.resize();
+    world.resize("web");
     host.fire_timer("drift_check").await.unwrap();
     until("the finding", async || world.status("web").await["drift"]["drifted"] == true).await;
 
@@ -78,19 +72,19 @@ async fn a_repair_is_an_ordinary_run_and_stops_when_the_drift_keeps_coming_back(
     world.given(repaired()).await;
     let handler = world.serve().await;
     for nth in 1..=3 {
-        world.resize();
+        world.resize("web");
         world.repair(&handler, nth).await;
         assert_eq!(world.truth("web").model["sku"]["name"], "Standard_D2s_v5");
     }
     assert_eq!(world.reimages(), [0; 3]);
 
-    world.resize();
+    world.resize("web");
     world.settle().await;
     assert_mentions(text(&world.scheduled_check(&handler, "web").await["notes"][0]), &["keeps coming back"]);
     assert_eq!(world.writes(), []);
 
     world.given(repaired()).await;
-    world.resize();
+    world.resize("web");
     world.repair(&handler, 4).await;
 }
 
@@ -119,11 +113,7 @@ async fn a_repair_keeps_the_image_that_a_roll_brought_even_on_a_foreign_set() {
 async fn a_deleted_set_is_reported_and_never_brought_back() {
     let world = World::new().await;
     world.given(repaired()).await;
-    let url = format!("{}{}?api-version=2025-04-01", world.azure.arm_endpoint(), id("web"));
-    world.azure.with_azure(|azure, now| {
-        let token = azure.issue_token(now, Audience::Arm);
-        azure.handle(now, &rollset_simulator::Request::new("DELETE", url).with_bearer(&token.secret));
-    });
+    world.delete_foreign("web");
     until("the set to go", async || world.sets().is_empty()).await;
     world.forget_calls();
     let handler = world.serve().await;

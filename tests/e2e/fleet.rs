@@ -1,14 +1,9 @@
 //! What the tests of campaigns and drift share.
 
-use rollset_simulator::{CallKind, EventSchema, EventSource, Intervention, Replica, write_event};
+use rollset_simulator::{CallKind, EventSchema, EventSource, Moment, Trap, write_event};
 use serde_json::{Value, json};
 
-use crate::common::{Handler, Request, World, id, image, items, text, until};
-
-/// The gallery definition, by which its campaigns go.
-pub fn definition() -> String {
-    image("").trim_end_matches("/versions/").to_owned()
-}
+use crate::common::{Handler, Request, World, definition, id, image, items, patiently, text, until};
 
 /// A set of two instances that follows the image.
 pub fn follower(name: &str, wave: u32) -> Request {
@@ -34,18 +29,26 @@ impl World {
         self.given(json!(requests.iter().map(|request| &request.0).collect::<Vec<_>>())).await;
     }
 
-    pub fn publish(&self, version: &str) {
-        self.publish_to(version, vec![Replica::ready("westeurope"), Replica::ready("eastus")]);
+    /// A world in which the sets `first` and `second` follow the image in that order, and its handler.
+    pub async fn with_two_waves(first: impl FnOnce(Request) -> Request) -> (Self, Handler) {
+        let world = Self::new().await;
+        world.given_all(&[first(follower("first", 0)), follower("second", 1)]).await;
+        let handler = world.serve().await;
+        (world, handler)
     }
 
-    pub fn publish_to(&self, version: &str, regions: Vec<Replica>) {
-        let version = version.to_owned();
-        self.intervene(Intervention::PublishVersion {
-            image: definition(),
-            version,
-            exclude_from_latest: false,
-            regions,
-        });
+    /// Publishes a version, and tells the handler of it.
+    pub async fn announce(&self, handler: &Handler, version: &str) {
+        self.publish(version);
+        handler.hint(version).await;
+    }
+
+    /// The same, holding its campaign as Azure accepts the first canary's reimage.
+    pub async fn announce_and_hold(&self, handler: &Handler, version: &str) -> Trap {
+        let trap = self.azure.trap(CallKind::Reimage, 0, Moment::AfterEffect);
+        self.announce(handler, version).await;
+        patiently("the canary's reimage", trap.sprung()).await;
+        trap
     }
 
     /// Sends an event about `version`, and waits until the gallery has been read and nothing has come of it.

@@ -1,10 +1,10 @@
 //! An image is published, and its followers get it.
 
-use rollset_simulator::{CallKind, Defect, EventRoute, Intervention, Moment, Replica};
+use rollset_simulator::{CallKind, Defect, EventRoute, Intervention, Replica};
 use serde_json::{Value, json};
 
-use crate::common::{Request, Store, World, assert_mentions, id, image, patiently, text, until};
-use crate::fleet::{definition, event, follower, set_states};
+use crate::common::{Request, Store, World, assert_mentions, definition, id, image, text, until};
+use crate::fleet::{event, follower, set_states};
 
 #[tokio::test]
 async fn an_event_rolls_owned_and_foreign_followers_wave_by_wave() {
@@ -40,15 +40,9 @@ async fn an_event_that_is_forwarded_to_the_queue_does_the_same() {
 
 #[tokio::test]
 async fn a_campaign_keeps_to_its_version_and_nothing_ever_goes_backwards() {
-    let world = World::new().await;
-    world.given_all(&[follower("first", 0), follower("second", 1)]).await;
-    let handler = world.serve().await;
-    let trap = world.azure.trap(CallKind::Reimage, 0, Moment::AfterEffect);
-    world.publish("1.9.0");
-    handler.hint("1.9.0").await;
-    patiently("the first reimage", trap.sprung()).await;
-    world.publish("1.10.0");
-    handler.hint("1.10.0").await;
+    let (world, handler) = World::with_two_waves(|first| first).await;
+    let trap = world.announce_and_hold(&handler, "1.9.0").await;
+    world.announce(&handler, "1.10.0").await;
     trap.release();
 
     world.campaign_ends("1.10.0", "succeeded").await;
@@ -79,8 +73,7 @@ async fn the_model_always_holds_an_exact_version_and_a_rollback_restores_the_one
     assert_eq!(world.model_version("web"), "1.1.0");
 
     let handler = world.serve().await;
-    world.publish("1.2.0");
-    handler.hint("1.2.0").await;
+    world.announce(&handler, "1.2.0").await;
     world.campaign_ends("1.2.0", "succeeded").await;
     assert_eq!(world.model_version("web"), "1.2.0");
     world.run(&["rollback", "web"]).await.exits(0);
@@ -91,8 +84,7 @@ async fn the_model_always_holds_an_exact_version_and_a_rollback_restores_the_one
     world.check(&request).await.exits(0);
     world.hint_in_vain(&handler, "1.2.0").await;
     assert_eq!(world.scheduled_check(&handler, "web").await["drifted"], false);
-    world.publish("1.3.0");
-    handler.hint("1.3.0").await;
+    world.announce(&handler, "1.3.0").await;
     world.campaign_ends("1.3.0", "succeeded").await;
     assert_eq!(world.versions(), ["1.3.0"; 2]);
 }
@@ -175,14 +167,9 @@ async fn a_version_that_is_excluded_everywhere_or_in_a_region_is_not_rolled_ther
 
 #[tokio::test]
 async fn a_failed_wave_blocks_the_next_and_its_version_is_not_tried_again() {
-    let world = World::new().await;
-    world
-        .given_all(&[follower("first", 0).with("rollout.health_timeout", "2s"), follower("second", 1)])
-        .await;
-    let handler = world.serve().await;
+    let (world, handler) = World::with_two_waves(|first| first.with("rollout.health_timeout", "2s")).await;
     world.intervene(Intervention::BreakImage { image: image("1.1.0"), defect: Defect::Unhealthy });
-    world.publish("1.1.0");
-    handler.hint("1.1.0").await;
+    world.announce(&handler, "1.1.0").await;
     let halted = world.campaign_ends("1.1.0", "halted").await;
     assert_mentions(text(&halted["run"]["reason"]), &["wave 0", "first", "unhealthy"]);
     world.hint_in_vain(&handler, "1.1.0").await;
@@ -241,14 +228,9 @@ async fn a_campaign_never_lowers_a_version_that_somebody_else_has_raised() {
 
 #[tokio::test]
 async fn after_a_rollback_a_lower_version_does_not_slip_past_the_first_wave() {
-    let world = World::new().await;
-    world
-        .given_all(&[follower("first", 0).with("follow_image.wave_soak", "2h"), follower("second", 1)])
-        .await;
-    let handler = world.serve().await;
+    let (world, handler) = World::with_two_waves(|first| first.with("follow_image.wave_soak", "2h")).await;
     world.publish("1.1.0");
-    world.publish("1.2.0");
-    handler.hint("1.2.0").await;
+    world.announce(&handler, "1.2.0").await;
     world.campaign("1.2.0", |status| set_states(status) == ["succeeded", "pending"]).await;
     world.run(&["rollback", &definition()]).await.exits(0);
     world.hint_in_vain(&handler, "1.1.0").await;

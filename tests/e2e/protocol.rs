@@ -171,6 +171,27 @@ async fn submit_hands_a_request_to_the_handlers_through_service_bus() {
 }
 
 #[tokio::test]
+async fn a_submit_that_fails_halfway_names_what_failed_and_what_was_sent() {
+    let world = World::on(Store::Hosted).await;
+    let large =
+        Request::web().named("large").script("setup", json!({ "settings": { "a": "a".repeat(300_000) } }));
+    let submit = world.feed("submit", json!([Request::web().with("request_id", "first").0, large.0]));
+    submit.run().await.exits(1).says(&[
+        "web is submitted, as request first",
+        "cannot submit large",
+        "256 KB",
+    ]);
+    assert_eq!(world.azure.with_broker(|broker, _| broker.pending("deployments")), 1);
+}
+
+#[tokio::test]
+async fn a_command_that_seals_for_the_function_app_with_a_key_of_its_own_is_warned() {
+    let world = World::on(Store::Hosted).await;
+    let apply = world.feed("apply", Request::web()).args(&["--no-wait"]).without("ROLLSET_SEALING_KEY");
+    apply.run().await.exits(0).says(&["warning: ROLLSET_SEALING_KEY is not set"]);
+}
+
+#[tokio::test]
 async fn a_server_on_cosmos_db_will_not_start_without_a_shared_key() {
     let world = World::on(Store::Hosted).await;
     let serve = world.command(&["serve", "--port", "0"]).without("ROLLSET_SEALING_KEY");

@@ -1,7 +1,6 @@
 //! Where secrets come from, and when a change in one is worth a reimage.
 
 use rollset_simulator::{CallKind, Moment};
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::common::{KEY, Request, World, assert_mentions, text};
@@ -78,9 +77,7 @@ async fn a_run_keeps_the_version_that_it_planned_with() {
     world.azure.set_secret("admin", "Vault-Passw0rd-2");
     // The write fails with the secret already read, so the process that picks the run up reads it again.
     let trap = world.azure.trap(CallKind::PutSet, 0, Moment::BeforeEffect);
-    let mut apply = world.feed("apply", &request).spawn();
-    apply.reach(&trap).await;
-    apply.stop(Signal::KILL).await;
+    world.feed("apply", &request).killed_in(&trap).await;
     drop(trap);
     world.azure.set_secret("admin", "Vault-Passw0rd-3");
 
@@ -101,4 +98,18 @@ async fn a_file_takes_secrets_from_the_environment_and_from_beside_itself() {
     world.command(&["apply", "sets/web.json"]).env("WEB_PASSWORD", "Env-Passw0rd").run().await.exits(0);
     assert_eq!(passwords(&world), ["Env-Passw0rd"; 3]);
     assert_eq!(world.each(|instance| instance.custom_data.unwrap()), ["#cloud-config\n"; 3]);
+}
+
+#[tokio::test]
+async fn a_file_that_is_referred_to_is_never_standard_input_and_never_cut_short() {
+    let world = World::new().await;
+    world.write("web.json", Request::web().with("spec.admin_password", json!({ "file": "-" })));
+    world.write("-", "File-Passw0rd\n");
+    world.run(&["validate", "web.json"]).await.exits(0);
+    world.write("-", format!("File-Passw0rd{}and more", "\n".repeat(4 << 20)));
+    world
+        .run(&["validate", "web.json"])
+        .await
+        .exits(2)
+        .says(&["spec.admin_password", "more than 4194304 bytes"]);
 }

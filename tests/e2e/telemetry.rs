@@ -12,9 +12,8 @@ use prost::Message;
 use rollset_simulator::{CallKind, Defect, Fault, Intervention, ThrottleShape};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
-use crate::common::{Handler, Request, Store, World, image, text, until};
+use crate::common::{Handler, Request, Store, World, image, listen, text, until};
 
 struct Collector {
     url: String,
@@ -23,18 +22,15 @@ struct Collector {
 
 impl Collector {
     async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let collector =
-            Self { url: format!("http://{}", listener.local_addr().unwrap()), last: Arc::default() };
-        let last = Arc::clone(&collector.last);
+        let last = Arc::<Mutex<Export>>::default();
+        let kept = Arc::clone(&last);
         let receive = async move |headers: HeaderMap, body: Bytes| {
             assert_eq!(headers["x-api-key"], "collector-key");
             assert!(!headers.contains_key("authorization"));
-            *last.lock().unwrap() = Export::decode(body).unwrap();
+            *kept.lock().unwrap() = Export::decode(body).unwrap();
         };
         let routes = Router::new().route("/v1/metrics", axum::routing::post(receive));
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        collector
+        Self { url: listen(routes).await, last }
     }
 
     /// A counter's total, or a histogram's sum, over the points that have all of `wanted`.

@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rollset_simulator::{CallKind, Moment};
-use rustix::process::Signal;
 
 use crate::common::{KEY, Request, World};
 
@@ -31,10 +30,10 @@ fn copy(from: &Path, to: &Path) {
 async fn make(fixture: &Path) {
     let world = world_with_key().await;
     let trap = world.azure.trap(CallKind::PutSet, 0, Moment::BeforeEffect);
-    let mut apply =
-        world.feed("apply", Request::web().custom_data("sealed").with("request_id", "earlier")).spawn();
-    apply.reach(&trap).await;
-    apply.stop(Signal::KILL).await;
+    world
+        .feed("apply", Request::web().custom_data("sealed").with("request_id", "earlier"))
+        .killed_in(&trap)
+        .await;
     copy(&world.state_dir(), fixture);
 }
 

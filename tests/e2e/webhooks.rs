@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, Router};
 use jiff::Timestamp;
-use rollset_simulator::Audience;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 
-use crate::common::{Request, Store, World, assert_mentions, client, id, items, text, until};
+use crate::common::{
+    Request, SCOPE, Store, World, assert_mentions, closed_port, id, image, items, listen, text, until,
+};
 
 #[derive(Clone)]
 struct Post {
@@ -28,12 +29,10 @@ struct Hook {
 impl Hook {
     /// `answer` is given the posts so far, and the body of this one.
     async fn start(answer: fn(&[Post], &Value) -> u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let hook =
-            Self { url: format!("http://{}/hook", listener.local_addr().unwrap()), posts: Arc::default() };
-        let posts = Arc::clone(&hook.posts);
+        let posts = Arc::<Mutex<Vec<Post>>>::default();
+        let kept = Arc::clone(&posts);
         let receive = async move |headers: HeaderMap, Json(body): Json<Value>| {
-            let mut posts = posts.lock().unwrap();
+            let mut posts = kept.lock().unwrap();
             let answer = answer(&posts, &body);
             posts.push(Post {
                 time: Timestamp::now(),
@@ -43,10 +42,8 @@ impl Hook {
             });
             StatusCode::from_u16(answer).unwrap()
         };
-        tokio::spawn(
-            axum::serve(listener, Router::new().route("/hook", axum::routing::post(receive))).into_future(),
-        );
-        hook
+        let url = listen(Router::new().route("/hook", axum::routing::post(receive))).await + "/hook";
+        Self { url, posts }
     }
 
     fn posts(&self) -> Vec<Post> {
@@ -121,6 +118,16 @@ async fn the_listener_gets_the_status_at_each_change_of_state() {
 }
 
 #[tokio::test]
+async fn a_command_that_drives_a_campaign_leaves_no_notice_unsent() {
+    let mut world = World::new().await;
+    world.given(Request::web()).await;
+    let hook = Hook::start(|_, _| 200).await;
+    world.set("ROLLSET_NOTIFY_URL", &hook.url);
+    world.run(&["roll", "--scope", SCOPE, "--image", &image("2.0.0")]).await.exits(0);
+    assert_eq!(states_heard(&hook), ["queued", "running", "succeeded"]);
+}
+
+#[tokio::test]
 async fn a_listener_that_refuses_at_first_still_hears_every_change() {
     let mut world = World::new().await;
     let hook = Hook::start(|posts, _| if posts.is_empty() { 503 } else { 200 }).await;
@@ -135,8 +142,7 @@ async fn a_listener_that_refuses_at_first_still_hears_every_change() {
 #[tokio::test]
 async fn a_dead_listener_does_not_stall_a_run() {
     // One port is held and refuses connections. The other takes them and never answers.
-    let closed = TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = closed_port();
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     futures::future::join_all([closed.local_addr(), silent.local_addr()].map(async |address| {
         let mut world = World::new().await;
@@ -152,15 +158,7 @@ impl World {
     /// Deletes every document that has a time to live, as Cosmos DB will and its emulator does not. Returns the
     /// ids of those, and of the rest.
     async fn let_history_expire(&self) -> (Vec<String>, Vec<String>) {
-        let token = self.azure.with_azure(|azure, now| azure.issue_token(now, Audience::Cosmos)).secret;
-        let send = async |method, path: &str| {
-            let url = format!("{}/dbs/rollset/colls/targets/docs{path}", self.azure.cosmos_endpoint());
-            let request = client()
-                .request(method, url)
-                .header("authorization", format!("type=aad&ver=1.0&sig={token}"))
-                .header("x-ms-documentdb-partitionkey", json!([id("web").to_lowercase()]).to_string());
-            request.send().await.unwrap().error_for_status().unwrap()
-        };
+        let send = async |method, path: &str| self.call_cosmos(method, path, "web", None).await;
         let feed: Value = send(reqwest::Method::GET, "").await.json().await.unwrap();
         let (mut expired, mut kept) = (Vec::new(), Vec::new());
         for document in items(&feed["Documents"]) {

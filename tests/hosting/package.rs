@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rollset_simulator::{
-    Authentication, Defect, FunctionApp, Host, HostSettings, Intervention, Outcome, Replica,
-};
+use rollset_simulator::{Authentication, Defect, FunctionApp, Host, HostSettings, Intervention, Outcome};
 use serde_json::{Value, json};
 
 use crate::common::{Command, KEY, Request, Store, World, id, image, items, text, until};
@@ -84,15 +82,6 @@ fn assert_the_container_fits(world: &World, azure: &Deployment) {
     assert!(traffic.contains(&format!("\"ttl\":{}", 400 * 86_400)), "history is to expire");
 }
 
-fn publish(world: &World, version: &str) {
-    world.intervene(Intervention::PublishVersion {
-        image: image("").replace("/versions/", ""),
-        version: version.to_owned(),
-        exclude_from_latest: false,
-        regions: vec![Replica::ready("westeurope")],
-    });
-}
-
 #[tokio::test]
 async fn the_zip_deploys_follows_an_image_finds_drift_and_raises_the_alert() {
     let world = World::on(Store::Hosted).await;
@@ -128,15 +117,12 @@ async fn the_zip_deploys_follows_an_image_finds_drift_and_raises_the_alert() {
     world.settle().await;
     assert_eq!(world.versions(), ["1.0.0"; 3]);
 
-    publish(&world, "1.1.0");
+    world.publish("1.1.0");
     until("the image to be rolled out", async || world.versions() == ["1.1.0"; 3]).await;
     world.run(&["wait", "web"]).await.exits(0);
     world.assert_rolled_once_to("1.1.0");
 
-    world.intervene(Intervention::ChangeModel {
-        set: id("web"),
-        patch: json!({ "sku": { "name": "Standard_D8s_v5" } }),
-    });
+    world.resize("web");
     assert_eq!(host.fire_timer("drift_check").await.unwrap(), Outcome::Succeeded);
     until("the drift to be found", async || world.status("web").await["drift"]["drifted"] == true).await;
     assert_eq!(host.fire_timer("sweep").await.unwrap(), Outcome::Succeeded);
@@ -145,7 +131,7 @@ async fn the_zip_deploys_follows_an_image_finds_drift_and_raises_the_alert() {
     }
 
     world.intervene(Intervention::BreakImage { image: image("1.2.0"), defect: Defect::Unhealthy });
-    publish(&world, "1.2.0");
+    world.publish("1.2.0");
     let is_about_web = |line: &Value| line["span"]["target"] == id("web").to_lowercase();
     until("the alert", async || selected(&azure, "-halted", &host.output()).iter().any(is_about_web)).await;
     assert_the_container_fits(&world, &azure);

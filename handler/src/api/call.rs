@@ -9,7 +9,8 @@ use axum::extract::Request;
 use rollset_compute::{Arrival, RunId};
 use rollset_spec::{MAX_REQUEST_BYTES, printable};
 
-use super::gate::{self, Caller};
+use super::caller::Caller;
+use super::only;
 use super::paging::Window;
 use super::problem::{Kind, Problem};
 
@@ -54,7 +55,7 @@ impl<'a> Call<'a> {
                 return Err(bad(format!("{name}: is given twice")));
             }
         }
-        let key = match gate::only(&head.headers, IDEMPOTENCY_KEY) {
+        let key = match only(&head.headers, IDEMPOTENCY_KEY) {
             None if !head.headers.contains_key(IDEMPOTENCY_KEY) => uuid::Uuid::new_v4().to_string(),
             Some(key) if (1..=LONGEST_KEY).contains(&key.len()) && !key.contains(char::is_control) => {
                 key.to_owned()
@@ -91,9 +92,7 @@ impl<'a> Call<'a> {
         Window::read(self.text("limit"), self.text("after"))
     }
 
-    /// For the `nth` request in the body that is about one target, counted from 1.
-    pub fn arrival(&self, nth: usize) -> Arrival {
-        let default_id = if nth == 1 { self.key.clone() } else { format!("{}#{nth}", self.key) };
-        Arrival { sender: self.caller.sender.clone(), default_id, sent: None }
+    pub fn arrival(&self) -> Arrival {
+        Arrival { sender: self.caller.sender.clone(), default_id: self.key.clone(), sent: None }
     }
 }

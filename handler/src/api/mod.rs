@@ -4,34 +4,39 @@
 //! else is read. So no route can be added without one.
 
 mod call;
+mod caller;
 mod gate;
 mod listings;
 mod openapi;
+mod origin;
 mod paging;
 mod problem;
 mod reads;
+mod refusals;
 mod writes;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{Method, header};
+use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use jiff::Timestamp;
-use rollset_compute::{Arrival, Glance};
+use rollset_compute::Glance;
 use rollset_spec::Control;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use self::call::Call;
 pub use self::call::IDEMPOTENCY_KEY;
-pub use self::gate::{ACTOR, Gate, TOKEN_SETTING};
-use self::gate::{Caller, Role};
+pub use self::caller::ACTOR;
+use self::caller::{Caller, Role};
+pub use self::gate::{Gate, TOKEN_SETTING};
 use self::listings::Listings;
 pub use self::paging::{MAX_PAGE, Page};
 pub use self::problem::{Kind, Problem};
+use self::refusals::Refusals;
 pub use self::writes::Items;
 use crate::app::App;
 use crate::desk::Found;
@@ -123,6 +128,7 @@ struct Api {
     app: Arc<App>,
     gate: Gate,
     listings: Listings,
+    refusals: Refusals,
     /// The last reading of the whole fleet, which pages share.
     fleet: Mutex<Option<(Instant, Found<Glance>)>>,
     /// Turns at the routes that read Azure for a `Reader`.
@@ -135,20 +141,27 @@ pub fn router(app: Arc<App>, gate: Gate) -> Router {
         (headers, api.answer(request).await).into_response()
     };
     let listings = Listings::new(app.settings.poll);
-    let api = Api { app, gate, listings, fleet: Mutex::default(), surveys: Semaphore::new(SURVEYS_AT_ONCE) };
+    let api = Api {
+        app,
+        gate,
+        listings,
+        refusals: Refusals::default(),
+        fleet: Mutex::default(),
+        surveys: Semaphore::new(SURVEYS_AT_ONCE),
+    };
     Router::new().route(&format!("{ROOT}{{*route}}"), any(serve)).with_state(Arc::new(api))
 }
 
 impl Api {
     async fn answer(&self, request: Request) -> Result<Response, Problem> {
-        gate::check_site(request.headers())?;
+        origin::check_site(request.headers())?;
         // Only the log hears of a stranger, who could otherwise fill the store.
         let caller = (self.gate.identify(request.headers()))
             .inspect_err(|problem| tracing::warn!("a call to the API is refused: {}", problem.detail))?;
         let (route, parameters) = Route::find(request.method(), request.uri().path())?;
         let line = format!("{} {}", request.method(), request.uri().path());
         let size =
-            gate::only(request.headers(), header::CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
+            only(request.headers(), header::CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
 
         let answer = async {
             caller.needs_one_of(route.roles())?;
@@ -188,17 +201,22 @@ impl Api {
         }
     }
 
-    /// One caller's repeats of one refusal make a row a minute, however fast a page polls.
     async fn record(&self, problem: &Problem, caller: &Caller, line: &str, size: usize) {
         if matches!(problem.kind, Kind::Failed | Kind::Unavailable) {
             tracing::error!("{line} failed: {}", problem.detail);
         }
         let Some(reason) = &problem.record else { return };
-        let name = caller.sender.actor.as_deref().unwrap_or("token");
-        let default_id = format!("{name} at {}", Timestamp::now().strftime("%FT%RZ"));
-        let arrival = Arrival { sender: caller.sender.clone(), default_id, sent: None };
+        let Some(arrival) = self.refusals.arrival(&caller.sender, Timestamp::now()) else {
+            return tracing::warn!(actor = ?caller.sender.actor, "{line} is refused, past the rows that one caller gets");
+        };
         if let Err(error) = self.app.rollset.refuse(&arrival, size, &format!("{line}: {reason}")).await {
             tracing::error!("cannot record that {line} was refused: {error}");
         }
     }
+}
+
+/// A header that is given twice counts as not given.
+fn only<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let mut values = headers.get_all(name).iter();
+    str::from_utf8(values.next().filter(|_| values.next().is_none())?.as_bytes()).ok()
 }

@@ -3,7 +3,6 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use rollset_compute::Error;
-use rollset_engine::EngineError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -96,15 +95,13 @@ impl Problem {
 
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
-        let is_passing =
-            |error: &EngineError| if error.is_passing() { Kind::Unavailable } else { Kind::Failed };
         let kind = match &failure {
             Failure::Invalid { .. } | Failure::Usage(_) => Kind::BadInput,
-            Failure::Forbidden(_) | Failure::Rollset(Error::Forbidden(_)) => Kind::NotAllowed,
+            Failure::Forbidden(_) => Kind::NotAllowed,
             Failure::Unknown(_) => Kind::Unknown,
             Failure::Declined(_) => Kind::Declined,
-            Failure::Azure(_) | Failure::Rollset(Error::Azure(_)) => Kind::Azure,
-            Failure::Engine(error) | Failure::Rollset(Error::Engine(error)) => is_passing(error),
+            Failure::Azure(_) => Kind::Azure,
+            Failure::Engine(error) if error.is_passing() => Kind::Unavailable,
             _ => Kind::Failed,
         };
         Self::new(kind, failure.to_string())

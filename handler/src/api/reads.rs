@@ -8,9 +8,10 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::call::Call;
-use super::gate::Caller;
+use super::caller::Caller;
 use super::{Api, Kind, Problem};
 use crate::desk::{Desk, Survey};
+use crate::failure::Failure;
 
 type Reply = Result<Response, Problem>;
 
@@ -71,7 +72,7 @@ impl Api {
 
     pub(super) async fn instances(&self, call: &Call<'_>) -> Reply {
         let (rollset, id) = (&self.app.rollset, call.required("target")?);
-        rollset.allowed().set(&id).map_err(rollset_compute::Error::from)?;
+        rollset.allowed().set(&id).map_err(Failure::from)?;
         self.app.desk().known_set(&id).await?;
         let listing = self.listings.of(&id, rollset.listing(&id)).await?;
         ok(rollset.roster(&id, &listing).await?)

@@ -3,16 +3,15 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use rollset_compute::Arrival;
 use rollset_spec::{Ask, Control, Origin, Problems};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::call::Call;
-use super::gate::Role;
+use super::caller::Role;
 use super::reads::ok;
 use super::{Api, Kind, Problem};
-use crate::desk::{Desk, Receipt, RollOfMany};
+use crate::desk::{Desk, Receipt, RollOfMany, arrivals};
 
 /// Each costs a write to the store or some reads of Azure, and all must be over within the platform's 230 s.
 const MAX_REQUESTS: usize = 100;
@@ -44,20 +43,20 @@ impl Api {
         let mut items = Vec::new();
         for ask in asks {
             items.push(match ask {
-                Ask::Set(request) => json!(self.app.foresee(request, &call.arrival(1)).await?),
-                Ask::Campaign(control) => json!(self.app.foresee_control(&control, &call.arrival(1)).await?),
+                Ask::Set(request) => json!(self.app.foresee(request, &call.arrival()).await?),
+                Ask::Campaign(control) => json!(self.app.foresee_control(&control, &call.arrival()).await?),
             });
         }
         ok(Items { items })
     }
 
     pub(super) async fn start_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let started = self.app.start_campaign(&roll_of_many(&call.body)?, &call.arrival(1)).await;
+        let started = self.app.start_campaign(&roll_of_many(&call.body)?, &call.arrival()).await;
         Ok(accepted(started.map_err(|failure| Problem::from(failure).recorded_as(None))?))
     }
 
     pub(super) async fn plan_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        ok(self.app.foresee_campaign(&roll_of_many(&call.body)?, &call.arrival(1)).await?)
+        ok(self.app.foresee_campaign(&roll_of_many(&call.body)?, &call.arrival()).await?)
     }
 
     fn vet(&self, ask: &Ask, call: &Call<'_>) -> Result<(), Problem> {
@@ -68,19 +67,16 @@ impl Api {
 
     /// Stores none unless the caller's roles and the lists admit all. Each refusal is in its target's history.
     async fn store(&self, asks: Vec<Ask>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
-        let subjects: Vec<_> = asks.iter().map(Ask::subject).collect();
-        let arrival = |index: usize| -> Arrival {
-            call.arrival(subjects[..=index].iter().filter(|subject| **subject == subjects[index]).count())
-        };
-        for (index, ask) in asks.iter().enumerate() {
+        let arrivals = arrivals(&asks, &call.arrival());
+        for (ask, arrival) in asks.iter().zip(&arrivals) {
             if let Err(problem) = self.vet(ask, call) {
-                self.app.rollset.turn_away(ask, &arrival(index), &problem.detail).await?;
+                self.app.rollset.turn_away(ask, arrival, &problem.detail).await?;
                 return Err(problem.recorded_as(None));
             }
         }
         let mut stored = Vec::new();
-        for (index, ask) in asks.into_iter().enumerate() {
-            match self.app.accept(ask, &arrival(index)).await {
+        for (ask, arrival) in asks.into_iter().zip(&arrivals) {
+            match self.app.accept(ask, arrival).await {
                 Ok(receipt) => stored.push(receipt),
                 Err(failure) => return Err(Problem::from(failure).recorded_as(None).with("stored", stored)),
             }

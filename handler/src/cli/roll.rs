@@ -50,8 +50,8 @@ pub struct RollOptions {
     #[arg(long, value_name = "when_needed|always|never")]
     #[expect(clippy::doc_markdown, reason = "this is help text")]
     reimage: Option<String>,
-    /// The most that the plan may disrupt [default: reimage]
-    #[arg(long, value_name = "none|update|reimage")]
+    /// The most that the plan may disrupt; a new image for a group of VMs needs `replace` [default: reimage]
+    #[arg(long, value_name = "none|update|reimage|replace")]
     max_disruption: Option<String>,
     /// What to do about protected instances [default: skip]
     #[arg(long, value_name = "skip|wait")]

@@ -6,7 +6,7 @@ use rollset_compute::{CampaignStatus, Foresight, SetStatus, Standing};
 use rollset_spec::{Ask, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
-use super::write::{arrival, exit, warn_if_forgetful};
+use super::write::{arrival, exit};
 use crate::cli::WriteOptions;
 use crate::desk::{Desk, RollOfMany};
 use crate::failure::{Exit, Failure};
@@ -23,7 +23,7 @@ pub async fn roll(
     let draft = desk.foresee_campaign(many, &arrival).await?;
     let is_pending = |set: &&SetStatus| set.state == Standing::Pending;
     if !draft.sets.iter().any(|set| is_pending(&set)) {
-        eprint!("{}", output::plain(&output::campaign_sets(&draft)));
+        output::say(output::campaign_sets(&draft));
         return Err(Failure::Usage(format!(
             "no scale set in {} has those tags and can take that image; `rollset list` shows them",
             roll.scope
@@ -44,11 +44,11 @@ pub async fn roll(
                     .collect::<Vec<_>>()
                     .join("\n")
             },
-        );
+        )?;
         return Ok(if plans.iter().any(Foresight::is_refused) { Exit::Failure } else { Exit::Success });
     }
     ask_first(&draft, "Roll these sets?", options)?;
-    warn_if_forgetful(desk);
+    desk.caveat().into_iter().for_each(output::warn);
     desk.start_campaign(many, &arrival).await?;
     see_through(desk, &roll.id(), None, options, output).await
 }
@@ -60,19 +60,19 @@ pub async fn steer(
     output: Output,
 ) -> Result<Exit, Failure> {
     let (id, control) = (&request.target, request.control);
-    if control == Control::Rollback && !options.dry_run {
+    if options.dry_run {
+        let status = desk.foresee_control(request, &arrival()).await?;
+        output.print(&status, || {
+            format!("rollset would {control} this campaign:\n{}", output::campaign(&status))
+        })?;
+        return Ok(Exit::Success);
+    }
+    if control == Control::Rollback {
         ask_first(
             &desk.known_campaign(id).await?,
             "Roll back every set that the campaign has started?",
             options,
         )?;
-    }
-    if options.dry_run {
-        let status = desk.foresee_control(request, &arrival()).await?;
-        output.print(&status, || {
-            format!("rollset would {control} this campaign:\n{}", output::campaign(&status))
-        });
-        return Ok(Exit::Success);
     }
     desk.accept(Ask::Campaign(request.clone()), &arrival()).await?;
     see_through(desk, id, Some(control), options, output).await
@@ -92,8 +92,7 @@ fn ask_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -
     if options.yes || !input::can_ask() {
         return Ok(());
     }
-    eprint!("{}", output::plain(&output::campaign_sets(campaign)));
-    input::confirm(&format!("{question} [y/N]"), &["y", "yes"])
+    input::agree(&output::campaign_sets(campaign), question)
 }
 
 async fn see_through(
@@ -103,11 +102,12 @@ async fn see_through(
     options: WriteOptions,
     output: Output,
 ) -> Result<Exit, Failure> {
-    if !options.no_wait {
-        follow::campaign(desk, id, options.timeout).await?;
-    }
-    let status = desk.known_campaign(id).await?;
+    let status = if options.no_wait {
+        desk.known_campaign(id).await?
+    } else {
+        follow::campaign(desk, id, options.timeout).await?
+    };
     follow::say_how_to_go_on(desk, &id.into(), &status.run);
-    output.print(&status, || output::campaign(&status));
+    output.print(&status, || output::campaign(&status))?;
     Ok(exit(&status.run, control, options.no_wait))
 }

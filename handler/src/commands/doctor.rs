@@ -41,7 +41,7 @@ pub async fn run(venue: &Venue, options: DoctorOptions, output: Output) -> Resul
             ));
         }
     });
-    output.print(&report, || sheet(&report.checks));
+    output.print(&report, || sheet(&report.checks))?;
     Ok(if report.healthy { Exit::Success } else { Exit::Failure })
 }
 

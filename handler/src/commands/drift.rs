@@ -14,9 +14,9 @@ pub async fn run(venue: &Venue, id: Option<&str>, check: bool, output: Output) -
     };
     let found = desk.drift(id.as_ref()).await?;
     if id.is_some() {
-        output.print_each(&found, text);
+        output.print_each(&found, text)?;
     } else {
-        output.print(&found, || found.iter().map(text).collect::<Vec<_>>().join("\n"));
+        output.print(&found, || found.iter().map(text).collect::<Vec<_>>().join("\n"))?;
     }
     Ok(if found.iter().any(|drift| drift.error.is_some()) {
         Exit::Failure

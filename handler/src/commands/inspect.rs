@@ -14,13 +14,13 @@ pub async fn list(venue: &Venue, scope: &str, output: Output) -> Result<Exit, Fa
             [name, row.instances.to_string(), row.stale.to_string(), row.health_source.to_string(), image]
         });
         table(["SCALE SET", "INSTANCES", "STALE", "HEALTH", "IMAGE"], cells)
-    });
+    })?;
     Ok(Exit::Success)
 }
 
 pub async fn export(venue: &Venue, id: &str, output: Output) -> Result<Exit, Failure> {
     let desk = &*venue.open()?;
     let id = desk.resolve(id).await?;
-    super::offline::print_requests(&[desk.export(&id).await?], output);
+    super::offline::print_requests(&[desk.export(&id).await?], output)?;
     Ok(Exit::Success)
 }

@@ -35,7 +35,7 @@ pub async fn run(command: Command, venue: &Venue, output: Output) -> Result<Exit
         Command::Demo(options) => demo::run(options, output).await,
         Command::Validate(file) => offline::validate(&file.path, output),
         Command::Render(file) => offline::render(&file.path),
-        Command::Schema => Ok(offline::schema()),
+        Command::Schema => offline::schema(),
         Command::Convert { file, subscription } => {
             offline::convert(&file.path, subscription.as_deref(), output)
         }
@@ -67,6 +67,6 @@ pub async fn run(command: Command, venue: &Venue, output: Output) -> Result<Exit
         Command::Simulate(options) => simulate::run(options, output).await,
         Command::Doctor(options) => doctor::run(venue, options, output).await,
         Command::Package(options) => package::run(options, output),
-        Command::Completions { shell } => Ok(offline::completions(shell)),
+        Command::Completions { shell } => offline::completions(shell),
     }
 }

@@ -17,7 +17,7 @@ pub fn validate(path: &Path, output: Output) -> Result<Exit, Failure> {
         .collect();
     output.print(&json!({ "valid": true, "requests": rows }), || {
         requests.iter().map(|request| format!("valid: {}", request.target)).collect::<Vec<_>>().join("\n")
-    });
+    })?;
     Ok(Exit::Success)
 }
 
@@ -27,37 +27,34 @@ pub fn render(path: &Path) -> Result<Exit, Failure> {
     if bodies.is_empty() {
         return Err(Failure::Usage("there is nothing to render: no request has a spec".to_owned()));
     }
-    Output { json: true }.print_each(&bodies, |_| String::new());
+    Output { json: true }.print_each(&bodies, |_| String::new())?;
     Ok(Exit::Success)
 }
 
-pub fn schema() -> Exit {
-    output::print_json(&rollset_spec::schema());
-    Exit::Success
+pub fn schema() -> Result<Exit, Failure> {
+    output::print_json(&rollset_spec::schema())?;
+    Ok(Exit::Success)
 }
 
 pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Failure> {
     print_requests(
         &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
         output,
-    );
+    )?;
     Ok(Exit::Success)
 }
 
 /// Prints requests in a form that every other command reads.
-pub fn print_requests(converted: &[Converted], output: Output) {
-    converted
-        .iter()
-        .flat_map(|one| &one.warnings)
-        .for_each(|warning| eprintln!("warning: {}", output::plain(warning)));
+pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Failure> {
+    converted.iter().flat_map(|one| &one.warnings).for_each(output::warn);
     if output.json {
-        output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new());
+        output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())
     } else {
-        output::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"));
+        output::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"))
     }
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Exit {
-    crate::output::print(&crate::cli::help::completions(shell));
-    Exit::Success
+pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
+    output::print(&crate::cli::help::completions(shell))?;
+    Ok(Exit::Success)
 }

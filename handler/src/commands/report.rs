@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollset_compute::{Drift, HistoryRow, RunId, RunStatus};
+use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus};
 use rollset_spec::Subject;
 use serde_json::json;
 
@@ -17,12 +17,13 @@ pub async fn status(venue: &Venue, id: Option<&str>, output: Output) -> Result<E
     let Some(id) = id else { return overview(desk, output).await };
     match desk.resolve_subject(id).await? {
         Subject::Set(id) => {
-            desk.known_set(&id).await.map(|status| output.print(&status, || output::status(&status)))?;
+            let status = desk.known_set(&id).await?;
+            output.print(&status, || output::status(&status))?;
         }
-        Subject::Campaign(id) => desk
-            .known_campaign(&id)
-            .await
-            .map(|status| output.print(&status, || output::campaign(&status)))?,
+        Subject::Campaign(id) => {
+            let status = desk.known_campaign(&id).await?;
+            output.print(&status, || output::campaign(&status))?;
+        }
     }
     Ok(Exit::Success)
 }
@@ -47,19 +48,17 @@ async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
         ]
     };
     let (sets, campaigns) = (desk.statuses().await?, desk.campaigns().await?);
-    let unreadable = sets.unreadable.into_iter().chain(campaigns.unreadable);
-    let exit = unreadable
-        .map(|why| Output { json: false }.failure(&Failure::Stopped(why)))
-        .max()
-        .unwrap_or_default();
+    let unreadable = [sets.unreadable, campaigns.unreadable].concat();
+    unreadable.iter().for_each(output::error);
     let sets = (sets.items.iter())
         .map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())));
     let campaigns = (campaigns.items.iter()).map(|one| {
         (json!(one), row(format!("campaign {}", Subject::from(&one.target).name()), &one.run, None))
     });
     let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
-    output.print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()));
-    Ok(exit)
+    output
+        .print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()))?;
+    Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
 }
 
 pub async fn wait(
@@ -72,7 +71,14 @@ pub async fn wait(
     let desk = &*venue.open()?;
     let id = match desk.resolve_subject(id).await? {
         Subject::Set(id) => id,
-        Subject::Campaign(id) => return campaign::wait(desk, &id, timeout, output).await,
+        Subject::Campaign(id) => {
+            if request_id.is_some() {
+                output::warn(
+                    "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
+                );
+            }
+            return campaign::wait(desk, &id, timeout, output).await;
+        }
     };
     let run = match request_id {
         Some(request_id) => RunId::of(&id, request_id),
@@ -80,10 +86,10 @@ pub async fn wait(
     };
     let statuses = follow(desk, &[(id, run)], timeout).await?;
     let Some(status) = statuses.first() else {
-        eprintln!("The request has not arrived. If its message was refused, `rollset history` says why.");
+        output::say("The request has not arrived. If its message was refused, `rollset history` says why.");
         return Ok(Exit::Unfinished);
     };
-    output.print(status, || output::status(status));
+    output.print(status, || output::status(status))?;
     Ok(status.run.state.into())
 }
 
@@ -94,14 +100,15 @@ pub async fn history(venue: &Venue, id: Option<&str>, output: Output) -> Result<
         None => None,
     };
     let rows = desk.history(id.as_ref()).await?;
-    output.print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)));
+    output
+        .print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)))?;
     Ok(Exit::Success)
 }
 
 /// A row, and under a plan a line for each change.
 fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    let note = row.note.as_ref().filter(|_| row.event == rollset_compute::Event::Accepted);
+    let note = row.note.as_ref().filter(|_| row.event == Event::Accepted);
     let first = [
         format!("{:.0}", row.time),
         or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
@@ -112,11 +119,9 @@ fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
             .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
         note.map_or(row.summary(), |note| format!("{}: {note}", row.summary())),
     ];
-    let changes = row
-        .changes
-        .iter()
-        .filter(|change| row.event == rollset_compute::Event::Planned && change.old.is_some());
-    let changes = changes.map(|change| {
+    // A creation's changes are its whole spec.
+    let is_creation = row.detail.as_ref().is_some_and(|detail| detail.starts_with("create "));
+    let changes = row.changes.iter().filter(|_| row.event == Event::Planned && !is_creation).map(|change| {
         let mut line = <[String; 5]>::default();
         line[4] =
             format!("  {}: {} -> {}", change.field, or_dash(change.old.clone()), or_dash(change.new.clone()));

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rollset_engine::{Doorbell, Driver, Prompt, SystemClock};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -11,13 +12,20 @@ use crate::api::Gate;
 use crate::app::{App, Steps};
 use crate::failure::{Exit, Failure};
 use crate::settings::{Settings, variable};
-use crate::{driver, http};
+use crate::telemetry::timed_step;
+use crate::{http, output, signals};
 
 /// Longer than a step's budget. Whatever is cut off after this is picked up as after a crash.
 const GRACE: Duration = Duration::from_secs(25);
 
+/// As in `drift_check`'s function.json.
+const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
+
+/// Between tries at scheduling those checks, while the store is out of reach.
+const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
+
 pub async fn run(port: u16) -> Result<Exit, Failure> {
-    let shutdown = driver::shutdown();
+    let shutdown = signals::shutdown();
     // Before the store is opened, which would create the embedded one.
     Settings::read(&variable)?.check_for_serving()?;
     let gate = Gate::read(&variable)?;
@@ -30,18 +38,17 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
         if variable("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some() {
             tracing::info!("{line}");
         } else {
-            eprintln!("{line}");
+            output::say(line);
         }
     }
     tracing::info!("listening on {address}");
 
     let (stop, stopped) = watch::channel(false);
-    let mut told = stopped.clone();
     let server = axum::serve(listener, http::router(Arc::clone(&app), gate))
-        .with_graceful_shutdown(async move { drop(told.wait_for(|stop| *stop).await) });
+        .with_graceful_shutdown(told_to_stop(stopped.clone()));
     let driver = async {
         if let Steps::Here(doorbell) = &app.steps {
-            driver::drive(Arc::clone(&app), Arc::clone(doorbell), stopped).await;
+            drive(&app, doorbell, told_to_stop(stopped)).await;
         }
     };
     let deadline = async {
@@ -55,4 +62,29 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
         () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
     }
     Ok(Exit::Success)
+}
+
+async fn told_to_stop(mut stop: watch::Receiver<bool>) {
+    drop(stop.wait_for(|stop| *stop).await);
+}
+
+/// The embedded queue and timers. They run until `stop`, and then until the steps in hand have ended.
+async fn drive(app: &Arc<App>, doorbell: &Doorbell, stop: impl Future<Output = ()>) {
+    let schedule = async {
+        let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
+        while let Err(error) = app.rollset.schedule_drift_rounds(Some(every)).await {
+            tracing::error!("drift checks are not scheduled yet: {error}");
+            tokio::time::sleep(SCHEDULING_PAUSE).await;
+        }
+        std::future::pending::<()>().await;
+    };
+    let poll = |target| {
+        let app = Arc::clone(app);
+        async move { timed_step(&app.rollset, &target, Prompt::Poll).await }
+    };
+    let driver = Driver { doorbell, clock: &SystemClock, timing: app.settings.timing };
+    tokio::select! {
+        () = schedule => {}
+        () = driver.run(|time| app.rollset.due(time), poll, stop) => {}
+    }
 }

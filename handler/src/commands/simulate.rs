@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clap::{Args, ValueEnum};
 use rollset_simulator::{Settings, Simulator};
 
-use crate::driver;
 use crate::failure::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{self, Output};
+use crate::signals;
 
 #[derive(Args, Clone, Copy)]
 pub struct SimulateOptions {
@@ -41,7 +41,7 @@ fn speed(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit, Failure> {
-    let shutdown = driver::shutdown();
+    let shutdown = signals::shutdown();
     let (settings, poll_ms) = match options.durations {
         Durations::Quick => (Settings::quick(), 200.0),
         Durations::Recorded => (Settings::recorded(), 10_000.0),
@@ -59,11 +59,12 @@ pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit, Failu
     }
     output.print(&env, || {
         env.iter().map(|(name, value)| format!("export {name}='{value}'")).collect::<Vec<_>>().join("\n")
-    });
-    eprintln!(
-        "Paste those into another shell. What is really so is at {}/simulator/truth",
+    })?;
+    output::say(format!(
+        "Paste those into another shell. Set ROLLSET_STATE_DIR there to an empty folder too, so that simulated \
+         sets stay out of your own store.\nWhat is really so is at {}/simulator/truth",
         simulator.arm_endpoint()
-    );
+    ));
     shutdown.await;
     Ok(Exit::Success)
 }

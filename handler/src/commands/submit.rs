@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rollset_adapters::ServiceBus;
 use rollset_compute::RunId;
+use rollset_engine::QueueError;
 use rollset_spec::{Request, ScaleSetId};
 use serde::Serialize;
 
@@ -12,7 +13,7 @@ use crate::app;
 use crate::desk::Venue;
 use crate::failure::{Exit, Failure};
 use crate::input;
-use crate::output::Output;
+use crate::output::{self, Output};
 
 /// Pauses before another try. The message id stays the same, so a repeat makes no second run.
 const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(4)];
@@ -56,7 +57,7 @@ pub async fn run(
             if dry_run { "would submit" } else { "submitted" },
             target.name()
         )
-    });
+    })?;
     Ok(Exit::Success)
 }
 
@@ -67,23 +68,33 @@ async fn send(venue: &Venue, requests: Vec<Request>) -> Result<(), Failure> {
     }
     let (settings, tokens) = app::connect()?;
     let Some(endpoint) = settings.service_bus else {
-        eprintln!(
-            "ROLLSET_SERVICEBUS_ENDPOINT is not set, so this queues in the store, for `rollset serve` or `rollset wait`."
+        output::say(
+            "ROLLSET_SERVICEBUS_ENDPOINT is not set, so this queues in the store, for `rollset serve` or `rollset wait`.",
         );
         return store(requests).await;
     };
     let bus = ServiceBus::new(endpoint, tokens);
-    for request in requests {
-        // Not the request id: duplicate detection would drop another set's request with the same one, and
-        // would hide a reuse that ought to be refused.
-        let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
-        let mut pauses = PAUSES.into_iter();
-        while let Err(error) = bus.submit(&message_id, &body).await {
-            match (&error, pauses.next()) {
-                (rollset_engine::QueueError::Unavailable(_), Some(pause)) => tokio::time::sleep(pause).await,
-                _ => return Err(error.into()),
+    for (place, request) in requests.iter().enumerate() {
+        if let Err(error) = send_one(&bus, request).await {
+            for Request { target, request_id, .. } in &requests[..place] {
+                let request_id = request_id.as_deref().unwrap_or_default();
+                output::say(format!("{} is submitted, as request {request_id}", target.name()));
             }
+            return Err(Failure::Stopped(format!("cannot submit {}: {error}", request.target.name())));
         }
     }
     Ok(())
+}
+
+async fn send_one(bus: &ServiceBus, request: &Request) -> Result<(), QueueError> {
+    // Not the request id: duplicate detection would drop another set's request with the same one, and
+    // would hide a reuse that ought to be refused.
+    let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
+    let mut pauses = PAUSES.into_iter();
+    loop {
+        match (bus.submit(&message_id, &body).await, pauses.next()) {
+            (Err(QueueError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
+            (outcome, _) => return outcome,
+        }
+    }
 }

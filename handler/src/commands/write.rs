@@ -128,7 +128,7 @@ async fn foresee(
     for request in requests {
         foreseen.push(desk.foresee(request, &arrival()).await?);
     }
-    output.print_each(&foreseen, output::foresight);
+    output.print_each(&foreseen, output::foresight)?;
     Ok(if foreseen.iter().any(Foresight::is_refused) {
         Exit::Failure
     } else if check && foreseen.iter().any(Foresight::has_work) {
@@ -150,8 +150,7 @@ async fn ask_first(desk: &dyn Desk, request: &Request) -> Result<(), Failure> {
     if foresight.is_refused() || !foresight.has_work() || (is_apply && !replaces) {
         return Ok(());
     }
-    eprintln!("{}", output::plain(&output::foresight(&foresight)));
-    input::confirm("Go on? [y/N]", &["y", "yes"])
+    input::agree(&output::foresight(&foresight), "Go on?")
 }
 
 async fn run(
@@ -174,7 +173,7 @@ async fn run(
     } else {
         follow::follow(desk, &runs, options.timeout).await?
     };
-    output.print_each(&statuses, output::status);
+    output.print_each(&statuses, output::status)?;
     Ok(statuses
         .iter()
         .zip(controls)
@@ -210,27 +209,18 @@ pub(super) fn arrival() -> Arrival {
     Arrival { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
-pub(super) fn warn_if_forgetful(desk: &dyn Desk) {
-    if desk.is_forgetful() {
-        eprintln!(
-            "warning: this looks like a CI job, so the state will be lost with it, and the next job will neither \
-             resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept."
-        );
-    }
-}
-
 pub(super) async fn accept(desk: &dyn Desk, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
-    warn_if_forgetful(desk);
+    desk.caveat().into_iter().for_each(output::warn);
     let mut runs: Vec<Followed> = Vec::new();
     for request in requests {
         let id = request.target.clone();
         let receipt = desk.accept(Ask::Set(request), &arrival()).await.inspect_err(|_| {
             for (id, _) in &runs {
-                eprintln!("The request for {} is stored: rollset wait '{id}'", id.name());
+                output::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
             }
         })?;
         if receipt.outcome == Outcome::Known {
-            eprintln!("{}: this request is already here, as run {}", id.name(), receipt.run_id);
+            output::say(format!("{}: this request is already here, as run {}", id.name(), receipt.run_id));
         }
         runs.push((id, receipt.run_id));
     }

@@ -6,22 +6,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use rollset_adapters::Arm;
 use rollset_compute::{
-    Admission, Allowed, Arrival, Azure, CampaignStatus, Drift, Foresight, HistoryRow, Instance, RunId,
-    Status, target_of_subject,
+    Admission, Arrival, Azure, CampaignStatus, Drift, Foresight, HistoryRow, RunId, Status, target_of_subject,
 };
 use rollset_engine::Prompt;
-use rollset_spec::{
-    Ask, CampaignControl, CampaignId, Converted, Image, Live, Request, ScaleSetId, Scope, Subject,
-};
+use rollset_spec::{Ask, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Subject};
 
-use super::{Desk, Found, LOOK_NEARBY, LOOK_SHARED, LiveSet, Outcome, Receipt, RollOfMany};
+use super::{AT_ONCE, Desk, Found, LOOK_NEARBY, LOOK_SHARED, Outcome, Receipt, RollOfMany};
 use crate::app::{App, Steps};
 use crate::failure::Failure;
-
-/// Sets whose instances are listed at once. Listings have the scarcest of Azure's allowances.
-const AT_ONCE: usize = 4;
 
 #[async_trait]
 impl Desk for App {
@@ -29,15 +22,11 @@ impl Desk for App {
         let is_allowed = self.rollset.allowed().ask(&ask).is_ok();
         let (target, action) = (ask.subject(), ask.action());
         let request_id = ask.request_id().unwrap_or(&arrival.default_id).to_owned();
-        let (admission, doing) = match ask {
-            Ask::Set(request) => {
-                (self.rollset.accept(request, arrival).await?, format!("{action} {}", target.name()))
-            }
-            Ask::Campaign(request) => {
-                (self.rollset.steer_campaign(&request, arrival, false).await?, format!("{action} {target}"))
-            }
+        let doing = match &target {
+            Subject::Set(id) => format!("{action} {}", id.name()),
+            Subject::Campaign(id) => format!("{action} {id}"),
         };
-        let (run_id, outcome) = match admission {
+        let (run_id, outcome) = match self.admit(ask, arrival).await? {
             Admission::Refused(reason) => Err(refusal(is_allowed, refused(&target, reason))),
             other => admitted(other, is_allowed, &doing),
         }?;
@@ -142,14 +131,34 @@ impl Desk for App {
         matches!(self.steps, Steps::Hosted(_))
     }
 
-    fn is_forgetful(&self) -> bool {
-        self.settings.is_forgetful
+    fn caveat(&self) -> Option<&'static str> {
+        if self.settings.is_forgetful {
+            Some(
+                "this looks like a CI job, so the state will be lost with it, and the next job will neither \
+                 resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept.",
+            )
+        } else if self.is_staffed() && self.settings.sealing_key.is_none() {
+            Some(
+                "ROLLSET_SEALING_KEY is not set, so this is sealed with a key of this machine's, and a run halts \
+                 where the Function App must open it. Set it to the app's keys, or use --server.",
+            )
+        } else {
+            None
+        }
     }
 }
 
 impl App {
     pub fn desk(&self) -> &dyn Desk {
         self
+    }
+
+    /// Stores a request or a control, or else its refusal.
+    pub async fn admit(&self, ask: Ask, arrival: &Arrival) -> Result<Admission, Failure> {
+        Ok(match ask {
+            Ask::Set(request) => self.rollset.accept(request, arrival).await?,
+            Ask::Campaign(request) => self.rollset.steer_campaign(&request, arrival, false).await?,
+        })
     }
 
     /// Holds a request to the allow-lists, and records nothing.
@@ -181,52 +190,4 @@ fn refused(target: &Subject, reason: impl Display) -> String {
 
 fn refusal(is_allowed: bool, words: String) -> Failure {
     if is_allowed { Failure::Usage(words) } else { Failure::Forbidden(words) }
-}
-
-/// Reads live sets, in two parts so that only one page of them need have its instances listed.
-pub struct Survey<'a> {
-    pub arm: &'a Arm,
-    pub allowed: &'a Allowed,
-}
-
-impl Survey<'_> {
-    /// In the order of their ids.
-    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Failure> {
-        self.allowed.scope(scope)?;
-        let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
-            Ok(id) => Ok((id, live)),
-            Err(error) => {
-                Err(Failure::Stopped(format!("Azure listed a scale set whose id cannot be used: {error}")))
-            }
-        };
-        let mut sets =
-            self.arm.scale_sets(scope).await?.into_iter().map(named).collect::<Result<Vec<_>, _>>()?;
-        sets.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(sets)
-    }
-
-    /// Leaves out a set that has been deleted since it was listed.
-    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Failure> {
-        let rows = stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(AT_ONCE);
-        Ok(rows.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
-    }
-
-    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>, Failure> {
-        let instances = match self.arm.instances(&id, live.orchestration()).await {
-            Err(error) if error.status == Some(404) => return Ok(None),
-            other => other?,
-        };
-        let image = live.image();
-        let is_stale =
-            |instance: &&Instance| instance.is_stale() || instance.has_other_image_than(image.as_ref());
-        Ok(Some(LiveSet {
-            name: id.name().to_owned(),
-            instances: instances.len(),
-            stale: instances.iter().filter(is_stale).count(),
-            image: image.as_ref().map(Image::to_string),
-            health_source: live.health_source(),
-            owner: live.owner().map(str::to_owned),
-            id,
-        }))
-    }
 }

@@ -5,18 +5,22 @@
 
 mod direct;
 mod remote;
+mod survey;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{Arrival, CampaignStatus, Drift, Foresight, HistoryRow, RunId, ScopeRoll, Status};
+use rollset_compute::{
+    Arrival, CampaignStatus, Drift, Foresight, HistoryRow, RunId, ScopeRoll, Status, target_of_subject,
+};
 use rollset_spec::{
-    Action, Ask, CampaignControl, CampaignId, Converted, HealthSource, Request, ScaleSetId, Scope, Subject,
+    Action, Ask, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, Subject,
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::direct::Survey;
 pub use self::remote::Remote;
+pub use self::survey::{LiveSet, Survey};
 use crate::app::{self, App};
 use crate::failure::Failure;
 use crate::settings::variable;
@@ -62,14 +66,17 @@ pub trait Desk: Send + Sync {
     /// Whether runs go on when this process has ended.
     fn is_staffed(&self) -> bool;
 
-    /// Whether what is stored will be lost with this machine.
-    fn is_forgetful(&self) -> bool;
+    /// What whoever stores a request here should first be warned of.
+    fn caveat(&self) -> Option<&'static str>;
 }
 
 /// How often a follower looks for the work of other processes. A read of Cosmos DB is paid for, and one of
 /// SQLite is not.
 const LOOK_NEARBY: Duration = Duration::from_millis(200);
 const LOOK_SHARED: Duration = Duration::from_secs(2);
+
+/// Sets whose instances are listed at once. Listings have the scarcest of Azure's allowances.
+const AT_ONCE: usize = 4;
 
 /// Which desk: `--server`, if it was given.
 pub struct Venue(pub Option<String>);
@@ -147,6 +154,20 @@ impl dyn Desk + '_ {
     }
 }
 
+/// An arrival for each request of one message or call. Ids are per target, so only a second request for the same
+/// one needs an id of its own.
+pub fn arrivals(asks: &[Ask], whole: &Arrival) -> Vec<Arrival> {
+    let mut counts = HashMap::new();
+    let arrival = |ask: &Ask| {
+        let count = counts.entry(target_of_subject(&ask.subject())).and_modify(|count| *count += 1);
+        match *count.or_insert(1_usize) {
+            1 => whole.clone(),
+            nth => Arrival { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
+        }
+    };
+    asks.iter().map(arrival).collect()
+}
+
 /// Proof that a request is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
@@ -189,19 +210,6 @@ impl<T, E: ToString> FromIterator<Result<T, E>> for Found<T> {
         }
         found
     }
-}
-
-/// A scale set as Azure has it, whoever manages it.
-#[derive(Serialize, Deserialize)]
-pub struct LiveSet {
-    pub id: ScaleSetId,
-    pub name: String,
-    pub image: Option<String>,
-    pub instances: usize,
-    pub stale: usize,
-    pub health_source: HealthSource,
-    /// The store that owns it, if any does.
-    pub owner: Option<String>,
 }
 
 /// One `roll` request, for the sets of a scope that have some tags.

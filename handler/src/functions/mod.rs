@@ -4,6 +4,7 @@
 //! succeed is acknowledged, and only a fault that outlasted the engine's own retries fails an invocation.
 
 mod envelope;
+mod intake;
 mod web;
 
 use std::sync::Arc;
@@ -14,26 +15,17 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use jiff::Timestamp;
-use rollset_adapters::ServiceBus;
-use rollset_compute::{Admission, Arrival, Sender, Sent, Source, images_in_events, target_of_subject};
 use rollset_engine::{EngineError, Prompt, Target, WakeUp};
-use rollset_spec::{Ask, Origin};
 use serde_json::json;
 
 use self::envelope::{Invocation, Message};
+use self::intake::{take_hints, take_in, take_in_dead_letters};
 use crate::app::{App, Steps};
 use crate::failure::Failure;
 use crate::telemetry::timed_step;
 
 /// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
 const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
-
-/// Service Bus allows no longer id, so a longer one did not come from it.
-const MAX_MESSAGE_ID: usize = 128;
-
-/// Keeps a sweep short. The next one goes on.
-const DEAD_LETTERS_A_SWEEP: usize = 100;
 
 /// `web` is all that the `api` function can reach.
 pub fn router(app: Arc<App>, web: Router) -> Router {
@@ -102,46 +94,16 @@ async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
     .await
 }
 
-/// Says whether the body was made of events.
-async fn take_hints(app: &App, body: &[u8]) -> Result<bool, Failure> {
-    let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
-        return Ok(false);
-    };
-    for image in &images {
-        app.rollset.image_published(image).await?;
-    }
-    Ok(true)
-}
-
 /// The timer's payload says nothing that the sweep needs, and its dates do not always parse.
 async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("sweep", async move {
         app.rollset.sweep().await?;
         match &app.steps {
-            Steps::Hosted(bus) => take_in_dead_letters(&app, bus).await,
+            Steps::Hosted(bus) => Box::pin(take_in_dead_letters(&app, bus)).await,
             Steps::Here(_) => Ok(()),
         }
     })
     .await
-}
-
-/// The sweep has just read the store, so whatever fault killed these messages has passed.
-async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Failure> {
-    for _ in 0..DEAD_LETTERS_A_SWEEP {
-        let Some(mut letter) = bus.dead_letter().await? else { break };
-        tracing::info!(id = ?letter.id, "taking in a dead letter");
-        let body = envelope::unquoted(std::mem::take(&mut letter.body));
-        let message = Message {
-            body,
-            id: letter.id.clone(),
-            enqueued_at: letter.enqueued_at,
-            sequence: Some(letter.sequence),
-            is_redelivery: true,
-        };
-        take_in(app, &message).await?;
-        bus.settle(&letter).await?;
-    }
-    Ok(())
 }
 
 /// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
@@ -169,50 +131,6 @@ fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
     let not_an_invocation =
         |_| Failure::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
     Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
-}
-
-/// Stores a message's requests, or its refusal. Either way, the message may then be settled.
-async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
-    if take_hints(app, &message.body).await? {
-        return Ok(());
-    }
-    let id = (message.id.as_ref().map(|id| id.chars().take(MAX_MESSAGE_ID).collect()))
-        .or_else(|| message.sequence.map(|sequence| format!("sequence-{sequence}")))
-        .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let arrival = |default_id| Arrival {
-        sender: Sender { source: Source::ServiceBus, actor: None, actor_verified: false },
-        default_id,
-        sent: Some(Sent {
-            at: message.enqueued_at.unwrap_or_else(Timestamp::now),
-            sequence: message.sequence,
-        }),
-    };
-    let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
-        Ok(asks) => asks,
-        Err(problems) => {
-            return Ok(app
-                .rollset
-                .refuse(&arrival(id), message.body.len(), &problems.without_values())
-                .await?);
-        }
-    };
-    let mut seen = std::collections::HashMap::new();
-    for ask in asks {
-        let target = target_of_subject(&ask.subject());
-        // Ids are per target, so only a second request for the same one needs an id of its own.
-        let nth = *seen.entry(target.clone()).and_modify(|nth| *nth += 1).or_insert(1_u32);
-        let default_id = if nth == 1 { id.clone() } else { format!("{id}#{nth}") };
-        let admission = match ask {
-            Ask::Set(request) => app.rollset.accept(request, &arrival(default_id)).await?,
-            Ask::Campaign(request) => {
-                app.rollset.steer_campaign(&request, &arrival(default_id), false).await?
-            }
-        };
-        if message.is_redelivery && matches!(admission, Admission::Known(_)) {
-            step_target(app, &target, Prompt::Redelivery).await?;
-        }
-    }
-    Ok(())
 }
 
 async fn step_target(app: &App, target: &Target, prompt: Prompt<'_>) -> Result<(), Failure> {

@@ -11,13 +11,15 @@ use tracing_subscriber::{EnvFilter, Layer, Registry};
 
 use super::Role;
 use crate::failure::Failure;
+use crate::output;
 
 pub fn layer(
     role: Role,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Box<dyn Layer<Registry> + Send + Sync>, Failure> {
     let default = if role == Role::Handler { "off,rollset=info" } else { "off,rollset=error" };
-    let filter = env("ROLLSET_LOG").and_then(|text| EnvFilter::try_new(text).ok());
+    let complain = |error: &_| output::warn(format!("ROLLSET_LOG is ignored: {error}; try rollset=debug"));
+    let filter = env("ROLLSET_LOG").and_then(|text| EnvFilter::try_new(text).inspect_err(complain).ok());
     let filter = filter.unwrap_or_else(|| default.into());
     let has_host = role == Role::Handler && env("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some();
     let is_json = match env("ROLLSET_LOG_FORMAT").as_deref().map(str::trim) {
@@ -31,7 +33,7 @@ pub fn layer(
         let json = lines.json().flatten_event(true).with_span_list(false);
         if has_host { json.with_writer(Host).boxed() } else { json.boxed() }
     } else {
-        lines.with_ansi(io::stderr().is_terminal()).boxed()
+        lines.with_ansi(io::stderr().is_terminal() && env("NO_COLOR").is_none()).boxed()
     };
     Ok(lines.with_filter(filter).boxed())
 }

@@ -1,11 +1,11 @@
 //! What the routes answer.
 
-use rollset_simulator::{CallKind, Intervention, Moment};
+use rollset_simulator::{CallKind, Moment};
 use serde_json::{Value, json};
 
 use super::Caller;
-use crate::common::{Request, SCOPE, World, id, image, items, patiently, text, until};
-use crate::fleet::{definition, follower};
+use crate::common::{Request, SCOPE, World, definition, id, image, items, patiently, text, until};
+use crate::fleet::follower;
 
 impl Caller {
     /// Every item, one to a page.
@@ -48,10 +48,7 @@ async fn every_list_has_pages_and_the_fleet_costs_azure_nothing() {
     assert_eq!(caller.post("campaigns", &campaign).await.is(202)["outcome"], "accepted");
     assert_eq!(caller.post("campaigns", &campaign).await.is(202)["outcome"], "known");
     caller.sees(&definition(), "succeeded").await;
-    world.intervene(Intervention::ChangeModel {
-        set: id("b"),
-        patch: json!({ "sku": { "name": "Standard_D8s_v5" } }),
-    });
+    world.resize("b");
     world.settle().await;
     world.scheduled_check(&handler, "b").await;
     drop(handler);

@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use axum::{Json, Router};
-use rollset_simulator::Intervention;
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{Caller, TOKEN, entra};
-use crate::common::{Command, Request, SCOPE, World, id, image, items, text};
-use crate::fleet::definition;
+use crate::common::{Command, Request, SCOPE, World, definition, id, image, items, listen, patiently, text};
 
 impl World {
     /// A command that has no store, no key and no way to Azure.
@@ -28,10 +27,7 @@ async fn every_command_that_only_looks_prints_the_same_and_ends_the_same() {
     world.set("ROLLSET_ALLOWED_ACTIONS", "apply,roll,pause,rollback,release");
     world.given(Request::web()).await;
     world.run(&["roll", "--scope", SCOPE, "--image", &image("2.0.0")]).await.exits(0);
-    world.intervene(Intervention::ChangeModel {
-        set: id("web"),
-        patch: json!({ "sku": { "name": "Standard_D8s_v5" } }),
-    });
+    world.resize("web");
     world.settle().await;
     world.write("web.json", Request::web().image("3.0.0"));
     world.write("bad.json", Request::web().with("spec.instances", "many"));
@@ -148,8 +144,6 @@ async fn doctor_has_the_server_examine_its_own_identity() {
 
 #[tokio::test]
 async fn a_call_that_meets_a_passing_fault_is_repeated_under_the_same_key() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
     let (note, mut keys) = tokio::sync::mpsc::unbounded_channel();
     let is_warm = Arc::new(AtomicBool::new(false));
     let answer = async move |headers: HeaderMap| {
@@ -160,7 +154,7 @@ async fn a_call_that_meets_a_passing_fault_is_repeated_under_the_same_key() {
             .then(|| Json(json!({ "items": [receipt] })))
             .ok_or(StatusCode::BAD_GATEWAY)
     };
-    tokio::spawn(axum::serve(listener, Router::new().route("/api/v1/requests", post(answer))).into_future());
+    let url = listen(Router::new().route("/api/v1/requests", post(answer))).await;
 
     let world = World::new().await;
     world
@@ -185,4 +179,15 @@ async fn a_group_of_plain_vms_goes_through_a_server_as_a_scale_set_does() {
     assert_eq!(caller.get("fleet").await.is(200)["items"][0]["target"], target);
     assert_eq!(items(&caller.get(&format!("instances?target={target}")).await.is(200)["items"]).len(), 3);
     assert_eq!(caller.post("plan", Request::group()).await.is(200)["items"][0]["kind"], "unchanged");
+}
+
+#[tokio::test]
+async fn a_second_ctrl_c_ends_a_command_whose_server_has_gone_silent() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (world, url) = (World::new().await, format!("http://{}", silent.local_addr().unwrap()));
+    let wait = world.remote(&url, &["wait", &id("web"), "--request-id", "roll"]).spawn();
+    let _following = patiently("a look", silent.accept()).await;
+    wait.signal(Signal::INT);
+    let _last_look = patiently("the last look", silent.accept()).await;
+    wait.stop(Signal::INT).await.exits(1).says(&["interrupted", &format!("rollset wait '{}'", id("web"))]);
 }

@@ -1,7 +1,6 @@
 //! Creating, growing, shrinking and deleting.
 
 use rollset_simulator::{CallKind, Change, Fault, Moment, ResourceKind, Settings};
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::{VMS, arm_id, changes, each, given, names};
@@ -188,9 +187,7 @@ async fn retryable_errors_and_a_kill_leave_no_orphan() {
         .with("spec.delete_os_disk_on_termination", true)
         .with("spec.delete_data_disks_on_termination", true);
     let trap = world.azure.trap(CallKind::Put(ResourceKind::Vm), 1, Moment::AfterEffect);
-    let mut first = world.feed("apply", &request).spawn();
-    first.reach(&trap).await;
-    first.stop(Signal::KILL).await;
+    world.feed("apply", &request).killed_in(&trap).await;
     drop(trap);
 
     world.apply(&request).await.exits(0);

@@ -1,11 +1,10 @@
 //! Changes that take each VM out of service in its turn.
 
 use rollset_simulator::{CallKind, Change, Defect, Intervention, Moment, Power, ResourceKind};
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::{VMS, arm_id, assert_one_at_a_time, changes, each, given, names, with_image};
-use crate::common::{Request, image};
+use crate::common::{Request, definition, image};
 
 #[tokio::test]
 async fn a_new_size_rolls_through_the_vms_in_place() {
@@ -56,9 +55,7 @@ async fn a_kill_between_deleting_a_vm_and_making_it_again_loses_nothing() {
     let (world, before) = given(&Request::group()).await;
     let (all, request) = (names(&world), with_image("1.0.0").with("spec.admin_password", "Second-Passw0rd"));
     let trap = world.azure.trap(CallKind::Delete(ResourceKind::Disk), 1, Moment::BeforeEffect);
-    let mut first = world.feed("apply", &request).spawn();
-    first.reach(&trap).await;
-    first.stop(Signal::KILL).await;
+    world.feed("apply", &request).killed_in(&trap).await;
     drop(trap);
     let ended = world.apply(&request).await.exits(0);
     assert!(!(ended.stdout + &ended.stderr).contains("Passw0rd"));
@@ -91,8 +88,7 @@ async fn a_bad_image_stops_at_the_canary_and_rollback_replaces_only_that() {
 #[tokio::test]
 async fn an_image_that_does_not_exist_costs_no_vm() {
     let (world, _) = given(&Request::group()).await;
-    let definition = image("2.0.0").split_once("/versions/").unwrap().0.to_owned();
-    world.intervene(Intervention::DeleteVersion { image: definition, version: "2.0.0".into() });
+    world.intervene(Intervention::DeleteVersion { image: definition(), version: "2.0.0".into() });
     world.apply(with_image("2.0.0")).await.exits(1).prints(&["no VM can be made from it"]);
     assert_eq!(world.writes().len(), 0);
 }

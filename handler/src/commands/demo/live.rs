@@ -11,9 +11,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Lines};
 
 use super::shell::Shell;
 use super::{DemoOptions, definition, image, request, set_id};
-use crate::driver;
 use crate::failure::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{self, Output};
+use crate::signals;
 
 /// The simulator remembers every call, so a demo that is forgotten must come to rest.
 const LAST_RELEASE: u32 = 20;
@@ -72,7 +72,7 @@ struct Fleet {
 }
 
 pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> {
-    let shutdown = driver::shutdown();
+    let shutdown = signals::shutdown();
     let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
     // Slow enough for the eye to follow an instance through each stage.
     let [update, reimage, warm_up] = [1500, 3000, 1500].map(Duration::from_millis);
@@ -99,7 +99,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> 
     let show = async {
         let page = next_address(&mut said).await?;
         fleet.create().await?;
-        announce(&page, options, output);
+        announce(&page, options, output)?;
         tokio::select! {
             Err(failure) = fleet.keep_moving() => Err::<Infallible, _>(failure),
             Err(failure) = next_address(&mut said) => Err(failure),
@@ -122,13 +122,13 @@ async fn next_address(said: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Re
     while let Ok(Some(line)) = said.next_line().await {
         match line.strip_prefix("The page: ") {
             Some(address) => return Ok(address.to_owned()),
-            None => eprintln!("{line}"),
+            None => output::say(line),
         }
     }
     Err(Failure::stopped("the server has stopped"))
 }
 
-fn announce(page: &str, options: DemoOptions, output: Output) {
+fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Failure> {
     output.print(&json!({ "page": page }), || {
         format!(
             "The page: {page}\n\n\
@@ -139,11 +139,12 @@ fn announce(page: &str, options: DemoOptions, output: Output) {
              api-*     follow an image, in three waves\n  \
              cache     has been resized in the portal"
         )
-    });
+    })?;
     let has_audience = std::io::stdout().is_terminal() && !output.json;
     if has_audience && !options.no_open && open::that_detached(page).is_err() {
-        eprintln!("No browser could be opened; paste the address into one.");
+        output::say("No browser could be opened; paste the address into one.");
     }
+    Ok(())
 }
 
 impl Fleet {

@@ -70,7 +70,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> 
         } else {
             format!("\nA check failed. The handler said:\n{}", demo.stage.host.output())
         }
-    });
+    })?;
     Ok(if ok { Exit::Success } else { Exit::Failure })
 }
 
@@ -246,6 +246,11 @@ impl Demo {
     }
 
     fn say(&self, line: &str) {
-        if self.output.json { eprintln!("{line}") } else { output::print(line) }
+        if self.output.json {
+            output::say(line);
+        } else {
+            // The verdict goes the same way, and its failure is reported.
+            output::print(line).ok();
+        }
     }
 }

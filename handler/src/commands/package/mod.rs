@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::failure::{Exit, Failure};
 use crate::function_app::{FUNCTIONS, HOST_JSON};
-use crate::output::Output;
+use crate::output::{self, Output};
 
 /// As `defaultExecutablePath` in `host.json`.
 const HANDLER: &str = "rollset";
@@ -66,8 +66,8 @@ pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Failure> {
         functions: FUNCTIONS.iter().map(|(name, _)| *name).collect(),
         warnings: doubt.iter().map(|doubt| format!("{doubt}. {PORTABLE_BUILD}")).collect(),
     };
-    package.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    output.print(&package, || package.path.clone());
+    package.warnings.iter().for_each(output::warn);
+    output.print(&package, || package.path.clone())?;
     Ok(Exit::Success)
 }
 

@@ -120,7 +120,7 @@ impl Line {
                 |failure| failure.to_string(),
                 |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
             );
-            eprintln!("warning: trying again in {pause}s: {}", output::plain(&why));
+            output::warn(format!("trying again in {pause}s: {why}"));
             tokio::time::sleep(Duration::from_secs(pause)).await;
         }
     }

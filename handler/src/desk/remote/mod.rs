@@ -167,7 +167,7 @@ impl Desk for Remote {
         true
     }
 
-    fn is_forgetful(&self) -> bool {
-        false
+    fn caveat(&self) -> Option<&'static str> {
+        None
     }
 }

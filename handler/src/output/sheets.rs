@@ -1,91 +1,14 @@
-//! Data on standard output, for a person or a program. Everything else goes to standard error.
+//! Runs, campaigns and plans, as a person reads them.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
+use std::fmt::Write;
 
 use rollset_compute::{
     CampaignStatus, Drift, Foresight, Outlook, Preview, RunState, RunStatus, SetStatus, Status, Tally,
     Touched,
 };
 use rollset_spec::ScaleSetId;
-use serde::Serialize;
-use serde_json::json;
 
-use crate::failure::{Exit, Failure};
-
-#[derive(Clone, Copy)]
-pub struct Output {
-    pub json: bool,
-}
-
-impl Output {
-    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) {
-        if self.json { print_json(data) } else { print(&plain(&text())) }
-    }
-
-    /// One request gives an object, and several give an array.
-    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) {
-        match items {
-            [one] => self.print(one, || text(one)),
-            _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
-        }
-    }
-
-    pub fn failure(self, failure: &Failure) -> Exit {
-        let mut problems = Vec::new();
-        if let Failure::Invalid { file, problems: found } = failure {
-            found.to_string().lines().for_each(|line| eprintln!("{}", plain(&format!("{file}:{line}"))));
-            problems.extend(found.iter());
-        }
-        eprintln!("error: {}", plain(&failure.to_string()));
-        if self.json {
-            print_json(&json!({ "error": failure.to_string(), "problems": problems }));
-        }
-        failure.exit()
-    }
-}
-
-pub fn print_json(data: &impl Serialize) {
-    print(
-        &serde_json::to_string_pretty(data)
-            .unwrap_or_else(|error| json!({ "error": error.to_string() }).to_string()),
-    );
-}
-
-/// A reader that has had enough, such as `head`, is no reason to panic.
-pub fn print(text: &str) {
-    if !text.is_empty() {
-        let _ = writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n'));
-    }
-}
-
-/// Keeps other people's text from steering the terminal.
-pub fn plain(text: &str) -> String {
-    let is_steering = |c: char| {
-        (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .map(|c| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}
-
-/// Left-aligned columns. A cell is one line, whatever it holds.
-pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let one_line = |cell: String| plain(&cell).replace('\n', "\\n");
-    let rows: Vec<_> =
-        std::iter::once(headings.map(str::to_owned)).chain(rows.map(|row| row.map(one_line))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count())))
-            .collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
+use super::table;
 
 fn counted(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
@@ -212,15 +135,4 @@ fn preview(preview: &Preview) -> String {
         );
     }
     text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_cannot_steer_the_terminal_or_forge_a_row() {
-        let rows = [["a\u{1b}[2J".to_owned(), "b\nc".to_owned()]];
-        assert_eq!(table(["X", "Y"], rows.into_iter()), "X           Y\na\\u{1b}[2J  b\\nc");
-    }
 }
