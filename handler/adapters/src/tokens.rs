@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
+use azure_core::error::{Error, ErrorKind};
 use azure_core::http::headers::AUTHORIZATION;
 use azure_core::http::{AsyncRawResponse, HttpClient, Request, StatusCode};
 use azure_core::time::{Duration, OffsetDateTime};
@@ -17,6 +18,9 @@ const MARGIN: Duration = Duration::minutes(5);
 
 /// After a renewal has failed. Otherwise every call would queue behind another slow failure.
 const RENEWAL_PAUSE: Duration = Duration::seconds(30);
+
+/// Nothing else bounds the Azure CLI, and one that hangs would hold up every call for good.
+const FETCH_LIMIT: std::time::Duration = std::time::Duration::from_mins(1);
 
 /// A credential whose tokens are kept until they near expiry. Clones share the cache.
 ///
@@ -94,7 +98,9 @@ impl TokenCredential for Tokens {
         if let Some(cached) = slot.as_ref().filter(|cached| OffsetDateTime::now_utc() < cached.renew_at) {
             return Ok(cached.token.clone());
         }
-        let fetched = self.source.get_token(scopes, options).await;
+        let fetched = tokio::time::timeout(FETCH_LIMIT, self.source.get_token(scopes, options)).await;
+        let fetched = fetched
+            .unwrap_or_else(|_| Err(Error::with_message(ErrorKind::Io, "no token came within a minute")));
         let now = OffsetDateTime::now_utc();
         match (fetched, slot.as_mut()) {
             (Ok(token), _) => {
@@ -120,8 +126,6 @@ impl TokenCredential for Tokens {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use azure_core::error::ErrorKind;
-
     use super::*;
 
     /// Counts its failures.
@@ -138,6 +142,26 @@ mod tests {
             self.0.fetch_add(1, Ordering::Relaxed);
             Err(ErrorKind::Io.into_error())
         }
+    }
+
+    #[derive(Debug)]
+    struct Silent;
+
+    #[async_trait]
+    impl TokenCredential for Silent {
+        async fn get_token(
+            &self,
+            _: &[&str],
+            _: Option<TokenRequestOptions<'_>>,
+        ) -> azure_core::Result<AccessToken> {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_source_that_never_answers_is_a_passing_fault() {
+        let error = Tokens::new(Arc::new(Silent)).bearer("scope").await.unwrap_err();
+        assert_eq!(*error.kind(), ErrorKind::Io);
     }
 
     #[tokio::test]

@@ -52,13 +52,21 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
             if let Content::Value(field, via) = entry.content
                 && (entry.is_required
                     || field.default_in(kind).is_some_and(|default| !field.is_unset_value(&default)))
-                && let Some(value) = field.unset_value().and_then(|unset| via.to_argument(unset))
+                && let Some(value) = silence(field, via, entry.is_required)
             {
                 written.entry(entry.name).or_insert(value);
             }
         }
     }
     written
+}
+
+/// The argument that says that the field has no value, if any does.
+fn silence(field: &Field, via: Via, is_required: bool) -> Option<Value> {
+    match field.kind {
+        Kind::Size(..) if is_required => Some(0.into()),
+        _ => via.to_argument(field.unset_value()?),
+    }
 }
 
 fn argument(field: &Field, via: Via, scope: &Value) -> Option<Value> {

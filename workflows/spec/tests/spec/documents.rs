@@ -79,6 +79,12 @@ fn the_rollout_keys_are_the_members_of_rollout() {
 }
 
 #[test]
+fn a_required_count_that_is_left_to_azure_survives_being_sent() {
+    let request = read(&request("orchestrated", &json!({ "platform_fault_domain_count": 0 })));
+    assert_eq!(read(request.to_message().expose_secret()), request);
+}
+
+#[test]
 fn a_roll_and_each_control_survive_being_sent() {
     let target = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/prod/providers/Microsoft.Compute/virtualMachineScaleSets/web";
     let roll = json!({ "action": "roll", "target": target, "image": "Canonical:ubuntu:lts:1.10", "rollout": { "canary": 2 } });
