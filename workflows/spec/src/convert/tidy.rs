@@ -162,6 +162,8 @@ impl Tidy<'_> {
         match value.as_str() {
             Some(UNKNOWN) => self.variable(path, "unknown in the source"),
             Some(HIDDEN) => self.variable(path, "a secret"),
+            // Text keeps a number's spelling, on which JSON and YAML differ. A numeric field turns it back.
+            _ if value.is_f64() => value.to_string().into(),
             _ => value.clone(),
         }
     }

@@ -47,6 +47,15 @@ fn a_state_gives_every_instance_in_every_module_with_variables_of_its_own() {
 }
 
 #[test]
+fn a_fraction_becomes_text_only_where_text_is_wanted() {
+    let changes = json!({ "tags": { "large": 1e300 }, "priority": "Spot", "max_bid_price": 0.25 });
+    let resources = json!([{ "type": WINDOWS, "instances": [{ "attributes": values(&changes) }] }]);
+    let set = converted(&json!({ "version": 4, "resources": resources })).remove(0);
+    let spec = &set.request["spec"];
+    assert_eq!((&spec["tags"]["large"], &spec["max_bid_price"]), (&json!("1e+300"), &json!(0.25)));
+}
+
+#[test]
 fn a_state_file_adopts_and_hides_what_is_marked_sensitive() {
     let attributes = values(&json!({
         "id": id("Compute/virtualMachineScaleSets/web"),
