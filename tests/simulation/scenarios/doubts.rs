@@ -96,6 +96,8 @@ fn an_instance_whose_update_met_somebody_elses_image_is_not_reimaged_to_it() {
         world.intervene(Intervention::ChangeModel { set: set.id(), patch });
         assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the model"]);
         assert_eq!(world.reimages(set), [0]);
+        assert_eq!(world.steer(set, "resume").state, RunState::Succeeded);
+        assert_eq!((world.reimages(set), world.on_image(set, 1)), (vec![1], 1));
     });
 }
 

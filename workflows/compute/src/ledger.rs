@@ -187,7 +187,11 @@ impl Ledger {
         for instance in instances {
             let Some(account) = self.accounts.get_mut(&instance.vm_id) else { continue };
             if instance.has_other_image_than(account.has.disk.image.as_ref()) {
-                *account = Account { has: Holding::default(), standing: Standing::Behind };
+                account.has = Holding::default();
+                // A reading from before our last call must go on being doubted.
+                if !matches!(account.standing, Standing::Unproven(_)) {
+                    account.standing = Standing::Behind;
+                }
             }
         }
     }
@@ -269,8 +273,10 @@ impl Ledger {
     pub fn need(&self, instance: &Instance) -> Option<Need> {
         let Account { has, standing } = self.accounts.get(&instance.vm_id)?;
         let owes_reimage = self.owes_reimage(&instance.vm_id);
+        // Our update gives it whatever the model is just then, which may be somebody else's.
+        let has_strayed = instance.has_other_image_than(self.goal.disk.image.as_ref());
         // Azure may go on calling an instance stale after the model has come back to the one that it has.
-        let has_model = has.model.is_some() && has.model == self.goal.model;
+        let has_model = has.model.is_some() && has.model == self.goal.model && !has_strayed;
         let lacks_model = match (standing, instance.latest_model) {
             (Standing::Provisional | Standing::Behind, latest) => latest != Some(true) && !has_model,
             (Standing::Unproven(_), latest) => {
