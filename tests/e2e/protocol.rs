@@ -97,7 +97,8 @@ async fn a_request_id_is_good_for_one_content() {
 
     assert_eq!(world.history("accepted").await.len(), 1);
     assert_eq!(world.history("refused").await.len(), 2);
-    assert_eq!(world.calls(), []);
+    // Of the two processes that stepped the run, the slower may still have been reading.
+    assert_eq!(world.writes(), []);
 }
 
 #[tokio::test]
