@@ -114,3 +114,18 @@ fn an_old_reading_does_not_free_the_slot_of_an_instance_that_was_stopped_during_
         assert_eq!((world.finish(&asked).state, world.truth(set).peak_down), (RunState::Succeeded, 1));
     });
 }
+
+#[test]
+fn an_instance_whose_good_reading_is_old_is_not_taken_for_one_that_is_down_anyway() {
+    in_both_kinds(2, |set| {
+        let world = with_azure(set, |azure| {
+            (azure.unconfirmed.health_lingers, azure.timing.warm_up) = (Some(minutes(1)), Duration::ZERO);
+        });
+        let wanted = Set { size: "Standard_D4s_v5", ..set.with_data(1) };
+        let asked = world.send(&wanted.with_rollout(json!({ "canary": 0 })).apply());
+        world.until_sent(set, Action::ManualUpgrade, 1);
+        let instance = world.ids_where(set, |instance| !instance.busy).remove(0);
+        world.intervene(Intervention::MakeUnhealthy { set: set.id(), instance });
+        assert_eq!((world.finish(&asked).state, world.reimages(set)), (RunState::Succeeded, vec![1, 1]));
+    });
+}

@@ -94,6 +94,8 @@ pub struct View {
     pub(crate) instances: Seen<Vec<Instance>>,
     /// Whether the roll has drawn its conclusions from `instances`, which it must do only once.
     pub(crate) digested: bool,
+    /// Those of them whose good health was read too early to be believed.
+    pub(crate) discounted: BTreeSet<VmId>,
     /// The instances of a Flexible set whose protection has been looked up.
     pub(crate) vetted: BTreeSet<VmId>,
     pub(crate) upgrade: Seen<Option<Upgrade>>,

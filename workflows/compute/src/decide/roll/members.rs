@@ -168,7 +168,7 @@ impl Roll {
         self.count_members(cx, members);
         let candidates = self.waiting(members);
         let starts = if may_start { self.starts(cx, !candidates.is_empty()) } else { Ok(0) };
-        let chosen = self.window(cx, &instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
+        let chosen = self.window(cx, view, &instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
         Ok(if let Some(then) = self.start_drains(cx, &chosen, &instances) {
             self.count_members(cx, members);
             Pacing::Then(then)

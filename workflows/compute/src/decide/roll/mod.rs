@@ -138,7 +138,7 @@ impl Roll {
             self.look_at = after(cx.now, cx.pace.poll);
             self.review(cx, instances);
             self.stop_on_failure(cx);
-            review::discount_old_readings(cx, instances);
+            view.discounted = review::discount_old_readings(cx, instances);
         }
         self.ask_what_listing_leaves_open(cx, view)?;
         let (view, instances) = (&*view, view.instances(self.kind)?);
@@ -149,7 +149,7 @@ impl Roll {
         let candidates = self.candidates(cx, instances);
         let waiting: Vec<_> = candidates.iter().map(|candidate| candidate.instance).collect();
         let starts = self.starts(cx, !waiting.is_empty());
-        let chosen = self.window(cx, instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
+        let chosen = self.window(cx, view, instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
         let fresh =
             chosen.iter().filter(|candidate| self.kind == Orchestration::Flexible && !candidate.is_under_way);
         let unvetted: Vec<_> = fresh
@@ -229,7 +229,13 @@ impl Roll {
         instances.iter().filter_map(candidate).collect()
     }
 
-    fn window<'a>(&self, cx: &Cx<'_>, instances: &'a [Instance], starts: usize) -> Window<'a> {
+    fn window<'a>(
+        &self,
+        cx: &Cx<'_>,
+        view: &'a View,
+        instances: &'a [Instance],
+        starts: usize,
+    ) -> Window<'a> {
         let turn = |instance: &Instance| self.turns.get(&instance.vm_id);
         let in_service = instances.iter().filter(|instance| !instance.is_stopped());
         let idle_and_down = in_service
@@ -237,8 +243,10 @@ impl Roll {
             .filter(|instance| instance.is_down() && !turn(instance).is_some_and(Turn::holds_slot));
         let out = self.turns.values().filter(|turn| turn.holds_slot()).count() + idle_and_down.count();
         let under_way = instances.iter().filter(|instance| turn(instance).is_some_and(Turn::is_under_way));
+        let budget = cx.rollout.max_unavailable.of(in_service.count());
         Window {
-            free_slots: cx.rollout.max_unavailable.of(in_service.count()).saturating_sub(out),
+            free_slots: budget.saturating_sub(out),
+            spared: (out > budget).then_some(&view.discounted),
             starts,
             zones: under_way.map(|instance| instance.zone.as_deref()).collect(),
         }

@@ -12,7 +12,7 @@ use crate::decide::tally::excuse;
 use crate::decide::watch::{LONGEST_OPERATION, Watch};
 use crate::ledger::{Ledger, Need};
 use crate::view::{Read, View};
-use crate::{ArmError, Health, Instance, Power, Provisioning, Reading, Step};
+use crate::{ArmError, Health, Instance, Power, Provisioning, Reading, Step, VmId};
 
 /// How often one step is sent for one instance.
 const MAX_TRIES: u8 = 5;
@@ -197,14 +197,19 @@ impl Roll {
 
 /// A reading from before a call says nothing for the instance, whatever has become of its turn. An update need
 /// not restart anything, so after one the old reading is believed again in a while.
-pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) {
+///
+/// Returns those that count as down for this reason alone, and so may well be serving.
+pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) -> BTreeSet<VmId> {
+    let mut discounted = BTreeSet::new();
     for instance in instances {
         let is_recent = instance.mark.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
         let step = cx.set.ledger.unproven_since(&instance.vm_id);
         if step.is_some_and(|step| step == Step::Reimage || is_recent) && !instance.has_reading_since_work() {
+            discounted.extend((!instance.is_down()).then(|| instance.vm_id.clone()));
             instance.health = Some(Reading { health: Health::Unknown, at: None });
         }
     }
+    discounted
 }
 
 /// A canary must stay healthy until the rest may follow it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Instance, Step};
+use crate::{Instance, Step, VmId};
 
 /// An instance that wants a call.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,8 @@ pub(super) struct Candidate<'a> {
 pub(super) struct Window<'a> {
     /// How many more instances may go out of service.
     pub free_slots: usize,
+    /// While more are down than may be: those that count as down, and may be serving all the same.
+    pub spared: Option<&'a BTreeSet<VmId>>,
     /// How many more may be started, which only the canary and a stop limit.
     pub starts: usize,
     /// The zones of the instances that are under way.
@@ -40,7 +42,8 @@ impl<'a> Window<'a> {
         let slots = usize::from(!instance.is_known_down());
         let may_start =
             self.starts > 0 && (instance.is_known_down() || self.zones.iter().all(|other| *other == zone));
-        let is_in_doubt = instance.is_down() && !instance.is_known_down();
+        let is_in_doubt = (instance.is_down() && !instance.is_known_down())
+            || self.spared.is_some_and(|spared| spared.contains(&instance.vm_id));
         if instance.is_busy() || is_in_doubt || slots > self.free_slots || !(is_under_way || may_start) {
             return false;
         }
@@ -59,7 +62,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{InstanceId, Mark, Power, Provisioning, VmId};
+    use crate::{InstanceId, Mark, Power, Provisioning};
 
     fn instance(number: usize, zone: u8, is_down: bool) -> Instance {
         Instance {
@@ -82,7 +85,8 @@ mod tests {
     fn choose(instances: &[Instance], free_slots: usize, starts: usize) -> Vec<&Instance> {
         let candidates =
             instances.iter().map(|instance| Candidate { instance, step: Step::Update, is_under_way: false });
-        let chosen = Window { free_slots, starts, zones: BTreeSet::new() }.choose(candidates.collect());
+        let chosen =
+            Window { free_slots, spared: None, starts, zones: BTreeSet::new() }.choose(candidates.collect());
         chosen.iter().map(|candidate| candidate.instance).collect()
     }
 
