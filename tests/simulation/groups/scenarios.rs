@@ -130,7 +130,7 @@ fn rolling_back_a_growth_keeps_the_new_data_disks() {
 #[test]
 #[ignore = "takes minutes without optimisation"]
 fn the_largest_group_is_made_rolled_and_deleted() {
-    let group = Group::of(200).with("zone", "1").with_rule("max_unavailable", "20%");
+    let group = Group::of(200).with_rule("max_unavailable", 40);
     let world = World::new(fast());
     world.stage().referee.checkpoint_sizes = Some(Vec::new());
     for (request, machines) in [(group.apply(), 200), (group.with_image(1).apply(), 200), (group.delete(), 0)]
