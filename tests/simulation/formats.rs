@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rollset_compute::{HistoryRow, RunState, RunStatus, State};
+use rollset_compute::{Fleet, HistoryRow, Receipt, Round, RunState, RunStatus, State};
 use rollset_engine::WakeUp;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
 use rollset_spec::Subject;
@@ -152,13 +152,21 @@ fn assert_opens_whole<T: Serialize + DeserializeOwned>(stored: &Value) {
 pub fn assert_all_opens_whole(fixture: &Snapshot) {
     assert_opens_whole::<State>(&fixture.checkpoint["state"]);
     assert_opens_whole::<WakeUp>(&fixture.wake_up);
+    for (target, other) in &fixture.others {
+        match target.split(':').next().unwrap() {
+            "campaign" => assert_opens_whole::<Fleet>(&other.checkpoint["state"]),
+            "patrol" => assert_opens_whole::<Round>(&other.checkpoint["state"]),
+            _ => panic!("{target} is of an untested kind"),
+        }
+    }
     let of_others = fixture.others.values().flat_map(|other| &other.items);
     for (id, item) in fixture.items.iter().chain(&fixture.common_items).chain(of_others) {
         match id.split('-').next().unwrap() {
             "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
             "run" => assert_opens_whole::<RunStatus>(&item["record"]),
             "watched" | "follower" => assert_opens_whole::<Subject>(&item["record"]),
-            // These are never written back. The run below cannot finish without reading them.
+            "request" if item["record"].is_object() => assert_opens_whole::<Receipt>(&item["record"]),
+            // These are never written back, and a run cannot finish without reading them.
             kind => assert!(["request", "model", "owner"].contains(&kind), "{id} is of an untested kind"),
         }
     }

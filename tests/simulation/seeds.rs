@@ -1,5 +1,6 @@
 //! Running many cases, and saying how to run a failed one again.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,6 +12,18 @@ const MAX_FAILURES: usize = 20;
 
 /// Whether one seed has been asked for, which is then told in full.
 pub static IS_ONE: LazyLock<bool> = LazyLock::new(|| setting("ROLLSET_SIM_SEED").is_some());
+
+thread_local! {
+    /// The test and seed that a thread of [`each`] is running.
+    static CASE: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// The name of the running test, and the seed if it has several.
+pub fn case() -> String {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("unnamed").replace("::", "-");
+    CASE.with_borrow(|case| case.clone().unwrap_or(test))
+}
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -39,11 +52,13 @@ pub fn total(seeds: Range<u64>, run: impl Fn(u64) -> BTreeMap<String, u32> + Syn
 pub fn each<T: Send>(seeds: Range<u64>, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let seeds: Vec<_> = seeds.collect();
     let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let test = case();
     let work = || {
         let mut results = Vec::new();
         while let Some(&seed) = seeds.get(next.fetch_add(1, Ordering::Relaxed))
             && failures.load(Ordering::Relaxed) < MAX_FAILURES
         {
+            CASE.set(Some(format!("{test}.{seed}")));
             let result = catch_unwind(AssertUnwindSafe(|| run(seed)));
             if result.is_err() {
                 failures.fetch_add(1, Ordering::Relaxed);

@@ -248,6 +248,7 @@ impl Drop for World {
             let shown = if *crate::seeds::IS_ONE { usize::MAX } else { TRACE_TAIL };
             eprintln!("{}\n", trace[trace.len().saturating_sub(shown)..].join("\n"));
         }
+        self.shared.trace.save();
         // Each worker holds the world that holds it.
         self.stage().workers.clear();
     }

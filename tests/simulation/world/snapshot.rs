@@ -32,7 +32,7 @@ pub struct Snapshot {
 
 #[derive(Serialize, Deserialize)]
 pub struct Other {
-    checkpoint: Value,
+    pub checkpoint: Value,
     pub items: BTreeMap<String, Value>,
 }
 

@@ -68,6 +68,7 @@ impl Store for FaultyStore {
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         let etag = self.reach().await?.commit(commit).await?;
         self.tape(|| Access::Commit(commit.clone()));
+        self.0.shared.trace.note_commit(commit);
         {
             let stage = &mut *self.0.stage();
             stage.due.insert(commit.target.clone(), commit.due);

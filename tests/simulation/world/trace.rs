@@ -1,11 +1,21 @@
 //! All that happened, in order: the product's own log among the world's events.
 
-use std::io;
-use std::sync::{Arc, Mutex};
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, Mutex};
 
+use rollset_engine::Commit;
+use serde_json::{Value, json};
 use tracing::subscriber::DefaultGuard;
 
 use super::VirtualClock;
+use crate::seeds;
+
+/// Where every test's trace is saved, so that two builds can be compared with `diff -r`.
+static FOLDER: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os("ROLLSET_SIM_TRACES").map(PathBuf::from));
 
 #[derive(Clone)]
 pub struct Trace {
@@ -31,6 +41,27 @@ impl Trace {
         self.lines.lock().unwrap().push((self.clock.elapsed_millis(), line));
     }
 
+    /// Adds a hash of what was stored to a trace that will be saved, so that equal traces mean equal stores.
+    pub fn note_commit(&self, commit: &Commit) {
+        if FOLDER.is_none() {
+            return;
+        }
+        let mut stored = json!([commit.body, commit.items.iter().map(|item| &item.body).collect::<Vec<_>>()]);
+        drop_ciphertexts(&mut stored);
+        stored.sort_all_objects();
+        let mut hasher = DefaultHasher::new();
+        stored.to_string().hash(&mut hasher);
+        self.note(format!("stored {:016x}", hasher.finish()));
+    }
+
+    /// Appends the trace to the file of the current test and seed, if traces are being saved.
+    pub fn save(&self) {
+        let Some(folder) = &*FOLDER else { return };
+        std::fs::create_dir_all(folder).unwrap();
+        let mut file = File::options().create(true).append(true).open(folder.join(seeds::case())).unwrap();
+        writeln!(file, "{}", self.lines().join("\n")).unwrap();
+    }
+
     /// What the product has logged since this was last asked.
     pub fn take_log(&self) -> Vec<String> {
         std::mem::take(&mut self.logged.lock().unwrap())
@@ -42,7 +73,21 @@ impl Trace {
     }
 }
 
-impl io::Write for Trace {
+/// A sealed secret has a random nonce, so it is the one thing that a seed does not reproduce.
+fn drop_ciphertexts(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_ciphertexts),
+        Value::Object(members) => {
+            if let Some(sealed) = members.get_mut("sealed") {
+                sealed["data"].take();
+            }
+            members.values_mut().for_each(drop_ciphertexts);
+        }
+        _ => {}
+    }
+}
+
+impl Write for Trace {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let line = String::from_utf8_lossy(bytes);
         // The span only repeats the target.

@@ -55,15 +55,16 @@ pub use azure::{
     Azure, Batch, ImageVersion, Operation, PartWrite, Progress, Replication, Sighting, Step, Upgrade,
     UpgradeStanding, Vault, Write,
 };
-pub use campaign::{CampaignStatus, ScopeRoll, SetStatus, Standing};
+pub use campaign::{CampaignStatus, Fleet, ScopeRoll, SetStatus, Standing};
 pub use decide::{Foresight, Outlook, Preview, Touched};
+pub use drift::patrol::Round;
 pub use drift::{Drift, DriftedField};
 pub use event::images_in_events;
 pub use glance::{Glance, Part};
 pub use history::{Event, HistoryRow, Sender, Source, may_expire};
 pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
 pub use intake::{Admission, Arrival};
-pub use records::{target_of, target_of_subject};
+pub use records::{Receipt, target_of, target_of_subject};
 pub use roster::{Listing, Roster, Seat, Stage};
 pub use secrets::{KeyError, Keyring};
 pub use service::{Error, Rollset};

@@ -36,11 +36,11 @@ pub fn target_of_subject(subject: &Subject) -> Target {
 
 /// Proof that a request id has been accepted, and the model that came with it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Receipt {
-    pub content: Digest,
-    pub model: Option<Model<Kept>>,
+pub struct Receipt {
+    pub(crate) content: Digest,
+    pub(crate) model: Option<Model<Kept>>,
     /// For a control: the run that it steered.
-    pub steers: Option<RunId>,
+    pub(crate) steers: Option<RunId>,
 }
 
 pub(crate) fn receipt_id(run: &RunId) -> String {

@@ -13,14 +13,14 @@ use crate::{Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent, Tally};
 
 /// The campaigns of one image: the one under way or else the last, and what is not to be tried again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Fleet {
-    pub id: Option<CampaignId>,
+pub struct Fleet {
+    pub(crate) id: Option<CampaignId>,
     /// Who has given cause to read the gallery. It waits for the campaign under way to end.
-    pub look: Option<Sender>,
+    pub(crate) look: Option<Sender>,
     /// The versions whose campaigns were cancelled, rolled back or overtaken.
-    pub given_up: BTreeSet<String>,
-    pub campaign: Option<Campaign>,
-    pub rows: u64,
+    pub(crate) given_up: BTreeSet<String>,
+    pub(crate) campaign: Option<Campaign>,
+    pub(crate) rows: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -191,12 +191,17 @@ impl Campaign {
 }
 
 impl Fleet {
-    pub fn status(&self) -> Option<CampaignStatus> {
+    pub(crate) fn status(&self) -> Option<CampaignStatus> {
         Some(self.campaign.as_ref()?.status(self.id.as_ref()?))
     }
 
     /// Puts a new campaign in the place of the last.
-    pub fn begin(&mut self, campaign: Campaign, items: &mut Vec<rollset_engine::Item>, now: Timestamp) {
+    pub(crate) fn begin(
+        &mut self,
+        campaign: Campaign,
+        items: &mut Vec<rollset_engine::Item>,
+        now: Timestamp,
+    ) {
         let Some(id) = &self.id else { return };
         let last = self.campaign.take().filter(|last| last.report.state != RunState::Succeeded);
         self.given_up.extend(last.as_ref().and_then(Campaign::version).map(str::to_owned));

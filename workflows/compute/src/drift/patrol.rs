@@ -23,8 +23,9 @@ pub(crate) fn target() -> Target {
     Target::new("patrol")
 }
 
+/// What the drift scan's checkpoint holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Round {
+pub struct Round {
     /// While a round is under way: the last entry that it has dealt with.
     cursor: Option<String>,
     /// When the next page is due, or the next round.
