@@ -118,8 +118,7 @@ impl Moment {
 
 /// The fixture of this name. If it is to be made, `reach` brings a new world to its moment.
 pub fn fixture<S: Stack>(name: &str, set: &S, reach: impl FnOnce(&World, &S)) -> Snapshot {
-    let path =
-        PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/simulation/fixtures/v1-{name}.json"));
+    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/v1-{name}.json"));
     if !path.exists() && std::env::var("ROLLSET_BLESS").is_ok_and(|bless| bless == "1") {
         let world = World::new(set.setup());
         reach(&world, set);

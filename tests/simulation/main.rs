@@ -3,7 +3,6 @@
 //! A `world` runs them, and its `referee` holds every run in every test to the seven promises of
 //! `docs/reliability.md`.
 
-#![cfg(feature = "simulator")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod crashes;
