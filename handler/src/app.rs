@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tokens};
-use rollset_compute::{Rollset, ScaleSets};
-use rollset_engine::{Doorbell, Queue, Store, SystemClock};
+use rollset_compute::{DeploymentWorkflow, Rollset};
+use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
@@ -19,7 +19,7 @@ pub struct App {
 /// Who makes a run's steps.
 pub enum Steps {
     /// Any process that has the store open: this one too.
-    Here(Arc<Doorbell>),
+    Here(Arc<LocalQueue>),
     /// The Function App, woken through Service Bus.
     Hosted(Arc<ServiceBus>),
 }
@@ -43,15 +43,16 @@ impl App {
             None => Steps::Here(Arc::default()),
         };
         let queue: Arc<dyn Queue> = match &steps {
-            Steps::Here(doorbell) => doorbell.clone(),
+            Steps::Here(local_queue) => local_queue.clone(),
             Steps::Hosted(bus) => bus.clone(),
         };
         let keyring = settings.keyring()?;
         let arm = Arc::new(Arm::new(settings.arm.clone(), tokens.clone()));
         let vault = Arc::new(KeyVault::new(tokens, settings.arm.is_loopback()));
         let webhooks = Arc::new(HttpWebhooks::new(settings.notify.clone()));
-        let mut workflow = ScaleSets::new(arm.clone(), vault, webhooks, store, keyring, settings.poll)
-            .within(settings.allowed.clone());
+        let mut workflow =
+            DeploymentWorkflow::new(arm.clone(), vault, webhooks, store, keyring, settings.poll)
+                .within(settings.allowed.clone());
         if let Some(sets) = settings.campaign_sets {
             workflow = workflow.with_sets_in_flight(sets);
         }

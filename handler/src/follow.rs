@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use rollset_compute::{CampaignStatus, RunId, RunStatus, SetStatus, Standing, Status, Tally};
-use rollset_spec::{CampaignId, ScaleSetId, Subject};
+use rollset_compute::{CampaignStatus, InstanceCounts, MemberState, RunId, RunStatus, SetStatus, Status};
+use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use crate::desk::Desk;
 use crate::failure::Failure;
@@ -37,7 +37,7 @@ pub async fn campaign(
     id: &CampaignId,
     timeout: Option<Duration>,
 ) -> Result<CampaignStatus, Failure> {
-    let subject = Subject::from(id);
+    let subject = TargetId::from(id);
     let seen = attend(Box::pin(follow_campaign(desk, id)), timeout, desk.known_campaign(id)).await;
     seen.inspect_err(|failure| {
         if !matches!(failure, Failure::Unknown(_)) {
@@ -77,7 +77,7 @@ pub async fn statuses(desk: &dyn Desk, runs: &[Followed]) -> Result<Vec<Status>,
     Ok(statuses)
 }
 
-pub fn say_how_to_go_on(desk: &dyn Desk, id: &Subject, run: &RunStatus) {
+pub fn say_how_to_go_on(desk: &dyn Desk, id: &TargetId, run: &RunStatus) {
     if run.is_moving() && desk.is_staffed() {
         output::say(format!("The run goes on. To follow it: rollset wait '{id}'"));
     } else if run.is_moving() {
@@ -86,16 +86,16 @@ pub fn say_how_to_go_on(desk: &dyn Desk, id: &Subject, run: &RunStatus) {
 }
 
 /// Without this, a command that could not follow a run would look like a run that had failed.
-fn say_how_to_find(id: &Subject) {
+fn say_how_to_find(id: &TargetId) {
     output::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
 }
 
 async fn follow_campaign(desk: &dyn Desk, id: &CampaignId) -> Result<(), Failure> {
-    let subject = Subject::from(id);
+    let subject = TargetId::from(id);
     let mut progress = Progress::new(subject.name(), bars().as_ref());
     // A set's last notifications are sent by a step of their own, and the campaign may hear of its end before that.
     let step_set = async |set: &SetStatus| {
-        let set = Subject::from(&set.target);
+        let set = TargetId::from(&set.target);
         match desk.step(&set).await? {
             Duration::ZERO => desk.step(&set).await,
             pause => Ok(pause),
@@ -106,9 +106,11 @@ async fn follow_campaign(desk: &dyn Desk, id: &CampaignId) -> Result<(), Failure
         let Some(status) = desk.campaign(id).await?.filter(|status| status.run.is_moving()) else {
             return Ok(());
         };
-        let sets = |states: [Standing; 2]| status.sets.iter().filter(move |set| states.contains(&set.state));
-        let pauses = try_join_all(sets([Standing::Running, Standing::RollingBack]).map(step_set)).await?;
-        let done = sets([Standing::Succeeded, Standing::RolledBack]).count();
+        let sets =
+            |states: [MemberState; 2]| status.sets.iter().filter(move |set| states.contains(&set.state));
+        let pauses =
+            try_join_all(sets([MemberState::Running, MemberState::RollingBack]).map(step_set)).await?;
+        let done = sets([MemberState::Succeeded, MemberState::RolledBack]).count();
         progress.show(done, status.sets.len(), "sets done", &status.run);
         tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
     }
@@ -120,7 +122,7 @@ async fn follow_one(
     run: &RunId,
     mut progress: Progress,
 ) -> Result<(), Failure> {
-    let subject = Subject::from(id);
+    let subject = TargetId::from(id);
     loop {
         let pause = desk.step(&subject).await?;
         match desk.status(id, Some(run)).await? {
@@ -132,7 +134,7 @@ async fn follow_one(
                 return Ok(());
             }
             Some(Status { run, .. }) => {
-                let Tally { updated, in_progress, pending, failed, .. } = run.instances;
+                let InstanceCounts { updated, in_progress, pending, failed, .. } = run.instances;
                 progress.show(updated, updated + in_progress + pending + failed, "updated", &run);
             }
             None => progress.say("waiting for the request to arrive".to_owned()),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rollset_adapters::{CosmosStore, Endpoint, Tokens, key_file};
-use rollset_compute::{Allowed, Keyring, Unset, may_expire};
+use rollset_compute::{AllowList, Keyring, Unset, may_expire};
 use rollset_engine::Timing;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -35,7 +35,7 @@ impl Place {
 
 pub struct Settings {
     pub place: Place,
-    pub allowed: Allowed,
+    pub allowed: AllowList,
     state_dir: Option<PathBuf>,
     pub arm: Endpoint,
     pub cosmos: Option<Endpoint>,
@@ -115,7 +115,7 @@ impl Settings {
         let unset = if place == Place::Azure { Unset::Denies } else { Unset::Allows };
         Ok(Self {
             place,
-            allowed: Allowed::read(env, unset).map_err(|error| Failure::Usage(error.to_string()))?,
+            allowed: AllowList::read(env, unset).map_err(|error| Failure::Usage(error.to_string()))?,
             is_forgetful: state_dir.is_none()
                 && cosmos.is_none()
                 && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true")),
@@ -168,9 +168,9 @@ impl Settings {
     }
 
     pub fn cosmos_store(&self, endpoint: &Endpoint, tokens: &Tokens) -> CosmosStore {
-        let (retention, has_listener) = (self.history_retention, self.notify.is_some());
+        let (retention, has_notify_url) = (self.history_retention, self.notify.is_some());
         CosmosStore::new(endpoint.clone(), tokens.clone())
-            .with_lifetimes(move |item| retention.filter(|_| may_expire(item, has_listener)))
+            .with_lifetimes(move |item| retention.filter(|_| may_expire(item, has_notify_url)))
     }
 
     pub fn key_origin(&self) -> &'static str {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rollset_compute::{Azure, ErrorClass, Operation, PartWrite, Progress, Write};
+use rollset_compute::{Azure, ErrorClass, Operation, OperationStatus, ResourceWrite, Write};
 use rollset_engine::{Permit, SystemClock};
-use rollset_spec::{Part, PartKind, ScaleSetId, Update};
+use rollset_spec::{ResourceKey, ResourceKind, ScaleSetId, Update};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -45,14 +45,14 @@ async fn every_read_and_write_of_a_groups_kinds_is_understood() {
                     tally.count(read(exchange, &id, &part).await);
                     continue;
                 }
-                ("PUT", "") => PartWrite::Update(Update::Put(body), None),
-                ("PATCH", "") => PartWrite::Update(Update::Patch(body), None),
-                ("DELETE", "") => PartWrite::Delete,
-                ("POST", "deallocate") => PartWrite::Deallocate,
-                ("POST", "start") => PartWrite::Start,
+                ("PUT", "") => ResourceWrite::Update(Update::Put(body), None),
+                ("PATCH", "") => ResourceWrite::Update(Update::Patch(body), None),
+                ("DELETE", "") => ResourceWrite::Delete,
+                ("POST", "deallocate") => ResourceWrite::Deallocate,
+                ("POST", "start") => ResourceWrite::Start,
                 _ => continue,
             };
-            send(exchange, &id, &Write::Part(part, Box::new(write)), &recording[index + 1..], &mut tally)
+            send(exchange, &id, &Write::Resource(part, Box::new(write)), &recording[index + 1..], &mut tally)
                 .await;
         }
     }
@@ -60,13 +60,14 @@ async fn every_read_and_write_of_a_groups_kinds_is_understood() {
 }
 
 /// A group in the same resource group, the resource, and what follows its name.
-fn subject(url: &Url) -> Option<(ScaleSetId, Part, String)> {
+fn subject(url: &Url) -> Option<(ScaleSetId, ResourceKey, String)> {
     let segments: Vec<_> = url.path_segments()?.collect();
     let [_, subscription, _, resource_group, _, provider, kind, name, rest @ ..] = &segments[..] else {
         return None;
     };
-    let is_it = |it: &PartKind| it.arm_type().join("/").eq_ignore_ascii_case(&format!("{provider}/{kind}"));
-    let part = Part::new(PartKind::ALL.into_iter().find(is_it)?, *name);
+    let is_it =
+        |it: &ResourceKind| it.arm_type().join("/").eq_ignore_ascii_case(&format!("{provider}/{kind}"));
+    let part = ResourceKey::new(ResourceKind::ALL.into_iter().find(is_it)?, *name);
     Some((ScaleSetId::of_group(subscription, resource_group, "any").unwrap(), part, rest.join("/")))
 }
 
@@ -75,12 +76,12 @@ fn surroundings(url: &Url) -> Option<Value> {
     subject(url).is_none().then(|| json!({ "location": "westeurope", "value": [] }))
 }
 
-async fn read(exchange: &Exchange, id: &ScaleSetId, part: &Part) -> &'static str {
+async fn read(exchange: &Exchange, id: &ScaleSetId, part: &ResourceKey) -> &'static str {
     let look = async |arm: &rollset_adapters::Arm| arm.group(id, std::slice::from_ref(part)).await;
-    let (sighting, (_, asked)) = exchange.answer_among(surroundings, look).await;
+    let (snapshot, (_, asked)) = exchange.answer_among(surroundings, look).await;
     assert!(asked.path().eq_ignore_ascii_case(exchange.url.path()), "{asked}");
-    let sighting = sighting.unwrap();
-    let Some(live) = sighting.estate.get(part) else {
+    let snapshot = snapshot.unwrap();
+    let Some(live) = snapshot.inventory.get(part) else {
         assert_eq!(exchange.status, 404);
         return "a resource that does not exist";
     };
@@ -91,18 +92,18 @@ async fn read(exchange: &Exchange, id: &ScaleSetId, part: &Part) -> &'static str
         (exchange.body["etag"].as_str(), text(&exchange.body["location"]))
     );
     match part.kind {
-        PartKind::Vm => {
+        ResourceKind::Vm => {
             assert_instances(
-                &sighting.machines.into_values().collect::<Vec<_>>(),
+                &snapshot.machines.into_values().collect::<Vec<_>>(),
                 std::slice::from_ref(&exchange.body),
             );
             "a VM"
         }
-        PartKind::Nic => "a NIC",
-        PartKind::PublicIp => "a public IP",
-        PartKind::SecurityGroup => "a security group",
-        PartKind::AvailabilitySet => "an availability set",
-        PartKind::Disk | PartKind::Storage => "a disk or storage account",
+        ResourceKind::Nic => "a NIC",
+        ResourceKind::PublicIp => "a public IP",
+        ResourceKind::SecurityGroup => "a security group",
+        ResourceKind::AvailabilitySet => "an availability set",
+        ResourceKind::Disk | ResourceKind::Storage => "a disk or storage account",
     }
 }
 
@@ -116,8 +117,10 @@ async fn send(exchange: &Exchange, id: &ScaleSetId, write: &Write, later: &[Exch
             tally.count("a write with an operation");
             follow(&operation, later, tally).await;
         }
-        (None, 200 | 201 | 204, Ok(Progress::Succeeded)) => tally.count("a write that is done at once"),
-        (None, 404, Ok(Progress::Succeeded)) if exchange.method == "DELETE" => {
+        (None, 200 | 201 | 204, Ok(OperationStatus::Succeeded)) => {
+            tally.count("a write that is done at once")
+        }
+        (None, 404, Ok(OperationStatus::Succeeded)) if exchange.method == "DELETE" => {
             tally.count("a deletion of nothing");
         }
         (None, 429, Err(error)) if (error.class, &*error.code) == (ErrorClass::Retry, "RetryableError") => {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_compute::{
-    Azure, Batch, ErrorClass, Health, Instance, InstanceId, Operation, Power, Progress, Provisioning,
-    UpgradeStanding, VmId, Write,
+    Azure, Batch, ErrorClass, Health, Instance, InstanceId, Operation, OperationStatus, Power, Provisioning,
+    UpgradeState, VmId, Write,
 };
 use rollset_engine::{Permit, SystemClock};
 use rollset_spec::{Orchestration, ScaleSetId, Update};
@@ -137,9 +137,9 @@ async fn read_upgrade(exchange: &Exchange, id: &ScaleSetId) -> &'static str {
     let upgrade = exchange.answer(async |arm| arm.upgrade(id).await).await.unwrap().unwrap();
     let recorded = &exchange.body["properties"]["runningStatus"];
     assert_eq!(upgrade.started_at, Some(text(&recorded["startTime"]).parse().unwrap()));
-    match (text(&recorded["code"]), upgrade.standing) {
-        ("Completed", UpgradeStanding::Completed) => "an upgrade that completed",
-        ("Cancelled", UpgradeStanding::Stopped(_)) => "an upgrade that was cancelled",
+    match (text(&recorded["code"]), upgrade.state) {
+        ("Completed", UpgradeState::Completed) => "an upgrade that completed",
+        ("Cancelled", UpgradeState::Stopped(_)) => "an upgrade that was cancelled",
         other => panic!("{other:?}"),
     }
 }
@@ -217,7 +217,7 @@ async fn read_write(
 
     let Some(status_url) = exchange.headers.get("azure-asyncoperation") else {
         return match send(exchange).await {
-            Ok(progress) => assert_eq!((exchange.status, progress), (204, Progress::Succeeded)),
+            Ok(progress) => assert_eq!((exchange.status, progress), (204, OperationStatus::Succeeded)),
             Err(error) => {
                 assert_eq!(
                     (error.status, &*error.code),
@@ -243,10 +243,10 @@ async fn read_write(
     }
 }
 
-pub fn running(operation: &Operation, reply: &Exchange) -> Progress {
+pub fn running(operation: &Operation, reply: &Exchange) -> OperationStatus {
     let retry_after =
         reply.headers.get("retry-after").map(|seconds| Duration::from_secs(seconds.parse().unwrap()));
-    Progress::Running { operation: Some(operation.clone()), retry_after }
+    OperationStatus::Running { operation: Some(operation.clone()), retry_after }
 }
 
 pub async fn follow(operation: &Operation, later: &[Exchange], tally: &mut Tally) {
@@ -259,14 +259,16 @@ pub async fn follow(operation: &Operation, later: &[Exchange], tally: &mut Tally
         let (progress, (_, asked)) = poll.answer_any(async |arm| arm.poll(operation).await).await;
         assert_eq!(asked, url, "a polling URL is signed, so it must be used as it came");
         tally.count(match (operation, poll.body["status"].as_str(), progress.unwrap()) {
-            (Operation::Location(_), _, Progress::Succeeded) if poll.status == 200 => {
+            (Operation::Location(_), _, OperationStatus::Succeeded) if poll.status == 200 => {
                 "a Location poll: succeeded"
             }
-            (Operation::Status(_), Some("Succeeded"), Progress::Succeeded) => "a status poll: succeeded",
+            (Operation::Status(_), Some("Succeeded"), OperationStatus::Succeeded) => {
+                "a status poll: succeeded"
+            }
             (Operation::Status(_), Some("InProgress"), progress) if progress == running(operation, poll) => {
                 "a status poll: running"
             }
-            (Operation::Status(_), Some("Failed"), Progress::Failed(error)) => {
+            (Operation::Status(_), Some("Failed"), OperationStatus::Failed(error)) => {
                 assert_eq!(error.code, text(&poll.body["error"]["code"]));
                 assert!(error.message.contains(text(&poll.body["error"]["message"])));
                 "a status poll: failed"

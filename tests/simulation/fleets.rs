@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rollset_compute::{ActionKind, Event, HistoryRow, RunState, Standing};
+use rollset_compute::{ActionKind, Event, HistoryRow, MemberState, RunState};
 use rollset_simulator::{Defect, Intervention, RateLimits, Replica};
-use rollset_spec::Subject;
+use rollset_spec::TargetId;
 use serde_json::{Value, json};
 
 use crate::mixes::{any_azure, pick};
@@ -40,7 +40,7 @@ impl Follower {
     }
 
     fn is_named_by(&self, row: &HistoryRow) -> bool {
-        row.target == Some(Subject::Set(self.set.id().parse().unwrap()))
+        row.target == Some(TargetId::Set(self.set.id().parse().unwrap()))
     }
 
     fn runs_throughout(&self, world: &World, version: u32) -> bool {
@@ -234,7 +234,7 @@ impl Story {
 
     fn census(&self) -> Vec<String> {
         let told = |row: HistoryRow| match (&row.target, row.state) {
-            (Some(Subject::Campaign(_)), Some(state)) => format!("campaign {} {state}", row.event),
+            (Some(TargetId::Campaign(_)), Some(state)) => format!("campaign {} {state}", row.event),
             (_, Some(state)) if row.request_id.starts_with("repair-") => {
                 format!("repair {} {state}", row.event)
             }
@@ -302,7 +302,9 @@ fn a_fleet_follows_one_event(sets: usize, instances: usize) {
 
     let campaign = world.campaign().unwrap();
     assert_eq!(campaign.run.state, RunState::Succeeded, "{:?}", campaign.run.reason);
-    assert!(campaign.sets.len() == sets && campaign.sets.iter().all(|set| set.state == Standing::Succeeded));
+    assert!(
+        campaign.sets.len() == sets && campaign.sets.iter().all(|set| set.state == MemberState::Succeeded)
+    );
     assert!(followers.iter().all(|follower| follower.runs_throughout(&world, 1)));
     assert_waves_went_in_order(&world.history(), &followers);
 

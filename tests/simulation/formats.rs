@@ -6,10 +6,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rollset_compute::{Fleet, HistoryRow, Receipt, Round, RunState, RunStatus, State};
+use rollset_compute::{
+    CampaignState, DeploymentState, HistoryRow, RunState, RunStatus, ScanState, StoredRequest,
+};
 use rollset_engine::WakeUp;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
-use rollset_spec::Subject;
+use rollset_spec::TargetId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -149,12 +151,12 @@ fn assert_opens_whole<T: Serialize + DeserializeOwned>(stored: &Value) {
 }
 
 pub fn assert_all_opens_whole(fixture: &Snapshot) {
-    assert_opens_whole::<State>(&fixture.checkpoint["state"]);
+    assert_opens_whole::<DeploymentState>(&fixture.checkpoint["state"]);
     assert_opens_whole::<WakeUp>(&fixture.wake_up);
     for (target, other) in &fixture.others {
         match target.split(':').next().unwrap() {
-            "campaign" => assert_opens_whole::<Fleet>(&other.checkpoint["state"]),
-            "patrol" => assert_opens_whole::<Round>(&other.checkpoint["state"]),
+            "campaign" => assert_opens_whole::<CampaignState>(&other.checkpoint["state"]),
+            "patrol" => assert_opens_whole::<ScanState>(&other.checkpoint["state"]),
             _ => panic!("{target} is of an untested kind"),
         }
     }
@@ -163,8 +165,8 @@ pub fn assert_all_opens_whole(fixture: &Snapshot) {
         match id.split('-').next().unwrap() {
             "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
             "run" => assert_opens_whole::<RunStatus>(&item["record"]),
-            "watched" | "follower" => assert_opens_whole::<Subject>(&item["record"]),
-            "request" if item["record"].is_object() => assert_opens_whole::<Receipt>(&item["record"]),
+            "watched" | "follower" => assert_opens_whole::<TargetId>(&item["record"]),
+            "request" if item["record"].is_object() => assert_opens_whole::<StoredRequest>(&item["record"]),
             // These are never written back, and a run cannot finish without reading them.
             kind => assert!(["request", "model", "owner"].contains(&kind), "{id} is of an untested kind"),
         }

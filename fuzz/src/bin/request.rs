@@ -4,14 +4,14 @@
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use rollset_fuzz::{check_printable, check_refusal};
-use rollset_spec::{Action, Ask, Live, MAX_REQUEST_BYTES, Origin, Request, plan, read, read_all};
+use rollset_spec::{Action, AnyRequest, Live, MAX_REQUEST_BYTES, Origin, Request, plan, read, read_all};
 use secrecy::ExposeSecret;
 
 fuzz_target!(|bytes: &[u8]| match read_all(bytes, Origin::Message) {
     Err(problems) => check_refusal(&problems),
     Ok(asks) => {
         for ask in asks {
-            if let Ask::Set(request) = ask {
+            if let AnyRequest::Set(request) = ask {
                 check(request);
             }
         }

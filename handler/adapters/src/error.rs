@@ -100,15 +100,15 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
 }
 
 /// Whether an HTTP status tells of a fault that may clear with nothing mended.
-pub(crate) fn is_passing_status(status: u16) -> bool {
+pub(crate) fn is_transient_status(status: u16) -> bool {
     matches!(status, 408 | 429 | 500..)
 }
 
 /// The same for an error of `azure_core`. Credentials give every failure one kind, so the causes decide.
-pub(crate) fn is_passing(error: &(dyn Error + 'static)) -> bool {
+pub(crate) fn is_transient(error: &(dyn Error + 'static)) -> bool {
     chain(error).filter_map(<dyn Error>::downcast_ref::<azure_core::Error>).any(|error| match error.kind() {
         ErrorKind::Connection | ErrorKind::Io => true,
-        ErrorKind::HttpResponse { status, .. } => is_passing_status((*status).into()),
+        ErrorKind::HttpResponse { status, .. } => is_transient_status((*status).into()),
         _ => false,
     })
 }

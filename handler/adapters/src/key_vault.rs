@@ -15,7 +15,7 @@ use url::{Position, Url};
 
 use crate::document::is_name;
 use crate::endpoint::is_loopback;
-use crate::error::{explain, is_passing};
+use crate::error::{explain, is_transient};
 use crate::{LazyHttp, Tokens};
 
 /// Where vaults live in public Azure, Azure Government and Azure in China. Each is also its tokens' audience.
@@ -180,7 +180,7 @@ fn classify(url: &Url, error: &azure_core::Error) -> VaultError {
         _ => explain(error),
     };
     let message = format!("{url}: {reason}");
-    if is_passing(error) { VaultError::Unavailable(message) } else { VaultError::Refused(message) }
+    if is_transient(error) { VaultError::Unavailable(message) } else { VaultError::Refused(message) }
 }
 
 /// Signs requests in place of the client's own policy. That one refuses `http` even on loopback, and spends

@@ -50,7 +50,7 @@ impl Webhooks for HttpWebhooks {
         }
     }
 
-    fn has_listener(&self) -> bool {
+    fn has_notify_url(&self) -> bool {
         self.listener.is_some()
     }
 

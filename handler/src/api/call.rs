@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use axum::body::Bytes;
 use axum::extract::Request;
-use rollset_compute::{Arrival, RunId};
+use rollset_compute::{RequestMeta, RunId};
 use rollset_spec::{MAX_REQUEST_BYTES, printable};
 
 use super::caller::Caller;
@@ -92,7 +92,7 @@ impl<'a> Call<'a> {
         Window::read(self.text("limit"), self.text("after"))
     }
 
-    pub fn arrival(&self) -> Arrival {
-        Arrival { sender: self.caller.sender.clone(), default_id: self.key.clone(), sent: None }
+    pub fn meta(&self) -> RequestMeta {
+        RequestMeta { sender: self.caller.sender.clone(), default_id: self.key.clone(), sent: None }
     }
 }

@@ -23,7 +23,7 @@ use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use jiff::Timestamp;
-use rollset_compute::Glance;
+use rollset_compute::TargetSummary;
 use rollset_spec::Control;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
@@ -130,7 +130,7 @@ struct Api {
     listings: Listings,
     refusals: Refusals,
     /// The last reading of the whole fleet, which pages share.
-    fleet: Mutex<Option<(Instant, Found<Glance>)>>,
+    fleet: Mutex<Option<(Instant, Found<TargetSummary>)>>,
     /// Turns at the routes that read Azure for a `Reader`.
     surveys: Semaphore,
 }
@@ -206,10 +206,10 @@ impl Api {
             tracing::error!("{line} failed: {}", problem.detail);
         }
         let Some(reason) = &problem.record else { return };
-        let Some(arrival) = self.refusals.arrival(&caller.sender, Timestamp::now()) else {
+        let Some(meta) = self.refusals.meta(&caller.sender, Timestamp::now()) else {
             return tracing::warn!(actor = ?caller.sender.actor, "{line} is refused, past the rows that one caller gets");
         };
-        if let Err(error) = self.app.rollset.refuse(&arrival, size, &format!("{line}: {reason}")).await {
+        if let Err(error) = self.app.rollset.refuse(&meta, size, &format!("{line}: {reason}")).await {
             tracing::error!("cannot record that {line} was refused: {error}");
         }
     }

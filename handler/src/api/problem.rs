@@ -101,7 +101,7 @@ impl From<Failure> for Problem {
             Failure::Unknown(_) => Kind::Unknown,
             Failure::Declined(_) => Kind::Declined,
             Failure::Azure(_) => Kind::Azure,
-            Failure::Engine(error) if error.is_passing() => Kind::Unavailable,
+            Failure::Engine(error) if error.is_transient() => Kind::Unavailable,
             _ => Kind::Failed,
         };
         Self::new(kind, failure.to_string())

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use rollset_spec::{ScaleSetId, Subject};
+use rollset_spec::{ScaleSetId, TargetId};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::Instant;
@@ -40,7 +40,7 @@ impl Api {
         let mut kept = self.fleet.lock().await;
         let (at, found) = match kept.take().filter(|(at, _)| is_fresh(at)) {
             Some(reading) => reading,
-            None => (Instant::now(), self.app.rollset.glances().await?.into_iter().collect()),
+            None => (Instant::now(), self.app.rollset.summaries().await?.into_iter().collect()),
         };
         *kept = Some((at, found.clone()));
         drop(kept);
@@ -59,9 +59,9 @@ impl Api {
         let (desk, target, run) = (self.app.desk(), call.required("target")?, call.run()?);
         let no_run = || Problem::new(Kind::Unknown, format!("run_id: {target} has no such run to show"));
         match (&target, &run) {
-            (Subject::Set(id), None) => ok(desk.known_set(id).await?),
-            (Subject::Set(id), Some(run)) => ok(desk.status(id, Some(run)).await?.ok_or_else(no_run)?),
-            (Subject::Campaign(id), _) => {
+            (TargetId::Set(id), None) => ok(desk.known_set(id).await?),
+            (TargetId::Set(id), Some(run)) => ok(desk.status(id, Some(run)).await?.ok_or_else(no_run)?),
+            (TargetId::Campaign(id), _) => {
                 let status = Some(desk.known_campaign(id).await?);
                 ok(status
                     .filter(|status| run.as_ref().is_none_or(|run| *run == status.run.id))
@@ -75,7 +75,7 @@ impl Api {
         rollset.allowed().set(&id).map_err(Failure::from)?;
         self.app.desk().known_set(&id).await?;
         let listing = self.listings.of(&id, rollset.listing(&id)).await?;
-        ok(rollset.roster(&id, &listing).await?)
+        ok(rollset.instance_list(&id, &listing).await?)
     }
 
     pub(super) async fn history(&self, call: &Call<'_>) -> Reply {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
-use rollset_compute::{Arrival, Sender};
+use rollset_compute::{RequestMeta, Sender};
 
 /// More than an open page asks in that time.
 const A_MINUTE: u32 = 60;
@@ -22,7 +22,7 @@ struct Minute {
 impl Refusals {
     /// What to record a refusal under, unless its caller has had too many. The id lasts for the minute, so
     /// repeats of one refusal make one row.
-    pub fn arrival(&self, sender: &Sender, now: Timestamp) -> Option<Arrival> {
+    pub fn meta(&self, sender: &Sender, now: Timestamp) -> Option<RequestMeta> {
         let (actor, name) = (sender.actor.as_deref().unwrap_or("token"), now.strftime("%FT%RZ").to_string());
         let default_id = format!("{actor} at {name}");
         let mut minute = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -31,7 +31,7 @@ impl Refusals {
         }
         let count = minute.counts.entry(actor.to_owned()).or_default();
         *count += 1;
-        (*count <= A_MINUTE).then(|| Arrival { sender: sender.clone(), default_id, sent: None })
+        (*count <= A_MINUTE).then(|| RequestMeta { sender: sender.clone(), default_id, sent: None })
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
         let id = |actor: &str, time: &str| {
             let sender = Sender { source: Source::Api, actor: Some(actor.to_owned()), actor_verified: true };
             let now = format!("2026-03-01T{time}Z").parse().unwrap();
-            refusals.arrival(&sender, now).map(|arrival| arrival.default_id)
+            refusals.meta(&sender, now).map(|meta| meta.default_id)
         };
         assert_eq!((0..1000).filter_map(|_| id("noisy", "08:00:01")).count(), 60);
         assert_eq!(id("quiet", "08:00:59").unwrap(), "quiet at 2026-03-01T08:00Z");

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use rollset_spec::{Ask, Control, Origin, Problems};
+use rollset_spec::{AnyRequest, Control, Origin, Problems};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -11,7 +11,7 @@ use super::call::Call;
 use super::caller::Role;
 use super::reads::ok;
 use super::{Api, Kind, Problem};
-use crate::desk::{Desk, Receipt, RollOfMany, arrivals};
+use crate::desk::{Desk, Receipt, RollOfMany, metas};
 
 /// Each costs a write to the store or some reads of Azure, and all must be over within the platform's 230 s.
 const MAX_REQUESTS: usize = 100;
@@ -39,44 +39,46 @@ impl Api {
     /// A plan tells whether a secret is the one in use, so it needs the role that carrying it out would.
     pub(super) async fn plan(&self, call: &Call<'_>) -> Result<Response, Problem> {
         let asks = read(&call.body)?;
-        asks.iter().try_for_each(|ask| self.vet(ask, call))?;
+        asks.iter().try_for_each(|ask| self.authorize(ask, call))?;
         let mut items = Vec::new();
         for ask in asks {
             items.push(match ask {
-                Ask::Set(request) => json!(self.app.foresee(request, &call.arrival()).await?),
-                Ask::Campaign(control) => json!(self.app.foresee_control(&control, &call.arrival()).await?),
+                AnyRequest::Set(request) => json!(self.app.preview(request, &call.meta()).await?),
+                AnyRequest::Campaign(control) => {
+                    json!(self.app.preview_control(&control, &call.meta()).await?)
+                }
             });
         }
         ok(Items { items })
     }
 
     pub(super) async fn start_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let started = self.app.start_campaign(&roll_of_many(&call.body)?, &call.arrival()).await;
+        let started = self.app.start_campaign(&roll_of_many(&call.body)?, &call.meta()).await;
         Ok(accepted(started.map_err(|failure| Problem::from(failure).recorded_as(None))?))
     }
 
     pub(super) async fn plan_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        ok(self.app.foresee_campaign(&roll_of_many(&call.body)?, &call.arrival()).await?)
+        ok(self.app.preview_campaign(&roll_of_many(&call.body)?, &call.meta()).await?)
     }
 
-    fn vet(&self, ask: &Ask, call: &Call<'_>) -> Result<(), Problem> {
+    fn authorize(&self, ask: &AnyRequest, call: &Call<'_>) -> Result<(), Problem> {
         let role = if ask.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
         call.caller.needs_one_of(&[role])?;
-        Ok(self.app.vet(ask)?)
+        Ok(self.app.authorize(ask)?)
     }
 
     /// Stores none unless the caller's roles and the lists admit all. Each refusal is in its target's history.
-    async fn store(&self, asks: Vec<Ask>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
-        let arrivals = arrivals(&asks, &call.arrival());
-        for (ask, arrival) in asks.iter().zip(&arrivals) {
-            if let Err(problem) = self.vet(ask, call) {
-                self.app.rollset.turn_away(ask, arrival, &problem.detail).await?;
+    async fn store(&self, asks: Vec<AnyRequest>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
+        let metas = metas(&asks, &call.meta());
+        for (ask, meta) in asks.iter().zip(&metas) {
+            if let Err(problem) = self.authorize(ask, call) {
+                self.app.rollset.reject(ask, meta, &problem.detail).await?;
                 return Err(problem.recorded_as(None));
             }
         }
         let mut stored = Vec::new();
-        for (ask, arrival) in asks.into_iter().zip(&arrivals) {
-            match self.app.accept(ask, arrival).await {
+        for (ask, meta) in asks.into_iter().zip(&metas) {
+            match self.app.accept(ask, meta).await {
                 Ok(receipt) => stored.push(receipt),
                 Err(failure) => return Err(Problem::from(failure).recorded_as(None).with("stored", stored)),
             }
@@ -90,7 +92,7 @@ fn accepted(data: impl Serialize) -> Response {
 }
 
 /// As a message is read, so `env` and `file` are refused: they would name the server's own.
-fn read(body: &[u8]) -> Result<Vec<Ask>, Problem> {
+fn read(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
     let invalid = |problems: Problems| {
         Problem::new(Kind::BadInput, problems.to_string())
             .with("problems", problems.iter().collect::<Vec<_>>())
@@ -130,7 +132,7 @@ fn roll_of_many(body: &[u8]) -> Result<RollOfMany, Problem> {
 
     keys.extend([("action".to_owned(), json!("roll")), ("target".to_owned(), json!(RollOfMany::any_set()?))]);
     match read(json!(keys).to_string().as_bytes())?.pop() {
-        Some(Ask::Set(each)) => Ok(RollOfMany::new(each, scope, tags)?),
+        Some(AnyRequest::Set(each)) => Ok(RollOfMany::new(each, scope, tags)?),
         _ => Err(unfit("the body makes no roll".to_owned())),
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rollset_compute::{CampaignStatus, Foresight, SetStatus, Standing};
-use rollset_spec::{Ask, CampaignControl, CampaignId, Control, Request};
+use rollset_compute::{CampaignStatus, DryRun, MemberState, SetStatus};
+use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
-use super::write::{arrival, exit};
+use super::write::{exit, meta};
 use crate::cli::WriteOptions;
 use crate::desk::{Desk, RollOfMany};
 use crate::failure::{Exit, Failure};
@@ -19,9 +19,9 @@ pub async fn roll(
     options: WriteOptions,
     output: Output,
 ) -> Result<Exit, Failure> {
-    let (RollOfMany { roll, each }, arrival) = (many, arrival());
-    let draft = desk.foresee_campaign(many, &arrival).await?;
-    let is_pending = |set: &&SetStatus| set.state == Standing::Pending;
+    let (RollOfMany { roll, each }, meta) = (many, meta());
+    let draft = desk.preview_campaign(many, &meta).await?;
+    let is_pending = |set: &&SetStatus| set.state == MemberState::Pending;
     if !draft.sets.iter().any(|set| is_pending(&set)) {
         output::say(output::campaign_sets(&draft));
         return Err(Failure::Usage(format!(
@@ -32,7 +32,7 @@ pub async fn roll(
     if options.dry_run {
         let mut plans = Vec::new();
         for set in draft.sets.iter().filter(is_pending) {
-            plans.push(desk.foresee(Request { target: set.target.clone(), ..each.clone() }, &arrival).await?);
+            plans.push(desk.preview(Request { target: set.target.clone(), ..each.clone() }, &meta).await?);
         }
         output.print(
             &json!({ "target": draft.target, "image": draft.image, "sets": draft.sets, "plans": plans }),
@@ -45,11 +45,11 @@ pub async fn roll(
                     .join("\n")
             },
         )?;
-        return Ok(if plans.iter().any(Foresight::is_refused) { Exit::Failure } else { Exit::Success });
+        return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
     ask_first(&draft, "Roll these sets?", options)?;
     desk.caveat().into_iter().for_each(output::warn);
-    desk.start_campaign(many, &arrival).await?;
+    desk.start_campaign(many, &meta).await?;
     see_through(desk, &roll.id(), None, options, output).await
 }
 
@@ -61,7 +61,7 @@ pub async fn steer(
 ) -> Result<Exit, Failure> {
     let (id, control) = (&request.target, request.control);
     if options.dry_run {
-        let status = desk.foresee_control(request, &arrival()).await?;
+        let status = desk.preview_control(request, &meta()).await?;
         output.print(&status, || {
             format!("rollset would {control} this campaign:\n{}", output::campaign(&status))
         })?;
@@ -74,7 +74,7 @@ pub async fn steer(
             options,
         )?;
     }
-    desk.accept(Ask::Campaign(request.clone()), &arrival()).await?;
+    desk.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
     see_through(desk, id, Some(control), options, output).await
 }
 

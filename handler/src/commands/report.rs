@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus};
-use rollset_spec::Subject;
+use rollset_spec::TargetId;
 use serde_json::json;
 
 use super::campaign;
@@ -16,11 +16,11 @@ pub async fn status(venue: &Venue, id: Option<&str>, output: Output) -> Result<E
     let desk = &*venue.open()?;
     let Some(id) = id else { return overview(desk, output).await };
     match desk.resolve_subject(id).await? {
-        Subject::Set(id) => {
+        TargetId::Set(id) => {
             let status = desk.known_set(&id).await?;
             output.print(&status, || output::status(&status))?;
         }
-        Subject::Campaign(id) => {
+        TargetId::Campaign(id) => {
             let status = desk.known_campaign(&id).await?;
             output.print(&status, || output::campaign(&status))?;
         }
@@ -53,7 +53,7 @@ async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
     let sets = (sets.items.iter())
         .map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())));
     let campaigns = (campaigns.items.iter()).map(|one| {
-        (json!(one), row(format!("campaign {}", Subject::from(&one.target).name()), &one.run, None))
+        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None))
     });
     let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
     output
@@ -70,8 +70,8 @@ pub async fn wait(
 ) -> Result<Exit, Failure> {
     let desk = &*venue.open()?;
     let id = match desk.resolve_subject(id).await? {
-        Subject::Set(id) => id,
-        Subject::Campaign(id) => {
+        TargetId::Set(id) => id,
+        TargetId::Campaign(id) => {
             if request_id.is_some() {
                 output::warn(
                     "--request-id is for a set's requests; this follows the latest campaign, whoever started it",

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rollset_engine::{Doorbell, Driver, Prompt, SystemClock};
+use rollset_engine::{Driver, LocalQueue, SystemClock, Trigger};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -47,8 +47,8 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
     let server = axum::serve(listener, http::router(Arc::clone(&app), gate))
         .with_graceful_shutdown(told_to_stop(stopped.clone()));
     let driver = async {
-        if let Steps::Here(doorbell) = &app.steps {
-            drive(&app, doorbell, told_to_stop(stopped)).await;
+        if let Steps::Here(local_queue) = &app.steps {
+            drive(&app, local_queue, told_to_stop(stopped)).await;
         }
     };
     let deadline = async {
@@ -69,10 +69,10 @@ async fn told_to_stop(mut stop: watch::Receiver<bool>) {
 }
 
 /// The embedded queue and timers. They run until `stop`, and then until the steps in hand have ended.
-async fn drive(app: &Arc<App>, doorbell: &Doorbell, stop: impl Future<Output = ()>) {
+async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Output = ()>) {
     let schedule = async {
         let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
-        while let Err(error) = app.rollset.schedule_drift_rounds(Some(every)).await {
+        while let Err(error) = app.rollset.schedule_drift_scans(Some(every)).await {
             tracing::error!("drift checks are not scheduled yet: {error}");
             tokio::time::sleep(SCHEDULING_PAUSE).await;
         }
@@ -80,9 +80,9 @@ async fn drive(app: &Arc<App>, doorbell: &Doorbell, stop: impl Future<Output = (
     };
     let poll = |target| {
         let app = Arc::clone(app);
-        async move { timed_step(&app.rollset, &target, Prompt::Poll).await }
+        async move { timed_step(&app.rollset, &target, Trigger::Poll).await }
     };
-    let driver = Driver { doorbell, clock: &SystemClock, timing: app.settings.timing };
+    let driver = Driver { local_queue, clock: &SystemClock, timing: app.settings.timing };
     tokio::select! {
         () = schedule => {}
         () = driver.run(|time| app.rollset.due(time), poll, stop) => {}

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use rollset_compute::{Arrival, Foresight, RunState, RunStatus, Sender, Source};
-use rollset_spec::{Action, Ask, Control, Disruption, Origin, PlanKind, Request, ScaleSetId, Subject};
+use rollset_compute::{DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
+use rollset_spec::{
+    Action, AnyRequest, Control, Disruption, Origin, PlanKind, Request, ScaleSetId, TargetId,
+};
 use serde_json::{Value, json};
 
 use super::campaign;
@@ -17,7 +19,7 @@ use crate::settings::variable;
 
 pub async fn plan(venue: &Venue, path: &Path, check: bool, output: Output) -> Result<Exit, Failure> {
     let requests = input::requests(path)?;
-    foresee(&*venue.open()?, requests, check, output).await
+    preview(&*venue.open()?, requests, check, output).await
 }
 
 pub async fn apply(
@@ -87,20 +89,20 @@ pub async fn steer(
         &action.labels,
         json!({ "action": control, "run_id": run_id }),
     )? {
-        Ask::Set(request) => run(desk, vec![request], action.options, output).await,
-        Ask::Campaign(request) => campaign::steer(desk, &request, action.options, output).await,
+        AnyRequest::Set(request) => run(desk, vec![request], action.options, output).await,
+        AnyRequest::Campaign(request) => campaign::steer(desk, &request, action.options, output).await,
     }
 }
 
 fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Failure> {
     match ask(&id.into(), labels, keys)? {
-        Ask::Set(request) => Ok(request),
-        Ask::Campaign(_) => Err(Failure::Usage(format!("{id} is not a scale set"))),
+        AnyRequest::Set(request) => Ok(request),
+        AnyRequest::Campaign(_) => Err(Failure::Usage(format!("{id} is not a scale set"))),
     }
 }
 
 /// Flags go through the same reader as a file, so that they are held to the same rules.
-fn ask(target: &Subject, labels: &Labels, mut keys: Value) -> Result<Ask, Failure> {
+fn ask(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest, Failure> {
     keys["target"] = json!(target);
     keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
@@ -118,7 +120,7 @@ fn ask(target: &Subject, labels: &Labels, mut keys: Value) -> Result<Ask, Failur
     asks.into_iter().next().ok_or_else(|| Failure::Usage("the flags make no request".to_owned()))
 }
 
-async fn foresee(
+async fn preview(
     desk: &dyn Desk,
     requests: Vec<Request>,
     check: bool,
@@ -126,12 +128,12 @@ async fn foresee(
 ) -> Result<Exit, Failure> {
     let mut foreseen = Vec::new();
     for request in requests {
-        foreseen.push(desk.foresee(request, &arrival()).await?);
+        foreseen.push(desk.preview(request, &meta()).await?);
     }
     output.print_each(&foreseen, output::foresight)?;
-    Ok(if foreseen.iter().any(Foresight::is_refused) {
+    Ok(if foreseen.iter().any(DryRun::is_refused) {
         Exit::Failure
-    } else if check && foreseen.iter().any(Foresight::has_work) {
+    } else if check && foreseen.iter().any(DryRun::has_work) {
         Exit::Differences
     } else {
         Exit::Success
@@ -145,8 +147,8 @@ async fn ask_first(desk: &dyn Desk, request: &Request) -> Result<(), Failure> {
         Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
         _ => return Ok(()),
     };
-    let foresight = desk.foresee(request.clone(), &arrival()).await?;
-    let replaces = matches!(&foresight, Foresight::Change(preview) if preview.plan.kind == PlanKind::Replace);
+    let foresight = desk.preview(request.clone(), &meta()).await?;
+    let replaces = matches!(&foresight, DryRun::Change(preview) if preview.plan.kind == PlanKind::Replace);
     if foresight.is_refused() || !foresight.has_work() || (is_apply && !replaces) {
         return Ok(());
     }
@@ -160,7 +162,7 @@ async fn run(
     output: Output,
 ) -> Result<Exit, Failure> {
     if options.dry_run {
-        return foresee(desk, requests, false, output).await;
+        return preview(desk, requests, false, output).await;
     }
     for request in requests.iter().filter(|_| !options.yes && input::can_ask()) {
         ask_first(desk, request).await?;
@@ -200,13 +202,13 @@ pub(super) fn exit(run: &RunStatus, control: Option<Control>, no_wait: bool) -> 
     }
 }
 
-pub(super) fn arrival() -> Arrival {
+pub(super) fn meta() -> RequestMeta {
     let sender = Sender {
         source: Source::Cli,
         actor: variable("USER").or_else(|| variable("USERNAME")),
         actor_verified: false,
     };
-    Arrival { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
+    RequestMeta { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
 pub(super) async fn accept(desk: &dyn Desk, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
@@ -214,7 +216,7 @@ pub(super) async fn accept(desk: &dyn Desk, requests: Vec<Request>) -> Result<Ve
     let mut runs: Vec<Followed> = Vec::new();
     for request in requests {
         let id = request.target.clone();
-        let receipt = desk.accept(Ask::Set(request), &arrival()).await.inspect_err(|_| {
+        let receipt = desk.accept(AnyRequest::Set(request), &meta()).await.inspect_err(|_| {
             for (id, _) in &runs {
                 output::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
             }

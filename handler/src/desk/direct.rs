@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use rollset_compute::{
-    Admission, Arrival, Azure, CampaignStatus, Drift, Foresight, HistoryRow, RunId, Status, target_of_subject,
+    Admission, Azure, CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status, target_of_any,
 };
-use rollset_engine::Prompt;
-use rollset_spec::{Ask, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Subject};
+use rollset_engine::Trigger;
+use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, TargetId};
 
 use super::{AT_ONCE, Desk, Found, LOOK_NEARBY, LOOK_SHARED, Outcome, Receipt, RollOfMany};
 use crate::app::{App, Steps};
@@ -18,55 +18,55 @@ use crate::failure::Failure;
 
 #[async_trait]
 impl Desk for App {
-    async fn accept(&self, ask: Ask, arrival: &Arrival) -> Result<Receipt, Failure> {
+    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure> {
         let is_allowed = self.rollset.allowed().ask(&ask).is_ok();
         let (target, action) = (ask.subject(), ask.action());
-        let request_id = ask.request_id().unwrap_or(&arrival.default_id).to_owned();
+        let request_id = ask.request_id().unwrap_or(&meta.default_id).to_owned();
         let doing = match &target {
-            Subject::Set(id) => format!("{action} {}", id.name()),
-            Subject::Campaign(id) => format!("{action} {id}"),
+            TargetId::Set(id) => format!("{action} {}", id.name()),
+            TargetId::Campaign(id) => format!("{action} {id}"),
         };
-        let (run_id, outcome) = match self.admit(ask, arrival).await? {
+        let (run_id, outcome) = match self.admit(ask, meta).await? {
             Admission::Refused(reason) => Err(refusal(is_allowed, refused(&target, reason))),
             other => admitted(other, is_allowed, &doing),
         }?;
         Ok(Receipt { target, request_id, run_id, outcome })
     }
 
-    async fn foresee(&self, request: Request, arrival: &Arrival) -> Result<Foresight, Failure> {
-        self.vet(&Ask::Set(request.clone()))?;
-        Ok(self.rollset.foresee(request, arrival).await?)
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure> {
+        self.authorize(&AnyRequest::Set(request.clone()))?;
+        Ok(self.rollset.preview(request, meta).await?)
     }
 
-    async fn foresee_control(
+    async fn preview_control(
         &self,
         request: &CampaignControl,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Failure> {
         let CampaignControl { target, control, .. } = request;
-        self.vet(&Ask::Campaign(request.clone()))?;
+        self.authorize(&AnyRequest::Campaign(request.clone()))?;
         admitted(
-            self.rollset.steer_campaign(request, arrival, true).await?,
+            self.rollset.control_campaign(request, meta, true).await?,
             true,
             &format!("{control} {target}"),
         )?;
         self.desk().known_campaign(target).await
     }
 
-    async fn start_campaign(&self, many: &RollOfMany, arrival: &Arrival) -> Result<Receipt, Failure> {
-        let (roll, arrival) = (&many.roll, many.arrival(arrival));
-        let admission = self.rollset.start_campaign(roll, &arrival).await?;
+    async fn start_campaign(&self, many: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure> {
+        let (roll, meta) = (&many.roll, many.meta(meta));
+        let admission = self.rollset.start_campaign(roll, &meta).await?;
         let (run_id, outcome) =
-            admitted(admission, roll.vet(self.rollset.allowed()).is_ok(), "start the campaign")?;
-        Ok(Receipt { target: Subject::Campaign(roll.id()), request_id: arrival.default_id, run_id, outcome })
+            admitted(admission, roll.authorize(self.rollset.allowed()).is_ok(), "start the campaign")?;
+        Ok(Receipt { target: TargetId::Campaign(roll.id()), request_id: meta.default_id, run_id, outcome })
     }
 
-    async fn foresee_campaign(
+    async fn preview_campaign(
         &self,
         many: &RollOfMany,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Failure> {
-        Ok(self.rollset.foresee_campaign(&many.roll, &many.arrival(arrival)).await?)
+        Ok(self.rollset.preview_campaign(&many.roll, &many.meta(meta)).await?)
     }
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure> {
@@ -88,7 +88,7 @@ impl Desk for App {
         Ok(self.rollset.campaigns().await?.into_iter().collect())
     }
 
-    async fn history(&self, id: Option<&Subject>) -> Result<Vec<HistoryRow>, Failure> {
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure> {
         Ok(self.rollset.history(id).await?)
     }
 
@@ -115,11 +115,11 @@ impl Desk for App {
         ))
     }
 
-    async fn step(&self, subject: &Subject) -> Result<Duration, Failure> {
+    async fn step(&self, subject: &TargetId) -> Result<Duration, Failure> {
         let look =
             if self.settings.cosmos.is_some() { LOOK_SHARED.min(self.settings.poll) } else { LOOK_NEARBY };
         let due = match self.steps {
-            Steps::Here(_) => self.rollset.step(&target_of_subject(subject), Prompt::Poll).await?,
+            Steps::Here(_) => self.rollset.step(&target_of_any(subject), Trigger::Poll).await?,
             Steps::Hosted(_) => None,
         };
         Ok(due.map_or(look, |due| {
@@ -154,15 +154,15 @@ impl App {
     }
 
     /// Stores a request or a control, or else its refusal.
-    pub async fn admit(&self, ask: Ask, arrival: &Arrival) -> Result<Admission, Failure> {
+    pub async fn admit(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Admission, Failure> {
         Ok(match ask {
-            Ask::Set(request) => self.rollset.accept(request, arrival).await?,
-            Ask::Campaign(request) => self.rollset.steer_campaign(&request, arrival, false).await?,
+            AnyRequest::Set(request) => self.rollset.accept(request, meta).await?,
+            AnyRequest::Campaign(request) => self.rollset.control_campaign(&request, meta, false).await?,
         })
     }
 
     /// Holds a request to the allow-lists, and records nothing.
-    pub fn vet(&self, ask: &Ask) -> Result<(), Failure> {
+    pub fn authorize(&self, ask: &AnyRequest) -> Result<(), Failure> {
         self.rollset
             .allowed()
             .ask(ask)
@@ -184,7 +184,7 @@ fn admitted(admission: Admission, is_allowed: bool, doing: &str) -> Result<(RunI
     }
 }
 
-fn refused(target: &Subject, reason: impl Display) -> String {
+fn refused(target: &TargetId, reason: impl Display) -> String {
     format!("the request for {} is refused: {reason}", target.name())
 }
 

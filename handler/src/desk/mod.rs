@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rollset_compute::{
-    Arrival, CampaignStatus, Drift, Foresight, HistoryRow, RunId, ScopeRoll, Status, target_of_subject,
+    CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, ScopeRoll, Status, target_of_any,
 };
 use rollset_spec::{
-    Action, Ask, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, Subject,
+    Action, AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,21 +28,24 @@ use crate::settings::variable;
 #[async_trait]
 pub trait Desk: Send + Sync {
     /// Stores a request or a control. One that makes no run is an error, and is in the history.
-    async fn accept(&self, ask: Ask, arrival: &Arrival) -> Result<Receipt, Failure>;
+    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure>;
 
-    async fn foresee(&self, request: Request, arrival: &Arrival) -> Result<Foresight, Failure>;
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure>;
 
     /// The campaign that a control would steer, if the control applies to it.
-    async fn foresee_control(
+    async fn preview_control(
         &self,
         control: &CampaignControl,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Failure>;
 
-    async fn start_campaign(&self, roll: &RollOfMany, arrival: &Arrival) -> Result<Receipt, Failure>;
+    async fn start_campaign(&self, roll: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure>;
 
-    async fn foresee_campaign(&self, roll: &RollOfMany, arrival: &Arrival)
-    -> Result<CampaignStatus, Failure>;
+    async fn preview_campaign(
+        &self,
+        roll: &RollOfMany,
+        meta: &RequestMeta,
+    ) -> Result<CampaignStatus, Failure>;
 
     /// With `run` in the leading place, if one is named.
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure>;
@@ -53,7 +56,7 @@ pub trait Desk: Send + Sync {
 
     async fn campaigns(&self) -> Result<Found<CampaignStatus>, Failure>;
 
-    async fn history(&self, id: Option<&Subject>) -> Result<Vec<HistoryRow>, Failure>;
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure>;
 
     /// Checks one set now, or every set that is watched.
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Failure>;
@@ -61,7 +64,7 @@ pub trait Desk: Send + Sync {
     async fn export(&self, id: &ScaleSetId) -> Result<Converted, Failure>;
 
     /// Makes a step if that is this process's job, and says how long to pause before the next look.
-    async fn step(&self, subject: &Subject) -> Result<Duration, Failure>;
+    async fn step(&self, subject: &TargetId) -> Result<Duration, Failure>;
 
     /// Whether runs go on when this process has ended.
     fn is_staffed(&self) -> bool;
@@ -107,11 +110,11 @@ impl Venue {
 
 impl dyn Desk + '_ {
     /// As [`resolve`](Self::resolve), where the image or scope of a campaign will do too.
-    pub async fn resolve_subject(&self, text: &str) -> Result<Subject, Failure> {
+    pub async fn resolve_subject(&self, text: &str) -> Result<TargetId, Failure> {
         if text.starts_with('/') || text.contains(':') {
             return text.parse().map_err(|error| Failure::Usage(format!("ID: {error}")));
         }
-        self.resolve(text).await.map(Subject::Set)
+        self.resolve(text).await.map(TargetId::Set)
     }
 
     /// Reads an ARM id, or finds the one set in the store that has this name.
@@ -156,22 +159,22 @@ impl dyn Desk + '_ {
 
 /// An arrival for each request of one message or call. Ids are per target, so only a second request for the same
 /// one needs an id of its own.
-pub fn arrivals(asks: &[Ask], whole: &Arrival) -> Vec<Arrival> {
+pub fn metas(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
     let mut counts = HashMap::new();
-    let arrival = |ask: &Ask| {
-        let count = counts.entry(target_of_subject(&ask.subject())).and_modify(|count| *count += 1);
+    let meta = |ask: &AnyRequest| {
+        let count = counts.entry(target_of_any(&ask.subject())).and_modify(|count| *count += 1);
         match *count.or_insert(1_usize) {
             1 => whole.clone(),
-            nth => Arrival { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
+            nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
         }
     };
-    asks.iter().map(arrival).collect()
+    asks.iter().map(meta).collect()
 }
 
 /// Proof that a request is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
-    pub target: Subject,
+    pub target: TargetId,
     pub request_id: String,
     /// The run that it made, joined or steered.
     pub run_id: RunId,
@@ -233,8 +236,8 @@ impl RollOfMany {
     }
 
     /// A campaign goes by its arrival's id.
-    fn arrival(&self, arrival: &Arrival) -> Arrival {
-        let default_id = self.each.request_id.as_ref().unwrap_or(&arrival.default_id).clone();
-        Arrival { default_id, ..arrival.clone() }
+    fn meta(&self, meta: &RequestMeta) -> RequestMeta {
+        let default_id = self.each.request_id.as_ref().unwrap_or(&meta.default_id).clone();
+        RequestMeta { default_id, ..meta.clone() }
     }
 }

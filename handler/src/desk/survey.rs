@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use rollset_adapters::Arm;
-use rollset_compute::{Allowed, Azure, Instance};
+use rollset_compute::{AllowList, Azure, Instance};
 use rollset_spec::{HealthSource, Image, Live, ScaleSetId, Scope};
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ pub struct LiveSet {
 /// Reads live sets, in two parts so that only one page of them need have its instances listed.
 pub struct Survey<'a> {
     pub arm: &'a Arm,
-    pub allowed: &'a Allowed,
+    pub allowed: &'a AllowList,
 }
 
 impl Survey<'_> {

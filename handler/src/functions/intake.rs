@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 use rollset_adapters::ServiceBus;
-use rollset_compute::{Admission, Arrival, Sender, Sent, Source, images_in_events, target_of_subject};
-use rollset_engine::Prompt;
+use rollset_compute::{Admission, RequestMeta, Sender, Sent, Source, images_in_events, target_of_any};
+use rollset_engine::Trigger;
 use rollset_spec::Origin;
 
 use super::envelope::{self, Message};
 use super::step_target;
 use crate::app::App;
-use crate::desk::arrivals;
+use crate::desk::metas;
 use crate::failure::Failure;
 
 /// Service Bus allows no longer id, so a longer one did not come from it.
@@ -23,30 +23,30 @@ pub async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
     if take_hints(app, &message.body).await? {
         return Ok(());
     }
-    let arrival = arrival(message);
+    let meta = meta(message);
     let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
         Ok(asks) => asks,
         Err(problems) => {
-            return Ok(app.rollset.refuse(&arrival, message.body.len(), &problems.without_values()).await?);
+            return Ok(app.rollset.refuse(&meta, message.body.len(), &problems.without_values()).await?);
         }
     };
-    for (arrival, ask) in arrivals(&asks, &arrival).into_iter().zip(asks) {
-        let target = target_of_subject(&ask.subject());
-        let admission = app.admit(ask, &arrival).await?;
+    for (meta, ask) in metas(&asks, &meta).into_iter().zip(asks) {
+        let target = target_of_any(&ask.subject());
+        let admission = app.admit(ask, &meta).await?;
         if message.is_redelivery && matches!(admission, Admission::Known(_)) {
-            step_target(app, &target, Prompt::Redelivery).await?;
+            step_target(app, &target, Trigger::Redelivery).await?;
         }
     }
     Ok(())
 }
 
-fn arrival(message: &Message) -> Arrival {
+fn meta(message: &Message) -> RequestMeta {
     let default_id = (message.id.as_ref().map(|id| id.chars().take(MAX_MESSAGE_ID).collect()))
         .or_else(|| message.sequence.map(|sequence| format!("sequence-{sequence}")))
         .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
     let sent = Sent { at: message.enqueued_at.unwrap_or_else(Timestamp::now), sequence: message.sequence };
     let sender = Sender { source: Source::ServiceBus, actor: None, actor_verified: false };
-    Arrival { sender, default_id, sent: Some(sent) }
+    RequestMeta { sender, default_id, sent: Some(sent) }
 }
 
 /// Says whether the body was made of events.
@@ -78,7 +78,7 @@ pub async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Fai
         };
         match take_in(app, &message).await {
             Ok(()) => bus.settle(&letter).await.map_err(Failure::stopped)?,
-            Err(Failure::Engine(error)) if error.is_passing() => return Err(error.into()),
+            Err(Failure::Engine(error)) if error.is_transient() => return Err(error.into()),
             Err(failure) => outcome = outcome.and(Err(failure)),
         }
     }

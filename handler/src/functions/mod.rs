@@ -15,7 +15,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use rollset_engine::{EngineError, Prompt, Target, WakeUp};
+use rollset_engine::{EngineError, Target, Trigger, WakeUp};
 use serde_json::json;
 
 use self::envelope::{Invocation, Message};
@@ -55,9 +55,9 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
         for message in messages(&body)? {
             match serde_json::from_slice::<WakeUp>(&message.body) {
                 Ok(wake_up) if message.is_redelivery => {
-                    step_target(&app, &wake_up.target, Prompt::Redelivery).await?;
+                    step_target(&app, &wake_up.target, Trigger::Redelivery).await?;
                 }
-                Ok(wake_up) => step_target(&app, &wake_up.target, Prompt::WakeUp(&wake_up.id)).await?,
+                Ok(wake_up) => step_target(&app, &wake_up.target, Trigger::WakeUp(&wake_up.id)).await?,
                 Err(_) => {
                     tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up");
                 }
@@ -84,10 +84,10 @@ async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
         let interval = app.settings.drift_interval;
         // The timer's schedule is fixed, so with an interval set, its ticks only see that the rounds keep time.
         if matches!(app.steps, Steps::Hosted(_)) {
-            app.rollset.schedule_drift_rounds(interval).await?;
+            app.rollset.schedule_drift_scans(interval).await?;
         }
         if interval.is_none() {
-            app.rollset.start_drift_round().await?;
+            app.rollset.start_drift_scan().await?;
         }
         Ok(())
     })
@@ -133,7 +133,7 @@ fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
     Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
 }
 
-async fn step_target(app: &App, target: &Target, prompt: Prompt<'_>) -> Result<(), Failure> {
+async fn step_target(app: &App, target: &Target, prompt: Trigger<'_>) -> Result<(), Failure> {
     match timed_step(&app.rollset, target, prompt).await {
         // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
         Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {

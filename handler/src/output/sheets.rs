@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use rollset_compute::{
-    CampaignStatus, Drift, Foresight, Outlook, Preview, RunState, RunStatus, SetStatus, Status, Tally,
-    Touched,
+    ActionPreview, CampaignStatus, ChangePreview, Drift, DryRun, InstanceCounts, InstanceImpact, RunState,
+    RunStatus, SetStatus, Status,
 };
 use rollset_spec::ScaleSetId;
 
@@ -14,8 +14,8 @@ fn counted(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
 }
 
-pub fn tally(tally: &Tally) -> String {
-    let Tally { total, updated, in_progress, pending, failed, skipped, gone, .. } = *tally;
+pub fn tally(tally: &InstanceCounts) -> String {
+    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, .. } = *tally;
     let others = [
         (in_progress, "in progress"),
         (pending, "pending"),
@@ -92,16 +92,16 @@ pub fn short_name(id: &ScaleSetId) -> String {
     format!("{}/{}", id.resource_group(), id.name())
 }
 
-pub fn foresight(foresight: &Foresight) -> String {
+pub fn foresight(foresight: &DryRun) -> String {
     match foresight {
-        Foresight::Change(change) => preview(change),
-        Foresight::Other(Outlook { target, refusal: Some(reason), .. }) => {
+        DryRun::Change(change) => preview(change),
+        DryRun::Other(ActionPreview { target, refusal: Some(reason), .. }) => {
             format!("{target}\nRefused: {reason}")
         }
-        Foresight::Other(Outlook { target, has_work: false, .. }) => {
+        DryRun::Other(ActionPreview { target, has_work: false, .. }) => {
             format!("{target}\nThere is nothing to do.")
         }
-        Foresight::Other(Outlook { target, action, details, .. }) => {
+        DryRun::Other(ActionPreview { target, action, details, .. }) => {
             [format!("{target}\nrollset would {action} it.")]
                 .iter()
                 .chain(details)
@@ -112,8 +112,8 @@ pub fn foresight(foresight: &Foresight) -> String {
     }
 }
 
-fn preview(preview: &Preview) -> String {
-    let Touched { total, update, reimage, replace, delete, skip } = preview.instances;
+fn preview(preview: &ChangePreview) -> String {
+    let InstanceImpact { total, update, reimage, replace, delete, skip } = preview.instances;
     let mut text =
         format!("{}\n{}\n", preview.target, preview.plan.of(&preview.target).to_string().trim_end());
     if preview.adopts {

@@ -17,7 +17,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use rollset_adapters::LazyHttp;
 use rollset_compute::Rollset;
-use rollset_engine::{EngineError, Prompt, Target};
+use rollset_engine::{EngineError, Target, Trigger};
 use tokio::runtime::Handle;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
@@ -47,7 +47,7 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 pub async fn timed_step(
     rollset: &Rollset,
     target: &Target,
-    prompt: Prompt<'_>,
+    prompt: Trigger<'_>,
 ) -> Result<Option<Timestamp>, EngineError> {
     let start = Instant::now();
     let result = rollset.step(target, prompt).await;

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use rollset_adapters::SqliteStore;
 use rollset_engine::{
-    Amendment, Doorbell, Driver, Engine, Item, Next, Permit, Prompt, SystemClock, Target, Timing, Workflow,
+    Driver, Engine, Item, LocalQueue, Next, Permit, StateUpdate, SystemClock, Target, Timing, Trigger,
+    Workflow,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -23,12 +24,13 @@ pub struct Own {
 
 impl Own {
     pub fn start(folder: &Path) -> Self {
-        let (store, doorbell) = (Arc::new(SqliteStore::open(folder).unwrap()), Arc::new(Doorbell::default()));
+        let (store, local_queue) =
+            (Arc::new(SqliteStore::open(folder).unwrap()), Arc::new(LocalQueue::default()));
         let timing = Timing::default();
         let engine = Arc::new(Engine::new(
             FiveSteps::default(),
             store,
-            doorbell.clone(),
+            local_queue.clone(),
             Arc::new(SystemClock),
             timing,
         ));
@@ -36,9 +38,9 @@ impl Own {
         task.spawn(async move {
             let step = |target| {
                 let engine = Arc::clone(&shared);
-                async move { engine.step(&target, Prompt::Poll).await }
+                async move { engine.step(&target, Trigger::Poll).await }
             };
-            let driver = Driver { doorbell: &doorbell, clock: &SystemClock, timing };
+            let driver = Driver { local_queue: &local_queue, clock: &SystemClock, timing };
             driver.run(|time| shared.due(time), step, std::future::pending()).await;
         });
         Self { engine, _driver: task }
@@ -51,9 +53,9 @@ impl Own {
         let accept = |state: &mut Progress, receipt: Option<_>, _| {
             assert_eq!(receipt, None);
             id.clone_into(&mut state.id);
-            Amendment::Commit(vec![Item { id: "request".to_owned(), body: json!({ "id": id }) }], ())
+            StateUpdate::Commit(vec![Item { id: "request".to_owned(), body: json!({ "id": id }) }], ())
         };
-        self.engine.amend(&Target::new(id), Some("request"), accept).await.unwrap();
+        self.engine.update(&Target::new(id), Some("request"), accept).await.unwrap();
         finished.await.unwrap()
     }
 }
@@ -90,7 +92,7 @@ impl Workflow for FiveSteps {
             return Next::Act(count);
         }
         items.push(Item { id: "result".to_owned(), body: json!([state.id, count]) });
-        Next::Rest
+        Next::Idle
     }
 
     async fn observe(&self, (): (), (): &mut ()) {}

@@ -1,6 +1,6 @@
 //! Which instances go, how many at once, and when.
 
-use rollset_compute::{RunState, Verdict};
+use rollset_compute::{IssueKind, RunState};
 use rollset_simulator::{Action, CallKind, Defect, Intervention, Power, Protection};
 use serde_json::json;
 
@@ -137,7 +137,10 @@ fn a_run_with_a_tolerated_failure_succeeds_and_names_it() {
         let run = world.finish(&asked);
         assert_eq!((run.state, run.instances.updated), (RunState::Succeeded, 2));
         let [exception] = &run.instances.exceptions[..] else { panic!("{run:?}") };
-        assert_eq!((exception.verdict, &exception.instances[0].0), (Verdict::Failed, &world.touched(set)[0]));
+        assert_eq!(
+            (exception.verdict, &exception.instances[0].0),
+            (IssueKind::Failed, &world.touched(set)[0])
+        );
     });
 }
 

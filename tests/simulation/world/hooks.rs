@@ -53,7 +53,7 @@ impl Webhooks for Process {
         if self.stepped(format!("drains {id}"), 1).await { Err("no reply".to_owned()) } else { Ok(()) }
     }
 
-    fn has_listener(&self) -> bool {
+    fn has_notify_url(&self) -> bool {
         self.stage().hooks.listener != Listener::None
     }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rollset_compute::{
-    Admission, Arrival, Error, Rollset, Sender, Sent, Source, images_in_events, target_of, target_of_subject,
+    Admission, Error, RequestMeta, Rollset, Sender, Sent, Source, images_in_events, target_of, target_of_any,
 };
-use rollset_engine::{EngineError, Prompt, Target, Timing, WakeUp, WorkerId, after};
+use rollset_engine::{EngineError, Target, Timing, Trigger, WakeUp, WorkerId, after};
 use rollset_simulator::Delivery;
-use rollset_spec::{Ask, Origin};
+use rollset_spec::{AnyRequest, Origin};
 use tokio::time::sleep;
 
 use super::Shared;
@@ -28,7 +28,7 @@ pub const SWEEP: Duration = Duration::from_mins(1);
 const LOOK_IN: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
-enum Trigger {
+enum Cause {
     Message(&'static str, Box<Delivery>),
     Sweep,
     Event(serde_json::Value),
@@ -37,7 +37,7 @@ enum Trigger {
 }
 
 struct Invocation {
-    trigger: Trigger,
+    trigger: Cause,
     visit: Visit,
     settles: bool,
 }
@@ -51,7 +51,7 @@ pub fn is_invocation() -> bool {
 }
 
 pub fn is_sweep() -> bool {
-    INVOCATION.with(|invocation| matches!(invocation.borrow().trigger, Trigger::Sweep))
+    INVOCATION.with(|invocation| matches!(invocation.borrow().trigger, Cause::Sweep))
 }
 
 pub fn with_visit<T>(read: impl FnOnce(&mut Visit) -> T) -> Option<T> {
@@ -78,23 +78,23 @@ pub fn replace(shared: &Arc<Shared>, dead: &WorkerId) {
     shared.stage().workers.retain(|worker| worker.process.name != *dead);
     start_worker(shared);
     if shared.stage().knows_the_dead {
-        invoke(shared, Trigger::LookIn, LOOK_IN, false);
+        invoke(shared, Cause::LookIn, LOOK_IN, false);
     }
 }
 
 /// An event whose invocation fails does not come again, which is worse than Event Grid would be.
 pub fn announce(shared: &Arc<Shared>, event: &serde_json::Value) {
-    deliver(shared, &Trigger::Event(event.clone()));
+    deliver(shared, &Cause::Event(event.clone()));
 }
 
 pub fn tick(shared: &Arc<Shared>) {
-    invoke(shared, Trigger::DriftCheck, Duration::ZERO, false);
+    invoke(shared, Cause::DriftCheck, Duration::ZERO, false);
 }
 
 pub async fn run_sweeps(shared: Arc<Shared>) {
     loop {
         sleep(SWEEP).await;
-        invoke(&shared, Trigger::Sweep, Duration::ZERO, false);
+        invoke(&shared, Cause::Sweep, Duration::ZERO, false);
     }
 }
 
@@ -102,7 +102,7 @@ pub async fn run_queues(shared: Arc<Shared>) {
     loop {
         for queue in [REQUESTS, "steps"] {
             while let Some(delivery) = { shared.stage().broker.receive(shared.now(), queue) } {
-                deliver(&shared, &Trigger::Message(queue, Box::new(delivery)));
+                deliver(&shared, &Cause::Message(queue, Box::new(delivery)));
             }
         }
         let next = shared.stage().broker.next_event_at();
@@ -113,7 +113,7 @@ pub async fn run_queues(shared: Arc<Shared>) {
     }
 }
 
-fn deliver(shared: &Arc<Shared>, trigger: &Trigger) {
+fn deliver(shared: &Arc<Shared>, trigger: &Cause) {
     let copies = 1 + usize::from(shared.stage().chaos.strikes(Trouble::DuplicateMessage));
     for copy in 0..copies {
         let (delay, settles) = {
@@ -126,7 +126,7 @@ fn deliver(shared: &Arc<Shared>, trigger: &Trigger) {
     }
 }
 
-fn invoke(shared: &Arc<Shared>, trigger: Trigger, delay: Duration, settles: bool) {
+fn invoke(shared: &Arc<Shared>, trigger: Cause, delay: Duration, settles: bool) {
     let (worker, visit) = {
         let stage = &mut *shared.stage();
         let worker = stage.workers[stage.chaos.random.usize(..stage.workers.len())].clone();
@@ -144,7 +144,7 @@ fn invoke(shared: &Arc<Shared>, trigger: Trigger, delay: Duration, settles: bool
         if let Err(error) = &outcome {
             tracing::error!("the invocation failed: {error}");
         }
-        let Trigger::Message(queue, delivery) = trigger else { return };
+        let Cause::Message(queue, delivery) = trigger else { return };
         let (now, mut stage) = (process.shared.now(), process.stage());
         if outcome.is_ok() && queue == REQUESTS {
             stage.referee.acknowledged(delivery.message.id.as_ref().unwrap());
@@ -159,22 +159,22 @@ fn invoke(shared: &Arc<Shared>, trigger: Trigger, delay: Duration, settles: bool
     }));
 }
 
-async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result<(), Error> {
+async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Cause) -> Result<(), Error> {
     match trigger {
-        Trigger::Message(REQUESTS, delivery) => take_in(rollset, delivery).await?,
-        Trigger::Event(event) => {
+        Cause::Message(REQUESTS, delivery) => take_in(rollset, delivery).await?,
+        Cause::Event(event) => {
             for image in images_in_events(event).unwrap() {
                 rollset.image_published(&image).await?;
             }
         }
-        Trigger::DriftCheck => rollset.start_drift_round().await?,
-        Trigger::Message(_, delivery) => {
+        Cause::DriftCheck => rollset.start_drift_scan().await?,
+        Cause::Message(_, delivery) => {
             let wake_up: WakeUp = serde_json::from_slice(&delivery.message.body).unwrap();
             let prompt =
-                if delivery.delivery_count > 1 { Prompt::Redelivery } else { Prompt::WakeUp(&wake_up.id) };
+                if delivery.delivery_count > 1 { Trigger::Redelivery } else { Trigger::WakeUp(&wake_up.id) };
             step(rollset, &wake_up.target, prompt).await?;
         }
-        Trigger::Sweep => {
+        Cause::Sweep => {
             rollset.sweep().await?;
             while let Some(letter) = { shared.stage().broker.receive(shared.now(), DEAD_LETTERS) } {
                 take_in(rollset, &letter).await?;
@@ -183,9 +183,9 @@ async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result
                 stage.broker.complete(shared.now(), letter.lock).ok();
             }
         }
-        Trigger::LookIn => {
+        Cause::LookIn => {
             for target in rollset.due(after(shared.now(), Timing::default().claim)).await? {
-                step(rollset, &target, Prompt::Poll).await?;
+                step(rollset, &target, Trigger::Poll).await?;
             }
         }
     }
@@ -195,7 +195,7 @@ async fn handle(rollset: &Rollset, shared: &Shared, trigger: &Trigger) -> Result
 async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
     let Delivery { message, enqueued_at, sequence_number, delivery_count, .. } = delivery;
     let at = jiff::Timestamp::from_second(enqueued_at.as_second()).unwrap();
-    let arrival = Arrival {
+    let arrival = RequestMeta {
         sender: Sender { source: Source::ServiceBus, actor: None, actor_verified: false },
         default_id: message.id.clone().unwrap(),
         sent: Some(Sent { at, sequence: Some(*sequence_number) }),
@@ -208,20 +208,22 @@ async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
     };
     for ask in asks {
         let (target, admission) = match ask {
-            Ask::Set(request) => (target_of(&request.target), rollset.accept(request, &arrival).await?),
-            Ask::Campaign(request) => {
-                let target = target_of_subject(&(&request.target).into());
-                (target, rollset.steer_campaign(&request, &arrival, false).await?)
+            AnyRequest::Set(request) => {
+                (target_of(&request.target), rollset.accept(request, &arrival).await?)
+            }
+            AnyRequest::Campaign(request) => {
+                let target = target_of_any(&(&request.target).into());
+                (target, rollset.control_campaign(&request, &arrival, false).await?)
             }
         };
         if *delivery_count > 1 && matches!(admission, Admission::Known(_)) {
-            step(rollset, &target, Prompt::Redelivery).await?;
+            step(rollset, &target, Trigger::Redelivery).await?;
         }
     }
     Ok(())
 }
 
-async fn step(rollset: &Rollset, target: &Target, prompt: Prompt<'_>) -> Result<(), EngineError> {
+async fn step(rollset: &Rollset, target: &Target, prompt: Trigger<'_>) -> Result<(), EngineError> {
     with_visit(|visit| visit.stepping = Some(target.clone()));
     let outcome = rollset.step(target, prompt).await;
     with_visit(|visit| visit.stepping = None);

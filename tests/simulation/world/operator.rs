@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use rollset_compute::{
-    Arrival, Azure as _, Event, Foresight, HistoryRow, Preview, RunId, RunState, RunStatus, Sender, Source,
+    Azure as _, ChangePreview, DryRun, Event, HistoryRow, RequestMeta, RunId, RunState, RunStatus, Sender,
+    Source,
 };
 use rollset_simulator::{Audience, CallKind, Fault, Intervention, Message, Request, SetTruth};
-use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret, Subject};
+use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret, TargetId};
 use serde_json::{Value, json};
 
 use super::process::ENDPOINT;
@@ -164,18 +165,18 @@ impl World {
     }
 
     #[track_caller]
-    pub fn plan(&self, request: &Value) -> Preview {
+    pub fn plan(&self, request: &Value) -> ChangePreview {
         let sender = Sender { source: Source::Cli, actor: None, actor_verified: false };
-        let arrival = Arrival { sender, default_id: "plan".to_owned(), sent: None };
-        let foresight = self.runtime.block_on(self.console.rollset.foresee(read(request), &arrival));
-        let Foresight::Change(preview) = foresight.unwrap() else { panic!("the request has no plan") };
+        let arrival = RequestMeta { sender, default_id: "plan".to_owned(), sent: None };
+        let foresight = self.runtime.block_on(self.console.rollset.preview(read(request), &arrival));
+        let DryRun::Change(preview) = foresight.unwrap() else { panic!("the request has no plan") };
         self.stage().referee.published("a plan", &serde_json::to_string(&preview).unwrap());
         *preview
     }
 
     #[track_caller]
     pub fn has_work(&self, request: &Value) -> bool {
-        Foresight::Change(Box::new(self.plan(request))).has_work()
+        DryRun::Change(Box::new(self.plan(request))).has_work()
     }
 
     pub fn live(&self, id: &ScaleSetId) -> Live {
@@ -232,7 +233,7 @@ impl World {
             assert!(rows().count() > 0 && runs <= 1, "promise 1: {request_id} has made {runs} runs");
         }
         for row in history.iter().filter(|row| row.event == Event::Accepted) {
-            let Some(Subject::Set(target)) = &row.target else { continue };
+            let Some(TargetId::Set(target)) = &row.target else { continue };
             let run = self.find_run(target, row.run_id.as_ref().unwrap());
             let run = run.unwrap_or_else(|| panic!("promise 1: {} has no run", row.request_id));
             let has_reason = run.reason.as_ref().is_some_and(|why| !why.is_empty());

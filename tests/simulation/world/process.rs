@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollset_adapters::{Arm, Tokens};
-use rollset_compute::{Keyring, Rollset, ScaleSets};
+use rollset_compute::{DeploymentWorkflow, Keyring, Rollset};
 use rollset_engine::{Timing, WorkerId};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -48,7 +48,7 @@ impl Worker {
         let arm = Arc::new(Arm::over(port.clone(), ENDPOINT.parse().unwrap(), Tokens::new(port.clone())));
         let keyring = Keyring::parse(&BASE64_STANDARD.encode([7; 32]).into()).unwrap();
         let store = Arc::new(FaultyStore(process.clone()));
-        let workflow = ScaleSets::new(arm.clone(), port.clone(), port.clone(), store, keyring, POLL);
+        let workflow = DeploymentWorkflow::new(arm.clone(), port.clone(), port.clone(), store, keyring, POLL);
         let rollset = Rollset::new(workflow, port, Arc::new(shared.clock.clone()), Timing::default());
         Self { rollset: Arc::new(rollset), arm, process }
     }

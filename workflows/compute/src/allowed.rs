@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use rollset_spec::{Action, Ask, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
+use rollset_spec::{Action, AnyRequest, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
 use url::Url;
 
 use crate::state::Known;
@@ -35,7 +35,7 @@ pub enum Unset {
 
 /// The allow-lists. By default, everything is allowed.
 #[derive(Clone, Debug, Default)]
-pub struct Allowed {
+pub struct AllowList {
     scopes: List<String>,
     vaults: List<Url>,
     urls: List<Url>,
@@ -68,7 +68,7 @@ impl From<Forbidden> for ArmError {
     }
 }
 
-impl Allowed {
+impl AllowList {
     /// Reads the four settings. In any of them, `*` allows everything.
     pub fn read(env: &dyn Fn(&str) -> Option<String>, unset: Unset) -> Result<Self, BadEntry> {
         let denies = unset == Unset::Denies;
@@ -95,10 +95,10 @@ impl Allowed {
     }
 
     /// Judges a request or a campaign's control. Each set of a campaign is judged when it hears of that.
-    pub fn ask(&self, ask: &Ask) -> Result<(), Forbidden> {
+    pub fn ask(&self, ask: &AnyRequest) -> Result<(), Forbidden> {
         match ask {
-            Ask::Set(request) => self.request(request),
-            Ask::Campaign(_) => self.action(ask.action()),
+            AnyRequest::Set(request) => self.request(request),
+            AnyRequest::Campaign(_) => self.action(ask.action()),
         }
     }
 
@@ -266,8 +266,8 @@ mod tests {
 
     const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 
-    fn only(setting: &str, value: &str) -> Result<Allowed, BadEntry> {
-        Allowed::read(&|name| (name == setting).then(|| value.to_owned()), Unset::Denies)
+    fn only(setting: &str, value: &str) -> Result<AllowList, BadEntry> {
+        AllowList::read(&|name| (name == setting).then(|| value.to_owned()), Unset::Denies)
     }
 
     fn set(group: &str, name: &str) -> ScaleSetId {
@@ -281,7 +281,8 @@ mod tests {
     #[test]
     fn what_is_not_set_allows_everything_or_nothing_that_matters() {
         let verdicts = |unset| {
-            let (allowed, url) = (Allowed::read(&|_| None, unset).unwrap(), url("https://a.test/secrets/b"));
+            let (allowed, url) =
+                (AllowList::read(&|_| None, unset).unwrap(), url("https://a.test/secrets/b"));
             let actions = ["delete", REPLACE, "apply", "rollback"].map(|name| allowed.action(name).is_ok());
             (
                 [allowed.set(&set("a", "b")), allowed.vault(&url), allowed.hook(&url)].map(|it| it.is_ok()),

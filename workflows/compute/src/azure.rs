@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rollset_engine::Permit;
-use rollset_spec::{Estate, Image, Live, Orchestration, Part, ScaleSetId, Scope, Update};
+use rollset_spec::{Image, Inventory, Live, Orchestration, ResourceKey, ScaleSetId, Scope, Update};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,7 +31,7 @@ pub trait Azure: Send + Sync {
     async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError>;
 
     /// Reads all that a group of plain VMs could have. Any of `expected` that no listing shows is asked for by name.
-    async fn group(&self, id: &ScaleSetId, expected: &[Part]) -> Result<Sighting, ArmError>;
+    async fn group(&self, id: &ScaleSetId, expected: &[ResourceKey]) -> Result<GroupSnapshot, ArmError>;
 
     /// Reads the latest upgrade that Azure itself ran on the set, if there has been one.
     async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError>;
@@ -53,10 +53,15 @@ pub trait Azure: Send + Sync {
     ) -> Result<Replication, ArmError>;
 
     /// Asks after an operation. An error says nothing about the operation itself.
-    async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError>;
+    async fn poll(&self, operation: &Operation) -> Result<OperationStatus, ArmError>;
 
     /// Starts a change, unless the permit has run out by the moment of sending.
-    async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<Progress, ArmError>;
+    async fn send(
+        &self,
+        id: &ScaleSetId,
+        write: &Write,
+        permit: Permit<'_>,
+    ) -> Result<OperationStatus, ArmError>;
 
     /// For how many poll intervals to leave the set alone, going by the counters in the replies since this
     /// was last asked.
@@ -104,11 +109,11 @@ pub enum Write {
         version: Option<String>,
     },
     /// A change to one of a group's resources.
-    Part(Part, Box<PartWrite>),
+    Resource(ResourceKey, Box<ResourceWrite>),
 }
 
 /// A change to one resource of a group.
-pub enum PartWrite {
+pub enum ResourceWrite {
     /// Create it, provided that it does not exist.
     Create(Value),
     /// Change it, provided that it still has this etag.
@@ -121,7 +126,7 @@ pub enum PartWrite {
     Start,
 }
 
-impl PartWrite {
+impl ResourceWrite {
     pub(crate) fn doing(&self) -> &'static str {
         match self {
             Self::Create(_) => "creating",
@@ -135,26 +140,26 @@ impl PartWrite {
 
 /// One look at a group of plain VMs.
 #[derive(Clone, Debug, Default)]
-pub struct Sighting {
+pub struct GroupSnapshot {
     /// Its resources, among the others of its resource group.
-    pub estate: Estate,
+    pub inventory: Inventory,
     /// Its VMs, apart from any that is being deleted.
-    pub machines: BTreeMap<Part, Instance>,
+    pub machines: BTreeMap<ResourceKey, Instance>,
     /// What was expected and not listed, whether or not it was then found.
-    pub unlisted: BTreeSet<Part>,
+    pub unlisted: BTreeSet<ResourceKey>,
 }
 
 /// What can be done to an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum InstanceAction {
     /// Give it the set's model.
     Update,
     /// Replace its OS disk with one made from its own model.
     Reimage,
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for InstanceAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Update => "update",
@@ -191,7 +196,7 @@ pub enum Operation {
 
 /// Where a change stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum OperationStatus {
     /// Azure is working on it.
     Running {
         /// Where to ask next. With nowhere, the resource's own state must tell.
@@ -209,14 +214,14 @@ pub enum Progress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upgrade {
     /// Where it stands.
-    pub standing: UpgradeStanding,
+    pub state: UpgradeState,
     /// When it began, by Azure's clock. This is all that tells one upgrade from the next.
     pub started_at: Option<Timestamp>,
 }
 
 /// Where an [`Upgrade`] stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum UpgradeStanding {
+pub enum UpgradeState {
     /// Rolling forward or back.
     Running,
     /// It reached every instance that it meant to.

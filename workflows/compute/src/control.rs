@@ -1,24 +1,24 @@
 //! An operator's word to a run. Controls never wait in line.
 
 use jiff::Timestamp;
-use rollset_engine::Amendment;
+use rollset_engine::StateUpdate;
 use rollset_spec::Control;
 
 use crate::decide::Phase;
 use crate::history::Journal;
 use crate::intake::Applicant;
-use crate::state::{Effort, Hold, Report, Run, State};
+use crate::state::{DeploymentState, Effort, Hold, Report, Run};
 use crate::ticket::{Job, Ticket};
 use crate::{Admission, Event, HistoryRow, RunId, RunState, RunStatus, records};
 
 /// Carries out a control, or says why it does not apply. `named` is the run that it is bound to, if any.
 pub(crate) fn steer(
-    state: &mut State,
+    state: &mut DeploymentState,
     applicant: &Applicant,
     control: Control,
     named: Option<&RunId>,
     now: Timestamp,
-) -> Amendment<Admission> {
+) -> StateUpdate<Admission> {
     let mut items = Vec::new();
     // A request that is only waiting for a worker is, to its sender, the active one.
     state.take_turns(&mut items, now);
@@ -34,12 +34,12 @@ pub(crate) fn steer(
     };
     let run = match steered {
         Ok(run) => run,
-        Err(reason) => return Amendment::Leave(Admission::Declined(reason)),
+        Err(reason) => return StateUpdate::Unchanged(Admission::Declined(reason)),
     };
     let row = HistoryRow { run_id: Some(run.id.clone()), ..applicant.row(Event::Accepted, run.state, now) };
     items.push(records::receipt(
         &ticket.run_id,
-        &records::Receipt { steers: Some(run.id.clone()), ..applicant.receipt.clone() },
+        &records::StoredRequest { steers: Some(run.id.clone()), ..applicant.receipt.clone() },
     ));
     let id = run.id.clone();
     Journal { rows: &mut state.rows, items: &mut items }.announce(
@@ -48,12 +48,12 @@ pub(crate) fn steer(
         run,
         &state.set.outputs,
     );
-    Amendment::Commit(items, Admission::Accepted(id))
+    StateUpdate::Commit(items, Admission::Accepted(id))
 }
 
 /// The run that a control means. One that was held up in the broker must not land on that run's successor.
 fn bound_run<'a>(
-    state: &'a mut State,
+    state: &'a mut DeploymentState,
     applicant: &Applicant,
     named: Option<&RunId>,
 ) -> Result<&'a mut Run, String> {
@@ -113,7 +113,7 @@ fn apply(run: &mut Run, ticket: &Ticket, control: Control, now: Timestamp) -> Re
 
 /// Takes a request out of the line.
 fn withdraw(
-    state: &mut State,
+    state: &mut DeploymentState,
     place: usize,
     items: &mut Vec<rollset_engine::Item>,
     now: Timestamp,
@@ -127,7 +127,11 @@ fn withdraw(
 }
 
 /// Puts a rollback at the head of the line, and tells the active run to make way.
-fn roll_back(state: &mut State, applicant: &Applicant, named: Option<&RunId>) -> Result<RunStatus, String> {
+fn roll_back(
+    state: &mut DeploymentState,
+    applicant: &Applicant,
+    named: Option<&RunId>,
+) -> Result<RunStatus, String> {
     let last_change = state.set.undo.as_ref().map(|undo| undo.by.clone());
     let mut ticket = Ticket { job: Job::Rollback, ..applicant.ticket.clone() };
     let under_way = state.waiting.front().filter(|next| matches!(next.job, Job::Rollback));

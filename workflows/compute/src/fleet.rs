@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_engine::{Amendment, EngineError};
-use rollset_spec::{Ask, CampaignControl, CampaignId, ScaleSetId};
+use rollset_engine::{EngineError, StateUpdate};
+use rollset_spec::{AnyRequest, CampaignControl, CampaignId, ScaleSetId};
 
 use crate::campaign::{self, ScopeRoll};
-use crate::drift::patrol::{self, Round};
+use crate::drift::patrol::{self, ScanState};
 use crate::view::View;
 use crate::{
-    ActionKind, Admission, Arrival, CampaignStatus, Drift, Error, Event, HistoryRow, Rollset, Sender, Source,
-    register,
+    ActionKind, Admission, CampaignStatus, Drift, Error, Event, HistoryRow, RequestMeta, Rollset, Sender,
+    Source, register,
 };
 
 impl Rollset {
@@ -26,20 +26,20 @@ impl Rollset {
     }
 
     /// Starts a round of drift checks, which also looks for versions whose event never came.
-    pub async fn start_drift_round(&self) -> Result<(), Error> {
-        self.amend_round(Round::start).await
+    pub async fn start_drift_scan(&self) -> Result<(), Error> {
+        self.amend_round(ScanState::start).await
     }
 
     /// Has those rounds start by themselves this often, or with `None` only when they are told to.
-    pub async fn schedule_drift_rounds(&self, every: Option<Duration>) -> Result<(), Error> {
+    pub async fn schedule_drift_scans(&self, every: Option<Duration>) -> Result<(), Error> {
         self.amend_round(|round, now| round.schedule(every, now)).await
     }
 
-    async fn amend_round(&self, changes: impl Fn(&mut Round, Timestamp) -> bool) -> Result<(), Error> {
-        let amend = |round: &mut Round, _, now| {
-            if changes(round, now) { Amendment::Commit(Vec::new(), ()) } else { Amendment::Leave(()) }
+    async fn amend_round(&self, changes: impl Fn(&mut ScanState, Timestamp) -> bool) -> Result<(), Error> {
+        let amend = |round: &mut ScanState, _, now| {
+            if changes(round, now) { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
         };
-        Ok(self.patrol.amend(&patrol::target(), None, amend).await?)
+        Ok(self.patrol.update(&patrol::target(), None, amend).await?)
     }
 
     /// Checks a set now, and neither stores nor repairs anything. `None` if rollset has no orders for it.
@@ -60,47 +60,47 @@ impl Rollset {
             .await?
             .into_iter()
             .flatten()
-            .filter(crate::State::is_watched)
+            .filter(crate::DeploymentState::is_watched)
             .filter_map(|state| state.id)
             .filter(|id| self.allowed().set(id).is_ok())
             .collect())
     }
 
     /// The sets that a roll over a scope would take in, and in which waves.
-    pub async fn foresee_campaign(
+    pub async fn preview_campaign(
         &self,
         roll: &ScopeRoll,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Error> {
-        Ok(campaign::draft(self.campaigns.workflow(), roll, arrival, self.sets.clock.now()).await?.status())
+        Ok(campaign::draft(self.campaigns.workflow(), roll, meta, self.sets.clock.now()).await?.status())
     }
 
     /// Starts a roll over a scope, or joins the same one if it is under way.
-    pub async fn start_campaign(&self, roll: &ScopeRoll, arrival: &Arrival) -> Result<Admission, Error> {
+    pub async fn start_campaign(&self, roll: &ScopeRoll, meta: &RequestMeta) -> Result<Admission, Error> {
         let admission =
-            match campaign::draft(self.campaigns.workflow(), roll, arrival, self.sets.clock.now()).await {
+            match campaign::draft(self.campaigns.workflow(), roll, meta, self.sets.clock.now()).await {
                 Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
                 draft => campaign::launch(&self.campaigns, draft?).await?,
             };
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
-            self.turn_campaign_away(&roll.id(), ActionKind::Roll, roll.note.clone(), arrival, reason).await?;
+            self.turn_campaign_away(&roll.id(), ActionKind::Roll, roll.note.clone(), meta, reason).await?;
         }
         Ok(admission)
     }
 
     /// Steers a whole campaign. With `dry_run`, only says whether the control applies.
-    pub async fn steer_campaign(
+    pub async fn control_campaign(
         &self,
         request: &CampaignControl,
-        arrival: &Arrival,
+        meta: &RequestMeta,
         dry_run: bool,
     ) -> Result<Admission, Error> {
         let admission = match self.allowed().action(request.control.name()) {
-            Ok(()) => campaign::steer(&self.campaigns, request, arrival, dry_run).await?,
+            Ok(()) => campaign::steer(&self.campaigns, request, meta, dry_run).await?,
             Err(forbidden) => Admission::Refused(forbidden.to_string()),
         };
         if let (Admission::Refused(reason) | Admission::Declined(reason), false) = (&admission, dry_run) {
-            self.turn_away(&Ask::Campaign(request.clone()), arrival, reason).await?;
+            self.reject(&AnyRequest::Campaign(request.clone()), meta, reason).await?;
         }
         Ok(admission)
     }
@@ -110,15 +110,15 @@ impl Rollset {
         id: &CampaignId,
         action: ActionKind,
         note: Option<String>,
-        arrival: &Arrival,
+        meta: &RequestMeta,
         reason: &str,
     ) -> Result<(), Error> {
         let row = HistoryRow {
-            request_id: arrival.default_id.clone(),
+            request_id: meta.default_id.clone(),
             action: Some(action),
             note,
             detail: Some(reason.to_owned()),
-            ..HistoryRow::bare(Some(id.into()), Event::Refused, arrival.sender.clone(), self.sets.clock.now())
+            ..HistoryRow::bare(Some(id.into()), Event::Refused, meta.sender.clone(), self.sets.clock.now())
         };
         self.sets.file_refusal(&row, reason).await
     }

@@ -7,11 +7,13 @@ use rollset_engine::EngineError;
 use rollset_spec::{CampaignId, Image, ScaleSetId};
 use serde::Serialize;
 
-use crate::{ActionKind, Drift, Error, Rollset, RunId, RunState, Standing, State, Tally};
+use crate::{
+    ActionKind, DeploymentState, Drift, Error, InstanceCounts, MemberState, Rollset, RunId, RunState,
+};
 
 /// One scale set in a line, from the store alone.
 #[derive(Clone, Debug, Serialize)]
-pub struct Glance {
+pub struct TargetSummary {
     /// Its ARM id.
     pub target: ScaleSetId,
     /// The last part of that.
@@ -31,7 +33,7 @@ pub struct Glance {
     /// What it is waiting for.
     pub waiting_for: Option<String>,
     /// Its counts of instances, without the exceptions' names.
-    pub instances: Tally,
+    pub instances: InstanceCounts,
     /// How many requests wait behind it.
     pub queued: usize,
     /// When its turn came.
@@ -45,28 +47,28 @@ pub struct Glance {
     /// Its wave as a follower of its image, or else in its campaign.
     pub wave: Option<u32>,
     /// Its part in the newest campaign that took it in.
-    pub campaign: Option<Part>,
+    pub campaign: Option<CampaignMembership>,
 }
 
 /// One set's part in a campaign.
 #[derive(Clone, Debug, Serialize)]
-pub struct Part {
+pub struct CampaignMembership {
     /// What the campaign goes by.
     pub target: CampaignId,
     /// The set's wave.
     pub wave: u32,
     /// Where the set stands.
-    pub state: Standing,
+    pub state: MemberState,
 }
 
 impl Rollset {
     /// Every scale set in a line, or the reason that it cannot be read. It makes no call to Azure.
-    pub async fn glances(&self) -> Result<Vec<Result<Glance, EngineError>>, Error> {
+    pub async fn summaries(&self) -> Result<Vec<Result<TargetSummary, EngineError>>, Error> {
         let mut campaigns: Vec<_> = self.campaigns().await?.into_iter().flatten().collect();
         campaigns.sort_by_key(|campaign| campaign.run.started_at);
         let mut parts = HashMap::new();
         for campaign in campaigns {
-            let part = |wave, state| Part { target: campaign.target.clone(), wave, state };
+            let part = |wave, state| CampaignMembership { target: campaign.target.clone(), wave, state };
             parts.extend(campaign.sets.iter().map(|set| (set.target.key(), part(set.wave, set.state))));
         }
         let states = self.set_states().await?.into_iter();
@@ -74,14 +76,14 @@ impl Rollset {
     }
 }
 
-impl State {
-    fn glance(&self, parts: &mut HashMap<String, Part>) -> Option<Glance> {
+impl DeploymentState {
+    fn glance(&self, parts: &mut HashMap<String, CampaignMembership>) -> Option<TargetSummary> {
         let crate::Status { target, run, queued, drift, .. } = self.status()?;
         let (orders, campaign) = (self.set.orders.as_ref(), parts.remove(&target.key()));
         let image = self.set.ledger.goal().disk.image.as_ref().or_else(|| orders?.image.as_ref());
         let followed = orders.and_then(|orders| Some(orders.following.as_ref()?.place.wave));
         let checked = drift.as_ref().filter(|drift| drift.skipped.is_none() && drift.error.is_none());
-        Some(Glance {
+        Some(TargetSummary {
             name: target.name().to_owned(),
             resource_group: target.resource_group().to_owned(),
             target,
@@ -91,7 +93,7 @@ impl State {
             state: run.state,
             reason: run.reason,
             waiting_for: run.waiting_for,
-            instances: Tally { exceptions: Vec::new(), ..run.instances },
+            instances: InstanceCounts { exceptions: Vec::new(), ..run.instances },
             queued: queued.len(),
             started_at: run.started_at,
             ended_at: run.ended_at,

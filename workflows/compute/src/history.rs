@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::Item;
-use rollset_spec::{Change, ScaleSetId, Subject};
+use rollset_spec::{Change, ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::field::display;
@@ -67,7 +67,7 @@ pub struct HistoryRow {
     /// When it happened.
     pub time: Timestamp,
     /// The scale set or campaign. A message that could not be read has none.
-    pub target: Option<Subject>,
+    pub target: Option<TargetId>,
     /// The run. A refused request has none.
     pub run_id: Option<RunId>,
     /// The request's id, or the message's.
@@ -91,7 +91,7 @@ pub struct HistoryRow {
 
 impl HistoryRow {
     /// A row that belongs to no request.
-    pub(crate) fn bare(target: Option<Subject>, event: Event, sender: Sender, time: Timestamp) -> Self {
+    pub(crate) fn bare(target: Option<TargetId>, event: Event, sender: Sender, time: Timestamp) -> Self {
         let request_id = String::new();
         Self {
             time,
@@ -109,7 +109,7 @@ impl HistoryRow {
     }
 
     pub(crate) fn new(
-        id: impl Into<Subject>,
+        id: impl Into<TargetId>,
         ticket: &Ticket,
         event: Event,
         state: RunState,
@@ -166,8 +166,8 @@ impl Journal<'_> {
 
 /// Whether a store may drop an item when it has grown old. Only history may go, and with a listener only the
 /// rows that hold nothing for it, since there is no telling how long it will be down.
-pub fn may_expire(item: &Item, has_listener: bool) -> bool {
-    is_row(item) && (!has_listener || item.body[records::NOTICE].is_null())
+pub fn may_expire(item: &Item, has_notify_url: bool) -> bool {
+    is_row(item) && (!has_notify_url || item.body[records::NOTICE].is_null())
 }
 
 pub(crate) fn is_row(item: &Item) -> bool {
@@ -184,7 +184,7 @@ pub(crate) fn log(items: &[Item]) {
         } else {
             tracing::info!(event, state, "{}", row.summary());
         }
-        let kind = if matches!(row.target, Some(Subject::Campaign(_))) { "campaign" } else { "set" };
+        let kind = if matches!(row.target, Some(TargetId::Campaign(_))) { "campaign" } else { "set" };
         tracing::trace!(target: "metrics", metric = "rollset.run.events", event, state, action, kind);
     }
 }

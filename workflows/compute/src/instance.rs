@@ -54,7 +54,7 @@ pub struct Instance {
     /// Whether it is on.
     pub power: Power,
     /// What the application says of itself.
-    pub health: Option<Reading>,
+    pub health: Option<HealthReading>,
     /// Whether it is protected from scale set actions.
     pub protected: bool,
     /// When it was created.
@@ -62,7 +62,7 @@ pub struct Instance {
     /// In a Flexible set, when the VM profile that it was made from was written.
     pub profile_at: Option<Timestamp>,
     /// What shows that Azure has worked on it.
-    pub mark: Mark,
+    pub markers: ChangeMarkers,
 }
 
 /// Whether Azure is working on an instance.
@@ -92,7 +92,7 @@ pub enum Power {
 
 /// One report of the application's health.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct HealthReading {
     /// What it said.
     pub health: Health,
     /// When, by Azure's clock.
@@ -115,14 +115,14 @@ pub enum Health {
 
 /// What changes when Azure works on an instance. Either part may be missing or may stay the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ChangeMarkers {
     /// The name of its OS disk.
     pub disk: Option<String>,
     /// The time of its provisioning status.
     pub provisioned_at: Option<Timestamp>,
 }
 
-impl Mark {
+impl ChangeMarkers {
     pub(crate) fn has_new_disk(&self, before: &Self) -> bool {
         matches!((&self.disk, &before.disk), (Some(now), Some(then)) if !now.eq_ignore_ascii_case(then))
     }
@@ -149,7 +149,7 @@ impl Instance {
             protected: false,
             created_at: None,
             profile_at: None,
-            mark: Mark::default(),
+            markers: ChangeMarkers::default(),
         }
     }
 
@@ -187,7 +187,7 @@ impl Instance {
     /// Whether its health was read since Azure last worked on it, as far as the times say.
     pub(crate) fn has_reading_since_work(&self) -> bool {
         let read_at = self.health.as_ref().and_then(|reading| reading.at);
-        read_at.zip(self.mark.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
+        read_at.zip(self.markers.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
     }
 
     /// Whether it is out of service for certain, and not only for want of a word from Azure.

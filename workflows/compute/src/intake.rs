@@ -1,21 +1,21 @@
 //! Putting a request in line.
 
 use jiff::Timestamp;
-use rollset_engine::Amendment;
+use rollset_engine::StateUpdate;
 use rollset_spec::{Control, ScaleSetId};
 
 use crate::history::Journal;
-use crate::records::{self, Receipt};
-use crate::state::{Hold, Known, Report, State};
+use crate::records::{self, StoredRequest};
+use crate::state::{DeploymentState, Hold, Known, Report};
 use crate::ticket::{Job, Ticket};
-use crate::{ActionKind, Allowed, Event, Forbidden, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
+use crate::{ActionKind, AllowList, Event, Forbidden, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
 
 /// Waiting requests live in the checkpoint, which is rewritten at every step.
 const MAX_WAITING: usize = 100;
 
 /// How a request arrived.
 #[derive(Clone, Debug)]
-pub struct Arrival {
+pub struct RequestMeta {
     /// Where it came from.
     pub sender: Sender,
     /// Its id if it names none: the message's, or a fresh one.
@@ -40,7 +40,7 @@ pub enum Admission {
 pub(crate) struct Applicant {
     pub id: ScaleSetId,
     pub ticket: Ticket,
-    pub receipt: Receipt,
+    pub receipt: StoredRequest,
     /// If it is a control: which, and the run that it names.
     pub control: Option<(Control, Option<RunId>)>,
     /// It came directly, so it goes last whatever the clocks say.
@@ -53,7 +53,7 @@ impl Applicant {
     /// A request that rollset makes of itself. It goes last, and makes no person's request look overtaken.
     pub fn own(id: &ScaleSetId, request_id: String, sender: Sender, job: Job) -> Self {
         let ticket = Ticket::own(RunId::of(id, &request_id), request_id, sender, job, Timestamp::UNIX_EPOCH);
-        let receipt = Receipt { content: ticket.content.clone(), model: None, steers: None };
+        let receipt = StoredRequest { content: ticket.content.clone(), model: None, steers: None };
         Self { id: id.clone(), ticket, receipt, control: None, is_direct: true, may_join: false }
     }
 
@@ -71,7 +71,7 @@ impl Applicant {
     }
 
     /// Holds it to the lists. For rollset's own requests, this is the only place that does.
-    pub fn vet(&self, allowed: &Allowed, set: &Known) -> Result<(), Forbidden> {
+    pub fn authorize(&self, allowed: &AllowList, set: &Known) -> Result<(), Forbidden> {
         match &self.control {
             Some((control, _)) => allowed.set(&self.id).and_then(|()| allowed.action(control.name())),
             None => allowed.job(&self.id, &self.ticket.job, set),
@@ -96,11 +96,15 @@ fn is_reserved(request_id: &str) -> bool {
         && parts.next().is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
-pub(crate) fn admit(state: &mut State, applicant: &Applicant, now: Timestamp) -> Amendment<Admission> {
+pub(crate) fn admit(
+    state: &mut DeploymentState,
+    applicant: &Applicant,
+    now: Timestamp,
+) -> StateUpdate<Admission> {
     let Applicant { id, receipt, control, .. } = applicant;
     if !applicant.ticket.is_own() && is_reserved(&applicant.ticket.request_id) {
         let reason = "its request_id has the form that rollset keeps for its own runs; choose another";
-        return Amendment::Leave(Admission::Refused(reason.to_owned()));
+        return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     } else if let Some((control, named)) = control {
         return crate::control::steer(state, applicant, *control, named.as_ref(), now);
     }
@@ -116,13 +120,13 @@ pub(crate) fn admit(state: &mut State, applicant: &Applicant, now: Timestamp) ->
     if let Some(last) =
         state.waiting.back().or(running).filter(|last| applicant.may_join && last.content == ticket.content)
     {
-        return Amendment::Leave(Admission::Known(last.run_id.clone()));
+        return StateUpdate::Unchanged(Admission::Known(last.run_id.clone()));
     }
     if state.waiting.len() >= MAX_WAITING {
         let reason = format!(
             "{MAX_WAITING} requests already wait for this scale set; send it again when they have run"
         );
-        return Amendment::Leave(Admission::Refused(reason));
+        return StateUpdate::Unchanged(Admission::Refused(reason));
     }
     let started = state.run.as_ref().map(|run| &run.ticket);
     if applicant.is_direct {
@@ -147,5 +151,5 @@ pub(crate) fn admit(state: &mut State, applicant: &Applicant, now: Timestamp) ->
         state.waiting.insert(place.unwrap_or(state.waiting.len()), ticket);
     }
     state.id.get_or_insert_with(|| id.clone());
-    Amendment::Commit(items, Admission::Accepted(run_id))
+    StateUpdate::Commit(items, Admission::Accepted(run_id))
 }

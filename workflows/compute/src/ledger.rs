@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::holding::{Disk, Holding, THEIRS};
-use crate::{Instance, Step, VmId};
+use crate::{Instance, InstanceAction, VmId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Account {
@@ -27,7 +27,7 @@ enum Standing {
     /// The set's model has changed under it.
     Behind,
     /// It has been through this step, and has not been seen healthy since.
-    Unproven(Step),
+    Unproven(InstanceAction),
     /// It has the set's model, as far as our own changes go.
     Level,
 }
@@ -45,7 +45,7 @@ struct Unlisted {
 /// The next thing that an instance needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
-    Step(Step),
+    InstanceAction(InstanceAction),
     /// Only to be seen healthy.
     Proof,
 }
@@ -153,7 +153,7 @@ impl Ledger {
         let is_witness = |instance: &Instance| {
             let has = self.accounts.get(&instance.vm_id).map(|account| &account.has.model);
             instance.latest_model == Some(true)
-                && instance.mark.provisioned_at.is_some_and(|at| at < lands_by)
+                && instance.markers.provisioned_at.is_some_and(|at| at < lands_by)
                 && has.is_some_and(|has| has.is_some() && *has == self.goal.model)
         };
         instances.iter().any(is_witness).then(|| self.goal.clone())
@@ -286,16 +286,16 @@ impl Ledger {
             (Standing::Level, latest) => latest == Some(false) && owes_reimage,
         };
         if lacks_model {
-            Some(Need::Step(Step::Update))
+            Some(Need::InstanceAction(InstanceAction::Update))
         } else if owes_reimage {
-            Some(Need::Step(Step::Reimage))
+            Some(Need::InstanceAction(InstanceAction::Reimage))
         } else {
             matches!(standing, Standing::Unproven(_)).then_some(Need::Proof)
         }
     }
 
     /// The step since which it has not been seen healthy.
-    pub fn unproven_since(&self, vm: &VmId) -> Option<Step> {
+    pub fn unproven_since(&self, vm: &VmId) -> Option<InstanceAction> {
         match self.accounts.get(vm)?.standing {
             Standing::Unproven(step) => Some(step),
             Standing::Provisional | Standing::Behind | Standing::Level => None,
@@ -318,7 +318,7 @@ impl Ledger {
 
     /// It has to be seen healthy again.
     pub fn suspect(&mut self, vm: &VmId) {
-        self.amend(vm, |account, _| account.standing = Standing::Unproven(Step::Update));
+        self.amend(vm, |account, _| account.standing = Standing::Unproven(InstanceAction::Update));
     }
 
     /// A call may have reached it, so it may hold either the old or the new of whatever differs.
@@ -327,11 +327,11 @@ impl Ledger {
     }
 
     /// It has been through `step`.
-    pub fn credit(&mut self, vm: &VmId, step: Step) {
+    pub fn credit(&mut self, vm: &VmId, step: InstanceAction) {
         self.amend(vm, |account, goal| {
             account.standing = Standing::Unproven(step);
             account.has.model.clone_from(&goal.model);
-            if step == Step::Reimage {
+            if step == InstanceAction::Reimage {
                 account.has.disk = goal.disk.clone();
             }
         });

@@ -1,18 +1,18 @@
 //! The workflows that deploy Azure VM scale sets and roll changes through them.
 //!
-//! Every decision is a pure function in `decide`. [`ScaleSets`] carries the decisions out through the
+//! Every decision is a pure function in `decide`. [`DeploymentWorkflow`] carries the decisions out through the
 //! [`Azure`] and [`Vault`] ports, and [`Rollset`] is what a front end talks to:
 //!
 //! ```
-//! use rollset_compute::{Admission, Arrival, Error, Rollset, target_of};
-//! use rollset_engine::Prompt;
+//! use rollset_compute::{Admission, RequestMeta, Error, Rollset, target_of};
+//! use rollset_engine::Trigger;
 //! use rollset_spec::Request;
 //!
-//! async fn take(rollset: &Rollset, request: Request, arrival: &Arrival) -> Result<(), Error> {
+//! async fn take(rollset: &Rollset, request: Request, meta: &RequestMeta) -> Result<(), Error> {
 //!     let target = target_of(&request.target);
-//!     if let Admission::Accepted(_) = rollset.accept(request, arrival).await? {
+//!     if let Admission::Accepted(_) = rollset.accept(request, meta).await? {
 //!         // From here on the run finishes, whichever process makes its steps.
-//!         rollset.step(&target, Prompt::Poll).await?;
+//!         rollset.step(&target, Trigger::Poll).await?;
 //!     }
 //!     Ok(())
 //! }
@@ -49,27 +49,29 @@ mod view;
 mod webhooks;
 mod workflow;
 
-pub use allowed::{Allowed, BadEntry, Forbidden, Unset};
+pub use allowed::{AllowList, BadEntry, Forbidden, Unset};
 pub use arm_error::{ArmError, ErrorClass};
 pub use azure::{
-    Azure, Batch, ImageVersion, Operation, PartWrite, Progress, Replication, Sighting, Step, Upgrade,
-    UpgradeStanding, Vault, Write,
+    Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, Replication,
+    ResourceWrite, Upgrade, UpgradeState, Vault, Write,
 };
-pub use campaign::{CampaignStatus, Fleet, ScopeRoll, SetStatus, Standing};
-pub use decide::{Foresight, Outlook, Preview, Touched};
-pub use drift::patrol::Round;
+pub use campaign::{CampaignState, CampaignStatus, MemberState, ScopeRoll, SetStatus};
+pub use decide::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
+pub use drift::patrol::ScanState;
 pub use drift::{Drift, DriftedField};
 pub use event::images_in_events;
-pub use glance::{Glance, Part};
+pub use glance::{CampaignMembership, TargetSummary};
 pub use history::{Event, HistoryRow, Sender, Source, may_expire};
-pub use instance::{Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
-pub use intake::{Admission, Arrival};
-pub use records::{Receipt, target_of, target_of_subject};
-pub use roster::{Listing, Roster, Seat, Stage};
+pub use instance::{ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId};
+pub use intake::{Admission, RequestMeta};
+pub use records::{StoredRequest, target_of, target_of_any};
+pub use roster::{InstanceList, InstanceState, InstanceStatus, Listing};
 pub use secrets::{KeyError, Keyring};
 pub use service::{Error, Rollset};
-pub use state::State;
-pub use status::{ActionKind, Exception, Outputs, RunState, RunStatus, Status, Tally, Verdict};
+pub use state::DeploymentState;
+pub use status::{
+    ActionKind, InstanceCounts, InstanceIssue, IssueKind, Outputs, RunState, RunStatus, Status,
+};
 pub use ticket::{RunId, Sent};
 pub use webhooks::Webhooks;
-pub use workflow::ScaleSets;
+pub use workflow::DeploymentWorkflow;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use rollset_spec::{Disruption, DriftPolicy, FollowImage, Image, Live, Rollout, Watch};
+use rollset_spec::{Automation, Disruption, DriftPolicy, FollowImage, Image, Live, Rollout};
 use serde::{Deserialize, Serialize};
 
 use crate::holding::Disk;
@@ -65,10 +65,10 @@ impl Following {
 
 impl Job {
     /// The orders that it gives. A spec says all that there is to say, and a plain `roll` says nothing.
-    pub fn watch(&self) -> Option<Watch> {
+    pub fn watch(&self) -> Option<Automation> {
         match self {
             Self::Apply { watch, .. } => Some(*watch),
-            Self::Roll { watch, .. } => Some(*watch).filter(|watch| *watch != Watch::default()),
+            Self::Roll { watch, .. } => Some(*watch).filter(|watch| *watch != Automation::default()),
             _ => None,
         }
     }

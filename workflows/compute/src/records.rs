@@ -1,7 +1,7 @@
 //! The immutable items beside a checkpoint. Each is a stored format, and carries its version.
 
 use rollset_engine::{EngineError, Item, Target};
-use rollset_spec::{Model, ScaleSetId, Subject};
+use rollset_spec::{Model, ScaleSetId, TargetId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,16 +27,16 @@ pub fn target_of(id: &ScaleSetId) -> Target {
 }
 
 /// The same for a set or a campaign.
-pub fn target_of_subject(subject: &Subject) -> Target {
+pub fn target_of_any(subject: &TargetId) -> Target {
     match subject {
-        Subject::Set(id) => target_of(id),
-        Subject::Campaign(id) => crate::campaign::target_of(id),
+        TargetId::Set(id) => target_of(id),
+        TargetId::Campaign(id) => crate::campaign::target_of(id),
     }
 }
 
 /// Proof that a request id has been accepted, and the model that came with it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct StoredRequest {
     pub(crate) content: Digest,
     pub(crate) model: Option<Model<Kept>>,
     /// For a control: the run that it steered.
@@ -47,7 +47,7 @@ pub(crate) fn receipt_id(run: &RunId) -> String {
     format!("request-{run}")
 }
 
-pub(crate) fn receipt(run: &RunId, receipt: &Receipt) -> Item {
+pub(crate) fn receipt(run: &RunId, receipt: &StoredRequest) -> Item {
     item(receipt_id(run), receipt)
 }
 

@@ -4,7 +4,7 @@
 //! the set's own checkpoint has the last word.
 
 use rollset_engine::{EngineError, Store, StoreError};
-use rollset_spec::{CampaignId, ScaleSetId, Subject};
+use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use crate::records;
 use crate::secrets::short_hash;
@@ -21,7 +21,7 @@ pub(crate) async fn enlist(
     follows: Option<&CampaignId>,
 ) -> Result<(), EngineError> {
     let set = short_hash(&id.key());
-    let mut entries = vec![(format!("{WATCHED}{set}"), Subject::from(id))];
+    let mut entries = vec![(format!("{WATCHED}{set}"), TargetId::from(id))];
     if let Some(campaign) = follows {
         entries.push((format!("{}{set}", followers_prefix(campaign)), id.into()));
         entries.push((format!("{WATCHED}{}", short_hash(&campaign.key())), campaign.into()));
@@ -54,7 +54,7 @@ pub(crate) async fn watched(
     store: &dyn Store,
     after: &str,
     limit: usize,
-) -> Result<Vec<(String, Result<Subject, EngineError>)>, EngineError> {
+) -> Result<Vec<(String, Result<TargetId, EngineError>)>, EngineError> {
     let items = store.page(&records::common(), WATCHED, after, limit).await?;
     Ok(items.into_iter().map(|item| (item.id, records::read(&records::common(), item.body))).collect())
 }

@@ -8,9 +8,9 @@ use crate::decide::{Phase, excuse, list_group};
 use crate::ledger::Need;
 use crate::state::{Known, Run};
 use crate::view::View;
-use crate::{Error, Health, Instance, InstanceId, Power, Rollset, RunId, State, Verdict};
+use crate::{DeploymentState, Error, Health, Instance, InstanceId, IssueKind, Power, Rollset, RunId};
 
-/// A set's instances as Azure listed them. It is the costly half of a [`Roster`], and may be used again.
+/// A set's instances as Azure listed them. It is the costly half of a [`InstanceList`], and may be used again.
 #[derive(Debug)]
 pub struct Listing {
     at: Timestamp,
@@ -20,7 +20,7 @@ pub struct Listing {
 
 /// Every instance of a set, and where each stands in its run.
 #[derive(Clone, Debug, Serialize)]
-pub struct Roster {
+pub struct InstanceList {
     /// The scale set.
     pub target: ScaleSetId,
     /// The run in progress, or else the last.
@@ -28,12 +28,12 @@ pub struct Roster {
     /// When Azure was asked. The stages are as the store has them now.
     pub listed_at: Timestamp,
     /// In the order of their ids.
-    pub items: Vec<Seat>,
+    pub items: Vec<InstanceStatus>,
 }
 
-/// One instance in a [`Roster`].
+/// One instance in a [`InstanceList`].
 #[derive(Clone, Debug, Serialize)]
-pub struct Seat {
+pub struct InstanceStatus {
     /// Its name in calls.
     pub id: InstanceId,
     /// Its availability zone.
@@ -51,7 +51,7 @@ pub struct Seat {
     /// Whether it is protected from scale set actions.
     pub protected: bool,
     /// Where it stands in the run.
-    pub stage: Stage,
+    pub stage: InstanceState,
     /// Why it failed or was skipped.
     pub reason: Option<String>,
 }
@@ -59,7 +59,7 @@ pub struct Seat {
 /// Where one instance stands in a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum InstanceState {
     /// The run has nothing to do with it.
     Current,
     /// It lacks the change, and its turn has not come.
@@ -99,13 +99,14 @@ impl Rollset {
     }
 
     /// Says where each instance of `listing` stands now. It makes no call to Azure.
-    pub async fn roster(&self, id: &ScaleSetId, listing: &Listing) -> Result<Roster, Error> {
-        let State { run, set, .. } = self.sets.state(id).await?.unwrap_or_default();
+    pub async fn instance_list(&self, id: &ScaleSetId, listing: &Listing) -> Result<InstanceList, Error> {
+        let DeploymentState { run, set, .. } = self.sets.state(id).await?.unwrap_or_default();
         let seat = |instance: &Instance| {
             let is_behind = instance.is_stale() || instance.has_other_image_than(listing.image.as_ref());
-            let (stage, reason) =
-                run.as_ref().map_or((Stage::Current, None), |run| run.stage_of(instance, is_behind, &set));
-            Seat {
+            let (stage, reason) = run
+                .as_ref()
+                .map_or((InstanceState::Current, None), |run| run.stage_of(instance, is_behind, &set));
+            InstanceStatus {
                 id: instance.id.clone(),
                 zone: instance.zone.clone(),
                 health: instance.health.as_ref().map(|reading| reading.health),
@@ -118,7 +119,7 @@ impl Rollset {
                 reason: reason.map(str::to_owned),
             }
         };
-        Ok(Roster {
+        Ok(InstanceList {
             target: id.clone(),
             run_id: run.as_ref().map(|run| run.ticket.run_id.clone()),
             listed_at: listing.at,
@@ -130,7 +131,7 @@ impl Rollset {
 impl Run {
     /// A roll knows each instance's turn. Before and after one, and where Azure moves the instances, the ledger,
     /// the tally and the listing must tell.
-    fn stage_of(&self, instance: &Instance, is_stale: bool, set: &Known) -> (Stage, Option<&str>) {
+    fn stage_of(&self, instance: &Instance, is_stale: bool, set: &Known) -> (InstanceState, Option<&str>) {
         let roll = match &self.phase {
             Phase::Rolling(roll) => Some(&**roll),
             Phase::Converging(group) => Some(group.roll()),
@@ -143,29 +144,33 @@ impl Run {
         if let Some(named) =
             tally.exceptions.iter().find(|exception| exception.instances.contains(&instance.id))
         {
-            let stage = if named.verdict == Verdict::Failed { Stage::Failed } else { Stage::Skipped };
+            let stage = if named.verdict == IssueKind::Failed {
+                InstanceState::Failed
+            } else {
+                InstanceState::Skipped
+            };
             return (stage, Some(&named.reason));
         }
         let need = set.ledger.need(instance);
-        let worked_on = instance.mark.provisioned_at.zip(self.report.started_at);
+        let worked_on = instance.markers.provisioned_at.zip(self.report.started_at);
         let is_touched = worked_on.is_some_and(|(at, since)| at.as_second() >= since.as_second());
         let stage = match (&self.phase, need) {
-            (Phase::Following(_), _) if instance.is_busy() => Stage::Updating,
-            (Phase::Following(_) | Phase::Converging(_), _) if is_stale => Stage::Pending,
-            (Phase::Following(_), _) if is_touched && instance.is_down() => Stage::Recovering,
-            (Phase::Following(_), _) if is_touched => Stage::Done,
+            (Phase::Following(_), _) if instance.is_busy() => InstanceState::Updating,
+            (Phase::Following(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
+            (Phase::Following(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
+            (Phase::Following(_), _) if is_touched => InstanceState::Done,
             (_, Some(need)) => match excuse(instance, need, &set.ledger, &self.rollout) {
-                Some(reason) => return (Stage::Skipped, Some(reason)),
-                None if need == Need::Proof => Stage::Recovering,
-                None => Stage::Pending,
+                Some(reason) => return (InstanceState::Skipped, Some(reason)),
+                None if need == Need::Proof => InstanceState::Recovering,
+                None => InstanceState::Pending,
             },
-            (Phase::Over, None) if tally.updated > 0 && is_touched => Stage::Done,
+            (Phase::Over, None) if tally.updated > 0 && is_touched => InstanceState::Done,
             (Phase::Over, None)
                 if tally.updated > 0 && tally.updated + tally.failed + tally.skipped >= tally.total =>
             {
-                Stage::Done
+                InstanceState::Done
             }
-            (_, None) => Stage::Current,
+            (_, None) => InstanceState::Current,
         };
         (stage, None)
     }

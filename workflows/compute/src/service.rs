@@ -4,24 +4,26 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rollset_engine::{Amendment, Clock, Engine, EngineError, Prompt, Queue, Target, Timing};
-use rollset_spec::{Action, Apply, Ask, CampaignControl, Live, Model, Request, ScaleSetId, Secret, Subject};
+use rollset_engine::{Clock, Engine, EngineError, Queue, StateUpdate, Target, Timing, Trigger};
+use rollset_spec::{
+    Action, AnyRequest, Apply, CampaignControl, Live, Model, Request, ScaleSetId, Secret, TargetId,
+};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use crate::campaign::{self, Campaigns, Limits};
-use crate::decide::{Survey, foresee_group, removal_refusal};
+use crate::decide::{Survey, preview_group, removal_refusal};
 use crate::drift::patrol::{self, Patrol};
 use crate::intake::{self, Applicant};
-use crate::records::{self, Receipt, target_of};
+use crate::records::{self, StoredRequest, target_of};
 use crate::secrets::{Kept, Scrubber};
 use crate::sets::Sets;
 use crate::state::{Known, Run};
 use crate::ticket::{Job, Origin, Ticket};
 use crate::view::{Errand, Read, View};
 use crate::{
-    ActionKind, Admission, Allowed, ArmError, Arrival, Event, Forbidden, Foresight, HistoryRow, KeyError,
-    Outlook, RunId, ScaleSets, Sent, State, Status,
+    ActionKind, ActionPreview, Admission, AllowList, ArmError, DeploymentState, DeploymentWorkflow, DryRun,
+    Event, Forbidden, HistoryRow, KeyError, RequestMeta, RunId, Sent, Status,
 };
 
 /// Why rollset could not answer.
@@ -50,24 +52,32 @@ pub struct Rollset {
 
 impl Rollset {
     /// Runs `workflow` on the store that it was given, and campaigns and drift checks beside it.
-    pub fn new(workflow: ScaleSets, queue: Arc<dyn Queue>, clock: Arc<dyn Clock>, timing: Timing) -> Self {
+    pub fn new(
+        workflow: DeploymentWorkflow,
+        queue: Arc<dyn Queue>,
+        clock: Arc<dyn Clock>,
+        timing: Timing,
+    ) -> Self {
         let (store, poll) = (workflow.store(), workflow.pace.poll);
         let limits = Limits { poll, sets_in_flight: workflow.sets_in_flight };
         let sets =
             Arc::new(Sets { engine: Engine::new(workflow, store, queue, Arc::clone(&clock), timing), clock });
-        let campaigns = Arc::new(sets.engine.beside(Campaigns { sets: Arc::clone(&sets), limits }));
-        let patrol =
-            sets.engine.beside(Patrol { sets: Arc::clone(&sets), campaigns: Arc::clone(&campaigns), poll });
+        let campaigns = Arc::new(sets.engine.with_workflow(Campaigns { sets: Arc::clone(&sets), limits }));
+        let patrol = sets.engine.with_workflow(Patrol {
+            sets: Arc::clone(&sets),
+            campaigns: Arc::clone(&campaigns),
+            poll,
+        });
         Self { sets, campaigns, patrol }
     }
 
     /// What requests may touch.
-    pub fn allowed(&self) -> &Allowed {
+    pub fn allowed(&self) -> &AllowList {
         self.sets.allowed()
     }
 
     /// Advances a set, a campaign or the patrol if it is due, and returns when it next will be.
-    pub async fn step(&self, target: &Target, prompt: Prompt<'_>) -> Result<Option<Timestamp>, EngineError> {
+    pub async fn step(&self, target: &Target, prompt: Trigger<'_>) -> Result<Option<Timestamp>, EngineError> {
         if target.as_str().starts_with(campaign::PREFIX) {
             self.campaigns.step(target, prompt).await
         } else if *target == patrol::target() {
@@ -88,26 +98,26 @@ impl Rollset {
     }
 
     /// Stores a request, once however often it comes. When this returns, the message may be acknowledged.
-    pub async fn accept(&self, request: Request, arrival: &Arrival) -> Result<Admission, Error> {
+    pub async fn accept(&self, request: Request, meta: &RequestMeta) -> Result<Admission, Error> {
         if let Err(forbidden) = self.allowed().request(&request) {
-            self.turn_away(&Ask::Set(request), arrival, &forbidden.to_string()).await?;
+            self.reject(&AnyRequest::Set(request), meta, &forbidden.to_string()).await?;
             return Ok(Admission::Refused(forbidden.to_string()));
         }
         let content = content_of(&request.action);
-        self.sets.submit(&self.applicant(request, arrival, &content)?, Some(&content)).await
+        self.sets.submit(&self.applicant(request, meta, &content)?, Some(&content)).await
     }
 
     /// Records that a request was refused, in the history of its set or campaign.
-    pub async fn turn_away(&self, ask: &Ask, arrival: &Arrival, reason: &str) -> Result<(), Error> {
+    pub async fn reject(&self, ask: &AnyRequest, meta: &RequestMeta, reason: &str) -> Result<(), Error> {
         match ask {
-            Ask::Set(request) => {
-                let applicant = self.applicant(request.clone(), arrival, &content_of(&request.action))?;
-                self.sets.turn_away(&applicant, reason).await
+            AnyRequest::Set(request) => {
+                let applicant = self.applicant(request.clone(), meta, &content_of(&request.action))?;
+                self.sets.reject(&applicant, reason).await
             }
-            Ask::Campaign(CampaignControl { target, control, request_id, note, .. }) => {
-                let default_id = request_id.as_ref().unwrap_or(&arrival.default_id).clone();
-                let arrival = Arrival { default_id, ..arrival.clone() };
-                self.turn_campaign_away(target, (*control).into(), note.clone(), &arrival, reason).await
+            AnyRequest::Campaign(CampaignControl { target, control, request_id, note, .. }) => {
+                let default_id = request_id.as_ref().unwrap_or(&meta.default_id).clone();
+                let meta = RequestMeta { default_id, ..meta.clone() };
+                self.turn_campaign_away(target, (*control).into(), note.clone(), &meta, reason).await
             }
         }
     }
@@ -116,13 +126,13 @@ impl Rollset {
     fn applicant(
         &self,
         request: Request,
-        arrival: &Arrival,
+        meta: &RequestMeta,
         content: &SecretString,
     ) -> Result<Applicant, Error> {
         let keyring = &self.sets.engine.workflow().keyring;
         let Request { target: id, request_id, note, action, .. } = request;
-        let may_join = request_id.is_none() && arrival.sent.is_none();
-        let request_id = request_id.unwrap_or_else(|| arrival.default_id.clone());
+        let may_join = request_id.is_none() && meta.sent.is_none();
+        let request_id = request_id.unwrap_or_else(|| meta.default_id.clone());
         let (job, model, control) = match action.try_map_secrets(|_, secret| Kept::new(secret, keyring))? {
             Action::Apply(apply) => {
                 let Apply { model, rollout, adopt, timeouts, watch } = *apply;
@@ -141,29 +151,29 @@ impl Rollset {
                 (Job::Rollback, None, Some((control, run_id.as_deref().map(RunId::named))))
             }
         };
-        let receipt = Receipt { content: keyring.digest(content), model, steers: None };
+        let receipt = StoredRequest { content: keyring.digest(content), model, steers: None };
         let ticket = Ticket {
             run_id: RunId::of(&id, &request_id),
             request_id,
             content: receipt.content.clone(),
-            sender: arrival.sender.clone(),
+            sender: meta.sender.clone(),
             note,
-            sent: arrival.sent.unwrap_or(Sent { at: self.sets.clock.now(), sequence: None }),
+            sent: meta.sent.unwrap_or(Sent { at: self.sets.clock.now(), sequence: None }),
             job,
         };
-        Ok(Applicant { id, ticket, receipt, control, is_direct: arrival.sent.is_none(), may_join })
+        Ok(Applicant { id, ticket, receipt, control, is_direct: meta.sent.is_none(), may_join })
     }
 
     /// Records a message that could not be read. `reason` must be free of its values.
-    pub async fn refuse(&self, arrival: &Arrival, size: usize, reason: &str) -> Result<(), Error> {
+    pub async fn refuse(&self, meta: &RequestMeta, size: usize, reason: &str) -> Result<(), Error> {
         let mut detail = format!("{size} bytes: {reason}");
         Scrubber::default().clean(&mut detail);
-        let row = HistoryRow::bare(None, Event::Refused, arrival.sender.clone(), self.sets.clock.now());
-        let row = HistoryRow { request_id: arrival.default_id.clone(), detail: Some(detail.clone()), ..row };
+        let row = HistoryRow::bare(None, Event::Refused, meta.sender.clone(), self.sets.clock.now());
+        let row = HistoryRow { request_id: meta.default_id.clone(), detail: Some(detail.clone()), ..row };
         self.sets.file_refusal(&row, &detail).await
     }
 
-    pub(crate) async fn set_states(&self) -> Result<Vec<Result<State, EngineError>>, EngineError> {
+    pub(crate) async fn set_states(&self) -> Result<Vec<Result<DeploymentState, EngineError>>, EngineError> {
         // A set's target is its ARM id.
         self.sets.engine.states("/").await
     }
@@ -185,8 +195,8 @@ impl Rollset {
     }
 
     /// The history of one scale set or campaign, or of everything, oldest first.
-    pub async fn history(&self, id: Option<&Subject>) -> Result<Vec<HistoryRow>, Error> {
-        let target = id.map(records::target_of_subject);
+    pub async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error> {
+        let target = id.map(records::target_of_any);
         let items = self.sets.engine.items(target.as_ref(), records::HISTORY).await?;
         let target = target.unwrap_or_else(records::common);
         let rows = items.into_iter().map(|item| records::read(&target, item.body));
@@ -196,28 +206,36 @@ impl Rollset {
     }
 
     /// What a request would do if it came now. It changes nothing in Azure, and is not stored.
-    pub async fn foresee(&self, request: Request, arrival: &Arrival) -> Result<Foresight, Error> {
+    pub async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
         self.allowed().request(&request)?;
         let now = self.sets.clock.now();
         let content = content_of(&request.action);
-        let applicant = self.applicant(request, arrival, &content)?;
+        let applicant = self.applicant(request, meta, &content)?;
         let (id, action) = (applicant.id.clone(), applicant.action());
         let mut state = self.sets.engine.state(&target_of(&id)).await?.unwrap_or_default();
         let outlook = |has_work, refusal| {
-            Foresight::Other(Outlook { target: id.clone(), action, has_work, refusal, details: Vec::new() })
+            DryRun::Other(ActionPreview {
+                target: id.clone(),
+                action,
+                has_work,
+                refusal,
+                details: Vec::new(),
+            })
         };
         if applicant.control.is_some() {
             match intake::admit(&mut state, &applicant, now) {
-                Amendment::Leave(Admission::Declined(reason)) => return Ok(outlook(false, Some(reason))),
+                StateUpdate::Unchanged(Admission::Declined(reason)) => {
+                    return Ok(outlook(false, Some(reason)));
+                }
                 _ if action != ActionKind::Rollback => return Ok(outlook(true, None)),
                 _ => {}
             }
         }
 
         let (set, run) = (&state.set, Run::new(applicant.ticket, &state.set, now));
-        let foresee = |view: &View| -> Result<Foresight, Read> {
+        let preview = |view: &View| -> Result<DryRun, Read> {
             if id.is_group() {
-                return foresee_group(&id, &run, set, view);
+                return preview_group(&id, &run, set, view);
             }
             let Some(aim) = run.aim(set) else {
                 let refusal =
@@ -227,7 +245,7 @@ impl Rollset {
             };
             let survey = Survey::take(&aim, &run.rollout, set, view)?;
             let instances = survey.live().map(|live| view.instances(live.orchestration())).transpose()?;
-            Ok(Foresight::Change(Box::new(survey.preview(
+            Ok(DryRun::Change(Box::new(survey.preview(
                 &id,
                 set,
                 &run.rollout,
@@ -235,7 +253,7 @@ impl Rollset {
                 now,
             ))))
         };
-        Ok(self.consult(&id, set, applicant.receipt.model.as_ref(), foresee).await?)
+        Ok(self.consult(&id, set, applicant.receipt.model.as_ref(), preview).await?)
     }
 
     /// Gives a pure function whatever it asks to see. `wanted` stands for a request that is not in the store.

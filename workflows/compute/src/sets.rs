@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use rollset_engine::{Amendment, Clock, Engine, EngineError, Store};
+use rollset_engine::{Clock, Engine, EngineError, StateUpdate, Store};
 use rollset_spec::ScaleSetId;
 use secrecy::SecretString;
 
 use crate::intake::{self, Applicant};
-use crate::records::{self, Receipt, target_of};
+use crate::records::{self, StoredRequest, target_of};
 use crate::secrets::short_hash;
 use crate::{
-    Admission, Allowed, Azure, Error, Event, HistoryRow, RunId, RunState, RunStatus, ScaleSets, State, Status,
+    Admission, AllowList, Azure, DeploymentState, DeploymentWorkflow, Error, Event, HistoryRow, RunId,
+    RunState, RunStatus, Status,
 };
 
 pub(crate) struct Sets {
-    pub engine: Engine<ScaleSets>,
+    pub engine: Engine<DeploymentWorkflow>,
     pub clock: Arc<dyn Clock>,
 }
 
@@ -23,7 +24,7 @@ impl Sets {
         &*self.engine.workflow().azure
     }
 
-    pub fn allowed(&self) -> &Allowed {
+    pub fn allowed(&self) -> &AllowList {
         &self.engine.workflow().allowed
     }
 
@@ -31,7 +32,7 @@ impl Sets {
         self.engine.workflow().store()
     }
 
-    pub async fn state(&self, id: &ScaleSetId) -> Result<Option<State>, EngineError> {
+    pub async fn state(&self, id: &ScaleSetId) -> Result<Option<DeploymentState>, EngineError> {
         self.engine.state(&target_of(id)).await
     }
 
@@ -46,7 +47,7 @@ impl Sets {
         let workflow = self.engine.workflow();
         let (target, run) = (target_of(&applicant.id), &applicant.ticket.run_id);
         let repeat = |body| -> Result<Admission, Error> {
-            let earlier: Receipt = records::read(&target, body)?;
+            let earlier: StoredRequest = records::read(&target, body)?;
             Ok(
                 match content.map_or(Ok(true), |content| workflow.keyring.matches(&earlier.content, content))
                 {
@@ -61,23 +62,25 @@ impl Sets {
             )
         };
         let receipt_id = records::receipt_id(run);
-        let admission = self.engine.amend(&target, Some(&receipt_id), |state, receipt, now| {
+        let admission = self.engine.update(&target, Some(&receipt_id), |state, receipt, now| {
             workflow.open_outbox(state);
-            match (receipt, applicant.vet(&workflow.allowed, &state.set)) {
-                (Some(body), _) => Amendment::Leave(repeat(body)),
-                (None, Err(forbidden)) => Amendment::Leave(Ok(Admission::Refused(forbidden.to_string()))),
+            match (receipt, applicant.authorize(&workflow.allowed, &state.set)) {
+                (Some(body), _) => StateUpdate::Unchanged(repeat(body)),
+                (None, Err(forbidden)) => {
+                    StateUpdate::Unchanged(Ok(Admission::Refused(forbidden.to_string())))
+                }
                 (None, Ok(())) => intake::admit(state, applicant, now).map(Ok),
             }
         });
         let admission = admission.await??;
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
-            self.turn_away(applicant, reason).await?;
+            self.reject(applicant, reason).await?;
         }
         Ok(admission)
     }
 
     /// Records that a request made no run.
-    pub async fn turn_away(&self, applicant: &Applicant, reason: &str) -> Result<(), Error> {
+    pub async fn reject(&self, applicant: &Applicant, reason: &str) -> Result<(), Error> {
         let row = applicant.row(Event::Refused, RunState::Failed, self.clock.now());
         let row = HistoryRow { run_id: None, state: None, detail: Some(reason.to_owned()), ..row };
         self.file_refusal(&row, &applicant.receipt.content.to_string()).await
@@ -85,7 +88,7 @@ impl Sets {
 
     /// Every copy of one refused message gives the same item, and so one row.
     pub async fn file_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), Error> {
-        let target = row.target.as_ref().map_or_else(records::common, records::target_of_subject);
+        let target = row.target.as_ref().map_or_else(records::common, records::target_of_any);
         let id =
             format!("{}refused-{}", records::HISTORY, short_hash(&format!("{}\n{content}", row.request_id)));
         self.engine.insert(&target, &records::history(id, row)).await?;
@@ -113,10 +116,10 @@ impl Sets {
 
     /// Has the set check itself for drift, in a step of its own. One that is in a run is left in peace.
     pub async fn ask_to_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
-        let ask = |state: &mut State, _, _| {
+        let ask = |state: &mut DeploymentState, _, _| {
             state.check_is_due = state.is_watched() && !state.runs().any(|run| run.is_moving());
-            if state.check_is_due { Amendment::Commit(Vec::new(), ()) } else { Amendment::Leave(()) }
+            if state.check_is_due { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
         };
-        self.engine.amend(&target_of(id), None, ask).await
+        self.engine.update(&target_of(id), None, ask).await
     }
 }

@@ -15,11 +15,11 @@ use crate::ledger::Ledger;
 use crate::notices::Outbox;
 use crate::orders::Orders;
 use crate::ticket::{Job, Ticket};
-use crate::{Outputs, RunId, RunState, Sent, Tally};
+use crate::{InstanceCounts, Outputs, RunId, RunState, Sent};
 
 /// Everything that rollset remembers of one scale set, apart from its immutable items.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct State {
+pub struct DeploymentState {
     /// As the first request spelt it.
     pub(crate) id: Option<ScaleSetId>,
     /// The run in progress, or else the last one.
@@ -179,7 +179,7 @@ pub(crate) struct Report {
     pub ended_at: Option<Timestamp>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
-    pub tally: Tally,
+    pub tally: InstanceCounts,
 }
 
 impl Report {

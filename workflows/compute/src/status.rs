@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rollset_spec::{Change, Control, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Report, State};
+use crate::state::{DeploymentState, Report};
 use crate::ticket::Ticket;
 use crate::{InstanceId, RunId};
 
@@ -90,11 +90,11 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(RunState, ActionKind, Verdict, crate::Source, crate::Event, crate::Standing);
+display_as_json!(RunState, ActionKind, IssueKind, crate::Source, crate::Event, crate::MemberState);
 
 /// A run's account of the set's instances.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct InstanceCounts {
     /// All that were listed last.
     pub total: usize,
     /// Those that this run has brought to the change and seen healthy.
@@ -110,21 +110,21 @@ pub struct Tally {
     /// Those that were deleted while it ran.
     pub gone: usize,
     /// Every failed and skipped instance, by reason.
-    pub exceptions: Vec<Exception>,
+    pub exceptions: Vec<InstanceIssue>,
 }
 
 /// Instances that lack the change for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exception {
+pub struct InstanceIssue {
     /// What became of them.
-    pub verdict: Verdict,
+    pub verdict: IssueKind,
     /// Why.
     pub reason: String,
     /// Which.
     pub instances: Vec<InstanceId>,
 }
 
-impl fmt::Display for Exception {
+impl fmt::Display for InstanceIssue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}: {}", crate::instance::name_some(&self.instances), self.verdict, self.reason)
     }
@@ -133,7 +133,7 @@ impl fmt::Display for Exception {
 /// What became of an instance that lacks the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum IssueKind {
     /// The run tried.
     Failed,
     /// The run left it alone.
@@ -178,7 +178,7 @@ pub struct RunStatus {
     /// When it stopped.
     pub ended_at: Option<Timestamp>,
     /// Its account of the instances.
-    pub instances: Tally,
+    pub instances: InstanceCounts,
     /// What it changes in the model.
     pub changes: Vec<Change>,
     /// What a person should know, though it stopped nothing.
@@ -225,7 +225,7 @@ pub struct Status {
     pub drift: Option<crate::Drift>,
 }
 
-impl State {
+impl DeploymentState {
     /// The current run and those that wait, in order.
     pub(crate) fn runs(&self) -> impl Iterator<Item = RunStatus> {
         let mut ahead = self.run.as_ref().filter(|run| run.holds_turn()).map(|run| &run.ticket.run_id);

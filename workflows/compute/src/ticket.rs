@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use rollset_spec::{Image, Rollout, ScaleSetId, Timeouts, Watch};
+use rollset_spec::{Automation, Image, Rollout, ScaleSetId, Timeouts};
 use serde::{Deserialize, Serialize};
 
 use crate::secrets::{Digest, short_hash};
@@ -91,13 +91,13 @@ pub(crate) enum Job {
         rollout: Rollout,
         adopt: bool,
         timeouts: Timeouts,
-        watch: Watch,
+        watch: Automation,
         origin: Option<Origin>,
     },
     Roll {
         image: Option<Image>,
         rollout: Rollout,
-        watch: Watch,
+        watch: Automation,
     },
     /// A campaign's roll, under the set's own rules, and never to a lower version.
     Follow {

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, Part};
+use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey};
 use secrecy::SecretString;
 use url::Url;
 
 use crate::decide::GroupSurvey;
 use crate::notices::Delivered;
 use crate::secrets::{Digest, Pinned};
-use crate::{ArmError, Instance, Operation, Progress, Replication, RunId, Sighting, Upgrade, VmId, Write};
+use crate::{
+    ArmError, GroupSnapshot, Instance, Operation, OperationStatus, Replication, RunId, Upgrade, VmId, Write,
+};
 
 /// Something to observe.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +25,7 @@ pub(crate) enum Read {
     Protection(Vec<VmId>),
     Upgrade,
     /// A group's resources, of which these have just been created.
-    Group(Vec<Part>),
+    Group(Vec<ResourceKey>),
     /// Stored models, with a digest for each secret. Key Vault is not asked.
     Recall(Vec<RunId>),
     Replication {
@@ -99,12 +101,12 @@ pub struct View {
     /// The instances of a Flexible set whose protection has been looked up.
     pub(crate) vetted: BTreeSet<VmId>,
     pub(crate) upgrade: Seen<Option<Upgrade>>,
-    pub(crate) group: Seen<Sighting>,
+    pub(crate) group: Seen<GroupSnapshot>,
     /// What was made of `group`, which is too costly to work out before each of many calls.
     pub(crate) survey: Option<Box<GroupSurvey>>,
     pub(crate) recalled: Option<(Vec<RunId>, Vec<Model<Digest>>)>,
     pub(crate) replication: Option<Replication>,
-    pub(crate) poll: Option<(Operation, Result<Progress, ArmError>)>,
+    pub(crate) poll: Option<(Operation, Result<OperationStatus, ArmError>)>,
     pub(crate) stored: BTreeMap<RunId, Model<Pinned>>,
     /// Empty if they cannot be listed.
     pub(crate) versions: Option<Vec<String>>,
@@ -145,7 +147,7 @@ impl View {
         self.upgrade.as_ref().map(Option::as_ref).ok_or(Read::Upgrade)
     }
 
-    pub(crate) fn group(&self) -> Result<&Sighting, Read> {
+    pub(crate) fn group(&self) -> Result<&GroupSnapshot, Read> {
         self.group.as_ref().ok_or(Read::Group(Vec::new()))
     }
 
@@ -159,7 +161,10 @@ impl View {
         self.replication.as_ref().ok_or_else(read)
     }
 
-    pub(crate) fn take_poll(&mut self, operation: &Operation) -> Result<Result<Progress, ArmError>, Read> {
+    pub(crate) fn take_poll(
+        &mut self,
+        operation: &Operation,
+    ) -> Result<Result<OperationStatus, ArmError>, Read> {
         let answer = self.poll.take_if(|(asked, _)| asked == operation);
         answer.map(|(_, answer)| answer).ok_or_else(|| Read::Operation(operation.clone()))
     }

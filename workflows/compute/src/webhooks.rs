@@ -11,7 +11,7 @@ pub trait Webhooks: Send + Sync {
     async fn drain(&self, url: &Url, body: &Value) -> Result<(), String>;
 
     /// Whether anybody is listening for [`notify`](Self::notify).
-    fn has_listener(&self) -> bool;
+    fn has_notify_url(&self) -> bool;
 
     /// Tells the listener of a run's new state. It must give up within seconds, since a step waits for it.
     async fn notify(&self, status: &Value) -> Result<(), String>;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::Instant;
 
-use crate::{Clock, Doorbell, EngineError, Target, Timing, after};
+use crate::{Clock, EngineError, LocalQueue, Target, Timing, after};
 
 /// How often to look for due targets. Only an index is read.
 const TICK: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ type Stepped = Result<Option<Timestamp>, EngineError>;
 #[derive(Clone, Copy)]
 pub struct Driver<'a> {
     /// The queue of the engine that it drives.
-    pub doorbell: &'a Doorbell,
+    pub local_queue: &'a LocalQueue,
     /// That engine's clock.
     pub clock: &'a dyn Clock,
     /// That engine's deadlines.
@@ -51,46 +51,46 @@ impl Driver<'_> {
         S: Future<Output = Stepped> + Send + 'static,
     {
         let mut shutdown = std::pin::pin!(shutdown);
-        let mut line = Line::default();
+        let mut ready = ReadyQueue::default();
         let (mut look_at, mut sweep_at) = (Instant::now(), Instant::now());
         loop {
             // A backlog is listed once, and not again after each of its steps.
-            if line.waiting.is_empty() && look_at <= Instant::now() {
+            if ready.waiting.is_empty() && look_at <= Instant::now() {
                 let mut horizon = self.clock.now();
                 if sweep_at <= Instant::now() {
                     (horizon, sweep_at) = (after(horizon, self.timing.claim), Instant::now() + SWEEP);
                 }
                 match due(horizon).await {
-                    Ok(targets) => line.join(targets),
+                    Ok(targets) => ready.join(targets),
                     Err(error) => tracing::error!("cannot look for due runs: {error}"),
                 }
                 look_at = Instant::now() + TICK;
             }
-            line.start(&step);
+            ready.start(&step);
             tokio::select! {
                 biased;
                 () = &mut shutdown => break,
-                Some(ended) = line.steps.join_next_with_id() => {
-                    line.end(ended);
-                    while let Some(ended) = line.steps.try_join_next_with_id() {
-                        line.end(ended);
+                Some(ended) = ready.steps.join_next_with_id() => {
+                    ready.end(ended);
+                    while let Some(ended) = ready.steps.try_join_next_with_id() {
+                        ready.end(ended);
                     }
                     // It may have rung for itself while it was still in hand.
                     look_at = Instant::now();
                 }
-                () = self.doorbell.rung() => look_at = Instant::now(),
-                () = tokio::time::sleep_until(look_at), if line.waiting.is_empty() => {}
+                () = self.local_queue.notified() => look_at = Instant::now(),
+                () = tokio::time::sleep_until(look_at), if ready.waiting.is_empty() => {}
             }
         }
-        while let Some(ended) = line.steps.join_next_with_id().await {
-            line.end(ended);
+        while let Some(ended) = ready.steps.join_next_with_id().await {
+            ready.end(ended);
         }
     }
 }
 
 /// The targets that are due, in the order in which they get their turn.
 #[derive(Default)]
-struct Line {
+struct ReadyQueue {
     waiting: VecDeque<Target>,
     stepping: HashMap<Id, Target>,
     steps: JoinSet<Stepped>,
@@ -100,7 +100,7 @@ struct Line {
     in_hand: HashSet<Target>,
 }
 
-impl Line {
+impl ReadyQueue {
     fn join(&mut self, due: Vec<Target>) {
         while let Some((_, rested)) = self.resting.pop_front_if(|(until, _)| *until <= Instant::now()) {
             self.in_hand.remove(&rested);
@@ -170,7 +170,7 @@ mod tests {
             }
         };
         let driver =
-            Driver { doorbell: &Doorbell::default(), clock: &SystemClock, timing: Timing::default() };
+            Driver { local_queue: &LocalQueue::default(), clock: &SystemClock, timing: Timing::default() };
         driver.run(due, step, tokio::time::sleep(time)).await;
         backlog
     }

@@ -74,7 +74,7 @@ impl EngineError {
     }
 
     /// Whether the same work may succeed later with nothing mended.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::Store(StoreError::Unavailable(_))
@@ -84,29 +84,29 @@ impl EngineError {
     }
 }
 
-/// What [`Engine::amend`] is to do with the state that it lent.
+/// What [`Engine::update`] is to do with the state that it lent.
 #[derive(Debug)]
-pub enum Amendment<T> {
+pub enum StateUpdate<T> {
     /// Commit it with these items, and wake the target.
     Commit(Vec<Item>, T),
     /// Write nothing.
-    Leave(T),
+    Unchanged(T),
 }
 
-impl<T> Amendment<T> {
+impl<T> StateUpdate<T> {
     /// The items, for a caller that commits the state by other means.
     pub fn into_items(self) -> Vec<Item> {
         match self {
             Self::Commit(items, _) => items,
-            Self::Leave(_) => Vec::new(),
+            Self::Unchanged(_) => Vec::new(),
         }
     }
 
     /// Changes the answer.
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Amendment<U> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> StateUpdate<U> {
         match self {
-            Self::Commit(items, answer) => Amendment::Commit(items, change(answer)),
-            Self::Leave(answer) => Amendment::Leave(change(answer)),
+            Self::Commit(items, answer) => StateUpdate::Commit(items, change(answer)),
+            Self::Unchanged(answer) => StateUpdate::Unchanged(change(answer)),
         }
     }
 }
@@ -141,7 +141,7 @@ impl<W: Workflow> Engine<W> {
     }
 
     /// An engine for another workflow on the same store and queue. The two must not share a target.
-    pub fn beside<V>(&self, workflow: V) -> Engine<V> {
+    pub fn with_workflow<V>(&self, workflow: V) -> Engine<V> {
         let Self { store, clock, timing, queue, ids, workflow: _ } = self;
         Engine {
             workflow,
@@ -166,24 +166,24 @@ impl<W: Workflow> Engine<W> {
 
     /// Reads the state of every target that starts with `prefix`. One that cannot be read hides no other.
     pub async fn states(&self, prefix: &str) -> Result<Vec<Result<W::State, EngineError>>, EngineError> {
-        let stored = persist(|| self.store.checkpoints()).await?;
+        let stored = with_retry(|| self.store.checkpoints()).await?;
         let read = |(target, body)| Checkpoint::read(&target, body, W::VERSION).map(|read| read.state);
         Ok(stored.into_iter().filter(|(target, _)| target.as_str().starts_with(prefix)).map(read).collect())
     }
 
     /// Reads one item.
     pub async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, EngineError> {
-        persist(|| self.store.item(target, id)).await
+        with_retry(|| self.store.item(target, id)).await
     }
 
     /// Reads the items whose ids start with `prefix`.
     pub async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, EngineError> {
-        persist(|| self.store.items(target, prefix)).await
+        with_retry(|| self.store.items(target, prefix)).await
     }
 
     /// Stores an item that belongs to no checkpoint, unless one with its id is there already.
     pub async fn insert(&self, target: &Target, item: &Item) -> Result<(), EngineError> {
-        match persist(|| self.store.insert(target, item)).await {
+        match with_retry(|| self.store.insert(target, item)).await {
             Err(EngineError::Store(StoreError::Conflict)) => Ok(()),
             other => other,
         }
@@ -193,11 +193,11 @@ impl<W: Workflow> Engine<W> {
     ///
     /// `change` is given the item `receipt`, if it exists, and should add it when it commits: that is how a
     /// repeat knows itself. It runs again whenever another write comes first.
-    pub async fn amend<T>(
+    pub async fn update<T>(
         &self,
         target: &Target,
         receipt: Option<&str>,
-        change: impl Fn(&mut W::State, Option<Value>, Timestamp) -> Amendment<T>,
+        change: impl Fn(&mut W::State, Option<Value>, Timestamp) -> StateUpdate<T>,
     ) -> Result<T, EngineError> {
         for _ in 0..MAX_RACES {
             // In this order, a receipt that appears after it was looked for also spoils the etag.
@@ -208,8 +208,8 @@ impl<W: Workflow> Engine<W> {
             };
             let now = self.clock.now();
             let (mut items, answer) = match change(&mut checkpoint.state, found, now) {
-                Amendment::Commit(items, answer) => (items, answer),
-                Amendment::Leave(answer) => return Ok(answer),
+                StateUpdate::Commit(items, answer) => (items, answer),
+                StateUpdate::Unchanged(answer) => return Ok(answer),
             };
             // A claim's holder meets this change when it next commits, and its wake-up guards its call.
             let unclaimed = checkpoint.claim.is_none();
@@ -219,7 +219,7 @@ impl<W: Workflow> Engine<W> {
             let span = self.workflow.span(target, &checkpoint.state);
             if self.save(target, &mut checkpoint, &mut items).instrument(span.clone()).await? == Race::Won {
                 if unclaimed {
-                    self.remind(target, &checkpoint).instrument(span).await;
+                    self.schedule_wake_up(target, &checkpoint).instrument(span).await;
                 }
                 return Ok(answer);
             }
@@ -236,18 +236,18 @@ impl<W: Workflow> Engine<W> {
             tracing::info!(%target, "waking a run whose wake-up is overdue");
             let wake_up =
                 WakeUp { version: WakeUp::VERSION, id: self.fresh_id(), target: target.clone(), at: now };
-            persist(|| self.queue.schedule(&wake_up)).await?;
+            with_retry(|| self.queue.schedule(&wake_up)).await?;
         }
         Ok(targets.len())
     }
 
     /// Lists the targets that want a step at or before `time`.
     pub async fn due(&self, time: Timestamp) -> Result<Vec<Target>, EngineError> {
-        persist(|| self.store.due(time)).await
+        with_retry(|| self.store.due(time)).await
     }
 
     pub(crate) async fn load(&self, target: &Target) -> Result<Checkpoint<W::State>, EngineError> {
-        Checkpoint::open(target, persist(|| self.store.load(target)).await?, W::VERSION)
+        Checkpoint::open(target, with_retry(|| self.store.load(target)).await?, W::VERSION)
     }
 
     /// Commits the checkpoint and empties `items`. After a lost race, both are useless.
@@ -265,14 +265,15 @@ impl<W: Workflow> Engine<W> {
             due: checkpoint.wake.as_ref().map(|wake| wake.at),
             items: std::mem::take(items),
         };
-        let etag = match persist(|| self.store.commit(&commit)).await {
+        let etag = match with_retry(|| self.store.commit(&commit)).await {
             Ok(etag) => etag,
             // An attempt whose reply was lost makes the next one conflict. The write id says whose is there.
-            Err(EngineError::Store(StoreError::Conflict)) => match persist(|| self.store.load(target)).await?
-            {
-                Some(stored) if stored.body["write_id"] == checkpoint.write_id.as_str() => stored.etag,
-                _ => return Ok(Race::Lost),
-            },
+            Err(EngineError::Store(StoreError::Conflict)) => {
+                match with_retry(|| self.store.load(target)).await? {
+                    Some(stored) if stored.body["write_id"] == checkpoint.write_id.as_str() => stored.etag,
+                    _ => return Ok(Race::Lost),
+                }
+            }
             Err(error) => return Err(error),
         };
         checkpoint.etag = Some(etag);
@@ -281,9 +282,9 @@ impl<W: Workflow> Engine<W> {
     }
 
     /// Sends the checkpoint's wake-up. A failure costs only time, since the sweep finds the run.
-    pub(crate) async fn remind(&self, target: &Target, checkpoint: &Checkpoint<W::State>) {
+    pub(crate) async fn schedule_wake_up(&self, target: &Target, checkpoint: &Checkpoint<W::State>) {
         let Some(wake_up) = checkpoint.wake_up(target) else { return };
-        if let Err(error) = persist(|| self.queue.schedule(&wake_up)).await {
+        if let Err(error) = with_retry(|| self.queue.schedule(&wake_up)).await {
             tracing::warn!("no wake-up was scheduled, so the run waits for the sweep: {error}");
         }
     }
@@ -298,14 +299,14 @@ impl<W: Workflow> Engine<W> {
 }
 
 /// Repeats `attempt` through a passing fault.
-async fn persist<T, E, F>(attempt: impl Fn() -> F) -> Result<T, EngineError>
+async fn with_retry<T, E, F>(attempt: impl Fn() -> F) -> Result<T, EngineError>
 where
     E: Into<EngineError>,
     F: Future<Output = Result<T, E>>,
 {
     for pause in PAUSES_MS {
         match attempt().await.map_err(Into::into) {
-            Err(error) if error.is_passing() => tracing::debug!("trying again in {pause} ms: {error}"),
+            Err(error) if error.is_transient() => tracing::debug!("trying again in {pause} ms: {error}"),
             settled => return settled,
         }
         tokio::time::sleep(Duration::from_millis(pause)).await;

@@ -29,9 +29,9 @@ mod workflow;
 
 pub use clock::{Clock, SystemClock, after};
 pub use driver::Driver;
-pub use engine::{Amendment, Engine, EngineError, Timing};
+pub use engine::{Engine, EngineError, StateUpdate, Timing};
 pub use memory::MemoryStore;
-pub use queue::{Doorbell, Queue, QueueError, WakeUp};
-pub use step::Prompt;
+pub use queue::{LocalQueue, Queue, QueueError, WakeUp};
+pub use step::Trigger;
 pub use store::{Commit, Etag, Item, Store, StoreError, Stored, Target, WorkerId};
 pub use workflow::{Next, Permit, Workflow};

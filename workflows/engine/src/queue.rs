@@ -48,17 +48,17 @@ pub trait Queue: Send + Sync {
 /// There the due time, committed with the checkpoint, *is* the queued message and cannot be lost. All that
 /// is left to do is to tell the driver to look again.
 #[derive(Debug, Default)]
-pub struct Doorbell(Notify);
+pub struct LocalQueue(Notify);
 
-impl Doorbell {
+impl LocalQueue {
     /// Returns once something has been scheduled since the last call.
-    pub async fn rung(&self) {
+    pub async fn notified(&self) {
         self.0.notified().await;
     }
 }
 
 #[async_trait]
-impl Queue for Doorbell {
+impl Queue for LocalQueue {
     async fn schedule(&self, _: &WakeUp) -> Result<(), QueueError> {
         self.0.notify_one();
         Ok(())

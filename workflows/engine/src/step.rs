@@ -17,7 +17,7 @@ const VIEW_LIFETIME: Duration = Duration::from_mins(2);
 
 /// Why a step is being asked for.
 #[derive(Clone, Copy, Debug)]
-pub enum Prompt<'a> {
+pub enum Trigger<'a> {
     /// The wake-up with this id has arrived.
     WakeUp(&'a str),
     /// A message has come again, so the worker that had it may have died before it sent the next wake-up.
@@ -33,7 +33,7 @@ struct Unrecorded<O> {
 }
 
 /// How far one revision of the checkpoint got.
-enum Stretch {
+enum Attempt {
     Ended(Option<Timestamp>),
     Overtaken,
 }
@@ -43,33 +43,37 @@ impl<W: Workflow> Engine<W> {
     ///
     /// Any number of workers may step one target at once. Only the winner of a commit schedules a wake-up,
     /// and a prompt that finds nothing due schedules none, so duplicates die out.
-    pub async fn step(&self, target: &Target, prompt: Prompt<'_>) -> Result<Option<Timestamp>, EngineError> {
+    pub async fn step(
+        &self,
+        target: &Target,
+        trigger: Trigger<'_>,
+    ) -> Result<Option<Timestamp>, EngineError> {
         let stop_by = after(self.clock.now(), STEP_BUDGET);
         let mut unrecorded: Option<Unrecorded<W::Outcome>> = None;
         for _ in 0..MAX_RACES {
             let checkpoint = self.load(target).await?;
             // An outcome whose claim has been taken over is dropped: a late worker cannot commit.
             unrecorded.take_if(|call| checkpoint.claim.as_ref() != Some(&call.claim));
-            if unrecorded.is_none() && !self.is_due(&checkpoint, prompt) {
-                if matches!(prompt, Prompt::Redelivery) {
-                    self.remind(target, &checkpoint).await;
+            if unrecorded.is_none() && !self.is_due(&checkpoint, trigger) {
+                if matches!(trigger, Trigger::Redelivery) {
+                    self.schedule_wake_up(target, &checkpoint).await;
                 }
                 return Ok(checkpoint.wake.map(|wake| wake.at));
             }
-            if let Stretch::Ended(next) = self.advance(target, checkpoint, &mut unrecorded, stop_by).await? {
+            if let Attempt::Ended(next) = self.advance(target, checkpoint, &mut unrecorded, stop_by).await? {
                 return Ok(next);
             }
         }
         Err(EngineError::Contended(target.clone()))
     }
 
-    fn is_due(&self, checkpoint: &Checkpoint<W::State>, prompt: Prompt<'_>) -> bool {
+    fn is_due(&self, checkpoint: &Checkpoint<W::State>, trigger: Trigger<'_>) -> bool {
         let Some(wake) = &checkpoint.wake else { return false };
         wake.at <= self.clock.now()
             || match &checkpoint.claim {
                 Some(claim) => self.store.is_gone(&claim.worker),
                 // The broker's clock may be ahead of ours, and this is the only wake-up that will come.
-                None => matches!(prompt, Prompt::WakeUp(id) if id == wake.id),
+                None => matches!(trigger, Trigger::WakeUp(id) if id == wake.id),
             }
     }
 
@@ -80,7 +84,7 @@ impl<W: Workflow> Engine<W> {
         mut checkpoint: Checkpoint<W::State>,
         unrecorded: &mut Option<Unrecorded<W::Outcome>>,
         stop_by: Timestamp,
-    ) -> Result<Stretch, EngineError> {
+    ) -> Result<Attempt, EngineError> {
         let workflow = &self.workflow;
         let mut view = W::View::default();
         let stale_at = after(self.clock.now(), VIEW_LIFETIME);
@@ -88,7 +92,7 @@ impl<W: Workflow> Engine<W> {
         loop {
             let now = self.clock.now();
             if now > stale_at {
-                return Ok(Stretch::Overtaken);
+                return Ok(Attempt::Overtaken);
             }
             checkpoint.claim = None;
             if let Some(call) = unrecorded {
@@ -106,7 +110,7 @@ impl<W: Workflow> Engine<W> {
                 Next::Observe(_) => Some(self.wake_at(now)),
                 Next::Act(_) => Some(self.wake_at(after(now, self.timing.claim))),
                 Next::Wait(time) => Some(self.wake_at(*time)),
-                Next::Rest => None,
+                Next::Idle => None,
             };
             if matches!(next, Next::Act(_)) {
                 checkpoint.claim = Some(Claim { id: self.fresh_id(), worker: self.store.worker().clone() });
@@ -115,7 +119,7 @@ impl<W: Workflow> Engine<W> {
             if !matches!(next, Next::Observe(_)) || unrecorded.is_some() {
                 let race = self.save(target, &mut checkpoint, &mut items).instrument(span.clone()).await?;
                 if race == Race::Lost && !self.claim_landed(target, &mut checkpoint).await? {
-                    return Ok(Stretch::Overtaken);
+                    return Ok(Attempt::Overtaken);
                 }
                 *unrecorded = None;
             }
@@ -129,8 +133,8 @@ impl<W: Workflow> Engine<W> {
                     *unrecorded = Some(Unrecorded { claim, outcome });
                 }
                 _ => {
-                    self.remind(target, &checkpoint).instrument(span).await;
-                    return Ok(Stretch::Ended(checkpoint.wake.map(|wake| wake.at)));
+                    self.schedule_wake_up(target, &checkpoint).instrument(span).await;
+                    return Ok(Attempt::Ended(checkpoint.wake.map(|wake| wake.at)));
                 }
             }
         }

@@ -18,7 +18,7 @@ pub enum Next<Read, Call> {
     /// Nothing can be done before this time.
     Wait(Timestamp),
     /// Nothing can be done until the state is amended.
-    Rest,
+    Idle,
 }
 
 /// The right to make one call, for a limited time.

@@ -57,7 +57,10 @@ mod write;
 pub use arbitrary::arbitrary_request;
 pub use convert::{Converted, MAX_CONVERT_BYTES, convert, export};
 pub use describe::{reference, schema};
-pub use group::{Blueprint, Diff, Estate, Heirloom, Part, PartKind, Resource, Summary, keep_attachments};
+pub use group::{
+    CarriedOver, DesiredResources, Diff, Inventory, PlanSummary, Resource, ResourceKey, ResourceKind,
+    keep_attachments,
+};
 pub use id::ScaleSetId;
 pub use image::Image;
 pub use live::{HealthSource, Live, Orchestration, UpgradeMode};
@@ -70,11 +73,11 @@ pub use read::{Origin, Sources};
 pub use request::drain::{Drain, OnTimeout};
 pub use request::envelope::check_run_id;
 pub use request::rollout::{MaxUnavailable, OnFailure, Protected, Reimage, Rollout, RolloutMode};
-pub use request::watch::{DriftPolicy, FollowImage, Watch};
+pub use request::watch::{Automation, DriftPolicy, FollowImage};
 pub use request::window::Window;
 pub use request::{
-    Action, Apply, Ask, CampaignControl, Control, MAX_REQUEST_BYTES, Request, Timeouts, read, read_all,
+    Action, AnyRequest, Apply, CampaignControl, Control, MAX_REQUEST_BYTES, Request, Timeouts, read, read_all,
 };
 pub use secret::{Secret, Slot};
-pub use subject::{CampaignId, Scope, Subject};
+pub use subject::{CampaignId, Scope, TargetId};
 pub use text::printable;

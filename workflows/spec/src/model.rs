@@ -24,7 +24,7 @@ pub(crate) const MASK: &str = "(secret)";
 ///
 /// `S` is whatever stands for a secret at this stage: as given, sealed, digested or in the clear. This is a
 /// stored format, and equal models serialise to equal bytes. A group's model holds its inputs for a body, and
-/// a [`Blueprint`](crate::Blueprint) makes its resources from those.
+/// a [`DesiredResources`](crate::DesiredResources) makes its resources from those.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Model<S> {
     /// Decides only what a plan calls each field.

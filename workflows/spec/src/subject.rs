@@ -109,14 +109,14 @@ impl PartialEq for CampaignId {
 
 /// Anything that has runs and a history.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Subject {
+pub enum TargetId {
     /// One scale set.
     Set(ScaleSetId),
     /// A roll over many.
     Campaign(CampaignId),
 }
 
-impl Subject {
+impl TargetId {
     /// Its last part, which is enough for a person to know it by.
     pub fn name(&self) -> &str {
         match self {
@@ -126,7 +126,7 @@ impl Subject {
     }
 }
 
-impl FromStr for Subject {
+impl FromStr for TargetId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -134,7 +134,7 @@ impl FromStr for Subject {
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for TargetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Set(id) => id.fmt(f),
@@ -143,20 +143,20 @@ impl fmt::Display for Subject {
     }
 }
 
-impl From<&ScaleSetId> for Subject {
+impl From<&ScaleSetId> for TargetId {
     fn from(id: &ScaleSetId) -> Self {
         Self::Set(id.clone())
     }
 }
 
-impl From<&CampaignId> for Subject {
+impl From<&CampaignId> for TargetId {
     fn from(id: &CampaignId) -> Self {
         Self::Campaign(id.clone())
     }
 }
 
 serde_as_string!(CampaignId);
-serde_as_string!(Subject);
+serde_as_string!(TargetId);
 
 #[cfg(test)]
 mod tests {
@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn a_misspelt_set_is_not_taken_for_a_campaign() {
         let error =
-            format!("{GROUP}/providers/Microsoft.Compute/scaleSets/web").parse::<Subject>().unwrap_err();
+            format!("{GROUP}/providers/Microsoft.Compute/scaleSets/web").parse::<TargetId>().unwrap_err();
         assert!(error.to_string().contains("virtualMachineScaleSets"), "{error}");
     }
 }

@@ -2,9 +2,9 @@
 
 use azure_core::http::Method;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use rollset_compute::{ArmError, ErrorClass, PartWrite, Progress, Sighting};
+use rollset_compute::{ArmError, ErrorClass, GroupSnapshot, OperationStatus, ResourceWrite};
 use rollset_engine::Permit;
-use rollset_spec::{Live, Part, PartKind, ScaleSetId};
+use rollset_spec::{Live, ResourceKey, ResourceKind, ScaleSetId};
 use url::Url;
 
 use super::transport::Call;
@@ -29,37 +29,42 @@ const LAGS: [&str; 7] = [
     "StorageAccountOperationInProgress",
 ];
 
-fn api_version(kind: PartKind) -> &'static str {
+fn api_version(kind: ResourceKind) -> &'static str {
     match kind {
-        PartKind::AvailabilitySet | PartKind::Vm => API_VERSION,
-        PartKind::SecurityGroup | PartKind::PublicIp | PartKind::Nic => "2024-07-01",
-        PartKind::Disk => "2024-03-02",
-        PartKind::Storage => "2023-05-01",
+        ResourceKind::AvailabilitySet | ResourceKind::Vm => API_VERSION,
+        ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic => "2024-07-01",
+        ResourceKind::Disk => "2024-03-02",
+        ResourceKind::Storage => "2023-05-01",
     }
 }
 
 impl Arm {
-    fn kind_url(&self, id: &ScaleSetId, kind: PartKind, rest: &[&str]) -> Url {
+    fn kind_url(&self, id: &ScaleSetId, kind: ResourceKind, rest: &[&str]) -> Url {
         self.url_of([&group_path(id)[..], &["providers"], &kind.arm_type(), rest].concat(), api_version(kind))
     }
 
-    pub(super) async fn sight(&self, id: &ScaleSetId, expected: &[Part]) -> Result<Sighting, ArmError> {
-        let mut sighting = Sighting::default();
+    pub(super) async fn sight(
+        &self,
+        id: &ScaleSetId,
+        expected: &[ResourceKey],
+    ) -> Result<GroupSnapshot, ArmError> {
+        let mut snapshot = GroupSnapshot::default();
         let url = self.url_of(group_path(id), RESOURCE_GROUP_API_VERSION);
-        let Some(resource_group) = self.get(id, url).await? else { return Ok(sighting) };
-        sighting.estate.location = Some(Live::new(resource_group).location().to_owned());
+        let Some(resource_group) = self.get(id, url).await? else { return Ok(snapshot) };
+        snapshot.inventory.location = Some(Live::new(resource_group).location().to_owned());
 
-        let resources = &mut sighting.estate.resources;
-        let listings = PartKind::ALL.map(|kind| self.list(Some(id), self.kind_url(id, kind, &[])));
-        for (kind, entries) in PartKind::ALL.into_iter().zip(future::try_join_all(listings).await?) {
+        let resources = &mut snapshot.inventory.resources;
+        let listings = ResourceKind::ALL.map(|kind| self.list(Some(id), self.kind_url(id, kind, &[])));
+        for (kind, entries) in ResourceKind::ALL.into_iter().zip(future::try_join_all(listings).await?) {
             let named = entries
                 .into_iter()
-                .filter_map(|entry| Some((Part::new(kind, entry["name"].as_str()?), entry)));
+                .filter_map(|entry| Some((ResourceKey::new(kind, entry["name"].as_str()?), entry)));
             resources.extend(named.map(|(part, entry)| (part, Live::new(entry))));
         }
-        sighting.unlisted = expected.iter().filter(|part| !resources.contains_key(part)).cloned().collect();
-        let vms = resources.keys().filter(|part| part.kind == PartKind::Vm && part.number_in(id).is_some());
-        let singly: Vec<_> = vms.chain(&sighting.unlisted).cloned().collect();
+        snapshot.unlisted = expected.iter().filter(|part| !resources.contains_key(part)).cloned().collect();
+        let vms =
+            resources.keys().filter(|part| part.kind == ResourceKind::Vm && part.number_in(id).is_some());
+        let singly: Vec<_> = vms.chain(&snapshot.unlisted).cloned().collect();
 
         let mut read = stream::iter(singly).map(|part| self.read_part(id, part)).buffered(AT_ONCE);
         while let Some((part, live)) = read.try_next().await? {
@@ -67,19 +72,23 @@ impl Arm {
                 resources.remove(&part);
                 continue;
             };
-            if part.kind == PartKind::Vm {
-                sighting
+            if part.kind == ResourceKind::Vm {
+                snapshot
                     .machines
                     .extend(instances::read(live.body())?.map(|instance| (part.clone(), instance)));
             }
             resources.insert(part, live);
         }
-        Ok(sighting)
+        Ok(snapshot)
     }
 
-    async fn read_part(&self, id: &ScaleSetId, part: Part) -> Result<(Part, Option<Live>), ArmError> {
+    async fn read_part(
+        &self,
+        id: &ScaleSetId,
+        part: ResourceKey,
+    ) -> Result<(ResourceKey, Option<Live>), ArmError> {
         let mut url = self.kind_url(id, part.kind, &[&part.name]);
-        if part.kind == PartKind::Vm {
+        if part.kind == ResourceKind::Vm {
             url.query_pairs_mut().append_pair("$expand", "instanceView");
         }
         Ok((part, self.get(id, url).await?.map(Live::new)))
@@ -88,26 +97,26 @@ impl Arm {
     pub(super) async fn write_part(
         &self,
         id: &ScaleSetId,
-        part: &Part,
-        write: &PartWrite,
+        part: &ResourceKey,
+        write: &ResourceWrite,
         permit: Permit<'_>,
-    ) -> Result<Progress, ArmError> {
+    ) -> Result<OperationStatus, ArmError> {
         let url = |action: &[&str]| self.kind_url(id, part.kind, &[&[part.name.as_str()], action].concat());
         let call = match write {
-            PartWrite::Create(body) => Call::create(url(&[]), body, permit),
-            PartWrite::Update(update, etag) => Call::update(url(&[]), update, etag.as_deref(), permit),
-            PartWrite::Delete => Call::write(Method::Delete, url(&[]), permit),
-            PartWrite::Deallocate => Call::write(Method::Post, url(&["deallocate"]), permit),
-            PartWrite::Start => Call::write(Method::Post, url(&["start"]), permit),
+            ResourceWrite::Create(body) => Call::create(url(&[]), body, permit),
+            ResourceWrite::Update(update, etag) => Call::update(url(&[]), update, etag.as_deref(), permit),
+            ResourceWrite::Delete => Call::write(Method::Delete, url(&[]), permit),
+            ResourceWrite::Deallocate => Call::write(Method::Post, url(&["deallocate"]), permit),
+            ResourceWrite::Start => Call::write(Method::Post, url(&["start"]), permit),
         };
         let error = match self.exchange(Some(id), call).await {
             Ok(reply) => return Ok(operation::accepted(&reply)),
             Err(error) => error,
         };
         let class = match (write, error.status) {
-            (PartWrite::Delete, Some(404)) => return Ok(Progress::Succeeded),
+            (ResourceWrite::Delete, Some(404)) => return Ok(OperationStatus::Succeeded),
             // It has been deleted since we looked.
-            (PartWrite::Update(..) | PartWrite::Deallocate | PartWrite::Start, Some(404)) => {
+            (ResourceWrite::Update(..) | ResourceWrite::Deallocate | ResourceWrite::Start, Some(404)) => {
                 ErrorClass::Conflict
             }
             _ if error.code == NIC_IS_RESERVED => ErrorClass::Retry,

@@ -1,7 +1,9 @@
 //! An entry in a list of instances, whether a Uniform set's or a Flexible set's ordinary VM.
 
 use jiff::Timestamp;
-use rollset_compute::{ArmError, Health, Instance, InstanceId, Mark, Power, Provisioning, Reading, VmId};
+use rollset_compute::{
+    ArmError, ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
+};
 use rollset_spec::Image;
 use serde_json::Value;
 
@@ -52,7 +54,7 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
         protected: is_protected(entry),
         profile_at: profile_stamp(entry).or_else(|| time(&properties["timeCreated"])),
         created_at: time(&properties["timeCreated"]),
-        mark: Mark {
+        markers: ChangeMarkers {
             disk: text(&storage["osDisk"]["name"]).or_else(|| text(&view["disks"][0]["name"])),
             provisioned_at: provisioning_status.and_then(|(_, status)| time(&status["time"])),
         },
@@ -80,14 +82,14 @@ fn status<'a>(view: &'a Value, kind: &str) -> Option<(String, &'a Value)> {
     })
 }
 
-fn reading(status: &Value) -> Option<Reading> {
+fn reading(status: &Value) -> Option<HealthReading> {
     let health = match status["code"].as_str()?.to_ascii_lowercase().rsplit('/').next()? {
         "healthy" => Health::Healthy,
         "unhealthy" => Health::Unhealthy,
         "initializing" => Health::Initializing,
         _ => Health::Unknown,
     };
-    Some(Reading { health, at: time(&status["time"]) })
+    Some(HealthReading { health, at: time(&status["time"]) })
 }
 
 /// Azure's code, then the extension that failed and what it said, or else what the VM said.

@@ -16,11 +16,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
 use rollset_compute::{
-    ArmError, Azure, ErrorClass, ImageVersion, Instance, InstanceId, Operation, Progress, Replication,
-    Sighting, Upgrade, Write,
+    ArmError, Azure, ErrorClass, GroupSnapshot, ImageVersion, Instance, InstanceId, Operation,
+    OperationStatus, Replication, Upgrade, Write,
 };
 use rollset_engine::Permit;
-use rollset_spec::{Image, Live, Orchestration, Part, ScaleSetId, Scope};
+use rollset_spec::{Image, Live, Orchestration, ResourceKey, ScaleSetId, Scope};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -177,7 +177,7 @@ impl Azure for Arm {
         }
     }
 
-    async fn group(&self, id: &ScaleSetId, expected: &[Part]) -> Result<Sighting, ArmError> {
+    async fn group(&self, id: &ScaleSetId, expected: &[ResourceKey]) -> Result<GroupSnapshot, ArmError> {
         self.sight(id, expected).await
     }
 
@@ -204,20 +204,25 @@ impl Azure for Arm {
         Ok(body.as_ref().and_then(operation::upgrade))
     }
 
-    async fn poll(&self, operation: &Operation) -> Result<Progress, ArmError> {
+    async fn poll(&self, operation: &Operation) -> Result<OperationStatus, ArmError> {
         let (Operation::Status(url) | Operation::Location(url)) = operation;
         let reply = self.transport.send(Call::get(self.transport.vet(url)?)).await?;
         operation::polled(operation, &reply)
     }
 
-    async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<Progress, ArmError> {
+    async fn send(
+        &self,
+        id: &ScaleSetId,
+        write: &Write,
+        permit: Permit<'_>,
+    ) -> Result<OperationStatus, ArmError> {
         let call = |method, rest| Call::write(method, self.set_url(id, rest), permit);
         let call = match write {
             Write::Create(body) => Call::create(self.set_url(id, &[]), body, permit),
             Write::Update(update, etag) => {
                 Call::update(self.set_url(id, &[]), update, etag.as_deref(), permit)
             }
-            Write::Part(part, write) => return self.write_part(id, part, write, permit).await,
+            Write::Resource(part, write) => return self.write_part(id, part, write, permit).await,
             Write::Delete => call(Method::Delete, &[]),
             Write::CancelUpgrade => call(Method::Post, &["rollingUpgrades", "cancel"]),
             Write::StartOsUpgrade => call(Method::Post, &["osRollingUpgrade"]),
@@ -233,7 +238,7 @@ impl Azure for Arm {
         };
         match (self.exchange(Some(id), call).await, write) {
             (Ok(reply), _) => Ok(operation::accepted(&reply)),
-            (Err(error), Write::Delete) if error.status == Some(404) => Ok(Progress::Succeeded),
+            (Err(error), Write::Delete) if error.status == Some(404) => Ok(OperationStatus::Succeeded),
             // The upgrade has ended since we looked, or the set has gone.
             (Err(error), Write::CancelUpgrade) if matches!(error.status, Some(404 | 409)) => {
                 Err(ArmError { class: ErrorClass::Conflict, ..error })

@@ -17,7 +17,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::failure;
-use crate::error::{explain, is_passing};
+use crate::error::{explain, is_transient};
 use crate::{Endpoint, Tokens};
 
 const PUBLIC_SCOPE: &str = "https://management.azure.com/.default";
@@ -166,7 +166,7 @@ impl Wire<'_> {
     fn failure(&self, error: &azure_core::Error) -> ArmError {
         let (class, code) = if self.sent.load(Ordering::Relaxed) {
             (if self.permit.is_some() { ErrorClass::OutcomeUnknown } else { ErrorClass::Retry }, "NoReply")
-        } else if is_passing(error) {
+        } else if is_transient(error) {
             (ErrorClass::Retry, "NotSent")
         } else {
             (ErrorClass::Permanent, "NoCredential")

@@ -4,7 +4,7 @@ use azure_data_cosmos::{CosmosError, SubStatusCode};
 use rollset_engine::StoreError;
 
 use super::layout::{CONTAINER, DATABASE, PARTITION_KEY};
-use crate::error::{explain, is_passing, is_passing_status};
+use crate::error::{explain, is_transient, is_transient_status};
 
 /// The sub-statuses of the 401 that the client makes up when the credential fails, even if only in passing.
 const NO_TOKEN: [SubStatusCode; 2] = [SubStatusCode::new(20401), SubStatusCode::new(20402)];
@@ -35,7 +35,7 @@ impl Failure {
                  and not in Azure RBAC, and the account's firewall must admit rollset ({detail})"
             )),
             (413, _) => StoreError::Refused("Cosmos DB takes at most 2 MB in one commit".to_owned()),
-            _ if is_passing_status(status) => unavailable(),
+            _ if is_transient_status(status) => unavailable(),
             _ => StoreError::Refused(format!("Cosmos DB: {detail}")),
         })
     }
@@ -43,7 +43,7 @@ impl Failure {
     /// No token could be had, or the request did not get through.
     pub(super) fn from_cause(error: &(dyn std::error::Error + 'static)) -> Self {
         let message = format!("Cosmos DB: {}", explain(error));
-        Self::Other(if is_passing(error) {
+        Self::Other(if is_transient(error) {
             StoreError::Unavailable(message)
         } else {
             StoreError::Refused(message)

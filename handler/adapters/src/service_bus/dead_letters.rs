@@ -11,7 +11,7 @@ use rollset_engine::QueueError;
 use serde::Deserialize;
 
 use super::{DEPLOYMENTS, SCOPE, ServiceBus, unexpected};
-use crate::error::{explain, is_passing};
+use crate::error::{explain, is_transient};
 
 /// A message from the dead-letter queue of `deployments`, locked until it is settled or its lock runs out.
 pub struct DeadLetter {
@@ -85,5 +85,5 @@ fn failure(error: &azure_core::Error) -> QueueError {
         "receiving the dead letters of {DEPLOYMENTS}, which needs the role Azure Service Bus Data Receiver: {}",
         explain(error)
     );
-    if is_passing(error) { QueueError::Unavailable(message) } else { QueueError::Refused(message) }
+    if is_transient(error) { QueueError::Unavailable(message) } else { QueueError::Refused(message) }
 }

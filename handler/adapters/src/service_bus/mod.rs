@@ -18,7 +18,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 pub use self::dead_letters::DeadLetter;
-use crate::error::{explain, is_passing};
+use crate::error::{explain, is_transient};
 use crate::{Endpoint, LazyHttp, Tokens};
 
 const SCOPE: &str = "https://servicebus.azure.net/.default";
@@ -94,7 +94,7 @@ impl ServiceBus {
             _ => explain(error),
         };
         let message = format!("sending to {}{queue}: {reason}", self.transport.endpoint);
-        if cause.is_some_and(|cause| is_passing(cause)) {
+        if cause.is_some_and(|cause| is_transient(cause)) {
             QueueError::Unavailable(message)
         } else {
             QueueError::Refused(message)

@@ -10,7 +10,8 @@ use azure_data_cosmos::fault_injection::{
 use jiff::Timestamp;
 use rollset_adapters::CosmosStore;
 use rollset_engine::{
-    Amendment, Doorbell, Engine, Item, Next, Permit, Store, StoreError, SystemClock, Target, Timing, Workflow,
+    Engine, Item, LocalQueue, Next, Permit, StateUpdate, Store, StoreError, SystemClock, Target, Timing,
+    Workflow,
 };
 use serde_json::json;
 
@@ -100,16 +101,16 @@ async fn an_amendment_lands_once_through_any_fault() {
     {
         for on in [On::BatchItem, On::ReplaceItem] {
             let (store, rule) = faulty(on, fault(trouble), times).await;
-            let queue = Arc::new(Doorbell::default());
+            let queue = Arc::new(LocalQueue::default());
             let engine =
                 Engine::new(Counter, Arc::new(store), queue, Arc::new(SystemClock), Timing::default());
             // Neither looks for its receipt, so only the write id keeps a repeat from counting twice.
             for items in [vec![item("a")], vec![]] {
                 let add = |count: &mut u32, _, _| {
                     *count += 1;
-                    Amendment::Commit(items.clone(), ())
+                    StateUpdate::Commit(items.clone(), ())
                 };
-                engine.amend(&web(), Some("receipt"), add).await.unwrap();
+                engine.update(&web(), Some("receipt"), add).await.unwrap();
             }
             assert_eq!(rule.hit_count(), times, "{trouble:?} on {on}");
             assert_eq!(engine.state(&web()).await.unwrap(), Some(2), "{trouble:?} on {on}");
@@ -130,7 +131,7 @@ impl Workflow for Counter {
     type Outcome = ();
 
     fn decide(&self, _: &mut u32, (): &mut (), _: &mut Vec<Item>, _: Timestamp) -> Next<(), ()> {
-        Next::Rest
+        Next::Idle
     }
 
     async fn observe(&self, (): (), (): &mut ()) {}

@@ -43,7 +43,7 @@ async fn loopback_is_sent_nothing_unless_allowed() {
 
 #[tokio::test]
 async fn failures_are_classed_and_quote_nothing() {
-    for (reply, is_passing, hint) in [
+    for (reply, is_transient, hint) in [
         ((403, SECRET), false, "Key Vault Secrets User"),
         ((404, SECRET), false, "no such secret"),
         ((302, SECRET), false, "302"),
@@ -54,7 +54,7 @@ async fn failures_are_classed_and_quote_nothing() {
     ] {
         let vault = Mock::replying(&[reply]).await;
         let error = fetch(&vault.endpoint, "secrets/admin/another").await.unwrap_err();
-        assert_eq!(matches!(error, VaultError::Unavailable(_)), is_passing, "{error}");
+        assert_eq!(matches!(error, VaultError::Unavailable(_)), is_transient, "{error}");
         assert!(error.to_string().contains(hint) && !error.to_string().contains("hunter2"), "{error}");
     }
     let (closed, _socket) = closed_port();

@@ -78,7 +78,7 @@ async fn a_401_gets_one_retry_with_a_fresh_token() {
 
 #[tokio::test]
 async fn failures_are_classed_and_quote_nothing() {
-    for (status, is_passing, hint) in [
+    for (status, is_transient, hint) in [
         (200, false, "200"),
         (400, false, "400"),
         (401, false, "Data Sender"),
@@ -91,7 +91,7 @@ async fn failures_are_classed_and_quote_nothing() {
         let (_mock, bus) = broker(&[(status, "cannot take hunter2 with token-1")]).await;
         let error = bus.submit("id", &"hunter2".into()).await.unwrap_err();
         let text = format!("{error:?}");
-        assert_eq!(matches!(error, QueueError::Unavailable(_)), is_passing, "{text}");
+        assert_eq!(matches!(error, QueueError::Unavailable(_)), is_transient, "{text}");
         assert!(text.contains(hint) && !text.contains("hunter2") && !text.contains("token-"), "{text}");
     }
     let (closed, _socket) = closed_port();

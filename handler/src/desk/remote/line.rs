@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use rollset_adapters::{Endpoint, Tokens, explain, http_client};
-use rollset_compute::Arrival;
+use rollset_compute::RequestMeta;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -77,15 +77,15 @@ impl Line {
         &self,
         path: &str,
         body: &SecretString,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Answer<T> {
         let url = self.url(path)?;
         let actor =
-            arrival.sender.actor.as_ref().and_then(|actor| HeaderValue::from_bytes(actor.as_bytes()).ok());
+            meta.sender.actor.as_ref().and_then(|actor| HeaderValue::from_bytes(actor.as_bytes()).ok());
         self.call(|| {
             let post = (self.client.post(url.clone()).body(body.expose_secret().to_owned()))
                 .header(CONTENT_TYPE, "application/json")
-                .header(IDEMPOTENCY_KEY, &arrival.default_id);
+                .header(IDEMPOTENCY_KEY, &meta.default_id);
             actor.iter().fold(post, |post, actor| post.header(ACTOR, actor))
         })
         .await

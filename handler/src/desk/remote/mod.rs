@@ -5,8 +5,10 @@ mod line;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{Arrival, CampaignStatus, Drift, Foresight, HistoryRow, RunId, Status};
-use rollset_spec::{Ask, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, Subject};
+use rollset_compute::{CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
+use rollset_spec::{
+    AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
+};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -73,18 +75,18 @@ impl Remote {
     async fn post_one<T: DeserializeOwned>(
         &self,
         path: &str,
-        ask: &Ask,
-        arrival: &Arrival,
+        ask: &AnyRequest,
+        meta: &RequestMeta,
     ) -> Result<T, Failure> {
         let body = match ask {
-            Ask::Set(request) => request.to_message(),
-            Ask::Campaign(CampaignControl { target, control, run_id, request_id, note }) => {
+            AnyRequest::Set(request) => request.to_message(),
+            AnyRequest::Campaign(CampaignControl { target, control, run_id, request_id, note }) => {
                 json!({ "action": control, "target": target, "run_id": run_id, "request_id": request_id, "note": note })
                     .to_string()
                     .into()
             }
         };
-        let Items { mut items } = self.0.post(path, &body, arrival).await??;
+        let Items { mut items } = self.0.post(path, &body, meta).await??;
         items.pop().ok_or_else(|| Failure::Stopped("the server's answer is empty".to_owned()))
     }
 }
@@ -101,32 +103,32 @@ fn campaign_body(RollOfMany { roll, each }: &RollOfMany) -> Result<SecretString,
 
 #[async_trait]
 impl Desk for Remote {
-    async fn accept(&self, ask: Ask, arrival: &Arrival) -> Result<Receipt, Failure> {
-        self.post_one("requests", &ask, arrival).await
+    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure> {
+        self.post_one("requests", &ask, meta).await
     }
 
-    async fn foresee(&self, request: Request, arrival: &Arrival) -> Result<Foresight, Failure> {
-        self.post_one("plan", &Ask::Set(request), arrival).await
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure> {
+        self.post_one("plan", &AnyRequest::Set(request), meta).await
     }
 
-    async fn foresee_control(
+    async fn preview_control(
         &self,
         control: &CampaignControl,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Failure> {
-        self.post_one("plan", &Ask::Campaign(control.clone()), arrival).await
+        self.post_one("plan", &AnyRequest::Campaign(control.clone()), meta).await
     }
 
-    async fn start_campaign(&self, roll: &RollOfMany, arrival: &Arrival) -> Result<Receipt, Failure> {
-        Ok(self.0.post("campaigns", &campaign_body(roll)?, arrival).await??)
+    async fn start_campaign(&self, roll: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure> {
+        Ok(self.0.post("campaigns", &campaign_body(roll)?, meta).await??)
     }
 
-    async fn foresee_campaign(
+    async fn preview_campaign(
         &self,
         roll: &RollOfMany,
-        arrival: &Arrival,
+        meta: &RequestMeta,
     ) -> Result<CampaignStatus, Failure> {
-        Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, arrival).await??)
+        Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, meta).await??)
     }
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure> {
@@ -147,7 +149,7 @@ impl Desk for Remote {
         self.pages("campaigns", Vec::new(), MAX_PAGE).await
     }
 
-    async fn history(&self, id: Option<&Subject>) -> Result<Vec<HistoryRow>, Failure> {
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure> {
         Ok(self.pages("history", about(id), MAX_PAGE).await?.items)
     }
 
@@ -159,7 +161,7 @@ impl Desk for Remote {
         Ok(self.0.get("export", &about(Some(id))).await??)
     }
 
-    async fn step(&self, _: &Subject) -> Result<Duration, Failure> {
+    async fn step(&self, _: &TargetId) -> Result<Duration, Failure> {
         Ok(if self.0.is_nearby() { LOOK_NEARBY } else { LOOK_SHARED })
     }
 

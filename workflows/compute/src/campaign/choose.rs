@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use rollset_spec::{Image, Live, ScaleSetId};
 
-use super::state::{Campaign, Fleet, Member, Standing};
+use super::state::{Campaign, CampaignState, Member, MemberState};
 use crate::orders::{Following, compare_versions, highest};
-use crate::state::State;
+use crate::state::DeploymentState;
 use crate::ticket::Job;
 use crate::{RunId, RunState};
 
@@ -24,7 +24,7 @@ pub(crate) struct Follower {
     halted: Option<RunId>,
 }
 
-impl State {
+impl DeploymentState {
     pub(super) fn as_follower_of(&self, family: &Image) -> Option<Follower> {
         let orders = self
             .set
@@ -65,16 +65,16 @@ impl Follower {
         let has_it = self.following.version.as_deref() == Some(version);
         match &self.halted {
             // One that is still on its way to this version must get there before the later waves follow.
-            _ if has_it && !self.is_busy => member.set(Standing::Succeeded, None),
+            _ if has_it && !self.is_busy => member.set(MemberState::Succeeded, None),
             _ if !has_it && !self.is_behind(version) => {
-                member.set(Standing::Skipped, "it has had this version or a higher one".to_owned());
+                member.set(MemberState::Skipped, "it has had this version or a higher one".to_owned());
             }
             _ if !is_offered => member.set(
-                Standing::Skipped,
+                MemberState::Skipped,
                 format!("the version is excluded from {}, or not sent there", self.location),
             ),
             Some(run) => member.set(
-                Standing::Failed,
+                MemberState::Failed,
                 format!("its run {run} is halted; settle that, then resume the campaign"),
             ),
             None => {}
@@ -85,7 +85,7 @@ impl Follower {
 
 /// The highest version that some follower lacks and may have, and everybody's part in rolling it.
 pub(super) fn choose(
-    fleet: &Fleet,
+    fleet: &CampaignState,
     followers: &[Follower],
     offered: &Offered,
 ) -> Option<(String, Vec<Member>)> {
@@ -119,7 +119,7 @@ pub(super) fn choose(
 pub(super) fn enrol(
     live: &Live,
     id: ScaleSetId,
-    state: Option<&State>,
+    state: Option<&DeploymentState>,
     tags: &[(String, String)],
     image: Option<&Image>,
 ) -> Option<Member> {
@@ -138,10 +138,10 @@ pub(super) fn enrol(
         live.location().to_owned(),
     );
     match (live.image(), image) {
-        (None, _) => member.set(Standing::Skipped, "it has no image".to_owned()),
+        (None, _) => member.set(MemberState::Skipped, "it has no image".to_owned()),
         (Some(has), Some(image)) if tags.is_empty() && has.family() != image.family() => {
             member.set(
-                Standing::Skipped,
+                MemberState::Skipped,
                 "it runs another image; choose sets by --tag to move them to this one".to_owned(),
             );
         }

@@ -6,7 +6,7 @@ use rollset_spec::{Control, ScaleSetId};
 
 use super::state::{Member, request_id};
 use super::waves::Heard;
-use super::{Campaigns, MAX_SETS, Read, Standing, View};
+use super::{Campaigns, MAX_SETS, MemberState, Read, View};
 use crate::drift::timer;
 use crate::intake::Applicant;
 use crate::secrets::Scrubber;
@@ -68,7 +68,7 @@ impl Campaigns {
                 let mut heard = Vec::new();
                 for member in &members {
                     let word = word.filter(|(number, _)| {
-                        member.heard < *number || member.standing == Standing::RollingBack
+                        member.heard < *number || member.standing == MemberState::RollingBack
                     });
                     let answer = self.converse(&ticket, member, word).await;
                     heard.push(
@@ -124,7 +124,7 @@ impl Campaigns {
             return Ok(Heard::Declined(reason));
         }
         match word {
-            Some((number, _)) if member.standing == Standing::RollingBack => {
+            Some((number, _)) if member.standing == MemberState::RollingBack => {
                 let mut declined = None;
                 // Of several tries at one version, the first that wrote the model is the one to undo.
                 for earlier in (1..=member.runs).rev() {

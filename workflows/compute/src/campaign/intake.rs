@@ -1,13 +1,13 @@
 //! The ways into a campaign's checkpoint from outside: a hint, a person's roll, and a control.
 
-use rollset_engine::{Amendment, Engine, EngineError};
-use rollset_spec::{CampaignControl, CampaignId, Image, Rollout, ScaleSetId, Scope, Watch};
+use rollset_engine::{Engine, EngineError, StateUpdate};
+use rollset_spec::{Automation, CampaignControl, CampaignId, Image, Rollout, ScaleSetId, Scope};
 
-use super::state::{Campaign, Fleet};
+use super::state::{Campaign, CampaignState};
 use super::{CampaignStatus, Campaigns, MAX_SETS, choose, target_of};
 use crate::history::Journal;
 use crate::ticket::{Job, Ticket};
-use crate::{Admission, Allowed, Arrival, Error, Event, Forbidden, HistoryRow, RunId, Sender, records};
+use crate::{Admission, AllowList, Error, Event, Forbidden, HistoryRow, RequestMeta, RunId, Sender, records};
 
 /// A roll that a person starts over many sets.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl ScopeRoll {
     }
 
     /// Holds it to the allow-lists, which must admit the whole of its scope.
-    pub fn vet(&self, allowed: &Allowed) -> Result<(), Forbidden> {
+    pub fn authorize(&self, allowed: &AllowList) -> Result<(), Forbidden> {
         allowed.scope(&self.scope)?;
         allowed.action("roll")?;
         allowed.rollout(&self.rollout)
@@ -56,22 +56,22 @@ pub(crate) async fn ask_to_look(
     id: &CampaignId,
     sender: Sender,
 ) -> Result<(), EngineError> {
-    let ask = |fleet: &mut Fleet, _, _| {
+    let ask = |fleet: &mut CampaignState, _, _| {
         // Committed even if a look is owed already: one that is in progress may have read too early.
         (fleet.id, fleet.look) = (fleet.id.take().or(Some(id.clone())), Some(sender.clone()));
-        Amendment::Commit(Vec::new(), ())
+        StateUpdate::Commit(Vec::new(), ())
     };
-    engine.amend(&target_of(id), None, ask).await
+    engine.update(&target_of(id), None, ask).await
 }
 
 /// Finds the sets in the scope. Their order and waves are settled here, once.
 pub(crate) async fn draft(
     campaigns: &Campaigns,
     roll: &ScopeRoll,
-    arrival: &Arrival,
+    meta: &RequestMeta,
     now: jiff::Timestamp,
 ) -> Result<Draft, Error> {
-    roll.vet(campaigns.sets.allowed())?;
+    roll.authorize(campaigns.sets.allowed())?;
     let mut members = Vec::new();
     for live in campaigns.sets.azure().scale_sets(&roll.scope).await? {
         let Some(id) = live.body()["id"].as_str().and_then(|id| id.parse::<ScaleSetId>().ok()) else {
@@ -81,11 +81,12 @@ pub(crate) async fn draft(
         members.extend(choose::enrol(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
     }
     let id = roll.id();
-    let job = Job::Roll { image: roll.image.clone(), rollout: roll.rollout.clone(), watch: Watch::default() };
+    let job =
+        Job::Roll { image: roll.image.clone(), rollout: roll.rollout.clone(), watch: Automation::default() };
     let ticket = Ticket::own(
-        RunId::within(&id.key(), &arrival.default_id),
-        arrival.default_id.clone(),
-        arrival.sender.clone(),
+        RunId::within(&id.key(), &meta.default_id),
+        meta.default_id.clone(),
+        meta.sender.clone(),
         job,
         now,
     );
@@ -105,17 +106,19 @@ pub(crate) async fn launch(
             |campaign: &Campaign| campaign.members.iter().map(|member| member.id.clone()).collect::<Vec<_>>();
         other.ticket.job == campaign.ticket.job && sets(other) == sets(&campaign)
     };
-    let launch = |fleet: &mut Fleet, earlier: Option<_>, now| match fleet
+    let launch = |fleet: &mut CampaignState, earlier: Option<_>, now| match fleet
         .campaign
         .as_ref()
         .filter(|other| other.holds_turn())
     {
-        _ if earlier.is_some() => Amendment::Leave(Admission::Known(run.clone())),
-        _ if campaign.members.len() > MAX_SETS => Amendment::Leave(Admission::Refused(format!(
+        _ if earlier.is_some() => StateUpdate::Unchanged(Admission::Known(run.clone())),
+        _ if campaign.members.len() > MAX_SETS => StateUpdate::Unchanged(Admission::Refused(format!(
             "a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"
         ))),
-        Some(other) if is_same(other) => Amendment::Leave(Admission::Known(other.ticket.run_id.clone())),
-        Some(other) => Amendment::Leave(Admission::Declined(format!(
+        Some(other) if is_same(other) => {
+            StateUpdate::Unchanged(Admission::Known(other.ticket.run_id.clone()))
+        }
+        Some(other) => StateUpdate::Unchanged(Admission::Declined(format!(
             "campaign {} is under way for {id}; let it end, or cancel it",
             other.ticket.run_id
         ))),
@@ -123,38 +126,38 @@ pub(crate) async fn launch(
             let mut items = vec![records::item(receipt.clone(), run)];
             fleet.id.get_or_insert_with(|| id.clone());
             fleet.begin(campaign.clone(), &mut items, now);
-            Amendment::Commit(items, Admission::Accepted(run.clone()))
+            StateUpdate::Commit(items, Admission::Accepted(run.clone()))
         }
     };
-    engine.amend(&target_of(&id), Some(&receipt), launch).await
+    engine.update(&target_of(&id), Some(&receipt), launch).await
 }
 
 /// With `dry_run`, says what would become of the control and stores nothing.
 pub(crate) async fn steer(
     engine: &Engine<Campaigns>,
     request: &CampaignControl,
-    arrival: &Arrival,
+    meta: &RequestMeta,
     dry_run: bool,
 ) -> Result<Admission, EngineError> {
     let CampaignControl { target: id, control, run_id, request_id, note } = request;
-    let request_id = request_id.as_ref().unwrap_or(&arrival.default_id);
+    let request_id = request_id.as_ref().unwrap_or(&meta.default_id);
     let receipt = records::receipt_id(&RunId::within(&id.key(), request_id));
     let named = run_id.as_deref().map(RunId::named);
-    let steer = |fleet: &mut Fleet, earlier: Option<_>, now| {
+    let steer = |fleet: &mut CampaignState, earlier: Option<_>, now| {
         let Some(campaign) = &mut fleet.campaign else {
-            return Amendment::Leave(Admission::Declined("it has had no campaign".to_owned()));
+            return StateUpdate::Unchanged(Admission::Declined("it has had no campaign".to_owned()));
         };
         let run = campaign.ticket.run_id.clone();
         if earlier.is_some() {
-            return Amendment::Leave(Admission::Known(run));
-        } else if let Err(reason) = campaign.steer(*control, named.as_ref(), arrival.sent) {
-            return Amendment::Leave(Admission::Declined(reason));
+            return StateUpdate::Unchanged(Admission::Known(run));
+        } else if let Err(reason) = campaign.steer(*control, named.as_ref(), meta.sent) {
+            return StateUpdate::Unchanged(Admission::Declined(reason));
         } else if dry_run {
-            return Amendment::Leave(Admission::Accepted(run));
+            return StateUpdate::Unchanged(Admission::Accepted(run));
         }
         let ticket = Ticket {
             request_id: request_id.clone(),
-            sender: arrival.sender.clone(),
+            sender: meta.sender.clone(),
             note: note.clone(),
             ..campaign.ticket.clone()
         };
@@ -164,7 +167,7 @@ pub(crate) async fn steer(
         };
         let mut items = vec![records::item(receipt.clone(), &run)];
         Journal { rows: &mut fleet.rows, items: &mut items }.tell(&row);
-        Amendment::Commit(items, Admission::Accepted(run))
+        StateUpdate::Commit(items, Admission::Accepted(run))
     };
-    engine.amend(&target_of(id), Some(&receipt), steer).await
+    engine.update(&target_of(id), Some(&receipt), steer).await
 }

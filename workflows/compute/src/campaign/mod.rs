@@ -22,7 +22,7 @@ use self::choose::{Follower, Offered};
 pub use self::intake::ScopeRoll;
 pub(crate) use self::intake::{ask_to_look, draft, launch, steer};
 use self::state::{Campaign, Course, Member};
-pub use self::state::{CampaignStatus, Fleet, SetStatus, Standing};
+pub use self::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
 pub(crate) use self::waves::Limits;
 use self::waves::{Heard, Move};
 use crate::history::Journal;
@@ -67,7 +67,7 @@ pub(crate) struct View {
 impl Campaigns {
     /// Starts a campaign if the gallery holds a version for one.
     fn look(
-        fleet: &mut Fleet,
+        fleet: &mut CampaignState,
         view: &mut View,
         items: &mut Vec<Item>,
         now: Timestamp,
@@ -133,7 +133,7 @@ impl Campaigns {
 
     fn decide(
         &self,
-        fleet: &mut Fleet,
+        fleet: &mut CampaignState,
         view: &mut View,
         items: &mut Vec<Item>,
         now: Timestamp,
@@ -190,7 +190,7 @@ fn ask_about(campaign: &Campaign, regions: &BTreeSet<String>) -> Read {
 impl Workflow for Campaigns {
     const VERSION: u32 = 1;
 
-    type State = Fleet;
+    type State = CampaignState;
     type View = View;
     type Read = Box<Read>;
     type Call = Infallible;
@@ -198,13 +198,13 @@ impl Workflow for Campaigns {
 
     fn decide(
         &self,
-        fleet: &mut Fleet,
+        fleet: &mut CampaignState,
         view: &mut View,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Box<Read>, Infallible> {
         self.decide(fleet, view, items, now)
-            .map_or_else(Next::Observe, |wake| wake.map_or(Next::Rest, Next::Wait))
+            .map_or_else(Next::Observe, |wake| wake.map_or(Next::Idle, Next::Wait))
     }
 
     async fn observe(&self, read: Box<Read>, view: &mut View) {
@@ -219,11 +219,18 @@ impl Workflow for Campaigns {
         call
     }
 
-    fn record(&self, _: &mut Fleet, _: &mut View, _: &mut Vec<Item>, outcome: &Infallible, _: Timestamp) {
+    fn record(
+        &self,
+        _: &mut CampaignState,
+        _: &mut View,
+        _: &mut Vec<Item>,
+        outcome: &Infallible,
+        _: Timestamp,
+    ) {
         match *outcome {}
     }
 
-    fn span(&self, target: &Target, fleet: &Fleet) -> tracing::Span {
+    fn span(&self, target: &Target, fleet: &CampaignState) -> tracing::Span {
         let run = fleet.campaign.as_ref().map(|campaign| tracing::field::display(&campaign.ticket.run_id));
         tracing::error_span!("step", run, %target)
     }

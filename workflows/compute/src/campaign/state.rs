@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::history::Journal;
 use crate::state::Report;
 use crate::ticket::Ticket;
-use crate::{Event, HistoryRow, RunId, RunState, RunStatus, Sender, Sent, Tally};
+use crate::{Event, HistoryRow, InstanceCounts, RunId, RunState, RunStatus, Sender, Sent};
 
 /// The campaigns of one image: the one under way or else the last, and what is not to be tried again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Fleet {
+pub struct CampaignState {
     pub(crate) id: Option<CampaignId>,
     /// Who has given cause to read the gallery. It waits for the campaign under way to end.
     pub(crate) look: Option<Sender>,
@@ -58,7 +58,7 @@ pub(crate) struct Member {
     pub id: ScaleSetId,
     pub place: FollowImage,
     pub location: String,
-    pub standing: Standing,
+    pub standing: MemberState,
     pub reason: Option<String>,
     /// How many runs it has been given. Their request ids follow from their numbers.
     pub runs: u32,
@@ -67,7 +67,7 @@ pub(crate) struct Member {
     pub counts: Counts,
 }
 
-/// A [`Tally`] of a member's last run, less what would make a campaign's checkpoint large.
+/// A [`InstanceCounts`] of a member's last run, less what would make a campaign's checkpoint large.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Counts {
     pub total: usize,
@@ -79,7 +79,7 @@ pub(crate) struct Counts {
 /// Where one set stands in a campaign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum MemberState {
     /// Its turn has not come.
     Pending,
     /// It has been given its run.
@@ -102,7 +102,7 @@ impl Member {
             id,
             place,
             location,
-            standing: Standing::Pending,
+            standing: MemberState::Pending,
             reason: None,
             runs: 0,
             heard: 0,
@@ -110,12 +110,12 @@ impl Member {
         }
     }
 
-    pub fn set(&mut self, standing: Standing, reason: impl Into<Option<String>>) {
+    pub fn set(&mut self, standing: MemberState, reason: impl Into<Option<String>>) {
         (self.standing, self.reason) = (standing, reason.into());
     }
 
     pub fn is_in_flight(&self) -> bool {
-        matches!(self.standing, Standing::Running | Standing::RollingBack)
+        matches!(self.standing, MemberState::Running | MemberState::RollingBack)
     }
 }
 
@@ -166,12 +166,12 @@ impl Campaign {
 
     pub fn status(&self, id: &CampaignId) -> CampaignStatus {
         let sum = |count: fn(Counts) -> usize| self.members.iter().map(|member| count(member.counts)).sum();
-        let tally = Tally {
+        let tally = InstanceCounts {
             total: sum(|it| it.total),
             updated: sum(|it| it.updated),
             failed: sum(|it| it.failed),
             skipped: sum(|it| it.skipped),
-            ..Tally::default()
+            ..InstanceCounts::default()
         };
         let set = |member: &Member| SetStatus {
             target: member.id.clone(),
@@ -190,7 +190,7 @@ impl Campaign {
     }
 }
 
-impl Fleet {
+impl CampaignState {
     pub(crate) fn status(&self) -> Option<CampaignStatus> {
         Some(self.campaign.as_ref()?.status(self.id.as_ref()?))
     }
@@ -210,7 +210,7 @@ impl Fleet {
         let what = campaign.image.as_ref().map_or("their own models".to_owned(), ToString::to_string);
         let detail = format!(
             "roll {} scale sets to {what}",
-            campaign.members.iter().filter(|member| member.standing == Standing::Pending).count()
+            campaign.members.iter().filter(|member| member.standing == MemberState::Pending).count()
         );
         campaign.tell(id, &mut Journal { rows: &mut self.rows, items }, Event::Started, Some(detail), now);
         self.campaign = Some(campaign);
@@ -238,7 +238,7 @@ pub struct SetStatus {
     /// Its wave.
     pub wave: u32,
     /// Where it stands.
-    pub state: Standing,
+    pub state: MemberState,
     /// Why it failed or was skipped, or what it waits for.
     pub reason: Option<String>,
     /// The last run that the campaign gave it.

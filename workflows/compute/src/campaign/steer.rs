@@ -2,7 +2,7 @@
 
 use rollset_spec::Control;
 
-use super::state::{Campaign, Course, Standing};
+use super::state::{Campaign, Course, MemberState};
 use crate::{RunId, RunState, Sent};
 
 impl Campaign {
@@ -39,11 +39,11 @@ impl Campaign {
         (self.word, self.words, self.steered) = (Some(control), self.words + 1, sent.or(self.steered));
         for member in &mut self.members {
             match (self.course, member.standing) {
-                (Course::Forward, Standing::Failed) if control == Control::Resume => {
-                    member.set(Standing::Pending, None);
+                (Course::Forward, MemberState::Failed) if control == Control::Resume => {
+                    member.set(MemberState::Pending, None);
                 }
-                (Course::RollingBack, Standing::Running) => member.set(Standing::RollingBack, None),
-                (Course::RollingBack, Standing::RolledBack) => member.heard = self.words,
+                (Course::RollingBack, MemberState::Running) => member.set(MemberState::RollingBack, None),
+                (Course::RollingBack, MemberState::RolledBack) => member.heard = self.words,
                 _ => {}
             }
         }

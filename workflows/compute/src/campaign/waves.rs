@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_engine::after;
 
-use super::state::{Campaign, Counts, Course, Member, Standing};
+use super::state::{Campaign, Counts, Course, Member, MemberState};
 use crate::ticket::Job;
-use crate::{Replication, RunState, RunStatus, Tally};
+use crate::{InstanceCounts, Replication, RunState, RunStatus};
 
 /// What became of the word that a set in flight was given.
 pub(crate) enum Heard {
@@ -40,20 +40,20 @@ pub(crate) struct Limits {
 impl Member {
     pub(super) fn hear(&mut self, heard: Heard, words: u32) {
         self.heard = words;
-        let is_undoing = self.standing == Standing::RollingBack;
+        let is_undoing = self.standing == MemberState::RollingBack;
         let run = match heard {
             Heard::Run(run) => run,
             Heard::Declined(reason) => {
-                return self.set(if is_undoing { Standing::Skipped } else { Standing::Failed }, reason);
+                return self.set(if is_undoing { MemberState::Skipped } else { MemberState::Failed }, reason);
             }
         };
-        let Tally { total, updated, failed, skipped, .. } = run.instances;
+        let InstanceCounts { total, updated, failed, skipped, .. } = run.instances;
         self.counts = Counts { total, updated, failed, skipped };
         match run.state {
-            RunState::Succeeded => self.set(Standing::Succeeded, None),
-            RunState::RolledBack if is_undoing => self.set(Standing::RolledBack, None),
+            RunState::Succeeded => self.set(MemberState::Succeeded, None),
+            RunState::RolledBack if is_undoing => self.set(MemberState::RolledBack, None),
             state if state.is_final() || state == RunState::Halted => {
-                self.set(Standing::Failed, run.reason.unwrap_or_else(|| state.to_string()));
+                self.set(MemberState::Failed, run.reason.unwrap_or_else(|| state.to_string()));
             }
             RunState::AwaitingApproval => self.reason = Some(AWAITS_APPROVAL.to_owned()),
             _ => self.reason = run.waiting_for.map(|what| format!("waiting for {what}")),
@@ -62,7 +62,7 @@ impl Member {
 
     /// One that never started has failed for want of the image or a turn, which says nothing against the rest.
     fn has_failed_a_run(&self) -> bool {
-        self.standing == Standing::Failed && self.runs > 0
+        self.standing == MemberState::Failed && self.runs > 0
     }
 }
 
@@ -116,7 +116,7 @@ impl Campaign {
         now: Timestamp,
     ) -> Option<Move> {
         let is_open = |member: &&Member| {
-            matches!(member.standing, Standing::Pending | Standing::Running | Standing::Failed)
+            matches!(member.standing, MemberState::Pending | MemberState::Running | MemberState::Failed)
         };
         let wave = self.members.iter().find(is_open)?.place.wave;
         if self.members.iter().any(Member::has_failed_a_run) {
@@ -136,18 +136,18 @@ impl Campaign {
 
         let is_pinned = self.version().is_some();
         let is_following = matches!(self.ticket.job, Job::Follow { .. });
-        let is_next = |member: &Member| member.standing == Standing::Pending && member.place.wave == wave;
+        let is_next = |member: &Member| member.standing == MemberState::Pending && member.place.wave == wave;
         for member in self.members.iter_mut().filter(|member| is_next(member)) {
             match replication.get(&member.location) {
                 Some(Replication::Excluded) if is_following => {
                     let reason =
                         format!("the version has been excluded from `latest` in {}", member.location);
-                    member.set(Standing::Failed, reason);
+                    member.set(MemberState::Failed, reason);
                 }
                 Some(Replication::Complete | Replication::Excluded) => {
                     self.replicated.insert(member.location.clone());
                 }
-                Some(Replication::Failed(reason)) => member.set(Standing::Failed, reason.clone()),
+                Some(Replication::Failed(reason)) => member.set(MemberState::Failed, reason.clone()),
                 Some(Replication::InProgress) | None => {}
             }
         }
@@ -165,7 +165,8 @@ impl Campaign {
         let ready =
             self.members.iter_mut().filter(|member| is_next(member) && !lacking.contains(&member.location));
         let started = ready.take(room).map(|member| {
-            (member.standing, member.runs, member.heard) = (Standing::Running, member.runs + 1, self.words);
+            (member.standing, member.runs, member.heard) =
+                (MemberState::Running, member.runs + 1, self.words);
         });
         if started.count() > 0 {
             // Committed before any set hears of it, so that no control can miss a set that has started.
@@ -188,13 +189,13 @@ impl Campaign {
             .rev()
             .filter(owes)
             .take(room)
-            .map(|member| member.set(Standing::RollingBack, None));
+            .map(|member| member.set(MemberState::RollingBack, None));
         (started.count() > 0).then(|| Move::Wait { what: "the rollback to start".to_owned(), until: now })
     }
 
     fn end(&self) -> Move {
         let is_failure = |member: &&Member| {
-            member.standing == Standing::Failed && (self.course != Course::RollingBack || member.runs > 0)
+            member.standing == MemberState::Failed && (self.course != Course::RollingBack || member.runs > 0)
         };
         let failed: Vec<_> = self.members.iter().filter(is_failure).collect();
         match (self.course, failed.first()) {

@@ -5,8 +5,8 @@ use rollset_engine::Item;
 use rollset_spec::OnFailure;
 
 use super::{Cx, Pace, Phase, Stop};
-use crate::state::{Effort, Hold, State};
-use crate::{Event, RunState, Tally};
+use crate::state::{DeploymentState, Effort, Hold};
+use crate::{Event, InstanceCounts, RunState};
 
 const ONLY_THE_IMAGE: &str = "only the image is restored, since the run that is undone adopted the set; to undo \
     anything else that it changed, apply a spec with the earlier values";
@@ -20,7 +20,7 @@ pub(super) fn cancelled(cx: &Cx<'_>) -> Stop {
     })
 }
 
-impl State {
+impl DeploymentState {
     pub(super) fn stop(&mut self, stop: Stop, items: &mut Vec<Item>, pace: Pace, now: Timestamp) {
         let Some(run) = &mut self.run else { return };
         match stop {
@@ -34,7 +34,7 @@ impl State {
         let undoes = run.rollout.on_failure == OnFailure::Rollback && run.hold.is_none();
         if let (Stop::Harmful(cause), Some(undo), true) = (&stop, own_undo, undoes) {
             (run.phase, run.effort, run.report.tally) =
-                (Phase::Planning, Effort::default(), Tally::default());
+                (Phase::Planning, Effort::default(), InstanceCounts::default());
             (run.restore, run.rollout) = (Some(undo.to.clone()), undo.rules());
             run.report.reason = Some(format!("{cause}, so the change is rolled back."));
             if let Some((mut cx, _)) = self.active(items, pace, now) {

@@ -36,18 +36,18 @@ pub(crate) use self::aim::{Aim, newest};
 pub(crate) use self::context::Pace;
 use self::context::{Cx, Stop, Then};
 pub(crate) use self::group::{
-    Memory, Survey as GroupSurvey, foresee as foresee_group, judge as judge_group, list as list_group,
+    Memory, Survey as GroupSurvey, judge as judge_group, list as list_group, preview as preview_group,
 };
-pub use self::preview::{Foresight, Outlook, Preview, Touched};
+pub use self::preview::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
 pub(crate) use self::removal::refusal as removal_refusal;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::tally::excuse;
-use self::watch::Watch;
+use self::watch::OperationState;
 use crate::history::Journal;
-use crate::state::{Hold, Quiet, Run, State};
+use crate::state::{DeploymentState, Hold, Quiet, Run};
 use crate::ticket::Job;
 use crate::view::{Read, View};
-use crate::{ArmError, Event, HistoryRow, Progress, RunState, RunStatus, Write, records};
+use crate::{ArmError, Event, HistoryRow, OperationStatus, RunState, RunStatus, Write, records};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "phase", rename_all = "snake_case")]
@@ -68,7 +68,7 @@ impl Run {
     }
 }
 
-impl State {
+impl DeploymentState {
     /// Advances the active run, starting the next in line if there is none.
     pub(crate) fn decide(
         &mut self,
@@ -79,11 +79,11 @@ impl State {
     ) -> Next<Read, Write> {
         self.take_turns(items, now);
         let aim = self.run.as_ref().and_then(|run| run.aim(&self.set));
-        let Some((mut cx, phase)) = self.active(items, pace, now) else { return Next::Rest };
+        let Some((mut cx, phase)) = self.active(items, pace, now) else { return Next::Idle };
         let stop = loop {
             if cx.hold == Some(&Hold::Pause) && is_still(phase) {
                 (cx.report.waiting_for, cx.report.waiting_until) = (Some("`resume`".to_owned()), None);
-                return Next::Rest;
+                return Next::Idle;
             }
             match advance(&mut cx, phase, view, aim.as_ref()) {
                 Err(read) => return Next::Observe(read),
@@ -106,7 +106,7 @@ impl State {
                     (cx.report.waiting_for, cx.report.waiting_until) =
                         (Some(format!("`rollset approve '{}'`", cx.id)), None);
                     cx.move_to(RunState::AwaitingApproval, Event::Held);
-                    return Next::Rest;
+                    return Next::Idle;
                 }
                 Ok(Then::Stop(stop)) => break stop,
             }
@@ -114,7 +114,7 @@ impl State {
         self.stop(stop, items, pace, now);
         // What comes next starts in a step of its own, with a fresh view and a commit of bounded size.
         let has_more = !self.waiting.is_empty() || self.run.as_ref().is_some_and(Run::holds_turn);
-        if has_more { Next::Wait(now) } else { Next::Rest }
+        if has_more { Next::Wait(now) } else { Next::Idle }
     }
 
     /// Notes what came of the call that [`decide`](Self::decide) last asked for.
@@ -122,12 +122,12 @@ impl State {
         &mut self,
         view: &mut View,
         items: &mut Vec<Item>,
-        outcome: &Result<Progress, ArmError>,
+        outcome: &Result<OperationStatus, ArmError>,
         pace: Pace,
         now: Timestamp,
     ) {
         let Some((mut cx, phase)) = self.active(items, pace, now) else { return };
-        let watch = Watch::begin(outcome, pace, now);
+        let watch = OperationState::begin(outcome, pace, now);
         match outcome {
             Ok(_) => cx.recover(),
             Err(error) if watch.is_ok() => {

@@ -11,7 +11,7 @@ use super::{Cx, Stop, Then};
 use crate::instance::name_some;
 use crate::ledger::{Ledger, Need};
 use crate::view::{Read, View};
-use crate::{Instance, Provisioning, Step, Tally, Upgrade, UpgradeStanding, Write};
+use crate::{Instance, InstanceAction, InstanceCounts, Provisioning, Upgrade, UpgradeState, Write};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Following {
@@ -22,7 +22,7 @@ pub(crate) struct Following {
 }
 
 /// Progress by Azure's own flags, while the write that set it going is still open.
-pub(super) fn glance(instances: &[Instance]) -> Tally {
+pub(super) fn glance(instances: &[Instance]) -> InstanceCounts {
     let standing = |instance: &Instance| match instance.latest_model {
         _ if instance.is_busy() => Standing::InProgress,
         Some(true) => Standing::Updated,
@@ -42,7 +42,7 @@ pub(super) fn upgrade<'a>(view: &'a View, live: &Live) -> Result<Option<&'a Upgr
 
 /// The next step in stopping Azure's upgrade, if one is running.
 pub(super) fn stop_upgrade(cx: &mut Cx<'_>, view: &View, live: &Live) -> Result<Option<Then>, Read> {
-    let is_running = upgrade(view, live)?.is_some_and(|upgrade| upgrade.standing == UpgradeStanding::Running);
+    let is_running = upgrade(view, live)?.is_some_and(|upgrade| upgrade.state == UpgradeState::Running);
     Ok(is_running.then(|| writing::begin(cx, Purpose::CancelUpgrade, Write::CancelUpgrade)))
 }
 
@@ -60,12 +60,12 @@ impl Following {
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
         let upgrade = view.upgrade()?;
         let instances = view.instances(self.kind)?;
-        let is_running = upgrade.is_some_and(|upgrade| upgrade.standing == UpgradeStanding::Running);
+        let is_running = upgrade.is_some_and(|upgrade| upgrade.state == UpgradeState::Running);
         let fault =
             upgrade.filter(|upgrade| upgrade.started_at != self.earlier_upgrade).and_then(|upgrade| {
-                match &upgrade.standing {
-                    UpgradeStanding::Stopped(error) => Some(error),
-                    UpgradeStanding::Running | UpgradeStanding::Completed => None,
+                match &upgrade.state {
+                    UpgradeState::Stopped(error) => Some(error),
+                    UpgradeState::Running | UpgradeState::Completed => None,
                 }
             });
 
@@ -138,8 +138,10 @@ fn standing<'a>(instance: &'a Instance, ledger: &Ledger) -> Standing<'a> {
         (Some(_), _) if instance.protected => Standing::Skipped(tally::PROTECTED),
         _ if instance.is_down() => Standing::InProgress,
         (None, _) => Standing::Updated,
-        (Some(Need::Step(Step::Reimage)), _) if has_other_image(instance, ledger) => Standing::Pending,
-        (Some(Need::Step(Step::Reimage)), _) => Standing::Skipped(
+        (Some(Need::InstanceAction(InstanceAction::Reimage)), _) if has_other_image(instance, ledger) => {
+            Standing::Pending
+        }
+        (Some(Need::InstanceAction(InstanceAction::Reimage)), _) => Standing::Skipped(
             "has the model, but Azure's upgrade does not reimage, and only a reimage delivers custom data, \
              passwords and keys; apply with upgrade_mode: Manual to roll it",
         ),

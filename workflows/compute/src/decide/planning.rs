@@ -11,7 +11,7 @@ use crate::ledger::Need;
 use crate::state::{Known, Restore, Undo};
 use crate::ticket::Job;
 use crate::view::{Read, View};
-use crate::{Event, Instance, RunId, Step, Write, records};
+use crate::{Event, Instance, InstanceAction, RunId, Write, records};
 
 pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Read> {
     if let Some(stop) = following::excuse(cx, view)? {
@@ -55,7 +55,9 @@ pub(super) fn change(cx: &mut Cx<'_>, view: &View, aim: &Aim) -> Result<Then, Re
     let restarts_upgrade = write.moved_by_azure.is_some() && cx.effort.writes == 0 && {
         let mut ledger = cx.set.ledger.clone();
         ledger.aim_at(write.goal.clone());
-        instances.iter().any(|instance| ledger.need(instance) == Some(Need::Step(Step::Update)))
+        instances
+            .iter()
+            .any(|instance| ledger.need(instance) == Some(Need::InstanceAction(InstanceAction::Update)))
     };
     let is_changed = survey.plan.kind == PlanKind::Update || restarts_upgrade;
     let etag = live.etag().map(str::to_owned);

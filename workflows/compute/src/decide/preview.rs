@@ -13,16 +13,16 @@ use crate::{ActionKind, Instance};
 /// What a request would do, as `plan` and `--dry-run` show it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Foresight {
+pub enum DryRun {
     /// It is about the model or the instances.
-    Change(Box<Preview>),
+    Change(Box<ChangePreview>),
     /// It is a `delete`, a `release` or a control.
-    Other(Outlook),
+    Other(ActionPreview),
 }
 
 /// Whether a request that has no plan would go ahead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outlook {
+pub struct ActionPreview {
     /// The scale set.
     pub target: ScaleSetId,
     /// What is asked for.
@@ -36,7 +36,7 @@ pub struct Outlook {
     pub details: Vec<String>,
 }
 
-impl Foresight {
+impl DryRun {
     /// Whether the request would change anything.
     pub fn has_work(&self) -> bool {
         match self {
@@ -59,7 +59,7 @@ impl Foresight {
 
 /// What a request would do to a set's model and instances.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Preview {
+pub struct ChangePreview {
     /// The scale set.
     pub target: ScaleSetId,
     /// The changes to its model.
@@ -70,12 +70,12 @@ pub struct Preview {
     /// Whether the set would change hands.
     pub adopts: bool,
     /// What would become of its instances.
-    pub instances: Touched,
+    pub instances: InstanceImpact,
 }
 
 /// How many instances a plan touches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Touched {
+pub struct InstanceImpact {
     /// All that the set has.
     pub total: usize,
     /// Those that would be updated and no more.
@@ -103,7 +103,7 @@ impl Survey<'_> {
         rollout: &Rollout,
         instances: &[Instance],
         now: Timestamp,
-    ) -> Preview {
+    ) -> ChangePreview {
         let mut ledger = set.ledger.clone();
         ledger.close(instances, set.applied.is_some());
         ledger.rename_setup(&self.current.disk);
@@ -113,7 +113,7 @@ impl Survey<'_> {
         }
         ledger.aim_at(self.goal.clone());
 
-        let mut touched = Touched { total: instances.len(), ..Touched::default() };
+        let mut touched = InstanceImpact { total: instances.len(), ..InstanceImpact::default() };
         for instance in instances {
             let latest_model = instance.latest_model.map(|latest| latest && !self.moves_instances());
             let instance = Instance { latest_model, ..instance.clone() };
@@ -135,6 +135,6 @@ impl Survey<'_> {
             plan.notes.extend(self.live.and_then(roll::weak_health_warning));
         }
         let adopts = matches!(self.means, Means::Spec { adopts: true, .. });
-        Preview { target: id.clone(), disruption: plan.disruption(), plan, adopts, instances: touched }
+        ChangePreview { target: id.clone(), disruption: plan.disruption(), plan, adopts, instances: touched }
     }
 }

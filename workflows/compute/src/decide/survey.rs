@@ -13,7 +13,7 @@ use crate::ledger::Ledger;
 use crate::secrets::{Digest, Pinned, digests, short_hash};
 use crate::state::{Known, Restore};
 use crate::view::{Models, ModelsOf, Read, View};
-use crate::{Instance, Step};
+use crate::{Instance, InstanceAction};
 
 pub(crate) struct Survey<'a> {
     pub(super) plan: Plan,
@@ -39,7 +39,7 @@ pub(super) enum Means<'a> {
         model: Option<Model<Pinned>>,
         cures_stale: bool,
         /// What a write that failed, and may have landed, would have asked of each instance.
-        in_doubt: Option<Step>,
+        in_doubt: Option<InstanceAction>,
     },
 }
 
@@ -254,7 +254,7 @@ impl<'a> Survey<'a> {
     pub(super) fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rollout: &Rollout) {
         let wanted_version = self.goal.disk.version.as_ref();
         match self.means {
-            Means::Image { in_doubt: Some(Step::Reimage), .. } => ledger.guess_setups(),
+            Means::Image { in_doubt: Some(InstanceAction::Reimage), .. } => ledger.guess_setups(),
             Means::Image { .. } => {}
             Means::Spec { .. } => ledger.forget_guesses(),
         }
@@ -289,7 +289,7 @@ impl<'a> Survey<'a> {
         let is_manual = self.live.is_some_and(|live| live.upgrade_mode() == UpgradeMode::Manual);
         for instance in instances {
             let in_doubt = in_doubt.filter(|_| is_stale(instance) || !is_manual);
-            if rollout.reimage == Reimage::Always || in_doubt == Some(Step::Reimage) {
+            if rollout.reimage == Reimage::Always || in_doubt == Some(InstanceAction::Reimage) {
                 ledger.demand_reimage(&instance.vm_id);
             }
             if (instance.is_stale() || in_doubt.is_some()) && !self.moves_instances() {
@@ -331,15 +331,15 @@ impl<'a> Survey<'a> {
 }
 
 /// The most that any model which is in doubt would ask of an instance that has the confirmed one, its image aside.
-fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<Option<Step>, Read> {
+fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<Option<InstanceAction>, Read> {
     let gives = |model: &Model<Pinned>| Holding::of(&digests(&model.with_image(&Image::Id(String::new()))));
     let mut cost = None;
     for run in &set.doubts {
         let (confirmed, doubted) = (gives(applied), gives(view.stored(run)?));
         if doubted.disk != confirmed.disk {
-            return Ok(Some(Step::Reimage));
+            return Ok(Some(InstanceAction::Reimage));
         } else if doubted != confirmed {
-            cost = Some(Step::Update);
+            cost = Some(InstanceAction::Update);
         }
     }
     Ok(cost)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rollset_spec::{Disruption, Reimage, Rollout, RolloutMode};
 
 use crate::ledger::{Ledger, Need};
-use crate::{Exception, Instance, InstanceId, Step, Tally, Verdict};
+use crate::{Instance, InstanceAction, InstanceCounts, InstanceId, InstanceIssue, IssueKind};
 
 pub(super) const MODEL_ONLY: &str = "stale, and rollout.mode is model_only";
 pub(super) const STOPPED: &str = "stopped; a run after it has started will roll it";
@@ -22,8 +22,8 @@ pub(crate) fn excuse(
 ) -> Option<&'static str> {
     let cost = match need {
         Need::Proof => Disruption::None,
-        Need::Step(_) if ledger.owes_reimage(&instance.vm_id) => Disruption::Reimage,
-        Need::Step(_) => Disruption::Update,
+        Need::InstanceAction(_) if ledger.owes_reimage(&instance.vm_id) => Disruption::Reimage,
+        Need::InstanceAction(_) => Disruption::Update,
     };
     if rollout.mode == RolloutMode::ModelOnly {
         Some(MODEL_ONLY)
@@ -33,7 +33,7 @@ pub(crate) fn excuse(
         Some(PROTECTED)
     } else if cost > rollout.max_disruption {
         Some("owes an earlier change that needs more than rollout.max_disruption allows")
-    } else if need == Need::Step(Step::Reimage) && rollout.reimage == Reimage::Never {
+    } else if need == Need::InstanceAction(InstanceAction::Reimage) && rollout.reimage == Reimage::Never {
         Some("owes a reimage for an earlier change, and rollout.reimage is never")
     } else {
         None
@@ -54,8 +54,8 @@ pub(super) enum Standing<'a> {
 pub(super) fn count<'a>(
     total: usize,
     standings: impl Iterator<Item = (&'a InstanceId, Standing<'a>)>,
-) -> Tally {
-    let mut tally = Tally { total, ..Tally::default() };
+) -> InstanceCounts {
+    let mut tally = InstanceCounts { total, ..InstanceCounts::default() };
     let mut exceptions: BTreeMap<_, Vec<InstanceId>> = BTreeMap::new();
     for (id, standing) in standings {
         match standing {
@@ -65,17 +65,17 @@ pub(super) fn count<'a>(
             Standing::Updated => tally.updated += 1,
             Standing::Failed(reason) => {
                 tally.failed += 1;
-                exceptions.entry((Verdict::Failed, reason)).or_default().push(id.clone());
+                exceptions.entry((IssueKind::Failed, reason)).or_default().push(id.clone());
             }
             Standing::Skipped(reason) => {
                 tally.skipped += 1;
-                exceptions.entry((Verdict::Skipped, reason)).or_default().push(id.clone());
+                exceptions.entry((IssueKind::Skipped, reason)).or_default().push(id.clone());
             }
         }
     }
     for ((verdict, reason), mut instances) in exceptions {
         instances.sort_by(|a, b| a.rank().cmp(&b.rank()));
-        tally.exceptions.push(Exception { verdict, reason: reason.to_owned(), instances });
+        tally.exceptions.push(InstanceIssue { verdict, reason: reason.to_owned(), instances });
     }
     tally
 }

@@ -8,28 +8,29 @@ use serde::{Deserialize, Serialize};
 
 use super::Pace;
 use crate::view::{Read, View};
-use crate::{ArmError, ErrorClass, Operation, Progress};
+use crate::{ArmError, ErrorClass, Operation, OperationStatus};
 
 /// What is known of a call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "watch", rename_all = "snake_case")]
-pub(crate) enum Watch {
+pub(crate) enum OperationState {
     /// It is about to be sent. Found in a checkpoint, it means that the sender died.
     Intended,
     /// Azure took it, and can be asked.
     Polling { operation: Operation, at: Timestamp },
     /// Azure took it, and only the resource can tell how it goes.
-    Blind { since: Timestamp },
+    #[serde(rename = "blind")]
+    Unpollable { since: Timestamp },
     /// Azure may or may not have taken it.
     Lost { since: Timestamp },
     /// Azure has finished with it.
     Ended { error: Option<ArmError> },
 }
 
-impl Watch {
+impl OperationState {
     /// What a reply says of its call, or the error if the call certainly did nothing.
     pub fn begin(
-        outcome: &Result<Progress, ArmError>,
+        outcome: &Result<OperationStatus, ArmError>,
         pace: Pace,
         now: Timestamp,
     ) -> Result<Self, &ArmError> {
@@ -40,14 +41,14 @@ impl Watch {
         }
     }
 
-    fn from_progress(progress: Progress, pace: Pace, now: Timestamp) -> Self {
+    fn from_progress(progress: OperationStatus, pace: Pace, now: Timestamp) -> Self {
         match progress {
-            Progress::Running { operation: Some(operation), retry_after } => {
+            OperationStatus::Running { operation: Some(operation), retry_after } => {
                 Self::Polling { operation, at: after(now, pace.wait(retry_after)) }
             }
-            Progress::Running { operation: None, .. } => Self::Blind { since: now },
-            Progress::Succeeded => Self::Ended { error: None },
-            Progress::Failed(error) => Self::Ended { error: Some(error) },
+            OperationStatus::Running { operation: None, .. } => Self::Unpollable { since: now },
+            OperationStatus::Succeeded => Self::Ended { error: None },
+            OperationStatus::Failed(error) => Self::Ended { error: Some(error) },
         }
     }
 
@@ -60,7 +61,7 @@ impl Watch {
         match view.take_poll(operation)? {
             Ok(progress) => *self = Self::from_progress(progress, pace, now),
             // The URL has expired or we may not read it, which says nothing about the operation.
-            Err(error) if error.class == ErrorClass::Permanent => *self = Self::Blind { since: now },
+            Err(error) if error.class == ErrorClass::Permanent => *self = Self::Unpollable { since: now },
             Err(error) => *at = after(now, pace.wait(error.retry_after)),
         }
         if matches!(self, Self::Ended { .. }) {

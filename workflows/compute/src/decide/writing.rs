@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::native::Following;
 use super::roll::Roll;
-use super::watch::{LONGEST_OPERATION, Watch};
+use super::watch::{LONGEST_OPERATION, OperationState};
 use super::{Cx, Phase, Stop, Then};
 use crate::holding::Holding;
 use crate::state::{Hold, Undo};
@@ -26,7 +26,7 @@ const MAX_WRITES: u32 = 10;
 pub(crate) struct Writing {
     purpose: Purpose,
     sent_at: Timestamp,
-    watch: Watch,
+    watch: OperationState,
     fence: Fence,
 }
 
@@ -144,7 +144,8 @@ impl ModelWrite {
 }
 
 pub(super) fn begin(cx: &mut Cx<'_>, purpose: Purpose, write: Write) -> Then {
-    let writing = Writing { purpose, sent_at: cx.now, watch: Watch::Intended, fence: Fence::of(&write) };
+    let writing =
+        Writing { purpose, sent_at: cx.now, watch: OperationState::Intended, fence: Fence::of(&write) };
     if cx.effort.writes < MAX_WRITES {
         return Then::Begin(Phase::Writing(Box::new(writing)), write);
     }
@@ -191,9 +192,9 @@ impl Writing {
     }
 
     /// The write may have reached Azure.
-    pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: Watch) {
+    pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: OperationState) {
         let lands_by = match watch {
-            Watch::Lost { since } => after(since, cx.pace.evidence()),
+            OperationState::Lost { since } => after(since, cx.pace.evidence()),
             _ => cx.now,
         };
         self.watch = watch;
@@ -209,10 +210,10 @@ impl Writing {
     }
 
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
-        if self.watch == Watch::Intended {
-            self.launch(cx, view, Watch::Lost { since: self.sent_at });
+        if self.watch == OperationState::Intended {
+            self.launch(cx, view, OperationState::Lost { since: self.sent_at });
         }
-        if let Watch::Lost { since } = self.watch
+        if let OperationState::Lost { since } = self.watch
             && !cx.has_passed(since, cx.pace.evidence())
             && !self.fence.has_closed(view)?
         {
@@ -227,14 +228,14 @@ impl Writing {
         self.watch.refresh(view, cx.pace, cx.now)?;
         let what = format!("Azure to finish {}", self.doing());
         match &self.watch {
-            Watch::Ended { error: None } => self.succeed(cx, view),
-            Watch::Ended { error: Some(error) } => {
+            OperationState::Ended { error: None } => self.succeed(cx, view),
+            OperationState::Ended { error: Some(error) } => {
                 cx.effort.last_error = Some(error.clone());
                 Ok(cx
                     .back_off(self.doing(), error)
                     .map_or_else(Then::Stop, |()| Then::Enter(Phase::Planning)))
             }
-            Watch::Intended | Watch::Lost { .. } => {
+            OperationState::Intended | OperationState::Lost { .. } => {
                 let patience = match cx.effort.last_error {
                     Some(_) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
                     None => std::time::Duration::ZERO,
@@ -253,7 +254,7 @@ impl Writing {
                 self.doing(),
                 humantime::format_duration(self.limit(cx))
             )))),
-            Watch::Blind { .. } => match view.set()? {
+            OperationState::Unpollable { .. } => match view.set()? {
                 Some(live) if live.busy_with().is_some() => Ok(cx.wait(what)),
                 // The set's state may be that of somebody's later write, which has preempted ours. So this is
                 // checked as a lost reply is; only once, since Azure may never give a link that we can follow.
@@ -269,7 +270,7 @@ impl Writing {
                 }
                 _ => Ok(Then::Enter(Phase::Planning)),
             },
-            Watch::Polling { at, .. } => {
+            OperationState::Polling { at, .. } => {
                 if let Some(kind) = self.model().and_then(|model| model.moved_by_azure) {
                     cx.report.tally = super::native::glance(view.instances(kind)?);
                 }

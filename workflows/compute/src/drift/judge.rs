@@ -141,7 +141,7 @@ pub(crate) fn judge(
                 .push(instance.id.clone());
         }
         // Staleness with no known cause may be somebody's custom data, and a new `latest` is nobody's mistake.
-        let need = need.or(has_other_image.then_some(Need::Step(crate::Step::Update)));
+        let need = need.or(has_other_image.then_some(Need::InstanceAction(crate::InstanceAction::Update)));
         has_work |= need.is_some_and(|need| excuse(instance, need, &set.ledger, &rules).is_none());
     }
     drift.drifted = !(drift.fields.is_empty() && drift.stale.is_empty() && drift.other_images.is_empty());

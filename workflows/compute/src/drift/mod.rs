@@ -14,10 +14,10 @@ pub use self::judge::{Drift, Field as DriftedField};
 use crate::history::Journal;
 use crate::intake::{self, Applicant};
 use crate::secrets::short_hash;
-use crate::state::{Quiet, State};
+use crate::state::{DeploymentState, Quiet};
 use crate::ticket::{Job, Repair};
 use crate::view::{Read, View};
-use crate::{Allowed, Event, HistoryRow, RunState, Sender, Source};
+use crate::{AllowList, Event, HistoryRow, RunState, Sender, Source};
 
 /// After this many repairs of one drift, something else is writing the set, and a fight helps nobody.
 const MAX_REPAIRS: u32 = 3;
@@ -33,7 +33,7 @@ pub(crate) struct Repairs {
     last_at: Timestamp,
 }
 
-impl State {
+impl DeploymentState {
     /// Whether the scheduled check looks at this set.
     pub(crate) fn is_watched(&self) -> bool {
         self.set.orders.as_ref().is_some_and(|orders| orders.drift != DriftPolicy::Off)
@@ -62,7 +62,7 @@ impl State {
         &mut self,
         view: &mut View,
         items: &mut Vec<Item>,
-        allowed: &Allowed,
+        allowed: &AllowList,
         now: Timestamp,
     ) -> Result<(), Read> {
         let Some(id) = self.id.clone().filter(|_| self.check_is_due) else { return Ok(()) };
@@ -115,7 +115,7 @@ impl State {
         &mut self,
         drift: &Drift,
         repair: Option<Repair>,
-        allowed: &Allowed,
+        allowed: &AllowList,
         now: Timestamp,
     ) -> Result<Repair, String> {
         let repair = repair.ok_or("that takes a person's `apply` or `roll`")?;

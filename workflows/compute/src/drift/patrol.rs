@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::{Engine, EngineError, Item, Next, Permit, Target, Workflow, after};
-use rollset_spec::Subject;
+use rollset_spec::TargetId;
 use serde::{Deserialize, Serialize};
 
 use crate::campaign::{self, Campaigns};
@@ -25,7 +25,7 @@ pub(crate) fn target() -> Target {
 
 /// What the drift scan's checkpoint holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Round {
+pub struct ScanState {
     /// While a round is under way: the last entry that it has dealt with.
     cursor: Option<String>,
     /// When the next page is due, or the next round.
@@ -35,7 +35,7 @@ pub struct Round {
     every: Option<Duration>,
 }
 
-impl Round {
+impl ScanState {
     /// Sets how often rounds start by themselves, if they are to. Says whether that is news.
     pub fn schedule(&mut self, every: Option<Duration>, now: Timestamp) -> bool {
         let is_news = std::mem::replace(&mut self.every, every) != every;
@@ -69,10 +69,10 @@ pub(crate) enum Page {
 }
 
 impl Patrol {
-    async fn wake(&self, subject: Result<Subject, EngineError>) -> Result<(), EngineError> {
+    async fn wake(&self, subject: Result<TargetId, EngineError>) -> Result<(), EngineError> {
         match subject? {
-            Subject::Set(id) => self.sets.ask_to_check(&id).await,
-            Subject::Campaign(id) => campaign::ask_to_look(&self.campaigns, &id, super::timer()).await,
+            TargetId::Set(id) => self.sets.ask_to_check(&id).await,
+            TargetId::Campaign(id) => campaign::ask_to_look(&self.campaigns, &id, super::timer()).await,
         }
     }
 }
@@ -80,7 +80,7 @@ impl Patrol {
 impl Workflow for Patrol {
     const VERSION: u32 = 1;
 
-    type State = Round;
+    type State = ScanState;
     type View = Option<Page>;
     type Read = String;
     type Call = Infallible;
@@ -88,7 +88,7 @@ impl Workflow for Patrol {
 
     fn decide(
         &self,
-        round: &mut Round,
+        round: &mut ScanState,
         page: &mut Option<Page>,
         _: &mut Vec<Item>,
         now: Timestamp,
@@ -110,7 +110,7 @@ impl Workflow for Patrol {
                     (None, round.every.map(|every| after(round.started_at.unwrap_or(now), every)));
             }
         }
-        round.next_at.map_or(Next::Rest, Next::Wait)
+        round.next_at.map_or(Next::Idle, Next::Wait)
     }
 
     async fn observe(&self, cursor: String, page: &mut Option<Page>) {
@@ -135,7 +135,7 @@ impl Workflow for Patrol {
 
     fn record(
         &self,
-        _: &mut Round,
+        _: &mut ScanState,
         _: &mut Option<Page>,
         _: &mut Vec<Item>,
         outcome: &Infallible,
@@ -144,7 +144,7 @@ impl Workflow for Patrol {
         match *outcome {}
     }
 
-    fn span(&self, target: &Target, _: &Round) -> tracing::Span {
+    fn span(&self, target: &Target, _: &ScanState) -> tracing::Span {
         tracing::error_span!("step", %target)
     }
 }
@@ -156,7 +156,7 @@ mod tests {
     #[test]
     fn setting_the_interval_keeps_a_round_that_has_been_asked_for() {
         let (now, hourly) = (Timestamp::UNIX_EPOCH, Duration::from_hours(1));
-        let (mut asked, mut idle) = (Round::default(), Round::default());
+        let (mut asked, mut idle) = (ScanState::default(), ScanState::default());
         asked.start(now);
         for round in [&mut asked, &mut idle] {
             round.schedule(Some(hourly), now);

@@ -8,13 +8,15 @@ use rollset_spec::ScaleSetId;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::ScaleSets;
+use super::DeploymentWorkflow;
 use crate::notices::Delivered;
 use crate::records::{self, target_of};
 use crate::view::{Errand, Read, View};
-use crate::{ArmError, ErrorClass, Instance, Progress, Provisioning, Replication, Upgrade, UpgradeStanding};
+use crate::{
+    ArmError, ErrorClass, Instance, OperationStatus, Provisioning, Replication, Upgrade, UpgradeState,
+};
 
-impl ScaleSets {
+impl DeploymentWorkflow {
     /// Reads one thing into the view.
     pub(crate) async fn look(&self, errand: Errand<Read>, view: &mut View) -> Result<(), ArmError> {
         let id = &errand.id;
@@ -41,9 +43,9 @@ impl ScaleSets {
                 view.vetted.extend(vms.iter().cloned());
             }
             Read::Group(expected) => {
-                let mut sighting = self.azure.group(id, expected).await?;
-                self.scrub(&errand, failures(sighting.machines.values_mut())).await;
-                (view.group, view.survey, view.digested) = (Some(sighting), None, false);
+                let mut snapshot = self.azure.group(id, expected).await?;
+                self.scrub(&errand, failures(snapshot.machines.values_mut())).await;
+                (view.group, view.survey, view.digested) = (Some(snapshot), None, false);
             }
             Read::Recall(runs) => view.recalled = Some((runs.clone(), self.recall(id, runs).await?)),
             Read::Replication { image, location } => {
@@ -55,14 +57,14 @@ impl ScaleSets {
             }
             Read::Upgrade => {
                 let mut upgrade = self.azure.upgrade(id).await?;
-                if let Some(Upgrade { standing: UpgradeStanding::Stopped(error), .. }) = &mut upgrade {
+                if let Some(Upgrade { state: UpgradeState::Stopped(error), .. }) = &mut upgrade {
                     self.scrub(&errand, vec![&mut error.message]).await;
                 }
                 view.upgrade = Some(upgrade);
             }
             Read::Operation(operation) => {
                 let mut answer = self.azure.poll(operation).await;
-                if let Ok(Progress::Failed(error)) = &mut answer {
+                if let Ok(OperationStatus::Failed(error)) = &mut answer {
                     self.scrub(&errand, vec![&mut error.message]).await;
                 }
                 view.poll = Some((operation.clone(), answer));

@@ -16,14 +16,15 @@ use crate::notices::Outbox;
 use crate::secrets::Scrubber;
 use crate::view::{Call, Errand, Question, Read, View};
 use crate::{
-    Allowed, ArmError, Azure, ErrorClass, KeyError, Keyring, Progress, State, Vault, Webhooks, Write,
+    AllowList, ArmError, Azure, DeploymentState, ErrorClass, KeyError, Keyring, OperationStatus, Vault,
+    Webhooks, Write,
 };
 
 /// Each takes about half a read a second, of the 25 that ARM allows one identity in a subscription.
 const SETS_IN_FLIGHT: usize = 20;
 
 /// The workflow that deploys, rolls and deletes scale sets.
-pub struct ScaleSets {
+pub struct DeploymentWorkflow {
     pub(crate) azure: Arc<dyn Azure>,
     vault: Arc<dyn Vault>,
     webhooks: Arc<dyn Webhooks>,
@@ -31,7 +32,7 @@ pub struct ScaleSets {
     pub(crate) keyring: Keyring,
     pub(crate) pace: Pace,
     pub(crate) sets_in_flight: usize,
-    pub(crate) allowed: Allowed,
+    pub(crate) allowed: AllowList,
     owner: OnceLock<String>,
 }
 
@@ -44,14 +45,14 @@ impl From<KeyError> for ArmError {
 impl From<EngineError> for ArmError {
     fn from(error: EngineError) -> Self {
         Self::new(
-            if error.is_passing() { ErrorClass::Retry } else { ErrorClass::Permanent },
+            if error.is_transient() { ErrorClass::Retry } else { ErrorClass::Permanent },
             "Store",
             error.to_string(),
         )
     }
 }
 
-impl ScaleSets {
+impl DeploymentWorkflow {
     /// `poll` is the wait between looks at Azure, where Azure names none.
     pub fn new(
         azure: Arc<dyn Azure>,
@@ -69,7 +70,7 @@ impl ScaleSets {
             keyring,
             pace: Pace { poll },
             sets_in_flight: SETS_IN_FLIGHT,
-            allowed: Allowed::default(),
+            allowed: AllowList::default(),
             owner: OnceLock::new(),
         }
     }
@@ -82,7 +83,7 @@ impl ScaleSets {
 
     /// Limits what requests, and the runs that rollset starts by itself, may touch.
     #[must_use]
-    pub fn within(self, allowed: Allowed) -> Self {
+    pub fn within(self, allowed: AllowList) -> Self {
         Self { allowed, ..self }
     }
 
@@ -91,8 +92,8 @@ impl ScaleSets {
     }
 
     /// Starts the set's outbox, if this process has a listener. Its first rows are those of waiting requests.
-    pub(crate) fn open_outbox(&self, state: &mut State) {
-        if self.webhooks.has_listener() {
+    pub(crate) fn open_outbox(&self, state: &mut DeploymentState) {
+        if self.webhooks.has_notify_url() {
             state.outbox.get_or_insert(Outbox::after(state.rows.saturating_sub(state.waiting.len() as u64)));
         }
     }
@@ -100,14 +101,14 @@ impl ScaleSets {
     /// Serves the listener first, then the run, and wakes for whichever needs it sooner.
     fn decide_all(
         &self,
-        state: &mut State,
+        state: &mut DeploymentState,
         view: &mut View,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Read, Write> {
         self.open_outbox(state);
-        let has_listener = self.webhooks.has_listener();
-        if let Some(outbox) = state.outbox.as_mut().filter(|_| has_listener)
+        let has_notify_url = self.webhooks.has_notify_url();
+        if let Some(outbox) = state.outbox.as_mut().filter(|_| has_notify_url)
             && let Err(read) = outbox.flush(state.rows, items, view, now)
         {
             return Next::Observe(read);
@@ -118,32 +119,32 @@ impl ScaleSets {
         let next = state.decide(view, items, self.pace, now);
         match (
             next,
-            state.outbox.as_ref().filter(|_| has_listener).and_then(|outbox| outbox.due(state.rows, now)),
+            state.outbox.as_ref().filter(|_| has_notify_url).and_then(|outbox| outbox.due(state.rows, now)),
         ) {
             (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
-            (Next::Rest, Some(due)) => Next::Wait(due),
+            (Next::Idle, Some(due)) => Next::Wait(due),
             (next, _) => next,
         }
     }
 }
 
-impl Workflow for ScaleSets {
+impl Workflow for DeploymentWorkflow {
     const VERSION: u32 = 1;
 
-    type State = State;
+    type State = DeploymentState;
     type View = View;
     type Read = Question;
     type Call = Call;
-    type Outcome = Result<Progress, ArmError>;
+    type Outcome = Result<OperationStatus, ArmError>;
 
     fn decide(
         &self,
-        state: &mut State,
+        state: &mut DeploymentState,
         view: &mut View,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Question, Call> {
-        let Some(id) = state.id.clone() else { return Next::Rest };
+        let Some(id) = state.id.clone() else { return Next::Idle };
         view.pressure = view.pressure.max(self.azure.take_pressure(&id));
         view.pages = view.pages.max(self.azure.take_pages(&id));
         let next = self.decide_all(state, view, items, now);
@@ -155,7 +156,7 @@ impl Workflow for ScaleSets {
             Next::Observe(what) => Next::Observe(Question(Errand { id, models, what })),
             Next::Act(what) => Next::Act(Errand { id, models, what }),
             Next::Wait(until) => Next::Wait(until),
-            Next::Rest => Next::Rest,
+            Next::Idle => Next::Idle,
         }
     }
 
@@ -180,10 +181,10 @@ impl Workflow for ScaleSets {
             Write::UpdateInstances(batch) => tracing::info!("updating {}", name_some(batch.instances())),
             Write::Reimage { batch, .. } => tracing::info!("reimaging {}", name_some(batch.instances())),
             Write::ReimageVm { name, .. } => tracing::info!("reimaging instance {name}"),
-            Write::Part(part, write) => tracing::info!("{} {part}", write.doing()),
+            Write::Resource(part, write) => tracing::info!("{} {part}", write.doing()),
         }
         let mut outcome = self.azure.send(&call.id, &call.what, permit).await;
-        if let Err(error) | Ok(Progress::Failed(error)) = &mut outcome {
+        if let Err(error) | Ok(OperationStatus::Failed(error)) = &mut outcome {
             self.scrub(&call, vec![&mut error.message]).await;
             tracing::warn!("a write did not succeed: {error}");
         }
@@ -192,7 +193,7 @@ impl Workflow for ScaleSets {
 
     fn record(
         &self,
-        state: &mut State,
+        state: &mut DeploymentState,
         view: &mut View,
         items: &mut Vec<Item>,
         outcome: &Self::Outcome,
@@ -201,7 +202,7 @@ impl Workflow for ScaleSets {
         state.record(view, items, outcome, self.pace, now);
     }
 
-    fn span(&self, target: &Target, state: &State) -> tracing::Span {
+    fn span(&self, target: &Target, state: &DeploymentState) -> tracing::Span {
         let run = state.status().map(|status| status.run.id);
         tracing::error_span!("step", run = run.as_ref().map(tracing::field::display), %target)
     }

@@ -6,13 +6,13 @@ use rollset_engine::EngineError;
 use rollset_spec::{Model, ScaleSetId, Slot};
 use secrecy::SecretString;
 
-use super::ScaleSets;
-use crate::records::{self, Receipt, target_of};
+use super::DeploymentWorkflow;
+use crate::records::{self, StoredRequest, target_of};
 use crate::secrets::{Digest, Kept, Pinned, Scrubber, digests};
 use crate::view::{Errand, Models, ModelsOf};
 use crate::{ArmError, ErrorClass, KeyError, RunId};
 
-impl ScaleSets {
+impl DeploymentWorkflow {
     pub(super) async fn recall(
         &self,
         id: &ScaleSetId,
@@ -31,7 +31,7 @@ impl ScaleSets {
             let pinned: Model<Pinned> = self.record(&target, &records::model_id(&of.run)).await?;
             pinned.map_secrets(|_, secret| secret.source.clone())
         } else {
-            let receipt: Receipt = self.record(&target, &records::receipt_id(&of.run)).await?;
+            let receipt: StoredRequest = self.record(&target, &records::receipt_id(&of.run)).await?;
             receipt.model.ok_or_else(|| EngineError::corrupt(&target, &"a request to apply has no model"))?
         };
         self.pin(id, &wanted, of).await

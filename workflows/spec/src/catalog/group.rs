@@ -82,7 +82,7 @@ pub const LICENSE: Field = input(
 
 const fn image_part(index: usize, name: &'static str, doc: &'static str) -> Field {
     let part = &storage::MARKETPLACE_IMAGE[index];
-    at(part.path, name, part.kind, doc).tracking(Part).replaces()
+    at(part.path, name, part.kind, doc).tracking(ResourceKey).replaces()
 }
 
 pub const USERNAME: Field = input("admin_username", Text(Name), "The administrator's user name.")

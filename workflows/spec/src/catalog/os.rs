@@ -201,12 +201,12 @@ pub const UNATTEND: Field = Field::new(
         Field::new("passName", Choice(&["OobeSystem"]), "The pass of Windows Setup.")
             .named(LEGACY, "pass")
             .default(ALL, Word("OobeSystem"))
-            .tracking(Part)
+            .tracking(ResourceKey)
             .replaces(),
         Field::new("componentName", Choice(&["Microsoft-Windows-Shell-Setup"]), "The component.")
             .named(LEGACY, "component")
             .default(ALL, Word("Microsoft-Windows-Shell-Setup"))
-            .tracking(Part)
+            .tracking(ResourceKey)
             .replaces(),
     ]),
     "Additions to Windows Setup's Unattend.xml.",

@@ -118,7 +118,8 @@ pub const EDGE_ZONE: Field =
         .replaces();
 
 pub const EDGE_ZONE_TYPE: Field =
-    Field::new("extendedLocation.type", Choice(&["EdgeZone"]), "Follows from `edge_zone`.").tracking(Part);
+    Field::new("extendedLocation.type", Choice(&["EdgeZone"]), "Follows from `edge_zone`.")
+        .tracking(ResourceKey);
 
 pub const IDENTITY_TYPE: Field = Field::new(
     "identity.type",

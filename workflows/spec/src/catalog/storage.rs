@@ -61,7 +61,7 @@ pub const OS_CREATE_OPTION: Field = Field::new(
 .required(LEGACY)
 .block_required(LEGACY)
 .default(MODERN, Word("FromImage"))
-.tracking(Part)
+.tracking(ResourceKey)
 .replaces();
 
 pub const OS_DISK_NAME: Field =
@@ -211,7 +211,7 @@ pub const SECURITY_TYPE: Field = Field::new(
     Choice(&["TrustedLaunch", "ConfidentialVM"]),
     "Follows from Secure Boot, the TPM and the OS disk's encryption.",
 )
-.tracking(Part);
+.tracking(ResourceKey);
 
 pub const FIELDS: &[Field] = &[
     IMAGE,
@@ -265,7 +265,7 @@ pub const FIELDS: &[Field] = &[
 ];
 
 const fn image_part(path: &'static str, doc: &'static str) -> Field {
-    Field::new(path, Text(Name), doc).required(MODERN).tracking(Part).reimages()
+    Field::new(path, Text(Name), doc).required(MODERN).tracking(ResourceKey).reimages()
 }
 
 fn same_source(old: &Value, new: &Value) -> Verdict {

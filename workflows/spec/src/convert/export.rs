@@ -95,8 +95,9 @@ fn unnamed<'a>(
     kind: ResourceType,
     warnings: &mut Vec<String>,
 ) {
-    for field in
-        fields.into_iter().filter(|field| !matches!(field.tracking, Tracking::Part | Tracking::Computed))
+    for field in fields
+        .into_iter()
+        .filter(|field| !matches!(field.tracking, Tracking::ResourceKey | Tracking::Computed))
     {
         let is_set = field.get(scope).is_some_and(|value| !field.is_unset_value(&value));
         if field.spellings(kind).next().is_some() {

@@ -17,7 +17,7 @@ use crate::field::ResourceType;
 use crate::problem::{Place, Position, Problems};
 use crate::read::Reader;
 use crate::text::printable;
-use crate::{Ask, ScaleSetId, id, json};
+use crate::{AnyRequest, ScaleSetId, id, json};
 
 /// The most that [`convert`] takes: the state of some tens of thousands of resources.
 pub const MAX_CONVERT_BYTES: usize = 128 << 20;
@@ -152,7 +152,11 @@ fn request(found: Found, subscription: Option<&str>, variables: &mut tidy::Varia
 
     let mut reader = Reader::new(None);
     let read = reader.ask(&Node::from_json(&request), Place::document(Position::START));
-    warnings.extend(if let Some(Ask::Set(request)) = read { request.warnings } else { reader.warnings });
+    warnings.extend(if let Some(AnyRequest::Set(request)) = read {
+        request.warnings
+    } else {
+        reader.warnings
+    });
     warnings.extend(reader.problems.iter().map(|problem| format!("{}: {}", problem.field, problem.message)));
     Converted { request: json::canonical(request), warnings: warnings.iter().map(|w| printable(w)).collect() }
 }

@@ -127,7 +127,7 @@ pub enum Tracking {
     /// Others change it by design, so only a change to the spec counts.
     OnEdit,
     /// Compared as a part of another field.
-    Part,
+    ResourceKey,
 }
 
 /// What a field is to the object that holds it.
@@ -196,7 +196,7 @@ impl Field {
 
     /// Whether it takes part in a diff by itself.
     pub fn is_compared(&self) -> bool {
-        self.tracking != Tracking::Part
+        self.tracking != Tracking::ResourceKey
     }
 
     pub fn is_always_sent(&self) -> bool {

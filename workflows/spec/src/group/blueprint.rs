@@ -4,25 +4,25 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Estate, Part, PartKind, Resource, security};
+use super::{Inventory, Resource, ResourceKey, ResourceKind, security};
 use crate::catalog::{group as input, scale_set};
 use crate::field::{Field, ResourceType, Via};
 use crate::{Model, ScaleSetId, json};
 
 /// The resources that a group's model stands for. `S` stands for a secret, as in [`Model`].
-pub struct Blueprint<S> {
+pub struct DesiredResources<S> {
     pub(super) id: ScaleSetId,
     pub(super) model: Model<S>,
-    pub(super) resources: BTreeMap<Part, Resource<S>>,
+    pub(super) resources: BTreeMap<ResourceKey, Resource<S>>,
     location: Option<String>,
 }
 
-impl<S: Clone> Blueprint<S> {
+impl<S: Clone> DesiredResources<S> {
     /// `estate` supplies what the inputs leave to Azure: the region, the OS disks and the blob endpoint.
-    pub fn new(id: &ScaleSetId, model: &Model<S>, estate: &Estate, storage: &Part) -> Self {
-        let placed = estate.get(&Part::security_group(id)).map(|live| live.location().to_owned());
+    pub fn new(id: &ScaleSetId, model: &Model<S>, inventory: &Inventory, storage: &ResourceKey) -> Self {
+        let placed = inventory.get(&ResourceKey::security_group(id)).map(|live| live.location().to_owned());
         let stated = json::text(&model.body, input::LOCATION.path).map(str::to_owned);
-        let location = stated.or(placed).or_else(|| estate.location.clone());
+        let location = stated.or(placed).or_else(|| inventory.location.clone());
         let mut group = Self { id: id.clone(), model: model.clone(), resources: BTreeMap::new(), location };
 
         let mut shared = Vec::new();
@@ -31,7 +31,7 @@ impl<S: Clone> Blueprint<S> {
         }
         let mut diagnostics = json!({ "enabled": false });
         if group.is(&input::DIAGNOSTICS) {
-            let told = estate
+            let told = inventory
                 .get(storage)
                 .and_then(|live| json::text(live.body(), "properties.primaryEndpoints.blob"));
             let usual = format!("https://{}.blob.core.windows.net/", storage.name);
@@ -45,23 +45,24 @@ impl<S: Clone> Blueprint<S> {
         for number in 0..group.machines() {
             let disks = group.add_data_disks(number);
             let mut needs = [shared.clone(), vec![group.add_nic(number)], disks.clone()].concat();
-            let os_disk = estate.os_disk_of(&group.vm(number)).filter(|disk| estate.get(disk).is_some());
+            let os_disk =
+                inventory.os_disk_of(&group.vm(number)).filter(|disk| inventory.get(disk).is_some());
             needs.extend(os_disk.map(|disk| group.add_os_disk(disk, number)));
             group.add_vm(number, &disks, &diagnostics, needs);
         }
         group
     }
 
-    fn add_availability_set(&mut self) -> Part {
+    fn add_availability_set(&mut self) -> ResourceKey {
         let properties = json!({
             "platformFaultDomainCount": self.input(&input::FAULT_DOMAINS),
             "platformUpdateDomainCount": self.input(&input::UPDATE_DOMAINS),
         });
         let body = json!({ "sku": { "name": "Aligned" }, "properties": properties });
-        self.add(Part::availability_set(&self.id), None, body, Vec::new())
+        self.add(ResourceKey::availability_set(&self.id), None, body, Vec::new())
     }
 
-    fn add_storage(&mut self, part: &Part) -> Part {
+    fn add_storage(&mut self, part: &ResourceKey) -> ResourceKey {
         let body = json!({
             "kind": "StorageV2",
             "sku": { "name": self.input(&input::DIAGNOSTICS_SKU) },
@@ -74,7 +75,7 @@ impl<S: Clone> Blueprint<S> {
         let rule =
             self.input(&input::PORT).as_str().map(|port| security::rule(port, self.input(&input::SOURCES)));
         let body = json!({ "properties": { "securityRules": Vec::from_iter(rule) } });
-        self.add(Part::security_group(&self.id), None, body, Vec::new());
+        self.add(ResourceKey::security_group(&self.id), None, body, Vec::new());
     }
 
     fn add_public_ip(&mut self, number: u32) {
@@ -87,14 +88,14 @@ impl<S: Clone> Blueprint<S> {
                 "dnsSettings": { "domainNameLabel": labels.iter().cycle().nth(number as usize) },
             },
         });
-        self.add(Part::public_ip(&self.id, number), None, body, Vec::new());
+        self.add(ResourceKey::public_ip(&self.id, number), None, body, Vec::new());
     }
 
     /// The module hands the addresses out round and round, which Azure refuses. Here the later NICs get none.
-    fn add_nic(&mut self, number: u32) -> Part {
-        let security_group = Part::security_group(&self.id);
+    fn add_nic(&mut self, number: u32) -> ResourceKey {
+        let security_group = ResourceKey::security_group(&self.id);
         let address =
-            Some(Part::public_ip(&self.id, number)).filter(|part| self.resources.contains_key(part));
+            Some(ResourceKey::public_ip(&self.id, number)).filter(|part| self.resources.contains_key(part));
         let configuration = json!({
             "primary": true,
             "privateIPAllocationMethod": "Dynamic",
@@ -107,7 +108,7 @@ impl<S: Clone> Blueprint<S> {
             "networkSecurityGroup": { "id": security_group.id_in(&self.id) },
         } });
         self.add(
-            Part::nic(&self.id, number),
+            ResourceKey::nic(&self.id, number),
             Some(number),
             body,
             address.into_iter().chain([security_group]).collect(),
@@ -115,7 +116,7 @@ impl<S: Clone> Blueprint<S> {
     }
 
     /// Each is a resource of its own, which the VM only attaches, so that it outlives any one VM.
-    fn add_data_disks(&mut self, number: u32) -> Vec<Part> {
+    fn add_data_disks(&mut self, number: u32) -> Vec<ResourceKey> {
         let plain = (0..self.count(&input::DATA_DISKS))
             .map(|lun| (format!("datadisk-{number}-{lun}"), self.input(&input::DATA_DISK_SIZE).clone()));
         let extra = json::items(&self.model.body, input::EXTRA_DISKS.path).iter().map(|disk| {
@@ -133,7 +134,7 @@ impl<S: Clone> Blueprint<S> {
                 "properties": { "creationData": { "createOption": "Empty" }, "diskSizeGB": size },
             });
             self.add(
-                Part::new(PartKind::Disk, format!("{}-{name}", self.id.name())),
+                ResourceKey::new(ResourceKind::Disk, format!("{}-{name}", self.id.name())),
                 Some(number),
                 body,
                 Vec::new(),
@@ -143,7 +144,7 @@ impl<S: Clone> Blueprint<S> {
     }
 
     /// Azure makes this one with its VM, so it is here only once it exists, and only to be changed.
-    fn add_os_disk(&mut self, part: Part, number: u32) -> Part {
+    fn add_os_disk(&mut self, part: ResourceKey, number: u32) -> ResourceKey {
         let body = json!({
             "sku": { "name": self.input(&input::OS_DISK_TYPE) },
             "properties": { "diskSizeGB": self.input(&input::OS_DISK_SIZE) },
@@ -154,9 +155,9 @@ impl<S: Clone> Blueprint<S> {
         part
     }
 
-    fn add_vm(&mut self, number: u32, disks: &[Part], diagnostics: &Value, needs: Vec<Part>) {
+    fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Vec<ResourceKey>) {
         let (id, host) = (&self.id, self.id.name());
-        let attach = |(lun, disk): (usize, &Part)| json!({ "lun": lun, "name": disk.name, "createOption": "Attach", "managedDisk": { "id": disk.id_in(id) } });
+        let attach = |(lun, disk): (usize, &ResourceKey)| json!({ "lun": lun, "name": disk.name, "createOption": "Attach", "managedDisk": { "id": disk.id_in(id) } });
         let os_disk = json!({
             "name": if self.is_windows() { format!("{host}-osdisk-{number}") } else { format!("osdisk-{host}-{number}") },
             "caching": "ReadWrite",
@@ -164,7 +165,7 @@ impl<S: Clone> Blueprint<S> {
             "diskSizeGB": self.input(&input::OS_DISK_SIZE),
             "managedDisk": { "storageAccountType": self.input(&input::OS_DISK_TYPE) },
         });
-        let availability_set = needs.iter().find(|part| part.kind == PartKind::AvailabilitySet);
+        let availability_set = needs.iter().find(|part| part.kind == ResourceKind::AvailabilitySet);
         let body = json!({
             "zones": [self.input(&input::ZONE)],
             "identity": { "type": self.input(&input::IDENTITY_TYPE) },
@@ -173,7 +174,7 @@ impl<S: Clone> Blueprint<S> {
                 "diagnosticsProfile": { "bootDiagnostics": diagnostics },
                 "hardwareProfile": { "vmSize": self.input(&input::SIZE) },
                 "licenseType": self.input(&input::LICENSE),
-                "networkProfile": { "networkInterfaces": [{ "id": Part::nic(id, number).id_in(id) }] },
+                "networkProfile": { "networkInterfaces": [{ "id": ResourceKey::nic(id, number).id_in(id) }] },
                 "osProfile": self.os_profile(number),
                 "storageProfile": {
                     "dataDisks": disks.iter().enumerate().map(attach).collect::<Value>(),
@@ -225,7 +226,13 @@ impl<S: Clone> Blueprint<S> {
         profile
     }
 
-    fn add(&mut self, part: Part, machine: Option<u32>, body: Value, needs: Vec<Part>) -> Part {
+    fn add(
+        &mut self,
+        part: ResourceKey,
+        machine: Option<u32>,
+        body: Value,
+        needs: Vec<ResourceKey>,
+    ) -> ResourceKey {
         let mut resource = self.resource(part.clone(), machine, body, needs);
         for (key, value) in [("location", json!(self.location)), ("tags", self.input(&input::TAGS).clone())] {
             if !value.is_null() {
@@ -236,21 +243,27 @@ impl<S: Clone> Blueprint<S> {
         part
     }
 
-    fn resource(&self, part: Part, machine: Option<u32>, body: Value, needs: Vec<Part>) -> Resource<S> {
+    fn resource(
+        &self,
+        part: ResourceKey,
+        machine: Option<u32>,
+        body: Value,
+        needs: Vec<ResourceKey>,
+    ) -> Resource<S> {
         let (name, body) = (self.id.name().to_owned(), pruned(body));
         let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
         Resource { part, machine, needs, is_os_disk: false, model }
     }
 }
 
-impl<S> Blueprint<S> {
+impl<S> DesiredResources<S> {
     /// Every resource, each after those that it needs.
     pub fn resources(&self) -> impl Iterator<Item = &Resource<S>> {
         self.resources.values()
     }
 
     /// One resource, if the group has it.
-    pub fn get(&self, part: &Part) -> Option<&Resource<S>> {
+    pub fn get(&self, part: &ResourceKey) -> Option<&Resource<S>> {
         self.resources.get(part)
     }
 
@@ -265,8 +278,8 @@ impl<S> Blueprint<S> {
     }
 
     /// The VM of this number, whether or not there are to be so many.
-    pub fn vm(&self, number: u32) -> Part {
-        Part::vm(&self.id, self.is_windows(), number)
+    pub fn vm(&self, number: u32) -> ResourceKey {
+        ResourceKey::vm(&self.id, self.is_windows(), number)
     }
 
     /// Whether a VM that leaves the group takes its OS disk with it.

@@ -2,7 +2,7 @@
 //!
 //! Here *update* means that a VM may restart, so the change is rolled; *replace* means that one VM is.
 
-use super::PartKind;
+use super::ResourceKind;
 use crate::catalog::prelude::*;
 use crate::catalog::scale_set::{IDENTITY_IDS, IDENTITY_TYPE, TAGS};
 use crate::field::Kind;
@@ -174,30 +174,30 @@ const VM: &[Field] = &[
     TAGS,
 ];
 
-pub fn of(kind: PartKind) -> &'static [Field] {
+pub fn of(kind: ResourceKind) -> &'static [Field] {
     match kind {
-        PartKind::AvailabilitySet => AVAILABILITY_SET,
-        PartKind::SecurityGroup => SECURITY_GROUP,
-        PartKind::Storage => STORAGE,
-        PartKind::PublicIp => PUBLIC_IP,
-        PartKind::Nic => NIC,
-        PartKind::Disk => DISK,
-        PartKind::Vm => VM,
+        ResourceKind::AvailabilitySet => AVAILABILITY_SET,
+        ResourceKind::SecurityGroup => SECURITY_GROUP,
+        ResourceKind::Storage => STORAGE,
+        ResourceKind::PublicIp => PUBLIC_IP,
+        ResourceKind::Nic => NIC,
+        ResourceKind::Disk => DISK,
+        ResourceKind::Vm => VM,
     }
 }
 
 /// What a GET returns and a PUT may not hold, beyond what every resource and list item has.
-pub fn read_only(kind: PartKind) -> &'static [&'static str] {
+pub fn read_only(kind: ResourceKind) -> &'static [&'static str] {
     match kind {
-        PartKind::AvailabilitySet | PartKind::Storage | PartKind::Disk => &[],
-        PartKind::SecurityGroup => &[
+        ResourceKind::AvailabilitySet | ResourceKind::Storage | ResourceKind::Disk => &[],
+        ResourceKind::SecurityGroup => &[
             "properties.defaultSecurityRules",
             "properties.flowLogs",
             "properties.networkInterfaces",
             "properties.subnets",
         ],
-        PartKind::PublicIp => &["properties.dnsSettings.fqdn", "properties.ipConfiguration"],
-        PartKind::Nic => &[
+        ResourceKind::PublicIp => &["properties.dnsSettings.fqdn", "properties.ipConfiguration"],
+        ResourceKind::Nic => &[
             "kind",
             "properties.allowPort25Out",
             "properties.defaultOutboundConnectivityEnabled",
@@ -211,7 +211,7 @@ pub fn read_only(kind: PartKind) -> &'static [&'static str] {
             "properties.virtualMachine",
             "properties.vnetEncryptionSupported",
         ],
-        PartKind::Vm => &[
+        ResourceKind::Vm => &[
             "managedBy",
             "resources",
             "properties.instanceView",

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::resource::{give_each_disk_a_lun, writable};
-use super::{Estate, Part, PartKind, fields};
+use super::{Inventory, ResourceKey, ResourceKind, fields};
 use crate::field::{Field, Tracking};
 use crate::plan::merge;
 use crate::{Live, Model, ScaleSetId, Update, json};
@@ -12,12 +12,12 @@ use crate::{Live, Model, ScaleSetId, Update, json};
 /// What a VM hands on to the one that replaces it: its tags, identities, NICs, data disks, and settings of
 /// security and placement, whoever made them. A stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heirloom(Value);
+pub struct CarriedOver(Value);
 
-impl Heirloom {
+impl CarriedOver {
     /// Takes it from a VM that is about to be deleted.
     pub fn of(vm: &Live) -> Self {
-        let (vm, mut kept) = (writable(PartKind::Vm, vm), json::object());
+        let (vm, mut kept) = (writable(ResourceKind::Vm, vm), json::object());
         json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNSPOKEN));
         for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
             let mut attached = json!({ "createOption": "Attach" });
@@ -34,14 +34,15 @@ impl Heirloom {
     /// Leaves out the disks and NICs that have been deleted since, with which no VM could ever be made. Only
     /// those in the group's own resource group can be seen to be gone.
     #[must_use]
-    pub fn still_in(&self, estate: &Estate, group: &ScaleSetId) -> Self {
+    pub fn still_in(&self, inventory: &Inventory, group: &ScaleSetId) -> Self {
         let mut kept = self.0.clone();
-        for (list, path, kind) in
-            [(&fields::DATA_DISKS, "managedDisk.id", PartKind::Disk), (&fields::NICS, "id", PartKind::Nic)]
-        {
+        for (list, path, kind) in [
+            (&fields::DATA_DISKS, "managedDisk.id", ResourceKind::Disk),
+            (&fields::NICS, "id", ResourceKind::Nic),
+        ] {
             let is_gone = |id: &str| {
-                let part = Part::new(kind, id.rsplit('/').next().unwrap_or(id));
-                part.id_in(group).eq_ignore_ascii_case(id) && estate.get(&part).is_none()
+                let part = ResourceKey::new(kind, id.rsplit('/').next().unwrap_or(id));
+                part.id_in(group).eq_ignore_ascii_case(id) && inventory.get(&part).is_none()
             };
             if let Some(Value::Array(items)) = json::get_mut(&mut kept, list.path) {
                 items.retain(|item| !json::text(item, path).is_some_and(is_gone));
@@ -81,14 +82,14 @@ const UNSPOKEN: [&str; 11] = [
 
 /// Those that both an input and others can set.
 fn inherited() -> impl Iterator<Item = &'static Field> {
-    fields::of(PartKind::Vm)
+    fields::of(ResourceKind::Vm)
         .iter()
         .filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
 }
 
 /// The write that keeps Azure from deleting a VM's disks and NICs along with it, if it would.
 pub fn keep_attachments(vm: &Live) -> Option<Update> {
-    let mut body = writable(PartKind::Vm, vm);
+    let mut body = writable(ResourceKind::Vm, vm);
     let mut changed = false;
     let mut detach = |holder: &mut Value, path: &str| {
         if json::text(holder, path).is_some_and(|option| option.eq_ignore_ascii_case("Delete")) {

@@ -10,7 +10,7 @@ use crate::text::serde_as_string;
 
 /// The kinds of ARM resource in a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PartKind {
+pub enum ResourceKind {
     /// The availability set.
     AvailabilitySet,
     /// The network security group, with its rules.
@@ -27,7 +27,7 @@ pub enum PartKind {
     Vm,
 }
 
-impl PartKind {
+impl ResourceKind {
     /// Each kind comes after those that it can refer to.
     pub const ALL: [Self; 7] = [
         Self::AvailabilitySet,
@@ -68,43 +68,43 @@ impl PartKind {
 
 /// One resource in a group's resource group. Comparisons ignore case, as Azure does.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct ResourceKey {
     /// What it is.
-    pub kind: PartKind,
+    pub kind: ResourceKind,
     /// What it is called.
     pub name: String,
 }
 
-impl Part {
+impl ResourceKey {
     /// The part of this kind and name.
-    pub fn new(kind: PartKind, name: impl Into<String>) -> Self {
+    pub fn new(kind: ResourceKind, name: impl Into<String>) -> Self {
         Self { kind, name: name.into() }
     }
 
     /// The VM, NIC or public IP that has this number in the group.
-    pub(super) fn numbered(group: &ScaleSetId, kind: PartKind, word: &str, number: u32) -> Self {
+    pub(super) fn numbered(group: &ScaleSetId, kind: ResourceKind, word: &str, number: u32) -> Self {
         Self::new(kind, format!("{}-{word}-{number}", group.name()))
     }
 
     pub(super) fn vm(group: &ScaleSetId, is_windows: bool, number: u32) -> Self {
-        Self::numbered(group, PartKind::Vm, if is_windows { "vmWindows" } else { "vmLinux" }, number)
+        Self::numbered(group, ResourceKind::Vm, if is_windows { "vmWindows" } else { "vmLinux" }, number)
     }
 
     /// The group's NIC of this number.
     pub fn nic(group: &ScaleSetId, number: u32) -> Self {
-        Self::numbered(group, PartKind::Nic, "nic", number)
+        Self::numbered(group, ResourceKind::Nic, "nic", number)
     }
 
     pub(super) fn public_ip(group: &ScaleSetId, number: u32) -> Self {
-        Self::numbered(group, PartKind::PublicIp, "pip", number)
+        Self::numbered(group, ResourceKind::PublicIp, "pip", number)
     }
 
     pub(super) fn availability_set(group: &ScaleSetId) -> Self {
-        Self::new(PartKind::AvailabilitySet, format!("{}-avset", group.name()))
+        Self::new(ResourceKind::AvailabilitySet, format!("{}-avset", group.name()))
     }
 
     pub(super) fn security_group(group: &ScaleSetId) -> Self {
-        Self::new(PartKind::SecurityGroup, format!("{}-nsg", group.name()))
+        Self::new(ResourceKind::SecurityGroup, format!("{}-nsg", group.name()))
     }
 
     /// Its number, if it is one of the group's VMs, NICs or public IPs.
@@ -122,7 +122,7 @@ impl Part {
         let after = |stem: String| name.strip_prefix(&stem);
         let of_system = after(format!("osdisk-{host}-")).or_else(|| after(format!("{host}-osdisk-")));
         let of_data = after(format!("{host}-datadisk-")).or_else(|| after(format!("{host}-extradisk-")));
-        self.kind == PartKind::Disk
+        self.kind == ResourceKind::Disk
             && (of_system.is_some_and(|rest| rest.split('_').all(is_number))
                 || of_data.and_then(|rest| rest.split_once('-')).is_some_and(|(number, _)| is_number(number)))
     }
@@ -139,7 +139,7 @@ impl Part {
 }
 
 /// Shorter names first, so that 9 comes before 10.
-impl Ord for Part {
+impl Ord for ResourceKey {
     fn cmp(&self, other: &Self) -> Ordering {
         let [ours, theirs] =
             [self, other].map(|part| part.name.bytes().map(|byte| byte.to_ascii_lowercase()));
@@ -147,36 +147,36 @@ impl Ord for Part {
     }
 }
 
-impl PartialOrd for Part {
+impl PartialOrd for ResourceKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Part {
+impl PartialEq for ResourceKey {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Part {}
+impl Eq for ResourceKey {}
 
 /// As `virtualMachines/web-vmLinux-0`, which is also how it is stored.
-impl fmt::Display for Part {
+impl fmt::Display for ResourceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.arm_type()[1], self.name)
     }
 }
 
-impl FromStr for Part {
+impl FromStr for ResourceKey {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let part = text.split_once('/').and_then(|(word, name)| {
-            Some(Self::new(PartKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word)?, name))
+            Some(Self::new(ResourceKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word)?, name))
         });
         part.ok_or(ParseError("not a resource of a group"))
     }
 }
 
-serde_as_string!(Part);
+serde_as_string!(ResourceKey);

@@ -2,44 +2,47 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Blueprint, Estate, PartKind, fields};
+use super::{DesiredResources, Inventory, ResourceKind, fields};
 use crate::catalog::scale_set::{IDENTITY_IDS, IDENTITY_TYPE};
 use crate::json;
 
-impl<S> Blueprint<S> {
+impl<S> DesiredResources<S> {
     /// What Azure has assigned to those of the group's resources that exist.
-    pub fn outputs(&self, estate: &Estate) -> Map<String, Value> {
-        let all = |kind: PartKind| {
+    pub fn outputs(&self, inventory: &Inventory) -> Map<String, Value> {
+        let all = |kind: ResourceKind| {
             let parts = self.resources.keys().filter(move |part| part.kind == kind);
-            parts.filter_map(|part| Some((part, part.id_in(&self.id), estate.get(part)?.body())))
+            parts.filter_map(|part| Some((part, part.id_in(&self.id), inventory.get(part)?.body())))
         };
         let ids = |kind| all(kind).map(|(_, id, _)| id).collect::<Vec<_>>();
         let each =
             |kind, read: &dyn Fn(&Value) -> Value| all(kind).map(|(.., body)| read(body)).collect::<Value>();
         let by_vm = |read: &dyn Fn(&Value) -> Value| {
-            all(PartKind::Vm).map(|(_, id, body)| (id, read(body))).collect::<Value>()
+            all(ResourceKind::Vm).map(|(_, id, body)| (id, read(body))).collect::<Value>()
         };
         let names = |kind| all(kind).map(|(part, ..)| part.name.clone()).collect::<Vec<_>>();
         let (linux, windows) = if self.is_windows() {
-            (Vec::new(), names(PartKind::Vm))
+            (Vec::new(), names(ResourceKind::Vm))
         } else {
-            (names(PartKind::Vm), Vec::new())
+            (names(ResourceKind::Vm), Vec::new())
         };
         let private_address = |nic: &Value| {
             let first = json::items(nic, fields::IP_CONFIGURATIONS.path).first();
             text(first.unwrap_or(&Value::Null), "properties.privateIPAddress")
         };
         let outputs = [
-            ("availability_set_id", ids(PartKind::AvailabilitySet).concat().into()),
-            ("network_interface_ids", ids(PartKind::Nic).into()),
-            ("network_interface_private_ip", each(PartKind::Nic, &private_address)),
-            ("network_security_group_id", ids(PartKind::SecurityGroup).concat().into()),
-            ("network_security_group_name", names(PartKind::SecurityGroup).concat().into()),
-            ("public_ip_address", each(PartKind::PublicIp, &|ip| text(ip, "properties.ipAddress"))),
-            ("public_ip_dns_name", each(PartKind::PublicIp, &|ip| text(ip, "properties.dnsSettings.fqdn"))),
-            ("public_ip_id", ids(PartKind::PublicIp).into()),
+            ("availability_set_id", ids(ResourceKind::AvailabilitySet).concat().into()),
+            ("network_interface_ids", ids(ResourceKind::Nic).into()),
+            ("network_interface_private_ip", each(ResourceKind::Nic, &private_address)),
+            ("network_security_group_id", ids(ResourceKind::SecurityGroup).concat().into()),
+            ("network_security_group_name", names(ResourceKind::SecurityGroup).concat().into()),
+            ("public_ip_address", each(ResourceKind::PublicIp, &|ip| text(ip, "properties.ipAddress"))),
+            (
+                "public_ip_dns_name",
+                each(ResourceKind::PublicIp, &|ip| text(ip, "properties.dnsSettings.fqdn")),
+            ),
+            ("public_ip_id", ids(ResourceKind::PublicIp).into()),
             ("vm_identity", by_vm(&identities)),
-            ("vm_ids", ids(PartKind::Vm).into()),
+            ("vm_ids", ids(ResourceKind::Vm).into()),
             ("vm_names", json!({ "linux": linux, "windows": windows })),
             ("vm_zones", by_vm(&|vm| json::items(vm, "zones").into())),
         ];

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::{Heirloom, Part, PartKind, fields, security};
+use super::{CarriedOver, ResourceKey, ResourceKind, fields, security};
 use crate::catalog::scale_set::TAGS;
 use crate::field::Field;
 use crate::model::{MASK, set_owner};
@@ -17,11 +17,11 @@ use crate::{Change, Disruption, Live, Model, Slot, Update, json};
 /// What is wanted of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
     /// Which it is.
-    pub part: Part,
+    pub part: ResourceKey,
     /// The number of the VM that it is, or whose service a change to it disturbs.
     pub machine: Option<u32>,
     /// What must be in order before it is written.
-    pub needs: Vec<Part>,
+    pub needs: Vec<ResourceKey>,
     /// It comes and goes with its VM, and so has no owner of its own.
     pub is_os_disk: bool,
     pub(super) model: Model<S>,
@@ -87,9 +87,9 @@ impl<S> Resource<S> {
         let tags = retags.then(|| json!({ "tags": body["tags"] }));
         let others: Vec<_> = touched.into_iter().filter(|field| !is_tags(field)).collect();
         let needs_stop =
-            others.iter().any(|field| kind == PartKind::Disk || field.path == fields::ACCELERATED.path);
+            others.iter().any(|field| kind == ResourceKind::Disk || field.path == fields::ACCELERATED.path);
         let write = match kind {
-            PartKind::AvailabilitySet | PartKind::Storage | PartKind::Disk => {
+            ResourceKind::AvailabilitySet | ResourceKind::Storage | ResourceKind::Disk => {
                 let mut patch = json!({ "tags": body.get("tags").cloned().unwrap_or_else(json::object) });
                 for field in &others {
                     json::set(
@@ -101,7 +101,9 @@ impl<S> Resource<S> {
                 Update::Patch(patch)
             }
             // The network provider's PATCH takes only tags, and no PATCH can take away a VM's identity or disk.
-            PartKind::SecurityGroup | PartKind::PublicIp | PartKind::Nic | PartKind::Vm => Update::Put(body),
+            ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic | ResourceKind::Vm => {
+                Update::Put(body)
+            }
         };
         Diff {
             changes,
@@ -117,7 +119,7 @@ impl<S> Resource<S> {
     /// Why Azure would not create it, if that is known beforehand.
     pub fn refusal_to_create(&self) -> Option<String> {
         let is = |field: &Field, word: &str| field.get(&self.model.body).is_some_and(|value| value == word);
-        (self.part.kind == PartKind::PublicIp
+        (self.part.kind == ResourceKind::PublicIp
             && (is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic")))
         .then(|| {
             "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
@@ -130,7 +132,7 @@ impl<S> Resource<S> {
     pub fn claim_label_of(&self, other: &Live) -> Option<Update> {
         let (wanted, held) = (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
         fields::DNS_LABEL.same(&wanted, &held).then(|| {
-            let mut body = writable(PartKind::PublicIp, other);
+            let mut body = writable(ResourceKind::PublicIp, other);
             json::remove(&mut body, "properties.dnsSettings");
             Update::Put(body)
         })
@@ -147,7 +149,7 @@ impl<S> Resource<S> {
 
     fn creation(&self, show: impl Fn(SecretKind, &S) -> Value) -> Value {
         let mut body = self.model.body.clone();
-        if self.part.kind == PartKind::PublicIp {
+        if self.part.kind == ResourceKind::PublicIp {
             for (field, usual) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
                 let value = field.get(&body).unwrap_or_else(|| usual.into());
                 field.set(&mut body, &value);
@@ -164,7 +166,7 @@ impl Resource<SecretString> {
         &self,
         owner: &str,
         os_disk: Option<&str>,
-        heirloom: Option<&Heirloom>,
+        heirloom: Option<&CarriedOver>,
         previous: &[&Resource<D>],
     ) -> Value {
         let mut body = self.creation(SecretKind::to_arm);
@@ -188,7 +190,7 @@ fn is_tags(field: &Field) -> bool {
 }
 
 /// A GET's body, less what only Azure may write.
-pub(super) fn writable(kind: PartKind, live: &Live) -> Value {
+pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     let mut body = without_read_only(live.body().clone());
     for path in fields::read_only(kind).iter().chain(&["properties.resourceGuid"]) {
         json::remove(&mut body, path);

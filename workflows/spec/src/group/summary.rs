@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Blueprint, Part, PartKind};
+use super::{DesiredResources, ResourceKey, ResourceKind};
 use crate::catalog::group as input;
 use crate::plan::merge;
 use crate::text::abridged;
 use crate::{Change, Disruption, Plan, PlanKind, ScaleSetId};
 
 /// Gathers what is to happen to each resource.
-pub struct Summary {
+pub struct PlanSummary {
     id: ScaleSetId,
     /// Each change, with the numbers of the resources that it is made to.
     rows: Vec<(&'static str, Change, BTreeSet<u32>)>,
@@ -18,7 +18,7 @@ pub struct Summary {
     refusals: Vec<String>,
 }
 
-impl Summary {
+impl PlanSummary {
     /// With nothing in it yet.
     pub fn new(id: &ScaleSetId) -> Self {
         Self {
@@ -31,7 +31,7 @@ impl Summary {
     }
 
     /// The resource is to be created.
-    pub fn create(&mut self, part: &Part, machine: Option<u32>) {
+    pub fn create(&mut self, part: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
             old: None,
@@ -42,7 +42,7 @@ impl Summary {
     }
 
     /// The resource is to be deleted.
-    pub fn delete(&mut self, part: &Part, machine: Option<u32>) {
+    pub fn delete(&mut self, part: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
             old: Some(part.name.clone()),
@@ -53,7 +53,7 @@ impl Summary {
     }
 
     /// One of the resource's fields is to change.
-    pub fn change(&mut self, part: &Part, machine: Option<u32>, change: &Change) {
+    pub fn change(&mut self, part: &ResourceKey, machine: Option<u32>, change: &Change) {
         let number = machine.or_else(|| part.number_in(&self.id));
         let general = |text: &String| self.generalise(text, number);
         let mut change = Change {
@@ -63,7 +63,7 @@ impl Summary {
             disruption: change.disruption,
         };
         // A VM has several disks, which only their names tell apart.
-        if part.kind == PartKind::Disk && !change.field.is_empty() {
+        if part.kind == ResourceKind::Disk && !change.field.is_empty() {
             change.field = format!("{}.{}", abridged(&general(&part.name), 80), change.field);
         }
         let label = part.kind.label();
@@ -85,7 +85,7 @@ impl Summary {
     }
 
     /// The plan. `created` is the group, if none of it exists yet.
-    pub fn plan<S>(self, created: Option<&Blueprint<S>>) -> Plan {
+    pub fn plan<S>(self, created: Option<&DesiredResources<S>>) -> Plan {
         let inputs = input::FIELDS.iter().filter(|field| field.is_compared());
         let mut changes = created.map(|group| merge::describe(inputs, &group.model)).unwrap_or_default();
         changes.extend(self.rows.into_iter().map(|(label, change, numbers)| {

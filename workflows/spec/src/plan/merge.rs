@@ -108,7 +108,7 @@ impl<'a> Walk<'a> {
     fn field(&mut self, field: &'static Field, scope: &Scope<'_>, live: &mut Value) -> bool {
         let before = self.out.changes.len();
         match (field.kind, field.tracking) {
-            (_, Tracking::Part) => {}
+            (_, Tracking::ResourceKey) => {}
             (Kind::Secret(kind), _) => self.secret(field, kind, scope, live),
             (Kind::List(_), _) => self.list(field, scope, live),
             (_, Tracking::Shared) => self.shared(field, scope, live),

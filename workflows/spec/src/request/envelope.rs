@@ -8,14 +8,14 @@ use std::sync::LazyLock;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Action, Apply, Ask, CampaignControl, Control, Request, rollout, watch};
+use super::{Action, AnyRequest, Apply, CampaignControl, Control, Request, rollout, watch};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::{Draft, Reader, Vocabulary};
 use crate::text::{closest, one_of};
-use crate::{Image, Live, ScaleSetId, Secret, Subject, Watch, id, json, write};
+use crate::{Automation, Image, Live, ScaleSetId, Secret, TargetId, id, json, write};
 
 pub const ACTIONS: &[&str] =
     &["apply", "roll", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
@@ -40,7 +40,7 @@ const SUBSCRIPTION: Field = Field::plain(
 pub const SPEC: Field = Field::plain("spec", Kind::Section, "The resource's arguments.");
 const TARGET: Field = Field::plain(
     "target",
-    Kind::Text(Format::Checked(|text| text.parse::<Subject>().map(drop))),
+    Kind::Text(Format::Checked(|text| text.parse::<TargetId>().map(drop))),
     "The id of a scale set or group. In a control, it may instead be the image or scope of a campaign.",
 );
 const IMAGE: Field = Field::plain(
@@ -124,7 +124,7 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 
 impl Reader<'_> {
     /// What is read is whole only if reading it added no problem.
-    pub fn ask(&mut self, document: &Node, place: Place) -> Option<Ask> {
+    pub fn ask(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
         self.items = 0;
         let keys = self.scope(&BLOCK, document, place, Vocabulary::KEYS)?;
         let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
@@ -134,9 +134,9 @@ impl Reader<'_> {
         let (target, action) =
             match (action, Control::ALL.into_iter().find(|control| control.name() == action)) {
                 (_, Some(control)) => match keys.text(&TARGET)?.parse().ok()? {
-                    Subject::Set(target) => (target, Action::Control { control, run_id }),
-                    Subject::Campaign(target) => {
-                        return Some(Ask::Campaign(CampaignControl {
+                    TargetId::Set(target) => (target, Action::Control { control, run_id }),
+                    TargetId::Campaign(target) => {
+                        return Some(AnyRequest::Campaign(CampaignControl {
                             target,
                             control,
                             run_id,
@@ -155,7 +155,7 @@ impl Reader<'_> {
                 .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
         }
         let warnings = std::mem::take(&mut self.warnings);
-        Some(Ask::Set(Request { target, request_id, note, action, warnings }))
+        Some(AnyRequest::Set(Request { target, request_id, note, action, warnings }))
     }
 
     fn target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
@@ -266,7 +266,7 @@ pub fn write(request: &Request) -> Value {
     let watch = match action {
         Action::Apply(apply) => apply.watch,
         Action::Roll { watch, .. } => *watch,
-        _ => Watch::default(),
+        _ => Automation::default(),
     };
     put(&watch::DRIFT, json!(watch.drift));
     put(&watch::WAVE, json!(watch.follow_image)["wave"].take());

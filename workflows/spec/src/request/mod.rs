@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
 use crate::{
-    Blueprint, CampaignId, Estate, Image, Model, Rollout, ScaleSetId, Secret, Slot, Subject, Watch, document,
+    Automation, CampaignId, DesiredResources, Image, Inventory, Model, Rollout, ScaleSetId, Secret, Slot,
+    TargetId, document,
 };
 
 /// The most that [`read`] takes: room for some hundreds of ordinary requests.
@@ -49,7 +50,7 @@ pub enum Action<S> {
         rollout: Box<Rollout>,
         /// What to go on doing for the set.
         #[serde(default)]
-        watch: Watch,
+        watch: Automation,
     },
     /// Delete the set. Reading has checked that `confirm` names it.
     Delete {},
@@ -117,7 +118,7 @@ pub struct Apply<S> {
     pub timeouts: Timeouts,
     /// What to go on doing for the set.
     #[serde(default)]
-    pub watch: Watch,
+    pub watch: Automation,
 }
 
 /// How long each kind of operation may take, where the spec says.
@@ -155,16 +156,16 @@ pub struct CampaignControl {
 
 /// Anything that a message may hold.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ask {
+pub enum AnyRequest {
     /// About one scale set.
     Set(Request),
     /// About a campaign.
     Campaign(CampaignControl),
 }
 
-impl Ask {
+impl AnyRequest {
     /// What it is about.
-    pub fn subject(&self) -> Subject {
+    pub fn subject(&self) -> TargetId {
         match self {
             Self::Set(request) => (&request.target).into(),
             Self::Campaign(request) => (&request.target).into(),
@@ -191,8 +192,8 @@ impl Ask {
 /// Reads the requests in YAML or JSON: one, a list, or several documents. The error holds every problem.
 pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> {
     let set = |ask| match ask {
-        Ask::Set(request) => Ok(request),
-        Ask::Campaign(_) => Err(document::refuse(
+        AnyRequest::Set(request) => Ok(request),
+        AnyRequest::Campaign(_) => Err(document::refuse(
             Position::START,
             "steers a campaign; send that as a message, or use the command of that name",
         )),
@@ -201,11 +202,12 @@ pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> 
 }
 
 /// As [`read`], where controls for campaigns are welcome too.
-pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Ask>, Problems> {
+pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Problems> {
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
     let mut reader = Reader::new(Some(origin));
     let nodes = documents.iter().flat_map(document::Node::items);
-    let asks: Vec<Ask> = nodes.filter_map(|node| reader.ask(node, Place::document(node.position))).collect();
+    let asks: Vec<AnyRequest> =
+        nodes.filter_map(|node| reader.ask(node, Place::document(node.position))).collect();
     match reader.problems.count() {
         0 if asks.is_empty() => {
             Err(document::refuse(Position::START, "holds no request; give a `type` and a `spec`"))
@@ -219,9 +221,9 @@ impl Request {
     /// What an `apply` would create, with secrets masked: a scale set's ARM body, or a group's bodies by id.
     pub fn render(&self) -> Option<serde_json::Value> {
         let Action::Apply(apply) = &self.action else { return None };
-        let (id, nothing) = (&self.target, Estate::default());
+        let (id, nothing) = (&self.target, Inventory::default());
         Some(if id.is_group() {
-            Blueprint::new(id, &apply.model, &nothing, &nothing.storage_of(id)).render()
+            DesiredResources::new(id, &apply.model, &nothing, &nothing.storage_of(id)).render()
         } else {
             apply.model.render()
         })

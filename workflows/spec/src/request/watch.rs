@@ -30,7 +30,7 @@ pub const WAVE_SOAK: Field = Field::plain(
 
 /// The standing orders that a request gives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct Automation {
     /// What to do about drift, if the request says.
     pub drift: Option<DriftPolicy>,
     /// The set's place among its image's followers, if it is to be one.
@@ -77,7 +77,7 @@ impl FollowImage {
 
 impl Reader<'_> {
     /// `set` is the spec's body, where there is one to hold the keys to.
-    pub(super) fn watch(&mut self, keys: &Draft, set: Option<&Live>) -> Watch {
+    pub(super) fn watch(&mut self, keys: &Draft, set: Option<&Live>) -> Automation {
         let refusal = set.and_then(|set| FollowImage::refusal(set, set.image().as_ref()));
         if let Some((place, rule)) = keys.written_at(&FOLLOW).zip(refusal) {
             self.problems.add(place, rule);
@@ -89,7 +89,7 @@ impl Reader<'_> {
                 .and_then(|soak| humantime::parse_duration(soak).ok())
                 .unwrap_or_default(),
         });
-        Watch {
+        Automation {
             drift: keys.value(&DRIFT).and_then(|drift| DriftPolicy::deserialize(drift).ok()),
             follow_image,
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::{Blueprint, Estate, Heirloom, Live, Part, PartKind, Update, keep_attachments};
+use rollset_spec::{
+    CarriedOver, DesiredResources, Inventory, Live, ResourceKey, ResourceKind, Update, keep_attachments,
+};
 use secrecy::SecretString;
 use serde_json::Value;
 
@@ -26,14 +28,14 @@ impl Documents {
     }
 
     /// Whether the documents cover the kind.
-    fn check(&self, kind: PartKind, write: &Update) -> bool {
+    fn check(&self, kind: ResourceKind, write: &Update) -> bool {
         let (definitions, put, patch) = match kind {
-            PartKind::Vm => (&self.compute, "VirtualMachine", "VirtualMachineUpdate"),
-            PartKind::AvailabilitySet => (&self.compute, "AvailabilitySet", "AvailabilitySetUpdate"),
-            PartKind::Nic => (&self.network, "NetworkInterface", "TagsObject"),
-            PartKind::PublicIp => (&self.network, "PublicIPAddress", "TagsObject"),
-            PartKind::SecurityGroup => (&self.network, "NetworkSecurityGroup", "TagsObject"),
-            PartKind::Disk | PartKind::Storage => return false,
+            ResourceKind::Vm => (&self.compute, "VirtualMachine", "VirtualMachineUpdate"),
+            ResourceKind::AvailabilitySet => (&self.compute, "AvailabilitySet", "AvailabilitySetUpdate"),
+            ResourceKind::Nic => (&self.network, "NetworkInterface", "TagsObject"),
+            ResourceKind::PublicIp => (&self.network, "PublicIPAddress", "TagsObject"),
+            ResourceKind::SecurityGroup => (&self.network, "NetworkSecurityGroup", "TagsObject"),
+            ResourceKind::Disk | ResourceKind::Storage => return false,
         };
         match write {
             Update::Put(body) => definitions.check_as(put, body),
@@ -43,24 +45,24 @@ impl Documents {
     }
 }
 
-fn blueprints(example: &str) -> (Blueprint<String>, Blueprint<SecretString>) {
+fn blueprints(example: &str) -> (DesiredResources<String>, DesiredResources<SecretString>) {
     let (id, model) = (read(example).target, model(example));
-    let estate = Estate { location: Some("westeurope".to_owned()), resources: BTreeMap::new() };
-    let storage = estate.storage_of(&id);
+    let inventory = Inventory { location: Some("westeurope".to_owned()), resources: BTreeMap::new() };
+    let storage = inventory.storage_of(&id);
     (
-        Blueprint::new(&id, &model, &estate, &storage),
-        Blueprint::new(&id, &revealed(&model), &estate, &storage),
+        DesiredResources::new(&id, &model, &inventory, &storage),
+        DesiredResources::new(&id, &revealed(&model), &inventory, &storage),
     )
 }
 
 /// Every resource of a group's kinds that a recorded GET returned.
-fn recorded() -> Vec<(PartKind, Live)> {
+fn recorded() -> Vec<(ResourceKind, Live)> {
     let files = files_in("recordings").into_iter().filter(|path| path.extension().unwrap() == "jsonl");
     let text: String = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
     let exchanges = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let found = exchanges.filter(|exchange| exchange["method"] == "GET").filter_map(|mut exchange| {
         let mut body = exchange["response_body"].take();
-        let kind = PartKind::ALL.into_iter().find(|kind| body["type"] == kind.arm_type().join("/"))?;
+        let kind = ResourceKind::ALL.into_iter().find(|kind| body["type"] == kind.arm_type().join("/"))?;
         // Another region is refused, and so is in no write.
         body["location"] = "westeurope".into();
         Some((kind, Live::new(body)))
@@ -91,9 +93,14 @@ fn writes_to_recorded_resources_are_valid() {
         let wanted = group.resources().find(|resource| resource.part.kind == kind).unwrap();
         let diff = wanted.diff(&[], None, &live, OWNER);
         let mut writes = vec![diff.write, diff.tags.unwrap(), rollset_spec::release(&live)];
-        if kind == PartKind::Vm {
-            let vm = revealed.get(&Part::new(kind, "db-vmLinux-0")).unwrap();
-            writes.push(Update::Put(vm.create_body::<String>(OWNER, None, Some(&Heirloom::of(&live)), &[])));
+        if kind == ResourceKind::Vm {
+            let vm = revealed.get(&ResourceKey::new(kind, "db-vmLinux-0")).unwrap();
+            writes.push(Update::Put(vm.create_body::<String>(
+                OWNER,
+                None,
+                Some(&CarriedOver::of(&live)),
+                &[],
+            )));
             writes.extend(keep_attachments(&live));
         }
         kinds.extend(writes.iter().all(|write| documents.check(kind, write)).then_some(kind));

@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{Blueprint, Estate, Live, Part, PartKind, printable};
+use rollset_spec::{DesiredResources, Inventory, Live, ResourceKey, ResourceKind, printable};
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Action, Survey, Task, earlier};
 use super::{Converging, vm_id};
 use crate::decide::context::{LONGEST_OUTAGE, MAX_CONFLICTS};
-use crate::decide::watch::{LONGEST_OPERATION, Watch};
+use crate::decide::watch::{LONGEST_OPERATION, OperationState};
 use crate::decide::{Cx, Stop, Then};
 use crate::view::{ModelsOf, Read, View};
-use crate::{ArmError, ErrorClass, PartWrite, Write};
+use crate::{ArmError, ErrorClass, ResourceWrite, Write};
 
 /// The latest call for one resource.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(super) struct Call {
     since: Timestamp,
     sent_at: Timestamp,
     /// `None` once a look at Azure has been taken that shows what it did.
-    pub watch: Option<Watch>,
+    pub watch: Option<OperationState>,
     pub setback: Option<Setback>,
     /// It is the one that took its VM out of service.
     opens_turn: bool,
@@ -101,27 +101,27 @@ impl Converging {
         survey: &Survey,
         task: &Task,
     ) -> Result<Then, Read> {
-        let (part, estate) = (&task.part, &view.group()?.estate);
-        let etag = estate.get(part).and_then(Live::etag).map(str::to_owned);
-        let os_disk = free_os_disk(survey, part, estate);
+        let (part, inventory) = (&task.part, &view.group()?.inventory);
+        let etag = inventory.get(part).and_then(Live::etag).map(str::to_owned);
+        let os_disk = free_os_disk(survey, part, inventory);
         let write = match &task.action {
             Action::Create => match creation(cx, view, survey, task, os_disk.as_ref())? {
-                Some(body) => PartWrite::Create(body),
+                Some(body) => ResourceWrite::Create(body),
                 None => {
                     return Ok(Then::Stop(Stop::Failed(format!("the stored model does not have {part}"))));
                 }
             },
-            Action::Tag(update) | Action::Update(update) => PartWrite::Update(update.clone(), etag),
-            Action::Delete(_) => PartWrite::Delete,
-            Action::Stop => PartWrite::Deallocate,
-            Action::Start => PartWrite::Start,
+            Action::Tag(update) | Action::Update(update) => ResourceWrite::Update(update.clone(), etag),
+            Action::Delete(_) => ResourceWrite::Delete,
+            Action::Stop => ResourceWrite::Deallocate,
+            Action::Start => ResourceWrite::Start,
         };
 
         let mut opens_turn = false;
         if let Some(number) = task.machine {
             let machine = cx.set.group.get_or_insert_default().machine(number);
             match &task.action {
-                Action::Create if part.kind == PartKind::Vm => {
+                Action::Create if part.kind == ResourceKind::Vm => {
                     (machine.made_from, machine.is_unproven) = (cx.set.applied.clone(), true);
                     (machine.vacancy.get_or_insert_default().os_disk, machine.is_parked) = (os_disk, false);
                     self.made.insert(number);
@@ -141,22 +141,27 @@ impl Converging {
             tries: last.map_or(0, |last| last.tries) + 1,
             since: last.map_or(cx.now, |last| last.since),
             sent_at: cx.now,
-            watch: Some(Watch::Intended),
+            watch: Some(OperationState::Intended),
             setback: None,
             opens_turn,
             was_refused: false,
         };
         self.calls.insert(part.clone(), call);
-        Ok(Then::Call(Write::Part(part.clone(), Box::new(write))))
+        Ok(Then::Call(Write::Resource(part.clone(), Box::new(write))))
     }
 
     /// Notes what came of the call that was last intended. With no outcome, its sender has died.
-    pub(in crate::decide) fn record(&mut self, cx: &mut Cx<'_>, watch: Option<Result<Watch, &ArmError>>) {
-        let Some(call) = self.calls.values_mut().find(|call| call.watch == Some(Watch::Intended)) else {
+    pub(in crate::decide) fn record(
+        &mut self,
+        cx: &mut Cx<'_>,
+        watch: Option<Result<OperationState, &ArmError>>,
+    ) {
+        let Some(call) = self.calls.values_mut().find(|call| call.watch == Some(OperationState::Intended))
+        else {
             return;
         };
         call.watch = Some(match watch {
-            None => Watch::Lost { since: call.sent_at },
+            None => OperationState::Lost { since: call.sent_at },
             Some(Ok(watch)) => watch,
             Some(Err(refusal)) => {
                 call.was_refused = true;
@@ -164,7 +169,7 @@ impl Converging {
                     // It never gives up on being told to wait.
                     drop(cx.back_off("a write", refusal));
                 }
-                Watch::Ended { error: Some(refusal.clone()) }
+                OperationState::Ended { error: Some(refusal.clone()) }
             }
         });
     }
@@ -182,19 +187,19 @@ impl Converging {
                 Verb::Create | Verb::Delete | Verb::Deallocate | Verb::Start => false,
             };
             let error = match &call.watch {
-                Some(Watch::Polling { .. }) if cx.has_passed(call.sent_at, LONGEST_OPERATION) => {
+                Some(OperationState::Polling { .. }) if cx.has_passed(call.sent_at, LONGEST_OPERATION) => {
                     let late =
                         format!("it has not ended in {}", humantime::format_duration(LONGEST_OPERATION));
                     Some(ArmError::new(ErrorClass::Permanent, "Timeout", late))
                 }
-                None | Some(Watch::Polling { .. } | Watch::Intended) => continue,
-                Some(Watch::Lost { since } | Watch::Blind { since })
+                None | Some(OperationState::Polling { .. } | OperationState::Intended) => continue,
+                Some(OperationState::Lost { since } | OperationState::Unpollable { since })
                     if is_undone && !cx.has_passed(*since, cx.pace.evidence()) =>
                 {
                     continue;
                 }
-                Some(Watch::Ended { .. }) if !call.was_refused && has_served_its_purpose => None,
-                Some(Watch::Ended { error: Some(error) }) => Some(error.clone()),
+                Some(OperationState::Ended { .. }) if !call.was_refused && has_served_its_purpose => None,
+                Some(OperationState::Ended { error: Some(error) }) => Some(error.clone()),
                 _ if is_undone && !survey.busy.contains_key(part) => {
                     Some(ArmError::new(ErrorClass::Conflict, "NoEffect", "nothing shows that Azure did it"))
                 }
@@ -227,7 +232,7 @@ impl Converging {
                 continue;
             }
             let is_harmed =
-                |vm: &&Part| self.roll.is_working_on(&vm_id(vm)) || (*vm == part && !call.was_refused);
+                |vm: &&ResourceKey| self.roll.is_working_on(&vm_id(vm)) || (*vm == part && !call.was_refused);
             match vm.filter(is_harmed) {
                 Some(vm) => {
                     self.roll.fail_turn(cx, vm_id(vm), &vm.name, format!("{doing} failed with {error}"));
@@ -245,11 +250,12 @@ fn is_throttling(error: &ArmError) -> bool {
 }
 
 /// The module's name for a new VM's OS disk, or the next to it if a disk that was kept has that.
-fn free_os_disk(survey: &Survey, vm: &Part, estate: &Estate) -> Option<Part> {
+fn free_os_disk(survey: &Survey, vm: &ResourceKey, inventory: &Inventory) -> Option<ResourceKey> {
     let usual = survey.wanted.as_ref()?.get(vm)?.os_disk_name()?;
-    let others = (2..=estate.resources.len() + 1).map(|count| format!("{usual}_{count}"));
-    let mut parts = [usual.to_owned()].into_iter().chain(others).map(|name| Part::new(PartKind::Disk, name));
-    parts.find(|part| estate.get(part).is_none())
+    let others = (2..=inventory.resources.len() + 1).map(|count| format!("{usual}_{count}"));
+    let mut parts =
+        [usual.to_owned()].into_iter().chain(others).map(|name| ResourceKey::new(ResourceKind::Disk, name));
+    parts.find(|part| inventory.get(part).is_none())
 }
 
 fn creation(
@@ -257,17 +263,19 @@ fn creation(
     view: &View,
     survey: &Survey,
     task: &Task,
-    os_disk: Option<&Part>,
+    os_disk: Option<&ResourceKey>,
 ) -> Result<Option<serde_json::Value>, Read> {
     let Some(run) = cx.set.applied.clone() else { return Ok(None) };
     let models = view.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
-    let (estate, owner) = (&view.group()?.estate, view.owner()?);
-    let group = survey.to_send.get_or_init(|| Blueprint::new(cx.id, &models.plain, estate, &survey.storage));
-    let machine = task.machine.filter(|_| task.part.kind == PartKind::Vm);
+    let (inventory, owner) = (&view.group()?.inventory, view.owner()?);
+    let group = survey
+        .to_send
+        .get_or_init(|| DesiredResources::new(cx.id, &models.plain, inventory, &survey.storage));
+    let machine = task.machine.filter(|_| task.part.kind == ResourceKind::Vm);
     let vacancy = machine.and_then(|number| cx.set.group.as_ref()?.machines.get(&number)?.vacancy.as_ref());
     Ok(group.get(&task.part).map(|resource| {
         let name = os_disk.map(|disk| disk.name.as_str());
-        let heirloom = vacancy.and_then(|it| Some(it.heirloom.as_ref()?.still_in(estate, cx.id)));
+        let heirloom = vacancy.and_then(|it| Some(it.heirloom.as_ref()?.still_in(inventory, cx.id)));
         resource.create_body(owner, name, heirloom.as_ref(), &earlier(&survey.previous, &task.part))
     }))
 }

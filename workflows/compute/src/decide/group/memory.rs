@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rollset_spec::{Heirloom, Part};
+use rollset_spec::{CarriedOver, ResourceKey};
 use serde::{Deserialize, Serialize};
 
 use crate::RunId;
@@ -10,7 +10,7 @@ use crate::RunId;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Memory {
     /// The storage account. Only the VMs name an adopted one, and they are deleted before it.
-    pub(super) storage: Option<Part>,
+    pub(super) storage: Option<ResourceKey>,
     /// From the first write for a VM of this number, until all that was to go with it has gone.
     pub(super) machines: BTreeMap<u32, Machine>,
 }
@@ -30,9 +30,9 @@ pub(super) struct Machine {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Vacancy {
     /// The OS disk, if it is to be deleted whenever it is found without its VM.
-    pub os_disk: Option<Part>,
+    pub os_disk: Option<ResourceKey>,
     /// Present if the VM is being replaced.
-    pub heirloom: Option<Heirloom>,
+    pub heirloom: Option<CarriedOver>,
 }
 
 impl Memory {

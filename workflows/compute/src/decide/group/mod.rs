@@ -19,23 +19,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{Disruption, Part, PartKind};
+use rollset_spec::{Disruption, ResourceKey, ResourceKind};
 use serde::{Deserialize, Serialize};
 
 use self::calls::{Call, Verb};
 pub(crate) use self::memory::Memory;
 use self::planning::Terms;
 pub(super) use self::planning::begin;
-pub(crate) use self::reports::{foresee, judge, list};
+pub(crate) use self::reports::{judge, list, preview};
 pub(crate) use self::survey::Survey;
 use self::survey::{Purpose, Task};
 use super::roll::Roll;
-use super::watch::{LONGEST_OPERATION, Watch};
+use super::watch::{LONGEST_OPERATION, OperationState};
 use super::{Cx, Stop, Then};
 use crate::instance::some_of;
 use crate::state::Known;
 use crate::view::{Read, View};
-use crate::{Outputs, Sighting, VmId};
+use crate::{GroupSnapshot, Outputs, VmId};
 
 /// Each look reads every VM by itself, so a group of more than this is looked at less often.
 const MACHINES_A_POLL: usize = 50;
@@ -44,18 +44,18 @@ const MACHINES_A_POLL: usize = 50;
 pub(crate) struct Converging {
     purpose: Purpose,
     roll: Roll,
-    calls: BTreeMap<Part, Call>,
+    calls: BTreeMap<ResourceKey, Call>,
     /// The VMs that this run has created, none of which it will replace.
     made: BTreeSet<u32>,
 }
 
 /// A VM keeps its name through a replacement, and not its `vmId`, so its turn goes by the name.
-fn vm_id(vm: &Part) -> VmId {
+fn vm_id(vm: &ResourceKey) -> VmId {
     VmId::new(&vm.name)
 }
 
 impl Survey {
-    fn vm(&self, number: u32) -> Option<&Part> {
+    fn vm(&self, number: u32) -> Option<&ResourceKey> {
         self.places.get(number as usize).map(|place| &place.vm)
     }
 }
@@ -79,12 +79,12 @@ impl Converging {
         self.calls.retain(|_, call| call.watch.is_some() || !forgives);
     }
 
-    fn open_calls(&self) -> impl Iterator<Item = (&Part, &Call)> {
+    fn open_calls(&self) -> impl Iterator<Item = (&ResourceKey, &Call)> {
         self.calls.iter().filter(|(_, call)| call.watch.is_some())
     }
 
     fn has_call_ended(&self) -> bool {
-        self.calls.values().any(|call| matches!(call.watch, Some(Watch::Ended { .. })))
+        self.calls.values().any(|call| matches!(call.watch, Some(OperationState::Ended { .. })))
     }
 
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
@@ -128,14 +128,14 @@ impl Converging {
                 view,
             )?));
         }
-        let (Some(survey), Some(sighting), false) = (&view.survey, &view.group, view.digested) else {
+        let (Some(survey), Some(snapshot), false) = (&view.survey, &view.group, view.digested) else {
             return Ok(());
         };
         view.digested = true;
         let polls = u32::try_from(survey.places.len().div_ceil(MACHINES_A_POLL)).unwrap_or(u32::MAX).max(1);
         self.roll.look_again_at(after(cx.now, cx.pace.poll.saturating_mul(polls)));
         self.review_calls(cx, survey);
-        self.remember(cx.set, survey, sighting);
+        self.remember(cx.set, survey, snapshot);
         if !survey.plan.refusals.is_empty() {
             let cause = survey.plan.refusals.join("; ");
             self.roll.stop(Stop::Halted(format!("the group has changed under the run: {cause}")));
@@ -149,7 +149,7 @@ impl Converging {
         if let Some(group) = &survey.wanted {
             cx.set.outputs = Outputs {
                 id: Some(cx.id.clone()),
-                group: group.outputs(&sighting.estate),
+                group: group.outputs(&snapshot.inventory),
                 ..Outputs::default()
             };
         }
@@ -157,9 +157,9 @@ impl Converging {
     }
 
     /// Forgets what the look shows to be over.
-    fn remember(&mut self, set: &mut Known, survey: &Survey, sighting: &Sighting) {
+    fn remember(&mut self, set: &mut Known, survey: &Survey, snapshot: &GroupSnapshot) {
         let is_listed =
-            |part: &Part| sighting.estate.get(part).is_some() && !sighting.unlisted.contains(part);
+            |part: &ResourceKey| snapshot.inventory.get(part).is_some() && !snapshot.unlisted.contains(part);
         let wanted: BTreeSet<_> = survey.work().map(|task| &task.part).collect();
         self.calls.retain(|part, call| {
             call.watch.is_some() || wanted.contains(part) || (call.verb == Verb::Create && !is_listed(part))
@@ -169,7 +169,7 @@ impl Converging {
             let Some(vm) = survey.vm(*number) else {
                 return in_hand.contains(number) || survey.work().any(|task| task.machine == Some(*number));
             };
-            if let Some(instance) = sighting.machines.get(vm).filter(|_| !in_hand.contains(number)) {
+            if let Some(instance) = snapshot.machines.get(vm).filter(|_| !in_hand.contains(number)) {
                 machine.vacancy = None;
                 machine.is_parked &= instance.is_stopped();
             }
@@ -205,7 +205,7 @@ impl Converging {
         } else if survey.tasks.is_empty() {
             cx.set.doubts.clear();
         }
-        let is_held_up = |task: &&Task| !task.disturbs && task.part.kind != PartKind::Vm;
+        let is_held_up = |task: &&Task| !task.disturbs && task.part.kind != ResourceKind::Vm;
         let left: Vec<_> =
             survey.tasks.values().filter(is_held_up).map(|task| task.part.name.as_str()).collect();
         if !left.is_empty() {

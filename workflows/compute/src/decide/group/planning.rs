@@ -55,7 +55,7 @@ impl<'a> Terms<'a> {
             purpose,
             is_undoing: self.is_undoing,
             owner: view.owner()?,
-            estate: &view.group()?.estate,
+            inventory: &view.group()?.inventory,
             memory: self.set.group.as_ref(),
             wanted,
             previous: &recalled[..recent],
@@ -133,11 +133,11 @@ impl<'a> Terms<'a> {
 
     /// Refuses what the request has no consent for, and what would cost a VM for nothing.
     fn hold(self, survey: &mut Survey, image: Option<&Image>, view: &View) -> Result<(), Read> {
-        let sighting = view.group()?;
+        let snapshot = view.group()?;
         let running = survey
             .places
             .iter()
-            .filter(|place| sighting.machines.get(&place.vm).is_some_and(|it| !it.is_stopped()));
+            .filter(|place| snapshot.machines.get(&place.vm).is_some_and(|it| !it.is_stopped()));
         let cost = running.map(|place| place.cost).max().unwrap_or(Disruption::None);
         let plan = &mut survey.plan;
         plan.notes.extend((cost > Disruption::None).then(|| NO_HEALTH.to_owned()));

@@ -1,7 +1,7 @@
 //! What `plan`, the drift check and the page say of a group.
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, PartKind, PlanKind, Rollout, ScaleSetId};
+use rollset_spec::{Disruption, PlanKind, ResourceKind, Rollout, ScaleSetId};
 
 use super::planning::{Outline, Terms};
 use super::survey::{Action, Place, Purpose, Survey};
@@ -10,33 +10,39 @@ use crate::orders::Orders;
 use crate::state::{Known, Run};
 use crate::ticket::{Job, Repair};
 use crate::view::{Read, View};
-use crate::{Drift, DriftedField, Foresight, Instance, InstanceId, Outlook, Preview, Sighting, Touched};
+use crate::{
+    ActionPreview, ChangePreview, Drift, DriftedField, DryRun, GroupSnapshot, Instance, InstanceId,
+    InstanceImpact,
+};
 
 const REPAIR: Job = Job::Repair { what: Repair::Model };
 
-pub(crate) fn foresee(id: &ScaleSetId, run: &Run, set: &Known, view: &View) -> Result<Foresight, Read> {
+pub(crate) fn preview(id: &ScaleSetId, run: &Run, set: &Known, view: &View) -> Result<DryRun, Read> {
     let (job, aim) = (&run.ticket.job, run.aim(set));
     let terms = Terms { id, job, rollout: &run.rollout, set, is_undoing: run.restore.is_some() };
     let Outline { survey, .. } = terms.outline(aim.as_ref(), view)?;
     if aim.is_none() {
         let refusal = Some(survey.plan.refusals.join("; ")).filter(|text| !text.is_empty());
         let details = survey.plan.changes.iter().map(ToString::to_string).chain(survey.plan.notes).collect();
-        let outlook = Outlook {
+        let outlook = ActionPreview {
             target: id.clone(),
             action: job.kind(),
             has_work: !survey.tasks.is_empty(),
             refusal,
             details,
         };
-        return Ok(Foresight::Other(outlook));
+        return Ok(DryRun::Other(outlook));
     }
-    let sighting = view.group()?;
+    let snapshot = view.group()?;
     let is_leaving = |number: Option<u32>| number.is_some_and(|number| survey.vm(number).is_none());
     let leaving =
-        survey.tasks.values().filter(|task| task.part.kind == PartKind::Vm && is_leaving(task.machine));
-    let mut instances =
-        Touched { total: sighting.machines.len(), delete: leaving.count(), ..Touched::default() };
-    for (place, is_excused) in behind(terms, &survey, sighting) {
+        survey.tasks.values().filter(|task| task.part.kind == ResourceKind::Vm && is_leaving(task.machine));
+    let mut instances = InstanceImpact {
+        total: snapshot.machines.len(),
+        delete: leaving.count(),
+        ..InstanceImpact::default()
+    };
+    for (place, is_excused) in behind(terms, &survey, snapshot) {
         *match place.cost {
             // A refused plan shows what it would have cost.
             _ if is_excused && survey.plan.refusals.is_empty() => &mut instances.skip,
@@ -45,7 +51,7 @@ pub(crate) fn foresee(id: &ScaleSetId, run: &Run, set: &Known, view: &View) -> R
         } += 1;
     }
     let (disruption, adopts) = (survey.plan.disruption(), survey.adopts);
-    Ok(Foresight::Change(Box::new(Preview {
+    Ok(DryRun::Change(Box::new(ChangePreview {
         target: id.clone(),
         plan: survey.plan,
         disruption,
@@ -64,30 +70,30 @@ pub(crate) fn judge(
 ) -> Result<(Drift, Option<Repair>), Read> {
     let terms = Terms { id, job: &REPAIR, rollout: &orders.rules(), set, is_undoing: false };
     let survey = as_applied(terms, view)?;
-    let (mut drift, sighting) = (Drift::none(id, now), view.group()?);
+    let (mut drift, snapshot) = (Drift::none(id, now), view.group()?);
     if survey.plan.kind == PlanKind::Create {
         return Ok((Drift { drifted: true, deleted: true, ..drift }, None));
     }
     drift.fields.extend(survey.plan.changes.iter().map(DriftedField::from));
-    drift.stale.extend(behind(terms, &survey, sighting).map(|(place, _)| InstanceId(place.vm.name.clone())));
+    drift.stale.extend(behind(terms, &survey, snapshot).map(|(place, _)| InstanceId(place.vm.name.clone())));
     drift.drifted = !drift.fields.is_empty();
 
     let is_in_place = survey.plan.kind == PlanKind::Update
         && survey.plan.refusals.is_empty()
         && survey.tasks.values().all(|task| !matches!(task.action, Action::Create | Action::Delete(_)));
     let has_work = survey.tasks.values().any(|task| !task.disturbs)
-        || behind(terms, &survey, sighting).any(|(_, is_excused)| !is_excused);
+        || behind(terms, &survey, snapshot).any(|(_, is_excused)| !is_excused);
     Ok((drift, (is_in_place && has_work).then_some(Repair::Model)))
 }
 
 /// Every VM that is wanted, whether or not it exists just now. One that lacks a change counts as stale.
 pub(crate) fn list(id: &ScaleSetId, set: &Known, view: &View) -> Result<Vec<Instance>, Read> {
     let terms = Terms { id, job: &REPAIR, rollout: &Rollout::default(), set, is_undoing: false };
-    let (survey, sighting) = (as_applied(terms, view)?, view.group()?);
+    let (survey, snapshot) = (as_applied(terms, view)?, view.group()?);
     let instance = |place: &Place| {
         let found =
-            sighting.machines.get(&place.vm).cloned().unwrap_or_else(|| Instance::absent(&place.vm.name));
-        let is_current = place.cost == Disruption::None && sighting.machines.contains_key(&place.vm);
+            snapshot.machines.get(&place.vm).cloned().unwrap_or_else(|| Instance::absent(&place.vm.name));
+        let is_current = place.cost == Disruption::None && snapshot.machines.contains_key(&place.vm);
         Instance { vm_id: vm_id(&place.vm), latest_model: Some(is_current), ..found }
     };
     Ok(survey.places.iter().map(instance).collect())
@@ -104,10 +110,10 @@ fn as_applied(terms: Terms<'_>, view: &View) -> Result<Survey, Read> {
 fn behind<'a>(
     terms: Terms<'a>,
     survey: &'a Survey,
-    sighting: &'a Sighting,
+    snapshot: &'a GroupSnapshot,
 ) -> impl Iterator<Item = (&'a Place, bool)> {
     let places = survey.places.iter().filter(|place| place.cost > Disruption::None);
     places.filter_map(move |place| {
-        Some((place, terms.excuse(place, sighting.machines.get(&place.vm)?).is_some()))
+        Some((place, terms.excuse(place, snapshot.machines.get(&place.vm)?).is_some()))
     })
 }

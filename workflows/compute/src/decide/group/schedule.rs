@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, Part, printable};
+use rollset_spec::{Disruption, ResourceKey, printable};
 
 use super::calls::{Setback, Verb};
 use super::planning::Terms;
 use super::survey::{Action, Survey, Task};
 use super::{Converging, vm_id};
 use crate::decide::roll::{MAX_FLIGHTS, Member, Pacing};
-use crate::decide::watch::Watch;
+use crate::decide::watch::OperationState;
 use crate::decide::{Cx, Then};
 use crate::instance::some_of;
 use crate::view::{Read, View};
-use crate::{Health, Instance, Power, Reading, Sighting, VmId};
+use crate::{GroupSnapshot, Health, HealthReading, Instance, Power, VmId};
 
 impl Survey {
     /// What the roll knows a machine by. A resource that is shared, or is leaving, has no turn.
@@ -90,7 +90,7 @@ impl Converging {
 
     /// Whether nothing that the task waits for is outstanding.
     fn is_ready(&self, task: &Task, survey: &Survey, now: Timestamp) -> bool {
-        let is_at_rest = |part: &Part| {
+        let is_at_rest = |part: &ResourceKey| {
             !survey.busy.contains_key(part) && self.calls.get(part).is_none_or(|call| call.watch.is_none())
         };
         let last = self.calls.get(&task.part).filter(|call| call.verb == Verb::of(&task.action));
@@ -102,7 +102,7 @@ impl Converging {
     }
 
     /// The VMs as the roll sees them. One that has never existed is neither up nor down.
-    fn members(&self, cx: &Cx<'_>, survey: &Survey, sighting: &Sighting) -> Vec<Member> {
+    fn members(&self, cx: &Cx<'_>, survey: &Survey, snapshot: &GroupSnapshot) -> Vec<Member> {
         let (terms, in_hand) = (Terms::of(cx), self.machines_in_hand(survey));
         let with_work: BTreeSet<_> = survey.work().filter_map(|task| task.machine).collect();
         let members = survey.places.iter().filter_map(|place| {
@@ -110,14 +110,14 @@ impl Converging {
             let is_vacant =
                 machine.and_then(|it| it.vacancy.as_ref()).is_some_and(|it| it.heirloom.is_some());
             let is_unproven = machine.is_some_and(|it| it.is_unproven);
-            let mut instance = match sighting.machines.get(&place.vm) {
+            let mut instance = match snapshot.machines.get(&place.vm) {
                 Some(instance) => Instance { vm_id: vm_id(&place.vm), ..instance.clone() },
                 None if is_vacant || in_hand.contains(&place.number) => Instance::absent(&place.vm.name),
                 None => return None,
             };
             // One that we have changed and that has never run is down for certain, so a fix can reach it.
             if is_unproven && instance.power == Power::Unsettled {
-                instance.health = Some(Reading { health: Health::Unknown, at: None });
+                instance.health = Some(HealthReading { health: Health::Unknown, at: None });
             }
             Some(Member {
                 excuse: terms.excuse(place, &instance),
@@ -136,7 +136,7 @@ impl Converging {
         let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for (part, call) in self.open_calls() {
             let words = match call.watch {
-                Some(Watch::Lost { .. }) => "a sign that a lost call reached".to_owned(),
+                Some(OperationState::Lost { .. }) => "a sign that a lost call reached".to_owned(),
                 _ => format!("Azure to {}", call.verb.word()),
             };
             groups.entry(words).or_default().push(&part.name);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rollset_spec::{
-    Blueprint, Change, Diff, Disruption, Heirloom, Live, Model, OWNER_TAG, Part, PartKind, Resource,
-    printable,
+    CarriedOver, Change, DesiredResources, Diff, Disruption, Live, Model, OWNER_TAG, Resource, ResourceKey,
+    ResourceKind, printable,
 };
 
 use super::memory::Vacancy;
@@ -13,13 +13,13 @@ use crate::secrets::Digest;
 
 /// A VM that exists.
 struct InService {
-    part: Part,
+    part: ResourceKey,
     is_deallocated: bool,
 }
 
 impl<'a> Surveyor<'a> {
-    pub(super) fn shape(&mut self, group: &'a Blueprint<Digest>) {
-        if self.brief.estate.location.is_none() {
+    pub(super) fn shape(&mut self, group: &'a DesiredResources<Digest>) {
+        if self.brief.inventory.location.is_none() {
             return self.summary.refuse("resource_group_name: there is no such resource group; create it");
         }
         let mut by_machine: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -42,13 +42,13 @@ impl<'a> Surveyor<'a> {
     }
 
     /// A DNS label is on one address at a time, so one that changes hands is first given up.
-    fn hand_over_labels(&mut self, group: &Blueprint<Digest>) {
+    fn hand_over_labels(&mut self, group: &DesiredResources<Digest>) {
         let changing: Vec<_> =
-            self.tasks.keys().filter(|part| part.kind == PartKind::PublicIp).cloned().collect();
+            self.tasks.keys().filter(|part| part.kind == ResourceKind::PublicIp).cloned().collect();
         let mut handovers = Vec::new();
         for taker in changing.iter().filter_map(|part| group.get(part)) {
             for holder in changing.iter().filter(|holder| **holder != taker.part) {
-                let write = self.brief.estate.get(holder).and_then(|live| taker.claim_label_of(live));
+                let write = self.brief.inventory.get(holder).and_then(|live| taker.claim_label_of(live));
                 handovers.extend(write.map(|write| (&taker.part, holder, write)));
             }
         }
@@ -101,8 +101,8 @@ impl<'a> Surveyor<'a> {
         }
         let disturbs = in_service.filter(|_| diff.disruption() > Disruption::None);
         // A VM that has failed through no write of ours is not for us to meddle with.
-        let retries = self.brief.estate.get(part).is_some_and(Live::has_failed)
-            && (part.kind != PartKind::Vm
+        let retries = self.brief.inventory.get(part).is_some_and(Live::has_failed)
+            && (part.kind != ResourceKind::Vm
                 || self.remembered(resource.machine).is_some_and(|it| it.is_unproven));
         let mut needs = resource.needs.clone();
         match (diff.tags, disturbs) {
@@ -122,9 +122,9 @@ impl<'a> Surveyor<'a> {
     }
 
     /// One VM, with its NIC and disks.
-    fn machine(&mut self, number: u32, vm: Part, resources: &[&Resource<Digest>]) {
+    fn machine(&mut self, number: u32, vm: ResourceKey, resources: &[&Resource<Digest>]) {
         let (brief, remembered) = (self.brief, self.remembered(Some(number)));
-        let live = brief.estate.get(&vm);
+        let live = brief.inventory.get(&vm);
         let is_ours = live.is_some_and(|live| live.owner() == Some(brief.owner));
         let made_from =
             remembered.and_then(|it| brief.setups.get(it.made_from.as_ref()?)).copied().filter(|_| is_ours);
@@ -158,7 +158,7 @@ impl<'a> Surveyor<'a> {
         }
         if cost == Disruption::Replace {
             let vacancy =
-                Vacancy { os_disk: brief.estate.os_disk_of(&vm), heirloom: Some(Heirloom::of(live)) };
+                Vacancy { os_disk: brief.inventory.os_disk_of(&vm), heirloom: Some(CarriedOver::of(live)) };
             self.add_disturbing(&vm, Some(number), removal_of(live, vacancy), Vec::new());
             self.warn_of_replacement(live);
         } else if needs_stop && !is_deallocated {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::{Blueprint, Live, Part, PartKind, printable};
+use rollset_spec::{DesiredResources, Live, ResourceKey, ResourceKind, printable};
 
 use super::memory::Vacancy;
 use super::survey::{Action, Purpose, Surveyor, Task, not_ours, removal_of};
@@ -11,16 +11,17 @@ use crate::secrets::Digest;
 
 impl Surveyor<'_> {
     /// Deletes what is ours and is not in `kept`, each after whatever may refer to it.
-    pub(super) fn clear(&mut self, kept: Option<&Blueprint<Digest>>) {
-        let (id, estate) = (self.brief.id, self.brief.estate);
-        let found: Vec<_> = estate.parts_of(id, self.storage).collect();
+    pub(super) fn clear(&mut self, kept: Option<&DesiredResources<Digest>>) {
+        let (id, inventory) = (self.brief.id, self.brief.inventory);
+        let found: Vec<_> = inventory.resources_of(id, self.storage).collect();
         let all = |kind| found.iter().map(|(part, ..)| *part).filter(move |part| part.kind == kind).cloned();
-        let vms: BTreeMap<_, _> = all(PartKind::Vm).filter_map(|vm| Some((vm.number_in(id)?, vm))).collect();
+        let vms: BTreeMap<_, _> =
+            all(ResourceKind::Vm).filter_map(|vm| Some((vm.number_in(id)?, vm))).collect();
         let mut left = Vec::new();
         for &(part, number, live) in
             found.iter().filter(|(part, ..)| kept.is_none_or(|kept| kept.get(part).is_none()))
         {
-            let is_of_other_system = part.kind == PartKind::Vm
+            let is_of_other_system = part.kind == ResourceKind::Vm
                 && kept.zip(number).is_some_and(|(kept, number)| number < kept.machines());
             if is_of_other_system {
                 self.summary.refuse(
@@ -31,14 +32,14 @@ impl Surveyor<'_> {
                 left.push(part);
                 continue;
             }
-            let machine = number.filter(|_| part.kind != PartKind::PublicIp);
+            let machine = number.filter(|_| part.kind != ResourceKind::PublicIp);
             self.look_at(part, machine);
             self.summary.delete(part, machine);
             let needs = match part.kind {
-                PartKind::Vm => {
-                    let os_disk = estate
+                ResourceKind::Vm => {
+                    let os_disk = inventory
                         .os_disk_of(part)
-                        .filter(|_| self.wanted.is_some_and(Blueprint::deletes_os_disk));
+                        .filter(|_| self.wanted.is_some_and(DesiredResources::deletes_os_disk));
                     if let Some(disk) = &os_disk {
                         self.summary.delete(disk, machine);
                     }
@@ -50,18 +51,20 @@ impl Surveyor<'_> {
                     );
                     continue;
                 }
-                PartKind::Nic | PartKind::Disk => {
+                ResourceKind::Nic | ResourceKind::Disk => {
                     number.and_then(|number| vms.get(&number)).cloned().into_iter().collect()
                 }
                 // Its NIC lets go of it first, by an update or by being deleted.
-                PartKind::PublicIp => number.map(|number| Part::nic(id, number)).into_iter().collect(),
-                PartKind::SecurityGroup => all(PartKind::Nic).collect(),
-                PartKind::AvailabilitySet | PartKind::Storage => all(PartKind::Vm).collect(),
+                ResourceKind::PublicIp => {
+                    number.map(|number| ResourceKey::nic(id, number)).into_iter().collect()
+                }
+                ResourceKind::SecurityGroup => all(ResourceKind::Nic).collect(),
+                ResourceKind::AvailabilitySet | ResourceKind::Storage => all(ResourceKind::Vm).collect(),
             };
             self.add(part, machine, Action::Delete(None), needs);
         }
 
-        let staying = kept.map_or(0, Blueprint::machines);
+        let staying = kept.map_or(0, DesiredResources::machines);
         let remembered = self.brief.memory.into_iter().flat_map(|memory| memory.machines.keys());
         let leaving: BTreeSet<_> = remembered.chain(vms.keys()).filter(|it| **it >= staying).collect();
         for &number in leaving {
@@ -89,13 +92,13 @@ impl Surveyor<'_> {
     }
 
     /// Only a disk that we made or adopted for this VM is ever deleted, and only if the inputs say so.
-    fn clear_data_disks(&mut self, number: u32, vm: Option<&Part>) {
-        let deletes = self.wanted.is_some_and(Blueprint::deletes_data_disks) && !self.brief.is_undoing;
-        let resources = self.previous.iter().flat_map(Blueprint::resources);
+    fn clear_data_disks(&mut self, number: u32, vm: Option<&ResourceKey>) {
+        let deletes = self.wanted.is_some_and(DesiredResources::deletes_data_disks) && !self.brief.is_undoing;
+        let resources = self.previous.iter().flat_map(DesiredResources::resources);
         let disks = resources
-            .filter(|it| it.part.kind == PartKind::Disk && !it.is_os_disk && it.machine == Some(number));
+            .filter(|it| it.part.kind == ResourceKind::Disk && !it.is_os_disk && it.machine == Some(number));
         for disk in disks.map(|disk| &disk.part).filter(|_| deletes).collect::<BTreeSet<_>>() {
-            if self.brief.estate.get(disk).is_some_and(|live| self.is_ours(live)) {
+            if self.brief.inventory.get(disk).is_some_and(|live| self.is_ours(live)) {
                 self.look_at(disk, Some(number));
                 self.summary.delete(disk, Some(number));
                 self.add(disk, Some(number), Action::Delete(None), vm.cloned().into_iter().collect());
@@ -104,17 +107,17 @@ impl Surveyor<'_> {
     }
 
     /// A disk that nothing will use goes on costing money, so each is named, whichever run left it.
-    fn name_disks_left(&mut self, kept: Option<&Blueprint<Digest>>) {
+    fn name_disks_left(&mut self, kept: Option<&DesiredResources<Digest>>) {
         let doomed = |task: &'_ Task| match &task.action {
             Action::Delete(Some(vacancy)) => vacancy.os_disk.clone(),
             _ => Some(task.part.clone()),
         };
         let doomed: BTreeSet<_> = self.tasks.values().filter_map(doomed).collect();
         let is_left =
-            |disk: &&Part| !doomed.contains(disk) && kept.is_none_or(|kept| kept.get(disk).is_none());
+            |disk: &&ResourceKey| !doomed.contains(disk) && kept.is_none_or(|kept| kept.get(disk).is_none());
         let left: Vec<_> = self
             .brief
-            .estate
+            .inventory
             .disks_of(self.brief.id)
             .filter(is_left)
             .map(|disk| disk.name.as_str())
@@ -127,18 +130,18 @@ impl Surveyor<'_> {
 
     /// Takes the owner tag off everything, and changes nothing else.
     pub(super) fn release(&mut self) {
-        let estate = self.brief.estate;
-        let mut parts: BTreeSet<_> = estate.disks_of(self.brief.id).cloned().collect();
-        for (part, ..) in estate.parts_of(self.brief.id, self.storage) {
+        let inventory = self.brief.inventory;
+        let mut parts: BTreeSet<_> = inventory.disks_of(self.brief.id).cloned().collect();
+        for (part, ..) in inventory.resources_of(self.brief.id, self.storage) {
             // An OS disk is born with its VM's tags.
-            parts.extend(estate.os_disk_of(part).into_iter().chain([part.clone()]));
+            parts.extend(inventory.os_disk_of(part).into_iter().chain([part.clone()]));
         }
         for part in parts {
             match self.look_at(&part, None) {
                 Some(live) if self.is_ours(live) => {
                     self.add(&part, None, Action::Tag(rollset_spec::release(live)), Vec::new());
                 }
-                Some(live) if live.owner().is_some() && part.kind != PartKind::Disk => {
+                Some(live) if live.owner().is_some() && part.kind != ResourceKind::Disk => {
                     self.summary.refuse("the group belongs to another rollset store; release it there");
                 }
                 _ => {}

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use rollset_spec::{
-    Blueprint, Disruption, Estate, Live, Model, Part, Plan, Resource, ScaleSetId, Summary, Update,
-    keep_attachments, printable,
+    DesiredResources, Disruption, Inventory, Live, Model, Plan, PlanSummary, Resource, ResourceKey,
+    ScaleSetId, Update, keep_attachments, printable,
 };
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub(super) struct Brief<'a> {
     /// Nobody asked for this very model, so its consent to delete data disks does not hold.
     pub is_undoing: bool,
     pub owner: &'a str,
-    pub estate: &'a Estate,
+    pub inventory: &'a Inventory,
     pub memory: Option<&'a Memory>,
     /// For a deletion or release, the last that was wanted.
     pub wanted: Option<&'a Model<Digest>>,
@@ -44,11 +44,11 @@ pub(super) struct Brief<'a> {
 
 /// The next write for one resource.
 pub(super) struct Task {
-    pub part: Part,
+    pub part: ResourceKey,
     pub machine: Option<u32>,
     pub action: Action,
     /// It waits until these have no task, no call in flight and no operation running.
-    pub needs: Vec<Part>,
+    pub needs: Vec<ResourceKey>,
     /// It may take its VM out of service, so it waits for that VM's turn.
     pub disturbs: bool,
 }
@@ -66,7 +66,7 @@ pub(super) enum Action {
 /// One of the VMs that are wanted.
 pub(super) struct Place {
     pub number: u32,
-    pub vm: Part,
+    pub vm: ResourceKey,
     /// What bringing it up to date would disrupt.
     pub cost: Disruption,
     /// It exists, and has the wanted password and custom data as far as is known.
@@ -75,40 +75,41 @@ pub(super) struct Place {
 
 pub(crate) struct Survey {
     pub(super) plan: Plan,
-    pub(super) tasks: BTreeMap<Part, Task>,
+    pub(super) tasks: BTreeMap<ResourceKey, Task>,
     /// The VMs that we have deallocated. Each is started once nothing else is to be done for it.
     pub(super) starts: Vec<Task>,
     pub(super) places: Vec<Place>,
     /// The group's resources that Azure is working on, for us or for anybody.
-    pub(super) busy: BTreeMap<Part, Option<u32>>,
+    pub(super) busy: BTreeMap<ResourceKey, Option<u32>>,
     pub(super) adopts: bool,
-    pub(super) storage: Part,
-    pub(super) wanted: Option<Blueprint<Digest>>,
-    pub(super) previous: Vec<Blueprint<Digest>>,
+    pub(super) storage: ResourceKey,
+    pub(super) wanted: Option<DesiredResources<Digest>>,
+    pub(super) previous: Vec<DesiredResources<Digest>>,
     /// `wanted` with its secrets, drawn when the first resource is to be created.
-    pub(super) to_send: OnceLock<Blueprint<SecretString>>,
+    pub(super) to_send: OnceLock<DesiredResources<SecretString>>,
 }
 
 /// A survey in the making.
 pub(super) struct Surveyor<'a> {
     pub brief: &'a Brief<'a>,
-    pub wanted: Option<&'a Blueprint<Digest>>,
-    pub previous: &'a [Blueprint<Digest>],
-    pub storage: &'a Part,
-    pub summary: Summary,
-    pub tasks: BTreeMap<Part, Task>,
-    pub busy: BTreeMap<Part, Option<u32>>,
+    pub wanted: Option<&'a DesiredResources<Digest>>,
+    pub previous: &'a [DesiredResources<Digest>],
+    pub storage: &'a ResourceKey,
+    pub summary: PlanSummary,
+    pub tasks: BTreeMap<ResourceKey, Task>,
+    pub busy: BTreeMap<ResourceKey, Option<u32>>,
     /// What goes by the group's names and is not ours.
-    pub foreign: Vec<Part>,
+    pub foreign: Vec<ResourceKey>,
     pub starts: Vec<Task>,
     pub places: Vec<Place>,
 }
 
 impl Survey {
     pub(super) fn take(brief: &Brief<'_>) -> Self {
-        let Brief { id, estate, purpose, .. } = *brief;
-        let storage = brief.memory.and_then(|it| it.storage.clone()).unwrap_or_else(|| estate.storage_of(id));
-        let draw = |model| Blueprint::new(id, model, estate, &storage);
+        let Brief { id, inventory, purpose, .. } = *brief;
+        let storage =
+            brief.memory.and_then(|it| it.storage.clone()).unwrap_or_else(|| inventory.storage_of(id));
+        let draw = |model| DesiredResources::new(id, model, inventory, &storage);
         let (wanted, previous): (_, Vec<_>) =
             (brief.wanted.map(draw), brief.previous.iter().map(draw).collect());
         let mut surveyor = Surveyor {
@@ -116,7 +117,7 @@ impl Survey {
             wanted: wanted.as_ref(),
             previous: &previous,
             storage: &storage,
-            summary: Summary::new(id),
+            summary: PlanSummary::new(id),
             tasks: BTreeMap::new(),
             busy: BTreeMap::new(),
             foreign: Vec::new(),
@@ -135,7 +136,8 @@ impl Survey {
         if let (Some(first), Purpose::Apply) = (foreign.first(), purpose) {
             summary.refuse(not_ours(first, foreign.len()));
         }
-        let is_new = |group: &&Blueprint<Digest>| group.resources().all(|it| estate.get(&it.part).is_none());
+        let is_new =
+            |group: &&DesiredResources<Digest>| group.resources().all(|it| inventory.get(&it.part).is_none());
         let plan = summary.plan(shaped.filter(is_new));
         Self {
             plan,
@@ -158,11 +160,14 @@ impl Survey {
 }
 
 /// The versions of a resource that Azure may have from us.
-pub(super) fn earlier<'a>(previous: &'a [Blueprint<Digest>], part: &Part) -> Vec<&'a Resource<Digest>> {
+pub(super) fn earlier<'a>(
+    previous: &'a [DesiredResources<Digest>],
+    part: &ResourceKey,
+) -> Vec<&'a Resource<Digest>> {
     previous.iter().filter_map(|group| group.get(part)).collect()
 }
 
-pub(super) fn not_ours(first: &Part, count: usize) -> String {
+pub(super) fn not_ours(first: &ResourceKey, count: usize) -> String {
     let others = if count > 1 {
         format!(", and nor do {} more of the group's resources", count - 1)
     } else {
@@ -176,7 +181,7 @@ pub(super) fn not_ours(first: &Part, count: usize) -> String {
 
 impl<'a> Surveyor<'a> {
     /// Has the OS disk of a VM that is gone deleted, if it was to go with it.
-    pub(super) fn stray_os_disk(&mut self, number: u32) -> Option<Part> {
+    pub(super) fn stray_os_disk(&mut self, number: u32) -> Option<ResourceKey> {
         let disk = self.remembered(Some(number))?.vacancy.as_ref()?.os_disk.as_ref()?;
         self.look_at(disk, Some(number))?;
         self.summary.delete(disk, Some(number));
@@ -184,8 +189,8 @@ impl<'a> Surveyor<'a> {
         Some(disk.clone())
     }
 
-    pub(super) fn look_at(&mut self, part: &Part, machine: Option<u32>) -> Option<&'a Live> {
-        let live = self.brief.estate.get(part)?;
+    pub(super) fn look_at(&mut self, part: &ResourceKey, machine: Option<u32>) -> Option<&'a Live> {
+        let live = self.brief.inventory.get(part)?;
         if live.busy_with().is_some() {
             self.busy.insert(part.clone(), machine);
         }
@@ -196,16 +201,22 @@ impl<'a> Surveyor<'a> {
         self.brief.memory?.machines.get(&machine?)
     }
 
-    pub(super) fn add(&mut self, part: &Part, machine: Option<u32>, action: Action, needs: Vec<Part>) {
+    pub(super) fn add(
+        &mut self,
+        part: &ResourceKey,
+        machine: Option<u32>,
+        action: Action,
+        needs: Vec<ResourceKey>,
+    ) {
         self.tasks.insert(part.clone(), Task { part: part.clone(), machine, action, needs, disturbs: false });
     }
 
     pub(super) fn add_disturbing(
         &mut self,
-        part: &Part,
+        part: &ResourceKey,
         machine: Option<u32>,
         action: Action,
-        needs: Vec<Part>,
+        needs: Vec<ResourceKey>,
     ) {
         self.tasks.insert(part.clone(), Task { part: part.clone(), machine, action, needs, disturbs: true });
     }

@@ -5,11 +5,11 @@ use rollset_spec::{Orchestration, Reimage};
 use super::turn::{Turn, Witness};
 use super::window::Candidate;
 use super::{Flight, Roll, weak_health_warning};
-use crate::decide::watch::Watch;
+use crate::decide::watch::OperationState;
 use crate::decide::{Cx, Then};
 use crate::instance::name_some;
 use crate::view::{Read, View};
-use crate::{ArmError, Batch, Event, Instance, Step, Write};
+use crate::{ArmError, Batch, Event, Instance, InstanceAction, Write};
 
 impl Roll {
     /// Records the intent for one call. If both steps are wanted, the next decision makes the other call.
@@ -20,23 +20,25 @@ impl Roll {
         chosen: &[Candidate<'_>],
         instances: &[Instance],
     ) -> Result<Then, Read> {
-        let step = if chosen.iter().any(|candidate| candidate.step == Step::Reimage) {
-            Step::Reimage
+        let step = if chosen.iter().any(|candidate| candidate.step == InstanceAction::Reimage) {
+            InstanceAction::Reimage
         } else {
-            Step::Update
+            InstanceAction::Update
         };
         // A reimage builds from the instance's own model, which is ours unless its update met somebody else's.
         let image = cx.set.ledger.goal().disk.image.clone();
         let strays: Vec<_> = (chosen.iter().map(|candidate| candidate.instance))
-            .filter(|instance| step == Step::Reimage && instance.has_other_image_than(image.as_ref()))
+            .filter(|instance| {
+                step == InstanceAction::Reimage && instance.has_other_image_than(image.as_ref())
+            })
             .map(|instance| &instance.vm_id)
             .collect();
-        if step == Step::Update || !strays.is_empty() {
+        if step == InstanceAction::Update || !strays.is_empty() {
             let live = view.set()?;
             if let Err(stop) = self.check_guard(live) {
                 self.stopping.get_or_insert(stop);
                 self.turns.retain(|vm, turn| {
-                    !matches!(turn, Turn::Due { step: Step::Update, .. }) && !strays.contains(&vm)
+                    !matches!(turn, Turn::Due { step: InstanceAction::Update, .. }) && !strays.contains(&vm)
                 });
                 return Ok(Then::Wait { what: "the calls in flight to end".to_owned(), until: cx.now });
             }
@@ -44,7 +46,7 @@ impl Roll {
                 cx.report.warn(warning);
             }
         }
-        let is_single = self.one_by_one && step == Step::Reimage;
+        let is_single = self.one_by_one && step == InstanceAction::Reimage;
         let aboard =
             chosen.iter().filter(|candidate| candidate.step == step).map(|candidate| candidate.instance);
         let aboard: Vec<_> = aboard.take(if is_single { 1 } else { usize::MAX }).collect();
@@ -59,7 +61,7 @@ impl Roll {
                 Some(Turn::Due { tries, .. }) => *tries,
                 _ => 0,
             };
-            repeated.extend((step == Step::Reimage && tries > 0).then_some(&instance.id));
+            repeated.extend((step == InstanceAction::Reimage && tries > 0).then_some(&instance.id));
             self.turns.insert(
                 instance.vm_id.clone(),
                 Turn::Called { flight: self.flown, tries, witness: Witness::of(instance) },
@@ -71,16 +73,21 @@ impl Roll {
                 format!("nothing showed that {} had been reimaged", name_some(repeated)),
             );
         }
-        self.flights.push(Flight { number: self.flown, step, sent_at: cx.now, watch: Watch::Intended });
+        self.flights.push(Flight {
+            number: self.flown,
+            step,
+            sent_at: cx.now,
+            watch: OperationState::Intended,
+        });
         self.blocked_since = None;
         self.count(cx, instances);
         let version = cx.set.ledger.goal().disk.version.clone();
         Ok(Then::Call(match (step, &aboard[..]) {
-            (Step::Update, _) => Write::UpdateInstances(batch),
-            (Step::Reimage, [instance]) if is_single => {
+            (InstanceAction::Update, _) => Write::UpdateInstances(batch),
+            (InstanceAction::Reimage, [instance]) if is_single => {
                 Write::ReimageVm { name: instance.id.clone(), version }
             }
-            (Step::Reimage, _) => Write::Reimage { batch, version },
+            (InstanceAction::Reimage, _) => Write::Reimage { batch, version },
         }))
     }
 
@@ -89,7 +96,7 @@ impl Roll {
         &mut self,
         cx: &mut Cx<'_>,
         view: &mut View,
-        watch: Result<Watch, &ArmError>,
+        watch: Result<OperationState, &ArmError>,
     ) {
         let Some(mut flight) = self.flights.pop() else { return };
         let is_aboard = |turn: &Turn| turn.flight() == Some(flight.number);
@@ -102,7 +109,7 @@ impl Roll {
                         cx.set.ledger.demand_reimage(vm);
                     }
                 }
-                if matches!(watch, Watch::Ended { .. }) {
+                if matches!(watch, OperationState::Ended { .. }) {
                     view.forget_azure();
                 }
                 flight.watch = watch;
@@ -113,7 +120,7 @@ impl Roll {
         view.forget_azure();
         // Azure's own pages disagree on whether a Flexible set takes `reimage`.
         let may_be_the_form = self.kind == Orchestration::Flexible
-            && flight.step == Step::Reimage
+            && flight.step == InstanceAction::Reimage
             && matches!(refusal.status, Some(400 | 405));
         let stop = if may_be_the_form && !std::mem::replace(&mut self.one_by_one, true) {
             None
@@ -121,7 +128,7 @@ impl Roll {
             cx.back_off(&format!("the {} of instances", flight.step), refusal).err()
         };
         // An instance that has been updated keeps its place. For the rest, the ledger says what each needs.
-        let keeps_place = stop.is_none() && flight.step == Step::Reimage;
+        let keeps_place = stop.is_none() && flight.step == InstanceAction::Reimage;
         self.turns.retain(|_, turn| match *turn {
             Turn::Called { tries, .. } if is_aboard(turn) => {
                 *turn = Turn::Due { step: flight.step, tries };

@@ -15,7 +15,7 @@ use crate::decide::tally::{self, Standing};
 use crate::decide::{Cx, Stop, Then};
 use crate::state::Hold;
 use crate::view::{Read, View};
-use crate::{Instance, InstanceId, Provisioning, Step, VmId};
+use crate::{Instance, InstanceAction, InstanceId, Provisioning, VmId};
 
 /// One VM of a group.
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate finding, and all can hold at once")]
@@ -151,7 +151,7 @@ impl Roll {
                 "it {ailment} after {}",
                 humantime::format_duration(cx.rollout.health_timeout)
             )),
-            _ => Some(Turn::Recovering { since, after: Step::Update, witness: None }),
+            _ => Some(Turn::Recovering { since, after: InstanceAction::Update, witness: None }),
         }
     }
 
@@ -206,7 +206,7 @@ impl Roll {
         let candidate = |member: &'a Member| match self.turns.get(&member.instance.vm_id) {
             turn @ (None | Some(Turn::Drained)) if member.wants_turn() => Some(Candidate {
                 instance: &member.instance,
-                step: Step::Update,
+                step: InstanceAction::Update,
                 is_under_way: turn.is_some(),
             }),
             _ => None,

@@ -24,13 +24,13 @@ use self::turn::Turn;
 use self::window::{Candidate, Window};
 pub(super) use self::words::weak_health_warning;
 use super::tally::excuse;
-use super::watch::Watch;
+use super::watch::OperationState;
 use super::{Cx, Stop, Then};
 use crate::instance::name_some;
 use crate::ledger::Need;
 use crate::state::Hold;
 use crate::view::{Read, View};
-use crate::{Instance, InstanceId, Step, VmId};
+use crate::{Instance, InstanceAction, InstanceId, VmId};
 
 /// Each call in flight keeps a polling URL of up to 4 KB in the checkpoint. Instances that become ready
 /// while there is no room share the next call.
@@ -67,9 +67,9 @@ pub(crate) struct Roll {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Flight {
     number: u32,
-    step: Step,
+    step: InstanceAction,
     sent_at: Timestamp,
-    watch: Watch,
+    watch: OperationState,
 }
 
 impl Roll {
@@ -117,10 +117,13 @@ impl Roll {
     }
 
     pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
-        if let Some(sent_at) =
-            self.flights.last().filter(|flight| flight.watch == Watch::Intended).map(|flight| flight.sent_at)
+        if let Some(sent_at) = self
+            .flights
+            .last()
+            .filter(|flight| flight.watch == OperationState::Intended)
+            .map(|flight| flight.sent_at)
         {
-            self.record(cx, view, Ok(Watch::Lost { since: sent_at }));
+            self.record(cx, view, Ok(OperationState::Lost { since: sent_at }));
         }
         // After a long absence, calls may have come and gone unseen, and asking first saves a second listing.
         let was_away = view.instances.is_none() && cx.has_passed(self.look_at, cx.pace.evidence());
@@ -129,7 +132,7 @@ impl Roll {
         }
         // Listings have the scarcest allowance, so a step that was woken early goes without.
         let has_news = self.flights.is_empty()
-            || self.flights.iter().any(|flight| matches!(flight.watch, Watch::Ended { .. }));
+            || self.flights.iter().any(|flight| matches!(flight.watch, OperationState::Ended { .. }));
         if view.instances.is_none() && !has_news && cx.now < self.look_at {
             return Ok(self.wait(cx.report.waiting_for.clone().unwrap_or_else(|| "Azure".to_owned())));
         }
@@ -219,7 +222,7 @@ impl Roll {
         let candidate =
             |instance: &'a Instance| match (self.turns.get(&instance.vm_id), ledger.need(instance)) {
                 (Some(&Turn::Due { step, .. }), _) => Some(Candidate { instance, step, is_under_way: true }),
-                (turn @ (None | Some(Turn::Drained)), Some(need @ Need::Step(step)))
+                (turn @ (None | Some(Turn::Drained)), Some(need @ Need::InstanceAction(step)))
                     if excuse(instance, need, ledger, cx.rollout).is_none() =>
                 {
                     Some(Candidate { instance, step, is_under_way: turn.is_some() })

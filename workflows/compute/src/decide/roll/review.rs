@@ -9,10 +9,10 @@ use super::turn::{self, Effect, Turn, Witness};
 use super::{Flight, Roll};
 use crate::decide::Cx;
 use crate::decide::tally::excuse;
-use crate::decide::watch::{LONGEST_OPERATION, Watch};
+use crate::decide::watch::{LONGEST_OPERATION, OperationState};
 use crate::ledger::{Ledger, Need};
 use crate::view::{Read, View};
-use crate::{ArmError, Health, Instance, Power, Provisioning, Reading, Step, VmId};
+use crate::{ArmError, Health, HealthReading, Instance, InstanceAction, Power, Provisioning, VmId};
 
 /// How often one step is sent for one instance.
 const MAX_TRIES: u8 = 5;
@@ -33,7 +33,11 @@ impl Roll {
                     self.review_call(cx, instance, flight, tries, witness)
                 }
 
-                Some(Turn::Drained) if !matches!(cx.set.ledger.need(instance), Some(Need::Step(_))) => None,
+                Some(Turn::Drained)
+                    if !matches!(cx.set.ledger.need(instance), Some(Need::InstanceAction(_))) =>
+                {
+                    None
+                }
                 Some(Turn::Done) if self.gate != Gate::Open => Some(review_canary(cx, instance)),
                 None => review_idle(cx, instance),
                 other => other,
@@ -96,9 +100,9 @@ impl Roll {
             self.flights.iter().find(|flight| flight.number == number)?;
         let (step, tries_now) = (*step, tries + 1);
         witness.see(instance);
-        let is_overdue = matches!(watch, Watch::Lost { since } | Watch::Blind { since } if cx.has_passed(*since, cx.pace.evidence()));
+        let is_overdue = matches!(watch, OperationState::Lost { since } | OperationState::Unpollable { since } if cx.has_passed(*since, cx.pace.evidence()));
         let ledger = &mut cx.set.ledger;
-        let reimage_follows = step == Step::Update
+        let reimage_follows = step == InstanceAction::Update
             && cx.rollout.reimage != Reimage::Never
             && ledger.owes_reimage(&instance.vm_id);
         let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
@@ -111,7 +115,7 @@ impl Roll {
             Effect::Open => Some(Turn::Called { flight: number, tries, witness }),
             // Azure has been recorded calling an instance stale after an update that succeeded, so only once.
             Effect::Complete
-                if step == Step::Update
+                if step == InstanceAction::Update
                     && !witness.shows_update(instance)
                     && self.doubted.insert(instance.vm_id.clone()) =>
             {
@@ -123,7 +127,7 @@ impl Roll {
                     ledger.credit_image(&instance.vm_id);
                 }
                 Some(if reimage_follows {
-                    Turn::Due { step: Step::Reimage, tries: 0 }
+                    Turn::Due { step: InstanceAction::Reimage, tries: 0 }
                 } else {
                     Turn::Recovering { since: cx.now, after: step, witness: Some(witness) }
                 })
@@ -137,12 +141,12 @@ impl Roll {
             }
             Effect::Failed(reason) => {
                 let has_model = instance.latest_model.unwrap_or(witness.had_failed);
-                if step == Step::Update && has_model {
+                if step == InstanceAction::Update && has_model {
                     ledger.credit(&instance.vm_id, step);
                 }
                 // It was broken already, and the reimage is the cure that it is here for.
                 if reimage_follows && has_model && witness.had_failed {
-                    return Some(Turn::Due { step: Step::Reimage, tries: 0 });
+                    return Some(Turn::Due { step: InstanceAction::Reimage, tries: 0 });
                 }
                 failed(reason)
             }
@@ -154,7 +158,7 @@ impl Roll {
         cx: &mut Cx<'_>,
         instance: &Instance,
         since: jiff::Timestamp,
-        after: Step,
+        after: InstanceAction,
         mut witness: Option<Witness>,
     ) -> Option<Turn> {
         let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
@@ -164,7 +168,7 @@ impl Roll {
         } else if let Provisioning::Failed(reason) = &instance.provisioning {
             return failed(reason.clone());
         } else if instance.has_other_image_than(goal.image.as_ref())
-            || (after == Step::Reimage && instance.has_other_version_than(goal.version.as_deref()))
+            || (after == InstanceAction::Reimage && instance.has_other_version_than(goal.version.as_deref()))
         {
             let has = instance.exact_version.clone().or(instance.image.as_ref().map(ToString::to_string));
             let reason = format!("it has the image {} after its {after}", has.unwrap_or_default());
@@ -178,7 +182,7 @@ impl Roll {
         let is_fresh = witness
             .as_ref()
             .map_or(instance.has_reading_since_work(), |witness| witness.has_fresh_reading(instance))
-            || (after == Step::Update
+            || (after == InstanceAction::Update
                 && cx.has_passed(since, cx.pace.evidence().min(cx.rollout.health_timeout)));
         match turn::ailment(instance, self.health, is_fresh) {
             None => {
@@ -202,11 +206,14 @@ impl Roll {
 pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) -> BTreeSet<VmId> {
     let mut discounted = BTreeSet::new();
     for instance in instances {
-        let is_recent = instance.mark.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
+        let is_recent =
+            instance.markers.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
         let step = cx.set.ledger.unproven_since(&instance.vm_id);
-        if step.is_some_and(|step| step == Step::Reimage || is_recent) && !instance.has_reading_since_work() {
+        if step.is_some_and(|step| step == InstanceAction::Reimage || is_recent)
+            && !instance.has_reading_since_work()
+        {
             discounted.extend((!instance.is_down()).then(|| instance.vm_id.clone()));
-            instance.health = Some(Reading { health: Health::Unknown, at: None });
+            instance.health = Some(HealthReading { health: Health::Unknown, at: None });
         }
     }
     discounted
@@ -224,7 +231,9 @@ pub(super) fn review_canary(cx: &mut Cx<'_>, instance: &Instance) -> Turn {
 /// An instance that an earlier run changed and never saw healthy is this run's first canary.
 fn review_idle(cx: &mut Cx<'_>, instance: &Instance) -> Option<Turn> {
     let ledger = &mut cx.set.ledger;
-    if cx.rollout.reimage == Reimage::Never && ledger.need(instance) == Some(Need::Step(Step::Reimage)) {
+    if cx.rollout.reimage == Reimage::Never
+        && ledger.need(instance) == Some(Need::InstanceAction(InstanceAction::Reimage))
+    {
         ledger.credit_image(&instance.vm_id);
     }
     let is_unproven = ledger.need(instance) == Some(Need::Proof)

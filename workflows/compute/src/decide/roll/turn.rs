@@ -12,8 +12,8 @@ use rollset_spec::HealthSource;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::tally::Standing;
-use crate::decide::watch::Watch;
-use crate::{ArmError, ErrorClass, Instance, InstanceId, Mark, Power, Provisioning, Step};
+use crate::decide::watch::OperationState;
+use crate::{ArmError, ChangeMarkers, ErrorClass, Instance, InstanceAction, InstanceId, Power, Provisioning};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "turn", rename_all = "snake_case")]
@@ -26,7 +26,7 @@ pub(super) enum Turn {
     Drained,
     /// It is under way, and wants a call. `tries` of this step have come to nothing.
     Due {
-        step: Step,
+        step: InstanceAction,
         tries: u8,
     },
     Called {
@@ -39,7 +39,7 @@ pub(super) enum Turn {
     /// Azure has finished with it. With no witness, that was in an earlier run.
     Recovering {
         since: Timestamp,
-        after: Step,
+        after: InstanceAction,
         witness: Option<Witness>,
     },
     Done,
@@ -83,7 +83,7 @@ impl Turn {
 /// What an instance looked like before a call, and what has been seen of it since.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Witness {
-    before: Mark,
+    before: ChangeMarkers,
     last_reading: Option<Timestamp>,
     pub had_failed: bool,
     seen_busy: bool,
@@ -104,7 +104,7 @@ pub(super) enum Effect<'a> {
 impl Witness {
     pub fn of(instance: &Instance) -> Self {
         Self {
-            before: instance.mark.clone(),
+            before: instance.markers.clone(),
             last_reading: instance.health.as_ref().and_then(|reading| reading.at),
             had_failed: instance.has_failed(),
             seen_busy: false,
@@ -114,7 +114,7 @@ impl Witness {
 
     pub fn see(&mut self, instance: &Instance) {
         self.seen_busy |= instance.is_busy();
-        let has_begun = self.seen_busy || instance.mark.has_moved(&self.before);
+        let has_begun = self.seen_busy || instance.markers.has_moved(&self.before);
         // One that is off has no reading, and may show the old one again when it starts.
         self.seen_unwell |= has_begun
             && !matches!(instance.power, Power::Stopped | Power::Deallocated)
@@ -123,7 +123,7 @@ impl Witness {
 
     /// Azure's flag says whether an update took effect. Where there is none, any sign of work must do.
     pub fn shows_update(&self, instance: &Instance) -> bool {
-        instance.latest_model.unwrap_or(self.seen_busy || instance.mark.has_moved(&self.before))
+        instance.latest_model.unwrap_or(self.seen_busy || instance.markers.has_moved(&self.before))
     }
 
     /// Judges a call by a listing that is newer than anything in `watch`.
@@ -132,8 +132,8 @@ impl Witness {
     pub fn effect<'a>(
         &self,
         instance: &Instance,
-        step: Step,
-        watch: &'a Watch,
+        step: InstanceAction,
+        watch: &'a OperationState,
         is_overdue: bool,
     ) -> Effect<'a> {
         if instance.is_busy() {
@@ -141,40 +141,46 @@ impl Witness {
         }
         // While the operation runs for others, only plain evidence frees this instance's slot.
         let is_plain = self.seen_busy
-            || instance.mark.has_new_disk(&self.before)
-            || (step == Step::Update
+            || instance.markers.has_new_disk(&self.before)
+            || (step == InstanceAction::Update
                 && instance.latest_model.is_some()
-                && instance.mark.has_moved(&self.before));
-        let has_moved = is_plain || instance.mark.has_moved(&self.before);
+                && instance.markers.has_moved(&self.before));
+        let has_moved = is_plain || instance.markers.has_moved(&self.before);
         let took_effect = match step {
-            Step::Update => self.shows_update(instance),
-            Step::Reimage => has_moved,
+            InstanceAction::Update => self.shows_update(instance),
+            InstanceAction::Reimage => has_moved,
         };
         match (watch, &instance.provisioning) {
-            (Watch::Polling { .. }, Provisioning::Succeeded) if is_plain && took_effect => Effect::Complete,
+            (OperationState::Polling { .. }, Provisioning::Succeeded) if is_plain && took_effect => {
+                Effect::Complete
+            }
             // A failure waits for the operation, whose error says more than the instance does.
-            (Watch::Polling { .. } | Watch::Intended, _) => Effect::Open,
-            (Watch::Ended { error: Some(error) }, Provisioning::Failed(_))
+            (OperationState::Polling { .. } | OperationState::Intended, _) => Effect::Open,
+            (OperationState::Ended { error: Some(error) }, Provisioning::Failed(_))
                 if error.class != ErrorClass::Permanent =>
             {
                 Effect::None(Some(error))
             }
-            (Watch::Ended { error: Some(error) }, Provisioning::Failed(reason))
+            (OperationState::Ended { error: Some(error) }, Provisioning::Failed(reason))
                 if !reason.contains(&error.code) =>
             {
                 Effect::Failed(format!("{reason} ({error})"))
             }
-            (_, Provisioning::Failed(reason)) if has_moved || matches!(watch, Watch::Ended { .. }) => {
+            (_, Provisioning::Failed(reason))
+                if has_moved || matches!(watch, OperationState::Ended { .. }) =>
+            {
                 Effect::Failed(reason.clone())
             }
-            (Watch::Ended { error: None }, _) => Effect::Complete,
+            (OperationState::Ended { error: None }, _) => Effect::Complete,
             _ if took_effect && !instance.has_failed() => Effect::Complete,
-            (Watch::Ended { error: Some(error) }, _) if error.class == ErrorClass::Permanent => {
+            (OperationState::Ended { error: Some(error) }, _) if error.class == ErrorClass::Permanent => {
                 Effect::Failed(error.to_string())
             }
-            (Watch::Ended { error }, _) => Effect::None(error.as_ref()),
-            (Watch::Lost { .. } | Watch::Blind { .. }, _) if is_overdue => Effect::None(None),
-            (Watch::Lost { .. } | Watch::Blind { .. }, _) => Effect::Open,
+            (OperationState::Ended { error }, _) => Effect::None(error.as_ref()),
+            (OperationState::Lost { .. } | OperationState::Unpollable { .. }, _) if is_overdue => {
+                Effect::None(None)
+            }
+            (OperationState::Lost { .. } | OperationState::Unpollable { .. }, _) => Effect::Open,
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Instance, Step, VmId};
+use crate::{Instance, InstanceAction, VmId};
 
 /// An instance that wants a call.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate<'a> {
     pub instance: &'a Instance,
-    pub step: Step,
+    pub step: InstanceAction,
     /// It has been started, and this is its next step.
     pub is_under_way: bool,
 }
@@ -62,7 +62,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{InstanceId, Mark, Power, Provisioning};
+    use crate::{ChangeMarkers, InstanceId, Power, Provisioning};
 
     fn instance(number: usize, zone: u8, is_down: bool) -> Instance {
         Instance {
@@ -78,13 +78,16 @@ mod tests {
             protected: false,
             created_at: None,
             profile_at: None,
-            mark: Mark::default(),
+            markers: ChangeMarkers::default(),
         }
     }
 
     fn choose(instances: &[Instance], free_slots: usize, starts: usize) -> Vec<&Instance> {
-        let candidates =
-            instances.iter().map(|instance| Candidate { instance, step: Step::Update, is_under_way: false });
+        let candidates = instances.iter().map(|instance| Candidate {
+            instance,
+            step: InstanceAction::Update,
+            is_under_way: false,
+        });
         let chosen =
             Window { free_slots, spared: None, starts, zones: BTreeSet::new() }.choose(candidates.collect());
         chosen.iter().map(|candidate| candidate.instance).collect()

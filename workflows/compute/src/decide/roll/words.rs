@@ -7,10 +7,10 @@ use rollset_spec::{HealthSource, Live, Protected};
 use super::turn::Turn;
 use super::{Flight, Roll};
 use crate::decide::tally::{self, PROTECTED, Standing, excuse};
-use crate::decide::watch::Watch;
+use crate::decide::watch::OperationState;
 use crate::decide::{Cx, Stop, Then};
 use crate::instance::name_some;
-use crate::{Instance, InstanceId, Step, Tally};
+use crate::{Instance, InstanceAction, InstanceCounts, InstanceId};
 
 pub(in crate::decide) fn weak_health_warning(live: &Live) -> Option<String> {
     let check = match live.health_source() {
@@ -35,8 +35,10 @@ impl Roll {
                 Some(Turn::Draining { .. }) => "the hook to drain",
                 Some(Turn::Called { flight, .. }) => {
                     match self.flights.iter().find(|other| other.number == *flight) {
-                        Some(Flight { watch: Watch::Lost { .. }, .. }) => "a sign that a lost call reached",
-                        Some(Flight { step: Step::Update, .. }) => "Azure to update",
+                        Some(Flight { watch: OperationState::Lost { .. }, .. }) => {
+                            "a sign that a lost call reached"
+                        }
+                        Some(Flight { step: InstanceAction::Update, .. }) => "Azure to update",
                         _ => "Azure to reimage",
                     }
                 }
@@ -82,6 +84,7 @@ impl Roll {
         };
         let listed = instances.iter().map(|instance| (&instance.id, standing(instance)));
         let failed = self.failures().map(|(id, reason)| (id, Standing::Failed(reason)));
-        cx.report.tally = Tally { gone: self.gone, ..tally::count(instances.len(), listed.chain(failed)) };
+        cx.report.tally =
+            InstanceCounts { gone: self.gone, ..tally::count(instances.len(), listed.chain(failed)) };
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Part, PartKind, fields};
+use super::{ResourceKey, ResourceKind, fields};
 use crate::model::hex;
 use crate::{Live, ScaleSetId, json};
 
@@ -12,55 +12,59 @@ const STORAGE_STEM: &str = "bootdiag";
 
 /// Every resource of the kinds that a group has, whoever it belongs to.
 #[derive(Clone, Debug, Default)]
-pub struct Estate {
+pub struct Inventory {
     /// The resource group's region. `None` if there is no such resource group.
     pub location: Option<String>,
     /// Each as a GET returned it.
-    pub resources: BTreeMap<Part, Live>,
+    pub resources: BTreeMap<ResourceKey, Live>,
 }
 
-impl Estate {
+impl Inventory {
     /// One resource, if it exists.
-    pub fn get(&self, part: &Part) -> Option<&Live> {
+    pub fn get(&self, part: &ResourceKey) -> Option<&Live> {
         self.resources.get(part)
     }
 
     /// What goes by the group's names, apart from disks: each with its number, if it has one.
-    pub fn parts_of<'a>(
+    pub fn resources_of<'a>(
         &'a self,
         group: &'a ScaleSetId,
-        storage: &Part,
-    ) -> impl Iterator<Item = (&'a Part, Option<u32>, &'a Live)> {
-        let shared = [Part::availability_set(group), Part::security_group(group), storage.clone()];
+        storage: &ResourceKey,
+    ) -> impl Iterator<Item = (&'a ResourceKey, Option<u32>, &'a Live)> {
+        let shared =
+            [ResourceKey::availability_set(group), ResourceKey::security_group(group), storage.clone()];
         let numbered = self.resources.iter().map(|(part, live)| (part, part.number_in(group), live));
         numbered.filter(move |(part, number, _)| number.is_some() || shared.contains(part))
     }
 
     /// The disks that go by the group's names, attached or not.
-    pub fn disks_of<'a>(&'a self, group: &'a ScaleSetId) -> impl Iterator<Item = &'a Part> {
+    pub fn disks_of<'a>(&'a self, group: &'a ScaleSetId) -> impl Iterator<Item = &'a ResourceKey> {
         self.resources.keys().filter(|part| part.is_disk_of(group))
     }
 
     /// The OS disk of a VM that exists.
-    pub fn os_disk_of(&self, vm: &Part) -> Option<Part> {
+    pub fn os_disk_of(&self, vm: &ResourceKey) -> Option<ResourceKey> {
         let name = json::text(self.get(vm)?.body(), fields::OS_DISK_NAME)?;
-        Some(Part::new(PartKind::Disk, name))
+        Some(ResourceKey::new(ResourceKind::Disk, name))
     }
 
     /// The group's storage account. The module names one at random, so the VMs' word for it comes first.
-    pub fn storage_of(&self, group: &ScaleSetId) -> Part {
+    pub fn storage_of(&self, group: &ScaleSetId) -> ResourceKey {
         let mut vms = self
             .resources
             .iter()
-            .filter(|(part, _)| part.kind == PartKind::Vm && part.number_in(group).is_some());
+            .filter(|(part, _)| part.kind == ResourceKind::Vm && part.number_in(group).is_some());
         let named = vms.find_map(|(_, vm)| {
             let host = json::text(vm.body(), fields::DIAGNOSTICS_URI.path)?.split_once("://")?.1;
-            let part = Part::new(PartKind::Storage, host.split('.').next()?);
+            let part = ResourceKey::new(ResourceKind::Storage, host.split('.').next()?);
             let digits = part.name.strip_prefix(STORAGE_STEM)?;
             (digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(part)
         });
         named.filter(|part| self.get(part).is_some()).unwrap_or_else(|| {
-            Part::new(PartKind::Storage, format!("{STORAGE_STEM}{}", hex(&Sha256::digest(group.key())[..6])))
+            ResourceKey::new(
+                ResourceKind::Storage,
+                format!("{STORAGE_STEM}{}", hex(&Sha256::digest(group.key())[..6])),
+            )
         })
     }
 }
