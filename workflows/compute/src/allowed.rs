@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rollset_spec::{Action, AnyRequest, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
 use url::Url;
 
-use crate::state::Known;
+use crate::state::TargetRecord;
 use crate::ticket::Job;
 use crate::{ArmError, ErrorClass};
 
@@ -144,12 +144,12 @@ impl AllowList {
     }
 
     /// Judges a run that rollset gives a set of its own accord, under that set's standing orders.
-    pub(crate) fn job(&self, id: &ScaleSetId, job: &Job, set: &Known) -> Result<(), Forbidden> {
+    pub(crate) fn job(&self, id: &ScaleSetId, job: &Job, set: &TargetRecord) -> Result<(), Forbidden> {
         self.set(id)?;
         self.action(&job.kind().to_string())?;
-        match (job, &set.orders) {
+        match (job, &set.automation) {
             (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => self.rollout(rollout),
-            (Job::Follow { .. } | Job::Repair { .. }, Some(orders)) => self.rollout(&orders.rules()),
+            (Job::Follow { .. } | Job::Repair { .. }, Some(automation)) => self.rollout(&automation.rules()),
             _ => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use rollset_spec::{AnyRequest, CampaignControl, CampaignId, ScaleSetId};
 
 use crate::campaign::{self, ScopeRoll};
 use crate::drift::patrol::{self, ScanState};
-use crate::view::View;
+use crate::view::Observations;
 use crate::{
     ActionKind, Admission, CampaignStatus, Drift, Error, Event, HistoryRow, RequestMeta, Rollset, Sender,
     Source, register,
@@ -17,12 +17,12 @@ use crate::{
 impl Rollset {
     /// Takes the hint that an image may have a new version. It only leaves a note, and so answers at once.
     pub async fn image_published(&self, image: &CampaignId) -> Result<(), Error> {
-        if !register::is_followed(&*self.sets.store(), image).await? {
+        if !register::is_followed(&*self.deployments.store(), image).await? {
             tracing::debug!(%image, "no set follows this image");
             return Ok(());
         }
         let sender = Sender { source: Source::EventGrid, actor: None, actor_verified: false };
-        Ok(campaign::ask_to_look(&self.campaigns, image, sender).await?)
+        Ok(campaign::request_gallery_check(&self.campaigns, image, sender).await?)
     }
 
     /// Starts a round of drift checks, which also looks for versions whose event never came.
@@ -45,12 +45,17 @@ impl Rollset {
     /// Checks a set now, and neither stores nor repairs anything. `None` if rollset has no orders for it.
     pub async fn drift(&self, id: &ScaleSetId) -> Result<Option<Drift>, Error> {
         self.allowed().set(id)?;
-        let Some(state) = self.sets.state(id).await? else { return Ok(None) };
-        let now = self.sets.clock.now();
-        Ok(match self.consult(id, &state.set, None, |view: &View| state.inspect(view, now)).await {
-            Ok(found) => found.map(|(drift, _)| drift),
-            Err(error) => Some(Drift { error: Some(error.to_string()), ..Drift::none(id, now) }),
-        })
+        let Some(state) = self.deployments.state(id).await? else { return Ok(None) };
+        let now = self.deployments.clock.now();
+        Ok(
+            match self
+                .resolve_reads(id, &state.set, None, |observed: &Observations| state.inspect(observed, now))
+                .await
+            {
+                Ok(found) => found.map(|(drift, _)| drift),
+                Err(error) => Some(Drift { error: Some(error.to_string()), ..Drift::none(id, now) }),
+            },
+        )
     }
 
     /// The sets that the scheduled check looks at.
@@ -72,16 +77,24 @@ impl Rollset {
         roll: &ScopeRoll,
         meta: &RequestMeta,
     ) -> Result<CampaignStatus, Error> {
-        Ok(campaign::draft(self.campaigns.workflow(), roll, meta, self.sets.clock.now()).await?.status())
+        Ok(campaign::draft(self.campaigns.workflow(), roll, meta, self.deployments.clock.now())
+            .await?
+            .status())
     }
 
     /// Starts a roll over a scope, or joins the same one if it is under way.
     pub async fn start_campaign(&self, roll: &ScopeRoll, meta: &RequestMeta) -> Result<Admission, Error> {
-        let admission =
-            match campaign::draft(self.campaigns.workflow(), roll, meta, self.sets.clock.now()).await {
-                Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
-                draft => campaign::launch(&self.campaigns, draft?).await?,
-            };
+        let admission = match campaign::draft(
+            self.campaigns.workflow(),
+            roll,
+            meta,
+            self.deployments.clock.now(),
+        )
+        .await
+        {
+            Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
+            draft => campaign::launch(&self.campaigns, draft?).await?,
+        };
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
             self.turn_campaign_away(&roll.id(), ActionKind::Roll, roll.note.clone(), meta, reason).await?;
         }
@@ -118,9 +131,14 @@ impl Rollset {
             action: Some(action),
             note,
             detail: Some(reason.to_owned()),
-            ..HistoryRow::bare(Some(id.into()), Event::Refused, meta.sender.clone(), self.sets.clock.now())
+            ..HistoryRow::bare(
+                Some(id.into()),
+                Event::Refused,
+                meta.sender.clone(),
+                self.deployments.clock.now(),
+            )
         };
-        self.sets.file_refusal(&row, reason).await
+        self.deployments.file_refusal(&row, reason).await
     }
 
     /// The campaign that is under way for an image or scope, or else its last.

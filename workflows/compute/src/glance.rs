@@ -79,9 +79,9 @@ impl Rollset {
 impl DeploymentState {
     fn glance(&self, parts: &mut HashMap<String, CampaignMembership>) -> Option<TargetSummary> {
         let crate::Status { target, run, queued, drift, .. } = self.status()?;
-        let (orders, campaign) = (self.set.orders.as_ref(), parts.remove(&target.key()));
-        let image = self.set.ledger.goal().disk.image.as_ref().or_else(|| orders?.image.as_ref());
-        let followed = orders.and_then(|orders| Some(orders.following.as_ref()?.place.wave));
+        let (automation, campaign) = (self.set.automation.as_ref(), parts.remove(&target.key()));
+        let image = self.set.ledger.goal().disk.image.as_ref().or_else(|| automation?.image.as_ref());
+        let followed = automation.and_then(|automation| Some(automation.following.as_ref()?.place.wave));
         let checked = drift.as_ref().filter(|drift| drift.skipped.is_none() && drift.error.is_none());
         Some(TargetSummary {
             name: target.name().to_owned(),

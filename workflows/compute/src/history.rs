@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::field::display;
 
-use crate::ticket::Ticket;
+use crate::ticket::RunRequest;
 use crate::{ActionKind, Outputs, RunId, RunState, RunStatus, Status, records};
 
 /// The way by which a request came.
@@ -110,18 +110,18 @@ impl HistoryRow {
 
     pub(crate) fn new(
         id: impl Into<TargetId>,
-        ticket: &Ticket,
+        request: &RunRequest,
         event: Event,
         state: RunState,
         time: Timestamp,
     ) -> Self {
         Self {
-            run_id: Some(ticket.run_id.clone()),
-            request_id: ticket.request_id.clone(),
-            action: Some(ticket.job.kind()),
-            note: ticket.note.clone(),
+            run_id: Some(request.run_id.clone()),
+            request_id: request.request_id.clone(),
+            action: Some(request.job.kind()),
+            note: request.note.clone(),
             state: Some(state),
-            ..Self::bare(Some(id.into()), event, ticket.sender.clone(), time)
+            ..Self::bare(Some(id.into()), event, request.sender.clone(), time)
         }
     }
 
@@ -138,12 +138,12 @@ impl HistoryRow {
 }
 
 /// The items that the next commit will store.
-pub(crate) struct Journal<'a> {
+pub(crate) struct HistoryWriter<'a> {
     pub rows: &'a mut u64,
     pub items: &'a mut Vec<Item>,
 }
 
-impl Journal<'_> {
+impl HistoryWriter<'_> {
     pub fn tell(&mut self, row: &HistoryRow) {
         *self.rows += 1;
         self.items.push(records::history(records::row_id(*self.rows), row));

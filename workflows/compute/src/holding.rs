@@ -16,12 +16,13 @@ pub(crate) struct Disk {
     /// Under `latest`, where a run keeps to one version: which.
     pub version: Option<String>,
     /// A fingerprint of everything else that only a reimage delivers: custom data, password, keys.
-    pub setup: Option<String>,
+    #[serde(rename = "setup")]
+    pub os_profile: Option<String>,
 }
 
 impl Disk {
     pub fn falls_short_of(&self, goal: &Self) -> bool {
-        self.has_other_image_than(goal) || self.setup != goal.setup
+        self.has_other_image_than(goal) || self.os_profile != goal.os_profile
     }
 
     /// A goal that names no version is met by any.
@@ -32,13 +33,13 @@ impl Disk {
 
 /// What a model gives to an instance that is made from it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Holding {
+pub(crate) struct ConfigFingerprint {
     pub disk: Disk,
     /// A fingerprint of the whole model, if it is known.
     pub model: Option<String>,
 }
 
-impl Holding {
+impl ConfigFingerprint {
     pub fn of(model: &Model<Digest>) -> Self {
         // The image is accounted for by name, so the fingerprint of the rest must not depend on it.
         let (image, rest) = (model.image(), model.with_image(&Image::Id(String::new())));
@@ -50,16 +51,16 @@ impl Holding {
         let name = image.as_ref().map(|image| image.to_string().to_lowercase());
         let whole = json!([body, name, rest.secrets().values().collect::<Vec<_>>()]).to_string();
         Self {
-            disk: Disk { image, version: None, setup: Some(rest.disk_fingerprint()) },
+            disk: Disk { image, version: None, os_profile: Some(rest.disk_fingerprint()) },
             model: Some(short_hash(&whole)),
         }
     }
 
     /// Forgets whatever differs from `goal`, for an instance that may hold either.
-    pub fn blur_towards(&mut self, goal: &Self) {
+    pub fn mark_uncertain(&mut self, goal: &Self) {
         self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
         self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
-        self.disk.setup.take_if(|setup| Some(&*setup) != goal.disk.setup.as_ref());
+        self.disk.os_profile.take_if(|os_profile| Some(&*os_profile) != goal.disk.os_profile.as_ref());
         self.model = None;
     }
 }

@@ -172,7 +172,7 @@ impl Instance {
     }
 
     /// Why it is out of service, if it is.
-    pub(crate) fn ailment(&self) -> Option<&'static str> {
+    pub(crate) fn unhealthy_reason(&self) -> Option<&'static str> {
         match (&self.provisioning, self.power, self.health.as_ref().map(|reading| reading.health)) {
             (Provisioning::Failed(_), ..) => Some("failed to provision"),
             (Provisioning::Busy, ..) => Some("is still being provisioned"),
@@ -199,7 +199,7 @@ impl Instance {
     }
 
     pub(crate) fn is_down(&self) -> bool {
-        self.ailment().is_some()
+        self.unhealthy_reason().is_some()
     }
 
     pub(crate) fn has_other_version_than(&self, version: Option<&str>) -> bool {

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use rollset_engine::StateUpdate;
 use rollset_spec::{Control, ScaleSetId};
 
-use crate::history::Journal;
+use crate::history::HistoryWriter;
 use crate::records::{self, StoredRequest};
-use crate::state::{DeploymentState, Hold, Known, Report};
-use crate::ticket::{Job, Ticket};
+use crate::state::{DeploymentState, Hold, RunRecord, TargetRecord};
+use crate::ticket::{Job, RunRequest};
 use crate::{ActionKind, AllowList, Event, Forbidden, HistoryRow, RunId, RunState, RunStatus, Sender, Sent};
 
 /// Waiting requests live in the checkpoint, which is rewritten at every step.
@@ -37,9 +37,9 @@ pub enum Admission {
     Declined(String),
 }
 
-pub(crate) struct Applicant {
+pub(crate) struct Submission {
     pub id: ScaleSetId,
-    pub ticket: Ticket,
+    pub request: RunRequest,
     pub receipt: StoredRequest,
     /// If it is a control: which, and the run that it names.
     pub control: Option<(Control, Option<RunId>)>,
@@ -49,16 +49,17 @@ pub(crate) struct Applicant {
     pub may_join: bool,
 }
 
-impl Applicant {
+impl Submission {
     /// A request that rollset makes of itself. It goes last, and makes no person's request look overtaken.
     pub fn own(id: &ScaleSetId, request_id: String, sender: Sender, job: Job) -> Self {
-        let ticket = Ticket::own(RunId::of(id, &request_id), request_id, sender, job, Timestamp::UNIX_EPOCH);
-        let receipt = StoredRequest { content: ticket.content.clone(), model: None, steers: None };
-        Self { id: id.clone(), ticket, receipt, control: None, is_direct: true, may_join: false }
+        let request =
+            RunRequest::own(RunId::of(id, &request_id), request_id, sender, job, Timestamp::UNIX_EPOCH);
+        let receipt = StoredRequest { content: request.content.clone(), model: None, controls: None };
+        Self { id: id.clone(), request, receipt, control: None, is_direct: true, may_join: false }
     }
 
     pub fn noting(mut self, note: Option<String>) -> Self {
-        self.ticket.note = note;
+        self.request.note = note;
         self
     }
 
@@ -67,21 +68,21 @@ impl Applicant {
     }
 
     pub fn action(&self) -> ActionKind {
-        self.control.as_ref().map_or(self.ticket.job.kind(), |(control, _)| (*control).into())
+        self.control.as_ref().map_or(self.request.job.kind(), |(control, _)| (*control).into())
     }
 
     /// Holds it to the lists. For rollset's own requests, this is the only place that does.
-    pub fn authorize(&self, allowed: &AllowList, set: &Known) -> Result<(), Forbidden> {
+    pub fn authorize(&self, allowed: &AllowList, set: &TargetRecord) -> Result<(), Forbidden> {
         match &self.control {
             Some((control, _)) => allowed.set(&self.id).and_then(|()| allowed.action(control.name())),
-            None => allowed.job(&self.id, &self.ticket.job, set),
+            None => allowed.job(&self.id, &self.request.job, set),
         }
     }
 
     pub fn row(&self, event: Event, state: RunState, now: Timestamp) -> HistoryRow {
         HistoryRow {
             action: Some(self.action()),
-            ..HistoryRow::new(&self.id, &self.ticket, event, state, now)
+            ..HistoryRow::new(&self.id, &self.request, event, state, now)
         }
     }
 }
@@ -98,57 +99,58 @@ fn is_reserved(request_id: &str) -> bool {
 
 pub(crate) fn admit(
     state: &mut DeploymentState,
-    applicant: &Applicant,
+    submission: &Submission,
     now: Timestamp,
 ) -> StateUpdate<Admission> {
-    let Applicant { id, receipt, control, .. } = applicant;
-    if !applicant.ticket.is_own() && is_reserved(&applicant.ticket.request_id) {
+    let Submission { id, receipt, control, .. } = submission;
+    if !submission.request.is_own() && is_reserved(&submission.request.request_id) {
         let reason = "its request_id has the form that rollset keeps for its own runs; choose another";
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     } else if let Some((control, named)) = control {
-        return crate::control::steer(state, applicant, *control, named.as_ref(), now);
+        return crate::control::steer(state, submission, *control, named.as_ref(), now);
     }
-    let mut ticket = applicant.ticket.clone();
-    let run_id = ticket.run_id.clone();
+    let mut request = submission.request.clone();
+    let run_id = request.run_id.clone();
 
     // Only the last in line will do: joining an earlier one would let a later request undo this one.
     let running = state
         .run
         .as_ref()
-        .filter(|run| run.holds_turn() && !matches!(run.hold, Some(Hold::Cancel(_))))
-        .map(|run| &run.ticket);
+        .filter(|run| run.is_active() && !matches!(run.hold, Some(Hold::Cancel(_))))
+        .map(|run| &run.request);
     if let Some(last) =
-        state.waiting.back().or(running).filter(|last| applicant.may_join && last.content == ticket.content)
+        state.queue.back().or(running).filter(|last| submission.may_join && last.content == request.content)
     {
         return StateUpdate::Unchanged(Admission::Known(last.run_id.clone()));
     }
-    if state.waiting.len() >= MAX_WAITING {
+    if state.queue.len() >= MAX_WAITING {
         let reason = format!(
             "{MAX_WAITING} requests already wait for this scale set; send it again when they have run"
         );
         return StateUpdate::Unchanged(Admission::Refused(reason));
     }
-    let started = state.run.as_ref().map(|run| &run.ticket);
-    if applicant.is_direct {
-        ticket.sent.at =
-            state.waiting.back().or(started).map_or(ticket.sent.at, |last| last.sent.at.max(ticket.sent.at));
+    let started = state.run.as_ref().map(|run| &run.request);
+    if submission.is_direct {
+        request.sent.at =
+            state.queue.back().or(started).map_or(request.sent.at, |last| last.sent.at.max(request.sent.at));
     }
 
     let mut items = vec![records::receipt(&run_id, receipt)];
-    let mut journal = Journal { rows: &mut state.rows, items: &mut items };
-    let row = HistoryRow::new(id, &ticket, Event::Accepted, RunState::Queued, now);
-    journal.announce(&row, id, RunStatus::new(&ticket, Report::default()), &state.set.outputs);
-    if let Some(later) = started.filter(|started| ticket.sent.precedes(&started.sent)) {
+    let mut history = HistoryWriter { rows: &mut state.history_rows, items: &mut items };
+    let row = HistoryRow::new(id, &request, Event::Accepted, RunState::Queued, now);
+    history.announce(&row, id, RunStatus::new(&request, RunRecord::default()), &state.set.outputs);
+    if let Some(later) = started.filter(|started| request.sent.precedes(&started.sent)) {
         let reason = Some(format!("run {} was requested later and has already started", later.run_id));
-        let row = HistoryRow::new(id, &ticket, Event::Ended, RunState::Superseded, now);
+        let row = HistoryRow::new(id, &request, Event::Ended, RunState::Superseded, now);
         let row = HistoryRow { detail: reason.clone(), ..row };
-        let report = Report { state: RunState::Superseded, reason, ended_at: Some(now), ..Report::default() };
-        let status = RunStatus::new(&ticket, report);
-        journal.items.push(records::archive(&status));
-        journal.announce(&row, id, status, &state.set.outputs);
+        let record =
+            RunRecord { state: RunState::Superseded, reason, ended_at: Some(now), ..RunRecord::default() };
+        let status = RunStatus::new(&request, record);
+        history.items.push(records::archive(&status));
+        history.announce(&row, id, status, &state.set.outputs);
     } else {
-        let place = state.waiting.iter().position(|other| ticket.sent.precedes(&other.sent));
-        state.waiting.insert(place.unwrap_or(state.waiting.len()), ticket);
+        let place = state.queue.iter().position(|other| request.sent.precedes(&other.sent));
+        state.queue.insert(place.unwrap_or(state.queue.len()), request);
     }
     state.id.get_or_insert_with(|| id.clone());
     StateUpdate::Commit(items, Admission::Accepted(run_id))

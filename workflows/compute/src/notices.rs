@@ -11,7 +11,7 @@ use rollset_engine::{Item, after};
 use serde::{Deserialize, Serialize};
 
 use crate::history::is_row;
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 
 /// The rows that one step goes through before it gets on with the run.
 const ROWS_A_STEP: u64 = 20;
@@ -42,15 +42,21 @@ impl Outbox {
     }
 
     /// Delivers what is due, once a view. Of the `rows`, those in `items` are not yet committed.
-    pub fn flush(&mut self, rows: u64, items: &[Item], view: &mut View, now: Timestamp) -> Result<(), Read> {
-        if let Some(Delivered { through, was_refused }) = view.delivered.take() {
+    pub fn flush(
+        &mut self,
+        rows: u64,
+        items: &[Item],
+        observed: &mut Observations,
+        now: Timestamp,
+    ) -> Result<(), Read> {
+        if let Some(Delivered { through, was_refused }) = observed.delivered.take() {
             self.through = through;
             self.failures = if was_refused { self.failures + 1 } else { 0 };
             let pause = FIRST_PAUSE.saturating_mul(1 << self.failures.saturating_sub(1).min(10));
             self.retry_at = was_refused.then(|| after(now, pause.min(LONGEST_PAUSE)));
         }
         let is_due = self.due(rows, now).is_some_and(|due| due <= now);
-        if !std::mem::replace(&mut view.flushed, true) && is_due {
+        if !std::mem::replace(&mut observed.flushed, true) && is_due {
             let uncommitted = items.iter().filter(|item| is_row(item)).count() as u64;
             return Err(Read::Notify {
                 rows: self.next_rows(rows),

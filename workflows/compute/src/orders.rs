@@ -6,14 +6,14 @@ use rollset_spec::{Automation, Disruption, DriftPolicy, FollowImage, Image, Live
 use serde::{Deserialize, Serialize};
 
 use crate::holding::Disk;
-use crate::state::Known;
+use crate::state::TargetRecord;
 use crate::ticket::Job;
 
 /// Only the newest few can matter, since a campaign never goes back to an older version.
-const MAX_SPOILED: usize = 20;
+const MAX_BAD_VERSIONS: usize = 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct AutomationSettings {
     /// The rules of the request that gave the orders.
     rollout: Rollout,
     pub drift: DriftPolicy,
@@ -33,7 +33,8 @@ pub(crate) struct Following {
     /// The highest that it has ever been given. Whoever took it back down meant it.
     pub highest: Option<String>,
     /// Versions that harmed it or were rolled back, which no follower is given unasked.
-    pub spoiled: Vec<String>,
+    #[serde(rename = "spoiled")]
+    pub bad_versions: Vec<String>,
 }
 
 /// Versions compare as numbers: 1.10.0 is above 1.9.0.
@@ -46,7 +47,7 @@ pub(crate) fn highest<'a>(versions: impl Iterator<Item = &'a str>) -> Option<Str
     versions.max_by(|a, b| compare_versions(a, b)).map(str::to_owned)
 }
 
-impl Orders {
+impl AutomationSettings {
     /// For a run that nobody asked for by name. The consent to replace a set was for one request only.
     pub fn rules(&self) -> Rollout {
         Rollout {
@@ -57,9 +58,9 @@ impl Orders {
 }
 
 impl Following {
-    fn spoil(&mut self) {
-        self.spoiled.extend(self.version.clone().filter(|version| !self.spoiled.contains(version)));
-        self.spoiled.drain(..self.spoiled.len().saturating_sub(MAX_SPOILED));
+    fn mark_bad(&mut self) {
+        self.bad_versions.extend(self.version.clone().filter(|version| !self.bad_versions.contains(version)));
+        self.bad_versions.drain(..self.bad_versions.len().saturating_sub(MAX_BAD_VERSIONS));
     }
 }
 
@@ -74,58 +75,59 @@ impl Job {
     }
 }
 
-impl Known {
+impl TargetRecord {
     /// Azure holds the model that `job` was after, or that it went back to.
-    pub fn take_orders(&mut self, job: &Job, goal: &Disk, live: &Live, is_undoing: bool) {
+    pub fn update_automation(&mut self, job: &Job, goal: &Disk, live: &Live, is_undoing: bool) {
         if let Some(watch) = job.watch().filter(|_| !is_undoing) {
-            let orders = self.orders.get_or_insert_default();
-            let earlier = orders.following.take();
+            let automation = self.automation.get_or_insert_default();
+            let earlier = automation.following.take();
             let (kept_drift, kept_place, asked) = match job {
                 Job::Apply { origin, .. } => (None, None, origin.as_ref().map(|origin| origin.image.clone())),
                 _ => (
-                    Some(orders.drift),
+                    Some(automation.drift),
                     earlier.as_ref().map(|it| it.place),
                     earlier.as_ref().and_then(|it| it.asked.clone()),
                 ),
             };
-            orders.drift = watch.drift.or(kept_drift).unwrap_or_default();
-            orders.following = watch.follow_image.or(kept_place).map(|place| Following {
+            automation.drift = watch.drift.or(kept_drift).unwrap_or_default();
+            automation.following = watch.follow_image.or(kept_place).map(|place| Following {
                 place,
                 asked,
                 ..earlier.unwrap_or_default()
             });
             if let Job::Apply { rollout, .. } | Job::Roll { rollout, .. } = job {
-                orders.rollout = rollout.clone();
+                automation.rollout = rollout.clone();
             }
             self.repairs = None;
         }
-        let Some(orders) = &mut self.orders else { return };
-        live.location().clone_into(&mut orders.location);
+        let Some(automation) = &mut self.automation else { return };
+        live.location().clone_into(&mut automation.location);
         let family = |image: Option<&Image>| image.and_then(Image::family);
-        let is_same_family = family(orders.image.as_ref()) == family(goal.image.as_ref());
-        orders.image.clone_from(&goal.image);
-        let Some(following) = &mut orders.following else { return };
+        let is_same_family = family(automation.image.as_ref()) == family(goal.image.as_ref());
+        automation.image.clone_from(&goal.image);
+        let Some(following) = &mut automation.following else { return };
         if !is_same_family {
             *following =
                 Following { place: following.place, asked: following.asked.take(), ..Following::default() };
         }
         let version = goal.version.as_deref().or_else(|| goal.image.as_ref()?.version());
         if is_undoing && following.version.as_deref() != version {
-            following.spoil();
+            following.mark_bad();
         }
         following.highest = highest(following.highest.as_deref().into_iter().chain(version));
         following.version = version.map(str::to_owned);
     }
 
     /// A run has shown the set's present version to be harmful, or to be sound after all.
-    pub fn judge_version(&mut self, is_sound: bool) {
-        let Some(following) = self.orders.as_mut().and_then(|orders| orders.following.as_mut()) else {
+    pub fn mark_version(&mut self, is_sound: bool) {
+        let Some(following) = self.automation.as_mut().and_then(|automation| automation.following.as_mut())
+        else {
             return;
         };
         if is_sound {
-            following.spoiled.retain(|version| Some(version) != following.version.as_ref());
+            following.bad_versions.retain(|version| Some(version) != following.version.as_ref());
         } else {
-            following.spoil();
+            following.mark_bad();
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::secrets::{Digest, Kept, Pinned};
+use crate::secrets::{Digest, Pinned, StoredSecret};
 use crate::{HistoryRow, RunId, RunStatus};
 
 const VERSION: u32 = 1;
@@ -38,9 +38,10 @@ pub fn target_of_any(subject: &TargetId) -> Target {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredRequest {
     pub(crate) content: Digest,
-    pub(crate) model: Option<Model<Kept>>,
+    pub(crate) model: Option<Model<StoredSecret>>,
     /// For a control: the run that it steered.
-    pub(crate) steers: Option<RunId>,
+    #[serde(rename = "steers")]
+    pub(crate) controls: Option<RunId>,
 }
 
 pub(crate) fn receipt_id(run: &RunId) -> String {

@@ -15,7 +15,7 @@ fn followers_prefix(campaign: &CampaignId) -> String {
     format!("follower-{}-", short_hash(&campaign.key()))
 }
 
-pub(crate) async fn enlist(
+pub(crate) async fn add_to_index(
     store: &dyn Store,
     id: &ScaleSetId,
     follows: Option<&CampaignId>,

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use rollset_spec::{Image, ScaleSetId};
 use serde::Serialize;
 
-use crate::decide::{Phase, excuse, list_group};
+use crate::decide::{Phase, list_group, skip_reason};
 use crate::ledger::Need;
-use crate::state::{Known, Run};
-use crate::view::View;
+use crate::state::{Run, TargetRecord};
+use crate::view::Observations;
 use crate::{DeploymentState, Error, Health, Instance, InstanceId, IssueKind, Power, Rollset, RunId};
 
 /// A set's instances as Azure listed them. It is the costly half of a [`InstanceList`], and may be used again.
@@ -84,23 +84,23 @@ impl Rollset {
     /// Lists a set's instances in Azure. A set that does not exist has none.
     pub async fn listing(&self, id: &ScaleSetId) -> Result<Listing, Error> {
         self.allowed().set(id)?;
-        let at = self.sets.clock.now();
-        let set = self.sets.state(id).await?.unwrap_or_default().set;
-        let list = |view: &View| {
+        let at = self.deployments.clock.now();
+        let set = self.deployments.state(id).await?.unwrap_or_default().set;
+        let list = |observed: &Observations| {
             if id.is_group() {
-                return Ok((None, list_group(id, &set, view)?));
+                return Ok((None, list_group(id, &set, observed)?));
             }
-            let Some(live) = view.set()? else { return Ok((None, Vec::new())) };
-            Ok((live.image(), view.instances(live.orchestration())?.to_vec()))
+            let Some(live) = observed.set()? else { return Ok((None, Vec::new())) };
+            Ok((live.image(), observed.instances(live.orchestration())?.to_vec()))
         };
-        let (image, mut instances) = self.consult(id, &set, None, list).await?;
+        let (image, mut instances) = self.resolve_reads(id, &set, None, list).await?;
         instances.sort_by(|a, b| a.id.rank().cmp(&b.id.rank()));
         Ok(Listing { at, image, instances })
     }
 
     /// Says where each instance of `listing` stands now. It makes no call to Azure.
     pub async fn instance_list(&self, id: &ScaleSetId, listing: &Listing) -> Result<InstanceList, Error> {
-        let DeploymentState { run, set, .. } = self.sets.state(id).await?.unwrap_or_default();
+        let DeploymentState { run, set, .. } = self.deployments.state(id).await?.unwrap_or_default();
         let seat = |instance: &Instance| {
             let is_behind = instance.is_stale() || instance.has_other_image_than(listing.image.as_ref());
             let (stage, reason) = run
@@ -121,7 +121,7 @@ impl Rollset {
         };
         Ok(InstanceList {
             target: id.clone(),
-            run_id: run.as_ref().map(|run| run.ticket.run_id.clone()),
+            run_id: run.as_ref().map(|run| run.request.run_id.clone()),
             listed_at: listing.at,
             items: listing.instances.iter().map(seat).collect(),
         })
@@ -131,7 +131,12 @@ impl Rollset {
 impl Run {
     /// A roll knows each instance's turn. Before and after one, and where Azure moves the instances, the ledger,
     /// the tally and the listing must tell.
-    fn stage_of(&self, instance: &Instance, is_stale: bool, set: &Known) -> (InstanceState, Option<&str>) {
+    fn stage_of(
+        &self,
+        instance: &Instance,
+        is_stale: bool,
+        set: &TargetRecord,
+    ) -> (InstanceState, Option<&str>) {
         let roll = match &self.phase {
             Phase::Rolling(roll) => Some(&**roll),
             Phase::Converging(group) => Some(group.roll()),
@@ -140,9 +145,9 @@ impl Run {
         if let Some(stage) = roll.and_then(|roll| roll.stage_of(&instance.vm_id)) {
             return stage;
         }
-        let tally = &self.report.tally;
+        let counts = &self.record.counts;
         if let Some(named) =
-            tally.exceptions.iter().find(|exception| exception.instances.contains(&instance.id))
+            counts.exceptions.iter().find(|exception| exception.instances.contains(&instance.id))
         {
             let stage = if named.verdict == IssueKind::Failed {
                 InstanceState::Failed
@@ -152,21 +157,21 @@ impl Run {
             return (stage, Some(&named.reason));
         }
         let need = set.ledger.need(instance);
-        let worked_on = instance.markers.provisioned_at.zip(self.report.started_at);
+        let worked_on = instance.markers.provisioned_at.zip(self.record.started_at);
         let is_touched = worked_on.is_some_and(|(at, since)| at.as_second() >= since.as_second());
         let stage = match (&self.phase, need) {
-            (Phase::Following(_), _) if instance.is_busy() => InstanceState::Updating,
-            (Phase::Following(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
-            (Phase::Following(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
-            (Phase::Following(_), _) if is_touched => InstanceState::Done,
-            (_, Some(need)) => match excuse(instance, need, &set.ledger, &self.rollout) {
+            (Phase::AzureUpgrade(_), _) if instance.is_busy() => InstanceState::Updating,
+            (Phase::AzureUpgrade(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
+            (Phase::AzureUpgrade(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
+            (Phase::AzureUpgrade(_), _) if is_touched => InstanceState::Done,
+            (_, Some(need)) => match skip_reason(instance, need, &set.ledger, &self.rollout) {
                 Some(reason) => return (InstanceState::Skipped, Some(reason)),
-                None if need == Need::Proof => InstanceState::Recovering,
+                None if need == Need::HealthCheck => InstanceState::Recovering,
                 None => InstanceState::Pending,
             },
-            (Phase::Over, None) if tally.updated > 0 && is_touched => InstanceState::Done,
+            (Phase::Over, None) if counts.updated > 0 && is_touched => InstanceState::Done,
             (Phase::Over, None)
-                if tally.updated > 0 && tally.updated + tally.failed + tally.skipped >= tally.total =>
+                if counts.updated > 0 && counts.updated + counts.failed + counts.skipped >= counts.total =>
             {
                 InstanceState::Done
             }

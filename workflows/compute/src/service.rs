@@ -11,16 +11,16 @@ use rollset_spec::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
-use crate::campaign::{self, Campaigns, Limits};
-use crate::decide::{Survey, preview_group, removal_refusal};
-use crate::drift::patrol::{self, Patrol};
-use crate::intake::{self, Applicant};
+use crate::campaign::{self, CampaignWorkflow, Limits};
+use crate::decide::{SetPlan, preview_group, removal_refusal};
+use crate::drift::patrol::{self, DriftScan};
+use crate::intake::{self, Submission};
 use crate::records::{self, StoredRequest, target_of};
-use crate::secrets::{Kept, Scrubber};
-use crate::sets::Sets;
-use crate::state::{Known, Run};
-use crate::ticket::{Job, Origin, Ticket};
-use crate::view::{Errand, Read, View};
+use crate::secrets::{Scrubber, StoredSecret};
+use crate::sets::Deployments;
+use crate::state::{Run, TargetRecord};
+use crate::ticket::{Job, Origin, RunRequest};
+use crate::view::{Observations, Read, Scoped};
 use crate::{
     ActionKind, ActionPreview, Admission, AllowList, ArmError, DeploymentState, DeploymentWorkflow, DryRun,
     Event, Forbidden, HistoryRow, KeyError, RequestMeta, RunId, Sent, Status,
@@ -45,9 +45,9 @@ pub enum Error {
 
 /// The engine, with the workflows in it.
 pub struct Rollset {
-    pub(crate) sets: Arc<Sets>,
-    pub(crate) campaigns: Arc<Engine<Campaigns>>,
-    pub(crate) patrol: Engine<Patrol>,
+    pub(crate) deployments: Arc<Deployments>,
+    pub(crate) campaigns: Arc<Engine<CampaignWorkflow>>,
+    pub(crate) patrol: Engine<DriftScan>,
 }
 
 impl Rollset {
@@ -60,20 +60,23 @@ impl Rollset {
     ) -> Self {
         let (store, poll) = (workflow.store(), workflow.pace.poll);
         let limits = Limits { poll, sets_in_flight: workflow.sets_in_flight };
-        let sets =
-            Arc::new(Sets { engine: Engine::new(workflow, store, queue, Arc::clone(&clock), timing), clock });
-        let campaigns = Arc::new(sets.engine.with_workflow(Campaigns { sets: Arc::clone(&sets), limits }));
-        let patrol = sets.engine.with_workflow(Patrol {
-            sets: Arc::clone(&sets),
+        let sets = Arc::new(Deployments {
+            engine: Engine::new(workflow, store, queue, Arc::clone(&clock), timing),
+            clock,
+        });
+        let campaigns =
+            Arc::new(sets.engine.with_workflow(CampaignWorkflow { deployments: Arc::clone(&sets), limits }));
+        let patrol = sets.engine.with_workflow(DriftScan {
+            deployments: Arc::clone(&sets),
             campaigns: Arc::clone(&campaigns),
             poll,
         });
-        Self { sets, campaigns, patrol }
+        Self { deployments: sets, campaigns, patrol }
     }
 
     /// What requests may touch.
     pub fn allowed(&self) -> &AllowList {
-        self.sets.allowed()
+        self.deployments.allowed()
     }
 
     /// Advances a set, a campaign or the patrol if it is due, and returns when it next will be.
@@ -83,18 +86,18 @@ impl Rollset {
         } else if *target == patrol::target() {
             self.patrol.step(target, prompt).await
         } else {
-            self.sets.engine.step(target, prompt).await
+            self.deployments.engine.step(target, prompt).await
         }
     }
 
     /// Wakes everything whose wake-up is overdue, and returns how many there were.
     pub async fn sweep(&self) -> Result<usize, EngineError> {
-        self.sets.engine.sweep().await
+        self.deployments.engine.sweep().await
     }
 
     /// Lists what wants a step at or before `time`.
     pub async fn due(&self, time: Timestamp) -> Result<Vec<Target>, EngineError> {
-        self.sets.engine.due(time).await
+        self.deployments.engine.due(time).await
     }
 
     /// Stores a request, once however often it comes. When this returns, the message may be acknowledged.
@@ -104,15 +107,15 @@ impl Rollset {
             return Ok(Admission::Refused(forbidden.to_string()));
         }
         let content = content_of(&request.action);
-        self.sets.submit(&self.applicant(request, meta, &content)?, Some(&content)).await
+        self.deployments.submit(&self.submission(request, meta, &content)?, Some(&content)).await
     }
 
     /// Records that a request was refused, in the history of its set or campaign.
     pub async fn reject(&self, ask: &AnyRequest, meta: &RequestMeta, reason: &str) -> Result<(), Error> {
         match ask {
             AnyRequest::Set(request) => {
-                let applicant = self.applicant(request.clone(), meta, &content_of(&request.action))?;
-                self.sets.reject(&applicant, reason).await
+                let submission = self.submission(request.clone(), meta, &content_of(&request.action))?;
+                self.deployments.reject(&submission, reason).await
             }
             AnyRequest::Campaign(CampaignControl { target, control, request_id, note, .. }) => {
                 let default_id = request_id.as_ref().unwrap_or(&meta.default_id).clone();
@@ -123,17 +126,19 @@ impl Rollset {
     }
 
     /// Seals a request's secrets, and splits it into what the checkpoint holds and what lies beside it.
-    fn applicant(
+    fn submission(
         &self,
         request: Request,
         meta: &RequestMeta,
         content: &SecretString,
-    ) -> Result<Applicant, Error> {
-        let keyring = &self.sets.engine.workflow().keyring;
+    ) -> Result<Submission, Error> {
+        let keyring = &self.deployments.engine.workflow().keyring;
         let Request { target: id, request_id, note, action, .. } = request;
         let may_join = request_id.is_none() && meta.sent.is_none();
         let request_id = request_id.unwrap_or_else(|| meta.default_id.clone());
-        let (job, model, control) = match action.try_map_secrets(|_, secret| Kept::new(secret, keyring))? {
+        let (job, model, control) = match action
+            .try_map_secrets(|_, secret| StoredSecret::new(secret, keyring))?
+        {
             Action::Apply(apply) => {
                 let Apply { model, rollout, adopt, timeouts, watch } = *apply;
                 let image = model.image().filter(|_| watch.follow_image.is_some());
@@ -151,36 +156,36 @@ impl Rollset {
                 (Job::Rollback, None, Some((control, run_id.as_deref().map(RunId::named))))
             }
         };
-        let receipt = StoredRequest { content: keyring.digest(content), model, steers: None };
-        let ticket = Ticket {
+        let receipt = StoredRequest { content: keyring.digest(content), model, controls: None };
+        let request = RunRequest {
             run_id: RunId::of(&id, &request_id),
             request_id,
             content: receipt.content.clone(),
             sender: meta.sender.clone(),
             note,
-            sent: meta.sent.unwrap_or(Sent { at: self.sets.clock.now(), sequence: None }),
+            sent: meta.sent.unwrap_or(Sent { at: self.deployments.clock.now(), sequence: None }),
             job,
         };
-        Ok(Applicant { id, ticket, receipt, control, is_direct: meta.sent.is_none(), may_join })
+        Ok(Submission { id, request, receipt, control, is_direct: meta.sent.is_none(), may_join })
     }
 
     /// Records a message that could not be read. `reason` must be free of its values.
     pub async fn refuse(&self, meta: &RequestMeta, size: usize, reason: &str) -> Result<(), Error> {
         let mut detail = format!("{size} bytes: {reason}");
         Scrubber::default().clean(&mut detail);
-        let row = HistoryRow::bare(None, Event::Refused, meta.sender.clone(), self.sets.clock.now());
+        let row = HistoryRow::bare(None, Event::Refused, meta.sender.clone(), self.deployments.clock.now());
         let row = HistoryRow { request_id: meta.default_id.clone(), detail: Some(detail.clone()), ..row };
-        self.sets.file_refusal(&row, &detail).await
+        self.deployments.file_refusal(&row, &detail).await
     }
 
     pub(crate) async fn set_states(&self) -> Result<Vec<Result<DeploymentState, EngineError>>, EngineError> {
         // A set's target is its ARM id.
-        self.sets.engine.states("/").await
+        self.deployments.engine.states("/").await
     }
 
     /// One scale set's status, if any request has named it.
     pub async fn status(&self, id: &ScaleSetId) -> Result<Option<Status>, Error> {
-        Ok(self.sets.engine.state(&target_of(id)).await?.and_then(|state| state.status()))
+        Ok(self.deployments.engine.state(&target_of(id)).await?.and_then(|state| state.status()))
     }
 
     /// Every scale set's status, or the reason that it cannot be read.
@@ -191,13 +196,13 @@ impl Rollset {
 
     /// A scale set's status with `run` in the leading place, whether that is waiting, running or long over.
     pub async fn status_of(&self, id: &ScaleSetId, run: &RunId) -> Result<Option<Status>, Error> {
-        self.sets.status_of(id, run).await
+        self.deployments.status_of(id, run).await
     }
 
     /// The history of one scale set or campaign, or of everything, oldest first.
     pub async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error> {
         let target = id.map(records::target_of_any);
-        let items = self.sets.engine.items(target.as_ref(), records::HISTORY).await?;
+        let items = self.deployments.engine.items(target.as_ref(), records::HISTORY).await?;
         let target = target.unwrap_or_else(records::common);
         let rows = items.into_iter().map(|item| records::read(&target, item.body));
         let mut rows: Vec<HistoryRow> = rows.collect::<Result<_, _>>()?;
@@ -208,11 +213,11 @@ impl Rollset {
     /// What a request would do if it came now. It changes nothing in Azure, and is not stored.
     pub async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
         self.allowed().request(&request)?;
-        let now = self.sets.clock.now();
+        let now = self.deployments.clock.now();
         let content = content_of(&request.action);
-        let applicant = self.applicant(request, meta, &content)?;
-        let (id, action) = (applicant.id.clone(), applicant.action());
-        let mut state = self.sets.engine.state(&target_of(&id)).await?.unwrap_or_default();
+        let submission = self.submission(request, meta, &content)?;
+        let (id, action) = (submission.id.clone(), submission.action());
+        let mut state = self.deployments.engine.state(&target_of(&id)).await?.unwrap_or_default();
         let outlook = |has_work, refusal| {
             DryRun::Other(ActionPreview {
                 target: id.clone(),
@@ -222,8 +227,8 @@ impl Rollset {
                 details: Vec::new(),
             })
         };
-        if applicant.control.is_some() {
-            match intake::admit(&mut state, &applicant, now) {
+        if submission.control.is_some() {
+            match intake::admit(&mut state, &submission, now) {
                 StateUpdate::Unchanged(Admission::Declined(reason)) => {
                     return Ok(outlook(false, Some(reason)));
                 }
@@ -232,20 +237,23 @@ impl Rollset {
             }
         }
 
-        let (set, run) = (&state.set, Run::new(applicant.ticket, &state.set, now));
-        let preview = |view: &View| -> Result<DryRun, Read> {
+        let (set, run) = (&state.set, Run::new(submission.request, &state.set, now));
+        let preview = |observed: &Observations| -> Result<DryRun, Read> {
             if id.is_group() {
-                return preview_group(&id, &run, set, view);
+                return preview_group(&id, &run, set, observed);
             }
-            let Some(aim) = run.aim(set) else {
-                let refusal =
-                    view.set()?.map(|live| Ok(removal_refusal(action, live, view.owner()?))).transpose()?;
-                let has_work = view.set()?.is_some_and(|live| live.owner().is_some());
+            let Some(goal) = run.goal(set) else {
+                let refusal = observed
+                    .set()?
+                    .map(|live| Ok(removal_refusal(action, live, observed.owner()?)))
+                    .transpose()?;
+                let has_work = observed.set()?.is_some_and(|live| live.owner().is_some());
                 return Ok(outlook(has_work, refusal.flatten()));
             };
-            let survey = Survey::take(&aim, &run.rollout, set, view)?;
-            let instances = survey.live().map(|live| view.instances(live.orchestration())).transpose()?;
-            Ok(DryRun::Change(Box::new(survey.preview(
+            let set_plan = SetPlan::take(&goal, &run.rollout, set, observed)?;
+            let instances =
+                set_plan.live().map(|live| observed.instances(live.orchestration())).transpose()?;
+            Ok(DryRun::Change(Box::new(set_plan.preview(
                 &id,
                 set,
                 &run.rollout,
@@ -253,27 +261,27 @@ impl Rollset {
                 now,
             ))))
         };
-        Ok(self.consult(&id, set, applicant.receipt.model.as_ref(), preview).await?)
+        Ok(self.resolve_reads(&id, set, submission.receipt.model.as_ref(), preview).await?)
     }
 
     /// Gives a pure function whatever it asks to see. `wanted` stands for a request that is not in the store.
-    pub(crate) async fn consult<T>(
+    pub(crate) async fn resolve_reads<T>(
         &self,
         id: &ScaleSetId,
-        set: &Known,
-        wanted: Option<&Model<Kept>>,
-        decide: impl Fn(&View) -> Result<T, Read>,
+        set: &TargetRecord,
+        wanted: Option<&Model<StoredSecret>>,
+        decide: impl Fn(&Observations) -> Result<T, Read>,
     ) -> Result<T, ArmError> {
-        let (workflow, mut view) = (self.sets.engine.workflow(), View::default());
+        let (workflow, mut observed) = (self.deployments.engine.workflow(), Observations::default());
         loop {
-            match (decide(&view), wanted) {
+            match (decide(&observed), wanted) {
                 (Ok(answer), _) => return Ok(answer),
                 (Err(Read::Models(of)), Some(wanted)) => {
-                    view.models = Some(workflow.pin(id, wanted, &of).await?);
+                    observed.models = Some(workflow.pin(id, wanted, &of).await?);
                 }
                 (Err(what), _) => {
                     workflow
-                        .look(Errand { id: id.clone(), models: set.previous_runs(), what }, &mut view)
+                        .look(Scoped { id: id.clone(), models: set.previous_runs(), what }, &mut observed)
                         .await?;
                 }
             }

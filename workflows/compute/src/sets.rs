@@ -6,7 +6,7 @@ use rollset_engine::{Clock, Engine, EngineError, StateUpdate, Store};
 use rollset_spec::ScaleSetId;
 use secrecy::SecretString;
 
-use crate::intake::{self, Applicant};
+use crate::intake::{self, Submission};
 use crate::records::{self, StoredRequest, target_of};
 use crate::secrets::short_hash;
 use crate::{
@@ -14,12 +14,12 @@ use crate::{
     RunState, RunStatus, Status,
 };
 
-pub(crate) struct Sets {
+pub(crate) struct Deployments {
     pub engine: Engine<DeploymentWorkflow>,
     pub clock: Arc<dyn Clock>,
 }
 
-impl Sets {
+impl Deployments {
     pub fn azure(&self) -> &dyn Azure {
         &*self.engine.workflow().azure
     }
@@ -41,17 +41,17 @@ impl Sets {
     /// `content` is what a repeat of its id must match. rollset's own requests cannot differ, and have none.
     pub async fn submit(
         &self,
-        applicant: &Applicant,
+        submission: &Submission,
         content: Option<&SecretString>,
     ) -> Result<Admission, Error> {
         let workflow = self.engine.workflow();
-        let (target, run) = (target_of(&applicant.id), &applicant.ticket.run_id);
+        let (target, run) = (target_of(&submission.id), &submission.request.run_id);
         let repeat = |body| -> Result<Admission, Error> {
             let earlier: StoredRequest = records::read(&target, body)?;
             Ok(
                 match content.map_or(Ok(true), |content| workflow.keyring.matches(&earlier.content, content))
                 {
-                    Ok(true) => Admission::Known(earlier.steers.unwrap_or(run.clone())),
+                    Ok(true) => Admission::Known(earlier.controls.unwrap_or(run.clone())),
                     Ok(false) => Admission::Refused(format!(
                         "its request_id belongs to run {run}, which asked for something else; use a new one"
                     )),
@@ -64,26 +64,26 @@ impl Sets {
         let receipt_id = records::receipt_id(run);
         let admission = self.engine.update(&target, Some(&receipt_id), |state, receipt, now| {
             workflow.open_outbox(state);
-            match (receipt, applicant.authorize(&workflow.allowed, &state.set)) {
+            match (receipt, submission.authorize(&workflow.allowed, &state.set)) {
                 (Some(body), _) => StateUpdate::Unchanged(repeat(body)),
                 (None, Err(forbidden)) => {
                     StateUpdate::Unchanged(Ok(Admission::Refused(forbidden.to_string())))
                 }
-                (None, Ok(())) => intake::admit(state, applicant, now).map(Ok),
+                (None, Ok(())) => intake::admit(state, submission, now).map(Ok),
             }
         });
         let admission = admission.await??;
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
-            self.reject(applicant, reason).await?;
+            self.reject(submission, reason).await?;
         }
         Ok(admission)
     }
 
     /// Records that a request made no run.
-    pub async fn reject(&self, applicant: &Applicant, reason: &str) -> Result<(), Error> {
-        let row = applicant.row(Event::Refused, RunState::Failed, self.clock.now());
+    pub async fn reject(&self, submission: &Submission, reason: &str) -> Result<(), Error> {
+        let row = submission.row(Event::Refused, RunState::Failed, self.clock.now());
         let row = HistoryRow { run_id: None, state: None, detail: Some(reason.to_owned()), ..row };
-        self.file_refusal(&row, &applicant.receipt.content.to_string()).await
+        self.file_refusal(&row, &submission.receipt.content.to_string()).await
     }
 
     /// Every copy of one refused message gives the same item, and so one row.
@@ -115,10 +115,14 @@ impl Sets {
     }
 
     /// Has the set check itself for drift, in a step of its own. One that is in a run is left in peace.
-    pub async fn ask_to_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
+    pub async fn request_drift_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
         let ask = |state: &mut DeploymentState, _, _| {
-            state.check_is_due = state.is_watched() && !state.runs().any(|run| run.is_moving());
-            if state.check_is_due { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
+            state.is_drift_check_due = state.is_watched() && !state.runs().any(|run| run.is_moving());
+            if state.is_drift_check_due {
+                StateUpdate::Commit(Vec::new(), ())
+            } else {
+                StateUpdate::Unchanged(())
+            }
         };
         self.engine.update(&target_of(id), None, ask).await
     }

@@ -9,12 +9,12 @@ use rollset_spec::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::decide::{Memory, Phase};
+use crate::decide::{GroupState, Phase};
 use crate::drift::{Drift, Repairs};
 use crate::ledger::Ledger;
 use crate::notices::Outbox;
-use crate::orders::Orders;
-use crate::ticket::{Job, Ticket};
+use crate::orders::AutomationSettings;
+use crate::ticket::{Job, RunRequest};
 use crate::{InstanceCounts, Outputs, RunId, RunState, Sent};
 
 /// Everything that rollset remembers of one scale set, apart from its immutable items.
@@ -25,46 +25,53 @@ pub struct DeploymentState {
     /// The run in progress, or else the last one.
     pub(crate) run: Option<Run>,
     /// In the order in which they were sent.
-    pub(crate) waiting: VecDeque<Ticket>,
-    pub(crate) set: Known,
+    #[serde(rename = "waiting")]
+    pub(crate) queue: VecDeque<RunRequest>,
+    #[serde(rename = "set")]
+    pub(crate) set: TargetRecord,
     /// How many rows of history there are.
-    pub(crate) rows: u64,
+    #[serde(rename = "rows")]
+    pub(crate) history_rows: u64,
     /// Absent until a process that has a listener touches this set.
     pub(crate) outbox: Option<Outbox>,
     /// The patrol has come by.
-    pub(crate) check_is_due: bool,
+    #[serde(rename = "check_is_due")]
+    pub(crate) is_drift_check_due: bool,
     /// What the last scheduled check found, until a run makes that old news.
     pub(crate) drift: Option<Drift>,
 }
 
 /// What is known of the set itself, whichever run is working on it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Known {
+pub(crate) struct TargetRecord {
     /// The run whose model Azure last confirmed.
     pub applied: Option<RunId>,
     /// The runs whose models have been sent since, and may have landed.
-    pub doubts: Vec<RunId>,
+    #[serde(rename = "doubts")]
+    pub unconfirmed_writes: Vec<RunId>,
     pub ledger: Ledger,
     /// The VM profile of a Flexible set that the ledger last took in every instance for.
     pub accounted_profile: Option<Timestamp>,
     pub undo: Option<Undo>,
-    pub orders: Option<Orders>,
+    #[serde(rename = "orders")]
+    pub automation: Option<AutomationSettings>,
     pub repairs: Option<Repairs>,
     pub outputs: Outputs,
     /// In place of the ledger, for a group of plain VMs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<Memory>,
+    pub group: Option<GroupState>,
     /// Azure has asked for silence, and a new request does not end that.
-    pub quiet: Option<Quiet>,
+    #[serde(rename = "quiet")]
+    pub backoff: Option<Backoff>,
 }
 
-impl Known {
+impl TargetRecord {
     /// The runs whose models Azure may hold: the one that it confirmed comes first. Last come those that a group's
     /// VMs still have their secrets from.
     pub fn previous_runs(&self) -> Vec<RunId> {
-        let mut runs: Vec<_> = self.applied.iter().chain(&self.doubts).cloned().collect();
+        let mut runs: Vec<_> = self.applied.iter().chain(&self.unconfirmed_writes).cloned().collect();
         let older: BTreeSet<_> =
-            self.group.iter().flat_map(Memory::models).filter(|run| !runs.contains(run)).collect();
+            self.group.iter().flat_map(GroupState::models).filter(|run| !runs.contains(run)).collect();
         runs.extend(older.into_iter().cloned());
         runs
     }
@@ -112,14 +119,15 @@ impl Undo {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Quiet {
+pub(crate) struct Backoff {
     pub until: Timestamp,
     pub waiting_for: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub request: RunRequest,
     /// The rules in force, which change when the run turns to undoing itself.
     pub rollout: Rollout,
     /// What it is putting back, if that is what it is doing.
@@ -128,11 +136,15 @@ pub(crate) struct Run {
     pub phase: Phase,
     pub hold: Option<Hold>,
     /// When the last control that it obeyed was sent.
-    pub steered: Option<Sent>,
+    #[serde(rename = "steered")]
+    pub last_control_sent: Option<Sent>,
     /// When the run before it ended.
-    pub follows_at: Option<Timestamp>,
-    pub report: Report,
-    pub effort: Effort,
+    #[serde(rename = "follows_at")]
+    pub previous_ended_at: Option<Timestamp>,
+    #[serde(rename = "report")]
+    pub record: RunRecord,
+    #[serde(rename = "effort")]
+    pub progress: RunProgress,
 }
 
 /// An operator's word that nothing new is to be started.
@@ -145,32 +157,32 @@ pub(crate) enum Hold {
 }
 
 impl Run {
-    pub fn new(ticket: Ticket, set: &Known, now: Timestamp) -> Self {
-        let (rollout, restore) = match (&ticket.job, &set.undo) {
+    pub fn new(request: RunRequest, set: &TargetRecord, now: Timestamp) -> Self {
+        let (rollout, restore) = match (&request.job, &set.undo) {
             (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => (rollout.clone(), None),
             (Job::Follow { .. } | Job::Repair { .. }, _) => {
-                (set.orders.as_ref().map(Orders::rules).unwrap_or_default(), None)
+                (set.automation.as_ref().map(AutomationSettings::rules).unwrap_or_default(), None)
             }
             (Job::Rollback, Some(undo)) => (undo.rules(), Some(undo.to.clone())),
             (Job::Rollback | Job::Delete | Job::Release, _) => (Rollout::default(), None),
         };
         Self {
-            ticket,
+            request,
             rollout,
             restore,
             phase: Phase::Planning,
             hold: None,
-            steered: None,
-            follows_at: None,
-            report: Report { state: RunState::Running, started_at: Some(now), ..Report::default() },
-            effort: Effort::default(),
+            last_control_sent: None,
+            previous_ended_at: None,
+            record: RunRecord { state: RunState::Running, started_at: Some(now), ..RunRecord::default() },
+            progress: RunProgress::default(),
         }
     }
 }
 
 /// What a run has to say for itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct RunRecord {
     pub state: RunState,
     pub reason: Option<String>,
     pub waiting_for: Option<String>,
@@ -179,10 +191,11 @@ pub(crate) struct Report {
     pub ended_at: Option<Timestamp>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
-    pub tally: InstanceCounts,
+    #[serde(rename = "tally")]
+    pub counts: InstanceCounts,
 }
 
-impl Report {
+impl RunRecord {
     pub fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -192,9 +205,10 @@ impl Report {
 
 /// What a run keeps from one plan to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Effort {
+pub(crate) struct RunProgress {
     /// Whether the run's plan has been reported, and its model pinned and stored.
-    pub announced: bool,
+    #[serde(rename = "announced")]
+    pub is_planned: bool,
     /// The version that `latest` meant then.
     pub version: Option<String>,
     pub approved: bool,
@@ -205,9 +219,12 @@ pub(crate) struct Effort {
     /// Why the last of them did not do.
     pub last_error: Option<crate::ArmError>,
     /// Since when somebody else's operation has held the set.
-    pub held_up_since: Option<Timestamp>,
+    #[serde(rename = "held_up_since")]
+    pub blocked_by_operation_since: Option<Timestamp>,
     /// Setbacks since things last went well.
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub failures: u32,
     /// Since when nothing has gone well.
-    pub troubled_since: Option<Timestamp>,
+    #[serde(rename = "troubled_since")]
+    pub failing_since: Option<Timestamp>,
 }

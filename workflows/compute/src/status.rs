@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use rollset_spec::{Change, Control, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{DeploymentState, Report};
-use crate::ticket::Ticket;
+use crate::state::{DeploymentState, RunRecord};
+use crate::ticket::RunRequest;
 use crate::{InstanceId, RunId};
 
 /// Where a run stands.
@@ -191,21 +191,21 @@ impl RunStatus {
         matches!(self.state, RunState::Queued | RunState::Running) || self.waiting_until.is_some()
     }
 
-    pub(crate) fn new(ticket: &Ticket, report: Report) -> Self {
+    pub(crate) fn new(request: &RunRequest, record: RunRecord) -> Self {
         Self {
-            id: ticket.run_id.clone(),
-            request_id: ticket.request_id.clone(),
-            action: ticket.job.kind(),
-            note: ticket.note.clone(),
-            state: report.state,
-            reason: report.reason,
-            waiting_for: report.waiting_for,
-            waiting_until: report.waiting_until,
-            started_at: report.started_at,
-            ended_at: report.ended_at,
-            instances: report.tally,
-            changes: report.changes,
-            warnings: report.warnings,
+            id: request.run_id.clone(),
+            request_id: request.request_id.clone(),
+            action: request.job.kind(),
+            note: request.note.clone(),
+            state: record.state,
+            reason: record.reason,
+            waiting_for: record.waiting_for,
+            waiting_until: record.waiting_until,
+            started_at: record.started_at,
+            ended_at: record.ended_at,
+            instances: record.counts,
+            changes: record.changes,
+            warnings: record.warnings,
         }
     }
 }
@@ -228,21 +228,21 @@ pub struct Status {
 impl DeploymentState {
     /// The current run and those that wait, in order.
     pub(crate) fn runs(&self) -> impl Iterator<Item = RunStatus> {
-        let mut ahead = self.run.as_ref().filter(|run| run.holds_turn()).map(|run| &run.ticket.run_id);
-        let waiting = self.waiting.iter().map(move |ticket| {
-            let waiting_for = match ahead.replace(&ticket.run_id) {
+        let mut ahead = self.run.as_ref().filter(|run| run.is_active()).map(|run| &run.request.run_id);
+        let waiting = self.queue.iter().map(move |request| {
+            let waiting_for = match ahead.replace(&request.run_id) {
                 Some(run) => format!("run {run} to end"),
                 None => "a worker to start it".to_owned(),
             };
-            RunStatus::new(ticket, Report { waiting_for: Some(waiting_for), ..Report::default() })
+            RunStatus::new(request, RunRecord { waiting_for: Some(waiting_for), ..RunRecord::default() })
         });
-        self.run.iter().map(|run| RunStatus::new(&run.ticket, run.report.clone())).chain(waiting)
+        self.run.iter().map(|run| RunStatus::new(&run.request, run.record.clone())).chain(waiting)
     }
 
     /// `None` until a request has been accepted.
     pub fn status(&self) -> Option<Status> {
-        let is_over = self.run.as_ref().is_some_and(|run| !run.holds_turn());
-        let mut runs = self.runs().skip(usize::from(is_over && !self.waiting.is_empty()));
+        let is_over = self.run.as_ref().is_some_and(|run| !run.is_active());
+        let mut runs = self.runs().skip(usize::from(is_over && !self.queue.is_empty()));
         let (target, outputs) = (self.id.clone()?, self.set.outputs.clone());
         Some(Status { target, run: runs.next()?, queued: runs.collect(), outputs, drift: self.drift.clone() })
     }

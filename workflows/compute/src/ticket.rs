@@ -54,7 +54,7 @@ impl fmt::Display for RunId {
 
 /// An accepted request, less its model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Ticket {
+pub(crate) struct RunRequest {
     pub run_id: RunId,
     pub request_id: String,
     pub content: Digest,
@@ -64,7 +64,7 @@ pub(crate) struct Ticket {
     pub job: Job,
 }
 
-impl Ticket {
+impl RunRequest {
     /// For a request that rollset makes of itself.
     pub fn own(run_id: RunId, request_id: String, sender: Sender, job: Job, now: Timestamp) -> Self {
         Self {

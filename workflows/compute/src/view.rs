@@ -7,7 +7,7 @@ use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey};
 use secrecy::SecretString;
 use url::Url;
 
-use crate::decide::GroupSurvey;
+use crate::decide::GroupPlan;
 use crate::notices::Delivered;
 use crate::secrets::{Digest, Pinned};
 use crate::{
@@ -27,7 +27,7 @@ pub(crate) enum Read {
     /// A group's resources, of which these have just been created.
     Group(Vec<ResourceKey>),
     /// Stored models, with a digest for each secret. Key Vault is not asked.
-    Recall(Vec<RunId>),
+    StoredModels(Vec<RunId>),
     Replication {
         image: Box<Image>,
         location: String,
@@ -40,7 +40,7 @@ pub(crate) enum Read {
         location: String,
     },
     /// Puts the set on the register, as a follower too if it has a campaign.
-    Enlist(Option<CampaignId>),
+    AddToIndex(Option<CampaignId>),
     /// Asking a hook may be repeated freely, so it counts as a read.
     Drain {
         url: Box<Url>,
@@ -57,9 +57,11 @@ pub(crate) enum Read {
 impl Read {
     pub fn doing(&self) -> &'static str {
         match self {
-            Self::Owner | Self::Enlist(_) | Self::Stored(_) | Self::Recall(_) | Self::Notify { .. } => {
-                "reading the store"
-            }
+            Self::Owner
+            | Self::AddToIndex(_)
+            | Self::Stored(_)
+            | Self::StoredModels(_)
+            | Self::Notify { .. } => "reading the store",
             Self::Models(_) => "reading the spec's secrets",
             Self::Set | Self::Upgrade | Self::Operation(_) => "reading the scale set",
             Self::Instances(_) | Self::Protection(_) | Self::Drain { .. } => "listing the instances",
@@ -89,7 +91,7 @@ pub(crate) struct Models {
 
 /// What one step has observed. An accessor that has no answer yet returns the read that would give one.
 #[derive(Default)]
-pub struct View {
+pub struct Observations {
     pub(crate) owner: Option<String>,
     pub(crate) models: Option<Models>,
     pub(crate) set: Seen<Option<Live>>,
@@ -103,20 +105,20 @@ pub struct View {
     pub(crate) upgrade: Seen<Option<Upgrade>>,
     pub(crate) group: Seen<GroupSnapshot>,
     /// What was made of `group`, which is too costly to work out before each of many calls.
-    pub(crate) survey: Option<Box<GroupSurvey>>,
-    pub(crate) recalled: Option<(Vec<RunId>, Vec<Model<Digest>>)>,
+    pub(crate) group_plan: Option<Box<GroupPlan>>,
+    pub(crate) stored_models: Option<(Vec<RunId>, Vec<Model<Digest>>)>,
     pub(crate) replication: Option<Replication>,
     pub(crate) poll: Option<(Operation, Result<OperationStatus, ArmError>)>,
     pub(crate) stored: BTreeMap<RunId, Model<Pinned>>,
     /// Empty if they cannot be listed.
     pub(crate) versions: Option<Vec<String>>,
     pub(crate) drains: BTreeMap<VmId, Result<(), String>>,
-    pub(crate) is_enlisted: bool,
+    pub(crate) is_indexed: bool,
     pub(crate) delivered: Option<Delivered>,
     /// Whether this step has had its try at the listener.
     pub(crate) flushed: bool,
     /// What the last read was doing, and why it gave no answer.
-    pub(crate) trouble: Option<(&'static str, ArmError)>,
+    pub(crate) read_error: Option<(&'static str, ArmError)>,
     /// For how many poll intervals Azure's counters ask to be left alone.
     pub(crate) pressure: u32,
     /// How many pages a listing of the instances has cost the set's allowance.
@@ -126,7 +128,7 @@ pub struct View {
 /// An answer, once it has been asked for.
 pub(crate) type Seen<T> = Option<T>;
 
-impl View {
+impl Observations {
     pub(crate) fn owner(&self) -> Result<&str, Read> {
         self.owner.as_deref().ok_or(Read::Owner)
     }
@@ -151,9 +153,9 @@ impl View {
         self.group.as_ref().ok_or(Read::Group(Vec::new()))
     }
 
-    pub(crate) fn recalled(&self, runs: Vec<RunId>) -> Result<&[Model<Digest>], Read> {
-        let answer = self.recalled.as_ref().filter(|(asked, _)| *asked == runs);
-        answer.map(|(_, models)| models.as_slice()).ok_or(Read::Recall(runs))
+    pub(crate) fn stored_models(&self, runs: Vec<RunId>) -> Result<&[Model<Digest>], Read> {
+        let answer = self.stored_models.as_ref().filter(|(asked, _)| *asked == runs);
+        answer.map(|(_, models)| models.as_slice()).ok_or(Read::StoredModels(runs))
     }
 
     pub(crate) fn replication(&self, image: &Image, location: &str) -> Result<&Replication, Read> {
@@ -183,7 +185,7 @@ impl View {
     pub(crate) fn forget_all(&mut self) {
         *self = Self {
             flushed: self.flushed,
-            is_enlisted: self.is_enlisted,
+            is_indexed: self.is_indexed,
             pressure: self.pressure,
             pages: self.pages,
             ..Self::default()
@@ -193,12 +195,12 @@ impl View {
     /// Azure has changed since it was looked at.
     pub(crate) fn forget_azure(&mut self) {
         (self.set, self.instances, self.upgrade) = (None, None, None);
-        (self.group, self.survey) = (None, None);
+        (self.group, self.group_plan) = (None, None);
     }
 }
 
 /// A read or a write, with what is needed to carry it out and to keep secrets out of its answer.
-pub struct Errand<T> {
+pub struct Scoped<T> {
     pub(crate) id: rollset_spec::ScaleSetId,
     /// The runs whose secrets Azure may quote.
     pub(crate) models: Vec<RunId>,
@@ -206,7 +208,7 @@ pub struct Errand<T> {
 }
 
 /// A [`Read`] on its way out of the crate, which only the workflow can open.
-pub struct Question(pub(crate) Errand<Read>);
+pub struct Question(pub(crate) Scoped<Read>);
 
 /// A write, likewise.
-pub type Call = Errand<Write>;
+pub type Call = Scoped<Write>;

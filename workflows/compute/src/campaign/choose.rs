@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use rollset_spec::{Image, Live, ScaleSetId};
 
-use super::state::{Campaign, CampaignState, Member, MemberState};
+use super::state::{Campaign, CampaignMember, CampaignState, MemberState};
 use crate::orders::{Following, compare_versions, highest};
 use crate::state::DeploymentState;
 use crate::ticket::Job;
 use crate::{RunId, RunState};
 
 /// The versions that each region is meant to get, whether or not they are there yet.
-pub(super) type Offered = BTreeMap<String, Vec<String>>;
+pub(crate) type Offered = BTreeMap<String, Vec<String>>;
 
 /// A set that follows the image, as its own checkpoint has it.
 #[derive(Clone, Debug)]
@@ -25,23 +25,21 @@ pub(crate) struct Follower {
 }
 
 impl DeploymentState {
-    pub(super) fn as_follower_of(&self, family: &Image) -> Option<Follower> {
-        let orders = self
-            .set
-            .orders
-            .as_ref()
-            .filter(|orders| orders.image.as_ref().and_then(Image::family).as_ref() == Some(family))?;
+    pub(crate) fn as_follower_of(&self, family: &Image) -> Option<Follower> {
+        let automation = self.set.automation.as_ref().filter(|automation| {
+            automation.image.as_ref().and_then(Image::family).as_ref() == Some(family)
+        })?;
         let is_held = |run: &&crate::state::Run| {
-            run.report.state == RunState::Halted
-                && !matches!(run.ticket.job, Job::Follow { .. } | Job::Roll { .. } | Job::Repair { .. })
-                && !run.ticket.is_own()
+            run.record.state == RunState::Halted
+                && !matches!(run.request.job, Job::Follow { .. } | Job::Roll { .. } | Job::Repair { .. })
+                && !run.request.is_own()
         };
         Some(Follower {
             id: self.id.clone()?,
-            location: orders.location.clone(),
-            following: orders.following.clone()?,
+            location: automation.location.clone(),
+            following: automation.following.clone()?,
             is_busy: self.runs().any(|run| !run.state.is_final()),
-            halted: self.run.as_ref().filter(is_held).map(|run| run.ticket.run_id.clone()),
+            halted: self.run.as_ref().filter(is_held).map(|run| run.request.run_id.clone()),
         })
     }
 }
@@ -57,11 +55,11 @@ impl Follower {
         let has_less =
             self.following.version.as_deref().is_some_and(|has| compare_versions(has, version).is_lt());
         (has_less && !self.is_behind(version))
-            || self.following.spoiled.iter().any(|spoiled| spoiled == version)
+            || self.following.bad_versions.iter().any(|bad_versions| bad_versions == version)
     }
 
-    fn member(&self, version: &str, is_offered: bool) -> Member {
-        let mut member = Member::new(self.id.clone(), self.following.place, self.location.clone());
+    fn member(&self, version: &str, is_offered: bool) -> CampaignMember {
+        let mut member = CampaignMember::new(self.id.clone(), self.following.place, self.location.clone());
         let has_it = self.following.version.as_deref() == Some(version);
         match &self.halted {
             // One that is still on its way to this version must get there before the later waves follow.
@@ -84,18 +82,18 @@ impl Follower {
 }
 
 /// The highest version that some follower lacks and may have, and everybody's part in rolling it.
-pub(super) fn choose(
-    fleet: &CampaignState,
+pub(crate) fn select(
+    state: &CampaignState,
     followers: &[Follower],
     offered: &Offered,
-) -> Option<(String, Vec<Member>)> {
-    let last = fleet.campaign.as_ref().filter(|last| last.report.state != RunState::Succeeded);
-    let is_spoiled = |version: &str| {
+) -> Option<(String, Vec<CampaignMember>)> {
+    let last = state.campaign.as_ref().filter(|last| last.record.state != RunState::Succeeded);
+    let is_bad = |version: &str| {
         let halted_above = |last: &Campaign| {
-            last.report.state == RunState::Halted
+            last.record.state == RunState::Halted
                 && last.version().is_none_or(|its| compare_versions(version, its).is_lt())
         };
-        fleet.given_up.contains(version)
+        state.given_up.contains(version)
             || last.is_some_and(|last| last.version() == Some(version) || halted_above(last))
             || followers.iter().any(|follower| follower.stands_against(version))
     };
@@ -105,7 +103,7 @@ pub(super) fn choose(
         .iter()
         .flat_map(|follower| offered_to(follower).filter(|version| follower.is_behind(version)))
         .collect();
-    let version = highest(wanted.into_iter().filter(|version| !is_spoiled(version)))?;
+    let version = highest(wanted.into_iter().filter(|version| !is_bad(version)))?;
     let members = followers
         .iter()
         .map(|follower| follower.member(&version, offered_to(follower).any(|other| other == version)))
@@ -116,13 +114,13 @@ pub(super) fn choose(
 /// A live set's part in a campaign that a person has started, or `None` if it lacks one of the tags.
 ///
 /// `place` is its wave, if it follows an image. With no tags to go by, only sets of the same image are meant.
-pub(super) fn enrol(
+pub(crate) fn enroll(
     live: &Live,
     id: ScaleSetId,
     state: Option<&DeploymentState>,
     tags: &[(String, String)],
     image: Option<&Image>,
-) -> Option<Member> {
+) -> Option<CampaignMember> {
     let own_tags = live.body()["tags"].as_object();
     let has_tag = |(name, value): &(String, String)| {
         own_tags.into_iter().flatten().any(|(key, has)| key.eq_ignore_ascii_case(name) && has == value)
@@ -131,8 +129,8 @@ pub(super) fn enrol(
         return None;
     }
     // Azure lists a group in capitals, so the spelling that a person gave is the better one.
-    let place = state.and_then(|state| Some(state.set.orders.as_ref()?.following.as_ref()?.place));
-    let mut member = Member::new(
+    let place = state.and_then(|state| Some(state.set.automation.as_ref()?.following.as_ref()?.place));
+    let mut member = CampaignMember::new(
         state.and_then(|state| state.id.clone()).unwrap_or(id),
         place.unwrap_or_default(),
         live.location().to_owned(),

@@ -4,24 +4,28 @@ use std::collections::BTreeMap;
 
 use rollset_spec::{Control, ScaleSetId};
 
-use super::state::{Member, request_id};
-use super::waves::Heard;
-use super::{Campaigns, MAX_SETS, MemberState, Read, View};
+use super::state::{CampaignMember, request_id};
+use super::waves::MemberReport;
+use super::{CampaignObservations, CampaignRead, CampaignWorkflow, MAX_SETS, MemberState};
 use crate::drift::timer;
-use crate::intake::Applicant;
+use crate::intake::Submission;
 use crate::secrets::Scrubber;
-use crate::ticket::{Job, Ticket};
+use crate::ticket::{Job, RunRequest};
 use crate::{Admission, ArmError, Error, ErrorClass, Event, HistoryRow, Replication, RunId, register};
 
-impl Campaigns {
-    pub(super) async fn read(&self, read: Read, view: &mut View) -> Result<(), ArmError> {
-        let azure = self.sets.azure();
+impl CampaignWorkflow {
+    pub(crate) async fn read(
+        &self,
+        read: CampaignRead,
+        observed: &mut CampaignObservations,
+    ) -> Result<(), ArmError> {
+        let azure = self.deployments.azure();
         match read {
-            Read::Gallery(id, family) => {
+            CampaignRead::Gallery(id, family) => {
                 let mut followers = Vec::new();
-                for id in register::followers(&*self.sets.store(), &id).await? {
+                for id in register::followers(&*self.deployments.store(), &id).await? {
                     let follower =
-                        self.sets.state(&id).await?.and_then(|state| state.as_follower_of(&family));
+                        self.deployments.state(&id).await?.and_then(|state| state.as_follower_of(&family));
                     if follower.is_some() && self.may_follow(&id).await {
                         followers.extend(follower);
                     }
@@ -44,12 +48,12 @@ impl Campaigns {
                     offered
                         .insert(location.clone(), versions.into_iter().map(|version| version.name).collect());
                 }
-                view.gallery = Some((followers, offered));
+                observed.gallery = Some((followers, offered));
             }
-            Read::Replication(image, regions) => {
+            CampaignRead::Replication(image, regions) => {
                 for (location, id) in regions {
-                    if let Err(forbidden) = self.sets.allowed().set(&id) {
-                        view.replication.insert(location, Replication::Failed(forbidden.to_string()));
+                    if let Err(forbidden) = self.deployments.allowed().set(&id) {
+                        observed.replication.insert(location, Replication::Failed(forbidden.to_string()));
                         continue;
                     }
                     let mut state = match azure.replication(&id, &image, &location).await {
@@ -61,17 +65,17 @@ impl Campaigns {
                     if let Replication::Failed(reason) = &mut state {
                         Scrubber::default().clean(reason);
                     }
-                    view.replication.insert(location, state);
+                    observed.replication.insert(location, state);
                 }
             }
-            Read::Sets { ticket, word, members } => {
-                let mut heard = Vec::new();
+            CampaignRead::Sets { request, last_control, members } => {
+                let mut reports = Vec::new();
                 for member in &members {
-                    let word = word.filter(|(number, _)| {
-                        member.heard < *number || member.standing == MemberState::RollingBack
+                    let last_control = last_control.filter(|(number, _)| {
+                        member.acked_seq < *number || member.state == MemberState::RollingBack
                     });
-                    let answer = self.converse(&ticket, member, word).await;
-                    heard.push(
+                    let answer = self.sync_member(&request, member, last_control).await;
+                    reports.push(
                         answer
                             .inspect_err(
                                 |error| tracing::warn!(set = %member.id, "cannot reach a set's run: {error}"),
@@ -79,7 +83,7 @@ impl Campaigns {
                             .ok(),
                     );
                 }
-                view.heard = Some(heard);
+                observed.reports = Some(reports);
             }
         }
         Ok(())
@@ -87,44 +91,45 @@ impl Campaigns {
 
     /// A follower that the lists have since left out has no part in a campaign, and its history says so once.
     async fn may_follow(&self, id: &ScaleSetId) -> bool {
-        let allowed = self.sets.allowed();
+        let allowed = self.deployments.allowed();
         let Err(forbidden) = allowed.set(id).and_then(|()| allowed.action("roll")) else { return true };
         let reason = format!("it no longer gets the versions of its image: {forbidden}");
-        let row = HistoryRow::bare(Some(id.into()), Event::Refused, timer(), self.sets.clock.now());
+        let row = HistoryRow::bare(Some(id.into()), Event::Refused, timer(), self.deployments.clock.now());
         let row = HistoryRow { detail: Some(reason.clone()), ..row };
-        if let Err(error) = self.sets.file_refusal(&row, &reason).await {
+        if let Err(error) = self.deployments.file_refusal(&row, &reason).await {
             tracing::warn!(set = %id, "cannot record that {reason}: {error}");
         }
         false
     }
 
     /// Every request here has an id of its own, and so counts once however often it is made.
-    async fn converse(
+    async fn sync_member(
         &self,
-        ticket: &Ticket,
-        member: &Member,
-        word: Option<(u32, Control)>,
-    ) -> Result<Heard, Error> {
-        let run_of = |number| RunId::of(&member.id, &request_id(&ticket.run_id, number));
-        let applicant =
-            |id, job| Applicant::own(&member.id, id, ticket.sender.clone(), job).noting(ticket.note.clone());
+        request: &RunRequest,
+        member: &CampaignMember,
+        last_control: Option<(u32, Control)>,
+    ) -> Result<MemberReport, Error> {
+        let run_of = |number| RunId::of(&member.id, &request_id(&request.run_id, number));
+        let submission = |id, job| {
+            Submission::own(&member.id, id, request.sender.clone(), job).noting(request.note.clone())
+        };
         let tell = async |number: u32, control: Control, run: RunId| {
-            let id = format!("{}-{control}-{run}", request_id(&ticket.run_id, number));
-            self.sets.submit(&applicant(id, Job::Rollback).steering(control, run), None).await
+            let id = format!("{}-{control}-{run}", request_id(&request.run_id, number));
+            self.deployments.submit(&submission(id, Job::Rollback).steering(control, run), None).await
         };
 
         // Even a run that is about to be cancelled is stored first, or a slower worker could start it later.
         let mut run = run_of(member.runs);
-        if self.sets.status_of(&member.id, &run).await?.is_none()
+        if self.deployments.status_of(&member.id, &run).await?.is_none()
             && let Admission::Refused(reason) = self
-                .sets
-                .submit(&applicant(request_id(&ticket.run_id, member.runs), ticket.job.clone()), None)
+                .deployments
+                .submit(&submission(request_id(&request.run_id, member.runs), request.job.clone()), None)
                 .await?
         {
-            return Ok(Heard::Declined(reason));
+            return Ok(MemberReport::Declined(reason));
         }
-        match word {
-            Some((number, _)) if member.standing == MemberState::RollingBack => {
+        match last_control {
+            Some((number, _)) if member.state == MemberState::RollingBack => {
                 let mut declined = None;
                 // Of several tries at one version, the first that wrote the model is the one to undo.
                 for earlier in (1..=member.runs).rev() {
@@ -140,16 +145,16 @@ impl Campaigns {
                 }
                 if let Some(reason) = declined {
                     tell(number, Control::Cancel, run).await?;
-                    return Ok(Heard::Declined(format!("not rolled back: {reason}")));
+                    return Ok(MemberReport::Declined(format!("not rolled back: {reason}")));
                 }
             }
             Some((number, control)) => drop(tell(number, control, run.clone()).await?),
             None => {}
         }
-        let status = self.sets.status_of(&member.id, &run).await?;
+        let status = self.deployments.status_of(&member.id, &run).await?;
         Ok(status.map_or_else(
-            || Heard::Declined(format!("its run {run} cannot be found")),
-            |status| Heard::Run(Box::new(status.run)),
+            || MemberReport::Declined(format!("its run {run} cannot be found")),
+            |status| MemberReport::Run(Box::new(status.run)),
         ))
     }
 }

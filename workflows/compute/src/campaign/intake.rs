@@ -4,9 +4,9 @@ use rollset_engine::{Engine, EngineError, StateUpdate};
 use rollset_spec::{Automation, CampaignControl, CampaignId, Image, Rollout, ScaleSetId, Scope};
 
 use super::state::{Campaign, CampaignState};
-use super::{CampaignStatus, Campaigns, MAX_SETS, choose, target_of};
-use crate::history::Journal;
-use crate::ticket::{Job, Ticket};
+use super::{CampaignStatus, CampaignWorkflow, MAX_SETS, choose, target_of};
+use crate::history::HistoryWriter;
+use crate::ticket::{Job, RunRequest};
 use crate::{Admission, AllowList, Error, Event, Forbidden, HistoryRow, RequestMeta, RunId, Sender, records};
 
 /// A roll that a person starts over many sets.
@@ -51,14 +51,14 @@ impl Draft {
 }
 
 /// Has the gallery read as soon as no campaign is under way. However often it is asked, it looks once.
-pub(crate) async fn ask_to_look(
-    engine: &Engine<Campaigns>,
+pub(crate) async fn request_gallery_check(
+    engine: &Engine<CampaignWorkflow>,
     id: &CampaignId,
     sender: Sender,
 ) -> Result<(), EngineError> {
-    let ask = |fleet: &mut CampaignState, _, _| {
+    let ask = |state: &mut CampaignState, _, _| {
         // Committed even if a look is owed already: one that is in progress may have read too early.
-        (fleet.id, fleet.look) = (fleet.id.take().or(Some(id.clone())), Some(sender.clone()));
+        (state.id, state.gallery_check) = (state.id.take().or(Some(id.clone())), Some(sender.clone()));
         StateUpdate::Commit(Vec::new(), ())
     };
     engine.update(&target_of(id), None, ask).await
@@ -66,24 +66,24 @@ pub(crate) async fn ask_to_look(
 
 /// Finds the sets in the scope. Their order and waves are settled here, once.
 pub(crate) async fn draft(
-    campaigns: &Campaigns,
+    campaigns: &CampaignWorkflow,
     roll: &ScopeRoll,
     meta: &RequestMeta,
     now: jiff::Timestamp,
 ) -> Result<Draft, Error> {
-    roll.authorize(campaigns.sets.allowed())?;
+    roll.authorize(campaigns.deployments.allowed())?;
     let mut members = Vec::new();
-    for live in campaigns.sets.azure().scale_sets(&roll.scope).await? {
+    for live in campaigns.deployments.azure().scale_sets(&roll.scope).await? {
         let Some(id) = live.body()["id"].as_str().and_then(|id| id.parse::<ScaleSetId>().ok()) else {
             continue;
         };
-        let state = campaigns.sets.state(&id).await?;
-        members.extend(choose::enrol(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
+        let state = campaigns.deployments.state(&id).await?;
+        members.extend(choose::enroll(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
     }
     let id = roll.id();
     let job =
         Job::Roll { image: roll.image.clone(), rollout: roll.rollout.clone(), watch: Automation::default() };
-    let ticket = Ticket::own(
+    let request = RunRequest::own(
         RunId::within(&id.key(), &meta.default_id),
         meta.default_id.clone(),
         meta.sender.clone(),
@@ -91,41 +91,41 @@ pub(crate) async fn draft(
         now,
     );
     let campaign =
-        Campaign::new(Ticket { note: roll.note.clone(), ..ticket }, roll.image.clone(), members, now);
+        Campaign::new(RunRequest { note: roll.note.clone(), ..request }, roll.image.clone(), members, now);
     Ok(Draft { id, campaign })
 }
 
 pub(crate) async fn launch(
-    engine: &Engine<Campaigns>,
+    engine: &Engine<CampaignWorkflow>,
     Draft { id, campaign }: Draft,
 ) -> Result<Admission, EngineError> {
-    let run = &campaign.ticket.run_id;
+    let run = &campaign.request.run_id;
     let receipt = records::receipt_id(run);
     let is_same = |other: &Campaign| {
         let sets =
             |campaign: &Campaign| campaign.members.iter().map(|member| member.id.clone()).collect::<Vec<_>>();
-        other.ticket.job == campaign.ticket.job && sets(other) == sets(&campaign)
+        other.request.job == campaign.request.job && sets(other) == sets(&campaign)
     };
-    let launch = |fleet: &mut CampaignState, earlier: Option<_>, now| match fleet
+    let launch = |state: &mut CampaignState, earlier: Option<_>, now| match state
         .campaign
         .as_ref()
-        .filter(|other| other.holds_turn())
+        .filter(|other| other.is_active())
     {
         _ if earlier.is_some() => StateUpdate::Unchanged(Admission::Known(run.clone())),
         _ if campaign.members.len() > MAX_SETS => StateUpdate::Unchanged(Admission::Refused(format!(
             "a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"
         ))),
         Some(other) if is_same(other) => {
-            StateUpdate::Unchanged(Admission::Known(other.ticket.run_id.clone()))
+            StateUpdate::Unchanged(Admission::Known(other.request.run_id.clone()))
         }
         Some(other) => StateUpdate::Unchanged(Admission::Declined(format!(
             "campaign {} is under way for {id}; let it end, or cancel it",
-            other.ticket.run_id
+            other.request.run_id
         ))),
         None => {
             let mut items = vec![records::item(receipt.clone(), run)];
-            fleet.id.get_or_insert_with(|| id.clone());
-            fleet.begin(campaign.clone(), &mut items, now);
+            state.id.get_or_insert_with(|| id.clone());
+            state.begin(campaign.clone(), &mut items, now);
             StateUpdate::Commit(items, Admission::Accepted(run.clone()))
         }
     };
@@ -134,7 +134,7 @@ pub(crate) async fn launch(
 
 /// With `dry_run`, says what would become of the control and stores nothing.
 pub(crate) async fn steer(
-    engine: &Engine<Campaigns>,
+    engine: &Engine<CampaignWorkflow>,
     request: &CampaignControl,
     meta: &RequestMeta,
     dry_run: bool,
@@ -143,11 +143,11 @@ pub(crate) async fn steer(
     let request_id = request_id.as_ref().unwrap_or(&meta.default_id);
     let receipt = records::receipt_id(&RunId::within(&id.key(), request_id));
     let named = run_id.as_deref().map(RunId::named);
-    let steer = |fleet: &mut CampaignState, earlier: Option<_>, now| {
-        let Some(campaign) = &mut fleet.campaign else {
+    let steer = |state: &mut CampaignState, earlier: Option<_>, now| {
+        let Some(campaign) = &mut state.campaign else {
             return StateUpdate::Unchanged(Admission::Declined("it has had no campaign".to_owned()));
         };
-        let run = campaign.ticket.run_id.clone();
+        let run = campaign.request.run_id.clone();
         if earlier.is_some() {
             return StateUpdate::Unchanged(Admission::Known(run));
         } else if let Err(reason) = campaign.steer(*control, named.as_ref(), meta.sent) {
@@ -155,18 +155,18 @@ pub(crate) async fn steer(
         } else if dry_run {
             return StateUpdate::Unchanged(Admission::Accepted(run));
         }
-        let ticket = Ticket {
+        let request = RunRequest {
             request_id: request_id.clone(),
             sender: meta.sender.clone(),
             note: note.clone(),
-            ..campaign.ticket.clone()
+            ..campaign.request.clone()
         };
         let row = HistoryRow {
             action: Some((*control).into()),
-            ..HistoryRow::new(id, &ticket, Event::Accepted, campaign.report.state, now)
+            ..HistoryRow::new(id, &request, Event::Accepted, campaign.record.state, now)
         };
         let mut items = vec![records::item(receipt.clone(), &run)];
-        Journal { rows: &mut fleet.rows, items: &mut items }.tell(&row);
+        HistoryWriter { rows: &mut state.history_rows, items: &mut items }.tell(&row);
         StateUpdate::Commit(items, Admission::Accepted(run))
     };
     engine.update(&target_of(id), Some(&receipt), steer).await

@@ -20,15 +20,15 @@ use rollset_spec::{CampaignId, Change, Control, Disruption, Image, ScaleSetId};
 
 use self::choose::{Follower, Offered};
 pub use self::intake::ScopeRoll;
-pub(crate) use self::intake::{ask_to_look, draft, launch, steer};
-use self::state::{Campaign, Course, Member};
+pub(crate) use self::intake::{draft, launch, request_gallery_check, steer};
+use self::state::{Campaign, CampaignMember, Direction};
 pub use self::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
 pub(crate) use self::waves::Limits;
-use self::waves::{Heard, Move};
-use crate::history::Journal;
+use self::waves::{MemberReport, NextStep};
+use crate::history::HistoryWriter;
 use crate::secrets::Scrubber;
-use crate::sets::Sets;
-use crate::ticket::{Job, Ticket};
+use crate::sets::Deployments;
+use crate::ticket::{Job, RunRequest};
 use crate::{ArmError, ErrorClass, Event, HistoryRow, Replication, RunId, RunState};
 
 pub(crate) const PREFIX: &str = "campaign:";
@@ -40,178 +40,196 @@ pub(crate) fn target_of(id: &CampaignId) -> Target {
     Target::new(format!("{PREFIX}{}", id.key()))
 }
 
-pub(crate) struct Campaigns {
-    pub sets: Arc<Sets>,
+pub(crate) struct CampaignWorkflow {
+    pub deployments: Arc<Deployments>,
     pub limits: Limits,
 }
 
-pub(crate) enum Read {
+pub(crate) enum CampaignRead {
     /// The followers of an image, and the versions that are meant for their regions.
     Gallery(CampaignId, Image),
     /// Whether a version has reached these regions, each with a set that is in it.
     Replication(Image, BTreeMap<String, ScaleSetId>),
     /// Sees that each set in flight has its run and has heard the last word, and asks how it is doing.
-    Sets { ticket: Box<Ticket>, word: Option<(u32, Control)>, members: Vec<Member> },
+    Sets { request: Box<RunRequest>, last_control: Option<(u32, Control)>, members: Vec<CampaignMember> },
 }
 
 #[derive(Default)]
-pub(crate) struct View {
+pub(crate) struct CampaignObservations {
     gallery: Option<(Vec<Follower>, Offered)>,
     replication: BTreeMap<String, Replication>,
     /// For the sets in flight, in their order. One that could not be reached is asked again next time.
-    heard: Option<Vec<Option<Heard>>>,
-    has_heard: bool,
-    trouble: Option<ArmError>,
+    reports: Option<Vec<Option<MemberReport>>>,
+    has_synced: bool,
+    read_error: Option<ArmError>,
 }
 
-impl Campaigns {
+impl CampaignWorkflow {
     /// Starts a campaign if the gallery holds a version for one.
     fn look(
-        fleet: &mut CampaignState,
-        view: &mut View,
+        state: &mut CampaignState,
+        observed: &mut CampaignObservations,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Result<(), Box<Read>> {
-        let (Some(id), Some(sender)) = (fleet.id.clone(), fleet.look.clone()) else { return Ok(()) };
+    ) -> Result<(), Box<CampaignRead>> {
+        let (Some(id), Some(sender)) = (state.id.clone(), state.gallery_check.clone()) else { return Ok(()) };
         let Some(family) = id.image() else { return Ok(()) };
-        if let Some(error) = view.trouble.take() {
+        if let Some(error) = observed.read_error.take() {
             let detail = Some(format!("looking for a new version failed, so none is rolled: {error}"));
-            Journal { rows: &mut fleet.rows, items }.tell(&HistoryRow {
+            HistoryWriter { rows: &mut state.history_rows, items }.tell(&HistoryRow {
                 detail,
                 ..HistoryRow::bare(Some((&id).into()), Event::Refused, sender, now)
             });
-            fleet.look = None;
+            state.gallery_check = None;
             return Ok(());
         }
         let (followers, offered) =
-            view.gallery.take().ok_or_else(|| Read::Gallery(id.clone(), family.clone()))?;
-        fleet.look = None;
-        let Some((version, members)) = choose::choose(fleet, &followers, &offered) else { return Ok(()) };
+            observed.gallery.take().ok_or_else(|| CampaignRead::Gallery(id.clone(), family.clone()))?;
+        state.gallery_check = None;
+        let Some((version, members)) = choose::select(state, &followers, &offered) else { return Ok(()) };
         let image = family.at(&version);
-        let request_id = format!("version-{version}-{}", fleet.rows);
-        let ticket = Ticket::own(
+        let request_id = format!("version-{version}-{}", state.history_rows);
+        let request = RunRequest::own(
             RunId::within(&id.key(), &request_id),
             request_id,
             sender,
             Job::Follow { image: image.clone() },
             now,
         );
-        let mut campaign = Campaign::new(ticket, Some(image), members, now);
-        campaign.report.changes.push(Change {
+        let mut campaign = Campaign::new(request, Some(image), members, now);
+        campaign.record.changes.push(Change {
             field: "image".to_owned(),
             old: None,
             new: Some(version),
             disruption: Disruption::Reimage,
         });
-        fleet.begin(campaign, items, now);
+        state.begin(campaign, items, now);
         Ok(())
     }
 
-    fn advance(&self, campaign: &mut Campaign, view: &mut View, now: Timestamp) -> Result<Move, Box<Read>> {
-        let in_flight = |member: &&mut Member| member.is_in_flight();
-        if let Some(heard) = view.heard.take() {
-            let answers = campaign.members.iter_mut().filter(in_flight).zip(heard);
-            for (member, heard) in answers.filter_map(|(member, heard)| Some((member, heard?))) {
-                member.hear(heard, campaign.words);
+    fn advance(
+        &self,
+        campaign: &mut Campaign,
+        observed: &mut CampaignObservations,
+        now: Timestamp,
+    ) -> Result<NextStep, Box<CampaignRead>> {
+        let in_flight = |member: &&mut CampaignMember| member.is_in_flight();
+        if let Some(reports) = observed.reports.take() {
+            let answers = campaign.members.iter_mut().filter(in_flight).zip(reports);
+            for (member, reports) in answers.filter_map(|(member, reports)| Some((member, reports?))) {
+                member.apply_report(reports, campaign.control_seq);
             }
         }
         let members: Vec<_> =
             campaign.members.iter().filter(|member| member.is_in_flight()).cloned().collect();
-        let is_unheard = members.iter().any(|member| member.heard < campaign.words);
-        if !std::mem::replace(&mut view.has_heard, true) && !members.is_empty() {
-            let (ticket, word) =
-                (Box::new(campaign.ticket.clone()), campaign.word.map(|word| (campaign.words, word)));
-            return Err(Box::new(Read::Sets { ticket, word, members }));
-        } else if is_unheard && campaign.course == Course::Paused {
-            return Ok(Move::Wait {
+        let is_unheard = members.iter().any(|member| member.acked_seq < campaign.control_seq);
+        if !std::mem::replace(&mut observed.has_synced, true) && !members.is_empty() {
+            let (request, last_control) = (
+                Box::new(campaign.request.clone()),
+                campaign.last_control.map(|last_control| (campaign.control_seq, last_control)),
+            );
+            return Err(Box::new(CampaignRead::Sets { request, last_control, members }));
+        } else if is_unheard && campaign.direction == Direction::Paused {
+            return Ok(NextStep::Wait {
                 what: "every set to hear of the pause".to_owned(),
                 until: after(now, self.limits.poll),
             });
         }
-        Ok(campaign.advance(&view.replication, self.limits, now))
+        Ok(campaign.advance(&observed.replication, self.limits, now))
     }
 
     fn decide(
         &self,
-        fleet: &mut CampaignState,
-        view: &mut View,
+        state: &mut CampaignState,
+        observed: &mut CampaignObservations,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Result<Option<Timestamp>, Box<Read>> {
-        let is_idle = fleet.campaign.as_ref().is_none_or(|campaign| !campaign.holds_turn());
-        if let Some(error) = view.trouble.take_if(|error| !is_idle || error.class != ErrorClass::Permanent) {
+    ) -> Result<Option<Timestamp>, Box<CampaignRead>> {
+        let is_idle = state.campaign.as_ref().is_none_or(|campaign| !campaign.is_active());
+        if let Some(error) =
+            observed.read_error.take_if(|error| !is_idle || error.class != ErrorClass::Permanent)
+        {
             let until = after(now, error.retry_after.unwrap_or(self.limits.poll.saturating_mul(3)));
-            fleet.campaign.iter_mut().for_each(|campaign| campaign.ask_at = Some(until));
+            state.campaign.iter_mut().for_each(|campaign| campaign.check_replication_at = Some(until));
             if is_idle {
                 return Ok(Some(until));
             }
         }
         if is_idle {
-            Self::look(fleet, view, items, now)?;
+            Self::look(state, observed, items, now)?;
         }
         let (Some(id), Some(campaign)) =
-            (&fleet.id, fleet.campaign.as_mut().filter(|campaign| campaign.holds_turn()))
+            (&state.id, state.campaign.as_mut().filter(|campaign| campaign.is_active()))
         else {
             return Ok(None);
         };
-        let (state, waiting_for, until, wake) = match self.advance(campaign, view, now)? {
-            Move::AskAbout(regions) => return Err(Box::new(ask_about(campaign, &regions))),
-            Move::Wait { what, until } if campaign.course == Course::Paused => {
+        let (state, waiting_for, until, wake) = match self.advance(campaign, observed, now)? {
+            NextStep::CheckReplication(regions) => return Err(Box::new(ask_about(campaign, &regions))),
+            NextStep::Wait { what, until } if campaign.direction == Direction::Paused => {
                 (RunState::Paused, Some(what), Some(until), Some(until))
             }
-            Move::Wait { what, until } => (RunState::Running, Some(what), Some(until), Some(until)),
+            NextStep::Wait { what, until } => (RunState::Running, Some(what), Some(until), Some(until)),
             // A set can be approved by itself too, so the campaign goes on looking.
-            Move::AwaitApproval => (
+            NextStep::AwaitApproval => (
                 RunState::AwaitingApproval,
                 Some("`approve`".to_owned()),
                 None,
                 Some(after(now, self.limits.poll.saturating_mul(3))),
             ),
-            Move::Rest => (RunState::Paused, Some("`resume`".to_owned()), None, None),
-            Move::End(state, reason) => {
-                (campaign.report.state, campaign.report.ended_at) = (state, Some(now));
-                campaign.report.reason.clone_from(&reason);
-                campaign.tell(id, &mut Journal { rows: &mut fleet.rows, items }, Event::Ended, reason, now);
-                (state, None, None, fleet.look.is_some().then_some(now))
+            NextStep::Rest => (RunState::Paused, Some("`resume`".to_owned()), None, None),
+            NextStep::End(end, reason) => {
+                (campaign.record.state, campaign.record.ended_at) = (end, Some(now));
+                campaign.record.reason.clone_from(&reason);
+                campaign.tell(
+                    id,
+                    &mut HistoryWriter { rows: &mut state.history_rows, items },
+                    Event::Ended,
+                    reason,
+                    now,
+                );
+                (end, None, None, state.gallery_check.is_some().then_some(now))
             }
         };
-        (campaign.report.state, campaign.report.waiting_for, campaign.report.waiting_until) =
+        (campaign.record.state, campaign.record.waiting_for, campaign.record.waiting_until) =
             (state, waiting_for, until);
         Ok(wake)
     }
 }
 
-fn ask_about(campaign: &Campaign, regions: &BTreeSet<String>) -> Read {
+fn ask_about(campaign: &Campaign, regions: &BTreeSet<String>) -> CampaignRead {
     let members = campaign.members.iter().filter(|member| regions.contains(&member.location));
     let image = campaign.image.clone().unwrap_or(Image::Id(String::new()));
-    Read::Replication(image, members.map(|member| (member.location.clone(), member.id.clone())).collect())
+    CampaignRead::Replication(
+        image,
+        members.map(|member| (member.location.clone(), member.id.clone())).collect(),
+    )
 }
 
-impl Workflow for Campaigns {
+impl Workflow for CampaignWorkflow {
     const VERSION: u32 = 1;
 
     type State = CampaignState;
-    type View = View;
-    type Read = Box<Read>;
+    type View = CampaignObservations;
+    type Read = Box<CampaignRead>;
     type Call = Infallible;
     type Outcome = Infallible;
 
     fn decide(
         &self,
-        fleet: &mut CampaignState,
-        view: &mut View,
+        state: &mut CampaignState,
+        observed: &mut CampaignObservations,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Next<Box<Read>, Infallible> {
-        self.decide(fleet, view, items, now)
+    ) -> Next<Box<CampaignRead>, Infallible> {
+        self.decide(state, observed, items, now)
             .map_or_else(Next::Observe, |wake| wake.map_or(Next::Idle, Next::Wait))
     }
 
-    async fn observe(&self, read: Box<Read>, view: &mut View) {
-        if let Err(mut error) = self.read(*read, view).await {
+    async fn observe(&self, read: Box<CampaignRead>, observed: &mut CampaignObservations) {
+        if let Err(mut error) = self.read(*read, observed).await {
             Scrubber::default().clean(&mut error.message);
             tracing::warn!("reading the gallery did not succeed: {error}");
-            view.trouble = Some(error);
+            observed.read_error = Some(error);
         }
     }
 
@@ -222,7 +240,7 @@ impl Workflow for Campaigns {
     fn record(
         &self,
         _: &mut CampaignState,
-        _: &mut View,
+        _: &mut CampaignObservations,
         _: &mut Vec<Item>,
         outcome: &Infallible,
         _: Timestamp,
@@ -230,8 +248,8 @@ impl Workflow for Campaigns {
         match *outcome {}
     }
 
-    fn span(&self, target: &Target, fleet: &CampaignState) -> tracing::Span {
-        let run = fleet.campaign.as_ref().map(|campaign| tracing::field::display(&campaign.ticket.run_id));
+    fn span(&self, target: &Target, state: &CampaignState) -> tracing::Span {
+        let run = state.campaign.as_ref().map(|campaign| tracing::field::display(&campaign.request.run_id));
         tracing::error_span!("step", run, %target)
     }
 

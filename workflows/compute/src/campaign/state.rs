@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::history::Journal;
-use crate::state::Report;
-use crate::ticket::Ticket;
+use crate::history::HistoryWriter;
+use crate::state::RunRecord;
+use crate::ticket::RunRequest;
 use crate::{Event, HistoryRow, InstanceCounts, RunId, RunState, RunStatus, Sender, Sent};
 
 /// The campaigns of one image: the one under way or else the last, and what is not to be tried again.
@@ -16,37 +16,46 @@ use crate::{Event, HistoryRow, InstanceCounts, RunId, RunState, RunStatus, Sende
 pub struct CampaignState {
     pub(crate) id: Option<CampaignId>,
     /// Who has given cause to read the gallery. It waits for the campaign under way to end.
-    pub(crate) look: Option<Sender>,
+    #[serde(rename = "look")]
+    pub(crate) gallery_check: Option<Sender>,
     /// The versions whose campaigns were cancelled, rolled back or overtaken.
     pub(crate) given_up: BTreeSet<String>,
     pub(crate) campaign: Option<Campaign>,
-    pub(crate) rows: u64,
+    #[serde(rename = "rows")]
+    pub(crate) history_rows: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Campaign {
     /// Its job is the one that each set is given.
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub request: RunRequest,
     pub image: Option<Image>,
     /// In the order of their waves.
-    pub members: Vec<Member>,
-    pub course: Course,
+    pub members: Vec<CampaignMember>,
+    #[serde(rename = "course")]
+    pub direction: Direction,
     /// The last control, which is passed on to each set in flight, and how many there have been.
-    pub word: Option<Control>,
-    pub words: u32,
-    pub steered: Option<Sent>,
+    #[serde(rename = "word")]
+    pub last_control: Option<Control>,
+    #[serde(rename = "words")]
+    pub control_seq: u32,
+    #[serde(rename = "steered")]
+    pub last_control_sent: Option<Sent>,
     /// The wave that has been let in, and when it may start.
     pub wave: u32,
     pub not_before: Option<Timestamp>,
     /// The regions that the image is known to have reached, and when to ask about the others.
     pub replicated: BTreeSet<String>,
-    pub ask_at: Option<Timestamp>,
-    pub report: Report,
+    #[serde(rename = "ask_at")]
+    pub check_replication_at: Option<Timestamp>,
+    #[serde(rename = "report")]
+    pub record: RunRecord,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Course {
+pub(crate) enum Direction {
     Forward,
     Paused,
     Cancelling,
@@ -54,16 +63,18 @@ pub(crate) enum Course {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Member {
+pub(crate) struct CampaignMember {
     pub id: ScaleSetId,
     pub place: FollowImage,
     pub location: String,
-    pub standing: MemberState,
+    #[serde(rename = "standing")]
+    pub state: MemberState,
     pub reason: Option<String>,
     /// How many runs it has been given. Their request ids follow from their numbers.
     pub runs: u32,
     /// How many of the campaign's controls it has heard.
-    pub heard: u32,
+    #[serde(rename = "heard")]
+    pub acked_seq: u32,
     pub counts: Counts,
 }
 
@@ -96,50 +107,55 @@ pub enum MemberState {
     RolledBack,
 }
 
-impl Member {
+impl CampaignMember {
     pub fn new(id: ScaleSetId, place: FollowImage, location: String) -> Self {
         Self {
             id,
             place,
             location,
-            standing: MemberState::Pending,
+            state: MemberState::Pending,
             reason: None,
             runs: 0,
-            heard: 0,
+            acked_seq: 0,
             counts: Counts::default(),
         }
     }
 
-    pub fn set(&mut self, standing: MemberState, reason: impl Into<Option<String>>) {
-        (self.standing, self.reason) = (standing, reason.into());
+    pub fn set(&mut self, state: MemberState, reason: impl Into<Option<String>>) {
+        (self.state, self.reason) = (state, reason.into());
     }
 
     pub fn is_in_flight(&self) -> bool {
-        matches!(self.standing, MemberState::Running | MemberState::RollingBack)
+        matches!(self.state, MemberState::Running | MemberState::RollingBack)
     }
 }
 
 /// The request id of a member's `number`th run, counted from 1.
-pub(super) fn request_id(campaign: &RunId, number: u32) -> String {
+pub(crate) fn request_id(campaign: &RunId, number: u32) -> String {
     format!("campaign-{campaign}-{number}")
 }
 
 impl Campaign {
-    pub fn new(ticket: Ticket, image: Option<Image>, mut members: Vec<Member>, now: Timestamp) -> Self {
+    pub fn new(
+        request: RunRequest,
+        image: Option<Image>,
+        mut members: Vec<CampaignMember>,
+        now: Timestamp,
+    ) -> Self {
         members.sort_by(|a, b| (a.place.wave, &a.id).cmp(&(b.place.wave, &b.id)));
         Self {
-            ticket,
+            request,
             image,
             members,
-            course: Course::Forward,
-            word: None,
-            words: 0,
-            steered: None,
+            direction: Direction::Forward,
+            last_control: None,
+            control_seq: 0,
+            last_control_sent: None,
             wave: 0,
             not_before: None,
             replicated: BTreeSet::new(),
-            ask_at: None,
-            report: Report { state: RunState::Running, started_at: Some(now), ..Report::default() },
+            check_replication_at: None,
+            record: RunRecord { state: RunState::Running, started_at: Some(now), ..RunRecord::default() },
         }
     }
 
@@ -148,43 +164,45 @@ impl Campaign {
     }
 
     /// Whether a new campaign must wait for it. One takes over from a halted campaign.
-    pub fn holds_turn(&self) -> bool {
-        !self.report.state.is_final() && self.report.state != RunState::Halted
+    pub fn is_active(&self) -> bool {
+        !self.record.state.is_final() && self.record.state != RunState::Halted
     }
 
     pub fn tell(
         &self,
         id: &CampaignId,
-        journal: &mut Journal<'_>,
+        history: &mut HistoryWriter<'_>,
         event: Event,
         detail: Option<String>,
         now: Timestamp,
     ) {
-        journal
-            .tell(&HistoryRow { detail, ..HistoryRow::new(id, &self.ticket, event, self.report.state, now) });
+        history.tell(&HistoryRow {
+            detail,
+            ..HistoryRow::new(id, &self.request, event, self.record.state, now)
+        });
     }
 
     pub fn status(&self, id: &CampaignId) -> CampaignStatus {
         let sum = |count: fn(Counts) -> usize| self.members.iter().map(|member| count(member.counts)).sum();
-        let tally = InstanceCounts {
+        let counts = InstanceCounts {
             total: sum(|it| it.total),
             updated: sum(|it| it.updated),
             failed: sum(|it| it.failed),
             skipped: sum(|it| it.skipped),
             ..InstanceCounts::default()
         };
-        let set = |member: &Member| SetStatus {
+        let set = |member: &CampaignMember| SetStatus {
             target: member.id.clone(),
             wave: member.place.wave,
-            state: member.standing,
+            state: member.state,
             reason: member.reason.clone(),
             run_id: (member.runs > 0)
-                .then(|| RunId::of(&member.id, &request_id(&self.ticket.run_id, member.runs))),
+                .then(|| RunId::of(&member.id, &request_id(&self.request.run_id, member.runs))),
         };
         CampaignStatus {
             target: id.clone(),
             image: self.image.as_ref().map(Image::to_string),
-            run: RunStatus::new(&self.ticket, Report { tally, ..self.report.clone() }),
+            run: RunStatus::new(&self.request, RunRecord { counts, ..self.record.clone() }),
             sets: self.members.iter().map(set).collect(),
         }
     }
@@ -203,16 +221,22 @@ impl CampaignState {
         now: Timestamp,
     ) {
         let Some(id) = &self.id else { return };
-        let last = self.campaign.take().filter(|last| last.report.state != RunState::Succeeded);
+        let last = self.campaign.take().filter(|last| last.record.state != RunState::Succeeded);
         self.given_up.extend(last.as_ref().and_then(Campaign::version).map(str::to_owned));
         // If it was given up before, then this is a person asking for it.
         self.given_up.retain(|version| Some(version.as_str()) != campaign.version());
         let what = campaign.image.as_ref().map_or("their own models".to_owned(), ToString::to_string);
         let detail = format!(
             "roll {} scale sets to {what}",
-            campaign.members.iter().filter(|member| member.standing == MemberState::Pending).count()
+            campaign.members.iter().filter(|member| member.state == MemberState::Pending).count()
         );
-        campaign.tell(id, &mut Journal { rows: &mut self.rows, items }, Event::Started, Some(detail), now);
+        campaign.tell(
+            id,
+            &mut HistoryWriter { rows: &mut self.history_rows, items },
+            Event::Started,
+            Some(detail),
+            now,
+        );
         self.campaign = Some(campaign);
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_engine::after;
 
-use super::state::{Campaign, Counts, Course, Member, MemberState};
+use super::state::{Campaign, CampaignMember, Counts, Direction, MemberState};
 use crate::ticket::Job;
 use crate::{InstanceCounts, Replication, RunState, RunStatus};
 
 /// What became of the word that a set in flight was given.
-pub(crate) enum Heard {
+pub(crate) enum MemberReport {
     Run(Box<RunStatus>),
     /// It cannot take the run, or has nothing of ours to roll back.
     Declined(String),
@@ -19,8 +19,8 @@ pub(crate) enum Heard {
 
 /// What a campaign needs next.
 #[derive(Debug, PartialEq)]
-pub(super) enum Move {
-    AskAbout(BTreeSet<String>),
+pub(crate) enum NextStep {
+    CheckReplication(BTreeSet<String>),
     Wait {
         what: String,
         until: Timestamp,
@@ -37,13 +37,13 @@ pub(crate) struct Limits {
     pub sets_in_flight: usize,
 }
 
-impl Member {
-    pub(super) fn hear(&mut self, heard: Heard, words: u32) {
-        self.heard = words;
-        let is_undoing = self.standing == MemberState::RollingBack;
-        let run = match heard {
-            Heard::Run(run) => run,
-            Heard::Declined(reason) => {
+impl CampaignMember {
+    pub(crate) fn apply_report(&mut self, reports: MemberReport, control_seq: u32) {
+        self.acked_seq = control_seq;
+        let is_undoing = self.state == MemberState::RollingBack;
+        let run = match reports {
+            MemberReport::Run(run) => run,
+            MemberReport::Declined(reason) => {
                 return self.set(if is_undoing { MemberState::Skipped } else { MemberState::Failed }, reason);
             }
         };
@@ -62,7 +62,7 @@ impl Member {
 
     /// One that never started has failed for want of the image or a turn, which says nothing against the rest.
     fn has_failed_a_run(&self) -> bool {
-        self.standing == MemberState::Failed && self.runs > 0
+        self.state == MemberState::Failed && self.runs > 0
     }
 }
 
@@ -70,23 +70,23 @@ const AWAITS_APPROVAL: &str = "awaiting approval";
 
 impl Campaign {
     /// Decides, given that every set in flight has just been heard from.
-    pub(super) fn advance(
+    pub(crate) fn advance(
         &mut self,
         replication: &BTreeMap<String, Replication>,
         limits: Limits,
         now: Timestamp,
-    ) -> Move {
+    ) -> NextStep {
         let in_flight = self.members.iter().filter(|member| member.is_in_flight()).count();
         let room = limits.sets_in_flight.saturating_sub(in_flight);
-        let held = match self.course {
-            Course::Paused => return Move::Rest,
-            Course::Cancelling => None,
-            Course::RollingBack => self.start_undoing(room, now),
-            Course::Forward => self.start_sets(replication, room, limits, now),
+        let held = match self.direction {
+            Direction::Paused => return NextStep::Rest,
+            Direction::Cancelling => None,
+            Direction::RollingBack => self.start_undoing(room, now),
+            Direction::Forward => self.start_sets(replication, room, limits, now),
         };
         match held {
-            Some(Move::Wait { what, until }) if in_flight > 0 => {
-                Move::Wait { what, until: until.min(after(now, limits.poll)) }
+            Some(NextStep::Wait { what, until }) if in_flight > 0 => {
+                NextStep::Wait { what, until: until.min(after(now, limits.poll)) }
             }
             Some(held) => held,
             None if in_flight > 0 => self.wait_for_sets(limits, now),
@@ -94,17 +94,19 @@ impl Campaign {
         }
     }
 
-    fn wait_for_sets(&self, limits: Limits, now: Timestamp) -> Move {
+    fn wait_for_sets(&self, limits: Limits, now: Timestamp) -> NextStep {
         let in_flight: Vec<_> = self.members.iter().filter(|member| member.is_in_flight()).collect();
         if in_flight.iter().all(|member| member.reason.as_deref() == Some(AWAITS_APPROVAL)) {
-            return Move::AwaitApproval;
+            return NextStep::AwaitApproval;
         }
-        let what = match self.course {
-            Course::RollingBack => format!("{} to roll back", name_some(&in_flight)),
-            Course::Cancelling => format!("{} to stop", name_some(&in_flight)),
-            Course::Forward | Course::Paused => format!("wave {}: {}", self.wave, name_some(&in_flight)),
+        let what = match self.direction {
+            Direction::RollingBack => format!("{} to roll back", name_some(&in_flight)),
+            Direction::Cancelling => format!("{} to stop", name_some(&in_flight)),
+            Direction::Forward | Direction::Paused => {
+                format!("wave {}: {}", self.wave, name_some(&in_flight))
+            }
         };
-        Move::Wait { what, until: after(now, limits.poll) }
+        NextStep::Wait { what, until: after(now, limits.poll) }
     }
 
     /// `None` if nothing more can be started.
@@ -114,12 +116,12 @@ impl Campaign {
         room: usize,
         limits: Limits,
         now: Timestamp,
-    ) -> Option<Move> {
-        let is_open = |member: &&Member| {
-            matches!(member.standing, MemberState::Pending | MemberState::Running | MemberState::Failed)
+    ) -> Option<NextStep> {
+        let is_open = |member: &&CampaignMember| {
+            matches!(member.state, MemberState::Pending | MemberState::Running | MemberState::Failed)
         };
         let wave = self.members.iter().find(is_open)?.place.wave;
-        if self.members.iter().any(Member::has_failed_a_run) {
+        if self.members.iter().any(CampaignMember::has_failed_a_run) {
             return None;
         } else if wave != self.wave {
             let rolled = self
@@ -128,15 +130,16 @@ impl Campaign {
                 .filter(|member| member.place.wave == self.wave && member.counts.updated > 0);
             self.not_before = rolled.map(|member| after(now, member.place.wave_soak)).max();
             // The version may have been withdrawn since the last wave.
-            (self.wave, self.replicated, self.ask_at) = (wave, BTreeSet::new(), None);
+            (self.wave, self.replicated, self.check_replication_at) = (wave, BTreeSet::new(), None);
         }
         if let Some(until) = self.not_before.filter(|until| now < *until) {
-            return Some(Move::Wait { what: format!("the soak before wave {wave} to end"), until });
+            return Some(NextStep::Wait { what: format!("the soak before wave {wave} to end"), until });
         }
 
         let is_pinned = self.version().is_some();
-        let is_following = matches!(self.ticket.job, Job::Follow { .. });
-        let is_next = |member: &Member| member.standing == MemberState::Pending && member.place.wave == wave;
+        let is_following = matches!(self.request.job, Job::Follow { .. });
+        let is_next =
+            |member: &CampaignMember| member.state == MemberState::Pending && member.place.wave == wave;
         for member in self.members.iter_mut().filter(|member| is_next(member)) {
             match replication.get(&member.location) {
                 Some(Replication::Excluded) if is_following => {
@@ -156,33 +159,34 @@ impl Campaign {
             .iter()
             .filter(|member| is_next(member) && is_pinned && !self.replicated.contains(&member.location));
         let lacking: BTreeSet<_> = lacking.map(|member| member.location.clone()).collect();
-        if !lacking.is_empty() && self.ask_at.is_none_or(|at| at <= now) {
+        if !lacking.is_empty() && self.check_replication_at.is_none_or(|at| at <= now) {
             // Replication takes minutes, and a gallery's allowance is small.
-            self.ask_at = Some(after(now, limits.poll.saturating_mul(3)));
-            return Some(Move::AskAbout(lacking));
+            self.check_replication_at = Some(after(now, limits.poll.saturating_mul(3)));
+            return Some(NextStep::CheckReplication(lacking));
         }
 
         let ready =
             self.members.iter_mut().filter(|member| is_next(member) && !lacking.contains(&member.location));
         let started = ready.take(room).map(|member| {
-            (member.standing, member.runs, member.heard) =
-                (MemberState::Running, member.runs + 1, self.words);
+            (member.state, member.runs, member.acked_seq) =
+                (MemberState::Running, member.runs + 1, self.control_seq);
         });
         if started.count() > 0 {
             // Committed before any set hears of it, so that no control can miss a set that has started.
-            return Some(Move::Wait { what: format!("wave {wave} to start"), until: now });
+            return Some(NextStep::Wait { what: format!("wave {wave} to start"), until: now });
         }
         let regions = Vec::from_iter(lacking).join(", ");
-        (!regions.is_empty()).then(|| Move::Wait {
+        (!regions.is_empty()).then(|| NextStep::Wait {
             what: format!("the image to be replicated to {regions}"),
-            until: self.ask_at.unwrap_or(now),
+            until: self.check_replication_at.unwrap_or(now),
         })
     }
 
     /// The latest waves first, since those are the ones that serve the most.
-    fn start_undoing(&mut self, room: usize, now: Timestamp) -> Option<Move> {
-        let owes =
-            |member: &&mut Member| member.runs > 0 && member.heard < self.words && !member.is_in_flight();
+    fn start_undoing(&mut self, room: usize, now: Timestamp) -> Option<NextStep> {
+        let owes = |member: &&mut CampaignMember| {
+            member.runs > 0 && member.acked_seq < self.control_seq && !member.is_in_flight()
+        };
         let started = self
             .members
             .iter_mut()
@@ -190,34 +194,35 @@ impl Campaign {
             .filter(owes)
             .take(room)
             .map(|member| member.set(MemberState::RollingBack, None));
-        (started.count() > 0).then(|| Move::Wait { what: "the rollback to start".to_owned(), until: now })
+        (started.count() > 0).then(|| NextStep::Wait { what: "the rollback to start".to_owned(), until: now })
     }
 
-    fn end(&self) -> Move {
-        let is_failure = |member: &&Member| {
-            member.standing == MemberState::Failed && (self.course != Course::RollingBack || member.runs > 0)
+    fn end(&self) -> NextStep {
+        let is_failure = |member: &&CampaignMember| {
+            member.state == MemberState::Failed
+                && (self.direction != Direction::RollingBack || member.runs > 0)
         };
         let failed: Vec<_> = self.members.iter().filter(is_failure).collect();
-        match (self.course, failed.first()) {
-            (Course::Cancelling, _) => Move::End(
+        match (self.direction, failed.first()) {
+            (Direction::Cancelling, _) => NextStep::End(
                 RunState::Cancelled,
                 Some(
                     "cancelled. Sets that have started keep the new model; `rollback` restores theirs."
                         .to_owned(),
                 ),
             ),
-            (Course::RollingBack, None) => Move::End(RunState::RolledBack, None),
-            (_, None) => Move::End(RunState::Succeeded, None),
-            (course, Some(first)) => {
-                let (stage, cure) = match course {
-                    Course::RollingBack => ("the rollback".to_owned(), "`resume` tries those sets again"),
+            (Direction::RollingBack, None) => NextStep::End(RunState::RolledBack, None),
+            (_, None) => NextStep::End(RunState::Succeeded, None),
+            (direction, Some(first)) => {
+                let (stage, cure) = match direction {
+                    Direction::RollingBack => ("the rollback".to_owned(), "`resume` tries those sets again"),
                     _ => (
                         format!("wave {}", first.place.wave),
                         "On the campaign, `rollback` undoes it and `resume` tries again",
                     ),
                 };
                 let cause = first.reason.as_deref().unwrap_or_default().trim_end_matches('.');
-                Move::End(
+                NextStep::End(
                     RunState::Halted,
                     Some(format!("{stage} failed on {}: {cause}. {cure}.", name_some(&failed))),
                 )
@@ -226,6 +231,6 @@ impl Campaign {
     }
 }
 
-fn name_some(members: &[&Member]) -> String {
+fn name_some(members: &[&CampaignMember]) -> String {
     crate::instance::some_of(&members.iter().map(|member| member.id.name()).collect::<Vec<_>>())
 }

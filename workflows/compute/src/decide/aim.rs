@@ -3,13 +3,13 @@
 use rollset_spec::{Image, Live};
 
 use crate::orders::highest;
-use crate::state::{Known, Restore, Run};
+use crate::state::{Restore, Run, TargetRecord};
 use crate::ticket::{Job, Origin, Repair};
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{Instance, RunId};
 
 /// What a run is after.
-pub(crate) enum Aim {
+pub(crate) enum Goal {
     /// A whole model.
     Spec { model: RunId, is_stored: bool, adopt: bool, origin: Option<Origin> },
     /// An image, by default the set's own, and nothing else.
@@ -25,36 +25,38 @@ pub(crate) enum Version {
 
 impl Run {
     /// `None` for a run that changes no model.
-    pub(crate) fn aim(&self, set: &Known) -> Option<Aim> {
-        let is_stored = self.effort.announced;
-        Some(match (&self.restore, &self.ticket.job) {
+    pub(crate) fn goal(&self, set: &TargetRecord) -> Option<Goal> {
+        let is_stored = self.progress.is_planned;
+        Some(match (&self.restore, &self.request.job) {
             (Some(Restore::Model(model)), _) => {
-                Aim::Spec { model: model.clone(), is_stored: true, adopt: false, origin: None }
+                Goal::Spec { model: model.clone(), is_stored: true, adopt: false, origin: None }
             }
-            (Some(Restore::Image { image, version }), _) => Aim::Image {
+            (Some(Restore::Image { image, version }), _) => Goal::Image {
                 image: Some(image.clone()),
                 version: Version::Settled(version.clone()),
                 cures_stale: false,
             },
-            (None, Job::Apply { adopt, origin, .. }) => Aim::Spec {
-                model: self.ticket.run_id.clone(),
+            (None, Job::Apply { adopt, origin, .. }) => Goal::Spec {
+                model: self.request.run_id.clone(),
                 is_stored,
                 adopt: *adopt,
                 origin: origin.clone().filter(|_| !is_stored),
             },
             (None, Job::Roll { image, .. }) => {
                 let version =
-                    if is_stored { Version::Settled(self.effort.version.clone()) } else { Version::Newest };
-                Aim::Image { image: image.clone(), version, cures_stale: true }
+                    if is_stored { Version::Settled(self.progress.version.clone()) } else { Version::Newest };
+                Goal::Image { image: image.clone(), version, cures_stale: true }
             }
-            (None, Job::Follow { image }) => {
-                Aim::Image { image: Some(image.clone()), version: Version::Settled(None), cures_stale: false }
-            }
+            (None, Job::Follow { image }) => Goal::Image {
+                image: Some(image.clone()),
+                version: Version::Settled(None),
+                cures_stale: false,
+            },
             (None, Job::Repair { what: Repair::Model }) => {
-                Aim::Spec { model: set.applied.clone()?, is_stored: true, adopt: false, origin: None }
+                Goal::Spec { model: set.applied.clone()?, is_stored: true, adopt: false, origin: None }
             }
-            (None, Job::Repair { what: Repair::Image }) => Aim::Image {
-                image: set.orders.as_ref()?.image.clone(),
+            (None, Job::Repair { what: Repair::Image }) => Goal::Image {
+                image: set.automation.as_ref()?.image.clone(),
                 version: Version::Settled(None),
                 cures_stale: false,
             },
@@ -64,27 +66,28 @@ impl Run {
 }
 
 /// The exact version that a follower's spec stands for. Applying the same file again must not undo a campaign.
-pub(super) fn followed_image(
+pub(crate) fn followed_image(
     Origin { image, location }: &Origin,
-    set: &Known,
-    view: &View,
+    set: &TargetRecord,
+    observed: &Observations,
 ) -> Result<Option<Image>, Read> {
-    let orders = set.orders.as_ref();
+    let automation = set.automation.as_ref();
     let is_edited = image.is_pinned()
-        && orders.and_then(|orders| orders.following.as_ref()?.asked.as_ref()) != Some(image);
-    let present = view.set()?.and_then(Live::image);
-    let mut kept = [orders.and_then(|orders| orders.image.clone()), present].into_iter().flatten();
+        && automation.and_then(|automation| automation.following.as_ref()?.asked.as_ref()) != Some(image);
+    let present = observed.set()?.and_then(Live::image);
+    let mut kept =
+        [automation.and_then(|automation| automation.image.clone()), present].into_iter().flatten();
     Ok(match kept.find(|kept| kept.is_pinned() && kept.family() == image.family()) {
         Some(kept) if !is_edited => Some(kept),
         _ if image.is_pinned() => Some(image.clone()),
-        _ => highest(view.versions(image, location)?.iter().map(String::as_str))
+        _ => highest(observed.versions(image, location)?.iter().map(String::as_str))
             .map(|version| image.at(&version)),
     })
 }
 
 /// The version that `latest` means now. Publishing one marks no instance stale, so it has to be looked up.
 pub(crate) fn newest(
-    view: &View,
+    observed: &Observations,
     live: &Live,
     image: &Image,
     instances: &[Instance],
@@ -95,7 +98,7 @@ pub(crate) fn newest(
         notes.extend((!instances.is_empty()).then(|| "Azure does not say which version of `latest` the instances run, so none counts as stale for that".to_owned()));
         return Ok(None);
     }
-    let published = view.versions(image, live.location())?;
+    let published = observed.versions(image, live.location())?;
     if published.is_empty() {
         notes.push("the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs".to_owned());
         return Ok(highest(running).filter(|_| live.image().as_ref() == Some(image)));

@@ -8,32 +8,32 @@ use rollset_spec::{Rollout, ScaleSetId, Window};
 use serde::{Deserialize, Serialize};
 
 use super::Phase;
-use crate::history::Journal;
-use crate::state::{Effort, Hold, Known, Quiet, Report};
-use crate::ticket::{Job, Ticket};
-use crate::view::View;
+use crate::history::HistoryWriter;
+use crate::state::{Backoff, Hold, RunProgress, RunRecord, TargetRecord};
+use crate::ticket::{Job, RunRequest};
+use crate::view::Observations;
 use crate::{ArmError, ErrorClass, Event, HistoryRow, RunState, RunStatus, Write};
 
 /// How often in a row Azure may say "not in this state" before a person is asked.
-pub(super) const MAX_CONFLICTS: u32 = 10;
+pub(crate) const MAX_CONFLICTS: u32 = 10;
 
 /// How long Azure may be out of reach before a run halts, where the request sets no limit.
-pub(super) const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
+pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
 
 /// The rhythm of a run. Every wait that Azure does not name is a multiple of the poll interval.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pace {
+pub(crate) struct PollPolicy {
     pub poll: Duration,
 }
 
-impl Pace {
+impl PollPolicy {
     /// Azure's wait if it names one. A `Retry-After` of 0 must not make a busy loop.
-    pub(super) fn wait(self, retry_after: Option<Duration>) -> Duration {
+    pub(crate) fn wait(self, retry_after: Option<Duration>) -> Duration {
         retry_after.filter(|wait| !wait.is_zero()).unwrap_or(self.poll)
     }
 
     /// How long a lost call is given to show itself. At the default interval this is ARM's own 60 s.
-    pub(super) fn evidence(self) -> Duration {
+    pub(crate) fn evidence(self) -> Duration {
         self.poll.saturating_mul(6)
     }
 
@@ -41,19 +41,22 @@ impl Pace {
     ///
     /// A set's bucket gains ten pages of listing a minute. Long listings are spaced to take just under that, which
     /// keeps them regular and the bucket full, where running it down would bring a minute's blindness.
-    pub(super) fn rest(self, view: &View) -> Duration {
-        let listing =
-            if view.pages > 1 { self.poll.saturating_mul(view.pages) / 8 * 5 } else { Duration::ZERO };
-        listing.max(self.poll.saturating_mul(view.pressure))
+    pub(crate) fn rest(self, observed: &Observations) -> Duration {
+        let listing = if observed.pages > 1 {
+            self.poll.saturating_mul(observed.pages) / 8 * 5
+        } else {
+            Duration::ZERO
+        };
+        listing.max(self.poll.saturating_mul(observed.pressure))
     }
 
-    pub(super) fn backoff(self, setbacks: u32) -> Duration {
-        self.poll.saturating_mul(1 << setbacks.min(4))
+    pub(crate) fn backoff(self, failures: u32) -> Duration {
+        self.poll.saturating_mul(1 << failures.min(4))
     }
 }
 
 /// What a phase has decided.
-pub(super) enum Then {
+pub(crate) enum Transition {
     Enter(Phase),
     /// Enter the phase, which holds the intent, and make the call.
     Begin(Phase, Write),
@@ -78,25 +81,26 @@ pub(crate) enum Stop {
     /// Something is in the way.
     Halted(String),
     /// The change has harmed instances, which is what `on_failure` is about.
-    Harmful(String),
+    #[serde(rename = "harmful")]
+    Unhealthy(String),
     Cancelled(String),
 }
 
 impl Stop {
     /// Names what was being done, Azure's code, and what to do about it.
-    pub(super) fn over(doing: &str, error: &ArmError) -> Self {
+    pub(crate) fn from_error(doing: &str, error: &ArmError) -> Self {
         let said = format!("{doing} failed with {}", error.to_string().trim_end_matches('.'));
         if error.blames_request() {
             Self::Failed(format!("{said}. Correct the request and send it again."))
         } else if error.blames_guest() {
-            Self::Harmful(said)
+            Self::Unhealthy(said)
         } else {
             Self::Halted(format!("{said}. {}, then `resume`.", error.cure().unwrap_or("Mend the cause")))
         }
     }
 
     /// Once instances have been touched, there is always something to go on from.
-    pub(super) fn into_halt(self) -> Self {
+    pub(crate) fn into_halt(self) -> Self {
         match self {
             Self::Failed(reason) => Self::Halted(reason),
             other => other,
@@ -105,57 +109,57 @@ impl Stop {
 }
 
 /// All that a phase may read and change, apart from itself.
-pub(super) struct Cx<'a> {
+pub(crate) struct Context<'a> {
     pub id: &'a ScaleSetId,
-    pub ticket: &'a Ticket,
+    pub request: &'a RunRequest,
     pub rollout: &'a Rollout,
     pub hold: Option<&'a Hold>,
     /// Whether the run is restoring an earlier model.
     pub is_undoing: bool,
-    pub report: &'a mut Report,
-    pub effort: &'a mut Effort,
-    pub set: &'a mut Known,
-    pub journal: Journal<'a>,
-    pub pace: Pace,
+    pub record: &'a mut RunRecord,
+    pub progress: &'a mut RunProgress,
+    pub set: &'a mut TargetRecord,
+    pub history: HistoryWriter<'a>,
+    pub pace: PollPolicy,
     pub now: Timestamp,
 }
 
-impl Cx<'_> {
+impl Context<'_> {
     /// Adds a row to the history.
     pub fn tell(&mut self, event: Event, detail: String) {
         let row = self.row(event, Some(detail));
-        self.journal.tell(&row);
+        self.history.tell(&row);
     }
 
     /// Moves the run to `state`, for the history and the listener alike.
     pub fn move_to(&mut self, state: RunState, event: Event) {
-        self.report.state = state;
+        self.record.state = state;
         let (row, run) =
-            (self.row(event, self.report.reason.clone()), RunStatus::new(self.ticket, self.report.clone()));
-        self.journal.announce(&row, self.id, run, &self.set.outputs);
+            (self.row(event, self.record.reason.clone()), RunStatus::new(self.request, self.record.clone()));
+        self.history.announce(&row, self.id, run, &self.set.outputs);
     }
 
     fn row(&self, event: Event, detail: Option<String>) -> HistoryRow {
         let changes = if matches!(event, Event::Planned | Event::Ended) {
-            self.report.changes.clone()
+            self.record.changes.clone()
         } else {
             Vec::new()
         };
         HistoryRow {
             detail,
             changes,
-            ..HistoryRow::new(self.id, self.ticket, event, self.report.state, self.now)
+            ..HistoryRow::new(self.id, self.request, event, self.record.state, self.now)
         }
     }
 
-    pub fn wait(&self, what: impl Into<String>) -> Then {
-        Then::Wait { what: what.into(), until: after(self.now, self.pace.poll) }
+    pub fn wait(&self, what: impl Into<String>) -> Transition {
+        Transition::Wait { what: what.into(), until: after(self.now, self.pace.poll) }
     }
 
     /// `None` while the window is open.
-    pub fn wait_for_window(&self) -> Option<Then> {
+    pub fn wait_for_window(&self) -> Option<Transition> {
         let until = Window::next_opening(&self.rollout.window, self.now)?;
-        Some(Then::Wait { what: "the maintenance window to open".to_owned(), until })
+        Some(Transition::Wait { what: "the maintenance window to open".to_owned(), until })
     }
 
     pub fn has_passed(&self, since: Timestamp, limit: Duration) -> bool {
@@ -165,35 +169,35 @@ impl Cx<'_> {
     /// Leaves Azure alone for a while after `error`, or says why the run must stop.
     pub fn back_off(&mut self, doing: &str, error: &ArmError) -> Result<(), Stop> {
         if !error.is_throttling() {
-            let since = *self.effort.troubled_since.get_or_insert(self.now);
-            self.effort.setbacks += 1;
+            let since = *self.progress.failing_since.get_or_insert(self.now);
+            self.progress.failures += 1;
             // A version can go on being unusable for some minutes after its gallery calls it replicated.
             let is_settling =
-                error.code == "GalleryImageNotFound" && matches!(self.ticket.job, Job::Follow { .. });
+                error.code == "GalleryImageNotFound" && matches!(self.request.job, Job::Follow { .. });
             let is_hopeless = match if is_settling { ErrorClass::Retry } else { error.class } {
                 ErrorClass::Permanent => true,
-                ErrorClass::Conflict => self.effort.setbacks > MAX_CONFLICTS,
+                ErrorClass::Conflict => self.progress.failures > MAX_CONFLICTS,
                 ErrorClass::Retry | ErrorClass::OutcomeUnknown => {
-                    self.has_passed(since, self.ticket.job.timeouts().read.unwrap_or(LONGEST_OUTAGE))
+                    self.has_passed(since, self.request.job.timeouts().read.unwrap_or(LONGEST_OUTAGE))
                 }
             };
             if is_hopeless {
-                return Err(Stop::over(doing, error));
+                return Err(Stop::from_error(doing, error));
             }
         }
         let wait = error.retry_after.filter(|wait| !wait.is_zero());
         let until =
-            after(self.now, wait.unwrap_or(self.pace.backoff(self.effort.setbacks.saturating_sub(1))));
+            after(self.now, wait.unwrap_or(self.pace.backoff(self.progress.failures.saturating_sub(1))));
         let waiting_for = if error.is_throttling() {
             format!("Azure's throttling to end ({})", error.code)
         } else {
             format!("another try at {doing}, after {error}")
         };
-        self.set.quiet = Some(Quiet { until, waiting_for });
+        self.set.backoff = Some(Backoff { until, waiting_for });
         Ok(())
     }
 
     pub fn recover(&mut self) {
-        (self.effort.setbacks, self.effort.troubled_since) = (0, None);
+        (self.progress.failures, self.progress.failing_since) = (0, None);
     }
 }

@@ -5,7 +5,7 @@
 //!              ▼                                                          │
 //! queued ─► Planning ─► Writing (create, update, delete, release) ────────┤
 //!              │                                                          ▼
-//!              └── nothing to write ──────────────► Rolling (Manual sets) or Following (Azure's upgrade)
+//!              └── nothing to write ──────────────► Rolling (Manual sets) or AzureUpgrade (Azure's upgrade)
 //! ```
 //!
 //! A group of plain VMs goes from `Planning` to `Converging`, which does all the rest: see [`group`].
@@ -32,21 +32,21 @@ use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::aim::{Aim, newest};
-pub(crate) use self::context::Pace;
-use self::context::{Cx, Stop, Then};
+pub(crate) use self::aim::{Goal, newest};
+pub(crate) use self::context::PollPolicy;
+use self::context::{Context, Stop, Transition};
 pub(crate) use self::group::{
-    Memory, Survey as GroupSurvey, judge as judge_group, list as list_group, preview as preview_group,
+    GroupPlan, GroupState, judge as judge_group, list as list_group, preview as preview_group,
 };
 pub use self::preview::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
 pub(crate) use self::removal::refusal as removal_refusal;
-pub(crate) use self::survey::Survey;
-pub(crate) use self::tally::excuse;
+pub(crate) use self::survey::SetPlan;
+pub(crate) use self::tally::skip_reason;
 use self::watch::OperationState;
-use crate::history::Journal;
-use crate::state::{DeploymentState, Hold, Quiet, Run};
+use crate::history::HistoryWriter;
+use crate::state::{Backoff, DeploymentState, Hold, Run};
 use crate::ticket::Job;
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{ArmError, Event, HistoryRow, OperationStatus, RunState, RunStatus, Write, records};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +55,8 @@ pub(crate) enum Phase {
     Planning,
     Writing(Box<writing::Writing>),
     Rolling(Box<roll::Roll>),
-    Following(native::Following),
+    #[serde(rename = "following")]
+    AzureUpgrade(native::AzureUpgrade),
     Converging(Box<group::Converging>),
     /// Nothing is left to resume.
     Over,
@@ -63,8 +64,8 @@ pub(crate) enum Phase {
 
 impl Run {
     /// Whether later requests must wait for it. One takes over from a halted run.
-    pub(crate) fn holds_turn(&self) -> bool {
-        matches!(self.report.state, RunState::Running | RunState::Paused | RunState::AwaitingApproval)
+    pub(crate) fn is_active(&self) -> bool {
+        matches!(self.record.state, RunState::Running | RunState::Paused | RunState::AwaitingApproval)
     }
 }
 
@@ -72,135 +73,135 @@ impl DeploymentState {
     /// Advances the active run, starting the next in line if there is none.
     pub(crate) fn decide(
         &mut self,
-        view: &mut View,
+        observed: &mut Observations,
         items: &mut Vec<Item>,
-        pace: Pace,
+        pace: PollPolicy,
         now: Timestamp,
     ) -> Next<Read, Write> {
-        self.take_turns(items, now);
-        let aim = self.run.as_ref().and_then(|run| run.aim(&self.set));
+        self.start_next_run(items, now);
+        let goal = self.run.as_ref().and_then(|run| run.goal(&self.set));
         let Some((mut cx, phase)) = self.active(items, pace, now) else { return Next::Idle };
         let stop = loop {
             if cx.hold == Some(&Hold::Pause) && is_still(phase) {
-                (cx.report.waiting_for, cx.report.waiting_until) = (Some("`resume`".to_owned()), None);
+                (cx.record.waiting_for, cx.record.waiting_until) = (Some("`resume`".to_owned()), None);
                 return Next::Idle;
             }
-            match advance(&mut cx, phase, view, aim.as_ref()) {
+            match advance(&mut cx, phase, observed, goal.as_ref()) {
                 Err(read) => return Next::Observe(read),
-                Ok(Then::Enter(next)) => *phase = next,
-                Ok(Then::Settled) => {}
-                Ok(Then::Begin(next, write)) => {
+                Ok(Transition::Enter(next)) => *phase = next,
+                Ok(Transition::Settled) => {}
+                Ok(Transition::Begin(next, write)) => {
                     *phase = next;
                     return Next::Act(write);
                 }
-                Ok(Then::Call(write)) => return Next::Act(write),
-                Ok(Then::Wait { what, until }) => {
-                    if cx.set.quiet.is_none() {
+                Ok(Transition::Call(write)) => return Next::Act(write),
+                Ok(Transition::Wait { what, until }) => {
+                    if cx.set.backoff.is_none() {
                         cx.recover();
                     }
-                    let until = until.max(after(now, pace.rest(view)));
-                    (cx.report.waiting_for, cx.report.waiting_until) = (Some(what), Some(until));
+                    let until = until.max(after(now, pace.rest(observed)));
+                    (cx.record.waiting_for, cx.record.waiting_until) = (Some(what), Some(until));
                     return Next::Wait(until);
                 }
-                Ok(Then::AwaitApproval) => {
-                    (cx.report.waiting_for, cx.report.waiting_until) =
+                Ok(Transition::AwaitApproval) => {
+                    (cx.record.waiting_for, cx.record.waiting_until) =
                         (Some(format!("`rollset approve '{}'`", cx.id)), None);
                     cx.move_to(RunState::AwaitingApproval, Event::Held);
                     return Next::Idle;
                 }
-                Ok(Then::Stop(stop)) => break stop,
+                Ok(Transition::Stop(stop)) => break stop,
             }
         };
         self.stop(stop, items, pace, now);
         // What comes next starts in a step of its own, with a fresh view and a commit of bounded size.
-        let has_more = !self.waiting.is_empty() || self.run.as_ref().is_some_and(Run::holds_turn);
+        let has_more = !self.queue.is_empty() || self.run.as_ref().is_some_and(Run::is_active);
         if has_more { Next::Wait(now) } else { Next::Idle }
     }
 
     /// Notes what came of the call that [`decide`](Self::decide) last asked for.
     pub(crate) fn record(
         &mut self,
-        view: &mut View,
+        observed: &mut Observations,
         items: &mut Vec<Item>,
         outcome: &Result<OperationStatus, ArmError>,
-        pace: Pace,
+        pace: PollPolicy,
         now: Timestamp,
     ) {
         let Some((mut cx, phase)) = self.active(items, pace, now) else { return };
-        let watch = OperationState::begin(outcome, pace, now);
+        let operation = OperationState::begin(outcome, pace, now);
         match outcome {
             Ok(_) => cx.recover(),
-            Err(error) if watch.is_ok() => {
-                cx.effort.last_error = Some(error.clone());
+            Err(error) if operation.is_ok() => {
+                cx.progress.last_error = Some(error.clone());
                 if let Some(wait) = error.retry_after {
                     let waiting_for = format!("the pause that Azure asked for with {}", error.code);
-                    cx.set.quiet = Some(Quiet { until: after(now, wait), waiting_for });
+                    cx.set.backoff = Some(Backoff { until: after(now, wait), waiting_for });
                 }
             }
             Err(_) => {}
         }
-        match (&mut *phase, watch) {
-            (Phase::Rolling(roll), watch) => roll.record(&mut cx, view, watch),
-            (Phase::Converging(group), watch) => group.record(&mut cx, Some(watch)),
-            (Phase::Writing(writing), Ok(watch)) => writing.launch(&mut cx, view, watch),
+        match (&mut *phase, operation) {
+            (Phase::Rolling(roll), operation) => roll.record(&mut cx, observed, operation),
+            (Phase::Converging(group), operation) => group.record(&mut cx, Some(operation)),
+            (Phase::Writing(writing), Ok(operation)) => writing.launch(&mut cx, observed, operation),
             (Phase::Writing(writing), Err(refusal)) => {
                 let doing = writing.doing();
                 cx.set.ledger.withdraw();
-                view.forget_all();
+                observed.forget_all();
                 *phase = Phase::Planning;
                 if let Err(stop) = cx.back_off(doing, refusal) {
                     self.stop(stop, items, pace, now);
                 }
             }
-            (Phase::Planning | Phase::Following(_) | Phase::Over, _) => {}
+            (Phase::Planning | Phase::AzureUpgrade(_) | Phase::Over, _) => {}
         }
     }
 
     /// Starts the next run in line, if it is its turn.
-    pub(crate) fn take_turns(&mut self, items: &mut Vec<Item>, now: Timestamp) {
-        if self.waiting.is_empty() || self.run.as_ref().is_some_and(Run::holds_turn) {
+    pub(crate) fn start_next_run(&mut self, items: &mut Vec<Item>, now: Timestamp) {
+        if self.queue.is_empty() || self.run.as_ref().is_some_and(Run::is_active) {
             return;
         }
         // A run that lost sight of Azure may have left calls in flight. It gets one more try at seeing them
         // end, or its successor would reimage those instances again.
-        if let Some(Run { phase: Phase::Rolling(roll), report, .. }) = &mut self.run
-            && roll.wind_down(Stop::Halted(report.reason.clone().unwrap_or_default()))
+        if let Some(Run { phase: Phase::Rolling(roll), record, .. }) = &mut self.run
+            && roll.wind_down(Stop::Halted(record.reason.clone().unwrap_or_default()))
         {
-            report.state = RunState::Running;
+            record.state = RunState::Running;
             return;
         }
-        let (Some(ticket), Some(id)) = (self.waiting.pop_front(), &self.id) else { return };
-        let mut run = Run::new(ticket, &self.set, now);
+        let (Some(request), Some(id)) = (self.queue.pop_front(), &self.id) else { return };
+        let mut run = Run::new(request, &self.set, now);
         if let Some(last) = self.run.take() {
-            run.follows_at = last.report.ended_at;
-            items.push(records::archive(&RunStatus::new(&last.ticket, last.report)));
+            run.previous_ended_at = last.record.ended_at;
+            items.push(records::archive(&RunStatus::new(&last.request, last.record)));
         }
-        let row = HistoryRow::new(id, &run.ticket, Event::Started, RunState::Running, now);
-        let status = RunStatus::new(&run.ticket, run.report.clone());
-        Journal { rows: &mut self.rows, items }.announce(&row, id, status, &self.set.outputs);
+        let row = HistoryRow::new(id, &run.request, Event::Started, RunState::Running, now);
+        let status = RunStatus::new(&run.request, run.record.clone());
+        HistoryWriter { rows: &mut self.history_rows, items }.announce(&row, id, status, &self.set.outputs);
         (self.run, self.drift) = (Some(run), None);
     }
 
     fn active<'a>(
         &'a mut self,
         items: &'a mut Vec<Item>,
-        pace: Pace,
+        pace: PollPolicy,
         now: Timestamp,
-    ) -> Option<(Cx<'a>, &'a mut Phase)> {
+    ) -> Option<(Context<'a>, &'a mut Phase)> {
         let run = self
             .run
             .as_mut()
-            .filter(|run| matches!(run.report.state, RunState::Running | RunState::Paused))?;
-        let cx = Cx {
+            .filter(|run| matches!(run.record.state, RunState::Running | RunState::Paused))?;
+        let cx = Context {
             id: self.id.as_ref()?,
-            ticket: &run.ticket,
+            request: &run.request,
             rollout: &run.rollout,
             hold: run.hold.as_ref(),
             is_undoing: run.restore.is_some(),
-            report: &mut run.report,
-            effort: &mut run.effort,
+            record: &mut run.record,
+            progress: &mut run.progress,
             set: &mut self.set,
-            journal: Journal { rows: &mut self.rows, items },
+            history: HistoryWriter { rows: &mut self.history_rows, items },
             pace,
             now,
         };
@@ -214,37 +215,42 @@ fn is_still(phase: &Phase) -> bool {
         Phase::Planning | Phase::Over => true,
         Phase::Rolling(roll) => roll.is_still(),
         Phase::Converging(group) => group.is_still(),
-        Phase::Writing(_) | Phase::Following(_) => false,
+        Phase::Writing(_) | Phase::AzureUpgrade(_) => false,
     }
 }
 
-fn advance(cx: &mut Cx<'_>, phase: &mut Phase, view: &mut View, aim: Option<&Aim>) -> Result<Then, Read> {
-    if let Some((doing, error)) = view.trouble.take()
+fn advance(
+    cx: &mut Context<'_>,
+    phase: &mut Phase,
+    observed: &mut Observations,
+    goal: Option<&Goal>,
+) -> Result<Transition, Read> {
+    if let Some((doing, error)) = observed.read_error.take()
         && let Err(stop) = cx.back_off(doing, &error)
     {
-        return Ok(Then::Stop(stop));
+        return Ok(Transition::Stop(stop));
     }
     let is_cancelled = matches!(cx.hold, Some(Hold::Cancel(_)));
-    if is_cancelled && is_still(phase) && !cx.effort.moved_by_azure {
-        return Ok(Then::Stop(ending::cancelled(cx)));
+    if is_cancelled && is_still(phase) && !cx.progress.moved_by_azure {
+        return Ok(Transition::Stop(ending::cancelled(cx)));
     }
-    cx.set.quiet.take_if(|quiet| quiet.until <= cx.now);
-    if let Some(Quiet { until, waiting_for }) = cx.set.quiet.clone() {
-        return Ok(Then::Wait { what: waiting_for, until });
+    cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
+    if let Some(Backoff { until, waiting_for }) = cx.set.backoff.clone() {
+        return Ok(Transition::Wait { what: waiting_for, until });
     }
-    match (phase, aim, &cx.ticket.job) {
-        (Phase::Planning, ..) if cx.id.is_group() => group::begin(cx, view, aim),
-        (Phase::Converging(group), ..) => group.advance(cx, view),
-        (Phase::Planning, ..) if is_cancelled => native::cancel(cx, view),
-        (Phase::Planning, Some(aim), _) => planning::change(cx, view, aim),
-        (Phase::Planning, None, Job::Delete) => removal::delete(cx, view),
-        (Phase::Planning, None, Job::Release) => removal::release(cx, view),
+    match (phase, goal, &cx.request.job) {
+        (Phase::Planning, ..) if cx.id.is_group() => group::begin(cx, observed, goal),
+        (Phase::Converging(group), ..) => group.advance(cx, observed),
+        (Phase::Planning, ..) if is_cancelled => native::cancel(cx, observed),
+        (Phase::Planning, Some(goal), _) => planning::change(cx, observed, goal),
+        (Phase::Planning, None, Job::Delete) => removal::delete(cx, observed),
+        (Phase::Planning, None, Job::Release) => removal::release(cx, observed),
         (Phase::Planning | Phase::Over, ..) => {
-            Ok(Then::Stop(Stop::Failed("there is no change to roll back".to_owned())))
+            Ok(Transition::Stop(Stop::Failed("there is no change to roll back".to_owned())))
         }
-        (Phase::Writing(writing), ..) => writing.advance(cx, view),
-        (Phase::Rolling(roll), ..) => roll.advance(cx, view),
-        (Phase::Following(_), ..) if is_cancelled => Ok(Then::Enter(Phase::Planning)),
-        (Phase::Following(following), ..) => following.advance(cx, view),
+        (Phase::Writing(writing), ..) => writing.advance(cx, observed),
+        (Phase::Rolling(roll), ..) => roll.advance(cx, observed),
+        (Phase::AzureUpgrade(_), ..) if is_cancelled => Ok(Transition::Enter(Phase::Planning)),
+        (Phase::AzureUpgrade(following), ..) => following.advance(cx, observed),
     }
 }

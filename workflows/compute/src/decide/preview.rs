@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use rollset_spec::{Disruption, Plan, PlanKind, Reimage, Rollout, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use super::survey::{Means, Survey};
+use super::survey::{SetPlan, WriteMode};
 use super::{roll, tally};
 use crate::ledger::Need;
-use crate::state::Known;
+use crate::state::TargetRecord;
 use crate::{ActionKind, Instance};
 
 /// What a request would do, as `plan` and `--dry-run` show it.
@@ -91,7 +91,7 @@ pub struct InstanceImpact {
     pub skip: usize,
 }
 
-impl Survey<'_> {
+impl SetPlan<'_> {
     pub(crate) fn live(&self) -> Option<&rollset_spec::Live> {
         self.live
     }
@@ -99,19 +99,19 @@ impl Survey<'_> {
     pub(crate) fn preview(
         self,
         id: &ScaleSetId,
-        set: &Known,
+        set: &TargetRecord,
         rollout: &Rollout,
         instances: &[Instance],
         now: Timestamp,
     ) -> ChangePreview {
         let mut ledger = set.ledger.clone();
         ledger.close(instances, set.applied.is_some());
-        ledger.rename_setup(&self.current.disk);
+        ledger.rename_os_profile(&self.current.disk);
         if self.concerns_instances() {
             self.enter(&mut ledger, instances, rollout);
             ledger.confirm(self.current.clone(), now..now);
         }
-        ledger.aim_at(self.goal.clone());
+        ledger.set_goal(self.goal.clone());
 
         let mut touched = InstanceImpact { total: instances.len(), ..InstanceImpact::default() };
         for instance in instances {
@@ -122,10 +122,12 @@ impl Survey<'_> {
                 Reimage::WhenNeeded => ledger.owes_reimage(&instance.vm_id),
                 Reimage::Never => false,
             };
-            match ledger.need(&instance).filter(|need| *need != Need::Proof) {
+            match ledger.need(&instance).filter(|need| *need != Need::HealthCheck) {
                 _ if self.plan.kind == PlanKind::Replace => touched.delete += 1,
                 None => touched.skip += usize::from(ledger.cannot_explain(&instance)),
-                Some(need) if tally::excuse(&instance, need, &ledger, rollout).is_some() => touched.skip += 1,
+                Some(need) if tally::skip_reason(&instance, need, &ledger, rollout).is_some() => {
+                    touched.skip += 1
+                }
                 Some(_) if reimages => touched.reimage += 1,
                 Some(_) => touched.update += 1,
             }
@@ -134,7 +136,7 @@ impl Survey<'_> {
         if touched.update + touched.reimage > 0 {
             plan.notes.extend(self.live.and_then(roll::weak_health_warning));
         }
-        let adopts = matches!(self.means, Means::Spec { adopts: true, .. });
+        let adopts = matches!(self.mode, WriteMode::Spec { adopts: true, .. });
         ChangePreview { target: id.clone(), disruption: plan.disruption(), plan, adopts, instances: touched }
     }
 }

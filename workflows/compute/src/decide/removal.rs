@@ -4,9 +4,9 @@ use rollset_spec::Live;
 
 use super::survey::not_ours;
 use super::writing::{self, Purpose};
-use super::{Cx, Stop, Then, native};
-use crate::state::Known;
-use crate::view::{Read, View};
+use super::{Context, Stop, Transition, native};
+use crate::state::TargetRecord;
+use crate::view::{Observations, Read};
 use crate::{ActionKind, Write};
 
 /// Why this store may not delete the set, or give it up.
@@ -22,37 +22,38 @@ pub(crate) fn refusal(action: ActionKind, live: &Live, owner: &str) -> Option<St
     }
 }
 
-pub(super) fn delete(cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
-    let Some(live) = view.set()? else {
-        *cx.set = Known::default();
-        return Ok(Then::Stop(Stop::Succeeded));
+pub(crate) fn delete(cx: &mut Context<'_>, observed: &Observations) -> Result<Transition, Read> {
+    let Some(live) = observed.set()? else {
+        *cx.set = TargetRecord::default();
+        return Ok(Transition::Stop(Stop::Succeeded));
     };
-    match refusal(ActionKind::Delete, live, view.owner()?) {
-        Some(reason) => Ok(Then::Stop(Stop::Failed(reason))),
-        None => remove(cx, view, live),
+    match refusal(ActionKind::Delete, live, observed.owner()?) {
+        Some(reason) => Ok(Transition::Stop(Stop::Failed(reason))),
+        None => remove(cx, observed, live),
     }
 }
 
 /// The next step towards the set's being gone.
-pub(super) fn remove(cx: &mut Cx<'_>, view: &View, live: &Live) -> Result<Then, Read> {
+pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations, live: &Live) -> Result<Transition, Read> {
     if live.provisioning_state().is_some_and(|state| state.eq_ignore_ascii_case("Deleting"))
         && let Some(wait) = writing::wait_until_idle(cx, live)
     {
         return Ok(wait);
     }
     // Azure refuses to delete a set that it is upgrading.
-    Ok(native::stop_upgrade(cx, view, live)?
+    Ok(native::stop_upgrade(cx, observed, live)?
         .unwrap_or_else(|| writing::begin(cx, Purpose::Delete, Write::Delete)))
 }
 
-pub(super) fn release(cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
-    let Some(live) = view.set()?.filter(|live| live.owner().is_some()) else {
+pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> Result<Transition, Read> {
+    let Some(live) = observed.set()?.filter(|live| live.owner().is_some()) else {
         // The ledger stays: an instance that owes a reimage owes it whoever owns the set.
-        (cx.set.applied, cx.set.doubts, cx.set.undo, cx.set.orders) = (None, Vec::new(), None, None);
-        return Ok(Then::Stop(Stop::Succeeded));
+        (cx.set.applied, cx.set.unconfirmed_writes, cx.set.undo, cx.set.automation) =
+            (None, Vec::new(), None, None);
+        return Ok(Transition::Stop(Stop::Succeeded));
     };
-    if let Some(reason) = refusal(ActionKind::Release, live, view.owner()?) {
-        return Ok(Then::Stop(Stop::Failed(reason)));
+    if let Some(reason) = refusal(ActionKind::Release, live, observed.owner()?) {
+        return Ok(Transition::Stop(Stop::Failed(reason)));
     }
     Ok(writing::wait_until_idle(cx, live).unwrap_or_else(|| {
         let update = Write::Update(rollset_spec::release(live), live.etag().map(str::to_owned));

@@ -7,28 +7,28 @@ use rollset_spec::{
     Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, RolloutMode, UpgradeMode,
 };
 
-use super::aim::{Aim, Version, followed_image, newest};
-use crate::holding::{Disk, Holding, THEIRS};
+use super::aim::{Goal, Version, followed_image, newest};
+use crate::holding::{ConfigFingerprint, Disk, THEIRS};
 use crate::ledger::Ledger;
 use crate::secrets::{Digest, Pinned, digests, short_hash};
-use crate::state::{Known, Restore};
-use crate::view::{Models, ModelsOf, Read, View};
+use crate::state::{Restore, TargetRecord};
+use crate::view::{Models, ModelsOf, Observations, Read};
 use crate::{Instance, InstanceAction};
 
-pub(crate) struct Survey<'a> {
-    pub(super) plan: Plan,
-    pub(super) live: Option<&'a Live>,
-    pub(super) goal: Holding,
-    pub(super) means: Means<'a>,
+pub(crate) struct SetPlan<'a> {
+    pub(crate) plan: Plan,
+    pub(crate) live: Option<&'a Live>,
+    pub(crate) goal: ConfigFingerprint,
+    pub(crate) mode: WriteMode<'a>,
     /// What an instance on the live model has, and the setup that a stale one is taken to have.
-    pub(super) current: Holding,
-    stale_setup: Option<String>,
+    pub(crate) current: ConfigFingerprint,
+    stale_os_profile: Option<String>,
     /// In a Flexible set, where no flag says so: an instance made from an older profile than this is stale.
     profile_at: Option<Timestamp>,
 }
 
 /// How the model is to be written.
-pub(super) enum Means<'a> {
+pub(crate) enum WriteMode<'a> {
     Spec {
         models: &'a Models,
         previous: &'a [Model<Digest>],
@@ -43,12 +43,17 @@ pub(super) enum Means<'a> {
     },
 }
 
-impl<'a> Survey<'a> {
-    pub fn take(aim: &Aim, rollout: &Rollout, set: &Known, view: &'a View) -> Result<Self, Read> {
-        let mut survey = match aim {
-            Aim::Spec { model, is_stored, adopt, origin } => {
+impl<'a> SetPlan<'a> {
+    pub fn take(
+        goal: &Goal,
+        rollout: &Rollout,
+        set: &TargetRecord,
+        observed: &'a Observations,
+    ) -> Result<Self, Read> {
+        let mut set_plan = match goal {
+            Goal::Spec { model, is_stored, adopt, origin } => {
                 let image = match origin {
-                    Some(origin) => match followed_image(origin, set, view)? {
+                    Some(origin) => match followed_image(origin, set, observed)? {
                         None => {
                             return Ok(Self::refusal(
                                 "follow_image: no version of the image can be found for this region; publish one, or name one in the spec",
@@ -58,27 +63,33 @@ impl<'a> Survey<'a> {
                     },
                     None => None,
                 };
-                let models = view.models(ModelsOf {
+                let models = observed.models(ModelsOf {
                     run: model.clone(),
                     pinned: *is_stored,
                     previous: set.previous_runs(),
                     image,
                 })?;
-                Self::of_spec(models, *adopt, set, view.set()?, view.owner()?)
+                Self::of_spec(models, *adopt, set, observed.set()?, observed.owner()?)
             }
-            Aim::Image { image, version, cures_stale } => {
-                Self::of_image(image.as_ref(), version, *cures_stale, rollout, set, view)?
+            Goal::Image { image, version, cures_stale } => {
+                Self::of_image(image.as_ref(), version, *cures_stale, rollout, set, observed)?
             }
         };
         // What a change would cost is beside the point on a set that may not be changed at all.
-        let is_foreign = survey.live.is_some_and(|live| survey.plan.refusals == [not_ours(live)]);
-        if !is_foreign && survey.plan.kind != PlanKind::Create {
-            survey.hold_to(rollout);
+        let is_foreign = set_plan.live.is_some_and(|live| set_plan.plan.refusals == [not_ours(live)]);
+        if !is_foreign && set_plan.plan.kind != PlanKind::Create {
+            set_plan.hold_to(rollout);
         }
-        Ok(survey)
+        Ok(set_plan)
     }
 
-    fn of_spec(models: &'a Models, adopt: bool, set: &Known, live: Option<&'a Live>, owner: &str) -> Self {
+    fn of_spec(
+        models: &'a Models,
+        adopt: bool,
+        set: &TargetRecord,
+        live: Option<&'a Live>,
+        owner: &str,
+    ) -> Self {
         let foreign = live.filter(|live| live.owner() != Some(owner));
         // What we remember is of one set. It holds if that set has only lost our tag, and not for a namesake.
         let remembers =
@@ -91,35 +102,37 @@ impl<'a> Survey<'a> {
         }
 
         // Azure withholds the secrets, so what the live model gives an instance has to be inferred.
-        let goal = Holding::of(&wanted);
+        let goal = ConfigFingerprint::of(&wanted);
         let applied = previous.first().filter(|_| set.applied.is_some());
-        let keeps_setup =
+        let keeps_os_profile =
             |plan: &Plan| plan.disruption() < Disruption::Reimage || plan.reimages_for_image_only();
-        let with_setup = |setup| Holding {
-            disk: Disk { image: live.and_then(Live::image), version: None, setup },
+        let with_os_profile = |os_profile| ConfigFingerprint {
+            disk: Disk { image: live.and_then(Live::image), version: None, os_profile },
             model: None,
         };
         let current = match applied
-            .map(|applied| (Holding::of(applied), rollset_spec::plan(previous, applied, live)))
+            .map(|applied| (ConfigFingerprint::of(applied), rollset_spec::plan(previous, applied, live)))
         {
             Some((applied, drift)) if drift.disruption() < Disruption::Update => applied,
-            _ if keeps_setup(&plan) => with_setup(goal.disk.setup.clone()),
-            Some((applied, drift)) if keeps_setup(&drift) => with_setup(applied.disk.setup),
-            _ => with_setup(None),
+            _ if keeps_os_profile(&plan) => with_os_profile(goal.disk.os_profile.clone()),
+            Some((applied, drift)) if keeps_os_profile(&drift) => with_os_profile(applied.disk.os_profile),
+            _ => with_os_profile(None),
         };
-        let stale_setup =
-            applied.map_or(current.disk.setup.clone(), |applied| Holding::of(applied).disk.setup);
+        let stale_os_profile = applied.map_or(current.disk.os_profile.clone(), |applied| {
+            ConfigFingerprint::of(applied).disk.os_profile
+        });
         // A write that is in doubt may have given it another.
-        let stale_setup = stale_setup
-            .filter(|setup| previous.iter().all(|it| Holding::of(it).disk.setup.as_ref() == Some(setup)));
+        let stale_os_profile = stale_os_profile.filter(|os_profile| {
+            previous.iter().all(|it| ConfigFingerprint::of(it).disk.os_profile.as_ref() == Some(os_profile))
+        });
         Self {
             plan,
             live,
             goal,
             current,
-            stale_setup,
+            stale_os_profile,
             profile_at: None,
-            means: Means::Spec { models, previous, adopts: foreign.is_some() && adopt },
+            mode: WriteMode::Spec { models, previous, adopts: foreign.is_some() && adopt },
         }
     }
 
@@ -128,13 +141,13 @@ impl<'a> Survey<'a> {
         version: &Version,
         cures_stale: bool,
         rollout: &Rollout,
-        set: &Known,
-        view: &'a View,
+        set: &TargetRecord,
+        observed: &'a Observations,
     ) -> Result<Self, Read> {
-        let Some((live, present)) = view.set()?.and_then(|live| Some((live, live.image()?))) else {
+        let Some((live, present)) = observed.set()?.and_then(|live| Some((live, live.image()?))) else {
             return Ok(Self::refusal("there is no such scale set, or it has no image"));
         };
-        let owner = view.owner()?;
+        let owner = observed.owner()?;
         if live.owner().is_some_and(|other| other != owner) {
             return Ok(Self::refusal(
                 "the scale set belongs to another rollset store, which may be rolling it; roll it there",
@@ -144,15 +157,15 @@ impl<'a> Survey<'a> {
             .applied
             .as_ref()
             .filter(|_| live.owner().is_some())
-            .map(|run| view.stored(run))
+            .map(|run| observed.stored(run))
             .transpose()?;
-        let in_doubt = applied.map(|applied| cost_of_doubts(applied, set, view)).transpose()?.flatten();
+        let in_doubt = applied.map(|applied| cost_of_doubts(applied, set, observed)).transpose()?.flatten();
         let image = image.unwrap_or(&present);
         let mut plan = rollset_spec::plan_image(live, image);
-        let instances = view.instances(live.orchestration())?;
+        let instances = observed.instances(live.orchestration())?;
         let version = match version {
             Version::Newest if image.is_pinned() => None,
-            Version::Newest => newest(view, live, image, instances, &mut plan.notes)?,
+            Version::Newest => newest(observed, live, image, instances, &mut plan.notes)?,
             Version::Settled(version) => version.clone(),
         };
         let is_manual = live.upgrade_mode() == UpgradeMode::Manual;
@@ -165,19 +178,19 @@ impl<'a> Survey<'a> {
                 if model.image().as_ref() == Some(image) { model.clone() } else { model.with_image(image) }
             })
         };
-        let holding_of = |image: &Image| match with_image(image) {
-            Some(model) => Holding::of(&digests(&model)),
+        let fingerprint_of = |image: &Image| match with_image(image) {
+            Some(model) => ConfigFingerprint::of(&digests(&model)),
             // Of somebody else's set we know only the image, and take the rest as it comes.
-            None => Holding {
-                disk: Disk { image: Some(image.clone()), version: None, setup: Some(THEIRS.to_owned()) },
+            None => ConfigFingerprint {
+                disk: Disk { image: Some(image.clone()), version: None, os_profile: Some(THEIRS.to_owned()) },
                 model: Some(short_hash(&image.to_string().to_lowercase())),
             },
         };
-        let mut goal = holding_of(image);
+        let mut goal = fingerprint_of(image);
         goal.disk.version = version;
         // Nothing says why an instance is stale, and it may be for custom data. So it owes a reimage, if it can have one.
         let presumes_the_worst = cures_stale && is_manual && rollout.reimage != Reimage::Never;
-        let stale_setup = goal.disk.setup.clone().filter(|_| !presumes_the_worst);
+        let stale_os_profile = goal.disk.os_profile.clone().filter(|_| !presumes_the_worst);
         let model =
             with_image(image).filter(|_| applied.is_some_and(|model| model.image().as_ref() != Some(image)));
         // Whether an update renews an instance's stamp is unconfirmed, so each profile is held against them once.
@@ -186,10 +199,10 @@ impl<'a> Survey<'a> {
             plan,
             live: Some(live),
             goal,
-            current: holding_of(&present),
-            stale_setup,
+            current: fingerprint_of(&present),
+            stale_os_profile,
             profile_at,
-            means: Means::Image { model, cures_stale, in_doubt },
+            mode: WriteMode::Image { model, cures_stale, in_doubt },
         })
     }
 
@@ -202,11 +215,11 @@ impl<'a> Survey<'a> {
                 refusals: vec![reason.to_owned()],
             },
             live: None,
-            goal: Holding::default(),
-            current: Holding::default(),
-            stale_setup: None,
+            goal: ConfigFingerprint::default(),
+            current: ConfigFingerprint::default(),
+            stale_os_profile: None,
             profile_at: None,
-            means: Means::Image { model: None, cures_stale: false, in_doubt: None },
+            mode: WriteMode::Image { model: None, cures_stale: false, in_doubt: None },
         }
     }
 
@@ -241,24 +254,26 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the write leaves the instances behind.
-    pub(super) fn moves_instances(&self) -> bool {
+    pub(crate) fn moves_instances(&self) -> bool {
         self.plan.kind == PlanKind::Update && self.plan.disruption() >= Disruption::Update
     }
 
     /// Whether the instances are to be held to the goal, with or without a write.
-    pub(super) fn concerns_instances(&self) -> bool {
-        self.moves_instances() || matches!(self.means, Means::Image { .. })
+    pub(crate) fn concerns_instances(&self) -> bool {
+        self.moves_instances() || matches!(self.mode, WriteMode::Image { .. })
     }
 
     /// Opens an account for every instance.
-    pub(super) fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rollout: &Rollout) {
+    pub(crate) fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rollout: &Rollout) {
         let wanted_version = self.goal.disk.version.as_ref();
-        match self.means {
-            Means::Image { in_doubt: Some(InstanceAction::Reimage), .. } => ledger.guess_setups(),
-            Means::Image { .. } => {}
-            Means::Spec { .. } => ledger.forget_guesses(),
+        match self.mode {
+            WriteMode::Image { in_doubt: Some(InstanceAction::Reimage), .. } => {
+                ledger.mark_os_profiles_guessed()
+            }
+            WriteMode::Image { .. } => {}
+            WriteMode::Spec { .. } => ledger.forget_guesses(),
         }
-        let current = ledger.proven_model(instances).filter(|_| self.current.disk.setup.is_none());
+        let current = ledger.proven_model(instances).filter(|_| self.current.disk.os_profile.is_none());
         let current = current.as_ref().unwrap_or(&self.current);
         let is_stale = |instance: &Instance| {
             let is_older = instance
@@ -269,11 +284,11 @@ impl<'a> Survey<'a> {
         };
         ledger.enter(instances, |instance| {
             let mut has = if is_stale(instance) {
-                Holding {
+                ConfigFingerprint {
                     disk: Disk {
                         image: instance.image.clone(),
                         version: None,
-                        setup: self.stale_setup.clone(),
+                        os_profile: self.stale_os_profile.clone(),
                     },
                     model: None,
                 }
@@ -284,33 +299,33 @@ impl<'a> Survey<'a> {
                 wanted_version.map(|wanted| instance.exact_version.as_ref().unwrap_or(wanted).clone());
             has
         });
-        let Means::Image { cures_stale: true, in_doubt, .. } = self.means else { return };
+        let WriteMode::Image { cures_stale: true, in_doubt, .. } = self.mode else { return };
         // Where Azure moves the instances, it soon calls each current, whatever its disk holds.
         let is_manual = self.live.is_some_and(|live| live.upgrade_mode() == UpgradeMode::Manual);
         for instance in instances {
             let in_doubt = in_doubt.filter(|_| is_stale(instance) || !is_manual);
             if rollout.reimage == Reimage::Always || in_doubt == Some(InstanceAction::Reimage) {
-                ledger.demand_reimage(&instance.vm_id);
+                ledger.require_reimage(&instance.vm_id);
             }
             if (instance.is_stale() || in_doubt.is_some()) && !self.moves_instances() {
-                ledger.demand_update(&instance.vm_id);
+                ledger.require_update(&instance.vm_id);
             }
         }
     }
 
     /// What would put the set back as it is now, if this changes it and we know how.
-    pub(super) fn undo(&self, set: &Known, instances: &[Instance]) -> Option<Restore> {
+    pub(crate) fn undo(&self, set: &TargetRecord, instances: &[Instance]) -> Option<Restore> {
         let image = self.live?.image();
-        match &self.means {
-            Means::Spec { .. } if self.plan.kind != PlanKind::Update => None,
-            Means::Spec { previous, .. } if !previous.is_empty() && set.applied.is_some() => {
+        match &self.mode {
+            WriteMode::Spec { .. } if self.plan.kind != PlanKind::Update => None,
+            WriteMode::Spec { previous, .. } if !previous.is_empty() && set.applied.is_some() => {
                 set.applied.clone().map(Restore::Model)
             }
-            Means::Spec { .. } => Some(Restore::Image {
+            WriteMode::Spec { .. } => Some(Restore::Image {
                 image: image.filter(|image| Some(image) != self.goal.disk.image.as_ref())?,
                 version: None,
             }),
-            Means::Image { .. } => {
+            WriteMode::Image { .. } => {
                 let image = image?;
                 // Under `latest`, going back means the version that most instances have.
                 let mut versions = BTreeMap::new();
@@ -331,14 +346,19 @@ impl<'a> Survey<'a> {
 }
 
 /// The most that any model which is in doubt would ask of an instance that has the confirmed one, its image aside.
-fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<Option<InstanceAction>, Read> {
-    let gives = |model: &Model<Pinned>| Holding::of(&digests(&model.with_image(&Image::Id(String::new()))));
+fn cost_of_doubts(
+    applied: &Model<Pinned>,
+    set: &TargetRecord,
+    observed: &Observations,
+) -> Result<Option<InstanceAction>, Read> {
+    let gives =
+        |model: &Model<Pinned>| ConfigFingerprint::of(&digests(&model.with_image(&Image::Id(String::new()))));
     let mut cost = None;
-    for run in &set.doubts {
-        let (confirmed, doubted) = (gives(applied), gives(view.stored(run)?));
-        if doubted.disk != confirmed.disk {
+    for run in &set.unconfirmed_writes {
+        let (confirmed, updated_twice) = (gives(applied), gives(observed.stored(run)?));
+        if updated_twice.disk != confirmed.disk {
             return Ok(Some(InstanceAction::Reimage));
-        } else if doubted != confirmed {
+        } else if updated_twice != confirmed {
             cost = Some(InstanceAction::Update);
         }
     }
@@ -346,12 +366,12 @@ fn cost_of_doubts(applied: &Model<Pinned>, set: &Known, view: &View) -> Result<O
 }
 
 /// When a Flexible set's VM profile was last changed.
-pub(super) fn profile_at(live: &Live) -> Option<Timestamp> {
+pub(crate) fn profile_at(live: &Live) -> Option<Timestamp> {
     let time = live.body()["properties"]["virtualMachineProfile"]["timeCreated"].as_str()?;
     time.parse().ok().filter(|_| live.orchestration() == Orchestration::Flexible)
 }
 
-pub(super) fn not_ours(live: &Live) -> String {
+pub(crate) fn not_ours(live: &Live) -> String {
     let whose = match live.owner() {
         Some(_) => "belongs to another rollset store",
         None => "was not made by rollset",

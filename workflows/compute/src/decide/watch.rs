@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use rollset_engine::after;
 use serde::{Deserialize, Serialize};
 
-use super::Pace;
-use crate::view::{Read, View};
+use super::PollPolicy;
+use crate::view::{Observations, Read};
 use crate::{ArmError, ErrorClass, Operation, OperationStatus};
 
 /// What is known of a call.
@@ -31,7 +31,7 @@ impl OperationState {
     /// What a reply says of its call, or the error if the call certainly did nothing.
     pub fn begin(
         outcome: &Result<OperationStatus, ArmError>,
-        pace: Pace,
+        pace: PollPolicy,
         now: Timestamp,
     ) -> Result<Self, &ArmError> {
         match outcome {
@@ -41,7 +41,7 @@ impl OperationState {
         }
     }
 
-    fn from_progress(progress: OperationStatus, pace: Pace, now: Timestamp) -> Self {
+    fn from_progress(progress: OperationStatus, pace: PollPolicy, now: Timestamp) -> Self {
         match progress {
             OperationStatus::Running { operation: Some(operation), retry_after } => {
                 Self::Polling { operation, at: after(now, pace.wait(retry_after)) }
@@ -53,19 +53,24 @@ impl OperationState {
     }
 
     /// Polls, if it is time to. What was seen of Azure before the call ended is forgotten.
-    pub fn refresh(&mut self, view: &mut View, pace: Pace, now: Timestamp) -> Result<(), Read> {
+    pub fn refresh(
+        &mut self,
+        observed: &mut Observations,
+        pace: PollPolicy,
+        now: Timestamp,
+    ) -> Result<(), Read> {
         let Self::Polling { operation, at } = self else { return Ok(()) };
         if *at > now {
             return Ok(());
         }
-        match view.take_poll(operation)? {
+        match observed.take_poll(operation)? {
             Ok(progress) => *self = Self::from_progress(progress, pace, now),
             // The URL has expired or we may not read it, which says nothing about the operation.
             Err(error) if error.class == ErrorClass::Permanent => *self = Self::Unpollable { since: now },
             Err(error) => *at = after(now, pace.wait(error.retry_after)),
         }
         if matches!(self, Self::Ended { .. }) {
-            view.forget_azure();
+            observed.forget_azure();
         }
         Ok(())
     }

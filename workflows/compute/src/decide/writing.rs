@@ -10,13 +10,13 @@ use rollset_engine::after;
 use rollset_spec::{Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
-use super::native::Following;
+use super::native::AzureUpgrade;
 use super::roll::Roll;
 use super::watch::{LONGEST_OPERATION, OperationState};
-use super::{Cx, Phase, Stop, Then};
-use crate::holding::Holding;
+use super::{Context, Phase, Stop, Transition};
+use crate::holding::ConfigFingerprint;
 use crate::state::{Hold, Undo};
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{ArmError, ErrorClass, Outputs, RunId, Write};
 
 /// How many writes one run may make to the set. It needs three at most, to replace a set that is upgrading.
@@ -26,7 +26,8 @@ const MAX_WRITES: u32 = 10;
 pub(crate) struct Writing {
     purpose: Purpose,
     sent_at: Timestamp,
-    watch: OperationState,
+    #[serde(rename = "watch")]
+    operation: OperationState,
     fence: Fence,
 }
 
@@ -52,10 +53,10 @@ impl Fence {
     }
 
     /// Whether the write has either landed or never can.
-    fn has_closed(&self, view: &View) -> Result<bool, Read> {
+    fn has_closed(&self, observed: &Observations) -> Result<bool, Read> {
         Ok(match self {
-            Self::Absence => view.set()?.is_some(),
-            Self::Etag(etag) => view.set()?.is_none_or(|live| live.etag() != Some(etag)),
+            Self::Absence => observed.set()?.is_some(),
+            Self::Etag(etag) => observed.set()?.is_none_or(|live| live.etag() != Some(etag)),
             Self::None => false,
         })
     }
@@ -63,7 +64,7 @@ impl Fence {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Create(ModelWrite),
     Update(ModelWrite),
     /// Has Azure bring the instances to the newest version of the image.
@@ -74,14 +75,14 @@ pub(super) enum Purpose {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct ModelWrite {
+pub(crate) struct ModelWrite {
     /// The stored model that the set will then have, if it is ours.
     pub model: Option<RunId>,
     /// Whether all of that model is sent, with the secrets that no later read can confirm.
     pub is_whole: bool,
-    pub goal: Holding,
+    pub goal: ConfigFingerprint,
     /// If the instances are to be held to the goal: what one that the listing missed would have.
-    pub unlisted: Option<Holding>,
+    pub unlisted: Option<ConfigFingerprint>,
     pub undo: Option<Box<Undo>>,
     /// If Azure moves the instances as part of the write: how to list them.
     pub moved_by_azure: Option<Orchestration>,
@@ -91,9 +92,11 @@ pub(super) struct ModelWrite {
 
 impl ModelWrite {
     /// From here on, everything assumes that the write may have landed.
-    pub fn take_effect(&self, cx: &mut Cx<'_>, lands: Range<Timestamp>) {
+    pub fn take_effect(&self, cx: &mut Context<'_>, lands: Range<Timestamp>) {
         let set = &mut *cx.set;
-        set.doubts.extend(self.model.clone().filter(|model| self.is_whole && !set.doubts.contains(model)));
+        set.unconfirmed_writes.extend(
+            self.model.clone().filter(|model| self.is_whole && !set.unconfirmed_writes.contains(model)),
+        );
         if let Some(unlisted) = &self.unlisted {
             set.ledger.confirm(unlisted.clone(), lands);
             if self.moved_by_azure.is_some() {
@@ -114,11 +117,11 @@ impl ModelWrite {
     }
 
     /// Azure holds the model, which leaves the instances.
-    pub fn conclude(&self, cx: &mut Cx<'_>, live: &Live) -> Then {
+    pub fn conclude(&self, cx: &mut Context<'_>, live: &Live) -> Transition {
         let set = &mut *cx.set;
         set.applied = self.model.clone().or(set.applied.take());
         if self.is_whole {
-            set.doubts.clear();
+            set.unconfirmed_writes.clear();
         }
         if set.ledger.is_unsettled() {
             set.accounted_profile = super::survey::profile_at(live);
@@ -126,45 +129,45 @@ impl ModelWrite {
                 set.ledger.date_write(changed_at);
             }
         }
-        set.ledger.aim_at(self.goal.clone());
-        set.take_orders(&cx.ticket.job, &self.goal.disk, live, cx.is_undoing);
+        set.ledger.set_goal(self.goal.clone());
+        set.update_automation(&cx.request.job, &self.goal.disk, live, cx.is_undoing);
         set.outputs = Outputs {
             id: Some(cx.id.clone()),
             unique_id: live.unique_id().map(str::to_owned),
             principal_id: live.principal_id().map(str::to_owned),
             ..Outputs::default()
         };
-        cx.effort.moved_by_azure = live.upgrade_mode() != UpgradeMode::Manual;
-        Then::Enter(if cx.effort.moved_by_azure {
-            Phase::Following(Following::new(live, self.earlier_upgrade, cx.now))
+        cx.progress.moved_by_azure = live.upgrade_mode() != UpgradeMode::Manual;
+        Transition::Enter(if cx.progress.moved_by_azure {
+            Phase::AzureUpgrade(AzureUpgrade::new(live, self.earlier_upgrade, cx.now))
         } else {
             Phase::Rolling(Box::new(Roll::new(live, cx.now)))
         })
     }
 }
 
-pub(super) fn begin(cx: &mut Cx<'_>, purpose: Purpose, write: Write) -> Then {
+pub(crate) fn begin(cx: &mut Context<'_>, purpose: Purpose, write: Write) -> Transition {
     let writing =
-        Writing { purpose, sent_at: cx.now, watch: OperationState::Intended, fence: Fence::of(&write) };
-    if cx.effort.writes < MAX_WRITES {
-        return Then::Begin(Phase::Writing(Box::new(writing)), write);
+        Writing { purpose, sent_at: cx.now, operation: OperationState::Intended, fence: Fence::of(&write) };
+    if cx.progress.writes < MAX_WRITES {
+        return Transition::Begin(Phase::Writing(Box::new(writing)), write);
     }
     cx.set.ledger.withdraw();
     let unexplained =
         || ArmError::new(ErrorClass::OutcomeUnknown, "NoEffect", "Azure takes the write and does not change");
     let doing = format!("{}, {MAX_WRITES} times,", writing.doing());
-    Then::Stop(Stop::over(&doing, &cx.effort.last_error.clone().unwrap_or_else(unexplained)))
+    Transition::Stop(Stop::from_error(&doing, &cx.progress.last_error.clone().unwrap_or_else(unexplained)))
 }
 
 /// Waits out an operation that holds the set: an autoscaler's, or our own whose reply was lost.
-pub(super) fn wait_until_idle(cx: &mut Cx<'_>, live: &Live) -> Option<Then> {
+pub(crate) fn wait_until_idle(cx: &mut Context<'_>, live: &Live) -> Option<Transition> {
     let Some(state) = live.busy_with() else {
-        cx.effort.held_up_since = None;
+        cx.progress.blocked_by_operation_since = None;
         return None;
     };
-    let since = *cx.effort.held_up_since.get_or_insert(cx.now);
+    let since = *cx.progress.blocked_by_operation_since.get_or_insert(cx.now);
     Some(if cx.has_passed(since, LONGEST_OPERATION) {
-        Then::Stop(Stop::Halted(format!(
+        Transition::Stop(Stop::Halted(format!(
             "the scale set has been {state} since {since:.0}. See its activity log, then `resume`."
         )))
     } else {
@@ -192,14 +195,19 @@ impl Writing {
     }
 
     /// The write may have reached Azure.
-    pub(super) fn launch(&mut self, cx: &mut Cx<'_>, view: &mut View, watch: OperationState) {
-        let lands_by = match watch {
+    pub(crate) fn launch(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &mut Observations,
+        operation: OperationState,
+    ) {
+        let lands_by = match operation {
             OperationState::Lost { since } => after(since, cx.pace.evidence()),
             _ => cx.now,
         };
-        self.watch = watch;
-        cx.effort.writes += 1;
-        view.forget_all();
+        self.operation = operation;
+        cx.progress.writes += 1;
+        observed.forget_all();
         if let Some(model) = self.model() {
             model.take_effect(cx, self.sent_at..lands_by);
         }
@@ -209,13 +217,17 @@ impl Writing {
         self.model().is_some_and(|model| model.undo.is_some())
     }
 
-    pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
-        if self.watch == OperationState::Intended {
-            self.launch(cx, view, OperationState::Lost { since: self.sent_at });
+    pub(crate) fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &mut Observations,
+    ) -> Result<Transition, Read> {
+        if self.operation == OperationState::Intended {
+            self.launch(cx, observed, OperationState::Lost { since: self.sent_at });
         }
-        if let OperationState::Lost { since } = self.watch
+        if let OperationState::Lost { since } = self.operation
             && !cx.has_passed(since, cx.pace.evidence())
-            && !self.fence.has_closed(view)?
+            && !self.fence.has_closed(observed)?
         {
             return Ok(cx.wait(format!("a sign that Azure is {}", self.doing())));
         }
@@ -223,81 +235,81 @@ impl Writing {
         if matches!(cx.hold, Some(Hold::Cancel(_)))
             && self.model().is_some_and(|model| model.moved_by_azure.is_some())
         {
-            return Ok(Then::Enter(Phase::Planning));
+            return Ok(Transition::Enter(Phase::Planning));
         }
-        self.watch.refresh(view, cx.pace, cx.now)?;
+        self.operation.refresh(observed, cx.pace, cx.now)?;
         let what = format!("Azure to finish {}", self.doing());
-        match &self.watch {
-            OperationState::Ended { error: None } => self.succeed(cx, view),
+        match &self.operation {
+            OperationState::Ended { error: None } => self.succeed(cx, observed),
             OperationState::Ended { error: Some(error) } => {
-                cx.effort.last_error = Some(error.clone());
+                cx.progress.last_error = Some(error.clone());
                 Ok(cx
                     .back_off(self.doing(), error)
-                    .map_or_else(Then::Stop, |()| Then::Enter(Phase::Planning)))
+                    .map_or_else(Transition::Stop, |()| Transition::Enter(Phase::Planning)))
             }
             OperationState::Intended | OperationState::Lost { .. } => {
-                let patience = match cx.effort.last_error {
-                    Some(_) => cx.pace.backoff(cx.effort.writes.saturating_sub(1)),
+                let patience = match cx.progress.last_error {
+                    Some(_) => cx.pace.backoff(cx.progress.writes.saturating_sub(1)),
                     None => std::time::Duration::ZERO,
                 };
                 Ok(if cx.has_passed(self.sent_at, patience) {
-                    Then::Enter(Phase::Planning)
+                    Transition::Enter(Phase::Planning)
                 } else {
-                    Then::Wait {
+                    Transition::Wait {
                         what: format!("a sign that Azure is {}", self.doing()),
                         until: after(self.sent_at, patience),
                     }
                 })
             }
-            _ if cx.has_passed(self.sent_at, self.limit(cx)) => Ok(Then::Stop(Stop::Halted(format!(
+            _ if cx.has_passed(self.sent_at, self.limit(cx)) => Ok(Transition::Stop(Stop::Halted(format!(
                 "Azure is still {} after {}, and may yet finish. Use `resume` to go on from there.",
                 self.doing(),
                 humantime::format_duration(self.limit(cx))
             )))),
-            OperationState::Unpollable { .. } => match view.set()? {
+            OperationState::Unpollable { .. } => match observed.set()? {
                 Some(live) if live.busy_with().is_some() => Ok(cx.wait(what)),
                 // The set's state may be that of somebody's later write, which has preempted ours. So this is
                 // checked as a lost reply is; only once, since Azure may never give a link that we can follow.
-                Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.effort.writes == 1 => {
-                    Ok(Then::Enter(Phase::Planning))
+                Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.progress.writes == 1 => {
+                    Ok(Transition::Enter(Phase::Planning))
                 }
                 Some(live)
                     if live
                         .provisioning_state()
                         .is_none_or(|state| state.eq_ignore_ascii_case("Succeeded")) =>
                 {
-                    self.succeed(cx, view)
+                    self.succeed(cx, observed)
                 }
-                _ => Ok(Then::Enter(Phase::Planning)),
+                _ => Ok(Transition::Enter(Phase::Planning)),
             },
             OperationState::Polling { at, .. } => {
                 if let Some(kind) = self.model().and_then(|model| model.moved_by_azure) {
-                    cx.report.tally = super::native::glance(view.instances(kind)?);
+                    cx.record.counts = super::native::glance(observed.instances(kind)?);
                 }
-                Ok(Then::Wait { what, until: *at })
+                Ok(Transition::Wait { what, until: *at })
             }
         }
     }
 
-    fn succeed(&self, cx: &mut Cx<'_>, view: &View) -> Result<Then, Read> {
+    fn succeed(&self, cx: &mut Context<'_>, observed: &Observations) -> Result<Transition, Read> {
         let displaced = "somebody else changed the image while the model was being written. See what they \
             changed, then `resume`.";
-        Ok(match (self.model(), view.set()?) {
+        Ok(match (self.model(), observed.set()?) {
             (Some(model), Some(live)) if model.is_displaced_in(live) => {
-                Then::Stop(Stop::Halted(displaced.to_owned()))
+                Transition::Stop(Stop::Halted(displaced.to_owned()))
             }
             (Some(model), Some(live)) => model.conclude(cx, live),
-            _ => Then::Enter(Phase::Planning),
+            _ => Transition::Enter(Phase::Planning),
         })
     }
 
-    fn limit(&self, cx: &Cx<'_>) -> std::time::Duration {
-        let timeouts = cx.ticket.job.timeouts();
+    fn limit(&self, cx: &Context<'_>) -> std::time::Duration {
+        let timeouts = cx.request.job.timeouts();
         let (asked, instances) = match &self.purpose {
             Purpose::Create(_) => (timeouts.create, 0),
             // An upgrade by Azure lasts as long as the set is large.
             Purpose::Update(_) | Purpose::UpgradeOs(_) | Purpose::Release => {
-                (timeouts.update, cx.report.tally.updated)
+                (timeouts.update, cx.record.counts.updated)
             }
             Purpose::Delete | Purpose::CancelUpgrade => (timeouts.delete, 0),
         };

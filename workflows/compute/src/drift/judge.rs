@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use rollset_spec::{Change, Live, OWNER_TAG, Plan, PlanKind, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::decide::{excuse, newest};
+use crate::decide::{newest, skip_reason};
 use crate::instance::name_some;
 use crate::ledger::Need;
-use crate::orders::Orders;
-use crate::state::Known;
+use crate::orders::AutomationSettings;
+use crate::state::TargetRecord;
 use crate::ticket::Repair;
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{Instance, InstanceId};
 
 /// The findings of one check of one scale set.
@@ -97,42 +97,45 @@ impl Drift {
 /// The findings, and the run that would put them right, if one would.
 pub(crate) fn judge(
     id: &ScaleSetId,
-    set: &Known,
-    orders: &Orders,
-    view: &View,
+    set: &TargetRecord,
+    automation: &AutomationSettings,
+    observed: &Observations,
     now: Timestamp,
 ) -> Result<(Drift, Option<Repair>), Read> {
     let mut drift = Drift::none(id, now);
-    let Some(live) = view.set()?.filter(|live| live.unique_id() == set.outputs.unique_id.as_deref()) else {
+    let Some(live) = observed.set()?.filter(|live| live.unique_id() == set.outputs.unique_id.as_deref())
+    else {
         return Ok((Drift { drifted: true, deleted: true, ..drift }, None));
     };
-    let applied = set.applied.as_ref().map(|run| view.stored(run)).transpose()?;
-    let plan = match (applied, &orders.image) {
+    let applied = set.applied.as_ref().map(|run| observed.stored(run)).transpose()?;
+    let plan = match (applied, &automation.image) {
         (Some(model), _) => Some(rollset_spec::plan(std::slice::from_ref(model), model, Some(live))),
         (None, image) => image.as_ref().map(|image| rollset_spec::plan_image(live, image)),
     };
     let changes = plan.iter().flat_map(|plan| &plan.changes);
     drift.fields.extend(changes.map(Field::from));
-    let is_disowned = applied.is_some() && live.owner() != Some(view.owner()?);
+    let is_disowned = applied.is_some() && live.owner() != Some(observed.owner()?);
     if is_disowned {
-        let (wanted, found) = (Some(view.owner()?.to_owned()), live.owner().map(rollset_spec::printable));
+        let (wanted, found) = (Some(observed.owner()?.to_owned()), live.owner().map(rollset_spec::printable));
         drift.fields.push(Field { field: format!("tags.{OWNER_TAG}"), wanted, found });
     }
 
-    let instances = view.instances(live.orchestration())?;
-    let unpinned = orders.image.as_ref().filter(|image| !image.is_pinned());
-    let version =
-        unpinned.map(|image| newest(view, live, image, instances, &mut Vec::new())).transpose()?.flatten();
+    let instances = observed.instances(live.orchestration())?;
+    let unpinned = automation.image.as_ref().filter(|image| !image.is_pinned());
+    let version = unpinned
+        .map(|image| newest(observed, live, image, instances, &mut Vec::new()))
+        .transpose()?
+        .flatten();
     // An extension that policy adds makes every instance stale, and is no more drift than a tag is.
     let has_foreign_extension =
         applied.is_some_and(|model| extensions(live) > extensions(&Live::new(model.render())));
-    let rules = orders.rules();
+    let rules = automation.rules();
     let mut has_work = false;
     for instance in instances {
-        let need = set.ledger.need(instance).filter(|need| *need != Need::Proof);
+        let need = set.ledger.need(instance).filter(|need| *need != Need::HealthCheck);
         let is_unexplained = instance.is_stale() && !set.ledger.knows(instance) && !has_foreign_extension;
         drift.stale.extend((need.is_some() || is_unexplained).then(|| instance.id.clone()));
-        let has_other_image = instance.has_other_image_than(orders.image.as_ref());
+        let has_other_image = instance.has_other_image_than(automation.image.as_ref());
         if has_other_image || instance.has_other_version_than(version.as_deref()) {
             drift
                 .other_images
@@ -142,7 +145,7 @@ pub(crate) fn judge(
         }
         // Staleness with no known cause may be somebody's custom data, and a new `latest` is nobody's mistake.
         let need = need.or(has_other_image.then_some(Need::InstanceAction(crate::InstanceAction::Update)));
-        has_work |= need.is_some_and(|need| excuse(instance, need, &set.ledger, &rules).is_none());
+        has_work |= need.is_some_and(|need| skip_reason(instance, need, &set.ledger, &rules).is_none());
     }
     drift.drifted = !(drift.fields.is_empty() && drift.stale.is_empty() && drift.other_images.is_empty());
     let repair = match plan {

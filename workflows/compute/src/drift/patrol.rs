@@ -12,9 +12,9 @@ use rollset_engine::{Engine, EngineError, Item, Next, Permit, Target, Workflow, 
 use rollset_spec::TargetId;
 use serde::{Deserialize, Serialize};
 
-use crate::campaign::{self, Campaigns};
+use crate::campaign::{self, CampaignWorkflow};
 use crate::register;
-use crate::sets::Sets;
+use crate::sets::Deployments;
 
 /// With the default poll interval, 7,200 sets an hour, and four reads of Azure a second.
 const PAGE: usize = 20;
@@ -55,9 +55,9 @@ impl ScanState {
     }
 }
 
-pub(crate) struct Patrol {
-    pub sets: Arc<Sets>,
-    pub campaigns: Arc<Engine<Campaigns>>,
+pub(crate) struct DriftScan {
+    pub deployments: Arc<Deployments>,
+    pub campaigns: Arc<Engine<CampaignWorkflow>>,
     pub poll: Duration,
 }
 
@@ -68,16 +68,18 @@ pub(crate) enum Page {
     Unreadable,
 }
 
-impl Patrol {
+impl DriftScan {
     async fn wake(&self, subject: Result<TargetId, EngineError>) -> Result<(), EngineError> {
         match subject? {
-            TargetId::Set(id) => self.sets.ask_to_check(&id).await,
-            TargetId::Campaign(id) => campaign::ask_to_look(&self.campaigns, &id, super::timer()).await,
+            TargetId::Set(id) => self.deployments.request_drift_check(&id).await,
+            TargetId::Campaign(id) => {
+                campaign::request_gallery_check(&self.campaigns, &id, super::timer()).await
+            }
         }
     }
 }
 
-impl Workflow for Patrol {
+impl Workflow for DriftScan {
     const VERSION: u32 = 1;
 
     type State = ScanState;
@@ -114,7 +116,7 @@ impl Workflow for Patrol {
     }
 
     async fn observe(&self, cursor: String, page: &mut Option<Page>) {
-        let entries = match register::watched(&*self.sets.store(), &cursor, PAGE).await {
+        let entries = match register::watched(&*self.deployments.store(), &cursor, PAGE).await {
             Ok(entries) => entries,
             Err(error) => {
                 tracing::warn!("cannot read which sets to check: {error}");

@@ -14,12 +14,12 @@ use url::Url;
 /// A secret as a stored request holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Kept {
+pub(crate) enum StoredSecret {
     Sealed(Sealed),
     KeyVault(Url),
 }
 
-impl Kept {
+impl StoredSecret {
     pub fn new(secret: Secret, keyring: &Keyring) -> Result<Self, KeyError> {
         Ok(match secret {
             Secret::Inline(value) => Self::Sealed(keyring.seal(&value)?),
@@ -31,7 +31,7 @@ impl Kept {
 /// A secret as a planned model holds it: one value for good, and a digest by which to notice another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Pinned {
-    pub source: Kept,
+    pub source: StoredSecret,
     pub digest: Digest,
 }
 

@@ -11,45 +11,51 @@ use serde_json::json;
 use super::DeploymentWorkflow;
 use crate::notices::Delivered;
 use crate::records::{self, target_of};
-use crate::view::{Errand, Read, View};
+use crate::view::{Observations, Read, Scoped};
 use crate::{
     ArmError, ErrorClass, Instance, OperationStatus, Provisioning, Replication, Upgrade, UpgradeState,
 };
 
 impl DeploymentWorkflow {
     /// Reads one thing into the view.
-    pub(crate) async fn look(&self, errand: Errand<Read>, view: &mut View) -> Result<(), ArmError> {
-        let id = &errand.id;
+    pub(crate) async fn look(
+        &self,
+        scoped: Scoped<Read>,
+        observed: &mut Observations,
+    ) -> Result<(), ArmError> {
+        let id = &scoped.id;
         // The listener is the operator's own, and must hear of a run that the lists have stopped.
-        if !matches!(errand.what, Read::Notify { .. }) {
+        if !matches!(scoped.what, Read::Notify { .. }) {
             self.allowed.set(id)?;
         }
-        match &errand.what {
-            Read::Owner => view.owner = Some(self.owner().await?),
-            Read::Models(of) => view.models = Some(self.models(id, of).await?),
-            Read::Set => view.set = Some(self.azure.scale_set(id).await?),
+        match &scoped.what {
+            Read::Owner => observed.owner = Some(self.owner().await?),
+            Read::Models(of) => observed.models = Some(self.models(id, of).await?),
+            Read::Set => observed.set = Some(self.azure.scale_set(id).await?),
             Read::Instances(kind) => {
                 let mut instances = self.azure.instances(id, *kind).await?;
-                self.scrub(&errand, failures(&mut instances)).await;
-                (view.instances, view.digested) = (Some(instances), false);
-                view.vetted.clear();
+                self.scrub(&scoped, failures(&mut instances)).await;
+                (observed.instances, observed.digested) = (Some(instances), false);
+                observed.vetted.clear();
             }
             Read::Protection(vms) => {
                 for instance in
-                    view.instances.iter_mut().flatten().filter(|instance| vms.contains(&instance.vm_id))
+                    observed.instances.iter_mut().flatten().filter(|instance| vms.contains(&instance.vm_id))
                 {
                     instance.protected = self.azure.is_protected(id, &instance.id).await?;
                 }
-                view.vetted.extend(vms.iter().cloned());
+                observed.vetted.extend(vms.iter().cloned());
             }
             Read::Group(expected) => {
                 let mut snapshot = self.azure.group(id, expected).await?;
-                self.scrub(&errand, failures(snapshot.machines.values_mut())).await;
-                (view.group, view.survey, view.digested) = (Some(snapshot), None, false);
+                self.scrub(&scoped, failures(snapshot.machines.values_mut())).await;
+                (observed.group, observed.group_plan, observed.digested) = (Some(snapshot), None, false);
             }
-            Read::Recall(runs) => view.recalled = Some((runs.clone(), self.recall(id, runs).await?)),
+            Read::StoredModels(runs) => {
+                observed.stored_models = Some((runs.clone(), self.stored_models(id, runs).await?))
+            }
             Read::Replication { image, location } => {
-                view.replication = Some(match self.azure.replication(id, image, location).await {
+                observed.replication = Some(match self.azure.replication(id, image, location).await {
                     // Using an image takes no right to ask after it.
                     Err(error) if error.class == ErrorClass::Permanent => Replication::Complete,
                     other => other?,
@@ -58,22 +64,24 @@ impl DeploymentWorkflow {
             Read::Upgrade => {
                 let mut upgrade = self.azure.upgrade(id).await?;
                 if let Some(Upgrade { state: UpgradeState::Stopped(error), .. }) = &mut upgrade {
-                    self.scrub(&errand, vec![&mut error.message]).await;
+                    self.scrub(&scoped, vec![&mut error.message]).await;
                 }
-                view.upgrade = Some(upgrade);
+                observed.upgrade = Some(upgrade);
             }
             Read::Operation(operation) => {
                 let mut answer = self.azure.poll(operation).await;
                 if let Ok(OperationStatus::Failed(error)) = &mut answer {
-                    self.scrub(&errand, vec![&mut error.message]).await;
+                    self.scrub(&scoped, vec![&mut error.message]).await;
                 }
-                view.poll = Some((operation.clone(), answer));
+                observed.poll = Some((operation.clone(), answer));
             }
             Read::Stored(run) => {
-                view.stored.insert(run.clone(), self.record(&target_of(id), &records::model_id(run)).await?);
+                observed
+                    .stored
+                    .insert(run.clone(), self.record(&target_of(id), &records::model_id(run)).await?);
             }
             Read::Versions { image, location } => {
-                view.versions = Some(match self.azure.versions(id, image, location).await {
+                observed.versions = Some(match self.azure.versions(id, image, location).await {
                     // A role on the set does not reach its gallery, and a roll can do without.
                     Err(error) if error.class == ErrorClass::Permanent => Vec::new(),
                     other => other?
@@ -83,9 +91,9 @@ impl DeploymentWorkflow {
                         .collect(),
                 });
             }
-            Read::Enlist(follows) => {
-                crate::register::enlist(&*self.store, id, follows.as_ref()).await?;
-                view.is_enlisted = true;
+            Read::AddToIndex(follows) => {
+                crate::register::add_to_index(&*self.store, id, follows.as_ref()).await?;
+                observed.is_indexed = true;
             }
             Read::Drain { url, run, instances } => {
                 self.allowed.hook(url)?;
@@ -94,10 +102,10 @@ impl DeploymentWorkflow {
                     let body = json!({ "target": id, "run_id": run, "instance": about });
                     (instance.vm_id, self.webhooks.drain(url, &body).await)
                 };
-                view.drains.extend(join_all(instances.iter().cloned().map(ask)).await);
+                observed.drains.extend(join_all(instances.iter().cloned().map(ask)).await);
             }
             Read::Notify { rows, stored } => {
-                view.delivered = Some(self.notify(id, rows.clone(), *stored).await);
+                observed.delivered = Some(self.notify(id, rows.clone(), *stored).await);
             }
         }
         Ok(())
@@ -141,7 +149,7 @@ impl DeploymentWorkflow {
         Ok(self.owner.get_or_init(|| name).clone())
     }
 
-    pub(super) async fn record<T: DeserializeOwned>(
+    pub(crate) async fn record<T: DeserializeOwned>(
         &self,
         target: &Target,
         id: &str,

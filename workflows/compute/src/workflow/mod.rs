@@ -10,11 +10,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_engine::{EngineError, Item, Next, Permit, Store, Target, Workflow};
 
-use crate::decide::{Aim, Pace};
+use crate::decide::{Goal, PollPolicy};
 use crate::instance::name_some;
 use crate::notices::Outbox;
 use crate::secrets::Scrubber;
-use crate::view::{Call, Errand, Question, Read, View};
+use crate::view::{Call, Observations, Question, Read, Scoped};
 use crate::{
     AllowList, ArmError, Azure, DeploymentState, ErrorClass, KeyError, Keyring, OperationStatus, Vault,
     Webhooks, Write,
@@ -30,7 +30,7 @@ pub struct DeploymentWorkflow {
     webhooks: Arc<dyn Webhooks>,
     store: Arc<dyn Store>,
     pub(crate) keyring: Keyring,
-    pub(crate) pace: Pace,
+    pub(crate) pace: PollPolicy,
     pub(crate) sets_in_flight: usize,
     pub(crate) allowed: AllowList,
     owner: OnceLock<String>,
@@ -68,7 +68,7 @@ impl DeploymentWorkflow {
             webhooks,
             store,
             keyring,
-            pace: Pace { poll },
+            pace: PollPolicy { poll },
             sets_in_flight: SETS_IN_FLIGHT,
             allowed: AllowList::default(),
             owner: OnceLock::new(),
@@ -94,7 +94,9 @@ impl DeploymentWorkflow {
     /// Starts the set's outbox, if this process has a listener. Its first rows are those of waiting requests.
     pub(crate) fn open_outbox(&self, state: &mut DeploymentState) {
         if self.webhooks.has_notify_url() {
-            state.outbox.get_or_insert(Outbox::after(state.rows.saturating_sub(state.waiting.len() as u64)));
+            state
+                .outbox
+                .get_or_insert(Outbox::after(state.history_rows.saturating_sub(state.queue.len() as u64)));
         }
     }
 
@@ -102,24 +104,28 @@ impl DeploymentWorkflow {
     fn decide_all(
         &self,
         state: &mut DeploymentState,
-        view: &mut View,
+        observed: &mut Observations,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Read, Write> {
         self.open_outbox(state);
         let has_notify_url = self.webhooks.has_notify_url();
         if let Some(outbox) = state.outbox.as_mut().filter(|_| has_notify_url)
-            && let Err(read) = outbox.flush(state.rows, items, view, now)
+            && let Err(read) = outbox.flush(state.history_rows, items, observed, now)
         {
             return Next::Observe(read);
         }
-        if let Err(read) = state.check(view, items, &self.allowed, now) {
+        if let Err(read) = state.check(observed, items, &self.allowed, now) {
             return Next::Observe(read);
         }
-        let next = state.decide(view, items, self.pace, now);
+        let next = state.decide(observed, items, self.pace, now);
         match (
             next,
-            state.outbox.as_ref().filter(|_| has_notify_url).and_then(|outbox| outbox.due(state.rows, now)),
+            state
+                .outbox
+                .as_ref()
+                .filter(|_| has_notify_url)
+                .and_then(|outbox| outbox.due(state.history_rows, now)),
         ) {
             (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
             (Next::Idle, Some(due)) => Next::Wait(due),
@@ -132,7 +138,7 @@ impl Workflow for DeploymentWorkflow {
     const VERSION: u32 = 1;
 
     type State = DeploymentState;
-    type View = View;
+    type View = Observations;
     type Read = Question;
     type Call = Call;
     type Outcome = Result<OperationStatus, ArmError>;
@@ -140,33 +146,33 @@ impl Workflow for DeploymentWorkflow {
     fn decide(
         &self,
         state: &mut DeploymentState,
-        view: &mut View,
+        observed: &mut Observations,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Question, Call> {
         let Some(id) = state.id.clone() else { return Next::Idle };
-        view.pressure = view.pressure.max(self.azure.take_pressure(&id));
-        view.pages = view.pages.max(self.azure.take_pages(&id));
-        let next = self.decide_all(state, view, items, now);
+        observed.pressure = observed.pressure.max(self.azure.take_pressure(&id));
+        observed.pages = observed.pages.max(self.azure.take_pages(&id));
+        let next = self.decide_all(state, observed, items, now);
         let mut models = state.set.previous_runs();
-        if let Some(Aim::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.aim(&state.set)) {
+        if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set)) {
             models.extend(Some(model).filter(|model| !models.contains(model)));
         }
         match next {
-            Next::Observe(what) => Next::Observe(Question(Errand { id, models, what })),
-            Next::Act(what) => Next::Act(Errand { id, models, what }),
+            Next::Observe(what) => Next::Observe(Question(Scoped { id, models, what })),
+            Next::Act(what) => Next::Act(Scoped { id, models, what }),
             Next::Wait(until) => Next::Wait(until),
             Next::Idle => Next::Idle,
         }
     }
 
-    async fn observe(&self, Question(errand): Question, view: &mut View) {
-        let doing = errand.what.doing();
-        if let Err(mut error) = self.look(errand, view).await {
+    async fn observe(&self, Question(scoped): Question, observed: &mut Observations) {
+        let doing = scoped.what.doing();
+        if let Err(mut error) = self.look(scoped, observed).await {
             // A read sends no secret, so its error quotes none.
             Scrubber::default().clean(&mut error.message);
             tracing::warn!("{doing} did not succeed: {error}");
-            view.trouble = Some((doing, error));
+            observed.read_error = Some((doing, error));
         }
     }
 
@@ -194,12 +200,12 @@ impl Workflow for DeploymentWorkflow {
     fn record(
         &self,
         state: &mut DeploymentState,
-        view: &mut View,
+        observed: &mut Observations,
         items: &mut Vec<Item>,
         outcome: &Self::Outcome,
         now: Timestamp,
     ) {
-        state.record(view, items, outcome, self.pace, now);
+        state.record(observed, items, outcome, self.pace, now);
     }
 
     fn span(&self, target: &Target, state: &DeploymentState) -> tracing::Span {

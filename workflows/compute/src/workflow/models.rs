@@ -8,12 +8,12 @@ use secrecy::SecretString;
 
 use super::DeploymentWorkflow;
 use crate::records::{self, StoredRequest, target_of};
-use crate::secrets::{Digest, Kept, Pinned, Scrubber, digests};
-use crate::view::{Errand, Models, ModelsOf};
+use crate::secrets::{Digest, Pinned, Scrubber, StoredSecret, digests};
+use crate::view::{Models, ModelsOf, Scoped};
 use crate::{ArmError, ErrorClass, KeyError, RunId};
 
 impl DeploymentWorkflow {
-    pub(super) async fn recall(
+    pub(crate) async fn stored_models(
         &self,
         id: &ScaleSetId,
         runs: &[RunId],
@@ -25,7 +25,7 @@ impl DeploymentWorkflow {
         Ok(models)
     }
 
-    pub(super) async fn models(&self, id: &ScaleSetId, of: &ModelsOf) -> Result<Models, ArmError> {
+    pub(crate) async fn models(&self, id: &ScaleSetId, of: &ModelsOf) -> Result<Models, ArmError> {
         let target = target_of(id);
         let wanted = if of.pinned {
             let pinned: Model<Pinned> = self.record(&target, &records::model_id(&of.run)).await?;
@@ -41,7 +41,7 @@ impl DeploymentWorkflow {
     pub(crate) async fn pin(
         &self,
         id: &ScaleSetId,
-        wanted: &Model<Kept>,
+        wanted: &Model<StoredSecret>,
         of: &ModelsOf,
     ) -> Result<Models, ArmError> {
         let wanted = &of.image.as_ref().map_or_else(|| wanted.clone(), |image| wanted.with_image(image));
@@ -65,10 +65,14 @@ impl DeploymentWorkflow {
         Ok(models)
     }
 
-    async fn resolve(&self, slot: &Slot, secret: &Kept) -> Result<(Kept, SecretString), ArmError> {
+    async fn resolve(
+        &self,
+        slot: &Slot,
+        secret: &StoredSecret,
+    ) -> Result<(StoredSecret, SecretString), ArmError> {
         match secret {
-            Kept::Sealed(sealed) => Ok((secret.clone(), self.keyring.open(sealed)?)),
-            Kept::KeyVault(url) => {
+            StoredSecret::Sealed(sealed) => Ok((secret.clone(), self.keyring.open(sealed)?)),
+            StoredSecret::KeyVault(url) => {
                 self.allowed.vault(url)?;
                 let name_it =
                     |error: ArmError| ArmError { message: format!("{slot}: {}", error.message), ..error };
@@ -80,17 +84,17 @@ impl DeploymentWorkflow {
                         format!("{url} will not do for {slot}: {why}"),
                     )
                 };
-                Ok((Kept::KeyVault(version), slot.accept(value).map_err(unfit)?))
+                Ok((StoredSecret::KeyVault(version), slot.accept(value).map_err(unfit)?))
             }
         }
     }
 
     /// Makes Azure's words fit to keep. If the secrets to look for cannot be had, the words must go.
-    pub(super) async fn scrub<T>(&self, errand: &Errand<T>, messages: Vec<&mut String>) {
+    pub(crate) async fn scrub<T>(&self, scoped: &Scoped<T>, messages: Vec<&mut String>) {
         if messages.is_empty() {
             return;
         }
-        match self.scrubber(&errand.id, &errand.models).await {
+        match self.scrubber(&scoped.id, &scoped.models).await {
             Ok(scrubber) => messages.into_iter().for_each(|message| scrubber.clean(message)),
             Err(_) => messages.into_iter().for_each(|message| {
                 "(Azure's message is withheld: it may quote a secret)".clone_into(message);

@@ -10,17 +10,17 @@ use rollset_engine::after;
 use rollset_spec::{DesiredResources, Inventory, Live, ResourceKey, ResourceKind, printable};
 use serde::{Deserialize, Serialize};
 
-use super::survey::{Action, Survey, Task, earlier};
+use super::survey::{GroupPlan, Task, TaskAction, earlier};
 use super::{Converging, vm_id};
 use crate::decide::context::{LONGEST_OUTAGE, MAX_CONFLICTS};
 use crate::decide::watch::{LONGEST_OPERATION, OperationState};
-use crate::decide::{Cx, Stop, Then};
-use crate::view::{ModelsOf, Read, View};
+use crate::decide::{Context, Stop, Transition};
+use crate::view::{ModelsOf, Observations, Read};
 use crate::{ArmError, ErrorClass, ResourceWrite, Write};
 
 /// The latest call for one resource.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Call {
+pub(crate) struct ResourceCall {
     pub verb: Verb,
     pub machine: Option<u32>,
     /// How often in a row this has been asked for, and since when.
@@ -28,17 +28,20 @@ pub(super) struct Call {
     since: Timestamp,
     sent_at: Timestamp,
     /// `None` once a look at Azure has been taken that shows what it did.
-    pub watch: Option<OperationState>,
-    pub setback: Option<Setback>,
+    #[serde(rename = "watch")]
+    pub operation: Option<OperationState>,
+    #[serde(rename = "setback")]
+    pub retry: Option<RetryState>,
     /// It is the one that took its VM out of service.
-    opens_turn: bool,
+    #[serde(rename = "opens_turn")]
+    starts_vm: bool,
     was_refused: bool,
 }
 
 /// Why a call that came to nothing is not simply made again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "setback", rename_all = "snake_case")]
-pub(super) enum Setback {
+pub(crate) enum RetryState {
     Pause {
         until: Timestamp,
         waiting_for: String,
@@ -47,11 +50,11 @@ pub(super) enum Setback {
     GivenUp,
 }
 
-impl Call {
+impl ResourceCall {
     /// When it may be made again and what that waits for, if that is still to come.
     pub fn pause(&self, now: Timestamp) -> Option<(Timestamp, &str)> {
-        match &self.setback {
-            Some(Setback::Pause { until, waiting_for }) if now < *until => Some((*until, waiting_for)),
+        match &self.retry {
+            Some(RetryState::Pause { until, waiting_for }) if now < *until => Some((*until, waiting_for)),
             _ => None,
         }
     }
@@ -59,7 +62,7 @@ impl Call {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     Create,
     Tag,
     Update,
@@ -69,14 +72,14 @@ pub(super) enum Verb {
 }
 
 impl Verb {
-    pub fn of(action: &Action) -> Self {
+    pub fn of(action: &TaskAction) -> Self {
         match action {
-            Action::Create => Self::Create,
-            Action::Tag(_) => Self::Tag,
-            Action::Update(_) => Self::Update,
-            Action::Delete(_) => Self::Delete,
-            Action::Stop => Self::Deallocate,
-            Action::Start => Self::Start,
+            TaskAction::Create => Self::Create,
+            TaskAction::Tag(_) => Self::Tag,
+            TaskAction::Update(_) => Self::Update,
+            TaskAction::Delete(_) => Self::Delete,
+            TaskAction::Stop => Self::Deallocate,
+            TaskAction::Start => Self::Start,
         }
     }
 
@@ -94,75 +97,86 @@ impl Verb {
 
 impl Converging {
     /// Records the intent for a task, with all that must be known if the call lands and we die.
-    pub(super) fn call(
+    pub(crate) fn call(
         &mut self,
-        cx: &mut Cx<'_>,
-        view: &View,
-        survey: &Survey,
+        cx: &mut Context<'_>,
+        observed: &Observations,
+        group_plan: &GroupPlan,
         task: &Task,
-    ) -> Result<Then, Read> {
-        let (part, inventory) = (&task.part, &view.group()?.inventory);
-        let etag = inventory.get(part).and_then(Live::etag).map(str::to_owned);
-        let os_disk = free_os_disk(survey, part, inventory);
+    ) -> Result<Transition, Read> {
+        let (key, inventory) = (&task.key, &observed.group()?.inventory);
+        let etag = inventory.get(key).and_then(Live::etag).map(str::to_owned);
+        let os_disk = free_os_disk(group_plan, key, inventory);
         let write = match &task.action {
-            Action::Create => match creation(cx, view, survey, task, os_disk.as_ref())? {
+            TaskAction::Create => match creation(cx, observed, group_plan, task, os_disk.as_ref())? {
                 Some(body) => ResourceWrite::Create(body),
                 None => {
-                    return Ok(Then::Stop(Stop::Failed(format!("the stored model does not have {part}"))));
+                    return Ok(Transition::Stop(Stop::Failed(format!(
+                        "the stored model does not have {key}"
+                    ))));
                 }
             },
-            Action::Tag(update) | Action::Update(update) => ResourceWrite::Update(update.clone(), etag),
-            Action::Delete(_) => ResourceWrite::Delete,
-            Action::Stop => ResourceWrite::Deallocate,
-            Action::Start => ResourceWrite::Start,
+            TaskAction::Tag(update) | TaskAction::Update(update) => {
+                ResourceWrite::Update(update.clone(), etag)
+            }
+            TaskAction::Delete(_) => ResourceWrite::Delete,
+            TaskAction::Stop => ResourceWrite::Deallocate,
+            TaskAction::Start => ResourceWrite::Start,
         };
 
-        let mut opens_turn = false;
+        let mut starts_vm = false;
         if let Some(number) = task.machine {
             let machine = cx.set.group.get_or_insert_default().machine(number);
             match &task.action {
-                Action::Create if part.kind == ResourceKind::Vm => {
-                    (machine.made_from, machine.is_unproven) = (cx.set.applied.clone(), true);
-                    (machine.vacancy.get_or_insert_default().os_disk, machine.is_parked) = (os_disk, false);
+                TaskAction::Create if key.kind == ResourceKind::Vm => {
+                    (machine.made_from, machine.is_unverified) = (cx.set.applied.clone(), true);
+                    (
+                        machine.pending_replacement.get_or_insert_default().os_disk,
+                        machine.is_deallocated_by_us,
+                    ) = (os_disk, false);
                     self.made.insert(number);
                 }
-                Action::Delete(Some(vacancy)) => machine.vacancy = Some(vacancy.clone()),
-                Action::Stop => machine.is_parked = true,
+                TaskAction::Delete(Some(pending_replacement)) => {
+                    machine.pending_replacement = Some(pending_replacement.clone())
+                }
+                TaskAction::Stop => machine.is_deallocated_by_us = true,
                 _ => {}
             }
-            machine.is_unproven |= task.disturbs;
-            opens_turn = task.disturbs && survey.vm(number).is_some_and(|vm| self.roll.open_turn(vm_id(vm)));
+            machine.is_unverified |= task.disturbs;
+            starts_vm =
+                task.disturbs && group_plan.vm(number).is_some_and(|vm| self.roll.open_turn(vm_id(vm)));
         }
         let verb = Verb::of(&task.action);
-        let last = self.calls.get(part).filter(|last| last.verb == verb);
-        let call = Call {
+        let last = self.calls.get(key).filter(|last| last.verb == verb);
+        let call = ResourceCall {
             verb,
             machine: task.machine,
             tries: last.map_or(0, |last| last.tries) + 1,
             since: last.map_or(cx.now, |last| last.since),
             sent_at: cx.now,
-            watch: Some(OperationState::Intended),
-            setback: None,
-            opens_turn,
+            operation: Some(OperationState::Intended),
+            retry: None,
+            starts_vm,
             was_refused: false,
         };
-        self.calls.insert(part.clone(), call);
-        Ok(Then::Call(Write::Resource(part.clone(), Box::new(write))))
+        self.calls.insert(key.clone(), call);
+        Ok(Transition::Call(Write::Resource(key.clone(), Box::new(write))))
     }
 
     /// Notes what came of the call that was last intended. With no outcome, its sender has died.
-    pub(in crate::decide) fn record(
+    pub(crate) fn record(
         &mut self,
-        cx: &mut Cx<'_>,
-        watch: Option<Result<OperationState, &ArmError>>,
+        cx: &mut Context<'_>,
+        operation: Option<Result<OperationState, &ArmError>>,
     ) {
-        let Some(call) = self.calls.values_mut().find(|call| call.watch == Some(OperationState::Intended))
+        let Some(call) =
+            self.calls.values_mut().find(|call| call.operation == Some(OperationState::Intended))
         else {
             return;
         };
-        call.watch = Some(match watch {
+        call.operation = Some(match operation {
             None => OperationState::Lost { since: call.sent_at },
-            Some(Ok(watch)) => watch,
+            Some(Ok(operation)) => operation,
             Some(Err(refusal)) => {
                 call.was_refused = true;
                 if is_throttling(refusal) {
@@ -175,18 +189,18 @@ impl Converging {
     }
 
     /// Closes each call whose work a fresh look must show, and says when to try again where it shows none.
-    pub(super) fn review_calls(&mut self, cx: &Cx<'_>, survey: &Survey) {
-        let wanted: BTreeSet<_> = survey.work().map(|task| (&task.part, Verb::of(&task.action))).collect();
-        for (part, call) in &mut self.calls {
-            let is_undone = wanted.contains(&(part, call.verb));
+    pub(crate) fn review_calls(&mut self, cx: &Context<'_>, group_plan: &GroupPlan) {
+        let wanted: BTreeSet<_> = group_plan.work().map(|task| (&task.key, Verb::of(&task.action))).collect();
+        for (key, call) in &mut self.calls {
+            let is_undone = wanted.contains(&(key, call.verb));
             // A write to a VM that has failed can land and still end with that failure. It must not stand in the
             // way of the VM's replacement.
             let has_served_its_purpose = match call.verb {
                 Verb::Tag => !is_undone,
-                Verb::Update => wanted.contains(&(part, Verb::Delete)),
+                Verb::Update => wanted.contains(&(key, Verb::Delete)),
                 Verb::Create | Verb::Delete | Verb::Deallocate | Verb::Start => false,
             };
-            let error = match &call.watch {
+            let error = match &call.operation {
                 Some(OperationState::Polling { .. }) if cx.has_passed(call.sent_at, LONGEST_OPERATION) => {
                     let late =
                         format!("it has not ended in {}", humantime::format_duration(LONGEST_OPERATION));
@@ -200,16 +214,16 @@ impl Converging {
                 }
                 Some(OperationState::Ended { .. }) if !call.was_refused && has_served_its_purpose => None,
                 Some(OperationState::Ended { error: Some(error) }) => Some(error.clone()),
-                _ if is_undone && !survey.busy.contains_key(part) => {
+                _ if is_undone && !group_plan.busy.contains_key(key) => {
                     Some(ArmError::new(ErrorClass::Conflict, "NoEffect", "nothing shows that Azure did it"))
                 }
                 _ => None,
             };
-            call.watch = None;
+            call.operation = None;
             let Some(error) = error else { continue };
 
-            let vm = call.machine.and_then(|number| survey.vm(number));
-            if let Some(vm) = vm.filter(|_| call.was_refused && call.opens_turn) {
+            let vm = call.machine.and_then(|number| group_plan.vm(number));
+            if let Some(vm) = vm.filter(|_| call.was_refused && call.starts_vm) {
                 self.roll.withdraw_turn(&vm_id(vm));
             }
             let is_hopeless = match error.class {
@@ -221,25 +235,25 @@ impl Converging {
                 ErrorClass::Conflict => call.tries >= MAX_CONFLICTS,
                 ErrorClass::Retry | ErrorClass::OutcomeUnknown => cx.has_passed(call.since, LONGEST_OUTAGE),
             };
-            let doing = format!("the call to {} {}", call.verb.word(), printable(&part.name));
+            let doing = format!("the call to {} {}", call.verb.word(), printable(&key.name));
             if !is_hopeless {
                 let wait = error
                     .retry_after
                     .filter(|wait| !wait.is_zero())
                     .unwrap_or(cx.pace.backoff(call.tries - 1));
                 let waiting_for = format!("another try at {doing}, after {}", error.code);
-                call.setback = Some(Setback::Pause { until: after(cx.now, wait), waiting_for });
+                call.retry = Some(RetryState::Pause { until: after(cx.now, wait), waiting_for });
                 continue;
             }
             let is_harmed =
-                |vm: &&ResourceKey| self.roll.is_working_on(&vm_id(vm)) || (*vm == part && !call.was_refused);
+                |vm: &&ResourceKey| self.roll.is_working_on(&vm_id(vm)) || (*vm == key && !call.was_refused);
             match vm.filter(is_harmed) {
                 Some(vm) => {
                     self.roll.fail_turn(cx, vm_id(vm), &vm.name, format!("{doing} failed with {error}"));
                 }
-                None => self.roll.stop(Stop::over(&doing, &error)),
+                None => self.roll.stop(Stop::from_error(&doing, &error)),
             }
-            call.setback = Some(Setback::GivenUp);
+            call.retry = Some(RetryState::GivenUp);
         }
     }
 }
@@ -250,32 +264,34 @@ fn is_throttling(error: &ArmError) -> bool {
 }
 
 /// The module's name for a new VM's OS disk, or the next to it if a disk that was kept has that.
-fn free_os_disk(survey: &Survey, vm: &ResourceKey, inventory: &Inventory) -> Option<ResourceKey> {
-    let usual = survey.wanted.as_ref()?.get(vm)?.os_disk_name()?;
+fn free_os_disk(group_plan: &GroupPlan, vm: &ResourceKey, inventory: &Inventory) -> Option<ResourceKey> {
+    let usual = group_plan.wanted.as_ref()?.get(vm)?.os_disk_name()?;
     let others = (2..=inventory.resources.len() + 1).map(|count| format!("{usual}_{count}"));
-    let mut parts =
+    let mut keys =
         [usual.to_owned()].into_iter().chain(others).map(|name| ResourceKey::new(ResourceKind::Disk, name));
-    parts.find(|part| inventory.get(part).is_none())
+    keys.find(|key| inventory.get(key).is_none())
 }
 
 fn creation(
-    cx: &Cx<'_>,
-    view: &View,
-    survey: &Survey,
+    cx: &Context<'_>,
+    observed: &Observations,
+    group_plan: &GroupPlan,
     task: &Task,
     os_disk: Option<&ResourceKey>,
 ) -> Result<Option<serde_json::Value>, Read> {
     let Some(run) = cx.set.applied.clone() else { return Ok(None) };
-    let models = view.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
-    let (inventory, owner) = (&view.group()?.inventory, view.owner()?);
-    let group = survey
+    let models = observed.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
+    let (inventory, owner) = (&observed.group()?.inventory, observed.owner()?);
+    let group = group_plan
         .to_send
-        .get_or_init(|| DesiredResources::new(cx.id, &models.plain, inventory, &survey.storage));
-    let machine = task.machine.filter(|_| task.part.kind == ResourceKind::Vm);
-    let vacancy = machine.and_then(|number| cx.set.group.as_ref()?.machines.get(&number)?.vacancy.as_ref());
-    Ok(group.get(&task.part).map(|resource| {
+        .get_or_init(|| DesiredResources::new(cx.id, &models.plain, inventory, &group_plan.storage));
+    let machine = task.machine.filter(|_| task.key.kind == ResourceKind::Vm);
+    let pending_replacement =
+        machine.and_then(|number| cx.set.group.as_ref()?.machines.get(&number)?.pending_replacement.as_ref());
+    Ok(group.get(&task.key).map(|resource| {
         let name = os_disk.map(|disk| disk.name.as_str());
-        let heirloom = vacancy.and_then(|it| Some(it.heirloom.as_ref()?.still_in(inventory, cx.id)));
-        resource.create_body(owner, name, heirloom.as_ref(), &earlier(&survey.previous, &task.part))
+        let carried_over =
+            pending_replacement.and_then(|it| Some(it.carried_over.as_ref()?.still_in(inventory, cx.id)));
+        resource.create_body(owner, name, carried_over.as_ref(), &earlier(&group_plan.previous, &task.key))
     }))
 }

@@ -4,14 +4,14 @@ use rollset_spec::{Disruption, Image, Live, Model, PlanKind, Reimage, Rollout, R
 use serde_json::json;
 
 use super::Converging;
-use super::survey::{Action, Brief, Place, Purpose, Survey};
+use super::survey::{GroupPlan, GroupPurpose, PlanInputs, TaskAction, VmSlot};
 use crate::decide::planning::model_id;
-use crate::decide::{Aim, Cx, Phase, Stop, Then, following, tally};
+use crate::decide::{Context, Goal, Phase, Stop, Transition, following, tally};
 use crate::holding::Disk;
 use crate::secrets::{Digest, digests};
-use crate::state::{Known, Restore, Undo};
+use crate::state::{Restore, TargetRecord, Undo};
 use crate::ticket::Job;
-use crate::view::{Models, ModelsOf, Read, View};
+use crate::view::{Models, ModelsOf, Observations, Read};
 use crate::{Event, Instance, Replication, RunId, records};
 
 /// A VM that is skipped run after run keeps this many earlier models in mind, and no more.
@@ -22,45 +22,46 @@ const NO_HEALTH: &str = "a VM counts as healthy once it is running, unless it ha
 
 /// What a run on a group is held to.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
+pub(crate) struct Rules<'a> {
     pub id: &'a ScaleSetId,
     pub job: &'a Job,
     pub rollout: &'a Rollout,
-    pub set: &'a Known,
+    pub set: &'a TargetRecord,
     pub is_undoing: bool,
 }
 
-impl<'a> Terms<'a> {
-    pub fn of(cx: &'a Cx<'_>) -> Self {
-        Self { id: cx.id, job: &cx.ticket.job, rollout: cx.rollout, set: cx.set, is_undoing: cx.is_undoing }
+impl<'a> Rules<'a> {
+    pub fn of(cx: &'a Context<'_>) -> Self {
+        Self { id: cx.id, job: &cx.request.job, rollout: cx.rollout, set: cx.set, is_undoing: cx.is_undoing }
     }
 
-    /// Surveys the group. `recalled` holds the models of [`Known::previous_runs`].
-    pub fn survey(
+    /// Surveys the group. `recalled` holds the models of [`TargetRecord::previous_runs`].
+    pub fn group_plan(
         self,
-        purpose: Purpose,
+        purpose: GroupPurpose,
         wanted: Option<&Model<Digest>>,
-        recalled: &[Model<Digest>],
+        stored_models: &[Model<Digest>],
         is_fresh: &dyn Fn(u32) -> bool,
-        view: &View,
-    ) -> Result<Survey, Read> {
+        observed: &Observations,
+    ) -> Result<GroupPlan, Read> {
         let runs = self.set.previous_runs();
-        let recent = self.set.applied.iter().chain(&self.set.doubts).count().min(recalled.len());
-        let condemns = |number, cost| {
+        let recent =
+            self.set.applied.iter().chain(&self.set.unconfirmed_writes).count().min(stored_models.len());
+        let must_replace = |number, cost| {
             let is_concerned = matches!(self.job, Job::Roll { .. }) || cost > Disruption::None;
             self.rollout.reimage == Reimage::Always && is_concerned && !is_fresh(number)
         };
-        Ok(Survey::take(&Brief {
+        Ok(GroupPlan::take(&PlanInputs {
             id: self.id,
             purpose,
             is_undoing: self.is_undoing,
-            owner: view.owner()?,
-            inventory: &view.group()?.inventory,
-            memory: self.set.group.as_ref(),
+            owner: observed.owner()?,
+            inventory: &observed.group()?.inventory,
+            group_state: self.set.group.as_ref(),
             wanted,
-            previous: &recalled[..recent],
-            setups: runs.iter().zip(recalled).collect(),
-            condemns: &condemns,
+            previous: &stored_models[..recent],
+            stored_models: runs.iter().zip(stored_models).collect(),
+            must_replace: &must_replace,
         }))
     }
 
@@ -72,18 +73,18 @@ impl<'a> Terms<'a> {
     }
 
     /// Why a VM that lacks a change is left alone, if it is.
-    pub fn excuse(self, place: &Place, instance: &Instance) -> Option<&'static str> {
-        let is_parked = self
+    pub fn skip_reason(self, slot: &VmSlot, instance: &Instance) -> Option<&'static str> {
+        let is_deallocated_by_us = self
             .set
             .group
             .as_ref()
-            .and_then(|it| it.machines.get(&place.number))
-            .is_some_and(|it| it.is_parked);
-        if self.rollout.mode == RolloutMode::ModelOnly && place.cost > Disruption::None {
+            .and_then(|it| it.machines.get(&slot.number))
+            .is_some_and(|it| it.is_deallocated_by_us);
+        if self.rollout.mode == RolloutMode::ModelOnly && slot.cost > Disruption::None {
             Some(tally::MODEL_ONLY)
-        } else if instance.is_stopped() && !is_parked {
+        } else if instance.is_stopped() && !is_deallocated_by_us {
             Some(tally::STOPPED)
-        } else if place.cost > self.ceiling() {
+        } else if slot.cost > self.ceiling() {
             Some("needs more than rollout.max_disruption allows")
         } else {
             None
@@ -91,7 +92,11 @@ impl<'a> Terms<'a> {
     }
 
     /// The survey that a run begins with, refusals and all, and the models that it was made from.
-    pub fn outline<'v>(self, aim: Option<&Aim>, view: &'v View) -> Result<Outline<'v>, Read> {
+    pub fn initial_plan<'v>(
+        self,
+        goal: Option<&Goal>,
+        observed: &'v Observations,
+    ) -> Result<InitialPlan<'v>, Read> {
         let previous = self.set.previous_runs();
         let of = |run: &RunId, pinned, image| ModelsOf {
             run: run.clone(),
@@ -99,50 +104,57 @@ impl<'a> Terms<'a> {
             previous: previous.clone(),
             image,
         };
-        let (purpose, of) = match (aim, &self.set.applied) {
-            (Some(Aim::Spec { model, is_stored, adopt, .. }), _) => {
-                (if *adopt { Purpose::Adopt } else { Purpose::Apply }, Some(of(model, *is_stored, None)))
+        let (purpose, of) = match (goal, &self.set.applied) {
+            (Some(Goal::Spec { model, is_stored, adopt, .. }), _) => (
+                if *adopt { GroupPurpose::Adopt } else { GroupPurpose::Apply },
+                Some(of(model, *is_stored, None)),
+            ),
+            (Some(Goal::Image { image, .. }), Some(applied)) => {
+                (GroupPurpose::Apply, Some(of(applied, true, image.clone().map(Box::new))))
             }
-            (Some(Aim::Image { image, .. }), Some(applied)) => {
-                (Purpose::Apply, Some(of(applied, true, image.clone().map(Box::new))))
-            }
-            (None, _) if *self.job == Job::Release => (Purpose::Release, None),
-            _ => (Purpose::Delete, None),
+            (None, _) if *self.job == Job::Release => (GroupPurpose::Release, None),
+            _ => (GroupPurpose::Delete, None),
         };
         let Some(of) = of else {
-            let recalled = view.recalled(previous)?;
-            let mut survey = self.survey(purpose, recalled.first(), recalled, &|_| false, view)?;
+            let stored_models = observed.stored_models(previous)?;
+            let mut group_plan =
+                self.group_plan(purpose, stored_models.first(), stored_models, &|_| false, observed)?;
             if !matches!(self.job, Job::Delete | Job::Release) {
-                let why = match aim {
+                let why = match goal {
                     Some(_) => {
                         "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists"
                     }
                     None => "there is no change to roll back",
                 };
-                (survey.plan.changes, survey.plan.notes, survey.plan.refusals) =
+                (group_plan.plan.changes, group_plan.plan.notes, group_plan.plan.refusals) =
                     (Vec::new(), Vec::new(), vec![why.to_owned()]);
             }
-            return Ok(Outline { purpose, survey, models: None });
+            return Ok(InitialPlan { purpose, group_plan, models: None });
         };
-        let models = view.models(of)?;
-        let mut survey =
-            self.survey(purpose, Some(&digests(&models.pinned)), &models.previous, &|_| false, view)?;
-        self.hold(&mut survey, models.pinned.image().as_ref(), view)?;
-        Ok(Outline { purpose, survey, models: Some(models) })
+        let models = observed.models(of)?;
+        let mut group_plan =
+            self.group_plan(purpose, Some(&digests(&models.pinned)), &models.previous, &|_| false, observed)?;
+        self.hold(&mut group_plan, models.pinned.image().as_ref(), observed)?;
+        Ok(InitialPlan { purpose, group_plan, models: Some(models) })
     }
 
     /// Refuses what the request has no consent for, and what would cost a VM for nothing.
-    fn hold(self, survey: &mut Survey, image: Option<&Image>, view: &View) -> Result<(), Read> {
-        let snapshot = view.group()?;
-        let running = survey
-            .places
+    fn hold(
+        self,
+        group_plan: &mut GroupPlan,
+        image: Option<&Image>,
+        observed: &Observations,
+    ) -> Result<(), Read> {
+        let snapshot = observed.group()?;
+        let running = group_plan
+            .slots
             .iter()
-            .filter(|place| snapshot.machines.get(&place.vm).is_some_and(|it| !it.is_stopped()));
-        let cost = running.map(|place| place.cost).max().unwrap_or(Disruption::None);
-        let plan = &mut survey.plan;
+            .filter(|slot| snapshot.machines.get(&slot.vm).is_some_and(|it| !it.is_stopped()));
+        let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
+        let plan = &mut group_plan.plan;
         plan.notes.extend((cost > Disruption::None).then(|| NO_HEALTH.to_owned()));
         if matches!(self.job, Job::Repair { .. }) {
-            let is_lacking = survey.tasks.values().any(|task| matches!(task.action, Action::Create));
+            let is_lacking = group_plan.tasks.values().any(|task| matches!(task.action, TaskAction::Create));
             plan.refusals.extend(
                 is_lacking.then(|| {
                     "some of the group has been deleted, and only `apply` creates it again".to_owned()
@@ -171,11 +183,11 @@ impl<'a> Terms<'a> {
             });
         }
         // The VM is deleted before Azure is asked for the image, so this is the only chance to find a typo.
-        let location = survey.wanted.as_ref().and_then(|group| group.location());
+        let location = group_plan.wanted.as_ref().and_then(|group| group.location());
         if let Some((image, location)) = image.filter(|image| image.version().is_some()).zip(location)
             && cost == Disruption::Replace
         {
-            plan.refusals.extend(match view.replication(image, location)? {
+            plan.refusals.extend(match observed.replication(image, location)? {
                 Replication::Complete | Replication::Excluded => None,
                 Replication::InProgress => {
                     Some(format!("image: it has not reached {location} yet; apply again when it has"))
@@ -187,92 +199,103 @@ impl<'a> Terms<'a> {
     }
 }
 
-pub(super) struct Outline<'v> {
-    pub purpose: Purpose,
-    pub survey: Survey,
+pub(crate) struct InitialPlan<'v> {
+    pub purpose: GroupPurpose,
+    pub group_plan: GroupPlan,
     /// `None` for a run that changes no model.
     pub models: Option<&'v Models>,
 }
 
-pub(in crate::decide) fn begin(cx: &mut Cx<'_>, view: &mut View, aim: Option<&Aim>) -> Result<Then, Read> {
-    let Outline { purpose, survey, models } = Terms::of(cx).outline(aim, view)?;
-    cx.report.changes.clone_from(&survey.plan.changes);
-    if !survey.plan.refusals.is_empty() {
-        return Ok(Then::Stop(Stop::Failed(survey.plan.refusals.join("; "))));
+pub(crate) fn begin(
+    cx: &mut Context<'_>,
+    observed: &mut Observations,
+    goal: Option<&Goal>,
+) -> Result<Transition, Read> {
+    let InitialPlan { purpose, group_plan, models } = Rules::of(cx).initial_plan(goal, observed)?;
+    cx.record.changes.clone_from(&group_plan.plan.changes);
+    if !group_plan.plan.refusals.is_empty() {
+        return Ok(Transition::Stop(Stop::Failed(group_plan.plan.refusals.join("; "))));
     }
-    following::enlist(cx, view, None)?;
+    following::add_to_index(cx, observed, None)?;
 
-    let model = match aim {
-        Some(Aim::Spec { model, .. }) => model.clone(),
+    let model = match goal {
+        Some(Goal::Spec { model, .. }) => model.clone(),
         _ => model_id(cx),
     };
-    if !std::mem::replace(&mut cx.effort.announced, true) {
-        let is_stored = matches!(aim, Some(Aim::Spec { is_stored: true, .. }));
-        cx.journal
+    if !std::mem::replace(&mut cx.progress.is_planned, true) {
+        let is_stored = matches!(goal, Some(Goal::Spec { is_stored: true, .. }));
+        cx.history
             .items
             .extend(models.filter(|_| !is_stored).map(|models| records::model(&model, &models.pinned)));
-        survey.plan.notes.iter().for_each(|note| cx.report.warn(note.clone()));
-        cx.tell(Event::Planned, summary(purpose, &survey));
+        group_plan.plan.notes.iter().for_each(|note| cx.record.warn(note.clone()));
+        cx.tell(Event::Planned, summary(purpose, &group_plan));
     }
     if let Some(wait) =
-        cx.wait_for_window().filter(|_| matches!(survey.plan.kind, PlanKind::Update | PlanKind::Replace))
+        cx.wait_for_window().filter(|_| matches!(group_plan.plan.kind, PlanKind::Update | PlanKind::Replace))
     {
         return Ok(wait);
     }
     if let Some(models) = models {
-        take_on(
+        commit_to_model(
             cx,
-            &survey,
+            &group_plan,
             models,
             &model,
-            view.group()?.machines.values().find_map(|vm| vm.image.as_ref()),
+            observed.group()?.machines.values().find_map(|vm| vm.image.as_ref()),
         );
     }
-    cx.set.group.get_or_insert_default().storage = Some(survey.storage.clone());
+    cx.set.group.get_or_insert_default().storage = Some(group_plan.storage.clone());
     // The model is not in the store until this step commits, so the first writes go by the survey in hand.
-    view.survey = Some(Box::new(survey));
-    Ok(Then::Enter(Phase::Converging(Box::new(Converging::new(purpose, cx.now)))))
+    observed.group_plan = Some(Box::new(group_plan));
+    Ok(Transition::Enter(Phase::Converging(Box::new(Converging::new(purpose, cx.now)))))
 }
 
 /// Makes `model` the one that is wanted, as writing a scale set's model does. `image` is one that a VM has now.
-fn take_on(cx: &mut Cx<'_>, survey: &Survey, models: &Models, model: &RunId, image: Option<&Image>) {
+fn commit_to_model(
+    cx: &mut Context<'_>,
+    group_plan: &GroupPlan,
+    models: &Models,
+    model: &RunId,
+    image: Option<&Image>,
+) {
     let (set, wanted) = (&mut *cx.set, digests(&models.pinned));
     let is_edited = set.applied.is_none() || models.previous.first() != Some(&wanted);
     if is_edited && !cx.is_undoing {
-        let of_image = image.filter(|image| survey.adopts && wanted.image().as_ref() != Some(image));
+        let of_image = image.filter(|image| group_plan.adopts && wanted.image().as_ref() != Some(image));
         let to = (set.applied.clone().map(Restore::Model))
             .or_else(|| Some(Restore::Image { image: of_image?.clone(), version: None }));
         let is_partial = set.applied.is_none();
         set.undo =
-            to.map(|to| Undo { by: cx.ticket.run_id.clone(), to, is_partial, rollout: cx.rollout.clone() });
+            to.map(|to| Undo { by: cx.request.run_id.clone(), to, is_partial, rollout: cx.rollout.clone() });
     }
-    set.doubts.extend(set.applied.replace(model.clone()).filter(|_| is_edited));
-    set.doubts.retain(|doubt| doubt != model);
-    set.doubts.drain(..set.doubts.len().saturating_sub(MAX_DOUBTS));
+    set.unconfirmed_writes.extend(set.applied.replace(model.clone()).filter(|_| is_edited));
+    set.unconfirmed_writes.retain(|doubt| doubt != model);
+    set.unconfirmed_writes.drain(..set.unconfirmed_writes.len().saturating_sub(MAX_DOUBTS));
 
     // Only here are digests comparable whichever key made them, so this is where a match is noted.
-    let memory = set.group.get_or_insert_default();
-    for place in survey.places.iter().filter(|place| place.has_setup) {
-        memory.machine(place.number).made_from = Some(model.clone());
+    let group_state = set.group.get_or_insert_default();
+    for slot in group_plan.slots.iter().filter(|slot| slot.has_secrets) {
+        group_state.machine(slot.number).made_from = Some(model.clone());
     }
-    let place = Live::new(json!({ "location": survey.wanted.as_ref().and_then(|group| group.location()) }));
-    set.take_orders(
-        &cx.ticket.job,
+    let slot =
+        Live::new(json!({ "location": group_plan.wanted.as_ref().and_then(|group| group.location()) }));
+    set.update_automation(
+        &cx.request.job,
         &Disk { image: wanted.image(), ..Disk::default() },
-        &place,
+        &slot,
         cx.is_undoing,
     );
 }
 
-fn summary(purpose: Purpose, survey: &Survey) -> String {
-    let work = match (purpose, survey.plan.kind) {
-        (Purpose::Delete, _) => "delete the group".to_owned(),
-        (Purpose::Release, _) => "release the group".to_owned(),
+fn summary(purpose: GroupPurpose, group_plan: &GroupPlan) -> String {
+    let work = match (purpose, group_plan.plan.kind) {
+        (GroupPurpose::Delete, _) => "delete the group".to_owned(),
+        (GroupPurpose::Release, _) => "release the group".to_owned(),
         (_, PlanKind::Create) => "create the group".to_owned(),
         (_, PlanKind::Unchanged) => "the group is as wanted".to_owned(),
         (_, PlanKind::Update | PlanKind::Replace) => {
-            format!("update the group (disruption: {})", survey.plan.disruption())
+            format!("update the group (disruption: {})", group_plan.plan.disruption())
         }
     };
-    if survey.adopts { format!("adopt the group; {work}") } else { work }
+    if group_plan.adopts { format!("adopt the group; {work}") } else { work }
 }

@@ -4,24 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollset_spec::{DesiredResources, Live, ResourceKey, ResourceKind, printable};
 
-use super::memory::Vacancy;
-use super::survey::{Action, Purpose, Surveyor, Task, not_ours, removal_of};
+use super::memory::PendingReplacement;
+use super::survey::{GroupPurpose, Planner, Task, TaskAction, not_ours, removal_of};
 use crate::instance::some_of;
 use crate::secrets::Digest;
 
-impl Surveyor<'_> {
+impl Planner<'_> {
     /// Deletes what is ours and is not in `kept`, each after whatever may refer to it.
-    pub(super) fn clear(&mut self, kept: Option<&DesiredResources<Digest>>) {
-        let (id, inventory) = (self.brief.id, self.brief.inventory);
+    pub(crate) fn delete_unwanted(&mut self, kept: Option<&DesiredResources<Digest>>) {
+        let (id, inventory) = (self.inputs.id, self.inputs.inventory);
         let found: Vec<_> = inventory.resources_of(id, self.storage).collect();
-        let all = |kind| found.iter().map(|(part, ..)| *part).filter(move |part| part.kind == kind).cloned();
+        let all = |kind| found.iter().map(|(key, ..)| *key).filter(move |key| key.kind == kind).cloned();
         let vms: BTreeMap<_, _> =
             all(ResourceKind::Vm).filter_map(|vm| Some((vm.number_in(id)?, vm))).collect();
         let mut left = Vec::new();
-        for &(part, number, live) in
-            found.iter().filter(|(part, ..)| kept.is_none_or(|kept| kept.get(part).is_none()))
+        for &(key, number, live) in
+            found.iter().filter(|(key, ..)| kept.is_none_or(|kept| kept.get(key).is_none()))
         {
-            let is_of_other_system = part.kind == ResourceKind::Vm
+            let is_of_other_system = key.kind == ResourceKind::Vm
                 && kept.zip(number).is_some_and(|(kept, number)| number < kept.machines());
             if is_of_other_system {
                 self.summary.refuse(
@@ -29,24 +29,24 @@ impl Surveyor<'_> {
                 );
                 continue;
             } else if !self.is_ours(live) {
-                left.push(part);
+                left.push(key);
                 continue;
             }
-            let machine = number.filter(|_| part.kind != ResourceKind::PublicIp);
-            self.look_at(part, machine);
-            self.summary.delete(part, machine);
-            let needs = match part.kind {
+            let machine = number.filter(|_| key.kind != ResourceKind::PublicIp);
+            self.find(key, machine);
+            self.summary.delete(key, machine);
+            let needs = match key.kind {
                 ResourceKind::Vm => {
                     let os_disk = inventory
-                        .os_disk_of(part)
+                        .os_disk_of(key)
                         .filter(|_| self.wanted.is_some_and(DesiredResources::deletes_os_disk));
                     if let Some(disk) = &os_disk {
                         self.summary.delete(disk, machine);
                     }
                     self.add(
-                        part,
+                        key,
                         machine,
-                        removal_of(live, Vacancy { os_disk, heirloom: None }),
+                        removal_of(live, PendingReplacement { os_disk, carried_over: None }),
                         Vec::new(),
                     );
                     continue;
@@ -61,47 +61,49 @@ impl Surveyor<'_> {
                 ResourceKind::SecurityGroup => all(ResourceKind::Nic).collect(),
                 ResourceKind::AvailabilitySet | ResourceKind::Storage => all(ResourceKind::Vm).collect(),
             };
-            self.add(part, machine, Action::Delete(None), needs);
+            self.add(key, machine, TaskAction::Delete(None), needs);
         }
 
         let staying = kept.map_or(0, DesiredResources::machines);
-        let remembered = self.brief.memory.into_iter().flat_map(|memory| memory.machines.keys());
+        let remembered =
+            self.inputs.group_state.into_iter().flat_map(|group_state| group_state.machines.keys());
         let leaving: BTreeSet<_> = remembered.chain(vms.keys()).filter(|it| **it >= staying).collect();
         for &number in leaving {
             match vms.get(&number) {
                 Some(vm) if left.contains(&vm) => {}
-                Some(vm) => self.clear_data_disks(number, Some(vm)),
+                Some(vm) => self.delete_data_disks(number, Some(vm)),
                 None => {
                     self.stray_os_disk(number);
-                    self.clear_data_disks(number, None);
+                    self.delete_data_disks(number, None);
                 }
             }
         }
         self.name_disks_left(kept);
         match left.first() {
-            Some(first) if self.brief.purpose == Purpose::Delete && left.len() == found.len() => {
+            Some(first) if self.inputs.purpose == GroupPurpose::Delete && left.len() == found.len() => {
                 self.summary.refuse(not_ours(first, left.len()));
             }
             _ => {
-                for part in left {
+                for key in left {
                     self.summary
-                        .note(format!("{} is not ours, and is left alone", printable(&part.to_string())));
+                        .note(format!("{} is not ours, and is left alone", printable(&key.to_string())));
                 }
             }
         }
     }
 
     /// Only a disk that we made or adopted for this VM is ever deleted, and only if the inputs say so.
-    fn clear_data_disks(&mut self, number: u32, vm: Option<&ResourceKey>) {
-        let deletes = self.wanted.is_some_and(DesiredResources::deletes_data_disks) && !self.brief.is_undoing;
+    fn delete_data_disks(&mut self, number: u32, vm: Option<&ResourceKey>) {
+        let deletes =
+            self.wanted.is_some_and(DesiredResources::deletes_data_disks) && !self.inputs.is_undoing;
         let resources = self.previous.iter().flat_map(DesiredResources::resources);
         let disks = resources
             .filter(|it| it.part.kind == ResourceKind::Disk && !it.is_os_disk && it.machine == Some(number));
         for disk in disks.map(|disk| &disk.part).filter(|_| deletes).collect::<BTreeSet<_>>() {
-            if self.brief.inventory.get(disk).is_some_and(|live| self.is_ours(live)) {
-                self.look_at(disk, Some(number));
+            if self.inputs.inventory.get(disk).is_some_and(|live| self.is_ours(live)) {
+                self.find(disk, Some(number));
                 self.summary.delete(disk, Some(number));
-                self.add(disk, Some(number), Action::Delete(None), vm.cloned().into_iter().collect());
+                self.add(disk, Some(number), TaskAction::Delete(None), vm.cloned().into_iter().collect());
             }
         }
     }
@@ -109,16 +111,16 @@ impl Surveyor<'_> {
     /// A disk that nothing will use goes on costing money, so each is named, whichever run left it.
     fn name_disks_left(&mut self, kept: Option<&DesiredResources<Digest>>) {
         let doomed = |task: &'_ Task| match &task.action {
-            Action::Delete(Some(vacancy)) => vacancy.os_disk.clone(),
-            _ => Some(task.part.clone()),
+            TaskAction::Delete(Some(pending_replacement)) => pending_replacement.os_disk.clone(),
+            _ => Some(task.key.clone()),
         };
         let doomed: BTreeSet<_> = self.tasks.values().filter_map(doomed).collect();
         let is_left =
             |disk: &&ResourceKey| !doomed.contains(disk) && kept.is_none_or(|kept| kept.get(disk).is_none());
         let left: Vec<_> = self
-            .brief
+            .inputs
             .inventory
-            .disks_of(self.brief.id)
+            .disks_of(self.inputs.id)
             .filter(is_left)
             .map(|disk| disk.name.as_str())
             .collect();
@@ -129,19 +131,19 @@ impl Surveyor<'_> {
     }
 
     /// Takes the owner tag off everything, and changes nothing else.
-    pub(super) fn release(&mut self) {
-        let inventory = self.brief.inventory;
-        let mut parts: BTreeSet<_> = inventory.disks_of(self.brief.id).cloned().collect();
-        for (part, ..) in inventory.resources_of(self.brief.id, self.storage) {
+    pub(crate) fn release(&mut self) {
+        let inventory = self.inputs.inventory;
+        let mut keys: BTreeSet<_> = inventory.disks_of(self.inputs.id).cloned().collect();
+        for (key, ..) in inventory.resources_of(self.inputs.id, self.storage) {
             // An OS disk is born with its VM's tags.
-            parts.extend(inventory.os_disk_of(part).into_iter().chain([part.clone()]));
+            keys.extend(inventory.os_disk_of(key).into_iter().chain([key.clone()]));
         }
-        for part in parts {
-            match self.look_at(&part, None) {
+        for key in keys {
+            match self.find(&key, None) {
                 Some(live) if self.is_ours(live) => {
-                    self.add(&part, None, Action::Tag(rollset_spec::release(live)), Vec::new());
+                    self.add(&key, None, TaskAction::Tag(rollset_spec::release(live)), Vec::new());
                 }
-                Some(live) if live.owner().is_some() && part.kind != ResourceKind::Disk => {
+                Some(live) if live.owner().is_some() && key.kind != ResourceKind::Disk => {
                     self.summary.refuse("the group belongs to another rollset store; release it there");
                 }
                 _ => {}
@@ -150,6 +152,6 @@ impl Surveyor<'_> {
     }
 
     fn is_ours(&self, live: &Live) -> bool {
-        live.owner() == Some(self.brief.owner)
+        live.owner() == Some(self.inputs.owner)
     }
 }

@@ -2,24 +2,24 @@
 
 use rollset_spec::{Orchestration, Reimage};
 
-use super::turn::{Turn, Witness};
+use super::turn::{Evidence, InstancePhase};
 use super::window::Candidate;
-use super::{Flight, Roll, weak_health_warning};
+use super::{BatchCall, Roll, weak_health_warning};
 use crate::decide::watch::OperationState;
-use crate::decide::{Cx, Then};
+use crate::decide::{Context, Transition};
 use crate::instance::name_some;
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{ArmError, Batch, Event, Instance, InstanceAction, Write};
 
 impl Roll {
     /// Records the intent for one call. If both steps are wanted, the next decision makes the other call.
-    pub(super) fn call(
+    pub(crate) fn call(
         &mut self,
-        cx: &mut Cx<'_>,
-        view: &View,
+        cx: &mut Context<'_>,
+        observed: &Observations,
         chosen: &[Candidate<'_>],
         instances: &[Instance],
-    ) -> Result<Then, Read> {
+    ) -> Result<Transition, Read> {
         let step = if chosen.iter().any(|candidate| candidate.step == InstanceAction::Reimage) {
             InstanceAction::Reimage
         } else {
@@ -34,37 +34,39 @@ impl Roll {
             .map(|instance| &instance.vm_id)
             .collect();
         if step == InstanceAction::Update || !strays.is_empty() {
-            let live = view.set()?;
-            if let Err(stop) = self.check_guard(live) {
+            let live = observed.set()?;
+            if let Err(stop) = self.check_model_unchanged(live) {
                 self.stopping.get_or_insert(stop);
-                self.turns.retain(|vm, turn| {
-                    !matches!(turn, Turn::Due { step: InstanceAction::Update, .. }) && !strays.contains(&vm)
+                self.phases.retain(|vm, phase| {
+                    !matches!(phase, InstancePhase::Due { step: InstanceAction::Update, .. })
+                        && !strays.contains(&vm)
                 });
-                return Ok(Then::Wait { what: "the calls in flight to end".to_owned(), until: cx.now });
+                return Ok(Transition::Wait { what: "the calls in flight to end".to_owned(), until: cx.now });
             }
             if let Some(warning) = live.and_then(weak_health_warning) {
-                cx.report.warn(warning);
+                cx.record.warn(warning);
             }
         }
         let is_single = self.one_by_one && step == InstanceAction::Reimage;
-        let aboard =
+        let batch_members =
             chosen.iter().filter(|candidate| candidate.step == step).map(|candidate| candidate.instance);
-        let aboard: Vec<_> = aboard.take(if is_single { 1 } else { usize::MAX }).collect();
-        let Some(batch) = Batch::new(aboard.iter().map(|instance| instance.id.clone()).collect()) else {
+        let batch_members: Vec<_> = batch_members.take(if is_single { 1 } else { usize::MAX }).collect();
+        let Some(batch) = Batch::new(batch_members.iter().map(|instance| instance.id.clone()).collect())
+        else {
             return Ok(self.wait("a free slot".to_owned()));
         };
 
-        self.flown += 1;
+        self.call_count += 1;
         let mut repeated = Vec::new();
-        for instance in &aboard {
-            let tries = match self.turns.get(&instance.vm_id) {
-                Some(Turn::Due { tries, .. }) => *tries,
+        for instance in &batch_members {
+            let tries = match self.phases.get(&instance.vm_id) {
+                Some(InstancePhase::Due { tries, .. }) => *tries,
                 _ => 0,
             };
             repeated.extend((step == InstanceAction::Reimage && tries > 0).then_some(&instance.id));
-            self.turns.insert(
+            self.phases.insert(
                 instance.vm_id.clone(),
-                Turn::Called { flight: self.flown, tries, witness: Witness::of(instance) },
+                InstancePhase::Called { call: self.call_count, tries, evidence: Evidence::of(instance) },
             );
         }
         if !repeated.is_empty() {
@@ -73,16 +75,16 @@ impl Roll {
                 format!("nothing showed that {} had been reimaged", name_some(repeated)),
             );
         }
-        self.flights.push(Flight {
-            number: self.flown,
+        self.calls.push(BatchCall {
+            number: self.call_count,
             step,
             sent_at: cx.now,
-            watch: OperationState::Intended,
+            operation: OperationState::Intended,
         });
         self.blocked_since = None;
         self.count(cx, instances);
         let version = cx.set.ledger.goal().disk.version.clone();
-        Ok(Then::Call(match (step, &aboard[..]) {
+        Ok(Transition::Call(match (step, &batch_members[..]) {
             (InstanceAction::Update, _) => Write::UpdateInstances(batch),
             (InstanceAction::Reimage, [instance]) if is_single => {
                 Write::ReimageVm { name: instance.id.clone(), version }
@@ -92,46 +94,46 @@ impl Roll {
     }
 
     /// Notes what came of the newest flight's call.
-    pub(in crate::decide) fn record(
+    pub(crate) fn record(
         &mut self,
-        cx: &mut Cx<'_>,
-        view: &mut View,
-        watch: Result<OperationState, &ArmError>,
+        cx: &mut Context<'_>,
+        observed: &mut Observations,
+        operation: Result<OperationState, &ArmError>,
     ) {
-        let Some(mut flight) = self.flights.pop() else { return };
-        let is_aboard = |turn: &Turn| turn.flight() == Some(flight.number);
-        let refusal = match watch {
+        let Some(mut call) = self.calls.pop() else { return };
+        let is_in_batch = |phase: &InstancePhase| phase.call() == Some(call.number);
+        let refusal = match operation {
             Err(refusal) => refusal,
-            Ok(watch) => {
-                for (vm, _) in self.turns.iter().filter(|(_, turn)| is_aboard(turn)) {
-                    cx.set.ledger.disturb(vm);
+            Ok(operation) => {
+                for (vm, _) in self.phases.iter().filter(|(_, phase)| is_in_batch(phase)) {
+                    cx.set.ledger.mark_touched(vm);
                     if cx.rollout.reimage == Reimage::Always {
-                        cx.set.ledger.demand_reimage(vm);
+                        cx.set.ledger.require_reimage(vm);
                     }
                 }
-                if matches!(watch, OperationState::Ended { .. }) {
-                    view.forget_azure();
+                if matches!(operation, OperationState::Ended { .. }) {
+                    observed.forget_azure();
                 }
-                flight.watch = watch;
-                return self.flights.push(flight);
+                call.operation = operation;
+                return self.calls.push(call);
             }
         };
 
-        view.forget_azure();
+        observed.forget_azure();
         // Azure's own pages disagree on whether a Flexible set takes `reimage`.
         let may_be_the_form = self.kind == Orchestration::Flexible
-            && flight.step == InstanceAction::Reimage
+            && call.step == InstanceAction::Reimage
             && matches!(refusal.status, Some(400 | 405));
         let stop = if may_be_the_form && !std::mem::replace(&mut self.one_by_one, true) {
             None
         } else {
-            cx.back_off(&format!("the {} of instances", flight.step), refusal).err()
+            cx.back_off(&format!("the {} of instances", call.step), refusal).err()
         };
         // An instance that has been updated keeps its place. For the rest, the ledger says what each needs.
-        let keeps_place = stop.is_none() && flight.step == InstanceAction::Reimage;
-        self.turns.retain(|_, turn| match *turn {
-            Turn::Called { tries, .. } if is_aboard(turn) => {
-                *turn = Turn::Due { step: flight.step, tries };
+        let keeps_place = stop.is_none() && call.step == InstanceAction::Reimage;
+        self.phases.retain(|_, phase| match *phase {
+            InstancePhase::Called { tries, .. } if is_in_batch(phase) => {
+                *phase = InstancePhase::Due { step: call.step, tries };
                 keeps_place || (stop.is_none() && tries > 0)
             }
             _ => true,

@@ -3,62 +3,64 @@
 use rollset_spec::OnTimeout;
 
 use super::Roll;
-use super::turn::Turn;
+use super::turn::InstancePhase;
 use super::window::Candidate;
 use crate::Instance;
-use crate::decide::{Cx, Stop, Then};
-use crate::view::{Read, View};
+use crate::decide::{Context, Stop, Transition};
+use crate::view::{Observations, Read};
 
 impl Roll {
     /// Gives each newly chosen instance its slot. That is committed before the hook hears of it, so that no
     /// crash can leave more instances drained than the budget allows.
-    pub(super) fn start_drains(
+    pub(crate) fn start_drains(
         &mut self,
-        cx: &mut Cx<'_>,
+        cx: &mut Context<'_>,
         chosen: &[Candidate<'_>],
         instances: &[Instance],
-    ) -> Option<Then> {
+    ) -> Option<Transition> {
         cx.rollout.drain.as_ref()?;
         let mut fresh = chosen.iter().filter(|candidate| !candidate.is_under_way).peekable();
         fresh.peek()?;
-        self.turns.extend(
-            fresh.map(|candidate| (candidate.instance.vm_id.clone(), Turn::Draining { since: cx.now })),
+        self.phases.extend(
+            fresh.map(|candidate| {
+                (candidate.instance.vm_id.clone(), InstancePhase::Draining { since: cx.now })
+            }),
         );
         self.count(cx, instances);
-        self.look_at = cx.now;
-        Some(Then::Wait { what: self.describe_work(instances)?, until: cx.now })
+        self.next_poll_at = cx.now;
+        Some(Transition::Wait { what: self.describe_work(instances)?, until: cx.now })
     }
 
     /// Asks about every instance that is draining, once a step, until the hook says that it is done.
-    pub(super) fn hear_drains(
+    pub(crate) fn hear_drains(
         &mut self,
-        cx: &mut Cx<'_>,
-        view: &View,
+        cx: &mut Context<'_>,
+        observed: &Observations,
         instances: &[Instance],
     ) -> Result<(), Read> {
         let Some(drain) = &cx.rollout.drain else { return Ok(()) };
         let draining: Vec<_> = (instances.iter())
-            .filter_map(|instance| match self.turns.get(&instance.vm_id) {
-                Some(Turn::Draining { since }) => Some((instance, *since)),
+            .filter_map(|instance| match self.phases.get(&instance.vm_id) {
+                Some(InstancePhase::Draining { since }) => Some((instance, *since)),
                 _ => None,
             })
             .collect();
         let unasked: Vec<_> = draining
             .iter()
             .map(|(instance, _)| *instance)
-            .filter(|instance| !view.drains.contains_key(&instance.vm_id))
+            .filter(|instance| !observed.drains.contains_key(&instance.vm_id))
             .cloned()
             .collect();
         if !unasked.is_empty() {
             return Err(Read::Drain {
                 url: Box::new(drain.url.clone()),
-                run: cx.ticket.run_id.clone(),
+                run: cx.request.run_id.clone(),
                 instances: unasked,
             });
         }
         for (instance, since) in draining {
-            let turn = match &view.drains[&instance.vm_id] {
-                Ok(()) => Some(Turn::Drained),
+            let phase = match &observed.drains[&instance.vm_id] {
+                Ok(()) => Some(InstancePhase::Drained),
                 Err(_) if !cx.has_passed(since, drain.timeout) => continue,
                 Err(answer) => {
                     let late = format!(
@@ -73,16 +75,16 @@ impl Roll {
                             )));
                             None
                         }
-                        OnTimeout::Skip => Some(Turn::Skipped { reason: late }),
+                        OnTimeout::Skip => Some(InstancePhase::Skipped { reason: late }),
                         OnTimeout::Proceed => {
-                            cx.report.warn(format!("some instances were taken down though {late}"));
-                            Some(Turn::Drained)
+                            cx.record.warn(format!("some instances were taken down though {late}"));
+                            Some(InstancePhase::Drained)
                         }
                     }
                 }
             };
-            self.turns.remove(&instance.vm_id);
-            self.turns.extend(turn.map(|turn| (instance.vm_id.clone(), turn)));
+            self.phases.remove(&instance.vm_id);
+            self.phases.extend(phase.map(|phase| (instance.vm_id.clone(), phase)));
         }
         self.give_up_what_is_not_wanted(cx);
         Ok(())

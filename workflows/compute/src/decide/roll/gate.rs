@@ -5,12 +5,12 @@ use rollset_engine::after;
 use serde::{Deserialize, Serialize};
 
 use super::Roll;
-use super::turn::Turn;
-use crate::decide::{Cx, Then};
+use super::turn::InstancePhase;
+use crate::decide::{Context, Transition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "gate", rename_all = "snake_case")]
-pub(super) enum Gate {
+pub(crate) enum Gate {
     /// Too few canaries are healthy. One that fails within `max_failed` is replaced by another.
     Canary,
     /// They are healthy, and must stay so through the soak and the wait for approval.
@@ -30,13 +30,13 @@ impl Gate {
 
 impl Roll {
     /// How many more instances may be started, or else what the roll is to wait for once it is still.
-    pub(super) fn starts(&mut self, cx: &Cx<'_>, has_more: bool) -> Result<usize, Then> {
+    pub(crate) fn starts(&mut self, cx: &Context<'_>, has_more: bool) -> Result<usize, Transition> {
         if self.stopping.is_some() || cx.hold.is_some() {
             return Ok(0);
         }
         let rollout = cx.rollout;
-        let done = self.turns.values().filter(|turn| **turn == Turn::Done).count();
-        let under_way = self.turns.values().filter(|turn| turn.is_under_way()).count();
+        let done = self.phases.values().filter(|phase| **phase == InstancePhase::Done).count();
+        let under_way = self.phases.values().filter(|phase| phase.is_under_way()).count();
         // A set may have fewer instances to roll than there are to be canaries.
         let has_canaries = done >= rollout.canary || (!has_more && under_way == 0);
         self.gate = match self.gate {
@@ -47,21 +47,21 @@ impl Roll {
         if let Gate::Soaking { since } = self.gate {
             let end = after(since, rollout.canary_soak);
             if done > 0 && rollout.canary > 0 && cx.now < end {
-                return Err(Then::Wait {
+                return Err(Transition::Wait {
                     what: format!("the canary to stay healthy until {end:.0}"),
-                    until: self.look_at.min(end),
+                    until: self.next_poll_at.min(end),
                 });
-            } else if has_more && rollout.require_approval && !cx.effort.approved {
-                return Err(Then::AwaitApproval);
+            } else if has_more && rollout.require_approval && !cx.progress.approved {
+                return Err(Transition::AwaitApproval);
             } else if has_more {
                 self.gate = Gate::Open;
             }
         }
         if let Some(wait) = cx.wait_for_window().filter(|_| has_more) {
             return Err(wait);
-        } else if !has_more && cx.report.tally.pending > 0 {
+        } else if !has_more && cx.record.counts.pending > 0 {
             let what = "the protection to be lifted from the instances that are left".to_owned();
-            return Err(Then::Wait { what, until: after(cx.now, cx.pace.evidence()) });
+            return Err(Transition::Wait { what, until: after(cx.now, cx.pace.evidence()) });
         }
         Ok(if self.gate == Gate::Open { usize::MAX } else { rollout.canary.saturating_sub(done + under_way) })
     }

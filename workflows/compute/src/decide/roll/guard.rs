@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::secrets::short_hash;
 
 /// A fingerprint of what an update would give an instance.
-pub(super) fn fingerprint(live: &Live) -> String {
+pub(crate) fn fingerprint(live: &Live) -> String {
     let body = live.body();
     let mut profile = body["properties"]["virtualMachineProfile"].clone();
     // On a set that rollset writes, Azure Policy answers each write by adding its own extensions.

@@ -19,42 +19,48 @@ use rollset_spec::{HealthSource, Live, Orchestration};
 use serde::{Deserialize, Serialize};
 
 use self::gate::Gate;
-pub(super) use self::members::{Member, Pacing};
-use self::turn::Turn;
+pub(crate) use self::members::{Member, Pacing};
+use self::turn::InstancePhase;
 use self::window::{Candidate, Window};
-pub(super) use self::words::weak_health_warning;
-use super::tally::excuse;
+pub(crate) use self::words::weak_health_warning;
+use super::tally::skip_reason;
 use super::watch::OperationState;
-use super::{Cx, Stop, Then};
+use super::{Context, Stop, Transition};
 use crate::instance::name_some;
 use crate::ledger::Need;
 use crate::state::Hold;
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{Instance, InstanceAction, InstanceId, VmId};
 
 /// Each call in flight keeps a polling URL of up to 4 KB in the checkpoint. Instances that become ready
 /// while there is no room share the next call.
-pub(super) const MAX_FLIGHTS: usize = 16;
+pub(crate) const MAX_CALLS_IN_FLIGHT: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Roll {
     kind: Orchestration,
     health: HealthSource,
     /// The model as the roll found it, or `None` once somebody else has changed it.
-    guard: Option<String>,
+    #[serde(rename = "guard")]
+    model_fingerprint: Option<String>,
     /// The instances that this run has started.
     #[serde(with = "crate::grouped")]
-    turns: BTreeMap<VmId, Turn>,
-    flights: Vec<Flight>,
-    flown: u32,
+    #[serde(rename = "turns")]
+    phases: BTreeMap<VmId, InstancePhase>,
+    #[serde(rename = "flights")]
+    calls: Vec<BatchCall>,
+    #[serde(rename = "flown")]
+    call_count: u32,
     gate: Gate,
     /// When to list the instances next.
-    look_at: Timestamp,
+    #[serde(rename = "look_at")]
+    next_poll_at: Timestamp,
     /// Those that the last listing lacked for the first time.
     missing: BTreeSet<VmId>,
     gone: usize,
     /// Those that have been updated again because the first success showed no effect.
-    doubted: BTreeSet<VmId>,
+    #[serde(rename = "doubted")]
+    updated_twice: BTreeSet<VmId>,
     blocked_since: Option<Timestamp>,
     /// Once set, nothing new is started, and the run stops when what is under way has ended.
     stopping: Option<Stop>,
@@ -65,27 +71,28 @@ pub(crate) struct Roll {
 
 /// One call for some instances. Their turns name it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Flight {
+struct BatchCall {
     number: u32,
     step: InstanceAction,
     sent_at: Timestamp,
-    watch: OperationState,
+    #[serde(rename = "watch")]
+    operation: OperationState,
 }
 
 impl Roll {
-    pub(super) fn new(live: &Live, now: Timestamp) -> Self {
+    pub(crate) fn new(live: &Live, now: Timestamp) -> Self {
         Self {
             kind: live.orchestration(),
             health: live.health_source(),
-            guard: Some(guard::fingerprint(live)),
-            turns: BTreeMap::new(),
-            flights: Vec::new(),
-            flown: 0,
+            model_fingerprint: Some(guard::fingerprint(live)),
+            phases: BTreeMap::new(),
+            calls: Vec::new(),
+            call_count: 0,
             gate: Gate::Canary,
-            look_at: now,
+            next_poll_at: now,
             missing: BTreeSet::new(),
             gone: 0,
-            doubted: BTreeSet::new(),
+            updated_twice: BTreeSet::new(),
             blocked_since: None,
             stopping: None,
             wound_down: false,
@@ -94,77 +101,81 @@ impl Roll {
     }
 
     /// Whether no instance is under way.
-    pub(super) fn is_still(&self) -> bool {
-        !self.turns.values().any(Turn::is_under_way)
+    pub(crate) fn is_still(&self) -> bool {
+        !self.phases.values().any(InstancePhase::is_under_way)
     }
 
     /// Asks a stopped roll to see its calls to their end. Says no if it has none, or has been asked before.
-    pub(super) fn wind_down(&mut self, stop: Stop) -> bool {
+    pub(crate) fn wind_down(&mut self, stop: Stop) -> bool {
         self.stopping.get_or_insert(stop);
-        !self.flights.is_empty() && !std::mem::replace(&mut self.wound_down, true)
+        !self.calls.is_empty() && !std::mem::replace(&mut self.wound_down, true)
     }
 
     /// Whether a halted roll can be taken up where it stopped. If its model has changed, it must be planned anew.
     pub(crate) fn can_go_on(&self) -> bool {
-        self.guard.is_some() || !self.is_still()
+        self.model_fingerprint.is_some() || !self.is_still()
     }
 
     /// Takes a halted roll up again. The ledger still says what each failed instance needs.
     pub(crate) fn try_again(&mut self, forgives: bool) {
         (self.stopping, self.blocked_since, self.wound_down) = (None, None, false);
-        self.turns.retain(|_, turn| !(forgives && matches!(turn, Turn::Failed { .. })));
+        self.phases.retain(|_, phase| !(forgives && matches!(phase, InstancePhase::Failed { .. })));
         self.gate.restart();
     }
 
-    pub(super) fn advance(&mut self, cx: &mut Cx<'_>, view: &mut View) -> Result<Then, Read> {
+    pub(crate) fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &mut Observations,
+    ) -> Result<Transition, Read> {
         if let Some(sent_at) = self
-            .flights
+            .calls
             .last()
-            .filter(|flight| flight.watch == OperationState::Intended)
-            .map(|flight| flight.sent_at)
+            .filter(|call| call.operation == OperationState::Intended)
+            .map(|call| call.sent_at)
         {
-            self.record(cx, view, Ok(OperationState::Lost { since: sent_at }));
+            self.record(cx, observed, Ok(OperationState::Lost { since: sent_at }));
         }
         // After a long absence, calls may have come and gone unseen, and asking first saves a second listing.
-        let was_away = view.instances.is_none() && cx.has_passed(self.look_at, cx.pace.evidence());
-        for flight in self.flights.iter_mut().filter(|_| was_away) {
-            flight.watch.refresh(view, cx.pace, cx.now)?;
+        let was_away = observed.instances.is_none() && cx.has_passed(self.next_poll_at, cx.pace.evidence());
+        for call in self.calls.iter_mut().filter(|_| was_away) {
+            call.operation.refresh(observed, cx.pace, cx.now)?;
         }
         // Listings have the scarcest allowance, so a step that was woken early goes without.
-        let has_news = self.flights.is_empty()
-            || self.flights.iter().any(|flight| matches!(flight.watch, OperationState::Ended { .. }));
-        if view.instances.is_none() && !has_news && cx.now < self.look_at {
-            return Ok(self.wait(cx.report.waiting_for.clone().unwrap_or_else(|| "Azure".to_owned())));
+        let has_news = self.calls.is_empty()
+            || self.calls.iter().any(|call| matches!(call.operation, OperationState::Ended { .. }));
+        if observed.instances.is_none() && !has_news && cx.now < self.next_poll_at {
+            return Ok(self.wait(cx.record.waiting_for.clone().unwrap_or_else(|| "Azure".to_owned())));
         }
-        let instances = view.instances.as_mut().ok_or(Read::Instances(self.kind))?;
-        if !std::mem::replace(&mut view.digested, true) {
-            self.look_at = after(cx.now, cx.pace.poll);
+        let instances = observed.instances.as_mut().ok_or(Read::Instances(self.kind))?;
+        if !std::mem::replace(&mut observed.digested, true) {
+            self.next_poll_at = after(cx.now, cx.pace.poll);
             self.review(cx, instances);
             self.stop_on_failure(cx);
-            view.discounted = review::discount_old_readings(cx, instances);
+            observed.discounted = review::discount_old_readings(cx, instances);
         }
-        self.ask_what_listing_leaves_open(cx, view)?;
-        let (view, instances) = (&*view, view.instances(self.kind)?);
+        self.ask_what_listing_leaves_open(cx, observed)?;
+        let (observed, instances) = (&*observed, observed.instances(self.kind)?);
         self.give_up_what_is_not_wanted(cx);
-        self.hear_drains(cx, view, instances)?;
+        self.hear_drains(cx, observed, instances)?;
         self.count(cx, instances);
 
         let candidates = self.candidates(cx, instances);
         let waiting: Vec<_> = candidates.iter().map(|candidate| candidate.instance).collect();
         let starts = self.starts(cx, !waiting.is_empty());
-        let chosen = self.window(cx, view, instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
+        let chosen = self.window(cx, observed, instances, *starts.as_ref().unwrap_or(&0)).choose(candidates);
         let fresh =
             chosen.iter().filter(|candidate| self.kind == Orchestration::Flexible && !candidate.is_under_way);
         let unvetted: Vec<_> = fresh
             .map(|candidate| candidate.instance.vm_id.clone())
-            .filter(|vm| !view.vetted.contains(vm))
+            .filter(|vm| !observed.vetted.contains(vm))
             .collect();
         if !unvetted.is_empty() {
             return Err(Read::Protection(unvetted));
         } else if let Some(then) = self.start_drains(cx, &chosen, instances) {
             return Ok(then);
-        } else if !chosen.is_empty() && self.flights.len() < MAX_FLIGHTS {
-            return self.call(cx, view, &chosen, instances);
+        } else if !chosen.is_empty() && self.calls.len() < MAX_CALLS_IN_FLIGHT {
+            return self.call(cx, observed, &chosen, instances);
         } else if let Some(what) = self.describe_work(instances) {
             self.blocked_since = None;
             return Ok(self.wait(what));
@@ -172,9 +183,9 @@ impl Roll {
 
         // Nothing is in flight, and nothing can be started.
         if self.stopping.is_some() || cx.hold.is_some() {
-            self.turns.retain(|_, turn| !turn.is_under_way());
+            self.phases.retain(|_, phase| !phase.is_under_way());
             self.count(cx, instances);
-            return Ok(self.stopping.clone().map_or(Then::Settled, Then::Stop));
+            return Ok(self.stopping.clone().map_or(Transition::Settled, Transition::Stop));
         }
         Ok(match starts {
             Err(held) => {
@@ -185,47 +196,53 @@ impl Roll {
             Ok(_) if !self.missing.is_empty() => {
                 self.wait("a second listing, to be sure that an instance is gone".to_owned())
             }
-            Ok(_) => self.check_guard(view.set()?).map_or_else(Then::Stop, |()| succeed(cx, instances)),
+            Ok(_) => self
+                .check_model_unchanged(observed.set()?)
+                .map_or_else(Transition::Stop, |()| succeed(cx, instances)),
         })
     }
 
     fn failures(&self) -> impl Iterator<Item = (&InstanceId, &str)> {
-        self.turns.values().filter_map(|turn| match turn {
-            Turn::Failed { id, reason } => Some((id, reason.as_str())),
+        self.phases.values().filter_map(|phase| match phase {
+            InstancePhase::Failed { id, reason } => Some((id, reason.as_str())),
             _ => None,
         })
     }
 
-    fn stop_on_failure(&mut self, cx: &Cx<'_>) {
+    fn stop_on_failure(&mut self, cx: &Context<'_>) {
         let Some((_, reason)) = self.failures().nth(cx.rollout.max_failed) else { return };
         let failed = name_some(self.failures().map(|(id, _)| id));
-        let stop = Stop::Harmful(format!("{failed} failed: {}", reason.trim_end_matches('.')));
+        let stop = Stop::Unhealthy(format!("{failed} failed: {}", reason.trim_end_matches('.')));
         self.stopping.get_or_insert(stop);
     }
 
     /// Calls in flight are always seen to their end. What else is finished depends on why the roll is stopping.
-    fn give_up_what_is_not_wanted(&mut self, cx: &Cx<'_>) {
+    fn give_up_what_is_not_wanted(&mut self, cx: &Context<'_>) {
         let is_stopping = self.stopping.is_some() || cx.hold.is_some();
-        self.turns.retain(|_, turn| match turn {
-            Turn::Draining { .. } | Turn::Drained => !is_stopping,
-            Turn::Recovering { .. } => !matches!(cx.hold, Some(Hold::Cancel(_))),
+        self.phases.retain(|_, phase| match phase {
+            InstancePhase::Draining { .. } | InstancePhase::Drained => !is_stopping,
+            InstancePhase::Recovering { .. } => !matches!(cx.hold, Some(Hold::Cancel(_))),
             // There is no sense in reimaging to a model that is about to be withdrawn.
-            Turn::Due { .. } => !matches!(cx.hold, Some(Hold::Cancel(Some(_)))),
-            Turn::Called { .. } | Turn::Working | Turn::Done | Turn::Failed { .. } | Turn::Skipped { .. } => {
-                true
-            }
+            InstancePhase::Due { .. } => !matches!(cx.hold, Some(Hold::Cancel(Some(_)))),
+            InstancePhase::Called { .. }
+            | InstancePhase::Working
+            | InstancePhase::Done
+            | InstancePhase::Failed { .. }
+            | InstancePhase::Skipped { .. } => true,
         });
     }
 
-    fn candidates<'a>(&self, cx: &Cx<'_>, instances: &'a [Instance]) -> Vec<Candidate<'a>> {
+    fn candidates<'a>(&self, cx: &Context<'_>, instances: &'a [Instance]) -> Vec<Candidate<'a>> {
         let ledger = &cx.set.ledger;
         let candidate =
-            |instance: &'a Instance| match (self.turns.get(&instance.vm_id), ledger.need(instance)) {
-                (Some(&Turn::Due { step, .. }), _) => Some(Candidate { instance, step, is_under_way: true }),
-                (turn @ (None | Some(Turn::Drained)), Some(need @ Need::InstanceAction(step)))
-                    if excuse(instance, need, ledger, cx.rollout).is_none() =>
+            |instance: &'a Instance| match (self.phases.get(&instance.vm_id), ledger.need(instance)) {
+                (Some(&InstancePhase::Due { step, .. }), _) => {
+                    Some(Candidate { instance, step, is_under_way: true })
+                }
+                (phase @ (None | Some(InstancePhase::Drained)), Some(need @ Need::InstanceAction(step)))
+                    if skip_reason(instance, need, ledger, cx.rollout).is_none() =>
                 {
-                    Some(Candidate { instance, step, is_under_way: turn.is_some() })
+                    Some(Candidate { instance, step, is_under_way: phase.is_some() })
                 }
                 _ => None,
             };
@@ -234,59 +251,61 @@ impl Roll {
 
     fn window<'a>(
         &self,
-        cx: &Cx<'_>,
-        view: &'a View,
+        cx: &Context<'_>,
+        observed: &'a Observations,
         instances: &'a [Instance],
         starts: usize,
     ) -> Window<'a> {
-        let turn = |instance: &Instance| self.turns.get(&instance.vm_id);
+        let phase = |instance: &Instance| self.phases.get(&instance.vm_id);
         let in_service = instances.iter().filter(|instance| !instance.is_stopped());
         let idle_and_down = in_service
             .clone()
-            .filter(|instance| instance.is_down() && !turn(instance).is_some_and(Turn::holds_slot));
-        let out = self.turns.values().filter(|turn| turn.holds_slot()).count() + idle_and_down.count();
-        let under_way = instances.iter().filter(|instance| turn(instance).is_some_and(Turn::is_under_way));
+            .filter(|instance| instance.is_down() && !phase(instance).is_some_and(InstancePhase::holds_slot));
+        let out = self.phases.values().filter(|phase| phase.holds_slot()).count() + idle_and_down.count();
+        let under_way =
+            instances.iter().filter(|instance| phase(instance).is_some_and(InstancePhase::is_under_way));
         let budget = cx.rollout.max_unavailable.of(in_service.count());
         Window {
             free_slots: budget.saturating_sub(out),
-            spared: (out > budget).then_some(&view.discounted),
+            spared: (out > budget).then_some(&observed.discounted),
             starts,
             zones: under_way.map(|instance| instance.zone.as_deref()).collect(),
         }
     }
 
-    fn check_guard(&mut self, live: Option<&Live>) -> Result<(), Stop> {
+    fn check_model_unchanged(&mut self, live: Option<&Live>) -> Result<(), Stop> {
         let live =
             live.ok_or_else(|| Stop::Failed("the scale set was deleted during the roll".to_owned()))?;
-        self.guard.take_if(|guard| *guard != guard::fingerprint(live));
+        self.model_fingerprint.take_if(|model_fingerprint| *model_fingerprint != guard::fingerprint(live));
         let changed =
             "somebody else changed the model during the roll. See what they changed, then `resume`.";
-        self.guard.as_ref().map(drop).ok_or_else(|| Stop::Halted(changed.to_owned()))
+        self.model_fingerprint.as_ref().map(drop).ok_or_else(|| Stop::Halted(changed.to_owned()))
     }
 
-    fn wait(&self, what: String) -> Then {
-        Then::Wait { what, until: self.look_at }
+    fn wait(&self, what: String) -> Transition {
+        Transition::Wait { what, until: self.next_poll_at }
     }
 }
 
 /// The listing in hand is the final one: taken after the last call ended, and showing nothing left to do.
-fn succeed(cx: &mut Cx<'_>, instances: &[Instance]) -> Then {
+fn succeed(cx: &mut Context<'_>, instances: &[Instance]) -> Transition {
     let ledger = &cx.set.ledger;
-    let is_maligned = |instance: &&Instance| {
+    let is_falsely_stale = |instance: &&Instance| {
         instance.is_stale() && ledger.knows(instance) && ledger.need(instance).is_none()
     };
-    let maligned: Vec<_> = instances.iter().filter(is_maligned).map(|instance| &instance.id).collect();
-    if !maligned.is_empty() {
-        cx.report.warn(format!(
+    let falsely_stale: Vec<_> =
+        instances.iter().filter(is_falsely_stale).map(|instance| &instance.id).collect();
+    if !falsely_stale.is_empty() {
+        cx.record.warn(format!(
             "Azure still shows {} as lacking the latest model, though there is nothing left to change",
-            name_some(maligned)
+            name_some(falsely_stale)
         ));
     }
     let down: Vec<_> =
         instances.iter().filter(|instance| instance.has_failed()).map(|instance| &instance.id).collect();
     if !down.is_empty() {
-        cx.report.warn(format!("Azure shows {} as failed", name_some(down)));
+        cx.record.warn(format!("Azure shows {} as failed", name_some(down)));
     }
     cx.set.ledger.close(instances, cx.set.applied.is_some());
-    Then::Stop(Stop::Succeeded)
+    Transition::Stop(Stop::Succeeded)
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use rollset_spec::Reimage;
 
 use super::gate::Gate;
-use super::turn::{self, Effect, Turn, Witness};
-use super::{Flight, Roll};
-use crate::decide::Cx;
-use crate::decide::tally::excuse;
+use super::turn::{self, Effect, Evidence, InstancePhase};
+use super::{BatchCall, Roll};
+use crate::decide::Context;
+use crate::decide::tally::skip_reason;
 use crate::decide::watch::{LONGEST_OPERATION, OperationState};
 use crate::ledger::{Ledger, Need};
-use crate::view::{Read, View};
+use crate::view::{Observations, Read};
 use crate::{ArmError, Health, HealthReading, Instance, InstanceAction, Power, Provisioning, VmId};
 
 /// How often one step is sent for one instance.
@@ -21,56 +21,64 @@ const MAX_TRIES: u8 = 5;
 const FAILURES_IN_FULL: usize = 20;
 
 impl Roll {
-    pub(super) fn review(&mut self, cx: &mut Cx<'_>, instances: &[Instance]) {
+    pub(crate) fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance]) {
         cx.set.ledger.admit(instances);
         self.forget_the_gone(&mut cx.set.ledger, instances);
         let mut failures = self.failures().count();
         for instance in instances {
-            let before = self.turns.remove(&instance.vm_id);
-            let had_failed = matches!(before, Some(Turn::Failed { .. }));
-            let mut turn = match before {
-                Some(Turn::Called { flight, tries, witness }) => {
-                    self.review_call(cx, instance, flight, tries, witness)
+            let before = self.phases.remove(&instance.vm_id);
+            let had_failed = matches!(before, Some(InstancePhase::Failed { .. }));
+            let mut phase = match before {
+                Some(InstancePhase::Called { call, tries, evidence }) => {
+                    self.review_call(cx, instance, call, tries, evidence)
                 }
 
-                Some(Turn::Drained)
+                Some(InstancePhase::Drained)
                     if !matches!(cx.set.ledger.need(instance), Some(Need::InstanceAction(_))) =>
                 {
                     None
                 }
-                Some(Turn::Done) if self.gate != Gate::Open => Some(review_canary(cx, instance)),
+                Some(InstancePhase::Done) if self.gate != Gate::Open => Some(review_canary(cx, instance)),
                 None => review_idle(cx, instance),
                 other => other,
             };
             // It may have been stopped or protected at any point, even during the call that has just ended.
             let is_off_limits = instance.is_stopped() || instance.protected;
-            turn.take_if(|turn| {
-                is_off_limits && matches!(turn, Turn::Due { .. } | Turn::Draining { .. } | Turn::Drained)
+            phase.take_if(|phase| {
+                is_off_limits
+                    && matches!(
+                        phase,
+                        InstancePhase::Due { .. } | InstancePhase::Draining { .. } | InstancePhase::Drained
+                    )
             });
-            if let Some(Turn::Recovering { since, after, witness }) = turn {
-                turn = self.review_recovery(cx, instance, since, after, witness);
+            if let Some(InstancePhase::Recovering { since, after, evidence }) = phase {
+                phase = self.review_recovery(cx, instance, since, after, evidence);
             }
-            if let Some(Turn::Failed { reason, .. }) = turn.as_mut().filter(|_| !had_failed) {
+            if let Some(InstancePhase::Failed { reason, .. }) = phase.as_mut().filter(|_| !had_failed) {
                 failures += 1;
                 if failures > FAILURES_IN_FULL {
                     reason.truncate(reason.find(':').unwrap_or(reason.len()));
                 }
             }
-            self.turns.extend(turn.map(|turn| (instance.vm_id.clone(), turn)));
+            self.phases.extend(phase.map(|phase| (instance.vm_id.clone(), phase)));
         }
-        let flown: BTreeSet<_> = self.turns.values().filter_map(Turn::flight).collect();
-        self.flights.retain(|flight| flown.contains(&flight.number));
+        let call_count: BTreeSet<_> = self.phases.values().filter_map(InstancePhase::call).collect();
+        self.calls.retain(|call| call_count.contains(&call.number));
     }
 
     /// One listing answers for every instance in flight, so a call's operation is polled only if Azure is not
     /// working on one of its instances, and that instance does not show how the call went. An operation that has
     /// ended puts the listing out of date.
-    pub(super) fn ask_what_listing_leaves_open(&mut self, cx: &Cx<'_>, view: &mut View) -> Result<(), Read> {
-        let idle = view.instances(self.kind)?.iter().filter(|instance| !instance.is_busy());
+    pub(crate) fn ask_what_listing_leaves_open(
+        &mut self,
+        cx: &Context<'_>,
+        observed: &mut Observations,
+    ) -> Result<(), Read> {
+        let idle = observed.instances(self.kind)?.iter().filter(|instance| !instance.is_busy());
         let open: BTreeSet<_> =
-            idle.filter_map(|instance| self.turns.get(&instance.vm_id)?.flight()).collect();
-        for flight in self.flights.iter_mut().filter(|flight| open.contains(&flight.number)) {
-            flight.watch.refresh(view, cx.pace, cx.now)?;
+            idle.filter_map(|instance| self.phases.get(&instance.vm_id)?.call()).collect();
+        for call in self.calls.iter_mut().filter(|call| open.contains(&call.number)) {
+            call.operation.refresh(observed, cx.pace, cx.now)?;
         }
         Ok(())
     }
@@ -81,8 +89,8 @@ impl Roll {
         for vm in absent.intersection(&self.missing) {
             ledger.forget(vm);
             self.gone += 1;
-            if self.turns.get(vm).is_some_and(Turn::is_under_way) {
-                self.turns.remove(vm);
+            if self.phases.get(vm).is_some_and(InstancePhase::is_under_way) {
+                self.phases.remove(vm);
             }
         }
         self.missing = &absent - &self.missing;
@@ -90,63 +98,63 @@ impl Roll {
 
     fn review_call(
         &mut self,
-        cx: &mut Cx<'_>,
+        cx: &mut Context<'_>,
         instance: &Instance,
         number: u32,
         tries: u8,
-        mut witness: Witness,
-    ) -> Option<Turn> {
-        let Flight { step, sent_at, watch, .. } =
-            self.flights.iter().find(|flight| flight.number == number)?;
+        mut evidence: Evidence,
+    ) -> Option<InstancePhase> {
+        let BatchCall { step, sent_at, operation, .. } =
+            self.calls.iter().find(|call| call.number == number)?;
         let (step, tries_now) = (*step, tries + 1);
-        witness.see(instance);
-        let is_overdue = matches!(watch, OperationState::Lost { since } | OperationState::Unpollable { since } if cx.has_passed(*since, cx.pace.evidence()));
+        evidence.see(instance);
+        let is_overdue = matches!(operation, OperationState::Lost { since } | OperationState::Unpollable { since } if cx.has_passed(*since, cx.pace.evidence()));
         let ledger = &mut cx.set.ledger;
         let reimage_follows = step == InstanceAction::Update
             && cx.rollout.reimage != Reimage::Never
             && ledger.owes_reimage(&instance.vm_id);
-        let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
+        let failed = |reason| Some(InstancePhase::Failed { id: instance.id.clone(), reason });
 
-        match witness.effect(instance, step, watch, is_overdue) {
+        match evidence.effect(instance, step, operation, is_overdue) {
             Effect::Open if cx.now >= rollset_engine::after(*sent_at, LONGEST_OPERATION) => failed(format!(
                 "its {step} has not ended in {}",
                 humantime::format_duration(LONGEST_OPERATION)
             )),
-            Effect::Open => Some(Turn::Called { flight: number, tries, witness }),
+            Effect::Open => Some(InstancePhase::Called { call: number, tries, evidence }),
             // Azure has been recorded calling an instance stale after an update that succeeded, so only once.
             Effect::Complete
                 if step == InstanceAction::Update
-                    && !witness.shows_update(instance)
-                    && self.doubted.insert(instance.vm_id.clone()) =>
+                    && !evidence.shows_update(instance)
+                    && self.updated_twice.insert(instance.vm_id.clone()) =>
             {
-                Some(Turn::Due { step, tries })
+                Some(InstancePhase::Due { step, tries })
             }
             Effect::Complete => {
-                ledger.credit(&instance.vm_id, step);
+                ledger.mark_done(&instance.vm_id, step);
                 if cx.rollout.reimage == Reimage::Never {
-                    ledger.credit_image(&instance.vm_id);
+                    ledger.mark_image_delivered(&instance.vm_id);
                 }
                 Some(if reimage_follows {
-                    Turn::Due { step: InstanceAction::Reimage, tries: 0 }
+                    InstancePhase::Due { step: InstanceAction::Reimage, tries: 0 }
                 } else {
-                    Turn::Recovering { since: cx.now, after: step, witness: Some(witness) }
+                    InstancePhase::Recovering { since: cx.now, after: step, evidence: Some(evidence) }
                 })
             }
-            Effect::None(_) if tries_now < MAX_TRIES => Some(Turn::Due { step, tries: tries_now }),
+            Effect::None(_) if tries_now < MAX_TRIES => Some(InstancePhase::Due { step, tries: tries_now }),
             Effect::None(error) => {
                 let error = error
-                    .or(cx.effort.last_error.as_ref())
+                    .or(cx.progress.last_error.as_ref())
                     .map_or("no reply".to_owned(), ArmError::to_string);
                 failed(format!("its {step} had no effect in {MAX_TRIES} tries: {error}"))
             }
             Effect::Failed(reason) => {
-                let has_model = instance.latest_model.unwrap_or(witness.had_failed);
+                let has_model = instance.latest_model.unwrap_or(evidence.had_failed);
                 if step == InstanceAction::Update && has_model {
-                    ledger.credit(&instance.vm_id, step);
+                    ledger.mark_done(&instance.vm_id, step);
                 }
                 // It was broken already, and the reimage is the cure that it is here for.
-                if reimage_follows && has_model && witness.had_failed {
-                    return Some(Turn::Due { step: InstanceAction::Reimage, tries: 0 });
+                if reimage_follows && has_model && evidence.had_failed {
+                    return Some(InstancePhase::Due { step: InstanceAction::Reimage, tries: 0 });
                 }
                 failed(reason)
             }
@@ -155,13 +163,13 @@ impl Roll {
 
     fn review_recovery(
         &self,
-        cx: &mut Cx<'_>,
+        cx: &mut Context<'_>,
         instance: &Instance,
         since: jiff::Timestamp,
         after: InstanceAction,
-        mut witness: Option<Witness>,
-    ) -> Option<Turn> {
-        let failed = |reason| Some(Turn::Failed { id: instance.id.clone(), reason });
+        mut evidence: Option<Evidence>,
+    ) -> Option<InstancePhase> {
+        let failed = |reason| Some(InstancePhase::Failed { id: instance.id.clone(), reason });
         let goal = cx.set.ledger.goal().disk.clone();
         if instance.power == Power::Deallocated {
             return None;
@@ -172,29 +180,29 @@ impl Roll {
         {
             let has = instance.exact_version.clone().or(instance.image.as_ref().map(ToString::to_string));
             let reason = format!("it has the image {} after its {after}", has.unwrap_or_default());
-            cx.set.ledger.demand_reimage(&instance.vm_id);
+            cx.set.ledger.require_reimage(&instance.vm_id);
             return failed(reason);
         }
-        if let Some(witness) = &mut witness {
-            witness.see(instance);
+        if let Some(evidence) = &mut evidence {
+            evidence.see(instance);
         }
         // An update need not restart anything, so the reading from before it may be the only one there is.
-        let is_fresh = witness
+        let is_fresh = evidence
             .as_ref()
-            .map_or(instance.has_reading_since_work(), |witness| witness.has_fresh_reading(instance))
+            .map_or(instance.has_reading_since_work(), |evidence| evidence.has_fresh_reading(instance))
             || (after == InstanceAction::Update
                 && cx.has_passed(since, cx.pace.evidence().min(cx.rollout.health_timeout)));
-        match turn::ailment(instance, self.health, is_fresh) {
+        match turn::unhealthy_reason(instance, self.health, is_fresh) {
             None => {
-                cx.set.ledger.prove(&instance.vm_id);
+                cx.set.ledger.mark_healthy(&instance.vm_id);
                 // With `reimage: never` it may be healthy and still lack an earlier change.
-                (!cx.set.ledger.owes_reimage(&instance.vm_id)).then_some(Turn::Done)
+                (!cx.set.ledger.owes_reimage(&instance.vm_id)).then_some(InstancePhase::Done)
             }
-            Some(ailment) if cx.has_passed(since, cx.rollout.health_timeout) => failed(format!(
-                "it {ailment} {} after its {after}",
+            Some(unhealthy_reason) if cx.has_passed(since, cx.rollout.health_timeout) => failed(format!(
+                "it {unhealthy_reason} {} after its {after}",
                 humantime::format_duration(cx.rollout.health_timeout)
             )),
-            Some(_) => Some(Turn::Recovering { since, after, witness }),
+            Some(_) => Some(InstancePhase::Recovering { since, after, evidence }),
         }
     }
 }
@@ -203,12 +211,12 @@ impl Roll {
 /// not restart anything, so after one the old reading is believed again in a while.
 ///
 /// Returns those that count as down for this reason alone, and so may well be serving.
-pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) -> BTreeSet<VmId> {
+pub(crate) fn discount_old_readings(cx: &Context<'_>, instances: &mut [Instance]) -> BTreeSet<VmId> {
     let mut discounted = BTreeSet::new();
     for instance in instances {
         let is_recent =
             instance.markers.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
-        let step = cx.set.ledger.unproven_since(&instance.vm_id);
+        let step = cx.set.ledger.unverified_since(&instance.vm_id);
         if step.is_some_and(|step| step == InstanceAction::Reimage || is_recent)
             && !instance.has_reading_since_work()
         {
@@ -220,24 +228,29 @@ pub(super) fn discount_old_readings(cx: &Cx<'_>, instances: &mut [Instance]) -> 
 }
 
 /// A canary must stay healthy until the rest may follow it.
-pub(super) fn review_canary(cx: &mut Cx<'_>, instance: &Instance) -> Turn {
-    let Some(ailment) = instance.ailment().filter(|_| !instance.is_stopped() && !instance.is_busy()) else {
-        return Turn::Done;
+pub(crate) fn review_canary(cx: &mut Context<'_>, instance: &Instance) -> InstancePhase {
+    let Some(unhealthy_reason) =
+        instance.unhealthy_reason().filter(|_| !instance.is_stopped() && !instance.is_busy())
+    else {
+        return InstancePhase::Done;
     };
-    cx.set.ledger.suspect(&instance.vm_id);
-    Turn::Failed { id: instance.id.clone(), reason: format!("it was healthy, and now {ailment}") }
+    cx.set.ledger.mark_unverified(&instance.vm_id);
+    InstancePhase::Failed {
+        id: instance.id.clone(),
+        reason: format!("it was healthy, and now {unhealthy_reason}"),
+    }
 }
 
 /// An instance that an earlier run changed and never saw healthy is this run's first canary.
-fn review_idle(cx: &mut Cx<'_>, instance: &Instance) -> Option<Turn> {
+fn review_idle(cx: &mut Context<'_>, instance: &Instance) -> Option<InstancePhase> {
     let ledger = &mut cx.set.ledger;
     if cx.rollout.reimage == Reimage::Never
         && ledger.need(instance) == Some(Need::InstanceAction(InstanceAction::Reimage))
     {
-        ledger.credit_image(&instance.vm_id);
+        ledger.mark_image_delivered(&instance.vm_id);
     }
-    let is_unproven = ledger.need(instance) == Some(Need::Proof)
-        && excuse(instance, Need::Proof, ledger, cx.rollout).is_none();
-    let after = ledger.unproven_since(&instance.vm_id).filter(|_| is_unproven)?;
-    Some(Turn::Recovering { since: cx.now, after, witness: None })
+    let is_unverified = ledger.need(instance) == Some(Need::HealthCheck)
+        && skip_reason(instance, Need::HealthCheck, ledger, cx.rollout).is_none();
+    let after = ledger.unverified_since(&instance.vm_id).filter(|_| is_unverified)?;
+    Some(InstancePhase::Recovering { since: cx.now, after, evidence: None })
 }

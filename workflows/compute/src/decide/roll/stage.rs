@@ -1,7 +1,7 @@
 //! An instance's turn, in a watcher's words.
 
 use super::Roll;
-use super::turn::Turn;
+use super::turn::InstancePhase;
 use crate::{InstanceAction, InstanceState, VmId};
 
 impl Roll {
@@ -10,17 +10,17 @@ impl Roll {
         let doing = |step| {
             if step == InstanceAction::Update { InstanceState::Updating } else { InstanceState::Reimaging }
         };
-        Some(match self.turns.get(vm)? {
-            Turn::Draining { .. } | Turn::Drained => (InstanceState::Draining, None),
-            Turn::Due { step, .. } => (doing(*step), None),
-            Turn::Called { flight, .. } => {
-                (doing(self.flights.iter().find(|other| other.number == *flight)?.step), None)
+        Some(match self.phases.get(vm)? {
+            InstancePhase::Draining { .. } | InstancePhase::Drained => (InstanceState::Draining, None),
+            InstancePhase::Due { step, .. } => (doing(*step), None),
+            InstancePhase::Called { call, .. } => {
+                (doing(self.calls.iter().find(|other| other.number == *call)?.step), None)
             }
-            Turn::Working => (InstanceState::Updating, None),
-            Turn::Recovering { .. } => (InstanceState::Recovering, None),
-            Turn::Done => (InstanceState::Done, None),
-            Turn::Skipped { reason } => (InstanceState::Skipped, Some(reason)),
-            Turn::Failed { reason, .. } => (InstanceState::Failed, Some(reason)),
+            InstancePhase::Working => (InstanceState::Updating, None),
+            InstancePhase::Recovering { .. } => (InstanceState::Recovering, None),
+            InstancePhase::Done => (InstanceState::Done, None),
+            InstancePhase::Skipped { reason } => (InstanceState::Skipped, Some(reason)),
+            InstancePhase::Failed { reason, .. } => (InstanceState::Failed, Some(reason)),
         })
     }
 }

@@ -11,13 +11,13 @@ use jiff::Timestamp;
 use rollset_spec::HealthSource;
 use serde::{Deserialize, Serialize};
 
-use crate::decide::tally::Standing;
+use crate::decide::tally::InstanceProgress;
 use crate::decide::watch::OperationState;
 use crate::{ArmError, ChangeMarkers, ErrorClass, Instance, InstanceAction, InstanceId, Power, Provisioning};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "turn", rename_all = "snake_case")]
-pub(super) enum Turn {
+pub(crate) enum InstancePhase {
     /// The drain hook has been asked, or is about to be.
     Draining {
         since: Timestamp,
@@ -30,9 +30,11 @@ pub(super) enum Turn {
         tries: u8,
     },
     Called {
-        flight: u32,
+        #[serde(rename = "flight")]
+        call: u32,
         tries: u8,
-        witness: Witness,
+        #[serde(rename = "witness")]
+        evidence: Evidence,
     },
     /// A group's VM, from the first of the calls that its change takes to the end of the last.
     Working,
@@ -40,7 +42,8 @@ pub(super) enum Turn {
     Recovering {
         since: Timestamp,
         after: InstanceAction,
-        witness: Option<Witness>,
+        #[serde(rename = "witness")]
+        evidence: Option<Evidence>,
     },
     Done,
     Skipped {
@@ -52,7 +55,7 @@ pub(super) enum Turn {
     },
 }
 
-impl Turn {
+impl InstancePhase {
     pub fn is_under_way(&self) -> bool {
         !matches!(self, Self::Done | Self::Skipped { .. } | Self::Failed { .. })
     }
@@ -62,19 +65,19 @@ impl Turn {
         matches!(self, Self::Draining { .. } | Self::Called { .. } | Self::Working | Self::Recovering { .. })
     }
 
-    pub fn standing(&self) -> Standing<'_> {
+    pub fn standing(&self) -> InstanceProgress<'_> {
         match self {
-            Self::Done => Standing::Updated,
+            Self::Done => InstanceProgress::Updated,
             // Failures are counted apart, so that one that has been deleted since still counts.
-            Self::Failed { .. } => Standing::Current,
-            Self::Skipped { reason } => Standing::Skipped(reason),
-            _ => Standing::InProgress,
+            Self::Failed { .. } => InstanceProgress::Current,
+            Self::Skipped { reason } => InstanceProgress::Skipped(reason),
+            _ => InstanceProgress::InProgress,
         }
     }
 
-    pub fn flight(&self) -> Option<u32> {
+    pub fn call(&self) -> Option<u32> {
         match self {
-            Self::Called { flight, .. } => Some(*flight),
+            Self::Called { call, .. } => Some(*call),
             _ => None,
         }
     }
@@ -82,17 +85,18 @@ impl Turn {
 
 /// What an instance looked like before a call, and what has been seen of it since.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Witness {
+pub(crate) struct Evidence {
     before: ChangeMarkers,
     last_reading: Option<Timestamp>,
     pub had_failed: bool,
     seen_busy: bool,
-    seen_unwell: bool,
+    #[serde(rename = "seen_unwell")]
+    seen_unhealthy: bool,
 }
 
 /// What a call has done to one instance.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Effect<'a> {
+pub(crate) enum Effect<'a> {
     /// Too early to say.
     Open,
     Complete,
@@ -101,14 +105,14 @@ pub(super) enum Effect<'a> {
     Failed(String),
 }
 
-impl Witness {
+impl Evidence {
     pub fn of(instance: &Instance) -> Self {
         Self {
             before: instance.markers.clone(),
             last_reading: instance.health.as_ref().and_then(|reading| reading.at),
             had_failed: instance.has_failed(),
             seen_busy: false,
-            seen_unwell: false,
+            seen_unhealthy: false,
         }
     }
 
@@ -116,7 +120,7 @@ impl Witness {
         self.seen_busy |= instance.is_busy();
         let has_begun = self.seen_busy || instance.markers.has_moved(&self.before);
         // One that is off has no reading, and may show the old one again when it starts.
-        self.seen_unwell |= has_begun
+        self.seen_unhealthy |= has_begun
             && !matches!(instance.power, Power::Stopped | Power::Deallocated)
             && instance.health.as_ref().is_none_or(|reading| reading.health != crate::Health::Healthy);
     }
@@ -133,7 +137,7 @@ impl Witness {
         &self,
         instance: &Instance,
         step: InstanceAction,
-        watch: &'a OperationState,
+        operation: &'a OperationState,
         is_overdue: bool,
     ) -> Effect<'a> {
         if instance.is_busy() {
@@ -150,7 +154,7 @@ impl Witness {
             InstanceAction::Update => self.shows_update(instance),
             InstanceAction::Reimage => has_moved,
         };
-        match (watch, &instance.provisioning) {
+        match (operation, &instance.provisioning) {
             (OperationState::Polling { .. }, Provisioning::Succeeded) if is_plain && took_effect => {
                 Effect::Complete
             }
@@ -167,7 +171,7 @@ impl Witness {
                 Effect::Failed(format!("{reason} ({error})"))
             }
             (_, Provisioning::Failed(reason))
-                if has_moved || matches!(watch, OperationState::Ended { .. }) =>
+                if has_moved || matches!(operation, OperationState::Ended { .. }) =>
             {
                 Effect::Failed(reason.clone())
             }
@@ -189,13 +193,17 @@ impl Witness {
     pub fn has_fresh_reading(&self, instance: &Instance) -> bool {
         let Some(read_at) = instance.health.as_ref().and_then(|reading| reading.at) else { return true };
         let is_new = self.last_reading.is_none_or(|last| read_at > last);
-        is_new && (self.seen_unwell || instance.has_reading_since_work())
+        is_new && (self.seen_unhealthy || instance.has_reading_since_work())
     }
 }
 
 /// Why an instance does not yet count as healthy, given whether its reading may be believed.
-pub(super) fn ailment(instance: &Instance, source: HealthSource, is_fresh: bool) -> Option<&'static str> {
-    instance.ailment().or(match instance.health {
+pub(crate) fn unhealthy_reason(
+    instance: &Instance,
+    source: HealthSource,
+    is_fresh: bool,
+) -> Option<&'static str> {
+    instance.unhealthy_reason().or(match instance.health {
         None if source == HealthSource::Extension => Some("has not reported its health"),
         Some(_) if !is_fresh => Some("has not reported its health since it was changed"),
         _ => None,

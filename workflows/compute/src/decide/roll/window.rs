@@ -6,7 +6,7 @@ use crate::{Instance, InstanceAction, VmId};
 
 /// An instance that wants a call.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     pub instance: &'a Instance,
     pub step: InstanceAction,
     /// It has been started, and this is its next step.
@@ -14,7 +14,7 @@ pub(super) struct Candidate<'a> {
 }
 
 /// What limits the choice.
-pub(super) struct Window<'a> {
+pub(crate) struct Window<'a> {
     /// How many more instances may go out of service.
     pub free_slots: usize,
     /// While more are down than may be: those that count as down, and may be serving all the same.

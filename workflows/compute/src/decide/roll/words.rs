@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use rollset_spec::{HealthSource, Live, Protected};
 
-use super::turn::Turn;
-use super::{Flight, Roll};
-use crate::decide::tally::{self, PROTECTED, Standing, excuse};
+use super::turn::InstancePhase;
+use super::{BatchCall, Roll};
+use crate::decide::tally::{self, InstanceProgress, PROTECTED, skip_reason};
 use crate::decide::watch::OperationState;
-use crate::decide::{Cx, Stop, Then};
+use crate::decide::{Context, Stop, Transition};
 use crate::instance::name_some;
 use crate::{Instance, InstanceAction, InstanceCounts, InstanceId};
 
-pub(in crate::decide) fn weak_health_warning(live: &Live) -> Option<String> {
+pub(crate) fn weak_health_warning(live: &Live) -> Option<String> {
     let check = match live.health_source() {
         HealthSource::Extension => return None,
         HealthSource::Probe => {
@@ -28,21 +28,21 @@ pub(in crate::decide) fn weak_health_warning(live: &Live) -> Option<String> {
 
 impl Roll {
     /// What is in flight, or `None` if nothing is.
-    pub(super) fn describe_work(&self, instances: &[Instance]) -> Option<String> {
+    pub(crate) fn describe_work(&self, instances: &[Instance]) -> Option<String> {
         let mut groups: BTreeMap<&str, Vec<&InstanceId>> = BTreeMap::new();
         for instance in instances {
-            let words = match self.turns.get(&instance.vm_id) {
-                Some(Turn::Draining { .. }) => "the hook to drain",
-                Some(Turn::Called { flight, .. }) => {
-                    match self.flights.iter().find(|other| other.number == *flight) {
-                        Some(Flight { watch: OperationState::Lost { .. }, .. }) => {
+            let words = match self.phases.get(&instance.vm_id) {
+                Some(InstancePhase::Draining { .. }) => "the hook to drain",
+                Some(InstancePhase::Called { call, .. }) => {
+                    match self.calls.iter().find(|other| other.number == *call) {
+                        Some(BatchCall { operation: OperationState::Lost { .. }, .. }) => {
                             "a sign that a lost call reached"
                         }
-                        Some(Flight { step: InstanceAction::Update, .. }) => "Azure to update",
+                        Some(BatchCall { step: InstanceAction::Update, .. }) => "Azure to update",
                         _ => "Azure to reimage",
                     }
                 }
-                Some(Turn::Recovering { .. }) => "good health from",
+                Some(InstancePhase::Recovering { .. }) => "good health from",
                 _ => continue,
             };
             groups.entry(words).or_default().push(&instance.id);
@@ -53,7 +53,12 @@ impl Roll {
     }
 
     /// There is work to start, and no slot to start it in.
-    pub(super) fn blocked(&mut self, cx: &Cx<'_>, instances: &[Instance], waiting: &[&Instance]) -> Then {
+    pub(crate) fn blocked(
+        &mut self,
+        cx: &Context<'_>,
+        instances: &[Instance],
+        waiting: &[&Instance],
+    ) -> Transition {
         let down = instances.iter().filter(|instance| instance.is_down() && !instance.is_stopped());
         let cause = match down.clone().next() {
             Some(_) => format!("{} out of service", name_some(down.map(|instance| &instance.id))),
@@ -62,8 +67,8 @@ impl Roll {
         if !cx.has_passed(*self.blocked_since.get_or_insert(cx.now), cx.rollout.health_timeout) {
             return self.wait(format!("a free slot, with {cause}"));
         }
-        self.turns.retain(|_, turn| !turn.is_under_way());
-        Then::Stop(Stop::Halted(format!(
+        self.phases.retain(|_, phase| !phase.is_under_way());
+        Transition::Stop(Stop::Halted(format!(
             "no slot within max_unavailable ({}) came free in {}, with {cause}. \
              Mend them and `resume`, or send a request that allows more.",
             cx.rollout.max_unavailable,
@@ -71,20 +76,20 @@ impl Roll {
         )))
     }
 
-    pub(super) fn count(&self, cx: &mut Cx<'_>, instances: &[Instance]) {
+    pub(crate) fn count(&self, cx: &mut Context<'_>, instances: &[Instance]) {
         let ledger = &cx.set.ledger;
-        let standing = |instance: &Instance| match (self.turns.get(&instance.vm_id), ledger.need(instance)) {
-            (Some(turn), _) => turn.standing(),
-            (None, Some(need)) => match excuse(instance, need, ledger, cx.rollout) {
-                Some(PROTECTED) if cx.rollout.protected == Protected::Wait => Standing::Pending,
-                excuse => excuse.map_or(Standing::Pending, Standing::Skipped),
+        let standing = |instance: &Instance| match (self.phases.get(&instance.vm_id), ledger.need(instance)) {
+            (Some(phase), _) => phase.standing(),
+            (None, Some(need)) => match skip_reason(instance, need, ledger, cx.rollout) {
+                Some(PROTECTED) if cx.rollout.protected == Protected::Wait => InstanceProgress::Pending,
+                skip_reason => skip_reason.map_or(InstanceProgress::Pending, InstanceProgress::Skipped),
             },
-            (None, None) if ledger.cannot_explain(instance) => Standing::Skipped(tally::UNEXPLAINED),
-            (None, None) => Standing::Current,
+            (None, None) if ledger.cannot_explain(instance) => InstanceProgress::Skipped(tally::UNEXPLAINED),
+            (None, None) => InstanceProgress::Current,
         };
         let listed = instances.iter().map(|instance| (&instance.id, standing(instance)));
-        let failed = self.failures().map(|(id, reason)| (id, Standing::Failed(reason)));
-        cx.report.tally =
+        let failed = self.failures().map(|(id, reason)| (id, InstanceProgress::Failed(reason)));
+        cx.record.counts =
             InstanceCounts { gone: self.gone, ..tally::count(instances.len(), listed.chain(failed)) };
     }
 }
