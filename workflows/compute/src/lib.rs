@@ -18,60 +18,36 @@
 //! }
 //! ```
 
-mod allowed;
-mod arm_error;
-mod azure;
 mod campaign;
-mod control;
-mod decide;
-mod drift;
-mod event;
-mod fleet;
-mod glance;
-mod grouped;
-mod history;
-mod holding;
-mod instance;
-mod intake;
-mod ledger;
-mod notices;
-mod orders;
-mod records;
-mod register;
-mod roster;
+mod deployment;
+mod drift_scan;
+mod ports;
+mod rollout;
+mod run;
 mod secrets;
 mod service;
-mod sets;
-mod state;
-mod status;
-mod ticket;
-mod view;
-mod webhooks;
-mod workflow;
 
-pub use allowed::{AllowList, BadEntry, Forbidden, Unset};
-pub use arm_error::{ArmError, ErrorClass};
-pub use azure::{
-    Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, Replication,
-    ResourceWrite, Upgrade, UpgradeState, Vault, Write,
+pub use campaign::start::ScopeRoll;
+pub use campaign::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
+pub use deployment::observations::{Call, Observations, Question, Scoped};
+pub use deployment::queue::{Admission, RequestMeta};
+pub use deployment::scale_set::drift::{Drift, DriftedField};
+pub use deployment::scale_set::preview::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
+pub use deployment::state::DeploymentState;
+pub use deployment::workflow::DeploymentWorkflow;
+pub use drift_scan::ScanState;
+pub use ports::{
+    ArmError, Azure, Batch, ChangeMarkers, ErrorClass, GroupSnapshot, Health, HealthReading, ImageVersion,
+    Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power, Provisioning, Replication,
+    ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
 };
-pub use campaign::{CampaignState, CampaignStatus, MemberState, ScopeRoll, SetStatus};
-pub use decide::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
-pub use drift::patrol::ScanState;
-pub use drift::{Drift, DriftedField};
-pub use event::images_in_events;
-pub use glance::{CampaignMembership, TargetSummary};
-pub use history::{Event, HistoryRow, Sender, Source, may_expire};
-pub use instance::{ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId};
-pub use intake::{Admission, RequestMeta};
-pub use records::{StoredRequest, target_of, target_of_any};
-pub use roster::{InstanceList, InstanceState, InstanceStatus, Listing};
+pub use run::{
+    ActionKind, AllowList, BadEntry, Event, Forbidden, HistoryRow, InstanceCounts, InstanceIssue, IssueKind,
+    Outputs, RunId, RunState, RunStatus, Sender, Sent, Source, Status, StoredRequest, Unset, may_expire,
+    target_of, target_of_any,
+};
 pub use secrets::{KeyError, Keyring};
+pub use service::event_grid::images_in_events;
+pub use service::instances::{InstanceList, InstanceState, InstanceStatus, Listing};
+pub use service::summary::{CampaignMembership, TargetSummary};
 pub use service::{Error, Rollset};
-pub use state::DeploymentState;
-pub use status::{
-    ActionKind, InstanceCounts, InstanceIssue, IssueKind, Outputs, RunState, RunStatus, Status,
-};
-pub use ticket::{RunId, Sent};
-pub use webhooks::Webhooks;
-pub use workflow::DeploymentWorkflow;

@@ -3,12 +3,12 @@
 //! A campaign is a workflow of its own, whose only effects are ordinary requests to its sets. Those carry
 //! ids that follow from the campaign's, so they may be sent any number of times and need no claim.
 
-mod choose;
-mod errands;
-mod intake;
-mod state;
-mod steer;
-mod waves;
+mod control;
+mod effects;
+mod select;
+pub(crate) mod start;
+pub(crate) mod state;
+pub(crate) mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -18,18 +18,13 @@ use jiff::Timestamp;
 use rollset_engine::{Item, Next, Permit, Target, Workflow, after};
 use rollset_spec::{CampaignId, Change, Control, Disruption, Image, ScaleSetId};
 
-use self::choose::{Follower, Offered};
-pub use self::intake::ScopeRoll;
-pub(crate) use self::intake::{draft, launch, request_gallery_check, steer};
-use self::state::{Campaign, CampaignMember, Direction};
-pub use self::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
-pub(crate) use self::waves::Limits;
-use self::waves::{MemberReport, NextStep};
-use crate::history::HistoryWriter;
+use self::select::{Follower, Offered};
+use self::state::{Campaign, CampaignMember, CampaignState, Direction};
+use self::waves::{Limits, MemberReport, NextStep};
+use crate::deployment::client::Deployments;
+use crate::ports::{ArmError, ErrorClass, Replication};
+use crate::run::{Event, HistoryRow, HistoryWriter, Job, RunId, RunRequest, RunState, log_committed};
 use crate::secrets::Scrubber;
-use crate::sets::Deployments;
-use crate::ticket::{Job, RunRequest};
-use crate::{ArmError, ErrorClass, Event, HistoryRow, Replication, RunId, RunState};
 
 pub(crate) const PREFIX: &str = "campaign:";
 
@@ -86,7 +81,7 @@ impl CampaignWorkflow {
         let (followers, offered) =
             observed.gallery.take().ok_or_else(|| CampaignRead::Gallery(id.clone(), family.clone()))?;
         state.gallery_check = None;
-        let Some((version, members)) = choose::select(state, &followers, &offered) else { return Ok(()) };
+        let Some((version, members)) = select::select(state, &followers, &offered) else { return Ok(()) };
         let image = family.at(&version);
         let request_id = format!("version-{version}-{}", state.history_rows);
         let request = RunRequest::own(
@@ -254,6 +249,6 @@ impl Workflow for CampaignWorkflow {
     }
 
     fn committed(&self, items: &[Item]) {
-        crate::history::log(items);
+        log_committed(items);
     }
 }

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use crate::history::HistoryWriter;
-use crate::state::RunRecord;
-use crate::ticket::RunRequest;
-use crate::{Event, HistoryRow, InstanceCounts, RunId, RunState, RunStatus, Sender, Sent};
+use crate::deployment::state::RunRecord;
+use crate::run::{
+    Event, HistoryRow, HistoryWriter, InstanceCounts, RunId, RunRequest, RunState, RunStatus, Sender, Sent,
+};
 
 /// The campaigns of one image: the one under way or else the last, and what is not to be tried again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

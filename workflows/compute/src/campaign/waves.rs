@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use rollset_engine::after;
 
 use super::state::{Campaign, CampaignMember, Counts, Direction, MemberState};
-use crate::ticket::Job;
-use crate::{InstanceCounts, Replication, RunState, RunStatus};
+use crate::ports::{Replication, some_of};
+use crate::run::{InstanceCounts, Job, RunState, RunStatus};
 
 /// What became of the word that a set in flight was given.
 pub(crate) enum MemberReport {
@@ -232,5 +232,5 @@ impl Campaign {
 }
 
 fn name_some(members: &[&CampaignMember]) -> String {
-    crate::instance::some_of(&members.iter().map(|member| member.id.name()).collect::<Vec<_>>())
+    some_of(&members.iter().map(|member| member.id.name()).collect::<Vec<_>>())
 }

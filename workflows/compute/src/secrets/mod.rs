@@ -3,13 +3,14 @@
 mod keyring;
 mod scrub;
 
-pub(crate) use keyring::{Digest, Sealed, short_hash};
-pub use keyring::{KeyError, Keyring};
-pub(crate) use scrub::Scrubber;
-
 use rollset_spec::{Model, Secret};
 use serde::{Deserialize, Serialize};
 use url::Url;
+
+use self::keyring::Sealed;
+pub(crate) use self::keyring::{Digest, short_hash};
+pub use self::keyring::{KeyError, Keyring};
+pub(crate) use self::scrub::Scrubber;
 
 /// A secret as a stored request holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,167 @@
+//! Goes down the register a page at a time, waking each set and image on it.
+//!
+//! The timer only starts a round. So no invocation grows with the fleet, Azure sees the checks spread out,
+//! and a set that cannot be checked holds up no other.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::{Engine, EngineError, Item, Next, Permit, Target, Workflow, after};
+use rollset_spec::TargetId;
+use serde::{Deserialize, Serialize};
+
+use crate::campaign::{CampaignWorkflow, start};
+use crate::deployment::client::Deployments;
+use crate::deployment::drift::timer;
+use crate::run::index;
+
+/// With the default poll interval, 7,200 sets an hour, and four reads of Azure a second.
+const PAGE: usize = 20;
+
+pub(crate) fn target() -> Target {
+    Target::new("patrol")
+}
+
+/// What the drift scan's checkpoint holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScanState {
+    /// While a round is under way: the last entry that it has dealt with.
+    cursor: Option<String>,
+    /// When the next page is due, or the next round.
+    next_at: Option<Timestamp>,
+    started_at: Option<Timestamp>,
+    /// If the rounds keep their own time.
+    every: Option<Duration>,
+}
+
+impl ScanState {
+    /// Sets how often rounds start by themselves, if they are to. Says whether that is news.
+    pub fn schedule(&mut self, every: Option<Duration>, now: Timestamp) -> bool {
+        let is_news = std::mem::replace(&mut self.every, every) != every;
+        // A round that has been asked for, and has not had its first step, must not be put off.
+        if is_news && self.cursor.is_none() && self.next_at.is_none_or(|at| now < at) {
+            self.next_at = every.map(|every| after(self.started_at.unwrap_or(now), every));
+        }
+        is_news
+    }
+
+    /// Starts a round, unless one is under way. Says whether it did.
+    pub fn start(&mut self, now: Timestamp) -> bool {
+        if self.cursor.is_none() {
+            self.next_at = Some(now);
+        }
+        self.cursor.is_none()
+    }
+}
+
+pub(crate) struct DriftScan {
+    pub deployments: Arc<Deployments>,
+    pub campaigns: Arc<Engine<CampaignWorkflow>>,
+    pub poll: Duration,
+}
+
+/// How far a page got.
+pub(crate) enum Page {
+    Through(String),
+    Last,
+    Unreadable,
+}
+
+impl DriftScan {
+    async fn wake(&self, subject: Result<TargetId, EngineError>) -> Result<(), EngineError> {
+        match subject? {
+            TargetId::Set(id) => self.deployments.request_drift_check(&id).await,
+            TargetId::Campaign(id) => start::request_gallery_check(&self.campaigns, &id, timer()).await,
+        }
+    }
+}
+
+impl Workflow for DriftScan {
+    const VERSION: u32 = 1;
+
+    type State = ScanState;
+    type View = Option<Page>;
+    type Read = String;
+    type Call = Infallible;
+    type Outcome = Infallible;
+
+    fn decide(
+        &self,
+        round: &mut ScanState,
+        page: &mut Option<Page>,
+        _: &mut Vec<Item>,
+        now: Timestamp,
+    ) -> Next<String, Infallible> {
+        match page.take() {
+            None if round.next_at.is_some_and(|at| at <= now) => {
+                if round.cursor.is_none() {
+                    round.started_at = Some(now);
+                }
+                return Next::Observe(round.cursor.get_or_insert_default().clone());
+            }
+            None => {}
+            Some(Page::Through(cursor)) => {
+                (round.cursor, round.next_at) = (Some(cursor), Some(after(now, self.poll)));
+            }
+            Some(Page::Unreadable) => round.next_at = Some(after(now, self.poll)),
+            Some(Page::Last) => {
+                (round.cursor, round.next_at) =
+                    (None, round.every.map(|every| after(round.started_at.unwrap_or(now), every)));
+            }
+        }
+        round.next_at.map_or(Next::Idle, Next::Wait)
+    }
+
+    async fn observe(&self, cursor: String, page: &mut Option<Page>) {
+        let entries = match index::watched(&*self.deployments.store(), &cursor, PAGE).await {
+            Ok(entries) => entries,
+            Err(error) => {
+                tracing::warn!("cannot read which sets to check: {error}");
+                return *page = Some(Page::Unreadable);
+            }
+        };
+        *page = Some(entries.get(PAGE - 1).map_or(Page::Last, |(last, _)| Page::Through(last.clone())));
+        for (entry, subject) in entries {
+            if let Err(error) = self.wake(subject).await {
+                tracing::warn!(entry, "passing over one check until the next round: {error}");
+            }
+        }
+    }
+
+    async fn act(&self, call: Infallible, _: Permit<'_>) -> Infallible {
+        call
+    }
+
+    fn record(
+        &self,
+        _: &mut ScanState,
+        _: &mut Option<Page>,
+        _: &mut Vec<Item>,
+        outcome: &Infallible,
+        _: Timestamp,
+    ) {
+        match *outcome {}
+    }
+
+    fn span(&self, target: &Target, _: &ScanState) -> tracing::Span {
+        tracing::error_span!("step", %target)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn setting_the_interval_keeps_a_round_that_has_been_asked_for() {
+        let (now, hourly) = (Timestamp::UNIX_EPOCH, Duration::from_hours(1));
+        let (mut asked, mut idle) = (ScanState::default(), ScanState::default());
+        asked.start(now);
+        for round in [&mut asked, &mut idle] {
+            round.schedule(Some(hourly), now);
+        }
+        assert_eq!((asked.next_at, idle.next_at), (Some(now), Some(after(now, hourly))));
+    }
+}

@@ -1,0 +1,17 @@
+//! What the workflows need of the outside world: Azure, Key Vault and webhooks. The adapters implement these.
+
+mod arm_error;
+mod azure;
+mod instance;
+mod webhooks;
+
+pub use self::arm_error::{ArmError, ErrorClass};
+pub use self::azure::{
+    Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, Replication,
+    ResourceWrite, Upgrade, UpgradeState, Vault, Write,
+};
+pub use self::instance::{
+    ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
+};
+pub(crate) use self::instance::{name_some, some_of};
+pub use self::webhooks::Webhooks;

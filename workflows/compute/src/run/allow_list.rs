@@ -1,0 +1,361 @@
+//! What requests may touch: the `ROLLSET_ALLOWED_*` settings.
+//!
+//! The lists are held twice. A request is judged as it arrives, so that a refusal costs no call. Each call is
+//! judged again as it is made, because a set's standing orders outlive the lists that admitted them.
+
+use std::collections::BTreeSet;
+
+use rollset_spec::{Action, AnyRequest, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
+use url::Url;
+
+use super::request::Job;
+use crate::deployment::state::TargetRecord;
+use crate::ports::{ArmError, ErrorClass};
+
+const SCOPES: &str = "ROLLSET_ALLOWED_SCOPES";
+const VAULTS: &str = "ROLLSET_ALLOWED_VAULTS";
+const URLS: &str = "ROLLSET_ALLOWED_URLS";
+const ACTIONS: &str = "ROLLSET_ALLOWED_ACTIONS";
+
+/// Stands for a request that consents to deleting its set, or a group's VMs, and creating them again.
+const REPLACE: &str = "replace";
+
+/// The two that destroy a set come last.
+const EVERY_ACTION: [&str; 10] =
+    ["apply", "roll", "release", "pause", "resume", "approve", "cancel", "rollback", "delete", REPLACE];
+
+/// What a list that is not set allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unset {
+    /// Everything: rollset has only its user's own rights.
+    Allows,
+    /// Nothing, or of actions all that destroy no set: rollset lends its identity to others.
+    Denies,
+}
+
+/// The allow-lists. By default, everything is allowed.
+#[derive(Clone, Debug, Default)]
+pub struct AllowList {
+    scopes: List<String>,
+    vaults: List<Url>,
+    urls: List<Url>,
+    actions: List<&'static str>,
+}
+
+/// `None` allows everything.
+type List<T> = Option<Vec<T>>;
+
+/// Something that a list leaves out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what} is not allowed here; whoever runs rollset can add it to {setting}")]
+pub struct Forbidden {
+    what: String,
+    setting: &'static str,
+}
+
+/// An entry of a list that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting}: entry {number} will not do: {rule}")]
+pub struct BadEntry {
+    setting: &'static str,
+    number: usize,
+    rule: String,
+}
+
+impl From<Forbidden> for ArmError {
+    fn from(forbidden: Forbidden) -> Self {
+        Self::new(ErrorClass::Permanent, "NotAllowed", forbidden.to_string())
+    }
+}
+
+impl AllowList {
+    /// Reads the four settings. In any of them, `*` allows everything.
+    pub fn read(env: &dyn Fn(&str) -> Option<String>, unset: Unset) -> Result<Self, BadEntry> {
+        let denies = unset == Unset::Denies;
+        let harmless = &EVERY_ACTION[..EVERY_ACTION.len() - 2];
+        Ok(Self {
+            scopes: list(env, SCOPES, denies.then(Vec::new), scope_entry)?,
+            vaults: list(env, VAULTS, denies.then(Vec::new), vault_entry)?,
+            urls: list(env, URLS, denies.then(Vec::new), url_entry)?,
+            actions: list(env, ACTIONS, denies.then(|| harmless.to_vec()), action_entry)?,
+        })
+    }
+
+    /// The subscriptions and groups that the list names, or that hold the sets which it names.
+    pub fn scopes(&self) -> Vec<Scope> {
+        let entries = self.scopes.iter().flatten();
+        let named: BTreeSet<_> =
+            entries.map(|entry| entry.split('/').take(5).collect::<Vec<_>>().join("/")).collect();
+        named.iter().filter_map(|scope| scope.parse().ok()).collect()
+    }
+
+    /// The actions that are allowed, with `replace` for an `apply` that may replace its set.
+    pub fn actions(&self) -> &[&'static str] {
+        self.actions.as_deref().unwrap_or(&EVERY_ACTION)
+    }
+
+    /// Judges a request or a campaign's control. Each set of a campaign is judged when it hears of that.
+    pub fn ask(&self, ask: &AnyRequest) -> Result<(), Forbidden> {
+        match ask {
+            AnyRequest::Set(request) => self.request(request),
+            AnyRequest::Campaign(_) => self.action(ask.action()),
+        }
+    }
+
+    /// Judges all that a request names: its action, its set, its hook and its secrets.
+    pub fn request(&self, request: &Request) -> Result<(), Forbidden> {
+        self.set(&request.target)?;
+        self.action(request.action.name())?;
+        match &request.action {
+            Action::Apply(apply) => {
+                if apply.rollout.max_disruption == Disruption::Replace {
+                    self.action(REPLACE)?;
+                }
+                self.rollout(&apply.rollout)?;
+                apply.model.secrets().values().try_for_each(|secret| match secret {
+                    Secret::KeyVault(url) => self.vault(url),
+                    Secret::Inline(_) => Ok(()),
+                })
+            }
+            Action::Roll { rollout, .. } => {
+                // A roll never replaces a scale set, whatever it consents to.
+                if request.target.is_group() && rollout.max_disruption == Disruption::Replace {
+                    self.action(REPLACE)?;
+                }
+                self.rollout(rollout)
+            }
+            Action::Delete {} | Action::Release {} | Action::Control { .. } => Ok(()),
+        }
+    }
+
+    /// Judges one scale set.
+    pub fn set(&self, id: &ScaleSetId) -> Result<(), Forbidden> {
+        self.resource(id.to_string())
+    }
+
+    /// Judges a whole subscription or group, all of which must be allowed.
+    pub fn scope(&self, scope: &Scope) -> Result<(), Forbidden> {
+        self.resource(scope.to_string())
+    }
+
+    /// Judges an action by its name in a request.
+    pub fn action(&self, name: &str) -> Result<(), Forbidden> {
+        judge(self.actions.as_deref(), |entry| *entry == name, ACTIONS, || format!("the action `{name}`"))
+    }
+
+    /// Judges a run that rollset gives a set of its own accord, under that set's standing orders.
+    pub(crate) fn job(&self, id: &ScaleSetId, job: &Job, set: &TargetRecord) -> Result<(), Forbidden> {
+        self.set(id)?;
+        self.action(&job.kind().to_string())?;
+        match (job, &set.automation) {
+            (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => self.rollout(rollout),
+            (Job::Follow { .. } | Job::Repair { .. }, Some(automation)) => self.rollout(&automation.rules()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn rollout(&self, rollout: &Rollout) -> Result<(), Forbidden> {
+        rollout.drain.as_ref().map_or(Ok(()), |drain| self.hook(&drain.url))
+    }
+
+    /// Only the origin is named, since the rest of a hook's URL is often its key.
+    pub(crate) fn hook(&self, url: &Url) -> Result<(), Forbidden> {
+        let what = || format!("this drain hook at {}", url.origin().ascii_serialization());
+        judge(self.urls.as_deref(), |entry| url_is_within(url, entry), URLS, what)
+    }
+
+    pub(crate) fn vault(&self, url: &Url) -> Result<(), Forbidden> {
+        let what = || format!("this secret of the vault {}", url.origin().ascii_serialization());
+        judge(self.vaults.as_deref(), |entry| url_is_within(&in_lower_case(url), entry), VAULTS, what)
+    }
+
+    fn resource(&self, id: String) -> Result<(), Forbidden> {
+        let key = id.to_lowercase();
+        judge(self.scopes.as_deref(), |entry| is_within(&key, entry), SCOPES, || id)
+    }
+}
+
+fn judge<T>(
+    list: Option<&[T]>,
+    admits: impl Fn(&T) -> bool,
+    setting: &'static str,
+    what: impl FnOnce() -> String,
+) -> Result<(), Forbidden> {
+    match list {
+        Some(entries) if !entries.iter().any(admits) => Err(Forbidden { what: what(), setting }),
+        _ => Ok(()),
+    }
+}
+
+/// By whole segment: `/prod` holds `/prod/web`, and not `/production`.
+fn is_within(path: &str, prefix: &str) -> bool {
+    let rest = path.strip_prefix(prefix.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn url_is_within(url: &Url, entry: &Url) -> bool {
+    // Parsing has resolved the plain dot segments. Some servers find more in these, and climb out by them.
+    let path = url.path().to_ascii_lowercase();
+    let may_climb = ["%2f", "%5c", "%2e", "%25", "..;"].iter().any(|spelling| path.contains(spelling));
+    url.origin() == entry.origin()
+        && (entry.path() == "/"
+            || url.path() == entry.path()
+            || (!may_climb && is_within(url.path(), entry.path())))
+}
+
+/// Key Vault ignores case in the names of secrets.
+fn in_lower_case(url: &Url) -> Url {
+    let mut lower = url.clone();
+    lower.set_path(&url.path().to_ascii_lowercase());
+    lower
+}
+
+fn list<T>(
+    env: &dyn Fn(&str) -> Option<String>,
+    setting: &'static str,
+    unset: List<T>,
+    read: fn(&str) -> Result<T, String>,
+) -> Result<List<T>, BadEntry> {
+    let Some(text) = env(setting) else { return Ok(unset) };
+    if text.trim() == "*" {
+        return Ok(None);
+    }
+    let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).zip(1..);
+    let entries =
+        entries.map(|(entry, number)| read(entry).map_err(|rule| BadEntry { setting, number, rule }));
+    entries.collect::<Result<_, _>>().map(Some)
+}
+
+fn scope_entry(text: &str) -> Result<String, String> {
+    match (text.trim_end_matches('/').parse::<ScaleSetId>(), text.parse::<Scope>()) {
+        (Ok(set), _) => Ok(set.key()),
+        (_, Ok(scope)) => Ok(scope.to_string().to_lowercase()),
+        (_, Err(rule)) => Err(format!("{rule}; one scale set's id will do too")),
+    }
+}
+
+fn vault_entry(text: &str) -> Result<Url, String> {
+    let url = match text {
+        url if url.contains("://") => url.to_owned(),
+        host if host.contains(['.', ':', '/']) => format!("https://{host}"),
+        name => format!("https://{name}.vault.azure.net"),
+    };
+    url_entry(&url).map(|url| in_lower_case(&url))
+}
+
+fn url_entry(text: &str) -> Result<Url, String> {
+    let is_fit = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
+            && !url.as_str().contains('*')
+    };
+    let rule = "write it as https://HOST or https://HOST/PATH, with no wildcard, query or user name";
+    Url::parse(text).ok().filter(is_fit).ok_or_else(|| rule.to_owned())
+}
+
+fn action_entry(text: &str) -> Result<&'static str, String> {
+    let found = EVERY_ACTION.into_iter().find(|action| action.eq_ignore_ascii_case(text));
+    found.ok_or_else(|| format!("the actions are {}", EVERY_ACTION.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
+
+    fn only(setting: &str, value: &str) -> Result<AllowList, BadEntry> {
+        AllowList::read(&|name| (name == setting).then(|| value.to_owned()), Unset::Denies)
+    }
+
+    fn set(group: &str, name: &str) -> ScaleSetId {
+        ScaleSetId::new(SUBSCRIPTION, group, name).unwrap()
+    }
+
+    fn url(text: &str) -> Url {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn what_is_not_set_allows_everything_or_nothing_that_matters() {
+        let verdicts = |unset| {
+            let (allowed, url) =
+                (AllowList::read(&|_| None, unset).unwrap(), url("https://a.test/secrets/b"));
+            let actions = ["delete", REPLACE, "apply", "rollback"].map(|name| allowed.action(name).is_ok());
+            (
+                [allowed.set(&set("a", "b")), allowed.vault(&url), allowed.hook(&url)].map(|it| it.is_ok()),
+                actions,
+            )
+        };
+        assert_eq!(verdicts(Unset::Allows), ([true; 3], [true; 4]));
+        assert_eq!(verdicts(Unset::Denies), ([false; 3], [false, false, true, true]));
+        assert!(only(SCOPES, " * ").unwrap().set(&set("a", "b")).is_ok());
+        assert!(only(SCOPES, ",").unwrap().set(&set("a", "b")).is_err());
+    }
+
+    #[test]
+    fn a_scope_is_allowed_only_as_a_whole() {
+        let group = format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/prod");
+        let allowed = only(SCOPES, &format!("{group}/, {}", set("test", "web"))).unwrap();
+        assert!(allowed.scope(&group.to_uppercase().parse().unwrap()).is_ok());
+        assert!(allowed.scope(&SUBSCRIPTION.parse().unwrap()).is_err());
+        assert!(allowed.set(&set("test", "web")).is_ok() && allowed.set(&set("test", "web2")).is_err());
+    }
+
+    #[test]
+    fn a_hook_is_compared_by_origin_and_whole_segment() {
+        let allowed = only(URLS, "https://hooks.test/drain").unwrap();
+        for text in ["https://HOOKS.test:443/drain", "https://hooks.test/drain/web?key=a%2Fb"] {
+            assert_eq!(allowed.hook(&url(text)), Ok(()), "{text}");
+        }
+        for text in [
+            "http://hooks.test/drain",
+            "https://hooks.test:8443/drain",
+            "https://hooks.test.other.test/drain",
+            "https://hooks.test/drained",
+            "https://hooks.test/DRAIN",
+            "https://hooks.test/drain/../admin",
+            "https://hooks.test/drain/%2e%2e/admin",
+            "https://hooks.test/drain/..%2Fadmin",
+            "https://hooks.test/drain/..;/admin",
+            "https://hooks.test/drain\\..\\admin",
+        ] {
+            let refusal = allowed.hook(&url(text)).unwrap_err().to_string();
+            assert!(refusal.contains(URLS) && !refusal.contains("admin"), "{text}: {refusal}");
+        }
+    }
+
+    #[test]
+    fn a_vault_goes_by_name_host_or_url() {
+        for entry in ["Prod", "prod.vault.azure.net", "https://prod.vault.azure.net/secrets/WEB"] {
+            let allowed = only(VAULTS, entry).unwrap();
+            assert!(allowed.vault(&url("https://prod.vault.azure.net/secrets/Web/1")).is_ok(), "{entry}");
+            assert!(allowed.vault(&url("https://prod2.vault.azure.net/secrets/web")).is_err(), "{entry}");
+        }
+    }
+
+    #[test]
+    fn an_entry_that_cannot_be_read_is_named_by_its_place() {
+        for (setting, value) in [
+            (SCOPES, &*format!("{SUBSCRIPTION},prod")),
+            (VAULTS, "prod,*.vault.azure.net"),
+            (URLS, "https://a.test,https://b.test/?key=1"),
+            (ACTIONS, "apply,destroy"),
+        ] {
+            let error = only(setting, value).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("{setting}: entry 2")), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_group_admits_its_own_sets_and_no_others(listed in "[aAb_-]{1,3}", asked in "[aAb_-]{1,3}") {
+            let allowed = only(SCOPES, &format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{listed}")).unwrap();
+            prop_assert_eq!(allowed.set(&set(&asked, "web")).is_ok(), listed.eq_ignore_ascii_case(&asked));
+        }
+    }
+}
