@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tokens};
-use rollset_compute::{DeploymentWorkflow, Rollset};
+use rollset_compute::{Config, Rollset};
 use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
 use crate::failure::Failure;
@@ -46,17 +46,20 @@ impl App {
             Steps::Here(local_queue) => local_queue.clone(),
             Steps::Hosted(bus) => bus.clone(),
         };
-        let keyring = settings.keyring()?;
         let arm = Arc::new(Arm::new(settings.arm.clone(), tokens.clone()));
-        let vault = Arc::new(KeyVault::new(tokens, settings.arm.is_loopback()));
-        let webhooks = Arc::new(HttpWebhooks::new(settings.notify.clone()));
-        let mut workflow =
-            DeploymentWorkflow::new(arm.clone(), vault, webhooks, store, keyring, settings.poll)
-                .within(settings.allowed.clone());
-        if let Some(sets) = settings.campaign_sets {
-            workflow = workflow.with_sets_in_flight(sets);
-        }
-        let rollset = Rollset::new(workflow, queue, Arc::new(SystemClock), settings.timing);
+        let rollset = Rollset::new(Config {
+            azure: arm.clone(),
+            vault: Arc::new(KeyVault::new(tokens, settings.arm.is_loopback())),
+            webhooks: Arc::new(HttpWebhooks::new(settings.notify.clone())),
+            store,
+            queue,
+            clock: Arc::new(SystemClock),
+            keyring: settings.keyring()?,
+            allowed: settings.allowed.clone(),
+            poll_interval: settings.poll,
+            sets_in_flight: settings.campaign_sets,
+            timing: settings.timing,
+        });
         Ok(Self { rollset, arm, steps, settings })
     }
 }

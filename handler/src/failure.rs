@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use rollset_adapters::SetupError;
-use rollset_compute::{ArmError, Error, Forbidden, RunState};
+use rollset_compute::{ArmError, Error, Forbidden, PortError, RunState};
 use rollset_engine::EngineError;
 use rollset_spec::Problems;
 
@@ -72,17 +72,23 @@ pub enum Failure {
     #[error(transparent)]
     Engine(#[from] EngineError),
     #[error(transparent)]
-    Azure(#[from] ArmError),
+    Azure(#[from] PortError),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Engine(error) => error.into(),
-            Error::Azure(error) => error.into(),
+            Error::Port(error) => error.into(),
             Error::Forbidden(forbidden) => forbidden.into(),
             Error::Key(error) => Self::stopped(error),
         }
+    }
+}
+
+impl From<ArmError> for Failure {
+    fn from(error: ArmError) -> Self {
+        Self::Azure(error.into())
     }
 }
 

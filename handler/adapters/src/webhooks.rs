@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::StatusCode;
-use rollset_compute::Webhooks;
+use rollset_compute::{CheckResult, Webhooks};
 use serde_json::Value;
 use url::Url;
 
@@ -43,10 +43,11 @@ impl HttpWebhooks {
 
 #[async_trait]
 impl Webhooks for HttpWebhooks {
-    async fn drain(&self, url: &Url, body: &Value) -> Result<(), String> {
-        match self.post(url, body, DRAIN_TIMEOUT).await? {
-            StatusCode::ACCEPTED => Err("202, still draining".to_owned()),
-            _ => Ok(()),
+    async fn drain(&self, url: &Url, body: &Value) -> CheckResult {
+        match self.post(url, body, DRAIN_TIMEOUT).await {
+            Ok(StatusCode::ACCEPTED) => CheckResult::Pending("202, still draining".to_owned()),
+            Ok(_) => CheckResult::Passed,
+            Err(answer) => CheckResult::Unavailable(answer),
         }
     }
 

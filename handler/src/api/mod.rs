@@ -209,7 +209,9 @@ impl Api {
         let Some(meta) = self.refusals.meta(&caller.sender, Timestamp::now()) else {
             return tracing::warn!(actor = ?caller.sender.actor, "{line} is refused, past the rows that one caller gets");
         };
-        if let Err(error) = self.app.rollset.refuse(&meta, size, &format!("{line}: {reason}")).await {
+        if let Err(error) =
+            self.app.rollset.reject_unreadable(&meta, size, &format!("{line}: {reason}")).await
+        {
             tracing::error!("cannot record that {line} was refused: {error}");
         }
     }

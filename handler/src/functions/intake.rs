@@ -27,7 +27,10 @@ pub async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
     let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
         Ok(asks) => asks,
         Err(problems) => {
-            return Ok(app.rollset.refuse(&meta, message.body.len(), &problems.without_values()).await?);
+            return Ok(app
+                .rollset
+                .reject_unreadable(&meta, message.body.len(), &problems.without_values())
+                .await?);
         }
     };
     for (meta, ask) in metas(&asks, &meta).into_iter().zip(asks) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use rollset_compute::Webhooks;
+use rollset_compute::{CheckResult, Webhooks};
 use serde_json::Value;
 use url::Url;
 
@@ -35,10 +35,10 @@ pub struct Hooks {
 
 #[async_trait]
 impl Webhooks for Process {
-    async fn drain(&self, _: &Url, body: &Value) -> Result<(), String> {
+    async fn drain(&self, _: &Url, body: &Value) -> CheckResult {
         self.travel(200, 1).await;
         if self.strikes(Trouble::HookError) {
-            return Err("503".to_owned());
+            return CheckResult::Unavailable("503".to_owned());
         }
         let [id, vm] = ["id", "vm_id"].map(|key| body["instance"][key].as_str().unwrap());
         {
@@ -46,11 +46,15 @@ impl Webhooks for Process {
             stage.referee.published("a drain request", &body.to_string());
             stage.hooks.first_asked.entry(id.to_owned()).or_insert(self.shared.now());
             if stage.hooks.stuck.contains(id) {
-                return Err("202".to_owned());
+                return CheckResult::Pending("202".to_owned());
             }
             host::with_visit(|visit| stage.referee.drained(visit, vm));
         }
-        if self.stepped(format!("drains {id}"), 1).await { Err("no reply".to_owned()) } else { Ok(()) }
+        if self.stepped(format!("drains {id}"), 1).await {
+            CheckResult::Unavailable("no reply".to_owned())
+        } else {
+            CheckResult::Passed
+        }
     }
 
     fn has_notify_url(&self) -> bool {

@@ -203,7 +203,7 @@ async fn take_in(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
     let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
         Ok(asks) => asks,
         Err(problems) => {
-            return rollset.refuse(&arrival, message.body.len(), &problems.without_values()).await;
+            return rollset.reject_unreadable(&arrival, message.body.len(), &problems.without_values()).await;
         }
     };
     for ask in asks {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollset_adapters::{Arm, Tokens};
-use rollset_compute::{DeploymentWorkflow, Keyring, Rollset};
+use rollset_compute::{AllowList, Config, Keyring, Rollset};
 use rollset_engine::{Timing, WorkerId};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -46,10 +46,19 @@ impl Worker {
             Process { shared: shared.clone(), name: WorkerId(name.to_owned()), life: Arc::default() };
         let port = Arc::new(process.clone());
         let arm = Arc::new(Arm::over(port.clone(), ENDPOINT.parse().unwrap(), Tokens::new(port.clone())));
-        let keyring = Keyring::parse(&BASE64_STANDARD.encode([7; 32]).into()).unwrap();
-        let store = Arc::new(FaultyStore(process.clone()));
-        let workflow = DeploymentWorkflow::new(arm.clone(), port.clone(), port.clone(), store, keyring, POLL);
-        let rollset = Rollset::new(workflow, port, Arc::new(shared.clock.clone()), Timing::default());
+        let rollset = Rollset::new(Config {
+            azure: arm.clone(),
+            vault: port.clone(),
+            webhooks: port.clone(),
+            store: Arc::new(FaultyStore(process.clone())),
+            queue: port,
+            clock: Arc::new(shared.clock.clone()),
+            keyring: Keyring::parse(&BASE64_STANDARD.encode([7; 32]).into()).unwrap(),
+            allowed: AllowList::default(),
+            poll_interval: POLL,
+            sets_in_flight: None,
+            timing: Timing::default(),
+        });
         Self { rollset: Arc::new(rollset), arm, process }
     }
 }

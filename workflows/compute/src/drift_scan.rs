@@ -8,21 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_engine::{Engine, EngineError, Item, Next, Permit, Target, Workflow, after};
+use rollset_engine::{EngineError, Item, Next, Permit, Target, Workflow, after};
 use rollset_spec::TargetId;
 use serde::{Deserialize, Serialize};
 
-use crate::campaign::{CampaignWorkflow, start};
+use crate::campaign::client::Campaigns;
 use crate::deployment::client::Deployments;
-use crate::deployment::drift::timer;
-use crate::run::index;
+use crate::run::{Source, index};
 
 /// With the default poll interval, 7,200 sets an hour, and four reads of Azure a second.
 const PAGE: usize = 20;
-
-pub(crate) fn target() -> Target {
-    Target::new("patrol")
-}
 
 /// What the drift scan's checkpoint holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,8 +53,7 @@ impl ScanState {
 
 pub(crate) struct DriftScan {
     pub deployments: Arc<Deployments>,
-    pub campaigns: Arc<Engine<CampaignWorkflow>>,
-    pub poll: Duration,
+    pub campaigns: Arc<Campaigns>,
 }
 
 /// How far a page got.
@@ -70,10 +64,10 @@ pub(crate) enum Page {
 }
 
 impl DriftScan {
-    async fn wake(&self, subject: Result<TargetId, EngineError>) -> Result<(), EngineError> {
-        match subject? {
+    async fn wake(&self, target: Result<TargetId, EngineError>) -> Result<(), EngineError> {
+        match target? {
             TargetId::Set(id) => self.deployments.request_drift_check(&id).await,
-            TargetId::Campaign(id) => start::request_gallery_check(&self.campaigns, &id, timer()).await,
+            TargetId::Campaign(id) => self.campaigns.request_gallery_check(&id, Source::Timer).await,
         }
     }
 }
@@ -89,33 +83,35 @@ impl Workflow for DriftScan {
 
     fn decide(
         &self,
-        round: &mut ScanState,
+        scan: &mut ScanState,
         page: &mut Option<Page>,
         _: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<String, Infallible> {
+        let next_poll = after(now, self.deployments.config().poll_interval);
         match page.take() {
-            None if round.next_at.is_some_and(|at| at <= now) => {
-                if round.cursor.is_none() {
-                    round.started_at = Some(now);
+            None if scan.next_at.is_some_and(|at| at <= now) => {
+                if scan.cursor.is_none() {
+                    scan.started_at = Some(now);
                 }
-                return Next::Observe(round.cursor.get_or_insert_default().clone());
+                return Next::Observe(scan.cursor.get_or_insert_default().clone());
             }
             None => {}
             Some(Page::Through(cursor)) => {
-                (round.cursor, round.next_at) = (Some(cursor), Some(after(now, self.poll)));
+                scan.cursor = Some(cursor);
+                scan.next_at = Some(next_poll);
             }
-            Some(Page::Unreadable) => round.next_at = Some(after(now, self.poll)),
+            Some(Page::Unreadable) => scan.next_at = Some(next_poll),
             Some(Page::Last) => {
-                (round.cursor, round.next_at) =
-                    (None, round.every.map(|every| after(round.started_at.unwrap_or(now), every)));
+                scan.cursor = None;
+                scan.next_at = scan.every.map(|every| after(scan.started_at.unwrap_or(now), every));
             }
         }
-        round.next_at.map_or(Next::Idle, Next::Wait)
+        scan.next_at.map_or(Next::Idle, Next::Wait)
     }
 
     async fn observe(&self, cursor: String, page: &mut Option<Page>) {
-        let entries = match index::watched(&*self.deployments.store(), &cursor, PAGE).await {
+        let entries = match index::watched(&*self.deployments.config().store, &cursor, PAGE).await {
             Ok(entries) => entries,
             Err(error) => {
                 tracing::warn!("cannot read which sets to check: {error}");
@@ -123,8 +119,8 @@ impl Workflow for DriftScan {
             }
         };
         *page = Some(entries.get(PAGE - 1).map_or(Page::Last, |(last, _)| Page::Through(last.clone())));
-        for (entry, subject) in entries {
-            if let Err(error) = self.wake(subject).await {
+        for (entry, target) in entries {
+            if let Err(error) = self.wake(target).await {
                 tracing::warn!(entry, "passing over one check until the next round: {error}");
             }
         }
@@ -159,8 +155,8 @@ mod tests {
         let (now, hourly) = (Timestamp::UNIX_EPOCH, Duration::from_hours(1));
         let (mut asked, mut idle) = (ScanState::default(), ScanState::default());
         asked.start(now);
-        for round in [&mut asked, &mut idle] {
-            round.schedule(Some(hourly), now);
+        for scan in [&mut asked, &mut idle] {
+            scan.schedule(Some(hourly), now);
         }
         assert_eq!((asked.next_at, idle.next_at), (Some(now), Some(after(now, hourly))));
     }

@@ -27,27 +27,23 @@ mod run;
 mod secrets;
 mod service;
 
-pub use campaign::start::ScopeRoll;
+pub use campaign::client::ScopeRoll;
 pub use campaign::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
-pub use deployment::observations::{Call, Observations, Question, Scoped};
-pub use deployment::queue::{Admission, RequestMeta};
-pub use deployment::scale_set::drift::{Drift, DriftedField};
-pub use deployment::scale_set::preview::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
+pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
 pub use deployment::state::DeploymentState;
-pub use deployment::workflow::DeploymentWorkflow;
 pub use drift_scan::ScanState;
 pub use ports::{
-    ArmError, Azure, Batch, ChangeMarkers, ErrorClass, GroupSnapshot, Health, HealthReading, ImageVersion,
-    Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power, Provisioning, Replication,
-    ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
+    ArmError, Azure, Batch, ChangeMarkers, CheckResult, ErrorClass, GroupSnapshot, Health, HealthReading,
+    ImageVersion, Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power, Provisioning,
+    Replication, ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
 };
 pub use run::{
-    ActionKind, AllowList, BadEntry, Event, Forbidden, HistoryRow, InstanceCounts, InstanceIssue, IssueKind,
-    Outputs, RunId, RunState, RunStatus, Sender, Sent, Source, Status, StoredRequest, Unset, may_expire,
-    target_of, target_of_any,
+    ActionKind, Admission, AllowList, BadEntry, Config, Drift, DriftedField, Error, Event, Forbidden,
+    HistoryRow, InstanceCounts, InstanceIssue, IssueKind, Outputs, PortError, RequestMeta, RunId, RunState,
+    RunStatus, Sender, Sent, Source, Status, StoredRequest, Unset, may_expire, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
+pub use service::Rollset;
 pub use service::event_grid::images_in_events;
 pub use service::instances::{InstanceList, InstanceState, InstanceStatus, Listing};
 pub use service::summary::{CampaignMembership, TargetSummary};
-pub use service::{Error, Rollset};

@@ -1,61 +1,63 @@
-//! An operator's word to a whole campaign. Each set in flight hears it at the campaign's next step.
+//! A control for a whole campaign. It reaches each set in flight at the campaign's next step.
 
 use rollset_spec::Control;
 
 use super::state::{Campaign, Direction, MemberState};
-use crate::run::{RunId, RunState, Sent};
+use crate::run::{ControlEffect, ControlledRun, RunId, RunKind, RunState, Sent};
 
 impl Campaign {
     /// `sent` is given for a message, which may have been held up in the broker.
-    pub(crate) fn steer(
+    pub(super) fn control(
         &mut self,
         control: Control,
         named: Option<&RunId>,
         sent: Option<Sent>,
     ) -> Result<(), String> {
-        use RunState::{AwaitingApproval, Cancelled, Halted, Paused, RolledBack, Running};
-        let (id, state) = (&self.request.run_id, self.record.state);
-        if let Some(named) = named.filter(|named| *named != id) {
-            return Err(format!("it is for campaign {named}, and the current one is {id}"));
-        } else if sent.is_some_and(|sent| {
-            (named.is_none() && sent.precedes(&self.request.sent))
-                || self.last_control_sent.is_some_and(|last| sent.precedes(&last))
-        }) {
-            return Err(format!("it was sent before campaign {id} began, or before its last control"));
-        }
-        self.direction = match (control, state, self.direction) {
-            // It is as was asked for, and saying so twice is no mistake.
-            (Control::Pause, Paused, _)
-            | (Control::Resume, Running, _)
-            | (Control::Cancel, Cancelled | Running, Direction::Cancelling)
-            | (Control::Rollback, RolledBack | Running, Direction::RollingBack) => return Ok(()),
-            (Control::Pause, Running | AwaitingApproval, Direction::Forward) => Direction::Paused,
-            (Control::Rollback, ..) | (Control::Resume, Halted, Direction::RollingBack) => {
+        let state = self.record.state();
+        let run = ControlledRun {
+            kind: RunKind::Campaign,
+            request: &self.request,
+            state,
+            previous_ended_at: None,
+            last_control_sent: self.last_control_sent,
+        };
+        run.check_order(named, sent)?;
+        self.direction = match (run.check_state(control)?, control, self.direction) {
+            (ControlEffect::AlreadyDone, ..) => return Ok(()),
+            (_, Control::Cancel, Direction::Cancelling) if state == RunState::Running => return Ok(()),
+            (_, Control::Rollback, Direction::RollingBack)
+                if matches!(state, RunState::Running | RunState::RolledBack) =>
+            {
+                return Ok(());
+            }
+            (_, Control::Pause, Direction::Forward) => Direction::Paused,
+            (_, Control::Approve, Direction::Forward) => Direction::Forward,
+            (_, Control::Pause | Control::Approve, _) => return Err(run.nothing_to(control)),
+            (_, Control::Rollback, _) | (_, Control::Resume, Direction::RollingBack) => {
                 Direction::RollingBack
             }
-            (Control::Resume, Paused | Halted, _)
-            | (Control::Approve, Running | AwaitingApproval, Direction::Forward) => Direction::Forward,
-            (Control::Cancel, Running | Paused | AwaitingApproval | Halted, _) => Direction::Cancelling,
-            _ => return Err(format!("campaign {id} is {state}, so there is nothing to {control}")),
+            (_, Control::Resume, _) => Direction::Forward,
+            (_, Control::Cancel, _) => Direction::Cancelling,
         };
-        (self.last_control, self.control_seq, self.last_control_sent) =
-            (Some(control), self.control_seq + 1, sent.or(self.last_control_sent));
+        self.last_control = Some(control);
+        self.control_seq += 1;
+        self.last_control_sent = sent.or(self.last_control_sent);
         for member in &mut self.members {
             match (self.direction, member.state) {
                 (Direction::Forward, MemberState::Failed) if control == Control::Resume => {
-                    member.set(MemberState::Pending, None);
+                    member.set_state(MemberState::Pending, None);
                 }
-                (Direction::RollingBack, MemberState::Running) => member.set(MemberState::RollingBack, None),
+                (Direction::RollingBack, MemberState::Running) => {
+                    member.set_state(MemberState::RollingBack, None)
+                }
                 (Direction::RollingBack, MemberState::RolledBack) => member.acked_seq = self.control_seq,
                 _ => {}
             }
         }
         self.check_replication_at = None;
-        let record = &mut self.record;
-        record.state = if self.direction == Direction::Paused { Paused } else { Running };
-        // Until the sets have heard of a pause, there is work to do.
-        record.waiting_until = record.started_at;
-        (record.reason, record.waiting_for, record.ended_at) = (None, None, None);
+        self.record.reopen(control);
+        // A time that has passed makes even a paused campaign count as moving, until the pause has reached its sets.
+        self.record.waiting_until = self.record.started_at;
         Ok(())
     }
 }

@@ -1,88 +1,50 @@
-//! A campaign's dealings with the gallery and with its sets.
+//! A campaign's reads of the gallery, and its requests to its sets.
 
 use std::collections::BTreeMap;
 
-use rollset_spec::{Control, ScaleSetId};
+use rollset_engine::EngineError;
+use rollset_spec::{CampaignId, Control, Image, ScaleSetId};
 
-use super::state::{CampaignMember, MemberState, request_id};
+use super::decide::{CampaignObservations, CampaignRead};
+use super::select::Follower;
+use super::state::{CampaignMember, MemberState, member_request_id};
 use super::waves::MemberReport;
-use super::{CampaignObservations, CampaignRead, CampaignWorkflow, MAX_SETS};
-use crate::deployment::drift::timer;
-use crate::deployment::queue::{Admission, Submission};
+use super::{CampaignWorkflow, MAX_SETS};
+use crate::deployment::submission::{Intent, Submission};
 use crate::ports::{ArmError, ErrorClass, Replication};
-use crate::run::{Event, HistoryRow, Job, RunId, RunRequest, index};
+use crate::run::{Admission, Config, Event, HistoryRow, PortError, RunId, RunRequest, Sender, Source, index};
 use crate::secrets::Scrubber;
-use crate::service::Error;
 
 impl CampaignWorkflow {
-    pub(crate) async fn read(
+    pub(super) async fn read(
         &self,
         read: CampaignRead,
         observed: &mut CampaignObservations,
-    ) -> Result<(), ArmError> {
-        let azure = self.deployments.azure();
+    ) -> Result<(), PortError> {
         match read {
             CampaignRead::Gallery(id, family) => {
-                let mut followers = Vec::new();
-                for id in index::followers(&*self.deployments.store(), &id).await? {
-                    let follower =
-                        self.deployments.state(&id).await?.and_then(|state| state.as_follower_of(&family));
-                    if follower.is_some() && self.may_follow(&id).await {
-                        followers.extend(follower);
-                    }
+                let followers = self.followers(&id, &family).await?;
+                let regions: BTreeMap<_, _> = followers.iter().map(|it| (&it.location, &it.id)).collect();
+                let mut versions = BTreeMap::new();
+                for (location, id) in regions {
+                    let listed = self.deployments.config().azure.versions(id, &family, location).await?;
+                    versions
+                        .insert(location.clone(), listed.into_iter().map(|version| version.name).collect());
                 }
-                // Leaving some out would roll the later waves with no word from the earlier.
-                if followers.len() > MAX_SETS {
-                    let message = format!(
-                        "{} sets follow this image, and a campaign takes at most {MAX_SETS}; give some of them an image of their own",
-                        followers.len()
-                    );
-                    return Err(ArmError::new(ErrorClass::Permanent, "TooManyFollowers", message));
-                }
-                let mut offered = BTreeMap::new();
-                for (location, id) in followers
-                    .iter()
-                    .map(|follower| (&follower.location, &follower.id))
-                    .collect::<BTreeMap<_, _>>()
-                {
-                    let versions = azure.versions(id, &family, location).await?;
-                    offered
-                        .insert(location.clone(), versions.into_iter().map(|version| version.name).collect());
-                }
-                observed.gallery = Some((followers, offered));
+                observed.gallery = Some((followers, versions));
             }
             CampaignRead::Replication(image, regions) => {
                 for (location, id) in regions {
-                    if let Err(forbidden) = self.deployments.allowed().set(&id) {
-                        observed.replication.insert(location, Replication::Failed(forbidden.to_string()));
-                        continue;
-                    }
-                    let mut state = match azure.replication(&id, &image, &location).await {
-                        Err(error) if error.class == ErrorClass::Permanent => {
-                            Replication::Failed(format!("the version cannot be read: {error}"))
-                        }
-                        other => other?,
-                    };
-                    if let Replication::Failed(reason) = &mut state {
-                        Scrubber::default().clean(reason);
-                    }
-                    observed.replication.insert(location, state);
+                    let replication = self.replication(&id, &image, &location).await?;
+                    observed.replication.insert(location, replication);
                 }
             }
-            CampaignRead::Sets { request, last_control, members } => {
+            CampaignRead::SyncMembers { request, last_control, members } => {
                 let mut reports = Vec::new();
                 for member in &members {
-                    let last_control = last_control.filter(|(number, _)| {
-                        member.acked_seq < *number || member.state == MemberState::RollingBack
-                    });
-                    let answer = self.sync_member(&request, member, last_control).await;
-                    reports.push(
-                        answer
-                            .inspect_err(
-                                |error| tracing::warn!(set = %member.id, "cannot reach a set's run: {error}"),
-                            )
-                            .ok(),
-                    );
+                    let report = self.sync_member(&request, member, last_control).await;
+                    let warn = |error: &EngineError| tracing::warn!(set = %member.id, "cannot reach a set's run: {error}");
+                    reports.push(report.inspect_err(warn).ok());
                 }
                 observed.reports = Some(reports);
             }
@@ -90,72 +52,112 @@ impl CampaignWorkflow {
         Ok(())
     }
 
-    /// A follower that the lists have since left out has no part in a campaign, and its history says so once.
+    async fn followers(&self, id: &CampaignId, family: &Image) -> Result<Vec<Follower>, PortError> {
+        let mut followers = Vec::new();
+        for id in index::followers(&*self.deployments.config().store, id).await? {
+            if let Some(follower) =
+                self.deployments.state(&id).await?.and_then(|state| Follower::of(&state, family))
+                && self.may_follow(&id).await
+            {
+                followers.push(follower);
+            }
+        }
+        // Leaving some sets out could roll the later waves with no evidence from the earlier ones.
+        if followers.len() > MAX_SETS {
+            return Err(PortError::TooManyFollowers { found: followers.len(), limit: MAX_SETS });
+        }
+        Ok(followers)
+    }
+
+    /// A follower that the allow-lists no longer admit is left out of campaigns, and its history says so once.
     async fn may_follow(&self, id: &ScaleSetId) -> bool {
-        let allowed = self.deployments.allowed();
+        let allowed = &self.deployments.config().allowed;
         let Err(forbidden) = allowed.set(id).and_then(|()| allowed.action("roll")) else { return true };
         let reason = format!("it no longer gets the versions of its image: {forbidden}");
-        let row = HistoryRow::bare(Some(id.into()), Event::Refused, timer(), self.deployments.clock.now());
+        let row = HistoryRow::bare(
+            Some(id.into()),
+            Event::Refused,
+            Sender::anonymous(Source::Timer),
+            self.deployments.now(),
+        );
         let row = HistoryRow { detail: Some(reason.clone()), ..row };
-        if let Err(error) = self.deployments.file_refusal(&row, &reason).await {
+        if let Err(error) = self.deployments.record_refusal(&row, &reason).await {
             tracing::warn!(set = %id, "cannot record that {reason}: {error}");
         }
         false
     }
 
-    /// Every request here has an id of its own, and so counts once however often it is made.
+    async fn replication(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Replication, ArmError> {
+        let Config { azure, allowed, .. } = self.deployments.config();
+        if let Err(forbidden) = allowed.set(id) {
+            return Ok(Replication::Failed(forbidden.to_string()));
+        }
+        let mut replication = match azure.replication(id, image, location).await {
+            Err(error) if error.class == ErrorClass::Permanent => {
+                Replication::Failed(format!("the version cannot be read: {error}"))
+            }
+            other => other?,
+        };
+        if let Replication::Failed(reason) = &mut replication {
+            Scrubber::default().clean(reason);
+        }
+        Ok(replication)
+    }
+
+    /// Each request here has an id of its own, and so counts once however often it is sent.
     async fn sync_member(
         &self,
-        request: &RunRequest,
+        campaign: &RunRequest,
         member: &CampaignMember,
         last_control: Option<(u32, Control)>,
-    ) -> Result<MemberReport, Error> {
-        let run_of = |number| RunId::of(&member.id, &request_id(&request.run_id, number));
-        let submission = |id, job| {
-            Submission::own(&member.id, id, request.sender.clone(), job).noting(request.note.clone())
+    ) -> Result<MemberReport, EngineError> {
+        let submit = async |request_id: String, intent: Intent| {
+            let mut submission =
+                Submission::internal(&member.id, request_id, campaign.sender.clone(), intent);
+            submission.request.note.clone_from(&campaign.note);
+            self.deployments.submit(&submission, None).await
         };
-        let tell = async |number: u32, control: Control, run: RunId| {
-            let id = format!("{}-{control}-{run}", request_id(&request.run_id, number));
-            self.deployments.submit(&submission(id, Job::Rollback).steering(control, run), None).await
+        let send = async |seq: u32, control: Control, run: RunId| {
+            let request_id = format!("{}-{control}-{run}", member_request_id(&campaign.run_id, seq));
+            submit(request_id, Intent::Control(control, Some(run))).await
         };
 
         // Even a run that is about to be cancelled is stored first, or a slower worker could start it later.
-        let mut run = run_of(member.runs);
-        if self.deployments.status_of(&member.id, &run).await?.is_none()
-            && let Admission::Refused(reason) = self
-                .deployments
-                .submit(&submission(request_id(&request.run_id, member.runs), request.job.clone()), None)
-                .await?
-        {
-            return Ok(MemberReport::Declined(reason));
+        let mut run = member.run_id(&campaign.run_id, member.runs);
+        if self.deployments.status_of(&member.id, &run).await?.is_none() {
+            let request_id = member_request_id(&campaign.run_id, member.runs);
+            if let Admission::Refused(reason) = submit(request_id, Intent::Run(campaign.job.clone())).await? {
+                return Ok(MemberReport::Declined(reason));
+            }
         }
         match last_control {
-            Some((number, _)) if member.state == MemberState::RollingBack => {
-                let mut declined = None;
-                // Of several tries at one version, the first that wrote the model is the one to undo.
-                for earlier in (1..=member.runs).rev() {
-                    match tell(number, Control::Rollback, run_of(earlier)).await? {
+            Some((seq, _)) if member.state == MemberState::RollingBack => {
+                // Of several tries at one version, only the one that wrote the model can be rolled back.
+                for number in (1..=member.runs).rev() {
+                    match send(seq, Control::Rollback, member.run_id(&campaign.run_id, number)).await? {
                         Admission::Accepted(rollback) | Admission::Known(rollback) => {
-                            (run, declined) = (rollback, None);
+                            run = rollback;
+                            break;
                         }
-                        Admission::Refused(reason) | Admission::Declined(reason) => declined = Some(reason),
+                        Admission::Refused(reason) | Admission::Declined(reason) if number == 1 => {
+                            send(seq, Control::Cancel, run).await?;
+                            return Ok(MemberReport::Declined(format!("not rolled back: {reason}")));
+                        }
+                        Admission::Refused(_) | Admission::Declined(_) => {}
                     }
-                    if declined.is_none() {
-                        break;
-                    }
-                }
-                if let Some(reason) = declined {
-                    tell(number, Control::Cancel, run).await?;
-                    return Ok(MemberReport::Declined(format!("not rolled back: {reason}")));
                 }
             }
-            Some((number, control)) => drop(tell(number, control, run.clone()).await?),
-            None => {}
+            Some((seq, control)) if member.acked_seq < seq => drop(send(seq, control, run.clone()).await?),
+            _ => {}
         }
-        let status = self.deployments.status_of(&member.id, &run).await?;
-        Ok(status.map_or_else(
-            || MemberReport::Declined(format!("its run {run} cannot be found")),
-            |status| MemberReport::Run(Box::new(status.run)),
-        ))
+        Ok(match self.deployments.status_of(&member.id, &run).await? {
+            Some(status) => MemberReport::Run(Box::new(status.run)),
+            None => MemberReport::Declined(format!("its run {run} cannot be found")),
+        })
     }
 }

@@ -1,146 +1,134 @@
-//! Which version to roll, and to whom.
+//! Which version a campaign rolls, and to which sets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollset_spec::{Image, Live, ScaleSetId};
 
 use super::state::{Campaign, CampaignMember, CampaignState, MemberState};
-use crate::deployment::automation::{Following, compare_versions, highest};
-use crate::deployment::state::{DeploymentState, Run};
-use crate::run::{Job, RunId, RunState};
+use crate::deployment::automation::{Following, compare_versions, highest_version};
+use crate::deployment::state::DeploymentState;
+use crate::run::{Author, Job, RunId, RunState};
 
-/// The versions that each region is meant to get, whether or not they are there yet.
-pub(crate) type Offered = BTreeMap<String, Vec<String>>;
+/// The versions that each region is meant to get, whether or not they have reached it.
+pub(super) type VersionsByRegion = BTreeMap<String, Vec<String>>;
 
-/// A set that follows the image, as its own checkpoint has it.
+/// A set that follows the image, as its own checkpoint describes it.
 #[derive(Clone, Debug)]
-pub(crate) struct Follower {
+pub(super) struct Follower {
     pub id: ScaleSetId,
     pub location: String,
     following: Following,
-    is_busy: bool,
-    /// A halted run of a person's, which a campaign must not sweep aside.
+    has_open_run: bool,
+    /// A person's halted `apply` or the like, which a campaign must not take over from.
     halted: Option<RunId>,
 }
 
-impl DeploymentState {
-    pub(crate) fn as_follower_of(&self, family: &Image) -> Option<Follower> {
-        let automation = self.set.automation.as_ref().filter(|automation| {
-            automation.image.as_ref().and_then(Image::family).as_ref() == Some(family)
-        })?;
-        let is_held = |run: &&Run| {
-            run.record.state == RunState::Halted
+impl Follower {
+    pub fn of(state: &DeploymentState, family: &Image) -> Option<Self> {
+        let automation = state.set.automation.as_ref()?;
+        if automation.image.as_ref()?.family().as_ref() != Some(family) {
+            return None;
+        }
+        let halted = state.run.as_ref().filter(|run| {
+            run.record.state() == RunState::Halted
                 && !matches!(run.request.job, Job::Follow { .. } | Job::Roll { .. } | Job::Repair { .. })
-                && !run.request.is_own()
-        };
-        Some(Follower {
-            id: self.id.clone()?,
+                && run.request.author != Author::Rollset
+        });
+        Some(Self {
+            id: state.id.clone()?,
             location: automation.location.clone(),
             following: automation.following.clone()?,
-            is_busy: self.runs().any(|run| !run.state.is_final()),
-            halted: self.run.as_ref().filter(is_held).map(|run| run.request.run_id.clone()),
+            has_open_run: state.runs().any(|run| !run.state.is_final()),
+            halted: halted.map(|run| run.request.run_id.clone()),
         })
     }
-}
 
-impl Follower {
     fn is_behind(&self, version: &str) -> bool {
         self.following.highest.as_deref().is_none_or(|highest| compare_versions(highest, version).is_lt())
     }
 
-    /// One that has gone back from a higher version would sit this one out, and the later waves would get it
-    /// untried.
-    fn stands_against(&self, version: &str) -> bool {
-        let has_less =
+    /// Whether the version was bad on this set, or would pass the set by. A set that has gone back from a higher
+    /// version would sit this one out, and the later waves would get it untried.
+    fn vetoes(&self, version: &str) -> bool {
+        let has_lower =
             self.following.version.as_deref().is_some_and(|has| compare_versions(has, version).is_lt());
-        (has_less && !self.is_behind(version))
-            || self.following.bad_versions.iter().any(|bad_versions| bad_versions == version)
+        (has_lower && !self.is_behind(version))
+            || self.following.bad_versions.iter().any(|bad| bad == version)
     }
 
     fn member(&self, version: &str, is_offered: bool) -> CampaignMember {
-        let mut member = CampaignMember::new(self.id.clone(), self.following.place, self.location.clone());
-        let has_it = self.following.version.as_deref() == Some(version);
-        match &self.halted {
-            // One that is still on its way to this version must get there before the later waves follow.
-            _ if has_it && !self.is_busy => member.set(MemberState::Succeeded, None),
-            _ if !has_it && !self.is_behind(version) => {
-                member.set(MemberState::Skipped, "it has had this version or a higher one".to_owned());
-            }
-            _ if !is_offered => member.set(
-                MemberState::Skipped,
-                format!("the version is excluded from {}, or not sent there", self.location),
-            ),
-            Some(run) => member.set(
-                MemberState::Failed,
-                format!("its run {run} is halted; settle that, then resume the campaign"),
-            ),
-            None => {}
+        let mut member = CampaignMember::new(self.id.clone(), self.following.settings, self.location.clone());
+        let has_version = self.following.version.as_deref() == Some(version);
+        // A set that is still on its way to this version stays pending, so that the later waves wait for it.
+        if has_version && !self.has_open_run {
+            member.set_state(MemberState::Succeeded, None);
+        } else if !has_version && !self.is_behind(version) {
+            member.set_state(MemberState::Skipped, "it has had this version or a higher one".to_owned());
+        } else if !is_offered {
+            let reason = format!("the version is excluded from {}, or not sent there", self.location);
+            member.set_state(MemberState::Skipped, reason);
+        } else if let Some(run) = &self.halted {
+            let reason = format!("its run {run} is halted; settle that, then resume the campaign");
+            member.set_state(MemberState::Failed, reason);
         }
         member
     }
 }
 
-/// The highest version that some follower lacks and may have, and everybody's part in rolling it.
-pub(crate) fn select(
+/// The highest version that some follower lacks and that nothing rules out, and each follower's part in rolling it.
+pub(super) fn select_version(
     state: &CampaignState,
     followers: &[Follower],
-    offered: &Offered,
+    versions: &VersionsByRegion,
 ) -> Option<(String, Vec<CampaignMember>)> {
-    let last = state.campaign.as_ref().filter(|last| last.record.state != RunState::Succeeded);
-    let is_bad = |version: &str| {
+    let unfinished = state.campaign.as_ref().filter(|last| last.record.state() != RunState::Succeeded);
+    let is_ruled_out = |version: &str| {
         let halted_above = |last: &Campaign| {
-            last.record.state == RunState::Halted
+            last.record.state() == RunState::Halted
                 && last.version().is_none_or(|its| compare_versions(version, its).is_lt())
         };
         state.given_up.contains(version)
-            || last.is_some_and(|last| last.version() == Some(version) || halted_above(last))
-            || followers.iter().any(|follower| follower.stands_against(version))
+            || unfinished.is_some_and(|last| last.version() == Some(version) || halted_above(last))
+            || followers.iter().any(|follower| follower.vetoes(version))
     };
     let offered_to =
-        |follower: &Follower| offered.get(&follower.location).into_iter().flatten().map(String::as_str);
-    let wanted: std::collections::BTreeSet<_> = followers
-        .iter()
-        .flat_map(|follower| offered_to(follower).filter(|version| follower.is_behind(version)))
-        .collect();
-    let version = highest(wanted.into_iter().filter(|version| !is_bad(version)))?;
-    let members = followers
-        .iter()
-        .map(|follower| follower.member(&version, offered_to(follower).any(|other| other == version)))
-        .collect();
+        |follower: &Follower| versions.get(&follower.location).into_iter().flatten().map(String::as_str);
+    let lacking = followers.iter().flat_map(|it| offered_to(it).filter(|version| it.is_behind(version)));
+    let version = highest_version(
+        lacking.collect::<BTreeSet<_>>().into_iter().filter(|version| !is_ruled_out(version)),
+    )?;
+    let member =
+        |follower: &Follower| follower.member(&version, offered_to(follower).any(|other| other == version));
+    let members = followers.iter().map(member).collect();
     Some((version, members))
 }
 
-/// A live set's part in a campaign that a person has started, or `None` if it lacks one of the tags.
-///
-/// `place` is its wave, if it follows an image. With no tags to go by, only sets of the same image are meant.
-pub(crate) fn enroll(
+/// A live set's part in a campaign that a person has started, or `None` if the set lacks one of the tags.
+pub(super) fn select_set(
     live: &Live,
     id: ScaleSetId,
     state: Option<&DeploymentState>,
     tags: &[(String, String)],
     image: Option<&Image>,
 ) -> Option<CampaignMember> {
-    let own_tags = live.body()["tags"].as_object();
     let has_tag = |(name, value): &(String, String)| {
-        own_tags.into_iter().flatten().any(|(key, has)| key.eq_ignore_ascii_case(name) && has == value)
+        let mut own_tags = live.body()["tags"].as_object().into_iter().flatten();
+        own_tags.any(|(key, has)| key.eq_ignore_ascii_case(name) && has == value)
     };
     if !tags.iter().all(has_tag) {
         return None;
     }
-    // Azure lists a group in capitals, so the spelling that a person gave is the better one.
-    let place = state.and_then(|state| Some(state.set.automation.as_ref()?.following.as_ref()?.place));
-    let mut member = CampaignMember::new(
-        state.and_then(|state| state.id.clone()).unwrap_or(id),
-        place.unwrap_or_default(),
-        live.location().to_owned(),
-    );
+    // Azure often lists a resource group in capitals, so the spelling that a person gave is the better one:
+    // https://github.com/Azure/azure-rest-api-specs/issues/22434
+    let id = state.and_then(|state| state.id.clone()).unwrap_or(id);
+    let settings = state.and_then(|state| state.set.following()).map(|following| following.settings);
+    let mut member = CampaignMember::new(id, settings.unwrap_or_default(), live.location().to_owned());
     match (live.image(), image) {
-        (None, _) => member.set(MemberState::Skipped, "it has no image".to_owned()),
+        (None, _) => member.set_state(MemberState::Skipped, "it has no image".to_owned()),
+        // With no tags to go by, only the sets that already run this image are meant.
         (Some(has), Some(image)) if tags.is_empty() && has.family() != image.family() => {
-            member.set(
-                MemberState::Skipped,
-                "it runs another image; choose sets by --tag to move them to this one".to_owned(),
-            );
+            let reason = "it runs another image; choose sets by --tag to move them to this one";
+            member.set_state(MemberState::Skipped, reason.to_owned());
         }
         _ => {}
     }

@@ -1,21 +1,23 @@
-//! What a campaign's checkpoint holds, and how it is shown.
+//! A campaign's checkpoint, which is a stored format, and its status.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use jiff::Timestamp;
+use rollset_engine::Item;
 use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::deployment::state::RunRecord;
 use crate::run::{
-    Event, HistoryRow, HistoryWriter, InstanceCounts, RunId, RunRequest, RunState, RunStatus, Sender, Sent,
+    Event, HistoryRow, HistoryWriter, RunId, RunRecord, RunRequest, RunState, RunStatus, Sender, Sent,
 };
 
-/// The campaigns of one image: the one under way or else the last, and what is not to be tried again.
+/// The campaigns of one image or scope: the one under way or else the last, and the versions not to try again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CampaignState {
     pub(crate) id: Option<CampaignId>,
-    /// Who has given cause to read the gallery. It waits for the campaign under way to end.
+    /// Who has asked for the gallery to be checked. The check waits for the campaign under way to end.
     #[serde(rename = "look")]
     pub(crate) gallery_check: Option<Sender>,
     /// The versions whose campaigns were cancelled, rolled back or overtaken.
@@ -27,7 +29,7 @@ pub struct CampaignState {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Campaign {
-    /// Its job is the one that each set is given.
+    /// The request's job is the one that each set is given.
     #[serde(rename = "ticket")]
     pub request: RunRequest,
     pub image: Option<Image>,
@@ -35,17 +37,18 @@ pub(crate) struct Campaign {
     pub members: Vec<CampaignMember>,
     #[serde(rename = "course")]
     pub direction: Direction,
-    /// The last control, which is passed on to each set in flight, and how many there have been.
+    /// The last control, which is passed on to each set in flight.
     #[serde(rename = "word")]
     pub last_control: Option<Control>,
+    /// How many controls there have been.
     #[serde(rename = "words")]
     pub control_seq: u32,
     #[serde(rename = "steered")]
     pub last_control_sent: Option<Sent>,
-    /// The wave that has been let in, and when it may start.
     pub wave: u32,
+    /// When the soak before the current wave ends.
     pub not_before: Option<Timestamp>,
-    /// The regions that the image is known to have reached, and when to ask about the others.
+    /// The regions that the image is known to have reached.
     pub replicated: BTreeSet<String>,
     #[serde(rename = "ask_at")]
     pub check_replication_at: Option<Timestamp>,
@@ -62,76 +65,100 @@ pub(crate) enum Direction {
     RollingBack,
 }
 
+/// One set of a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CampaignMember {
     pub id: ScaleSetId,
-    pub place: FollowImage,
+    #[serde(rename = "place")]
+    pub settings: FollowImage,
     pub location: String,
     #[serde(rename = "standing")]
     pub state: MemberState,
-    pub reason: Option<String>,
-    /// How many runs it has been given. Their request ids follow from their numbers.
+    pub reason: Option<MemberReason>,
+    /// How many runs the set has been given. Their request ids follow from their numbers.
     pub runs: u32,
-    /// How many of the campaign's controls it has heard.
+    /// The number of the last control that has reached the set.
     #[serde(rename = "heard")]
     pub acked_seq: u32,
-    pub counts: Counts,
+    pub counts: MemberCounts,
 }
 
-/// A [`InstanceCounts`] of a member's last run, less what would make a campaign's checkpoint large.
+/// Why a set failed or was skipped, or what it waits for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum MemberReason {
+    #[serde(rename = "awaiting approval")]
+    AwaitingApproval,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl fmt::Display for MemberReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AwaitingApproval => "awaiting approval",
+            Self::Other(text) => text,
+        })
+    }
+}
+
+/// The [`InstanceCounts`] of a set's last run, without what would make the campaign's checkpoint large.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Counts {
+pub(crate) struct MemberCounts {
     pub total: usize,
     pub updated: usize,
     pub failed: usize,
     pub skipped: usize,
 }
 
-/// Where one set stands in a campaign.
+/// The state of one set in a campaign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemberState {
-    /// Its turn has not come.
+    /// The set has not been started.
     Pending,
-    /// It has been given its run.
+    /// The set has been given its run.
     Running,
-    /// It has the image.
+    /// The set has the image.
     Succeeded,
-    /// Its run did not succeed, or could not start. That blocks the later waves.
+    /// The set's run did not succeed, or could not start. That blocks the later waves.
     Failed,
-    /// It is left out, for a reason.
+    /// The set is left out, for a reason that its status gives.
     Skipped,
-    /// It has been told to roll back.
+    /// The set has been told to roll back.
     RollingBack,
-    /// It has done so.
+    /// The set has rolled back.
     RolledBack,
 }
 
+impl fmt::Display for MemberState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(json!(self).as_str().unwrap_or_default())
+    }
+}
+
 impl CampaignMember {
-    pub fn new(id: ScaleSetId, place: FollowImage, location: String) -> Self {
-        Self {
-            id,
-            place,
-            location,
-            state: MemberState::Pending,
-            reason: None,
-            runs: 0,
-            acked_seq: 0,
-            counts: Counts::default(),
-        }
+    pub fn new(id: ScaleSetId, settings: FollowImage, location: String) -> Self {
+        let (state, counts) = (MemberState::Pending, MemberCounts::default());
+        Self { id, settings, location, state, reason: None, runs: 0, acked_seq: 0, counts }
     }
 
-    pub fn set(&mut self, state: MemberState, reason: impl Into<Option<String>>) {
-        (self.state, self.reason) = (state, reason.into());
+    pub fn set_state(&mut self, state: MemberState, reason: impl Into<Option<String>>) {
+        self.state = state;
+        self.reason = reason.into().map(MemberReason::Other);
     }
 
     pub fn is_in_flight(&self) -> bool {
         matches!(self.state, MemberState::Running | MemberState::RollingBack)
     }
+
+    /// The id of the set's run of this number.
+    pub fn run_id(&self, campaign: &RunId, number: u32) -> RunId {
+        RunId::of(&self.id, &member_request_id(campaign, number))
+    }
 }
 
-/// The request id of a member's `number`th run, counted from 1.
-pub(crate) fn request_id(campaign: &RunId, number: u32) -> String {
+/// The request id of a set's run or control of this number, counted from 1.
+pub(super) fn member_request_id(campaign: &RunId, number: u32) -> String {
     format!("campaign-{campaign}-{number}")
 }
 
@@ -142,7 +169,7 @@ impl Campaign {
         mut members: Vec<CampaignMember>,
         now: Timestamp,
     ) -> Self {
-        members.sort_by(|a, b| (a.place.wave, &a.id).cmp(&(b.place.wave, &b.id)));
+        members.sort_by(|a, b| (a.settings.wave, &a.id).cmp(&(b.settings.wave, &b.id)));
         Self {
             request,
             image,
@@ -155,7 +182,7 @@ impl Campaign {
             not_before: None,
             replicated: BTreeSet::new(),
             check_replication_at: None,
-            record: RunRecord { state: RunState::Running, started_at: Some(now), ..RunRecord::default() },
+            record: RunRecord::started(now),
         }
     }
 
@@ -163,48 +190,35 @@ impl Campaign {
         self.image.as_ref()?.version()
     }
 
-    /// Whether a new campaign must wait for it. One takes over from a halted campaign.
     pub fn is_active(&self) -> bool {
-        !self.record.state.is_final() && self.record.state != RunState::Halted
+        self.record.state().is_active()
     }
 
-    pub fn tell(
-        &self,
-        id: &CampaignId,
-        history: &mut HistoryWriter<'_>,
-        event: Event,
-        detail: Option<String>,
-        now: Timestamp,
-    ) {
-        history.tell(&HistoryRow {
-            detail,
-            ..HistoryRow::new(id, &self.request, event, self.record.state, now)
-        });
+    pub fn in_flight(&self) -> impl Iterator<Item = &CampaignMember> {
+        self.members.iter().filter(|member| member.is_in_flight())
+    }
+
+    pub fn row(&self, id: &CampaignId, event: Event, detail: Option<String>, now: Timestamp) -> HistoryRow {
+        HistoryRow { detail, ..HistoryRow::new(id, &self.request, event, self.record.state(), now) }
     }
 
     pub fn status(&self, id: &CampaignId) -> CampaignStatus {
-        let sum = |count: fn(Counts) -> usize| self.members.iter().map(|member| count(member.counts)).sum();
-        let counts = InstanceCounts {
-            total: sum(|it| it.total),
-            updated: sum(|it| it.updated),
-            failed: sum(|it| it.failed),
-            skipped: sum(|it| it.skipped),
-            ..InstanceCounts::default()
-        };
-        let set = |member: &CampaignMember| SetStatus {
-            target: member.id.clone(),
-            wave: member.place.wave,
-            state: member.state,
-            reason: member.reason.clone(),
-            run_id: (member.runs > 0)
-                .then(|| RunId::of(&member.id, &request_id(&self.request.run_id, member.runs))),
-        };
-        CampaignStatus {
-            target: id.clone(),
-            image: self.image.as_ref().map(Image::to_string),
-            run: RunStatus::new(&self.request, RunRecord { counts, ..self.record.clone() }),
-            sets: self.members.iter().map(set).collect(),
+        let mut run = self.record.status(&self.request);
+        let mut sets = Vec::new();
+        for member in &self.members {
+            run.instances.total += member.counts.total;
+            run.instances.updated += member.counts.updated;
+            run.instances.failed += member.counts.failed;
+            run.instances.skipped += member.counts.skipped;
+            sets.push(SetStatus {
+                target: member.id.clone(),
+                wave: member.settings.wave,
+                state: member.state,
+                reason: member.reason.as_ref().map(MemberReason::to_string),
+                run_id: (member.runs > 0).then(|| member.run_id(&run.id, member.runs)),
+            });
         }
+        CampaignStatus { target: id.clone(), image: self.image.as_ref().map(Image::to_string), run, sets }
     }
 }
 
@@ -214,57 +228,44 @@ impl CampaignState {
     }
 
     /// Puts a new campaign in the place of the last.
-    pub(crate) fn begin(
-        &mut self,
-        campaign: Campaign,
-        items: &mut Vec<rollset_engine::Item>,
-        now: Timestamp,
-    ) {
+    pub(super) fn begin(&mut self, campaign: Campaign, items: &mut Vec<Item>, now: Timestamp) {
         let Some(id) = &self.id else { return };
-        let last = self.campaign.take().filter(|last| last.record.state != RunState::Succeeded);
-        self.given_up.extend(last.as_ref().and_then(Campaign::version).map(str::to_owned));
-        // If it was given up before, then this is a person asking for it.
+        let unfinished = self.campaign.take().filter(|last| last.record.state() != RunState::Succeeded);
+        self.given_up.extend(unfinished.as_ref().and_then(Campaign::version).map(str::to_owned));
+        // Only a person can start a version that was given up, and that gives it another chance.
         self.given_up.retain(|version| Some(version.as_str()) != campaign.version());
-        let what = campaign.image.as_ref().map_or("their own models".to_owned(), ToString::to_string);
-        let detail = format!(
-            "roll {} scale sets to {what}",
-            campaign.members.iter().filter(|member| member.state == MemberState::Pending).count()
-        );
-        campaign.tell(
-            id,
-            &mut HistoryWriter { rows: &mut self.history_rows, items },
-            Event::Started,
-            Some(detail),
-            now,
-        );
+        let image = campaign.image.as_ref().map_or("their own models".to_owned(), Image::to_string);
+        let count = campaign.members.iter().filter(|member| member.state == MemberState::Pending).count();
+        let row = campaign.row(id, Event::Started, Some(format!("roll {count} scale sets to {image}")), now);
+        HistoryWriter { rows: &mut self.history_rows, items }.append(&row);
         self.campaign = Some(campaign);
     }
 }
 
-/// A campaign, as `status` shows it.
+/// The status of a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CampaignStatus {
-    /// What it goes by.
+    /// The campaign's id: its image, or else its scope.
     pub target: CampaignId,
-    /// The one version that it brings.
+    /// The image version that the campaign rolls.
     pub image: Option<String>,
     /// The campaign as a whole. Its instances are those of the sets that it has started.
     pub run: RunStatus,
-    /// Its sets, by wave.
+    /// The campaign's sets, by wave.
     pub sets: Vec<SetStatus>,
 }
 
-/// One set of a campaign.
+/// The status of one set in a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetStatus {
-    /// Its ARM id.
+    /// The set's ARM id.
     pub target: ScaleSetId,
-    /// Its wave.
+    /// The set's wave.
     pub wave: u32,
-    /// Where it stands.
+    /// The set's state in the campaign.
     pub state: MemberState,
-    /// Why it failed or was skipped, or what it waits for.
+    /// Why the set failed or was skipped, or what it waits for.
     pub reason: Option<String>,
-    /// The last run that the campaign gave it.
+    /// The last run that the campaign gave the set.
     pub run_id: Option<RunId>,
 }

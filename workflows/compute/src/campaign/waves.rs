@@ -1,112 +1,109 @@
-//! Moving a campaign on, wave by wave. It makes no call to Azure itself: each set's own run does the work.
+//! Moving a campaign on, wave by wave. Each set's own run does the work.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::after;
+use rollset_spec::{Image, ScaleSetId};
 
-use super::state::{Campaign, CampaignMember, Counts, Direction, MemberState};
-use crate::ports::{Replication, some_of};
-use crate::run::{InstanceCounts, Job, RunState, RunStatus};
+use super::state::{Campaign, CampaignMember, Direction, MemberCounts, MemberReason, MemberState};
+use crate::ports::{Replication, abridge};
+use crate::run::{InstanceCounts, Job, PollPolicy, RunState, RunStatus, Waiting};
 
-/// What became of the word that a set in flight was given.
-pub(crate) enum MemberReport {
+/// How a set in flight is doing.
+pub(super) enum MemberReport {
     Run(Box<RunStatus>),
-    /// It cannot take the run, or has nothing of ours to roll back.
+    /// The set cannot take the run, or has nothing of this campaign's to roll back.
     Declined(String),
 }
 
 /// What a campaign needs next.
-#[derive(Debug, PartialEq)]
-pub(crate) enum NextStep {
-    CheckReplication(BTreeSet<String>),
-    Wait {
-        what: String,
-        until: Timestamp,
-    },
-    /// Every set in flight waits for a person.
+pub(super) enum NextStep {
+    CheckReplication(Image, BTreeMap<String, ScaleSetId>),
+    Wait(Waiting, Timestamp),
+    /// Sets have been started, which is committed before they hear of it, so that no control can miss one.
+    Checkpoint(Waiting),
+    /// Every set in flight waits for approval.
     AwaitApproval,
-    Rest,
+    Paused,
     End(RunState, Option<String>),
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub poll: Duration,
+pub(super) struct Limits {
+    pub poll: PollPolicy,
     pub sets_in_flight: usize,
 }
 
 impl CampaignMember {
-    pub(crate) fn apply_report(&mut self, reports: MemberReport, control_seq: u32) {
+    pub(super) fn apply_report(&mut self, report: MemberReport, control_seq: u32) {
         self.acked_seq = control_seq;
         let is_undoing = self.state == MemberState::RollingBack;
-        let run = match reports {
+        let run = match report {
             MemberReport::Run(run) => run,
-            MemberReport::Declined(reason) => {
-                return self.set(if is_undoing { MemberState::Skipped } else { MemberState::Failed }, reason);
+            MemberReport::Declined(reason) if is_undoing => {
+                return self.set_state(MemberState::Skipped, reason);
             }
+            MemberReport::Declined(reason) => return self.set_state(MemberState::Failed, reason),
         };
         let InstanceCounts { total, updated, failed, skipped, .. } = run.instances;
-        self.counts = Counts { total, updated, failed, skipped };
+        self.counts = MemberCounts { total, updated, failed, skipped };
         match run.state {
-            RunState::Succeeded => self.set(MemberState::Succeeded, None),
-            RunState::RolledBack if is_undoing => self.set(MemberState::RolledBack, None),
+            RunState::Succeeded => self.set_state(MemberState::Succeeded, None),
+            RunState::RolledBack if is_undoing => self.set_state(MemberState::RolledBack, None),
             state if state.is_final() || state == RunState::Halted => {
-                self.set(MemberState::Failed, run.reason.unwrap_or_else(|| state.to_string()));
+                self.set_state(MemberState::Failed, run.reason.unwrap_or_else(|| state.to_string()));
             }
-            RunState::AwaitingApproval => self.reason = Some(AWAITS_APPROVAL.to_owned()),
-            _ => self.reason = run.waiting_for.map(|what| format!("waiting for {what}")),
+            RunState::AwaitingApproval => self.reason = Some(MemberReason::AwaitingApproval),
+            _ => self.set_state(self.state, run.waiting_for.map(|what| format!("waiting for {what}"))),
         }
     }
 
-    /// One that never started has failed for want of the image or a turn, which says nothing against the rest.
+    /// A set that failed without starting lacked the image or was busy, which says nothing against the version.
     fn has_failed_a_run(&self) -> bool {
         self.state == MemberState::Failed && self.runs > 0
     }
+
+    fn is_pending_in(&self, wave: u32) -> bool {
+        self.state == MemberState::Pending && self.settings.wave == wave
+    }
 }
 
-const AWAITS_APPROVAL: &str = "awaiting approval";
-
 impl Campaign {
-    /// Decides, given that every set in flight has just been heard from.
-    pub(crate) fn advance(
+    /// Decides, given that every set in flight has just reported.
+    pub(super) fn advance(
         &mut self,
         replication: &BTreeMap<String, Replication>,
         limits: Limits,
         now: Timestamp,
     ) -> NextStep {
-        let in_flight = self.members.iter().filter(|member| member.is_in_flight()).count();
+        let (in_flight, next_poll) = (self.in_flight().count(), after(now, limits.poll.interval));
         let room = limits.sets_in_flight.saturating_sub(in_flight);
-        let held = match self.direction {
-            Direction::Paused => return NextStep::Rest,
+        let starting = match self.direction {
+            Direction::Paused => return NextStep::Paused,
             Direction::Cancelling => None,
-            Direction::RollingBack => self.start_undoing(room, now),
+            Direction::RollingBack => self.start_rollbacks(room),
             Direction::Forward => self.start_sets(replication, room, limits, now),
         };
-        match held {
-            Some(NextStep::Wait { what, until }) if in_flight > 0 => {
-                NextStep::Wait { what, until: until.min(after(now, limits.poll)) }
+        match starting {
+            Some(NextStep::Wait(waiting, until)) if in_flight > 0 => {
+                NextStep::Wait(waiting, until.min(next_poll))
             }
-            Some(held) => held,
-            None if in_flight > 0 => self.wait_for_sets(limits, now),
-            None => self.end(),
-        }
-    }
-
-    fn wait_for_sets(&self, limits: Limits, now: Timestamp) -> NextStep {
-        let in_flight: Vec<_> = self.members.iter().filter(|member| member.is_in_flight()).collect();
-        if in_flight.iter().all(|member| member.reason.as_deref() == Some(AWAITS_APPROVAL)) {
-            return NextStep::AwaitApproval;
-        }
-        let what = match self.direction {
-            Direction::RollingBack => format!("{} to roll back", name_some(&in_flight)),
-            Direction::Cancelling => format!("{} to stop", name_some(&in_flight)),
-            Direction::Forward | Direction::Paused => {
-                format!("wave {}: {}", self.wave, name_some(&in_flight))
+            Some(next) => next,
+            None if in_flight == 0 => self.end(),
+            None if self.in_flight().all(|set| set.reason == Some(MemberReason::AwaitingApproval)) => {
+                NextStep::AwaitApproval
             }
-        };
-        NextStep::Wait { what, until: after(now, limits.poll) }
+            None => {
+                let sets = names(self.in_flight());
+                let waiting = match self.direction {
+                    Direction::RollingBack => Waiting::SetsToRollBack(sets),
+                    Direction::Cancelling => Waiting::SetsToStop(sets),
+                    Direction::Forward | Direction::Paused => Waiting::Wave(self.wave, sets),
+                };
+                NextStep::Wait(waiting, next_poll)
+            }
+        }
     }
 
     /// `None` if nothing more can be started.
@@ -120,117 +117,113 @@ impl Campaign {
         let is_open = |member: &&CampaignMember| {
             matches!(member.state, MemberState::Pending | MemberState::Running | MemberState::Failed)
         };
-        let wave = self.members.iter().find(is_open)?.place.wave;
+        let wave = self.members.iter().find(is_open)?.settings.wave;
         if self.members.iter().any(CampaignMember::has_failed_a_run) {
             return None;
         } else if wave != self.wave {
-            let rolled = self
-                .members
-                .iter()
-                .filter(|member| member.place.wave == self.wave && member.counts.updated > 0);
-            self.not_before = rolled.map(|member| after(now, member.place.wave_soak)).max();
+            let rolled =
+                self.members.iter().filter(|it| it.settings.wave == self.wave && it.counts.updated > 0);
+            self.not_before = rolled.map(|member| after(now, member.settings.wave_soak)).max();
+            self.wave = wave;
             // The version may have been withdrawn since the last wave.
-            (self.wave, self.replicated, self.check_replication_at) = (wave, BTreeSet::new(), None);
+            self.replicated.clear();
+            self.check_replication_at = None;
         }
         if let Some(until) = self.not_before.filter(|until| now < *until) {
-            return Some(NextStep::Wait { what: format!("the soak before wave {wave} to end"), until });
+            return Some(NextStep::Wait(Waiting::WaveSoak(wave), until));
         }
 
+        let unreplicated = self.apply_replication(replication);
+        if let Some(image) = &self.image
+            && !unreplicated.is_empty()
+            && self.check_replication_at.is_none_or(|at| at <= now)
+        {
+            // Replication takes minutes, and a gallery's rate limit is low.
+            self.check_replication_at = Some(after(now, limits.poll.slow_interval()));
+            let sets = self.members.iter().filter(|member| unreplicated.contains(&member.location));
+            let regions = sets.map(|member| (member.location.clone(), member.id.clone()));
+            return Some(NextStep::CheckReplication(image.clone(), regions.collect()));
+        }
+
+        let ready = self
+            .members
+            .iter_mut()
+            .filter(|it| it.is_pending_in(wave) && !unreplicated.contains(&it.location));
+        let mut next = None;
+        for member in ready.take(room) {
+            member.state = MemberState::Running;
+            member.runs += 1;
+            member.acked_seq = self.control_seq;
+            next = Some(NextStep::Checkpoint(Waiting::WaveToStart(wave)));
+        }
+        if next.is_none() && !unreplicated.is_empty() {
+            return Some(NextStep::Wait(
+                Waiting::Replication(unreplicated),
+                self.check_replication_at.unwrap_or(now),
+            ));
+        }
+        next
+    }
+
+    /// Fails the wave's sets that the version will not reach, and returns the regions that it has yet to reach.
+    fn apply_replication(&mut self, replication: &BTreeMap<String, Replication>) -> BTreeSet<String> {
         let is_pinned = self.version().is_some();
         let is_following = matches!(self.request.job, Job::Follow { .. });
-        let is_next =
-            |member: &CampaignMember| member.state == MemberState::Pending && member.place.wave == wave;
-        for member in self.members.iter_mut().filter(|member| is_next(member)) {
-            match replication.get(&member.location) {
+        let mut unreplicated = BTreeSet::new();
+        for member in self.members.iter_mut().filter(|member| member.is_pending_in(self.wave)) {
+            let location = member.location.clone();
+            match replication.get(&location) {
                 Some(Replication::Excluded) if is_following => {
-                    let reason =
-                        format!("the version has been excluded from `latest` in {}", member.location);
-                    member.set(MemberState::Failed, reason);
+                    let reason = format!("the version has been excluded from `latest` in {location}");
+                    member.set_state(MemberState::Failed, reason);
                 }
-                Some(Replication::Complete | Replication::Excluded) => {
-                    self.replicated.insert(member.location.clone());
-                }
-                Some(Replication::Failed(reason)) => member.set(MemberState::Failed, reason.clone()),
+                Some(Replication::Failed(reason)) => member.set_state(MemberState::Failed, reason.clone()),
+                Some(Replication::Complete | Replication::Excluded) => drop(self.replicated.insert(location)),
+                _ if is_pinned && !self.replicated.contains(&location) => drop(unreplicated.insert(location)),
                 Some(Replication::InProgress) | None => {}
             }
         }
-        let lacking = self
-            .members
-            .iter()
-            .filter(|member| is_next(member) && is_pinned && !self.replicated.contains(&member.location));
-        let lacking: BTreeSet<_> = lacking.map(|member| member.location.clone()).collect();
-        if !lacking.is_empty() && self.check_replication_at.is_none_or(|at| at <= now) {
-            // Replication takes minutes, and a gallery's allowance is small.
-            self.check_replication_at = Some(after(now, limits.poll.saturating_mul(3)));
-            return Some(NextStep::CheckReplication(lacking));
-        }
-
-        let ready =
-            self.members.iter_mut().filter(|member| is_next(member) && !lacking.contains(&member.location));
-        let started = ready.take(room).map(|member| {
-            (member.state, member.runs, member.acked_seq) =
-                (MemberState::Running, member.runs + 1, self.control_seq);
-        });
-        if started.count() > 0 {
-            // Committed before any set hears of it, so that no control can miss a set that has started.
-            return Some(NextStep::Wait { what: format!("wave {wave} to start"), until: now });
-        }
-        let regions = Vec::from_iter(lacking).join(", ");
-        (!regions.is_empty()).then(|| NextStep::Wait {
-            what: format!("the image to be replicated to {regions}"),
-            until: self.check_replication_at.unwrap_or(now),
-        })
+        unreplicated
     }
 
-    /// The latest waves first, since those are the ones that serve the most.
-    fn start_undoing(&mut self, room: usize, now: Timestamp) -> Option<NextStep> {
-        let owes = |member: &&mut CampaignMember| {
-            member.runs > 0 && member.acked_seq < self.control_seq && !member.is_in_flight()
-        };
-        let started = self
-            .members
-            .iter_mut()
-            .rev()
-            .filter(owes)
-            .take(room)
-            .map(|member| member.set(MemberState::RollingBack, None));
-        (started.count() > 0).then(|| NextStep::Wait { what: "the rollback to start".to_owned(), until: now })
+    /// Starts with the latest waves, since those serve the most.
+    fn start_rollbacks(&mut self, room: usize) -> Option<NextStep> {
+        let needs_rollback =
+            |it: &&mut CampaignMember| it.runs > 0 && it.acked_seq < self.control_seq && !it.is_in_flight();
+        let mut next = None;
+        for member in self.members.iter_mut().rev().filter(needs_rollback).take(room) {
+            member.set_state(MemberState::RollingBack, None);
+            next = Some(NextStep::Checkpoint(Waiting::RollbackToStart));
+        }
+        next
     }
 
     fn end(&self) -> NextStep {
-        let is_failure = |member: &&CampaignMember| {
-            member.state == MemberState::Failed
-                && (self.direction != Direction::RollingBack || member.runs > 0)
-        };
-        let failed: Vec<_> = self.members.iter().filter(is_failure).collect();
-        match (self.direction, failed.first()) {
-            (Direction::Cancelling, _) => NextStep::End(
-                RunState::Cancelled,
-                Some(
-                    "cancelled. Sets that have started keep the new model; `rollback` restores theirs."
-                        .to_owned(),
-                ),
-            ),
-            (Direction::RollingBack, None) => NextStep::End(RunState::RolledBack, None),
-            (_, None) => NextStep::End(RunState::Succeeded, None),
-            (direction, Some(first)) => {
-                let (stage, cure) = match direction {
-                    Direction::RollingBack => ("the rollback".to_owned(), "`resume` tries those sets again"),
-                    _ => (
-                        format!("wave {}", first.place.wave),
-                        "On the campaign, `rollback` undoes it and `resume` tries again",
-                    ),
-                };
-                let cause = first.reason.as_deref().unwrap_or_default().trim_end_matches('.');
-                NextStep::End(
-                    RunState::Halted,
-                    Some(format!("{stage} failed on {}: {cause}. {cure}.", name_some(&failed))),
-                )
+        let is_rollback = self.direction == Direction::RollingBack;
+        let failed =
+            self.members.iter().filter(|it| it.state == MemberState::Failed && (!is_rollback || it.runs > 0));
+        let (stage, cure, first) = match failed.clone().next() {
+            _ if self.direction == Direction::Cancelling => {
+                let reason =
+                    "cancelled. Sets that have started keep the new model; `rollback` restores theirs.";
+                return NextStep::End(RunState::Cancelled, Some(reason.to_owned()));
             }
-        }
+            None if is_rollback => return NextStep::End(RunState::RolledBack, None),
+            None => return NextStep::End(RunState::Succeeded, None),
+            Some(first) if is_rollback => {
+                ("the rollback".to_owned(), "`resume` tries those sets again", first)
+            }
+            Some(first) => {
+                let cure = "On the campaign, `rollback` undoes it and `resume` tries again";
+                (format!("wave {}", first.settings.wave), cure, first)
+            }
+        };
+        let cause = first.reason.as_ref().map(MemberReason::to_string).unwrap_or_default();
+        let (sets, cause) = (abridge(&names(failed)), cause.trim_end_matches('.'));
+        NextStep::End(RunState::Halted, Some(format!("{stage} failed on {sets}: {cause}. {cure}.")))
     }
 }
 
-fn name_some(members: &[&CampaignMember]) -> String {
-    some_of(&members.iter().map(|member| member.id.name()).collect::<Vec<_>>())
+fn names<'a>(members: impl Iterator<Item = &'a CampaignMember>) -> Vec<String> {
+    members.map(|member| member.id.name().to_owned()).collect()
 }

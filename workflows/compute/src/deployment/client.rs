@@ -1,38 +1,40 @@
-//! The scale sets' engine, as requests reach it from anywhere: a person, a campaign or the patrol.
+//! The way in to deployments from outside their runs: for people, for campaigns and for the drift scan.
 
-use std::sync::Arc;
-
-use rollset_engine::{Clock, Engine, EngineError, StateUpdate, Store};
-use rollset_spec::ScaleSetId;
+use jiff::Timestamp;
+use rollset_engine::{Engine, EngineError, StateUpdate};
+use rollset_spec::{Model, ScaleSetId};
 use secrecy::SecretString;
 
+use super::drift::is_watched;
+use super::observations::{Observations, Read};
 use super::queue;
-use super::queue::{Admission, Submission};
+use super::record::TargetRecord;
 use super::state::DeploymentState;
-use super::workflow::DeploymentWorkflow;
-use crate::ports::Azure;
+use super::submission::Submission;
+use super::workflow::{DeploymentWorkflow, Scoped};
 use crate::run::{
-    AllowList, Event, HistoryRow, RunId, RunState, RunStatus, Status, StoredRequest, items, target_of,
+    Admission, Config, Event, HistoryRow, PortError, RunId, RunStatus, Status, StoredRequest, items,
+    target_of, target_of_any,
 };
-use crate::secrets::short_hash;
-use crate::service::Error;
+use crate::secrets::{Digest, StoredSecret, short_hash};
 
 pub(crate) struct Deployments {
     pub engine: Engine<DeploymentWorkflow>,
-    pub clock: Arc<dyn Clock>,
 }
 
 impl Deployments {
-    pub fn azure(&self) -> &dyn Azure {
-        &*self.engine.workflow().azure
+    pub fn new(config: Config) -> Self {
+        let (store, queue, clock, timing) =
+            (config.store.clone(), config.queue.clone(), config.clock.clone(), config.timing);
+        Self { engine: Engine::new(DeploymentWorkflow::new(config), store, queue, clock, timing) }
     }
 
-    pub fn allowed(&self) -> &AllowList {
-        &self.engine.workflow().allowed
+    pub fn config(&self) -> &Config {
+        &self.engine.workflow().config
     }
 
-    pub fn store(&self) -> Arc<dyn Store> {
-        self.engine.workflow().store()
+    pub fn now(&self) -> Timestamp {
+        self.config().clock.now()
     }
 
     pub async fn state(&self, id: &ScaleSetId) -> Result<Option<DeploymentState>, EngineError> {
@@ -41,41 +43,39 @@ impl Deployments {
 
     /// Stores a request, once however often it comes.
     ///
-    /// `content` is what a repeat of its id must match. rollset's own requests cannot differ, and have none.
+    /// `content` is what a repeat of the request's id must match. rollset's own requests cannot differ, and have none.
     pub async fn submit(
         &self,
         submission: &Submission,
         content: Option<&SecretString>,
-    ) -> Result<Admission, Error> {
-        let workflow = self.engine.workflow();
+    ) -> Result<Admission, EngineError> {
         let (target, run) = (target_of(&submission.id), &submission.request.run_id);
-        let repeat = |body| -> Result<Admission, Error> {
+        let repeat = |body| -> Result<Admission, EngineError> {
             let earlier: StoredRequest = items::read(&target, body)?;
-            Ok(
-                match content.map_or(Ok(true), |content| workflow.keyring.matches(&earlier.content, content))
-                {
-                    Ok(true) => Admission::Known(earlier.controls.unwrap_or(run.clone())),
-                    Ok(false) => Admission::Refused(format!(
-                        "its request_id belongs to run {run}, which asked for something else; use a new one"
-                    )),
-                    Err(error) => {
-                        Admission::Refused(format!("its request_id belongs to run {run}, and {error}"))
-                    }
-                },
-            )
+            let is_same =
+                content.map(|content| self.config().keyring.matches(&earlier.author.into(), content));
+            Ok(match is_same {
+                None | Some(Ok(true)) => Admission::Known(earlier.controlled_run.unwrap_or(run.clone())),
+                Some(Ok(false)) => Admission::Refused(format!(
+                    "its request_id belongs to run {run}, which asked for something else; use a new one"
+                )),
+                Some(Err(error)) => {
+                    Admission::Refused(format!("its request_id belongs to run {run}, and {error}"))
+                }
+            })
         };
-        let receipt_id = items::receipt_id(run);
-        let admission = self.engine.update(&target, Some(&receipt_id), |state, receipt, now| {
-            workflow.open_outbox(state);
-            match (receipt, submission.authorize(&workflow.allowed, &state.set)) {
+        let admit = |state: &mut DeploymentState, earlier, now| {
+            // The outbox must exist before the request's own row of history does.
+            self.engine.workflow().outbox(state);
+            match (earlier, submission.authorize(&self.config().allowed, &state.set)) {
                 (Some(body), _) => StateUpdate::Unchanged(repeat(body)),
                 (None, Err(forbidden)) => {
                     StateUpdate::Unchanged(Ok(Admission::Refused(forbidden.to_string())))
                 }
                 (None, Ok(())) => queue::admit(state, submission, now).map(Ok),
             }
-        });
-        let admission = admission.await??;
+        };
+        let admission = self.engine.update(&target, Some(&items::request_id(run)), admit).await??;
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
             self.reject(submission, reason).await?;
         }
@@ -83,50 +83,73 @@ impl Deployments {
     }
 
     /// Records that a request made no run.
-    pub async fn reject(&self, submission: &Submission, reason: &str) -> Result<(), Error> {
-        let row = submission.row(Event::Refused, RunState::Failed, self.clock.now());
-        let row = HistoryRow { run_id: None, state: None, detail: Some(reason.to_owned()), ..row };
-        self.file_refusal(&row, &submission.receipt.content.to_string()).await
+    pub async fn reject(&self, submission: &Submission, reason: &str) -> Result<(), EngineError> {
+        let row =
+            HistoryRow { detail: Some(reason.to_owned()), ..submission.row(Event::Refused, self.now()) };
+        self.record_refusal(&row, &Digest::from(submission.request.author.clone()).to_string()).await
     }
 
-    /// Every copy of one refused message gives the same item, and so one row.
-    pub async fn file_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), Error> {
-        let target = row.target.as_ref().map_or_else(items::common, items::target_of_any);
+    /// Every copy of one refused message has the same `content`, and so gives only one row.
+    pub async fn record_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), EngineError> {
+        let target = row.target.as_ref().map_or_else(items::common, target_of_any);
         let id =
             format!("{}refused-{}", items::HISTORY, short_hash(&format!("{}\n{content}", row.request_id)));
-        self.engine.insert(&target, &items::history(id, row)).await?;
+        self.engine.insert(&target, &items::item(id, row)).await?;
         tracing::warn!(%target, "{}", row.summary());
         Ok(())
     }
 
-    pub async fn status_of(&self, id: &ScaleSetId, run: &RunId) -> Result<Option<Status>, Error> {
+    /// The set's status with `run` in the leading place, whether that run is queued, active or long over.
+    pub async fn status_of(&self, id: &ScaleSetId, run: &RunId) -> Result<Option<Status>, EngineError> {
         let target = target_of(id);
         let Some(state) = self.engine.state(&target).await? else { return Ok(None) };
-        let found: Option<RunStatus> = match state.runs().find(|other| other.id == *run) {
-            Some(found) => Some(found),
-            None => self
-                .engine
-                .item(&target, &items::archive_id(run))
-                .await?
-                .map(|body| items::read(&target, body))
-                .transpose()?,
+        let in_checkpoint = state.runs().find(|other| other.id == *run);
+        let run: RunStatus = match in_checkpoint {
+            Some(run) => run,
+            None => match self.engine.item(&target, &items::archive_id(run)).await? {
+                Some(body) => items::read(&target, body)?,
+                None => return Ok(None),
+            },
         };
-        Ok(state.status().zip(found).map(|(mut status, run)| {
-            status.queued.retain(|other| other.id != run.id);
-            Status { run, ..status }
-        }))
+        let Some(mut status) = state.status() else { return Ok(None) };
+        status.queued.retain(|other| other.id != run.id);
+        Ok(Some(Status { run, ..status }))
     }
 
-    /// Has the set check itself for drift, in a step of its own. One that is in a run is left in peace.
+    /// Has the set check itself for drift, in a step of its own, unless a run is moving it.
     pub async fn request_drift_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
-        let ask = |state: &mut DeploymentState, _, _| {
-            state.is_drift_check_due = state.is_watched() && !state.runs().any(|run| run.is_moving());
+        let request = |state: &mut DeploymentState, _, _| {
+            state.is_drift_check_due = is_watched(state) && !state.runs().any(|run| run.is_moving());
             if state.is_drift_check_due {
                 StateUpdate::Commit(Vec::new(), ())
             } else {
                 StateUpdate::Unchanged(())
             }
         };
-        self.engine.update(&target_of(id), None, ask).await
+        self.engine.update(&target_of(id), None, request).await
+    }
+
+    /// Makes whatever reads a pure function asks for, outside any run. `wanted` is the model of a request that is
+    /// not in the store.
+    pub async fn resolve_reads<T>(
+        &self,
+        id: &ScaleSetId,
+        set: &TargetRecord,
+        wanted: Option<&Model<StoredSecret>>,
+        decide: impl Fn(&Observations) -> Result<T, Read>,
+    ) -> Result<T, PortError> {
+        let (workflow, mut observed) = (self.engine.workflow(), Observations::default());
+        loop {
+            match (decide(&observed), wanted) {
+                (Ok(answer), _) => return Ok(answer),
+                (Err(Read::Models(of)), Some(wanted)) => {
+                    observed.models = Some(workflow.pin(id, wanted, &of).await?)
+                }
+                (Err(what), _) => {
+                    let read = Scoped { id: id.clone(), models: set.previous_runs(), what };
+                    workflow.read(&read, &mut observed).await?;
+                }
+            }
+        }
     }
 }

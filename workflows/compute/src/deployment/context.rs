@@ -1,113 +1,50 @@
-//! What every phase works with, and the ways in which one may wait, back off or stop.
+//! What every phase of a run works with, and the ways in which a phase can wait, back off or stop.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_engine::after;
-use rollset_spec::{Rollout, ScaleSetId, Window};
-use serde::{Deserialize, Serialize};
+use rollset_engine::{Item, after};
+use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
-use super::lifecycle::Phase;
-use super::observations::Observations;
-use super::state::{Backoff, Hold, RunProgress, RunRecord, TargetRecord};
-use crate::ports::{ArmError, ErrorClass, Write};
-use crate::run::{Event, HistoryRow, HistoryWriter, Job, RunRequest, RunState, RunStatus};
+use super::observations::{Observations, Read};
+use super::record::{Backoff, RunProgress, TargetRecord};
+use crate::ports::{ArmError, ErrorClass, Instance, Write};
+use crate::rollout::{Decision, Inputs, Member, OtherWork, Progress};
+use crate::run::{
+    Event, FailureStreak, HistoryRow, HistoryWriter, Hold, Job, LONGEST_OPERATION, LONGEST_OUTAGE,
+    PollPolicy, PortError, RunId, RunRecord, RunRequest, Stop, Waiting, retry_at,
+};
 
-/// How often in a row Azure may say "not in this state" before a person is asked.
-pub(crate) const MAX_CONFLICTS: u32 = 10;
-
-/// How long Azure may be out of reach before a run halts, where the request sets no limit.
-pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
-
-/// The rhythm of a run. Every wait that Azure does not name is a multiple of the poll interval.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PollPolicy {
-    pub poll: Duration,
-}
-
-impl PollPolicy {
-    /// Azure's wait if it names one. A `Retry-After` of 0 must not make a busy loop.
-    pub(crate) fn wait(self, retry_after: Option<Duration>) -> Duration {
-        retry_after.filter(|wait| !wait.is_zero()).unwrap_or(self.poll)
-    }
-
-    /// How long a lost call is given to show itself. At the default interval this is ARM's own 60 s.
-    pub(crate) fn evidence(self) -> Duration {
-        self.poll.saturating_mul(6)
-    }
-
-    /// How long Azure's allowances want the set left alone after a step.
-    ///
-    /// A set's bucket gains ten pages of listing a minute. Long listings are spaced to take just under that, which
-    /// keeps them regular and the bucket full, where running it down would bring a minute's blindness.
-    pub(crate) fn rest(self, observed: &Observations) -> Duration {
-        let listing = if observed.pages > 1 {
-            self.poll.saturating_mul(observed.pages) / 8 * 5
-        } else {
-            Duration::ZERO
-        };
-        listing.max(self.poll.saturating_mul(observed.pressure))
-    }
-
-    pub(crate) fn backoff(self, failures: u32) -> Duration {
-        self.poll.saturating_mul(1 << failures.min(4))
-    }
-}
-
-/// What a phase has decided.
-pub(crate) enum Transition {
-    Enter(Phase),
-    /// Enter the phase, which holds the intent, and make the call.
-    Begin(Phase, Write),
-    /// Make a call whose intent the present phase holds.
+/// What a phase has decided. `Exit` is how that phase can end; `lifecycle` maps each exit to the next phase.
+pub(crate) enum Transition<Exit = Infallible> {
+    Exit(Exit),
+    /// Make a call, whose intent the phase now holds.
     Call(Write),
-    Wait {
-        what: String,
-        until: Timestamp,
-    },
-    /// The phase has brought itself to a stand, which its hold was waiting for.
+    Wait(Waiting, Timestamp),
+    /// Commit the state as it is, and then go on at once.
+    Checkpoint(Waiting),
+    /// Nothing is in flight any more, so the run's pause or cancellation can take effect.
     Settled,
     AwaitApproval,
     Stop(Stop),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "stop", content = "reason", rename_all = "snake_case")]
-pub(crate) enum Stop {
-    Succeeded,
-    /// The request cannot succeed as it is.
-    Failed(String),
-    /// Something is in the way.
-    Halted(String),
-    /// The change has harmed instances, which is what `on_failure` is about.
-    #[serde(rename = "harmful")]
-    Unhealthy(String),
-    Cancelled(String),
-}
-
-impl Stop {
-    /// Names what was being done, Azure's code, and what to do about it.
-    pub(crate) fn from_error(doing: &str, error: &ArmError) -> Self {
-        let said = format!("{doing} failed with {}", error.to_string().trim_end_matches('.'));
-        if error.blames_request() {
-            Self::Failed(format!("{said}. Correct the request and send it again."))
-        } else if error.blames_guest() {
-            Self::Unhealthy(said)
-        } else {
-            Self::Halted(format!("{said}. {}, then `resume`.", error.cure().unwrap_or("Mend the cause")))
-        }
-    }
-
-    /// Once instances have been touched, there is always something to go on from.
-    pub(crate) fn into_halt(self) -> Self {
+impl<Exit> Transition<Exit> {
+    pub fn map<To>(self, next: impl FnOnce(Exit) -> To) -> Transition<To> {
         match self {
-            Self::Failed(reason) => Self::Halted(reason),
-            other => other,
+            Self::Exit(exit) => Transition::Exit(next(exit)),
+            Self::Call(write) => Transition::Call(write),
+            Self::Wait(waiting, until) => Transition::Wait(waiting, until),
+            Self::Checkpoint(waiting) => Transition::Checkpoint(waiting),
+            Self::Settled => Transition::Settled,
+            Self::AwaitApproval => Transition::AwaitApproval,
+            Self::Stop(stop) => Transition::Stop(stop),
         }
     }
 }
 
-/// All that a phase may read and change, apart from itself.
+/// The parts of the checkpoint that a phase may read and change, apart from the phase itself.
 pub(crate) struct Context<'a> {
     pub id: &'a ScaleSetId,
     pub request: &'a RunRequest,
@@ -119,84 +56,174 @@ pub(crate) struct Context<'a> {
     pub progress: &'a mut RunProgress,
     pub set: &'a mut TargetRecord,
     pub history: HistoryWriter<'a>,
-    pub pace: PollPolicy,
+    pub poll: PollPolicy,
     pub now: Timestamp,
 }
 
 impl Context<'_> {
-    /// Adds a row to the history.
-    pub fn tell(&mut self, event: Event, detail: String) {
+    pub fn add_history(&mut self, event: Event, detail: String) {
         let row = self.row(event, Some(detail));
-        self.history.tell(&row);
+        self.history.append(&row);
     }
 
-    /// Moves the run to `state`, for the history and the listener alike.
-    pub fn move_to(&mut self, state: RunState, event: Event) {
-        self.record.state = state;
-        let (row, run) =
-            (self.row(event, self.record.reason.clone()), RunStatus::new(self.request, self.record.clone()));
-        self.history.announce(&row, self.id, run, &self.set.outputs);
+    /// Puts the run's new state in the history, and so in the outbox.
+    pub fn report_state(&mut self, event: Event) {
+        let row = self.row(event, self.record.reason.clone());
+        self.history.append_and_notify(&row, self.id, self.record.status(self.request), &self.set.outputs);
     }
 
     fn row(&self, event: Event, detail: Option<String>) -> HistoryRow {
-        let changes = if matches!(event, Event::Planned | Event::Ended) {
-            self.record.changes.clone()
-        } else {
-            Vec::new()
-        };
-        HistoryRow {
-            detail,
-            changes,
-            ..HistoryRow::new(self.id, self.request, event, self.record.state, self.now)
+        let mut row = HistoryRow::new(self.id, self.request, event, self.record.state(), self.now);
+        if matches!(event, Event::Planned | Event::Ended) {
+            row.changes.clone_from(&self.record.changes);
         }
+        HistoryRow { detail, ..row }
     }
 
-    pub fn wait(&self, what: impl Into<String>) -> Transition {
-        Transition::Wait { what: what.into(), until: after(self.now, self.pace.poll) }
+    /// Reports the run's first plan, and stores the model that it pinned. Later plans show only what is left to do.
+    pub fn report_plan(&mut self, plan: &Plan, pinned: Option<Item>, summary: String) {
+        if std::mem::replace(&mut self.progress.is_planned, true) {
+            return;
+        }
+        self.history.items.extend(pinned);
+        self.record.changes.clone_from(&plan.changes);
+        for note in &plan.notes {
+            self.record.warn(note.clone());
+        }
+        self.add_history(Event::Planned, summary);
     }
 
-    /// `None` while the window is open.
-    pub fn wait_for_window(&self) -> Option<Transition> {
-        let until = Window::next_opening(&self.rollout.window, self.now)?;
-        Some(Transition::Wait { what: "the maintenance window to open".to_owned(), until })
+    /// The id under which the run stores its model. A run that rolls itself back has two models.
+    pub fn model_id(&self) -> RunId {
+        if self.is_undoing { self.request.run_id.undone() } else { self.request.run_id.clone() }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self.hold, Some(Hold::Cancel(_)))
+    }
+
+    pub fn cancellation(&self) -> Stop {
+        let has_written = self.set.undo.as_ref().is_some_and(|undo| undo.by == self.request.run_id);
+        Stop::Cancelled(match self.hold {
+            Some(Hold::Cancel(Some(rollback))) => format!("pre-empted by the rollback in run {rollback}"),
+            _ if has_written => {
+                "cancelled. The model keeps the change, so scale-out will use it; `rollback` restores the old one."
+                    .to_owned()
+            }
+            _ => "cancelled. The model is left as it is, and scale-out will use it.".to_owned(),
+        })
+    }
+
+    /// Waits for one poll interval.
+    pub fn wait<Exit>(&self, waiting: Waiting) -> Transition<Exit> {
+        Transition::Wait(waiting, after(self.now, self.poll.interval))
+    }
+
+    /// `None` while the maintenance window is open.
+    pub fn wait_for_window<Exit>(&self) -> Option<Transition<Exit>> {
+        let opens_at = Window::next_opening(&self.rollout.window, self.now)?;
+        Some(Transition::Wait(Waiting::MaintenanceWindow, opens_at))
     }
 
     pub fn has_passed(&self, since: Timestamp, limit: Duration) -> bool {
         self.now >= after(since, limit)
     }
 
+    /// Notes that somebody else's operation blocks the run. Returns when that began, once it has lasted too long.
+    pub fn blocked_too_long(&mut self) -> Option<Timestamp> {
+        let since = *self.progress.blocked_by_operation_since.get_or_insert(self.now);
+        self.has_passed(since, LONGEST_OPERATION).then_some(since)
+    }
+
     /// Leaves Azure alone for a while after `error`, or says why the run must stop.
-    pub fn back_off(&mut self, doing: &str, error: &ArmError) -> Result<(), Stop> {
-        if !error.is_throttling() {
-            let since = *self.progress.failing_since.get_or_insert(self.now);
-            self.progress.failures += 1;
-            // A version can go on being unusable for some minutes after its gallery calls it replicated.
-            let is_settling =
-                error.code == "GalleryImageNotFound" && matches!(self.request.job, Job::Follow { .. });
-            let is_hopeless = match if is_settling { ErrorClass::Retry } else { error.class } {
-                ErrorClass::Permanent => true,
-                ErrorClass::Conflict => self.progress.failures > MAX_CONFLICTS,
-                ErrorClass::Retry | ErrorClass::OutcomeUnknown => {
-                    self.has_passed(since, self.request.job.timeouts().read.unwrap_or(LONGEST_OUTAGE))
-                }
-            };
-            if is_hopeless {
-                return Err(Stop::from_error(doing, error));
-            }
+    pub fn back_off(&mut self, doing: &str, error: &PortError) -> Result<(), Stop> {
+        if let Some(throttled) = error.azure().filter(|error| error.is_throttling()) {
+            self.wait_out_throttling(throttled);
+            return Ok(());
         }
-        let wait = error.retry_after.filter(|wait| !wait.is_zero());
-        let until =
-            after(self.now, wait.unwrap_or(self.pace.backoff(self.progress.failures.saturating_sub(1))));
-        let waiting_for = if error.is_throttling() {
-            format!("Azure's throttling to end ({})", error.code)
-        } else {
-            format!("another try at {doing}, after {error}")
-        };
-        self.set.backoff = Some(Backoff { until, waiting_for });
+        let since = *self.progress.failing_since.get_or_insert(self.now);
+        let earlier = FailureStreak { count: self.progress.failures, since };
+        self.progress.failures += 1;
+        // A version can be unusable for some minutes after its gallery calls it replicated:
+        // https://github.com/Azure/AgentBaker/pull/9228
+        let is_replicating = matches!(self.request.job, Job::Follow { .. })
+            && error.azure().is_some_and(|error| error.code == "GalleryImageNotFound");
+        let class = if is_replicating { ErrorClass::Retry } else { error.class() };
+        if earlier.is_hopeless(class, self.request.job.timeouts().read.unwrap_or(LONGEST_OUTAGE), self.now) {
+            return Err(Stop::from_error(doing, error));
+        }
+        self.pause_calls(
+            error.retry_after(),
+            &Waiting::Retry { doing: doing.to_owned(), error: error.to_string() },
+        );
         Ok(())
     }
 
-    pub fn recover(&mut self) {
-        (self.progress.failures, self.progress.failing_since) = (0, None);
+    pub fn wait_out_throttling(&mut self, error: &ArmError) {
+        self.pause_calls(error.retry_after, &Waiting::Throttling { code: error.code.clone() });
+    }
+
+    fn pause_calls(&mut self, retry_after: Option<Duration>, waiting: &Waiting) {
+        let until = retry_at(self.now, retry_after, self.poll.backoff(self.progress.failures));
+        self.set.backoff = Some(Backoff::new(until, waiting));
+    }
+
+    pub fn reset_failures(&mut self) {
+        self.progress.failures = 0;
+        self.progress.failing_since = None;
+    }
+}
+
+/// A rollout's [`Decision`], less those that every caller handles alike.
+pub(crate) enum RolloutStep<'a> {
+    Start(Vec<&'a Instance>),
+    InFlight(Option<Waiting>),
+    Done,
+    Other(Transition),
+}
+
+impl<'a> Context<'a> {
+    pub fn rollout_inputs(&self) -> Inputs<'a> {
+        let Self { rollout: rules, hold, poll, now, .. } = *self;
+        Inputs { rules, hold, is_approved: self.progress.approved, poll, now }
+    }
+
+    /// Asks the rollout what comes next, and puts its counts and warnings in the run's record.
+    pub fn next_in_rollout<'m>(
+        &mut self,
+        progress: &mut Progress,
+        members: &[Member<'m>],
+        observed: &Observations,
+        other_work: OtherWork,
+    ) -> Result<RolloutStep<'m>, Read> {
+        let mut warnings = Vec::new();
+        let step = match progress.next(
+            self.rollout_inputs(),
+            members,
+            &observed.checks,
+            other_work,
+            &mut warnings,
+        ) {
+            Decision::RunCheck(request) => {
+                return Err(Read::Check(self.request.run_id.clone(), Box::new(request)));
+            }
+            Decision::ReadProtection(vms) => Err(Read::Protection(vms)),
+            Decision::Start(instances) => Ok(RolloutStep::Start(instances)),
+            Decision::InFlight(waiting) => Ok(RolloutStep::InFlight(waiting)),
+            Decision::Done => Ok(RolloutStep::Done),
+            Decision::Checkpoint(waiting) => Ok(RolloutStep::Other(Transition::Checkpoint(waiting))),
+            Decision::Wait(waiting, until) => Ok(RolloutStep::Other(Transition::Wait(waiting, until))),
+            Decision::AwaitApproval => Ok(RolloutStep::Other(Transition::AwaitApproval)),
+            Decision::Settled => Ok(RolloutStep::Other(Transition::Settled)),
+            Decision::Stop(stop) => Ok(RolloutStep::Other(Transition::Stop(stop))),
+        };
+        for warning in warnings {
+            self.record.warn(warning);
+        }
+        self.record.counts = progress.counts(members);
+        if matches!(step, Ok(RolloutStep::Other(Transition::Stop(_)))) {
+            progress.retain(|_, phase| !phase.is_in_progress());
+        }
+        step
     }
 }

@@ -6,18 +6,24 @@ use serde_json::{Value, json};
 
 use crate::secrets::{Digest, short_hash};
 
-/// The setup of a set that is not ours, which Azure does not show.
-pub(crate) const THEIRS: &str = "theirs";
-
-/// What an OS disk was made from. In an account, `None` is unknown, and so falls short of any goal.
+/// What an OS disk was made from. In the ledger, `None` means unknown, which falls short of any goal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Disk {
     pub image: Option<Image>,
-    /// Under `latest`, where a run keeps to one version: which.
+    /// For an image that says `latest`: the version that the run keeps to.
     pub version: Option<String>,
-    /// A fingerprint of everything else that only a reimage delivers: custom data, password, keys.
     #[serde(rename = "setup")]
-    pub os_profile: Option<String>,
+    pub os_profile: Option<OsProfile>,
+}
+
+/// Everything besides the image that only a reimage delivers: custom data, password and keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum OsProfile {
+    /// That of a set which rollset does not own. Azure does not show it.
+    #[serde(rename = "theirs")]
+    Foreign,
+    #[serde(untagged)]
+    Hash(String),
 }
 
 impl Disk {
@@ -25,7 +31,7 @@ impl Disk {
         self.has_other_image_than(goal) || self.os_profile != goal.os_profile
     }
 
-    /// A goal that names no version is met by any.
+    /// A goal that names no version is met by any version.
     pub fn has_other_image_than(&self, goal: &Self) -> bool {
         self.image != goal.image || (goal.version.is_some() && self.version != goal.version)
     }
@@ -35,32 +41,49 @@ impl Disk {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ConfigFingerprint {
     pub disk: Disk,
-    /// A fingerprint of the whole model, if it is known.
+    /// A hash of the whole model, if the model is known.
     pub model: Option<String>,
 }
 
 impl ConfigFingerprint {
     pub fn of(model: &Model<Digest>) -> Self {
-        // The image is accounted for by name, so the fingerprint of the rest must not depend on it.
-        let (image, rest) = (model.image(), model.with_image(&Image::Id(String::new())));
+        let (image, rest) = (model.image(), without_image(model));
         let mut body = rest.render();
         // Tags and capacity reach no instance.
         for (parent, key) in [("", "tags"), ("/sku", "capacity")] {
-            body.pointer_mut(parent).and_then(Value::as_object_mut).map(|parent| parent.remove(key));
+            if let Some(Value::Object(parent)) = body.pointer_mut(parent) {
+                parent.remove(key);
+            }
         }
         let name = image.as_ref().map(|image| image.to_string().to_lowercase());
         let whole = json!([body, name, rest.secrets().values().collect::<Vec<_>>()]).to_string();
+        let os_profile = Some(OsProfile::Hash(rest.disk_fingerprint()));
+        Self { disk: Disk { image, version: None, os_profile }, model: Some(short_hash(&whole)) }
+    }
+
+    /// For a set that rollset does not own, where only the image is known.
+    pub fn of_foreign_set(image: &Image) -> Self {
         Self {
-            disk: Disk { image, version: None, os_profile: Some(rest.disk_fingerprint()) },
-            model: Some(short_hash(&whole)),
+            disk: Disk { image: Some(image.clone()), version: None, os_profile: Some(OsProfile::Foreign) },
+            model: Some(short_hash(&image.to_string().to_lowercase())),
         }
     }
 
-    /// Forgets whatever differs from `goal`, for an instance that may hold either.
+    /// A known disk, under a model that is not known.
+    pub fn of_disk(image: Option<Image>, os_profile: Option<OsProfile>) -> Self {
+        Self { disk: Disk { image, version: None, os_profile }, model: None }
+    }
+
+    /// Forgets whatever differs from `goal`, for an instance that may now have either.
     pub fn mark_uncertain(&mut self, goal: &Self) {
         self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
         self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
         self.disk.os_profile.take_if(|os_profile| Some(&*os_profile) != goal.disk.os_profile.as_ref());
         self.model = None;
     }
+}
+
+/// The model with its image blanked, for hashes that must not depend on the image. Stored hashes were made so.
+pub(crate) fn without_image(model: &Model<Digest>) -> Model<Digest> {
+    model.with_image(&Image::Id(String::new()))
 }

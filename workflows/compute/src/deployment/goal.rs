@@ -1,65 +1,75 @@
-//! What a run is after, and which version of an image that comes to.
+//! What a run is to bring about, and which version of an image that comes to.
 
 use rollset_spec::{Image, Live};
 
-use super::automation::highest;
+use super::automation::highest_version;
 use super::observations::{Observations, Read};
-use super::state::{Restore, Run, TargetRecord};
+use super::record::{Restore, RunProgress, TargetRecord};
 use crate::ports::Instance;
-use crate::run::{Job, Origin, Repair, RunId};
+use crate::run::{Job, RegionalImage, Repair, RunId, RunRequest};
 
-/// What a run is after.
 pub(crate) enum Goal {
     /// A whole model.
-    Spec { model: RunId, is_stored: bool, adopt: bool, origin: Option<Origin> },
-    /// An image, by default the set's own, and nothing else.
-    Image { image: Option<Image>, version: Version, cures_stale: bool },
+    Spec {
+        /// The run whose model it is.
+        model: RunId,
+        /// Whether the model has been pinned and stored. If not, it is still only in its request.
+        is_stored: bool,
+        adopt: bool,
+        followed: Option<RegionalImage>,
+    },
+    /// An image and nothing else.
+    Image {
+        /// `None` for the set's own image.
+        image: Option<Image>,
+        version: Version,
+        /// Whether instances that are stale for an unknown reason are rolled too.
+        rolls_stale: bool,
+    },
 }
 
-/// Which version of an image that says `latest`.
-#[derive(Clone)]
+/// Which version is meant by an image that says `latest`.
 pub(crate) enum Version {
     Newest,
     Settled(Option<String>),
 }
 
-impl Run {
+impl Goal {
     /// `None` for a run that changes no model.
-    pub(crate) fn goal(&self, set: &TargetRecord) -> Option<Goal> {
-        let is_stored = self.progress.is_planned;
-        Some(match (&self.restore, &self.request.job) {
-            (Some(Restore::Model(model)), _) => {
-                Goal::Spec { model: model.clone(), is_stored: true, adopt: false, origin: None }
-            }
-            (Some(Restore::Image { image, version }), _) => Goal::Image {
-                image: Some(image.clone()),
-                version: Version::Settled(version.clone()),
-                cures_stale: false,
-            },
-            (None, Job::Apply { adopt, origin, .. }) => Goal::Spec {
-                model: self.request.run_id.clone(),
-                is_stored,
+    pub fn of(
+        request: &RunRequest,
+        restore: Option<&Restore>,
+        progress: &RunProgress,
+        set: &TargetRecord,
+    ) -> Option<Self> {
+        let stored = |model: &RunId| Self::Spec {
+            model: model.clone(),
+            is_stored: true,
+            adopt: false,
+            followed: None,
+        };
+        let only_image =
+            |image, version| Self::Image { image, version: Version::Settled(version), rolls_stale: false };
+        let is_planned = progress.is_planned;
+        Some(match (restore, &request.job) {
+            (Some(Restore::Model(model)), _) => stored(model),
+            (Some(Restore::Image { image, version }), _) => only_image(Some(image.clone()), version.clone()),
+            (None, Job::Apply { adopt, followed, .. }) => Self::Spec {
+                model: request.run_id.clone(),
+                is_stored: is_planned,
                 adopt: *adopt,
-                origin: origin.clone().filter(|_| !is_stored),
+                followed: if is_planned { None } else { followed.clone() },
             },
             (None, Job::Roll { image, .. }) => {
                 let version =
-                    if is_stored { Version::Settled(self.progress.version.clone()) } else { Version::Newest };
-                Goal::Image { image: image.clone(), version, cures_stale: true }
+                    if is_planned { Version::Settled(progress.version.clone()) } else { Version::Newest };
+                Self::Image { image: image.clone(), version, rolls_stale: true }
             }
-            (None, Job::Follow { image }) => Goal::Image {
-                image: Some(image.clone()),
-                version: Version::Settled(None),
-                cures_stale: false,
-            },
-            (None, Job::Repair { what: Repair::Model }) => {
-                Goal::Spec { model: set.applied.clone()?, is_stored: true, adopt: false, origin: None }
+            (None, Job::Follow { image }) => only_image(Some(image.clone()), None),
+            (None, Job::Repair { what: Repair::Model }) => stored(set.applied.as_ref()?),
+            (None, Job::Repair { what: Repair::Image }) => {
+                only_image(set.automation.as_ref()?.image.clone(), None)
             }
-            (None, Job::Repair { what: Repair::Image }) => Goal::Image {
-                image: set.automation.as_ref()?.image.clone(),
-                version: Version::Settled(None),
-                cures_stale: false,
-            },
             (None, Job::Delete | Job::Release | Job::Rollback) => return None,
         })
     }
@@ -67,43 +77,48 @@ impl Run {
 
 /// The exact version that a follower's spec stands for. Applying the same file again must not undo a campaign.
 pub(crate) fn followed_image(
-    Origin { image, location }: &Origin,
+    RegionalImage { image, location }: &RegionalImage,
     set: &TargetRecord,
     observed: &Observations,
 ) -> Result<Option<Image>, Read> {
-    let automation = set.automation.as_ref();
-    let is_edited = image.is_pinned()
-        && automation.and_then(|automation| automation.following.as_ref()?.asked.as_ref()) != Some(image);
-    let present = observed.set()?.and_then(Live::image);
-    let mut kept =
-        [automation.and_then(|automation| automation.image.clone()), present].into_iter().flatten();
-    Ok(match kept.find(|kept| kept.is_pinned() && kept.family() == image.family()) {
-        Some(kept) if !is_edited => Some(kept),
+    let last_in_spec = set.following().and_then(|following| following.spec_image.as_ref());
+    let is_edited = image.is_pinned() && last_in_spec != Some(image);
+    let last_rolled = set.automation.as_ref().and_then(|automation| automation.image.clone());
+    let mut present = [last_rolled, observed.set()?.and_then(Live::image)].into_iter().flatten();
+    Ok(match present.find(|present| present.is_pinned() && present.family() == image.family()) {
+        Some(present) if !is_edited => Some(present),
         _ if image.is_pinned() => Some(image.clone()),
-        _ => highest(observed.versions(image, location)?.iter().map(String::as_str))
-            .map(|version| image.at(&version)),
+        _ => {
+            let published = observed.versions(image, location)?.iter().map(String::as_str);
+            highest_version(published).map(|version| image.at(&version))
+        }
     })
 }
 
-/// The version that `latest` means now. Publishing one marks no instance stale, so it has to be looked up.
-pub(crate) fn newest(
+/// The version that `latest` means now. It must be looked up, because publishing a version marks no instance as
+/// stale: <https://github.com/Azure/azure-cli/issues/6388>
+pub(crate) fn resolve_latest(
     observed: &Observations,
     live: &Live,
     image: &Image,
     instances: &[Instance],
     notes: &mut Vec<String>,
 ) -> Result<Option<String>, Read> {
-    let mut running = instances.iter().filter_map(|instance| instance.exact_version.as_deref()).peekable();
-    if running.peek().is_none() {
-        notes.extend((!instances.is_empty()).then(|| "Azure does not say which version of `latest` the instances run, so none counts as stale for that".to_owned()));
+    let running = highest_version(instances.iter().filter_map(|instance| instance.exact_version.as_deref()));
+    if running.is_none() {
+        if !instances.is_empty() {
+            let note = "Azure does not say which version of `latest` the instances run, so none counts as stale for that";
+            notes.push(note.to_owned());
+        }
         return Ok(None);
     }
-    let published = observed.versions(image, live.location())?;
-    if published.is_empty() {
-        notes.push("the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs".to_owned());
-        return Ok(highest(running).filter(|_| live.image().as_ref() == Some(image)));
+    let published = observed.versions(image, live.location())?.iter().map(String::as_str);
+    if let Some(version) = highest_version(published) {
+        notes.push(format!("`latest` is {version}, and this run keeps to that"));
+        return Ok(Some(version));
     }
-    let newest = highest(published.iter().map(String::as_str));
-    notes.extend(newest.as_ref().map(|version| format!("`latest` is {version}, and this run keeps to that")));
-    Ok(newest)
+    let note =
+        "the image's versions cannot be listed, so `latest` is taken to be the highest that an instance runs";
+    notes.push(note.to_owned());
+    Ok(if live.image().as_ref() == Some(image) { running } else { None })
 }

@@ -48,3 +48,9 @@ impl GroupState {
         self.machines.entry(number).or_default()
     }
 }
+
+impl Machine {
+    pub fn is_being_replaced(&self) -> bool {
+        self.pending_replacement.as_ref().is_some_and(|pending| pending.carried_over.is_some())
+    }
+}

@@ -10,7 +10,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{ConfigFingerprint, Disk, THEIRS};
+use super::fingerprint::{ConfigFingerprint, Disk, OsProfile};
 use crate::ports::{Instance, InstanceAction, VmId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,10 +95,10 @@ impl Ledger {
     pub fn rename_os_profile(&mut self, current: &Disk) {
         let Some(new) = &current.os_profile else { return };
         let before_write = self.unlisted.as_ref().filter(|_| self.is_unsettled).map(|unlisted| &unlisted.has);
-        let old = if new == THEIRS {
+        let old = if *new == OsProfile::Foreign {
             before_write.unwrap_or(&self.goal).disk.os_profile.clone()
         } else {
-            Some(THEIRS.to_owned())
+            Some(OsProfile::Foreign)
         };
         let entries = self.entries.values_mut().map(|entry| &mut entry.has);
         let all =
@@ -300,7 +300,7 @@ impl Ledger {
     }
 
     /// The step since which it has not been seen healthy.
-    pub fn unverified_since(&self, vm: &VmId) -> Option<InstanceAction> {
+    pub fn unverified_after(&self, vm: &VmId) -> Option<InstanceAction> {
         match self.entries.get(vm)?.state {
             EntryState::Unverified(step) => Some(step),
             EntryState::Provisional | EntryState::Behind | EntryState::Current => None,

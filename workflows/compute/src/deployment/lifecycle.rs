@@ -1,235 +1,212 @@
-//! The pure core: from a state, what has been observed and the time, to a new state and what to do next.
+//! Takes a run through its phases. This is pure: from the state, the observations and the time, to what comes next.
 //!
 //! ```text
-//!              ┌───────────── lost, displaced or stale write ─────────────┐
-//!              ▼                                                          │
-//! queued ─► Planning ─► Writing (create, update, delete, release) ────────┤
-//!              │                                                          ▼
-//!              └── nothing to write ──────────────► Rolling (Manual sets) or AzureUpgrade (Azure's upgrade)
+//!              ┌──── lost, displaced or stale write ────┐
+//!              ▼                                        │
+//! queued ─► Planning ─► Writing (create, update, delete, release) ─► Rolling, or AzureUpgrade ─► Over
+//!              ├─────────────── nothing to write ─────────────────────►┘
+//!              └─► Converging (a group of plain VMs) ─► Over
 //! ```
 //!
-//! A group of plain VMs goes from `Planning` to `Converging`, which does all the rest: see [`group`].
-//!
-//! A phase returns `Err(read)` when it needs an observation that the view lacks, and is then run again. So
-//! whatever a phase changes before its last `?` must bear repeating.
+//! A phase returns `Err(read)` when it lacks an observation, and is run again once that has been read. So whatever
+//! a phase changes before its last `?` must be safe to repeat.
 
 use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
-use serde::{Deserialize, Serialize};
 
-use super::context::{Context, PollPolicy, Stop, Transition};
+use super::context::{Context, Transition};
+use super::dry_run::NOTHING_TO_ROLL_BACK;
+use super::finish::finish;
 use super::goal::Goal;
 use super::observations::{Observations, Read};
-use super::scale_set::{azure_upgrade, create_update, delete, wait};
-use super::state::{Backoff, DeploymentState, Hold, Run};
-use super::vm_group::begin;
-use super::{finish, vm_group};
-use crate::ports::{ArmError, OperationStatus, Write};
-use crate::rollout::Roll;
-use crate::run::{Event, HistoryRow, HistoryWriter, Job, OperationState, RunState, RunStatus, items};
+use super::record::Backoff;
+use super::scale_set::wait::SetExit;
+use super::scale_set::{delete, update_model};
+use super::state::{DeploymentState, Phase, Run};
+use super::vm_group::{GroupPlanCache, begin};
+use crate::ports::{ErrorClass, OperationStatus, Write};
+use crate::run::{
+    Event, HistoryRow, Hold, Job, OperationState, PollPolicy, PortError, RunEvent, Stop, Waiting, items,
+};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "phase", rename_all = "snake_case")]
-pub(crate) enum Phase {
-    Planning,
-    Writing(Box<wait::Writing>),
-    Rolling(Box<Roll>),
-    #[serde(rename = "following")]
-    AzureUpgrade(azure_upgrade::AzureUpgrade),
-    Converging(Box<vm_group::Converging>),
-    /// Nothing is left to resume.
-    Over,
+/// What one step has found out. None of it is stored.
+#[derive(Default)]
+pub(crate) struct StepCache {
+    pub observed: Observations,
+    pub group: GroupPlanCache,
 }
 
-impl Run {
-    /// Whether later requests must wait for it. One takes over from a halted run.
-    pub(crate) fn is_active(&self) -> bool {
-        matches!(self.record.state, RunState::Running | RunState::Paused | RunState::AwaitingApproval)
+/// The next phase, and the call whose intent that phase holds.
+type Entry = (Phase, Option<Write>);
+
+/// The table of phases: what each one runs, and which phase follows each of its exits.
+fn advance_phase(
+    cx: &mut Context<'_>,
+    phase: &mut Phase,
+    StepCache { observed, group: plans }: &mut StepCache,
+    goal: Option<&Goal>,
+) -> Result<Transition<Entry>, Read> {
+    let transition = match (phase, goal, &cx.request.job) {
+        (Phase::Planning, ..) if cx.id.is_group() => {
+            let planned = begin::begin(cx, observed, plans, goal)?;
+            return Ok(planned.map(|group| (Phase::Converging(Box::new(group)), None)));
+        }
+        (Phase::Converging(group), ..) => group.advance(cx, observed, plans)?.map(|never| match never {}),
+
+        (Phase::Planning, ..) if cx.is_cancelled() => delete::cancel(cx, observed)?,
+        (Phase::Planning, Some(goal), _) => update_model::plan_and_write(cx, observed, goal)?,
+        (Phase::Planning, None, Job::Delete) => delete::delete(cx, observed)?,
+        (Phase::Planning, None, Job::Release) => delete::release(cx, observed)?,
+        (Phase::Planning | Phase::Over, ..) => {
+            Transition::Stop(Stop::Failed(NOTHING_TO_ROLL_BACK.to_owned()))
+        }
+        (Phase::Writing(writing), ..) => writing.wait(cx, observed)?,
+        (Phase::Rolling(roll), ..) => roll.advance(cx, observed)?.map(|never| match never {}),
+        (Phase::AzureUpgrade(_), ..) if cx.is_cancelled() => Transition::Exit(SetExit::Replan),
+        (Phase::AzureUpgrade(upgrade), ..) => upgrade.advance(cx, observed)?.map(|never| match never {}),
+    };
+    Ok(transition.map(|exit| match exit {
+        SetExit::Replan => (Phase::Planning, None),
+        SetExit::Write(writing, write) => (Phase::Writing(writing), Some(write)),
+        SetExit::Roll(roll) => (Phase::Rolling(roll), None),
+        SetExit::WatchUpgrade(upgrade) => (Phase::AzureUpgrade(upgrade), None),
+    }))
+}
+
+/// What comes before any phase: a failed read, a cancellation that can take effect, and a backoff.
+fn interruption(
+    cx: &mut Context<'_>,
+    phase: &Phase,
+    observed: &mut Observations,
+) -> Option<Transition<Entry>> {
+    if let Some((doing, error)) = observed.read_error.take()
+        && let Err(stop) = cx.back_off(doing, &error)
+    {
+        return Some(Transition::Stop(stop));
     }
+    if cx.is_cancelled() && phase.is_idle() && !cx.progress.moved_by_azure {
+        return Some(Transition::Stop(cx.cancellation()));
+    }
+    cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
+    let Backoff { until, waiting_for } = cx.set.backoff.clone()?;
+    Some(Transition::Wait(Waiting::Stored(waiting_for), until))
 }
 
 impl DeploymentState {
-    /// Advances the active run, starting the next in line if there is none.
+    /// Advances the active run, after starting the next in the queue if there is none.
     pub(crate) fn decide(
         &mut self,
-        observed: &mut Observations,
+        cache: &mut StepCache,
         items: &mut Vec<Item>,
-        pace: PollPolicy,
+        poll: PollPolicy,
         now: Timestamp,
     ) -> Next<Read, Write> {
         self.start_next_run(items, now);
         let goal = self.run.as_ref().and_then(|run| run.goal(&self.set));
-        let Some((mut cx, phase)) = self.active(items, pace, now) else { return Next::Idle };
-        let stop = loop {
-            if cx.hold == Some(&Hold::Pause) && is_still(phase) {
-                (cx.record.waiting_for, cx.record.waiting_until) = (Some("`resume`".to_owned()), None);
+        let Some((mut cx, phase)) = self.context(items, poll, now) else { return Next::Idle };
+        let (waiting, until) = loop {
+            if cx.hold == Some(&Hold::Pause) && phase.is_idle() {
+                cx.record.wait(&Waiting::Resume, None);
                 return Next::Idle;
             }
-            match advance(&mut cx, phase, observed, goal.as_ref()) {
+            let transition = match interruption(&mut cx, phase, &mut cache.observed) {
+                Some(transition) => Ok(transition),
+                None => advance_phase(&mut cx, phase, cache, goal.as_ref()),
+            };
+            match transition {
                 Err(read) => return Next::Observe(read),
-                Ok(Transition::Enter(next)) => *phase = next,
-                Ok(Transition::Settled) => {}
-                Ok(Transition::Begin(next, write)) => {
+                Ok(Transition::Exit((next, call))) => {
                     *phase = next;
-                    return Next::Act(write);
+                    if let Some(write) = call {
+                        return Next::Act(write);
+                    }
                 }
                 Ok(Transition::Call(write)) => return Next::Act(write),
-                Ok(Transition::Wait { what, until }) => {
-                    if cx.set.backoff.is_none() {
-                        cx.recover();
-                    }
-                    let until = until.max(after(now, pace.rest(observed)));
-                    (cx.record.waiting_for, cx.record.waiting_until) = (Some(what), Some(until));
-                    return Next::Wait(until);
-                }
+                Ok(Transition::Wait(waiting, until)) => break (waiting, until),
+                Ok(Transition::Checkpoint(waiting)) => break (waiting, now),
+                Ok(Transition::Settled) => {}
                 Ok(Transition::AwaitApproval) => {
-                    (cx.record.waiting_for, cx.record.waiting_until) =
-                        (Some(format!("`rollset approve '{}'`", cx.id)), None);
-                    cx.move_to(RunState::AwaitingApproval, Event::Held);
+                    cx.record.wait(&Waiting::Approval(cx.id.clone()), None);
+                    cx.record.apply(RunEvent::NeedApproval);
+                    cx.report_state(Event::Held);
                     return Next::Idle;
                 }
-                Ok(Transition::Stop(stop)) => break stop,
+                Ok(Transition::Stop(stop)) => {
+                    finish(self, stop, items, poll, now);
+                    // What comes next gets a step of its own, with fresh observations and a commit of bounded size.
+                    let has_more = !self.queue.is_empty() || self.active_run().is_some();
+                    return if has_more { Next::Wait(now) } else { Next::Idle };
+                }
             }
         };
-        self.stop(stop, items, pace, now);
-        // What comes next starts in a step of its own, with a fresh view and a commit of bounded size.
-        let has_more = !self.queue.is_empty() || self.run.as_ref().is_some_and(Run::is_active);
-        if has_more { Next::Wait(now) } else { Next::Idle }
+        if cx.set.backoff.is_none() {
+            cx.reset_failures();
+        }
+        let until = until.max(after(now, cache.observed.usage.delay(poll)));
+        cx.record.wait(&waiting, Some(until));
+        Next::Wait(until)
     }
 
-    /// Notes what came of the call that [`decide`](Self::decide) last asked for.
+    /// Records the reply to the call that [`decide`](Self::decide) last asked for.
     pub(crate) fn record(
         &mut self,
         observed: &mut Observations,
         items: &mut Vec<Item>,
-        outcome: &Result<OperationStatus, ArmError>,
-        pace: PollPolicy,
+        reply: &Result<OperationStatus, PortError>,
+        poll: PollPolicy,
         now: Timestamp,
     ) {
-        let Some((mut cx, phase)) = self.active(items, pace, now) else { return };
-        let operation = OperationState::begin(outcome, pace, now);
-        match outcome {
-            Ok(_) => cx.recover(),
-            Err(error) if operation.is_ok() => {
+        let Some((mut cx, phase)) = self.context(items, poll, now) else { return };
+        let operation = OperationState::from_reply(reply, poll, now);
+        match reply {
+            Ok(_) => cx.reset_failures(),
+            Err(PortError::Azure(error)) if error.class == ErrorClass::OutcomeUnknown => {
                 cx.progress.last_error = Some(error.clone());
                 if let Some(wait) = error.retry_after {
-                    let waiting_for = format!("the pause that Azure asked for with {}", error.code);
-                    cx.set.backoff = Some(Backoff { until: after(now, wait), waiting_for });
+                    let waiting = Waiting::RetryAfter { code: error.code.clone() };
+                    cx.set.backoff = Some(Backoff::new(after(now, wait), &waiting));
                 }
             }
             Err(_) => {}
         }
         match (&mut *phase, operation) {
             (Phase::Rolling(roll), operation) => roll.record(&mut cx, observed, operation),
-            (Phase::Converging(group), operation) => group.record(&mut cx, Some(operation)),
-            (Phase::Writing(writing), Ok(operation)) => writing.launch(&mut cx, observed, operation),
+            (Phase::Converging(group), operation) => group.record(&mut cx, operation),
+            (Phase::Writing(writing), Ok(operation)) => writing.record(&mut cx, observed, operation),
             (Phase::Writing(writing), Err(refusal)) => {
                 let doing = writing.doing();
                 cx.set.ledger.withdraw();
                 observed.forget_all();
                 *phase = Phase::Planning;
                 if let Err(stop) = cx.back_off(doing, refusal) {
-                    self.stop(stop, items, pace, now);
+                    finish(self, stop, items, poll, now);
                 }
             }
             (Phase::Planning | Phase::AzureUpgrade(_) | Phase::Over, _) => {}
         }
     }
 
-    /// Starts the next run in line, if it is its turn.
+    /// Starts the run at the head of the queue, unless another run is active.
     pub(crate) fn start_next_run(&mut self, items: &mut Vec<Item>, now: Timestamp) {
-        if self.queue.is_empty() || self.run.as_ref().is_some_and(Run::is_active) {
+        if self.queue.is_empty() || self.active_run().is_some() {
             return;
         }
-        // A run that lost sight of Azure may have left calls in flight. It gets one more try at seeing them
-        // end, or its successor would reimage those instances again.
+        // A run that halted because it could not reach Azure may have left calls in flight. It gets one more try
+        // at seeing them end, or its successor would reimage those instances again.
         if let Some(Run { phase: Phase::Rolling(roll), record, .. }) = &mut self.run
             && roll.wind_down(Stop::Halted(record.reason.clone().unwrap_or_default()))
         {
-            record.state = RunState::Running;
-            return;
+            return record.apply(RunEvent::WindDown);
         }
-        let (Some(request), Some(id)) = (self.queue.pop_front(), &self.id) else { return };
+        let (Some(request), Some(id)) = (self.queue.pop_front(), self.id.clone()) else { return };
         let mut run = Run::new(request, &self.set, now);
-        if let Some(last) = self.run.take() {
-            run.previous_ended_at = last.record.ended_at;
-            items.push(items::archive(&RunStatus::new(&last.request, last.record)));
+        if let Some(previous) = self.run.take() {
+            run.previous_ended_at = previous.record.ended_at;
+            items.push(items::archive(&previous.status()));
         }
-        let row = HistoryRow::new(id, &run.request, Event::Started, RunState::Running, now);
-        let status = RunStatus::new(&run.request, run.record.clone());
-        HistoryWriter { rows: &mut self.history_rows, items }.announce(&row, id, status, &self.set.outputs);
-        (self.run, self.drift) = (Some(run), None);
-    }
-
-    pub(crate) fn active<'a>(
-        &'a mut self,
-        items: &'a mut Vec<Item>,
-        pace: PollPolicy,
-        now: Timestamp,
-    ) -> Option<(Context<'a>, &'a mut Phase)> {
-        let run = self
-            .run
-            .as_mut()
-            .filter(|run| matches!(run.record.state, RunState::Running | RunState::Paused))?;
-        let cx = Context {
-            id: self.id.as_ref()?,
-            request: &run.request,
-            rollout: &run.rollout,
-            hold: run.hold.as_ref(),
-            is_undoing: run.restore.is_some(),
-            record: &mut run.record,
-            progress: &mut run.progress,
-            set: &mut self.set,
-            history: HistoryWriter { rows: &mut self.history_rows, items },
-            pace,
-            now,
-        };
-        Some((cx, &mut run.phase))
-    }
-}
-
-/// Whether nothing of ours is in flight.
-pub(crate) fn is_still(phase: &Phase) -> bool {
-    match phase {
-        Phase::Planning | Phase::Over => true,
-        Phase::Rolling(roll) => roll.is_still(),
-        Phase::Converging(group) => group.is_still(),
-        Phase::Writing(_) | Phase::AzureUpgrade(_) => false,
-    }
-}
-
-fn advance(
-    cx: &mut Context<'_>,
-    phase: &mut Phase,
-    observed: &mut Observations,
-    goal: Option<&Goal>,
-) -> Result<Transition, Read> {
-    if let Some((doing, error)) = observed.read_error.take()
-        && let Err(stop) = cx.back_off(doing, &error)
-    {
-        return Ok(Transition::Stop(stop));
-    }
-    let is_cancelled = matches!(cx.hold, Some(Hold::Cancel(_)));
-    if is_cancelled && is_still(phase) && !cx.progress.moved_by_azure {
-        return Ok(Transition::Stop(finish::cancelled(cx)));
-    }
-    cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
-    if let Some(Backoff { until, waiting_for }) = cx.set.backoff.clone() {
-        return Ok(Transition::Wait { what: waiting_for, until });
-    }
-    match (phase, goal, &cx.request.job) {
-        (Phase::Planning, ..) if cx.id.is_group() => begin::begin(cx, observed, goal),
-        (Phase::Converging(group), ..) => group.advance(cx, observed),
-        (Phase::Planning, ..) if is_cancelled => azure_upgrade::cancel(cx, observed),
-        (Phase::Planning, Some(goal), _) => create_update::change(cx, observed, goal),
-        (Phase::Planning, None, Job::Delete) => delete::delete(cx, observed),
-        (Phase::Planning, None, Job::Release) => delete::release(cx, observed),
-        (Phase::Planning | Phase::Over, ..) => {
-            Ok(Transition::Stop(Stop::Failed("there is no change to roll back".to_owned())))
-        }
-        (Phase::Writing(writing), ..) => writing.advance(cx, observed),
-        (Phase::Rolling(roll), ..) => roll.advance(cx, observed),
-        (Phase::AzureUpgrade(_), ..) if is_cancelled => Ok(Transition::Enter(Phase::Planning)),
-        (Phase::AzureUpgrade(following), ..) => following.advance(cx, observed),
+        let row = HistoryRow::new(&id, &run.request, Event::Started, run.record.state(), now);
+        self.report_state(items, &id, &row, run.status());
+        self.run = Some(run);
+        self.drift = None;
     }
 }

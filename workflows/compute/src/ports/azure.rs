@@ -8,13 +8,11 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rollset_engine::Permit;
 use rollset_spec::{Image, Inventory, Live, Orchestration, ResourceKey, ScaleSetId, Scope, Update};
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use url::Url;
 
 use super::arm_error::ArmError;
-use super::instance::{Instance, InstanceId};
+use super::instance::{Instance, InstanceId, name_instances};
 
 /// Azure Resource Manager. No method waits or repeats a write: both are the workflow's decisions.
 #[async_trait]
@@ -74,13 +72,6 @@ pub trait Azure: Send + Sync {
     }
 }
 
-/// Key Vault.
-#[async_trait]
-pub trait Vault: Send + Sync {
-    /// Reads a secret, and returns the URL of the version that was read beside its value.
-    async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError>;
-}
-
 /// A change to a scale set. Bodies hold secrets, so this has no `Debug`.
 pub enum Write {
     /// Create it, provided that it does not exist.
@@ -127,14 +118,25 @@ pub enum ResourceWrite {
     Start,
 }
 
-impl ResourceWrite {
-    pub(crate) fn doing(&self) -> &'static str {
+impl Write {
+    /// What the write does, for the log.
+    pub(crate) fn doing(&self) -> String {
         match self {
-            Self::Create(_) => "creating",
-            Self::Update(..) => "updating",
-            Self::Delete => "deleting",
-            Self::Deallocate => "deallocating",
-            Self::Start => "starting",
+            Self::Create(_) => "creating the scale set".to_owned(),
+            Self::Update(..) => "writing the model".to_owned(),
+            Self::Delete => "deleting the scale set".to_owned(),
+            Self::CancelUpgrade => "cancelling Azure's upgrade".to_owned(),
+            Self::StartOsUpgrade => "starting Azure's OS upgrade".to_owned(),
+            Self::UpdateInstances(batch) => format!("updating {}", name_instances(batch.instances())),
+            Self::Reimage { batch, .. } => format!("reimaging {}", name_instances(batch.instances())),
+            Self::ReimageVm { name, .. } => format!("reimaging instance {name}"),
+            Self::Resource(key, write) => match **write {
+                ResourceWrite::Create(_) => format!("creating {key}"),
+                ResourceWrite::Update(..) => format!("updating {key}"),
+                ResourceWrite::Delete => format!("deleting {key}"),
+                ResourceWrite::Deallocate => format!("deallocating {key}"),
+                ResourceWrite::Start => format!("starting {key}"),
+            },
         }
     }
 }

@@ -171,23 +171,26 @@ impl Instance {
         self.power == Power::Deallocated || (self.power == Power::Stopped && !self.is_busy())
     }
 
-    /// Why it is out of service, if it is.
-    pub(crate) fn unhealthy_reason(&self) -> Option<&'static str> {
+    /// Why the instance is out of service, if it is.
+    pub(crate) fn unhealthy_reason(&self) -> Option<Unhealthy> {
         match (&self.provisioning, self.power, self.health.as_ref().map(|reading| reading.health)) {
-            (Provisioning::Failed(_), ..) => Some("failed to provision"),
-            (Provisioning::Busy, ..) => Some("is still being provisioned"),
-            (_, Power::Unsettled | Power::Stopped | Power::Deallocated, _) => Some("is not running"),
-            (.., Some(Health::Unhealthy)) => Some("reports unhealthy"),
-            (.., Some(Health::Initializing)) => Some("is still initializing"),
-            (.., Some(Health::Unknown)) => Some("does not answer its health probe"),
+            (Provisioning::Failed(_), ..) => Some(Unhealthy::ProvisioningFailed),
+            (Provisioning::Busy, ..) => Some(Unhealthy::Provisioning),
+            (_, Power::Unsettled | Power::Stopped | Power::Deallocated, _) => Some(Unhealthy::NotRunning),
+            (.., Some(Health::Unhealthy)) => Some(Unhealthy::ReportsUnhealthy),
+            (.., Some(Health::Initializing)) => Some(Unhealthy::Initializing),
+            (.., Some(Health::Unknown)) => Some(Unhealthy::NoAnswer),
             (.., Some(Health::Healthy) | None) => None,
         }
     }
 
-    /// Whether its health was read since Azure last worked on it, as far as the times say.
+    pub(crate) fn health_read_at(&self) -> Option<Timestamp> {
+        self.health.as_ref()?.at
+    }
+
+    /// Whether the instance's health was read since Azure last worked on it, as far as Azure's times say.
     pub(crate) fn has_reading_since_work(&self) -> bool {
-        let read_at = self.health.as_ref().and_then(|reading| reading.at);
-        read_at.zip(self.markers.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
+        self.health_read_at().zip(self.markers.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
     }
 
     /// Whether it is out of service for certain, and not only for want of a word from Azure.
@@ -212,17 +215,44 @@ impl Instance {
     }
 }
 
-/// Names instances for a person, without naming a thousand.
-pub(crate) fn name_some<'a>(ids: impl IntoIterator<Item = &'a InstanceId>) -> String {
+/// Why an instance does not count as healthy. Each is worded to follow "it".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unhealthy {
+    ProvisioningFailed,
+    Provisioning,
+    NotRunning,
+    ReportsUnhealthy,
+    Initializing,
+    NoAnswer,
+    NoReport,
+    OutdatedReport,
+}
+
+impl fmt::Display for Unhealthy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ProvisioningFailed => "failed to provision",
+            Self::Provisioning => "is still being provisioned",
+            Self::NotRunning => "is not running",
+            Self::ReportsUnhealthy => "reports unhealthy",
+            Self::Initializing => "is still initializing",
+            Self::NoAnswer => "does not answer its health probe",
+            Self::NoReport => "has not reported its health",
+            Self::OutdatedReport => "has not reported its health since it was changed",
+        })
+    }
+}
+
+/// Names instances for a person, as in "instances 1, 2 and 30 more".
+pub(crate) fn name_instances<'a>(ids: impl IntoIterator<Item = &'a InstanceId>) -> String {
     let mut ids: Vec<_> = ids.into_iter().collect();
     ids.sort_by_key(|id| id.rank());
-    let names: Vec<_> = ids.iter().map(|id| id.0.as_str()).collect();
-    format!("instance{} {}", if ids.len() == 1 { "" } else { "s" }, some_of(&names))
+    format!("instance{} {}", if ids.len() == 1 { "" } else { "s" }, abridge(&ids))
 }
 
 /// The first few names, and how many more there are.
-pub(crate) fn some_of(names: &[&str]) -> String {
+pub(crate) fn abridge(names: &[impl ToString]) -> String {
     const SHOWN: usize = 8;
-    let shown = names[..names.len().min(SHOWN)].join(", ");
+    let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
 }

@@ -3,15 +3,17 @@
 mod arm_error;
 mod azure;
 mod instance;
+mod vault;
 mod webhooks;
 
 pub use self::arm_error::{ArmError, ErrorClass};
 pub use self::azure::{
     Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, Replication,
-    ResourceWrite, Upgrade, UpgradeState, Vault, Write,
+    ResourceWrite, Upgrade, UpgradeState, Write,
 };
 pub use self::instance::{
     ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
 };
-pub(crate) use self::instance::{name_some, some_of};
-pub use self::webhooks::Webhooks;
+pub(crate) use self::instance::{Unhealthy, abridge, name_instances};
+pub use self::vault::Vault;
+pub use self::webhooks::{CheckResult, Webhooks};

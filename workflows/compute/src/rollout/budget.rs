@@ -1,54 +1,56 @@
-//! The sliding window: which instances may be worked on now.
+//! Which instances may be worked on now: a sliding window of `max_unavailable`, one zone at a time.
 
 use std::collections::BTreeSet;
 
-use crate::ports::{Instance, InstanceAction, VmId};
+use rollset_spec::Rollout;
 
-/// An instance that wants a call.
+use super::member::{Availability, Member, Work};
+use super::phase::InstancePhase;
+use super::{Decision, Inputs, Progress};
+use crate::run::{Blockers, Stop, Waiting};
+
+/// An instance that is waiting for a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Candidate<'a> {
-    pub instance: &'a Instance,
-    pub step: InstanceAction,
-    /// It has been started, and this is its next step.
-    pub is_under_way: bool,
+pub(super) struct Candidate<'m, 'a> {
+    pub member: &'m Member<'a>,
+    /// The instance has been started, and this is its next call.
+    pub is_in_progress: bool,
 }
 
-/// What limits the choice.
-pub(crate) struct Scheduler<'a> {
+/// What is left to give out.
+pub(super) struct Budget<'a> {
     /// How many more instances may go out of service.
-    pub free_slots: usize,
-    /// While more are down than may be: those that count as down, and may be serving all the same.
-    pub spared: Option<&'a BTreeSet<VmId>>,
-    /// How many more may be started, which only the canary and a stop limit.
-    pub starts: usize,
-    /// The zones of the instances that are under way.
-    pub zones: BTreeSet<Option<&'a str>>,
+    room: usize,
+    /// Whether more are out of service already than may be.
+    is_exceeded: bool,
+    /// How many more instances the stage allows to start.
+    starts: usize,
+    /// The zones of the instances that are in progress.
+    zones: BTreeSet<Option<&'a str>>,
 }
 
-impl<'a> Scheduler<'a> {
-    /// Picks, in this order: those under way, those that are down anyway, and then one zone at a time.
-    pub fn choose(mut self, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
-        candidates.sort_by_key(|&Candidate { instance, is_under_way, .. }| {
-            (!is_under_way, !instance.is_known_down(), &instance.zone, instance.id.rank())
+impl<'a> Budget<'a> {
+    /// Picks first the instances in progress, then those that are down anyway, and then the rest by zone and id.
+    pub fn choose<'m>(mut self, mut candidates: Vec<Candidate<'m, 'a>>) -> Vec<Candidate<'m, 'a>> {
+        candidates.sort_by_key(|&Candidate { member, is_in_progress }| {
+            (!is_in_progress, !is_free(member), &member.instance.zone, member.instance.id.rank())
         });
-        candidates.retain(|candidate| self.take(candidate));
+        candidates.retain(|candidate| self.take(*candidate));
         candidates
     }
 
-    fn take(&mut self, candidate: &Candidate<'a>) -> bool {
-        let Candidate { instance, is_under_way, .. } = *candidate;
-        let zone = instance.zone.as_deref();
-        // Working on an instance that is down costs nothing, which is how a fix reaches a broken set.
-        let slots = usize::from(!instance.is_known_down());
-        let may_start =
-            self.starts > 0 && (instance.is_known_down() || self.zones.iter().all(|other| *other == zone));
-        let is_in_doubt = (instance.is_down() && !instance.is_known_down())
-            || self.spared.is_some_and(|spared| spared.contains(&instance.vm_id));
-        if instance.is_busy() || is_in_doubt || slots > self.free_slots || !(is_under_way || may_start) {
+    fn take(&mut self, Candidate { member, is_in_progress }: Candidate<'_, 'a>) -> bool {
+        let zone = member.instance.zone.as_deref();
+        let cost = usize::from(!is_free(member));
+        let may_start = self.starts > 0 && (is_free(member) || self.zones.iter().all(|other| *other == zone));
+        // Beyond the budget, no instance that might be serving is touched.
+        let is_in_doubt = member.availability == Availability::Unknown
+            || (member.availability == Availability::PresumedDown && self.is_exceeded);
+        if member.instance.is_busy() || is_in_doubt || cost > self.room || !(is_in_progress || may_start) {
             return false;
         }
-        self.free_slots -= slots;
-        if !is_under_way {
+        self.room -= cost;
+        if !is_in_progress {
             self.starts -= 1;
             self.zones.insert(zone);
         }
@@ -56,71 +58,59 @@ impl<'a> Scheduler<'a> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
+/// Whether the instance already counts against the budget, so that a call on it costs nothing more.
+fn is_free(member: &Member<'_>) -> bool {
+    matches!(member.availability, Availability::Down | Availability::PresumedDown)
+}
 
-    use super::*;
-    use crate::{ChangeMarkers, InstanceId, Power, Provisioning};
-
-    fn instance(number: usize, zone: u8, is_down: bool) -> Instance {
-        Instance {
-            vm_id: VmId::new(&number.to_string()),
-            id: InstanceId(number.to_string()),
-            zone: Some(zone.to_string()),
-            latest_model: Some(false),
-            image: None,
-            exact_version: None,
-            provisioning: if is_down { Provisioning::Failed(String::new()) } else { Provisioning::Succeeded },
-            power: Power::Running,
-            health: None,
-            protected: false,
-            created_at: None,
-            profile_at: None,
-            markers: ChangeMarkers::default(),
-        }
+impl Progress {
+    pub(super) fn candidates<'m, 'a>(&self, members: &'m [Member<'a>]) -> Vec<Candidate<'m, 'a>> {
+        let candidate = |member: &'m Member<'a>| match (self.phase(&member.instance.vm_id), member.work) {
+            (None, Work::Needed) => Some(Candidate { member, is_in_progress: false }),
+            (Some(InstancePhase::Checked), Work::Needed) | (Some(InstancePhase::Due { .. }), _) => {
+                Some(Candidate { member, is_in_progress: true })
+            }
+            _ => None,
+        };
+        members.iter().filter_map(candidate).collect()
     }
 
-    fn choose(instances: &[Instance], free_slots: usize, starts: usize) -> Vec<&Instance> {
-        let candidates = instances.iter().map(|instance| Candidate {
-            instance,
-            step: InstanceAction::Update,
-            is_under_way: false,
+    pub(super) fn budget<'a>(&self, rules: &Rollout, members: &[Member<'a>], starts: usize) -> Budget<'a> {
+        let phase = |member: &Member<'_>| self.phase(&member.instance.vm_id);
+        let down_by_itself = members.iter().filter(|member| {
+            member.is_out_of_service() && !phase(member).is_some_and(InstancePhase::uses_budget)
         });
-        let chosen = Scheduler { free_slots, spared: None, starts, zones: BTreeSet::new() }
-            .choose(candidates.collect());
-        chosen.iter().map(|candidate| candidate.instance).collect()
+        let used = self.phases.values().filter(|phase| phase.uses_budget()).count() + down_by_itself.count();
+        let limit =
+            rules.max_unavailable.of(members.iter().filter(|member| !member.instance.is_stopped()).count());
+        let in_progress =
+            members.iter().filter(|member| phase(member).is_some_and(InstancePhase::is_in_progress));
+        let zones = in_progress.map(|member| member.instance.zone.as_deref()).collect();
+        Budget { room: limit.saturating_sub(used), is_exceeded: used > limit, starts, zones }
     }
 
-    #[test]
-    fn instances_go_in_numerical_order() {
-        let instances = [10, 9, 2].map(|number| instance(number, 1, false));
-        assert_eq!(choose(&instances, 2, 9), [&instances[2], &instances[1]]);
-    }
-
-    #[test]
-    fn an_instance_with_no_power_state_is_waited_for() {
-        let instances = [Instance { power: Power::Unsettled, ..instance(0, 1, false) }];
-        assert!(choose(&instances, 1, 1).is_empty());
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn the_window_keeps_its_limits_and_wastes_none(
-            fleet in prop::collection::vec((1..4u8, prop::bool::weighted(0.2)), 1..40),
-            free_slots in 0..10usize,
-            starts in 1..50usize,
-        ) {
-            let instances: Vec<_> = fleet.iter().enumerate().map(|(n, (zone, down))| instance(n, *zone, *down)).collect();
-            let chosen = choose(&instances, free_slots, starts);
-            let (down, up): (Vec<&Instance>, Vec<&Instance>) = chosen.iter().partition(|instance| instance.is_down());
-            prop_assert!(up.len() <= free_slots && chosen.len() <= starts);
-            prop_assert!(up.iter().map(|instance| &instance.zone).collect::<BTreeSet<_>>().len() <= 1);
-            prop_assert_eq!(down.len(), instances.iter().filter(|instance| instance.is_down()).count().min(starts));
-            prop_assert!(free_slots == 0 || !chosen.is_empty());
+    /// Instances are waiting, and the budget has no room. The run halts if that lasts for `health_timeout`.
+    pub(super) fn wait_for_budget<'a>(
+        &mut self,
+        inputs: Inputs<'_>,
+        members: &[Member<'a>],
+        waiting: &[Candidate<'_, 'a>],
+    ) -> Decision<'a> {
+        let down = members.iter().filter(|member| member.is_out_of_service());
+        let down: Vec<_> = down.map(|member| member.instance.id.clone()).collect();
+        let blockers = if down.is_empty() {
+            Blockers::NotStartable(waiting.iter().map(|it| it.member.instance.id.clone()).collect())
+        } else {
+            Blockers::OutOfService(down)
+        };
+        let Rollout { max_unavailable, health_timeout, .. } = inputs.rules;
+        if !inputs.has_passed(*self.blocked_since.get_or_insert(inputs.now), *health_timeout) {
+            return Decision::Wait(Waiting::Budget(blockers), self.next_poll_at);
         }
+        Decision::Stop(Stop::Halted(format!(
+            "no slot within max_unavailable ({max_unavailable}) came free in {}, with {blockers}. \
+             Mend them and `resume`, or send a request that allows more.",
+            humantime::format_duration(*health_timeout),
+        )))
     }
 }

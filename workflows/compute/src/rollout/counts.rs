@@ -1,49 +1,17 @@
-//! Accounting for every instance, so that a run can name each one that lacks the change.
+//! Counting every instance, so that a run can name each one that lacks the change.
 
 use std::collections::BTreeMap;
 
-use rollset_spec::{Disruption, Reimage, Rollout, RolloutMode};
-
-use crate::deployment::ledger::{Ledger, Need};
-use crate::ports::{Instance, InstanceAction, InstanceId};
+use super::Progress;
+use super::member::{Member, Work};
+use super::phase::InstancePhase;
+use crate::ports::InstanceId;
 use crate::run::{InstanceCounts, InstanceIssue, IssueKind};
 
-pub(crate) const MODEL_ONLY: &str = "stale, and rollout.mode is model_only";
-pub(crate) const STOPPED: &str = "stopped; a run after it has started will roll it";
-pub(crate) const PROTECTED: &str = "protected from scale set actions";
-pub(crate) const UNEXPLAINED: &str =
-    "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date";
-
-/// Why an instance that has a need is left alone, if it is.
-pub(crate) fn skip_reason(
-    instance: &Instance,
-    need: Need,
-    ledger: &Ledger,
-    rollout: &Rollout,
-) -> Option<&'static str> {
-    let cost = match need {
-        Need::HealthCheck => Disruption::None,
-        Need::Action(_) if ledger.owes_reimage(&instance.vm_id) => Disruption::Reimage,
-        Need::Action(_) => Disruption::Update,
-    };
-    if rollout.mode == RolloutMode::ModelOnly {
-        Some(MODEL_ONLY)
-    } else if instance.is_stopped() {
-        Some(STOPPED)
-    } else if instance.protected && need != Need::HealthCheck {
-        Some(PROTECTED)
-    } else if cost > rollout.max_disruption {
-        Some("owes an earlier change that needs more than rollout.max_disruption allows")
-    } else if need == Need::Action(InstanceAction::Reimage) && rollout.reimage == Reimage::Never {
-        Some("owes a reimage for an earlier change, and rollout.reimage is never")
-    } else {
-        None
-    }
-}
-
-/// Where one instance stands in a run.
+/// The count to which one instance belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum InstanceProgress<'a> {
+pub(crate) enum Counted<'a> {
+    /// It needs nothing from this run.
     Current,
     Pending,
     InProgress,
@@ -52,31 +20,50 @@ pub(crate) enum InstanceProgress<'a> {
     Skipped(&'a str),
 }
 
-pub(crate) fn count<'a>(
+pub(crate) fn count_instances<'a>(
     total: usize,
-    standings: impl Iterator<Item = (&'a InstanceId, InstanceProgress<'a>)>,
+    instances: impl Iterator<Item = (&'a InstanceId, Counted<'a>)>,
 ) -> InstanceCounts {
     let mut counts = InstanceCounts { total, ..InstanceCounts::default() };
-    let mut exceptions: BTreeMap<_, Vec<InstanceId>> = BTreeMap::new();
-    for (id, standing) in standings {
-        match standing {
-            InstanceProgress::Current => {}
-            InstanceProgress::Pending => counts.pending += 1,
-            InstanceProgress::InProgress => counts.in_progress += 1,
-            InstanceProgress::Updated => counts.updated += 1,
-            InstanceProgress::Failed(reason) => {
+    let mut issues: BTreeMap<_, Vec<InstanceId>> = BTreeMap::new();
+    for (id, counted) in instances {
+        match counted {
+            Counted::Current => {}
+            Counted::Pending => counts.pending += 1,
+            Counted::InProgress => counts.in_progress += 1,
+            Counted::Updated => counts.updated += 1,
+            Counted::Failed(reason) => {
                 counts.failed += 1;
-                exceptions.entry((IssueKind::Failed, reason)).or_default().push(id.clone());
+                issues.entry((IssueKind::Failed, reason)).or_default().push(id.clone());
             }
-            InstanceProgress::Skipped(reason) => {
+            Counted::Skipped(reason) => {
                 counts.skipped += 1;
-                exceptions.entry((IssueKind::Skipped, reason)).or_default().push(id.clone());
+                issues.entry((IssueKind::Skipped, reason)).or_default().push(id.clone());
             }
         }
     }
-    for ((verdict, reason), mut instances) in exceptions {
+    for ((verdict, reason), mut instances) in issues {
         instances.sort_by(|a, b| a.rank().cmp(&b.rank()));
         counts.exceptions.push(InstanceIssue { verdict, reason: reason.to_owned(), instances });
     }
     counts
+}
+
+impl Progress {
+    pub fn counts(&self, members: &[Member<'_>]) -> InstanceCounts {
+        let listed = members.iter().map(|Member { instance, work, .. }| {
+            let counted = match (self.phase(&instance.vm_id), work) {
+                // Failures are counted below, so that one whose instance has been deleted still counts.
+                (Some(InstancePhase::Failed { .. }), _) | (None, Work::None) => Counted::Current,
+                (Some(InstancePhase::Done), _) => Counted::Updated,
+                (Some(InstancePhase::Skipped { reason }), _) => Counted::Skipped(reason),
+                (Some(_), _) | (None, Work::InFlight) => Counted::InProgress,
+                (None, Work::Needed | Work::Deferred) => Counted::Pending,
+                (None, Work::Skipped(reason)) => Counted::Skipped(reason.text()),
+            };
+            (&instance.id, counted)
+        });
+        let failed = self.failures().map(|(id, reason)| (id, Counted::Failed(reason)));
+        InstanceCounts { gone: self.gone, ..count_instances(members.len(), listed.chain(failed)) }
+    }
 }

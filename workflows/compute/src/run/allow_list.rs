@@ -8,9 +8,7 @@ use std::collections::BTreeSet;
 use rollset_spec::{Action, AnyRequest, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
 use url::Url;
 
-use super::request::Job;
-use crate::deployment::state::TargetRecord;
-use crate::ports::{ArmError, ErrorClass};
+use super::job::Job;
 
 const SCOPES: &str = "ROLLSET_ALLOWED_SCOPES";
 const VAULTS: &str = "ROLLSET_ALLOWED_VAULTS";
@@ -60,12 +58,6 @@ pub struct BadEntry {
     setting: &'static str,
     number: usize,
     rule: String,
-}
-
-impl From<Forbidden> for ArmError {
-    fn from(forbidden: Forbidden) -> Self {
-        Self::new(ErrorClass::Permanent, "NotAllowed", forbidden.to_string())
-    }
 }
 
 impl AllowList {
@@ -143,19 +135,31 @@ impl AllowList {
         judge(self.actions.as_deref(), |entry| *entry == name, ACTIONS, || format!("the action `{name}`"))
     }
 
-    /// Judges a run that rollset gives a set of its own accord, under that set's standing orders.
-    pub(crate) fn job(&self, id: &ScaleSetId, job: &Job, set: &TargetRecord) -> Result<(), Forbidden> {
+    /// Checks a run that is about to be queued, with the rules that it would have.
+    pub(crate) fn job(&self, id: &ScaleSetId, job: &Job, rules: &Rollout) -> Result<(), Forbidden> {
         self.set(id)?;
         self.action(&job.kind().to_string())?;
-        match (job, &set.automation) {
-            (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, _) => self.rollout(rollout),
-            (Job::Follow { .. } | Job::Repair { .. }, Some(automation)) => self.rollout(&automation.rules()),
-            _ => Ok(()),
-        }
+        self.rollout(rules)
     }
 
-    pub(crate) fn rollout(&self, rollout: &Rollout) -> Result<(), Forbidden> {
-        rollout.drain.as_ref().map_or(Ok(()), |drain| self.hook(&drain.url))
+    /// Every key is named, so that whoever adds one must decide whether it reaches outside Azure.
+    pub(crate) fn rollout(&self, rules: &Rollout) -> Result<(), Forbidden> {
+        let Rollout {
+            drain,
+            mode: _,
+            max_unavailable: _,
+            canary: _,
+            canary_soak: _,
+            require_approval: _,
+            health_timeout: _,
+            max_failed: _,
+            on_failure: _,
+            reimage: _,
+            max_disruption: _,
+            protected: _,
+            window: _,
+        } = rules;
+        drain.as_ref().map_or(Ok(()), |drain| self.hook(&drain.url))
     }
 
     /// Only the origin is named, since the rest of a hook's URL is often its key.

@@ -1,4 +1,4 @@
-//! Who asked for what, and what came of it.
+//! The audit history: who asked for what, and what came of it.
 
 use jiff::Timestamp;
 use rollset_engine::Item;
@@ -7,45 +7,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::items;
-use super::request::{RunId, RunRequest};
-use super::status::{ActionKind, Outputs, RunState, RunStatus, Status};
+use super::job::ActionKind;
+use super::request::{RunId, RunRequest, Sender};
+use super::state::RunState;
+use super::status::{Outputs, RunStatus, Status};
 
-/// The way by which a request came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// The command line.
-    Cli,
-    /// The HTTP API.
-    Api,
-    /// A message on the `deployments` queue.
-    ServiceBus,
-    /// An event about an image.
-    EventGrid,
-    /// The scheduled check.
-    Timer,
-}
-
-/// Where a request came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sender {
-    /// The way by which it came.
-    pub source: Source,
-    /// Who sent it, if that is known.
-    pub actor: Option<String>,
-    /// Whether anything but the sender's own word says so.
-    pub actor_verified: bool,
-}
-
-/// What a row of history tells of.
+/// What a row of history records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// A request was stored.
     Accepted,
-    /// A request was turned away, and made no run.
+    /// A request was refused, and made no run.
     Refused,
-    /// A run's turn came.
+    /// A run left the queue.
     Started,
     /// A run worked out its changes.
     Planned,
@@ -53,18 +28,18 @@ pub enum Event {
     ReimageRepeated,
     /// A run began to wait for approval.
     Held,
-    /// A run began to undo its own change.
+    /// A run began to roll its own change back.
     RollingBack,
-    /// The scheduled check found something new, or could not look.
+    /// The scheduled drift check found something new, or failed.
     Drifted,
     /// A run stopped.
     Ended,
 }
 
-/// One row of `history`. Each row says whose request it belongs to, so that it can be read alone.
+/// One row of `history`. Each row repeats whose request it belongs to, so that it can be read alone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HistoryRow {
-    /// When it happened.
+    /// When the event happened.
     pub time: Timestamp,
     /// The scale set or campaign. A message that could not be read has none.
     pub target: Option<TargetId>,
@@ -75,29 +50,28 @@ pub struct HistoryRow {
     /// Where the request came from.
     #[serde(flatten)]
     pub sender: Sender,
-    /// What it asked for.
+    /// The request's action.
     pub action: Option<ActionKind>,
-    /// Its note.
+    /// The request's note.
     pub note: Option<String>,
     /// What happened.
     pub event: Event,
-    /// The run's state from then on.
+    /// The run's state after the event.
     pub state: Option<RunState>,
-    /// The particulars.
+    /// The reason for the event, or its particulars.
     pub detail: Option<String>,
     /// What the run changes in the model.
     pub changes: Vec<Change>,
 }
 
 impl HistoryRow {
-    /// A row that belongs to no request.
+    /// A row that belongs to no run.
     pub(crate) fn bare(target: Option<TargetId>, event: Event, sender: Sender, time: Timestamp) -> Self {
-        let request_id = String::new();
         Self {
             time,
             target,
             run_id: None,
-            request_id,
+            request_id: String::new(),
             sender,
             action: None,
             note: None,
@@ -137,47 +111,50 @@ impl HistoryRow {
     }
 }
 
-/// The items that the next commit will store.
+/// Adds rows of history to the items that the next commit will store.
 pub(crate) struct HistoryWriter<'a> {
+    /// The checkpoint's count of rows, which numbers them.
     pub rows: &'a mut u64,
     pub items: &'a mut Vec<Item>,
 }
 
 impl HistoryWriter<'_> {
-    pub fn tell(&mut self, row: &HistoryRow) {
+    pub fn append(&mut self, row: &HistoryRow) {
         *self.rows += 1;
-        self.items.push(items::history(items::row_id(*self.rows), row));
+        self.items.push(items::item(items::row_id(*self.rows), row));
     }
 
-    /// Tells of a change of state, with the status that a listener is to be sent.
-    pub fn announce(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
-        self.tell(row);
+    /// Appends a change of state, with the status that the outbox is to deliver.
+    pub fn append_and_notify(
+        &mut self,
+        row: &HistoryRow,
+        id: &ScaleSetId,
+        run: RunStatus,
+        outputs: &Outputs,
+    ) {
+        self.append(row);
+        let status =
+            Status { target: id.clone(), run, queued: Vec::new(), outputs: outputs.clone(), drift: None };
         if let Some(item) = self.items.last_mut() {
-            item.body[items::NOTICE] = json!(Status {
-                target: id.clone(),
-                run,
-                queued: Vec::new(),
-                outputs: outputs.clone(),
-                drift: None
-            });
+            item.body[items::NOTIFICATION] = json!(status);
         }
     }
 }
 
-/// Whether a store may drop an item when it has grown old. Only history may go, and with a listener only the
-/// rows that hold nothing for it, since there is no telling how long it will be down.
+/// Whether a store may drop an item when it has grown old. Only history may go. Where notifications are set up, a
+/// row that holds one must stay, since the receiver may be down for any length of time.
 pub fn may_expire(item: &Item, has_notify_url: bool) -> bool {
-    is_row(item) && (!has_notify_url || item.body[items::NOTICE].is_null())
+    is_row(item) && (!has_notify_url || item.body[items::NOTIFICATION].is_null())
 }
 
 pub(crate) fn is_row(item: &Item) -> bool {
     item.id.starts_with(items::HISTORY)
 }
 
-/// Logs the rows among items that have been committed. Alerts go by the fields `event` and `state`.
-pub(crate) fn log_committed(items: &[Item]) {
+/// Logs and counts the rows among items that have been committed. Alerts match the fields `event` and `state`.
+pub(crate) fn log_committed(committed: &[Item]) {
     use tracing::field::display;
-    for item in items.iter().filter(|item| is_row(item)) {
+    for item in committed.iter().filter(|item| is_row(item)) {
         let Ok(row) = items::read::<HistoryRow>(&items::common(), item.body.clone()) else { continue };
         let (event, state, action) = (display(row.event), row.state.map(display), row.action.map(display));
         if row.event == Event::Ended && matches!(row.state, Some(RunState::Halted | RunState::Failed)) {

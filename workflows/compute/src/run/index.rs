@@ -1,7 +1,7 @@
-//! Finding sets without reading them all: which are to be checked, and which follow an image.
+//! A secondary index, to find sets without reading every checkpoint: which get drift checks, and which follow an image.
 //!
-//! An entry is written before the orders that it stands for, and never removed. So it is only a hint, and
-//! the set's own checkpoint has the last word.
+//! An entry is written before the settings that it stands for, and is never removed. So an entry is only a hint,
+//! and the set's own checkpoint decides.
 
 use rollset_engine::{EngineError, Store, StoreError};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
@@ -15,7 +15,8 @@ fn followers_prefix(campaign: &CampaignId) -> String {
     format!("follower-{}-", short_hash(&campaign.key()))
 }
 
-pub(crate) async fn add_to_index(
+/// Adds a set for drift checks, and as a follower if it has a campaign. Adding it twice changes nothing.
+pub(crate) async fn add(
     store: &dyn Store,
     id: &ScaleSetId,
     follows: Option<&CampaignId>,
@@ -26,8 +27,8 @@ pub(crate) async fn add_to_index(
         entries.push((format!("{}{set}", followers_prefix(campaign)), id.into()));
         entries.push((format!("{WATCHED}{}", short_hash(&campaign.key())), campaign.into()));
     }
-    for (id, subject) in entries {
-        match store.insert(&items::common(), &items::item(id, &subject)).await {
+    for (key, target) in entries {
+        match store.insert(&items::common(), &items::item(key, &target)).await {
             Ok(()) | Err(StoreError::Conflict) => {}
             Err(error) => return Err(error.into()),
         }
@@ -45,16 +46,16 @@ pub(crate) async fn followers(
     store: &dyn Store,
     campaign: &CampaignId,
 ) -> Result<Vec<ScaleSetId>, EngineError> {
-    let items = store.items(Some(&items::common()), &followers_prefix(campaign)).await?;
-    items.into_iter().map(|item| items::read(&items::common(), item.body)).collect()
+    let entries = store.items(Some(&items::common()), &followers_prefix(campaign)).await?;
+    entries.into_iter().map(|item| items::read(&items::common(), item.body)).collect()
 }
 
-/// The next sets and images to check, each with the place to go on from.
+/// A page of the sets and images to check, each with its key, which serves as the cursor.
 pub(crate) async fn watched(
     store: &dyn Store,
-    after: &str,
+    cursor: &str,
     limit: usize,
 ) -> Result<Vec<(String, Result<TargetId, EngineError>)>, EngineError> {
-    let items = store.page(&items::common(), WATCHED, after, limit).await?;
-    Ok(items.into_iter().map(|item| (item.id, items::read(&items::common(), item.body))).collect())
+    let entries = store.page(&items::common(), WATCHED, cursor, limit).await?;
+    Ok(entries.into_iter().map(|item| (item.id, items::read(&items::common(), item.body))).collect())
 }

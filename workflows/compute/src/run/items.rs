@@ -1,57 +1,81 @@
-//! The immutable items beside a checkpoint. Each is a stored format, and carries its version.
+//! The keys of the store, and the immutable items beside each checkpoint. Every item carries its version.
 
 use rollset_engine::{EngineError, Item, Target};
-use rollset_spec::{Model, ScaleSetId, TargetId};
+use rollset_spec::{CampaignId, Model, ScaleSetId, TargetId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::history::HistoryRow;
-use super::request::RunId;
+use super::request::{Author, RunId};
 use super::status::RunStatus;
-use crate::secrets::{Digest, Pinned, StoredSecret};
+use crate::secrets::{Pinned, StoredSecret};
 
 const VERSION: u32 = 1;
 
 pub(crate) const HISTORY: &str = "history-";
-/// Beside a row of history that changes a run's state: the status at that moment.
-pub(crate) const NOTICE: &str = "notice";
+/// The member of a history item that holds the status to notify of.
+pub(crate) const NOTIFICATION: &str = "notice";
 pub(crate) const OWNER: &str = "owner";
 
-/// Holds what belongs to no scale set: the store's name, and the refusals of unreadable messages.
+/// The workflow that a checkpoint belongs to, which its key shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WorkflowKind {
+    Deployment,
+    Campaign,
+    DriftScan,
+}
+
+impl WorkflowKind {
+    /// How the workflow's keys start. A deployment's key is an ARM id, and the drift scan's is this whole word.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Deployment => "/",
+            Self::Campaign => "campaign:",
+            Self::DriftScan => "patrol",
+        }
+    }
+
+    pub fn of(target: &Target) -> Option<Self> {
+        let all = [Self::Deployment, Self::Campaign, Self::DriftScan];
+        all.into_iter().find(|kind| target.as_str().starts_with(kind.prefix()))
+    }
+}
+
+/// The key of what belongs to no workflow: the store's name, the index, and refusals of unreadable messages.
 pub(crate) fn common() -> Target {
     Target::new("rollset")
 }
 
-/// The key of a scale set's checkpoint. Every spelling of its id gives the same one.
+/// The key of a scale set's checkpoint. Every spelling of the set's id gives the same key.
 pub fn target_of(id: &ScaleSetId) -> Target {
     Target::new(id.key())
 }
 
-/// The same for a set or a campaign.
-pub fn target_of_any(subject: &TargetId) -> Target {
-    match subject {
+pub(crate) fn target_of_campaign(id: &CampaignId) -> Target {
+    Target::new(format!("{}{}", WorkflowKind::Campaign.prefix(), id.key()))
+}
+
+/// The key of a set's or a campaign's checkpoint.
+pub fn target_of_any(id: &TargetId) -> Target {
+    match id {
         TargetId::Set(id) => target_of(id),
-        TargetId::Campaign(id) => crate::campaign::target_of(id),
+        TargetId::Campaign(id) => target_of_campaign(id),
     }
 }
 
-/// Proof that a request id has been accepted, and the model that came with it.
+/// Proof that a request id has been accepted, and the model that came with the request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredRequest {
-    pub(crate) content: Digest,
+    #[serde(rename = "content")]
+    pub(crate) author: Author,
     pub(crate) model: Option<Model<StoredSecret>>,
-    /// For a control: the run that it steered.
+    /// For a control: the run that it acted on.
     #[serde(rename = "steers")]
-    pub(crate) controls: Option<RunId>,
+    pub(crate) controlled_run: Option<RunId>,
 }
 
-pub(crate) fn receipt_id(run: &RunId) -> String {
+pub(crate) fn request_id(run: &RunId) -> String {
     format!("request-{run}")
-}
-
-pub(crate) fn receipt(run: &RunId, receipt: &StoredRequest) -> Item {
-    item(receipt_id(run), receipt)
 }
 
 pub(crate) fn model_id(run: &RunId) -> String {
@@ -66,21 +90,13 @@ pub(crate) fn archive_id(run: &RunId) -> String {
     format!("run-{run}")
 }
 
-/// The last word of a run that has left the checkpoint.
+/// The last status of a run that has left the checkpoint.
 pub(crate) fn archive(status: &RunStatus) -> Item {
     item(archive_id(&status.id), status)
 }
 
 pub(crate) fn row_id(number: u64) -> String {
     format!("{HISTORY}{number:010}")
-}
-
-pub(crate) fn history(id: String, row: &HistoryRow) -> Item {
-    item(id, row)
-}
-
-pub(crate) fn owner(name: &str) -> Item {
-    item(OWNER.to_owned(), &name)
 }
 
 pub(crate) fn item(id: String, record: &impl Serialize) -> Item {

@@ -1,22 +1,43 @@
 //! What every workflow shares: requests, run states, controls, retries, status and history.
 
 mod allow_list;
+mod config;
+mod control;
+mod drift_report;
+mod error;
 mod history;
 pub(crate) mod index;
 pub(crate) mod items;
+mod job;
 mod operation;
 mod outbox;
+mod record;
 mod request;
+mod retry;
+mod state;
 mod status;
+mod stop;
+mod waiting;
 
 pub use self::allow_list::{AllowList, BadEntry, Forbidden, Unset};
-pub use self::history::{Event, HistoryRow, Sender, Source, may_expire};
-pub(crate) use self::history::{HistoryWriter, log_committed};
+pub use self::config::Config;
+pub(crate) use self::control::{ControlEffect, ControlledRun, RunKind};
+pub use self::drift_report::{Drift, DriftedField};
+pub use self::error::{Error, PortError};
+pub use self::history::{Event, HistoryRow, may_expire};
+pub(crate) use self::history::{HistoryWriter, is_row, log_committed};
 pub use self::items::{StoredRequest, target_of, target_of_any};
-pub(crate) use self::operation::{LONGEST_OPERATION, OperationState};
+pub(crate) use self::items::{WorkflowKind, target_of_campaign};
+pub use self::job::ActionKind;
+pub(crate) use self::job::{Job, RegionalImage, Repair};
+pub(crate) use self::operation::{LONGEST_OPERATION, MAX_CALLS_IN_FLIGHT, OperationState};
 pub(crate) use self::outbox::{Delivered, Outbox};
-pub(crate) use self::request::{Job, Origin, Repair, RunRequest};
-pub use self::request::{RunId, Sent};
-pub use self::status::{
-    ActionKind, InstanceCounts, InstanceIssue, IssueKind, Outputs, RunState, RunStatus, Status,
-};
+pub(crate) use self::record::RunRecord;
+pub use self::request::{Admission, RequestMeta, RunId, Sender, Sent, Source};
+pub(crate) use self::request::{Author, RunRequest};
+pub(crate) use self::retry::{FailureStreak, LONGEST_OUTAGE, PollPolicy, retry_at};
+pub use self::state::RunState;
+pub(crate) use self::state::{Hold, RunEvent};
+pub use self::status::{InstanceCounts, InstanceIssue, IssueKind, Outputs, RunStatus, Status};
+pub(crate) use self::stop::Stop;
+pub(crate) use self::waiting::{Activity, Blockers, Waiting};

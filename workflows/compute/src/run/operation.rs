@@ -1,50 +1,60 @@
-//! Following one call to Azure from its intent to its end.
+//! One call to Azure, from the intent to make it to the end of its long-running operation.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_engine::after;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::context::PollPolicy;
-use crate::deployment::observations::{Observations, Read};
+use super::error::PortError;
+use super::retry::{PollPolicy, retry_at};
 use crate::ports::{ArmError, ErrorClass, Operation, OperationStatus};
 
-/// What is known of a call.
+/// How long an operation may run where the request sets no limit. Azure allows 40 minutes for provisioning
+/// (<https://learn.microsoft.com/azure/virtual-machines/custom-data>), and extensions can take two hours more.
+pub(crate) const LONGEST_OPERATION: Duration = Duration::from_hours(3);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "watch", rename_all = "snake_case")]
 pub(crate) enum OperationState {
-    /// It is about to be sent. Found in a checkpoint, it means that the sender died.
+    /// The call is about to be sent. Found in a checkpoint, this means that the sender died.
     Intended,
-    /// Azure took it, and can be asked.
-    Polling { operation: Operation, at: Timestamp },
-    /// Azure took it, and only the resource can tell how it goes.
+    /// Azure accepted the call, and is next polled `at` this time.
+    Polling {
+        operation: Operation,
+        at: Timestamp,
+    },
+    /// Azure accepted the call and gave no usable polling URL, so only the resource can show how it goes.
     #[serde(rename = "blind")]
-    Unpollable { since: Timestamp },
-    /// Azure may or may not have taken it.
-    Lost { since: Timestamp },
-    /// Azure has finished with it.
-    Ended { error: Option<ArmError> },
+    Unpollable {
+        since: Timestamp,
+    },
+    /// The reply was lost, so Azure may or may not have accepted the call.
+    Lost {
+        since: Timestamp,
+    },
+    Ended {
+        error: Option<ArmError>,
+    },
 }
 
 impl OperationState {
-    /// What a reply says of its call, or the error if the call certainly did nothing.
-    pub fn begin(
-        outcome: &Result<OperationStatus, ArmError>,
-        pace: PollPolicy,
+    /// The state after a call's reply, or the error if the call certainly had no effect.
+    pub fn from_reply(
+        reply: &Result<OperationStatus, PortError>,
+        poll: PollPolicy,
         now: Timestamp,
-    ) -> Result<Self, &ArmError> {
-        match outcome {
-            Ok(progress) => Ok(Self::from_progress(progress.clone(), pace, now)),
-            Err(error) if error.class == ErrorClass::OutcomeUnknown => Ok(Self::Lost { since: now }),
+    ) -> Result<Self, &PortError> {
+        match reply {
+            Ok(status) => Ok(Self::from_status(status.clone(), poll, now)),
+            Err(error) if error.class() == ErrorClass::OutcomeUnknown => Ok(Self::Lost { since: now }),
             Err(error) => Err(error),
         }
     }
 
-    fn from_progress(progress: OperationStatus, pace: PollPolicy, now: Timestamp) -> Self {
-        match progress {
+    fn from_status(status: OperationStatus, poll: PollPolicy, now: Timestamp) -> Self {
+        match status {
             OperationStatus::Running { operation: Some(operation), retry_after } => {
-                Self::Polling { operation, at: after(now, pace.wait(retry_after)) }
+                Self::Polling { operation, at: retry_at(now, retry_after, poll.interval) }
             }
             OperationStatus::Running { operation: None, .. } => Self::Unpollable { since: now },
             OperationStatus::Succeeded => Self::Ended { error: None },
@@ -52,37 +62,30 @@ impl OperationState {
         }
     }
 
-    /// Polls, if it is time to. What was seen of Azure before the call ended is forgotten.
-    pub fn refresh(
-        &mut self,
-        observed: &mut Observations,
-        pace: PollPolicy,
+    /// The state after a poll of `operation`.
+    pub fn from_poll(
+        operation: Operation,
+        answer: Result<OperationStatus, ArmError>,
+        poll: PollPolicy,
         now: Timestamp,
-    ) -> Result<(), Read> {
-        let Self::Polling { operation, at } = self else { return Ok(()) };
-        if *at > now {
-            return Ok(());
-        }
-        match observed.take_poll(operation)? {
-            Ok(progress) => *self = Self::from_progress(progress, pace, now),
+    ) -> Self {
+        match answer {
+            Ok(status) => Self::from_status(status, poll, now),
             // The URL has expired or we may not read it, which says nothing about the operation.
-            Err(error) if error.class == ErrorClass::Permanent => *self = Self::Unpollable { since: now },
-            Err(error) => *at = after(now, pace.wait(error.retry_after)),
+            Err(error) if error.class == ErrorClass::Permanent => Self::Unpollable { since: now },
+            Err(error) => Self::Polling { operation, at: retry_at(now, error.retry_after, poll.interval) },
         }
-        if matches!(self, Self::Ended { .. }) {
-            observed.forget_azure();
-        }
-        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended { .. })
     }
 
     pub fn next_poll(&self) -> Option<Timestamp> {
-        match self {
-            Self::Polling { at, .. } => Some(*at),
-            _ => None,
-        }
+        if let Self::Polling { at, .. } = self { Some(*at) } else { None }
     }
 }
 
-/// How long an operation may run where the request sets no limit. Azure allows 40 minutes for provisioning
-/// and up to two hours for extensions.
-pub(crate) const LONGEST_OPERATION: Duration = Duration::from_hours(3);
+/// Each call in flight keeps a polling URL of up to 4 KB in the checkpoint. Instances that become ready while
+/// there is no room share the next call.
+pub(crate) const MAX_CALLS_IN_FLIGHT: usize = 16;

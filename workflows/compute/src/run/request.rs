@@ -1,13 +1,12 @@
-//! A request as it waits in a checkpoint, and the id of its run. These are stored formats, as in `state`.
+//! A request: how it arrives, what became of it, and the form in which a checkpoint holds it.
 
 use std::fmt;
 
 use jiff::Timestamp;
-use rollset_spec::{Automation, Image, Rollout, ScaleSetId, Timeouts};
+use rollset_spec::ScaleSetId;
 use serde::{Deserialize, Serialize};
 
-use super::history::Sender;
-use super::status::ActionKind;
+use super::job::Job;
 use crate::secrets::{Digest, short_hash};
 
 /// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
@@ -28,7 +27,7 @@ impl RunId {
         Self(text.to_ascii_lowercase())
     }
 
-    /// Names the model with which this run undoes itself.
+    /// Names the model with which this run rolls itself back.
     pub(crate) fn undone(&self) -> Self {
         Self(format!("{self}-undone"))
     }
@@ -53,119 +52,131 @@ impl fmt::Display for RunId {
     }
 }
 
-/// An accepted request, less its model.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct RunRequest {
-    pub run_id: RunId,
-    pub request_id: String,
-    pub content: Digest,
-    pub sender: Sender,
-    pub note: Option<String>,
-    pub sent: Sent,
-    pub job: Job,
-}
-
-impl RunRequest {
-    /// For a request that rollset makes of itself.
-    pub fn own(run_id: RunId, request_id: String, sender: Sender, job: Job, now: Timestamp) -> Self {
-        Self {
-            run_id,
-            request_id,
-            content: Digest::default(),
-            sender,
-            note: None,
-            sent: Sent { at: now, sequence: None },
-            job,
-        }
-    }
-
-    /// Whether rollset made it. A caller can choose any request id, but its request always has a digest.
-    pub fn is_own(&self) -> bool {
-        self.content == Digest::default()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "action", rename_all = "snake_case")]
-pub(crate) enum Job {
-    Apply {
-        rollout: Rollout,
-        adopt: bool,
-        timeouts: Timeouts,
-        watch: Automation,
-        origin: Option<Origin>,
-    },
-    Roll {
-        image: Option<Image>,
-        rollout: Rollout,
-        watch: Automation,
-    },
-    /// A campaign's roll, under the set's own rules, and never to a lower version.
-    Follow {
-        image: Image,
-    },
-    Repair {
-        what: Repair,
-    },
-    Delete,
-    Release,
-    Rollback,
-}
-
-/// What a follower's spec says, from which the version that it gets is worked out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    pub image: Image,
-    pub location: String,
-}
-
+/// The route by which a request came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Repair {
-    /// Write the last applied model again.
-    Model,
-    /// Bring the model and the instances back to the wanted image.
-    Image,
+pub enum Source {
+    /// The command line.
+    Cli,
+    /// The HTTP API.
+    Api,
+    /// A message on the `deployments` queue.
+    ServiceBus,
+    /// An Event Grid event about an image.
+    EventGrid,
+    /// The scheduled drift check.
+    Timer,
 }
 
-impl Job {
-    pub fn kind(&self) -> ActionKind {
-        match self {
-            Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
-            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { what: Repair::Image } => {
-                ActionKind::Roll
-            }
-            Self::Rollback => ActionKind::Rollback,
-            Self::Delete => ActionKind::Delete,
-            Self::Release => ActionKind::Release,
-        }
-    }
+/// Where a request came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sender {
+    /// The route by which the request came.
+    pub source: Source,
+    /// Who sent the request, if that is known.
+    pub actor: Option<String>,
+    /// Whether the actor was authenticated, and not only claimed by the sender.
+    pub actor_verified: bool,
+}
 
-    pub fn timeouts(&self) -> Timeouts {
-        match self {
-            Self::Apply { timeouts, .. } => *timeouts,
-            _ => Timeouts::default(),
-        }
+impl Sender {
+    pub(crate) fn anonymous(source: Source) -> Self {
+        Self { source, actor: None, actor_verified: false }
     }
 }
 
-/// When a request was sent, as nearly as a broker says.
+/// When a request was sent, as exactly as the broker says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
     /// The Functions host cuts this to whole seconds.
     pub at: Timestamp,
-    /// The broker's sequence number, which orders messages within a second. Stored as text, because it can
-    /// pass the 53 bits that Cosmos DB keeps of a number.
+    /// The broker's sequence number, which orders messages within a second. It is stored as text, because it
+    /// can exceed the 53 bits that Cosmos DB keeps of a number.
     #[serde(with = "as_text")]
     pub sequence: Option<u64>,
 }
 
 impl Sent {
-    /// Whether it was certainly sent first.
+    /// Whether this request was certainly sent before the other.
     pub(crate) fn precedes(&self, other: &Self) -> bool {
         match (self.sequence, other.sequence) {
             (Some(ours), Some(theirs)) => (self.at.as_second(), ours) < (other.at.as_second(), theirs),
             _ => self.at.as_second() < other.at.as_second(),
+        }
+    }
+}
+
+/// What is known of a request apart from its content.
+#[derive(Clone, Debug)]
+pub struct RequestMeta {
+    /// Where the request came from.
+    pub sender: Sender,
+    /// The request's id if it names none: the message's id, or a fresh one.
+    pub default_id: String,
+    /// When the message was sent. `None` if the request came directly, so that nothing can have overtaken it.
+    pub sent: Option<Sent>,
+}
+
+/// What became of a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// The request is stored, as this run.
+    Accepted(RunId),
+    /// The request was stored before, as this run.
+    Known(RunId),
+    /// The request made no run, for this reason, which the history has too.
+    Refused(String),
+    /// The request is a control that does not apply to the run's state. The history has the reason too.
+    Declined(String),
+}
+
+/// A request without its model, which is stored beside the checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RunRequest<J = Job> {
+    pub run_id: RunId,
+    pub request_id: String,
+    #[serde(rename = "content")]
+    pub author: Author,
+    pub sender: Sender,
+    pub note: Option<String>,
+    pub sent: Sent,
+    pub job: J,
+}
+
+impl<J> RunRequest<J> {
+    /// A request that rollset makes itself, for a campaign or a repair.
+    pub fn internal(key: &str, request_id: String, sender: Sender, job: J, at: Timestamp) -> Self {
+        let (run_id, sent) = (RunId::within(key, &request_id), Sent { at, sequence: None });
+        Self { run_id, request_id, author: Author::Rollset, sender, note: None, sent, job }
+    }
+
+    pub fn with_job<K>(self, job: K) -> RunRequest<K> {
+        let Self { run_id, request_id, author, sender, note, sent, job: _ } = self;
+        RunRequest { run_id, request_id, author, sender, note, sent, job }
+    }
+}
+
+/// Who made a request. The request id cannot say, since a caller may choose any.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Digest", into = "Digest")]
+pub(crate) enum Author {
+    /// Stored as an empty digest.
+    Rollset,
+    /// With a digest of all that was asked for, which a repeat of the request id must match.
+    Caller(Digest),
+}
+
+impl From<Digest> for Author {
+    fn from(digest: Digest) -> Self {
+        if digest == Digest::default() { Self::Rollset } else { Self::Caller(digest) }
+    }
+}
+
+impl From<Author> for Digest {
+    fn from(author: Author) -> Self {
+        match author {
+            Author::Rollset => Self::default(),
+            Author::Caller(digest) => digest,
         }
     }
 }

@@ -1,87 +1,17 @@
-//! What rollset says of a run. The JSON forms of these types are part of the command line's contract.
+//! What `status` and the API say of a run. The JSON forms of these types are a contract with users.
 
 use std::fmt;
 
 use jiff::Timestamp;
-use rollset_spec::{Change, Control, ScaleSetId};
+use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
 
-use super::history::{Event, Source};
-use super::request::{RunId, RunRequest};
-use crate::campaign::state::MemberState;
-use crate::deployment::scale_set::drift::Drift;
-use crate::deployment::state::{DeploymentState, RunRecord};
-use crate::ports::{InstanceId, name_some};
-
-/// Where a run stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunState {
-    /// Accepted, and waiting for its turn.
-    #[default]
-    Queued,
-    /// Under way.
-    Running,
-    /// Told to start nothing new. It sees what is in flight to its end.
-    Paused,
-    /// The canary is healthy, and the rest wait for a person.
-    AwaitingApproval,
-    /// Every instance has the change, or is named with a reason.
-    Succeeded,
-    /// The request cannot succeed as it is.
-    Failed,
-    /// Stopped for a reason that a person can mend.
-    Halted,
-    /// Stopped by a person, with the model left as it was.
-    Cancelled,
-    /// The earlier model is back, on the set and on its instances.
-    RolledBack,
-    /// A request that was sent later started first.
-    Superseded,
-}
-
-impl RunState {
-    /// Whether nothing but a new request can follow it. A halted run can be resumed.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::RolledBack | Self::Superseded)
-    }
-}
-
-/// What a request asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ActionKind {
-    /// Make the set match a spec.
-    Apply,
-    /// Bring the instances of any set to an image.
-    Roll,
-    /// Delete the set.
-    Delete,
-    /// Give up ownership of the set.
-    Release,
-    /// Start nothing new.
-    Pause,
-    /// Go on from a pause or a halt.
-    Resume,
-    /// Go on past the canary.
-    Approve,
-    /// Stop for good.
-    Cancel,
-    /// Restore the earlier model.
-    Rollback,
-}
-
-impl From<Control> for ActionKind {
-    fn from(control: Control) -> Self {
-        match control {
-            Control::Pause => Self::Pause,
-            Control::Resume => Self::Resume,
-            Control::Approve => Self::Approve,
-            Control::Cancel => Self::Cancel,
-            Control::Rollback => Self::Rollback,
-        }
-    }
-}
+use super::drift_report::Drift;
+use super::history::Event;
+use super::job::ActionKind;
+use super::request::{RunId, Source};
+use super::state::RunState;
+use crate::ports::{InstanceId, name_instances};
 
 /// Displays an enum as its JSON spells it, so that people and programs read the same words.
 macro_rules! display_as_json {
@@ -93,160 +23,119 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(RunState, ActionKind, IssueKind, Source, Event, MemberState);
+display_as_json!(RunState, ActionKind, IssueKind, Source, Event);
 
-/// A run's account of the set's instances.
+/// The status of one scale set or group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// The set's ARM id.
+    pub target: ScaleSetId,
+    /// The run in progress, or else the next run, or else the last.
+    pub run: RunStatus,
+    /// The requests that wait behind that run.
+    pub queued: Vec<RunStatus>,
+    /// What Azure assigned to the set.
+    pub outputs: Outputs,
+    /// What the last scheduled drift check found, if there has been one since the last run.
+    pub drift: Option<Drift>,
+}
+
+/// The status of one run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunStatus {
+    /// The run's id.
+    pub id: RunId,
+    /// The id of the request that asked for the run.
+    pub request_id: String,
+    /// The request's action.
+    pub action: ActionKind,
+    /// The request's note.
+    pub note: Option<String>,
+    /// The run's state.
+    pub state: RunState,
+    /// Why the run stopped, and what to do next.
+    pub reason: Option<String>,
+    /// What the run is waiting for.
+    pub waiting_for: Option<String>,
+    /// When the run next polls. There is no such time while it waits for a person.
+    pub waiting_until: Option<Timestamp>,
+    /// When the run left the queue.
+    pub started_at: Option<Timestamp>,
+    /// When the run stopped.
+    pub ended_at: Option<Timestamp>,
+    /// How far the run has got with the instances.
+    pub instances: InstanceCounts,
+    /// What the run changes in the model.
+    pub changes: Vec<Change>,
+    /// What a person should know, though it did not stop the run.
+    pub warnings: Vec<String>,
+}
+
+impl RunStatus {
+    /// Whether the run goes on by itself. A paused run does while it has instances in flight.
+    pub fn is_moving(&self) -> bool {
+        matches!(self.state, RunState::Queued | RunState::Running) || self.waiting_until.is_some()
+    }
+}
+
+/// A set's instances, counted by how far a run has got with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceCounts {
-    /// All that were listed last.
+    /// All instances in the last listing.
     pub total: usize,
-    /// Those that this run has brought to the change and seen healthy.
+    /// Instances that this run has changed and seen healthy.
     pub updated: usize,
-    /// Those that it is working on.
+    /// Instances that the run is working on.
     pub in_progress: usize,
-    /// Those that it has yet to start.
+    /// Instances that the run has yet to start.
     pub pending: usize,
-    /// Those that failed.
+    /// Instances that failed.
     pub failed: usize,
-    /// Those that lack the change and that it will leave alone.
+    /// Instances that lack the change, and that the run leaves alone.
     pub skipped: usize,
-    /// Those that were deleted while it ran.
+    /// Instances that were deleted during the run.
     pub gone: usize,
-    /// Every failed and skipped instance, by reason.
+    /// Every failed and skipped instance, grouped by reason.
     pub exceptions: Vec<InstanceIssue>,
 }
 
-/// Instances that lack the change for one reason.
+/// Instances that lack the change for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceIssue {
-    /// What became of them.
+    /// Whether the instances failed or were skipped.
     pub verdict: IssueKind,
-    /// Why.
+    /// The reason, for a person to read.
     pub reason: String,
-    /// Which.
+    /// The instances' ids, in numerical order.
     pub instances: Vec<InstanceId>,
 }
 
 impl fmt::Display for InstanceIssue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", name_some(&self.instances), self.verdict, self.reason)
+        write!(f, "{} {}: {}", name_instances(&self.instances), self.verdict, self.reason)
     }
 }
 
-/// What became of an instance that lacks the change.
+/// How an instance came to lack the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IssueKind {
-    /// The run tried.
+    /// The run tried to change the instance.
     Failed,
-    /// The run left it alone.
+    /// The run left the instance alone.
     Skipped,
 }
 
-/// What Azure assigned to the set.
+/// What Azure assigned to a set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outputs {
-    /// Its ARM id, while it exists.
+    /// The set's ARM id, while the set exists.
     pub id: Option<ScaleSetId>,
-    /// Differs for each set that has had this name.
+    /// Azure's `uniqueId`, which differs for each set that has had this name.
     pub unique_id: Option<String>,
-    /// Its system-assigned identity.
+    /// The set's system-assigned identity.
     pub principal_id: Option<String>,
-    /// For a group of plain VMs, the outputs of the Terraform module, under its names.
+    /// For a group of plain VMs: the outputs of the Terraform module, under the module's names.
     #[serde(flatten)]
     pub group: serde_json::Map<String, serde_json::Value>,
-}
-
-/// One run, as `status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RunStatus {
-    /// The run's id.
-    pub id: RunId,
-    /// The id of the request that asked for it.
-    pub request_id: String,
-    /// What was asked for.
-    pub action: ActionKind,
-    /// The request's note.
-    pub note: Option<String>,
-    /// Where it stands.
-    pub state: RunState,
-    /// Why it stopped, and what to do next.
-    pub reason: Option<String>,
-    /// What it is waiting for.
-    pub waiting_for: Option<String>,
-    /// When it next looks.
-    pub waiting_until: Option<Timestamp>,
-    /// When its turn came.
-    pub started_at: Option<Timestamp>,
-    /// When it stopped.
-    pub ended_at: Option<Timestamp>,
-    /// Its account of the instances.
-    pub instances: InstanceCounts,
-    /// What it changes in the model.
-    pub changes: Vec<Change>,
-    /// What a person should know, though it stopped nothing.
-    pub warnings: Vec<String>,
-}
-
-impl RunStatus {
-    /// Whether the run goes on by itself. A paused one does while it has instances in flight.
-    pub fn is_moving(&self) -> bool {
-        matches!(self.state, RunState::Queued | RunState::Running) || self.waiting_until.is_some()
-    }
-
-    pub(crate) fn new(request: &RunRequest, record: RunRecord) -> Self {
-        Self {
-            id: request.run_id.clone(),
-            request_id: request.request_id.clone(),
-            action: request.job.kind(),
-            note: request.note.clone(),
-            state: record.state,
-            reason: record.reason,
-            waiting_for: record.waiting_for,
-            waiting_until: record.waiting_until,
-            started_at: record.started_at,
-            ended_at: record.ended_at,
-            instances: record.counts,
-            changes: record.changes,
-            warnings: record.warnings,
-        }
-    }
-}
-
-/// One scale set, as `status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
-    /// Its ARM id.
-    pub target: ScaleSetId,
-    /// The run in progress, or else the next, or else the last.
-    pub run: RunStatus,
-    /// The requests that wait behind it.
-    pub queued: Vec<RunStatus>,
-    /// What Azure assigned to the set.
-    pub outputs: Outputs,
-    /// What the last scheduled check found, if there has been one since the last run.
-    pub drift: Option<Drift>,
-}
-
-impl DeploymentState {
-    /// The current run and those that wait, in order.
-    pub(crate) fn runs(&self) -> impl Iterator<Item = RunStatus> {
-        let mut ahead = self.run.as_ref().filter(|run| run.is_active()).map(|run| &run.request.run_id);
-        let waiting = self.queue.iter().map(move |request| {
-            let waiting_for = match ahead.replace(&request.run_id) {
-                Some(run) => format!("run {run} to end"),
-                None => "a worker to start it".to_owned(),
-            };
-            RunStatus::new(request, RunRecord { waiting_for: Some(waiting_for), ..RunRecord::default() })
-        });
-        self.run.iter().map(|run| RunStatus::new(&run.request, run.record.clone())).chain(waiting)
-    }
-
-    /// `None` until a request has been accepted.
-    pub fn status(&self) -> Option<Status> {
-        let is_over = self.run.as_ref().is_some_and(|run| !run.is_active());
-        let mut runs = self.runs().skip(usize::from(is_over && !self.queue.is_empty()));
-        let (target, outputs) = (self.id.clone()?, self.set.outputs.clone());
-        Some(Status { target, run: runs.next()?, queued: runs.collect(), outputs, drift: self.drift.clone() })
-    }
 }

@@ -4,15 +4,16 @@ use jiff::Timestamp;
 use rollset_spec::{Image, ScaleSetId};
 use serde::Serialize;
 
-use super::{Error, Rollset};
+use super::Rollset;
 use crate::deployment::ledger::Need;
-use crate::deployment::lifecycle::Phase;
 use crate::deployment::observations::Observations;
-use crate::deployment::state::{DeploymentState, Run, TargetRecord};
+use crate::deployment::record::TargetRecord;
+use crate::deployment::scale_set::roll::skip_reason;
+use crate::deployment::state::{DeploymentState, Phase, Run};
 use crate::deployment::vm_group::preview::list_group;
-use crate::ports::{Health, Instance, InstanceId, Power};
-use crate::rollout::skip_reason;
-use crate::run::{IssueKind, RunId};
+use crate::ports::{Health, Instance, InstanceAction, InstanceId, Power};
+use crate::rollout::InstancePhase;
+use crate::run::{Error, IssueKind, RunId};
 
 /// A set's instances as Azure listed them. It is the costly half of a [`InstanceList`], and may be used again.
 #[derive(Debug)]
@@ -88,7 +89,7 @@ impl Rollset {
     /// Lists a set's instances in Azure. A set that does not exist has none.
     pub async fn listing(&self, id: &ScaleSetId) -> Result<Listing, Error> {
         self.allowed().set(id)?;
-        let at = self.deployments.clock.now();
+        let at = self.deployments.now();
         let set = self.deployments.state(id).await?.unwrap_or_default().set;
         let list = |observed: &Observations| {
             if id.is_group() {
@@ -97,7 +98,7 @@ impl Rollset {
             let Some(live) = observed.set()? else { return Ok((None, Vec::new())) };
             Ok((live.image(), observed.instances(live.orchestration())?.to_vec()))
         };
-        let (image, mut instances) = self.resolve_reads(id, &set, None, list).await?;
+        let (image, mut instances) = self.deployments.resolve_reads(id, &set, None, list).await?;
         instances.sort_by(|a, b| a.id.rank().cmp(&b.id.rank()));
         Ok(Listing { at, image, instances })
     }
@@ -105,11 +106,11 @@ impl Rollset {
     /// Says where each instance of `listing` stands now. It makes no call to Azure.
     pub async fn instance_list(&self, id: &ScaleSetId, listing: &Listing) -> Result<InstanceList, Error> {
         let DeploymentState { run, set, .. } = self.deployments.state(id).await?.unwrap_or_default();
-        let seat = |instance: &Instance| {
-            let is_behind = instance.is_stale() || instance.has_other_image_than(listing.image.as_ref());
+        let status = |instance: &Instance| {
+            let is_stale = instance.is_stale() || instance.has_other_image_than(listing.image.as_ref());
             let (stage, reason) = run
                 .as_ref()
-                .map_or((InstanceState::Current, None), |run| run.stage_of(instance, is_behind, &set));
+                .map_or((InstanceState::Current, None), |run| state_in_run(run, instance, is_stale, &set));
             InstanceStatus {
                 id: instance.id.clone(),
                 zone: instance.zone.clone(),
@@ -117,7 +118,7 @@ impl Rollset {
                 power: instance.power,
                 image: instance.image.as_ref().map(Image::to_string),
                 version: instance.exact_version.clone(),
-                stale: is_behind,
+                stale: is_stale,
                 protected: instance.protected,
                 stage,
                 reason: reason.map(str::to_owned),
@@ -127,60 +128,68 @@ impl Rollset {
             target: id.clone(),
             run_id: run.as_ref().map(|run| run.request.run_id.clone()),
             listed_at: listing.at,
-            items: listing.instances.iter().map(seat).collect(),
+            items: listing.instances.iter().map(status).collect(),
         })
     }
 }
 
-impl Run {
-    /// A roll knows each instance's turn. Before and after one, and where Azure moves the instances, the ledger,
-    /// the tally and the listing must tell.
-    fn stage_of(
-        &self,
-        instance: &Instance,
-        is_stale: bool,
-        set: &TargetRecord,
-    ) -> (InstanceState, Option<&str>) {
-        let roll = match &self.phase {
-            Phase::Rolling(roll) => Some(&**roll),
-            Phase::Converging(group) => Some(group.roll()),
-            _ => None,
-        };
-        if let Some(stage) = roll.and_then(|roll| roll.stage_of(&instance.vm_id)) {
-            return stage;
+/// An instance's state in a run, with the reason for a failure or a skip.
+fn state_in_run<'a>(
+    run: &'a Run,
+    instance: &Instance,
+    is_stale: bool,
+    set: &TargetRecord,
+) -> (InstanceState, Option<&'a str>) {
+    let (phase, action) = match &run.phase {
+        Phase::Rolling(roll) => (roll.progress.phase(&instance.vm_id), roll.action_on(&instance.vm_id)),
+        Phase::Converging(group) => (group.progress().phase(&instance.vm_id), None),
+        _ => (None, None),
+    };
+    let state = match (phase, action) {
+        (None, _) => return infer_state(run, instance, is_stale, set),
+        (Some(InstancePhase::Skipped { reason }), _) => return (InstanceState::Skipped, Some(reason)),
+        (Some(InstancePhase::Failed { reason, .. }), _) => return (InstanceState::Failed, Some(reason)),
+        (Some(InstancePhase::Checking { .. } | InstancePhase::Checked), _) => InstanceState::Draining,
+        (Some(InstancePhase::Recovering { .. }), _) => InstanceState::Recovering,
+        (Some(InstancePhase::Done), _) => InstanceState::Done,
+        (Some(InstancePhase::Due { action: InstanceAction::Reimage, .. }), _)
+        | (_, Some(InstanceAction::Reimage)) => InstanceState::Reimaging,
+        (Some(InstancePhase::Due { .. } | InstancePhase::Called { .. } | InstancePhase::Working), _) => {
+            InstanceState::Updating
         }
-        let counts = &self.record.counts;
-        if let Some(named) =
-            counts.exceptions.iter().find(|exception| exception.instances.contains(&instance.id))
-        {
-            let stage = if named.verdict == IssueKind::Failed {
-                InstanceState::Failed
-            } else {
-                InstanceState::Skipped
-            };
-            return (stage, Some(&named.reason));
-        }
-        let need = set.ledger.need(instance);
-        let worked_on = instance.markers.provisioned_at.zip(self.record.started_at);
-        let is_touched = worked_on.is_some_and(|(at, since)| at.as_second() >= since.as_second());
-        let stage = match (&self.phase, need) {
-            (Phase::AzureUpgrade(_), _) if instance.is_busy() => InstanceState::Updating,
-            (Phase::AzureUpgrade(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
-            (Phase::AzureUpgrade(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
-            (Phase::AzureUpgrade(_), _) if is_touched => InstanceState::Done,
-            (_, Some(need)) => match skip_reason(instance, need, &set.ledger, &self.rollout) {
-                Some(reason) => return (InstanceState::Skipped, Some(reason)),
-                None if need == Need::HealthCheck => InstanceState::Recovering,
-                None => InstanceState::Pending,
-            },
-            (Phase::Over, None) if counts.updated > 0 && is_touched => InstanceState::Done,
-            (Phase::Over, None)
-                if counts.updated > 0 && counts.updated + counts.failed + counts.skipped >= counts.total =>
-            {
-                InstanceState::Done
-            }
-            (_, None) => InstanceState::Current,
-        };
-        (stage, None)
+    };
+    (state, None)
+}
+
+/// Before and after a rollout, and where Azure moves the instances, an instance has no phase. Its state then follows
+/// from the ledger, the run's counts and the listing.
+fn infer_state<'a>(
+    run: &'a Run,
+    instance: &Instance,
+    is_stale: bool,
+    set: &TargetRecord,
+) -> (InstanceState, Option<&'a str>) {
+    let counts = &run.record.counts;
+    if let Some(issue) = counts.exceptions.iter().find(|issue| issue.instances.contains(&instance.id)) {
+        let state =
+            if issue.verdict == IssueKind::Failed { InstanceState::Failed } else { InstanceState::Skipped };
+        return (state, Some(&issue.reason));
     }
+    let times = instance.markers.provisioned_at.zip(run.record.started_at);
+    let is_touched = times.is_some_and(|(worked_on, started)| worked_on.as_second() >= started.as_second());
+    let has_reached_all = counts.updated + counts.failed + counts.skipped >= counts.total;
+    let state = match (&run.phase, set.ledger.need(instance)) {
+        (Phase::AzureUpgrade(_), _) if instance.is_busy() => InstanceState::Updating,
+        (Phase::AzureUpgrade(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
+        (Phase::AzureUpgrade(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
+        (Phase::AzureUpgrade(_), _) if is_touched => InstanceState::Done,
+        (_, Some(need)) => match skip_reason(instance, need, &set.ledger, &run.rollout) {
+            Some(reason) => return (InstanceState::Skipped, Some(reason.text())),
+            None if need == Need::HealthCheck => InstanceState::Recovering,
+            None => InstanceState::Pending,
+        },
+        (Phase::Over, None) if counts.updated > 0 && (is_touched || has_reached_all) => InstanceState::Done,
+        (_, None) => InstanceState::Current,
+    };
+    (state, None)
 }

@@ -7,11 +7,10 @@ use rollset_engine::EngineError;
 use rollset_spec::{CampaignId, Image, ScaleSetId};
 use serde::Serialize;
 
-use super::{Error, Rollset};
+use super::Rollset;
 use crate::campaign::state::MemberState;
-use crate::deployment::scale_set::drift::Drift;
 use crate::deployment::state::DeploymentState;
-use crate::run::{ActionKind, InstanceCounts, RunId, RunState, Status};
+use crate::run::{ActionKind, Drift, Error, InstanceCounts, RunId, RunState, Status};
 
 /// One scale set in a line, from the store alone.
 #[derive(Clone, Debug, Serialize)]
@@ -68,41 +67,46 @@ impl Rollset {
     pub async fn summaries(&self) -> Result<Vec<Result<TargetSummary, EngineError>>, Error> {
         let mut campaigns: Vec<_> = self.campaigns().await?.into_iter().flatten().collect();
         campaigns.sort_by_key(|campaign| campaign.run.started_at);
-        let mut parts = HashMap::new();
+        let mut memberships = HashMap::new();
         for campaign in campaigns {
-            let part = |wave, state| CampaignMembership { target: campaign.target.clone(), wave, state };
-            parts.extend(campaign.sets.iter().map(|set| (set.target.key(), part(set.wave, set.state))));
+            let membership =
+                |wave, state| CampaignMembership { target: campaign.target.clone(), wave, state };
+            memberships
+                .extend(campaign.sets.iter().map(|set| (set.target.key(), membership(set.wave, set.state))));
         }
         let states = self.set_states().await?.into_iter();
-        Ok(states.filter_map(|state| state.map(|state| state.glance(&mut parts)).transpose()).collect())
+        Ok(states
+            .filter_map(|state| state.map(|state| summarize(&state, &mut memberships)).transpose())
+            .collect())
     }
 }
 
-impl DeploymentState {
-    fn glance(&self, parts: &mut HashMap<String, CampaignMembership>) -> Option<TargetSummary> {
-        let Status { target, run, queued, drift, .. } = self.status()?;
-        let (automation, campaign) = (self.set.automation.as_ref(), parts.remove(&target.key()));
-        let image = self.set.ledger.goal().disk.image.as_ref().or_else(|| automation?.image.as_ref());
-        let followed = automation.and_then(|automation| Some(automation.following.as_ref()?.place.wave));
-        let checked = drift.as_ref().filter(|drift| drift.skipped.is_none() && drift.error.is_none());
-        Some(TargetSummary {
-            name: target.name().to_owned(),
-            resource_group: target.resource_group().to_owned(),
-            target,
-            image: image.map(Image::to_string),
-            run_id: run.id,
-            action: run.action,
-            state: run.state,
-            reason: run.reason,
-            waiting_for: run.waiting_for,
-            instances: InstanceCounts { exceptions: Vec::new(), ..run.instances },
-            queued: queued.len(),
-            started_at: run.started_at,
-            ended_at: run.ended_at,
-            drifted: checked.map(|drift| drift.drifted),
-            drift: drift.iter().flat_map(Drift::lines).collect(),
-            wave: followed.or(campaign.as_ref().map(|part| part.wave)),
-            campaign,
-        })
-    }
+fn summarize(
+    state: &DeploymentState,
+    memberships: &mut HashMap<String, CampaignMembership>,
+) -> Option<TargetSummary> {
+    let Status { target, run, queued, drift, .. } = state.status()?;
+    let (automation, campaign) = (state.set.automation.as_ref(), memberships.remove(&target.key()));
+    let image = state.set.ledger.goal().disk.image.as_ref().or_else(|| automation?.image.as_ref());
+    let followed = state.set.following().map(|following| following.settings.wave);
+    let checked = drift.as_ref().filter(|drift| drift.skipped.is_none() && drift.error.is_none());
+    Some(TargetSummary {
+        name: target.name().to_owned(),
+        resource_group: target.resource_group().to_owned(),
+        target,
+        image: image.map(Image::to_string),
+        run_id: run.id,
+        action: run.action,
+        state: run.state,
+        reason: run.reason,
+        waiting_for: run.waiting_for,
+        instances: InstanceCounts { exceptions: Vec::new(), ..run.instances },
+        queued: queued.len(),
+        started_at: run.started_at,
+        ended_at: run.ended_at,
+        drifted: checked.map(|drift| drift.drifted),
+        drift: drift.iter().flat_map(Drift::lines).collect(),
+        wave: followed.or(campaign.as_ref().map(|membership| membership.wave)),
+        campaign,
+    })
 }

@@ -1,253 +1,239 @@
-//! Drawing conclusions from a listing: what the calls in flight have done, and who has turned healthy.
+//! Listing a set's instances, and concluding from the listing what the calls in flight have done and who is healthy.
 
 use std::collections::BTreeSet;
 
-use rollset_spec::Reimage;
+use jiff::Timestamp;
+use rollset_engine::after;
+use rollset_spec::{Image, Reimage};
 
+use super::roll::{BatchCall, Roll, skip_reason};
 use crate::deployment::context::Context;
 use crate::deployment::ledger::{Ledger, Need};
 use crate::deployment::observations::{Observations, Read};
-use crate::ports::{ArmError, Health, HealthReading, Instance, InstanceAction, Power, Provisioning, VmId};
-use crate::rollout::{BatchCall, Effect, Evidence, Gate, InstancePhase, Roll, phase, skip_reason};
+use crate::ports::{Instance, InstanceAction, Power};
+use crate::rollout::{Effect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
 use crate::run::{LONGEST_OPERATION, OperationState};
 
-/// How often one step is sent for one instance.
+/// How often the same action is sent for one instance.
 const MAX_TRIES: u8 = 5;
 
-/// Each failure is kept in the checkpoint with Azure's words, which past this many add size and no news.
+/// Each failure is kept in the checkpoint. Past this many, Azure's messages would add size and no news.
 const FAILURES_IN_FULL: usize = 20;
 
+/// An instance's next phase, or why it has failed. With no phase, the ledger alone says what it needs.
+type Reviewed = Result<Option<InstancePhase>, Failure>;
+
 impl Roll {
-    pub(crate) fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance]) {
+    /// Lists and reviews the instances, or says that it is too early for another listing.
+    pub(super) fn list(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> Result<bool, Read> {
+        // After a long absence, calls may have ended unseen, and polling them first saves a second listing.
+        if observed.listing.is_none() && cx.has_passed(self.progress.next_poll_at, cx.poll.grace_period()) {
+            for call in &mut self.calls {
+                observed.poll(&mut call.operation, cx.poll, cx.now)?;
+            }
+        }
+        // Listings have Azure's tightest rate limit, so a step that was woken early goes without one.
+        let has_news = self.calls.is_empty() || self.calls.iter().any(|call| call.operation.has_ended());
+        if observed.listing.is_none() && !has_news && cx.now < self.progress.next_poll_at {
+            return Ok(false);
+        }
+        let listing = observed.listing.as_mut().ok_or(Read::Instances(self.kind))?;
+        if !std::mem::replace(&mut listing.is_reviewed, true) {
+            self.progress.next_poll_at = after(cx.now, cx.poll.interval);
+            self.review(cx, &listing.instances);
+            let outdated = listing.instances.iter().filter(|instance| has_outdated_health(cx, instance));
+            listing.outdated_health = outdated.map(|instance| instance.vm_id.clone()).collect();
+        }
+
+        // One listing answers for every call in flight. So an operation is polled only if one of its instances is
+        // idle and still does not show how the call went.
+        let idle = listing.instances.iter().filter(|instance| !instance.is_busy());
+        let unclear: BTreeSet<_> =
+            idle.filter_map(|instance| self.progress.phase(&instance.vm_id)?.call()).collect();
+        for call in self.calls.iter_mut().filter(|call| unclear.contains(&call.number)) {
+            observed.poll(&mut call.operation, cx.poll, cx.now)?;
+        }
+        Ok(true)
+    }
+
+    fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance]) {
         cx.set.ledger.admit(instances);
-        self.forget_the_gone(&mut cx.set.ledger, instances);
-        let mut failures = self.failures().count();
+        self.forget_deleted(&mut cx.set.ledger, instances);
+        let mut failures = self.progress.failures().count();
         for instance in instances {
-            let before = self.phases.remove(&instance.vm_id);
-            let had_failed = matches!(before, Some(InstancePhase::Failed { .. }));
-            let mut phase = match before {
-                Some(InstancePhase::Called { call, tries, evidence }) => {
-                    self.review_call(cx, instance, call, tries, evidence)
-                }
-
-                Some(InstancePhase::Drained)
-                    if !matches!(cx.set.ledger.need(instance), Some(Need::Action(_))) =>
-                {
-                    None
-                }
-                Some(InstancePhase::Done) if self.gate != Gate::Open => Some(review_canary(cx, instance)),
-                None => review_idle(cx, instance),
-                other => other,
-            };
-            // It may have been stopped or protected at any point, even during the call that has just ended.
-            let is_off_limits = instance.is_stopped() || instance.protected;
-            phase.take_if(|phase| {
-                is_off_limits
-                    && matches!(
-                        phase,
-                        InstancePhase::Due { .. } | InstancePhase::Draining { .. } | InstancePhase::Drained
-                    )
-            });
-            if let Some(InstancePhase::Recovering { since, after, evidence }) = phase {
-                phase = self.review_recovery(cx, instance, since, after, evidence);
-            }
-            if let Some(InstancePhase::Failed { reason, .. }) = phase.as_mut().filter(|_| !had_failed) {
+            let phase = self.review_instance(cx, instance).unwrap_or_else(|failure| {
                 failures += 1;
-                if failures > FAILURES_IN_FULL {
-                    reason.truncate(reason.find(':').unwrap_or(reason.len()));
-                }
-            }
-            self.phases.extend(phase.map(|phase| (instance.vm_id.clone(), phase)));
+                let reason = if failures > FAILURES_IN_FULL { failure.brief() } else { failure.to_string() };
+                Some(InstancePhase::Failed { id: instance.id.clone(), reason })
+            });
+            self.progress.set_phase(&instance.vm_id, phase);
         }
-        let call_count: BTreeSet<_> = self.phases.values().filter_map(InstancePhase::call).collect();
-        self.calls.retain(|call| call_count.contains(&call.number));
+        let open: BTreeSet<_> = self.progress.phases().filter_map(|(_, phase)| phase.call()).collect();
+        self.calls.retain(|call| open.contains(&call.number));
+        self.progress.stop_if_too_many_failed(cx.rollout);
     }
 
-    /// One listing answers for every instance in flight, so a call's operation is polled only if Azure is not
-    /// working on one of its instances, and that instance does not show how the call went. An operation that has
-    /// ended puts the listing out of date.
-    pub(crate) fn ask_what_listing_leaves_open(
-        &mut self,
-        cx: &Context<'_>,
-        observed: &mut Observations,
-    ) -> Result<(), Read> {
-        let idle = observed.instances(self.kind)?.iter().filter(|instance| !instance.is_busy());
-        let open: BTreeSet<_> =
-            idle.filter_map(|instance| self.phases.get(&instance.vm_id)?.call()).collect();
-        for call in self.calls.iter_mut().filter(|call| open.contains(&call.number)) {
-            call.operation.refresh(observed, cx.pace, cx.now)?;
-        }
-        Ok(())
-    }
-
-    /// A page can miss an instance when the set changes under the listing, so it must be missing twice.
-    fn forget_the_gone(&mut self, ledger: &mut Ledger, instances: &[Instance]) {
+    /// A paged listing can miss an instance when the set changes between pages, so one must be missing twice.
+    fn forget_deleted(&mut self, ledger: &mut Ledger, instances: &[Instance]) {
         let absent = ledger.absent_from(instances);
         for vm in absent.intersection(&self.missing) {
             ledger.forget(vm);
-            self.gone += 1;
-            if self.phases.get(vm).is_some_and(InstancePhase::is_under_way) {
-                self.phases.remove(vm);
-            }
+            self.progress.mark_gone(vm);
         }
         self.missing = &absent - &self.missing;
+    }
+
+    fn review_instance(&mut self, cx: &mut Context<'_>, instance: &Instance) -> Reviewed {
+        use InstancePhase::{Called, Checked, Checking, Done, Due, Recovering};
+        let phase = match self.progress.phase(&instance.vm_id).cloned() {
+            Some(Called { tries, evidence, .. }) => self.review_call(cx, instance, tries, evidence)?,
+            Some(Checked) if !matches!(cx.set.ledger.need(instance), Some(Need::Action(_))) => None,
+            Some(Done) if let Some(failure) = self.progress.judge_done(instance) => {
+                cx.set.ledger.mark_unverified(&instance.vm_id);
+                return Err(failure);
+            }
+            None => review_unstarted(cx, instance),
+            other => other,
+        };
+        match phase {
+            // An instance can be stopped or protected at any point, even during the call that has just ended.
+            Some(Due { .. } | Checking { .. } | Checked) if instance.is_stopped() || instance.protected => {
+                Ok(None)
+            }
+            Some(Recovering { since, after, evidence }) => {
+                self.review_recovery(cx, instance, since, after, evidence)
+            }
+            other => Ok(other),
+        }
     }
 
     fn review_call(
         &mut self,
         cx: &mut Context<'_>,
         instance: &Instance,
-        number: u32,
         tries: u8,
         mut evidence: Evidence,
-    ) -> Option<InstancePhase> {
-        let BatchCall { step, sent_at, operation, .. } =
-            self.calls.iter().find(|call| call.number == number)?;
-        let (step, tries_now) = (*step, tries + 1);
-        evidence.see(instance);
-        let is_overdue = matches!(operation, OperationState::Lost { since } | OperationState::Unpollable { since } if cx.has_passed(*since, cx.pace.evidence()));
-        let ledger = &mut cx.set.ledger;
-        let reimage_follows = step == InstanceAction::Update
-            && cx.rollout.reimage != Reimage::Never
-            && ledger.owes_reimage(&instance.vm_id);
-        let failed = |reason| Some(InstancePhase::Failed { id: instance.id.clone(), reason });
+    ) -> Reviewed {
+        let vm = &instance.vm_id;
+        let Some(BatchCall { number, action, sent_at, operation }) = self.call_of(vm).cloned() else {
+            return Ok(None);
+        };
+        evidence.observe(instance);
+        let is_overdue = match operation {
+            OperationState::Lost { since } | OperationState::Unpollable { since } => {
+                cx.has_passed(since, cx.poll.grace_period())
+            }
+            _ => false,
+        };
+        let (is_update, may_reimage) =
+            (action == InstanceAction::Update, cx.rollout.reimage != Reimage::Never);
+        let reimage_follows = is_update && may_reimage && cx.set.ledger.owes_reimage(vm);
+        let reimage = InstancePhase::Due { action: InstanceAction::Reimage, tries: 0 };
 
-        match evidence.effect(instance, step, operation, is_overdue) {
-            Effect::Open if cx.now >= rollset_engine::after(*sent_at, LONGEST_OPERATION) => failed(format!(
-                "its {step} has not ended in {}",
-                humantime::format_duration(LONGEST_OPERATION)
-            )),
-            Effect::Open => Some(InstancePhase::Called { call: number, tries, evidence }),
-            // Azure has been recorded calling an instance stale after an update that succeeded, so only once.
+        Ok(Some(match evidence.effect(instance, action, &operation, is_overdue) {
+            Effect::Pending if cx.has_passed(sent_at, LONGEST_OPERATION) => {
+                return Err(Failure::OperationTimeout(action));
+            }
+            Effect::Pending => InstancePhase::Called { call: number, tries, evidence },
+            // Azure can go on calling an instance stale after an update that succeeded, so the update is repeated
+            // only once: https://github.com/Azure/azure-cli/issues/28008
             Effect::Complete
-                if step == InstanceAction::Update
-                    && !evidence.shows_update(instance)
-                    && self.updated_twice.insert(instance.vm_id.clone()) =>
+                if is_update && !evidence.shows_update(instance) && self.updated_twice.insert(vm.clone()) =>
             {
-                Some(InstancePhase::Due { step, tries })
+                InstancePhase::Due { action, tries }
             }
             Effect::Complete => {
-                ledger.mark_done(&instance.vm_id, step);
-                if cx.rollout.reimage == Reimage::Never {
-                    ledger.mark_image_delivered(&instance.vm_id);
+                cx.set.ledger.mark_done(vm, action);
+                if !may_reimage {
+                    cx.set.ledger.mark_image_delivered(vm);
                 }
-                Some(if reimage_follows {
-                    InstancePhase::Due { step: InstanceAction::Reimage, tries: 0 }
+                if reimage_follows {
+                    reimage
                 } else {
-                    InstancePhase::Recovering { since: cx.now, after: step, evidence: Some(evidence) }
-                })
+                    InstancePhase::Recovering { since: cx.now, after: action, evidence: Some(evidence) }
+                }
             }
-            Effect::None(_) if tries_now < MAX_TRIES => Some(InstancePhase::Due { step, tries: tries_now }),
+            Effect::None(_) if tries + 1 < MAX_TRIES => InstancePhase::Due { action, tries: tries + 1 },
             Effect::None(error) => {
-                let error = error
-                    .or(cx.progress.last_error.as_ref())
-                    .map_or("no reply".to_owned(), ArmError::to_string);
-                failed(format!("its {step} had no effect in {MAX_TRIES} tries: {error}"))
+                let error = error.or(cx.progress.last_error.as_ref()).cloned();
+                return Err(Failure::NoEffect { action, tries: MAX_TRIES, error });
             }
-            Effect::Failed(reason) => {
+            Effect::Failed(failure) => {
                 let has_model = instance.latest_model.unwrap_or(evidence.had_failed);
-                if step == InstanceAction::Update && has_model {
-                    ledger.mark_done(&instance.vm_id, step);
+                if is_update && has_model {
+                    cx.set.ledger.mark_done(vm, action);
                 }
-                // It was broken already, and the reimage is the cure that it is here for.
+                // An instance that was broken before its update goes on to the reimage, which is its cure.
                 if reimage_follows && has_model && evidence.had_failed {
-                    return Some(InstancePhase::Due { step: InstanceAction::Reimage, tries: 0 });
+                    reimage
+                } else {
+                    return Err(failure);
                 }
-                failed(reason)
             }
-        }
+        }))
     }
 
     fn review_recovery(
         &self,
         cx: &mut Context<'_>,
         instance: &Instance,
-        since: jiff::Timestamp,
+        since: Timestamp,
         after: InstanceAction,
         mut evidence: Option<Evidence>,
-    ) -> Option<InstancePhase> {
-        let failed = |reason| Some(InstancePhase::Failed { id: instance.id.clone(), reason });
-        let goal = cx.set.ledger.goal().disk.clone();
+    ) -> Reviewed {
         if instance.power == Power::Deallocated {
-            return None;
-        } else if let Provisioning::Failed(reason) = &instance.provisioning {
-            return failed(reason.clone());
-        } else if instance.has_other_image_than(goal.image.as_ref())
-            || (after == InstanceAction::Reimage && instance.has_other_version_than(goal.version.as_deref()))
-        {
-            let has = instance.exact_version.clone().or(instance.image.as_ref().map(ToString::to_string));
-            let reason = format!("it has the image {} after its {after}", has.unwrap_or_default());
-            cx.set.ledger.require_reimage(&instance.vm_id);
-            return failed(reason);
+            return Ok(None);
         }
-        if let Some(evidence) = &mut evidence {
-            evidence.see(instance);
+        let (vm, goal) = (&instance.vm_id, &cx.set.ledger.goal().disk);
+        let has_wrong_image = instance.has_other_image_than(goal.image.as_ref())
+            || (after == InstanceAction::Reimage && instance.has_other_version_than(goal.version.as_deref()));
+        if has_wrong_image && !instance.has_failed() {
+            cx.set.ledger.require_reimage(vm);
+            let image = instance.exact_version.clone().or(instance.image.as_ref().map(Image::to_string));
+            return Err(Failure::WrongImage { image: image.unwrap_or_default(), after });
         }
-        // An update need not restart anything, so the reading from before it may be the only one there is.
-        let is_fresh = evidence
-            .as_ref()
-            .map_or(instance.has_reading_since_work(), |evidence| evidence.has_fresh_reading(instance))
-            || (after == InstanceAction::Update
-                && cx.has_passed(since, cx.pace.evidence().min(cx.rollout.health_timeout)));
-        match phase::unhealthy_reason(instance, self.health, is_fresh) {
-            None => {
-                cx.set.ledger.mark_healthy(&instance.vm_id);
-                // With `reimage: never` it may be healthy and still lack an earlier change.
-                (!cx.set.ledger.owes_reimage(&instance.vm_id)).then_some(InstancePhase::Done)
+        let has_fresh_reading = match &mut evidence {
+            Some(evidence) => {
+                evidence.observe(instance);
+                evidence.has_fresh_reading(instance)
             }
-            Some(unhealthy_reason) if cx.has_passed(since, cx.rollout.health_timeout) => failed(format!(
-                "it {unhealthy_reason} {} after its {after}",
-                humantime::format_duration(cx.rollout.health_timeout)
-            )),
-            Some(_) => Some(InstancePhase::Recovering { since, after, evidence }),
+            None => instance.has_reading_since_work(),
+        };
+        let recovery = Recovery { since, after: Some(after), has_fresh_reading };
+        match self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery) {
+            HealthVerdict::Healthy => {
+                cx.set.ledger.mark_healthy(vm);
+                // Under `reimage: never`, a healthy instance may still lack an earlier change.
+                Ok(if cx.set.ledger.owes_reimage(vm) { None } else { Some(InstancePhase::Done) })
+            }
+            HealthVerdict::Pending => Ok(Some(InstancePhase::Recovering { since, after, evidence })),
+            HealthVerdict::Failed(failure) => Err(failure),
         }
     }
 }
 
-/// A reading from before a call says nothing for the instance, whatever has become of its turn. An update need
-/// not restart anything, so after one the old reading is believed again in a while.
-///
-/// Returns those that count as down for this reason alone, and so may well be serving.
-pub(crate) fn discount_old_readings(cx: &Context<'_>, instances: &mut [Instance]) -> BTreeSet<VmId> {
-    let mut discounted = BTreeSet::new();
-    for instance in instances {
-        let is_recent =
-            instance.markers.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.pace.evidence()));
-        let step = cx.set.ledger.unverified_since(&instance.vm_id);
-        if step.is_some_and(|step| step == InstanceAction::Reimage || is_recent)
-            && !instance.has_reading_since_work()
-        {
-            discounted.extend((!instance.is_down()).then(|| instance.vm_id.clone()));
-            instance.health = Some(HealthReading { health: Health::Unknown, at: None });
-        }
-    }
-    discounted
-}
-
-/// A canary must stay healthy until the rest may follow it.
-pub(crate) fn review_canary(cx: &mut Context<'_>, instance: &Instance) -> InstancePhase {
-    let Some(unhealthy_reason) =
-        instance.unhealthy_reason().filter(|_| !instance.is_stopped() && !instance.is_busy())
-    else {
-        return InstancePhase::Done;
-    };
-    cx.set.ledger.mark_unverified(&instance.vm_id);
-    InstancePhase::Failed {
-        id: instance.id.clone(),
-        reason: format!("it was healthy, and now {unhealthy_reason}"),
-    }
-}
-
-/// An instance that an earlier run changed and never saw healthy is this run's first canary.
-fn review_idle(cx: &mut Context<'_>, instance: &Instance) -> Option<InstancePhase> {
+/// An instance that an earlier run changed and never saw healthy becomes this run's first canary.
+fn review_unstarted(cx: &mut Context<'_>, instance: &Instance) -> Option<InstancePhase> {
     let ledger = &mut cx.set.ledger;
     if cx.rollout.reimage == Reimage::Never
         && ledger.need(instance) == Some(Need::Action(InstanceAction::Reimage))
     {
         ledger.mark_image_delivered(&instance.vm_id);
     }
-    let is_unverified = ledger.need(instance) == Some(Need::HealthCheck)
-        && skip_reason(instance, Need::HealthCheck, ledger, cx.rollout).is_none();
-    let after = ledger.unverified_since(&instance.vm_id).filter(|_| is_unverified)?;
+    let need = ledger.need(instance)?;
+    if need != Need::HealthCheck || skip_reason(instance, need, ledger, cx.rollout).is_some() {
+        return None;
+    }
+    let after = ledger.unverified_after(&instance.vm_id)?;
     Some(InstancePhase::Recovering { since: cx.now, after, evidence: None })
+}
+
+/// Whether the instance's health was last read before rollset changed it. An update need not restart anything, so
+/// after an update the old reading is believed again once the grace period is over.
+fn has_outdated_health(cx: &Context<'_>, instance: &Instance) -> bool {
+    let is_recent =
+        instance.markers.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.poll.grace_period()));
+    let last_action = cx.set.ledger.unverified_after(&instance.vm_id);
+    last_action.is_some_and(|action| action == InstanceAction::Reimage || is_recent)
+        && !instance.has_reading_since_work()
 }

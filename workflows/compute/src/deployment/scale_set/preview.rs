@@ -1,143 +1,72 @@
-//! What a run would do, worked out as the run itself would.
+//! What a run would do to a scale set, worked out as the run itself would.
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, Plan, PlanKind, Reimage, Rollout, ScaleSetId};
-use serde::{Deserialize, Serialize};
+use rollset_spec::{PlanKind, Reimage, Rollout, ScaleSetId};
 
-use super::plan::{SetPlan, WriteMode};
+use super::plan::SetPlan;
+use super::roll::skip_reason;
+use super::update_reimage::weak_health_warning;
+use super::validate::validate_removal;
+use crate::deployment::dry_run::{DryRun, InstanceImpact};
+use crate::deployment::goal::Goal;
 use crate::deployment::ledger::Need;
-use crate::deployment::state::TargetRecord;
+use crate::deployment::observations::{Observations, Read};
+use crate::deployment::record::TargetRecord;
 use crate::ports::Instance;
-use crate::rollout::{counts, weak_health_warning};
 use crate::run::ActionKind;
 
-/// What a request would do, as `plan` and `--dry-run` show it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum DryRun {
-    /// It is about the model or the instances.
-    Change(Box<ChangePreview>),
-    /// It is a `delete`, a `release` or a control.
-    Other(ActionPreview),
-}
+pub(crate) fn preview_set(
+    id: &ScaleSetId,
+    action: ActionKind,
+    goal: Option<&Goal>,
+    rules: &Rollout,
+    set: &TargetRecord,
+    observed: &Observations,
+    now: Timestamp,
+) -> Result<DryRun, Read> {
+    let Some(goal) = goal else {
+        return Ok(match observed.set()? {
+            Some(live) => DryRun::action(
+                id,
+                action,
+                live.owner().is_some(),
+                validate_removal(action, live, observed.owner()?),
+            ),
+            None => DryRun::action(id, action, false, None),
+        });
+    };
+    let planned = SetPlan::new(goal, rules, set, observed)?;
+    let instances = planned.live.map_or(Ok(&[][..]), |live| observed.instances(live.orchestration()))?;
+    let mut ledger = set.ledger.clone();
+    ledger.close(instances, set.applied.is_some());
+    ledger.rename_os_profile(&planned.current.disk);
+    if planned.concerns_instances() {
+        planned.enter(&mut ledger, instances, rules);
+        ledger.confirm(planned.current.clone(), now..now);
+    }
+    ledger.set_goal(planned.goal.clone());
 
-/// Whether a request that has no plan would go ahead.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ActionPreview {
-    /// The scale set.
-    pub target: ScaleSetId,
-    /// What is asked for.
-    pub action: ActionKind,
-    /// Whether there is anything to do.
-    pub has_work: bool,
-    /// Why it would be refused.
-    pub refusal: Option<String>,
-    /// For a group, a line for what would be deleted, and for what would be left.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub details: Vec<String>,
-}
-
-impl DryRun {
-    /// Whether the request would change anything.
-    pub fn has_work(&self) -> bool {
-        match self {
-            Self::Change(preview) => {
-                preview.plan.kind != PlanKind::Unchanged
-                    || preview.instances.update + preview.instances.reimage + preview.instances.replace > 0
-            }
-            Self::Other(outlook) => outlook.has_work,
+    let mut impact = InstanceImpact { total: instances.len(), ..InstanceImpact::default() };
+    for instance in instances {
+        // The instance as Azure would show it after the write.
+        let latest_model = instance.latest_model.map(|latest| latest && !planned.moves_instances());
+        let instance = Instance { latest_model, ..instance.clone() };
+        let reimages = match rules.reimage {
+            Reimage::Always => true,
+            Reimage::WhenNeeded => ledger.owes_reimage(&instance.vm_id),
+            Reimage::Never => false,
+        };
+        match ledger.need(&instance) {
+            _ if planned.plan.kind == PlanKind::Replace => impact.delete += 1,
+            None | Some(Need::HealthCheck) => impact.skip += usize::from(ledger.cannot_explain(&instance)),
+            Some(need) if skip_reason(&instance, need, &ledger, rules).is_some() => impact.skip += 1,
+            Some(_) if reimages => impact.reimage += 1,
+            Some(_) => impact.update += 1,
         }
     }
-
-    /// Whether it would be refused.
-    pub fn is_refused(&self) -> bool {
-        match self {
-            Self::Change(preview) => !preview.plan.refusals.is_empty(),
-            Self::Other(outlook) => outlook.refusal.is_some(),
-        }
+    let (adopts, mut plan) = (planned.adopts(), planned.plan);
+    if impact.update + impact.reimage > 0 {
+        plan.notes.extend(planned.live.and_then(weak_health_warning));
     }
-}
-
-/// What a request would do to a set's model and instances.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ChangePreview {
-    /// The scale set.
-    pub target: ScaleSetId,
-    /// The changes to its model.
-    #[serde(flatten)]
-    pub plan: Plan,
-    /// The worst of their disruptions.
-    pub disruption: Disruption,
-    /// Whether the set would change hands.
-    pub adopts: bool,
-    /// What would become of its instances.
-    pub instances: InstanceImpact,
-}
-
-/// How many instances a plan touches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InstanceImpact {
-    /// All that the set has.
-    pub total: usize,
-    /// Those that would be updated and no more.
-    pub update: usize,
-    /// Those that would be reimaged.
-    pub reimage: usize,
-    /// Those of a group that would be deleted and created again.
-    #[serde(default)]
-    pub replace: usize,
-    /// Those that would be deleted with the set, or as a group shrinks.
-    pub delete: usize,
-    /// Those that would be left without the change.
-    pub skip: usize,
-}
-
-impl SetPlan<'_> {
-    pub(crate) fn live(&self) -> Option<&rollset_spec::Live> {
-        self.live
-    }
-
-    pub(crate) fn preview(
-        self,
-        id: &ScaleSetId,
-        set: &TargetRecord,
-        rollout: &Rollout,
-        instances: &[Instance],
-        now: Timestamp,
-    ) -> ChangePreview {
-        let mut ledger = set.ledger.clone();
-        ledger.close(instances, set.applied.is_some());
-        ledger.rename_os_profile(&self.current.disk);
-        if self.concerns_instances() {
-            self.enter(&mut ledger, instances, rollout);
-            ledger.confirm(self.current.clone(), now..now);
-        }
-        ledger.set_goal(self.goal.clone());
-
-        let mut touched = InstanceImpact { total: instances.len(), ..InstanceImpact::default() };
-        for instance in instances {
-            let latest_model = instance.latest_model.map(|latest| latest && !self.moves_instances());
-            let instance = Instance { latest_model, ..instance.clone() };
-            let reimages = match rollout.reimage {
-                Reimage::Always => true,
-                Reimage::WhenNeeded => ledger.owes_reimage(&instance.vm_id),
-                Reimage::Never => false,
-            };
-            match ledger.need(&instance).filter(|need| *need != Need::HealthCheck) {
-                _ if self.plan.kind == PlanKind::Replace => touched.delete += 1,
-                None => touched.skip += usize::from(ledger.cannot_explain(&instance)),
-                Some(need) if counts::skip_reason(&instance, need, &ledger, rollout).is_some() => {
-                    touched.skip += 1
-                }
-                Some(_) if reimages => touched.reimage += 1,
-                Some(_) => touched.update += 1,
-            }
-        }
-        let mut plan = self.plan;
-        if touched.update + touched.reimage > 0 {
-            plan.notes.extend(self.live.and_then(weak_health_warning));
-        }
-        let adopts = matches!(self.mode, WriteMode::Spec { adopts: true, .. });
-        ChangePreview { target: id.clone(), disruption: plan.disruption(), plan, adopts, instances: touched }
-    }
+    Ok(DryRun::change(id, plan, adopts, impact))
 }

@@ -1,26 +1,214 @@
-//! An instance's turn, in a watcher's words.
+//! Rolling the instances of a set in `Manual` mode: list them, ask the rollout, and make the calls that it allows.
 
-use crate::ports::{InstanceAction, VmId};
-use crate::rollout::{InstancePhase, Roll};
-use crate::service::instances::InstanceState;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use rollset_spec::{Disruption, Live, Orchestration, Protected, Reimage, Rollout, RolloutMode};
+use serde::{Deserialize, Serialize};
+
+use super::model_fingerprint;
+use crate::deployment::context::{Context, RolloutStep, Transition};
+use crate::deployment::ledger::{Ledger, Need};
+use crate::deployment::observations::{InstanceListing, Observations, Read};
+use crate::ports::{Instance, InstanceAction, VmId, name_instances};
+use crate::rollout::{Availability, Member, OtherWork, Progress, SkipReason, Work};
+use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};
+
+/// This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Roll {
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub(super) kind: Orchestration,
+    /// The model as the roll found it, or `None` once somebody else has changed it.
+    #[serde(rename = "guard")]
+    model_fingerprint: Option<String>,
+    #[serde(rename = "flights")]
+    pub(super) calls: Vec<BatchCall>,
+    #[serde(rename = "flown")]
+    pub(super) call_count: u32,
+    /// The instances that the last listing lacked for the first time.
+    pub(super) missing: BTreeSet<VmId>,
+    /// The instances that have been updated a second time, because the first success showed no effect.
+    #[serde(rename = "doubted")]
+    pub(super) updated_twice: BTreeSet<VmId>,
+    /// Whether the roll, after it halted, has had its one extra try at seeing its calls end.
+    wound_down: bool,
+    /// Azure has refused this Flexible set's own `reimage`, so each VM is reimaged by a call of its own.
+    pub(super) one_by_one: bool,
+}
+
+/// One call for some instances, whose phases hold its number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct BatchCall {
+    pub number: u32,
+    #[serde(rename = "step")]
+    pub action: InstanceAction,
+    pub sent_at: Timestamp,
+    #[serde(rename = "watch")]
+    pub operation: OperationState,
+}
 
 impl Roll {
-    /// With the reason for a failure or a skip. `None` if the roll has not started the instance.
-    pub(crate) fn stage_of(&self, vm: &VmId) -> Option<(InstanceState, Option<&str>)> {
-        let doing = |step| {
-            if step == InstanceAction::Update { InstanceState::Updating } else { InstanceState::Reimaging }
-        };
-        Some(match self.phases.get(vm)? {
-            InstancePhase::Draining { .. } | InstancePhase::Drained => (InstanceState::Draining, None),
-            InstancePhase::Due { step, .. } => (doing(*step), None),
-            InstancePhase::Called { call, .. } => {
-                (doing(self.calls.iter().find(|other| other.number == *call)?.step), None)
+    pub fn new(live: &Live, now: Timestamp) -> Self {
+        Self {
+            progress: Progress::new(live.health_source(), now),
+            kind: live.orchestration(),
+            model_fingerprint: Some(model_fingerprint::fingerprint(live)),
+            calls: Vec::new(),
+            call_count: 0,
+            missing: BTreeSet::new(),
+            updated_twice: BTreeSet::new(),
+            wound_down: false,
+            one_by_one: false,
+        }
+    }
+
+    pub fn advance(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> Result<Transition, Read> {
+        if let Some(&BatchCall { operation: OperationState::Intended, sent_at, .. }) = self.calls.last() {
+            // The worker that intended this call died, before or after sending it.
+            self.record(cx, observed, Ok(OperationState::Lost { since: sent_at }));
+        }
+        if !self.list(cx, observed)? {
+            return Ok(self.wait(cx.record.last_wait()));
+        }
+        let listing = observed.listing(self.kind)?;
+        let members: Vec<_> =
+            listing.instances.iter().map(|instance| self.member(cx, listing, instance)).collect();
+        Ok(match cx.next_in_rollout(&mut self.progress, &members, observed, OtherWork::None)? {
+            RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
+                self.update_or_reimage(cx, observed, &chosen, &members)?
             }
-            InstancePhase::Working => (InstanceState::Updating, None),
-            InstancePhase::Recovering { .. } => (InstanceState::Recovering, None),
-            InstancePhase::Done => (InstanceState::Done, None),
-            InstancePhase::Skipped { reason } => (InstanceState::Skipped, Some(reason)),
-            InstancePhase::Failed { reason, .. } => (InstanceState::Failed, Some(reason)),
+            RolloutStep::Start(_) => {
+                self.wait(self.progress.in_flight(&members).unwrap_or(Waiting::CallsInFlight))
+            }
+            RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::CallsInFlight)),
+            RolloutStep::Done if !self.missing.is_empty() => self.wait(Waiting::SecondListing),
+            RolloutStep::Done => match self.check_model_unchanged(observed.set()?) {
+                Ok(()) => succeed(cx, &listing.instances),
+                Err(stop) => Transition::Stop(stop),
+            },
+            RolloutStep::Other(transition) => transition,
         })
     }
+
+    fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
+        let (ledger, vm) = (&cx.set.ledger, &instance.vm_id);
+        let work =
+            match ledger.need(instance).map(|need| (need, skip_reason(instance, need, ledger, cx.rollout))) {
+                None if ledger.cannot_explain(instance) => Work::Skipped(SkipReason::Unexplained),
+                None => Work::None,
+                Some((_, Some(SkipReason::Protected))) if cx.rollout.protected == Protected::Wait => {
+                    Work::Deferred
+                }
+                Some((_, Some(reason))) => Work::Skipped(reason),
+                Some((Need::HealthCheck, None)) => Work::Deferred,
+                Some((Need::Action(_), None)) => Work::Needed,
+            };
+        let call = self.call_of(vm).map(|call| match (&call.operation, call.action) {
+            (OperationState::Lost { .. }, _) => Activity::LostCall,
+            (_, InstanceAction::Update) => Activity::Update,
+            (_, InstanceAction::Reimage) => Activity::Reimage,
+        });
+        Member {
+            instance,
+            work,
+            availability: Availability::of(instance, listing.outdated_health.contains(vm)),
+            call,
+            is_protection_known: self.kind == Orchestration::Uniform || listing.protection_read.contains(vm),
+        }
+    }
+
+    pub(super) fn call_of(&self, vm: &VmId) -> Option<&BatchCall> {
+        let number = self.progress.phase(vm)?.call()?;
+        self.calls.iter().find(|call| call.number == number)
+    }
+
+    /// What the call in flight for an instance does.
+    pub fn action_on(&self, vm: &VmId) -> Option<InstanceAction> {
+        self.call_of(vm).map(|call| call.action)
+    }
+
+    /// Stops a roll whose model somebody else has changed, since it would roll out their change.
+    pub(super) fn check_model_unchanged(&mut self, live: Option<&Live>) -> Result<(), Stop> {
+        let live =
+            live.ok_or_else(|| Stop::Failed("the scale set was deleted during the roll".to_owned()))?;
+        if self.model_fingerprint == Some(model_fingerprint::fingerprint(live)) {
+            return Ok(());
+        }
+        self.model_fingerprint = None;
+        let reason = "somebody else changed the model during the roll. See what they changed, then `resume`.";
+        Err(Stop::Halted(reason.to_owned()))
+    }
+
+    pub(super) fn wait(&self, waiting: Waiting) -> Transition {
+        Transition::Wait(waiting, self.progress.next_poll_at)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.progress.is_idle()
+    }
+
+    /// Whether a halted roll should run again to see its calls end. It does so once at most.
+    pub fn wind_down(&mut self, stop: Stop) -> bool {
+        self.progress.stop(stop);
+        !self.calls.is_empty() && !std::mem::replace(&mut self.wound_down, true)
+    }
+
+    /// Whether a halted roll can go on where it stopped. If the model has changed, the run must plan again.
+    pub fn can_resume(&self) -> bool {
+        self.model_fingerprint.is_some() || !self.is_idle()
+    }
+
+    pub fn resume(&mut self, retries_failed: bool) {
+        self.wound_down = false;
+        self.progress.resume(retries_failed);
+    }
+}
+
+/// Why the rules leave alone an instance that needs something, if they do.
+pub(crate) fn skip_reason(
+    instance: &Instance,
+    need: Need,
+    ledger: &Ledger,
+    rules: &Rollout,
+) -> Option<SkipReason> {
+    let cost = match need {
+        Need::HealthCheck => Disruption::None,
+        Need::Action(_) if ledger.owes_reimage(&instance.vm_id) => Disruption::Reimage,
+        Need::Action(_) => Disruption::Update,
+    };
+    if rules.mode == RolloutMode::ModelOnly {
+        Some(SkipReason::ModelOnly)
+    } else if instance.is_stopped() {
+        Some(SkipReason::Stopped)
+    } else if instance.protected && need != Need::HealthCheck {
+        Some(SkipReason::Protected)
+    } else if cost > rules.max_disruption {
+        Some(SkipReason::EarlierChangeTooDisruptive)
+    } else if need == Need::Action(InstanceAction::Reimage) && rules.reimage == Reimage::Never {
+        Some(SkipReason::ReimageForbidden)
+    } else {
+        None
+    }
+}
+
+/// Ends the run on its final listing, which was taken after the last call ended and shows nothing left to do.
+fn succeed(cx: &mut Context<'_>, instances: &[Instance]) -> Transition {
+    let ledger = &cx.set.ledger;
+    let falsely_stale =
+        instances.iter().filter(|it| it.is_stale() && ledger.knows(it) && ledger.need(it).is_none());
+    let falsely_stale: Vec<_> = falsely_stale.map(|instance| &instance.id).collect();
+    if !falsely_stale.is_empty() {
+        cx.record.warn(format!(
+            "Azure still shows {} as lacking the latest model, though there is nothing left to change",
+            name_instances(falsely_stale)
+        ));
+    }
+    let failed: Vec<_> = instances.iter().filter(|it| it.has_failed()).map(|instance| &instance.id).collect();
+    if !failed.is_empty() {
+        cx.record.warn(format!("Azure shows {} as failed", name_instances(failed)));
+    }
+    cx.set.ledger.close(instances, cx.set.applied.is_some());
+    Transition::Stop(Stop::Succeeded)
 }

@@ -1,140 +1,182 @@
-//! Calls on instances: the intent before each, and what came of it.
+//! Updating and reimaging instances: the intent before each call, and its reply.
+//!
+//! An update gives an instance the set's model, and a reimage makes its OS disk anew from that model. New custom
+//! data needs both, in that order: <https://learn.microsoft.com/azure/virtual-machines/custom-data>
 
-use rollset_spec::{Orchestration, Reimage};
+use rollset_spec::{HealthSource, Live, Orchestration, Reimage};
 
-use crate::deployment::context::{Context, Stop, Transition};
-use crate::deployment::observations::{Observations, Read};
-use crate::ports::{ArmError, Batch, Instance, InstanceAction, Write, name_some};
-use crate::rollout::{BatchCall, Candidate, Evidence, InstancePhase, Roll, weak_health_warning};
-use crate::run::{Event, OperationState};
+use super::roll::{BatchCall, Roll};
+use crate::deployment::context::{Context, Transition};
+use crate::deployment::ledger::Need;
+use crate::deployment::observations::{InstanceListing, Observations, Read};
+use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
+use crate::rollout::{Evidence, InstancePhase, Member};
+use crate::run::{Event, OperationState, PortError, Waiting};
 
 impl Roll {
-    /// Records the intent for one call. If both steps are wanted, the next decision makes the other call.
-    pub(crate) fn call(
+    /// Records the intent for one call. Reimages go first; if updates are wanted too, the next decision makes them.
+    pub(super) fn update_or_reimage(
         &mut self,
         cx: &mut Context<'_>,
         observed: &Observations,
-        chosen: &[Candidate<'_>],
-        instances: &[Instance],
+        chosen: &[&Instance],
+        members: &[Member<'_>],
     ) -> Result<Transition, Read> {
-        let step = if chosen.iter().any(|candidate| candidate.step == InstanceAction::Reimage) {
-            InstanceAction::Reimage
+        let needs_reimage = |instance: &&Instance| match self.progress.phase(&instance.vm_id) {
+            Some(InstancePhase::Due { action, .. }) => *action == InstanceAction::Reimage,
+            _ => cx.set.ledger.need(instance) == Some(Need::Action(InstanceAction::Reimage)),
+        };
+        let to_reimage: Vec<_> = chosen.iter().copied().filter(needs_reimage).collect();
+        let (action, mut instances) = if to_reimage.is_empty() {
+            (InstanceAction::Update, chosen)
         } else {
-            InstanceAction::Update
+            (InstanceAction::Reimage, &*to_reimage)
         };
-        // A reimage builds from the instance's own model, which is ours unless its update met somebody else's.
-        let image = cx.set.ledger.goal().disk.image.clone();
-        let strays: Vec<_> = (chosen.iter().map(|candidate| candidate.instance))
-            .filter(|instance| {
-                step == InstanceAction::Reimage && instance.has_other_image_than(image.as_ref())
-            })
-            .map(|instance| &instance.vm_id)
-            .collect();
-        if step == InstanceAction::Update || !strays.is_empty() {
-            let live = observed.set()?;
-            if let Err(stop) = self.check_model_unchanged(live) {
-                self.stopping.get_or_insert(stop);
-                self.phases.retain(|vm, phase| {
-                    !matches!(phase, InstancePhase::Due { step: InstanceAction::Update, .. })
-                        && !strays.contains(&vm)
-                });
-                return Ok(Transition::Wait { what: "the calls in flight to end".to_owned(), until: cx.now });
-            }
-            if let Some(warning) = live.and_then(weak_health_warning) {
-                cx.record.warn(warning);
-            }
+        if !self.may_call(cx, observed, action, chosen)? {
+            return Ok(Transition::Checkpoint(Waiting::CallsInFlight));
         }
-        let is_single = self.one_by_one && step == InstanceAction::Reimage;
-        let batch_members =
-            chosen.iter().filter(|candidate| candidate.step == step).map(|candidate| candidate.instance);
-        let batch_members: Vec<_> = batch_members.take(if is_single { 1 } else { usize::MAX }).collect();
-        let Some(batch) = Batch::new(batch_members.iter().map(|instance| instance.id.clone()).collect())
-        else {
-            return Ok(self.wait("a free slot".to_owned()));
+        if action == InstanceAction::Reimage && self.one_by_one {
+            instances = &instances[..1];
+        }
+        let Some(batch) = Batch::new(instances.iter().map(|instance| instance.id.clone()).collect()) else {
+            return Ok(self.wait(Waiting::CallsInFlight));
         };
-
-        self.call_count += 1;
-        let mut repeated = Vec::new();
-        for instance in &batch_members {
-            let tries = match self.phases.get(&instance.vm_id) {
-                Some(InstancePhase::Due { tries, .. }) => *tries,
-                _ => 0,
-            };
-            repeated.extend((step == InstanceAction::Reimage && tries > 0).then_some(&instance.id));
-            self.phases.insert(
-                instance.vm_id.clone(),
-                InstancePhase::Called { call: self.call_count, tries, evidence: Evidence::of(instance) },
-            );
-        }
-        if !repeated.is_empty() {
-            cx.tell(
-                Event::ReimageRepeated,
-                format!("nothing showed that {} had been reimaged", name_some(repeated)),
-            );
-        }
-        self.calls.push(BatchCall {
-            number: self.call_count,
-            step,
-            sent_at: cx.now,
-            operation: OperationState::Intended,
-        });
-        self.blocked_since = None;
-        self.count(cx, instances);
+        self.intend(cx, observed.listing(self.kind)?, action, instances);
+        cx.record.counts = self.progress.counts(members);
         let version = cx.set.ledger.goal().disk.version.clone();
-        Ok(Transition::Call(match (step, &batch_members[..]) {
+        Ok(Transition::Call(match (action, instances) {
             (InstanceAction::Update, _) => Write::UpdateInstances(batch),
-            (InstanceAction::Reimage, [instance]) if is_single => {
+            (InstanceAction::Reimage, [instance]) if self.one_by_one => {
                 Write::ReimageVm { name: instance.id.clone(), version }
             }
             (InstanceAction::Reimage, _) => Write::Reimage { batch, version },
         }))
     }
 
-    /// Notes what came of the newest flight's call.
-    pub(crate) fn record(
+    /// Checks that the call would not spread somebody else's change, and stops the roll if it would.
+    fn may_call(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &Observations,
+        action: InstanceAction,
+        chosen: &[&Instance],
+    ) -> Result<bool, Read> {
+        // A reimage builds from the instance's own model, which is ours unless its update met somebody else's.
+        let image = cx.set.ledger.goal().disk.image.as_ref();
+        let is_foreign =
+            |instance: &&&Instance| action == InstanceAction::Reimage && instance.has_other_image_than(image);
+        let foreign: Vec<_> = chosen.iter().filter(is_foreign).map(|instance| &instance.vm_id).collect();
+        if action == InstanceAction::Reimage && foreign.is_empty() {
+            return Ok(true);
+        }
+        let live = observed.set()?;
+        if let Err(stop) = self.check_model_unchanged(live) {
+            self.progress.stop(stop);
+            self.progress.retain(|vm, phase| {
+                !matches!(phase, InstancePhase::Due { action: InstanceAction::Update, .. })
+                    && !foreign.contains(&vm)
+            });
+            return Ok(false);
+        }
+        if let Some(warning) = live.and_then(weak_health_warning) {
+            cx.record.warn(warning);
+        }
+        Ok(true)
+    }
+
+    fn intend(
+        &mut self,
+        cx: &mut Context<'_>,
+        listing: &InstanceListing,
+        action: InstanceAction,
+        instances: &[&Instance],
+    ) {
+        self.call_count += 1;
+        let mut repeated = Vec::new();
+        for instance in instances {
+            let tries = match self.progress.phase(&instance.vm_id) {
+                Some(InstancePhase::Due { tries, .. }) => *tries,
+                _ => 0,
+            };
+            if action == InstanceAction::Reimage && tries > 0 {
+                repeated.push(&instance.id);
+            }
+            let evidence = Evidence::before_call(instance, listing.outdated_health.contains(&instance.vm_id));
+            self.progress
+                .start(&instance.vm_id, InstancePhase::Called { call: self.call_count, tries, evidence });
+        }
+        if !repeated.is_empty() {
+            let detail = format!("nothing showed that {} had been reimaged", name_instances(repeated));
+            cx.add_history(Event::ReimageRepeated, detail);
+        }
+        let operation = OperationState::Intended;
+        self.calls.push(BatchCall { number: self.call_count, action, sent_at: cx.now, operation });
+    }
+
+    /// Records the reply to the newest call.
+    pub fn record(
         &mut self,
         cx: &mut Context<'_>,
         observed: &mut Observations,
-        operation: Result<OperationState, &ArmError>,
+        reply: Result<OperationState, &PortError>,
     ) {
-        let Some(mut call) = self.calls.pop() else { return };
-        let is_in_batch = |phase: &InstancePhase| phase.call() == Some(call.number);
-        let refusal = match operation {
-            Err(refusal) => refusal,
+        let Some(call) = self.calls.pop() else { return };
+        match reply {
             Ok(operation) => {
-                for (vm, _) in self.phases.iter().filter(|(_, phase)| is_in_batch(phase)) {
+                for (vm, _) in self.progress.phases().filter(|(_, phase)| phase.call() == Some(call.number)) {
                     cx.set.ledger.mark_touched(vm);
                     if cx.rollout.reimage == Reimage::Always {
                         cx.set.ledger.require_reimage(vm);
                     }
                 }
-                if matches!(operation, OperationState::Ended { .. }) {
+                if operation.has_ended() {
                     observed.forget_azure();
                 }
-                call.operation = operation;
-                return self.calls.push(call);
+                self.calls.push(BatchCall { operation, ..call });
             }
-        };
+            Err(refusal) => {
+                observed.forget_azure();
+                self.record_refusal(cx, &call, refusal);
+            }
+        }
+    }
 
-        observed.forget_azure();
-        // Azure's own pages disagree on whether a Flexible set takes `reimage`.
-        let may_be_the_form = self.kind == Orchestration::Flexible
-            && call.step == InstanceAction::Reimage
-            && matches!(refusal.status, Some(400 | 405));
-        let stop = if may_be_the_form && !std::mem::replace(&mut self.one_by_one, true) {
-            None
-        } else {
-            cx.back_off(&format!("the {} of instances", call.step), refusal).err()
-        };
-        // An instance that has been updated keeps its place. For the rest, the ledger says what each needs.
-        let keeps_place = stop.is_none() && call.step == InstanceAction::Reimage;
-        self.phases.retain(|_, phase| match *phase {
-            InstancePhase::Called { tries, .. } if is_in_batch(phase) => {
-                *phase = InstancePhase::Due { step: call.step, tries };
-                keeps_place || (stop.is_none() && tries > 0)
+    fn record_refusal(&mut self, cx: &mut Context<'_>, refused: &BatchCall, refusal: &PortError) {
+        let action = refused.action;
+        // Azure's own pages disagree on whether a Flexible set takes `reimage`:
+        // https://learn.microsoft.com/azure/virtual-machine-scale-sets/orchestration-modes-api-comparison
+        // https://learn.microsoft.com/azure/virtual-machine-scale-sets/virtual-machine-scale-sets-reimage-virtual-machine
+        let may_be_unsupported = self.kind == Orchestration::Flexible
+            && action == InstanceAction::Reimage
+            && refusal.azure().is_some_and(|error| matches!(error.status, Some(400 | 405)));
+        let mut will_retry = true;
+        if may_be_unsupported && !self.one_by_one {
+            self.one_by_one = true;
+        } else if let Err(stop) = cx.back_off(&format!("the {action} of instances"), refusal) {
+            self.progress.stop(stop.into_halt());
+            will_retry = false;
+        }
+        self.progress.retain(|_, phase| match *phase {
+            InstancePhase::Called { call, tries, .. } if call == refused.number => {
+                *phase = InstancePhase::Due { action, tries };
+                // An instance that no call has reached gives up its place, and is pending again.
+                will_retry && (action == InstanceAction::Reimage || tries > 0)
             }
             _ => true,
         });
-        self.stopping = self.stopping.take().or(stop.map(Stop::into_halt));
     }
+}
+
+pub(super) fn weak_health_warning(live: &Live) -> Option<String> {
+    let source = match live.health_source() {
+        HealthSource::Extension => return None,
+        HealthSource::Probe => {
+            "only a load balancer probe, which Azure may not report for an instance; where it does not,"
+        }
+        HealthSource::None => "no health source, so",
+    };
+    Some(format!(
+        "the set has {source} an instance counts as healthy once it is running. \
+         The Application Health extension would stop an image that boots and does not serve."
+    ))
 }

@@ -1,52 +1,61 @@
-//! A write to the scale set itself.
+//! Waiting for a write to the scale set itself, and for its long-running operation.
 //!
-//! Each is conditional or repeatable, so whenever its fate is unclear the run waits until it can no longer
-//! land, and then simply plans again.
+//! Each such write is conditional or repeatable. So whenever its outcome is unknown, the run waits until the write
+//! can no longer land, and then plans again.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::after;
 use rollset_spec::{Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
-use super::azure_upgrade;
-use super::azure_upgrade::AzureUpgrade;
+use super::azure_upgrade::{AzureUpgrade, count_by_flags};
 use super::plan::profile_at;
-use crate::deployment::context::{Context, Stop, Transition};
+use super::roll::Roll;
+use crate::deployment::context::{Context, Transition};
 use crate::deployment::fingerprint::ConfigFingerprint;
-use crate::deployment::lifecycle::Phase;
 use crate::deployment::observations::{Observations, Read};
-use crate::deployment::state::{Hold, Undo};
+use crate::deployment::record::Undo;
 use crate::ports::{ArmError, ErrorClass, Write};
-use crate::rollout::Roll;
-use crate::run::{LONGEST_OPERATION, OperationState, Outputs, RunId};
+use crate::run::{LONGEST_OPERATION, OperationState, Outputs, RunId, Stop, Waiting};
 
 /// How many writes one run may make to the set. It needs three at most, to replace a set that is upgrading.
 const MAX_WRITES: u32 = 10;
 
+/// How planning, or a write, can end for a scale set.
+pub(crate) enum SetExit {
+    Replan,
+    /// Make this write, whose intent the `Writing` holds.
+    Write(Box<Writing>, Write),
+    Roll(Box<Roll>),
+    WatchUpgrade(AzureUpgrade),
+}
+
+/// A write in flight. This and the types in it are stored formats.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Writing {
     purpose: Purpose,
     sent_at: Timestamp,
     #[serde(rename = "watch")]
     operation: OperationState,
-    fence: Fence,
+    #[serde(rename = "fence")]
+    precondition: Precondition,
 }
 
 /// What keeps a write from landing late.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Fence {
+enum Precondition {
     /// The set must not exist.
     Absence,
     /// The set must have this etag.
     Etag(String),
-    /// Nothing but time.
     None,
 }
 
-impl Fence {
+impl Precondition {
     fn of(write: &Write) -> Self {
         match write {
             Write::Create(_) => Self::Absence,
@@ -56,7 +65,7 @@ impl Fence {
     }
 
     /// Whether the write has either landed or never can.
-    fn has_closed(&self, observed: &Observations) -> Result<bool, Read> {
+    fn has_expired(&self, observed: &Observations) -> Result<bool, Read> {
         Ok(match self {
             Self::Absence => observed.set()?.is_some(),
             Self::Etag(etag) => observed.set()?.is_none_or(|live| live.etag() != Some(etag)),
@@ -67,7 +76,7 @@ impl Fence {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Purpose {
+pub(super) enum Purpose {
     Create(ModelWrite),
     Update(ModelWrite),
     /// Has Azure bring the instances to the newest version of the image.
@@ -77,14 +86,15 @@ pub(crate) enum Purpose {
     Release,
 }
 
+/// What must be remembered across a write of the model.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct ModelWrite {
-    /// The stored model that the set will then have, if it is ours.
+pub(super) struct ModelWrite {
+    /// The stored model that the set will have, if rollset owns the set.
     pub model: Option<RunId>,
     /// Whether all of that model is sent, with the secrets that no later read can confirm.
     pub is_whole: bool,
     pub goal: ConfigFingerprint,
-    /// If the instances are to be held to the goal: what one that the listing missed would have.
+    /// If the instances are to be brought to the goal: what an instance that the listing missed would have.
     pub unlisted: Option<ConfigFingerprint>,
     pub undo: Option<Box<Undo>>,
     /// If Azure moves the instances as part of the write: how to list them.
@@ -94,21 +104,24 @@ pub(crate) struct ModelWrite {
 }
 
 impl ModelWrite {
-    /// From here on, everything assumes that the write may have landed.
-    pub fn take_effect(&self, cx: &mut Context<'_>, lands: Range<Timestamp>) {
+    /// From here on, the checkpoint assumes that the write may have landed, at some time in `lands`.
+    pub fn mark_sent(&self, cx: &mut Context<'_>, lands: Range<Timestamp>) {
         let set = &mut *cx.set;
-        set.unconfirmed_writes.extend(
-            self.model.clone().filter(|model| self.is_whole && !set.unconfirmed_writes.contains(model)),
-        );
+        if let Some(model) = &self.model
+            && self.is_whole
+            && !set.unconfirmed_writes.contains(model)
+        {
+            set.unconfirmed_writes.push(model.clone());
+        }
         if let Some(unlisted) = &self.unlisted {
             set.ledger.confirm(unlisted.clone(), lands);
             if self.moved_by_azure.is_some() {
                 set.ledger.leave_to_azure();
             }
         }
-        // A second try sees the first one's work, and would take that for the way back.
-        if let Some(undo) =
-            self.undo.as_ref().filter(|undo| set.undo.as_ref().is_none_or(|last| last.by != undo.by))
+        // A run's second write sees the work of its first, and must not take that for the way back.
+        if let Some(undo) = &self.undo
+            && set.undo.as_ref().is_none_or(|last| last.by != undo.by)
         {
             set.undo = Some((**undo).clone());
         }
@@ -119,8 +132,8 @@ impl ModelWrite {
         images.is_some_and(|(wanted, found)| found.is_pinned() && *wanted != found)
     }
 
-    /// Azure holds the model, which leaves the instances.
-    pub fn conclude(&self, cx: &mut Context<'_>, live: &Live) -> Transition {
+    /// Records that Azure holds the model, and goes on to the instances.
+    pub fn conclude(&self, cx: &mut Context<'_>, live: &Live) -> Transition<SetExit> {
         let set = &mut *cx.set;
         set.applied = self.model.clone().or(set.applied.take());
         if self.is_whole {
@@ -133,7 +146,7 @@ impl ModelWrite {
             }
         }
         set.ledger.set_goal(self.goal.clone());
-        set.update_automation(&cx.request.job, &self.goal.disk, live, cx.is_undoing);
+        set.update_automation(&cx.request.job, &self.goal.disk, live.location(), cx.is_undoing);
         set.outputs = Outputs {
             id: Some(cx.id.clone()),
             unique_id: live.unique_id().map(str::to_owned),
@@ -141,44 +154,45 @@ impl ModelWrite {
             ..Outputs::default()
         };
         cx.progress.moved_by_azure = live.upgrade_mode() != UpgradeMode::Manual;
-        Transition::Enter(if cx.progress.moved_by_azure {
-            Phase::AzureUpgrade(AzureUpgrade::new(live, self.earlier_upgrade, cx.now))
+        Transition::Exit(if cx.progress.moved_by_azure {
+            SetExit::WatchUpgrade(AzureUpgrade::new(live, self.earlier_upgrade, cx.now))
         } else {
-            Phase::Rolling(Box::new(Roll::new(live, cx.now)))
+            SetExit::Roll(Box::new(Roll::new(live, cx.now)))
         })
     }
 }
 
-pub(crate) fn begin(cx: &mut Context<'_>, purpose: Purpose, write: Write) -> Transition {
-    let writing =
-        Writing { purpose, sent_at: cx.now, operation: OperationState::Intended, fence: Fence::of(&write) };
-    if cx.progress.writes < MAX_WRITES {
-        return Transition::Begin(Phase::Writing(Box::new(writing)), write);
-    }
-    cx.set.ledger.withdraw();
-    let unexplained =
-        || ArmError::new(ErrorClass::OutcomeUnknown, "NoEffect", "Azure takes the write and does not change");
-    let doing = format!("{}, {MAX_WRITES} times,", writing.doing());
-    Transition::Stop(Stop::from_error(&doing, &cx.progress.last_error.clone().unwrap_or_else(unexplained)))
-}
-
-/// Waits out an operation that holds the set: an autoscaler's, or our own whose reply was lost.
-pub(crate) fn wait_until_idle(cx: &mut Context<'_>, live: &Live) -> Option<Transition> {
+/// Waits for an operation that holds the set: an autoscaler's, or our own whose reply was lost.
+pub(super) fn wait_until_idle(cx: &mut Context<'_>, live: &Live) -> Option<Transition<SetExit>> {
     let Some(state) = live.busy_with() else {
         cx.progress.blocked_by_operation_since = None;
         return None;
     };
-    let since = *cx.progress.blocked_by_operation_since.get_or_insert(cx.now);
-    Some(if cx.has_passed(since, LONGEST_OPERATION) {
-        Transition::Stop(Stop::Halted(format!(
+    Some(match cx.blocked_too_long() {
+        Some(since) => Transition::Stop(Stop::Halted(format!(
             "the scale set has been {state} since {since:.0}. See its activity log, then `resume`."
-        )))
-    } else {
-        cx.wait(format!("Azure to finish {} the scale set", state.to_lowercase()))
+        ))),
+        None => cx.wait(Waiting::OtherOperation { provisioning_state: state.to_owned() }),
     })
 }
 
 impl Writing {
+    pub(super) fn begin(cx: &mut Context<'_>, purpose: Purpose, write: Write) -> Transition<SetExit> {
+        let precondition = Precondition::of(&write);
+        let writing = Self { purpose, sent_at: cx.now, operation: OperationState::Intended, precondition };
+        if cx.progress.writes < MAX_WRITES {
+            return Transition::Exit(SetExit::Write(Box::new(writing), write));
+        }
+        cx.set.ledger.withdraw();
+        let error = cx.progress.last_error.clone().unwrap_or_else(|| {
+            ArmError::new(ErrorClass::OutcomeUnknown, "NoEffect", "Azure takes the write and does not change")
+        });
+        Transition::Stop(Stop::from_error(
+            &format!("{}, {MAX_WRITES} times,", writing.doing()),
+            &error.into(),
+        ))
+    }
+
     pub fn doing(&self) -> &'static str {
         match self.purpose {
             Purpose::Create(_) => "creating the scale set",
@@ -197,120 +211,100 @@ impl Writing {
         }
     }
 
-    /// The write may have reached Azure.
-    pub(crate) fn launch(
-        &mut self,
-        cx: &mut Context<'_>,
-        observed: &mut Observations,
-        operation: OperationState,
-    ) {
+    pub fn can_be_undone(&self) -> bool {
+        self.model().is_some_and(|model| model.undo.is_some())
+    }
+
+    /// Records that the write has reached Azure, or may have.
+    pub fn record(&mut self, cx: &mut Context<'_>, observed: &mut Observations, operation: OperationState) {
         let lands_by = match operation {
-            OperationState::Lost { since } => after(since, cx.pace.evidence()),
+            OperationState::Lost { since } => after(since, cx.poll.grace_period()),
             _ => cx.now,
         };
         self.operation = operation;
         cx.progress.writes += 1;
         observed.forget_all();
         if let Some(model) = self.model() {
-            model.take_effect(cx, self.sent_at..lands_by);
+            model.mark_sent(cx, self.sent_at..lands_by);
         }
     }
 
-    pub(crate) fn can_be_undone(&self) -> bool {
-        self.model().is_some_and(|model| model.undo.is_some())
-    }
-
-    pub(crate) fn advance(
+    pub fn wait(
         &mut self,
         cx: &mut Context<'_>,
         observed: &mut Observations,
-    ) -> Result<Transition, Read> {
+    ) -> Result<Transition<SetExit>, Read> {
+        let (doing, replan) = (self.doing(), Transition::Exit(SetExit::Replan));
         if self.operation == OperationState::Intended {
-            self.launch(cx, observed, OperationState::Lost { since: self.sent_at });
+            self.record(cx, observed, OperationState::Lost { since: self.sent_at });
         }
         if let OperationState::Lost { since } = self.operation
-            && !cx.has_passed(since, cx.pace.evidence())
-            && !self.fence.has_closed(observed)?
+            && !cx.has_passed(since, cx.poll.grace_period())
+            && !self.precondition.has_expired(observed)?
         {
-            return Ok(cx.wait(format!("a sign that Azure is {}", self.doing())));
+            return Ok(cx.wait(Waiting::LostWrite { doing }));
         }
-        // This write lasts as long as Azure's upgrade does, and that is what is being cancelled.
-        if matches!(cx.hold, Some(Hold::Cancel(_)))
-            && self.model().is_some_and(|model| model.moved_by_azure.is_some())
-        {
-            return Ok(Transition::Enter(Phase::Planning));
+        // Such a write lasts as long as Azure's upgrade does, and the upgrade is what is being cancelled.
+        let moved_by_azure = self.model().and_then(|model| model.moved_by_azure);
+        if cx.is_cancelled() && moved_by_azure.is_some() {
+            return Ok(replan);
         }
-        self.operation.refresh(observed, cx.pace, cx.now)?;
-        let what = format!("Azure to finish {}", self.doing());
-        match &self.operation {
-            OperationState::Ended { error: None } => self.succeed(cx, observed),
+        observed.poll(&mut self.operation, cx.poll, cx.now)?;
+        Ok(match &self.operation {
+            OperationState::Ended { error: None } => self.succeed(cx, observed)?,
             OperationState::Ended { error: Some(error) } => {
                 cx.progress.last_error = Some(error.clone());
-                Ok(cx
-                    .back_off(self.doing(), error)
-                    .map_or_else(Transition::Stop, |()| Transition::Enter(Phase::Planning)))
+                cx.back_off(doing, &error.clone().into()).map_or_else(Transition::Stop, |()| replan)
             }
             OperationState::Intended | OperationState::Lost { .. } => {
-                let patience = match cx.progress.last_error {
-                    Some(_) => cx.pace.backoff(cx.progress.writes.saturating_sub(1)),
-                    None => std::time::Duration::ZERO,
-                };
-                Ok(if cx.has_passed(self.sent_at, patience) {
-                    Transition::Enter(Phase::Planning)
-                } else {
-                    Transition::Wait {
-                        what: format!("a sign that Azure is {}", self.doing()),
-                        until: after(self.sent_at, patience),
-                    }
-                })
+                let retry_at = after(self.sent_at, cx.poll.backoff(cx.progress.writes));
+                let is_backing_off = cx.progress.last_error.is_some() && cx.now < retry_at;
+                if is_backing_off { Transition::Wait(Waiting::LostWrite { doing }, retry_at) } else { replan }
             }
-            _ if cx.has_passed(self.sent_at, self.limit(cx)) => Ok(Transition::Stop(Stop::Halted(format!(
-                "Azure is still {} after {}, and may yet finish. Use `resume` to go on from there.",
-                self.doing(),
-                humantime::format_duration(self.limit(cx))
-            )))),
+            _ if cx.has_passed(self.sent_at, self.timeout(cx)) => Transition::Stop(Stop::Halted(format!(
+                "Azure is still {doing} after {}, and may yet finish. Use `resume` to go on from there.",
+                humantime::format_duration(self.timeout(cx))
+            ))),
             OperationState::Unpollable { .. } => match observed.set()? {
-                Some(live) if live.busy_with().is_some() => Ok(cx.wait(what)),
-                // The set's state may be that of somebody's later write, which has preempted ours. So this is
-                // checked as a lost reply is; only once, since Azure may never give a link that we can follow.
-                Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.progress.writes == 1 => {
-                    Ok(Transition::Enter(Phase::Planning))
-                }
+                Some(live) if live.busy_with().is_some() => cx.wait(Waiting::Write { doing }),
+                // The set's state may be that of somebody's later write, which has preempted ours. So a new plan
+                // checks it, but only once, since Azure may never give a polling URL that we can use.
+                Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.progress.writes == 1 => replan,
                 Some(live)
                     if live
                         .provisioning_state()
                         .is_none_or(|state| state.eq_ignore_ascii_case("Succeeded")) =>
                 {
-                    self.succeed(cx, observed)
+                    self.succeed(cx, observed)?
                 }
-                _ => Ok(Transition::Enter(Phase::Planning)),
+                _ => replan,
             },
             OperationState::Polling { at, .. } => {
-                if let Some(kind) = self.model().and_then(|model| model.moved_by_azure) {
-                    cx.record.counts = azure_upgrade::glance(observed.instances(kind)?);
+                if let Some(kind) = moved_by_azure {
+                    cx.record.counts = count_by_flags(observed.instances(kind)?);
                 }
-                Ok(Transition::Wait { what, until: *at })
+                Transition::Wait(Waiting::Write { doing }, *at)
             }
-        }
-    }
-
-    fn succeed(&self, cx: &mut Context<'_>, observed: &Observations) -> Result<Transition, Read> {
-        let displaced = "somebody else changed the image while the model was being written. See what they \
-            changed, then `resume`.";
-        Ok(match (self.model(), observed.set()?) {
-            (Some(model), Some(live)) if model.is_displaced_in(live) => {
-                Transition::Stop(Stop::Halted(displaced.to_owned()))
-            }
-            (Some(model), Some(live)) => model.conclude(cx, live),
-            _ => Transition::Enter(Phase::Planning),
         })
     }
 
-    fn limit(&self, cx: &Context<'_>) -> std::time::Duration {
+    fn succeed(&self, cx: &mut Context<'_>, observed: &Observations) -> Result<Transition<SetExit>, Read> {
+        Ok(match (self.model(), observed.set()?) {
+            (Some(model), Some(live)) if model.is_displaced_in(live) => Transition::Stop(Stop::Halted(
+                "somebody else changed the image while the model was being written. See what they changed, \
+                 then `resume`."
+                    .to_owned(),
+            )),
+            (Some(model), Some(live)) => model.conclude(cx, live),
+            _ => Transition::Exit(SetExit::Replan),
+        })
+    }
+
+    fn timeout(&self, cx: &Context<'_>) -> Duration {
         let timeouts = cx.request.job.timeouts();
         let (asked, instances) = match &self.purpose {
             Purpose::Create(_) => (timeouts.create, 0),
-            // An upgrade by Azure lasts as long as the set is large.
+            // An upgrade by Azure is given more time with each instance that it finishes.
             Purpose::Update(_) | Purpose::UpgradeOs(_) | Purpose::Release => {
                 (timeouts.update, cx.record.counts.updated)
             }

@@ -1,73 +1,55 @@
-//! What `plan`, the drift check and the page say of a group.
+//! What `rollset plan`, the drift check and the list of instances say of a group. Nothing here writes.
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, PlanKind, ResourceKind, Rollout, ScaleSetId};
+use rollset_spec::{Change, Disruption, Plan, PlanKind, ResourceKind, Rollout, ScaleSetId};
 
-use super::begin::{InitialPlan, Rules};
-use super::plan::{GroupPlan, GroupPurpose, TaskAction, VmSlot};
+use super::plan::{GroupPlan, GroupPurpose, Task, TaskAction, VmSlot};
+use super::rules::{InitialPlan, Rules};
 use super::vm_id;
 use crate::deployment::automation::AutomationSettings;
+use crate::deployment::dry_run::{ActionPreview, DryRun, InstanceImpact};
+use crate::deployment::goal::Goal;
 use crate::deployment::observations::{Observations, Read};
-use crate::deployment::scale_set::drift::{Drift, DriftedField};
-use crate::deployment::scale_set::preview::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
-use crate::deployment::state::{Run, TargetRecord};
+use crate::deployment::record::TargetRecord;
 use crate::ports::{GroupSnapshot, Instance, InstanceId};
-use crate::run::{Job, Repair};
+use crate::run::{Drift, DriftedField, Job, Repair};
 
 const REPAIR: Job = Job::Repair { what: Repair::Model };
 
 pub(crate) fn preview_group(
-    id: &ScaleSetId,
-    run: &Run,
-    set: &TargetRecord,
+    rules: Rules<'_>,
+    goal: Option<&Goal>,
     observed: &Observations,
 ) -> Result<DryRun, Read> {
-    let (job, goal) = (&run.request.job, run.goal(set));
-    let rules = Rules { id, job, rollout: &run.rollout, set, is_undoing: run.restore.is_some() };
-    let InitialPlan { group_plan, .. } = rules.initial_plan(goal.as_ref(), observed)?;
+    let InitialPlan { planned, .. } = rules.initial_plan(goal, observed)?;
     if goal.is_none() {
-        let refusal = Some(group_plan.plan.refusals.join("; ")).filter(|text| !text.is_empty());
-        let details =
-            group_plan.plan.changes.iter().map(ToString::to_string).chain(group_plan.plan.notes).collect();
-        let outlook = ActionPreview {
-            target: id.clone(),
-            action: job.kind(),
-            has_work: !group_plan.tasks.is_empty(),
-            refusal,
-            details,
-        };
-        return Ok(DryRun::Other(outlook));
+        let Plan { changes, notes, refusals, .. } = planned.plan;
+        return Ok(DryRun::Other(ActionPreview {
+            target: rules.id.clone(),
+            action: rules.job.kind(),
+            has_work: !planned.tasks.is_empty(),
+            refusal: if refusals.is_empty() { None } else { Some(refusals.join("; ")) },
+            details: changes.iter().map(Change::to_string).chain(notes).collect(),
+        }));
     }
     let snapshot = observed.group()?;
-    let is_leaving = |number: Option<u32>| number.is_some_and(|number| group_plan.vm(number).is_none());
-    let leaving = group_plan
-        .tasks
-        .values()
-        .filter(|task| task.key.kind == ResourceKind::Vm && is_leaving(task.machine));
-    let mut instances = InstanceImpact {
-        total: snapshot.machines.len(),
-        delete: leaving.count(),
-        ..InstanceImpact::default()
+    let is_surplus = |task: &&Task| {
+        task.key.kind == ResourceKind::Vm && task.machine.is_some() && planned.vm(task.machine).is_none()
     };
-    for (slot, is_skipped) in behind(rules, &group_plan, snapshot) {
-        *match slot.cost {
+    let delete = planned.tasks.values().filter(is_surplus).count();
+    let mut impact = InstanceImpact { total: snapshot.machines.len(), delete, ..InstanceImpact::default() };
+    for (slot, is_skipped) in stale_vms(rules, &planned, snapshot) {
+        match slot.cost {
             // A refused plan shows what it would have cost.
-            _ if is_skipped && group_plan.plan.refusals.is_empty() => &mut instances.skip,
-            Disruption::Replace => &mut instances.replace,
-            _ => &mut instances.update,
-        } += 1;
+            _ if is_skipped && planned.plan.refusals.is_empty() => impact.skip += 1,
+            Disruption::Replace => impact.replace += 1,
+            _ => impact.update += 1,
+        }
     }
-    let (disruption, adopts) = (group_plan.plan.disruption(), group_plan.adopts);
-    Ok(DryRun::Change(Box::new(ChangePreview {
-        target: id.clone(),
-        plan: group_plan.plan,
-        disruption,
-        adopts,
-        instances,
-    })))
+    Ok(DryRun::change(rules.id, planned.plan, planned.adopts, impact))
 }
 
-/// The findings, and the run that would put them right, if one would.
+/// What has drifted, and the repair that would undo it, if one would.
 pub(crate) fn detect_group_drift(
     id: &ScaleSetId,
     set: &TargetRecord,
@@ -76,59 +58,60 @@ pub(crate) fn detect_group_drift(
     now: Timestamp,
 ) -> Result<(Drift, Option<Repair>), Read> {
     let rules = Rules { id, job: &REPAIR, rollout: &automation.rules(), set, is_undoing: false };
-    let group_plan = as_applied(rules, observed)?;
-    let (mut drift, snapshot) = (Drift::none(id, now), observed.group()?);
-    if group_plan.plan.kind == PlanKind::Create {
+    let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
+    let mut drift = Drift::none(id, now);
+    if planned.plan.kind == PlanKind::Create {
         return Ok((Drift { drifted: true, deleted: true, ..drift }, None));
     }
-    drift.fields.extend(group_plan.plan.changes.iter().map(DriftedField::from));
+    drift.fields.extend(planned.plan.changes.iter().map(DriftedField::from));
     drift
         .stale
-        .extend(behind(rules, &group_plan, snapshot).map(|(slot, _)| InstanceId(slot.vm.name.clone())));
+        .extend(stale_vms(rules, &planned, snapshot).map(|(slot, _)| InstanceId(slot.vm.name.clone())));
     drift.drifted = !drift.fields.is_empty();
 
-    let is_in_place = group_plan.plan.kind == PlanKind::Update
-        && group_plan.plan.refusals.is_empty()
-        && group_plan
+    let is_in_place = planned.plan.kind == PlanKind::Update
+        && planned.plan.refusals.is_empty()
+        && planned
             .tasks
             .values()
             .all(|task| !matches!(task.action, TaskAction::Create | TaskAction::Delete(_)));
-    let has_work = group_plan.tasks.values().any(|task| !task.disturbs)
-        || behind(rules, &group_plan, snapshot).any(|(_, is_skipped)| !is_skipped);
-    Ok((drift, (is_in_place && has_work).then_some(Repair::Model)))
+    let has_work = planned.tasks.values().any(|task| !task.disturbs)
+        || stale_vms(rules, &planned, snapshot).any(|(_, is_skipped)| !is_skipped);
+    Ok((drift, if is_in_place && has_work { Some(Repair::Model) } else { None }))
 }
 
-/// Every VM that is wanted, whether or not it exists just now. One that lacks a change counts as stale.
+/// Every VM that is wanted, whether or not it exists just now. A VM that lacks a change counts as stale.
 pub(crate) fn list_group(
     id: &ScaleSetId,
     set: &TargetRecord,
     observed: &Observations,
 ) -> Result<Vec<Instance>, Read> {
     let rules = Rules { id, job: &REPAIR, rollout: &Rollout::default(), set, is_undoing: false };
-    let (group_plan, snapshot) = (as_applied(rules, observed)?, observed.group()?);
+    let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
     let instance = |slot: &VmSlot| {
-        let found =
-            snapshot.machines.get(&slot.vm).cloned().unwrap_or_else(|| Instance::absent(&slot.vm.name));
-        let is_current = slot.cost == Disruption::None && snapshot.machines.contains_key(&slot.vm);
-        Instance { vm_id: vm_id(&slot.vm), latest_model: Some(is_current), ..found }
+        let found = snapshot.machines.get(&slot.vm).cloned();
+        let latest_model = Some(slot.cost == Disruption::None && found.is_some());
+        Instance {
+            vm_id: vm_id(&slot.vm),
+            latest_model,
+            ..found.unwrap_or_else(|| Instance::absent(&slot.vm.name))
+        }
     };
-    Ok(group_plan.slots.iter().map(instance).collect())
+    Ok(planned.slots.iter().map(instance).collect())
 }
 
-/// The group, held against the model that was last applied.
-fn as_applied(rules: Rules<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
-    let stored_models = observed.stored_models(rules.set.previous_runs())?;
-    // Whatever the rules say of reimaging, a VM that is as wanted lacks nothing.
-    rules.group_plan(GroupPurpose::Apply, stored_models.first(), stored_models, &|_| true, observed)
+/// Compares the group with the model that was last applied. Even under `reimage: always`, a current VM is no drift.
+fn plan_to_applied(rules: Rules<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
+    rules.plan_from_store(GroupPurpose::Apply, &|_| true, observed)
 }
 
-/// The VMs that lack a change, and whether each would be left alone.
-fn behind<'a>(
+/// The VMs that lack a change, and whether a run would skip each.
+fn stale_vms<'a>(
     rules: Rules<'a>,
-    group_plan: &'a GroupPlan,
+    planned: &'a GroupPlan,
     snapshot: &'a GroupSnapshot,
 ) -> impl Iterator<Item = (&'a VmSlot, bool)> {
-    let slots = group_plan.slots.iter().filter(|slot| slot.cost > Disruption::None);
+    let slots = planned.slots.iter().filter(|slot| slot.cost > Disruption::None);
     slots.filter_map(move |slot| {
         Some((slot, rules.skip_reason(slot, snapshot.machines.get(&slot.vm)?).is_some()))
     })

@@ -1,167 +1,136 @@
-//! Which of the writes that are wanted goes next.
+//! Which of a group's missing writes is made next.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, ResourceKey, printable};
+use rollset_spec::{ResourceKey, printable};
 
-use super::begin::Rules;
-use super::calls::{RetryState, Verb};
+use super::calls::Verb;
 use super::plan::{GroupPlan, Task, TaskAction};
+use super::vms::Vm;
 use super::{Converging, vm_id};
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, RolloutStep, Transition};
 use crate::deployment::observations::{Observations, Read};
-use crate::ports::{GroupSnapshot, Health, HealthReading, Instance, Power, VmId, some_of};
-use crate::rollout::{MAX_CALLS_IN_FLIGHT, Member, Pacing};
-use crate::run::OperationState;
-
-impl GroupPlan {
-    /// What the roll knows a machine by. A resource that is shared, or is leaving, has no turn.
-    fn turn_of(&self, machine: Option<u32>) -> Option<VmId> {
-        self.vm(machine?).map(vm_id)
-    }
-}
+use crate::rollout::{InstancePhase, OtherWork};
+use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Stop, Waiting};
 
 impl Converging {
-    pub(crate) fn schedule(
+    pub(super) fn schedule(
         &mut self,
         cx: &mut Context<'_>,
         observed: &Observations,
-        group_plan: &GroupPlan,
+        planned: &GroupPlan,
     ) -> Result<Transition, Read> {
-        let members = self.members(cx, group_plan, observed.group()?);
-        for (vm, is_healthy) in self.roll.review_members(cx, &members) {
-            if let Some(slot) = group_plan.slots.iter().find(|slot| vm_id(&slot.vm) == vm) {
-                cx.set.group.get_or_insert_default().machine(slot.number).is_unverified = !is_healthy;
-            }
-        }
+        let vms = self.vms(cx, planned, observed.group()?);
+        self.review_vms(cx, &vms);
+        let members: Vec<_> = vms.iter().map(Vm::member).collect();
+        cx.record.counts = self.progress().counts(&members);
 
-        let (is_held, has_room) = (self.roll.is_held(cx), self.open_calls().count() < MAX_CALLS_IN_FLIGHT);
+        // First come the writes that need no further VM to be started, and of those, the ones for a VM that is down.
+        let is_stopping = self.progress().is_stopping(cx.rollout_inputs());
+        let has_room = self.open_calls().count() < MAX_CALLS_IN_FLIGHT;
         let allowed: Vec<_> =
-            group_plan.work().filter(|task| self.needs_no_turn(task, group_plan, is_held)).collect();
-        let ready = allowed.iter().filter(|task| has_room && self.is_ready(task, group_plan, cx.now));
-        // A VM that is out of service goes first.
-        if let Some(task) = ready.min_by_key(|task| !self.is_in_turn(task.machine, group_plan)) {
-            return self.call(cx, observed, group_plan, task);
+            planned.work().filter(|task| self.is_allowed(task, planned, is_stopping)).collect();
+        let ready = allowed.iter().filter(|task| self.is_ready(task, planned, cx.now));
+        if has_room && let Some(task) = ready.min_by_key(|task| !self.is_working_on(task.machine, planned)) {
+            return self.call(cx, observed, planned, task);
         }
 
-        let pause_of = |task: &Task| self.calls.get(&task.key)?.pause(cx.now);
-        let turns_to_come = group_plan.tasks.values().filter(|task| task.disturbs && !is_held);
-        let pause = allowed.iter().copied().chain(turns_to_come).find_map(pause_of);
-        let awaited = self.describe_work(group_plan, pause.map(|(_, waiting_for)| waiting_for), is_held);
-        // No VM is taken down while anything is still being made or deleted, so a new one is the first canary.
-        let to_retry = allowed.iter().filter(|task| pause_of(task).is_some()).map(|task| task.machine);
-        let in_flight = self.open_calls().map(|(_, call)| call.machine);
-        let may_start = in_flight.chain(to_retry).all(|machine| self.is_in_turn(machine, group_plan));
+        let backoff_of = |task: &Task| self.calls.get(&task.key)?.backoff(cx.now);
+        let to_start = planned.tasks.values().filter(|task| task.disturbs && !is_stopping);
+        let backoff = allowed.iter().copied().chain(to_start).find_map(backoff_of);
+        let mut waiting = Vec::from_iter(self.calls_in_flight(planned, is_stopping));
+        waiting.extend(backoff.map(|backoff| Waiting::Stored(backoff.waiting_for.clone())));
+        // No VM is taken down while anything else is being created or deleted, so a new VM is the first canary.
+        let to_retry = allowed.iter().filter(|task| backoff_of(task).is_some()).map(|task| task.machine);
+        let mut unfinished = self.open_calls().map(|(_, call)| call.machine).chain(to_retry);
+        let other_work = if unfinished.any(|machine| !self.is_working_on(machine, planned)) {
+            OtherWork::Blocking
+        } else if waiting.is_empty() {
+            OtherWork::None
+        } else {
+            OtherWork::InFlight
+        };
+        drop(unfinished);
 
-        let what = match self.roll.pace(cx, observed, &members, may_start)? {
-            Pacing::Transition(then) => return Ok(then),
-            Pacing::Start(chosen) => {
-                let is_chosen = |task: &&Task| {
-                    task.disturbs && group_plan.turn_of(task.machine).is_some_and(|vm| chosen.contains(&vm))
-                };
-                match group_plan
+        match cx.next_in_rollout(&mut self.roll.progress, &members, observed, other_work)? {
+            RolloutStep::Start(chosen) => {
+                let chosen: BTreeSet<_> = chosen.iter().map(|instance| &instance.vm_id).collect();
+                let is_chosen =
+                    |task: &Task| planned.vm(task.machine).is_some_and(|vm| chosen.contains(&vm_id(vm)));
+                let next = planned
                     .tasks
                     .values()
-                    .filter(is_chosen)
-                    .find(|task| self.is_ready(task, group_plan, cx.now))
-                {
-                    Some(task) if has_room => return self.call(cx, observed, group_plan, task),
-                    _ => vec![awaited.unwrap_or_else(|| "Azure".to_owned())],
+                    .find(|task| task.disturbs && is_chosen(task) && self.is_ready(task, planned, cx.now));
+                if has_room && let Some(task) = next {
+                    return self.call(cx, observed, planned, task);
                 }
             }
-            Pacing::Wait(what) => awaited.into_iter().chain([what]).collect(),
-            Pacing::Idle(_) if awaited.is_some() => awaited.into_iter().collect(),
-            Pacing::Idle(held) => {
-                let ending = self.roll.conclude(cx, &members, held);
-                return Ok(ending.unwrap_or_else(|| self.succeed(cx, group_plan)));
-            }
-        };
-        Ok(self.wait_for_other_operation(cx, group_plan).unwrap_or_else(|| self.wait(cx, what.join("; "))))
+            RolloutStep::InFlight(instances) => waiting.extend(instances),
+            RolloutStep::Done => return Ok(self.succeed(cx, planned)),
+            RolloutStep::Other(transition) => return Ok(transition),
+        }
+        let waiting = if waiting.is_empty() { Waiting::Azure } else { Waiting::All(waiting) };
+        Ok(self.halt_if_blocked(cx, planned).map_or_else(|| self.wait(cx, waiting), Transition::Stop))
     }
 
-    fn is_in_turn(&self, machine: Option<u32>, group_plan: &GroupPlan) -> bool {
-        group_plan.turn_of(machine).is_some_and(|vm| self.roll.is_working_on(&vm))
+    fn phase_of(&self, machine: Option<u32>, planned: &GroupPlan) -> Option<&InstancePhase> {
+        self.progress().phase(&vm_id(planned.vm(machine)?))
     }
 
-    /// Whether the task may go without the roll's giving out another turn.
-    fn needs_no_turn(&self, task: &Task, group_plan: &GroupPlan, is_held: bool) -> bool {
-        let is_in_turn = self.is_in_turn(task.machine, group_plan);
-        // A VM that we have stopped is started again, whatever has become of its turn or of the run.
+    fn is_working_on(&self, machine: Option<u32>, planned: &GroupPlan) -> bool {
+        self.phase_of(machine, planned) == Some(&InstancePhase::Working)
+    }
+
+    /// Whether the task may go ahead without the rollout starting another VM.
+    fn is_allowed(&self, task: &Task, planned: &GroupPlan, is_stopping: bool) -> bool {
+        let is_started = self.is_working_on(task.machine, planned);
+        // A VM that rollset has deallocated is started again, whatever has become of the run.
         if matches!(task.action, TaskAction::Start) {
-            let has_more = is_in_turn && group_plan.tasks.values().any(|other| other.machine == task.machine);
+            let has_more = is_started && planned.tasks.values().any(|other| other.machine == task.machine);
             return !has_more
-                && task.machine.is_none_or(|it| !self.machines_in_hand(group_plan).contains(&it));
+                && task.machine.is_none_or(|number| !self.busy_machines(planned).contains(&number));
         }
-        let has_failed = group_plan.turn_of(task.machine).is_some_and(|vm| self.roll.has_given_up_on(&vm));
-        is_in_turn || !(is_held || task.disturbs || has_failed)
+        let has_failed = matches!(self.phase_of(task.machine, planned), Some(InstancePhase::Failed { .. }));
+        is_started || !(is_stopping || task.disturbs || has_failed)
     }
 
-    /// Whether nothing that the task waits for is outstanding.
-    fn is_ready(&self, task: &Task, group_plan: &GroupPlan, now: Timestamp) -> bool {
-        let is_at_rest = |key: &ResourceKey| {
-            !group_plan.busy.contains_key(key)
-                && self.calls.get(key).is_none_or(|call| call.operation.is_none())
-        };
-        let last = self.calls.get(&task.key).filter(|call| call.verb == Verb::of(&task.action));
-        is_at_rest(&task.key)
-            && last.is_none_or(|call| {
-                call.pause(now).is_none() && !matches!(call.retry, Some(RetryState::GivenUp))
-            })
-            && task.needs.iter().all(|key| is_at_rest(key) && !group_plan.tasks.contains_key(key))
+    fn has_open_call(&self, key: &ResourceKey) -> bool {
+        self.calls.get(key).is_some_and(|call| call.operation.is_some())
     }
 
-    /// The VMs as the roll sees them. One that has never existed is neither up nor down.
-    fn members(&self, cx: &Context<'_>, group_plan: &GroupPlan, snapshot: &GroupSnapshot) -> Vec<Member> {
-        let (rules, in_hand) = (Rules::of(cx), self.machines_in_hand(group_plan));
-        let with_work: BTreeSet<_> = group_plan.work().filter_map(|task| task.machine).collect();
-        let members = group_plan.slots.iter().filter_map(|slot| {
-            let machine =
-                cx.set.group.as_ref().and_then(|group_state| group_state.machines.get(&slot.number));
-            let is_vacant = machine
-                .and_then(|it| it.pending_replacement.as_ref())
-                .is_some_and(|it| it.carried_over.is_some());
-            let is_unverified = machine.is_some_and(|it| it.is_unverified);
-            let mut instance = match snapshot.machines.get(&slot.vm) {
-                Some(instance) => Instance { vm_id: vm_id(&slot.vm), ..instance.clone() },
-                None if is_vacant || in_hand.contains(&slot.number) => Instance::absent(&slot.vm.name),
-                None => return None,
-            };
-            // One that we have changed and that has never run is down for certain, so a fix can reach it.
-            if is_unverified && instance.power == Power::Unsettled {
-                instance.health = Some(HealthReading { health: Health::Unknown, at: None });
-            }
-            Some(Member {
-                skip_reason: rules.skip_reason(slot, &instance),
-                lacks_change: slot.cost > Disruption::None,
-                has_work: with_work.contains(&slot.number),
-                is_in_hand: in_hand.contains(&slot.number),
-                is_unverified,
-                instance,
-            })
-        });
-        members.collect()
+    /// Whether the task's resource is idle, its dependencies are done, and it is not backing off.
+    fn is_ready(&self, task: &Task, planned: &GroupPlan, now: Timestamp) -> bool {
+        let is_idle = |key: &ResourceKey| !planned.busy.contains_key(key) && !self.has_open_call(key);
+        let last_try = self.calls.get(&task.key).filter(|call| call.verb == Verb::of(&task.action));
+        is_idle(&task.key)
+            && last_try.is_none_or(|call| call.may_repeat(now))
+            && task.needs.iter().all(|key| is_idle(key) && !planned.tasks.contains_key(key))
     }
 
-    /// What Azure is doing, or is to be asked for again. `None` if there is nothing to wait for.
-    fn describe_work(&self, group_plan: &GroupPlan, pause: Option<&str>, is_held: bool) -> Option<String> {
-        let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    /// What Azure is doing to the group's resources, for rollset or for somebody else.
+    fn calls_in_flight(&self, planned: &GroupPlan, is_stopping: bool) -> Option<Waiting> {
+        let mut work: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (key, call) in self.open_calls() {
-            let words = match call.operation {
-                Some(OperationState::Lost { .. }) => "a sign that a lost call reached".to_owned(),
-                _ => format!("Azure to {}", call.verb.word()),
-            };
-            groups.entry(words).or_default().push(&key.name);
+            work.entry(call.activity()).or_default().push(key.name.clone());
         }
-        for (key, machine) in &group_plan.busy {
-            if (!is_held || self.is_in_turn(*machine, group_plan))
-                && self.calls.get(key).is_none_or(|call| call.operation.is_none())
-            {
-                groups.entry("Azure to finish with".to_owned()).or_default().push(&key.name);
+        for (key, machine) in &planned.busy {
+            if (!is_stopping || self.is_working_on(*machine, planned)) && !self.has_open_call(key) {
+                work.entry(Activity::OtherOperation).or_default().push(key.name.clone());
             }
         }
-        let calls = groups.into_iter().map(|(words, names)| format!("{words} {}", some_of(&names)));
-        Some(printable(&calls.chain(pause.map(str::to_owned)).collect::<Vec<_>>().join("; ")))
-            .filter(|text| !text.is_empty())
+        if work.is_empty() { None } else { Some(Waiting::Resources(work)) }
+    }
+
+    /// Halts once somebody else's operation has, for too long, been all that there is to wait for.
+    fn halt_if_blocked(&self, cx: &mut Context<'_>, planned: &GroupPlan) -> Option<Stop> {
+        let (Some(key), None) = (planned.busy.keys().next(), self.open_calls().next()) else {
+            cx.progress.blocked_by_operation_since = None;
+            return None;
+        };
+        let since = cx.blocked_too_long()?;
+        let reason =
+            format!("Azure has been busy with {key} since {since:.0}. See its activity log, then `resume`.");
+        Some(Stop::Halted(printable(&reason)))
     }
 }

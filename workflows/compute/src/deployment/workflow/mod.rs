@@ -1,130 +1,93 @@
-//! Carries out what the pure core decides: the only place where it meets Azure, Key Vault and the store.
+//! Connects a deployment's pure decisions to the engine, and carries them out against Azure, Key Vault and the store.
 
+mod effects;
 mod models;
 mod reads;
 
-use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use rollset_engine::{EngineError, Item, Next, Permit, Store, Target, Workflow};
+use rollset_engine::{Item, Next, Permit, Target, Workflow};
+use rollset_spec::ScaleSetId;
 
-use super::context::PollPolicy;
+use super::drift;
 use super::goal::Goal;
-use super::observations::{Call, Observations, Question, Read, Scoped};
+use super::lifecycle::StepCache;
+use super::observations::{Observations, Read};
 use super::state::DeploymentState;
-use crate::ports::{ArmError, Azure, ErrorClass, OperationStatus, Vault, Webhooks, Write, name_some};
-use crate::run::{AllowList, Outbox, log_committed};
-use crate::secrets::{KeyError, Keyring, Scrubber};
+use crate::ports::{OperationStatus, Write};
+use crate::run::{Config, Outbox, PortError, RunId, is_row, log_committed};
 
-/// Each takes about half a read a second, of the 25 that ARM allows one identity in a subscription.
-const SETS_IN_FLIGHT: usize = 20;
-
-/// The workflow that deploys, rolls and deletes scale sets.
-pub struct DeploymentWorkflow {
-    pub(crate) azure: Arc<dyn Azure>,
-    vault: Arc<dyn Vault>,
-    webhooks: Arc<dyn Webhooks>,
-    store: Arc<dyn Store>,
-    pub(crate) keyring: Keyring,
-    pub(crate) pace: PollPolicy,
-    pub(crate) sets_in_flight: usize,
-    pub(crate) allowed: AllowList,
+/// The workflow that deploys, rolls and deletes scale sets and groups.
+pub(crate) struct DeploymentWorkflow {
+    pub config: Config,
+    /// The store's name, once it has been read.
     owner: OnceLock<String>,
 }
 
-impl From<KeyError> for ArmError {
-    fn from(error: KeyError) -> Self {
-        Self::new(ErrorClass::Permanent, "SealingKey", error.to_string())
-    }
-}
-
-impl From<EngineError> for ArmError {
-    fn from(error: EngineError) -> Self {
-        Self::new(
-            if error.is_transient() { ErrorClass::Retry } else { ErrorClass::Permanent },
-            "Store",
-            error.to_string(),
-        )
-    }
+/// A read or a write, with what is needed to make it and to keep secrets out of its answer.
+pub(crate) struct Scoped<T> {
+    pub id: ScaleSetId,
+    /// The runs whose secrets Azure's messages may quote.
+    pub models: Vec<RunId>,
+    pub what: T,
 }
 
 impl DeploymentWorkflow {
-    /// `poll` is the wait between looks at Azure, where Azure names none.
-    pub fn new(
-        azure: Arc<dyn Azure>,
-        vault: Arc<dyn Vault>,
-        webhooks: Arc<dyn Webhooks>,
-        store: Arc<dyn Store>,
-        keyring: Keyring,
-        poll: Duration,
-    ) -> Self {
-        Self {
-            azure,
-            vault,
-            webhooks,
-            store,
-            keyring,
-            pace: PollPolicy { poll },
-            sets_in_flight: SETS_IN_FLIGHT,
-            allowed: AllowList::default(),
-            owner: OnceLock::new(),
+    pub fn new(config: Config) -> Self {
+        Self { config, owner: OnceLock::new() }
+    }
+
+    /// The set's outbox, if this process sends notifications. A new one starts with the rows of the queued requests.
+    pub fn outbox<'a>(&self, state: &'a mut DeploymentState) -> Option<&'a mut Outbox> {
+        if !self.config.webhooks.has_notify_url() {
+            return None;
         }
-    }
-
-    /// Changes how many sets one campaign rolls at once.
-    #[must_use]
-    pub fn with_sets_in_flight(self, sets: NonZeroUsize) -> Self {
-        Self { sets_in_flight: sets.get(), ..self }
-    }
-
-    /// Limits what requests, and the runs that rollset starts by itself, may touch.
-    #[must_use]
-    pub fn within(self, allowed: AllowList) -> Self {
-        Self { allowed, ..self }
-    }
-
-    pub(crate) fn store(&self) -> Arc<dyn Store> {
-        Arc::clone(&self.store)
-    }
-
-    /// Starts the set's outbox, if this process has a listener. Its first rows are those of waiting requests.
-    pub(crate) fn open_outbox(&self, state: &mut DeploymentState) {
-        if self.webhooks.has_notify_url() {
+        Some(
             state
                 .outbox
-                .get_or_insert(Outbox::after(state.history_rows.saturating_sub(state.queue.len() as u64)));
-        }
+                .get_or_insert(Outbox::after(state.history_rows.saturating_sub(state.queue.len() as u64))),
+        )
     }
 
-    /// Serves the listener first, then the run, and wakes for whichever needs it sooner.
-    fn decide_all(
+    /// Delivers the notifications that are due, once a step. Rows in `items` have not been committed yet.
+    fn flush_outbox(
         &self,
         state: &mut DeploymentState,
         observed: &mut Observations,
+        items: &[Item],
+        now: Timestamp,
+    ) -> Result<(), Read> {
+        let rows = state.history_rows;
+        let Some(outbox) = self.outbox(state) else { return Ok(()) };
+        if let Some(delivered) = observed.delivered.take() {
+            outbox.record(delivered, now);
+        }
+        let has_tried = std::mem::replace(&mut observed.has_tried_to_notify, true);
+        if has_tried || outbox.due(rows, now).is_none_or(|due| now < due) {
+            return Ok(());
+        }
+        let uncommitted = items.iter().filter(|item| is_row(item)).count() as u64;
+        Err(Read::Notify { rows: outbox.next_rows(rows), committed: rows.saturating_sub(uncommitted) })
+    }
+
+    /// Serves the outbox, the drift check and the run, in that order, and wakes for whichever needs it soonest.
+    fn decide_all(
+        &self,
+        state: &mut DeploymentState,
+        cache: &mut StepCache,
         items: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Read, Write> {
-        self.open_outbox(state);
-        let has_notify_url = self.webhooks.has_notify_url();
-        if let Some(outbox) = state.outbox.as_mut().filter(|_| has_notify_url)
-            && let Err(read) = outbox.flush(state.history_rows, items, observed, now)
-        {
+        let observed = &mut cache.observed;
+        let chores = self
+            .flush_outbox(state, observed, items, now)
+            .and_then(|()| drift::check_if_due(state, observed, items, &self.config.allowed, now));
+        if let Err(read) = chores {
             return Next::Observe(read);
         }
-        if let Err(read) = state.check(observed, items, &self.allowed, now) {
-            return Next::Observe(read);
-        }
-        let next = state.decide(observed, items, self.pace, now);
-        match (
-            next,
-            state
-                .outbox
-                .as_ref()
-                .filter(|_| has_notify_url)
-                .and_then(|outbox| outbox.due(state.history_rows, now)),
-        ) {
+        let (next, rows) = (state.decide(cache, items, self.config.poll(), now), state.history_rows);
+        match (next, self.outbox(state).and_then(|outbox| outbox.due(rows, now))) {
             (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
             (Next::Idle, Some(due)) => Next::Wait(due),
             (next, _) => next,
@@ -136,74 +99,65 @@ impl Workflow for DeploymentWorkflow {
     const VERSION: u32 = 1;
 
     type State = DeploymentState;
-    type View = Observations;
-    type Read = Question;
-    type Call = Call;
-    type Outcome = Result<OperationStatus, ArmError>;
+    type View = StepCache;
+    type Read = Scoped<Read>;
+    type Call = Scoped<Write>;
+    type Outcome = Result<OperationStatus, PortError>;
 
     fn decide(
         &self,
         state: &mut DeploymentState,
-        observed: &mut Observations,
+        cache: &mut StepCache,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Next<Question, Call> {
+    ) -> Next<Self::Read, Self::Call> {
         let Some(id) = state.id.clone() else { return Next::Idle };
-        observed.pressure = observed.pressure.max(self.azure.take_pressure(&id));
-        observed.pages = observed.pages.max(self.azure.take_pages(&id));
-        let next = self.decide_all(state, observed, items, now);
+        let usage = &mut cache.observed.usage;
+        usage.pressure = usage.pressure.max(self.config.azure.take_pressure(&id));
+        usage.pages = usage.pages.max(self.config.azure.take_pages(&id));
+        let next = self.decide_all(state, cache, items, now);
         let mut models = state.set.previous_runs();
-        if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set)) {
-            models.extend(Some(model).filter(|model| !models.contains(model)));
+        if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set))
+            && !models.contains(&model)
+        {
+            models.push(model);
         }
         match next {
-            Next::Observe(what) => Next::Observe(Question(Scoped { id, models, what })),
+            Next::Observe(what) => Next::Observe(Scoped { id, models, what }),
             Next::Act(what) => Next::Act(Scoped { id, models, what }),
             Next::Wait(until) => Next::Wait(until),
             Next::Idle => Next::Idle,
         }
     }
 
-    async fn observe(&self, Question(scoped): Question, observed: &mut Observations) {
-        let doing = scoped.what.doing();
-        if let Err(mut error) = self.look(scoped, observed).await {
-            // A read sends no secret, so its error quotes none.
-            Scrubber::default().clean(&mut error.message);
+    async fn observe(&self, read: Scoped<Read>, cache: &mut StepCache) {
+        if let Err(error) = self.read(&read, &mut cache.observed).await {
+            let (doing, error) = (read.what.doing(), error.cleaned());
             tracing::warn!("{doing} did not succeed: {error}");
-            observed.read_error = Some((doing, error));
+            cache.observed.read_error = Some((doing, error));
         }
     }
 
-    async fn act(&self, call: Call, permit: Permit<'_>) -> Self::Outcome {
-        self.allowed.set(&call.id)?;
-        match &call.what {
-            Write::Create(_) => tracing::info!("creating the scale set"),
-            Write::Update(..) => tracing::info!("writing the model"),
-            Write::Delete => tracing::info!("deleting the scale set"),
-            Write::CancelUpgrade => tracing::info!("cancelling Azure's upgrade"),
-            Write::StartOsUpgrade => tracing::info!("starting Azure's OS upgrade"),
-            Write::UpdateInstances(batch) => tracing::info!("updating {}", name_some(batch.instances())),
-            Write::Reimage { batch, .. } => tracing::info!("reimaging {}", name_some(batch.instances())),
-            Write::ReimageVm { name, .. } => tracing::info!("reimaging instance {name}"),
-            Write::Resource(part, write) => tracing::info!("{} {part}", write.doing()),
-        }
-        let mut outcome = self.azure.send(&call.id, &call.what, permit).await;
+    async fn act(&self, call: Scoped<Write>, permit: Permit<'_>) -> Self::Outcome {
+        self.config.allowed.set(&call.id)?;
+        tracing::info!("{}", call.what.doing());
+        let mut outcome = self.config.azure.send(&call.id, &call.what, permit).await;
         if let Err(error) | Ok(OperationStatus::Failed(error)) = &mut outcome {
             self.scrub(&call, vec![&mut error.message]).await;
             tracing::warn!("a write did not succeed: {error}");
         }
-        outcome
+        Ok(outcome?)
     }
 
     fn record(
         &self,
         state: &mut DeploymentState,
-        observed: &mut Observations,
+        cache: &mut StepCache,
         items: &mut Vec<Item>,
         outcome: &Self::Outcome,
         now: Timestamp,
     ) {
-        state.record(observed, items, outcome, self.pace, now);
+        state.record(&mut cache.observed, items, outcome, self.config.poll(), now);
     }
 
     fn span(&self, target: &Target, state: &DeploymentState) -> tracing::Span {

@@ -6,7 +6,7 @@ use rollset_spec::{DesiredResources, Live, ResourceKey, ResourceKind, printable}
 
 use super::{GroupPurpose, Planner, Task, TaskAction, not_ours, removal_of};
 use crate::deployment::group_state::PendingReplacement;
-use crate::ports::some_of;
+use crate::ports::abridge;
 use crate::secrets::Digest;
 
 impl Planner<'_> {
@@ -126,7 +126,7 @@ impl Planner<'_> {
             .collect();
         if !left.is_empty() && !self.tasks.is_empty() {
             let advice = "these disks are kept and unused, until you delete them or a VM of the same number takes its data back";
-            self.summary.note(format!("{advice}: {}", printable(&some_of(&left))));
+            self.summary.note(format!("{advice}: {}", printable(&abridge(&left))));
         }
     }
 

@@ -108,7 +108,7 @@ pub(crate) struct Planner<'a> {
 }
 
 impl GroupPlan {
-    pub(crate) fn take(inputs: &PlanInputs<'_>) -> Self {
+    pub(crate) fn new(inputs: &PlanInputs<'_>) -> Self {
         let PlanInputs { id, inventory, purpose, .. } = *inputs;
         let storage =
             inputs.group_state.and_then(|it| it.storage.clone()).unwrap_or_else(|| inventory.storage_of(id));
@@ -143,6 +143,11 @@ impl GroupPlan {
             |group: &&DesiredResources<Digest>| group.resources().all(|it| inventory.get(&it.part).is_none());
         let plan = summary.plan(shaped.filter(is_new));
         Self { plan, tasks, starts, slots, busy, adopts, storage, wanted, previous, to_send: OnceLock::new() }
+    }
+
+    /// The VM of this number, if it is one that is wanted. A shared resource has no number.
+    pub fn vm(&self, number: Option<u32>) -> Option<&ResourceKey> {
+        self.slots.get(number? as usize).map(|slot| &slot.vm)
     }
 
     /// Every write that is wanted, whether or not it can be made yet.

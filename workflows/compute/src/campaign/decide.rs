@@ -1,0 +1,152 @@
+//! One step of a campaign. This is pure: it says what to read, or when to wake.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rollset_engine::{Item, after};
+use rollset_spec::{CampaignId, Change, Control, Disruption, Image, ScaleSetId};
+
+use super::select::{Follower, VersionsByRegion, select_version};
+use super::state::{Campaign, CampaignMember, CampaignState, Direction};
+use super::waves::{Limits, MemberReport, NextStep};
+use crate::ports::{ErrorClass, Replication};
+use crate::run::{Event, HistoryRow, HistoryWriter, Job, PortError, RunEvent, RunRequest, Waiting, retry_at};
+
+pub(crate) enum CampaignRead {
+    /// The followers of an image, and the versions that are meant for their regions.
+    Gallery(CampaignId, Image),
+    /// Whether a version has reached these regions. Each comes with one of its sets, whose subscription is used.
+    Replication(Image, BTreeMap<String, ScaleSetId>),
+    /// An idempotent effect: gives each set in flight its run and the last control, and reads how it is doing.
+    SyncMembers {
+        request: Box<RunRequest>,
+        last_control: Option<(u32, Control)>,
+        members: Vec<CampaignMember>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct CampaignObservations {
+    pub(super) gallery: Option<(Vec<Follower>, VersionsByRegion)>,
+    pub(super) replication: BTreeMap<String, Replication>,
+    /// For the sets in flight, in their order. A set that could not be reached is asked again at the next step.
+    pub(super) reports: Option<Vec<Option<MemberReport>>>,
+    has_synced: bool,
+    pub(super) read_error: Option<PortError>,
+}
+
+/// Returns when the campaign next needs a step, if it does.
+pub(super) fn decide(
+    state: &mut CampaignState,
+    observed: &mut CampaignObservations,
+    items: &mut Vec<Item>,
+    limits: Limits,
+    now: Timestamp,
+) -> Result<Option<Timestamp>, Box<CampaignRead>> {
+    let is_idle = !state.campaign.as_ref().is_some_and(Campaign::is_active);
+    // A campaign under way outlasts any error. A check of the gallery gives up on a permanent one.
+    if let Some(error) =
+        observed.read_error.take_if(|error| !is_idle || error.class() != ErrorClass::Permanent)
+    {
+        let until = retry_at(now, error.retry_after(), limits.poll.slow_interval());
+        if let Some(campaign) = &mut state.campaign {
+            campaign.check_replication_at = Some(until);
+        }
+        if is_idle {
+            return Ok(Some(until));
+        }
+    }
+    if is_idle {
+        check_gallery(state, observed, items, now)?;
+    }
+    let (Some(id), Some(campaign)) =
+        (&state.id, state.campaign.as_mut().filter(|campaign| campaign.is_active()))
+    else {
+        return Ok(None);
+    };
+    let (event, waiting, until, wake_at) = match advance(campaign, observed, limits, now)? {
+        NextStep::CheckReplication(image, regions) => {
+            return Err(Box::new(CampaignRead::Replication(image, regions)));
+        }
+        NextStep::Wait(waiting, until) => (RunEvent::Continue, waiting, Some(until), Some(until)),
+        NextStep::Checkpoint(waiting) => (RunEvent::Continue, waiting, Some(now), Some(now)),
+        // Each set can also be approved by itself, so the campaign goes on polling.
+        NextStep::AwaitApproval => (
+            RunEvent::NeedApproval,
+            Waiting::CampaignApproval,
+            None,
+            Some(after(now, limits.poll.slow_interval())),
+        ),
+        NextStep::Paused => (RunEvent::Continue, Waiting::Resume, None, None),
+        NextStep::End(end, reason) => {
+            campaign.record.end(end, reason.clone(), now);
+            HistoryWriter { rows: &mut state.history_rows, items }.append(&campaign.row(
+                id,
+                Event::Ended,
+                reason,
+                now,
+            ));
+            return Ok(state.gallery_check.is_some().then_some(now));
+        }
+    };
+    campaign.record.apply(event);
+    campaign.record.wait(&waiting, until);
+    Ok(wake_at)
+}
+
+/// If a check of the gallery has been asked for, starts a campaign for any version that followers lack.
+fn check_gallery(
+    state: &mut CampaignState,
+    observed: &mut CampaignObservations,
+    items: &mut Vec<Item>,
+    now: Timestamp,
+) -> Result<(), Box<CampaignRead>> {
+    let (Some(id), Some(sender)) = (state.id.clone(), state.gallery_check.clone()) else { return Ok(()) };
+    let Some(family) = id.image() else { return Ok(()) };
+    if let Some(error) = observed.read_error.take() {
+        let detail = Some(format!("looking for a new version failed, so none is rolled: {error}"));
+        let row = HistoryRow { detail, ..HistoryRow::bare(Some((&id).into()), Event::Refused, sender, now) };
+        HistoryWriter { rows: &mut state.history_rows, items }.append(&row);
+        state.gallery_check = None;
+        return Ok(());
+    }
+    let gallery = observed.gallery.take();
+    let (followers, versions) = gallery.ok_or_else(|| CampaignRead::Gallery(id.clone(), family.clone()))?;
+    state.gallery_check = None;
+    let Some((version, members)) = select_version(state, &followers, &versions) else { return Ok(()) };
+    let (image, request_id) = (family.at(&version), format!("version-{version}-{}", state.history_rows));
+    let request =
+        RunRequest::internal(&id.key(), request_id, sender, Job::Follow { image: image.clone() }, now);
+    let mut campaign = Campaign::new(request, Some(image), members, now);
+    let change =
+        Change { field: "image".to_owned(), old: None, new: Some(version), disruption: Disruption::Reimage };
+    campaign.record.changes.push(change);
+    state.begin(campaign, items, now);
+    Ok(())
+}
+
+/// Hears from every set in flight, once a step, and then moves the waves on.
+fn advance(
+    campaign: &mut Campaign,
+    observed: &mut CampaignObservations,
+    limits: Limits,
+    now: Timestamp,
+) -> Result<NextStep, Box<CampaignRead>> {
+    let seq = campaign.control_seq;
+    let in_flight = campaign.members.iter_mut().filter(|member| member.is_in_flight());
+    for (member, report) in in_flight.zip(observed.reports.take().unwrap_or_default()) {
+        if let Some(report) = report {
+            member.apply_report(report, seq);
+        }
+    }
+    let members: Vec<_> = campaign.in_flight().cloned().collect();
+    if !std::mem::replace(&mut observed.has_synced, true) && !members.is_empty() {
+        let (request, last_control) =
+            (Box::new(campaign.request.clone()), campaign.last_control.map(|it| (seq, it)));
+        return Err(Box::new(CampaignRead::SyncMembers { request, last_control, members }));
+    }
+    if campaign.direction == Direction::Paused && members.iter().any(|member| member.acked_seq < seq) {
+        return Ok(NextStep::Wait(Waiting::PauseToReachSets, after(now, limits.poll.interval)));
+    }
+    Ok(campaign.advance(&observed.replication, limits, now))
+}

@@ -1,0 +1,103 @@
+//! What a request would do, as `plan` and `--dry-run` show it. The JSON forms are a contract with users.
+
+use rollset_spec::{Disruption, Plan, PlanKind, ScaleSetId};
+use serde::{Deserialize, Serialize};
+
+use crate::run::ActionKind;
+
+pub(crate) const NOTHING_TO_ROLL_BACK: &str = "there is no change to roll back";
+
+/// What a request would do if it were sent now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum DryRun {
+    /// The request is about the model or the instances.
+    Change(Box<ChangePreview>),
+    /// The request is a `delete`, a `release` or a control.
+    Other(ActionPreview),
+}
+
+impl DryRun {
+    /// Whether the request would change anything.
+    pub fn has_work(&self) -> bool {
+        match self {
+            Self::Change(preview) => {
+                let InstanceImpact { update, reimage, replace, .. } = preview.instances;
+                preview.plan.kind != PlanKind::Unchanged || update + reimage + replace > 0
+            }
+            Self::Other(preview) => preview.has_work,
+        }
+    }
+
+    /// Whether the request would be refused.
+    pub fn is_refused(&self) -> bool {
+        match self {
+            Self::Change(preview) => !preview.plan.refusals.is_empty(),
+            Self::Other(preview) => preview.refusal.is_some(),
+        }
+    }
+
+    pub(crate) fn change(id: &ScaleSetId, plan: Plan, adopts: bool, instances: InstanceImpact) -> Self {
+        let disruption = plan.disruption();
+        Self::Change(Box::new(ChangePreview { target: id.clone(), plan, disruption, adopts, instances }))
+    }
+
+    pub(crate) fn action(
+        id: &ScaleSetId,
+        action: ActionKind,
+        has_work: bool,
+        refusal: Option<String>,
+    ) -> Self {
+        Self::Other(ActionPreview { target: id.clone(), action, has_work, refusal, details: Vec::new() })
+    }
+}
+
+/// Whether a request that has no plan would go ahead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActionPreview {
+    /// The set's ARM id.
+    pub target: ScaleSetId,
+    /// The request's action.
+    pub action: ActionKind,
+    /// Whether there is anything to do.
+    pub has_work: bool,
+    /// Why the request would be refused.
+    pub refusal: Option<String>,
+    /// For a group: a line for each thing that would be deleted, and for what would be left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+}
+
+/// What a request would do to a set's model and instances.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangePreview {
+    /// The set's ARM id.
+    pub target: ScaleSetId,
+    /// The changes to the model.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// The worst disruption among those changes.
+    pub disruption: Disruption,
+    /// Whether rollset would take the set over.
+    pub adopts: bool,
+    /// What would become of the instances.
+    pub instances: InstanceImpact,
+}
+
+/// How many instances a plan touches, and how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceImpact {
+    /// All instances that the set has.
+    pub total: usize,
+    /// Instances that would be updated and not reimaged.
+    pub update: usize,
+    /// Instances that would be reimaged.
+    pub reimage: usize,
+    /// VMs of a group that would be deleted and created again.
+    #[serde(default)]
+    pub replace: usize,
+    /// Instances that would be deleted with the set, or as a group shrinks.
+    pub delete: usize,
+    /// Instances that would be left without the change.
+    pub skip: usize,
+}

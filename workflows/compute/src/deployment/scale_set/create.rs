@@ -1,0 +1,34 @@
+//! Creating a scale set that does not exist.
+
+use super::plan::{SetPlan, WriteMode};
+use super::wait::{ModelWrite, Purpose, SetExit, Writing};
+use crate::deployment::context::{Context, Transition};
+use crate::deployment::goal::Goal;
+use crate::deployment::record::TargetRecord;
+use crate::ports::Write;
+use crate::run::{Job, Stop};
+
+pub(super) fn create(
+    cx: &mut Context<'_>,
+    planned: &SetPlan<'_>,
+    goal: &Goal,
+    owner: &str,
+) -> Transition<SetExit> {
+    let is_asked_for = !cx.is_undoing && !matches!(cx.request.job, Job::Repair { .. });
+    let (WriteMode::Spec { models, .. }, Goal::Spec { model, .. }, true) =
+        (&planned.mode, goal, is_asked_for)
+    else {
+        let reason = "the scale set has been deleted, and only `apply` creates it again";
+        return Transition::Stop(Stop::Failed(reason.to_owned()));
+    };
+    planned.report(cx, goal);
+    // Whatever is remembered under this name was about an earlier set.
+    *cx.set = TargetRecord::default();
+    let write = ModelWrite {
+        model: Some(model.clone()),
+        is_whole: true,
+        goal: planned.goal.clone(),
+        ..ModelWrite::default()
+    };
+    Writing::begin(cx, Purpose::Create(write), Write::Create(models.plain.create_body(owner)))
+}

@@ -1,0 +1,82 @@
+//! The idempotent effects that a deployment makes while it observes. Each may be made any number of times.
+
+use std::ops::RangeInclusive;
+
+use futures::future::join_all;
+use rollset_engine::{EngineError, StoreError};
+use rollset_spec::ScaleSetId;
+use serde_json::json;
+
+use super::DeploymentWorkflow;
+use crate::ports::Instance;
+use crate::rollout::{Check, CheckRequest, CheckResults};
+use crate::run::{Config, Delivered, Forbidden, RunId, items, target_of};
+
+impl DeploymentWorkflow {
+    /// Runs a check on all of its instances at once.
+    pub(super) async fn run_check(
+        &self,
+        id: &ScaleSetId,
+        run: &RunId,
+        request: &CheckRequest,
+    ) -> Result<CheckResults, Forbidden> {
+        let Config { webhooks, allowed, .. } = &self.config;
+        let results = match &request.check {
+            Check::Drain(drain) => {
+                allowed.hook(&drain.url)?;
+                let ask = async |instance: &Instance| {
+                    let instance =
+                        json!({ "id": instance.id, "vm_id": instance.vm_id, "zone": instance.zone });
+                    webhooks
+                        .drain(&drain.url, &json!({ "target": id, "run_id": run, "instance": instance }))
+                        .await
+                };
+                join_all(request.instances.iter().map(ask).collect::<Vec<_>>()).await
+            }
+        };
+        Ok(request.instances.iter().map(|instance| instance.vm_id.clone()).zip(results).collect())
+    }
+
+    /// Sends the notifications among `rows` in order, and stops at the first that is not accepted.
+    pub(super) async fn notify(
+        &self,
+        id: &ScaleSetId,
+        rows: RangeInclusive<u64>,
+        committed: u64,
+    ) -> Delivered {
+        let mut through = rows.start().saturating_sub(1);
+        for row in rows {
+            let sent = match self.config.store.item(&target_of(id), &items::row_id(row)).await {
+                Ok(Some(item)) if item[items::NOTIFICATION].is_null() => Ok(()),
+                Ok(Some(item)) => self.config.webhooks.notify(&item[items::NOTIFICATION]).await,
+                // The row has expired.
+                Ok(None) if row <= committed => Ok(()),
+                // This step has made the row, and has yet to commit it.
+                Ok(None) => break,
+                Err(error) => Err(error.to_string()),
+            };
+            if let Err(error) = sent {
+                tracing::warn!("the listener has not taken a notification, and will be tried again: {error}");
+                return Delivered { through, was_refused: true };
+            }
+            through = row;
+        }
+        Delivered { through, was_refused: false }
+    }
+
+    /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.
+    pub(super) async fn owner(&self) -> Result<String, EngineError> {
+        if let Some(name) = self.owner.get() {
+            return Ok(name.clone());
+        }
+        let (store, common) = (&self.config.store, items::common());
+        if store.item(&common, items::OWNER).await?.is_none() {
+            match store.insert(&common, &items::item(items::OWNER.to_owned(), &store.worker().0)).await {
+                Ok(()) | Err(StoreError::Conflict) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let name = self.item(&common, items::OWNER).await?;
+        Ok(self.owner.get_or_init(|| name).clone())
+    }
+}

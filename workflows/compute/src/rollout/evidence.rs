@@ -1,0 +1,117 @@
+//! Telling from an instance itself whether a call has reached it, since a reply or an operation may be lost.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+use crate::ports::{
+    ArmError, ChangeMarkers, ErrorClass, Health, Instance, InstanceAction, Power, Provisioning,
+};
+use crate::run::OperationState;
+
+/// What an instance looked like before a call, and what has been seen of it since. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    before: ChangeMarkers,
+    last_reading: Option<Timestamp>,
+    pub had_failed: bool,
+    seen_busy: bool,
+    #[serde(rename = "seen_unwell")]
+    seen_unhealthy: bool,
+}
+
+/// What a call has done to one instance.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Effect<'a> {
+    /// It is too early to say.
+    Pending,
+    Complete,
+    /// Nothing, so the call may be made again.
+    None(Option<&'a ArmError>),
+    Failed(Failure),
+}
+
+impl Evidence {
+    pub fn before_call(instance: &Instance, is_health_outdated: bool) -> Self {
+        Self {
+            before: instance.markers.clone(),
+            last_reading: if is_health_outdated { None } else { instance.health_read_at() },
+            had_failed: instance.has_failed(),
+            seen_busy: false,
+            seen_unhealthy: false,
+        }
+    }
+
+    pub fn observe(&mut self, instance: &Instance) {
+        self.seen_busy |= instance.is_busy();
+        // An instance that is off has no reading, and may show its old one again when it starts.
+        self.seen_unhealthy |= self.shows_work(instance)
+            && !matches!(instance.power, Power::Stopped | Power::Deallocated)
+            && instance.health.as_ref().is_none_or(|reading| reading.health != Health::Healthy);
+    }
+
+    fn shows_work(&self, instance: &Instance) -> bool {
+        self.seen_busy || instance.markers.has_moved(&self.before)
+    }
+
+    /// `latestModelApplied` says whether an update took effect. A Flexible set has none, so any sign of work must do.
+    pub fn shows_update(&self, instance: &Instance) -> bool {
+        instance.latest_model.unwrap_or(self.shows_work(instance))
+    }
+
+    /// Judges a call by a listing that is newer than anything in `operation`.
+    ///
+    /// `is_overdue` says that a call whose outcome is unknown has had time to show an effect.
+    pub fn effect<'a>(
+        &self,
+        instance: &Instance,
+        action: InstanceAction,
+        operation: &'a OperationState,
+        is_overdue: bool,
+    ) -> Effect<'a> {
+        use OperationState::{Ended, Intended, Lost, Polling, Unpollable};
+        if instance.is_busy() {
+            return Effect::Pending;
+        }
+        let has_worked = self.shows_work(instance);
+        // While the operation still runs for other instances, only clear evidence frees this one's place.
+        let is_clear = self.seen_busy
+            || instance.markers.has_new_disk(&self.before)
+            || (action == InstanceAction::Update && instance.latest_model.is_some() && has_worked);
+        let took_effect =
+            if action == InstanceAction::Update { self.shows_update(instance) } else { has_worked };
+        match (operation, &instance.provisioning) {
+            (Polling { .. }, Provisioning::Succeeded) if is_clear && took_effect => Effect::Complete,
+            // A failure waits for the operation, whose error says more than the instance does.
+            (Polling { .. } | Intended, _) => Effect::Pending,
+            (Ended { error: Some(error) }, Provisioning::Failed(_))
+                if error.class != ErrorClass::Permanent =>
+            {
+                Effect::None(Some(error))
+            }
+            (Ended { error }, Provisioning::Failed(reason)) => {
+                Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: error.clone() })
+            }
+            (_, Provisioning::Failed(reason)) if has_worked => {
+                Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: None })
+            }
+            (Ended { error: None }, _) => Effect::Complete,
+            _ if took_effect && !instance.has_failed() => Effect::Complete,
+            (Ended { error: Some(error) }, _) if error.class == ErrorClass::Permanent => {
+                Effect::Failed(Failure::Operation(error.clone()))
+            }
+            (Ended { error }, _) => Effect::None(error.as_ref()),
+            (Lost { .. } | Unpollable { .. }, _) if is_overdue => Effect::None(None),
+            (Lost { .. } | Unpollable { .. }, _) => Effect::Pending,
+        }
+    }
+
+    /// Whether the instance's health was read after the call. No source says whether Azure stamps a reading when
+    /// it is taken or only when it changes, or how soon it drops the reading of a disk that is gone, so all of
+    /// those are allowed for.
+    pub fn has_fresh_reading(&self, instance: &Instance) -> bool {
+        let Some(read_at) = instance.health_read_at() else { return true };
+        let is_new = self.last_reading.is_none_or(|last| read_at > last);
+        is_new && (self.seen_unhealthy || instance.has_reading_since_work())
+    }
+}

@@ -1,0 +1,90 @@
+//! Why a read or a write that a workflow asked for gave no answer.
+
+use std::time::Duration;
+
+use rollset_engine::EngineError;
+
+use super::allow_list::Forbidden;
+use crate::ports::{ArmError, ErrorClass};
+use crate::secrets::{KeyError, Scrubber};
+
+/// A failure of something outside the workflow. Each is shown as `Code: message`, as Azure's errors are.
+#[derive(Debug, thiserror::Error)]
+pub enum PortError {
+    /// Azure Resource Manager failed or refused.
+    #[error(transparent)]
+    Azure(#[from] ArmError),
+    /// A secret from Key Vault is no valid value for its argument.
+    #[error("InvalidSecret: {}", clean(.0))]
+    InvalidSecret(String),
+    /// A stored secret cannot be opened or compared.
+    #[error("SealingKey: {0}")]
+    Key(#[from] KeyError),
+    /// The store failed.
+    #[error("Store: {}", clean(.0))]
+    Store(#[from] EngineError),
+    /// The allow-lists forbid the call.
+    #[error("NotAllowed: {0}")]
+    Forbidden(#[from] Forbidden),
+    /// More sets follow an image than one campaign can hold.
+    #[error(
+        "TooManyFollowers: {found} sets follow this image, and a campaign takes at most {limit}; \
+         give some of them an image of their own"
+    )]
+    TooManyFollowers {
+        /// How many sets follow the image.
+        found: usize,
+        /// The most that a campaign takes.
+        limit: usize,
+    },
+}
+
+/// Text from another service, as one bounded line.
+fn clean(text: &impl ToString) -> String {
+    let mut line = text.to_string();
+    Scrubber::default().clean(&mut line);
+    line
+}
+
+impl PortError {
+    pub(crate) fn class(&self) -> ErrorClass {
+        match self {
+            Self::Azure(error) => error.class,
+            Self::Store(error) if error.is_transient() => ErrorClass::Retry,
+            _ => ErrorClass::Permanent,
+        }
+    }
+
+    pub(crate) fn azure(&self) -> Option<&ArmError> {
+        if let Self::Azure(error) = self { Some(error) } else { None }
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.azure()?.retry_after
+    }
+
+    /// Makes the error of a read fit to store and log. A read sends no secret, so its error quotes none.
+    pub(crate) fn cleaned(mut self) -> Self {
+        if let Self::Azure(error) = &mut self {
+            Scrubber::default().clean(&mut error.message);
+        }
+        self
+    }
+}
+
+/// Why rollset could not answer a front end.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The store or the queue failed.
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    /// The request's secrets could not be sealed.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    /// Something that the answer depends on could not be read.
+    #[error(transparent)]
+    Port(#[from] PortError),
+    /// The allow-lists forbid the request.
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+}

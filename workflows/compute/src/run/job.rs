@@ -1,0 +1,117 @@
+//! What a request asks for.
+
+use rollset_spec::{Automation, Control, Image, Rollout, Timeouts};
+use serde::{Deserialize, Serialize};
+
+/// The work of one run. Controls other than `rollback` act on an existing run, and so have no job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub(crate) enum Job {
+    Apply {
+        rollout: Rollout,
+        adopt: bool,
+        timeouts: Timeouts,
+        #[serde(rename = "watch")]
+        automation: Automation,
+        /// With `follow_image`: the spec's image and region, from which the version to apply is worked out.
+        #[serde(rename = "origin")]
+        followed: Option<RegionalImage>,
+    },
+    Roll {
+        image: Option<Image>,
+        rollout: Rollout,
+        #[serde(rename = "watch")]
+        automation: Automation,
+    },
+    /// A campaign's roll of a follower: under the set's own rules, and never to a lower version.
+    Follow {
+        image: Image,
+    },
+    Repair {
+        what: Repair,
+    },
+    Delete,
+    Release,
+    Rollback,
+}
+
+/// An image as one region has it. Regions can differ in their versions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RegionalImage {
+    pub image: Image,
+    pub location: String,
+}
+
+/// How drift is to be repaired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Repair {
+    /// Write the last applied model again.
+    Model,
+    /// Bring the model and the instances back to the wanted image.
+    Image,
+}
+
+impl Job {
+    pub fn kind(&self) -> ActionKind {
+        match self {
+            Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
+            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { what: Repair::Image } => {
+                ActionKind::Roll
+            }
+            Self::Rollback => ActionKind::Rollback,
+            Self::Delete => ActionKind::Delete,
+            Self::Release => ActionKind::Release,
+        }
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        if let Self::Apply { timeouts, .. } = self { *timeouts } else { Timeouts::default() }
+    }
+
+    /// The `drift` and `follow_image` settings that the job gives. An `apply` always gives them, since a spec is
+    /// complete, and a `roll` only if it names them.
+    pub fn automation(&self) -> Option<Automation> {
+        match self {
+            Self::Apply { automation, .. } => Some(*automation),
+            Self::Roll { automation, .. } if *automation != Automation::default() => Some(*automation),
+            _ => None,
+        }
+    }
+}
+
+/// The action that a request names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ActionKind {
+    /// Make the set match a spec.
+    Apply,
+    /// Bring the instances of any set to an image.
+    Roll,
+    /// Delete the set.
+    Delete,
+    /// Give up ownership of the set.
+    Release,
+    /// Start nothing new.
+    Pause,
+    /// Go on from a pause or a halt.
+    Resume,
+    /// Go on past the canary.
+    Approve,
+    /// Stop the run for good.
+    Cancel,
+    /// Restore the earlier model.
+    Rollback,
+}
+
+impl From<Control> for ActionKind {
+    fn from(control: Control) -> Self {
+        match control {
+            Control::Pause => Self::Pause,
+            Control::Resume => Self::Resume,
+            Control::Approve => Self::Approve,
+            Control::Cancel => Self::Cancel,
+            Control::Rollback => Self::Rollback,
+        }
+    }
+}

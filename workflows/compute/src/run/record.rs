@@ -1,0 +1,102 @@
+//! The stored record of a run: its state, and what `status` says about it.
+
+use jiff::Timestamp;
+use rollset_spec::{Change, Control};
+use serde::{Deserialize, Serialize};
+
+use super::request::RunRequest;
+use super::state::{RunEvent, RunState};
+use super::status::{InstanceCounts, RunStatus};
+use super::waiting::Waiting;
+
+/// Only [`RunRecord::apply`] changes the state, so every change is one that the table in `state` allows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RunRecord {
+    state: RunState,
+    pub reason: Option<String>,
+    pub waiting_for: Option<String>,
+    pub waiting_until: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    #[serde(rename = "tally")]
+    pub counts: InstanceCounts,
+}
+
+impl RunRecord {
+    pub fn started(now: Timestamp) -> Self {
+        let mut record = Self { started_at: Some(now), ..Self::default() };
+        record.apply(RunEvent::Start);
+        record
+    }
+
+    /// The record of a run that leaves the queue without starting.
+    pub fn never_started(end: RunState, reason: String, now: Timestamp) -> Self {
+        let mut record = Self::default();
+        record.end(end, Some(reason), now);
+        record
+    }
+
+    pub fn state(&self) -> RunState {
+        self.state
+    }
+
+    /// Controls are checked against the table beforehand, so an event that does not apply is a bug in rollset.
+    pub fn apply(&mut self, event: RunEvent) {
+        let next = self.state.after(event);
+        debug_assert!(next.is_some(), "a run that is {} cannot take {event:?}", self.state);
+        self.state = next.unwrap_or(self.state);
+    }
+
+    /// With no time, the run waits for a person.
+    pub fn wait(&mut self, waiting: &Waiting, until: Option<Timestamp>) {
+        self.waiting_for = Some(waiting.to_string());
+        self.waiting_until = until;
+    }
+
+    /// What the run was waiting for at its last step, for a step that has learnt nothing new.
+    pub fn last_wait(&self) -> Waiting {
+        self.waiting_for.clone().map_or(Waiting::Azure, Waiting::Stored)
+    }
+
+    pub fn end(&mut self, end: RunState, reason: Option<String>, now: Timestamp) {
+        self.apply(RunEvent::End(end));
+        self.reason = reason;
+        self.ended_at = Some(now);
+        self.waiting_for = None;
+        self.waiting_until = None;
+    }
+
+    /// Obeys a control, and clears the reasons that the run had for standing still.
+    pub fn reopen(&mut self, control: Control) {
+        self.apply(RunEvent::Control(control));
+        self.reason = None;
+        self.ended_at = None;
+        self.waiting_for = None;
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub fn status(&self, request: &RunRequest) -> RunStatus {
+        RunStatus {
+            id: request.run_id.clone(),
+            request_id: request.request_id.clone(),
+            action: request.job.kind(),
+            note: request.note.clone(),
+            state: self.state,
+            reason: self.reason.clone(),
+            waiting_for: self.waiting_for.clone(),
+            waiting_until: self.waiting_until,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+            instances: self.counts.clone(),
+            changes: self.changes.clone(),
+            warnings: self.warnings.clone(),
+        }
+    }
+}

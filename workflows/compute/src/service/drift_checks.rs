@@ -1,0 +1,50 @@
+//! Drift checks: of one set now, or of all sets by the drift scan.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::{StateUpdate, Target};
+use rollset_spec::ScaleSetId;
+
+use super::Rollset;
+use crate::deployment::drift::{detect_drift, is_watched};
+use crate::deployment::observations::Observations;
+use crate::drift_scan::ScanState;
+use crate::run::{Drift, Error, WorkflowKind};
+
+impl Rollset {
+    /// Starts a drift scan, which also looks for image versions whose event never came.
+    pub async fn start_drift_scan(&self) -> Result<(), Error> {
+        self.update_scan(ScanState::start).await
+    }
+
+    /// Has drift scans start by themselves this often, or with `None` only when they are told to.
+    pub async fn schedule_drift_scans(&self, every: Option<Duration>) -> Result<(), Error> {
+        self.update_scan(|scan, now| scan.schedule(every, now)).await
+    }
+
+    async fn update_scan(&self, changes: impl Fn(&mut ScanState, Timestamp) -> bool) -> Result<(), Error> {
+        let update = |scan: &mut ScanState, _, now| {
+            if changes(scan, now) { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
+        };
+        Ok(self.drift_scan.update(&Target::new(WorkflowKind::DriftScan.prefix()), None, update).await?)
+    }
+
+    /// Checks a set now, and neither stores nor repairs anything. `None` if the set has no `drift` setting.
+    pub async fn drift(&self, id: &ScaleSetId) -> Result<Option<Drift>, Error> {
+        self.allowed().set(id)?;
+        let Some(state) = self.deployments.state(id).await? else { return Ok(None) };
+        let now = self.deployments.now();
+        let detect = |observed: &Observations| detect_drift(&state, observed, now);
+        Ok(match self.deployments.resolve_reads(id, &state.set, None, detect).await {
+            Ok(found) => found.map(|(drift, _)| drift),
+            Err(error) => Some(Drift { error: Some(error.to_string()), ..Drift::none(id, now) }),
+        })
+    }
+
+    /// The sets that the drift scan checks.
+    pub async fn watched(&self) -> Result<Vec<ScaleSetId>, Error> {
+        let watched = self.set_states().await?.into_iter().flatten().filter(is_watched);
+        Ok(watched.filter_map(|state| state.id).filter(|id| self.allowed().set(id).is_ok()).collect())
+    }
+}
