@@ -1,4 +1,4 @@
-//! Choosing who rollset signs in as.
+//! Chooses the identity that rollset signs in as.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,11 +39,10 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// | `ROLLSET_USE_VM_IDENTITY=true` | the VM's identity | `AZURE_CLIENT_ID`, if user-assigned |
 /// | none of them | `az login` | |
 ///
-/// It fetches a token at every call; [`Tokens`](crate::Tokens) adds the cache.
+/// The credential fetches a token at every call; [`Tokens`](crate::Tokens) adds the cache.
 pub fn credential(env: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn TokenCredential>, SetupError> {
     let identity = Identity::choose(env)?;
-    // azure_identity looks these two up in the process for itself, and without them turns to the VM
-    // metadata address.
+    // azure_identity reads these two variables from the process itself, and without them it calls IMDS.
     if matches!(identity, Identity::Managed { .. }) {
         for name in [IDENTITY_ENDPOINT, IDENTITY_HEADER] {
             if std::env::var(name).ok() != env(name) {
@@ -55,7 +54,7 @@ pub fn credential(env: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn TokenC
         }
     }
     let uncached = Uncached { identity, http: LazyHttp::new(TIMEOUT) };
-    // Building one sends nothing, and finds a malformed tenant or a missing file at start-up.
+    // Building a credential sends nothing, and finds a malformed tenant or a missing file at start-up.
     uncached.build().map_err(|error| SetupError::Credential(explain(&error)))?;
     Ok(Arc::new(uncached))
 }
@@ -104,7 +103,7 @@ impl Identity {
             Some(Err(_)) => {
                 Err(SetupError::Variable { name: USE_VM_IDENTITY, problem: "must be true or false" })
             }
-            // Whoever named a client did not mean to act as the person at the keyboard.
+            // A client id without a secret is a mistake, and must not fall back to the user's `az login`.
             _ if get(CLIENT_ID).is_some() => {
                 Err(SetupError::HalfSet { present: CLIENT_ID, missing: CLIENT_SECRET })
             }
@@ -113,8 +112,8 @@ impl Identity {
     }
 }
 
-/// Builds a credential for each token. Those of `azure_identity` keep a cache that nothing can clear, and
-/// would answer a 401 with the token that caused it.
+/// Builds a new credential for each token. `azure_identity`'s credentials have a cache that cannot be cleared, so
+/// after a 401 they would return the rejected token again.
 #[derive(Debug)]
 struct Uncached {
     identity: Identity,
@@ -162,7 +161,7 @@ impl TokenCredential for Uncached {
 }
 
 fn client_options(http: impl HttpClient + 'static) -> ClientOptions {
-    // The default goes on for a minute, which is longer than a whole step may take.
+    // The default policy retries for a minute, which is longer than a whole step may take.
     let retry = RetryOptions::exponential(ExponentialRetryOptions {
         max_retries: 2,
         max_total_elapsed: azure_core::time::Duration::seconds(5),
@@ -171,8 +170,8 @@ fn client_options(http: impl HttpClient + 'static) -> ClientOptions {
     ClientOptions { retry, transport: Some(Transport::new(Arc::new(http))), ..Default::default() }
 }
 
-/// Azure does not promise whether a managed identity's `expires_on` is text or a number, and
-/// `azure_identity` reads only text.
+/// Turns a numeric `expires_on` into text, the only form that `azure_identity` reads. Its form differs between
+/// managed identity endpoints: <https://github.com/Azure/azure-sdk-for-js/pull/23232>
 #[derive(Debug)]
 struct ExpiryAsText(LazyHttp);
 

@@ -1,4 +1,4 @@
-//! What both stores ask of a document, so that whatever works on one machine also works in Azure.
+//! The checks that both stores make on documents, so that whatever works in SQLite also works in Cosmos DB.
 
 use rollset_engine::{Commit, Item, StoreError};
 use serde_json::Value;

@@ -18,7 +18,7 @@ pub enum SetupError {
     /// One variable of a group is set and another is not.
     #[error("{present} is set but {missing} is not; set {missing} too, or unset {present}")]
     HalfSet {
-        /// The variable that calls for the other.
+        /// The variable that is set, and needs the other.
         present: &'static str,
         /// The variable to set.
         missing: &'static str,
@@ -26,9 +26,9 @@ pub enum SetupError {
     /// A variable's value cannot be used.
     #[error("{name} {problem}")]
     Variable {
-        /// The variable.
+        /// The variable's name.
         name: &'static str,
-        /// What is wrong with it.
+        /// What is wrong with the value.
         problem: &'static str,
     },
     /// `azure_identity` refused the settings.
@@ -39,9 +39,9 @@ pub enum SetupError {
     File {
         /// What was attempted, as a verb.
         action: &'static str,
-        /// On what.
+        /// The file or folder.
         path: PathBuf,
-        /// Why it failed.
+        /// The operating system's error.
         cause: io::Error,
     },
     /// SQLite could not open the store.
@@ -57,9 +57,9 @@ pub enum SetupError {
     NewerSchema {
         /// The database file.
         path: PathBuf,
-        /// Its schema version.
+        /// The schema version in the file.
         found: i64,
-        /// The newest that this build reads.
+        /// The newest schema version that this build reads.
         known: i64,
     },
     /// Other users have access to the key file.
@@ -77,7 +77,7 @@ pub enum SetupError {
 }
 
 impl SetupError {
-    /// For `map_err` on a file operation.
+    /// Wraps the error of a file operation, for `map_err`.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
@@ -99,12 +99,12 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
     text
 }
 
-/// Whether an HTTP status tells of a fault that may clear with nothing mended.
+/// Whether an HTTP status means a fault that may clear by itself.
 pub(crate) fn is_transient_status(status: u16) -> bool {
     matches!(status, 408 | 429 | 500..)
 }
 
-/// The same for an error of `azure_core`. Credentials give every failure one kind, so the causes decide.
+/// Whether an `azure_core` error may clear by itself. Credentials give all failures one kind, so causes decide.
 pub(crate) fn is_transient(error: &(dyn Error + 'static)) -> bool {
     chain(error).filter_map(<dyn Error>::downcast_ref::<azure_core::Error>).any(|error| match error.kind() {
         ErrorKind::Connection | ErrorKind::Io => true,

@@ -13,7 +13,7 @@ use crate::error::explain;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A proxy would read the tokens that go to these in the clear, and could not reach them anyway. Managed
+/// Hosts that bypass a proxy, which would see their tokens in the clear and could not reach them anyway. Managed
 /// identity answers on a link-local address.
 const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16";
 
@@ -25,7 +25,7 @@ pub fn http_client(timeout: Duration) -> Result<Client, SetupError> {
     let mut builder = Client::builder()
         .user_agent(concat!("rollset/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
-        // The shorter of the two, so that a host that never answers counts as a request never sent.
+        // Connecting times out first, so that an unreachable host counts as a request that was never sent.
         .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
         .timeout(timeout)
         .no_proxy();
@@ -35,7 +35,7 @@ pub fn http_client(timeout: Duration) -> Result<Client, SetupError> {
     builder.build().map_err(|error| SetupError::Http(explain(&error)))
 }
 
-/// reqwest reads these variables itself, but then takes no further exceptions.
+/// The proxies in the environment. reqwest can read them itself, but then cannot add [`NEVER_PROXIED`].
 fn proxies() -> Result<Vec<Proxy>, SetupError> {
     let variable = |name: &str| {
         let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());

@@ -20,7 +20,7 @@ pub fn key_file(dir: &Path) -> Result<SecretString, SetupError> {
     if !path.try_exists().map_err(SetupError::file("read", &path))? {
         private::create_dir(dir)?;
         create(dir, &path).map_err(SetupError::file("create", &path))?;
-        // What is sealed with a key is lost with it, so even the loser of a race makes sure of the name.
+        // Losing the key loses its secrets, so even a process that lost the race syncs the file's name.
         private::sync_dir(dir)?;
     }
     let file = File::open(&path).map_err(SetupError::file("read", &path))?;
@@ -34,7 +34,7 @@ pub fn key_file(dir: &Path) -> Result<SecretString, SetupError> {
     Ok(text)
 }
 
-/// The file gets its name only once it is whole, and never in place of another.
+/// Writes a temporary file and then links it, so the key file is never partial and never overwritten.
 fn create(dir: &Path, path: &Path) -> io::Result<()> {
     let mut key = Zeroizing::new([0; 32]);
     getrandom::fill(key.as_mut_slice()).map_err(io::Error::other)?;

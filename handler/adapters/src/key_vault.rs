@@ -92,7 +92,7 @@ impl KeyVault {
             http: self.http.clone(),
         };
         let client_options = ClientOptions {
-            // The caller comes back later by itself, without holding up a step.
+            // The workflow retries at a later step, so the SDK must not hold this step up.
             retry: RetryOptions::none(),
             transport: Some(Transport::new(Arc::new(transport))),
             ..Default::default()
@@ -183,8 +183,8 @@ fn classify(url: &Url, error: &azure_core::Error) -> VaultError {
     if is_transient(error) { VaultError::Unavailable(message) } else { VaultError::Refused(message) }
 }
 
-/// Signs requests in place of the client's own policy. That one refuses `http` even on loopback, and spends
-/// a round trip on letting the server name the token's audience.
+/// Adds the token in place of the SDK's challenge policy, which refuses `http` even on loopback, and spends a round
+/// trip on letting the server name the token's audience.
 #[derive(Debug)]
 struct VaultTransport {
     vault: Url,
@@ -203,7 +203,7 @@ impl HttpClient for VaultTransport {
         *request.url_mut() = url;
         let (status, mut headers, body) =
             self.tokens.send(&self.http, &self.scope, request).await?.deconstruct();
-        // Without a challenge the client's policy stays idle.
+        // Removing the challenge keeps the SDK's own authentication policy from running.
         headers.remove(WWW_AUTHENTICATE);
         Ok(AsyncRawResponse::from_bytes(status, headers, body.collect().await?))
     }

@@ -1,7 +1,7 @@
 //! rollset's clients for ARM, Cosmos DB, Service Bus, Key Vault and SQLite.
 //!
-//! Azure's wire types end here. Each client sorts its failures into those that may pass and those that need
-//! a person, and none touches the network before its first call.
+//! Azure's wire types stay inside this crate. Each client classifies its failures as transient or permanent, and
+//! none touches the network before its first call.
 //!
 //! ```
 //! use rollset_adapters::SqliteStore;

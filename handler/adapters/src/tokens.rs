@@ -16,10 +16,10 @@ use crate::{SetupError, credential};
 /// How long before its expiry a token is renewed. It covers the clock skew that Entra itself allows.
 const MARGIN: Duration = Duration::minutes(5);
 
-/// After a renewal has failed. Otherwise every call would queue behind another slow failure.
+/// How long to wait after a failed renewal. Otherwise every call would queue behind another slow failure.
 const RENEWAL_PAUSE: Duration = Duration::seconds(30);
 
-/// Nothing else bounds the Azure CLI, and one that hangs would hold up every call for good.
+/// The time limit for fetching a token. A hung Azure CLI would otherwise block every call for ever.
 const FETCH_LIMIT: std::time::Duration = std::time::Duration::from_mins(1);
 
 /// A credential whose tokens are kept until they near expiry. Clones share the cache.
@@ -31,7 +31,7 @@ pub struct Tokens {
     slots: Arc<Mutex<HashMap<String, Slot>>>,
 }
 
-/// Locked while its token is fetched, so that callers share one fetch and other scopes do not wait.
+/// One scope's token. It is locked during a fetch, so callers share the fetch and other scopes do not wait.
 type Slot = Arc<tokio::sync::Mutex<Option<Cached>>>;
 
 #[derive(Debug)]

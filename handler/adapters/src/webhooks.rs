@@ -14,10 +14,10 @@ use crate::error::explain;
 /// A hook that needs longer answers 202, and is asked again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A step waits for this, and the run has better things to do.
+/// Kept short, because a step waits for the notification to be sent.
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The drain hooks that requests name, and the one listener that the operator has set up.
+/// Calls the drain webhooks that requests name, and the operator's notification webhook.
 #[derive(Debug)]
 pub struct HttpWebhooks {
     listener: Option<Url>,
@@ -25,7 +25,7 @@ pub struct HttpWebhooks {
 }
 
 impl HttpWebhooks {
-    /// `listener` hears of every change of state.
+    /// `notify_url` is sent every change of a run's state.
     pub fn new(listener: Option<Url>) -> Self {
         Self { listener, http: LazyHttp::new(DRAIN_TIMEOUT) }
     }

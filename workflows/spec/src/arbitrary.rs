@@ -13,7 +13,7 @@ use crate::{Origin, read};
 
 const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 
-/// Optional by their declarations, but needed by a rule or by any set that is to run.
+/// Arguments that are declared optional, but that a rule or any working scale set needs.
 const USUAL: &[&str] = &[
     "admin_password",
     "admin_ssh_key",
@@ -93,7 +93,7 @@ struct Draw {
 }
 
 impl Draw {
-    /// By the `SplitMix64` algorithm.
+    /// A number below `bound`, by the `SplitMix64` algorithm.
     fn below(&mut self, bound: u64) -> u64 {
         self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -113,7 +113,7 @@ impl Draw {
         least + self.below(most.abs_diff(least) + 1).cast_signed()
     }
 
-    /// `index` is the block's place in its list, if it is in one.
+    /// `index` is the block's position in its list, or 0 for a single block.
     fn block(&mut self, block: &Block, index: u64) -> Map<String, Value> {
         let (own, other) = if self.windows {
             ("windows_config", "linux_config")

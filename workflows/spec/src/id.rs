@@ -9,13 +9,14 @@ use crate::problem::ParseError;
 use crate::text::serde_as_string;
 
 const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
-/// A group is no resource to Azure, so it has a provider of rollset's own.
+/// A group is not an Azure resource, so its id has a made-up provider.
 const GROUPS: &str = "Rollset/virtualMachineGroups";
 
-/// A scale set's ARM id. A group of plain VMs goes wherever a set does, under an id of the same form.
+/// A scale set's ARM id, or an id of the same form for a group of plain VMs.
 ///
-/// Azure ignores case in ids and often returns the group in capitals, so comparisons ignore it too, while
-/// `Display` keeps the spelling given. Every segment obeys Azure's name rules, so none can alter a URL.
+/// Every segment obeys Azure's name rules, so none can alter a URL. `Display` keeps the given spelling, but
+/// comparisons ignore case, because Compute often returns the resource group in capitals:
+/// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
 #[derive(Clone)]
 pub struct ScaleSetId {
     text: String,
@@ -25,7 +26,7 @@ pub struct ScaleSetId {
 }
 
 impl ScaleSetId {
-    /// The id with these parts.
+    /// The id of the scale set with this name.
     pub fn new(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
         Self::within(SCALE_SETS, subscription, resource_group, name)
     }
@@ -40,12 +41,12 @@ impl ScaleSetId {
             .parse()
     }
 
-    /// Whether it names a group of plain VMs.
+    /// Whether the id names a group of plain VMs.
     pub fn is_group(&self) -> bool {
         self.text.split('/').nth(6).is_some_and(|provider| provider.eq_ignore_ascii_case("Rollset"))
     }
 
-    /// What to call it in a sentence.
+    /// "scale set" or "group", for messages.
     pub fn noun(&self) -> &'static str {
         if self.is_group() { "group" } else { "scale set" }
     }

@@ -9,7 +9,7 @@ use crate::catalog::storage;
 use crate::json;
 use crate::problem::ParseError;
 
-/// Twice what Azure's longest names come to. An image goes into checkpoints, URLs and a campaign's key.
+/// Twice the length of Azure's longest image id. It is bounded because it goes into checkpoints and URLs.
 const MAX_LENGTH: usize = 1024;
 
 /// An image, in any of the ways that ARM can name one. Comparisons ignore case, as Azure does.
@@ -57,7 +57,7 @@ impl Image {
         Self::from_arm(json::get(body, storage::IMAGE.path)?)
     }
 
-    /// The `imageReference` that names it.
+    /// The image as an `imageReference`.
     pub fn to_arm(&self) -> Value {
         match self {
             Self::Id(id) => json!({ "id": id }),
@@ -69,32 +69,32 @@ impl Image {
         }
     }
 
-    /// Whether it always means the same bits: not `latest`, and not a bare gallery definition.
+    /// Whether the image always means the same bits, unlike `latest` or a gallery definition.
     pub fn is_pinned(&self) -> bool {
         self.split().is_none() || self.version().is_some()
     }
 
-    /// The version that it is pinned to, if it has versions.
+    /// The version that the image is pinned to, if it has versions.
     pub fn version(&self) -> Option<&str> {
         self.split()
             .and_then(|(_, version)| version)
             .filter(|version| !version.eq_ignore_ascii_case("latest"))
     }
 
-    /// The same with no version, which means `latest`. `None` for a managed image, which has no versions.
+    /// The image without its version, which means `latest`. `None` for a managed image, which has no versions.
     pub fn family(&self) -> Option<Self> {
         let (family, _) = self.split()?;
         Some(self.respelt(family.to_owned(), "latest"))
     }
 
-    /// One version of its family.
+    /// The same image at another version.
     #[must_use]
     pub fn at(&self, version: &str) -> Self {
         self.split()
             .map_or(self.clone(), |(family, _)| self.respelt(format!("{family}/versions/{version}"), version))
     }
 
-    /// A gallery definition's path and what follows it, or a marketplace image's version.
+    /// Splits the image into its gallery definition's path and its version. `None` for a managed image.
     fn split(&self) -> Option<(&str, Option<&str>)> {
         match self {
             Self::Marketplace { version, .. } => Some(("", Some(version))),
@@ -128,7 +128,7 @@ impl Image {
         }
     }
 
-    /// Azure refuses to move a set between the marketplace and any other source.
+    /// Whether the image is from the marketplace. Azure cannot move a set between that and any other source.
     pub fn is_marketplace(&self) -> bool {
         matches!(self, Self::Marketplace { .. })
     }
@@ -187,7 +187,7 @@ impl FromStr for Image {
     }
 }
 
-/// Stored as its `imageReference`, so that whatever Azure returned can be read back.
+/// An image is stored as its `imageReference`, so that any image that Azure returned can be read back.
 impl serde::Serialize for Image {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.to_arm().serialize(serializer)

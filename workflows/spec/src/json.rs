@@ -14,7 +14,7 @@ pub fn object() -> Value {
     Value::Object(Map::new())
 }
 
-/// The value at `path`. ARM means the same by `null` as by absence, and so does this.
+/// The value at `path`. A `null` counts as absent, as it does in ARM.
 pub fn get<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
     segments(path).try_fold(root, |value, key| value.get(key)).filter(|value| !value.is_null())
 }
@@ -27,7 +27,7 @@ pub fn items<'a>(root: &'a Value, path: &str) -> &'a [Value] {
     get(root, path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-/// Its items, or itself if it is not an array.
+/// The items of an array, or else the value itself as the only item.
 pub fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
@@ -51,7 +51,7 @@ pub fn set(root: &mut Value, path: &str, value: Value) {
     *place = value;
 }
 
-/// Gives `to` whatever `from` has at each of `paths`.
+/// Copies the value at each of `paths`, where `from` has one.
 pub fn copy<'a>(from: &Value, to: &mut Value, paths: impl IntoIterator<Item = &'a str>) {
     for path in paths {
         if let Some(value) = get(from, path) {
@@ -60,7 +60,7 @@ pub fn copy<'a>(from: &Value, to: &mut Value, paths: impl IntoIterator<Item = &'
     }
 }
 
-/// Takes the value at `path`, along with any object that held nothing else.
+/// Removes the value at `path`, along with any object that held nothing else.
 pub fn remove(root: &mut Value, path: &str) -> Option<Value> {
     fn descend(parent: &mut Value, keys: &[&str]) -> Option<Value> {
         let (key, rest) = keys.split_first()?;
@@ -94,7 +94,7 @@ pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// One representation for one meaning: keys in order, and `1.0` as `1`.
+/// Normalises JSON, so that equal values serialise alike: keys are sorted, and `1.0` becomes `1`.
 pub fn canonical(mut value: Value) -> Value {
     fn whole_numbers(value: &mut Value) {
         match value {
@@ -113,7 +113,7 @@ pub fn canonical(mut value: Value) -> Value {
     value
 }
 
-/// How many objects and arrays its deepest value lies within.
+/// How deeply `value` nests objects and arrays.
 pub fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),

@@ -27,9 +27,9 @@
 //! # Ok::<(), rollset_spec::Problems>(())
 //! ```
 //!
-//! To find your way in the source, start at `catalog`, where each field is declared once in the vocabulary of
-//! `field`. `read` and `write` map arguments onto those fields and back, `plan` compares them, and `describe`
-//! turns them into the JSON Schema and the argument reference.
+//! In the source, start at `catalog`, which declares each field once with the types of `field`. `read` and `write`
+//! map arguments onto those fields and back, `plan` compares them, and `describe` turns them into the JSON Schema
+//! and the argument reference.
 
 #[cfg(feature = "arbitrary")]
 mod arbitrary;

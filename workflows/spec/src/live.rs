@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::catalog::{extensions, network, scale_set, upgrades};
 use crate::{Image, OWNER_TAG, json};
 
-/// A resource as a GET returned it. Most of what can be asked of it concerns a scale set.
+/// A resource as a GET returned it. Most of the methods apply only to a scale set.
 #[derive(Clone, Debug)]
 pub struct Live(Value);
 
@@ -16,11 +16,11 @@ pub struct Live(Value);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UpgradeMode {
-    /// Nobody, until asked: the mode in which rollset paces the roll.
+    /// Instances are updated only on request, so rollset paces the roll.
     Manual,
-    /// Azure, in no set order and possibly all at once.
+    /// Azure updates instances in no set order, and possibly all at once.
     Automatic,
-    /// Azure, in batches.
+    /// Azure updates instances in batches.
     Rolling,
 }
 
@@ -42,7 +42,7 @@ pub enum HealthSource {
     Extension,
     /// A load balancer probe.
     Probe,
-    /// Nothing: the most that can be known is that it runs.
+    /// No health source: all that is known of an instance is whether it runs.
     None,
 }
 
@@ -62,17 +62,17 @@ impl Live {
         Self(body)
     }
 
-    /// The body as it came.
+    /// The body as Azure returned it.
     pub fn body(&self) -> &Value {
         &self.0
     }
 
-    /// Its region, as in `westeurope`.
+    /// The resource's region, such as `westeurope`.
     pub fn location(&self) -> &str {
         self.body()["location"].as_str().unwrap_or_default()
     }
 
-    /// For `If-Match`.
+    /// The resource's etag, for `If-Match`.
     pub fn etag(&self) -> Option<&str> {
         json::text(&self.0, "etag")
     }
@@ -83,12 +83,12 @@ impl Live {
         tags.iter().find(|(key, _)| key.eq_ignore_ascii_case(OWNER_TAG))?.1.as_str()
     }
 
-    /// Such as `Updating` or `Succeeded`.
+    /// The provisioning state, such as `Updating` or `Succeeded`.
     pub fn provisioning_state(&self) -> Option<&str> {
         json::text(&self.0, "properties.provisioningState")
     }
 
-    /// What Azure is doing to it, such as `Updating`, if anything.
+    /// The provisioning state, if an operation on the resource is still running.
     pub fn busy_with(&self) -> Option<&str> {
         let is_over = |state: &str| {
             ["Succeeded", "Failed", "Canceled"].iter().any(|end| state.eq_ignore_ascii_case(end))
@@ -96,12 +96,12 @@ impl Live {
         self.provisioning_state().filter(|state| !is_over(state))
     }
 
-    /// Whether the last operation on it failed.
+    /// Whether the last operation on the resource failed.
     pub fn has_failed(&self) -> bool {
         self.provisioning_state().is_some_and(|state| state.eq_ignore_ascii_case("Failed"))
     }
 
-    /// Whether a VM has given up its host. One that is still `deallocating` has not.
+    /// Whether a VM is deallocated. A VM that is still `deallocating` is not.
     pub fn is_deallocated(&self) -> bool {
         let statuses = json::items(self.body(), "properties.instanceView.statuses").iter();
         statuses
@@ -127,7 +127,7 @@ impl Live {
         Image::in_body(&self.0)
     }
 
-    /// How many instances it should have.
+    /// The number of instances that the scale set should have.
     pub fn capacity(&self) -> Option<u64> {
         scale_set::INSTANCES.get(&self.0)?.as_u64()
     }
@@ -137,7 +137,7 @@ impl Live {
         json::text(&self.0, "properties.uniqueId")
     }
 
-    /// Its system-assigned identity.
+    /// The principal of the system-assigned identity.
     pub fn principal_id(&self) -> Option<&str> {
         json::text(&self.0, "identity.principalId")
     }

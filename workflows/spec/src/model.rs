@@ -20,18 +20,18 @@ pub const OWNER_TAG: &str = "rollset-owner";
 /// Stands for a secret wherever one would be shown.
 pub(crate) const MASK: &str = "(secret)";
 
-/// The wanted ARM resource: a body with no secret in it, and the secrets beside it.
+/// The desired ARM resource: a body with no secret in it, and the secrets beside it.
 ///
 /// `S` is whatever stands for a secret at this stage: as given, sealed, digested or in the clear. This is a
 /// stored format, and equal models serialise to equal bytes. A group's model holds its inputs for a body, and
 /// a [`DesiredResources`](crate::DesiredResources) makes its resources from those.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Model<S> {
-    /// Decides only what a plan calls each field.
+    /// The resource type decides only what a plan calls each field.
     #[serde(rename = "type")]
     pub(crate) resource_type: ResourceType,
     pub(crate) name: String,
-    /// Holds what the spec states even where that is Azure's default, since a stated value is enforced.
+    /// Every value that the spec states, even Azure's defaults, because a stated value is enforced.
     pub(crate) body: Value,
     pub(crate) secrets: BTreeMap<Slot, S>,
 }
@@ -117,7 +117,7 @@ impl<S> Model<S> {
         hex(&Sha256::digest(json::canonical(on_disk).to_string())[..8])
     }
 
-    /// The body, plus what Azure insists on at creation and the spec may leave open afterwards.
+    /// The body, plus the fields that Azure requires at creation and that a spec may leave out.
     pub(crate) fn creation(&self) -> Value {
         let mut body = self.body.clone();
         drop_restated_defaults(catalog::compared_fields(), &mut body);
@@ -189,8 +189,9 @@ pub(crate) fn set_owner(body: &mut Value, owner: Option<&str>) {
     json::set(body, "tags", tags.into());
 }
 
-/// Azure refuses some fields even at their default unless their feature is in use: `zoneBalance: false`
-/// without zones, or `encryptionAtHost: false` in a subscription that has not enabled it.
+/// Azure refuses some fields even at their default unless their feature is in use: `zoneBalance: false` without
+/// zones, or `encryptionAtHost: false` in a subscription that has not enabled it:
+/// <https://github.com/Azure/ResourceModules/pull/1242>
 pub(crate) fn drop_restated_defaults<'a>(fields: impl IntoIterator<Item = &'a Field>, body: &mut Value) {
     for field in fields {
         if let Kind::List(inner) = field.kind {

@@ -26,10 +26,10 @@ impl From<ParseError> for String {
     }
 }
 
-/// One fault in an input.
+/// One problem in an input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
-    /// The path to it, such as `spec.network_interface[0].name`; `document` for the input as a whole.
+    /// The field's path, such as `spec.network_interface[0].name`, or `document` for the whole input.
     pub field: String,
     /// Counted from 1.
     pub line: usize,
@@ -45,7 +45,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Every fault found in an input, in the order of the text.
+/// Every problem found in an input, in the order of the text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems {
     found: Vec<Found>,
@@ -55,7 +55,7 @@ pub struct Problems {
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Found {
     problem: Problem,
-    /// The same, with nothing that the input's author wrote.
+    /// The problem as a line of text, with nothing that the input's author wrote.
     without_values: String,
 }
 
@@ -87,12 +87,12 @@ impl Problems {
         self.insert(place, place.field().to_owned(), message.clone(), &message);
     }
 
-    /// A problem whose `message` quotes the input, with one that does not.
+    /// Adds a problem whose `message` quotes the input. `without_values` is the form that is safe to store.
     pub(crate) fn add_quoting(&mut self, place: &Place, message: &str, without_values: &str) {
         self.insert(place, place.field().to_owned(), abridged(message, 400), without_values);
     }
 
-    /// A problem with `key`, a name of the author's own within `place`.
+    /// Adds a problem with `key`, a name that the author chose within `place`.
     pub(crate) fn add_for_key(&mut self, place: &Place, key: &str, message: impl Into<String>) {
         let message = message.into();
         let without_values = format!("a key here {message}");
@@ -152,7 +152,7 @@ impl Position {
     }
 }
 
-/// Where something stands in a request. The path is made of declared names and indices only.
+/// A field's path and position in a request. The path holds only declared names and indices.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     path: String,

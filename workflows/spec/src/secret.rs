@@ -64,7 +64,7 @@ impl SecretKind {
         }
     }
 
-    /// What clears it. Azure keeps a withheld field that a write merely leaves out.
+    /// The value that clears the secret. Azure keeps a write-only field that a write omits.
     pub fn cleared(self) -> Option<Value> {
         match self {
             Self::Text => None,
@@ -76,8 +76,8 @@ impl SecretKind {
 
 /// Where a secret goes in the body, such as `admin_password` or `extension[setup].protected_settings`.
 ///
-/// It names list items by key, not position, and is the same for every resource type, so neither reordering a
-/// spec nor moving it to another type looks like a new secret.
+/// A slot names list items by key, and is the same for every resource type, so neither reordering a spec nor moving
+/// it to another type looks like a new secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Slot(String);
@@ -91,7 +91,7 @@ impl Slot {
         })
     }
 
-    /// Checks and normalises a value from Key Vault as if the request had held it. The error is free of it.
+    /// Validates and normalises a value from Key Vault, as if the request had held it. No error quotes the value.
     #[expect(clippy::needless_pass_by_value, reason = "the raw value is wiped here, as it is dropped")]
     pub fn accept(&self, value: SecretString) -> Result<SecretString, String> {
         let kind = self.kind().unwrap_or(SecretKind::Text);

@@ -1,4 +1,4 @@
-//! What an id on the command line or in a control can name, besides one scale set.
+//! The targets other than a scale set that a command or control can name: scopes and campaigns.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,7 +20,7 @@ impl Scope {
         &self.subscription
     }
 
-    /// The group, if it is no wider than that.
+    /// The resource group, unless the scope is a whole subscription.
     pub fn resource_group(&self) -> Option<&str> {
         self.resource_group.as_deref()
     }
@@ -61,12 +61,12 @@ impl fmt::Display for Scope {
 pub struct CampaignId(String);
 
 impl CampaignId {
-    /// The same for every spelling.
+    /// The id in lower case, which is the same for every spelling.
     pub fn key(&self) -> String {
         self.0.to_lowercase()
     }
 
-    /// The image, if that is what names it.
+    /// The campaign's image, unless the campaign is named by a scope.
     pub fn image(&self) -> Option<Image> {
         self.0.parse().ok()
     }
@@ -112,12 +112,12 @@ impl PartialEq for CampaignId {
 pub enum TargetId {
     /// One scale set.
     Set(ScaleSetId),
-    /// A roll over many.
+    /// A roll over many scale sets.
     Campaign(CampaignId),
 }
 
 impl TargetId {
-    /// Its last part, which is enough for a person to know it by.
+    /// The last segment of the id, for messages.
     pub fn name(&self) -> &str {
         match self {
             Self::Set(id) => id.name(),

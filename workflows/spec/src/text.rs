@@ -1,4 +1,4 @@
-//! Other people's text, made fit for a terminal.
+//! Helpers for showing untrusted text in messages.
 
 /// Escapes whatever could move the cursor, recolour the screen or reverse the line.
 pub fn printable(text: &str) -> String {
@@ -13,7 +13,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// At most `limit` characters. The middle goes, since ids and keys differ at the end.
+/// Shortens `text` to `limit` characters by cutting its middle, since ids and keys differ at the end.
 pub fn abridged(text: &str, limit: usize) -> String {
     let length = text.chars().count();
     if length <= limit {
@@ -25,7 +25,7 @@ pub fn abridged(text: &str, limit: usize) -> String {
     printable(&format!("{start}…{end}"))
 }
 
-/// "`a`, `b` or `c`".
+/// Joins `words` as "`a`, `b` or `c`".
 pub fn one_of(words: &[&str]) -> String {
     match words {
         [] => String::new(),
@@ -34,9 +34,9 @@ pub fn one_of(words: &[&str]) -> String {
     }
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // Nothing longer is a slip for any name of ours, and the comparison is quadratic.
+    // No argument's name is this long, and the comparison is quadratic.
     if word.len() > 80 {
         return None;
     }

@@ -16,7 +16,7 @@ pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> V
     meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
     let mut spec = arguments(catalog::arguments(model.resource_type), &body, model.resource_type);
     if model.resource_type == ResourceType::Group {
-        // Left out, each would mean the module's default.
+        // These inputs are written even when blank, because omitting them means the module's default.
         for (name, blank) in
             [("tags", json::object()), ("ssh_key", "".into()), ("source_address_prefixes", json!([]))]
         {
@@ -26,7 +26,7 @@ pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> V
     spec.into()
 }
 
-/// The arguments of `block` that say what `scope`, a body or a list item, holds.
+/// The arguments of `block` that describe `scope`, a body or a list item.
 pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String, Value> {
     let entries = || block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output());
     let mut written = Map::new();
@@ -46,7 +46,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
         };
         written.extend(value.map(|value| (entry.name.to_owned(), value)));
     }
-    // Azure's silence has to be put into words where the argument's would mean something else, or be refused.
+    // A field that Azure omits is written out if its argument is required, or has a different default.
     if !written.is_empty() {
         for entry in entries() {
             if let Content::Value(field, via) = entry.content
@@ -61,7 +61,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
     written
 }
 
-/// The argument that says that the field has no value, if any does.
+/// The argument's value that means "not set", if there is one.
 fn silence(field: &Field, via: Via, is_required: bool) -> Option<Value> {
     match field.kind {
         Kind::Size(..) if is_required => Some(0.into()),
@@ -73,7 +73,7 @@ fn argument(field: &Field, via: Via, scope: &Value) -> Option<Value> {
     let value = field.get(scope)?;
     match field.kind {
         _ if field.wire == Wire::Image && Image::in_body(scope)?.is_marketplace() => None,
-        // As text, so that settings such as `{"file": "x"}` cannot be taken for a reference.
+        // Settings are written as text, so that `{"file": "x"}` cannot be taken for a reference.
         Kind::Json => Some(json::canonical(value).to_string().into()),
         _ => via.to_argument(value),
     }

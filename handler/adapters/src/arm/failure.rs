@@ -1,11 +1,13 @@
-//! Sorting ARM's errors by what to do about them.
+//! Classifies ARM's errors by whether and how to retry.
 
 use rollset_compute::{ArmError, ErrorClass};
 use serde_json::Value;
 
 use super::transport::Reply;
 
-/// Codes that mean "the resource was not as you assumed", or that a second try may simply work.
+/// Codes after which the resource is read again and the write retried, since it may have changed or the write may
+/// have landed: <https://github.com/Azure/azure-rest-api-specs/issues/22434>,
+/// <https://github.com/hashicorp/terraform-provider-azurerm/issues/8052>
 const CONFLICTS: [&str; 9] = [
     "AnotherOperationInProgress",
     "Conflict",
@@ -20,21 +22,22 @@ const CONFLICTS: [&str; 9] = [
 
 /// The error in a reply whose status is not 2xx.
 pub(super) fn of_reply(reply: &Reply, is_write: bool) -> ArmError {
-    // Compute's 429 has been seen with no `error` around it.
+    // Compute's 429 can come without the `error` wrapper:
+    // https://docs.microsoft.com/en-us/troubleshoot/azure/virtual-machines/troubleshooting-throttling-errors
     let error =
         of_operation(reply.body.get("error").unwrap_or(&reply.body), &format!("Http{}", reply.status));
     let class = match reply.status {
-        // ARM gives up on a provider that may yet finish the work.
+        // ARM times out on a resource provider that may still finish the write.
         408 | 500.. if is_write => ErrorClass::OutcomeUnknown,
         408 | 429 | 500.. => ErrorClass::Retry,
-        // A fresh token was refused too, which a skewed clock or a key rollover can cause for a while.
+        // A 401 here follows a retry with a fresh token. Clock skew or a key rollover can cause that briefly.
         401 | 412 => ErrorClass::Conflict,
         _ => error.class,
     };
     ArmError { class, status: Some(reply.status), retry_after: reply.retry_after(), ..error }
 }
 
-/// An error object, as an operation or an upgrade reports it.
+/// Reads the error object of an operation or a rolling upgrade.
 pub(super) fn of_operation(error: &Value, default_code: &str) -> ArmError {
     let code = error["code"].as_str().filter(|code| is_code(code)).unwrap_or(default_code);
     let mut message = error["message"].as_str().unwrap_or("Azure gave no reason").to_owned();
@@ -49,12 +52,12 @@ pub(super) fn of_operation(error: &Value, default_code: &str) -> ArmError {
     ArmError::new(class, code, message)
 }
 
-/// Only a message is scrubbed before it is kept, so a code must be no more than a code.
+/// Only an error's message is scrubbed of secrets before it is stored, so a code must not be free text.
 fn is_code(text: &str) -> bool {
     (1..=100).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c))
 }
 
-/// A reply that says 200 and is not what was asked for, as from a proxy in the way.
+/// The error for a 2xx reply with an unexpected body, such as one from a proxy.
 pub(super) fn garbled(what: &str) -> ArmError {
     ArmError::new(ErrorClass::Conflict, "UnreadableReply", what)
 }

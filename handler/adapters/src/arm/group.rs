@@ -12,13 +12,15 @@ use super::{API_VERSION, Arm, group_path, instances, operation};
 
 const RESOURCE_GROUP_API_VERSION: &str = "2021-04-01";
 
-/// VMs that are read at once. No listing of a resource group gives their power state.
+/// How many VMs are read at once. Each needs a GET, because a resource group's list lacks power states.
 const AT_ONCE: usize = 8;
 
-/// Azure holds a NIC for three minutes after its VM has gone or failed, which no count of tries would outlast.
+/// Azure reserves a NIC for three minutes after its VM is deleted or fails, which outlasts a conflict's retries:
+/// <https://github.com/Azure/karpenter-provider-azure/issues/92>
 const NIC_IS_RESERVED: &str = "NicReservedForAnotherVm";
 
-/// Our own writes are made in order, so at first these mean that one provider has yet to hear from another.
+/// rollset writes resources in dependency order, so these codes first mean that one resource provider lags behind
+/// another, and are retried as conflicts.
 const LAGS: [&str; 7] = [
     "InUseNetworkSecurityGroupCannotBeDeleted",
     "InvalidResourceReference",
@@ -115,7 +117,7 @@ impl Arm {
         };
         let class = match (write, error.status) {
             (ResourceWrite::Delete, Some(404)) => return Ok(OperationStatus::Succeeded),
-            // It has been deleted since we looked.
+            // The resource has been deleted since it was read.
             (ResourceWrite::Update(..) | ResourceWrite::Deallocate | ResourceWrite::Start, Some(404)) => {
                 ErrorClass::Conflict
             }

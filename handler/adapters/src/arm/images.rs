@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::transport::Call;
 use super::{Arm, failure};
 
-/// Galleries are versioned apart from the rest of Compute. This one is in the recorded traffic.
+/// Galleries have their own API versions. This is the one in the recorded traffic.
 const GALLERY_API_VERSION: &str = "2024-03-03";
 
 impl Arm {
@@ -33,7 +33,7 @@ impl Arm {
                     "versions",
                 ];
                 let url = self.url_of(regional.into_iter().chain(path), super::API_VERSION);
-                // Alone among ARM's lists, this is a bare array.
+                // Unlike ARM's other lists, the list of marketplace versions is a bare array.
                 let Value::Array(entries) = self.exchange(None, Call::get(url)).await?.body else {
                     return Err(failure::garbled("a list of image versions is not an array"));
                 };
@@ -81,7 +81,7 @@ fn version(entry: &Value) -> Option<ImageVersion> {
     })
 }
 
-/// The entry for a region in a list of them. Galleries spell one as `West Europe`, or as `westeurope`.
+/// The entry for `location` in a list of regions. Galleries write either `West Europe` or `westeurope`.
 fn entry_for<'a>(regions: &'a Value, key: &str, location: &str) -> Option<&'a Value> {
     let fold = |name: &str| name.replace(' ', "").to_lowercase();
     regions
@@ -90,7 +90,7 @@ fn entry_for<'a>(regions: &'a Value, key: &str, location: &str) -> Option<&'a Va
         .find(|region| region[key].as_str().is_some_and(|name| fold(name) == fold(location)))
 }
 
-/// Only a gallery of one's own says this much. What is not said stands in no version's way.
+/// Whether the version targets `location`. Only a private gallery lists target regions; other versions pass.
 fn is_meant_for(properties: &Value, location: &str) -> bool {
     let regions = &properties["publishingProfile"]["targetRegions"];
     (regions.is_null() || entry_for(regions, "name", location).is_some())
@@ -107,7 +107,8 @@ fn is_offered(properties: &Value, location: &str) -> bool {
     is_meant_for(properties, location) && !is_excluded(properties, location)
 }
 
-/// A version can say `Succeeded` while a region still replicates, so the region's own entry decides.
+/// A version can say `Succeeded` while a region still replicates, so the region's own entry decides:
+/// <https://github.com/Azure/AgentBaker/pull/8373>
 fn replication(properties: &Value, location: &str) -> Replication {
     let here = entry_for(&properties["replicationStatus"]["summary"], "region", location);
     let there = if is_excluded(properties, location) { Replication::Excluded } else { Replication::Complete };

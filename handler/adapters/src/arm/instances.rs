@@ -19,7 +19,7 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
     let view = &properties["instanceView"];
     let provisioning_status = status(view, "provisioningstate/");
 
-    // The model's state and the view's can disagree for a moment, and then the less settled one is right.
+    // The model and the instance view can briefly disagree, and then the state that is still busy wins.
     let modelled = properties["provisioningState"].as_str().map(str::to_ascii_lowercase);
     let viewed =
         provisioning_status.as_ref().map(|(code, _)| code.split('/').next().unwrap_or_default().to_owned());
@@ -92,7 +92,7 @@ fn reading(status: &Value) -> Option<HealthReading> {
     Some(HealthReading { health, at: time(&status["time"]) })
 }
 
-/// Azure's code, then the extension that failed and what it said, or else what the VM said.
+/// Why provisioning failed: Azure's code, then the failed extension's message, or else the VM's.
 fn reason(view: &Value, provisioning: Option<&Value>) -> String {
     let message =
         |status: &Value| status["message"].as_str().or(status["displayStatus"].as_str()).map(str::to_owned);

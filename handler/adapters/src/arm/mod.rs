@@ -1,4 +1,4 @@
-//! A thin client for Azure Resource Manager. It makes each request once, and says what is known of its fate.
+//! A thin client for Azure Resource Manager. It sends each request once, and reports whether it may have landed.
 
 mod failure;
 mod group;
@@ -29,16 +29,16 @@ use self::pressure::Gauge;
 use self::transport::{Call, Reply, Transport};
 use crate::{Endpoint, LazyHttp, Tokens};
 
-/// The version in the newest recorded traffic, and the first that is known to carry etags.
+/// The Compute API version of the newest recorded traffic, and the first that is known to return etags.
 const API_VERSION: &str = "2025-04-01";
 
-/// ARM answers 504 after 60 s, and its answer says more than a time-out of ours would.
+/// ARM answers 504 after 60 s, and that reply says more than a client-side time-out would.
 const TIMEOUT: Duration = Duration::from_secs(65);
 
-/// A list that links to itself must not hold a worker for ever.
+/// Bounds paging, so that a `nextLink` that loops cannot hold a worker for ever.
 const MAX_PAGES: usize = 2000;
 
-/// Azure Resource Manager, as far as scale sets and groups of VMs go.
+/// The client for the ARM calls that scale sets and groups of VMs need.
 pub struct Arm {
     transport: Transport,
     gauges: Gauge,
@@ -51,7 +51,7 @@ impl Arm {
         Self::over(Arc::new(LazyHttp::new(TIMEOUT)), endpoint, tokens)
     }
 
-    /// The same over another transport, such as a recording or a simulator in the same process.
+    /// A client over another transport, such as a recording or a simulator in the same process.
     pub fn over(http: Arc<dyn HttpClient>, endpoint: Endpoint, tokens: Tokens) -> Self {
         Self {
             transport: Transport::new(http, endpoint, tokens),
@@ -87,7 +87,7 @@ impl Arm {
         if reply.is_success() { Ok(reply) } else { Err(failure::of_reply(&reply, is_write)) }
     }
 
-    /// `None` if there is no such thing.
+    /// `None` if the resource does not exist.
     async fn get(&self, id: &ScaleSetId, url: Url) -> Result<Option<Value>, ArmError> {
         match self.exchange(Some(id), Call::get(url)).await {
             Ok(reply) => reply.into_object().map(Some),
@@ -115,7 +115,7 @@ impl Arm {
             };
             all.extend(items);
             *pages += 1;
-            // A page may be empty and still have a successor.
+            // An empty page can still have a `nextLink`.
             match page["nextLink"].as_str().filter(|link| !link.is_empty()) {
                 Some(link) => url = self.transport.vet(link)?,
                 None => return Ok(all),
@@ -143,7 +143,8 @@ impl Azure for Arm {
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError> {
         let mut url = match kind {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
-            // A Flexible set's own list gives names and nothing else. Its instances are ordinary VMs.
+            // A Flexible set lists only its instances' names, so they are listed as ordinary VMs:
+            // https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-orchestration-modes.md
             Orchestration::Flexible => {
                 let mut url = self.compute_url(&group_path(id), &["virtualMachines"]);
                 url.query_pairs_mut()
@@ -171,7 +172,7 @@ impl Azure for Arm {
 
     async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError> {
         match self.get(id, self.set_url(id, &["virtualMachines", &instance.0])).await {
-            // Where Azure will not show a Flexible VM in this way, it cannot have been protected in this way.
+            // If Azure does not serve a Flexible VM at this path, the VM cannot have been protected through it.
             Err(error) if matches!(error.status, Some(400 | 405 | 409)) => Ok(false),
             other => Ok(other?.is_some_and(|entry| instances::is_protected(&entry))),
         }
@@ -239,11 +240,12 @@ impl Azure for Arm {
         match (self.exchange(Some(id), call).await, write) {
             (Ok(reply), _) => Ok(operation::accepted(&reply)),
             (Err(error), Write::Delete) if error.status == Some(404) => Ok(OperationStatus::Succeeded),
-            // The upgrade has ended since we looked, or the set has gone.
+            // The upgrade has ended since it was read, or the set has been deleted.
             (Err(error), Write::CancelUpgrade) if matches!(error.status, Some(404 | 409)) => {
                 Err(ArmError { class: ErrorClass::Conflict, ..error })
             }
-            // An instance has been deleted since the listing. What Azure answers then is unconfirmed.
+            // An instance was deleted after the listing. Azure answers 400, and a 404 is allowed for too:
+            // https://github.com/hashicorp/terraform-provider-azurerm/issues/14499
             (Err(error), Write::UpdateInstances(_) | Write::Reimage { .. } | Write::ReimageVm { .. })
                 if error.code == "InvalidParameter" || error.status == Some(404) =>
             {

@@ -1,4 +1,5 @@
-//! Long-running operations, in both of ARM's styles, and Azure's own upgrades.
+//! Long-running operations, in both of ARM's polling styles, and Azure's own rolling upgrades. See
+//! <https://learn.microsoft.com/en-us/azure/azure-resource-manager/management/async-operations>
 
 use rollset_compute::{ArmError, ErrorClass, Operation, OperationStatus, Upgrade, UpgradeState};
 use serde_json::Value;
@@ -6,10 +7,10 @@ use serde_json::Value;
 use super::failure;
 use super::transport::Reply;
 
-/// The contract allows 4 KB. The URL goes into the checkpoint, so a longer one is done without.
+/// ARM's polling URLs can be 4 KB long. The URL is stored in the checkpoint, so a far longer one is ignored.
 const LONGEST_URL: usize = 8192;
 
-/// What the first reply to a write says. A 200 does not mean that the work is done.
+/// Reads the first reply to a write. Compute answers 200 to a PUT that is still running.
 pub(super) fn accepted(reply: &Reply) -> OperationStatus {
     let operation = (link(reply, "azure-asyncoperation").map(Operation::Status))
         .or_else(|| link(reply, "location").map(Operation::Location));
@@ -37,7 +38,7 @@ pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationSt
             Ok(running(link(reply, "location").map_or_else(|| operation.clone(), Operation::Location)))
         }
         (Operation::Location(_), 200..300) => Ok(OperationStatus::Succeeded),
-        // A `Location` fails as its call would have. Other statuses may be about the poll, so they prove nothing.
+        // A `Location` poll fails as its write would have. Other statuses may be the poll's own failure.
         (Operation::Location(_), 400 | 409) => Ok(OperationStatus::Failed(failure::of_reply(reply, false))),
         _ => Err(failure::of_reply(reply, false)),
     }
@@ -47,7 +48,7 @@ fn link(reply: &Reply, header: &'static str) -> Option<String> {
     reply.header(header).filter(|url| url.len() <= LONGEST_URL).map(str::to_owned)
 }
 
-/// Only three words end an operation. Any other means that it is running.
+/// Only `Succeeded`, `Failed` and `Canceled` end an operation. Any other status means that it is running.
 fn ended(status: &str, body: &Value) -> Option<OperationStatus> {
     match status.to_ascii_lowercase().as_str() {
         "succeeded" => Some(OperationStatus::Succeeded),
@@ -65,7 +66,7 @@ pub(super) fn upgrade(body: &Value) -> Option<Upgrade> {
     let code = properties["runningStatus"]["code"].as_str()?;
     let state = match code {
         "Completed" => UpgradeState::Completed,
-        // Here, unlike in an operation, with two l's.
+        // A rolling upgrade is `Cancelled`, with two l's, although an operation is `Canceled`.
         "Faulted" | "Cancelled" => UpgradeState::Stopped(failure::of_operation(&properties["error"], code)),
         _ => UpgradeState::Running,
     };

@@ -1,4 +1,4 @@
-//! What the caller's roles allow, as Azure itself reckons it.
+//! What the caller's Azure RBAC roles allow, as ARM reports it.
 
 use rollset_compute::ArmError;
 use rollset_spec::Scope;
@@ -22,7 +22,7 @@ struct Role {
 }
 
 impl Permissions {
-    /// What one role leaves out, another may give.
+    /// Whether any role allows `action`. One role's `notActions` do not restrict another role.
     pub fn allow(&self, action: &str) -> bool {
         let action = action.to_lowercase();
         let covers = |patterns: &[String]| patterns.iter().any(|it| matches(&it.to_lowercase(), &action));
@@ -41,12 +41,12 @@ fn matches(pattern: &str, action: &str) -> bool {
 }
 
 impl Arm {
-    /// Fetches a token, and sends it nowhere.
+    /// Checks that a token can be fetched, without calling ARM.
     pub async fn sign_in(&self) -> Result<(), String> {
         self.transport.sign_in().await
     }
 
-    /// Whether ARM answers and takes the token. It needs no role.
+    /// Checks that ARM answers and accepts the token. The call needs no role.
     pub async fn greet(&self) -> Result<(), ArmError> {
         let url = self.url_of(["subscriptions"], SUBSCRIPTIONS_API_VERSION);
         self.exchange(None, Call::get(url)).await.map(drop)

@@ -1,5 +1,5 @@
-//! Pacing by Azure's own counters. Every worker sees the same counters, so they share the allowance with no
-//! word between them, and leave a reserve for the subscription's other users.
+//! Slows polling as ARM's rate-limit headers run low. Every worker sees the same headers, so workers share the
+//! limit without coordination, and leave a reserve for the subscription's other users.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -12,11 +12,12 @@ use super::transport::Reply;
 /// buckets are refilled.
 const MOST: u32 = 6;
 
-/// Slowing starts at the first share of a bucket, and is at its most at the second.
+/// Polling slows once a bucket is down to the first percentage, and is slowest at the second.
 const EASY_PERCENT: u64 = 50;
 const RESERVE_PERCENT: u64 = 25;
 
-/// The published size of each bucket that rollset draws on. Azure's headers give only what is left.
+/// The size of each bucket that rollset uses, since the headers give only what is left:
+/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/compute-throttling-limits.md>
 const COMPUTE_BUCKETS: [(&str, u64); 8] = [
     ("GetVMScaleSetResource", 36),
     ("GetVMScaleSetSubscriptionMaximum", 2400),
@@ -62,7 +63,7 @@ impl Gauge {
     }
 }
 
-/// Policies that are not listed are passed over: `VmssQueuedVMOperations;0` is no allowance at all.
+/// Unknown policies are ignored, because some are not budgets: successful calls show `VmssQueuedVMOperations;0`.
 fn of_compute(header: &str) -> u32 {
     let policy = |entry: &str| {
         let (name, left) = entry.trim().strip_prefix("Microsoft.Compute/")?.split_once(';')?;

@@ -22,7 +22,8 @@ use crate::{Endpoint, Tokens};
 
 const PUBLIC_SCOPE: &str = "https://management.azure.com/.default";
 
-/// Microsoft's own example asks for 20 minutes. Much more than that is a mistake, and would park a run.
+/// Caps `Retry-After`, so that a wrong value cannot park a run. Real ones reach 20 minutes:
+/// <https://docs.microsoft.com/en-us/troubleshoot/azure/virtual-machines/troubleshooting-throttling-errors>
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(2);
 
 pub(super) struct Transport {
@@ -34,7 +35,7 @@ pub(super) struct Transport {
 
 pub(super) struct Call<'a> {
     request: Request,
-    /// Every write has one.
+    /// The permit that a write needs. A read has none.
     pub permit: Option<Permit<'a>>,
 }
 
@@ -46,18 +47,18 @@ impl<'a> Call<'a> {
     pub fn write(method: Method, url: Url, permit: Permit<'a>) -> Self {
         let mut request = Request::new(url, method);
         if method == Method::Post {
-            // Without a length, a POST with no body is answered 411.
+            // Azure answers 411 to a POST with no length: https://github.com/hashicorp/go-azure-sdk/pull/425
             request.insert_header("content-length", "0");
         }
         Self { request, permit: Some(permit) }
     }
 
-    /// Fails where the resource exists already.
+    /// A PUT that fails if the resource already exists.
     pub fn create(url: Url, body: &Value, permit: Permit<'a>) -> Self {
         Self::write(Method::Put, url, permit).body(body).header("if-none-match", Some("*"))
     }
 
-    /// Fails where the resource has changed since it had `etag`.
+    /// A write that fails if the resource no longer has `etag`.
     pub fn update(url: Url, update: &Update, etag: Option<&str>, permit: Permit<'a>) -> Self {
         let (method, body) = match update {
             Update::Put(body) => (Method::Put, body),
@@ -85,7 +86,7 @@ impl<'a> Call<'a> {
 pub(super) struct Reply {
     pub status: u16,
     headers: Headers,
-    /// `Null` if it is empty or is not JSON.
+    /// The body, or `Null` if it is empty or is not JSON.
     pub body: Value,
 }
 
@@ -98,7 +99,7 @@ impl Reply {
         self.headers.get_optional_str(&HeaderName::from_static(name)).filter(|value| !value.is_empty())
     }
 
-    /// Seconds, or a date, which is measured from the reply's own so that our clock does not come into it.
+    /// `Retry-After`, in seconds or as a date. A date is measured from the reply's `Date`, to avoid clock skew.
     pub fn retry_after(&self) -> Option<Duration> {
         let value = self.header("retry-after")?.trim();
         let date = |text| DateTimeParser::new().parse_timestamp(text).ok();
@@ -154,7 +155,7 @@ impl Transport {
     }
 }
 
-/// The last stop before the network, after the token has been fetched.
+/// Checks the permit after the token has been fetched, just before sending, and notes whether the call was sent.
 struct Wire<'a> {
     http: &'a dyn HttpClient,
     permit: Option<Permit<'a>>,
@@ -171,7 +172,7 @@ impl Wire<'_> {
         } else {
             (ErrorClass::Permanent, "NoCredential")
         };
-        // A polling URL runs to kilobytes, and its query is signed.
+        // Queries are cut from the message, because a polling URL's query is signed and runs to kilobytes.
         let words: Vec<_> =
             explain(error).split(' ').map(|word| word.split('?').next().unwrap_or(word).to_owned()).collect();
         ArmError::new(class, code, words.join(" "))

@@ -1,4 +1,4 @@
-//! Reaching the container, and making sure that the account can keep the store's guarantees.
+//! Connects to the container, and checks that the account's settings can keep the store's guarantees.
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,15 +28,15 @@ use crate::{Endpoint, LazyHttp, Tokens};
 const SCOPE: &str = "https://cosmos.azure.com/.default";
 const DISABLE_IMDS: &str = "COSMOS_DISABLE_IMDS";
 
-/// The client would wait out throttling for 270 s, long after the claim behind the write has ended. Once
-/// this is spent it makes one last attempt, halfway to [`TIMEOUT`], so throttling holds a call 5 s at most.
+/// How long the SDK retries a 429. Its default of 270 s would outlast the write's claim. After this budget it makes
+/// one last attempt, halfway to [`TIMEOUT`], so throttling holds a call for 5 s at most.
 const THROTTLING_BUDGET: Duration = Duration::from_secs(2);
-/// For one operation with all its retries. The service gives up on a request after 5 s.
+/// The time limit for one operation with all its retries. Cosmos DB gives up on a request after 5 s.
 const TIMEOUT: Duration = Duration::from_secs(8);
 
 type Configure = Box<dyn Fn(CosmosClientBuilder) -> CosmosClientBuilder + Send + Sync>;
 
-/// Everything that it takes to connect.
+/// The endpoint, credential and client options with which the store connects.
 pub(super) struct Connector {
     endpoint: Endpoint,
     tokens: Tokens,
@@ -54,7 +54,7 @@ impl Connector {
     }
 
     pub(super) async fn connect(&self) -> Result<ContainerClient, Failure> {
-        // The client has no option for this, and setting a variable is unsound once threads run.
+        // The SDK has no option to skip its IMDS probe, and setting a variable is unsound once threads run.
         if std::env::var(DISABLE_IMDS).is_err() {
             let reason =
                 format!("set {DISABLE_IMDS}=1, or the Cosmos DB client probes the VM metadata address");
@@ -80,7 +80,7 @@ impl Connector {
     async fn client(&self) -> azure_data_cosmos::Result<CosmosClient> {
         let pool = ConnectionPoolOptions::builder()
             .with_proxy_allowed(!self.endpoint.is_loopback())
-            // With this and binary encoding off, Azure is spoken to in the protocol that the tests cover.
+            // With Gateway V2 and binary encoding off, the SDK uses the protocol that the tests cover.
             .with_gateway_v2_disabled(true)
             .build()?;
         let throttling =
@@ -88,7 +88,7 @@ impl Connector {
         let operations = OperationOptionsBuilder::new()
             .with_throttling_retry_options(throttling)
             .with_end_to_end_latency_policy(TIMEOUT.into())
-            // Named, so that no variable can weaken it.
+            // The strategy is set explicitly, so that no environment variable can weaken it.
             .with_read_consistency_strategy(ReadConsistencyStrategy::Default)
             .build();
         let builder = CosmosClient::builder()
@@ -102,7 +102,7 @@ impl Connector {
         (self.configure)(builder).build(account, RoutingStrategy::PreferredRegions(Vec::new())).await
     }
 
-    /// The client reads this document too, but keeps it to itself.
+    /// Reads the account's settings. The SDK reads them too, but does not expose them.
     async fn account(&self) -> Result<Account, Failure> {
         let reply = self.get_account().await.map_err(|error| Failure::from_cause(&error))?;
         let (endpoint, status) = (&self.endpoint, u16::from(reply.status()));
@@ -159,7 +159,7 @@ impl Account {
         }
         match self.user_consistency_policy.default_consistency_level.as_str() {
             "Strong" => Ok(()),
-            // Only the write region is current, and the client turns to others when that one is slow.
+            // Only the write region is current, and the SDK reads from other regions when that one is slow.
             "BoundedStaleness" if self.readable_locations.len() == 1 => Ok(()),
             level => Err(StoreError::Refused(format!(
                 "the Cosmos DB account has {level} consistency, under which a worker can read an old \

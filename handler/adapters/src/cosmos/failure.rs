@@ -6,7 +6,7 @@ use rollset_engine::StoreError;
 use super::layout::{CONTAINER, DATABASE, PARTITION_KEY};
 use crate::error::{explain, is_transient, is_transient_status};
 
-/// The sub-statuses of the 401 that the client makes up when the credential fails, even if only in passing.
+/// The sub-statuses of the 401 that the SDK makes up when the credential fails, even transiently.
 const NO_TOKEN: [SubStatusCode; 2] = [SubStatusCode::new(20401), SubStatusCode::new(20402)];
 
 /// A failed request, or the failed operation of a batch.
@@ -14,7 +14,7 @@ const NO_TOKEN: [SubStatusCode; 2] = [SubStatusCode::new(20401), SubStatusCode::
 pub(super) enum Failure {
     /// The document does not exist, which is an answer to a read and a conflict to a write.
     Absent,
-    /// The token was rejected. A fresh one may not be.
+    /// The token was rejected, and a fresh one may be accepted.
     Unauthorised,
     Other(StoreError),
 }
@@ -40,7 +40,7 @@ impl Failure {
         })
     }
 
-    /// No token could be had, or the request did not get through.
+    /// Classifies a failure to fetch a token, or to reach Cosmos DB.
     pub(super) fn from_cause(error: &(dyn std::error::Error + 'static)) -> Self {
         let message = format!("Cosmos DB: {}", explain(error));
         Self::Other(if is_transient(error) {
@@ -69,7 +69,7 @@ impl From<StoreError> for Failure {
 }
 
 impl From<Failure> for StoreError {
-    /// For a request that names no document, where only the container can be absent.
+    /// Converts the failure of a request that names no document, so only the container can be absent.
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Absent => missing_container(),
@@ -81,7 +81,8 @@ impl From<Failure> for StoreError {
     }
 }
 
-/// An Entra token cannot create either through the data endpoint, whatever its role.
+/// An Entra token cannot create a database or container through the data endpoint, whatever its role:
+/// <https://github.com/dotnet/efcore/issues/32197>
 pub(super) fn missing_container() -> StoreError {
     StoreError::Refused(format!(
         "Cosmos DB needs a database `{DATABASE}` with a container `{CONTAINER}`, partitioned by \

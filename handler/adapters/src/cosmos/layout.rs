@@ -1,8 +1,8 @@
-//! How documents lie in the container, and the queries that find them.
+//! The documents in the container, and the queries that find them.
 //!
-//! Queries filter on `/id`, `/target` and `/due`, so nothing else needs an index. Only a page, of ASCII ids in
-//! one partition, is sorted there: across partitions that needs a composite index, and the order of targets
-//! would not be that of Rust's strings.
+//! Queries filter on `/id`, `/target` and `/due`, so nothing else needs an index. Cosmos DB sorts only a page of
+//! ASCII ids in one partition. Sorting across partitions would need a composite index, and would not order targets
+//! as Rust orders strings.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(super) const PARTITION_KEY: &str = "/target";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 /// The id of the revision that a packed checkpoint is a patch to.
 pub(super) const BASE: &str = "base";
-/// The body of a packed document. A build that cannot unpack takes it for a newer build's, and leaves it alone.
+/// The `body` of a packed document. A build that cannot unpack sees a newer version, and leaves it alone.
 const NEWER: &str = r#"{"version":2}"#;
 /// What every item's id starts with, so that none can be the checkpoint's.
 const ITEM: &str = "item.";
@@ -45,15 +45,17 @@ impl std::fmt::Debug for Lifetimes {
 pub(super) struct Document {
     pub(super) id: String,
     pub(super) target: Target,
-    /// Milliseconds since 1970.
+    /// When the checkpoint's next step is due, in milliseconds since 1970.
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     due: Option<i64>,
-    /// Seconds until Cosmos DB deletes it. It refuses `null`.
+    /// Seconds until Cosmos DB deletes the document. It is omitted when unset, because `null` is refused:
+    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/nosql/time-to-live.md>
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     ttl: Option<u64>,
-    /// JSON as text. Cosmos DB keeps numbers as doubles, and would round an integer past 2^53.
+    /// The JSON as text, because Cosmos DB keeps numbers as doubles and would round an integer past 2^53:
+    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/concepts-limits.md>
     pub(super) body: String,
-    /// Stands in for the body.
+    /// The compressed content, which replaces `body` when present.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) packed: Option<Packed>,
 }

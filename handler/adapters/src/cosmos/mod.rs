@@ -32,13 +32,13 @@ use crate::{Endpoint, Tokens, document};
 /// The status of a batch's operations that failed only because another did.
 const FAILED_DEPENDENCY: u16 = 424;
 
-/// How often a load may find that the base was replaced between its two reads.
+/// How many times a load is tried, if the base is replaced between its two reads.
 const MAX_LOADS: usize = 5;
 
 /// How many packed checkpoints a listing of them all reads at a time.
 const LOADS_AT_ONCE: usize = 16;
 
-/// One worker's opening of the container `targets`, partitioned by `/target`, in the database `rollset`.
+/// One worker's connection to the container `targets`, partitioned by `/target`, in the database `rollset`.
 ///
 /// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
 /// has no other region). The process's environment must hold `COSMOS_DISABLE_IMDS`, the only way to keep
@@ -74,7 +74,7 @@ impl CosmosStore {
         }
     }
 
-    /// Has the last word on how the client is built, to add a diagnostics handler or to inject faults.
+    /// Adjusts the SDK client before it is built, to add a diagnostics handler or to inject faults.
     #[must_use]
     pub fn with_client(
         mut self,
@@ -84,8 +84,8 @@ impl CosmosStore {
         self
     }
 
-    /// Has Cosmos DB delete each item written from now on once the time that `lifetime` gives it has passed.
-    /// A checkpoint never expires, and nor does anything unless the container has time to live turned on.
+    /// Gives each item written from now on the time to live that `lifetime` returns. A checkpoint never expires,
+    /// and no item does unless the container has time to live turned on.
     #[must_use]
     pub fn with_lifetimes(
         mut self,
@@ -113,7 +113,7 @@ impl CosmosStore {
         }
     }
 
-    /// Charges for a failure, and says what it means.
+    /// Adds a failed request's charge to the total, and classifies the failure.
     fn failed(&self, error: CosmosError) -> Failure {
         if let Some(diagnostics) = error.diagnostics() {
             self.charge(&diagnostics);
@@ -126,7 +126,7 @@ impl CosmosStore {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        // The client's futures are tens of kilobytes each, so they are kept off the stack.
+        // The SDK's futures are tens of kilobytes each, so they are kept off the stack.
         let attempt = || async {
             let connect = || async { Box::pin(self.connector.connect()).await.map(Connected) };
             let Connected(container) = self.container.get_or_try_init(connect).await?;
@@ -155,7 +155,7 @@ impl CosmosStore {
         }
     }
 
-    /// `None` if its base has been replaced since it was read.
+    /// The checkpoint's body. `None` if its base has been replaced since the checkpoint was read.
     async fn unpack(&self, etag: &Etag, checkpoint: Document) -> Result<Option<Value>, StoreError> {
         let Document { target, body, packed, .. } = checkpoint;
         let Some(patch) = packed else {
@@ -203,7 +203,8 @@ impl CosmosStore {
             let response = outcome.map_err(|error| self.failed(error))?;
             self.charge(&response.diagnostics());
             let response = response.into_model().map_err(|_| incomplete_reply())?;
-            // A failed batch is still a successful request. Only its operations tell.
+            // A failed batch is still a successful request, so the operations' own statuses decide:
+            // https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/nosql/transactional-batch.md
             let results = response.results();
             let failures = results.iter().filter(|result| !result.is_success());
             if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {
@@ -337,13 +338,13 @@ impl Store for CosmosStore {
         &self.worker
     }
 
-    /// From here, a worker on another machine looks the same dead as slow.
+    /// Always false, because a dead worker on another machine cannot be told from a slow one.
     fn is_gone(&self, _: &WorkerId) -> bool {
         false
     }
 }
 
-/// The checkpoint first, then its base and its items.
+/// The batch that writes the checkpoint first, then its base and its items.
 fn batch(
     commit: &Commit,
     checkpoint: &Document,
@@ -377,7 +378,7 @@ fn etag_of(response: &ItemResponse) -> Result<Etag, Failure> {
     response.headers().etag().map(|etag| Etag(etag.to_string())).ok_or_else(incomplete_reply)
 }
 
-/// Not a refusal, because the write may have landed.
+/// An incomplete reply is `Unavailable` and not `Refused`, because the write may have landed.
 fn incomplete_reply() -> Failure {
     StoreError::Unavailable("Cosmos DB sent an incomplete reply".to_owned()).into()
 }

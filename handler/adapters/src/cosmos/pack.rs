@@ -17,23 +17,24 @@ use zstd::bulk::{Compressor, Decompressor};
 const VERSION: u32 = 1;
 const LEVEL: i32 = 9;
 
-/// A patch may always be this long, which with its envelope is under 2 KB. So may a checkpoint that is not packed.
+/// A checkpoint shorter than this is not packed, and a patch this short never needs a new base. Either is under 2
+/// KB.
 const SMALL: usize = 1600;
 
-/// What Cosmos DB takes in one document. A larger checkpoint is sent whole and refused now, and not at its run's end.
+/// Cosmos DB's limit on a document. A larger checkpoint is sent whole, so it fails now and not when its run ends.
 const LARGEST: usize = 2 << 20;
 
 /// A base is replaced once a patch is this fraction of its stored size. Near it, the two costs are about even.
 const PATCHES_TO_A_BASE: usize = 6;
 
-/// How many bytes of bases a process remembers. One that it has forgotten costs a read.
+/// How many bytes of bases a process caches. A base that is not cached costs a read.
 const REMEMBERED: usize = 16 << 20;
 
 /// JSON text, compressed by Zstandard and in base64. For a patch, the text of its base is the dictionary.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Packed {
     version: u32,
-    /// Names the base that this is, or that this patches.
+    /// The name of the base that this document is, or that it patches.
     pub base: String,
     data: String,
 }
@@ -85,7 +86,7 @@ impl Packed {
 }
 
 impl Form {
-    /// `base` is that of the revision which the commit replaces, if it is at hand.
+    /// `base` is the base of the revision that the commit replaces, if it is cached.
     pub fn of(commit: &Commit, base: Option<Arc<Base>>) -> Self {
         let text = commit.body.to_string();
         // A full batch has no room for a base.
@@ -129,7 +130,7 @@ impl Bases {
         self.lock().get(target).filter(|(_, base)| base.name == name).map(|(_, base)| Arc::clone(base))
     }
 
-    /// Only the replaced revision's own base is sure to be there when a commit lands.
+    /// The base of the revision that `commit` replaces. No other base is sure to exist when the commit lands.
     pub fn beneath(&self, commit: &Commit) -> Option<Arc<Base>> {
         let known = self.lock();
         let (etag, base) = known.get(&commit.target)?;

@@ -1,7 +1,8 @@
-//! Taking back the requests that the broker gave up on.
+//! Receives the requests that Service Bus has dead-lettered.
 //!
-//! A failed invocation is redelivered at once, so an outage of the store uses up a message's deliveries in
-//! minutes. This goes to the REST API directly, because the client's own receive takes a 401 for success.
+//! Service Bus redelivers a failed message at once, so an outage of the store uses up its deliveries in minutes
+//! (<https://github.com/Azure/azure-service-bus/issues/454>). This module calls the REST API directly, because the
+//! SDK's receive treats a 401 as success.
 
 use azure_core::http::headers::HeaderName;
 use azure_core::http::{AsyncRawResponse, Method, Request, StatusCode};
@@ -15,13 +16,13 @@ use crate::error::{explain, is_transient};
 
 /// A message from the dead-letter queue of `deployments`, locked until it is settled or its lock runs out.
 pub struct DeadLetter {
-    /// What was sent.
+    /// The message's body.
     pub body: Vec<u8>,
-    /// Its message id.
+    /// The message's id.
     pub id: Option<String>,
-    /// When it was first enqueued.
+    /// When the message was first enqueued.
     pub enqueued_at: Option<Timestamp>,
-    /// Its place in the queue that it was sent to.
+    /// The message's sequence number in the queue that it was sent to.
     pub sequence: u64,
     lock: String,
 }

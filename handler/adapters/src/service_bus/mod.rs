@@ -1,4 +1,5 @@
-//! Sending to Service Bus. Receiving, of all but dead letters, is the Functions host's job.
+//! Sends messages to Service Bus. The Functions host receives them, and its output binding cannot set a message id
+//! or a delay: <https://github.com/Azure/azure-sdk-for-net/issues/21884>
 
 mod dead_letters;
 
@@ -26,7 +27,8 @@ const STEPS: &str = "steps";
 const DEPLOYMENTS: &str = "deployments";
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The Standard tier's limit. The broker's own answer to a longer message is that of a full queue.
+/// The Standard tier's limit. It is checked here because Service Bus answers 403 both to a longer message and when
+/// the queue is full: <https://learn.microsoft.com/en-us/rest/api/servicebus/send-message-to-queue>
 const MAX_BODY_BYTES: usize = 256 * 1024;
 /// The broker's limit, in UTF-16 units as .NET counts characters.
 const MAX_ID_LENGTH: usize = 128;
@@ -76,7 +78,7 @@ impl ServiceBus {
             custom_properties: None,
         };
         let sent = async {
-            // The transport replaces the host and the signature that the client makes of these.
+            // The transport replaces the host and the signature that the SDK builds from these placeholders.
             let client = QueueClient::new(self.transport.clone(), "unused", queue, "unused", "unused")?;
             client.send_message(body, Some(options)).await
         };
@@ -164,8 +166,9 @@ impl legacy::HttpClient for EntraTransport {
     }
 }
 
-/// Rewrites the client's `BrokerProperties` header as the broker documents it: the date ends in `GMT` where
-/// the client writes `+0000`, and all is printable ASCII, which alone is safe in a header.
+/// Rewrites the SDK's `BrokerProperties` header as Service Bus documents it: the date ends in `GMT` and not
+/// `+0000`, and all is printable ASCII:
+/// <https://github.com/MicrosoftDocs/azure-docs/blob/main/articles/service-bus-messaging/service-bus-rest-message-properties.md>
 fn mend_properties(header: &str) -> serde_json::Result<String> {
     let mut properties: Value = serde_json::from_str(header)?;
     if let Some(Value::String(date)) = properties.get_mut("ScheduledEnqueueTimeUtc") {

@@ -1,7 +1,7 @@
-//! A connection that works in groups: whatever arrives while one transaction runs goes into the next.
+//! Group commit: the jobs that arrive while one transaction runs share the next transaction.
 //!
-//! A sync takes as long for one write as for a hundred, so this is what the store's throughput rests on. Nothing
-//! waits for company, so a lone write is no slower for it.
+//! A sync takes as long for one write as for a hundred, so the store's throughput rests on this. No job waits for
+//! others to arrive, so a lone write is no slower.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 /// Bounds how long a group keeps other processes from writing, and how long its first member waits for its last.
 const MAX_GROUP: usize = 256;
 
-/// Works on tokio's blocking pool, where it takes one thread at most, and none when idle.
+/// A connection that runs jobs on tokio's blocking pool, where it takes one thread at most and none when idle.
 pub(super) struct Lane(Arc<Shared>);
 
 struct Shared {
@@ -30,10 +30,10 @@ struct Line {
 
 /// One caller's work, whatever the type of its answer.
 trait Job: Send {
-    /// Does the work and keeps the answer. Returns the failure, if it was one.
+    /// Runs the job and keeps its result. Returns the error, if the job failed.
     fn run(&mut self, db: &Connection) -> Option<StoreError>;
 
-    /// Gives the answer, unless the group as a whole failed.
+    /// Sends the job's result to its caller, or the group's error if the transaction failed.
     fn reply(self: Box<Self>, group: Result<(), StoreError>);
 }
 
@@ -45,7 +45,7 @@ struct Pending<F, T> {
 
 impl<F: FnOnce(&Connection) -> rusqlite::Result<T> + Send, T: Send> Job for Pending<F, T> {
     fn run(&mut self, db: &Connection) -> Option<StoreError> {
-        // A caller that has gone may have taken the store, and so its claims, with it.
+        // Skip the job of a caller that has gone, which may have dropped the store and so given up its claims.
         let work = self.work.take().filter(|_| !self.caller.is_closed())?;
         self.answer.insert(work(db).map_err(|error| classify(&error))).as_ref().err().cloned()
     }
@@ -88,7 +88,7 @@ impl std::fmt::Debug for Lane {
     }
 }
 
-/// The duty to empty the line.
+/// Runs queued jobs until none is left. Only one drainer exists at a time.
 struct Server(Option<Arc<Shared>>);
 
 impl Server {
@@ -114,7 +114,7 @@ impl Server {
 }
 
 impl Drop for Server {
-    /// After a panic, or in a runtime that is shutting down, callers must hear of it and not wait for ever.
+    /// Drops the queued jobs after a panic or at shutdown, so that their callers fail and do not wait for ever.
     fn drop(&mut self) {
         if let Some(shared) = &self.0 {
             *lock(&shared.line) = Line::default();
@@ -168,7 +168,7 @@ mod tests {
         Lane::new(db, TransactionBehavior::Immediate)
     }
 
-    /// Runs the statements as one group, by lining them up while another is in hand.
+    /// Runs the statements as one group, by queueing them while another transaction is open.
     async fn group(lane: &Lane, statements: &[&'static str]) -> Vec<bool> {
         let ((entered, is_in), (open, gate)) = (oneshot::channel(), oneshot::channel::<()>());
         let first = lane.run(move |_| Ok((entered.send(()), gate.blocking_recv())));
@@ -206,7 +206,7 @@ mod tests {
         let lane = lane();
         let outcome = lane.run(|db| db.execute_batch(ONE).map(|()| panic!("on purpose"))).await;
         assert!(matches!(outcome, Err(StoreError::Unavailable(_))));
-        // Whoever lines up while the panic unwinds is turned away too, and tries again.
+        // A job that is queued while the panic unwinds fails too, and is retried.
         while lane.run(|db| db.execute_batch(TWO)).await.is_err() {}
         assert_eq!(sum(&lane).await.to_string(), "2");
     }

@@ -17,10 +17,10 @@ use self::lane::Lane;
 use self::workers::{Presence, Turn};
 use crate::{SetupError, document, private};
 
-/// One worker's opening of the embedded store. Dropping it is that worker's end.
+/// One worker's connection to the embedded store. Once it is dropped, the worker counts as gone.
 #[derive(Debug)]
 pub struct SqliteStore {
-    // Two, so that reads go on while a write waits for the disk or for another process.
+    // Reads have their own connection, so they go on while a write waits for the disk or another process.
     reader: Lane,
     writer: Lane,
     presence: Presence,
@@ -77,7 +77,7 @@ impl Store for SqliteStore {
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
-        // A range can use an index and, unlike LIKE, has no wildcards and minds case.
+        // A range can use an index and, unlike LIKE, has no wildcards and is case-sensitive.
         let (target, from, to) = (target.cloned(), prefix.to_owned(), format!("{prefix}{}", char::MAX));
         let read = move |db: &Connection| match target {
             Some(target) => db
@@ -124,7 +124,7 @@ impl Store for SqliteStore {
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
-        // Left to itself, the planner reads every row to save sorting the few that are due.
+        // Without `INDEXED BY`, the planner reads every row to avoid sorting the few that are due.
         let sql =
             "SELECT target FROM checkpoints INDEXED BY checkpoints_by_due WHERE due <= ?1 ORDER BY target";
         let target = |row: &Row<'_>| row.get::<_, String>(0).map(Target::new);
@@ -142,7 +142,7 @@ impl Store for SqliteStore {
     }
 }
 
-/// A commit as text. It is made by the caller, since every write waits for the writer's one thread.
+/// A serialised commit. The caller serialises it, because all writes share the writer's one thread.
 struct Rows {
     target: Target,
     replaces: Option<Etag>,
@@ -164,7 +164,7 @@ impl Rows {
         }
     }
 
-    /// Writes all of them and returns the new etag, or none of them: the transaction is shared with others.
+    /// Writes every row and returns the new etag, or writes none. Other commits share the transaction.
     fn write(self, db: &Connection) -> rusqlite::Result<Option<Etag>> {
         // One statement is all or nothing by itself.
         if self.items.is_empty() {

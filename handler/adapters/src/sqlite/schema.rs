@@ -38,8 +38,8 @@ const LOG_PAGES: u32 = 8000;
 
 /// Opens a connection, creating the database if need be.
 ///
-/// It needs the turn because SQLite fails at once, whatever the busy timeout, when two connections both
-/// switch a new file to WAL.
+/// The caller must hold the [`OpenLock`], because SQLite fails at once, whatever the busy timeout, when two
+/// connections both switch a new file to WAL.
 pub(super) fn connect(dir: &Path, _turn: &Turn) -> Result<Connection, SetupError> {
     let path = dir.join("rollset.db");
     // SQLite would make the file readable by all, and gives its journals the same mode. A file that exists
@@ -63,7 +63,7 @@ pub(super) fn connect(dir: &Path, _turn: &Turn) -> Result<Connection, SetupError
 
 fn prepare(connection: &mut Connection, version: i64) -> rusqlite::Result<()> {
     connection.pragma_update(None, "journal_mode", "WAL")?;
-    // With less, a power cut could forget the intent behind a call that Azure has already received.
+    // Below FULL, a power cut could lose the intent behind a call that Azure has already received.
     connection.pragma_update(None, "synchronous", "FULL")?;
     // On macOS a plain sync stops at the drive's cache.
     connection.pragma_update(None, "fullfsync", true)?;

@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 use crate::{SetupError, document, private};
 
-/// The sole right to open the store, until it is dropped.
+/// The exclusive lock that a process holds while it opens the store.
 ///
-/// Between its creation and its locking, a worker's file looks like a dead one's. Creating and cleaning
-/// up both need the turn, so no cleaner sees that moment. Nor can [`Presence::is_gone`], since nobody
-/// knows the new id yet.
+/// Between its creation and its locking, a worker's file looks like a dead worker's. Creating and cleaning up both
+/// need this lock, so no clean-up sees that moment. Nor can [`WorkerLock::is_gone`], since no other worker knows
+/// the new id yet.
 pub(super) struct Turn {
     _lock: File,
 }
@@ -28,7 +28,7 @@ impl Turn {
     }
 }
 
-/// This worker's sign of life.
+/// The locked file that shows that this worker is alive.
 #[derive(Debug)]
 pub(super) struct Presence {
     id: WorkerId,
@@ -37,7 +37,7 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    /// Clears away the dead, and joins the living.
+    /// Removes the files of dead workers, then creates and locks this worker's file.
     pub(super) fn announce(dir: &Path, _turn: &Turn) -> Result<Self, SetupError> {
         let dir = dir.join("workers");
         private::create_dir(&dir)?;
@@ -59,7 +59,7 @@ impl Presence {
     }
 
     pub(super) fn is_gone(&self, worker: &WorkerId) -> bool {
-        // The id comes from a stored document.
+        // The id comes from a stored document and becomes a file name, so it is validated first.
         if !document::is_name(&worker.0, 64) {
             return false;
         }
@@ -81,18 +81,18 @@ fn file_name(worker: &WorkerId) -> String {
     format!("{}.lock", worker.0)
 }
 
-/// The store may have been pointed at a folder that holds somebody's own `workers`.
+/// Whether `path` is a worker's file. The state folder may already have had an unrelated `workers` folder.
 fn is_lock_file(path: &Path) -> bool {
     let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".lock"));
     stem.is_some_and(|stem| Uuid::try_parse(stem).is_ok())
 }
 
-/// Asks for a shared lock, so that two who ask at once do not take each other for the owner.
+/// Tries a shared lock, so that two processes that check at once do not mistake each other for the owner.
 fn is_released(file: &File) -> bool {
     file.try_lock_shared().is_ok()
 }
 
-/// A file that stays is only litter, and the next opening tries again.
+/// A failure is only logged: a leftover file is harmless, and the next open tries again.
 fn remove(path: &Path) {
     if let Err(error) = fs::remove_file(path) {
         tracing::debug!("{} was not removed: {error}", path.display());

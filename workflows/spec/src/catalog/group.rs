@@ -8,7 +8,7 @@ use crate::field::Kind;
 use crate::field::resource_type::GROUP;
 use crate::group::{formats, images};
 
-/// What an availability set takes.
+/// The most VMs that an availability set can hold.
 pub const MAX_MACHINES: i64 = 200;
 
 /// An input that is stored under its own name, and whose changes touch no VM.
@@ -62,7 +62,7 @@ pub const IMAGE: Field = at(
 )
 .wire(Wire::Image)
 .replaces();
-/// In the order of a URN.
+/// A marketplace image's publisher, offer, SKU and version, in the order of a URN.
 pub const MARKETPLACE_IMAGE: [Field; 4] = [
     image_part(0, "vm_os_publisher", "A marketplace image's publisher. It wins over `vm_os_simple`."),
     image_part(1, "vm_os_offer", "Its offer, likewise."),
@@ -226,7 +226,7 @@ pub const TAGS: Field = input(
     "Tags for every resource, by default `{ source: terraform }`. Those that others add are kept.",
 );
 
-/// In the order in which plans and the reference show them.
+/// Every input, in the order in which plans and the reference show them.
 pub const FIELDS: &[Field] = &[
     HOSTNAME,
     meta::RESOURCE_GROUP.named(GROUP, "resource_group_name").required(GROUP),

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::id;
 
-/// They are read into this object beside the body's fields, then taken out.
+/// These arguments are read into an object of this name, which is then removed from the body.
 pub const ROOT: &str = "meta";
 
 pub const NAME: Field = Field::new("meta.name", Text(Checked(id::check_name)), "The scale set's name.")

@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 use crate::field::block::Block;
 use crate::field::{Field, ResourceType};
 
-/// What every declaration is written with.
+/// The names that field declarations use.
 pub mod prelude {
     pub(crate) use serde_json::Value;
 
@@ -32,7 +32,7 @@ pub mod prelude {
     pub(crate) use crate::secret::SecretKind;
 }
 
-/// In the order in which requests, plans and the reference show them.
+/// The fields by topic, in the order in which requests, plans and the reference show them.
 static SECTIONS: [&[Field]; 8] = [
     scale_set::FIELDS,
     os::FIELDS,
@@ -49,7 +49,7 @@ pub fn arm_fields() -> impl Iterator<Item = &'static Field> {
     SECTIONS.into_iter().flatten()
 }
 
-/// Those that are not a part of another.
+/// The fields that a plan compares: all but those nested in another field.
 pub fn compared_fields() -> impl Iterator<Item = &'static Field> {
     arm_fields().filter(|field| field.is_compared())
 }

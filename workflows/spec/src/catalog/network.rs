@@ -129,7 +129,7 @@ pub const AUXILIARY_SKU: Field =
         .named(MODERN, "auxiliary_sku")
         .unset_means(Word("None"));
 
-/// The order is kept because it decides which is `eth1` and which `eth2`.
+/// Interfaces keep their written order, because it decides which is `eth1` and which `eth2`.
 pub const INTERFACES: Field = Field::new(
     "vm.networkProfile.networkInterfaceConfigurations",
     List(&[

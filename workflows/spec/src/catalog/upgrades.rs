@@ -1,4 +1,4 @@
-//! What Azure does to instances of its own accord: upgrades and repairs.
+//! The upgrades and repairs that Azure makes by itself.
 
 use super::prelude::*;
 

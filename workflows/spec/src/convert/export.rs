@@ -45,7 +45,7 @@ pub(super) fn found(
     unnamed(catalog::arm_fields(), &body, kind, &mut warnings);
 
     match live.upgrade_mode() {
-        // Azure keeps, and even makes up, policies that the mode has no use for.
+        // Azure returns upgrade policies even in Manual mode, where a request may not set them.
         UpgradeMode::Manual => {
             json::remove(&mut body, upgrades::ROLLING_POLICY);
             if kind != ResourceType::Legacy {
@@ -73,8 +73,8 @@ pub(super) fn found(
     Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
 }
 
-/// Only the legacy type has unmanaged disks, can leave a disk's caching or an eviction policy unsaid, can name
-/// a vault for no certificate, or can put a key anywhere but in a user's home.
+/// Only the legacy type can express unmanaged disks, a missing caching or eviction policy, a vault with no
+/// certificate, or an SSH key outside a user's home.
 fn needs_legacy_type(body: &Value) -> bool {
     let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
     let mut disks = json::items(body, storage::DATA_DISKS.path).iter();
@@ -88,7 +88,7 @@ fn needs_legacy_type(body: &Value) -> bool {
         || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())
 }
 
-/// Warns of settings that some type has an argument for, but not this one.
+/// Warns of each setting that another resource type has an argument for, but `kind` does not.
 fn unnamed<'a>(
     fields: impl IntoIterator<Item = &'a Field>,
     scope: &Value,

@@ -1,4 +1,4 @@
-//! Requests from other tools' output, and from live scale sets.
+//! Converts Terraform's and Pulumi's output, and live scale sets, into requests.
 //!
 //! Each source only has to find its scale sets and mark what it does not know. [`tidy`] does the rest.
 
@@ -27,7 +27,7 @@ const UNKNOWN: &str = "\0unknown";
 /// Stands for a value that the source holds but marks as secret.
 const HIDDEN: &str = "\0hidden";
 
-/// Whether `marker` is anywhere in `value`, or in JSON text within it.
+/// Whether `marker` is anywhere in `value`, including inside a string of JSON.
 fn holds(value: &Value, marker: &str) -> bool {
     match value {
         Value::String(text) => text == marker || text.contains(&json!(marker).to_string()),
@@ -37,21 +37,21 @@ fn holds(value: &Value, marker: &str) -> bool {
     }
 }
 
-/// A request made from something else.
+/// A request that was converted from another tool's output, or exported from Azure.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Converted {
     /// The request, with defaults left out, and `{ env: NAME }` for each value that is secret or unknown.
     pub request: Value,
-    /// What its user has to supply, check or know.
+    /// What the user has to supply or check before applying the request.
     pub warnings: Vec<String>,
 }
 
-/// A scale set in a source.
+/// A scale set that was found in a plan, state, stack or program.
 struct Found {
     kind: ResourceType,
-    /// In Terraform's names or Pulumi's.
+    /// The arguments, under Terraform's or Pulumi's names.
     arguments: Value,
-    /// Its ARM id, if it exists.
+    /// The ARM id, if the scale set has been created.
     id: Option<ScaleSetId>,
     /// The subscription that the source says its provider works in.
     subscription: Option<String>,
@@ -118,7 +118,7 @@ fn parse(bytes: &[u8]) -> Result<Value, Problems> {
     } else if text.lines().any(terraform::opens_hcl_block) {
         return Err(refuse(terraform::NEEDS_EVALUATION));
     } else {
-        // A program is written by hand, so it has a request's limit.
+        // A Pulumi program is written by hand, so it has the same size limit as a request.
         let documents = document::parse(&document::text_of(bytes, crate::MAX_REQUEST_BYTES)?)?;
         documents.first().map(|program| program.to_json(Numbers::Lossless)).unwrap_or_default()
     };
@@ -161,7 +161,7 @@ fn request(found: Found, subscription: Option<&str>, variables: &mut tidy::Varia
     Converted { request: json::canonical(request), warnings: warnings.iter().map(|w| printable(w)).collect() }
 }
 
-/// Azure requires a set to be in the subscription of its network, so this is no guess.
+/// The subnet's subscription, which Azure requires to be the scale set's too.
 fn subscription_of_subnet(spec: &Value) -> Option<&str> {
     let interface =
         json::items(spec, "network_interface").first().or(json::items(spec, "network_profile").first())?;

@@ -51,7 +51,7 @@ fn scale_set(token: &Value, inputs: impl FnOnce() -> Value, id: Option<&str>) ->
     } else {
         Found::new(ResourceType::named(token)?.0, inputs(), id)
     };
-    // Left to itself, Pulumi makes up a name with a random suffix.
+    // Without a `name`, Pulumi generates one with a random suffix, which only the id reveals.
     let name = found.id.as_ref().map_or(UNKNOWN, |id| id.name());
     if let Some(arguments) = found.arguments.as_object_mut() {
         arguments.entry("name").or_insert_with(|| name.into());
@@ -170,7 +170,7 @@ impl<'a> Program<'a> {
 
     fn call(&mut self, function: &str, argument: &Value, depth: usize) -> Value {
         let argument = self.evaluate(argument, depth);
-        // Encoding grows a text, so nested calls must pay for what they are given.
+        // Encoding makes text longer, so each call is charged fuel for its argument's size.
         self.fuel = self.fuel.saturating_sub(argument.to_string().len());
         match (function, argument) {
             _ if self.fuel == 0 => UNKNOWN.into(),
@@ -210,7 +210,7 @@ impl<'a> Program<'a> {
         (result + rest).into()
     }
 
-    /// A variable, or an input that another resource states outright.
+    /// Resolves `${reference}` to a variable, or to an input that another resource states.
     fn lookup(&self, reference: &str) -> Option<&'a Value> {
         let mut steps = reference.split('.');
         let name = steps.next()?;

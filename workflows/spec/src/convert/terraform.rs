@@ -12,8 +12,8 @@ pub const NEEDS_EVALUATION: &str = "is Terraform source, which only Terraform ca
     `terraform plan -out=tfplan && terraform show -json tfplan > plan.json` and convert plan.json, \
     or for sets that exist, `terraform show -json > state.json`";
 
-/// What some version of the provider fills in itself when it is left out. A plan marks these as unknown in
-/// the same way as a value that waits for another resource.
+/// Arguments that some version of the provider computes when they are left out. A plan marks them as unknown, just
+/// as it marks a value that depends on another resource.
 const COMPUTED: &[&str] = &[
     "action",
     "automatic_instance_repair",
@@ -51,8 +51,8 @@ const COMPUTED: &[&str] = &[
 /// More blocks of one kind than Azure allows, so that matching values to them stays linear.
 const MAX_BLOCKS: usize = 256;
 
-/// A module's path and a provider's subscription are written once and copied for each resource, so a longer
-/// text than any real one is passed over.
+/// The longest module path or subscription id that is read. Each is copied for every resource, so an unbounded one
+/// would multiply the input's size.
 const MAX_SHARED_TEXT: usize = 1024;
 
 pub fn opens_hcl_block(line: &str) -> bool {
@@ -126,7 +126,7 @@ fn in_state_file(state: &Value, found: &mut Vec<Found>) {
     }
 }
 
-/// The state of Terraform 0.11 and before.
+/// Reads the state format of Terraform 0.11 and earlier.
 fn in_flat_state_file(state: &Value, found: &mut Vec<Found>) {
     let resources =
         json::items(state, "modules").iter().filter_map(|module| module["resources"].as_object()).flatten();
@@ -190,8 +190,8 @@ fn without_instance_keys(address: &str) -> String {
     address.chars().filter(outside_keys).collect()
 }
 
-/// Only texts are hidden: those that are marked, or whose map or list is. Terraform marks a whole set of blocks
-/// when one argument in it is sensitive, and such arguments are hidden in any case.
+/// Hides each string that is marked sensitive, or whose map or list is. A marked block is not hidden whole, because
+/// Terraform marks a whole set of blocks when one argument in it is sensitive.
 fn mark_sensitive(value: &mut Value, marks: &Value) {
     let mark = |inner: &mut Value, own: &Value| {
         let inherits = marks == true && inner.is_string();
@@ -207,8 +207,8 @@ fn mark_sensitive(value: &mut Value, marks: &Value) {
     }
 }
 
-/// Marks what the plan does not know, but for what nobody set. `blocks` are those in the configuration that
-/// `value` may have come from; the configuration leaves dynamic blocks out.
+/// Marks the values that the plan does not know, except computed arguments that the user left out. `blocks` are the
+/// configured blocks that `value` may have come from, which exclude dynamic blocks.
 fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
     match (value, marks) {
         (value, Value::Bool(true)) => *value = UNKNOWN.into(),

@@ -36,7 +36,8 @@ impl Variables {
     }
 }
 
-/// Terraform's names, no blanks, defaults or outputs, and a reference for each secret or unknown value.
+/// Rewrites `arguments` under Terraform's names, without blanks, defaults or outputs. Each secret or unknown value
+/// becomes `{ env: NAME }`.
 pub fn spec(
     kind: ResourceType,
     arguments: &Value,
@@ -65,7 +66,7 @@ impl Tidy<'_> {
         for (key, value) in recorded.as_object().into_iter().flatten() {
             match block.find(key, Dialect::Pulumi) {
                 Some(entry) => members.push((entry, value)),
-                // Pulumi's bookkeeping.
+                // Keys that start with `__` are Pulumi's own bookkeeping.
                 None if key.starts_with("__") || json::is_blank(value) => {}
                 None => self
                     .warnings
@@ -76,7 +77,7 @@ impl Tidy<'_> {
         let mut tidied = Map::new();
         let mut written = HashSet::new();
         for (entry, value) in members {
-            // While an argument had two names, the state held its value under both.
+            // Provider versions that had two names for an argument stored its value under both.
             let repeats = entry.field().is_some_and(|field| written.contains(field.path));
             if let Some(value) =
                 (!repeats).then(|| self.entry(entry, value, &format!("{prefix}{}", entry.name))).flatten()
@@ -111,7 +112,7 @@ impl Tidy<'_> {
                     self.warnings.push(format!("{path}: Azure takes one, so only the first is kept"));
                 }
                 let tidied = self.block(block, items.first()?, &format!("{path}."));
-                // The legacy type's defaults are not Azure's, so even an empty block of its says something.
+                // The legacy type's defaults differ from Azure's, so even an empty block sets values.
                 let has_defaults = || {
                     block.entries.iter().filter_map(Entry::field).any(|f| f.default_in(self.kind).is_some())
                 };
@@ -162,7 +163,7 @@ impl Tidy<'_> {
         match value.as_str() {
             Some(UNKNOWN) => self.variable(path, "unknown in the source"),
             Some(HIDDEN) => self.variable(path, "a secret"),
-            // Text keeps a number's spelling, on which JSON and YAML differ. A numeric field turns it back.
+            // JSON and YAML spell floats differently, so keep the text. A numeric field parses it again.
             _ if value.is_f64() => value.to_string().into(),
             _ => value.clone(),
         }
@@ -174,7 +175,7 @@ impl Tidy<'_> {
         json!({ "env": name })
     }
 
-    /// An unknown block. The stand-in does not read, so the request cannot be applied without it by mistake.
+    /// The placeholder for an unknown block. It fails validation, so the request cannot be applied by mistake.
     fn gap(&mut self, path: &str) -> Value {
         self.warnings.push(format!(
             "{path}: unknown in the source; write it in, or convert a state with secrets shown"

@@ -1,4 +1,4 @@
-//! The declarations, for editors and for people.
+//! Generates the JSON Schema and the argument reference from the field declarations.
 
 mod reference;
 mod schema;

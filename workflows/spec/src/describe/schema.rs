@@ -10,7 +10,7 @@ use crate::{Rollout, catalog};
 
 /// The JSON Schema of a request file, for completion in editors.
 ///
-/// It knows each key, its type and its choices. Rules that span fields are left to [`read`](crate::read()),
+/// The schema has each key, its type and its choices. Rules that span fields are left to [`read`](crate::read()),
 /// which is also more forgiving of case and of quotes.
 pub fn schema() -> Value {
     let mut schema =
@@ -166,7 +166,7 @@ impl Schema {
 }
 
 fn value(field: &Field) -> Value {
-    // A version or a zone is a number to YAML.
+    // YAML reads an unquoted version or zone as a number.
     let text = json!({ "type": ["string", "number"] });
     let mut forms = match field.kind {
         Kind::Bool => vec![json!({ "type": "boolean" })],

@@ -16,7 +16,7 @@ const NODE_BYTES: usize = 16;
 /// What aliases may add to an input, in bytes of text.
 pub const MAX_ALIASED: usize = 4 << 20;
 
-/// A node, with what it would cost to write out.
+/// A node, with its size and depth once its aliases are expanded.
 #[derive(Clone)]
 struct Measured {
     node: Node,
@@ -109,7 +109,7 @@ impl Builder {
         Ok(())
     }
 
-    /// The parser numbers anchors from 1.
+    /// `anchor` is 0 for a node without one, because the parser numbers anchors from 1.
     fn add(&mut self, child: Measured, anchor: usize) {
         if anchor != 0 {
             self.anchors.insert(anchor, child.clone());

@@ -15,7 +15,7 @@ pub use syntax::{NO_BREAK_SPACE, parse};
 
 use crate::problem::{Place, Position, Problems};
 
-/// Cheap to clone, so that an alias costs nothing until it is read.
+/// A value and its position. Clones share their content, so a YAML alias costs nothing until it is read.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub position: Position,
@@ -40,9 +40,9 @@ pub struct Member {
 /// Which unquoted scalars are numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Numbers {
-    /// All that JSON would take for one.
+    /// Every scalar that JSON would read as a number.
     All,
-    /// Only those that would be written back the same, so not `1.10`.
+    /// Only numbers that would be written back the same, so `1.10` stays text.
     Lossless,
 }
 
@@ -54,7 +54,7 @@ impl Node {
         }
     }
 
-    /// Whether it is `null`, `""` or `[]`. An empty mapping is not, since some blocks count by being there.
+    /// Whether the node is `null`, `""` or `[]`. `{}` is not blank, because an empty block can set a value.
     pub fn is_blank(&self) -> bool {
         match &self.shape {
             Shape::Null => true,
@@ -64,7 +64,7 @@ impl Node {
         }
     }
 
-    /// Its items, or itself if it is not a list.
+    /// The items of a list, or else the node itself as the only item.
     pub fn items(&self) -> &[Self] {
         match &self.shape {
             Shape::List(items) => items,
@@ -72,7 +72,7 @@ impl Node {
         }
     }
 
-    /// As JSON, with unquoted scalars typed as YAML types them.
+    /// The node as JSON, with unquoted scalars typed as YAML types them.
     pub fn to_json(&self, numbers: Numbers) -> Value {
         match &self.shape {
             Shape::Null => Value::Null,
@@ -112,7 +112,7 @@ impl Node {
     }
 }
 
-/// A fault in the input as a whole.
+/// A problem with the input as a whole.
 pub fn refuse(position: Position, message: impl Into<String>) -> Problems {
     Problems::one(&Place::document(position), message)
 }

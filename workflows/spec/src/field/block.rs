@@ -1,4 +1,4 @@
-//! The tree of arguments that one resource type makes of the declarations.
+//! The tree of arguments that a resource type takes, built from the field declarations.
 
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ pub struct Block {
 #[derive(Debug)]
 pub struct Entry {
     pub name: &'static str,
-    /// In camel case, and for a block or list in the plural as well.
+    /// Pulumi's names for the argument: in camel case, and for a block or list also in the plural.
     pub pulumi_names: Vec<String>,
     pub is_required: bool,
     pub is_alias: bool,
@@ -45,7 +45,7 @@ impl Block {
         block
     }
 
-    /// For keys that are the same whatever the resource type.
+    /// A block whose keys are the same for every resource type.
     pub fn of_keys(fields: impl IntoIterator<Item = &'static Field>) -> Self {
         Self::new(fields, ResourceType::Linux)
     }
@@ -87,7 +87,7 @@ impl Block {
     /// The entry that `key` names. Pulumi's dialect covers its Python SDK too, which is plural but not camel.
     pub fn find(&self, key: &str, dialect: Dialect) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.name == key).or_else(|| {
-            // Camel case drops underscores, so a key padded with any number of them would match too.
+            // Camel case drops underscores, so `a__b` would otherwise match `a_b`.
             let key = (dialect == Dialect::Pulumi && !key.contains("__")).then(|| camel_case(key))?;
             self.entries.iter().find(|entry| entry.pulumi_names.contains(&key))
         })
@@ -118,7 +118,7 @@ impl Entry {
         }
     }
 
-    /// What leaving it out amounts to, where that is a value.
+    /// The value that the argument has when it is left out, if there is one.
     pub fn default_in(&self, kind: ResourceType) -> Option<Value> {
         let Content::Value(field, via) = self.content else { return None };
         let assumed = || field.unset_value().filter(|_| field.tracking != Tracking::Computed);

@@ -50,7 +50,7 @@ impl Field {
         self.spelt(Spelling { types, name, via, is_alias: true })
     }
 
-    /// What a plan calls a field that no argument sets directly.
+    /// Names a field in plans, where no argument sets it directly.
     pub const fn shown_as(self, name: &'static str) -> Self {
         self.named(resource_type::NONE, name)
     }
@@ -72,13 +72,13 @@ impl Field {
         self.always_sent()
     }
 
-    /// What Azure means by leaving it out, and so what resets it.
+    /// The value that Azure assumes when the field is absent. Writing it resets the field.
     pub const fn unset_means(mut self, value: Literal) -> Self {
         self.unset = Some(value);
         self
     }
 
-    /// Sent even when it only restates what Azure would assume.
+    /// Sends the field even when its value is the one that Azure would assume.
     pub const fn always_sent(mut self) -> Self {
         self.always_sent = true;
         self
@@ -147,13 +147,13 @@ impl Field {
         self
     }
 
-    /// Azure cannot change it in place.
+    /// A change replaces the resource, because Azure cannot make it in place.
     pub const fn replaces(mut self) -> Self {
         self.disruption = Disruption::Replace;
         self
     }
 
-    /// `judge` sees the old and new values as they are [compared](Self::comparable), and `null` for none.
+    /// `classify` gets the old and new values in [comparable](Self::comparable) form, with `null` for none.
     pub const fn judged_by(mut self, judge: fn(&Value, &Value) -> Verdict) -> Self {
         self.judge = Some(judge);
         self

@@ -15,7 +15,7 @@ use crate::{Image, document, json};
 /// Azure's limit on custom data and user data, before base64.
 const MAX_DATA_BYTES: usize = 65_535;
 
-/// Leaves room for the stored document around them, within what a JSON parser will read back.
+/// Settings are nested in a stored document, which must stay within the JSON parser's depth limit.
 pub const MAX_SETTINGS_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub enum Format {
     Free,
     /// One line, in which Azure ignores case.
     Name,
-    /// The ARM id of something whose id has this segment.
+    /// An ARM id that contains this segment, such as `subnets`.
     Id(&'static str),
     ImageId,
     Location,
@@ -35,7 +35,7 @@ pub enum Format {
     /// The first part of a public IP's DNS name. A list of them may have gaps.
     DnsLabel,
     Base64,
-    /// An ISO 8601 duration of between so many minutes.
+    /// An ISO 8601 duration, with its least and greatest length in minutes.
     Period(i64, i64),
     /// A duration such as `1h30m`, for rollset's own use.
     Duration,
@@ -46,7 +46,7 @@ pub enum Format {
 impl Format {
     /// The text as it is sent, or the rule that it breaks.
     pub fn read(self, text: &str) -> Result<String, String> {
-        // A paste, a folded scalar or a variable brings white space along. It goes unless it could be meant.
+        // Pastes, folded scalars and variables bring stray white space. Trim it, unless it could be meant.
         let is_verbatim = match self {
             Self::Free | Self::SshKey => true,
             Self::Checked(check) => check(text).is_ok(),
@@ -131,7 +131,7 @@ impl Format {
         }
     }
 
-    /// A form that is equal for texts that Azure takes to mean the same.
+    /// Normalises `text`, so that texts which mean the same to Azure are equal.
     pub fn fold(self, text: &str) -> String {
         match self {
             Self::Name | Self::Id(_) | Self::ImageId | Self::IpAddress => text.to_lowercase(),
@@ -147,7 +147,7 @@ impl Format {
         }
     }
 
-    /// What the reference calls it.
+    /// The format's name in the argument reference.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Free | Self::Name | Self::Location | Self::SshKey | Self::DnsLabel | Self::Checked(_) => {
@@ -195,13 +195,13 @@ fn encode_base64(bytes: &[u8]) -> Result<String, String> {
     Ok(BASE64.encode(bytes))
 }
 
-/// Data in base64, whether or not it came that way, and in whichever encoding that base64 was saved.
+/// Encodes `bytes` in base64, unless they are already base64 text.
 pub fn base64_unless_already(bytes: &[u8]) -> Result<String, String> {
     let decoded = document::decode(bytes).and_then(|text| decode_base64(text.as_bytes()));
     encode_base64(decoded.as_deref().unwrap_or(bytes))
 }
 
-/// Parses extension settings. The error has a position, but none of the parser's quotations.
+/// Parses extension settings. An error gives a position and quotes nothing, since settings may be secret.
 pub fn json_object(bytes: &[u8]) -> Result<Value, String> {
     match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)) {
         Ok(object @ Value::Object(_)) if json::depth(&object) > MAX_SETTINGS_DEPTH => {

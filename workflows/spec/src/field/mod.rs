@@ -1,4 +1,4 @@
-//! The vocabulary in which fields are declared.
+//! The types with which fields are declared.
 //!
 //! A [`Field`] is one place in the ARM body, with the name that each resource type gives it. Reading, mapping
 //! in both directions, the diff, the JSON Schema and the argument reference all walk these declarations.
@@ -29,9 +29,9 @@ pub enum Kind {
     Price,
     Text(Format),
     Choice(&'static [&'static str]),
-    /// Texts whose order means nothing.
+    /// Strings whose order does not matter.
     Set(Format),
-    /// Texts whose order matters.
+    /// Strings whose order matters.
     Sequence(Format),
     Tags,
     /// A JSON object, written out or as text.
@@ -39,13 +39,13 @@ pub enum Kind {
     Secret(SecretKind),
     /// Repeated blocks, told apart by those of their fields that are marked [`Field::key`].
     List(&'static [Field]),
-    /// Something that Terraform's state reports and nobody sets. It is accepted and ignored.
+    /// A computed attribute in Terraform's state, such as `id`. It is accepted and ignored.
     Output,
     /// A part of the request that has declarations of its own.
     Section,
 }
 
-/// How ARM lays out a value, where that is not as the argument does.
+/// How ARM lays out a value, where that differs from the argument's layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wire {
     Plain,
@@ -61,7 +61,7 @@ pub enum Wire {
     Image,
 }
 
-/// How the value under one name relates to the field's.
+/// How an argument's value is converted to its field's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Via {
     Same,
@@ -72,7 +72,7 @@ pub enum Via {
     HomeOfUser,
     /// A [synonym](Field::synonym) is sent as written.
     Verbatim,
-    /// Plain text is encoded, where other names insist on base64.
+    /// Plain text is accepted and encoded. The field's other names take only base64.
     PlainOrBase64,
 }
 
@@ -100,11 +100,11 @@ pub struct Spelling {
     pub types: Types,
     pub name: &'static str,
     pub via: Via,
-    /// From another version of the provider: read, but never written.
+    /// Whether the name is from another version of the provider. An alias is read, but never written.
     pub is_alias: bool,
 }
 
-/// What a particular change means, where that is not what the field's changes usually do.
+/// The effect of one particular change, which can differ from its field's usual disruption.
 #[derive(Debug)]
 pub enum Verdict {
     Usual,
@@ -116,34 +116,34 @@ pub enum Verdict {
 /// How a field takes part in the diff.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracking {
-    /// Ours once the spec sets it, and reset when the spec stops.
+    /// rollset manages the field once the spec sets it, and resets it when the spec drops it.
     Owned,
     /// Azure chooses a value if the spec does not, so leaving it out changes nothing.
     Computed,
-    /// A collection that others add to. Only the members that we set are ours.
+    /// A collection that others add to, such as tags. rollset manages only the members that it set.
     Shared,
-    /// A plain GET leaves it out, so the last applied value stands in for the live one.
+    /// A GET does not return the field, so the last applied value stands in for the live one.
     Withheld,
-    /// Others change it by design, so only a change to the spec counts.
+    /// Others, such as autoscale, are expected to change the field, so only an edit to the spec counts.
     OnEdit,
-    /// Compared as a part of another field.
+    /// The field is compared as a part of another field.
     ResourceKey,
 }
 
-/// What a field is to the object that holds it.
+/// A field's role in the object that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Member,
-    /// Tells a list's items apart.
+    /// The field identifies an item in a list.
     Key,
-    /// The object cannot exist without it.
+    /// The object cannot exist without the field, so removing the field removes the object.
     Anchor,
 }
 
 /// One place in the ARM body.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
-    /// From the body's root, or from the list item that holds it.
+    /// The dotted path from the body's root, or from the list item that holds the field.
     pub path: &'static str,
     pub kind: Kind,
     pub doc: &'static str,
@@ -152,17 +152,17 @@ pub struct Field {
     pub tracking: Tracking,
     pub disruption: Disruption,
     pub judge: Option<fn(old: &Value, new: &Value) -> Verdict>,
-    /// Where it must be given, if its block is.
+    /// The types that require the field whenever its block is given.
     pub required: Types,
-    /// Where its block must be given.
+    /// The types that require the field's block.
     pub block_required: Types,
-    /// Where a list keeps the order in which it was written.
+    /// The types in which this list keeps its written order.
     pub ordered: Types,
     /// An old value and the one that succeeded it.
     pub synonym: Option<(&'static str, &'static str)>,
-    /// Whether the PATCH schema has it.
+    /// Whether Azure's PATCH schema has the field.
     pub patchable: bool,
-    /// What Azure means by leaving it out.
+    /// The value that Azure assumes when the field is absent.
     unset: Option<Literal>,
     always_sent: bool,
     defaults: [Option<(Types, Literal)>; 2],
@@ -174,12 +174,12 @@ impl Field {
         self.spellings.iter().flatten().filter(move |spelling| spelling.types.has(kind))
     }
 
-    /// The first name declared. Slots are stored under it, so a secret's must never change.
+    /// The first name declared. A secret is stored under this name, so a secret's must never change.
     pub fn common_name(&self) -> &'static str {
         self.spellings[0].map_or(self.path, |spelling| spelling.name)
     }
 
-    /// What `kind` calls it. The orchestrated type has a block for each operating system, so that counts too.
+    /// The argument's name in `kind`. The orchestrated type has one name for each operating system.
     pub fn name(&self, kind: ResourceType, windows: bool) -> &'static str {
         let other_system = if windows { ".linux_configuration" } else { ".windows_configuration" };
         let mut names = self.spellings(kind).map(|spelling| spelling.name);
@@ -194,7 +194,7 @@ impl Field {
         self.unset.map(Value::from)
     }
 
-    /// Whether it takes part in a diff by itself.
+    /// Whether a plan compares this field on its own.
     pub fn is_compared(&self) -> bool {
         self.tracking != Tracking::ResourceKey
     }

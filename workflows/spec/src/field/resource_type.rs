@@ -1,4 +1,4 @@
-//! The resource types: four vocabularies for a scale set, and the group of plain VMs.
+//! The resource types: Terraform's four for a scale set, and the group of plain VMs.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,9 +20,9 @@ pub enum Dialect {
 }
 
 impl ResourceType {
-    /// Those of a scale set.
+    /// The scale set types.
     pub const ALL: [Self; 4] = [Self::Windows, Self::Linux, Self::Orchestrated, Self::Legacy];
-    /// All that a request can name.
+    /// Every type that a request can name.
     pub const NAMED: [Self; 5] = [Self::Windows, Self::Linux, Self::Orchestrated, Self::Legacy, Self::Group];
 
     pub const fn terraform_name(self) -> &'static str {
@@ -55,7 +55,7 @@ impl ResourceType {
         }
     }
 
-    /// Pulumi's `ScaleSet` is the legacy type, so that is read in either spelling under either name.
+    /// The legacy type accepts Pulumi's argument names under either of its type names.
     pub fn dialect_when_named_in(self, dialect: Dialect) -> Dialect {
         if self == Self::Legacy { Dialect::Pulumi } else { dialect }
     }

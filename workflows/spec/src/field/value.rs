@@ -23,7 +23,7 @@ impl Field {
         Some(self.typed(value)).filter(|value| !json::is_blank(value))
     }
 
-    /// Undoes the looseness of ARM and of old states: `"true"` for a boolean, `manual` for `Manual`.
+    /// Normalises what ARM and old states write loosely: `"true"` for a boolean, `manual` for `Manual`.
     pub fn typed(&self, value: Value) -> Value {
         match (self.kind, value.as_str()) {
             (Kind::Bool | Kind::Int(..) | Kind::Size(..) | Kind::Price, Some(text)) => {
@@ -55,7 +55,7 @@ impl Field {
         json::set(scope, self.path, arm);
     }
 
-    /// A form that is equal for values that Azure takes to mean the same.
+    /// Normalises `value`, so that values which mean the same to Azure are equal.
     pub fn comparable(&self, value: &Value) -> Value {
         match (self.kind, value) {
             (Kind::Text(format), Value::String(text)) => format.fold(text).into(),
@@ -79,18 +79,18 @@ impl Field {
         self.comparable(a) == self.comparable(b)
     }
 
-    /// Whether `value` says no more than leaving the field out would.
+    /// Whether `value` is what Azure assumes when the field is absent.
     pub fn is_unset_value(&self, value: &Value) -> bool {
         self.unset_value().is_some_and(|unset| self.same(&unset, value))
     }
 
-    /// What tells `item` from the other items of this list, whatever its case or position.
+    /// The key that identifies `item` in this list, whatever its case or position.
     pub fn key_of(&self, item: &Value) -> String {
         let parts = self.key_fields().filter_map(|key| Some(json::plain(&key.comparable(&key.get(item)?))));
         parts.collect::<Vec<_>>().join(" ")
     }
 
-    /// The order of items where the author's means nothing: the primary one, then by key.
+    /// The sort key for a list whose written order does not matter: the primary item first, then by key.
     pub fn rank_of(&self, item: &Value) -> (bool, Option<u64>, String) {
         let key = self.key_of(item);
         (json::get(item, "properties.primary") != Some(&Value::Bool(true)), key.parse().ok(), key)

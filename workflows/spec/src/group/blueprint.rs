@@ -1,4 +1,4 @@
-//! From a group's inputs to its resources, with the module's names and settings.
+//! Builds a group's resources from its inputs, with the names and settings of the Terraform module.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub struct DesiredResources<S> {
 }
 
 impl<S: Clone> DesiredResources<S> {
-    /// `estate` supplies what the inputs leave to Azure: the region, the OS disks and the blob endpoint.
+    /// `inventory` supplies what the inputs leave to Azure: the region, the OS disks and the blob endpoint.
     pub fn new(id: &ScaleSetId, model: &Model<S>, inventory: &Inventory, storage: &ResourceKey) -> Self {
         let placed = inventory.get(&ResourceKey::security_group(id)).map(|live| live.location().to_owned());
         let stated = json::text(&model.body, input::LOCATION.path).map(str::to_owned);
@@ -91,7 +91,7 @@ impl<S: Clone> DesiredResources<S> {
         self.add(ResourceKey::public_ip(&self.id, number), None, body, Vec::new());
     }
 
-    /// The module hands the addresses out round and round, which Azure refuses. Here the later NICs get none.
+    /// A NIC past the last public IP gets none. The module would reuse an address, which Azure refuses.
     fn add_nic(&mut self, number: u32) -> ResourceKey {
         let security_group = ResourceKey::security_group(&self.id);
         let address =
@@ -115,7 +115,7 @@ impl<S: Clone> DesiredResources<S> {
         )
     }
 
-    /// Each is a resource of its own, which the VM only attaches, so that it outlives any one VM.
+    /// Each data disk is a resource of its own, which the VM only attaches, so that it outlives the VM.
     fn add_data_disks(&mut self, number: u32) -> Vec<ResourceKey> {
         let plain = (0..self.count(&input::DATA_DISKS))
             .map(|lun| (format!("datadisk-{number}-{lun}"), self.input(&input::DATA_DISK_SIZE).clone()));
@@ -126,7 +126,7 @@ impl<S: Clone> DesiredResources<S> {
         let disks: Vec<_> = plain.chain(extra).collect();
         let add = |(name, size): (String, Value)| {
             let kind = self.input(&input::DATA_DISK_TYPE);
-            // A zone-redundant disk is in no one zone.
+            // A zone-redundant disk must not name a zone.
             let zone = (!json::plain(kind).ends_with("_ZRS")).then(|| self.input(&input::ZONE));
             let body = json!({
                 "sku": { "name": kind },
@@ -143,7 +143,7 @@ impl<S: Clone> DesiredResources<S> {
         disks.into_iter().map(add).collect()
     }
 
-    /// Azure makes this one with its VM, so it is here only once it exists, and only to be changed.
+    /// Azure creates an OS disk with its VM, so the disk is listed only once it exists, and only for updates.
     fn add_os_disk(&mut self, part: ResourceKey, number: u32) -> ResourceKey {
         let body = json!({
             "sku": { "name": self.input(&input::OS_DISK_TYPE) },
@@ -185,7 +185,7 @@ impl<S: Clone> DesiredResources<S> {
         });
         let part = self.add(self.vm(number), Some(number), body, needs);
         if let Some(vm) = self.resources.get_mut(&part) {
-            // Set last, since an identity is an empty object, which pruning would take away.
+            // Identities are set after pruning, because each is an empty object, which pruning removes.
             if let Some(ids) = input::IDENTITY_IDS.get(&self.model.body) {
                 scale_set::IDENTITY_IDS.set(&mut vm.model.body, &ids);
             }
@@ -257,7 +257,7 @@ impl<S: Clone> DesiredResources<S> {
 }
 
 impl<S> DesiredResources<S> {
-    /// Every resource, each after those that it needs.
+    /// Every resource, each after the resources that it depends on.
     pub fn resources(&self) -> impl Iterator<Item = &Resource<S>> {
         self.resources.values()
     }
@@ -272,22 +272,22 @@ impl<S> DesiredResources<S> {
         self.location.as_deref()
     }
 
-    /// How many VMs there are to be.
+    /// The desired number of VMs.
     pub fn machines(&self) -> u32 {
         self.count(&input::INSTANCES)
     }
 
-    /// The VM of this number, whether or not there are to be so many.
+    /// The key of the VM with this number, even if the number is past the desired count.
     pub fn vm(&self, number: u32) -> ResourceKey {
         ResourceKey::vm(&self.id, self.is_windows(), number)
     }
 
-    /// Whether a VM that leaves the group takes its OS disk with it.
+    /// Whether a VM's OS disk is deleted when the VM is removed from the group.
     pub fn deletes_os_disk(&self) -> bool {
         self.is(&input::DELETES_OS_DISK)
     }
 
-    /// The same for its data disks.
+    /// Whether a VM's data disks are deleted when the VM is removed from the group.
     pub fn deletes_data_disks(&self) -> bool {
         self.is(&input::DELETES_DATA_DISKS)
     }
@@ -314,7 +314,7 @@ impl<S> DesiredResources<S> {
     }
 }
 
-/// Takes out what inputs that were not given have left blank.
+/// Removes the blanks that unset inputs have left in a body.
 fn pruned(value: Value) -> Value {
     let is_there = |value: &Value| !json::is_blank(value);
     match value {

@@ -114,7 +114,7 @@ const DISK: &[Field] = &[LOCATION, ZONES, field("sku.name", "type", Text(Name)),
 pub const OS_DISK: &str = "properties.storageProfile.osDisk";
 pub const OS_DISK_NAME: &str = "properties.storageProfile.osDisk.name";
 
-/// A disk stays at the LUN that it has, since the guest knows it by that.
+/// Data disks are compared by name alone. An attached disk keeps its LUN, by which the guest knows it.
 pub const DATA_DISKS: Field = field(
     "properties.storageProfile.dataDisks",
     "data_disk",
@@ -186,7 +186,7 @@ pub fn of(kind: ResourceKind) -> &'static [Field] {
     }
 }
 
-/// What a GET returns and a PUT may not hold, beyond what every resource and list item has.
+/// The read-only paths of this kind, which a GET returns and a PUT may not hold.
 pub fn read_only(kind: ResourceKind) -> &'static [&'static str] {
     match kind {
         ResourceKind::AvailabilitySet | ResourceKind::Storage | ResourceKind::Disk => &[],

@@ -32,7 +32,8 @@ pub fn check_port(text: &str) -> Result<(), ParseError> {
     ParseError::unless(valid, "must be a port such as 22, a range such as 8000-8080, or `*`")
 }
 
-/// Azure takes no service tag, such as `Internet`, in a list of sources.
+/// Azure refuses a service tag, such as `Internet`, in a list of sources:
+/// <https://github.com/ansible-collections/azure/pull/640>
 pub fn check_prefix(text: &str) -> Result<(), ParseError> {
     ParseError::unless(range_of(text).is_some(), "must be an IP address or a range, such as 203.0.113.0/24")
 }

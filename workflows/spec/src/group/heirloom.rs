@@ -1,4 +1,4 @@
-//! What outlives a VM that is deleted.
+//! The settings and attachments that are carried over from a deleted VM to its replacement.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,13 +9,13 @@ use crate::field::{Field, Tracking};
 use crate::plan::merge;
 use crate::{Live, Model, ScaleSetId, Update, json};
 
-/// What a VM hands on to the one that replaces it: its tags, identities, NICs, data disks, and settings of
-/// security and placement, whoever made them. A stored format.
+/// What a VM's replacement inherits: its tags, identities, NICs, data disks, and security and placement settings,
+/// whoever set them. A stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CarriedOver(Value);
 
 impl CarriedOver {
-    /// Takes it from a VM that is about to be deleted.
+    /// Reads the settings from a VM that is about to be deleted.
     pub fn of(vm: &Live) -> Self {
         let (vm, mut kept) = (writable(ResourceKind::Vm, vm), json::object());
         json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNSPOKEN));
@@ -31,8 +31,8 @@ impl CarriedOver {
         Self(kept)
     }
 
-    /// Leaves out the disks and NICs that have been deleted since, with which no VM could ever be made. Only
-    /// those in the group's own resource group can be seen to be gone.
+    /// Drops the disks and NICs that have since been deleted, because no VM could be created with them. The
+    /// inventory covers only the group's resource group, so attachments from elsewhere are kept.
     #[must_use]
     pub fn still_in(&self, inventory: &Inventory, group: &ScaleSetId) -> Self {
         let mut kept = self.0.clone();
@@ -51,7 +51,7 @@ impl CarriedOver {
         Self(kept)
     }
 
-    /// Puts it into `body`, which creates the successor, less what the inputs once set and no longer do.
+    /// Adds the settings to the replacement's create `body`, except those that the inputs have dropped.
     pub(super) fn hand_on<D, W>(&self, previous: &[Model<D>], wanted: &Model<W>, body: &mut Value) {
         let mut merged = merge::merge(inherited(), previous, wanted, &self.0, &|_, _| false).body;
         give_each_disk_a_lun(&mut merged);
@@ -65,7 +65,7 @@ impl CarriedOver {
     }
 }
 
-/// Settings of a VM that no input speaks of, so that only others can have made them.
+/// VM settings that a group has no input for, so they can only have been set outside rollset.
 const UNSPOKEN: [&str; 11] = [
     "properties.additionalCapabilities",
     "properties.applicationProfile",
@@ -80,14 +80,14 @@ const UNSPOKEN: [&str; 11] = [
     "properties.storageProfile.osDisk.managedDisk.diskEncryptionSet",
 ];
 
-/// Those that both an input and others can set.
+/// The VM fields that can be set both by an input and outside rollset.
 fn inherited() -> impl Iterator<Item = &'static Field> {
     fields::of(ResourceKind::Vm)
         .iter()
         .filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
 }
 
-/// The write that keeps Azure from deleting a VM's disks and NICs along with it, if it would.
+/// The write that changes a VM's `deleteOption`s to `Detach`, so that its disks and NICs survive it.
 pub fn keep_attachments(vm: &Live) -> Option<Update> {
     let mut body = writable(ResourceKind::Vm, vm);
     let mut changed = false;

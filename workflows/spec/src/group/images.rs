@@ -1,12 +1,12 @@
 //! What `vm_os_simple` stands for, and whether Azure still offers it.
 //!
-//! The standings go by Microsoft's "Endorsed Linux distributions on Azure" of 10 November 2026.
+//! Support follows Microsoft's "Endorsed Linux distributions on Azure" of 10 November 2026.
 
-/// Whether a VM can still be made from an image. Each names a current one to use in its place.
+/// Whether Azure still offers an image. An outdated image holds the URN of a current replacement.
 #[derive(Clone, Copy)]
 pub enum Standing {
     Current,
-    /// Past its support, though its offer is still listed or was lately recorded in use.
+    /// The image is past its support, but is still listed or was recently seen in use.
     Aged(&'static str),
     Gone(&'static str),
 }

@@ -15,7 +15,7 @@ const STORAGE_STEM: &str = "bootdiag";
 pub struct Inventory {
     /// The resource group's region. `None` if there is no such resource group.
     pub location: Option<String>,
-    /// Each as a GET returned it.
+    /// Each resource, as a GET returned it.
     pub resources: BTreeMap<ResourceKey, Live>,
 }
 
@@ -25,7 +25,7 @@ impl Inventory {
         self.resources.get(part)
     }
 
-    /// What goes by the group's names, apart from disks: each with its number, if it has one.
+    /// The resources, other than disks, whose names belong to the group, each with its number if it has one.
     pub fn resources_of<'a>(
         &'a self,
         group: &'a ScaleSetId,
@@ -37,7 +37,7 @@ impl Inventory {
         numbered.filter(move |(part, number, _)| number.is_some() || shared.contains(part))
     }
 
-    /// The disks that go by the group's names, attached or not.
+    /// The disks whose names belong to the group, attached or not.
     pub fn disks_of<'a>(&'a self, group: &'a ScaleSetId) -> impl Iterator<Item = &'a ResourceKey> {
         self.resources.keys().filter(|part| part.is_disk_of(group))
     }
@@ -48,7 +48,7 @@ impl Inventory {
         Some(ResourceKey::new(ResourceKind::Disk, name))
     }
 
-    /// The group's storage account. The module names one at random, so the VMs' word for it comes first.
+    /// The group's storage account. The module names it at random, so an account that the VMs use comes first.
     pub fn storage_of(&self, group: &ScaleSetId) -> ResourceKey {
         let mut vms = self
             .resources

@@ -1,7 +1,7 @@
 //! A group of plain VMs: the resources that its inputs stand for, and how each differs from what Azure has.
 //!
-//! A [`DesiredResources`] holds one [`Resource`] for each. Every resource is a [`Model`](crate::Model) with a catalog
-//! of its own, so it is compared by the same three-way merge as a scale set. What Azure has is the [`Inventory`].
+//! [`DesiredResources`] holds the [`Resource`]s. Each is a [`Model`](crate::Model) with its own list of fields, so
+//! it is compared by the same three-way merge as a scale set. The [`Inventory`] is what Azure has.
 
 mod blueprint;
 mod fields;

@@ -1,4 +1,4 @@
-//! What a group's resources are called, which is how they are found again.
+//! The names of a group's resources. rollset stores no list of them, and finds them by these names.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -28,7 +28,7 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    /// Each kind comes after those that it can refer to.
+    /// Every kind, each after the kinds that it can refer to.
     pub const ALL: [Self; 7] = [
         Self::AvailabilitySet,
         Self::SecurityGroup,
@@ -52,7 +52,7 @@ impl ResourceKind {
         }
     }
 
-    /// What a plan calls it.
+    /// The kind's name in a plan.
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::AvailabilitySet => "availability_set",
@@ -69,14 +69,14 @@ impl ResourceKind {
 /// One resource in a group's resource group. Comparisons ignore case, as Azure does.
 #[derive(Clone, Debug)]
 pub struct ResourceKey {
-    /// What it is.
+    /// The resource's type.
     pub kind: ResourceKind,
-    /// What it is called.
+    /// The resource's name in its resource group.
     pub name: String,
 }
 
 impl ResourceKey {
-    /// The part of this kind and name.
+    /// The key with this kind and name.
     pub fn new(kind: ResourceKind, name: impl Into<String>) -> Self {
         Self { kind, name: name.into() }
     }
@@ -107,7 +107,7 @@ impl ResourceKey {
         Self::new(ResourceKind::SecurityGroup, format!("{}-nsg", group.name()))
     }
 
-    /// Its number, if it is one of the group's VMs, NICs or public IPs.
+    /// The number in the resource's name, if it is one of the group's VMs, NICs or public IPs.
     pub fn number_in(&self, group: &ScaleSetId) -> Option<u32> {
         let number = self.name.rsplit_once('-')?.1.parse().ok()?;
         let [linux, windows] = [false, true].map(|is_windows| Self::vm(group, is_windows, number));
@@ -127,7 +127,7 @@ impl ResourceKey {
                 || of_data.and_then(|rest| rest.split_once('-')).is_some_and(|(number, _)| is_number(number)))
     }
 
-    /// Its ARM id.
+    /// The resource's ARM id.
     pub fn id_in(&self, group: &ScaleSetId) -> String {
         let (subscription, resource_group) = (group.subscription(), group.resource_group());
         let kind = self.kind.arm_type().join("/");
@@ -161,7 +161,7 @@ impl PartialEq for ResourceKey {
 
 impl Eq for ResourceKey {}
 
-/// As `virtualMachines/web-vmLinux-0`, which is also how it is stored.
+/// Formats as `virtualMachines/web-vmLinux-0`, which is also the stored form.
 impl fmt::Display for ResourceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.arm_type()[1], self.name)

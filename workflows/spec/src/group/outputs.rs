@@ -7,7 +7,7 @@ use crate::catalog::scale_set::{IDENTITY_IDS, IDENTITY_TYPE};
 use crate::json;
 
 impl<S> DesiredResources<S> {
-    /// What Azure has assigned to those of the group's resources that exist.
+    /// The ids, addresses and identities of the group's existing resources.
     pub fn outputs(&self, inventory: &Inventory) -> Map<String, Value> {
         let all = |kind: ResourceKind| {
             let parts = self.resources.keys().filter(move |part| part.kind == kind);

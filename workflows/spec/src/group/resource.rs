@@ -1,4 +1,4 @@
-//! One resource of a group: how it differs from what Azure has, and the writes that mend that.
+//! One resource of a group: how it differs from what Azure has, and the writes that bring it up to date.
 
 use std::collections::BTreeSet;
 
@@ -14,34 +14,34 @@ use crate::plan::update::without_read_only;
 use crate::secret::SecretKind;
 use crate::{Change, Disruption, Live, Model, Slot, Update, json};
 
-/// What is wanted of one resource. `S` stands for a secret, as in [`Model`].
+/// The desired state of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
-    /// Which it is.
+    /// The resource's kind and name.
     pub part: ResourceKey,
-    /// The number of the VM that it is, or whose service a change to it disturbs.
+    /// The number of the VM that a change to this resource disrupts, if any.
     pub machine: Option<u32>,
-    /// What must be in order before it is written.
+    /// The resources that must be up to date before this one is written.
     pub needs: Vec<ResourceKey>,
-    /// It comes and goes with its VM, and so has no owner of its own.
+    /// Whether this is an OS disk, which is created with its VM and so has no owner tag.
     pub is_os_disk: bool,
     pub(super) model: Model<S>,
 }
 
 /// How a resource differs from what is wanted.
 pub struct Diff {
-    /// Field by field. *Replace* means that the VM is.
+    /// The changed fields. A disruption of *replace* means that the VM is replaced.
     pub changes: Vec<Change>,
-    /// What the reader should know.
+    /// Warnings to show with the plan.
     pub notes: Vec<String>,
     /// Changes that cannot be made, each with its field and cure.
     pub refusals: Vec<String>,
     /// Whether Azure takes the change only while the VM is deallocated.
     pub needs_stop: bool,
-    /// The write of the tags alone, if they differ. It disturbs nothing.
+    /// The write that changes only the tags, if they differ. It disrupts nothing.
     pub tags: Option<Update>,
-    /// Whether anything else differs.
+    /// Whether anything other than the tags differs.
     pub goes_beyond_tags: bool,
-    /// The write of all that can change in place. With nothing to change, it has Azure try a failed one again.
+    /// The write that makes every in-place change. With no changes, it makes Azure retry a failed resource.
     pub write: Update,
 }
 
@@ -53,8 +53,8 @@ impl Diff {
 }
 
 impl<S> Resource<S> {
-    /// Compares it with `live`. `previous` is as in [`plan`](crate::plan()), and `made_from` the model whose
-    /// secrets a VM was made with, if that is known.
+    /// Compares the resource with `live`. `previous` is as in [`plan`](crate::plan()), and `made_from` is the model
+    /// whose secrets a VM was created with, if that is known.
     pub fn diff(&self, previous: &[&Self], made_from: Option<&Model<S>>, live: &Live, owner: &str) -> Diff
     where
         S: Clone + PartialEq,
@@ -63,7 +63,7 @@ impl<S> Resource<S> {
         let (mut wanted, mut notes) = (self.model.clone(), Vec::new());
         let [asked, has] = [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
         if let Some((asked, has)) = asked.zip(has).filter(|(asked, has)| asked < has) {
-            // Refusing would also stand in the way of rolling back a run that grew it.
+            // This is only a note, because a refusal would block the rollback of a run that grew the disk.
             notes
                 .push(format!("Azure cannot shrink a disk, so one of {has} GB stays so, and not {asked} GB"));
             json::remove(&mut wanted.body, fields::DISK_SIZE.path);
@@ -100,7 +100,7 @@ impl<S> Resource<S> {
                 }
                 Update::Patch(patch)
             }
-            // The network provider's PATCH takes only tags, and no PATCH can take away a VM's identity or disk.
+            // The network provider's PATCH takes only tags, and no PATCH can remove a VM's identity or disk.
             ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic | ResourceKind::Vm => {
                 Update::Put(body)
             }
@@ -116,7 +116,7 @@ impl<S> Resource<S> {
         }
     }
 
-    /// Why Azure would not create it, if that is known beforehand.
+    /// Why Azure would refuse to create the resource, if that is known beforehand.
     pub fn refusal_to_create(&self) -> Option<String> {
         let is = |field: &Field, word: &str| field.get(&self.model.body).is_some_and(|value| value == word);
         (self.part.kind == ResourceKind::PublicIp
@@ -128,7 +128,7 @@ impl<S> Resource<S> {
         })
     }
 
-    /// If it is a public IP whose DNS label `other` has now: the write that makes `other` give that up.
+    /// If `other` holds the DNS label that this public IP wants, the write that removes it from `other`.
     pub fn claim_label_of(&self, other: &Live) -> Option<Update> {
         let (wanted, held) = (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
         fields::DNS_LABEL.same(&wanted, &held).then(|| {
@@ -138,7 +138,7 @@ impl<S> Resource<S> {
         })
     }
 
-    /// What a new VM's OS disk is to be called, unless that name is taken.
+    /// The name for a new VM's OS disk, unless that name is taken.
     pub fn os_disk_name(&self) -> Option<&str> {
         json::text(&self.model.body, fields::OS_DISK_NAME)
     }
@@ -161,7 +161,7 @@ impl<S> Resource<S> {
 }
 
 impl Resource<SecretString> {
-    /// The body of the PUT that creates it, marked with the owner tag. The rest concerns only a VM.
+    /// The body of the PUT that creates the resource, with the owner tag. Only a VM uses the other arguments.
     pub fn create_body<D: Clone>(
         &self,
         owner: &str,
@@ -189,7 +189,7 @@ fn is_tags(field: &Field) -> bool {
     field.path == TAGS.path
 }
 
-/// A GET's body, less what only Azure may write.
+/// A GET's body, without its read-only fields.
 pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     let mut body = without_read_only(live.body().clone());
     for path in fields::read_only(kind).iter().chain(&["properties.resourceGuid"]) {
@@ -205,7 +205,7 @@ pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     body
 }
 
-/// New disks come last. One whose LUN an attached disk holds takes the lowest that is free.
+/// Gives a disk whose LUN is taken the lowest free one. New disks come last, so attached disks keep theirs.
 pub(super) fn give_each_disk_a_lun(vm: &mut Value) {
     let disks = json::items_mut(vm, fields::DATA_DISKS.path);
     let mut asked: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fields;
 use crate::json;
 
-/// The module's.
+/// The priority that the Terraform module gives its rule.
 const PRIORITY: u16 = 101;
 
 pub fn rule(port: &str, sources: &Value) -> Value {
@@ -20,12 +20,13 @@ pub fn rule(port: &str, sources: &Value) -> Value {
         "sourceAddressPrefixes": sources,
         "sourcePortRange": "*",
     });
-    // A name cannot hold `*`.
+    // A rule's name cannot contain `*`.
     json!({ "name": format!("allow_remote_{}_in_all", port.replace('*', "any")), "properties": properties })
 }
 
-/// A rule may give its sources and ports in the singular or the plural, and not both. This puts ours back into
-/// the form that we write, so that one that has been opened to `*` shows as that, and can be closed again.
+/// Rewrites rollset's rule into the form that rollset writes, so that a rule which somebody opened to `*` shows as
+/// a change and can be closed. Azure takes sources and ports in the singular or the plural, but not both:
+/// <https://github.com/hashicorp/terraform-provider-azurerm/pull/29675>
 pub fn respell(security_group: &mut Value, wanted: &Value) {
     let ours: Vec<_> =
         json::items(wanted, fields::RULES.path).iter().map(|it| fields::RULES.key_of(it)).collect();
@@ -46,7 +47,7 @@ pub fn respell(security_group: &mut Value, wanted: &Value) {
     }
 }
 
-/// The refusal, if somebody else's rule stands where ours does.
+/// The refusal, if another inbound rule has the priority of rollset's rule.
 pub fn clash(security_group: &Value) -> Option<String> {
     let is_in_our_place = |rule: &&Value| {
         rule["properties"]["priority"] == PRIORITY

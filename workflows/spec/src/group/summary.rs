@@ -1,4 +1,4 @@
-//! A group's plan, which says once what holds for many of its resources.
+//! Builds a group's plan, in which a change to many resources is one row.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -19,7 +19,7 @@ pub struct PlanSummary {
 }
 
 impl PlanSummary {
-    /// With nothing in it yet.
+    /// An empty summary for the group `id`.
     pub fn new(id: &ScaleSetId) -> Self {
         Self {
             id: id.clone(),
@@ -30,7 +30,7 @@ impl PlanSummary {
         }
     }
 
-    /// The resource is to be created.
+    /// Records that a resource will be created.
     pub fn create(&mut self, part: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
@@ -41,7 +41,7 @@ impl PlanSummary {
         self.change(part, machine, &change);
     }
 
-    /// The resource is to be deleted.
+    /// Records that a resource will be deleted.
     pub fn delete(&mut self, part: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
@@ -52,7 +52,7 @@ impl PlanSummary {
         self.change(part, machine, &change);
     }
 
-    /// One of the resource's fields is to change.
+    /// Records that a field of a resource will change.
     pub fn change(&mut self, part: &ResourceKey, machine: Option<u32>, change: &Change) {
         let number = machine.or_else(|| part.number_in(&self.id));
         let general = |text: &String| self.generalise(text, number);
@@ -74,12 +74,12 @@ impl PlanSummary {
         self.rows[place].2.extend(number);
     }
 
-    /// Something that the reader should know. Saying it again adds nothing.
+    /// Adds a warning, unless the summary already has it.
     pub fn note(&mut self, note: impl Into<String>) {
         add_once(&mut self.notes, note.into());
     }
 
-    /// A reason not to go on, likewise.
+    /// Adds a reason to refuse the plan, unless the summary already has it.
     pub fn refuse(&mut self, refusal: impl Into<String>) {
         add_once(&mut self.refusals, refusal.into());
     }
@@ -118,7 +118,7 @@ fn add_once(list: &mut Vec<String>, text: String) {
     }
 }
 
-/// As `[0-2,5]`, or nothing for none.
+/// Formats `numbers` as `[0-2,5]`, or as nothing if there are none.
 fn ranges(numbers: &BTreeSet<u32>) -> String {
     let numbers: Vec<u32> = numbers.iter().copied().collect();
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {

@@ -7,7 +7,7 @@ use super::{Change, Disruption, Plan, PlanKind};
 use crate::catalog::storage;
 use crate::{Image, Live, json, printable};
 
-/// What such a plan calls the image: the request's key.
+/// The image's name in an image-only plan, which is its key in a `roll` request.
 pub const FIELD: &str = "image";
 
 /// The plan that gives `live` this image.
@@ -41,10 +41,10 @@ pub fn plan_image(live: &Live, image: &Image) -> Plan {
     plan
 }
 
-/// The write that carries it out. It adds no tag.
+/// The write that gives `live` this image. It adds no owner tag.
 pub fn update_image(live: &Live, image: &Image) -> Update {
     let mut reference = image.to_arm();
-    // A PATCH merges, so another way of naming an image has to be taken back.
+    // A PATCH merges objects, so the old reference's other keys must be set to `null`.
     for key in
         live.image().map(|old| old.to_arm()).iter().filter_map(Value::as_object).flat_map(|old| old.keys())
     {

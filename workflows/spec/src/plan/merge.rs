@@ -1,4 +1,4 @@
-//! The three-way merge of what was last applied, what is wanted and what is live.
+//! The three-way merge of the last applied, desired and live states.
 //!
 //! One walk yields both the changes and the body that has them made, so a plan and its write cannot disagree.
 
@@ -22,7 +22,7 @@ pub type Differs<'a> = &'a dyn Fn(&Slot, &str) -> bool;
 
 #[derive(Default)]
 pub struct Merged {
-    /// The live body with the changes made, but for secrets.
+    /// The live body with every change made, except to secrets.
     pub body: Value,
     /// The top-level fields that changed.
     pub touched: Vec<&'static Field>,
@@ -66,16 +66,16 @@ pub fn describe<W>(fields: impl Iterator<Item = &'static Field>, wanted: &Model<
     walk.out.changes
 }
 
-/// A body, or the item of a list, in each version.
+/// A body or a list item, in its previous and desired versions.
 struct Scope<'a> {
     /// What a plan writes before a field's name, such as `extension[setup].`.
     prefix: String,
-    /// The list that it is in, and its key.
+    /// For a list item, its list and its key.
     item: Option<(&'static Field, &'a str)>,
-    /// From each of the previous models that has it.
+    /// The object in each previous model that has it.
     previous: Vec<&'a Value>,
     wanted: &'a Value,
-    /// If Azure does not have it yet, what adding it disrupts. That then holds for every field in it.
+    /// For an object that Azure does not have yet, the disruption of adding it, which all its fields share.
     added: Option<Disruption>,
 }
 
@@ -128,19 +128,19 @@ impl<'a> Walk<'a> {
         }
         if old.is_none() && scope.added.is_none() {
             if is_computed && field.disruption == Disruption::Replace && field.unset_value().is_none() {
-                // Azure has some value and does not say which, as with `osType` for unmanaged disks. Its
-                // silence is no reason to replace a set.
+                // Azure has a value and does not return it, as with `osType` for unmanaged disks. A missing value
+                // is no reason to replace a set.
                 let Some(last) = last else { return };
                 old = Some(last);
             } else if let Some(new) = new.as_ref().filter(|_| field.is_always_sent()) {
-                // Perhaps no change in itself, but a write of the object that holds it must bring it.
+                // The value may be no change, but a write of its parent object must include it.
                 field.set(live, new);
             }
         }
         self.settle(field, scope, old, new, live);
     }
 
-    /// A field that is judged against what was last applied, whatever is live.
+    /// Merges a field that is compared with the last applied value, and not with the live one.
     fn unseen(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
         let (new, now) = (field.get(scope.wanted), field.get(live));
         if scope.added.is_some() {
@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
                 None => self.assumed.push(name),
             }
         }
-        // Leaving the count out hands it to others, which is no change.
+        // Dropping `instances` leaves the count to autoscale, and is not a change.
         if field.tracking == Tracking::OnEdit && new.is_none() {
             return;
         }
@@ -169,7 +169,7 @@ impl<'a> Walk<'a> {
         let old = shared::members(field, live);
         let mut new = shared::combine(field, &scope.previous, scope.wanted, &old);
         if field.path == scale_set::IDENTITY_TYPE.path {
-            // Others' identities outlive ours, and need the type to go on saying so.
+            // Identities that others assigned stay, so the type must go on including `UserAssigned`.
             let ids = &scale_set::IDENTITY_IDS;
             if !shared::combine(ids, &scope.previous, scope.wanted, &shared::members(ids, live)).is_empty() {
                 new.insert("userassigned".to_owned(), ("UserAssigned".to_owned(), Value::Null));
@@ -226,7 +226,7 @@ impl<'a> Walk<'a> {
             Verdict::Note(note) => self.out.notes.push(format!("{name}: {note}")),
             Verdict::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
         }
-        // A reset is spelt out where it can be, since Azure keeps many fields that a write merely leaves out.
+        // A reset writes the default where there is one, because Azure keeps many fields that a write omits.
         let emptied = matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) && field.wire != Wire::Keys;
         let reset = field.unset_value().or_else(|| emptied.then(|| Value::Array(Vec::new())));
         match new.as_ref().or(reset.as_ref()) {

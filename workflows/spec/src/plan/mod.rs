@@ -22,11 +22,11 @@ use crate::{Live, Model, ScaleSetId, Slot, json};
 pub enum Disruption {
     /// No instance is touched.
     None,
-    /// Each is brought up to the model, and may restart.
+    /// Each instance is updated to the model, and may restart.
     Update,
-    /// Each gets a new OS disk.
+    /// Each instance gets a new OS disk.
     Reimage,
-    /// The set is deleted and created again. In a group, each VM is in its turn.
+    /// The set is deleted and created again. In a group, each VM is replaced in turn.
     Replace,
 }
 
@@ -40,18 +40,18 @@ impl Disruption {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanKind {
-    /// It does not exist yet.
+    /// The set does not exist yet.
     Create,
-    /// It is changed in place.
+    /// The set is changed in place.
     Update,
-    /// It is deleted and created again.
+    /// The set is deleted and created again.
     Replace,
-    /// It is as wanted.
+    /// The set already matches the request.
     Unchanged,
 }
 
 impl PlanKind {
-    /// For something that exists.
+    /// The kind of plan that makes `changes` to an existing resource.
     pub(crate) fn of(changes: &[Change]) -> Self {
         match Disruption::greatest(changes) {
             _ if changes.is_empty() => Self::Unchanged,
@@ -66,9 +66,9 @@ impl PlanKind {
 pub struct Plan {
     /// What happens to the set as a whole.
     pub kind: PlanKind,
-    /// In the order of the argument reference.
+    /// The changed fields, in the order of the argument reference.
     pub changes: Vec<Change>,
-    /// What the reader should know before going on.
+    /// Warnings to show with the plan.
     pub notes: Vec<String>,
     /// Changes that Azure would refuse, each with its field and cure.
     pub refusals: Vec<String>,
@@ -79,20 +79,19 @@ pub struct Plan {
 pub struct Change {
     /// The argument's name in the wanted resource type, such as `extension[setup].settings`.
     pub field: String,
-    /// What Azure has. A secret shows as `(secret)`, and a long value is cut.
+    /// The live value. A secret shows as `(secret)`, and a long value is cut.
     pub old: Option<String>,
-    /// What it will have.
+    /// The desired value, shown in the same way.
     pub new: Option<String>,
     /// What this change costs the instances.
     pub disruption: Disruption,
 }
 
-/// Compares what is `wanted` with what is `live`, using what was last applied to tell our settings from
-/// others'.
+/// Compares `wanted` with `live`. The last applied models tell rollset's settings from those of others.
 ///
-/// `previous` holds the models that Azure may now have from us. That is usually one; two when a write's reply
-/// was lost, and then what Azure does not show is unchanged only if it equals both; and none on adoption,
-/// when what Azure does not show is assumed current. With no `live` set, the plan is to create one.
+/// `previous` holds the models that rollset may have written last. That is usually one. It is two after a lost
+/// reply, and a write-only field is then unchanged only if it equals both. It is none on adoption, and write-only
+/// fields are then assumed to be current. With no `live` set, the plan is to create one.
 pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option<&Live>) -> Plan {
     let Some(live) = live else { return creation(wanted) };
     let differs = |slot: &Slot, _: &str| {
@@ -104,7 +103,7 @@ pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option
 
     let kind = PlanKind::of(&changes);
     if kind == PlanKind::Replace {
-        // Both were about changing the set in place.
+        // The refusals and notes were about an in-place update, which no longer happens.
         refusals.clear();
         notes = vec![
             "every instance is deleted with its disks, and what others added to the set is lost".to_owned(),
@@ -132,7 +131,9 @@ fn starts_empty<D>(wanted: &Model<D>) -> Option<String> {
     unsaid.then(|| format!("{name}: left out, so the set starts with no instances"))
 }
 
-/// Judged over all interfaces together, so that renaming one does not hide the move.
+/// Refuses a move to another virtual network. All interfaces are checked together, so that renaming one does not
+/// hide the move. Azure fails it only at the write:
+/// <https://github.com/hashicorp/terraform-provider-azurerm/issues/14532>
 fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
     fn networks(body: &Value) -> impl Iterator<Item = (&Value, &Value, String)> {
         json::items(body, network::INTERFACES.path).iter().flat_map(|interface| {
@@ -164,7 +165,7 @@ impl Plan {
         Disruption::greatest(&self.changes)
     }
 
-    /// Whether the image is the one reason to reimage. Unlike custom data, an instance shows which it runs.
+    /// Whether the image is the only reason to reimage. An instance reports its image, but not its custom data.
     pub fn reimages_for_image_only(&self) -> bool {
         let is_image = |field: &str| {
             field == image::FIELD
@@ -215,7 +216,7 @@ impl fmt::Display for Plan {
 }
 
 impl Plan {
-    /// As `Display`, in the words that suit `target`.
+    /// Formats the plan as `Display` does, but calls `target` a scale set or a group as fits.
     pub fn of(&self, target: &ScaleSetId) -> impl fmt::Display {
         fmt::from_fn(|f| self.write(f, Some(target)))
     }

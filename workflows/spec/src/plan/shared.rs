@@ -1,4 +1,4 @@
-//! Values that we share with others: tags, and identities that a policy assigns.
+//! Values that rollset shares with others: tags, and identities that a policy assigns.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub fn members(field: &Field, scope: &Value) -> Members {
     named.into_iter().map(|(name, value)| (name.to_lowercase(), (name, value))).collect()
 }
 
-/// What is live, less what we set before and no longer want, plus what we want.
+/// The live members, without those that the spec has dropped, and with those that it wants.
 pub fn combine(field: &Field, previous: &[&Value], wanted: &Value, live: &Members) -> Members {
     let mut combined = live.clone();
     for name in previous.iter().flat_map(|scope| members(field, scope).into_keys()) {

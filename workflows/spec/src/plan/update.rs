@@ -46,7 +46,7 @@ const READ_ONLY_IN_EXTENSION: [&str; 3] = ["id", "type", "properties.provisionin
 /// A write to an existing set. Its body may hold secrets, so `Debug` leaves it out.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Update {
-    /// Only what changed. It assumes that a PATCH replaces `tags` and any array whole.
+    /// Only the changed fields. This assumes that a PATCH replaces `tags` and any array whole.
     Patch(Value),
     /// The whole resource, for a change that a PATCH cannot express.
     Put(Value),
@@ -63,8 +63,9 @@ impl std::fmt::Debug for Update {
 
 /// The write that makes `live` what is `wanted`. `plan` must come from the same three versions.
 ///
-/// It keeps what others added and what rollset does not model, holds the capacity only if `instances` is a
-/// change, and sets the owner tag. With nothing else to change, it is therefore the write that adopts a set.
+/// The write keeps what others added and what rollset does not model, and sets the owner tag, so with no other
+/// change it adopts the set. It holds the capacity only if `instances` has changed, because a stale count would
+/// undo autoscale: <https://github.com/hashicorp/terraform-provider-azurerm/issues/14992>
 pub fn update<D>(
     plan: &Plan,
     previous: &[Model<D>],
@@ -99,7 +100,7 @@ pub fn update<D>(
         }
     }
     if !expressible || !fits_patch_schema(catalog::arm_fields(), &patch) {
-        // A PUT drops nothing that a GET withheld.
+        // A GET leaves out write-only fields, so they are added back, or the PUT would drop them.
         for field in catalog::arm_fields().filter(|field| field.tracking == Tracking::Withheld) {
             if let Some(value) = field.get(&wanted.body) {
                 field.set(&mut body, &value);
@@ -120,7 +121,7 @@ pub fn release(live: &Live) -> Update {
     Update::Patch(patch)
 }
 
-/// A GET's body, less what only Azure may write.
+/// A GET's body, without its read-only fields.
 pub fn without_read_only(mut body: Value) -> Value {
     for path in READ_ONLY {
         json::remove(&mut body, path);
@@ -130,14 +131,14 @@ pub fn without_read_only(mut body: Value) -> Value {
             json::remove(extension, path);
         }
     }
-    // Each identity comes back with its client and principal ids, which this round trip drops.
+    // A GET adds read-only client and principal ids to each identity. Setting the ids again drops them.
     if let Some(ids) = scale_set::IDENTITY_IDS.get(&body) {
         scale_set::IDENTITY_IDS.set(&mut body, &ids);
     }
     body
 }
 
-/// A PATCH merges objects, so it cannot take a member away.
+/// Whether `new` lacks a member of `old`. A PATCH merges objects, so it cannot express that.
 fn loses_a_member(old: &Value, new: &Value) -> bool {
     let mut members = old.as_object().into_iter().flatten().filter(|(_, old)| !old.is_null());
     members.any(|(key, old)| new.get(key).is_none_or(|new| loses_a_member(old, new)))

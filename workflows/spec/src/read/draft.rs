@@ -31,7 +31,7 @@ pub enum Held {
     Secret(Secret),
     List(Vec<Draft>),
     Section(Node),
-    /// Something was written but gave no value. It counts as there, so that one fault makes one problem.
+    /// The argument was written but is invalid. It counts as present, so that it is reported only once.
     Unknown,
 }
 
@@ -69,7 +69,7 @@ impl Draft {
         matches!(self.held(field), Some(Held::Unknown))
     }
 
-    /// Where the author wrote it, if they did.
+    /// Where the author wrote `field`, if they did.
     pub fn written_at(&self, field: &Field) -> Option<&Place> {
         self.fields.get(field.path)?.place.as_ref()
     }
@@ -89,12 +89,12 @@ impl Draft {
         self.value(field).is_some_and(|own| field.same(own, &value.into()))
     }
 
-    /// Whether it is known to be something else, or nothing.
+    /// Whether `field` is known to be absent, or to have another value.
     pub fn is_not(&self, field: &Field, value: impl Into<Value>) -> bool {
         !self.is_unknown(field) && !self.is(field, value)
     }
 
-    /// Whether it says more than leaving it out would.
+    /// Whether `field` is present, with a value other than the one that Azure assumes.
     pub fn sets(&self, field: &Field) -> bool {
         self.has(field) && !self.value(field).is_some_and(|value| field.is_unset_value(value))
     }
@@ -113,7 +113,7 @@ impl Draft {
         }
     }
 
-    /// What tells this item from the others in `list`, if all of that is known.
+    /// This item's key in `list`, if every part of the key is known.
     pub fn key_in(&self, list: &Field) -> Option<String> {
         let mut keys = json::object();
         for key in list.key_fields() {

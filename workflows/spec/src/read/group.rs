@@ -1,4 +1,4 @@
-//! What a group's inputs leave unsaid, settled so that its model means the same wherever it is sent.
+//! Fills in a group's implied inputs, so that its model means the same on whichever machine it runs.
 
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ impl Reader<'_> {
                     .push(format!("{}: is blank, which means {default}; give it a value", name(field)));
             }
         }
-        // Elsewhere a blank is the same as silence. In these and `ssh_key`, the module's default differs from it.
+        // A blank usually equals an omitted input. For these and `ssh_key`, omitting means the module's default.
         if is_silent_on(&TAGS) {
             inputs.imply(&TAGS, json!({ "source": "terraform" }));
         }
@@ -128,7 +128,7 @@ fn name(field: &Field) -> &'static str {
     field.name(ResourceType::Group, false)
 }
 
-/// Leaves either an id, or the four parts of a marketplace image.
+/// Reduces the image inputs to either an id, or the four parts of a marketplace image.
 fn settle_image(inputs: &mut Draft) {
     let [_, offer, _, version] = &MARKETPLACE_IMAGE;
     if inputs.is(&SIMPLE_IMAGE, "WindowsServer") || inputs.is(offer, "WindowsServer") {

@@ -19,7 +19,7 @@ use crate::field::{Dialect, Field, ResourceType};
 use crate::problem::{Place, Problems};
 use crate::text::closest;
 
-/// In all the lists of one request together. An item takes a few bytes to write and some thousands to read.
+/// The most list items in one request. An item takes a few bytes to write and some thousands to hold.
 pub const MAX_ITEMS: usize = 5000;
 
 /// Where a request came from, which decides what it may refer to.
@@ -40,7 +40,7 @@ pub trait Sources {
 }
 
 pub struct Reader<'a> {
-    /// With none, references are left unresolved: enough to check a request, though not to run it.
+    /// `None` leaves references unresolved, which is enough to validate a request but not to run it.
     origin: Option<Origin<'a>>,
     /// Bytes that references have brought in so far.
     referenced: usize,
@@ -50,7 +50,7 @@ pub struct Reader<'a> {
     pub warnings: Vec<String>,
 }
 
-/// The names in force: whose, and for which type.
+/// The resource type and dialect whose argument names are being read.
 #[derive(Clone, Copy)]
 pub struct Vocabulary {
     pub kind: ResourceType,
@@ -58,7 +58,7 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    /// For keys that are the same whatever the resource type.
+    /// The naming of keys that are the same for every resource type.
     pub const KEYS: Self = Self { kind: ResourceType::Linux, dialect: Dialect::Terraform };
 }
 
@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
     ) -> Option<Draft> {
         let mut scope = Scope { vocabulary, draft: Draft::new(place.clone()), opened: Vec::new() };
         self.block(&mut scope, block, node, place)?;
-        // Only now, since another name for the same field may have come later.
+        // Defaults are filled in last, because a field may be given under an alias in a later block.
         for (block, place) in std::mem::take(&mut scope.opened) {
             self.complete(&mut scope, block, &place);
         }
@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
     fn block(&mut self, scope: &mut Scope, block: &'static Block, node: &Node, place: Place) -> Option<()> {
         let members: &[Member] = match node.items() {
             [Node { shape: Shape::Map(members), .. }] => members,
-            // How Terraform writes a block with nothing in it.
+            // Terraform writes an empty block as `[null]`.
             [Node { shape: Shape::Null, .. }] => &[],
             [_, _, ..] => {
                 self.problems.add(&place, "takes one block, not a list of several; keep one");
@@ -187,7 +187,7 @@ impl<'a> Reader<'a> {
 
     fn record(&mut self, scope: &mut Scope, field: &'static Field, held: Held, place: Place) {
         match (scope.draft.held(field), &held, scope.draft.written_at(field)) {
-            // State from the years in which an argument had two names holds both.
+            // Provider versions that had two names for an argument stored its value under both.
             (Some(Held::Value(earlier)), Held::Value(later), _) if earlier == later => {}
             (_, _, Some(earlier)) => {
                 self.problems
@@ -202,7 +202,7 @@ impl<'a> Reader<'a> {
         let kind = scope.vocabulary.kind;
         let named = block.entries.iter().filter_map(|entry| Some((entry.field()?, Some(entry))));
         for (field, entry) in named.chain(block.implied.iter().map(|&field| (field, None))) {
-            // An alias beside the usual name leaves the work to that.
+            // If the block also has the field's usual name, that entry supplies the default or the error.
             let defers = |entry: &Entry| entry.is_alias && block.names_for(entry).any(|name| !name.is_alias);
             if scope.draft.has(field) || entry.is_some_and(defers) {
                 continue;
@@ -224,7 +224,7 @@ impl<'a> Reader<'a> {
         let known = || {
             block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()).map(|entry| entry.name)
         };
-        // The search is the costly part of reading, and is wasted on a problem that will only be counted.
+        // Suggestions are slow to find, so skip them for a problem that will only be counted.
         let suggestion = if self.problems.is_full() { None } else { closest(&member.key, known()) };
         let cure = match suggestion {
             Some(name) => format!("did you mean `{name}`?"),

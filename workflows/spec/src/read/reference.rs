@@ -79,7 +79,7 @@ pub(super) fn reference_within(node: &Node) -> Option<&'static str> {
     }
 }
 
-/// What a source holds, if that is text, less the line ending that editors add to a file.
+/// A variable's or file's content as text, without the line ending that editors add to a file.
 pub(super) fn as_text(source: &str, bytes: &[u8]) -> Option<String> {
     let text = document::decode(bytes)?;
     Some(if source == "file" { text.trim_end_matches(['\r', '\n']) } else { &text }.to_owned())

@@ -12,12 +12,12 @@ use crate::{Model, Secret, Timeouts, json};
 /// A model is stored as one item, and Cosmos DB takes 2 MB. Half is left for sealing, which grows secrets.
 pub const MAX_MODEL_BYTES: usize = 1 << 20;
 
-/// Everything that a `spec` says. It is whole only if reading it added no problem.
+/// Everything that a `spec` says. It is complete only if reading it added no problem.
 pub struct Spec {
     pub model: Model<Secret>,
     pub resource_group: String,
     pub timeouts: Timeouts,
-    /// Where it asks, in Terraform's old words, that instances be left alone.
+    /// Where the spec sets `terraform_should_roll_instances_when_required: false`, if it does.
     pub model_only: Option<Place>,
 }
 

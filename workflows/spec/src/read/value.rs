@@ -14,7 +14,7 @@ use crate::secret::SecretKind;
 use crate::text::one_of;
 use crate::{OWNER_TAG, Secret, json};
 
-/// Azure allows 50, and one is ours.
+/// Azure allows 50 tags, and the owner tag is one of them.
 const MAX_TAGS: usize = 49;
 
 pub(super) enum Fault {
@@ -86,7 +86,7 @@ impl Reader<'_> {
                 Ok(price) if price.is_finite() && (price >= 0.000_01 || whole() == Some(-1)) => {
                     json::canonical(price.into())
                 }
-                // The state of a set that is not Spot, from some versions of the provider.
+                // Some versions of the provider store 0 for a set that is not Spot.
                 Ok(_) if whole() == Some(0) => Value::Null,
                 _ => return Err("must be a price of at least 0.00001, or -1 for no limit".into()),
             },
@@ -215,7 +215,7 @@ impl Reader<'_> {
     }
 }
 
-/// Data is sent byte for byte, and cloud-init tells what it is by how it starts.
+/// Whether a byte order mark hides the `#cloud-config` or `#!` by which cloud-init recognises custom data.
 fn hides_its_first_line(data: &[u8]) -> bool {
     let is_known = |data: &[u8]| data.starts_with(b"#cloud-") || data.starts_with(b"#!");
     !is_known(data) && document::decode(data).is_some_and(|text| is_known(text.as_bytes()))

@@ -1,4 +1,4 @@
-//! The hook that is asked before each instance is taken down.
+//! The `rollout.drain` keys: a webhook that is called before each instance is taken down.
 
 use std::time::Duration;
 
@@ -26,15 +26,15 @@ pub const ON_TIMEOUT: Field = Field::plain(
     "What to do about an instance that it has not drained by then. By default `halt`.",
 );
 
-/// Where to ask, and how long to go on asking.
+/// The webhook that drains an instance before it is taken down.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
-    /// The hook.
+    /// The URL that is called for each instance.
     pub url: Url,
-    /// How long it has for one instance.
+    /// How long the webhook has to drain one instance.
     #[serde(default = "ten_minutes", with = "humantime_serde")]
     pub timeout: Duration,
-    /// What happens then.
+    /// What happens to an instance that is not drained in time.
     #[serde(default)]
     pub on_timeout: OnTimeout,
 }
@@ -48,7 +48,7 @@ pub enum OnTimeout {
     Halt,
     /// Leave the instance as it is, and go on.
     Skip,
-    /// Take it down all the same.
+    /// Take the instance down without waiting further.
     Proceed,
 }
 
@@ -57,7 +57,7 @@ fn ten_minutes() -> Duration {
 }
 
 fn check_url(text: &str) -> Result<(), ParseError> {
-    // It is kept in the checkpoint as it is, so it is no place for a password.
+    // The URL is stored in the checkpoint unencrypted, so it must not hold a password.
     let is_fit = |url: Url| {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()

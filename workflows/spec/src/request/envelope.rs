@@ -1,7 +1,7 @@
 //! The keys of a request itself.
 //!
-//! To add one, declare it, list it in [`KEYS`] with the actions that take it, and carry it in
-//! [`Reader::ask`] and [`write`]. Its checks, its schema and its line in the reference follow.
+//! To add a key, declare it, list it in [`KEYS`] with the actions that take it, and carry it in [`Reader::request`]
+//! and [`write`]. Its checks, its schema and its line in the reference follow.
 
 use std::sync::LazyLock;
 
@@ -72,11 +72,11 @@ pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section, "How the chang
 pub struct Key {
     pub field: Field,
     pub actions: &'static [&'static str],
-    /// Whether those actions need it.
+    /// Whether those actions require the key.
     pub is_required: bool,
 }
 
-/// In the order in which they are written.
+/// Every key, in the order in which a request is written.
 pub static KEYS: &[Key] = &[
     optional(&VERSION, ACTIONS),
     optional(&ACTION, ACTIONS),
@@ -123,7 +123,7 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 }
 
 impl Reader<'_> {
-    /// What is read is whole only if reading it added no problem.
+    /// Reads one request. The result is complete only if reading it added no problem.
     pub fn ask(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
         self.items = 0;
         let keys = self.scope(&BLOCK, document, place, Vocabulary::KEYS)?;
@@ -231,7 +231,7 @@ impl Reader<'_> {
     }
 }
 
-/// The inverse of [`Reader::ask`], secrets included.
+/// The inverse of [`Reader::request`], secrets included.
 pub fn write(request: &Request) -> Value {
     let Request { target, request_id, note, action, warnings: _ } = request;
     let mut message = json::object();

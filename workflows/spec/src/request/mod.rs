@@ -24,7 +24,7 @@ pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A valid request.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// The scale set that it is about.
+    /// The scale set or group that the request is about.
     pub target: ScaleSetId,
     /// The idempotency key, if the author chose one.
     pub request_id: Option<String>,
@@ -32,7 +32,7 @@ pub struct Request {
     pub note: Option<String>,
     /// What to do.
     pub action: Action<Secret>,
-    /// What is allowed but doubtful. Equality ignores these.
+    /// Warnings about valid but doubtful input. Equality ignores them.
     pub warnings: Vec<String>,
 }
 
@@ -56,16 +56,16 @@ pub enum Action<S> {
     Delete {},
     /// Stop managing the set, and leave it running.
     Release {},
-    /// Steer a run.
+    /// Pause, resume, approve, cancel or roll back a run.
     Control {
-        /// How.
+        /// The control to apply to the run.
         control: Control,
-        /// Which run; by default, the one that was active when this was sent.
+        /// The run to control. By default, the run that was active when the request was sent.
         run_id: Option<String>,
     },
 }
 
-/// An operator's word to a run.
+/// An operator's command to a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
@@ -102,10 +102,10 @@ impl std::fmt::Display for Control {
     }
 }
 
-/// The terms of an `apply`.
+/// The content of an `apply` request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Apply<S> {
-    /// What the set should be.
+    /// The desired state of the set.
     pub model: Model<S>,
     /// How the change should reach its instances.
     #[serde(default)]
@@ -125,16 +125,16 @@ pub struct Apply<S> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Timeouts {
-    /// Creating the set.
+    /// The time limit for creating the set.
     #[serde(with = "humantime_serde")]
     pub create: Option<Duration>,
-    /// Updating it.
+    /// The time limit for updating the set.
     #[serde(with = "humantime_serde")]
     pub update: Option<Duration>,
-    /// Reading it.
+    /// The time limit for reading the set.
     #[serde(with = "humantime_serde")]
     pub read: Option<Duration>,
-    /// Deleting it.
+    /// The time limit for deleting the set.
     #[serde(with = "humantime_serde")]
     pub delete: Option<Duration>,
 }
@@ -142,11 +142,11 @@ pub struct Timeouts {
 /// A control for a whole campaign.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CampaignControl {
-    /// The image or scope that the campaign goes by.
+    /// The image or scope that identifies the campaign.
     pub target: CampaignId,
-    /// What it is to do.
+    /// The control to apply to the campaign.
     pub control: Control,
-    /// Which campaign; by default, the one that was under way when this was sent.
+    /// The campaign's run. By default, the run that was active when the request was sent.
     pub run_id: Option<String>,
     /// The idempotency key, if the author chose one.
     pub request_id: Option<String>,
@@ -154,17 +154,17 @@ pub struct CampaignControl {
     pub note: Option<String>,
 }
 
-/// Anything that a message may hold.
+/// Any request that a message may hold.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AnyRequest {
-    /// About one scale set.
+    /// A request for one scale set or group.
     Set(Request),
-    /// About a campaign.
+    /// A control for a campaign.
     Campaign(CampaignControl),
 }
 
 impl AnyRequest {
-    /// What it is about.
+    /// The scale set, group or campaign that the request is about.
     pub fn subject(&self) -> TargetId {
         match self {
             Self::Set(request) => (&request.target).into(),
@@ -201,7 +201,7 @@ pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> 
     read_all(bytes, origin)?.into_iter().map(set).collect()
 }
 
-/// As [`read`], where controls for campaigns are welcome too.
+/// As [`read`], but also accepts controls for campaigns.
 pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Problems> {
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
     let mut reader = Reader::new(Some(origin));
@@ -229,7 +229,7 @@ impl Request {
         })
     }
 
-    /// One JSON request that reads as this one, with what `env` and `file` referred to written in.
+    /// The request as a JSON message, with its `env` and `file` references resolved.
     pub fn to_message(&self) -> SecretString {
         envelope::write(self).to_string().into()
     }

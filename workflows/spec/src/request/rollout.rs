@@ -1,7 +1,7 @@
 //! The `rollout` keys.
 //!
-//! To add one, give [`Rollout`] a member and [`KEYS`] a line of the same name. Its default is the member's,
-//! and its checks, its schema and its line in the reference follow. A test keeps the two lists in step.
+//! To add a key, give [`Rollout`] a field and [`KEYS`] a line of the same name. Its default is the field's, and its
+//! checks, its schema and its line in the reference follow. A test keeps the two lists in step.
 
 use std::fmt;
 use std::str::FromStr;
@@ -28,36 +28,36 @@ use crate::{Disruption, UpgradeMode};
 pub struct Rollout {
     /// Whether instances are touched at all.
     pub mode: RolloutMode,
-    /// How many may be down at once.
+    /// How many instances may be down at once.
     pub max_unavailable: MaxUnavailable,
-    /// How many go first, on their own.
+    /// How many instances are rolled first, as canaries.
     pub canary: usize,
-    /// How long they must stay healthy.
+    /// How long the canaries must stay healthy.
     #[serde(with = "humantime_serde")]
     pub canary_soak: Duration,
-    /// Whether the rest then wait for a person.
+    /// Whether the other instances wait for approval after the canaries.
     pub require_approval: bool,
-    /// How long one has to turn healthy.
+    /// How long an instance has to become healthy.
     #[serde(with = "humantime_serde")]
     pub health_timeout: Duration,
-    /// How many may fail before the run stops.
+    /// How many instances may fail before the run stops.
     pub max_failed: usize,
-    /// What it does then.
+    /// What the run does when more than `max_failed` instances have failed.
     pub on_failure: OnFailure,
-    /// Which are reimaged.
+    /// Which instances are reimaged.
     pub reimage: Reimage,
     /// The most that the plan may disrupt.
     pub max_disruption: Disruption,
     /// What to do about instances that are protected from scale set actions.
     pub protected: Protected,
-    /// The hook to ask before each is taken down.
+    /// The webhook that drains each instance before it is taken down.
     pub drain: Option<Drain>,
-    /// When work may start. With none, at any time.
+    /// The maintenance windows in which work may start. With none, work may start at any time.
     pub window: Vec<Window>,
 }
 
 impl Rollout {
-    /// A refusal for each key that is set and cannot be honoured in `mode`, where that is known only from Azure.
+    /// A refusal for each key that is set and that `mode` cannot honour. A `roll` learns the mode only from Azure.
     pub fn refusals_in(&self, mode: UpgradeMode) -> Vec<String> {
         let set = write(self);
         let pacing = pacing_fields().chain([&MODE]);
@@ -179,7 +179,7 @@ const fn any_mode(field: &Field) -> Key {
 }
 
 impl Reader<'_> {
-    /// Reads the `rollout` section, if there is one, and holds it to `spec`, if there is one.
+    /// Reads the optional `rollout` section, and checks it against `spec` if the request has one.
     pub fn rollout(&mut self, section: Option<(&Node, &Place)>, spec: Option<&Spec>) -> Option<Rollout> {
         let mut rollout = Rollout::default();
         let mut paced: Vec<Place> = Vec::new();
@@ -189,7 +189,7 @@ impl Reader<'_> {
             let keys = self.scope(&BLOCK, node, place.clone(), Vocabulary::KEYS)?;
             match serde_json::from_value(keys.lay_out(Vocabulary::KEYS.kind).0) {
                 Ok(given) => rollout = given,
-                // A key that was refused leaves a gap, which is no second fault.
+                // An invalid key has been reported already, and the gap that it leaves is not a second problem.
                 Err(_) if self.problems.count() > reported => {}
                 Err(_) => {
                     self.problems.add(place, "has a value that its key does not take; see docs/arguments.md");
@@ -249,7 +249,7 @@ pub enum OnFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Protected {
-    /// Leave it, and say so.
+    /// Skip the instance, and report that.
     Skip,
     /// Wait until the protection is lifted.
     Wait,
@@ -259,20 +259,20 @@ pub enum Protected {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reimage {
-    /// Those that cannot get the change any other way.
+    /// Reimage the instances that cannot get the change any other way.
     WhenNeeded,
-    /// Every one.
+    /// Reimage every instance.
     Always,
-    /// None; a change that needs it is refused.
+    /// Reimage no instance, and refuse a change that needs a reimage.
     Never,
 }
 
 /// How many instances may be down at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxUnavailable {
-    /// So many.
+    /// A number of instances.
     Count(usize),
-    /// This share of the set.
+    /// A percentage of the set's instances.
     Percent(u8),
 }
 

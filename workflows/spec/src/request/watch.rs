@@ -1,4 +1,4 @@
-//! What rollset goes on doing for a set once a run has ended.
+//! The `drift` and `follow_image` keys: what rollset does for a set between requests.
 
 use std::time::Duration;
 
@@ -28,12 +28,12 @@ pub const WAVE_SOAK: Field = Field::plain(
     "How long after this set's wave the next one starts. By default `0s`.",
 );
 
-/// The standing orders that a request gives.
+/// A request's settings for drift checks and for following an image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Automation {
     /// What to do about drift, if the request says.
     pub drift: Option<DriftPolicy>,
-    /// The set's place among its image's followers, if it is to be one.
+    /// The set's wave in its image's campaigns, if the set is to follow the image.
     pub follow_image: Option<FollowImage>,
 }
 
@@ -41,16 +41,16 @@ pub struct Automation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DriftPolicy {
-    /// Say what differs.
+    /// Report the differences.
     #[default]
     Report,
-    /// Say so, and start a run that puts it right.
+    /// Report the differences, and start a run that repairs them.
     Repair,
-    /// Do not look.
+    /// Skip the check.
     Off,
 }
 
-/// A set's place in the campaigns of its image.
+/// A set's wave in the campaigns of its image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FollowImage {
     /// Lower waves go first.
@@ -61,7 +61,8 @@ pub struct FollowImage {
 }
 
 impl FollowImage {
-    /// Why a set like this cannot follow `image`, if it cannot.
+    /// Why `set` cannot follow `image`, if it cannot. Automatic OS upgrade takes only the version `latest`:
+    /// <https://github.com/hashicorp/terraform-provider-azurerm/issues/8301>
     pub fn refusal(set: &Live, image: Option<&Image>) -> Option<&'static str> {
         if set.automatic_os_upgrade() {
             Some(
@@ -76,7 +77,7 @@ impl FollowImage {
 }
 
 impl Reader<'_> {
-    /// `set` is the spec's body, where there is one to hold the keys to.
+    /// Reads the automation keys, and checks them against `set`, the spec's body, if the request has one.
     pub(super) fn watch(&mut self, keys: &Draft, set: Option<&Live>) -> Automation {
         let refusal = set.and_then(|set| FollowImage::refusal(set, set.image().as_ref()));
         if let Some((place, rule)) = keys.written_at(&FOLLOW).zip(refusal) {

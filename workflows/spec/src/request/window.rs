@@ -51,7 +51,8 @@ impl Window {
         spans.filter(|(_, end)| now < *end).map(|(start, _)| start).min().filter(|start| now < *start)
     }
 
-    /// From yesterday's, which may still be open, to a fortnight's, since a clock change can swallow one.
+    /// The window's spans from yesterday, which may still be open, for two weeks, since a clock change can skip
+    /// one.
     fn spans_around(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         let today = self.time_zone.0.to_datetime(now).date();
         let dates = std::iter::successors(today.yesterday().ok(), |date| date.tomorrow().ok()).take(16);
@@ -59,7 +60,7 @@ impl Window {
             self.days.is_empty()
                 || self.days.contains(&Day(date.weekday().to_monday_zero_offset().unsigned_abs()))
         };
-        // A time that the clocks skip is taken as that much later, and one that they repeat as its first.
+        // A time that a clock change skips moves later by the gap. A repeated time means its first occurrence.
         let instant =
             |date: Date, clock: Clock| self.time_zone.0.to_timestamp(date.to_datetime(clock.0)).ok();
         let span = move |date: Date| {
@@ -70,7 +71,7 @@ impl Window {
     }
 }
 
-/// Counted from Monday.
+/// A day of the week, counted from Monday as 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Day(u8);
 
@@ -123,7 +124,7 @@ impl Default for Zone {
 impl FromStr for Zone {
     type Err = ParseError;
 
-    /// From the copy of the database in the binary, so that every worker agrees, with or without one of its own.
+    /// Uses the time zone database in the binary, so that all workers agree whatever their hosts have.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let zone = TimeZoneDatabase::bundled().get(text.trim());
         zone.map(Self).map_err(|_| ParseError("must be an IANA time zone, such as `Europe/Berlin` or `UTC`"))

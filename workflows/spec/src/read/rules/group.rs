@@ -18,10 +18,10 @@ use crate::group::images::{self, Standing};
 use crate::read::draft::Held;
 use crate::{Secret, json};
 
-/// What the largest VM sizes take.
+/// The most data disks that the largest VM sizes take.
 const MAX_DISKS_EACH: u64 = 64;
 
-/// Each is a resource that every look at the group lists and compares.
+/// The most disks in a group. Every poll lists and compares each of them.
 const MAX_DISKS: u64 = 1000;
 
 impl Rules<'_, '_> {
@@ -100,7 +100,7 @@ impl Rules<'_, '_> {
         self.identity_ids(&IDENTITY_TYPE, &IDENTITY_IDS);
     }
 
-    /// A new name or password replaces a VM, which would be gone by the time that Azure objected.
+    /// A new user name or password replaces a VM, so Azure's own check would come after the VM was deleted.
     fn group_account(&mut self) {
         let spec = self.spec;
         let is_windows = self.is_windows();

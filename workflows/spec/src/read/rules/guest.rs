@@ -11,7 +11,7 @@ use crate::catalog::os::{
 use crate::field::Field;
 use crate::read::Draft;
 
-/// As the compute API lists them for `adminUsername`.
+/// The names that the Compute API's documentation of `adminUsername` disallows.
 const RESERVED_NAMES: &str = "1 123 a actuser adm admin admin1 admin2 administrator aspnet backup console david guest john \
     owner root server sql support support_388945a0 sys test test1 test2 test3 user user1 user2 user3 user4 user5";
 
@@ -29,8 +29,8 @@ impl Rules<'_, '_> {
             self.refuse(spec.has(&CUSTOM_DATA) && !self.is_legacy(), &CUSTOM_DATA, rule, &[]);
             return;
         }
-        // A new name replaces the set, which would be gone by the time that Azure objected. It is only a
-        // warning so that a set which has such a name can still be adopted.
+        // A new user name replaces the set, so Azure's own check would come after the set was deleted. This is only
+        // a warning, so that a set which has such a name can still be adopted.
         self.warn(spec.text(&ADMIN_USERNAME).is_some_and(is_reserved), &ADMIN_USERNAME, RESERVED, &[]);
         let both = self.is_legacy() && self.is_windows() && spec.has(&NO_PASSWORD_LOGIN);
         self.refuse(

@@ -43,7 +43,7 @@ impl Rules<'_, '_> {
         self.refuse_in(self.spec, broken, field, rule, others);
     }
 
-    /// The same for a field of a list's item.
+    /// As [`Self::refuse`], for a field of a list item.
     fn refuse_in(&mut self, scope: &Draft, broken: bool, field: &Field, rule: &str, others: &[&Field]) {
         if broken {
             let place =

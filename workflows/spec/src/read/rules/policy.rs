@@ -72,7 +72,7 @@ impl Rules<'_, '_> {
         let pinned = automatic_os && self.has_pinned_image();
         let unpin = "needs an image that is not pinned; \
              use version `latest` or a gallery image with no version, or turn this off";
-        // The legacy type never checked what follows, so existing definitions break these rules.
+        // Terraform's legacy type never had the remaining rules, so working definitions break them.
         if self.is_legacy() {
             self.warn(pinned, &AUTOMATIC_OS_UPGRADE, unpin, &[]);
             return;
