@@ -37,12 +37,12 @@ async fn every_read_and_write_of_a_groups_kinds_is_understood() {
     for path in entries("recordings").iter().filter(|path| path.extension().unwrap() == "jsonl") {
         let recording = Exchange::read_all(path);
         for (index, exchange) in recording.iter().enumerate() {
-            let Some((id, part, action)) = subject(&exchange.url) else { continue };
+            let Some((id, key, action)) = subject(&exchange.url) else { continue };
             eprintln!("{}:{}", path.display(), index + 1);
             let body = exchange.request_body.clone();
             let write = match (exchange.method.as_str(), action.as_str()) {
                 ("GET", "") => {
-                    tally.count(read(exchange, &id, &part).await);
+                    tally.count(read(exchange, &id, &key).await);
                     continue;
                 }
                 ("PUT", "") => ResourceWrite::Update(Update::Put(body), None),
@@ -52,7 +52,7 @@ async fn every_read_and_write_of_a_groups_kinds_is_understood() {
                 ("POST", "start") => ResourceWrite::Start,
                 _ => continue,
             };
-            send(exchange, &id, &Write::Resource(part, Box::new(write)), &recording[index + 1..], &mut tally)
+            send(exchange, &id, &Write::Resource(key, Box::new(write)), &recording[index + 1..], &mut tally)
                 .await;
         }
     }
@@ -67,8 +67,8 @@ fn subject(url: &Url) -> Option<(ScaleSetId, ResourceKey, String)> {
     };
     let is_it =
         |it: &ResourceKind| it.arm_type().join("/").eq_ignore_ascii_case(&format!("{provider}/{kind}"));
-    let part = ResourceKey::new(ResourceKind::ALL.into_iter().find(is_it)?, *name);
-    Some((ScaleSetId::of_group(subscription, resource_group, "any").unwrap(), part, rest.join("/")))
+    let key = ResourceKey::new(ResourceKind::ALL.into_iter().find(is_it)?, *name);
+    Some((ScaleSetId::of_group(subscription, resource_group, "any").unwrap(), key, rest.join("/")))
 }
 
 /// The resource group, and listings with nothing in them, so that the resource is asked for by name.
@@ -76,12 +76,12 @@ fn surroundings(url: &Url) -> Option<Value> {
     subject(url).is_none().then(|| json!({ "location": "westeurope", "value": [] }))
 }
 
-async fn read(exchange: &Exchange, id: &ScaleSetId, part: &ResourceKey) -> &'static str {
-    let look = async |arm: &rollset_adapters::Arm| arm.group(id, std::slice::from_ref(part)).await;
+async fn read(exchange: &Exchange, id: &ScaleSetId, key: &ResourceKey) -> &'static str {
+    let look = async |arm: &rollset_adapters::Arm| arm.group(id, std::slice::from_ref(key)).await;
     let (snapshot, (_, asked)) = exchange.answer_among(surroundings, look).await;
     assert!(asked.path().eq_ignore_ascii_case(exchange.url.path()), "{asked}");
     let snapshot = snapshot.unwrap();
-    let Some(live) = snapshot.inventory.get(part) else {
+    let Some(live) = snapshot.inventory.get(key) else {
         assert_eq!(exchange.status, 404);
         return "a resource that does not exist";
     };
@@ -91,7 +91,7 @@ async fn read(exchange: &Exchange, id: &ScaleSetId, part: &ResourceKey) -> &'sta
         (live.etag(), live.location()),
         (exchange.body["etag"].as_str(), text(&exchange.body["location"]))
     );
-    match part.kind {
+    match key.kind {
         ResourceKind::Vm => {
             assert_instances(
                 &snapshot.machines.into_values().collect::<Vec<_>>(),

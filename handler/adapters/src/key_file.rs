@@ -9,7 +9,7 @@ use secrecy::zeroize::Zeroizing;
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::NamedTempFile;
 
-use crate::{SetupError, private};
+use crate::{SetupError, private_files};
 
 /// Reads `sealing.key` in `dir`, first creating it with one random key if there is none.
 ///
@@ -18,13 +18,13 @@ use crate::{SetupError, private};
 pub fn key_file(dir: &Path) -> Result<SecretString, SetupError> {
     let path = dir.join("sealing.key");
     if !path.try_exists().map_err(SetupError::file("read", &path))? {
-        private::create_dir(dir)?;
+        private_files::create_dir(dir)?;
         create(dir, &path).map_err(SetupError::file("create", &path))?;
         // Losing the key loses its secrets, so even a process that lost the race syncs the file's name.
-        private::sync_dir(dir)?;
+        private_files::sync_dir(dir)?;
     }
     let file = File::open(&path).map_err(SetupError::file("read", &path))?;
-    if private::is_exposed(&file.metadata().map_err(SetupError::file("read", &path))?) {
+    if private_files::is_exposed(&file.metadata().map_err(SetupError::file("read", &path))?) {
         return Err(SetupError::KeyExposed { path });
     }
     let text = SecretString::from(io::read_to_string(file).map_err(SetupError::file("read", &path))?);

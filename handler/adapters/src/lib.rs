@@ -27,7 +27,7 @@ mod error;
 mod http;
 mod key_file;
 mod key_vault;
-mod private;
+mod private_files;
 mod service_bus;
 mod sqlite;
 mod tokens;

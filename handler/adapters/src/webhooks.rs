@@ -26,8 +26,8 @@ pub struct HttpWebhooks {
 
 impl HttpWebhooks {
     /// `notify_url` is sent every change of a run's state.
-    pub fn new(listener: Option<Url>) -> Self {
-        Self { listener, http: LazyHttp::new(DRAIN_TIMEOUT) }
+    pub fn new(notify_url: Option<Url>) -> Self {
+        Self { listener: notify_url, http: LazyHttp::new(DRAIN_TIMEOUT) }
     }
 
     /// An error never holds the URL, whose query is often the hook's key, nor anything that the hook said.

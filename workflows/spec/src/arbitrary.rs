@@ -14,7 +14,7 @@ use crate::{Origin, read};
 const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 
 /// Arguments that are declared optional, but that a rule or any working scale set needs.
-const USUAL: &[&str] = &[
+const ALWAYS_GIVEN: &[&str] = &[
     "admin_password",
     "admin_ssh_key",
     "capacity",
@@ -42,9 +42,10 @@ const TOGETHER: &[&[&str]] = &[
 
 /// A valid `apply` request of one of the four types. The same seed gives the same request.
 pub fn arbitrary_request(seed: u64) -> Value {
-    let mut draw = Draw { state: seed, windows: false, density: 0 };
-    let kind = *draw.pick(&ResourceType::ALL);
-    draw.windows = kind == ResourceType::Windows || (kind != ResourceType::Linux && draw.chance(50));
+    let mut generator = Generator { state: seed, windows: false, density: 0 };
+    let kind = *generator.pick(&ResourceType::ALL);
+    generator.windows =
+        kind == ResourceType::Windows || (kind != ResourceType::Linux && generator.chance(50));
     let arguments = catalog::arguments(kind);
     let request = |spec: &Map<String, Value>| {
         json!({
@@ -60,22 +61,22 @@ pub fn arbitrary_request(seed: u64) -> Value {
 
     let mut spec = Map::new();
     while !is_valid(&spec) {
-        spec = draw.block(arguments, 0);
+        spec = generator.block(arguments, 0);
         spec.insert("name".to_owned(), format!("set{}", seed % 1_000_000).into());
     }
-    draw.density = 45;
+    generator.density = 45;
     let singly = arguments
         .entries
         .iter()
         .map(|entry| std::slice::from_ref(&entry.name))
         .filter(|name| name != &["name"]);
     for names in TOGETHER.iter().copied().chain(singly) {
-        if draw.chance(50) {
+        if generator.chance(50) {
             let mut candidate = spec.clone();
             for entry in
                 arguments.entries.iter().filter(|entry| names.contains(&entry.name) && !entry.is_output())
             {
-                candidate.insert(entry.name.to_owned(), draw.content(entry.name, &entry.content, 0));
+                candidate.insert(entry.name.to_owned(), generator.content(entry.name, &entry.content, 0));
             }
             if is_valid(&candidate) {
                 spec = candidate;
@@ -85,14 +86,14 @@ pub fn arbitrary_request(seed: u64) -> Value {
     request(&spec)
 }
 
-struct Draw {
+struct Generator {
     state: u64,
     windows: bool,
     /// The percentage of optional arguments to give.
     density: u64,
 }
 
-impl Draw {
+impl Generator {
     /// A number below `bound`, by the `SplitMix64` algorithm.
     fn below(&mut self, bound: u64) -> u64 {
         self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -123,8 +124,8 @@ impl Draw {
         let mut drawn = Map::new();
         for entry in block.entries.iter().filter(|e| !e.is_alias && !e.is_output() && !e.name.contains(other))
         {
-            let is_usual = USUAL.contains(&entry.name) || entry.name.contains(own);
-            if entry.is_required || is_usual || self.chance(self.density) {
+            let is_always_given = ALWAYS_GIVEN.contains(&entry.name) || entry.name.contains(own);
+            if entry.is_required || is_always_given || self.chance(self.density) {
                 drawn.insert(entry.name.to_owned(), self.content(entry.name, &entry.content, index));
             }
         }

@@ -84,14 +84,15 @@ impl Image {
     /// The image without its version, which means `latest`. `None` for a managed image, which has no versions.
     pub fn family(&self) -> Option<Self> {
         let (family, _) = self.split()?;
-        Some(self.respelt(family.to_owned(), "latest"))
+        Some(self.with_path(family.to_owned(), "latest"))
     }
 
     /// The same image at another version.
     #[must_use]
     pub fn at(&self, version: &str) -> Self {
-        self.split()
-            .map_or(self.clone(), |(family, _)| self.respelt(format!("{family}/versions/{version}"), version))
+        self.split().map_or(self.clone(), |(family, _)| {
+            self.with_path(format!("{family}/versions/{version}"), version)
+        })
     }
 
     /// Splits the image into its gallery definition's path and its version. `None` for a managed image.
@@ -117,7 +118,7 @@ impl Image {
         }
     }
 
-    fn respelt(&self, path: String, version: &str) -> Self {
+    fn with_path(&self, path: String, version: &str) -> Self {
         match self.clone() {
             Self::Id(_) => Self::Id(path),
             Self::Shared(_) => Self::Shared(path),

@@ -49,7 +49,7 @@ mod problem;
 mod read;
 mod request;
 mod secret;
-mod subject;
+mod target;
 mod text;
 mod write;
 
@@ -70,14 +70,14 @@ pub use plan::update::{Update, release, update};
 pub use plan::{Change, Disruption, Plan, PlanKind, plan};
 pub use problem::{ParseError, Problem, Problems};
 pub use read::{Origin, Sources};
+pub use request::automation::{Automation, DriftPolicy, FollowImage};
 pub use request::drain::{Drain, OnTimeout};
 pub use request::envelope::check_run_id;
 pub use request::rollout::{MaxUnavailable, OnFailure, Protected, Reimage, Rollout, RolloutMode};
-pub use request::watch::{Automation, DriftPolicy, FollowImage};
 pub use request::window::Window;
 pub use request::{
     Action, AnyRequest, Apply, CampaignControl, Control, MAX_REQUEST_BYTES, Request, Timeouts, read, read_all,
 };
 pub use secret::{Secret, Slot};
-pub use subject::{CampaignId, Scope, TargetId};
+pub use target::{CampaignId, Scope, TargetId};
 pub use text::printable;

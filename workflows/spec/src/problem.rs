@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::text::abridged;
+use crate::text::truncated;
 
 /// Past this many, more problems tell the reader nothing and only cost memory.
 const MAX_PROBLEMS: usize = 500;
@@ -48,12 +48,12 @@ impl fmt::Display for Problem {
 /// Every problem found in an input, in the order of the text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems {
-    found: Vec<Found>,
+    found: Vec<Entry>,
     left_out: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Found {
+struct Entry {
     problem: Problem,
     /// The problem as a line of text, with nothing that the input's author wrote.
     without_values: String,
@@ -70,7 +70,7 @@ impl Problems {
         self.lines(|found| found.without_values.clone())
     }
 
-    fn lines(&self, show: impl Fn(&Found) -> String) -> String {
+    fn lines(&self, show: impl Fn(&Entry) -> String) -> String {
         let rest = (self.left_out > 0).then(|| format!("and {} more", self.left_out));
         self.found.iter().map(show).chain(rest).collect::<Vec<_>>().join("\n")
     }
@@ -89,14 +89,14 @@ impl Problems {
 
     /// Adds a problem whose `message` quotes the input. `without_values` is the form that is safe to store.
     pub(crate) fn add_quoting(&mut self, place: &Place, message: &str, without_values: &str) {
-        self.insert(place, place.field().to_owned(), abridged(message, 400), without_values);
+        self.insert(place, place.field().to_owned(), truncated(message, 400), without_values);
     }
 
     /// Adds a problem with `key`, a name that the author chose within `place`.
     pub(crate) fn add_for_key(&mut self, place: &Place, key: &str, message: impl Into<String>) {
         let message = message.into();
         let without_values = format!("a key here {message}");
-        let shown = if key.is_empty() { "\"\"".to_owned() } else { abridged(key, 64) };
+        let shown = if key.is_empty() { "\"\"".to_owned() } else { truncated(key, 64) };
         self.insert(place, place.child(&shown).path, message, &without_values);
     }
 
@@ -109,7 +109,7 @@ impl Problems {
         let index = self.found.partition_point(|f| (f.problem.line, f.problem.column) <= (line, column));
         let problem = Problem { field, line, column, message };
         let without_values = format!("{line}:{column}: {}: {without_values}", place.field());
-        self.found.insert(index, Found { problem, without_values });
+        self.found.insert(index, Entry { problem, without_values });
     }
 
     pub(crate) fn is_full(&self) -> bool {

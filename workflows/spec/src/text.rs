@@ -14,7 +14,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Shortens `text` to `limit` characters by cutting its middle, since ids and keys differ at the end.
-pub fn abridged(text: &str, limit: usize) -> String {
+pub fn truncated(text: &str, limit: usize) -> String {
     let length = text.chars().count();
     if length <= limit {
         return printable(text);

@@ -52,7 +52,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
             if let Content::Value(field, via) = entry.content
                 && (entry.is_required
                     || field.default_in(kind).is_some_and(|default| !field.is_unset_value(&default)))
-                && let Some(value) = silence(field, via, entry.is_required)
+                && let Some(value) = unset_argument(field, via, entry.is_required)
             {
                 written.entry(entry.name).or_insert(value);
             }
@@ -62,7 +62,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
 }
 
 /// The argument's value that means "not set", if there is one.
-fn silence(field: &Field, via: Via, is_required: bool) -> Option<Value> {
+fn unset_argument(field: &Field, via: Via, is_required: bool) -> Option<Value> {
     match field.kind {
         Kind::Size(..) if is_required => Some(0.into()),
         _ => via.to_argument(field.unset_value()?),

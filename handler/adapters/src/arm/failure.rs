@@ -58,6 +58,6 @@ fn is_code(text: &str) -> bool {
 }
 
 /// The error for a 2xx reply with an unexpected body, such as one from a proxy.
-pub(super) fn garbled(what: &str) -> ArmError {
+pub(super) fn malformed(what: &str) -> ArmError {
     ArmError::new(ErrorClass::Conflict, "UnreadableReply", what)
 }

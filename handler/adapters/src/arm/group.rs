@@ -13,7 +13,7 @@ use super::{API_VERSION, Arm, group_path, instances, operation};
 const RESOURCE_GROUP_API_VERSION: &str = "2021-04-01";
 
 /// How many VMs are read at once. Each needs a GET, because a resource group's list lacks power states.
-const AT_ONCE: usize = 8;
+const CONCURRENT_READS: usize = 8;
 
 /// Azure reserves a NIC for three minutes after its VM is deleted or fails, which outlasts a conflict's retries:
 /// <https://github.com/Azure/karpenter-provider-azure/issues/92>
@@ -21,7 +21,7 @@ const NIC_IS_RESERVED: &str = "NicReservedForAnotherVm";
 
 /// rollset writes resources in dependency order, so these codes first mean that one resource provider lags behind
 /// another, and are retried as conflicts.
-const LAGS: [&str; 7] = [
+const PROVIDER_LAG: [&str; 7] = [
     "InUseNetworkSecurityGroupCannotBeDeleted",
     "InvalidResourceReference",
     "NetworkInternalOperationError",
@@ -45,7 +45,7 @@ impl Arm {
         self.url_of([&group_path(id)[..], &["providers"], &kind.arm_type(), rest].concat(), api_version(kind))
     }
 
-    pub(super) async fn sight(
+    pub(super) async fn group_snapshot(
         &self,
         id: &ScaleSetId,
         expected: &[ResourceKey],
@@ -61,49 +61,49 @@ impl Arm {
             let named = entries
                 .into_iter()
                 .filter_map(|entry| Some((ResourceKey::new(kind, entry["name"].as_str()?), entry)));
-            resources.extend(named.map(|(part, entry)| (part, Live::new(entry))));
+            resources.extend(named.map(|(key, entry)| (key, Live::new(entry))));
         }
-        snapshot.unlisted = expected.iter().filter(|part| !resources.contains_key(part)).cloned().collect();
-        let vms =
-            resources.keys().filter(|part| part.kind == ResourceKind::Vm && part.number_in(id).is_some());
-        let singly: Vec<_> = vms.chain(&snapshot.unlisted).cloned().collect();
+        snapshot.unlisted = expected.iter().filter(|key| !resources.contains_key(key)).cloned().collect();
+        let vms = resources.keys().filter(|key| key.kind == ResourceKind::Vm && key.number_in(id).is_some());
+        let to_read: Vec<_> = vms.chain(&snapshot.unlisted).cloned().collect();
 
-        let mut read = stream::iter(singly).map(|part| self.read_part(id, part)).buffered(AT_ONCE);
-        while let Some((part, live)) = read.try_next().await? {
+        let mut read =
+            stream::iter(to_read).map(|key| self.read_resource(id, key)).buffered(CONCURRENT_READS);
+        while let Some((key, live)) = read.try_next().await? {
             let Some(live) = live else {
-                resources.remove(&part);
+                resources.remove(&key);
                 continue;
             };
-            if part.kind == ResourceKind::Vm {
+            if key.kind == ResourceKind::Vm {
                 snapshot
                     .machines
-                    .extend(instances::read(live.body())?.map(|instance| (part.clone(), instance)));
+                    .extend(instances::read(live.body())?.map(|instance| (key.clone(), instance)));
             }
-            resources.insert(part, live);
+            resources.insert(key, live);
         }
         Ok(snapshot)
     }
 
-    async fn read_part(
+    async fn read_resource(
         &self,
         id: &ScaleSetId,
-        part: ResourceKey,
+        key: ResourceKey,
     ) -> Result<(ResourceKey, Option<Live>), ArmError> {
-        let mut url = self.kind_url(id, part.kind, &[&part.name]);
-        if part.kind == ResourceKind::Vm {
+        let mut url = self.kind_url(id, key.kind, &[&key.name]);
+        if key.kind == ResourceKind::Vm {
             url.query_pairs_mut().append_pair("$expand", "instanceView");
         }
-        Ok((part, self.get(id, url).await?.map(Live::new)))
+        Ok((key, self.get(id, url).await?.map(Live::new)))
     }
 
-    pub(super) async fn write_part(
+    pub(super) async fn write_resource(
         &self,
         id: &ScaleSetId,
-        part: &ResourceKey,
+        key: &ResourceKey,
         write: &ResourceWrite,
         permit: Permit<'_>,
     ) -> Result<OperationStatus, ArmError> {
-        let url = |action: &[&str]| self.kind_url(id, part.kind, &[&[part.name.as_str()], action].concat());
+        let url = |action: &[&str]| self.kind_url(id, key.kind, &[&[key.name.as_str()], action].concat());
         let call = match write {
             ResourceWrite::Create(body) => Call::create(url(&[]), body, permit),
             ResourceWrite::Update(update, etag) => Call::update(url(&[]), update, etag.as_deref(), permit),
@@ -122,7 +122,7 @@ impl Arm {
                 ErrorClass::Conflict
             }
             _ if error.code == NIC_IS_RESERVED => ErrorClass::Retry,
-            _ if LAGS.contains(&error.code.as_str()) => ErrorClass::Conflict,
+            _ if PROVIDER_LAG.contains(&error.code.as_str()) => ErrorClass::Conflict,
             _ => error.class,
         };
         Err(ArmError { class, ..error })

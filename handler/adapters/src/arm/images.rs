@@ -35,7 +35,7 @@ impl Arm {
                 let url = self.url_of(regional.into_iter().chain(path), super::API_VERSION);
                 // Unlike ARM's other lists, the list of marketplace versions is a bare array.
                 let Value::Array(entries) = self.exchange(None, Call::get(url)).await?.body else {
-                    return Err(failure::garbled("a list of image versions is not an array"));
+                    return Err(failure::malformed("a list of image versions is not an array"));
                 };
                 entries
             }

@@ -14,7 +14,7 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
     let id = entry["instanceId"].as_str().or(entry["name"].as_str());
     // The id goes back to Azure in calls, where `*` would mean every instance.
     let is_name = |id: &&str| !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
-    let id = id.filter(is_name).ok_or_else(|| failure::garbled("an instance has no usable id"))?;
+    let id = id.filter(is_name).ok_or_else(|| failure::malformed("an instance has no usable id"))?;
     let properties = &entry["properties"];
     let view = &properties["instanceView"];
     let provisioning_status = status(view, "provisioningstate/");

@@ -111,13 +111,13 @@ impl Arm {
         for _ in 0..MAX_PAGES {
             let mut page = self.exchange(id, Call::get(url)).await?.into_object()?;
             let Value::Array(items) = page["value"].take() else {
-                return Err(failure::garbled("a list has no `value`"));
+                return Err(failure::malformed("a list has no `value`"));
             };
             all.extend(items);
             *pages += 1;
             // An empty page can still have a `nextLink`.
             match page["nextLink"].as_str().filter(|link| !link.is_empty()) {
-                Some(link) => url = self.transport.vet(link)?,
+                Some(link) => url = self.transport.trusted_url(link)?,
                 None => return Ok(all),
             }
         }
@@ -179,7 +179,7 @@ impl Azure for Arm {
     }
 
     async fn group(&self, id: &ScaleSetId, expected: &[ResourceKey]) -> Result<GroupSnapshot, ArmError> {
-        self.sight(id, expected).await
+        self.group_snapshot(id, expected).await
     }
 
     async fn versions(
@@ -207,7 +207,7 @@ impl Azure for Arm {
 
     async fn poll(&self, operation: &Operation) -> Result<OperationStatus, ArmError> {
         let (Operation::Status(url) | Operation::Location(url)) = operation;
-        let reply = self.transport.send(Call::get(self.transport.vet(url)?)).await?;
+        let reply = self.transport.send(Call::get(self.transport.trusted_url(url)?)).await?;
         operation::polled(operation, &reply)
     }
 
@@ -223,7 +223,7 @@ impl Azure for Arm {
             Write::Update(update, etag) => {
                 Call::update(self.set_url(id, &[]), update, etag.as_deref(), permit)
             }
-            Write::Resource(part, write) => return self.write_part(id, part, write, permit).await,
+            Write::Resource(key, write) => return self.write_resource(id, key, write, permit).await,
             Write::Delete => call(Method::Delete, &[]),
             Write::CancelUpgrade => call(Method::Post, &["rollingUpgrades", "cancel"]),
             Write::StartOsUpgrade => call(Method::Post, &["osRollingUpgrade"]),

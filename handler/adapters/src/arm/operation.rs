@@ -31,7 +31,7 @@ pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationSt
         (Operation::Status(_), 200..300) => {
             let status = reply.body["status"]
                 .as_str()
-                .ok_or_else(|| failure::garbled("an operation has no `status`"))?;
+                .ok_or_else(|| failure::malformed("an operation has no `status`"))?;
             Ok(ended(status, &reply.body).unwrap_or_else(|| running(operation.clone())))
         }
         (Operation::Location(_), 202) => {

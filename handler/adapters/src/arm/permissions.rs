@@ -58,7 +58,7 @@ impl Arm {
             scope_path(scope).into_iter().chain(["providers", "Microsoft.Authorization", "permissions"]);
         let roles = self.list(None, self.url_of(path, AUTHORIZATION_API_VERSION)).await?;
         let roles = serde_json::from_value(roles.into());
-        roles.map(Permissions).map_err(|_| failure::garbled("a list of permissions cannot be read"))
+        roles.map(Permissions).map_err(|_| failure::malformed("a list of permissions cannot be read"))
     }
 }
 

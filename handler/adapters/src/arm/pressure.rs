@@ -10,10 +10,10 @@ use super::transport::Reply;
 
 /// The poll intervals to wait once only the reserve is left. By default that is the minute in which Compute's
 /// buckets are refilled.
-const MOST: u32 = 6;
+const MAX_POLLS: u32 = 6;
 
 /// Polling slows once a bucket is down to the first percentage, and is slowest at the second.
-const EASY_PERCENT: u64 = 50;
+const SLOW_PERCENT: u64 = 50;
 const RESERVE_PERCENT: u64 = 25;
 
 /// The size of each bucket that rollset uses, since the headers give only what is left:
@@ -74,9 +74,9 @@ fn of_compute(header: &str) -> u32 {
 }
 
 fn pressure(left: u64, size: u64) -> u32 {
-    let short_by = EASY_PERCENT.saturating_sub(left.saturating_mul(100) / size);
-    u32::try_from((short_by * u64::from(MOST)).div_ceil(EASY_PERCENT - RESERVE_PERCENT))
-        .map_or(MOST, |polls| polls.min(MOST))
+    let short_by = SLOW_PERCENT.saturating_sub(left.saturating_mul(100) / size);
+    u32::try_from((short_by * u64::from(MAX_POLLS)).div_ceil(SLOW_PERCENT - RESERVE_PERCENT))
+        .map_or(MAX_POLLS, |polls| polls.min(MAX_POLLS))
 }
 
 #[cfg(test)]
@@ -92,6 +92,9 @@ mod tests {
     fn the_emptiest_known_bucket_counts_and_the_queue_length_does_not() {
         let full = "Microsoft.Compute/VMScaleSetActionsSubscriptionMaximum;1499,Microsoft.Compute/VmssQueuedVMOperations;0";
         assert_eq!(of_compute(full), 0);
-        assert_eq!(of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")), MOST);
+        assert_eq!(
+            of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")),
+            MAX_POLLS
+        );
     }
 }

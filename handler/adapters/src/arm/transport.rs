@@ -114,7 +114,7 @@ impl Reply {
         if self.body.is_object() {
             Ok(self.body)
         } else {
-            Err(failure::garbled("a reply is not a JSON object"))
+            Err(failure::malformed("a reply is not a JSON object"))
         }
     }
 }
@@ -137,7 +137,7 @@ impl Transport {
     }
 
     /// A URL that came in a reply may be sent a token only if it leads back to the endpoint.
-    pub fn vet(&self, link: &str) -> Result<Url, ArmError> {
+    pub fn trusted_url(&self, link: &str) -> Result<Url, ArmError> {
         self.endpoint.url().join(link).ok().filter(|url| self.endpoint.same_origin(url)).ok_or_else(|| {
             let message =
                 format!("a reply links to somewhere other than {}, which gets no token", self.endpoint);
@@ -146,24 +146,27 @@ impl Transport {
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
-        let wire = Wire { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
-        let response =
-            self.tokens.send(&wire, &self.scope, call.request).await.map_err(|error| wire.failure(&error))?;
+        let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
+        let response = self
+            .tokens
+            .send(&checked, &self.scope, call.request)
+            .await
+            .map_err(|error| checked.failure(&error))?;
         let (status, headers, body) = response.deconstruct();
-        let body = body.collect().await.map_err(|error| wire.failure(&error))?;
+        let body = body.collect().await.map_err(|error| checked.failure(&error))?;
         Ok(Reply { status: status.into(), headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
 }
 
 /// Checks the permit after the token has been fetched, just before sending, and notes whether the call was sent.
-struct Wire<'a> {
+struct PermitCheck<'a> {
     http: &'a dyn HttpClient,
     permit: Option<Permit<'a>>,
     /// Whether Azure may have acted on the request.
     sent: AtomicBool,
 }
 
-impl Wire<'_> {
+impl PermitCheck<'_> {
     fn failure(&self, error: &azure_core::Error) -> ArmError {
         let (class, code) = if self.sent.load(Ordering::Relaxed) {
             (if self.permit.is_some() { ErrorClass::OutcomeUnknown } else { ErrorClass::Retry }, "NoReply")
@@ -180,7 +183,7 @@ impl Wire<'_> {
 }
 
 #[async_trait]
-impl HttpClient for Wire<'_> {
+impl HttpClient for PermitCheck<'_> {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         if self.permit.is_some_and(|permit| !permit.holds()) {
             return Err(azure_core::Error::with_message(
@@ -207,8 +210,8 @@ fn count(method: Method, status: Option<u16>) {
     }
 }
 
-impl fmt::Debug for Wire<'_> {
+impl fmt::Debug for PermitCheck<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wire").finish_non_exhaustive()
+        f.debug_struct("PermitCheck").finish_non_exhaustive()
     }
 }

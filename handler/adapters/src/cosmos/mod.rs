@@ -36,7 +36,7 @@ const FAILED_DEPENDENCY: u16 = 424;
 const MAX_LOADS: usize = 5;
 
 /// How many packed checkpoints a listing of them all reads at a time.
-const LOADS_AT_ONCE: usize = 16;
+const CONCURRENT_LOADS: usize = 16;
 
 /// One worker's connection to the container `targets`, partitioned by `/target`, in the database `rollset`.
 ///
@@ -134,18 +134,18 @@ impl CosmosStore {
         };
         match attempt().await {
             Err(Failure::Unauthorised) => self.connector.forget_token(),
-            settled => return settled,
+            outcome => return outcome,
         }
         attempt().await
     }
 
-    fn settle(&self, outcome: Result<ItemResponse, CosmosError>) -> Result<ItemResponse, Failure> {
+    fn charged(&self, outcome: Result<ItemResponse, CosmosError>) -> Result<ItemResponse, Failure> {
         outcome.inspect(|response| self.charge(&response.diagnostics())).map_err(|error| self.failed(error))
     }
 
     async fn read(&self, target: &Target, id: &str) -> Result<Option<(Etag, Document)>, StoreError> {
         let read = self.run(|container| async move {
-            let response = self.settle(container.read_item(key(target), id, None).await)?;
+            let response = self.charged(container.read_item(key(target), id, None).await)?;
             Ok((etag_of(&response)?, response.into_model::<Document>()?))
         });
         match read.await {
@@ -159,7 +159,7 @@ impl CosmosStore {
     async fn unpack(&self, etag: &Etag, checkpoint: Document) -> Result<Option<Value>, StoreError> {
         let Document { target, body, packed, .. } = checkpoint;
         let Some(patch) = packed else {
-            self.bases.note(&target, etag, None);
+            self.bases.remember(&target, etag, None);
             return document::parse(&body).map(Some);
         };
         let base = if let Some(known) = self.bases.named(&target, &patch.base) {
@@ -170,7 +170,7 @@ impl CosmosStore {
             found.into_base()?
         };
         let text = patch.applied_to(&base)?;
-        self.bases.note(&target, etag, Some(base));
+        self.bases.remember(&target, etag, Some(base));
         document::parse(&text).map(Some)
     }
 
@@ -185,7 +185,7 @@ impl CosmosStore {
                     container.replace_item(key, id, document, Some(options)).await
                 }
             };
-            etag_of(&self.settle(outcome)?)
+            etag_of(&self.charged(outcome)?)
         })
         .await
     }
@@ -262,7 +262,7 @@ impl Store for CosmosStore {
 
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         document::check(&commit.items)?;
-        let form = Form::of(commit, self.bases.beneath(commit));
+        let form = Form::of(commit, self.bases.of_replaced(commit));
         let (checkpoint, base) = (Document::checkpoint(commit, &form), Document::base(commit, &form));
         let outcome = if commit.items.is_empty() && base.is_none() {
             self.write(&checkpoint, commit.replaces.as_ref()).await
@@ -273,7 +273,7 @@ impl Store for CosmosStore {
             Err(Failure::Absent) if commit.replaces.is_some() => return Err(StoreError::Conflict),
             other => other?,
         };
-        self.bases.note(&commit.target, &etag, form.into_base());
+        self.bases.remember(&commit.target, &etag, form.into_base());
         Ok(etag)
     }
 
@@ -320,7 +320,7 @@ impl Store for CosmosStore {
             };
             Ok(body.map(|body| (row.target, body)))
         };
-        let opened = stream::iter(rows).map(open).buffered(LOADS_AT_ONCE);
+        let opened = stream::iter(rows).map(open).buffered(CONCURRENT_LOADS);
         opened
             .filter_map(|row: Result<_, StoreError>| std::future::ready(row.transpose()))
             .try_collect()

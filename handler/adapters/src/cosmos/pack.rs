@@ -28,7 +28,7 @@ const LARGEST: usize = 2 << 20;
 const PATCHES_TO_A_BASE: usize = 6;
 
 /// How many bytes of bases a process caches. A base that is not cached costs a read.
-const REMEMBERED: usize = 16 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 
 /// JSON text, compressed by Zstandard and in base64. For a patch, the text of its base is the dictionary.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,20 +131,20 @@ impl Bases {
     }
 
     /// The base of the revision that `commit` replaces. No other base is sure to exist when the commit lands.
-    pub fn beneath(&self, commit: &Commit) -> Option<Arc<Base>> {
+    pub fn of_replaced(&self, commit: &Commit) -> Option<Arc<Base>> {
         let known = self.lock();
         let (etag, base) = known.get(&commit.target)?;
         (Some(etag) == commit.replaces.as_ref()).then(|| Arc::clone(base))
     }
 
-    pub fn note(&self, target: &Target, etag: &Etag, base: Option<Arc<Base>>) {
+    pub fn remember(&self, target: &Target, etag: &Etag, base: Option<Arc<Base>>) {
         let mut known = self.lock();
         known.remove(target);
         let Some(base) = base else { return };
         let mut size = base.text.len();
         known.retain(|_, (_, other)| {
             size += other.text.len();
-            size <= REMEMBERED
+            size <= CACHE_BYTES
         });
         known.insert(target.clone(), (etag.clone(), base));
     }

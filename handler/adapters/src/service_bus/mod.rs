@@ -137,7 +137,7 @@ impl EntraTransport {
         for (name, value) in original.headers().iter() {
             let value = match name.as_str() {
                 "authorization" => continue,
-                "brokerproperties" => mend_properties(value.as_str())?,
+                "brokerproperties" => fix_properties(value.as_str())?,
                 _ => value.as_str().to_owned(),
             };
             request.insert_header(name.as_str().to_owned(), value);
@@ -169,7 +169,7 @@ impl legacy::HttpClient for EntraTransport {
 /// Rewrites the SDK's `BrokerProperties` header as Service Bus documents it: the date ends in `GMT` and not
 /// `+0000`, and all is printable ASCII:
 /// <https://github.com/MicrosoftDocs/azure-docs/blob/main/articles/service-bus-messaging/service-bus-rest-message-properties.md>
-fn mend_properties(header: &str) -> serde_json::Result<String> {
+fn fix_properties(header: &str) -> serde_json::Result<String> {
     let mut properties: Value = serde_json::from_str(header)?;
     if let Some(Value::String(date)) = properties.get_mut("ScheduledEnqueueTimeUtc") {
         *date = date.replace("+0000", "GMT");

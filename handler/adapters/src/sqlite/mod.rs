@@ -1,6 +1,6 @@
 //! The embedded store: one SQLite file, shared by every rollset process on the machine.
 
-mod lane;
+mod group_commit;
 mod schema;
 mod workers;
 
@@ -13,17 +13,17 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::lane::Lane;
-use self::workers::{Presence, Turn};
-use crate::{SetupError, document, private};
+use self::group_commit::GroupCommit;
+use self::workers::{OpenLock, WorkerLock};
+use crate::{SetupError, document, private_files};
 
 /// One worker's connection to the embedded store. Once it is dropped, the worker counts as gone.
 #[derive(Debug)]
 pub struct SqliteStore {
     // Reads have their own connection, so they go on while a write waits for the disk or another process.
-    reader: Lane,
-    writer: Lane,
-    presence: Presence,
+    reader: GroupCommit,
+    writer: GroupCommit,
+    worker_lock: WorkerLock,
 }
 
 impl SqliteStore {
@@ -32,12 +32,12 @@ impl SqliteStore {
     /// The folder must be on a local disk, since WAL mode shares memory between the processes.
     pub fn open(dir: &Path) -> Result<Self, SetupError> {
         let dir = &std::path::absolute(dir).map_err(SetupError::file("find", dir))?;
-        private::create_dir(dir)?;
-        let turn = Turn::wait(dir)?;
+        private_files::create_dir(dir)?;
+        let lock = OpenLock::wait(dir)?;
         Ok(Self {
-            writer: Lane::new(schema::connect(dir, &turn)?, TransactionBehavior::Immediate),
-            reader: Lane::new(schema::connect(dir, &turn)?, TransactionBehavior::Deferred),
-            presence: Presence::announce(dir, &turn)?,
+            writer: GroupCommit::new(schema::connect(dir, &lock)?, TransactionBehavior::Immediate),
+            reader: GroupCommit::new(schema::connect(dir, &lock)?, TransactionBehavior::Deferred),
+            worker_lock: WorkerLock::acquire(dir, &lock)?,
         })
     }
 }
@@ -134,11 +134,11 @@ impl Store for SqliteStore {
     }
 
     fn worker(&self) -> &WorkerId {
-        self.presence.id()
+        self.worker_lock.id()
     }
 
     fn is_gone(&self, worker: &WorkerId) -> bool {
-        self.presence.is_gone(worker)
+        self.worker_lock.is_gone(worker)
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::workers::Turn;
-use crate::{SetupError, private};
+use super::workers::OpenLock;
+use crate::{SetupError, private_files};
 
 const VERSION: i64 = 1;
 
@@ -40,12 +40,12 @@ const LOG_PAGES: u32 = 8000;
 ///
 /// The caller must hold the [`OpenLock`], because SQLite fails at once, whatever the busy timeout, when two
 /// connections both switch a new file to WAL.
-pub(super) fn connect(dir: &Path, _turn: &Turn) -> Result<Connection, SetupError> {
+pub(super) fn connect(dir: &Path, _open: &OpenLock) -> Result<Connection, SetupError> {
     let path = dir.join("rollset.db");
     // SQLite would make the file readable by all, and gives its journals the same mode. A file that exists
     // must not be opened here: closing it would drop every lock that SQLite holds on it in this process.
-    match private::file().create_new(true).open(&path) {
-        Ok(_) => private::sync_dir(dir)?,
+    match private_files::file().create_new(true).open(&path) {
+        Ok(_) => private_files::sync_dir(dir)?,
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         Err(error) => return Err(SetupError::file("create", &path)(error)),
     }

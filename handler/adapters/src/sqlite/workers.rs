@@ -8,21 +8,21 @@ use std::path::{Path, PathBuf};
 use rollset_engine::WorkerId;
 use uuid::Uuid;
 
-use crate::{SetupError, document, private};
+use crate::{SetupError, document, private_files};
 
 /// The exclusive lock that a process holds while it opens the store.
 ///
 /// Between its creation and its locking, a worker's file looks like a dead worker's. Creating and cleaning up both
 /// need this lock, so no clean-up sees that moment. Nor can [`WorkerLock::is_gone`], since no other worker knows
 /// the new id yet.
-pub(super) struct Turn {
+pub(super) struct OpenLock {
     _lock: File,
 }
 
-impl Turn {
+impl OpenLock {
     pub(super) fn wait(dir: &Path) -> Result<Self, SetupError> {
         let path = dir.join("open.lock");
-        let file = private::file().create(true).open(&path).map_err(SetupError::file("open", &path))?;
+        let file = private_files::file().create(true).open(&path).map_err(SetupError::file("open", &path))?;
         file.lock().map_err(SetupError::file("lock", &path))?;
         Ok(Self { _lock: file })
     }
@@ -30,17 +30,17 @@ impl Turn {
 
 /// The locked file that shows that this worker is alive.
 #[derive(Debug)]
-pub(super) struct Presence {
+pub(super) struct WorkerLock {
     id: WorkerId,
     path: PathBuf,
     _lock: File,
 }
 
-impl Presence {
+impl WorkerLock {
     /// Removes the files of dead workers, then creates and locks this worker's file.
-    pub(super) fn announce(dir: &Path, _turn: &Turn) -> Result<Self, SetupError> {
+    pub(super) fn acquire(dir: &Path, _open: &OpenLock) -> Result<Self, SetupError> {
         let dir = dir.join("workers");
-        private::create_dir(&dir)?;
+        private_files::create_dir(&dir)?;
         for entry in fs::read_dir(&dir).map_err(SetupError::file("list", &dir))?.flatten() {
             let path = entry.path();
             if is_lock_file(&path) && File::open(&path).is_ok_and(|file| is_released(&file)) {
@@ -49,7 +49,8 @@ impl Presence {
         }
         let id = WorkerId(Uuid::new_v4().to_string());
         let path = dir.join(file_name(&id));
-        let file = private::file().create_new(true).open(&path).map_err(SetupError::file("create", &path))?;
+        let file =
+            private_files::file().create_new(true).open(&path).map_err(SetupError::file("create", &path))?;
         file.lock().map_err(SetupError::file("lock", &path))?;
         Ok(Self { id, path, _lock: file })
     }
@@ -71,7 +72,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for WorkerLock {
     fn drop(&mut self) {
         remove(&self.path);
     }

@@ -17,11 +17,11 @@ const fn input(name: &'static str, kind: Kind, doc: &'static str) -> Field {
 }
 
 const fn at(path: &'static str, name: &'static str, kind: Kind, doc: &'static str) -> Field {
-    Field::new(path, kind, doc).named(GROUP, name).harmless()
+    Field::new(path, kind, doc).named(GROUP, name).no_impact()
 }
 
 pub const HOSTNAME: Field =
-    at(meta::NAME.path, "vm_hostname", Text(Checked(formats::check_stem)), "The stem of every name.")
+    at(meta::NAME.path, "vm_hostname", Text(Checked(formats::check_hostname)), "The stem of every name.")
         .default(GROUP, Word("myvm"));
 pub const LOCATION: Field =
     input("location", Text(Location), "The region, by default the resource group's. It cannot change.");
@@ -82,7 +82,7 @@ pub const LICENSE: Field = input(
 
 const fn image_part(index: usize, name: &'static str, doc: &'static str) -> Field {
     let part = &storage::MARKETPLACE_IMAGE[index];
-    at(part.path, name, part.kind, doc).tracking(ResourceKey).replaces()
+    at(part.path, name, part.kind, doc).tracking(Nested).replaces()
 }
 
 pub const USERNAME: Field = input("admin_username", Text(Name), "The administrator's user name.")

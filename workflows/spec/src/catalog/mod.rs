@@ -28,7 +28,7 @@ pub mod prelude {
     pub(crate) use crate::field::Literal::*;
     pub(crate) use crate::field::Tracking::*;
     pub(crate) use crate::field::resource_type::{ALL, FLEXIBLE, LEGACY, LINUX, MODERN, UNIFORM, WINDOWS};
-    pub(crate) use crate::field::{Field, Verdict, Via, Wire};
+    pub(crate) use crate::field::{Effect, Field, Via, Wire};
     pub(crate) use crate::secret::SecretKind;
 }
 

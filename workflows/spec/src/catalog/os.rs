@@ -201,12 +201,12 @@ pub const UNATTEND: Field = Field::new(
         Field::new("passName", Choice(&["OobeSystem"]), "The pass of Windows Setup.")
             .named(LEGACY, "pass")
             .default(ALL, Word("OobeSystem"))
-            .tracking(ResourceKey)
+            .tracking(Nested)
             .replaces(),
         Field::new("componentName", Choice(&["Microsoft-Windows-Shell-Setup"]), "The component.")
             .named(LEGACY, "component")
             .default(ALL, Word("Microsoft-Windows-Shell-Setup"))
-            .tracking(ResourceKey)
+            .tracking(Nested)
             .replaces(),
     ]),
     "Additions to Windows Setup's Unattend.xml.",
@@ -272,7 +272,7 @@ pub const FIELDS: &[Field] = &[
     )
     .named(UNIFORM, "user_data")
     .named(FLEXIBLE, "user_data_base64")
-    .tracking(Withheld)
+    .tracking(WriteOnly)
     .unset_means(Word("")),
     LINUX_AGENT,
     WINDOWS_AGENT,

@@ -18,7 +18,7 @@ pub const INSTANCES: Field = Field::new(
 .named(MODERN, "instances")
 .named(LEGACY, "sku.capacity")
 .tracking(OnEdit)
-.harmless();
+.no_impact();
 
 pub const ORCHESTRATION: Field =
     Field::new("properties.orchestrationMode", Choice(&["Uniform", "Flexible"]), "Follows from the type.")
@@ -34,9 +34,9 @@ pub const ZONES: Field = Field::new(
     "Availability zones. Adding one moves no instance; removing one replaces the set.",
 )
 .named(ALL, "zones")
-.harmless()
+.no_impact()
 .put_only()
-.judged_by(zones_only_grow);
+.classify(zones_only_grow);
 
 pub const MIXED_SIZES: Field = Field::new(
     "properties.skuProfile.vmSizes",
@@ -46,7 +46,7 @@ pub const MIXED_SIZES: Field = Field::new(
 .named(FLEXIBLE, "sku_profile.vm_sizes")
 .wire(Wire::Wrapped("name"))
 .required(ALL)
-.harmless();
+.no_impact();
 
 pub const FIELDS: &[Field] = &[
     Field::new("location", Text(Location), "The region.").named(ALL, "location").required(ALL).replaces(),
@@ -65,7 +65,7 @@ pub const FIELDS: &[Field] = &[
     )
     .named(FLEXIBLE, "sku_profile.allocation_strategy")
     .required(ALL)
-    .harmless(),
+    .no_impact(),
     ZONES,
 ];
 
@@ -81,7 +81,7 @@ pub const OVERPROVISION: Field = Field::new(
 .named(UNIFORM.and(LEGACY), "overprovision")
 .default(UNIFORM.and(LEGACY), Flag(true))
 .unset_means(Flag(true))
-.harmless();
+.no_impact();
 
 pub const SINGLE_PLACEMENT_GROUP: Field = Field::new(
     "properties.singlePlacementGroup",
@@ -92,8 +92,8 @@ pub const SINGLE_PLACEMENT_GROUP: Field = Field::new(
 .default(UNIFORM.and(LEGACY), Flag(true))
 .unset_means(Flag(true))
 .tracking(Computed)
-.harmless()
-.judged_by(|_, new| if new == true { Verdict::Replace } else { Verdict::Usual });
+.no_impact()
+.classify(|_, new| if new == true { Effect::Replace } else { Effect::Usual });
 
 pub const PROXIMITY_GROUP: Field = Field::new(
     "properties.proximityPlacementGroup.id",
@@ -101,7 +101,7 @@ pub const PROXIMITY_GROUP: Field = Field::new(
     "A proximity placement group.",
 )
 .named(ALL, "proximity_placement_group_id")
-.judged_by(needs_deallocation);
+.classify(needs_deallocation);
 
 pub const CAPACITY_RESERVATION: Field = Field::new(
     "vm.capacityReservation.capacityReservationGroup.id",
@@ -110,7 +110,7 @@ pub const CAPACITY_RESERVATION: Field = Field::new(
 )
 .named(MODERN, "capacity_reservation_group_id")
 .put_only()
-.judged_by(needs_deallocation);
+.classify(needs_deallocation);
 
 pub const EDGE_ZONE: Field =
     Field::new("extendedLocation.name", Text(Location), "An edge zone within the region.")
@@ -118,8 +118,7 @@ pub const EDGE_ZONE: Field =
         .replaces();
 
 pub const EDGE_ZONE_TYPE: Field =
-    Field::new("extendedLocation.type", Choice(&["EdgeZone"]), "Follows from `edge_zone`.")
-        .tracking(ResourceKey);
+    Field::new("extendedLocation.type", Choice(&["EdgeZone"]), "Follows from `edge_zone`.").tracking(Nested);
 
 pub const IDENTITY_TYPE: Field = Field::new(
     "identity.type",
@@ -143,7 +142,7 @@ pub const IDENTITY_IDS: Field = Field::new(
 pub const TAGS: Field = Field::new("tags", Tags, "Tags. Those that others add are kept.")
     .named(ALL, "tags")
     .tracking(Shared)
-    .harmless();
+    .no_impact();
 
 pub const PLACEMENT_AND_POLICY: &[Field] = &[
     ZONE_BALANCE,
@@ -154,7 +153,7 @@ pub const PLACEMENT_AND_POLICY: &[Field] = &[
         "Run extensions only on the instances that are kept.",
     )
     .named(UNIFORM, "do_not_run_extensions_on_overprovisioned_machines")
-    .harmless(),
+    .no_impact(),
     SINGLE_PLACEMENT_GROUP,
     Field::new("properties.platformFaultDomainCount", Size(1, 5), "How many fault domains to spread over.")
         .named(MODERN, "platform_fault_domain_count")
@@ -177,24 +176,24 @@ pub const PLACEMENT_AND_POLICY: &[Field] = &[
     .alias(UNIFORM, "scale_in_policy")
     .wire(Wire::Singleton)
     .unset_means(Word("Default"))
-    .harmless(),
+    .no_impact(),
     Field::new("properties.scaleInPolicy.forceDeletion", Bool, "Delete them without a clean shutdown.")
         .named(UNIFORM, "scale_in.force_deletion_enabled")
-        .harmless(),
+        .no_impact(),
     Field::new(
         "properties.resiliencyPolicy.resilientVMCreationPolicy.enabled",
         Bool,
         "Have Azure retry failed instance creations.",
     )
     .named(UNIFORM, "resilient_vm_creation_enabled")
-    .harmless(),
+    .no_impact(),
     Field::new(
         "properties.resiliencyPolicy.resilientVMDeletionPolicy.enabled",
         Bool,
         "Have Azure retry failed instance deletions.",
     )
     .named(UNIFORM, "resilient_vm_deletion_enabled")
-    .harmless(),
+    .no_impact(),
     Field::new(
         "vm.scheduledEventsProfile.terminateNotificationProfile.enable",
         Bool,
@@ -233,15 +232,15 @@ pub const PLACEMENT_AND_POLICY: &[Field] = &[
     TAGS,
 ];
 
-fn zones_only_grow(old: &Value, new: &Value) -> Verdict {
+fn zones_only_grow(old: &Value, new: &Value) -> Effect {
     let kept = |zone| new.as_array().is_some_and(|zones| zones.contains(zone));
     if old.as_array().into_iter().flatten().all(kept) {
-        Verdict::Note("only new instances will use the added zones")
+        Effect::Note("only new instances will use the added zones")
     } else {
-        Verdict::Replace
+        Effect::Replace
     }
 }
 
-pub fn needs_deallocation(_: &Value, _: &Value) -> Verdict {
-    Verdict::Note("Azure may refuse this change until every instance is deallocated")
+pub fn needs_deallocation(_: &Value, _: &Value) -> Effect {
+    Effect::Note("Azure may refuse this change until every instance is deallocated")
 }

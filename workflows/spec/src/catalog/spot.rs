@@ -29,12 +29,12 @@ pub const MAX_PRICE: Field = Field::new(
 )
 .named(MODERN, "max_bid_price")
 .unset_means(Number(-1))
-.judged_by(super::scale_set::needs_deallocation);
+.classify(super::scale_set::needs_deallocation);
 
 pub const RESTORE: Field =
     Field::new("properties.spotRestorePolicy.enabled", Bool, "Try to bring evicted instances back.")
         .named(UNIFORM, "spot_restore.enabled")
-        .harmless();
+        .no_impact();
 
 pub const BASE_REGULAR_COUNT: Field = Field::new(
     "properties.priorityMixPolicy.baseRegularPriorityCount",
@@ -44,7 +44,7 @@ pub const BASE_REGULAR_COUNT: Field = Field::new(
 .named(FLEXIBLE, "priority_mix.base_regular_count")
 .default(FLEXIBLE, Number(0))
 .unset_means(Number(0))
-.harmless();
+.no_impact();
 
 pub const FIELDS: &[Field] = &[
     PRIORITY,
@@ -55,7 +55,7 @@ pub const FIELDS: &[Field] = &[
         .named(UNIFORM, "spot_restore.timeout")
         .default(UNIFORM, Word("PT1H"))
         .unset_means(Word("PT1H"))
-        .harmless(),
+        .no_impact(),
     BASE_REGULAR_COUNT,
     Field::new(
         "properties.priorityMixPolicy.regularPriorityPercentageAboveBase",
@@ -65,5 +65,5 @@ pub const FIELDS: &[Field] = &[
     .named(FLEXIBLE, "priority_mix.regular_percentage_above_base")
     .default(FLEXIBLE, Number(0))
     .unset_means(Number(0))
-    .harmless(),
+    .no_impact(),
 ];

@@ -14,7 +14,7 @@ pub const IMAGE: Field = Field::new(
 .named(LEGACY, "storage_profile_image_reference.id")
 .wire(Wire::Image)
 .reimages()
-.judged_by(same_source);
+.classify(same_source);
 
 pub const MARKETPLACE_IMAGE: [Field; 4] = [
     image_part("vm.storageProfile.imageReference.publisher", "A marketplace image's publisher.")
@@ -61,7 +61,7 @@ pub const OS_CREATE_OPTION: Field = Field::new(
 .required(LEGACY)
 .block_required(LEGACY)
 .default(MODERN, Word("FromImage"))
-.tracking(ResourceKey)
+.tracking(Nested)
 .replaces();
 
 pub const OS_DISK_NAME: Field =
@@ -74,12 +74,12 @@ pub const VHD_IMAGE: Field =
     Field::new("vm.storageProfile.osDisk.image.uri", Text(Url), "A VHD to boot from, for unmanaged disks.")
         .named(LEGACY, "storage_profile_os_disk.image")
         .reimages()
-        .judged_by(stays_unmanaged);
+        .classify(stays_unmanaged);
 
 pub const VHD_CONTAINERS: Field =
     Field::new("vm.storageProfile.osDisk.vhdContainers", Set(Url), "Blob containers for unmanaged disks.")
         .named(LEGACY, "storage_profile_os_disk.vhd_containers")
-        .judged_by(stays_unmanaged);
+        .classify(stays_unmanaged);
 
 pub const EPHEMERAL: Field = Field::new(
     "vm.storageProfile.osDisk.diffDiskSettings.option",
@@ -145,7 +145,7 @@ pub const DATA_DISK_SIZE: Field =
     Field::new("diskSizeGB", Size(1, 65_536), "Its size, which can only grow. Needed for an empty disk.")
         .named(ALL, "disk_size_gb")
         .tracking(Computed)
-        .judged_by(disks_only_grow);
+        .classify(disks_only_grow);
 
 pub const DATA_DISK_PERFORMANCE: [Field; 2] = [
     Field::new(
@@ -194,7 +194,7 @@ pub const DATA_DISKS: Field = Field::new(
 pub const ENCRYPTION_AT_HOST: Field =
     Field::new("vm.securityProfile.encryptionAtHost", Bool, "Encrypt temporary disks and caches too.")
         .named(MODERN, "encryption_at_host_enabled")
-        .judged_by(super::scale_set::needs_deallocation);
+        .classify(super::scale_set::needs_deallocation);
 
 pub const SECURE_BOOT: Field =
     Field::new("vm.securityProfile.uefiSettings.secureBootEnabled", Bool, "Use Secure Boot.")
@@ -211,7 +211,7 @@ pub const SECURITY_TYPE: Field = Field::new(
     Choice(&["TrustedLaunch", "ConfidentialVM"]),
     "Follows from Secure Boot, the TPM and the OS disk's encryption.",
 )
-.tracking(ResourceKey);
+.tracking(Nested);
 
 pub const FIELDS: &[Field] = &[
     IMAGE,
@@ -235,7 +235,7 @@ pub const FIELDS: &[Field] = &[
     )
     .named(MODERN, "os_disk.disk_size_gb")
     .tracking(Computed)
-    .judged_by(disks_only_grow),
+    .classify(disks_only_grow),
     VHD_IMAGE,
     VHD_CONTAINERS,
     EPHEMERAL,
@@ -257,7 +257,7 @@ pub const FIELDS: &[Field] = &[
     DATA_DISKS,
     Field::new("properties.additionalCapabilities.ultraSSDEnabled", Bool, "Allow Ultra data disks.")
         .named(MODERN, "additional_capabilities.ultra_ssd_enabled")
-        .judged_by(super::scale_set::needs_deallocation),
+        .classify(super::scale_set::needs_deallocation),
     ENCRYPTION_AT_HOST,
     SECURE_BOOT,
     VTPM,
@@ -265,23 +265,23 @@ pub const FIELDS: &[Field] = &[
 ];
 
 const fn image_part(path: &'static str, doc: &'static str) -> Field {
-    Field::new(path, Text(Name), doc).required(MODERN).tracking(ResourceKey).reimages()
+    Field::new(path, Text(Name), doc).required(MODERN).tracking(Nested).reimages()
 }
 
-fn same_source(old: &Value, new: &Value) -> Verdict {
+fn same_source(old: &Value, new: &Value) -> Effect {
     let from_marketplace = |image: &Value| Some(image.as_str()?.parse::<Image>().ok()?.is_marketplace());
-    if from_marketplace(old) == from_marketplace(new) { Verdict::Usual } else { Verdict::Replace }
+    if from_marketplace(old) == from_marketplace(new) { Effect::Usual } else { Effect::Replace }
 }
 
-fn stays_unmanaged(old: &Value, new: &Value) -> Verdict {
-    if old.is_null() || new.is_null() { Verdict::Replace } else { Verdict::Usual }
+fn stays_unmanaged(old: &Value, new: &Value) -> Effect {
+    if old.is_null() || new.is_null() { Effect::Replace } else { Effect::Usual }
 }
 
-fn disks_only_grow(old: &Value, new: &Value) -> Verdict {
+fn disks_only_grow(old: &Value, new: &Value) -> Effect {
     if new.as_u64() < old.as_u64() {
-        Verdict::Refuse("Azure cannot shrink a disk; keep its present size or give a larger one")
+        Effect::Refuse("Azure cannot shrink a disk; keep its present size or give a larger one")
     } else {
-        Verdict::Usual
+        Effect::Usual
     }
 }
 

@@ -12,7 +12,7 @@ pub const MODE: Field = Field::new(
 .required(LEGACY)
 .default(MODERN, Word("Manual"))
 .unset_means(Word("Manual"))
-.harmless();
+.no_impact();
 
 pub const AUTOMATIC_OS_POLICY: &str = "properties.upgradePolicy.automaticOSUpgradePolicy";
 
@@ -25,7 +25,7 @@ pub const AUTOMATIC_OS_UPGRADE: Field = Field::new(
 .alias(UNIFORM, "automatic_os_upgrade_policy.automatic_os_upgrade_enabled")
 .named(LEGACY, "automatic_os_upgrade")
 .required(UNIFORM)
-.harmless();
+.no_impact();
 
 pub const ROLLING_POLICY: &str = "properties.upgradePolicy.rollingUpgradePolicy";
 
@@ -42,7 +42,7 @@ pub const CROSS_ZONE: Field = Field::new(
     "Let a batch span zones.",
 )
 .named(MODERN, "rolling_upgrade_policy.cross_zone_upgrades_enabled")
-.harmless();
+.no_impact();
 
 pub const SURGE: Field = Field::new(
     "properties.upgradePolicy.rollingUpgradePolicy.maxSurge",
@@ -50,14 +50,14 @@ pub const SURGE: Field = Field::new(
     "Create new instances, then delete the old ones.",
 )
 .named(MODERN, "rolling_upgrade_policy.maximum_surge_instances_enabled")
-.harmless();
+.no_impact();
 
 pub const REPAIR: Field =
     Field::new("properties.automaticRepairsPolicy.enabled", Bool, "Have Azure repair unhealthy instances.")
         .named(MODERN, "automatic_instance_repair.enabled")
         .required(ALL)
         .always_sent()
-        .harmless();
+        .no_impact();
 
 pub const FIELDS: &[Field] = &[
     MODE,
@@ -69,7 +69,7 @@ pub const FIELDS: &[Field] = &[
     )
     .named(UNIFORM, "automatic_os_upgrade_policy.disable_automatic_rollback")
     .alias_via(UNIFORM, "automatic_os_upgrade_policy.automatic_rollback_enabled", Via::Negation)
-    .harmless(),
+    .no_impact(),
     BATCH_PERCENT,
     percentage(
         "properties.upgradePolicy.rollingUpgradePolicy.maxUnhealthyInstancePercent",
@@ -92,7 +92,7 @@ pub const FIELDS: &[Field] = &[
     .required(MODERN)
     .default(LEGACY, Word("PT0S"))
     .unset_means(Word("PT0S"))
-    .harmless(),
+    .no_impact(),
     CROSS_ZONE,
     Field::new(
         "properties.upgradePolicy.rollingUpgradePolicy.prioritizeUnhealthyInstances",
@@ -100,7 +100,7 @@ pub const FIELDS: &[Field] = &[
         "Upgrade unhealthy instances first.",
     )
     .named(MODERN, "rolling_upgrade_policy.prioritize_unhealthy_instances_enabled")
-    .harmless(),
+    .no_impact(),
     SURGE,
     REPAIR,
     Field::new(
@@ -110,7 +110,7 @@ pub const FIELDS: &[Field] = &[
     )
     .named(MODERN, "automatic_instance_repair.grace_period")
     .tracking(Computed)
-    .harmless(),
+    .no_impact(),
     Field::new(
         "properties.automaticRepairsPolicy.repairAction",
         Choice(&["Replace", "Restart", "Reimage"]),
@@ -119,7 +119,7 @@ pub const FIELDS: &[Field] = &[
     .named(MODERN, "automatic_instance_repair.action")
     .unset_means(Word("Replace"))
     .always_sent()
-    .harmless(),
+    .no_impact(),
 ];
 
 const fn percentage(path: &'static str, least: i64, doc: &'static str) -> Field {
@@ -127,5 +127,5 @@ const fn percentage(path: &'static str, least: i64, doc: &'static str) -> Field 
         .required(MODERN)
         .default(LEGACY, Number(20))
         .unset_means(Number(20))
-        .harmless()
+        .no_impact()
 }

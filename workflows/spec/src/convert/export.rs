@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Converted, Found, HIDDEN, tidy};
+use super::{Converted, HIDDEN, SourceSet, tidy};
 use crate::catalog::{self, meta, os, spot, storage, upgrades};
 use crate::field::{Field, ResourceType, Tracking, Via};
 use crate::{Live, Orchestration, ScaleSetId, UpgradeMode, json, write};
@@ -28,7 +28,7 @@ pub(super) fn found(
     name: Option<&str>,
     resource_group: Option<&str>,
     id: Option<&str>,
-) -> Found {
+) -> SourceSet {
     let live = Live::new(body);
     let mut body = live.body().clone();
     let windows = match os::SYSTEM.get(&body) {
@@ -42,7 +42,7 @@ pub(super) fn found(
         Orchestration::Uniform => ResourceType::Linux,
     };
     let mut warnings = Vec::new();
-    unnamed(catalog::arm_fields(), &body, kind, &mut warnings);
+    warn_of_unsupported(catalog::arm_fields(), &body, kind, &mut warnings);
 
     match live.upgrade_mode() {
         // Azure returns upgrade policies even in Manual mode, where a request may not set them.
@@ -70,7 +70,10 @@ pub(super) fn found(
     }
     meta::NAME.set(&mut body, &name.into());
     meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
-    Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
+    SourceSet {
+        warnings,
+        ..SourceSet::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id)
+    }
 }
 
 /// Only the legacy type can express unmanaged disks, a missing caching or eviction policy, a vault with no
@@ -89,20 +92,19 @@ fn needs_legacy_type(body: &Value) -> bool {
 }
 
 /// Warns of each setting that another resource type has an argument for, but `kind` does not.
-fn unnamed<'a>(
+fn warn_of_unsupported<'a>(
     fields: impl IntoIterator<Item = &'a Field>,
     scope: &Value,
     kind: ResourceType,
     warnings: &mut Vec<String>,
 ) {
-    for field in fields
-        .into_iter()
-        .filter(|field| !matches!(field.tracking, Tracking::ResourceKey | Tracking::Computed))
+    for field in
+        fields.into_iter().filter(|field| !matches!(field.tracking, Tracking::Nested | Tracking::Computed))
     {
         let is_set = field.get(scope).is_some_and(|value| !field.is_unset_value(&value));
         if field.spellings(kind).next().is_some() {
             for item in json::items(scope, field.path) {
-                unnamed(field.item_fields(), item, kind, warnings);
+                warn_of_unsupported(field.item_fields(), item, kind, warnings);
             }
         } else if is_set && field.default_in(kind).is_none() {
             let name = field.common_name();

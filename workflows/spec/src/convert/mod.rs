@@ -47,7 +47,7 @@ pub struct Converted {
 }
 
 /// A scale set that was found in a plan, state, stack or program.
-struct Found {
+struct SourceSet {
     kind: ResourceType,
     /// The arguments, under Terraform's or Pulumi's names.
     arguments: Value,
@@ -58,7 +58,7 @@ struct Found {
     warnings: Vec<String>,
 }
 
-impl Found {
+impl SourceSet {
     fn new(kind: ResourceType, arguments: Value, id: Option<&str>) -> Self {
         Self {
             kind,
@@ -89,7 +89,7 @@ pub fn convert(bytes: &[u8], subscription: Option<&str>) -> Result<Vec<Converted
         ));
     }
     let mut variables = tidy::Variables::default();
-    let convert = |found: Found| {
+    let convert = |found: SourceSet| {
         let mut converted = request(found, subscription, &mut variables);
         if converted.request.get("adopt").is_some() {
             let advice =
@@ -128,8 +128,8 @@ fn parse(bytes: &[u8]) -> Result<Value, Problems> {
     Ok(source)
 }
 
-fn request(found: Found, subscription: Option<&str>, variables: &mut tidy::Variables) -> Converted {
-    let Found { kind, arguments, id, subscription: configured, mut warnings } = found;
+fn request(found: SourceSet, subscription: Option<&str>, variables: &mut tidy::Variables) -> Converted {
+    let SourceSet { kind, arguments, id, subscription: configured, mut warnings } = found;
     let spec = tidy::spec(kind, &arguments, variables, &mut warnings);
     let subscription = (subscription.or(id.as_ref().map(ScaleSetId::subscription)))
         .or(configured.as_deref())
@@ -151,7 +151,7 @@ fn request(found: Found, subscription: Option<&str>, variables: &mut tidy::Varia
     request["spec"] = spec;
 
     let mut reader = Reader::new(None);
-    let read = reader.ask(&Node::from_json(&request), Place::document(Position::START));
+    let read = reader.request(&Node::from_json(&request), Place::document(Position::START));
     warnings.extend(if let Some(AnyRequest::Set(request)) = read {
         request.warnings
     } else {

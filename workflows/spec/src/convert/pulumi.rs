@@ -4,11 +4,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
-use super::{Found, HIDDEN, UNKNOWN, export, holds};
+use super::{HIDDEN, SourceSet, UNKNOWN, export, holds};
 use crate::catalog::{self, extensions, network, scale_set};
 use crate::field::{Field, Kind, ResourceType};
 use crate::json;
-use crate::text::abridged;
+use crate::text::truncated;
 
 /// The key that marks an object as one of Pulumi's special values, which here means a secret.
 const SIGNATURE: &str = "4dabf18193072939515e22adb298388d";
@@ -20,7 +20,7 @@ const MAX_EVALUATED_BYTES: usize = 16 << 20;
 const MAX_EVALUATED_DEPTH: usize = 48;
 
 /// `None` if `source` is not Pulumi's.
-pub fn find(source: &Value) -> Option<Vec<Found>> {
+pub fn find(source: &Value) -> Option<Vec<SourceSet>> {
     if let Some(deployment) = source.get("deployment").or_else(|| json::get(source, "checkpoint.latest")) {
         let resources = json::items(deployment, "resources").iter();
         let managed = resources.filter(|resource| resource["delete"] != true && resource["external"] != true);
@@ -43,13 +43,13 @@ pub fn find(source: &Value) -> Option<Vec<Found>> {
     Some(found.collect())
 }
 
-fn scale_set(token: &Value, inputs: impl FnOnce() -> Value, id: Option<&str>) -> Option<Found> {
+fn scale_set(token: &Value, inputs: impl FnOnce() -> Value, id: Option<&str>) -> Option<SourceSet> {
     let token = token.as_str()?;
     let mut found = if token.starts_with("azure-native:compute") && token.ends_with(":VirtualMachineScaleSet")
     {
         native(&inputs(), id)
     } else {
-        Found::new(ResourceType::named(token)?.0, inputs(), id)
+        SourceSet::new(ResourceType::named(token)?.0, inputs(), id)
     };
     // Without a `name`, Pulumi generates one with a random suffix, which only the id reveals.
     let name = found.id.as_ref().map_or(UNKNOWN, |id| id.name());
@@ -60,7 +60,7 @@ fn scale_set(token: &Value, inputs: impl FnOnce() -> Value, id: Option<&str>) ->
 }
 
 /// The Azure Native provider's inputs are ARM's body with every `properties` level folded away.
-fn native(inputs: &Value, id: Option<&str>) -> Found {
+fn native(inputs: &Value, id: Option<&str>) -> SourceSet {
     fn unfold(object: &mut Value, outside: &[&str]) {
         let Some(members) = object.as_object_mut() else { return };
         let (mut outer, inner): (Map<_, _>, Map<_, _>) =
@@ -105,7 +105,7 @@ fn undeclared<'a>(fields: impl IntoIterator<Item = &'a Field>, mut scope: Value,
         match value {
             _ if key.starts_with("__") || json::is_blank(value) => {}
             Value::Object(members) => members.iter().for_each(|(key, member)| leaves(key, member, warnings)),
-            _ => warnings.push(format!("{}: rollset has no such argument; left out", abridged(key, 64))),
+            _ => warnings.push(format!("{}: rollset has no such argument; left out", truncated(key, 64))),
         }
     }
     for field in fields {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Found, HIDDEN, UNKNOWN, flatmap};
+use super::{HIDDEN, SourceSet, UNKNOWN, flatmap};
 use crate::field::ResourceType;
 use crate::json;
 
@@ -64,7 +64,7 @@ pub fn opens_hcl_block(line: &str) -> bool {
 }
 
 /// `None` if `source` is not Terraform's.
-pub fn find(source: &Value) -> Option<Vec<Found>> {
+pub fn find(source: &Value) -> Option<Vec<SourceSet>> {
     let mut found = Vec::new();
     if source.get("resource_changes").is_some() {
         in_plan(source, &mut found);
@@ -86,12 +86,12 @@ fn scale_set_type(resource: &Value) -> Option<ResourceType> {
     Some(ResourceType::named(resource["type"].as_str()?)?.0).filter(|_| resource["mode"] != "data")
 }
 
-fn existing(kind: ResourceType, arguments: Value) -> Found {
+fn existing(kind: ResourceType, arguments: Value) -> SourceSet {
     let id = json::text(&arguments, "id").map(str::to_owned);
-    Found::new(kind, arguments, id.as_deref())
+    SourceSet::new(kind, arguments, id.as_deref())
 }
 
-fn in_module(module: &Value, found: &mut Vec<Found>) {
+fn in_module(module: &Value, found: &mut Vec<SourceSet>) {
     for resource in json::items(module, "resources").iter().filter(|r| r.get("deposed_key").is_none()) {
         if let Some(kind) = scale_set_type(resource) {
             let mut arguments = resource["values"].clone();
@@ -104,7 +104,7 @@ fn in_module(module: &Value, found: &mut Vec<Found>) {
     }
 }
 
-fn in_state_file(state: &Value, found: &mut Vec<Found>) {
+fn in_state_file(state: &Value, found: &mut Vec<SourceSet>) {
     for resource in json::items(state, "resources") {
         let Some(kind) = scale_set_type(resource) else { continue };
         for instance in json::items(resource, "instances").iter().filter(|i| i.get("deposed").is_none()) {
@@ -127,18 +127,18 @@ fn in_state_file(state: &Value, found: &mut Vec<Found>) {
 }
 
 /// Reads the state format of Terraform 0.11 and earlier.
-fn in_flat_state_file(state: &Value, found: &mut Vec<Found>) {
+fn in_flat_state_file(state: &Value, found: &mut Vec<SourceSet>) {
     let resources =
         json::items(state, "modules").iter().filter_map(|module| module["resources"].as_object()).flatten();
     for (_, resource) in resources.filter(|(address, _)| !address.starts_with("data.")) {
         if let Some(kind) = scale_set_type(resource) {
             let primary = &resource["primary"];
-            found.push(Found::new(kind, flatmap::expand(&primary["attributes"]), primary["id"].as_str()));
+            found.push(SourceSet::new(kind, flatmap::expand(&primary["attributes"]), primary["id"].as_str()));
         }
     }
 }
 
-fn in_plan(plan: &Value, found: &mut Vec<Found>) {
+fn in_plan(plan: &Value, found: &mut Vec<SourceSet>) {
     let mut configured = HashMap::new();
     index_configuration(&plan["configuration"]["root_module"], "", &mut configured);
     for resource in json::items(plan, "resource_changes") {
@@ -155,7 +155,7 @@ fn in_plan(plan: &Value, found: &mut Vec<Found>) {
         let subscription = json::text(provider, "expressions.subscription_id.constant_value")
             .filter(|text| text.len() <= MAX_SHARED_TEXT)
             .map(str::to_owned);
-        found.push(Found { subscription, ..existing(kind, arguments) });
+        found.push(SourceSet { subscription, ..existing(kind, arguments) });
     }
 }
 

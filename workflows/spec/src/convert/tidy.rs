@@ -10,7 +10,7 @@ use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
 use crate::json;
 use crate::read::REFERENCES;
-use crate::text::abridged;
+use crate::text::truncated;
 
 /// The names of the environment variables handed out so far, since no two values may share one.
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub fn spec(
     variables: &mut Variables,
     warnings: &mut Vec<String>,
 ) -> Value {
-    let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| abridged(name, 64));
+    let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| truncated(name, 64));
     let mut tidy = Tidy { kind, set_name: name.unwrap_or_default(), variables, warnings };
     tidy.block(catalog::arguments(kind), arguments, "").into()
 }
@@ -70,7 +70,7 @@ impl Tidy<'_> {
                 None if key.starts_with("__") || json::is_blank(value) => {}
                 None => self
                     .warnings
-                    .push(format!("{prefix}{}: rollset has no such argument; left out", abridged(key, 64))),
+                    .push(format!("{prefix}{}: rollset has no such argument; left out", truncated(key, 64))),
             }
         }
         members.sort_by_key(|(entry, _)| (entry.is_alias, entry.name));
@@ -139,7 +139,7 @@ impl Tidy<'_> {
                 let tags = tags
                     .iter()
                     .filter(|(key, value)| !key.eq_ignore_ascii_case(crate::OWNER_TAG) && !value.is_null());
-                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", abridged(key, 64)))))
+                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", truncated(key, 64)))))
                     .collect()
             }
             (Kind::Tags, _) => self.gap(path),

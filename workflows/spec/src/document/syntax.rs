@@ -14,7 +14,7 @@ pub const NO_BREAK_SPACE: &str = "a no-break space (U+00A0), so type a plain spa
 /// YAML allows a key 1024 characters, which a tag's name can exceed once JSON has escaped it.
 const MAX_KEY: usize = 16 << 10;
 
-enum Fault {
+enum ValueError {
     Syntax { position: Position, reason: String },
     Content(Problems),
 }
@@ -22,46 +22,46 @@ enum Fault {
 /// The documents in `text`, less any that are empty.
 pub fn parse(text: &str) -> Result<Vec<Node>, Problems> {
     let documents = yaml(text, Position::START).or_else(|as_yaml| {
-        let Fault::Syntax { position: reached, .. } = as_yaml else { return Err(as_yaml) };
+        let ValueError::Syntax { position: reached, .. } = as_yaml else { return Err(as_yaml) };
         // The reading that got further is the one that the author meant.
         json(text).map_err(|as_json| match as_json {
-            Fault::Syntax { position, .. } if position.line <= reached.line => as_yaml,
+            ValueError::Syntax { position, .. } if position.line <= reached.line => as_yaml,
             further => further,
         })
     });
     documents.map_err(|fault| match fault {
-        Fault::Syntax { position, reason } => {
+        ValueError::Syntax { position, reason } => {
             refuse(position, format!("is not valid YAML or JSON: {reason}{}", cure(text, position)))
         }
-        Fault::Content(problems) => problems,
+        ValueError::Content(problems) => problems,
     })
 }
 
 /// `origin` is where `text` starts in the input.
-fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, Fault> {
+fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, ValueError> {
     let position = |marker: &Marker| Position {
         line: origin.line + marker.line() - 1,
         column: marker.col() + if marker.line() == 1 { origin.column } else { 1 },
     };
     let mut builder = Builder::default();
     for event in Parser::new_from_str_with_options(text, options! { simple_key_max_lookahead: MAX_KEY }) {
-        let (event, span) = event.map_err(|error| Fault::Syntax {
+        let (event, span) = event.map_err(|error| ValueError::Syntax {
             position: position(error.marker()),
             // The parser quotes an unexpected character, which could be a part of a secret.
             reason: before(": `", &error.info()),
         })?;
-        builder.take(event, position(&span.start)).map_err(Fault::Content)?;
+        builder.take(event, position(&span.start)).map_err(ValueError::Content)?;
     }
     Ok(builder.documents)
 }
 
 /// The JSON that is not also YAML: a document on each line, or control characters within a string. Each
 /// document still goes through the YAML parser, which knows positions and keeps a number as it was written.
-fn json(text: &str) -> Result<Vec<Node>, Fault> {
+fn json(text: &str) -> Result<Vec<Node>, ValueError> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut documents, mut start, mut origin) = (Vec::new(), 0, Position::START);
     while let Some(checked) = stream.next() {
-        checked.map_err(|error| Fault::Syntax {
+        checked.map_err(|error| ValueError::Syntax {
             position: Position::of_json(&error),
             reason: before(" at line ", &error.to_string()),
         })?;

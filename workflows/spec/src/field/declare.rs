@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Kind, Literal, Role, Spelling, Tracking, Types, Verdict, Via, Wire, resource_type};
+use super::{Effect, Field, Kind, Literal, Role, Spelling, Tracking, Types, Via, Wire, resource_type};
 use crate::Disruption;
 
 impl Field {
@@ -16,7 +16,7 @@ impl Field {
             role: Role::Member,
             tracking: Tracking::Owned,
             disruption: Disruption::Update,
-            judge: None,
+            classify: None,
             required: resource_type::NONE,
             block_required: resource_type::NONE,
             ordered: resource_type::NONE,
@@ -39,7 +39,7 @@ impl Field {
     }
 
     pub const fn named_via(self, types: Types, name: &'static str, via: Via) -> Self {
-        self.spelt(Spelling { types, name, via, is_alias: false })
+        self.with_spelling(Spelling { types, name, via, is_alias: false })
     }
 
     pub const fn alias(self, types: Types, name: &'static str) -> Self {
@@ -47,7 +47,7 @@ impl Field {
     }
 
     pub const fn alias_via(self, types: Types, name: &'static str, via: Via) -> Self {
-        self.spelt(Spelling { types, name, via, is_alias: true })
+        self.with_spelling(Spelling { types, name, via, is_alias: true })
     }
 
     /// Names a field in plans, where no argument sets it directly.
@@ -55,7 +55,7 @@ impl Field {
         self.named(resource_type::NONE, name)
     }
 
-    const fn spelt(mut self, spelling: Spelling) -> Self {
+    const fn with_spelling(mut self, spelling: Spelling) -> Self {
         let mut free = 0;
         while self.spellings[free].is_some() {
             free += 1;
@@ -130,7 +130,7 @@ impl Field {
     }
 
     /// A change touches no instance.
-    pub const fn harmless(mut self) -> Self {
+    pub const fn no_impact(mut self) -> Self {
         self.disruption = Disruption::None;
         self
     }
@@ -154,8 +154,8 @@ impl Field {
     }
 
     /// `classify` gets the old and new values in [comparable](Self::comparable) form, with `null` for none.
-    pub const fn judged_by(mut self, judge: fn(&Value, &Value) -> Verdict) -> Self {
-        self.judge = Some(judge);
+    pub const fn classify(mut self, classify: fn(&Value, &Value) -> Effect) -> Self {
+        self.classify = Some(classify);
         self
     }
 }

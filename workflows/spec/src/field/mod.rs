@@ -106,7 +106,7 @@ pub struct Spelling {
 
 /// The effect of one particular change, which can differ from its field's usual disruption.
 #[derive(Debug)]
-pub enum Verdict {
+pub enum Effect {
     Usual,
     Replace,
     Note(&'static str),
@@ -123,11 +123,11 @@ pub enum Tracking {
     /// A collection that others add to, such as tags. rollset manages only the members that it set.
     Shared,
     /// A GET does not return the field, so the last applied value stands in for the live one.
-    Withheld,
+    WriteOnly,
     /// Others, such as autoscale, are expected to change the field, so only an edit to the spec counts.
     OnEdit,
     /// The field is compared as a part of another field.
-    ResourceKey,
+    Nested,
 }
 
 /// A field's role in the object that holds it.
@@ -151,7 +151,7 @@ pub struct Field {
     pub role: Role,
     pub tracking: Tracking,
     pub disruption: Disruption,
-    pub judge: Option<fn(old: &Value, new: &Value) -> Verdict>,
+    pub classify: Option<fn(old: &Value, new: &Value) -> Effect>,
     /// The types that require the field whenever its block is given.
     pub required: Types,
     /// The types that require the field's block.
@@ -196,7 +196,7 @@ impl Field {
 
     /// Whether a plan compares this field on its own.
     pub fn is_compared(&self) -> bool {
-        self.tracking != Tracking::ResourceKey
+        self.tracking != Tracking::Nested
     }
 
     pub fn is_always_sent(&self) -> bool {

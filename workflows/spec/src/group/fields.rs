@@ -12,29 +12,29 @@ const fn field(path: &'static str, name: &'static str, kind: Kind) -> Field {
     Field::new(path, kind, "").named(GROUP, name)
 }
 
-fn cannot_move(_: &Value, _: &Value) -> Verdict {
-    Verdict::Refuse(
+fn cannot_move(_: &Value, _: &Value) -> Effect {
+    Effect::Refuse(
         "disks and addresses cannot move, so this cannot change; make a new group under another vm_hostname",
     )
 }
 
-fn cannot_regroup(_: &Value, _: &Value) -> Verdict {
-    Verdict::Refuse(
+fn cannot_regroup(_: &Value, _: &Value) -> Effect {
+    Effect::Refuse(
         "Azure cannot change this while the availability set has VMs; make a new group under another vm_hostname",
     )
 }
 
-const LOCATION: Field = field("location", "location", Text(Location)).harmless().judged_by(cannot_move);
-const ZONES: Field = field("zones", "zone", Set(Zone)).harmless().judged_by(cannot_move);
+const LOCATION: Field = field("location", "location", Text(Location)).no_impact().classify(cannot_move);
+const ZONES: Field = field("zones", "zone", Set(Zone)).no_impact().classify(cannot_move);
 
 const AVAILABILITY_SET: &[Field] = &[
     LOCATION,
     field("properties.platformFaultDomainCount", "as_platform_fault_domain_count", Int(1, 3))
-        .harmless()
-        .judged_by(cannot_regroup),
+        .no_impact()
+        .classify(cannot_regroup),
     field("properties.platformUpdateDomainCount", "as_platform_update_domain_count", Int(1, 20))
-        .harmless()
-        .judged_by(cannot_regroup),
+        .no_impact()
+        .classify(cannot_regroup),
     TAGS,
 ];
 
@@ -43,25 +43,25 @@ pub const RULES: Field = field(
     "rule",
     List(&[
         field("name", "name", Text(Name)).key(),
-        field("properties.access", "access", Text(Name)).harmless(),
-        field("properties.direction", "direction", Text(Name)).harmless(),
-        field("properties.priority", "priority", Int(100, 4096)).harmless(),
-        field("properties.protocol", "protocol", Text(Name)).harmless(),
-        field("properties.destinationPortRange", "remote_port", Text(Name)).harmless(),
-        field("properties.sourceAddressPrefixes", "source_address_prefixes", Set(Name)).harmless(),
+        field("properties.access", "access", Text(Name)).no_impact(),
+        field("properties.direction", "direction", Text(Name)).no_impact(),
+        field("properties.priority", "priority", Int(100, 4096)).no_impact(),
+        field("properties.protocol", "protocol", Text(Name)).no_impact(),
+        field("properties.destinationPortRange", "remote_port", Text(Name)).no_impact(),
+        field("properties.sourceAddressPrefixes", "source_address_prefixes", Set(Name)).no_impact(),
     ]),
 )
 .tracking(Shared)
-.harmless();
+.no_impact();
 
 const SECURITY_GROUP: &[Field] = &[LOCATION, RULES, TAGS];
 
 const STORAGE: &[Field] =
-    &[LOCATION, field("sku.name", "boot_diagnostics_sa_type", Text(Name)).harmless(), TAGS];
+    &[LOCATION, field("sku.name", "boot_diagnostics_sa_type", Text(Name)).no_impact(), TAGS];
 
 pub const IP_SKU: Field =
-    field("sku.name", "public_ip_sku", Text(Name)).tracking(Computed).harmless().judged_by(|_, _| {
-        Verdict::Refuse(
+    field("sku.name", "public_ip_sku", Text(Name)).tracking(Computed).no_impact().classify(|_, _| {
+        Effect::Refuse(
             "rollset would lose the address; upgrade it with `az network public-ip update --sku Standard`, \
              or leave the input out",
         )
@@ -69,10 +69,10 @@ pub const IP_SKU: Field =
 pub const IP_ALLOCATION: Field =
     field("properties.publicIPAllocationMethod", "allocation_method", Text(Name))
         .tracking(Computed)
-        .harmless();
+        .no_impact();
 
 pub const DNS_LABEL: Field =
-    field("properties.dnsSettings.domainNameLabel", "public_ip_dns", Text(Name)).harmless();
+    field("properties.dnsSettings.domainNameLabel", "public_ip_dns", Text(Name)).no_impact();
 
 const PUBLIC_IP: &[Field] = &[LOCATION, ZONES, IP_SKU, IP_ALLOCATION, DNS_LABEL, TAGS];
 
@@ -84,17 +84,17 @@ pub const IP_CONFIGURATIONS: Field = field(
     "ip",
     List(&[
         field("name", "name", Text(Name)).key(),
-        field("properties.subnet.id", "vnet_subnet_id", Text(Name)).judged_by(|old, new| {
+        field("properties.subnet.id", "vnet_subnet_id", Text(Name)).classify(|old, new| {
             let [old, new] = [old, new].map(|id| Some(id.as_str()?.split_once("/subnets/")?.0));
             if old == new {
-                Verdict::Usual
+                Effect::Usual
             } else {
-                Verdict::Refuse(
+                Effect::Refuse(
                     "Azure cannot move a NIC to another virtual network; choose a subnet in its present one",
                 )
             }
         }),
-        field("properties.publicIPAddress.id", "public_ip", Text(Name)).anchor().harmless(),
+        field("properties.publicIPAddress.id", "public_ip", Text(Name)).anchor().no_impact(),
     ]),
 )
 .tracking(Shared);
@@ -103,7 +103,7 @@ const NIC: &[Field] = &[
     LOCATION,
     IP_CONFIGURATIONS,
     ACCELERATED,
-    field("properties.networkSecurityGroup.id", "security_group", Text(Name)).harmless(),
+    field("properties.networkSecurityGroup.id", "security_group", Text(Name)).no_impact(),
     TAGS,
 ];
 
@@ -126,15 +126,15 @@ pub const NICS: Field =
         .tracking(Shared);
 pub const DIAGNOSTICS_URI: Field =
     field("properties.diagnosticsProfile.bootDiagnostics.storageUri", "boot_diagnostics_uri", Text(Url))
-        .harmless();
+        .no_impact();
 
 pub const LICENSE: Field =
-    field("properties.licenseType", "license_type", Text(Name)).unset_means(Word("None")).harmless();
+    field("properties.licenseType", "license_type", Text(Name)).unset_means(Word("None")).no_impact();
 
 const VM: &[Field] = &[
     LOCATION,
     ZONES,
-    field("properties.availabilitySet.id", "zone", Text(Name)).harmless().judged_by(cannot_move),
+    field("properties.availabilitySet.id", "zone", Text(Name)).no_impact().classify(cannot_move),
     field("properties.hardwareProfile.vmSize", "vm_size", Text(Name)),
     field("properties.storageProfile.imageReference", "image", Text(ImageId)).wire(Wire::Image).replaces(),
     field("properties.osProfile.adminUsername", "admin_username", Text(Name)).replaces(),
@@ -167,10 +167,10 @@ const VM: &[Field] = &[
     LICENSE,
     DATA_DISKS,
     NICS,
-    field("properties.diagnosticsProfile.bootDiagnostics.enabled", "boot_diagnostics", Bool).harmless(),
+    field("properties.diagnosticsProfile.bootDiagnostics.enabled", "boot_diagnostics", Bool).no_impact(),
     DIAGNOSTICS_URI,
-    IDENTITY_TYPE.named(GROUP, "identity_type").harmless(),
-    IDENTITY_IDS.named(GROUP, "identity_ids").harmless(),
+    IDENTITY_TYPE.named(GROUP, "identity_type").no_impact(),
+    IDENTITY_IDS.named(GROUP, "identity_ids").no_impact(),
     TAGS,
 ];
 

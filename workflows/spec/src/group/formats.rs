@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::problem::ParseError;
 
 /// A VM's name has at most 64 characters, of which `-vmWindows-199` takes 14.
-pub fn check_stem(text: &str) -> Result<(), ParseError> {
+pub fn check_hostname(text: &str) -> Result<(), ParseError> {
     let valid = text.len() <= 50
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())

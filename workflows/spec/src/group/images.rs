@@ -4,43 +4,39 @@
 
 /// Whether Azure still offers an image. An outdated image holds the URN of a current replacement.
 #[derive(Clone, Copy)]
-pub enum Standing {
+pub enum Support {
     Current,
     /// The image is past its support, but is still listed or was recently seen in use.
-    Aged(&'static str),
-    Gone(&'static str),
+    EndOfLife(&'static str),
+    Withdrawn(&'static str),
 }
 
-pub struct Simple {
+pub struct SimpleImage {
     name: &'static str,
     /// Publisher, offer and SKU.
     pub urn: [&'static str; 3],
-    pub standing: Standing,
+    pub support: Support,
 }
 
 const SLES: &str = "SUSE:sles-15-sp7:gen2";
 
-const ALL: [Simple; 8] = [
+const ALL: [SimpleImage; 8] = [
     simple(
         "UbuntuServer",
         ["Canonical", "UbuntuServer", "18.04-LTS"],
-        Standing::Aged("Canonical:ubuntu-24_04-lts:server"),
+        Support::EndOfLife("Canonical:ubuntu-24_04-lts:server"),
     ),
-    simple(
-        "WindowsServer",
-        ["MicrosoftWindowsServer", "WindowsServer", "2019-Datacenter"],
-        Standing::Current,
-    ),
-    simple("RHEL", ["RedHat", "RHEL", "8.2"], Standing::Aged("RedHat:RHEL:9-lvm-gen2")),
-    simple("openSUSE-Leap", ["SUSE", "openSUSE-Leap", "15.1"], Standing::Gone(SLES)),
-    simple("CentOS", ["OpenLogic", "CentOS", "7.6"], Standing::Gone("almalinux:almalinux-x86_64:9-gen2")),
-    simple("Debian", ["credativ", "Debian", "9"], Standing::Gone("Debian:debian-12:12-gen2")),
+    simple("WindowsServer", ["MicrosoftWindowsServer", "WindowsServer", "2019-Datacenter"], Support::Current),
+    simple("RHEL", ["RedHat", "RHEL", "8.2"], Support::EndOfLife("RedHat:RHEL:9-lvm-gen2")),
+    simple("openSUSE-Leap", ["SUSE", "openSUSE-Leap", "15.1"], Support::Withdrawn(SLES)),
+    simple("CentOS", ["OpenLogic", "CentOS", "7.6"], Support::Withdrawn("almalinux:almalinux-x86_64:9-gen2")),
+    simple("Debian", ["credativ", "Debian", "9"], Support::Withdrawn("Debian:debian-12:12-gen2")),
     simple(
         "CoreOS",
         ["CoreOS", "CoreOS", "Stable"],
-        Standing::Gone("kinvolk:flatcar-container-linux-corevm-amd64:stable-gen2"),
+        Support::Withdrawn("kinvolk:flatcar-container-linux-corevm-amd64:stable-gen2"),
     ),
-    simple("SLES", ["SUSE", "SLES", "12-SP2"], Standing::Gone(SLES)),
+    simple("SLES", ["SUSE", "SLES", "12-SP2"], Support::Withdrawn(SLES)),
 ];
 
 pub const NAMES: [&str; ALL.len()] = {
@@ -52,10 +48,10 @@ pub const NAMES: [&str; ALL.len()] = {
     names
 };
 
-const fn simple(name: &'static str, urn: [&'static str; 3], standing: Standing) -> Simple {
-    Simple { name, urn, standing }
+const fn simple(name: &'static str, urn: [&'static str; 3], support: Support) -> SimpleImage {
+    SimpleImage { name, urn, support }
 }
 
-pub fn named(name: &str) -> Option<&'static Simple> {
+pub fn named(name: &str) -> Option<&'static SimpleImage> {
     ALL.iter().find(|image| image.name == name)
 }

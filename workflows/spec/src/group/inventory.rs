@@ -8,7 +8,7 @@ use super::{ResourceKey, ResourceKind, fields};
 use crate::model::hex;
 use crate::{Live, ScaleSetId, json};
 
-const STORAGE_STEM: &str = "bootdiag";
+const STORAGE_PREFIX: &str = "bootdiag";
 
 /// Every resource of the kinds that a group has, whoever it belongs to.
 #[derive(Clone, Debug, Default)]
@@ -21,8 +21,8 @@ pub struct Inventory {
 
 impl Inventory {
     /// One resource, if it exists.
-    pub fn get(&self, part: &ResourceKey) -> Option<&Live> {
-        self.resources.get(part)
+    pub fn get(&self, key: &ResourceKey) -> Option<&Live> {
+        self.resources.get(key)
     }
 
     /// The resources, other than disks, whose names belong to the group, each with its number if it has one.
@@ -33,13 +33,13 @@ impl Inventory {
     ) -> impl Iterator<Item = (&'a ResourceKey, Option<u32>, &'a Live)> {
         let shared =
             [ResourceKey::availability_set(group), ResourceKey::security_group(group), storage.clone()];
-        let numbered = self.resources.iter().map(|(part, live)| (part, part.number_in(group), live));
-        numbered.filter(move |(part, number, _)| number.is_some() || shared.contains(part))
+        let numbered = self.resources.iter().map(|(key, live)| (key, key.number_in(group), live));
+        numbered.filter(move |(key, number, _)| number.is_some() || shared.contains(key))
     }
 
     /// The disks whose names belong to the group, attached or not.
     pub fn disks_of<'a>(&'a self, group: &'a ScaleSetId) -> impl Iterator<Item = &'a ResourceKey> {
-        self.resources.keys().filter(|part| part.is_disk_of(group))
+        self.resources.keys().filter(|key| key.is_disk_of(group))
     }
 
     /// The OS disk of a VM that exists.
@@ -53,17 +53,17 @@ impl Inventory {
         let mut vms = self
             .resources
             .iter()
-            .filter(|(part, _)| part.kind == ResourceKind::Vm && part.number_in(group).is_some());
+            .filter(|(key, _)| key.kind == ResourceKind::Vm && key.number_in(group).is_some());
         let named = vms.find_map(|(_, vm)| {
             let host = json::text(vm.body(), fields::DIAGNOSTICS_URI.path)?.split_once("://")?.1;
-            let part = ResourceKey::new(ResourceKind::Storage, host.split('.').next()?);
-            let digits = part.name.strip_prefix(STORAGE_STEM)?;
-            (digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(part)
+            let key = ResourceKey::new(ResourceKind::Storage, host.split('.').next()?);
+            let digits = key.name.strip_prefix(STORAGE_PREFIX)?;
+            (digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(key)
         });
-        named.filter(|part| self.get(part).is_some()).unwrap_or_else(|| {
+        named.filter(|key| self.get(key).is_some()).unwrap_or_else(|| {
             ResourceKey::new(
                 ResourceKind::Storage,
-                format!("{STORAGE_STEM}{}", hex(&Sha256::digest(group.key())[..6])),
+                format!("{STORAGE_PREFIX}{}", hex(&Sha256::digest(group.key())[..6])),
             )
         })
     }

@@ -3,10 +3,10 @@
 //! [`DesiredResources`] holds the [`Resource`]s. Each is a [`Model`](crate::Model) with its own list of fields, so
 //! it is compared by the same three-way merge as a scale set. The [`Inventory`] is what Azure has.
 
-mod blueprint;
+mod carried_over;
+mod desired;
 mod fields;
 pub mod formats;
-mod heirloom;
 pub mod images;
 mod inventory;
 mod names;
@@ -15,8 +15,8 @@ mod resource;
 mod security;
 mod summary;
 
-pub use blueprint::DesiredResources;
-pub use heirloom::{CarriedOver, keep_attachments};
+pub use carried_over::{CarriedOver, keep_attachments};
+pub use desired::DesiredResources;
 pub use inventory::Inventory;
 pub use names::{ResourceKey, ResourceKind};
 pub use resource::{Diff, Resource};

@@ -141,8 +141,7 @@ impl ResourceKey {
 /// Shorter names first, so that 9 comes before 10.
 impl Ord for ResourceKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        let [ours, theirs] =
-            [self, other].map(|part| part.name.bytes().map(|byte| byte.to_ascii_lowercase()));
+        let [ours, theirs] = [self, other].map(|key| key.name.bytes().map(|byte| byte.to_ascii_lowercase()));
         (self.kind, self.name.len()).cmp(&(other.kind, other.name.len())).then_with(|| ours.cmp(theirs))
     }
 }
@@ -172,10 +171,10 @@ impl FromStr for ResourceKey {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let part = text.split_once('/').and_then(|(word, name)| {
+        let key = text.split_once('/').and_then(|(word, name)| {
             Some(Self::new(ResourceKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word)?, name))
         });
-        part.ok_or(ParseError("not a resource of a group"))
+        key.ok_or(ParseError("not a resource of a group"))
     }
 }
 

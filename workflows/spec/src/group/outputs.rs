@@ -10,8 +10,8 @@ impl<S> DesiredResources<S> {
     /// The ids, addresses and identities of the group's existing resources.
     pub fn outputs(&self, inventory: &Inventory) -> Map<String, Value> {
         let all = |kind: ResourceKind| {
-            let parts = self.resources.keys().filter(move |part| part.kind == kind);
-            parts.filter_map(|part| Some((part, part.id_in(&self.id), inventory.get(part)?.body())))
+            let keys = self.resources.keys().filter(move |key| key.kind == kind);
+            keys.filter_map(|key| Some((key, key.id_in(&self.id), inventory.get(key)?.body())))
         };
         let ids = |kind| all(kind).map(|(_, id, _)| id).collect::<Vec<_>>();
         let each =
@@ -19,7 +19,7 @@ impl<S> DesiredResources<S> {
         let by_vm = |read: &dyn Fn(&Value) -> Value| {
             all(ResourceKind::Vm).map(|(_, id, body)| (id, read(body))).collect::<Value>()
         };
-        let names = |kind| all(kind).map(|(part, ..)| part.name.clone()).collect::<Vec<_>>();
+        let names = |kind| all(kind).map(|(key, ..)| key.name.clone()).collect::<Vec<_>>();
         let (linux, windows) = if self.is_windows() {
             (Vec::new(), names(ResourceKind::Vm))
         } else {

@@ -61,23 +61,27 @@ impl<S> Resource<S> {
     {
         let kind = self.part.kind;
         let (mut wanted, mut notes) = (self.model.clone(), Vec::new());
-        let [asked, has] = [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
-        if let Some((asked, has)) = asked.zip(has).filter(|(asked, has)| asked < has) {
+        let [wanted_gb, live_gb] =
+            [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
+        if let Some((wanted_gb, live_gb)) =
+            wanted_gb.zip(live_gb).filter(|(wanted_gb, live_gb)| wanted_gb < live_gb)
+        {
             // This is only a note, because a refusal would block the rollback of a run that grew the disk.
-            notes
-                .push(format!("Azure cannot shrink a disk, so one of {has} GB stays so, and not {asked} GB"));
+            notes.push(format!(
+                "Azure cannot shrink a disk, so one of {live_gb} GB stays so, and not {wanted_gb} GB"
+            ));
             json::remove(&mut wanted.body, fields::DISK_SIZE.path);
         }
         let differs = |slot: &Slot, _: &str| {
             made_from.is_some_and(|model| model.secrets.get(slot) != self.model.secrets.get(slot))
         };
         let mut found = writable(kind, live);
-        security::respell(&mut found, &wanted.body);
+        security::normalize(&mut found, &wanted.body);
         let merged = merge::merge(fields::of(kind), &models(previous), &wanted, &found, &differs);
         let Merged { mut body, touched, changes, mut refusals, .. } = merged;
         notes.extend(merged.notes);
-        refusals.extend(security::clash(&body));
-        give_each_disk_a_lun(&mut body);
+        refusals.extend(security::priority_conflict(&body));
+        assign_luns(&mut body);
 
         let retags =
             !self.is_os_disk && (live.owner() != Some(owner) || touched.iter().any(|it| is_tags(it)));
@@ -130,7 +134,8 @@ impl<S> Resource<S> {
 
     /// If `other` holds the DNS label that this public IP wants, the write that removes it from `other`.
     pub fn claim_label_of(&self, other: &Live) -> Option<Update> {
-        let (wanted, held) = (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
+        let (wanted, held) =
+            (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
         fields::DNS_LABEL.same(&wanted, &held).then(|| {
             let mut body = writable(ResourceKind::PublicIp, other);
             json::remove(&mut body, "properties.dnsSettings");
@@ -150,8 +155,8 @@ impl<S> Resource<S> {
     fn creation(&self, show: impl Fn(SecretKind, &S) -> Value) -> Value {
         let mut body = self.model.body.clone();
         if self.part.kind == ResourceKind::PublicIp {
-            for (field, usual) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
-                let value = field.get(&body).unwrap_or_else(|| usual.into());
+            for (field, default) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
+                let value = field.get(&body).unwrap_or_else(|| default.into());
                 field.set(&mut body, &value);
             }
         }
@@ -166,15 +171,15 @@ impl Resource<SecretString> {
         &self,
         owner: &str,
         os_disk: Option<&str>,
-        heirloom: Option<&CarriedOver>,
+        carried_over: Option<&CarriedOver>,
         previous: &[&Resource<D>],
     ) -> Value {
         let mut body = self.creation(SecretKind::to_arm);
         if let Some(name) = os_disk {
             json::set(&mut body, fields::OS_DISK_NAME, name.into());
         }
-        if let Some(heirloom) = heirloom {
-            heirloom.hand_on(&models(previous), &self.model, &mut body);
+        if let Some(carried_over) = carried_over {
+            carried_over.apply_to(&models(previous), &self.model, &mut body);
         }
         set_owner(&mut body, Some(owner));
         json::canonical(body)
@@ -206,14 +211,14 @@ pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
 }
 
 /// Gives a disk whose LUN is taken the lowest free one. New disks come last, so attached disks keep theirs.
-pub(super) fn give_each_disk_a_lun(vm: &mut Value) {
+pub(super) fn assign_luns(vm: &mut Value) {
     let disks = json::items_mut(vm, fields::DATA_DISKS.path);
-    let mut asked: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();
+    let mut used: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();
     let mut taken = BTreeSet::new();
     for disk in disks {
         if !disk["lun"].as_u64().is_some_and(|lun| taken.insert(lun)) {
-            let free = (0..=asked.len() as u64).find(|lun| !asked.contains(lun)).unwrap_or_default();
-            asked.insert(free);
+            let free = (0..=used.len() as u64).find(|lun| !used.contains(lun)).unwrap_or_default();
+            used.insert(free);
             json::set(disk, "lun", free.into());
         }
     }

@@ -27,7 +27,7 @@ pub fn rule(port: &str, sources: &Value) -> Value {
 /// Rewrites rollset's rule into the form that rollset writes, so that a rule which somebody opened to `*` shows as
 /// a change and can be closed. Azure takes sources and ports in the singular or the plural, but not both:
 /// <https://github.com/hashicorp/terraform-provider-azurerm/pull/29675>
-pub fn respell(security_group: &mut Value, wanted: &Value) {
+pub fn normalize(security_group: &mut Value, wanted: &Value) {
     let ours: Vec<_> =
         json::items(wanted, fields::RULES.path).iter().map(|it| fields::RULES.key_of(it)).collect();
     for rule in json::items_mut(security_group, fields::RULES.path) {
@@ -48,7 +48,7 @@ pub fn respell(security_group: &mut Value, wanted: &Value) {
 }
 
 /// The refusal, if another inbound rule has the priority of rollset's rule.
-pub fn clash(security_group: &Value) -> Option<String> {
+pub fn priority_conflict(security_group: &Value) -> Option<String> {
     let is_in_our_place = |rule: &&Value| {
         rule["properties"]["priority"] == PRIORITY
             && json::plain(&rule["properties"]["direction"]).eq_ignore_ascii_case("Inbound")

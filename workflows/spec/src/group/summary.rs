@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::{DesiredResources, ResourceKey, ResourceKind};
 use crate::catalog::group as input;
 use crate::plan::merge;
-use crate::text::abridged;
+use crate::text::truncated;
 use crate::{Change, Disruption, Plan, PlanKind, ScaleSetId};
 
 /// Gathers what is to happen to each resource.
@@ -31,30 +31,30 @@ impl PlanSummary {
     }
 
     /// Records that a resource will be created.
-    pub fn create(&mut self, part: &ResourceKey, machine: Option<u32>) {
+    pub fn create(&mut self, key: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
             old: None,
-            new: Some(part.name.clone()),
+            new: Some(key.name.clone()),
             disruption: Disruption::None,
         };
-        self.change(part, machine, &change);
+        self.change(key, machine, &change);
     }
 
     /// Records that a resource will be deleted.
-    pub fn delete(&mut self, part: &ResourceKey, machine: Option<u32>) {
+    pub fn delete(&mut self, key: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
-            old: Some(part.name.clone()),
+            old: Some(key.name.clone()),
             new: None,
             disruption: Disruption::None,
         };
-        self.change(part, machine, &change);
+        self.change(key, machine, &change);
     }
 
     /// Records that a field of a resource will change.
-    pub fn change(&mut self, part: &ResourceKey, machine: Option<u32>, change: &Change) {
-        let number = machine.or_else(|| part.number_in(&self.id));
+    pub fn change(&mut self, key: &ResourceKey, machine: Option<u32>, change: &Change) {
+        let number = machine.or_else(|| key.number_in(&self.id));
         let general = |text: &String| self.generalise(text, number);
         let mut change = Change {
             field: general(&change.field),
@@ -63,10 +63,10 @@ impl PlanSummary {
             disruption: change.disruption,
         };
         // A VM has several disks, which only their names tell apart.
-        if part.kind == ResourceKind::Disk && !change.field.is_empty() {
-            change.field = format!("{}.{}", abridged(&general(&part.name), 80), change.field);
+        if key.kind == ResourceKind::Disk && !change.field.is_empty() {
+            change.field = format!("{}.{}", truncated(&general(&key.name), 80), change.field);
         }
-        let label = part.kind.label();
+        let label = key.kind.label();
         let place = *self.places.entry((label, change.clone())).or_insert(self.rows.len());
         if place == self.rows.len() {
             self.rows.push((label, change, BTreeSet::new()));

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{Change, Disruption, shared};
 use crate::catalog::{os, scale_set, storage};
-use crate::field::{Field, Format, Kind, ResourceType, Role, Tracking, Verdict, Via, Wire};
+use crate::field::{Effect, Field, Format, Kind, ResourceType, Role, Tracking, Via, Wire};
 use crate::model::{MASK, drop_restated_defaults};
 use crate::secret::SecretKind;
-use crate::text::abridged;
+use crate::text::truncated;
 use crate::{Model, Slot, json};
 
 /// Long enough for a gallery version's id.
@@ -38,32 +38,35 @@ pub fn merge<D, W>(
     live: &Value,
     differs: Differs<'_>,
 ) -> Merged {
-    let mut walk = Walk::new(previous, wanted, differs);
+    let mut merger = Merger::new(previous, wanted, differs);
     let previous = previous.iter().map(|model| &model.body).collect();
     let scope = Scope { prefix: String::new(), item: None, previous, wanted: &wanted.body, added: None };
     let mut body = live.clone();
     for field in fields {
-        if walk.field(field, &scope, &mut body) {
-            walk.out.touched.push(field);
+        if merger.field(field, &scope, &mut body) {
+            merger.out.touched.push(field);
         }
     }
-    if !walk.assumed.is_empty() {
-        let names = walk.assumed.join(", ");
-        walk.out.notes.push(format!("Azure never returns these, so they are assumed to be current: {names}"));
+    if !merger.assumed.is_empty() {
+        let names = merger.assumed.join(", ");
+        merger
+            .out
+            .notes
+            .push(format!("Azure never returns these, so they are assumed to be current: {names}"));
     }
-    Merged { body, ..walk.out }
+    Merged { body, ..merger.out }
 }
 
 /// Everything that `wanted` sets, as changes from nothing.
 pub fn describe<W>(fields: impl Iterator<Item = &'static Field>, wanted: &Model<W>) -> Vec<Change> {
-    let mut walk = Walk::new::<W, W>(&[], wanted, &|_, _| true);
+    let mut merger = Merger::new::<W, W>(&[], wanted, &|_, _| true);
     let added = Some(Disruption::None);
     let scope =
         Scope { prefix: String::new(), item: None, previous: Vec::new(), wanted: &wanted.body, added };
     for field in fields.filter(|field| field.spellings(wanted.resource_type).next().is_some()) {
-        walk.field(field, &scope, &mut json::object());
+        merger.field(field, &scope, &mut json::object());
     }
-    walk.out.changes
+    merger.out.changes
 }
 
 /// A body or a list item, in its previous and desired versions.
@@ -79,7 +82,7 @@ struct Scope<'a> {
     added: Option<Disruption>,
 }
 
-struct Walk<'a> {
+struct Merger<'a> {
     kind: ResourceType,
     windows: bool,
     adopting: bool,
@@ -90,7 +93,7 @@ struct Walk<'a> {
     out: Merged,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Merger<'a> {
     fn new<D, W>(previous: &'a [Model<D>], wanted: &'a Model<W>, differs: Differs<'a>) -> Self {
         Self {
             kind: wanted.resource_type,
@@ -108,12 +111,12 @@ impl<'a> Walk<'a> {
     fn field(&mut self, field: &'static Field, scope: &Scope<'_>, live: &mut Value) -> bool {
         let before = self.out.changes.len();
         match (field.kind, field.tracking) {
-            (_, Tracking::ResourceKey) => {}
+            (_, Tracking::Nested) => {}
             (Kind::Secret(kind), _) => self.secret(field, kind, scope, live),
             (Kind::List(_), _) => self.list(field, scope, live),
             (_, Tracking::Shared) => self.shared(field, scope, live),
-            (_, Tracking::OnEdit) => self.unseen(field, scope, live),
-            (_, Tracking::Withheld) if field.get(live).is_none() => self.unseen(field, scope, live),
+            (_, Tracking::OnEdit) => self.against_applied(field, scope, live),
+            (_, Tracking::WriteOnly) if field.get(live).is_none() => self.against_applied(field, scope, live),
             _ => self.owned(field, scope, live),
         }
         self.out.changes.len() > before
@@ -137,14 +140,14 @@ impl<'a> Walk<'a> {
                 field.set(live, new);
             }
         }
-        self.settle(field, scope, old, new, live);
+        self.change(field, scope, old, new, live);
     }
 
     /// Merges a field that is compared with the last applied value, and not with the live one.
-    fn unseen(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
+    fn against_applied(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
         let (new, now) = (field.get(scope.wanted), field.get(live));
         if scope.added.is_some() {
-            return self.settle(field, scope, None, new, live);
+            return self.change(field, scope, None, new, live);
         }
         if self.adopting && new.is_some() && new != now {
             let name = self.name(field, scope);
@@ -161,7 +164,7 @@ impl<'a> Walk<'a> {
         }
         if let Some(last) = scope.previous.iter().map(|p| field.get(p)).find(|last| *last != new) {
             let old = now.filter(|now| Some(now) != new.as_ref()).or(last);
-            self.settle(field, scope, old, new, live);
+            self.change(field, scope, old, new, live);
         }
     }
 
@@ -176,12 +179,12 @@ impl<'a> Walk<'a> {
             }
         }
         if !matches!(field.kind, Kind::Tags) {
-            return self.settle(field, scope, field.get(live), shared::value(field, new), live);
+            return self.change(field, scope, field.get(live), shared::value(field, new), live);
         }
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let (was, will_be) = (old.get(key), new.get(key));
             if let Some((tag, _)) = was.or(will_be).filter(|_| was != will_be) {
-                let name = format!("{}.{}", self.name(field, scope), abridged(tag, 80));
+                let name = format!("{}.{}", self.name(field, scope), truncated(tag, 80));
                 let shown = |tag: Option<&(String, Value)>| tag.map(|(_, value)| show(field, value));
                 self.record(name, shown(was), shown(will_be), field.disruption);
             }
@@ -190,7 +193,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Records and makes the change from `old` to `new`, unless Azure means the same by both.
-    fn settle(
+    fn change(
         &mut self,
         field: &Field,
         scope: &Scope<'_>,
@@ -217,14 +220,14 @@ impl<'a> Walk<'a> {
         };
         let mut disruption = scope.added.unwrap_or(field.disruption);
         match field
-            .judge
+            .classify
             .filter(|_| scope.added.is_none())
-            .map_or(Verdict::Usual, |judge| judge(&was, &will_be))
+            .map_or(Effect::Usual, |classify| classify(&was, &will_be))
         {
-            Verdict::Usual => {}
-            Verdict::Replace => disruption = Disruption::Replace,
-            Verdict::Note(note) => self.out.notes.push(format!("{name}: {note}")),
-            Verdict::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
+            Effect::Usual => {}
+            Effect::Replace => disruption = Disruption::Replace,
+            Effect::Note(note) => self.out.notes.push(format!("{name}: {note}")),
+            Effect::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
         }
         // A reset writes the default where there is one, because Azure keeps many fields that a write omits.
         let emptied = matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) && field.wire != Wire::Keys;
@@ -339,7 +342,7 @@ impl<'a> Walk<'a> {
 
     fn item_name(&self, list: &Field, scope: &Scope<'_>, item: &Value) -> String {
         let label = list.key_fields().next().and_then(|key| key.get(item)).map(|key| json::plain(&key));
-        format!("{}[{}]", self.name(list, scope), abridged(label.unwrap_or_default().trim(), 64))
+        format!("{}[{}]", self.name(list, scope), truncated(label.unwrap_or_default().trim(), 64))
     }
 
     fn record(&mut self, field: String, old: Option<String>, new: Option<String>, disruption: Disruption) {
@@ -351,6 +354,6 @@ fn show(field: &Field, value: &Value) -> String {
     match (field.kind, json::plain(value)) {
         (Kind::Text(Format::Base64), text) => format!("({} bytes)", text.trim_end_matches('=').len() * 3 / 4),
         (_, text) if text.is_empty() => "\"\"".to_owned(),
-        (_, text) => abridged(&text, MAX_SHOWN),
+        (_, text) => truncated(&text, MAX_SHOWN),
     }
 }

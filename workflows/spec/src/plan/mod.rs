@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::catalog::{self, network, scale_set, storage};
 use crate::field::ResourceType;
-use crate::text::abridged;
+use crate::text::truncated;
 use crate::{Live, Model, ScaleSetId, Slot, json};
 
 /// What a change costs the instances, from least to most.
@@ -144,7 +144,7 @@ fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
         })
     }
     let present: BTreeSet<String> = networks(live).map(|(.., network)| network).collect();
-    let name = |item: &Value| abridged(json::text(item, "name").unwrap_or_default(), 80);
+    let name = |item: &Value| truncated(json::text(item, "name").unwrap_or_default(), 80);
     let moved =
         networks(&wanted.body).filter(|(.., network)| !present.is_empty() && !present.contains(network));
     let refusal = |(interface, address, _)| {

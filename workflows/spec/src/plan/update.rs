@@ -101,7 +101,7 @@ pub fn update<D>(
     }
     if !expressible || !fits_patch_schema(catalog::arm_fields(), &patch) {
         // A GET leaves out write-only fields, so they are added back, or the PUT would drop them.
-        for field in catalog::arm_fields().filter(|field| field.tracking == Tracking::Withheld) {
+        for field in catalog::arm_fields().filter(|field| field.tracking == Tracking::WriteOnly) {
             if let Some(value) = field.get(&wanted.body) {
                 field.set(&mut body, &value);
             }

@@ -14,19 +14,19 @@ use crate::{Secret, Slot, json};
 #[derive(Debug)]
 pub struct Draft {
     pub place: Place,
-    fields: BTreeMap<&'static str, Given>,
+    fields: BTreeMap<&'static str, Argument>,
 }
 
 #[derive(Debug)]
-pub struct Given {
+pub struct Argument {
     pub field: &'static Field,
-    pub held: Held,
+    pub parsed: Parsed,
     /// `None` for a default, or a value that follows from others.
     pub place: Option<Place>,
 }
 
 #[derive(Debug)]
-pub enum Held {
+pub enum Parsed {
     Value(Value),
     Secret(Secret),
     List(Vec<Draft>),
@@ -40,16 +40,16 @@ impl Draft {
         Self { place, fields: BTreeMap::new() }
     }
 
-    pub fn insert(&mut self, given: Given) {
+    pub fn insert(&mut self, given: Argument) {
         self.fields.insert(given.field.path, given);
     }
 
     pub fn imply(&mut self, field: &'static Field, value: impl Into<Value>) {
-        self.insert(Given { field, held: Held::Value(value.into()), place: None });
+        self.insert(Argument { field, parsed: Parsed::Value(value.into()), place: None });
     }
 
     /// Everything at or below `path`.
-    pub fn within(&self, path: &str) -> impl Iterator<Item = &Given> {
+    pub fn within(&self, path: &str) -> impl Iterator<Item = &Argument> {
         self.fields.values().filter(move |given| json::is_within(given.field.path, path))
     }
 
@@ -57,16 +57,16 @@ impl Draft {
         self.fields.retain(|own, _| !json::is_within(own, path));
     }
 
-    pub fn held(&self, field: &Field) -> Option<&Held> {
-        self.fields.get(field.path).map(|given| &given.held)
+    pub fn parsed(&self, field: &Field) -> Option<&Parsed> {
+        self.fields.get(field.path).map(|given| &given.parsed)
     }
 
     pub fn has(&self, field: &Field) -> bool {
-        self.held(field).is_some()
+        self.parsed(field).is_some()
     }
 
     pub fn is_unknown(&self, field: &Field) -> bool {
-        matches!(self.held(field), Some(Held::Unknown))
+        matches!(self.parsed(field), Some(Parsed::Unknown))
     }
 
     /// Where the author wrote `field`, if they did.
@@ -75,8 +75,8 @@ impl Draft {
     }
 
     pub fn value(&self, field: &Field) -> Option<&Value> {
-        match self.held(field)? {
-            Held::Value(value) => Some(value),
+        match self.parsed(field)? {
+            Parsed::Value(value) => Some(value),
             _ => None,
         }
     }
@@ -100,15 +100,15 @@ impl Draft {
     }
 
     pub fn items(&self, list: &Field) -> &[Self] {
-        match self.held(list) {
-            Some(Held::List(items)) => items,
+        match self.parsed(list) {
+            Some(Parsed::List(items)) => items,
             _ => &[],
         }
     }
 
     pub fn section(&self, field: &Field) -> Option<&Node> {
-        match self.held(field)? {
-            Held::Section(node) => Some(node),
+        match self.parsed(field)? {
+            Parsed::Section(node) => Some(node),
             _ => None,
         }
     }
@@ -117,8 +117,8 @@ impl Draft {
     pub fn key_in(&self, list: &Field) -> Option<String> {
         let mut keys = json::object();
         for key in list.key_fields() {
-            match self.held(key) {
-                Some(Held::Value(value)) => key.set(&mut keys, value),
+            match self.parsed(key) {
+                Some(Parsed::Value(value)) => key.set(&mut keys, value),
                 None => {}
                 Some(_) => return None,
             }
@@ -127,34 +127,34 @@ impl Draft {
     }
 
     /// The JSON that the fields' paths describe, and the secrets that were kept out of it.
-    pub fn lay_out(&self, kind: ResourceType) -> (Value, BTreeMap<Slot, Secret>) {
+    pub fn to_body(&self, kind: ResourceType) -> (Value, BTreeMap<Slot, Secret>) {
         let mut secrets = BTreeMap::new();
-        (self.lay_out_item(kind, None, &mut secrets), secrets)
+        (self.item_to_body(kind, None, &mut secrets), secrets)
     }
 
-    fn lay_out_item(
+    fn item_to_body(
         &self,
         kind: ResourceType,
         item: Option<(&Field, &str)>,
         secrets: &mut BTreeMap<Slot, Secret>,
     ) -> Value {
         let mut scope = json::object();
-        for Given { field, held, .. } in self.fields.values() {
-            match held {
-                Held::Value(value) => field.set(&mut scope, value),
-                Held::Secret(secret) => drop(secrets.insert(Slot::new(item, field), secret.clone())),
-                Held::List(items) => {
-                    let lay_out = |item: &Self| {
+        for Argument { field, parsed, .. } in self.fields.values() {
+            match parsed {
+                Parsed::Value(value) => field.set(&mut scope, value),
+                Parsed::Secret(secret) => drop(secrets.insert(Slot::new(item, field), secret.clone())),
+                Parsed::List(items) => {
+                    let to_body = |item: &Self| {
                         let key = item.key_in(field).unwrap_or_default();
-                        item.lay_out_item(kind, Some((field, &key)), secrets)
+                        item.item_to_body(kind, Some((field, &key)), secrets)
                     };
-                    let mut items: Vec<Value> = items.iter().map(lay_out).collect();
+                    let mut items: Vec<Value> = items.iter().map(to_body).collect();
                     if !field.ordered.has(kind) {
                         items.sort_by_cached_key(|item| field.rank_of(item));
                     }
                     json::set(&mut scope, field.path, items.into());
                 }
-                Held::Section(_) | Held::Unknown => {}
+                Parsed::Section(_) | Parsed::Unknown => {}
             }
         }
         scope

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::draft::{Given, Held};
+use super::draft::{Argument, Parsed};
 use super::{Draft, Origin, Reader};
 use crate::catalog::group::{
     CUSTOM_DATA, DELETES_DATA_DISKS, DNS_LABELS, HOSTNAME, IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES,
@@ -15,12 +15,12 @@ use crate::group::images;
 use crate::json;
 use crate::problem::Place;
 
-const USUAL_KEY_FILE: &str = "~/.ssh/id_rsa.pub";
+const DEFAULT_KEY_FILE: &str = "~/.ssh/id_rsa.pub";
 const ONE_KEY: Field = Field::new(KEYS.path, Kind::Text(Format::SshKey), KEYS.doc);
 
 impl Reader<'_> {
-    pub(super) fn settle_group(&mut self, inputs: &mut Draft, node: &Node) {
-        let is_silent_on = |field: &Field| match node.items() {
+    pub(super) fn complete_group(&mut self, inputs: &mut Draft, node: &Node) {
+        let omits = |field: &Field| match node.items() {
             [Node { shape: Shape::Map(members), .. }] => {
                 !members.iter().any(|member| &*member.key == name(field))
             }
@@ -28,20 +28,20 @@ impl Reader<'_> {
         };
         // A template's unset variable leaves a blank, and these defaults name another group or delete VMs.
         for field in [&HOSTNAME, &INSTANCES] {
-            if !is_silent_on(field) && inputs.written_at(field).is_none() {
+            if !omits(field) && inputs.written_at(field).is_none() {
                 let default = inputs.value(field).map(json::plain).unwrap_or_default();
                 self.warnings
                     .push(format!("{}: is blank, which means {default}; give it a value", name(field)));
             }
         }
         // A blank usually equals an omitted input. For these and `ssh_key`, omitting means the module's default.
-        if is_silent_on(&TAGS) {
+        if omits(&TAGS) {
             inputs.imply(&TAGS, json!({ "source": "terraform" }));
         }
-        if is_silent_on(&SOURCES) {
+        if omits(&SOURCES) {
             inputs.imply(&SOURCES, json!(["0.0.0.0/0"]));
         }
-        settle_image(inputs);
+        complete_image(inputs);
         if inputs.has(&IDENTITY_IDS) && !inputs.has(&IDENTITY_TYPE) {
             inputs.imply(&IDENTITY_TYPE, "UserAssigned");
         }
@@ -66,12 +66,12 @@ impl Reader<'_> {
         if is_windows || inputs.is(&USES_KEYS, false) {
             inputs.remove(KEYS.path);
         } else {
-            self.read_key_files(inputs, is_silent_on(&KEY_FILE));
+            self.read_key_files(inputs, omits(&KEY_FILE));
         }
     }
 
     /// Adds each file's key to `ssh_key_values`, so that no path ever reaches a server.
-    fn read_key_files(&mut self, inputs: &mut Draft, takes_the_usual: bool) {
+    fn read_key_files(&mut self, inputs: &mut Draft, uses_default: bool) {
         let mut files: Vec<(String, Place)> = Vec::new();
         for field in [&KEY_FILE, &MORE_KEY_FILES] {
             if let Some((paths, place)) = inputs.value(field).zip(inputs.written_at(field)) {
@@ -84,13 +84,13 @@ impl Reader<'_> {
             }
         }
         let mut is_whole = !inputs.is_unknown(&KEYS);
-        if let Some(Origin::File(sources)) = self.origin.filter(|_| takes_the_usual) {
+        if let Some(Origin::File(sources)) = self.origin.filter(|_| uses_default) {
             let place = inputs.place.child(name(&KEY_FILE));
-            if sources.file(USUAL_KEY_FILE).is_ok() {
-                files.push((USUAL_KEY_FILE.to_owned(), place));
+            if sources.file(DEFAULT_KEY_FILE).is_ok() {
+                files.push((DEFAULT_KEY_FILE.to_owned(), place));
             } else {
                 let rule = format!(
-                    "is {USUAL_KEY_FILE} by default, which cannot be read; give another path, or \"\" for none"
+                    "is {DEFAULT_KEY_FILE} by default, which cannot be read; give another path, or \"\" for none"
                 );
                 self.problems.add(&place, rule);
                 is_whole = false;
@@ -99,7 +99,7 @@ impl Reader<'_> {
 
         let mut keys = inputs.value(&KEYS).and_then(Value::as_array).cloned().unwrap_or_default();
         for (path, place) in files {
-            let held = if matches!(self.origin, Some(Origin::Message)) {
+            let parsed = if matches!(self.origin, Some(Origin::Message)) {
                 let rule = "names a file, which a server does not read; send the request with the command line, \
                             or give the key in `ssh_key_values`";
                 self.problems.add(&place, rule);
@@ -108,8 +108,8 @@ impl Reader<'_> {
                 let file = Node::from_json(&json!({ "file": path }));
                 self.value(&ONE_KEY, Via::Same, &file, &place)
             };
-            match held {
-                Some(Held::Value(key)) => keys.push(key),
+            match parsed {
+                Some(Parsed::Value(key)) => keys.push(key),
                 _ => is_whole = false,
             }
         }
@@ -117,7 +117,7 @@ impl Reader<'_> {
         keys.sort();
         keys.dedup();
         if !is_whole {
-            inputs.insert(Given { field: &KEYS, held: Held::Unknown, place: None });
+            inputs.insert(Argument { field: &KEYS, parsed: Parsed::Unknown, place: None });
         } else if !keys.is_empty() {
             inputs.imply(&KEYS, keys);
         }
@@ -129,7 +129,7 @@ fn name(field: &Field) -> &'static str {
 }
 
 /// Reduces the image inputs to either an id, or the four parts of a marketplace image.
-fn settle_image(inputs: &mut Draft) {
+fn complete_image(inputs: &mut Draft) {
     let [_, offer, _, version] = &MARKETPLACE_IMAGE;
     if inputs.is(&SIMPLE_IMAGE, "WindowsServer") || inputs.is(offer, "WindowsServer") {
         inputs.imply(&IS_WINDOWS, true);

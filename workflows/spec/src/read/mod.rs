@@ -10,7 +10,7 @@ mod value;
 use std::collections::HashSet;
 
 pub use draft::Draft;
-use draft::{Given, Held};
+use draft::{Argument, Parsed};
 pub use reference::REFERENCES;
 
 use crate::document::{Member, NO_BREAK_SPACE, Node, Shape};
@@ -52,19 +52,19 @@ pub struct Reader<'a> {
 
 /// The resource type and dialect whose argument names are being read.
 #[derive(Clone, Copy)]
-pub struct Vocabulary {
+pub struct Naming {
     pub kind: ResourceType,
     pub dialect: Dialect,
 }
 
-impl Vocabulary {
+impl Naming {
     /// The naming of keys that are the same for every resource type.
     pub const KEYS: Self = Self { kind: ResourceType::Linux, dialect: Dialect::Terraform };
 }
 
 /// A scope that is being read.
 struct Scope {
-    vocabulary: Vocabulary,
+    naming: Naming,
     draft: Draft,
     /// The blocks that were there, whose defaults and requirements therefore apply.
     opened: Vec<(&'static Block, Place)>,
@@ -81,9 +81,9 @@ impl<'a> Reader<'a> {
         block: &'static Block,
         node: &Node,
         place: Place,
-        vocabulary: Vocabulary,
+        naming: Naming,
     ) -> Option<Draft> {
-        let mut scope = Scope { vocabulary, draft: Draft::new(place.clone()), opened: Vec::new() };
+        let mut scope = Scope { naming, draft: Draft::new(place.clone()), opened: Vec::new() };
         self.block(&mut scope, block, node, place)?;
         // Defaults are filled in last, because a field may be given under an alias in a later block.
         for (block, place) in std::mem::take(&mut scope.opened) {
@@ -108,10 +108,10 @@ impl<'a> Reader<'a> {
             }
         };
         if let Some((field, value)) = block.presence {
-            self.record(scope, field, Held::Value(value.into()), place.clone());
+            self.record(scope, field, Parsed::Value(value.into()), place.clone());
         }
         for member in members {
-            match block.find(&member.key, scope.vocabulary.dialect) {
+            match block.find(&member.key, scope.naming.dialect) {
                 Some(entry) if entry.is_output() || member.value.is_blank() => {}
                 Some(entry) => {
                     self.entry(scope, entry, &member.value, place.child(&member.key).at(member.position));
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
         }
         for entry in block.entries.iter().filter(|entry| entry.is_required && entry.field().is_none()) {
             let names =
-                |member: &Member| block.find(&member.key, scope.vocabulary.dialect).map(|found| found.name);
+                |member: &Member| block.find(&member.key, scope.naming.dialect).map(|found| found.name);
             if !members.iter().any(|member| names(member) == Some(entry.name) && !member.value.is_blank()) {
                 self.problems.add(&place.child(entry.name), "is required; add this block");
             }
@@ -134,14 +134,14 @@ impl<'a> Reader<'a> {
         match &entry.content {
             Content::Block(block) => drop(self.block(scope, block, node, place)),
             Content::List(field, block) => {
-                let items = self.list(field, block, node, &place, scope.vocabulary);
-                self.record(scope, field, items.map_or(Held::Unknown, Held::List), place);
+                let items = self.list(field, block, node, &place, scope.naming);
+                self.record(scope, field, items.map_or(Parsed::Unknown, Parsed::List), place);
             }
             Content::Value(field, via) => match self.value(field, *via, node, &place) {
-                Some(held) => self.record(scope, field, held, place),
+                Some(parsed) => self.record(scope, field, parsed, place),
                 // A required count may be 0, which leaves the choice to Azure.
                 None if entry.is_required && node.text() == Some("0") => {
-                    self.record(scope, field, Held::Unknown, place);
+                    self.record(scope, field, Parsed::Unknown, place);
                 }
                 None => {}
             },
@@ -154,16 +154,16 @@ impl<'a> Reader<'a> {
         block: &'static Block,
         node: &Node,
         place: &Place,
-        vocabulary: Vocabulary,
+        naming: Naming,
     ) -> Option<Vec<Draft>> {
         let mut keys = HashSet::new();
         let mut items = Vec::new();
         for (index, node) in self.items_of(node, place)?.iter().enumerate() {
-            let Some(item) = self.scope(block, node, place.index(index).at(node.position), vocabulary) else {
+            let Some(item) = self.scope(block, node, place.index(index).at(node.position), naming) else {
                 continue;
             };
             if item.key_in(list).is_some_and(|key| !keys.insert(key)) {
-                let key = list.key_fields().next().map_or("key", |key| key.name(vocabulary.kind, false));
+                let key = list.key_fields().next().map_or("key", |key| key.name(naming.kind, false));
                 self.problems
                     .add(&item.place, format!("has the same `{key}` as an earlier one; make them differ"));
             }
@@ -185,21 +185,21 @@ impl<'a> Reader<'a> {
         None
     }
 
-    fn record(&mut self, scope: &mut Scope, field: &'static Field, held: Held, place: Place) {
-        match (scope.draft.held(field), &held, scope.draft.written_at(field)) {
+    fn record(&mut self, scope: &mut Scope, field: &'static Field, parsed: Parsed, place: Place) {
+        match (scope.draft.parsed(field), &parsed, scope.draft.written_at(field)) {
             // Provider versions that had two names for an argument stored its value under both.
-            (Some(Held::Value(earlier)), Held::Value(later), _) if earlier == later => {}
+            (Some(Parsed::Value(earlier)), Parsed::Value(later), _) if earlier == later => {}
             (_, _, Some(earlier)) => {
                 self.problems
                     .add(&place, format!("conflicts with `{}`; keep one of the two", earlier.field()));
             }
-            _ => scope.draft.insert(Given { field, held, place: Some(place) }),
+            _ => scope.draft.insert(Argument { field, parsed, place: Some(place) }),
         }
     }
 
     /// Fills in defaults, and reports what is required and missing.
     fn complete(&mut self, scope: &mut Scope, block: &'static Block, place: &Place) {
-        let kind = scope.vocabulary.kind;
+        let kind = scope.naming.kind;
         let named = block.entries.iter().filter_map(|entry| Some((entry.field()?, Some(entry))));
         for (field, entry) in named.chain(block.implied.iter().map(|&field| (field, None))) {
             // If the block also has the field's usual name, that entry supplies the default or the error.
@@ -209,7 +209,7 @@ impl<'a> Reader<'a> {
             }
             if let Some(entry) = entry.filter(|entry| entry.is_required) {
                 self.problems.add(&place.child(entry.name), "is required; give it a value");
-                scope.draft.insert(Given { field, held: Held::Unknown, place: None });
+                scope.draft.insert(Argument { field, parsed: Parsed::Unknown, place: None });
             } else if let Some(default) = field.default_in(kind) {
                 scope.draft.imply(field, default);
             }

@@ -1,6 +1,6 @@
 //! Values that are kept outside the request: `{ env: NAME }`, `{ file: PATH }` and `{ key_vault_secret: URL }`.
 
-use super::value::Fault;
+use super::value::ValueError;
 use super::{Origin, Reader};
 use crate::MAX_REQUEST_BYTES;
 use crate::document::{self, Node, Shape};
@@ -14,7 +14,7 @@ const MAX_REFERENCED: usize = 16 * MAX_REQUEST_BYTES;
 
 impl Reader<'_> {
     /// A scalar's text, or that of what it refers to.
-    pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, Fault> {
+    pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, ValueError> {
         match (node.text(), reference(node)) {
             (Some(text), _) => Ok(text.to_owned()),
             (_, Some((source, name))) => Ok(as_text(source, &self.resolve(source, name, place)?)
@@ -23,12 +23,17 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) fn resolve(&mut self, source: &str, name: &Node, place: &Place) -> Result<Vec<u8>, Fault> {
+    pub(super) fn resolve(
+        &mut self,
+        source: &str,
+        name: &Node,
+        place: &Place,
+    ) -> Result<Vec<u8>, ValueError> {
         if source == "key_vault_secret" {
             return Err("is not a secret argument, so it cannot come from Key Vault; give the value".into());
         }
         let name = name.text().ok_or_else(|| format!("must have a name after `{source}:`"))?;
-        let sources = match self.origin.ok_or(Fault::Silent)? {
+        let sources = match self.origin.ok_or(ValueError::Silent)? {
             Origin::File(sources) => sources,
             Origin::Message => {
                 return Err(format!(
@@ -56,7 +61,7 @@ impl Reader<'_> {
                 let noun = if source == "env" { "environment variable" } else { "file" };
                 let declared = format!("refers to a missing or empty {noun}");
                 self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
-                Err(Fault::Silent)
+                Err(ValueError::Silent)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use super::{Draft, Reader, Vocabulary, rules};
+use super::{Draft, Naming, Reader, rules};
 use crate::catalog::{self, extensions, meta, os, scale_set, storage};
 use crate::document::Node;
 use crate::field::ResourceType;
@@ -22,16 +22,16 @@ pub struct Spec {
 }
 
 impl Reader<'_> {
-    pub fn spec(&mut self, node: &Node, place: &Place, vocabulary: Vocabulary) -> Option<Spec> {
-        let kind = vocabulary.kind;
-        let mut draft = self.scope(catalog::arguments(kind), node, place.clone(), vocabulary)?;
+    pub fn spec(&mut self, node: &Node, place: &Place, naming: Naming) -> Option<Spec> {
+        let kind = naming.kind;
+        let mut draft = self.scope(catalog::arguments(kind), node, place.clone(), naming)?;
         if kind == ResourceType::Group {
-            self.settle_group(&mut draft, node);
+            self.complete_group(&mut draft, node);
         }
         rules::check(&draft, kind, self);
         derive(&mut draft, kind);
 
-        let (mut body, secrets) = draft.lay_out(kind);
+        let (mut body, secrets) = draft.to_body(kind);
         let timeouts = json::remove(&mut body, meta::TIMEOUTS).and_then(|t| serde_json::from_value(t).ok());
         json::remove(&mut body, meta::ROOT);
         let secret_bytes = secrets.values().map(|secret| match secret {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 
 use super::Reader;
-use super::draft::Held;
+use super::draft::Parsed;
 use super::reference::{as_text, reference, reference_within};
 use crate::document::{self, Member, Node, Numbers, Shape};
 use crate::field::{Field, Format, Kind, Via, choose, format};
@@ -17,14 +17,14 @@ use crate::{OWNER_TAG, Secret, json};
 /// Azure allows 50 tags, and the owner tag is one of them.
 const MAX_TAGS: usize = 49;
 
-pub(super) enum Fault {
+pub(super) enum ValueError {
     /// The rule that was broken.
     Rule(String),
     /// Already reported, or a reference that is not being resolved.
     Silent,
 }
 
-impl<T: Into<String>> From<T> for Fault {
+impl<T: Into<String>> From<T> for ValueError {
     fn from(rule: T) -> Self {
         Self::Rule(rule.into())
     }
@@ -32,25 +32,25 @@ impl<T: Into<String>> From<T> for Fault {
 
 impl Reader<'_> {
     /// `None` if the value is one of the ways to say "not set".
-    pub(super) fn value(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Option<Held> {
+    pub(super) fn value(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Option<Parsed> {
         let read = match field.kind {
-            Kind::Section => Ok(Held::Section(node.clone())),
-            Kind::Secret(kind) => self.secret(kind, via, node, place).map(Held::Secret),
-            Kind::Json => self.json(node, place).map(Held::Value),
-            Kind::Tags => self.tags(node, place).map(Held::Value),
+            Kind::Section => Ok(Parsed::Section(node.clone())),
+            Kind::Secret(kind) => self.secret(kind, via, node, place).map(Parsed::Secret),
+            Kind::Json => self.json(node, place).map(Parsed::Value),
+            Kind::Tags => self.tags(node, place).map(Parsed::Value),
             Kind::Set(format) | Kind::Sequence(format) => {
-                self.texts(format, matches!(field.kind, Kind::Set(_)), node, place).map(Held::Value)
+                self.texts(format, matches!(field.kind, Kind::Set(_)), node, place).map(Parsed::Value)
             }
-            _ => self.scalar(field, via, node, place).map(|value| Held::Value(via.to_field(value))),
+            _ => self.scalar(field, via, node, place).map(|value| Parsed::Value(via.to_field(value))),
         };
         match self.report(read, place) {
-            Some(Held::Value(value)) if json::is_blank(&value) => None,
-            held => Some(held.unwrap_or(Held::Unknown)),
+            Some(Parsed::Value(value)) if json::is_blank(&value) => None,
+            parsed => Some(parsed.unwrap_or(Parsed::Unknown)),
         }
     }
 
-    fn report<T>(&mut self, read: Result<T, Fault>, place: &Place) -> Option<T> {
-        if let Err(Fault::Rule(rule)) = &read {
+    fn report<T>(&mut self, read: Result<T, ValueError>, place: &Place) -> Option<T> {
+        if let Err(ValueError::Rule(rule)) = &read {
             self.problems.add(place, rule);
         }
         read.ok()
@@ -60,7 +60,7 @@ impl Reader<'_> {
         self.warnings.push(format!("{}: {advice}", place.field()));
     }
 
-    fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Result<Value, Fault> {
+    fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Result<Value, ValueError> {
         if let (Kind::Text(Format::Base64), Some((source, name))) = (field.kind, reference(node)) {
             let bytes = self.resolve(source, name, place)?;
             let data = as_text(source, &bytes).map_or(bytes, String::into_bytes);
@@ -103,8 +103,14 @@ impl Reader<'_> {
         })
     }
 
-    fn texts(&mut self, format: Format, is_set: bool, node: &Node, place: &Place) -> Result<Value, Fault> {
-        let items = self.items_of(node, place).ok_or(Fault::Silent)?;
+    fn texts(
+        &mut self,
+        format: Format,
+        is_set: bool,
+        node: &Node,
+        place: &Place,
+    ) -> Result<Value, ValueError> {
+        let items = self.items_of(node, place).ok_or(ValueError::Silent)?;
         let read = |(index, item): (usize, &Node)| {
             let place = place.index(index).at(item.position);
             let is_gap = matches!(format, Format::DnsLabel) && item.is_blank();
@@ -117,7 +123,7 @@ impl Reader<'_> {
         };
         // Collected twice, so that a bad item does not hide the next.
         let texts: Vec<Option<String>> = items.iter().enumerate().map(read).collect();
-        let mut texts: Vec<String> = texts.into_iter().collect::<Option<_>>().ok_or(Fault::Silent)?;
+        let mut texts: Vec<String> = texts.into_iter().collect::<Option<_>>().ok_or(ValueError::Silent)?;
         if is_set {
             texts.sort_by_cached_key(|text| format.fold(text));
             texts.dedup_by_key(|text| format.fold(text));
@@ -125,7 +131,7 @@ impl Reader<'_> {
         Ok(texts.into())
     }
 
-    fn tags(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
+    fn tags(&mut self, node: &Node, place: &Place) -> Result<Value, ValueError> {
         let Shape::Map(members) = &node.shape else {
             return Err("must be a mapping, such as `{ team: web }`".into());
         };
@@ -136,8 +142,8 @@ impl Reader<'_> {
         {
             let place = place.at(*position);
             let broken = match self.text(value, &place) {
-                Err(Fault::Silent) => continue,
-                Err(Fault::Rule(rule)) => rule,
+                Err(ValueError::Silent) => continue,
+                Err(ValueError::Rule(rule)) => rule,
                 Ok(_) if key.eq_ignore_ascii_case(OWNER_TAG) => {
                     "is the tag that rollset sets itself; remove it".into()
                 }
@@ -163,7 +169,7 @@ impl Reader<'_> {
         Ok(tags.into())
     }
 
-    fn json(&mut self, node: &Node, place: &Place) -> Result<Value, Fault> {
+    fn json(&mut self, node: &Node, place: &Place) -> Result<Value, ValueError> {
         let text = match node.shape {
             Shape::Map(_) if reference(node).is_none() => {
                 let settings = node.to_json(Numbers::All);
@@ -186,14 +192,20 @@ impl Reader<'_> {
         Ok(format::json_object(text.as_bytes())?)
     }
 
-    fn secret(&mut self, kind: SecretKind, via: Via, node: &Node, place: &Place) -> Result<Secret, Fault> {
+    fn secret(
+        &mut self,
+        kind: SecretKind,
+        via: Via,
+        node: &Node,
+        place: &Place,
+    ) -> Result<Secret, ValueError> {
         let bytes = match (reference(node), kind) {
             (Some(("key_vault_secret", url)), _) => {
                 return Ok(Secret::KeyVault(format::key_vault_secret(&self.text(url, place)?)?));
             }
             (Some((source, name)), SecretKind::Data) => {
                 let bytes = self.resolve(source, name, place)?;
-                if hides_its_first_line(&bytes) {
+                if bom_hides_header(&bytes) {
                     let advice = "is UTF-16 or starts with a byte order mark, which hides its first line from \
                         cloud-init; save it as UTF-8 with no mark";
                     self.warn(place, advice);
@@ -216,7 +228,7 @@ impl Reader<'_> {
 }
 
 /// Whether a byte order mark hides the `#cloud-config` or `#!` by which cloud-init recognises custom data.
-fn hides_its_first_line(data: &[u8]) -> bool {
+fn bom_hides_header(data: &[u8]) -> bool {
     let is_known = |data: &[u8]| data.starts_with(b"#cloud-") || data.starts_with(b"#!");
     !is_known(data) && document::decode(data).is_some_and(|text| is_known(text.as_bytes()))
 }

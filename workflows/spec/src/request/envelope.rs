@@ -8,12 +8,12 @@ use std::sync::LazyLock;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Action, AnyRequest, Apply, CampaignControl, Control, Request, rollout, watch};
+use super::{Action, AnyRequest, Apply, CampaignControl, Control, Request, automation, rollout};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
-use crate::read::{Draft, Reader, Vocabulary};
+use crate::read::{Draft, Naming, Reader};
 use crate::text::{closest, one_of};
 use crate::{Automation, Image, Live, ScaleSetId, Secret, TargetId, id, json, write};
 
@@ -91,10 +91,10 @@ pub static KEYS: &[Key] = &[
     optional(&ADOPT, &["apply"]),
     required(&SPEC, &["apply"]),
     optional(&ROLLOUT, ROLLING),
-    optional(&watch::DRIFT, ROLLING),
-    optional(&watch::FOLLOW, ROLLING),
-    optional(&watch::WAVE, ROLLING),
-    optional(&watch::WAVE_SOAK, ROLLING),
+    optional(&automation::DRIFT, ROLLING),
+    optional(&automation::FOLLOW, ROLLING),
+    optional(&automation::WAVE, ROLLING),
+    optional(&automation::WAVE_SOAK, ROLLING),
 ];
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
@@ -124,11 +124,11 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 
 impl Reader<'_> {
     /// Reads one request. The result is complete only if reading it added no problem.
-    pub fn ask(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
+    pub fn request(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
         self.items = 0;
-        let keys = self.scope(&BLOCK, document, place, Vocabulary::KEYS)?;
+        let keys = self.scope(&BLOCK, document, place, Naming::KEYS)?;
         let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
-        self.keys_suit(action, &keys);
+        self.check_keys(action, &keys);
         let text = |field| keys.text(field).map(str::to_owned);
         let (request_id, note, run_id) = (text(&REQUEST_ID), text(&NOTE), text(&RUN_ID));
         let (target, action) =
@@ -150,7 +150,7 @@ impl Reader<'_> {
                 ("roll", _) => self.roll(&keys)?,
                 _ => self.apply(&keys)?,
             };
-        if let Some(place) = keys.written_at(&watch::FOLLOW).filter(|_| target.is_group()) {
+        if let Some(place) = keys.written_at(&automation::FOLLOW).filter(|_| target.is_group()) {
             self.problems
                 .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
         }
@@ -163,7 +163,7 @@ impl Reader<'_> {
         target.map_err(|rule: ParseError| self.problems.add(place, rule.to_string())).ok()
     }
 
-    fn keys_suit(&mut self, action: &str, keys: &Draft) {
+    fn check_keys(&mut self, action: &str, keys: &Draft) {
         for Key { field, actions, is_required } in KEYS {
             match (keys.written_at(field), actions.contains(&action)) {
                 (Some(place), false) => {
@@ -194,16 +194,16 @@ impl Reader<'_> {
     fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let rollout = Box::new(self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), None)?);
         let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
-        Some((self.target(keys)?, Action::Roll { image, rollout, watch: self.watch(keys, None) }))
+        Some((self.target(keys)?, Action::Roll { image, rollout, watch: self.automation(keys, None) }))
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let spec =
-            self.vocabulary(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
+            self.naming(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
         let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
         let is_group = spec.as_ref().is_some_and(|spec| spec.model.resource_type == ResourceType::Group);
         let set = spec.as_ref().filter(|_| !is_group).map(|spec| Live::new(spec.model.render()));
-        let watch = self.watch(keys, set.as_ref());
+        let watch = self.automation(keys, set.as_ref());
         let (spec, rollout) = (spec?, rollout?);
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
         let target = identify(keys.text(&SUBSCRIPTION)?, &spec.resource_group, &spec.model.name).ok()?;
@@ -217,7 +217,7 @@ impl Reader<'_> {
         Some((target, Action::Apply(Box::new(apply))))
     }
 
-    fn vocabulary(&mut self, keys: &Draft) -> Option<Vocabulary> {
+    fn naming(&mut self, keys: &Draft) -> Option<Naming> {
         let name = keys.text(&TYPE)?;
         let Some((kind, dialect)) = ResourceType::named(name) else {
             let names = ResourceType::NAMED.map(ResourceType::terraform_name);
@@ -227,7 +227,7 @@ impl Reader<'_> {
             self.problems.add(keys.written_at(&TYPE)?, rule);
             return None;
         };
-        Some(Vocabulary { kind, dialect: kind.dialect_when_named_in(dialect) })
+        Some(Naming { kind, dialect: kind.dialect_when_named_in(dialect) })
     }
 }
 
@@ -268,9 +268,9 @@ pub fn write(request: &Request) -> Value {
         Action::Roll { watch, .. } => *watch,
         _ => Automation::default(),
     };
-    put(&watch::DRIFT, json!(watch.drift));
-    put(&watch::WAVE, json!(watch.follow_image)["wave"].take());
-    put(&watch::WAVE_SOAK, json!(watch.follow_image)["wave_soak"].take());
+    put(&automation::DRIFT, json!(watch.drift));
+    put(&automation::WAVE, json!(watch.follow_image)["wave"].take());
+    put(&automation::WAVE_SOAK, json!(watch.follow_image)["wave_soak"].take());
     if BY_TARGET.contains(&action.name()) {
         put(&TARGET, target.to_string().into());
     }

@@ -1,9 +1,9 @@
 //! A request: what to do, and to which scale set.
 
+pub mod automation;
 pub mod drain;
 pub mod envelope;
 pub mod rollout;
-pub mod watch;
 pub mod window;
 
 use std::time::Duration;
@@ -191,7 +191,7 @@ impl AnyRequest {
 
 /// Reads the requests in YAML or JSON: one, a list, or several documents. The error holds every problem.
 pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> {
-    let set = |ask| match ask {
+    let set = |request| match request {
         AnyRequest::Set(request) => Ok(request),
         AnyRequest::Campaign(_) => Err(document::refuse(
             Position::START,
@@ -206,13 +206,13 @@ pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Pro
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
     let mut reader = Reader::new(Some(origin));
     let nodes = documents.iter().flat_map(document::Node::items);
-    let asks: Vec<AnyRequest> =
-        nodes.filter_map(|node| reader.ask(node, Place::document(node.position))).collect();
+    let requests: Vec<AnyRequest> =
+        nodes.filter_map(|node| reader.request(node, Place::document(node.position))).collect();
     match reader.problems.count() {
-        0 if asks.is_empty() => {
+        0 if requests.is_empty() => {
             Err(document::refuse(Position::START, "holds no request; give a `type` and a `spec`"))
         }
-        0 => Ok(asks),
+        0 => Ok(requests),
         _ => Err(reader.problems),
     }
 }

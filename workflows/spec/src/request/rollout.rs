@@ -18,7 +18,7 @@ use crate::field::block::Block;
 use crate::field::{Field, Format, Kind};
 use crate::problem::{ParseError, Place};
 use crate::read::spec::Spec;
-use crate::read::{Reader, Vocabulary};
+use crate::read::{Naming, Reader};
 use crate::text::serde_as_string;
 use crate::{Disruption, UpgradeMode};
 
@@ -186,8 +186,8 @@ impl Reader<'_> {
         let mut asks_to_roll = false;
         if let Some((node, place)) = section {
             let reported = self.problems.count();
-            let keys = self.scope(&BLOCK, node, place.clone(), Vocabulary::KEYS)?;
-            match serde_json::from_value(keys.lay_out(Vocabulary::KEYS.kind).0) {
+            let keys = self.scope(&BLOCK, node, place.clone(), Naming::KEYS)?;
+            match serde_json::from_value(keys.to_body(Naming::KEYS.kind).0) {
                 Ok(given) => rollout = given,
                 // An invalid key has been reported already, and the gap that it leaves is not a second problem.
                 Err(_) if self.problems.count() > reported => {}

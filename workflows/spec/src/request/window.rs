@@ -29,7 +29,7 @@ pub const FIELDS: &[Field] = &[
     ),
 ];
 
-const TIME: Kind = Kind::Text(Format::Checked(|text| text.parse::<Clock>().map(drop)));
+const TIME: Kind = Kind::Text(Format::Checked(|text| text.parse::<TimeOfDay>().map(drop)));
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
@@ -38,8 +38,8 @@ const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday",
 pub struct Window {
     #[serde(default)]
     days: Vec<Day>,
-    start: Clock,
-    end: Clock,
+    start: TimeOfDay,
+    end: TimeOfDay,
     #[serde(default)]
     time_zone: Zone,
 }
@@ -62,7 +62,7 @@ impl Window {
         };
         // A time that a clock change skips moves later by the gap. A repeated time means its first occurrence.
         let instant =
-            |date: Date, clock: Clock| self.time_zone.0.to_timestamp(date.to_datetime(clock.0)).ok();
+            |date: Date, clock: TimeOfDay| self.time_zone.0.to_timestamp(date.to_datetime(clock.0)).ok();
         let span = move |date: Date| {
             let closes_on = if self.end.0 > self.start.0 { date } else { date.tomorrow().ok()? };
             Some((instant(date, self.start)?, instant(closes_on, self.end)?))
@@ -92,9 +92,9 @@ impl fmt::Display for Day {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Clock(Time);
+struct TimeOfDay(Time);
 
-impl FromStr for Clock {
+impl FromStr for TimeOfDay {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -106,7 +106,7 @@ impl FromStr for Clock {
     }
 }
 
-impl fmt::Display for Clock {
+impl fmt::Display for TimeOfDay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.strftime("%H:%M").fmt(f)
     }
@@ -138,7 +138,7 @@ impl fmt::Display for Zone {
 }
 
 serde_as_string!(Day);
-serde_as_string!(Clock);
+serde_as_string!(TimeOfDay);
 serde_as_string!(Zone);
 
 #[cfg(test)]

@@ -45,7 +45,7 @@ impl Documents {
     }
 }
 
-fn blueprints(example: &str) -> (DesiredResources<String>, DesiredResources<SecretString>) {
+fn desired(example: &str) -> (DesiredResources<String>, DesiredResources<SecretString>) {
     let (id, model) = (read(example).target, model(example));
     let inventory = Inventory { location: Some("westeurope".to_owned()), resources: BTreeMap::new() };
     let storage = inventory.storage_of(&id);
@@ -74,7 +74,7 @@ fn recorded() -> Vec<(ResourceKind, Live)> {
 fn create_bodies_are_valid() {
     let (documents, mut kinds) = (Documents::load(), BTreeSet::new());
     for example in EXAMPLES {
-        for resource in blueprints(example).1.resources() {
+        for resource in desired(example).1.resources() {
             let body = resource.create_body::<String>(OWNER, None, None, &[]);
             kinds.extend(
                 documents.check(resource.part.kind, &Update::Put(body)).then_some(resource.part.kind),
@@ -87,7 +87,7 @@ fn create_bodies_are_valid() {
 #[test]
 fn writes_to_recorded_resources_are_valid() {
     let (documents, mut kinds) = (Documents::load(), BTreeSet::new());
-    let (group, revealed) = blueprints(EXAMPLES[0]);
+    let (group, revealed) = desired(EXAMPLES[0]);
     for (kind, live) in recorded() {
         eprintln!("{}", live.body()["id"]);
         let wanted = group.resources().find(|resource| resource.part.kind == kind).unwrap();

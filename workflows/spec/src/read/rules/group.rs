@@ -14,8 +14,8 @@ use crate::catalog::group::{
 };
 use crate::field::Field;
 use crate::group::formats;
-use crate::group::images::{self, Standing};
-use crate::read::draft::Held;
+use crate::group::images::{self, Support};
+use crate::read::draft::Parsed;
 use crate::{Secret, json};
 
 /// The most data disks that the largest VM sizes take.
@@ -56,14 +56,14 @@ impl Rules<'_, '_> {
             return;
         };
         let (urn, parts) = (simple.urn.join(":"), [publisher, offer, sku]);
-        match simple.standing {
-            Standing::Current => {}
-            Standing::Aged(other) => {
+        match simple.support {
+            Support::Current => {}
+            Support::EndOfLife(other) => {
                 let advice =
                     format!("means {urn}, which is past its support; prefer {other}, as {{}}, {{}} and {{}}");
                 self.warn(true, &SIMPLE_IMAGE, &advice, &parts);
             }
-            Standing::Gone(other) => {
+            Support::Withdrawn(other) => {
                 let rule = format!(
                     "means {urn}, which Azure no longer offers; use {other}, as {{}}, {{}} and {{}}. \
                      To adopt VMs that run the old image, give that in the same way"
@@ -114,7 +114,7 @@ impl Rules<'_, '_> {
             );
             self.refuse(is_unfit, &USERNAME, &rule, &[]);
         }
-        if let Some(Held::Secret(Secret::Inline(password))) = spec.held(&PASSWORD) {
+        if let Some(Parsed::Secret(Secret::Inline(password))) = spec.parsed(&PASSWORD) {
             let (password, lengths) = (password.expose_secret(), if is_windows { 8..=123 } else { 6..=72 });
             let sorts: [fn(char) -> bool; 4] =
                 [char::is_lowercase, char::is_uppercase, char::is_numeric, |c| !c.is_alphanumeric()];

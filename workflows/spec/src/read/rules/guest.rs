@@ -85,9 +85,9 @@ impl Rules<'_, '_> {
         self.refuse(no_agent && insists, &ALLOWED, "needs {} to be true", &[agent]);
         if spec.is(patch_mode, "AutomaticByPlatform") {
             self.refuse(no_agent, patch_mode, "`AutomaticByPlatform` needs {} to be true", &[agent]);
-            let unwatched = !self.has_health_extension();
+            let lacks_health = !self.has_health_extension();
             self.warn(
-                unwatched,
+                lacks_health,
                 patch_mode,
                 "`AutomaticByPlatform` needs an Application Health extension; add one",
                 &[],
@@ -116,8 +116,8 @@ impl Rules<'_, '_> {
 
     pub(super) fn certificate_stores(&mut self, certificates: &[Draft], store: &Field) {
         for certificate in certificates {
-            let homeless = self.is_windows() && !certificate.has(store);
-            self.refuse_in(certificate, homeless, store, "is required on Windows; `My` is usual", &[]);
+            let lacks_store = self.is_windows() && !certificate.has(store);
+            self.refuse_in(certificate, lacks_store, store, "is required on Windows; `My` is usual", &[]);
         }
     }
 

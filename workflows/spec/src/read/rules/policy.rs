@@ -51,17 +51,17 @@ impl Rules<'_, '_> {
     pub(super) fn upgrades(&mut self) {
         let spec = self.spec;
         let (manual, rolling) = (spec.is(&MODE, "Manual"), spec.is(&MODE, "Rolling"));
-        let unwatched = !self.has_health_source();
+        let lacks_health = !self.has_health_source();
         let needs_health = match self.kind {
             ResourceType::Orchestrated => "needs an Application Health extension; add one",
             _ => "needs {} or an Application Health extension; add one",
         };
         let probe = &[&network::HEALTH_PROBE];
-        self.refuse(rolling && unwatched, &MODE, &format!("`Rolling` {needs_health}"), probe);
-        self.warn(spec.sets(&REPAIR) && unwatched, &REPAIR, needs_health, probe);
+        self.refuse(rolling && lacks_health, &MODE, &format!("`Rolling` {needs_health}"), probe);
+        self.warn(spec.sets(&REPAIR) && lacks_health, &REPAIR, needs_health, probe);
 
         let automatic_os = spec.sets(&AUTOMATIC_OS_UPGRADE);
-        self.warn(automatic_os && unwatched, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
+        self.warn(automatic_os && lacks_health, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
         let rule = "must be false when {} is on, since the image then brings the updates";
         self.refuse(
             automatic_os && spec.is(&os::WINDOWS_UPDATES, true),
@@ -103,7 +103,7 @@ impl Rules<'_, '_> {
     }
 
     fn has_pinned_image(&self) -> bool {
-        Image::in_body(&self.spec.lay_out(self.kind).0).is_some_and(|image| image.is_pinned())
+        Image::in_body(&self.spec.to_body(self.kind).0).is_some_and(|image| image.is_pinned())
     }
 
     pub(super) fn spot(&mut self) {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::resource::{give_each_disk_a_lun, writable};
+use super::resource::{assign_luns, writable};
 use super::{Inventory, ResourceKey, ResourceKind, fields};
 use crate::field::{Field, Tracking};
 use crate::plan::merge;
@@ -18,7 +18,7 @@ impl CarriedOver {
     /// Reads the settings from a VM that is about to be deleted.
     pub fn of(vm: &Live) -> Self {
         let (vm, mut kept) = (writable(ResourceKind::Vm, vm), json::object());
-        json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNSPOKEN));
+        json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNMANAGED));
         for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
             let mut attached = json!({ "createOption": "Attach" });
             json::copy(
@@ -41,8 +41,8 @@ impl CarriedOver {
             (&fields::NICS, "id", ResourceKind::Nic),
         ] {
             let is_gone = |id: &str| {
-                let part = ResourceKey::new(kind, id.rsplit('/').next().unwrap_or(id));
-                part.id_in(group).eq_ignore_ascii_case(id) && inventory.get(&part).is_none()
+                let key = ResourceKey::new(kind, id.rsplit('/').next().unwrap_or(id));
+                key.id_in(group).eq_ignore_ascii_case(id) && inventory.get(&key).is_none()
             };
             if let Some(Value::Array(items)) = json::get_mut(&mut kept, list.path) {
                 items.retain(|item| !json::text(item, path).is_some_and(is_gone));
@@ -52,10 +52,10 @@ impl CarriedOver {
     }
 
     /// Adds the settings to the replacement's create `body`, except those that the inputs have dropped.
-    pub(super) fn hand_on<D, W>(&self, previous: &[Model<D>], wanted: &Model<W>, body: &mut Value) {
+    pub(super) fn apply_to<D, W>(&self, previous: &[Model<D>], wanted: &Model<W>, body: &mut Value) {
         let mut merged = merge::merge(inherited(), previous, wanted, &self.0, &|_, _| false).body;
-        give_each_disk_a_lun(&mut merged);
-        json::copy(&self.0, body, UNSPOKEN);
+        assign_luns(&mut merged);
+        json::copy(&self.0, body, UNMANAGED);
         for field in inherited() {
             match json::get(&merged, field.path).filter(|value| !field.is_unset_value(value)) {
                 Some(value) => json::set(body, field.path, value.clone()),
@@ -66,7 +66,7 @@ impl CarriedOver {
 }
 
 /// VM settings that a group has no input for, so they can only have been set outside rollset.
-const UNSPOKEN: [&str; 11] = [
+const UNMANAGED: [&str; 11] = [
     "properties.additionalCapabilities",
     "properties.applicationProfile",
     "properties.billingProfile",

@@ -78,7 +78,7 @@ impl FollowImage {
 
 impl Reader<'_> {
     /// Reads the automation keys, and checks them against `set`, the spec's body, if the request has one.
-    pub(super) fn watch(&mut self, keys: &Draft, set: Option<&Live>) -> Automation {
+    pub(super) fn automation(&mut self, keys: &Draft, set: Option<&Live>) -> Automation {
         let refusal = set.and_then(|set| FollowImage::refusal(set, set.image().as_ref()));
         if let Some((place, rule)) = keys.written_at(&FOLLOW).zip(refusal) {
             self.problems.add(place, rule);

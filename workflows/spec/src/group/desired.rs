@@ -31,11 +31,11 @@ impl<S: Clone> DesiredResources<S> {
         }
         let mut diagnostics = json!({ "enabled": false });
         if group.is(&input::DIAGNOSTICS) {
-            let told = inventory
+            let reported = inventory
                 .get(storage)
                 .and_then(|live| json::text(live.body(), "properties.primaryEndpoints.blob"));
-            let usual = format!("https://{}.blob.core.windows.net/", storage.name);
-            diagnostics = json!({ "enabled": true, "storageUri": told.unwrap_or(&usual) });
+            let default = format!("https://{}.blob.core.windows.net/", storage.name);
+            diagnostics = json!({ "enabled": true, "storageUri": reported.unwrap_or(&default) });
             shared.push(group.add_storage(storage));
         }
         group.add_security_group();
@@ -62,13 +62,13 @@ impl<S: Clone> DesiredResources<S> {
         self.add(ResourceKey::availability_set(&self.id), None, body, Vec::new())
     }
 
-    fn add_storage(&mut self, part: &ResourceKey) -> ResourceKey {
+    fn add_storage(&mut self, key: &ResourceKey) -> ResourceKey {
         let body = json!({
             "kind": "StorageV2",
             "sku": { "name": self.input(&input::DIAGNOSTICS_SKU) },
             "properties": { "allowBlobPublicAccess": false, "minimumTlsVersion": "TLS1_2", "supportsHttpsTrafficOnly": true },
         });
-        self.add(part.clone(), None, body, Vec::new())
+        self.add(key.clone(), None, body, Vec::new())
     }
 
     fn add_security_group(&mut self) {
@@ -95,11 +95,11 @@ impl<S: Clone> DesiredResources<S> {
     fn add_nic(&mut self, number: u32) -> ResourceKey {
         let security_group = ResourceKey::security_group(&self.id);
         let address =
-            Some(ResourceKey::public_ip(&self.id, number)).filter(|part| self.resources.contains_key(part));
+            Some(ResourceKey::public_ip(&self.id, number)).filter(|key| self.resources.contains_key(key));
         let configuration = json!({
             "primary": true,
             "privateIPAllocationMethod": "Dynamic",
-            "publicIPAddress": { "id": address.as_ref().map(|part| part.id_in(&self.id)) },
+            "publicIPAddress": { "id": address.as_ref().map(|key| key.id_in(&self.id)) },
             "subnet": { "id": self.input(&input::SUBNET) },
         });
         let body = json!({ "properties": {
@@ -144,15 +144,15 @@ impl<S: Clone> DesiredResources<S> {
     }
 
     /// Azure creates an OS disk with its VM, so the disk is listed only once it exists, and only for updates.
-    fn add_os_disk(&mut self, part: ResourceKey, number: u32) -> ResourceKey {
+    fn add_os_disk(&mut self, key: ResourceKey, number: u32) -> ResourceKey {
         let body = json!({
             "sku": { "name": self.input(&input::OS_DISK_TYPE) },
             "properties": { "diskSizeGB": self.input(&input::OS_DISK_SIZE) },
         });
         let resource =
-            Resource { is_os_disk: true, ..self.resource(part.clone(), Some(number), body, Vec::new()) };
-        self.resources.insert(part.clone(), resource);
-        part
+            Resource { is_os_disk: true, ..self.resource(key.clone(), Some(number), body, Vec::new()) };
+        self.resources.insert(key.clone(), resource);
+        key
     }
 
     fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Vec<ResourceKey>) {
@@ -165,12 +165,12 @@ impl<S: Clone> DesiredResources<S> {
             "diskSizeGB": self.input(&input::OS_DISK_SIZE),
             "managedDisk": { "storageAccountType": self.input(&input::OS_DISK_TYPE) },
         });
-        let availability_set = needs.iter().find(|part| part.kind == ResourceKind::AvailabilitySet);
+        let availability_set = needs.iter().find(|key| key.kind == ResourceKind::AvailabilitySet);
         let body = json!({
             "zones": [self.input(&input::ZONE)],
             "identity": { "type": self.input(&input::IDENTITY_TYPE) },
             "properties": {
-                "availabilitySet": { "id": availability_set.map(|part| part.id_in(id)) },
+                "availabilitySet": { "id": availability_set.map(|key| key.id_in(id)) },
                 "diagnosticsProfile": { "bootDiagnostics": diagnostics },
                 "hardwareProfile": { "vmSize": self.input(&input::SIZE) },
                 "licenseType": self.input(&input::LICENSE),
@@ -183,8 +183,8 @@ impl<S: Clone> DesiredResources<S> {
                 },
             },
         });
-        let part = self.add(self.vm(number), Some(number), body, needs);
-        if let Some(vm) = self.resources.get_mut(&part) {
+        let key = self.add(self.vm(number), Some(number), body, needs);
+        if let Some(vm) = self.resources.get_mut(&key) {
             // Identities are set after pruning, because each is an empty object, which pruning removes.
             if let Some(ids) = input::IDENTITY_IDS.get(&self.model.body) {
                 scale_set::IDENTITY_IDS.set(&mut vm.model.body, &ids);
@@ -228,31 +228,31 @@ impl<S: Clone> DesiredResources<S> {
 
     fn add(
         &mut self,
-        part: ResourceKey,
+        key: ResourceKey,
         machine: Option<u32>,
         body: Value,
         needs: Vec<ResourceKey>,
     ) -> ResourceKey {
-        let mut resource = self.resource(part.clone(), machine, body, needs);
+        let mut resource = self.resource(key.clone(), machine, body, needs);
         for (key, value) in [("location", json!(self.location)), ("tags", self.input(&input::TAGS).clone())] {
             if !value.is_null() {
                 json::set(&mut resource.model.body, key, value);
             }
         }
-        self.resources.insert(part.clone(), resource);
-        part
+        self.resources.insert(key.clone(), resource);
+        key
     }
 
     fn resource(
         &self,
-        part: ResourceKey,
+        key: ResourceKey,
         machine: Option<u32>,
         body: Value,
         needs: Vec<ResourceKey>,
     ) -> Resource<S> {
         let (name, body) = (self.id.name().to_owned(), pruned(body));
         let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
-        Resource { part, machine, needs, is_os_disk: false, model }
+        Resource { part: key, machine, needs, is_os_disk: false, model }
     }
 }
 
@@ -263,8 +263,8 @@ impl<S> DesiredResources<S> {
     }
 
     /// One resource, if the group has it.
-    pub fn get(&self, part: &ResourceKey) -> Option<&Resource<S>> {
-        self.resources.get(part)
+    pub fn get(&self, key: &ResourceKey) -> Option<&Resource<S>> {
+        self.resources.get(key)
     }
 
     /// The region, unless the inputs leave it to a resource group that does not exist.

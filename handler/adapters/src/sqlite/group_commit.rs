@@ -14,18 +14,18 @@ use tokio::sync::oneshot;
 const MAX_GROUP: usize = 256;
 
 /// A connection that runs jobs on tokio's blocking pool, where it takes one thread at most and none when idle.
-pub(super) struct Lane(Arc<Shared>);
+pub(super) struct GroupCommit(Arc<Shared>);
 
 struct Shared {
     connection: Mutex<Connection>,
     behaviour: TransactionBehavior,
-    line: Mutex<Line>,
+    queue: Mutex<Queue>,
 }
 
 #[derive(Default)]
-struct Line {
+struct Queue {
     waiting: VecDeque<Box<dyn Job>>,
-    is_served: bool,
+    has_drainer: bool,
 }
 
 /// One caller's work, whatever the type of its answer.
@@ -39,7 +39,7 @@ trait Job: Send {
 
 struct Pending<F, T> {
     work: Option<F>,
-    answer: Option<Result<T, StoreError>>,
+    result: Option<Result<T, StoreError>>,
     caller: oneshot::Sender<Result<T, StoreError>>,
 }
 
@@ -47,20 +47,20 @@ impl<F: FnOnce(&Connection) -> rusqlite::Result<T> + Send, T: Send> Job for Pend
     fn run(&mut self, db: &Connection) -> Option<StoreError> {
         // Skip the job of a caller that has gone, which may have dropped the store and so given up its claims.
         let work = self.work.take().filter(|_| !self.caller.is_closed())?;
-        self.answer.insert(work(db).map_err(|error| classify(&error))).as_ref().err().cloned()
+        self.result.insert(work(db).map_err(|error| classify(&error))).as_ref().err().cloned()
     }
 
     fn reply(self: Box<Self>, group: Result<(), StoreError>) {
-        if let Some(answer) = group.err().map(Err).or(self.answer) {
-            self.caller.send(answer).ok();
+        if let Some(result) = group.err().map(Err).or(self.result) {
+            self.caller.send(result).ok();
         }
     }
 }
 
-impl Lane {
+impl GroupCommit {
     /// Each group is one transaction that begins as `behaviour` says.
     pub(super) fn new(connection: Connection, behaviour: TransactionBehavior) -> Self {
-        Self(Arc::new(Shared { connection: Mutex::new(connection), behaviour, line: Mutex::default() }))
+        Self(Arc::new(Shared { connection: Mutex::new(connection), behaviour, queue: Mutex::default() }))
     }
 
     /// Returns once the group that `work` ran in has been committed. Work that fails must leave nothing behind.
@@ -68,37 +68,37 @@ impl Lane {
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (caller, answer) = oneshot::channel();
-        let was_served = {
-            let mut line = lock(&self.0.line);
-            line.waiting.push_back(Box::new(Pending { work: Some(work), answer: None, caller }));
-            std::mem::replace(&mut line.is_served, true)
+        let (caller, result) = oneshot::channel();
+        let had_drainer = {
+            let mut queue = lock(&self.0.queue);
+            queue.waiting.push_back(Box::new(Pending { work: Some(work), result: None, caller }));
+            std::mem::replace(&mut queue.has_drainer, true)
         };
-        if !was_served {
-            let server = Server(Some(Arc::clone(&self.0)));
-            tokio::task::spawn_blocking(move || server.serve());
+        if !had_drainer {
+            let drainer = Drainer(Some(Arc::clone(&self.0)));
+            tokio::task::spawn_blocking(move || drainer.drain());
         }
-        answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("SQLite: interrupted".to_owned())))
+        result.await.unwrap_or_else(|_| Err(StoreError::Unavailable("SQLite: interrupted".to_owned())))
     }
 }
 
-impl std::fmt::Debug for Lane {
+impl std::fmt::Debug for GroupCommit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Lane").finish_non_exhaustive()
+        f.debug_struct("GroupCommit").finish_non_exhaustive()
     }
 }
 
 /// Runs queued jobs until none is left. Only one drainer exists at a time.
-struct Server(Option<Arc<Shared>>);
+struct Drainer(Option<Arc<Shared>>);
 
-impl Server {
-    fn serve(mut self) {
+impl Drainer {
+    fn drain(mut self) {
         while let Some(shared) = &self.0 {
             let mut group: Vec<_> = {
-                let mut line = lock(&shared.line);
-                let size = line.waiting.len().min(MAX_GROUP);
-                line.is_served = size > 0;
-                line.waiting.drain(..size).collect()
+                let mut queue = lock(&shared.queue);
+                let size = queue.waiting.len().min(MAX_GROUP);
+                queue.has_drainer = size > 0;
+                queue.waiting.drain(..size).collect()
             };
             if group.is_empty() {
                 self.0 = None;
@@ -113,11 +113,11 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for Drainer {
     /// Drops the queued jobs after a panic or at shutdown, so that their callers fail and do not wait for ever.
     fn drop(&mut self) {
         if let Some(shared) = &self.0 {
-            *lock(&shared.line) = Line::default();
+            *lock(&shared.queue) = Queue::default();
         }
     }
 }
@@ -162,26 +162,26 @@ mod tests {
 
     use super::*;
 
-    fn lane() -> Lane {
+    fn writer() -> GroupCommit {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch("CREATE TABLE numbers (n INTEGER PRIMARY KEY)").unwrap();
-        Lane::new(db, TransactionBehavior::Immediate)
+        GroupCommit::new(db, TransactionBehavior::Immediate)
     }
 
     /// Runs the statements as one group, by queueing them while another transaction is open.
-    async fn group(lane: &Lane, statements: &[&'static str]) -> Vec<bool> {
+    async fn group(writer: &GroupCommit, statements: &[&'static str]) -> Vec<bool> {
         let ((entered, is_in), (open, gate)) = (oneshot::channel(), oneshot::channel::<()>());
-        let first = lane.run(move |_| Ok((entered.send(()), gate.blocking_recv())));
+        let first = writer.run(move |_| Ok((entered.send(()), gate.blocking_recv())));
         let rest = async {
             is_in.await.unwrap();
-            let all = join_all(statements.iter().map(|&sql| lane.run(move |db| db.execute_batch(sql))));
+            let all = join_all(statements.iter().map(|&sql| writer.run(move |db| db.execute_batch(sql))));
             futures::join!(all, async { drop(open) }).0
         };
         futures::join!(first, rest).1.iter().map(Result::is_ok).collect()
     }
 
-    async fn sum(lane: &Lane) -> f64 {
-        lane.run(|db| db.query_row("SELECT total(n) FROM numbers", [], |row| row.get(0))).await.unwrap()
+    async fn sum(writer: &GroupCommit) -> f64 {
+        writer.run(|db| db.query_row("SELECT total(n) FROM numbers", [], |row| row.get(0))).await.unwrap()
     }
 
     const ONE: &str = "INSERT INTO numbers VALUES (1)";
@@ -189,25 +189,28 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_spares_the_rest_of_its_group() {
-        let lane = lane();
-        assert_eq!(group(&lane, &[ONE, ONE, TWO]).await, [true, false, true]);
-        assert_eq!(sum(&lane).await.to_string(), "3");
+        let writer = writer();
+        assert_eq!(group(&writer, &[ONE, ONE, TWO]).await, [true, false, true]);
+        assert_eq!(sum(&writer).await.to_string(), "3");
     }
 
     #[tokio::test]
     async fn nobody_in_a_group_that_was_rolled_back_hears_of_success() {
-        let lane = lane();
-        assert_eq!(group(&lane, &[ONE, "INSERT OR ROLLBACK INTO numbers VALUES (1)", TWO]).await, [false; 3]);
-        assert_eq!(sum(&lane).await.to_string(), "0");
+        let writer = writer();
+        assert_eq!(
+            group(&writer, &[ONE, "INSERT OR ROLLBACK INTO numbers VALUES (1)", TWO]).await,
+            [false; 3]
+        );
+        assert_eq!(sum(&writer).await.to_string(), "0");
     }
 
     #[tokio::test]
-    async fn a_panic_leaves_nothing_behind_and_the_lane_working() {
-        let lane = lane();
-        let outcome = lane.run(|db| db.execute_batch(ONE).map(|()| panic!("on purpose"))).await;
+    async fn a_panic_leaves_nothing_behind_and_the_connection_working() {
+        let writer = writer();
+        let outcome = writer.run(|db| db.execute_batch(ONE).map(|()| panic!("on purpose"))).await;
         assert!(matches!(outcome, Err(StoreError::Unavailable(_))));
         // A job that is queued while the panic unwinds fails too, and is retried.
-        while lane.run(|db| db.execute_batch(TWO)).await.is_err() {}
-        assert_eq!(sum(&lane).await.to_string(), "2");
+        while writer.run(|db| db.execute_batch(TWO)).await.is_err() {}
+        assert_eq!(sum(&writer).await.to_string(), "2");
     }
 }
