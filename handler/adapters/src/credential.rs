@@ -91,11 +91,13 @@ impl Identity {
             return Ok(Self::Managed { client: get(CLIENT_ID) });
         }
         if let Some(token_file) = get(TOKEN_FILE) {
-            let (tenant, client) = (need(TENANT_ID, TOKEN_FILE)?, need(CLIENT_ID, TOKEN_FILE)?);
+            let tenant = need(TENANT_ID, TOKEN_FILE)?;
+            let client = need(CLIENT_ID, TOKEN_FILE)?;
             return Ok(Self::Workload { tenant, client, token_file });
         }
         if let Some(secret) = get(CLIENT_SECRET) {
-            let (tenant, client) = (need(TENANT_ID, CLIENT_SECRET)?, need(CLIENT_ID, CLIENT_SECRET)?);
+            let tenant = need(TENANT_ID, CLIENT_SECRET)?;
+            let client = need(CLIENT_ID, CLIENT_SECRET)?;
             return Ok(Self::ServicePrincipal { tenant, client, secret: secret.into() });
         }
         match get(USE_VM_IDENTITY).map(|value| value.to_ascii_lowercase().parse()) {

@@ -89,9 +89,11 @@ impl FromStr for CampaignId {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let image = text.parse::<Image>().or_else(|_| format!("{text}:latest").parse());
-        let scope = || text.parse::<Scope>().ok().filter(|_| text.starts_with('/'));
-        let id = image.map(|image| Self::from(&image)).ok().or_else(|| Some(Self::from(&scope()?)));
-        id.ok_or(ParseError("a campaign goes by its image's id, or by its scope"))
+        match (image, text.parse::<Scope>()) {
+            (Ok(image), _) => Ok(Self::from(&image)),
+            (_, Ok(scope)) if text.starts_with('/') => Ok(Self::from(&scope)),
+            _ => Err(ParseError("a campaign goes by its image's id, or by its scope")),
+        }
     }
 }
 

@@ -105,7 +105,8 @@ impl Connector {
     /// Reads the account's settings. The SDK reads them too, but does not expose them.
     async fn account(&self) -> Result<Account, Failure> {
         let reply = self.get_account().await.map_err(|error| Failure::from_cause(&error))?;
-        let (endpoint, status) = (&self.endpoint, u16::from(reply.status()));
+        let endpoint = &self.endpoint;
+        let status = u16::from(reply.status());
         if !reply.status().is_success() && status != 404 {
             let sub_status = reply.headers().get_as(&"x-ms-substatus".into()).unwrap_or(0);
             return Err(Failure::from_status(status, sub_status, &format!("{endpoint} answered {status}")));

@@ -79,7 +79,8 @@ impl Document {
     /// The base that goes with a commit, if it has a new one.
     pub(super) fn base(commit: &Commit, form: &Form) -> Option<Self> {
         let Form::Patch { new_base: Some(packed), .. } = form else { return None };
-        let (id, target) = (BASE.to_owned(), commit.target.clone());
+        let id = BASE.to_owned();
+        let target = commit.target.clone();
         Some(Self { id, target, due: None, ttl: None, body: NEWER.to_owned(), packed: Some(packed.clone()) })
     }
 

@@ -177,7 +177,8 @@ impl CosmosStore {
     /// Writes one document, which costs less than a batch of one.
     async fn write(&self, document: &Document, replaces: Option<&Etag>) -> Result<Etag, Failure> {
         self.run(|container| async move {
-            let (key, id) = (key(&document.target), &document.id);
+            let key = key(&document.target);
+            let id = &document.id;
             let outcome = match replaces {
                 None => container.create_item(key, id, document, None).await,
                 Some(etag) => {
@@ -208,7 +209,8 @@ impl CosmosStore {
             let results = response.results();
             let failures = results.iter().filter(|result| !result.is_success());
             if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {
-                let (status, sub_status) = (culprit.status_code(), culprit.substatus_code().unwrap_or(0));
+                let status = culprit.status_code();
+                let sub_status = culprit.substatus_code().unwrap_or(0);
                 return Err(Failure::from_status(
                     status,
                     sub_status,
@@ -216,8 +218,13 @@ impl CosmosStore {
                 ));
             }
             let operations = 1 + usize::from(base.is_some()) + commit.items.len();
-            let first = results.first().filter(|_| results.len() == operations);
-            first.and_then(|result| Some(Etag(result.etag()?.to_owned()))).ok_or_else(incomplete_reply)
+            if results.len() != operations {
+                return Err(incomplete_reply());
+            }
+            results
+                .first()
+                .and_then(|result| Some(Etag(result.etag()?.to_owned())))
+                .ok_or_else(incomplete_reply)
         })
         .await
     }
@@ -263,7 +270,8 @@ impl Store for CosmosStore {
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         document::check(&commit.items)?;
         let form = Form::of(commit, self.bases.of_replaced(commit));
-        let (checkpoint, base) = (Document::checkpoint(commit, &form), Document::base(commit, &form));
+        let checkpoint = Document::checkpoint(commit, &form);
+        let base = Document::base(commit, &form);
         let outcome = if commit.items.is_empty() && base.is_none() {
             self.write(&checkpoint, commit.replaces.as_ref()).await
         } else {

@@ -93,7 +93,7 @@ impl Form {
         let is_worth_it = commit.due.is_some()
             && (SMALL..LARGEST).contains(&text.len())
             && commit.items.len() < Commit::MAX_ITEMS;
-        is_worth_it.then(|| Self::patch(&text, base).ok()).flatten().unwrap_or(Self::Whole(text))
+        if is_worth_it && let Ok(patch) = Self::patch(&text, base) { patch } else { Self::Whole(text) }
     }
 
     fn patch(text: &str, base: Option<Arc<Base>>) -> io::Result<Self> {
@@ -104,7 +104,8 @@ impl Form {
             }
         }
         let name = Uuid::new_v4().simple().to_string();
-        let (packed, patch) = (Packed::of(text, &name, "")?, Packed::of(text, &name, text)?);
+        let packed = Packed::of(text, &name, "")?;
+        let patch = Packed::of(text, &name, text)?;
         let base = Arc::new(Base { name, text: text.to_owned(), stored_size: packed.data.len() });
         Ok(Self::Patch { patch, base, new_base: Some(packed) })
     }

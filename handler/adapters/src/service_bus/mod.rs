@@ -57,7 +57,8 @@ impl ServiceBus {
         body: &str,
         not_before: Option<OffsetDateTime>,
     ) -> Result<(), QueueError> {
-        let (id_length, size) = (id.encode_utf16().count(), body.len());
+        let id_length = id.encode_utf16().count();
+        let size = body.len();
         if !(1..=MAX_ID_LENGTH).contains(&id_length) {
             let reason =
                 format!("the message id has {id_length} characters, and must have 1 to {MAX_ID_LENGTH}");

@@ -46,7 +46,10 @@ struct Pending<F, T> {
 impl<F: FnOnce(&Connection) -> rusqlite::Result<T> + Send, T: Send> Job for Pending<F, T> {
     fn run(&mut self, db: &Connection) -> Option<StoreError> {
         // Skip the job of a caller that has gone, which may have dropped the store and so given up its claims.
-        let work = self.work.take().filter(|_| !self.caller.is_closed())?;
+        let work = self.work.take()?;
+        if self.caller.is_closed() {
+            return None;
+        }
         self.result.insert(work(db).map_err(|error| classify(&error))).as_ref().err().cloned()
     }
 
@@ -130,7 +133,9 @@ fn transact(
     let transaction = db.transaction_with_behavior(behaviour).map_err(|error| classify(&error))?;
     for job in group {
         // Some failures, such as a full disk, make SQLite roll back the whole transaction.
-        if let Some(failure) = job.run(&transaction).filter(|_| transaction.is_autocommit()) {
+        if let Some(failure) = job.run(&transaction)
+            && transaction.is_autocommit()
+        {
             return Err(failure);
         }
     }

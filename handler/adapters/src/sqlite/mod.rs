@@ -62,13 +62,16 @@ impl Store for SqliteStore {
 
     async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
         document::check(std::slice::from_ref(item))?;
-        let (target, id, body) = (target.clone(), item.id.clone(), item.body.to_string());
+        let target = target.clone();
+        let id = item.id.clone();
+        let body = item.body.to_string();
         let added = self.writer.run(move |db| add_item(db, &target, &id, &body)).await?;
         added.then_some(()).ok_or(StoreError::Conflict)
     }
 
     async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
-        let (target, id) = (target.clone(), id.to_owned());
+        let target = target.clone();
+        let id = id.to_owned();
         let read = move |db: &Connection| {
             let mut select = db.prepare_cached("SELECT body FROM items WHERE target = ?1 AND id = ?2")?;
             select.query_row([target.as_str(), &id], |row| row.get::<_, String>(0)).optional()
@@ -78,7 +81,9 @@ impl Store for SqliteStore {
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
         // A range can use an index and, unlike LIKE, has no wildcards and is case-sensitive.
-        let (target, from, to) = (target.cloned(), prefix.to_owned(), format!("{prefix}{}", char::MAX));
+        let target = target.cloned();
+        let from = prefix.to_owned();
+        let to = format!("{prefix}{}", char::MAX);
         let read = move |db: &Connection| match target {
             Some(target) => db
                 .prepare_cached(
@@ -102,8 +107,10 @@ impl Store for SqliteStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let (target, from, to, after) =
-            (target.clone(), prefix.to_owned(), format!("{prefix}{}", char::MAX), after.to_owned());
+        let target = target.clone();
+        let from = prefix.to_owned();
+        let to = format!("{prefix}{}", char::MAX);
+        let after = after.to_owned();
         let read = move |db: &Connection| {
             db.prepare_cached("SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5")?
                 .query_map((target.as_str(), from, to, after, i64::try_from(limit).unwrap_or(i64::MAX)), pair)?

@@ -188,7 +188,8 @@ impl<'a> Program<'a> {
     }
 
     fn interpolate(&mut self, text: &str, depth: usize) -> Value {
-        let (mut result, mut rest) = (String::new(), text);
+        let mut result = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('$') {
             result.push_str(before);
             let Some(opened) = after.strip_prefix('{') else {
@@ -214,7 +215,10 @@ impl<'a> Program<'a> {
     fn lookup(&self, reference: &str) -> Option<&'a Value> {
         let mut steps = reference.split('.');
         let name = steps.next()?;
-        let resource = || self.source["resources"].get(name)?.get("properties").filter(|_| reference != name);
-        steps.try_fold(self.source["variables"].get(name).or_else(resource)?, |value, step| value.get(step))
+        let root = match self.source["variables"].get(name) {
+            None if reference != name => self.source["resources"].get(name)?.get("properties")?,
+            variable => variable?,
+        };
+        steps.try_fold(root, |value, step| value.get(step))
     }
 }

@@ -83,7 +83,8 @@ pub fn find(source: &Value) -> Option<Vec<SourceSet>> {
 
 /// The type of a resource that is a scale set, and not just a data source that reads one.
 fn scale_set_type(resource: &Value) -> Option<ResourceType> {
-    Some(ResourceType::named(resource["type"].as_str()?)?.0).filter(|_| resource["mode"] != "data")
+    let (kind, _) = ResourceType::named(resource["type"].as_str()?)?;
+    if resource["mode"] == "data" { None } else { Some(kind) }
 }
 
 fn existing(kind: ResourceType, arguments: Value) -> SourceSet {
@@ -141,9 +142,10 @@ fn in_flat_state_file(state: &Value, found: &mut Vec<SourceSet>) {
 fn in_plan(plan: &Value, found: &mut Vec<SourceSet>) {
     let mut configured = HashMap::new();
     index_configuration(&plan["configuration"]["root_module"], "", &mut configured);
-    for resource in json::items(plan, "resource_changes") {
+    for resource in json::items(plan, "resource_changes").iter().filter(|r| r["change"]["after"].is_object())
+    {
         let change = &resource["change"];
-        let Some(kind) = scale_set_type(resource).filter(|_| change["after"].is_object()) else { continue };
+        let Some(kind) = scale_set_type(resource) else { continue };
         let address = without_instance_keys(resource["address"].as_str().unwrap_or_default());
         let configuration = configured.get(&address).copied().unwrap_or(&Value::Null);
 
@@ -175,7 +177,9 @@ fn index_configuration<'a>(module: &'a Value, prefix: &str, index: &mut HashMap<
 
 /// `module.a["x"].set.b[0]` is an instance of `module.a.set.b`.
 fn without_instance_keys(address: &str) -> String {
-    let (mut in_key, mut in_quotes, mut escaped) = (false, false, false);
+    let mut in_key = false;
+    let mut in_quotes = false;
+    let mut escaped = false;
     let outside_keys = |&c: &char| {
         let was_in_key = in_key;
         match c {

@@ -79,9 +79,7 @@ impl Tidy<'_> {
         for (entry, value) in members {
             // Provider versions that had two names for an argument stored its value under both.
             let repeats = entry.field().is_some_and(|field| written.contains(field.path));
-            if let Some(value) =
-                (!repeats).then(|| self.entry(entry, value, &format!("{prefix}{}", entry.name))).flatten()
-            {
+            if !repeats && let Some(value) = self.entry(entry, value, &format!("{prefix}{}", entry.name)) {
                 written.extend(entry.field().map(|field| field.path));
                 tidied.insert(entry.name.to_owned(), value);
             }

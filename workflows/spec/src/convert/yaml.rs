@@ -43,7 +43,8 @@ impl Serialize for Ordered<'_> {
                 serializer.collect_map(members.into_iter().map(|(key, value)| {
                     let block = match block.find(key, Dialect::Terraform).map(|entry| &entry.content) {
                         Some(Content::Block(inner) | Content::List(_, inner)) => Some(inner),
-                        _ => self.spec.filter(|_| key == envelope::SPEC.path),
+                        _ if key == envelope::SPEC.path => self.spec,
+                        _ => None,
                     };
                     (key, Self { value, block, spec: None })
                 }))

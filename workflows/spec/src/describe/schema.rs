@@ -23,12 +23,14 @@ pub fn schema() -> Value {
     schema.definitions.insert("rollout".into(), keys);
     request["properties"][envelope::ROLLOUT.path]["anyOf"] = json!([pointer("rollout"), { "type": "null" }]);
 
-    let (mut names, mut cases) = (Vec::new(), by_action());
+    let mut names = Vec::new();
+    let mut cases = by_action();
     for kind in ResourceType::NAMED {
         let pulumi = kind.pulumi_names();
         let dialects = [(Dialect::Terraform, &[kind.terraform_name()][..]), (Dialect::Pulumi, pulumi)];
         for (dialect, own_names) in dialects.into_iter().filter(|(_, names)| !names.is_empty()) {
-            (schema.kind, schema.dialect) = (kind, kind.dialect_when_named_in(dialect));
+            schema.kind = kind;
+            schema.dialect = kind.dialect_when_named_in(dialect);
             let spec = schema.define(catalog::arguments(kind), &own_names[0].replace(':', "_"));
             cases.push(json!({
                 "if": { "properties": { "type": { "enum": own_names } }, "required": ["type"] },
@@ -109,7 +111,8 @@ impl Schema {
 
     fn object(&mut self, block: &Block, name: &str) -> Value {
         let mut properties = Map::new();
-        let (mut required, mut required_somehow) = (Vec::new(), Vec::new());
+        let mut required = Vec::new();
+        let mut required_somehow = Vec::new();
         for entry in &block.entries {
             let property = self.property(entry, &format!("{name}.{}", entry.name));
             properties.extend(self.names(entry).into_iter().map(|name| (name, property.clone())));

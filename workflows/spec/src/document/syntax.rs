@@ -59,7 +59,9 @@ fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, ValueError> {
 /// document still goes through the YAML parser, which knows positions and keeps a number as it was written.
 fn json(text: &str) -> Result<Vec<Node>, ValueError> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut documents, mut start, mut origin) = (Vec::new(), 0, Position::START);
+    let mut documents = Vec::new();
+    let mut start = 0;
+    let mut origin = Position::START;
     while let Some(checked) = stream.next() {
         checked.map_err(|error| ValueError::Syntax {
             position: Position::of_json(&error),
@@ -67,7 +69,8 @@ fn json(text: &str) -> Result<Vec<Node>, ValueError> {
         })?;
         let document = &text[start..stream.byte_offset()];
         documents.extend(yaml(&respelt(document), origin)?);
-        (start, origin) = (stream.byte_offset(), origin.after(document));
+        start = stream.byte_offset();
+        origin = origin.after(document);
     }
     Ok(documents)
 }

@@ -88,7 +88,10 @@ impl Block {
     pub fn find(&self, key: &str, dialect: Dialect) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.name == key).or_else(|| {
             // Camel case drops underscores, so `a__b` would otherwise match `a_b`.
-            let key = (dialect == Dialect::Pulumi && !key.contains("__")).then(|| camel_case(key))?;
+            if dialect != Dialect::Pulumi || key.contains("__") {
+                return None;
+            }
+            let key = camel_case(key);
             self.entries.iter().find(|entry| entry.pulumi_names.contains(&key))
         })
     }
@@ -121,8 +124,8 @@ impl Entry {
     /// The value that the argument has when it is left out, if there is one.
     pub fn default_in(&self, kind: ResourceType) -> Option<Value> {
         let Content::Value(field, via) = self.content else { return None };
-        let assumed = || field.unset_value().filter(|_| field.tracking != Tracking::Computed);
-        via.to_argument(field.default_in(kind).or_else(assumed).filter(|_| !self.is_required)?)
+        let assumed = if field.tracking == Tracking::Computed { None } else { field.unset_value() };
+        if self.is_required { None } else { via.to_argument(field.default_in(kind).or(assumed)?) }
     }
 
     pub fn is_output(&self) -> bool {

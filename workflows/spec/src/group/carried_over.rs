@@ -17,7 +17,8 @@ pub struct CarriedOver(Value);
 impl CarriedOver {
     /// Reads the settings from a VM that is about to be deleted.
     pub fn of(vm: &Live) -> Self {
-        let (vm, mut kept) = (writable(ResourceKind::Vm, vm), json::object());
+        let vm = writable(ResourceKind::Vm, vm);
+        let mut kept = json::object();
         json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNMANAGED));
         for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
             let mut attached = json!({ "createOption": "Attach" });

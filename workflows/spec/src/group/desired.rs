@@ -156,7 +156,8 @@ impl<S: Clone> DesiredResources<S> {
     }
 
     fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Vec<ResourceKey>) {
-        let (id, host) = (&self.id, self.id.name());
+        let id = &self.id;
+        let host = self.id.name();
         let attach = |(lun, disk): (usize, &ResourceKey)| json!({ "lun": lun, "name": disk.name, "createOption": "Attach", "managedDisk": { "id": disk.id_in(id) } });
         let os_disk = json!({
             "name": if self.is_windows() { format!("{host}-osdisk-{number}") } else { format!("osdisk-{host}-{number}") },
@@ -250,7 +251,8 @@ impl<S: Clone> DesiredResources<S> {
         body: Value,
         needs: Vec<ResourceKey>,
     ) -> Resource<S> {
-        let (name, body) = (self.id.name().to_owned(), pruned(body));
+        let name = self.id.name().to_owned();
+        let body = pruned(body);
         let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
         Resource { part: key, machine, needs, is_os_disk: false, model }
     }

@@ -27,8 +27,8 @@ pub fn check_disk_suffix(text: &str) -> Result<(), ParseError> {
 
 pub fn check_port(text: &str) -> Result<(), ParseError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let [first, last] = [first, last].map(|port| port.parse::<u16>().ok().filter(|_| !port.starts_with('+')));
-    let valid = text == "*" || first.zip(last).is_some_and(|(first, last)| first <= last);
+    let [first, last] = [first, last].map(|port| port.parse::<u16>().ok());
+    let valid = text == "*" || (!text.contains('+') && first.is_some() && first <= last);
     ParseError::unless(valid, "must be a port such as 22, a range such as 8000-8080, or `*`")
 }
 

@@ -117,7 +117,8 @@ impl ResourceKey {
     }
 
     pub(super) fn is_disk_of(&self, group: &ScaleSetId) -> bool {
-        let (name, host) = (self.name.to_ascii_lowercase(), group.name().to_ascii_lowercase());
+        let name = self.name.to_ascii_lowercase();
+        let host = group.name().to_ascii_lowercase();
         let is_number = |text: &str| text.parse::<u32>().is_ok();
         let after = |stem: String| name.strip_prefix(&stem);
         let of_system = after(format!("osdisk-{host}-")).or_else(|| after(format!("{host}-osdisk-")));
@@ -129,7 +130,8 @@ impl ResourceKey {
 
     /// The resource's ARM id.
     pub fn id_in(&self, group: &ScaleSetId) -> String {
-        let (subscription, resource_group) = (group.subscription(), group.resource_group());
+        let subscription = group.subscription();
+        let resource_group = group.resource_group();
         let kind = self.kind.arm_type().join("/");
         format!(
             "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{}",

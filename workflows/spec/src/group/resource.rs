@@ -60,7 +60,8 @@ impl<S> Resource<S> {
         S: Clone + PartialEq,
     {
         let kind = self.part.kind;
-        let (mut wanted, mut notes) = (self.model.clone(), Vec::new());
+        let mut wanted = self.model.clone();
+        let mut notes = Vec::new();
         let [wanted_gb, live_gb] =
             [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
         if let Some((wanted_gb, live_gb)) =
@@ -123,24 +124,22 @@ impl<S> Resource<S> {
     /// Why Azure would refuse to create the resource, if that is known beforehand.
     pub fn refusal_to_create(&self) -> Option<String> {
         let is = |field: &Field, word: &str| field.get(&self.model.body).is_some_and(|value| value == word);
-        (self.part.kind == ResourceKind::PublicIp
-            && (is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic")))
-        .then(|| {
-            "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
-                 allocation_method, which keeps the addresses that exist as they are"
-                .to_owned()
-        })
+        let is_basic = is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic");
+        let refusal = "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
+                 allocation_method, which keeps the addresses that exist as they are";
+        (self.part.kind == ResourceKind::PublicIp && is_basic).then(|| refusal.to_owned())
     }
 
     /// If `other` holds the DNS label that this public IP wants, the write that removes it from `other`.
     pub fn claim_label_of(&self, other: &Live) -> Option<Update> {
-        let (wanted, held) =
-            (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
-        fields::DNS_LABEL.same(&wanted, &held).then(|| {
-            let mut body = writable(ResourceKind::PublicIp, other);
-            json::remove(&mut body, "properties.dnsSettings");
-            Update::Put(body)
-        })
+        let wanted = fields::DNS_LABEL.get(&self.model.body)?;
+        let held = fields::DNS_LABEL.get(other.body())?;
+        if !fields::DNS_LABEL.same(&wanted, &held) {
+            return None;
+        }
+        let mut body = writable(ResourceKind::PublicIp, other);
+        json::remove(&mut body, "properties.dnsSettings");
+        Some(Update::Put(body))
     }
 
     /// The name for a new VM's OS disk, unless that name is taken.

@@ -98,7 +98,8 @@ impl PlanSummary {
 
     /// Writes `*` for the resource's number wherever one of the group's names has it.
     fn generalise(&self, text: &str, number: Option<u32>) -> String {
-        let (Some(number), host) = (number, self.id.name()) else { return text.to_owned() };
+        let Some(number) = number else { return text.to_owned() };
+        let host = self.id.name();
         let words = ["vmLinux", "vmWindows", "nic", "ip", "pip", "osdisk", "datadisk", "extradisk"];
         let stems =
             words.map(|word| format!("{host}-{word}-")).into_iter().chain([format!("osdisk-{host}-")]);

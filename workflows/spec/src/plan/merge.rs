@@ -123,7 +123,8 @@ impl<'a> Merger<'a> {
     }
 
     fn owned(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
-        let (mut old, new) = (field.get(live), field.get(scope.wanted));
+        let mut old = field.get(live);
+        let new = field.get(scope.wanted);
         let last = scope.previous.iter().find_map(|scope| field.get(scope));
         let is_computed = field.tracking == Tracking::Computed;
         if new.is_none() && (is_computed || last.is_none()) {
@@ -135,7 +136,9 @@ impl<'a> Merger<'a> {
                 // is no reason to replace a set.
                 let Some(last) = last else { return };
                 old = Some(last);
-            } else if let Some(new) = new.as_ref().filter(|_| field.is_always_sent()) {
+            } else if field.is_always_sent()
+                && let Some(new) = &new
+            {
                 // The value may be no change, but a write of its parent object must include it.
                 field.set(live, new);
             }
@@ -145,7 +148,8 @@ impl<'a> Merger<'a> {
 
     /// Merges a field that is compared with the last applied value, and not with the live one.
     fn against_applied(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
-        let (new, now) = (field.get(scope.wanted), field.get(live));
+        let new = field.get(scope.wanted);
+        let now = field.get(live);
         if scope.added.is_some() {
             return self.change(field, scope, None, new, live);
         }
@@ -182,8 +186,11 @@ impl<'a> Merger<'a> {
             return self.change(field, scope, field.get(live), shared::value(field, new), live);
         }
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let (was, will_be) = (old.get(key), new.get(key));
-            if let Some((tag, _)) = was.or(will_be).filter(|_| was != will_be) {
+            let was = old.get(key);
+            let will_be = new.get(key);
+            if was != will_be
+                && let Some((tag, _)) = was.or(will_be)
+            {
                 let name = format!("{}.{}", self.name(field, scope), truncated(tag, 80));
                 let shown = |tag: Option<&(String, Value)>| tag.map(|(_, value)| show(field, value));
                 self.record(name, shown(was), shown(will_be), field.disruption);
@@ -207,7 +214,8 @@ impl<'a> Merger<'a> {
                 .or_else(|| field.unset_value())
                 .map_or(Value::Null, |value| field.comparable(&value))
         };
-        let (was, will_be) = (meaning(&old), meaning(&new));
+        let was = meaning(&old);
+        let will_be = meaning(&new);
         if was == will_be {
             return;
         }
@@ -219,11 +227,8 @@ impl<'a> Merger<'a> {
             self.name(field, scope)
         };
         let mut disruption = scope.added.unwrap_or(field.disruption);
-        match field
-            .classify
-            .filter(|_| scope.added.is_none())
-            .map_or(Effect::Usual, |classify| classify(&was, &will_be))
-        {
+        let classify = if scope.added.is_none() { field.classify } else { None };
+        match classify.map_or(Effect::Usual, |classify| classify(&was, &will_be)) {
             Effect::Usual => {}
             Effect::Replace => disruption = Disruption::Replace,
             Effect::Note(note) => self.out.notes.push(format!("{name}: {note}")),
@@ -242,16 +247,21 @@ impl<'a> Merger<'a> {
     }
 
     fn secret(&mut self, field: &Field, kind: SecretKind, scope: &Scope<'_>, live: &mut Value) {
-        let (slot, name) = (Slot::new(scope.item, field), self.name(field, scope));
+        let slot = Slot::new(scope.item, field);
+        let name = self.name(field, scope);
         let wanted = self.wanted_secrets.contains(&slot).then(|| MASK.to_owned());
         if let Some(disruption) = scope.added {
             if wanted.is_some() {
                 self.record(name, None, wanted, disruption);
             }
         } else if self.adopting {
-            self.assumed.extend(wanted.map(|_| name));
+            if wanted.is_some() {
+                self.assumed.push(name);
+            }
         } else if (self.differs)(&slot, &name) {
-            if let Some(cleared) = kind.cleared().filter(|_| wanted.is_none()) {
+            if wanted.is_none()
+                && let Some(cleared) = kind.cleared()
+            {
                 json::set(live, field.path, cleared);
             }
             let old = self.previous_secrets.contains(&slot).then(|| MASK.to_owned());
@@ -298,8 +308,8 @@ impl<'a> Merger<'a> {
         for wanted in wanted {
             let key = list.key_of(wanted);
             if unmatched.contains_key(&key) {
-                let (name, disruption) =
-                    (self.item_name(list, scope, wanted), scope.added.unwrap_or(list.disruption));
+                let name = self.item_name(list, scope, wanted);
+                let disruption = scope.added.unwrap_or(list.disruption);
                 let inner = Scope {
                     prefix: format!("{name}."),
                     item: Some((list, &key)),

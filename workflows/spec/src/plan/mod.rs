@@ -193,7 +193,8 @@ impl fmt::Display for Disruption {
 /// A width, as in `{:30}`, pads the field's name.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (field, width) = (&self.field, f.width().unwrap_or(0));
+        let field = &self.field;
+        let width = f.width().unwrap_or(0);
         match (&self.old, &self.new) {
             (Some(old), Some(new)) => write!(f, "~ {field:width$} = {old} -> {new}")?,
             (None, Some(new)) => write!(f, "+ {field:width$} = {new}")?,

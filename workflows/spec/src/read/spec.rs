@@ -43,6 +43,7 @@ impl Reader<'_> {
                 .add(place, "comes to more than 1 MiB; have extensions fetch large content from storage");
         }
         let text = |field| draft.text(field).unwrap_or_default().to_owned();
+        let roll = &meta::ROLL_INSTANCES;
         Some(Spec {
             model: Model {
                 resource_type: kind,
@@ -52,10 +53,7 @@ impl Reader<'_> {
             },
             resource_group: text(&meta::RESOURCE_GROUP),
             timeouts: timeouts.unwrap_or_default(),
-            model_only: draft
-                .written_at(&meta::ROLL_INSTANCES)
-                .filter(|_| draft.sets(&meta::ROLL_INSTANCES))
-                .cloned(),
+            model_only: if draft.sets(roll) { draft.written_at(roll).cloned() } else { None },
         })
     }
 }

@@ -127,10 +127,12 @@ impl Reader<'_> {
     pub fn request(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
         self.items = 0;
         let keys = self.scope(&BLOCK, document, place, Naming::KEYS)?;
-        let action = keys.text(&ACTION).or((!keys.has(&ACTION)).then_some(DEFAULT_ACTION))?;
+        let action = if keys.has(&ACTION) { keys.text(&ACTION)? } else { DEFAULT_ACTION };
         self.check_keys(action, &keys);
         let text = |field| keys.text(field).map(str::to_owned);
-        let (request_id, note, run_id) = (text(&REQUEST_ID), text(&NOTE), text(&RUN_ID));
+        let request_id = text(&REQUEST_ID);
+        let note = text(&NOTE);
+        let run_id = text(&RUN_ID);
         let (target, action) =
             match (action, Control::ALL.into_iter().find(|control| control.name() == action)) {
                 (_, Some(control)) => match keys.text(&TARGET)?.parse().ok()? {
@@ -150,7 +152,9 @@ impl Reader<'_> {
                 ("roll", _) => self.roll(&keys)?,
                 _ => self.apply(&keys)?,
             };
-        if let Some(place) = keys.written_at(&automation::FOLLOW).filter(|_| target.is_group()) {
+        if target.is_group()
+            && let Some(place) = keys.written_at(&automation::FOLLOW)
+        {
             self.problems
                 .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
         }
@@ -159,7 +163,8 @@ impl Reader<'_> {
     }
 
     fn target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
-        let (target, place) = (keys.text(&TARGET)?.parse(), keys.written_at(&TARGET)?);
+        let target = keys.text(&TARGET)?.parse();
+        let place = keys.written_at(&TARGET)?;
         target.map_err(|rule: ParseError| self.problems.add(place, rule.to_string())).ok()
     }
 
@@ -202,9 +207,10 @@ impl Reader<'_> {
             self.naming(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
         let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
         let is_group = spec.as_ref().is_some_and(|spec| spec.model.resource_type == ResourceType::Group);
-        let set = spec.as_ref().filter(|_| !is_group).map(|spec| Live::new(spec.model.render()));
+        let set = if is_group { None } else { spec.as_ref().map(|spec| Live::new(spec.model.render())) };
         let watch = self.automation(keys, set.as_ref());
-        let (spec, rollout) = (spec?, rollout?);
+        let spec = spec?;
+        let rollout = rollout?;
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
         let target = identify(keys.text(&SUBSCRIPTION)?, &spec.resource_group, &spec.model.name).ok()?;
         let apply = Apply {

@@ -221,7 +221,8 @@ impl Request {
     /// What an `apply` would create, with secrets masked: a scale set's ARM body, or a group's bodies by id.
     pub fn render(&self) -> Option<serde_json::Value> {
         let Action::Apply(apply) = &self.action else { return None };
-        let (id, nothing) = (&self.target, Inventory::default());
+        let id = &self.target;
+        let nothing = Inventory::default();
         Some(if id.is_group() {
             DesiredResources::new(id, &apply.model, &nothing, &nothing.storage_of(id)).render()
         } else {

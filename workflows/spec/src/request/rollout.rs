@@ -209,8 +209,10 @@ impl Reader<'_> {
             rollout.mode = RolloutMode::ModelOnly;
             paced.push(place.clone());
         }
-        for place in paced.iter().filter(|_| mode != UpgradeMode::Manual) {
-            self.problems.add(place, cannot_be_honoured(mode));
+        if mode != UpgradeMode::Manual {
+            for place in &paced {
+                self.problems.add(place, cannot_be_honoured(mode));
+            }
         }
         Some(rollout)
     }
@@ -218,7 +220,8 @@ impl Reader<'_> {
 
 /// The keys that differ from their defaults.
 pub fn write(rollout: &Rollout) -> Value {
-    let (mut keys, defaults) = (json!(rollout), json!(Rollout::default()));
+    let mut keys = json!(rollout);
+    let defaults = json!(Rollout::default());
     if let Some(keys) = keys.as_object_mut() {
         keys.retain(|key, value| defaults[key] != *value);
     }

@@ -51,11 +51,12 @@ impl Rules<'_, '_> {
             let rule = "is required unless {} or {} names the image; give one of them";
             return self.refuse(true, missing, rule, &[&IMAGE, &SIMPLE_IMAGE]);
         }
-        let is_overridden = spec.written_at(sku).is_some();
-        let Some(simple) = spec.text(&SIMPLE_IMAGE).and_then(images::named).filter(|_| !is_overridden) else {
+        if spec.written_at(sku).is_some() {
             return;
-        };
-        let (urn, parts) = (simple.urn.join(":"), [publisher, offer, sku]);
+        }
+        let Some(simple) = spec.text(&SIMPLE_IMAGE).and_then(images::named) else { return };
+        let urn = simple.urn.join(":");
+        let parts = [publisher, offer, sku];
         match simple.support {
             Support::Current => {}
             Support::EndOfLife(other) => {
@@ -115,7 +116,8 @@ impl Rules<'_, '_> {
             self.refuse(is_unfit, &USERNAME, &rule, &[]);
         }
         if let Some(Parsed::Secret(Secret::Inline(password))) = spec.parsed(&PASSWORD) {
-            let (password, lengths) = (password.expose_secret(), if is_windows { 8..=123 } else { 6..=72 });
+            let password = password.expose_secret();
+            let lengths = if is_windows { 8..=123 } else { 6..=72 };
             let sorts: [fn(char) -> bool; 4] =
                 [char::is_lowercase, char::is_uppercase, char::is_numeric, |c| !c.is_alphanumeric()];
             let is_weak = sorts.into_iter().filter(|is| password.contains(*is)).count() < 3;
@@ -158,7 +160,8 @@ impl Rules<'_, '_> {
         let advice = "Azure has retired `Basic`, so this can only describe addresses that exist";
         self.warn(spec.is(&IP_SKU, "Basic"), &IP_SKU, advice, &[]);
 
-        let (labels, mut seen) = (self.texts(&DNS_LABELS), HashSet::new());
+        let labels = self.texts(&DNS_LABELS);
+        let mut seen = HashSet::new();
         let mut used = labels.iter().cycle().zip(0..self.count(&PUBLIC_IPS)).map(|(label, _)| label);
         let is_repeated = used.any(|label| !label.is_empty() && !seen.insert(label));
         let rule = "would give two of the {} addresses one label; list a label or `null` for each";

@@ -55,9 +55,13 @@ impl Rules<'_, '_> {
     /// Azure adds six characters to the prefix, and a host name has at most 15 on Windows and 64 on Linux.
     pub(super) fn computer_name(&mut self) {
         let spec = self.spec;
+        if !spec.has(&ADMIN_USERNAME) {
+            return;
+        }
         let is_given = spec.has(&COMPUTER_NAME_PREFIX);
-        let prefix = spec.text(if is_given { &COMPUTER_NAME_PREFIX } else { &meta::NAME });
-        let Some(prefix) = prefix.filter(|_| spec.has(&ADMIN_USERNAME)) else { return };
+        let Some(prefix) = spec.text(if is_given { &COMPUTER_NAME_PREFIX } else { &meta::NAME }) else {
+            return;
+        };
         let made_of = |extra: &str| prefix.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
         let (valid, shape) = if self.is_windows() {
             let valid = prefix.len() <= 9 && made_of("-") && !prefix.chars().all(|c| c.is_ascii_digit());

@@ -50,7 +50,8 @@ impl Rules<'_, '_> {
 
     pub(super) fn upgrades(&mut self) {
         let spec = self.spec;
-        let (manual, rolling) = (spec.is(&MODE, "Manual"), spec.is(&MODE, "Rolling"));
+        let manual = spec.is(&MODE, "Manual");
+        let rolling = spec.is(&MODE, "Rolling");
         let lacks_health = !self.has_health_source();
         let needs_health = match self.kind {
             ResourceType::Orchestrated => "needs an Application Health extension; add one",
