@@ -8,9 +8,21 @@ use std::str::FromStr;
 use crate::problem::ParseError;
 use crate::text::serde_as_string;
 
-const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
-/// A group is not an Azure resource, so its id has a made-up provider.
-const GROUPS: &str = "Rollset/virtualMachineGroups";
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    ScaleSet,
+    Group,
+}
+
+impl Kind {
+    /// The provider and type in the id. A group is not an Azure resource, so its provider is made up.
+    fn path(self) -> &'static str {
+        match self {
+            Self::ScaleSet => "Microsoft.Compute/virtualMachineScaleSets",
+            Self::Group => "Rollset/virtualMachineGroups",
+        }
+    }
+}
 
 /// A scale set's ARM id, or an id of the same form for a group of plain VMs.
 ///
@@ -20,6 +32,7 @@ const GROUPS: &str = "Rollset/virtualMachineGroups";
 #[derive(Clone)]
 pub struct ScaleSetId {
     text: String,
+    kind: Kind,
     subscription: String,
     resource_group: String,
     name: String,
@@ -28,22 +41,23 @@ pub struct ScaleSetId {
 impl ScaleSetId {
     /// The id of the scale set with this name.
     pub fn new(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(SCALE_SETS, subscription, resource_group, name)
+        Self::within(Kind::ScaleSet, subscription, resource_group, name)
     }
 
     /// The id of the group that has this `vm_hostname`.
     pub fn of_group(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(GROUPS, subscription, resource_group, name)
+        Self::within(Kind::Group, subscription, resource_group, name)
     }
 
-    fn within(kind: &str, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
+    fn within(kind: Kind, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
+        let kind = kind.path();
         format!("/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{name}")
             .parse()
     }
 
     /// Whether the id names a group of plain VMs.
     pub fn is_group(&self) -> bool {
-        self.text.split('/').nth(6).is_some_and(|provider| provider.eq_ignore_ascii_case("Rollset"))
+        self.kind == Kind::Group
     }
 
     /// "scale set" or "group", for messages.
@@ -115,15 +129,16 @@ impl FromStr for ScaleSetId {
             return Err(SHAPE);
         };
         let fixed = [subscriptions, groups, providers, provider, kind].join("/");
-        let is = |kind| fixed.eq_ignore_ascii_case(&format!("subscriptions/resourceGroups/providers/{kind}"));
-        if !is(GROUPS) && !is(SCALE_SETS) {
-            return Err(SHAPE);
-        }
+        let expected = |kind: &Kind| format!("subscriptions/resourceGroups/providers/{}", kind.path());
+        let kind =
+            [Kind::ScaleSet, Kind::Group].iter().find(|kind| fixed.eq_ignore_ascii_case(&expected(kind)));
+        let &kind = kind.ok_or(SHAPE)?;
         check_subscription(subscription)?;
         check_resource_group(group)?;
         check_name(name)?;
         Ok(Self {
             text: text.to_owned(),
+            kind,
             subscription: subscription.to_owned(),
             resource_group: group.to_owned(),
             name: name.to_owned(),
