@@ -58,11 +58,11 @@ impl Message {
 /// What became of a message that the broker accepted. The sender cannot tell these apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
-    /// It joined the queue, or will when its time comes.
+    /// The message joined the queue, or will at its scheduled time.
     Queued,
-    /// Its id had been seen recently.
+    /// The message was dropped as a duplicate of a recent id.
     Duplicate,
-    /// It was lost on purpose; see [`Broker::drop_next`].
+    /// The message was lost on purpose; see [`Broker::drop_next`].
     Dropped,
 }
 
@@ -75,7 +75,7 @@ pub struct Sent {
     pub queue: String,
     /// The message, with an id.
     pub message: Message,
-    /// What became of it.
+    /// Whether the message was queued or dropped.
     pub disposition: Disposition,
 }
 

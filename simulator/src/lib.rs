@@ -53,9 +53,9 @@ mod variation;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use crate::azure::{
-    Action, Azure, Call, CallKind, Change, Defect, DiskLife, Disruption, Fault, InstanceTruth, Intervention,
-    InterventionError, InvalidFault, Moment, Named, Power, Protection, Replica, ResourceKind, ResourceTruth,
-    ResourceWrite, SetTruth, StandaloneTruth, ThrottleShape, VmTruth, WeatherReport,
+    Action, Azure, Call, CallKind, Change, Defect, DiskLife, Disruption, Fault, FaultReport, InstanceTruth,
+    Intervention, InterventionError, InvalidFault, Moment, Named, Power, Protection, Replica, ResourceKind,
+    ResourceTruth, ResourceWrite, SetTruth, StandaloneTruth, ThrottleShape, VmTruth,
 };
 pub use crate::broker::{
     Broker, DeadLetter, Delivery, Disposition, LockLost, LockToken, Message, SendError, Sent,

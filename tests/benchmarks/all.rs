@@ -9,17 +9,12 @@ mod common;
 #[path = "../simulation/referee/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
 mod referee;
-#[path = "../simulation/seeds.rs"]
+#[path = "../simulation/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
-mod seeds;
-#[path = "../simulation/set.rs"]
-#[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
-mod set;
+mod support;
 #[path = "../interop/tofu.rs"]
 #[allow(dead_code, reason = "the interop suite uses the rest")]
 mod tofu;
-#[path = "../simulation/trial.rs"]
-mod trial;
 #[path = "../simulation/world/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
 mod world;
@@ -31,6 +26,8 @@ mod provider;
 mod rolls;
 mod startup;
 mod usage;
+
+use support::{seeds, set};
 
 use std::process::ExitCode;
 

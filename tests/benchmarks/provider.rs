@@ -10,21 +10,21 @@ use std::time::Duration;
 use rollset_simulator::{Quartiles, Settings};
 
 use crate::figure::{Figure, count};
+use crate::support::bench::BenchConfig;
 use crate::tofu::Tofu;
-use crate::trial::Course;
 
 const INSTANCES: usize = 100;
 
 pub fn measure() -> Vec<Figure> {
-    let recorded = Course::new(INSTANCES, 0);
+    let recorded = BenchConfig::new(INSTANCES, 0);
     // What the provider does when Azure names no wait.
     let mut prompt = recorded.clone();
     prompt.azure.variation.as_mut().unwrap().polling = Quartiles([10; 5]);
 
     let mut figures = Vec::new();
-    for (course, waits, has_targets) in [(recorded, "recorded waits", true), (prompt, "10 s waits", false)] {
-        let (took, calls) = crate::block_on(roll_by_provider(course.azure.clone()));
-        let (ours, one_by_one) = (course.roll(), Course { max_unavailable: 1, ..course }.roll());
+    for (config, waits, has_targets) in [(recorded, "recorded waits", true), (prompt, "10 s waits", false)] {
+        let (took, calls) = crate::block_on(roll_by_provider(config.azure.clone()));
+        let (ours, one_by_one) = (config.roll(), BenchConfig { max_unavailable: 1, ..config }.roll());
         let figure = |measure, value, unit| Figure::new(format!("{waits}: {measure}"), value, unit);
         let [faster, slower, share] = [
             figure("speed over the provider's", took.div_duration_f64(ours.took), "times"),

@@ -2,8 +2,8 @@
 
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part of this")]
 
+mod external;
 mod handler;
-mod others;
 mod process;
 mod request;
 mod truth;

@@ -1,4 +1,4 @@
-//! Starting a campaign by hand, and steering one.
+//! Starting a campaign by hand, and its controls: pause, resume, cancel and rollback.
 
 use rollset_simulator::{Defect, Intervention};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Steering a run that a server drives, from the command line and by message.
+//! Controls on a run that a server drives, from the command line and by message.
 
 use rollset_simulator::{CallKind, Moment, Trap};
 use serde_json::Value;

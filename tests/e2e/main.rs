@@ -8,31 +8,32 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "support/fleet.rs"]
+mod fleet;
 
+mod allow_lists;
 mod api;
 mod campaigns;
 mod command_line;
-mod confinement;
 mod controls;
 mod crashes;
-mod delivery;
-mod differences;
-mod disruption;
 mod doctor;
 mod drift;
 mod examples;
-mod fleet;
-mod following;
+mod functions_protocol;
 mod groups;
 mod images;
+mod max_disruption;
+mod message_delivery;
 mod offline;
 mod ownership;
 mod packaging;
-mod protocol;
+mod plan_diffs;
+mod reattaching;
 mod rolling;
-mod sealing;
-mod secrecy;
+mod secret_leaks;
+mod secret_sources;
+mod stored_formats;
 mod telemetry;
 mod terminal;
-mod upgrading;
 mod webhooks;

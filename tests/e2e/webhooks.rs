@@ -1,4 +1,4 @@
-//! The drain hook, and the listener for changes of state.
+//! The drain webhook and the notification webhook.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -92,7 +92,7 @@ async fn a_drain_that_runs_out_of_time_goes_as_its_policy_says() {
     .await;
 }
 
-/// The states that the listener has taken, in order, with repeats left out.
+/// The states that the notification webhook has accepted, in order, without repeats.
 fn states_heard(hook: &Hook) -> Vec<String> {
     let taken = hook.posts().into_iter().filter(|post| post.answer == 200);
     let mut states: Vec<_> = taken.map(|post| text(&post.body["run"]["state"]).to_owned()).collect();
@@ -186,7 +186,7 @@ async fn history_expires_and_takes_nothing_that_a_listener_or_a_rollback_needs()
     assert!(!expired.is_empty() && expired.iter().all(is_row), "{expired:?}");
     assert_eq!(kept.iter().filter(|id| is_row(id)).count(), 3, "one for each change of state");
 
-    // With no listener every row goes, and leaves a gap in the outbox.
+    // With no notification webhook every row expires, and leaves a gap in the outbox.
     world.given(Request::web().image("2.0.0")).await;
     let (expired, still_kept) = world.let_history_expire().await;
     assert!(expired.iter().all(is_row), "{expired:?}");

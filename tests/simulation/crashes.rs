@@ -5,7 +5,7 @@ use rollset_simulator::{Defect, Intervention};
 use serde_json::{Value, json};
 
 use crate::set::{self, Kind, Set};
-use crate::world::{Listener, Mishap, Setup, World};
+use crate::world::{NotifyEndpoint, Setup, WorkerFault, World};
 
 /// One workflow: what comes before it, which meets no faults, and the workflow itself with its own checks.
 pub struct Workflow<S = Set> {
@@ -13,28 +13,30 @@ pub struct Workflow<S = Set> {
     pub run: fn(&World, &S),
 }
 
-/// Runs the workflow once for each of its steps and each mishap.
+/// Runs the workflow once for each combination of a step and a worker fault.
 pub fn survives_every_step<S>(setup: &Setup, set: &S, Workflow { prepare, run }: &Workflow<S>) {
-    let play = |trap: Option<(Mishap, usize)>| {
+    let play = |fault_at_index: Option<(WorkerFault, usize)>| {
         // Every step has a neighbour that leaves the same state behind, so each state meets both kinds of store.
-        let world =
-            World::new(Setup { knows_the_dead: trap.is_some_and(|(_, at)| at % 2 == 1), ..setup.clone() });
+        let world = World::new(Setup {
+            knows_the_dead: fault_at_index.is_some_and(|(_, at)| at % 2 == 1),
+            ..setup.clone()
+        });
         prepare(&world, set);
-        world.stage().chaos.steps.clear();
-        world.stage().chaos.trap = trap;
+        world.state().chaos.steps.clear();
+        world.state().chaos.fault_at_index = fault_at_index;
         run(&world, set);
         world.audit();
-        assert_eq!(world.stage().chaos.trap, None, "the step was reached");
-        std::mem::take(&mut world.stage().chaos.steps)
+        assert_eq!(world.state().chaos.fault_at_index, None, "the step was reached");
+        std::mem::take(&mut world.state().chaos.steps)
     };
     let places = distinct(&play(None));
     assert!(places.len() >= 4, "{places:?}");
     for (at, step) in places {
-        // Only a worker that holds a claim has anything to wake up to.
-        let freeze = (step.contains("claim") || step.starts_with("sends")).then_some(Mishap::Freeze);
-        for mishap in [Mishap::Crash, Mishap::Repeat].into_iter().chain(freeze) {
-            println!("{mishap:?} at step {at}, which {step}");
-            play(Some((mishap, at)));
+        // A freeze matters only to a worker that holds a claim.
+        let freeze = (step.contains("claim") || step.starts_with("sends")).then_some(WorkerFault::Freeze);
+        for fault in [WorkerFault::Crash, WorkerFault::Repeat].into_iter().chain(freeze) {
+            println!("{fault:?} at step {at}, which {step}");
+            play(Some((fault, at)));
         }
     }
 }
@@ -168,23 +170,26 @@ const ROLLBACK_ON_FAILURE: Workflow = Workflow {
     },
 };
 
-/// With a listener, so that the steps of notifying are among those that fail.
+/// Notifications are on, so that the steps that send them fail too.
 const APPROVAL: Workflow = Workflow {
     prepare: |world, set| {
         world.create(set);
-        world.stage().hooks.listener = Listener::Up;
+        world.state().hooks.endpoint = NotifyEndpoint::Up;
     },
     run: |world, set| {
         let larger = Set { size: "Standard_D4s_v5", ..set.with_rollout(json!({ "require_approval": true })) };
         assert_eq!(world.run(&larger.apply()).state, RunState::AwaitingApproval);
         assert_eq!(counts(world, set).iter().filter(|counts| **counts == (0, 0)).count(), 1);
         assert_eq!(
-            (world.steer(set, "approve").state, counts(world, set)),
+            (world.control(set, "approve").state, counts(world, set)),
             (RunState::Succeeded, vec![(1, 0); 2])
         );
-        let notices = world.stage().hooks.notices.clone();
+        let notifications = world.state().hooks.notifications.clone();
         for state in ["queued", "running", "awaiting_approval", "succeeded"] {
-            assert!(notices.iter().any(|notice| notice["run"]["state"] == state), "no notice of {state}");
+            assert!(
+                notifications.iter().any(|notification| notification["run"]["state"] == state),
+                "no notice of {state}"
+            );
         }
     },
 };

@@ -5,16 +5,15 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod campaigns;
 mod crashes;
-mod fleets;
 mod formats;
 mod groups;
 mod mixes;
 mod plans;
 mod referee;
 mod scenarios;
-mod seeds;
-mod set;
-mod stops;
-mod trial;
+mod support;
 mod world;
+
+use support::{seeds, set};

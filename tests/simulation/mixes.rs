@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use crate::referee::Build;
 use crate::seeds;
 use crate::set::{self, Health, Kind, Set};
-use crate::world::{Listener, Setup, Trouble, World};
+use crate::world::{NotifyEndpoint, Setup, Trouble, World};
 
-const USUAL_SEEDS: u64 = 500;
+const DEFAULT_SEEDS: u64 = 500;
 
-/// The weather, the outside actors, the endings and the checks, all of which the usual seeds must meet.
+/// The ARM faults, external changes, run endings and checks that the default seeds must cover.
 #[rustfmt::skip]
 const EXPECTED: &[&str] = &[
     "throttle", "server_error", "refuse", "lose_request", "lose_reply", "preempt", "fail_operation", "no_effect",
@@ -34,15 +34,15 @@ const EXPECTED: &[&str] = &[
 /// Disks made from this image have a defect.
 const BAD_IMAGE: u32 = 9;
 
-struct Story {
+struct SeededRun {
     world: World,
     random: Rng,
-    /// As last asked for.
+    /// The set, as last requested.
     set: Set,
-    /// The answer that this world gives to each open question.
+    /// This world's value for each of Azure's unconfirmed behaviours.
     answers: Vec<String>,
-    storm_began: Timestamp,
-    /// Adoption takes a spec's secrets for the set's own, so they had better be.
+    faults_began: Timestamp,
+    /// Adoption assumes that the set has the spec's secrets, so a seed that may adopt never changes them.
     keeps_secrets: bool,
 }
 
@@ -97,9 +97,9 @@ fn any_set(random: &mut Rng) -> Set {
     }
 }
 
-impl Story {
+impl SeededRun {
     fn new(seed: u64) -> Self {
-        // Apart from the world's own generators, which the same seed starts.
+        // The seed is inverted, so that this generator differs from the world's own.
         let mut random = Rng::with_seed(!seed);
         let azure = any_azure(seed, &mut random);
         let answers = format!("{:#?}", azure.unconfirmed);
@@ -120,7 +120,7 @@ impl Story {
             set,
             random,
             answers,
-            storm_began: Timestamp::MAX,
+            faults_began: Timestamp::MAX,
             keeps_secrets: false,
         }
     }
@@ -135,7 +135,7 @@ impl Story {
             _ => self.world.create(&self.set),
         }
         if self.random.u8(..4) == 0 {
-            self.world.stage().hooks.listener = Listener::Up;
+            self.world.state().hooks.endpoint = NotifyEndpoint::Up;
         }
         let defects = [Defect::FailsExtension, Defect::FailsProvisioning, Defect::Unhealthy];
         // Nothing can see an application fail in a set with no health source.
@@ -143,31 +143,31 @@ impl Story {
             pick(&mut self.random, if self.set.health == Health::None { &defects[..2] } else { &defects });
         self.world.intervene(Intervention::BreakImage { image: set::image(BAD_IMAGE), defect });
 
-        // Half of the troubles in each storm, so that none is always drowned out by the others.
-        let storm = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
-        self.world.stage().chaos.storm = storm;
-        self.storm_began = self.world.now();
+        // Each seed enables about half of the faults, so that none is always drowned out by the others.
+        let fault_rates = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
+        self.world.state().chaos.fault_rates = fault_rates;
+        self.faults_began = self.world.now();
         self.ask();
         for _ in 0..self.random.usize(2..8) {
             let longest = pick(&mut self.random, &[2_000, 60_000, 240_000]);
             self.world.wait(Duration::from_millis(self.random.u64(..longest)));
             match self.random.u8(..8) {
                 0 | 1 => self.ask(),
-                2 | 3 => self.steer(),
-                _ => self.meddle(),
+                2 | 3 => self.control(),
+                _ => self.external_change(),
             }
         }
         self.world.wait(Duration::from_secs(self.random.u64(..300)));
 
-        self.world.stage().chaos.storm.clear();
-        self.world.stage().azure.clear_faults();
+        self.world.state().chaos.fault_rates.clear();
+        self.world.state().azure.clear_faults();
         self.world.release_held_runs(&self.set);
         self.world.audit();
         self.converge();
-        self.check_notices();
+        self.check_notifications();
     }
 
-    fn steer(&mut self) {
+    fn control(&mut self) {
         let control = pick(
             &mut self.random,
             &["pause", "resume", "resume", "approve", "cancel", "rollback", "rollback"],
@@ -175,17 +175,18 @@ impl Story {
         self.world.send(&self.set.ask(control));
     }
 
-    fn check_notices(&self) {
+    fn check_notifications(&self) {
         let history = self.world.history();
-        let hooks = &self.world.stage().hooks;
+        let hooks = &self.world.state().hooks;
         let heard = |row: &HistoryRow| {
-            hooks.notices.iter().any(|notice| {
-                notice["run"]["id"] == json!(row.run_id) && notice["run"]["state"] == json!(row.state)
+            hooks.notifications.iter().any(|notification| {
+                notification["run"]["id"] == json!(row.run_id)
+                    && notification["run"]["state"] == json!(row.state)
             })
         };
-        let mut ends = history.iter().filter(|row| row.event == Event::Ended && row.time > self.storm_began);
+        let mut ends = history.iter().filter(|row| row.event == Event::Ended && row.time > self.faults_began);
         assert!(
-            hooks.listener == Listener::None || ends.all(heard),
+            hooks.endpoint == NotifyEndpoint::None || ends.all(heard),
             "the listener has missed the end of a run"
         );
     }
@@ -252,7 +253,7 @@ impl Story {
         rollout
     }
 
-    fn meddle(&mut self) {
+    fn external_change(&mut self) {
         let (set, random) = (self.set.id(), &mut self.random);
         let instances = self.world.find_truth(&self.set).map(|truth| truth.instances).unwrap_or_default();
         let Some(instance) = random.choice(instances).map(|instance| instance.instance_id) else { return };
@@ -279,7 +280,7 @@ impl Story {
         });
     }
 
-    /// Whatever the storm has left behind, one more request must put all of it right.
+    /// Whatever the faults have left behind, one more request must repair all of it.
     fn converge(&mut self) {
         let world = &self.world;
         // Long enough for a frozen worker to wake, and for the last of its calls to end.
@@ -316,23 +317,23 @@ impl Story {
         }
     }
 
-    /// What struck, what was checked, how runs ended, and which answers Azure gave.
-    fn census(&self) -> BTreeMap<String, u32> {
-        let mut census = self.world.census();
-        census.extend(self.answers.iter().map(|answer| (answer.clone(), 1)));
-        census
+    /// The faults that were injected, the checks made, the runs' endings, and the unconfirmed behaviours.
+    fn coverage(&self) -> BTreeMap<String, u32> {
+        let mut coverage = self.world.coverage();
+        coverage.extend(self.answers.iter().map(|answer| (answer.clone(), 1)));
+        coverage
     }
 }
 
 #[test]
 fn the_promises_hold_under_any_mix_of_faults() {
-    let seeds = seeds::chosen(USUAL_SEEDS);
+    let seeds = seeds::chosen(DEFAULT_SEEDS);
     let total = seeds::total(seeds.clone(), |seed| {
-        let mut story = Story::new(seed);
-        story.play();
-        story.census()
+        let mut seeded = SeededRun::new(seed);
+        seeded.play();
+        seeded.coverage()
     });
-    if seeds.count() as u64 >= USUAL_SEEDS {
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
         let troubles = Trouble::ALL.map(|(trouble, _)| format!("{trouble:?}"));
         let expected = troubles.iter().map(String::as_str).chain(EXPECTED.iter().copied());
         let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
@@ -345,9 +346,9 @@ fn the_promises_hold_under_any_mix_of_faults() {
 #[test]
 fn a_seed_reproduces_its_run_exactly() {
     let trace = |seed| {
-        let mut story = Story::new(seed);
-        story.play();
-        story.world.trace()
+        let mut seeded = SeededRun::new(seed);
+        seeded.play();
+        seeded.world.trace()
     };
     // Each on a thread of its own, whose hash maps have another order.
     let traces = |seed| std::thread::spawn(move || trace(seed)).join().unwrap();

@@ -12,18 +12,18 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod faults;
 mod fleet;
 mod report;
-mod strikes;
 
 use std::time::Duration;
 
 use rollset_simulator::{Outcome, Settings};
 
 use crate::common::until;
+use crate::faults::FaultPlan;
 use crate::fleet::{Fleet, INSTANCES, Pace};
 use crate::report::{Harm, Report};
-use crate::strikes::Storm;
 
 /// Azure's recorded durations and rollset's default deadlines, all ten times as fast.
 fn tenfold() -> Pace {
@@ -36,11 +36,11 @@ fn quick() -> Pace {
     Pace { azure: Settings::quick().at_speed(8.0), poll, claim: secs(3), sweep: secs(1) }
 }
 
-async fn soak(sets: usize, pace: Pace, storm: Storm) -> Report {
+async fn soak(sets: usize, pace: Pace, plan: FaultPlan) -> Report {
     let mut fleet = Fleet::create(sets, pace).await;
     let host = fleet.host();
     let strikes = tokio::select! {
-        strikes = storm.rage(&host) => strikes,
+        strikes = plan.inject(&host) => strikes,
         never = fleet.keep_rolling() => match never {},
     };
     let cut = host.invocations().iter().filter(|it| it.outcome == Outcome::Disconnected).count();
@@ -59,20 +59,20 @@ async fn soak(sets: usize, pace: Pace, storm: Storm) -> Report {
 #[ignore = "takes over ten minutes, and needs a release build"]
 async fn two_hundred_sets_come_to_no_harm_in_ten_minutes_of_strikes() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let storm = Storm {
+    let plan = FaultPlan {
         seed: number("ROLLSET_SOAK_SEED").unwrap_or(1),
         length: Duration::from_secs(number("ROLLSET_SOAK_SECONDS").unwrap_or(600)),
         gap_ms: 2000..4000,
         freeze_ms: 1000..15_000,
     };
-    let report = soak(200, tenfold(), storm).await;
+    let report = soak(200, tenfold(), plan).await;
     assert!(report.quietest_writes > 0, "for a while there was no work to strike at");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_few_sets_come_to_no_harm_in_a_few_strikes() {
-    let storm = Storm { seed: 1, length: Duration::from_secs(3), gap_ms: 200..600, freeze_ms: 100..600 };
-    assert!(soak(3, quick(), storm).await.runs >= 3);
+    let plan = FaultPlan { seed: 1, length: Duration::from_secs(3), gap_ms: 200..600, freeze_ms: 100..600 };
+    assert!(soak(3, quick(), plan).await.runs >= 3);
 }
 
 /// Each set is asked for the same change as in the soak, in a way that does one kind of harm.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use rollset_simulator::{Action, Call, Disruption, SetTruth};
 
+use crate::faults::Fault;
 use crate::fleet::{BUDGET, Endings, Fleet, has_change, request_id, set_in};
-use crate::strikes::Strike;
 
 /// A call that was on its way out when its worker froze arrives within this of the thaw.
 const THAW: SignedDuration = SignedDuration::from_millis(500);
@@ -53,8 +53,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(fleet: &Fleet, endings: &Endings, strikes: &[Strike], cut: usize) -> Self {
-        let outlasts_claim = |strike: &&Strike| {
+    pub fn of(fleet: &Fleet, endings: &Endings, strikes: &[Fault], cut: usize) -> Self {
+        let outlasts_claim = |strike: &&Fault| {
             strike.thawed.is_some_and(|thawed| thawed.duration_since(strike.at).unsigned_abs() > fleet.claim)
         };
         let thaws: Vec<_> = strikes.iter().filter(outlasts_claim).filter_map(|it| it.thawed).collect();
@@ -97,7 +97,7 @@ impl Report {
         }
     }
 
-    fn time(&mut self, calls: &[Call], sets: usize, strikes: &[Strike], claim: Duration) {
+    fn time(&mut self, calls: &[Call], sets: usize, strikes: &[Fault], claim: Duration) {
         let times = || strikes.iter().map(|strike| strike.at);
         let (Some(first), Some(last)) = (times().min(), times().max()) else { return };
         let mut by_set = vec![Vec::new(); sets];
@@ -106,11 +106,11 @@ impl Report {
         }
         let pairs = by_set.iter().flat_map(|times| times.windows(2));
         self.silences = pairs.map(|pair| pair[1].duration_since(pair[0]).as_secs_f64()).collect();
-        for &Strike { at, thawed } in strikes {
+        for &Fault { at, thawed } in strikes {
             let next = |times: &Vec<Timestamp>| times.get(times.partition_point(|time| *time < at)).copied();
             let Some(resumed) = by_set.iter().filter_map(next).max() else { continue };
             let overlaps =
-                |other: &Strike| other.thawed.is_some_and(|thawed| thawed > at && other.at < at + claim / 2);
+                |other: &Fault| other.thawed.is_some_and(|thawed| thawed > at && other.at < at + claim / 2);
             match thawed {
                 Some(_) => self.after_freezes.push(resumed.duration_since(at).as_secs_f64()),
                 None if strikes.iter().any(overlaps) => {}

@@ -103,15 +103,15 @@ impl CallKind {
 /// One request in the log.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Call {
-    /// When it arrived.
+    /// When the request arrived.
     pub time: Timestamp,
-    /// What it asked for.
+    /// The kind of request.
     pub kind: CallKind,
-    /// Its method.
+    /// The HTTP method.
     pub method: String,
-    /// Its path, without the query.
+    /// The URL's path, without the query.
     pub path: String,
-    /// Its body, secrets included, if that was JSON.
+    /// The request's body, secrets included, if it was JSON.
     pub body: Option<Value>,
     /// Its `If-Match` header.
     pub if_match: Option<String>,

@@ -1,4 +1,4 @@
-//! Bad weather: the ways in which a call can go wrong through no fault of the caller.
+//! Injected faults: the ways in which a valid call can fail.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -182,9 +182,9 @@ impl Fate {
     }
 }
 
-/// What the weather has done so far.
+/// The faults and throttling that calls have met so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct WeatherReport {
+pub struct FaultReport {
     /// How many calls met each fault, by [`Fault::name`].
     pub fired: BTreeMap<&'static str, u32>,
     /// Calls that came before a `Retry-After` had passed, and were refused again.
@@ -197,7 +197,7 @@ pub struct WeatherReport {
     pub subscription_capacities: BTreeMap<&'static str, u32>,
 }
 
-impl WeatherReport {
+impl FaultReport {
     /// For each subscription-level policy that was drawn on, the lowest share left in any of its buckets,
     /// from 0 to 1. It is empty under [`RateLimits::Full`](crate::RateLimits::Full).
     pub fn lowest_shares(&self) -> BTreeMap<&'static str, f64> {
@@ -209,13 +209,13 @@ impl WeatherReport {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Weather {
+pub(crate) struct Faults {
     armed: Vec<(CallKind, u32, Fault)>,
     throttled: BTreeMap<(String, CallKind), (Timestamp, ThrottleShape)>,
-    pub report: WeatherReport,
+    pub report: FaultReport,
 }
 
-impl Weather {
+impl Faults {
     pub fn arm(&mut self, kind: CallKind, times: u32, fault: Fault) -> Result<(), InvalidFault> {
         fault.check()?;
         let kind = match kind {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::call::Call;
 use super::error::ArmError;
 use super::fault::{Fate, Fault, Moment};
-use super::operation::Place;
+use super::operation::PollUrl;
 use super::route::{Incoming, Route};
 use super::world::Event;
 use super::{Azure, Served};
@@ -61,16 +61,16 @@ impl Azure {
             let message = "The api-version query parameter (?api-version=) is required for all requests.";
             return Some(ArmError::new(400, "MissingApiVersionParameter", message).response());
         }
-        if let Some(refusal) = self.weather.too_soon(now, subscription, kind) {
+        if let Some(refusal) = self.faults.too_soon(now, subscription, kind) {
             return Some(refusal);
         }
 
-        let fault = self.weather.draw(kind);
+        let fault = self.faults.draw(kind);
         call.fault = fault.as_ref().map(Fault::name);
         let Some(fault) = fault else { return Some(self.forward(incoming, None, call)) };
         match &fault {
             Fault::Throttle { shape, retry_after } => {
-                return Some(self.weather.throttle(
+                return Some(self.faults.throttle(
                     now,
                     subscription,
                     kind,
@@ -104,7 +104,7 @@ impl Azure {
     /// Charges the call to its buckets and has Compute answer it.
     fn forward(&mut self, incoming: &Incoming<'_>, fault: Option<&Fault>, call: &mut Call) -> Response {
         let bill = self.bill(incoming);
-        if let Some(refusal) = self.buckets.refusal(&bill, &self.world, &mut self.weather.report) {
+        if let Some(refusal) = self.buckets.refusal(&bill, &self.world, &mut self.faults.report) {
             return refusal;
         }
         let origin = match fault {
@@ -122,14 +122,14 @@ impl Azure {
             operation.error = fate.error.or(operation.error.take());
             operation.url_expired |= fault == Some(&Fault::ExpireOperation);
             let api_version = incoming.query("api-version").unwrap_or_default();
-            let place = Place {
+            let place = PollUrl {
                 subscription: incoming.route.subscription(),
                 location: &location,
                 api_version: &api_version,
             };
             response = self.world.announce(response, id, &origin, &place);
         }
-        self.buckets.charge(&bill, instances, response, &self.world, &mut self.weather.report)
+        self.buckets.charge(&bill, instances, response, &self.world, &mut self.faults.report)
     }
 
     fn expire_polled_operation(&mut self, incoming: &Incoming<'_>) {

@@ -45,11 +45,11 @@ pub(crate) struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
-    /// It runs.
+    /// The VM is running.
     Running,
-    /// It is off and keeps its hardware.
+    /// The VM is off and keeps its hardware.
     Stopped,
-    /// It is off and has given up its hardware.
+    /// The VM is off and has given up its hardware.
     Deallocated,
 }
 
@@ -343,7 +343,7 @@ impl Failure {
     }
 }
 
-/// What a failed extension says for itself.
+/// The message of a failed extension.
 pub(crate) const EXTENSION_FAILURE: &str = "Enable failed: the command ended with exit status 1";
 
 fn disk_name(vm: &str, world: &mut World) -> String {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Azure;
 use super::call::CallKind;
-use super::fault::{ThrottleShape, WeatherReport, too_many_requests};
+use super::fault::{FaultReport, ThrottleShape, too_many_requests};
 use super::instance::Power;
 use super::route::{Incoming, Route, SetRoute};
 use super::standalone::ResourceKind;
@@ -205,7 +205,7 @@ impl Buckets {
     }
 
     /// The 429 for a call that finds one of its buckets empty.
-    pub fn refusal(&mut self, bill: &Bill, world: &World, report: &mut WeatherReport) -> Option<Response> {
+    pub fn refusal(&mut self, bill: &Bill, world: &World, report: &mut FaultReport) -> Option<Response> {
         if world.settings.rate_limits != RateLimits::Enforced {
             return None;
         }
@@ -233,7 +233,7 @@ impl Buckets {
         instances: usize,
         response: Response,
         world: &World,
-        report: &mut WeatherReport,
+        report: &mut FaultReport,
     ) -> Response {
         let instances = u32::try_from(instances).unwrap_or(u32::MAX);
         let mut draw = |item: &(Policy, String), tokens: u32| {

@@ -30,8 +30,8 @@ use jiff::Timestamp;
 
 pub use self::call::{Action, Call, CallKind};
 use self::error::ArmError;
-use self::fault::{Fate, Weather};
-pub use self::fault::{Fault, InvalidFault, Moment, ThrottleShape, WeatherReport};
+use self::fault::{Fate, Faults};
+pub use self::fault::{Fault, FaultReport, InvalidFault, Moment, ThrottleShape};
 pub use self::gallery::Replica;
 use self::id::{SetId, SetKey};
 pub use self::image::Defect;
@@ -61,7 +61,7 @@ pub struct Azure {
     sets: BTreeMap<SetKey, ScaleSet>,
     standalone: Standalone,
     tokens: Tokens,
-    weather: Weather,
+    faults: Faults,
     buckets: Buckets,
     calls: Vec<Call>,
     events: Vec<serde_json::Value>,
@@ -99,7 +99,7 @@ impl Azure {
             sets: BTreeMap::new(),
             standalone: Standalone::default(),
             tokens: Tokens::default(),
-            weather: Weather::default(),
+            faults: Faults::default(),
             buckets: Buckets::default(),
             calls: Vec::new(),
             events: Vec::new(),
@@ -166,17 +166,17 @@ impl Azure {
 
     /// Makes the next `times` calls of `kind` meet `fault`, after any faults already armed on it.
     pub fn arm_fault(&mut self, kind: CallKind, times: u32, fault: Fault) -> Result<(), InvalidFault> {
-        self.weather.arm(kind, times, fault)
+        self.faults.arm(kind, times, fault)
     }
 
     /// Disarms the faults that have not fired. A `Retry-After` already given still holds.
     pub fn clear_faults(&mut self) {
-        self.weather.disarm();
+        self.faults.disarm();
     }
 
     /// Which faults have fired, and how the rate limits have fared.
-    pub fn weather(&self) -> &WeatherReport {
-        &self.weather.report
+    pub fn fault_report(&self) -> &FaultReport {
+        &self.faults.report
     }
 
     /// When Azure next does something by itself, if it has anything left to do.

@@ -111,8 +111,14 @@ impl World {
     }
 
     /// Adds the headers that tell the caller where and when to poll. Only a 202 has `Location`.
-    pub fn announce(&self, response: Response, id: OperationId, origin: &str, place: &Place<'_>) -> Response {
-        let Place { subscription, location, api_version } = place;
+    pub fn announce(
+        &self,
+        response: Response,
+        id: OperationId,
+        origin: &str,
+        place: &PollUrl<'_>,
+    ) -> Response {
+        let PollUrl { subscription, location, api_version } = place;
         let Operation { name, style, started_at, .. } = self.operations.get(id);
         let url = |monitor: bool| {
             let query = format!("p={name}{}&", if monitor { "&monitor=true" } else { "" });
@@ -177,7 +183,7 @@ impl World {
 }
 
 /// Where an operation is polled.
-pub(crate) struct Place<'a> {
+pub(crate) struct PollUrl<'a> {
     pub subscription: &'a str,
     pub location: &'a str,
     pub api_version: &'a str,

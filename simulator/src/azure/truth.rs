@@ -78,9 +78,9 @@ pub struct InstanceTruth {
 /// A call that could take instances out of service, and the set around it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Disruption {
-    /// When it took effect.
+    /// When the call took effect.
     pub time: Timestamp,
-    /// What it asked for.
+    /// The action that the call asked for.
     pub action: Action,
     /// Whether it gave no ids, or `*`, and so meant every instance.
     pub named_none: bool,
@@ -97,9 +97,9 @@ pub struct Disruption {
 /// An instance just before a call that named it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Named {
-    /// Its id.
+    /// The instance's id in its scale set.
     pub instance_id: String,
-    /// Its unique id.
+    /// The instance's `vmId`, which is never reused.
     pub vm_id: String,
     /// Whether it was serving.
     pub serving: bool,

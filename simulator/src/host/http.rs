@@ -55,7 +55,7 @@ pub(super) async fn answer(State(front): State<Arc<Front>>, request: Request) ->
         let Some(principal) = front.authenticate(&head.headers, identity_roles) else {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")]).into_response();
         };
-        principal.vouch(&mut head.headers);
+        principal.set_principal(&mut head.headers);
     }
     head.headers.append("x-forwarded-for", HeaderValue::from_static("127.0.0.1"));
     let Some((function, trigger)) = front.route(&head) else { return StatusCode::NOT_FOUND.into_response() };
@@ -110,7 +110,7 @@ impl Front {
 
 impl Principal {
     /// Puts the platform's word in the place of whatever the caller said of itself.
-    fn vouch(&self, headers: &mut HeaderMap) {
+    fn set_principal(&self, headers: &mut HeaderMap) {
         const NAME: &str = "http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn";
         let forged: Vec<_> =
             headers.keys().filter(|name| name.as_str().starts_with(IDENTITY_HEADERS)).cloned().collect();

@@ -86,9 +86,9 @@ pub enum HostError {
     /// The real host would refuse a file, or it uses something that is not simulated.
     #[error("{file}: {problem}")]
     Config {
-        /// Which file.
+        /// The path of the invalid file.
         file: String,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         problem: String,
     },
     /// A handler never became ready.
@@ -102,9 +102,9 @@ pub enum HostError {
     /// A handler has ended and will not be replaced.
     #[error("handler {handler} has ended: {reason}")]
     Ended {
-        /// Which handler.
+        /// The handler's index.
         handler: usize,
-        /// Why.
+        /// The cause of the failure.
         reason: String,
     },
     /// The index is not below [`HostSettings::handlers`].

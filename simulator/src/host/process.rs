@@ -48,18 +48,18 @@ impl State {
 }
 
 /// An order to signal the process with that id. The answer is its exit status.
-type Order = (u32, Signal, oneshot::Sender<ExitStatus>);
+type Control = (u32, Signal, oneshot::Sender<ExitStatus>);
 
 /// The host's end of one supervised process and its successors.
 #[derive(Debug)]
 pub(super) struct Handler {
     pub index: usize,
     pub state: watch::Sender<State>,
-    orders: mpsc::UnboundedSender<Order>,
+    orders: mpsc::UnboundedSender<Control>,
 }
 
 impl Handler {
-    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<Order>) {
+    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<Control>) {
         let (orders, inbox) = mpsc::unbounded_channel();
         (Self { index, state: watch::Sender::new(State::Absent), orders }, inbox)
     }
@@ -86,7 +86,7 @@ impl Handler {
     }
 
     /// Keeps a process running for as long as the real host would.
-    pub async fn supervise(&self, context: &Arc<Context>, mut orders: mpsc::UnboundedReceiver<Order>) {
+    pub async fn supervise(&self, context: &Arc<Context>, mut orders: mpsc::UnboundedReceiver<Control>) {
         let mut crashes = 0;
         let reason = loop {
             let (status, asker) = match self.run_once(context, &mut orders).await {
@@ -116,7 +116,7 @@ impl Handler {
     async fn run_once(
         &self,
         context: &Arc<Context>,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
+        orders: &mut mpsc::UnboundedReceiver<Control>,
     ) -> io::Result<(ExitStatus, Option<oneshot::Sender<ExitStatus>>)> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let mut child = spawn(context, port)?;

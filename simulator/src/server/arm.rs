@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::Services;
 use super::listen::{HangUp, Origin};
-use super::trap::Bait;
+use super::trap::TrapPoint;
 use crate::{CallKind, Reply, Request, lock};
 
 pub(super) async fn handle(
@@ -38,21 +38,21 @@ pub(super) async fn handle(
 }
 
 async fn exchange(services: &Services, request: &Request) -> Reply {
-    if !gets_past(services, &[Bait::Arrival(CallKind::of(request))]).await {
+    if !gets_past(services, &[TrapPoint::Arrival(CallKind::of(request))]).await {
         return Reply::Dropped;
     }
-    let (reply, baits) = services.with_azure(|azure, now| {
+    let (reply, points) = services.with_azure(|azure, now| {
         let mut reply = azure.handle(now, request);
         services.clock.skip_wait(&mut reply);
-        (reply, azure.calls().last().map(Bait::after).unwrap_or_default())
+        (reply, azure.calls().last().map(TrapPoint::after).unwrap_or_default())
     });
-    if gets_past(services, &baits).await { reply } else { Reply::Dropped }
+    if gets_past(services, &points).await { reply } else { Reply::Dropped }
 }
 
-async fn gets_past(services: &Services, baits: &[Bait]) -> bool {
-    let jaws = lock(&services.traps).offer(baits);
-    match jaws {
-        Some(jaws) => jaws.hold().await,
+async fn gets_past(services: &Services, points: &[TrapPoint]) -> bool {
+    let armed = lock(&services.traps).offer(points);
+    match armed {
+        Some(armed) => armed.hold().await,
         None => true,
     }
 }

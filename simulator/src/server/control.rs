@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Services;
 use crate::{
-    Azure, Call, CallKind, Fault, Intervention, InterventionError, SetTruth, StandaloneTruth, WeatherReport,
+    Azure, Call, CallKind, Fault, FaultReport, Intervention, InterventionError, SetTruth, StandaloneTruth,
 };
 
 type Shared = State<Arc<Services>>;
@@ -24,7 +24,7 @@ pub(super) fn routes() -> Router<Arc<Services>> {
         .route("/standalone", get(standalone))
         .route("/calls", get(calls))
         .route("/interventions", post(intervene))
-        .route("/faults", get(weather).post(arm_fault).delete(clear_faults))
+        .route("/faults", get(fault_report).post(arm_fault).delete(clear_faults))
         .route("/secrets/{name}", put(set_secret))
 }
 
@@ -80,8 +80,8 @@ async fn clear_faults(State(services): Shared) -> StatusCode {
     StatusCode::NO_CONTENT
 }
 
-async fn weather(State(services): Shared) -> Json<WeatherReport> {
-    Json(services.with_azure(|azure, _| azure.weather().clone()))
+async fn fault_report(State(services): Shared) -> Json<FaultReport> {
+    Json(services.with_azure(|azure, _| azure.fault_report().clone()))
 }
 
 async fn set_secret(State(services): Shared, Path(name): Path<String>, value: String) -> Json<Value> {

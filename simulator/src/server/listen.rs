@@ -76,15 +76,15 @@ impl Listener {
             connections.spawn(async move {
                 stream.set_nodelay(true)?;
                 match tls {
-                    Some(tls) => converse(tls.accept(stream).await?, routes).await,
-                    None => converse(stream, routes).await,
+                    Some(tls) => serve_connection(tls.accept(stream).await?, routes).await,
+                    None => serve_connection(stream, routes).await,
                 }
             });
         }
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     routes: Router,
 ) -> io::Result<()> {

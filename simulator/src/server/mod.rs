@@ -28,7 +28,7 @@ use self::event_grid::EventGrid;
 pub use self::event_grid::EventRoute;
 use self::listen::Listener;
 pub use self::trap::Trap;
-use self::trap::{Bait, Traps};
+use self::trap::{TrapPoint, Traps};
 use self::vault::Vault;
 use crate::identity::Denied;
 use crate::{
@@ -267,16 +267,16 @@ impl Simulator {
     ///
     /// At [`Moment::AfterEffect`] only calls that Azure accepts are counted.
     pub fn trap(&self, kind: CallKind, skip: usize, moment: Moment) -> Trap {
-        let bait = match moment {
-            Moment::BeforeEffect => Bait::Arrival(kind),
-            Moment::AfterEffect => Bait::Accepted(kind),
+        let point = match moment {
+            Moment::BeforeEffect => TrapPoint::Arrival(kind),
+            Moment::AfterEffect => TrapPoint::Accepted(kind),
         };
-        lock(&self.services.traps).set(bait, skip)
+        lock(&self.services.traps).set(point, skip)
     }
 
     /// Holds a poll that would report as finished an operation started by a call of `started_by`,
     /// after letting `skip` such polls through.
     pub fn trap_completion(&self, started_by: CallKind, skip: usize) -> Trap {
-        lock(&self.services.traps).set(Bait::Finished(started_by), skip)
+        lock(&self.services.traps).set(TrapPoint::Finished(started_by), skip)
     }
 }

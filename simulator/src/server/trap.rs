@@ -26,16 +26,16 @@ impl Trap {
     }
 }
 
-/// What springs a trap.
+/// The point in a call at which a trap holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Bait {
+pub(super) enum TrapPoint {
     Arrival(CallKind),
     Accepted(CallKind),
     Finished(CallKind),
 }
 
-impl Bait {
-    /// What a call has to offer once Azure has answered it.
+impl TrapPoint {
+    /// The trap points that a call passes once Azure has answered it.
     pub fn after(call: &Call) -> Vec<Self> {
         call.accepted
             .then_some(Self::Accepted(call.kind))
@@ -47,14 +47,14 @@ impl Bait {
 
 /// The server's end of a [`Trap`].
 #[derive(Debug)]
-pub(super) struct Jaws {
-    bait: Bait,
+pub(super) struct ArmedTrap {
+    point: TrapPoint,
     skip: usize,
     sprung: watch::Sender<bool>,
     release: oneshot::Receiver<()>,
 }
 
-impl Jaws {
+impl ArmedTrap {
     /// Holds the request, and says whether it may go on.
     pub async fn hold(self) -> bool {
         self.sprung.send_replace(true);
@@ -63,22 +63,22 @@ impl Jaws {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Traps(Vec<Jaws>);
+pub(super) struct Traps(Vec<ArmedTrap>);
 
 impl Traps {
-    pub fn set(&mut self, bait: Bait, skip: usize) -> Trap {
+    pub fn set(&mut self, point: TrapPoint, skip: usize) -> Trap {
         let (sprung, watcher) = watch::channel(false);
         let (release, released) = oneshot::channel();
-        self.0.push(Jaws { bait, skip, sprung, release: released });
+        self.0.push(ArmedTrap { point, skip, sprung, release: released });
         Trap { sprung: watcher, release }
     }
 
     /// Counts a request against every trap that wants it, and takes the first that it springs.
-    pub fn offer(&mut self, baits: &[Bait]) -> Option<Jaws> {
-        self.0.retain(|jaws| !jaws.sprung.is_closed());
-        let due = self.0.iter().position(|jaws| baits.contains(&jaws.bait) && jaws.skip == 0);
-        for jaws in self.0.iter_mut().filter(|jaws| baits.contains(&jaws.bait)) {
-            jaws.skip = jaws.skip.saturating_sub(1);
+    pub fn offer(&mut self, points: &[TrapPoint]) -> Option<ArmedTrap> {
+        self.0.retain(|armed| !armed.sprung.is_closed());
+        let due = self.0.iter().position(|armed| points.contains(&armed.point) && armed.skip == 0);
+        for armed in self.0.iter_mut().filter(|armed| points.contains(&armed.point)) {
+            armed.skip = armed.skip.saturating_sub(1);
         }
         due.map(|index| self.0.remove(index))
     }

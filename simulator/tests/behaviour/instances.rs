@@ -26,7 +26,7 @@ fn only_the_profile_and_the_size_make_instances_stale() {
     assert_eq!(rig.each(|instance| instance.latest_model), [false, false, true]);
     rig.run("manualupgrade", &["0"]);
     assert_eq!(rig.each(|instance| instance.size == "Standard_D4s_v5"), [true, false, true]);
-    rig.meddle(json!({ "kind": "add_extension", "name": "Scanner" }));
+    rig.external_change(json!({ "kind": "add_extension", "name": "Scanner" }));
     assert_eq!(rig.each(|instance| instance.latest_model), [false; 3]);
 }
 
@@ -76,7 +76,7 @@ fn a_new_latest_makes_nothing_stale_but_reaches_newcomers_and_perhaps_reimages()
             settings.unconfirmed.reimage_resolves_latest = resolves;
         });
         rig.publish("1.1.0");
-        rig.meddle(json!({ "kind": "autoscale", "capacity": 3 }));
+        rig.external_change(json!({ "kind": "autoscale", "capacity": 3 }));
         rig.run("reimage", &["0"]);
         assert_eq!(rig.versions(), [reimaged, "1.0.0", "1.1.0"]);
         assert_eq!(rig.each(|instance| instance.latest_model), [true; 3]);
@@ -136,8 +136,8 @@ fn a_reimage_without_ids_takes_all_and_reimageall_wipes_data_disks() {
 #[test]
 fn a_disruption_is_recorded_with_the_set_around_it() {
     let mut rig = Rig::of(&uniform(5));
-    rig.meddle(json!({ "kind": "set_power", "instance": "4", "power": "deallocated" }));
-    rig.meddle(json!({ "kind": "make_unhealthy", "instance": "0" }));
+    rig.external_change(json!({ "kind": "set_power", "instance": "4", "power": "deallocated" }));
+    rig.external_change(json!({ "kind": "make_unhealthy", "instance": "0" }));
     rig.run("reimage", &["0", "1"]);
     let record = rig.truth().disruptions.remove(0);
     assert_eq!(
@@ -157,7 +157,7 @@ fn what_a_call_does_with_a_protected_instance_is_a_setting() {
     ];
     for (answer, status, reimages) in cases {
         let mut rig = Rig::with(&uniform(2), |settings| settings.unconfirmed.protected = answer);
-        rig.meddle(json!({ "kind": "protect", "instance": "0", "from": "scale_set_actions" }));
+        rig.external_change(json!({ "kind": "protect", "instance": "0", "from": "scale_set_actions" }));
         assert_eq!(
             rig.get("/virtualMachines/0")["properties"]["protectionPolicy"]["protectFromScaleSetActions"],
             true
@@ -187,10 +187,10 @@ fn a_deleted_instance_preempts_its_operation_and_its_id_is_reused() {
     let mut rig = Rig::of(&uniform(3));
     let old = rig.truth().instances.remove(1);
     let accepted = rig.post("reimage", &["0", "1"]);
-    rig.meddle(json!({ "kind": "delete_instance", "instance": "1" }));
+    rig.external_change(json!({ "kind": "delete_instance", "instance": "1" }));
     assert_eq!(refusal(&rig.post("reimage", &["1"])), (400, "InvalidParameter".into()));
     assert_eq!(rig.outcome(&accepted)["status"], "Canceled");
-    rig.meddle(json!({ "kind": "autoscale", "capacity": 3 }));
+    rig.external_change(json!({ "kind": "autoscale", "capacity": 3 }));
     assert_ne!(rig.truth().instance("1").unwrap().vm_id, old.vm_id);
     assert_eq!(rig.each(|instance| instance.reimages), [1, 0, 0]);
 }
@@ -230,7 +230,7 @@ fn bad_custom_data_bites_at_the_reimage() {
 fn a_failed_extension_is_named_in_the_operation_and_the_instance_view() {
     let mut rig = Rig::of(&uniform(2));
     rig.intervene(Intervention::BreakExtension { containing: "Scanner".into() });
-    rig.meddle(json!({ "kind": "add_extension", "name": "Scanner" }));
+    rig.external_change(json!({ "kind": "add_extension", "name": "Scanner" }));
     let accepted = rig.post("manualupgrade", &["1"]);
     let error = rig.outcome(&accepted)["error"].clone();
     assert!(error["target"] == "1" && error["message"].as_str().unwrap().contains("'Scanner'"));

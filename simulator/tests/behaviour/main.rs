@@ -6,6 +6,7 @@
 mod broker;
 mod cosmos;
 mod events;
+mod faults;
 mod flexible;
 mod gallery;
 mod instances;
@@ -14,4 +15,3 @@ mod server;
 mod standalone;
 mod support;
 mod upgrades;
-mod weather;

@@ -79,7 +79,7 @@ fn writing_back_a_noisy_read_keeps_secrets_and_capacity_and_makes_nothing_stale(
     assert!(read["tags"].get("azsecpack").is_some());
     assert!(profile(&mut read).to_string().contains("resourceGroups/PROD/"));
     read["sku"].as_object_mut().unwrap().remove("capacity");
-    rig.meddle(json!({ "kind": "autoscale", "capacity": 3 }));
+    rig.external_change(json!({ "kind": "autoscale", "capacity": 3 }));
     assert_eq!(rig.put(&read).status, 200);
     assert_eq!(rig.each(|instance| instance.latest_model), [true; 3]);
     assert!(rig.truth().model.to_string().contains("extension-secret"));
@@ -91,7 +91,7 @@ fn writing_back_a_noisy_read_keeps_secrets_and_capacity_and_makes_nothing_stale(
 #[test]
 fn patch_replaces_tags_and_arrays_whole_and_refuses_what_its_schema_lacks() {
     let mut rig = Rig::of(&with_health(uniform(1), "1.0"));
-    rig.meddle(json!({ "kind": "add_tag", "name": "policy", "value": "yes" }));
+    rig.external_change(json!({ "kind": "add_tag", "name": "policy", "value": "yes" }));
     let in_profile = |profile: Value| json!({ "properties": { "virtualMachineProfile": profile } });
     rig.patch(&json!({ "tags": { "mine": "1" } }));
     rig.patch(&in_profile(json!({ "extensionProfile": { "extensions": [] } })));
@@ -219,7 +219,7 @@ fn pages_can_be_empty_and_lose_nothing_when_an_instance_vanishes_between_them() 
         seen += items.len();
         empty += usize::from(items.is_empty());
         if let Some(first) = items.first() {
-            rig.meddle(json!({ "kind": "delete_instance", "instance": first["instanceId"] }));
+            rig.external_change(json!({ "kind": "delete_instance", "instance": first["instanceId"] }));
             rig.settle();
         }
         let Some(link) = page["nextLink"].as_str() else { break };

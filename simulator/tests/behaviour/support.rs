@@ -198,7 +198,7 @@ impl Rig {
     }
 
     /// Makes an intervention, given as JSON less its `set`.
-    pub fn meddle(&mut self, mut intervention: Value) {
+    pub fn external_change(&mut self, mut intervention: Value) {
         intervention["set"] = SET.into();
         self.intervene(serde_json::from_value(intervention).unwrap());
     }

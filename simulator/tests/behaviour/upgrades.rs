@@ -88,7 +88,7 @@ fn an_unhealthy_batch_faults_the_upgrade_and_a_good_model_recovers() {
 #[test]
 fn a_set_that_is_already_unhealthy_is_not_upgraded() {
     let mut rig = Rig::of(&in_mode("Rolling", 2));
-    rig.meddle(json!({ "kind": "make_unhealthy", "instance": "0" }));
+    rig.external_change(json!({ "kind": "make_unhealthy", "instance": "0" }));
     let written = rig.patch(&image_patch("2.0.0"));
     assert_eq!(
         rig.outcome(&written)["error"]["code"],

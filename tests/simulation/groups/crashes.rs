@@ -1,4 +1,4 @@
-//! Each workflow of a group, with mishaps at each of its steps: at all of them in one run, and at each in turn.
+//! Each workflow of a group, with a worker fault at every step in one run, and at each step in turn.
 //!
 //! The referee checks at the end of each run that the group is as asked and has no orphan. The checks here add that
 //! nothing was done twice.
@@ -10,19 +10,20 @@ use rollset_simulator::{Change, Defect};
 
 use super::{BAD_IMAGE, Group, LARGER, fast};
 use crate::crashes::{Workflow, survives_every_step};
-use crate::world::{Gauntlet, Mishap, Setup, World};
+use crate::world::{FaultEveryStep, Setup, WorkerFault, World};
 
-fn runs_the_gauntlet(group: &Group, Workflow { prepare, run }: &Workflow<Group>) {
-    for (mishap, strikes_calls) in
-        [Mishap::Crash, Mishap::Repeat].into_iter().flat_map(|it| [(it, true), (it, false)])
+fn survives_faults_at_all_steps(group: &Group, Workflow { prepare, run }: &Workflow<Group>) {
+    for (fault, strikes_calls) in
+        [WorkerFault::Crash, WorkerFault::Repeat].into_iter().flat_map(|it| [(it, true), (it, false)])
     {
-        println!("{mishap:?}, at the calls: {strikes_calls}");
+        println!("{fault:?}, at the calls: {strikes_calls}");
         let world = World::new(Setup { knows_the_dead: strikes_calls, ..fast() });
         prepare(&world, group);
-        world.stage().chaos.gauntlet = Some(Gauntlet { mishap, strikes_calls, struck: BTreeSet::new() });
+        world.state().chaos.every_step =
+            Some(FaultEveryStep { fault, strikes_calls, struck: BTreeSet::new() });
         run(&world, group);
         world.audit();
-        let struck = world.stage().chaos.gauntlet.take().unwrap().struck;
+        let struck = world.state().chaos.every_step.take().unwrap().struck;
         assert!(struck.len() >= 2, "{struck:?}");
     }
 }
@@ -89,7 +90,7 @@ const BAD_IMAGE_AND_ROLLBACK: Workflow<Group> = Workflow {
     run: |world, group| {
         world.break_image(BAD_IMAGE, Defect::FailsProvisioning);
         assert_eq!(world.run(&group.with_image(BAD_IMAGE).apply()).state, RunState::Halted);
-        assert_eq!(world.steer(group, "rollback").state, RunState::RolledBack);
+        assert_eq!(world.control(group, "rollback").state, RunState::RolledBack);
         assert_eq!(world.done_to_vms(Change::Delete), [2, 0]);
     },
 };
@@ -101,7 +102,7 @@ const PAUSE_AND_CANCEL: Workflow<Group> = Workflow {
         world.send(&group.with_image(1).apply());
         world.until_a_vm_gets(Change::Delete);
         for (control, state) in [("pause", RunState::Paused), ("cancel", RunState::Cancelled)] {
-            assert_eq!(world.steer(group, control).state, state);
+            assert_eq!(world.control(group, control).state, state);
             assert_eq!(world.resources().vms.iter().filter(|vm| vm.serving).count(), 2);
         }
     },
@@ -122,7 +123,7 @@ macro_rules! workflows {
 
             #[test]
             fn at_every_step() {
-                runs_the_gauntlet(&Group::of($machines), &$workflow);
+                survives_faults_at_all_steps(&Group::of($machines), &$workflow);
             }
 
             #[test]

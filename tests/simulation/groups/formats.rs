@@ -67,7 +67,7 @@ const STOPS: [Stop; 9] = [
             world.make(group);
             world.send(&group.with_image(1).apply());
             world.until_a_vm_gets(Change::Delete);
-            world.steer(group, "pause");
+            world.control(group, "pause");
         })
     },
     Stop {
@@ -92,10 +92,10 @@ fn a_group_stopped_in_any_phase_finishes() {
         let world = World::restore(&fixture, &group);
         world.settle();
         let run =
-            control.map_or_else(|| world.current(&group).unwrap(), |control| world.steer(&group, control));
+            control.map_or_else(|| world.current(&group).unwrap(), |control| world.control(&group, control));
         assert_eq!(run.state, ends, "{run:?}");
         assert_eq!(
-            world.stage().referee.checks["success"],
+            world.state().referee.checks["success"],
             1,
             "the referee has compared the group with its spec"
         );

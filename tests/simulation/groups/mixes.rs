@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::{BAD_IMAGE, Group, LARGER};
 use crate::mixes::{any_azure, pick};
-use crate::world::{Setup, Stack, Trouble, World};
+use crate::world::{Setup, TestTarget, Trouble, World};
 use crate::{seeds, set};
 
-const USUAL_SEEDS: u64 = 30;
+const DEFAULT_SEEDS: u64 = 30;
 
-/// What the usual seeds must meet. They are too few to be sure of the rarer faults.
+/// What the default seeds must cover. They are too few to be sure of the rarer faults.
 #[rustfmt::skip]
 const EXPECTED: &[&str] = &[
     "Crash", "Freeze", "LandLate", "throttle", "server_error", "refuse", "lose_request", "lose_reply",
@@ -23,18 +23,18 @@ const EXPECTED: &[&str] = &[
     "checked success", "checked budget", "checked replacement", "checked data disk deletion",
 ];
 
-struct Story {
+struct SeededRun {
     world: World,
     random: Rng,
-    /// As last asked for.
+    /// The group, as last requested.
     group: Group,
 }
 
-impl Story {
+impl SeededRun {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(!seed);
         let mut azure = any_azure(seed, &mut random);
-        // A look at a group is dear, so most seeds have an Azure that needs fewer.
+        // Polling a group is slow to simulate, so most seeds speed Azure up and need fewer polls.
         azure.speed = pick(&mut random, &[1.0, 4.0, 4.0, 8.0, 8.0, 8.0]);
         azure.standalone = StandaloneSettings {
             new_nic_has_operation: random.bool(),
@@ -72,10 +72,11 @@ impl Story {
         }
         self.world
             .break_image(BAD_IMAGE, pick(&mut self.random, &[Defect::FailsProvisioning, Defect::Unhealthy]));
-        self.world.stage().chaos.storm = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
+        self.world.state().chaos.fault_rates =
+            Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
         if self.random.bool() {
             // A group makes far more writes than a set, and these are what it has to get right.
-            self.world.stage().chaos.storm.insert(Trouble::Weather, 80);
+            self.world.state().chaos.fault_rates.insert(Trouble::Weather, 80);
         }
         self.ask();
         for _ in 0..self.random.usize(2..8) {
@@ -90,12 +91,12 @@ impl Story {
                     );
                     self.world.send(&json!({ "action": control, "target": self.group.id() }));
                 }
-                _ => self.meddle(),
+                _ => self.external_change(),
             }
         }
         self.world.wait(Duration::from_secs(self.random.u64(..300)));
-        self.world.stage().chaos.storm.clear();
-        self.world.stage().azure.clear_faults();
+        self.world.state().chaos.fault_rates.clear();
+        self.world.state().azure.clear_faults();
         self.world.release_held_runs(&self.group);
         self.world.audit();
         self.converge();
@@ -126,7 +127,7 @@ impl Story {
         self.world.send(&self.group.apply());
     }
 
-    fn meddle(&mut self) {
+    fn external_change(&mut self) {
         let (truth, random) = (self.world.resources(), &mut self.random);
         let Some(any) = random.choice(&truth.resources) else { return };
         let id = random.choice(&truth.vms).map_or(&any.id, |vm| &vm.id).clone();
@@ -145,15 +146,15 @@ impl Story {
         });
     }
 
-    /// Whatever the storm has left behind, one `apply` must put right, and one `delete` must clear away.
+    /// Whatever the faults have left behind, one `apply` must repair, and one `delete` must remove.
     fn converge(&mut self) {
         let world = &self.world;
         // Long enough for a frozen worker to wake, and for the last of its calls to end.
         world.wait(Duration::from_mins(8));
         world.intervene(Intervention::MendAll);
         for vm in world.resources().vms.into_iter().filter(|vm| vm.stopped) {
-            // One that rollset has deallocated is for rollset to start.
-            if world.stage().referee.was_stopped_by_others(&vm.name) {
+            // rollset itself must start any VM that it has deallocated.
+            if world.state().referee.was_stopped_by_others(&vm.name) {
                 world.intervene(Intervention::SetVmPower { id: vm.id, power: Power::Running });
             }
         }
@@ -171,13 +172,13 @@ impl Story {
 
 #[test]
 fn the_promises_hold_for_a_group_under_any_mix_of_faults() {
-    let seeds = seeds::chosen(USUAL_SEEDS);
+    let seeds = seeds::chosen(DEFAULT_SEEDS);
     let total = seeds::total(seeds.clone(), |seed| {
-        let mut story = Story::new(seed);
-        story.play();
-        story.world.census()
+        let mut seeded = SeededRun::new(seed);
+        seeded.play();
+        seeded.world.coverage()
     });
-    if seeds.count() as u64 >= USUAL_SEEDS {
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
         let missing: Vec<_> = EXPECTED.iter().filter(|what| !total.contains_key(**what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");
     }

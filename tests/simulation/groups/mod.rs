@@ -9,7 +9,7 @@ use rollset_simulator::{Change, Intervention, ResourceKind, Settings, Standalone
 use serde_json::{Value, json};
 
 use crate::set::{self, PROVIDERS, SUBSCRIPTION};
-use crate::world::{Setup, Stack, World};
+use crate::world::{Setup, TestTarget, World};
 
 const LARGER: &str = "Standard_D4s_v5";
 
@@ -79,7 +79,7 @@ impl Group {
     }
 }
 
-impl Stack for Group {
+impl TestTarget for Group {
     fn id(&self) -> String {
         format!("{PROVIDERS}/Rollset/virtualMachineGroups/web")
     }
@@ -97,7 +97,7 @@ impl Stack for Group {
     }
 }
 
-/// A look at a group is dear, and a faster Azure takes away only those that find nothing new.
+/// Polling a group is slow to simulate. A faster Azure removes only the polls that find nothing new.
 fn fast() -> Setup {
     Setup { azure: Settings::recorded().at_speed(8.0), ..Setup::default() }
 }
@@ -108,7 +108,7 @@ fn id_of(kind: ResourceKind, name: &str) -> String {
 
 impl World {
     fn resources(&self) -> StandaloneTruth {
-        self.stage().azure.standalone(self.now())
+        self.state().azure.standalone(self.now())
     }
 
     fn make(&self, group: &Group) {

@@ -5,7 +5,7 @@ use rollset_simulator::{CallKind, Change, Defect, Fault, Intervention, Power, Re
 use serde_json::json;
 
 use super::{BAD_IMAGE, Group, LARGER, fast, id_of};
-use crate::world::{Stack, Trouble, World};
+use crate::world::{TestTarget, Trouble, World};
 
 fn made(group: &Group) -> World {
     let world = World::new(fast());
@@ -98,7 +98,7 @@ fn a_vm_that_failed_to_provision_is_replaced_though_every_write_to_it_fails() {
 #[test]
 fn a_refusal_that_quotes_the_secrets_is_scrubbed_and_what_was_made_can_be_deleted() {
     let (world, group) = (World::new(fast()), Group::of(2));
-    world.stage().chaos.storm.insert(Trouble::QuoteSecrets, 1000);
+    world.state().chaos.fault_rates.insert(Trouble::QuoteSecrets, 1000);
     let reason = world.run(&group.apply()).reason.unwrap();
     assert!(reason.contains("Invalid values") && world.resources().resource("web-datadisk-1-0").is_some());
     world.succeed(&group.delete());
@@ -132,13 +132,13 @@ fn rolling_back_a_growth_keeps_the_new_data_disks() {
 fn the_largest_group_is_made_rolled_and_deleted() {
     let group = Group::of(200).with_rule("max_unavailable", 40);
     let world = World::new(fast());
-    world.stage().referee.checkpoint_sizes = Some(Vec::new());
+    world.state().referee.checkpoint_sizes = Some(Vec::new());
     for (request, machines) in [(group.apply(), 200), (group.with_image(1).apply(), 200), (group.delete(), 0)]
     {
         world.succeed(&request);
         assert_eq!(world.resources().vms.len(), machines);
     }
-    let largest = world.stage().referee.checkpoint_sizes.take().unwrap().into_iter().max().unwrap();
+    let largest = world.state().referee.checkpoint_sizes.take().unwrap().into_iter().max().unwrap();
     println!("the largest checkpoint had {largest} bytes");
     assert!(largest < 256 << 10);
 }

@@ -7,7 +7,7 @@ use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, InstanceTruth, SetTruth};
 use serde_json::Value;
 
-use super::{Build, Dispatch, Listing, Referee, Visit, is_manual, is_owned};
+use super::{Build, Dispatch, Invocation, Listing, Referee, is_manual, is_owned};
 
 /// What rollset has done to one VM.
 #[derive(Default)]
@@ -58,33 +58,33 @@ fn looked_down(listing: &Listing, vm: &str) -> bool {
 
 impl Referee {
     /// Notes the instances that nobody in rollset's place could know to be current.
-    pub(super) fn planned_on(&mut self, visit: &Visit, target: &Target, turns: &Value) {
-        let Some(set) = visit.listing.pages.last() else { return };
-        let Some(request) = self.requests.get(&visit.request_id) else { return };
+    pub(super) fn planned_on(&mut self, invocation: &Invocation, target: &Target, turns: &Value) {
+        let Some(set) = invocation.listing.pages.last() else { return };
+        let Some(request) = self.requests.get(&invocation.request_id) else { return };
         let (is_roll, wants_all) = (request["action"] == "roll", request["rollout"]["reimage"] == "always");
         let called = turns.as_array().into_iter().flatten().filter(|group| group["each"]["turn"] == "called");
         let called: Vec<_> = called.flat_map(|group| group["vms"].as_array().unwrap()).collect();
-        let goal = (!called.is_empty() && visit.has_claim).then(|| self.goal(target, set));
+        let goal = (!called.is_empty() && invocation.has_claim).then(|| self.goal(target, set));
         let keeps_old_stamp = is_flexible(set) && !self.unconfirmed.upgrade_renews_profile_tag;
-        let dossier = self.dossier(target);
-        dossier.was_foreign |= !is_owned(set);
+        let history = self.history(target);
+        history.was_foreign |= !is_owned(set);
         for instance in &set.instances {
             // Somebody else's change hides which model a newcomer was born on. So does a lost reply, where no
             // flag tells.
-            let is_suspect = dossier.was_meddled_with
-                || (dossier.writes_in_doubt > 0 && is_flexible(set))
-                || (dossier.has_unseen_past && instance.updates > instance.reimages);
-            let record = dossier
+            let is_suspect = history.changed_externally
+                || (history.unconfirmed_writes > 0 && is_flexible(set))
+                || (history.has_unseen_past && instance.updates > instance.reimages);
+            let record = history
                 .vms
                 .entry(instance.vm_id.clone())
                 .or_insert_with(|| Record { is_suspect, ..Record::default() });
             // Nothing says why Azure calls an instance stale, so `roll` is right to presume new custom data.
             if is_roll
-                && !dossier.has_written_this_turn
-                && !record.purpose.starts_with(&format!("{} ", visit.request_id))
+                && !history.has_written_this_turn
+                && !record.purpose.starts_with(&format!("{} ", invocation.request_id))
             {
                 record.is_suspect |=
-                    wants_all || !instance.latest_model || (keeps_old_stamp && dossier.was_meddled_with);
+                    wants_all || !instance.latest_model || (keeps_old_stamp && history.changed_externally);
             }
             // Whoever finds a stored intent cannot know that its worker died before sending.
             if let Some(goal) = goal.as_ref().filter(|_| called.iter().any(|vm| **vm == *instance.vm_id)) {
@@ -97,14 +97,14 @@ impl Referee {
 
     /// Judges a call as it is sent, by the listing that it was decided on.
     pub(super) fn named(&mut self, dispatch: &Dispatch, kind: CallKind) {
-        let Dispatch { named, visit, target, .. } = dispatch;
+        let Dispatch { named, invocation, target, .. } = dispatch;
         if named.is_empty() || named.iter().any(|id| id == "*") || kind == CallKind::ReimageAll {
             return self.breach(4, format!("{kind:?} was sent for {named:?}"));
         }
-        let Some(set) = visit.listing.pages.last() else {
+        let Some(set) = invocation.listing.pages.last() else {
             return self.breach(3, format!("{kind:?} was sent with no listing"));
         };
-        let (request, goal) = (self.request(&visit.request_id), self.goal(target, set));
+        let (request, goal) = (self.request(&invocation.request_id), self.goal(target, set));
         if !is_manual(set) || request["rollout"]["mode"] == "model_only" {
             self.breach(6, format!("{kind:?} was sent where rollset is to move no instance"));
         }
@@ -112,26 +112,26 @@ impl Referee {
         let must_drain =
             request["rollout"]["drain"]["on_timeout"].as_str().is_some_and(|then| then != "proceed");
         // A run that undoes its own change has a second goal.
-        let purpose = format!("{} {:?}", visit.request_id, goal.disk);
+        let purpose = format!("{} {:?}", invocation.request_id, goal.disk);
         for instance in named.iter().filter_map(|id| set.instance(id)) {
             let (vm, id, has) = (&instance.vm_id, &instance.instance_id, Build::of_instance(instance));
-            if visit.listing.throughout(vm, |instance| instance.stopped) {
+            if invocation.listing.throughout(vm, |instance| instance.stopped) {
                 self.breach(3, format!("{kind:?} names {id}, which is stopped"));
             }
-            if visit.listing.throughout(vm, |instance| instance.protected) {
+            if invocation.listing.throughout(vm, |instance| instance.protected) {
                 self.breach(6, format!("{kind:?} names {id}, which is protected"));
             }
-            if must_drain && !self.dossier(target).drained.contains(vm) {
+            if must_drain && !self.history(target).drained.contains(vm) {
                 self.breach(3, format!("{kind:?} names {id}, which has not been drained"));
             }
-            let dossier = self.dossier(target);
+            let history = self.history(target);
             // A Flexible set's VMs do not say whether they were given what somebody else wrote.
             let may_be_stale = !instance.latest_model
-                || ((dossier.was_meddled_with || dossier.was_foreign) && is_flexible(set));
-            let record = dossier.vms.entry(vm.clone()).or_default();
+                || ((history.changed_externally || history.was_foreign) && is_flexible(set));
+            let record = history.vms.entry(vm.clone()).or_default();
             // What an instance that failed to provision has on its disk is anybody's guess.
             if !instance.serving
-                && visit
+                && invocation
                     .listing
                     .entry(vm)
                     .is_some_and(|entry| entry["properties"]["provisioningState"] == "Failed")
@@ -156,7 +156,7 @@ impl Referee {
             self.count("wipe");
             if is_current {
                 self.breach(4, format!("{kind:?} names {id}, which is current"));
-            } else if is_repeat && was_reimaged && !visit.recorded_repeat {
+            } else if is_repeat && was_reimaged && !invocation.recorded_repeat {
                 self.breach(4, format!("{id} is reimaged again, and the history does not say so"));
             }
         }
@@ -171,12 +171,12 @@ impl Referee {
         after: &SetTruth,
         is_excused: bool,
     ) {
-        let Dispatch { named, visit, target, .. } = dispatch;
-        let (rules, listing) = (self.rules(dispatch), &visit.listing);
-        let dossier = self.dossier(target);
+        let Dispatch { named, invocation, target, .. } = dispatch;
+        let (rules, listing) = (self.rules(dispatch), &invocation.listing);
+        let history = self.history(target);
         let mut takes_any_down = false;
         for instance in named.iter().filter_map(|id| after.instance(id)).filter(|instance| instance.busy) {
-            let record = dossier.vms.entry(instance.vm_id.clone()).or_default();
+            let record = history.vms.entry(instance.vm_id.clone()).or_default();
             // An id that has been reused since the listing names an instance that rollset has never seen.
             if is_excused || !listing.at_some_point(&instance.vm_id, |_| true) {
                 record.was_hit_late = true;
@@ -184,7 +184,7 @@ impl Referee {
             }
             record.may_lack_model = false;
             if call.kind != CallKind::ManualUpgrade {
-                record.is_suspect = visit.doubts_secrets;
+                record.is_suspect = invocation.secrets_unconfirmed;
                 record.reimaged_by.insert(record.purpose.clone());
             }
             if before.instance(&instance.instance_id).is_some_and(|was| !was.stopped && !is_out(was))
@@ -197,7 +197,7 @@ impl Referee {
             return;
         }
         // What others have broken since the listing is not held against the call.
-        let counts = |instance: &&InstanceTruth| match dossier.vms.get(&instance.vm_id) {
+        let counts = |instance: &&InstanceTruth| match history.vms.get(&instance.vm_id) {
             Some(record) if record.taken_at.is_some_and(|at| at >= listing.began) => true,
             Some(record) if record.was_hit_late => false,
             _ => listing.throughout(&instance.vm_id, is_out) && listing.entry(&instance.vm_id).is_some(),

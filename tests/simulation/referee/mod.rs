@@ -26,7 +26,7 @@ pub use self::group::is_group;
 
 /// One invocation of a function.
 #[derive(Clone, Default)]
-pub struct Visit {
+pub struct Invocation {
     number: u64,
     /// The target whose run it is advancing. An invocation that takes a request in has none.
     pub stepping: Option<Target>,
@@ -37,7 +37,7 @@ pub struct Visit {
     has_claim: bool,
     committed_at: Timestamp,
     /// Nothing has confirmed which secrets the model holds, since a write to it failed or was lost.
-    doubts_secrets: bool,
+    secrets_unconfirmed: bool,
     listing: Listing,
     /// What its run wants of a group.
     goal: Option<group::Goal>,
@@ -51,7 +51,7 @@ struct Listing {
     replies: Vec<Arc<(Vec<u8>, OnceLock<Value>)>>,
 }
 
-impl Visit {
+impl Invocation {
     pub fn list(&mut self, is_first_page: bool, reply: &[u8], azure: &mut Azure, now: Timestamp) {
         if is_first_page {
             self.listing = Listing { began: now, ..Listing::default() };
@@ -90,13 +90,13 @@ pub struct Dispatch {
     pub named: Vec<String>,
     /// Its worker was frozen between checking its claim and sending.
     pub is_late: bool,
-    visit: Visit,
+    invocation: Invocation,
 }
 
 /// What is remembered of one scale set.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an independent fact about the set's past")]
-struct Dossier {
+struct SetHistory {
     last_to_step: u64,
     /// The requests that have had their turn, in order.
     turns: Vec<String>,
@@ -111,12 +111,12 @@ struct Dossier {
     version_at_start: usize,
     foreign_tags: BTreeSet<String>,
     /// Somebody else has changed what the model gives an instance.
-    was_meddled_with: bool,
+    changed_externally: bool,
     was_resized: bool,
     has_had_late_write: bool,
     has_written_this_turn: bool,
     /// Writes to the set that were intended, and whose reply was never stored.
-    writes_in_doubt: usize,
+    unconfirmed_writes: usize,
     was_foreign: bool,
     /// Calls were made before this referee began to watch.
     has_unseen_past: bool,
@@ -130,11 +130,11 @@ pub struct Referee {
     messages: BTreeMap<String, String>,
     stored: BTreeSet<String>,
     acknowledged: BTreeSet<String>,
-    sets: BTreeMap<Target, Dossier>,
+    sets: BTreeMap<Target, SetHistory>,
     group: group::Record,
     /// What `latest` has meant, oldest first.
     versions: Vec<String>,
-    visits: u64,
+    invocations: u64,
     breaches: Vec<String>,
     /// How often each check was made, so that a test can tell that it was.
     pub checks: BTreeMap<&'static str, u32>,
@@ -153,7 +153,7 @@ impl Referee {
             sets: BTreeMap::new(),
             group: group::Record::default(),
             versions: vec!["1.0.0".to_owned()],
-            visits: 0,
+            invocations: 0,
             breaches: Vec::new(),
             checks: BTreeMap::new(),
             checkpoint_sizes: None,
@@ -181,7 +181,7 @@ impl Referee {
         Build::of_model(set, &self.versions[self.sets[target].version_at_start])
     }
 
-    fn dossier(&mut self, target: &Target) -> &mut Dossier {
+    fn history(&mut self, target: &Target) -> &mut SetHistory {
         self.sets.entry(target.clone()).or_default()
     }
 
@@ -191,7 +191,7 @@ impl Referee {
 
     /// The requests whose `rollout` may be in force. A rollback keeps that of whichever run it undoes.
     fn rules(&self, dispatch: &Dispatch) -> Vec<Value> {
-        let request = self.request(&dispatch.visit.request_id);
+        let request = self.request(&dispatch.invocation.request_id);
         if request["action"] != "rollback" {
             return vec![request];
         }
@@ -199,9 +199,9 @@ impl Referee {
         earlier.filter(|request| request.get("rollout").is_some()).collect()
     }
 
-    pub fn visit(&mut self) -> Visit {
-        self.visits += 1;
-        Visit { number: self.visits, ..Visit::default() }
+    pub fn invocation(&mut self) -> Invocation {
+        self.invocations += 1;
+        Invocation { number: self.invocations, ..Invocation::default() }
     }
 
     /// Notes a request, and returns an id for its message.
@@ -218,11 +218,11 @@ impl Referee {
         self.group.take_over(requests, standalone);
         for request in requests {
             let id = self.asked(request.clone());
-            self.dossier(target).turns.extend(request.get("spec").map(|_| id));
+            self.history(target).turns.extend(request.get("spec").map(|_| id));
         }
         // The last may not have had its turn yet.
-        self.dossier(target).turns.pop();
-        self.dossier(target).has_unseen_past = true;
+        self.history(target).turns.pop();
+        self.history(target).has_unseen_past = true;
     }
 
     pub fn acknowledged(&mut self, message_id: &str) {
@@ -237,7 +237,7 @@ impl Referee {
         self.acknowledged.clone()
     }
 
-    /// Looks at text that has left a worker.
+    /// Checks that text which has left a worker holds no secret.
     pub fn published(&mut self, place: &str, text: &str) {
         if secrets::is_in_text(text) {
             self.breach(7, format!("a secret is in {place}: {text}"));
@@ -251,28 +251,34 @@ impl Referee {
         self.stored.extend(item.body["record"]["request_id"].as_str().map(str::to_owned));
     }
 
-    pub fn drained(&mut self, visit: &Visit, vm: &str) {
-        self.dossier(visit.stepping.as_ref().unwrap()).drained.insert(vm.to_owned());
+    pub fn drained(&mut self, invocation: &Invocation, vm: &str) {
+        self.history(invocation.stepping.as_ref().unwrap()).drained.insert(vm.to_owned());
     }
 
     pub fn intervened(&mut self, intervention: &Intervention) {
         match intervention {
             Intervention::PublishImage { version, .. } => self.versions.push(version.clone()),
             Intervention::AddTag { set, name, .. } => {
-                self.dossier(&Target::new(set.to_lowercase())).foreign_tags.insert(name.clone());
+                self.history(&Target::new(set.to_lowercase())).foreign_tags.insert(name.clone());
             }
             Intervention::ChangeModel { set, patch } if patch.get("sku").is_some() => {
-                let dossier = self.dossier(&Target::new(set.to_lowercase()));
-                (dossier.was_meddled_with, dossier.was_resized) = (true, true);
+                let history = self.history(&Target::new(set.to_lowercase()));
+                (history.changed_externally, history.was_resized) = (true, true);
             }
             Intervention::ChangeModel { set, .. } | Intervention::AddExtension { set, .. } => {
-                self.dossier(&Target::new(set.to_lowercase())).was_meddled_with = true;
+                self.history(&Target::new(set.to_lowercase())).changed_externally = true;
             }
             _ => {}
         }
     }
 
-    pub fn committed(&mut self, visit: &mut Visit, commit: &Commit, azure: &mut Azure, now: Timestamp) {
+    pub fn committed(
+        &mut self,
+        invocation: &mut Invocation,
+        commit: &Commit,
+        azure: &mut Azure,
+        now: Timestamp,
+    ) {
         if secrets::is_in(&commit.body) {
             self.breach(7, format!("a secret is in a checkpoint: {}", commit.body));
         }
@@ -280,42 +286,43 @@ impl Referee {
         if let Some(sizes) = &mut self.checkpoint_sizes {
             sizes.push(commit.body.to_string().len());
         }
-        // A campaign or the patrol may leave word with a set, and neither is that set's step.
-        if visit.stepping.as_ref() != Some(&commit.target) {
+        // A campaign or the drift scan can update a set's checkpoint, which is not a step of that set.
+        if invocation.stepping.as_ref() != Some(&commit.target) {
             return;
         }
         let run = &commit.body["state"]["run"];
         let Some(request_id) = run["ticket"]["request_id"].as_str() else { return };
         let rows = || commit.items.iter().map(|item| &item.body["record"]);
         self.meet_own_run(&commit.target, request_id, &run["ticket"]["job"]);
-        request_id.clone_into(&mut visit.request_id);
-        let had_claim = std::mem::replace(&mut visit.has_claim, !commit.body["claim"].is_null());
+        request_id.clone_into(&mut invocation.request_id);
+        let had_claim = std::mem::replace(&mut invocation.has_claim, !commit.body["claim"].is_null());
         // A reply that is stored late says as little about when the write landed as one that is lost.
-        let is_prompt = now.duration_since(std::mem::replace(&mut visit.committed_at, now)).as_secs() < 5;
-        visit.doubts_secrets = commit.body["state"]["set"]["doubts"].get(0).is_some();
+        let is_prompt =
+            now.duration_since(std::mem::replace(&mut invocation.committed_at, now)).as_secs() < 5;
+        invocation.secrets_unconfirmed = commit.body["state"]["set"]["doubts"].get(0).is_some();
         if run["phase"]["phase"] == "writing" {
             self.writing(
-                visit,
+                invocation,
                 &commit.target,
                 had_claim && is_prompt && run["phase"]["watch"]["watch"] == "polling",
             );
         }
-        visit.recorded_repeat = rows().any(|row| row["event"] == "reimage_repeated");
+        invocation.recorded_repeat = rows().any(|row| row["event"] == "reimage_repeated");
 
         let newest = self.versions.len() - 1;
-        let dossier = self.dossier(&commit.target);
-        dossier.last_to_step = visit.number;
-        if dossier.turns.last() != Some(&visit.request_id) {
-            let is_back = dossier.turns.contains(&visit.request_id);
-            dossier.turns.push(visit.request_id.clone());
-            (dossier.version_at_start, dossier.has_written_this_turn) = (newest, false);
+        let history = self.history(&commit.target);
+        history.last_to_step = invocation.number;
+        if history.turns.last() != Some(&invocation.request_id) {
+            let is_back = history.turns.contains(&invocation.request_id);
+            history.turns.push(invocation.request_id.clone());
+            (history.version_at_start, history.has_written_this_turn) = (newest, false);
             if is_back {
                 self.breach(5, format!("{request_id} went on after another run had started"));
             }
         }
-        self.planned_on(visit, &commit.target, &run["phase"]["turns"]);
+        self.planned_on(invocation, &commit.target, &run["phase"]["turns"]);
         if is_group(&commit.target) {
-            self.group_committed(visit, &commit.body["state"], || azure.standalone(now));
+            self.group_committed(invocation, &commit.body["state"], || azure.standalone(now));
         }
         let ending = rows().find(|row| row["event"] == "ended" && row["request_id"] == request_id);
         if ending.is_some() && is_group(&commit.target) {
@@ -323,15 +330,15 @@ impl Referee {
         }
         if let Some(state @ ("succeeded" | "rolled_back")) = ending.and_then(|row| row["state"].as_str()) {
             if is_group(&commit.target) {
-                return self.group_succeeded(visit, &run["report"]["tally"], &azure.standalone(now));
+                return self.group_succeeded(invocation, &run["report"]["tally"], &azure.standalone(now));
             }
             let truth = azure.truth(now, commit.target.as_str());
-            self.succeeded(visit, state == "rolled_back", &run["report"]["tally"], truth.as_ref());
+            self.succeeded(invocation, state == "rolled_back", &run["report"]["tally"], truth.as_ref());
         }
     }
 
-    pub fn dispatch(&mut self, visit: &Visit, kind: CallKind, request: &Request) -> Dispatch {
-        let target = visit.stepping.clone().expect("only a step writes");
+    pub fn dispatch(&mut self, invocation: &Invocation, kind: CallKind, request: &Request) -> Dispatch {
+        let target = invocation.stepping.clone().expect("only a step writes");
         let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         let ids = body["instanceIds"].as_array().into_iter().flatten();
         let mut named: Vec<_> = ids.map(|id| id.as_str().unwrap().to_owned()).collect();
@@ -339,10 +346,10 @@ impl Referee {
             named.extend(request.url.rsplit('/').nth(1).map(str::to_owned));
         }
         self.count("writer");
-        if self.dossier(&target).last_to_step != visit.number {
+        if self.history(&target).last_to_step != invocation.number {
             self.breach(5, format!("a worker sent {kind:?} after another had taken over"));
         }
-        let dispatch = Dispatch { target, named, is_late: false, visit: visit.clone() };
+        let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
         if !dispatch.named.is_empty() || is_about_instances(kind) {
             self.named(&dispatch, kind);
         }
@@ -356,21 +363,24 @@ impl Referee {
         before: Option<&SetTruth>,
         after: Option<&SetTruth>,
     ) {
-        let dossier = self.dossier(&dispatch.target);
-        let is_overtaken = dossier.last_to_step != dispatch.visit.number;
+        let history = self.history(&dispatch.target);
+        let is_overtaken = history.last_to_step != dispatch.invocation.number;
         let is_excused = dispatch.is_late && is_overtaken;
-        let is_out_of_turn = dossier.turns.last() != Some(&dispatch.visit.request_id);
+        let is_out_of_turn = history.turns.last() != Some(&dispatch.invocation.request_id);
         if !call.accepted {
             return;
         }
         if is_excused {
-            dossier.has_had_late_write |= !is_about_instances(call.kind);
-            dossier.was_meddled_with |= dossier.has_had_late_write;
+            history.has_had_late_write |= !is_about_instances(call.kind);
+            history.changed_externally |= history.has_had_late_write;
             self.count("late call");
         } else if is_out_of_turn && is_about_instances(call.kind) {
             self.breach(
                 5,
-                format!("a {:?} for {} landed in another run's turn", call.kind, dispatch.visit.request_id),
+                format!(
+                    "a {:?} for {} landed in another run's turn",
+                    call.kind, dispatch.invocation.request_id
+                ),
             );
         }
         match (before, after) {

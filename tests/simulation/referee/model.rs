@@ -6,7 +6,7 @@ use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, SetTruth};
 use serde_json::Value;
 
-use super::{Build, Dispatch, Referee, Visit, is_owned};
+use super::{Build, Dispatch, Invocation, Referee, is_owned};
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
 
@@ -26,14 +26,14 @@ fn without_image(set: &SetTruth) -> Value {
 
 impl Referee {
     /// Follows a write from its intent to its reply. One that never lands leaves nothing to roll back.
-    pub(super) fn writing(&mut self, visit: &Visit, target: &Target, has_reply: bool) {
-        let model = visit.listing.pages.last().map(|set| Build::of_model(set, self.latest()));
-        let dossier = self.dossier(target);
-        if visit.has_claim {
-            dossier.writes_in_doubt += 1;
-            dossier.earlier_models.extend(model);
+    pub(super) fn writing(&mut self, invocation: &Invocation, target: &Target, has_reply: bool) {
+        let model = invocation.listing.pages.last().map(|set| Build::of_model(set, self.latest()));
+        let history = self.history(target);
+        if invocation.has_claim {
+            history.unconfirmed_writes += 1;
+            history.earlier_models.extend(model);
         } else if has_reply {
-            dossier.writes_in_doubt -= 1;
+            history.unconfirmed_writes -= 1;
         }
     }
 
@@ -44,7 +44,7 @@ impl Referee {
         before: Option<&SetTruth>,
         after: Option<&SetTruth>,
     ) {
-        let id = &dispatch.visit.request_id;
+        let id = &dispatch.invocation.request_id;
         let (request, latest) = (self.request(id), self.latest().to_owned());
         let action = request["action"].as_str().unwrap_or("apply");
         let capacity = request["spec"].get("instances");
@@ -52,20 +52,20 @@ impl Referee {
             .requests
             .values()
             .any(|asked| matches!(asked["action"].as_str(), Some("cancel" | "rollback")));
-        let dossier = self.dossier(&dispatch.target);
-        dossier.has_written_this_turn = true;
+        let history = self.history(&dispatch.target);
+        history.has_written_this_turn = true;
         let may_scale = action != "roll"
             && (request["adopt"] == true
-                || dossier
+                || history
                     .capacities
                     .iter()
-                    .any(|earlier| Some(earlier) != capacity.or(dossier.capacities.first())));
-        dossier.capacities.extend(capacity.cloned());
+                    .any(|earlier| Some(earlier) != capacity.or(history.capacities.first())));
+        history.capacities.extend(capacity.cloned());
         let (Some(before), Some(after)) = (before, after) else { return };
-        dossier.earlier_models.push(Build::of_model(before, &latest));
+        history.earlier_models.push(Build::of_model(before, &latest));
 
         let tags = |set: &SetTruth, name: &String| set.model["tags"].get(name).is_some();
-        let lost_tag = dossier.foreign_tags.iter().find(|name| tags(before, name) && !tags(after, name));
+        let lost_tag = history.foreign_tags.iter().find(|name| tags(before, name) && !tags(after, name));
         let may_take = is_owned(before) || request["adopt"] == true;
         let may_delete = action == "delete" || request["rollout"]["max_disruption"] == "replace";
         let wrong = if call.kind == CallKind::CancelRollingUpgrade && is_cancelled {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::build::resolve;
 use super::instances::is_flexible;
-use super::{Build, Referee, Visit, is_manual, is_owned};
+use super::{Build, Invocation, Referee, is_manual, is_owned};
 
 pub(super) fn reason_for_skipping<'a>(tally: &'a Value, instance: &str) -> Option<&'a str> {
     let names =
@@ -18,15 +18,15 @@ pub(super) fn reason_for_skipping<'a>(tally: &'a Value, instance: &str) -> Optio
 impl Referee {
     pub(super) fn succeeded(
         &mut self,
-        visit: &Visit,
+        invocation: &Invocation,
         is_undone: bool,
         tally: &Value,
         now: Option<&SetTruth>,
     ) {
-        let (id, request) = (&visit.request_id, self.request(&visit.request_id));
-        let target = visit.stepping.as_ref().unwrap();
-        let is_fenced = !self.dossier(target).has_had_late_write;
-        let wrong = match (request["action"].as_str(), visit.listing.pages.last()) {
+        let (id, request) = (&invocation.request_id, self.request(&invocation.request_id));
+        let target = invocation.stepping.as_ref().unwrap();
+        let is_fenced = !self.history(target).has_had_late_write;
+        let wrong = match (request["action"].as_str(), invocation.listing.pages.last()) {
             (Some("delete"), _) => (now.is_some() && is_fenced).then(|| "the set exists".to_owned()),
             (Some("release"), _) => {
                 (now.is_some_and(is_owned) && is_fenced).then(|| "the set is owned".to_owned())
@@ -36,7 +36,7 @@ impl Referee {
             (_, None) => Some("took no final listing".to_owned()),
             (_, Some(set)) => match self.wanted(target, &request, is_undone, set) {
                 Ok(wanted) => {
-                    wanted.and_then(|wanted| self.unapplied(visit, &request, is_undone, &wanted, tally))
+                    wanted.and_then(|wanted| self.unapplied(invocation, &request, is_undone, &wanted, tally))
                 }
                 Err(wrong) => Some(wrong),
             },
@@ -55,23 +55,23 @@ impl Referee {
         is_undone: bool,
         set: &SetTruth,
     ) -> Result<Option<Build>, String> {
-        let dossier = &self.sets[target];
-        let (model, latest) = (self.goal(target, set), &self.versions[dossier.version_at_start]);
+        let history = &self.sets[target];
+        let (model, latest) = (self.goal(target, set), &self.versions[history.version_at_start]);
         let wanted = match (request["action"].as_str(), request.get("image")) {
             // A rollback of a write that never landed has nothing to restore.
-            _ if is_undone && (dossier.earlier_models.is_empty() || dossier.has_unseen_past) => {
+            _ if is_undone && (history.earlier_models.is_empty() || history.has_unseen_past) => {
                 Some(model.clone())
             }
             _ if is_undone => {
-                let mut earlier = dossier.earlier_models.iter();
+                let mut earlier = history.earlier_models.iter();
                 // Of an adoption, only the image can be undone.
                 let restored = |earlier: &Build| {
-                    *earlier == model || (dossier.was_foreign && earlier.disk.image == model.disk.image)
+                    *earlier == model || (history.was_foreign && earlier.disk.image == model.disk.image)
                 };
                 if earlier.any(restored) {
                     Some(model.clone())
                 } else {
-                    dossier.earlier_models.last().cloned()
+                    history.earlier_models.last().cloned()
                 }
             }
             (Some(_), Some(image)) => Some(model.with_image(&resolve(image, latest))),
@@ -79,7 +79,7 @@ impl Referee {
             (None, _) => Build::of_request(request, latest),
         };
         match wanted {
-            Some(wanted) if wanted != model && !dossier.was_meddled_with => {
+            Some(wanted) if wanted != model && !history.changed_externally => {
                 Err(format!("the model is {model:?} and not {wanted:?}"))
             }
             Some(_) if is_undone => Ok(Some(model)),
@@ -89,32 +89,32 @@ impl Referee {
 
     fn unapplied(
         &self,
-        visit: &Visit,
+        invocation: &Invocation,
         request: &Value,
         is_undone: bool,
         wanted: &Build,
         tally: &Value,
     ) -> Option<String> {
-        let (listing, rollout) = (&visit.listing, &request["rollout"]);
-        let (set, dossier) = (listing.pages.last()?, &self.sets[visit.stepping.as_ref()?]);
+        let (listing, rollout) = (&invocation.listing, &request["rollout"]);
+        let (set, history) = (listing.pages.last()?, &self.sets[invocation.stepping.as_ref()?]);
         let may_skip_any = !is_manual(set)
-            || dossier.was_meddled_with
+            || history.changed_externally
             || request["action"] == "rollback"
             || rollout["mode"] == "model_only"
             || rollout["max_failed"].is_number()
             || rollout["drain"]["on_timeout"] == "skip";
         // Only `roll` has a version of `latest` in mind, and an instance born since may have a newer one.
         let knows_version = request["action"] == "roll" && self.unconfirmed.gallery_exact_version;
-        let versions = &self.versions[if knows_version { dossier.version_at_start } else { 0 }..];
+        let versions = &self.versions[if knows_version { history.version_at_start } else { 0 }..];
         let is_unpinned = Build::of_model(set, "a") != Build::of_model(set, "b");
         let lacks_it = |instance: &InstanceTruth| {
             let mut has = Build::of_instance(instance);
             // A Flexible VM does not say that it lacks what somebody else wrote, and a rollback does not deliver that.
-            if dossier.was_resized && (is_flexible(set) || is_undone) {
+            if history.was_resized && (is_flexible(set) || is_undone) {
                 has.size.clone_from(&wanted.size);
             }
             // For somebody else's image Azure may replace a disk, and then again, between two listings.
-            if dossier.was_meddled_with && !is_manual(set) {
+            if history.changed_externally && !is_manual(set) {
                 has.disk = wanted.with_image(&has.disk.image).disk;
             }
             has != *wanted

@@ -1,4 +1,4 @@
-//! The runs that nobody asks for by name: a campaign's, and a repair.
+//! Runs that rollset starts by itself: a campaign's rolls, and drift repairs.
 
 use rollset_engine::Target;
 use rollset_spec::Image;
@@ -9,8 +9,8 @@ use super::Referee;
 impl Referee {
     /// Gives such a run the request that a person would have sent for it, under the set's own rules.
     ///
-    /// Whether it should have been started at all is for `fleets` to judge. Sets share these request ids, so
-    /// they must share their `rollout` too.
+    /// The `campaigns` tests judge whether the run should have started. Sets share these request ids, so they must
+    /// share their `rollout` too.
     pub(super) fn meet_own_run(&mut self, target: &Target, id: &str, job: &Value) {
         if self.requests.contains_key(id) {
             return;

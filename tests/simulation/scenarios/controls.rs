@@ -20,13 +20,13 @@ fn pause_sees_the_instance_in_flight_to_its_end_and_resume_goes_on() {
         let world = with(set);
         world.send(&set.with_image(1).with_rollout(json!({ "canary": 0 })).apply());
         world.until_sent(set, Action::ManualUpgrade, 1);
-        let paused = world.steer(set, "pause");
+        let paused = world.control(set, "pause");
         assert_eq!((paused.state, paused.instances.updated), (RunState::Paused, 1));
         world.restart();
         world.wait(minutes(30));
         assert_eq!(world.touched(set).len(), 1);
         assert_eq!(
-            (world.steer(set, "resume").state, world.reimages(set)),
+            (world.control(set, "resume").state, world.reimages(set)),
             (RunState::Succeeded, vec![1; 3])
         );
     });
@@ -38,7 +38,7 @@ fn cancel_starts_nothing_new_and_leaves_the_model_and_the_debts() {
         let world = with(set);
         world.send(&set.with_data(1).apply());
         world.until_sent(set, Action::Reimage, 1);
-        assert_stopped(&world.steer(set, "cancel"), RunState::Cancelled, &["scale-out will use it"]);
+        assert_stopped(&world.control(set, "cancel"), RunState::Cancelled, &["scale-out will use it"]);
         assert!(world.ids_where(set, |instance| instance.busy).is_empty());
         assert_eq!(world.touched(set).len(), 1);
         assert!(world.succeed(&set.with_data(1).apply()).changes.is_empty());
@@ -58,7 +58,7 @@ fn resume_goes_on_from_the_instance_that_failed() {
 
         world.intervene(Intervention::MendAll);
         world.intervene(Intervention::MakeHealthy { set: set.id(), instance: failed });
-        let resumed = world.steer(set, "resume");
+        let resumed = world.control(set, "resume");
         assert_eq!(
             (resumed.id, resumed.state, world.reimages(set)),
             (asked.run(), RunState::Succeeded, vec![1; 3])
@@ -77,7 +77,7 @@ fn the_rest_wait_for_approval_which_cannot_be_given_early() {
         assert!(refusal(&world, &early).contains("nothing to approve"));
         world.wait(minutes(60));
         assert_eq!(world.touched(set).len(), 1);
-        assert_eq!((world.steer(set, "approve").state, world.on_image(set, 1)), (RunState::Succeeded, 2));
+        assert_eq!((world.control(set, "approve").state, world.on_image(set, 1)), (RunState::Succeeded, 2));
     });
 }
 
@@ -88,7 +88,7 @@ fn approval_does_not_pass_a_canary_that_has_failed_meanwhile() {
     let rollout = json!({ "require_approval": true, "health_timeout": "1m", "max_unavailable": 2 });
     assert_eq!(world.run(&set.with_image(1).with_rollout(rollout).apply()).state, RunState::AwaitingApproval);
     world.intervene(Intervention::MakeUnhealthy { set: set.id(), instance: "0".to_owned() });
-    assert_stopped(&world.steer(&set, "approve"), RunState::Halted, &["instance 0"]);
+    assert_stopped(&world.control(&set, "approve"), RunState::Halted, &["instance 0"]);
     assert_eq!(world.touched(&set), ["0"]);
 }
 

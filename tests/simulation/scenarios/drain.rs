@@ -17,7 +17,7 @@ fn draining(set: &Set, on_timeout: &str) -> Set {
 fn roll_past_a_stuck_instance(set: &Set, on_timeout: &str) -> (World, RunStatus, String) {
     let world = with(set);
     let stuck = world.ids(set).into_iter().min().unwrap();
-    world.stage().hooks.stuck.insert(stuck.clone());
+    world.state().hooks.stuck.insert(stuck.clone());
     let run = world.run(&draining(set, on_timeout).apply());
     (world, run, stuck)
 }
@@ -27,13 +27,13 @@ fn no_instance_is_touched_until_the_hook_has_emptied_it() {
     in_both_kinds(2, |set| {
         let world = with(set);
         let ids = world.ids(set);
-        world.stage().hooks.stuck.extend(ids);
+        world.state().hooks.stuck.extend(ids);
         let asked = world.send(&draining(set, "halt").apply());
         world.wait(minutes(2));
         assert!(world.touched(set).is_empty());
         assert!(world.status(&asked).waiting_for.unwrap().contains("drain"));
-        assert_eq!(world.stage().hooks.first_asked.len(), 1, "a drained instance is out of service too");
-        world.stage().hooks.stuck.clear();
+        assert_eq!(world.state().hooks.first_asked.len(), 1, "a drained instance is out of service too");
+        world.state().hooks.stuck.clear();
         assert_eq!((world.finish(&asked).state, world.on_image(set, 1)), (RunState::Succeeded, 2));
     });
 }
@@ -44,8 +44,8 @@ fn a_drain_that_times_out_can_halt_the_run_until_it_is_resumed() {
         let (world, run, stuck) = roll_past_a_stuck_instance(set, "halt");
         assert_stopped(&run, RunState::Halted, &[&stuck, "not drained within 3m"]);
         assert!(world.touched(set).is_empty());
-        world.stage().hooks.stuck.clear();
-        assert_eq!(world.steer(set, "resume").state, RunState::Succeeded);
+        world.state().hooks.stuck.clear();
+        assert_eq!(world.control(set, "resume").state, RunState::Succeeded);
     });
 }
 
@@ -66,7 +66,7 @@ fn a_drain_that_times_out_can_proceed_but_not_before() {
         assert_eq!((run.state, world.on_image(set, 1)), (RunState::Succeeded, 2));
         assert!(run.warnings.iter().any(|warning| warning.contains("not drained")));
         let (first, asked_at) =
-            (world.truth(set).disruptions.remove(0), world.stage().hooks.first_asked[&stuck]);
+            (world.truth(set).disruptions.remove(0), world.state().hooks.first_asked[&stuck]);
         assert_eq!(first.action, Action::ManualUpgrade);
         assert!(first.time.duration_since(asked_at).as_secs() >= 179);
     });

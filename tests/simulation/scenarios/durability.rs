@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{assert_stopped, minutes, with, with_azure};
 use crate::set::{self, Kind, Set, merged};
-use crate::world::{Mishap, SWEEP, Trouble, World};
+use crate::world::{SWEEP, Trouble, WorkerFault, World};
 
 fn rows(world: &World, event: Event) -> usize {
     world.history().iter().filter(|row| row.event == event).count()
@@ -40,10 +40,10 @@ fn requests_for_one_set_run_one_after_another_in_the_order_sent() {
 fn a_request_that_is_overtaken_in_the_broker_does_not_undo_its_successor() {
     let set = Set::new(Kind::Uniform, 1);
     let world = with(&set);
-    world.stage().chaos.storm = [(Trouble::Crash, 1000)].into();
+    world.state().chaos.fault_rates = [(Trouble::Crash, 1000)].into();
     let earlier = world.send(&set.with_image(1).apply());
     world.wait(std::time::Duration::from_secs(2));
-    world.stage().chaos.storm.clear();
+    world.state().chaos.fault_rates.clear();
     let later = world.send(&set.with_image(2).apply());
     assert_stopped(&world.finish(&earlier), RunState::Superseded, &[later.run().as_str()]);
     assert_eq!(world.on_image(&set, 2), 1);
@@ -54,7 +54,7 @@ fn a_worker_that_has_lost_its_claim_can_neither_send_nor_commit() {
     for step in ["commits with a claim: running, rolling", "sends Reimage"] {
         let set = Set::new(Kind::Uniform, 1);
         let world = with(&set);
-        world.stage().chaos.ambush = Some((Mishap::Freeze, step));
+        world.state().chaos.fault_at_step = Some((WorkerFault::Freeze, step));
         world.succeed(&set.with_image(1).apply());
         let (history, trace) = (world.history().len(), world.trace());
         world.wait(minutes(20));
@@ -73,7 +73,7 @@ fn a_roll_of_three_hours_settles_its_message_at_once() {
     let (sent_at, asked) =
         (world.now(), world.send(&set.with_image(1).with_rollout(json!({ "window": window })).apply()));
     world.wait(std::time::Duration::from_secs(1));
-    assert_eq!(world.stage().broker.pending("deployments"), 0);
+    assert_eq!(world.state().broker.pending("deployments"), 0);
     assert_eq!(world.finish(&asked).state, RunState::Succeeded);
     assert!(world.since(sent_at) > minutes(180) && world.reimages(&set) == [1, 1]);
 }
@@ -81,10 +81,10 @@ fn a_roll_of_three_hours_settles_its_message_at_once() {
 #[test]
 fn a_crash_between_storing_and_settling_makes_no_second_run() {
     let (world, set) = (World::default(), Set::new(Kind::Uniform, 1));
-    world.stage().chaos.ambush = Some((Mishap::Crash, "commits"));
+    world.state().chaos.fault_at_step = Some((WorkerFault::Crash, "commits"));
     let asked = world.send(&set.apply());
     world.wait(std::time::Duration::from_secs(30));
-    assert_eq!((world.stage().broker.pending("deployments"), rows(&world, Event::Accepted)), (1, 1));
+    assert_eq!((world.state().broker.pending("deployments"), rows(&world, Event::Accepted)), (1, 1));
     assert_eq!((world.finish(&asked).state, rows(&world, Event::Accepted)), (RunState::Succeeded, 1));
 }
 
@@ -96,16 +96,16 @@ fn a_malformed_message_is_recorded_with_a_reason_and_acknowledged() {
     let [row] = &world.history()[..] else { panic!("not one row") };
     assert_eq!((row.event, &row.request_id), (Event::Refused, &id));
     assert!(row.detail.as_ref().unwrap().contains("action"));
-    assert!(world.stage().broker.dead_letters(world.now(), "deployments").is_empty());
+    assert!(world.state().broker.dead_letters(world.now(), "deployments").is_empty());
 }
 
 #[test]
 fn a_request_is_not_acknowledged_while_the_store_is_down() {
     let (world, set) = (World::default(), Set::new(Kind::Uniform, 1));
-    world.stage().store_down_until = after(world.now(), minutes(1));
+    world.state().store_down_until = after(world.now(), minutes(1));
     let asked = world.send(&set.apply());
     world.wait(std::time::Duration::from_secs(55));
-    assert_eq!(world.stage().broker.pending("deployments"), 1);
+    assert_eq!(world.state().broker.pending("deployments"), 1);
     assert_eq!(world.finish(&asked).state, RunState::Succeeded);
 }
 
@@ -113,7 +113,7 @@ fn a_request_is_not_acknowledged_while_the_store_is_down() {
 fn the_sweep_resumes_a_run_whose_every_wake_up_is_lost_and_status_says_what_it_waits_for() {
     let set = Set::new(Kind::Uniform, 1);
     let world = with(&set);
-    world.stage().chaos.drops_wake_ups = true;
+    world.state().chaos.drops_wake_ups = true;
     let asked = world.send(&set.with_image(1).apply());
     world.until_sent(&set, Action::ManualUpgrade, 1);
     // A wake-up counts as lost once it is half a minute late.
@@ -134,12 +134,12 @@ fn the_sweep_resumes_a_run_whose_every_wake_up_is_lost_and_status_says_what_it_w
 
 #[test]
 fn duplicated_wake_ups_do_not_multiply() {
-    let sent = |storm: &[(Trouble, u32)]| {
+    let sent = |fault_rates: &[(Trouble, u32)]| {
         let set = Set::new(Kind::Uniform, 1);
         let world = with(&set);
-        world.stage().chaos.storm = storm.iter().copied().collect();
+        world.state().chaos.fault_rates = fault_rates.iter().copied().collect();
         world.succeed(&set.with_image(1).apply());
-        world.stage().broker.sent().len()
+        world.state().broker.sent().len()
     };
     assert!(sent(&[(Trouble::DuplicateMessage, 1000)]) <= sent(&[]) * 3 / 2);
 }

@@ -1,19 +1,19 @@
 //! One behaviour a test. The referee watches these too, so each asserts only what the promises leave unsaid.
 
+mod arm_faults;
+mod azure_upgrades;
 mod controls;
-mod doubts;
 mod drain;
 mod durability;
-mod foreign;
 mod health;
-mod native;
-mod notices;
+mod notifications;
 mod pacing;
 mod recovery;
 mod rollback;
 mod scale;
 mod speed;
-mod weather;
+mod unconfirmed_writes;
+mod unowned_sets;
 
 use std::time::Duration;
 

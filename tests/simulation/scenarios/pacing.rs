@@ -221,7 +221,7 @@ fn opening_after(start: &str) -> String {
     let promised = world.status(&asked).waiting_until.unwrap();
     assert_eq!(world.finish(&asked).state, RunState::Succeeded);
     let written =
-        world.stage().azure.calls().iter().find(|call| call.kind == CallKind::PatchSet).unwrap().time;
+        world.state().azure.calls().iter().find(|call| call.kind == CallKind::PatchSet).unwrap().time;
     assert_eq!(written.as_second() / 60, promised.as_second() / 60);
     promised.to_string()
 }

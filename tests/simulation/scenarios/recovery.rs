@@ -6,15 +6,15 @@ use serde_json::json;
 
 use super::{assert_stopped, in_both_kinds, minutes, with};
 use crate::set::{self, Set};
-use crate::world::{Mishap, World};
+use crate::world::{WorkerFault, World};
 
 #[test]
 fn a_create_whose_worker_died_is_recognised_and_carried_on() {
     in_both_kinds(2, |set| {
         let world = World::default();
-        world.stage().chaos.ambush = Some((Mishap::Crash, "sends PutSet"));
+        world.state().chaos.fault_at_step = Some((WorkerFault::Crash, "sends PutSet"));
         world.succeed(&set.apply());
-        assert_eq!(world.stage().chaos.ambush, None);
+        assert_eq!(world.state().chaos.fault_at_step, None);
         assert_eq!((world.calls(CallKind::PutSet), world.ids(set).len()), (1, 2));
     });
 }
@@ -48,7 +48,7 @@ fn after_seven_of_twenty_a_crash_leaves_thirteen_to_roll() {
 fn a_crash_between_update_and_reimage_does_not_forget_the_reimage() {
     in_both_kinds(1, |set| {
         let world = with(set);
-        world.stage().chaos.ambush = Some((Mishap::Crash, "sends ManualUpgrade"));
+        world.state().chaos.fault_at_step = Some((WorkerFault::Crash, "sends ManualUpgrade"));
         let asked = world.send(&set.with_data(1).apply());
         let instance = || world.truth(set).instances.remove(0);
         world.until("Azure to call it current", || instance().updates == 1);

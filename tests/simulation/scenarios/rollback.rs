@@ -14,7 +14,10 @@ fn rollback_touches_only_the_instances_that_changed() {
         let world = with(set);
         world.break_image(1, Defect::Unhealthy);
         let run = world.run(&set.with_image(1).with_rollout(json!({ "health_timeout": "1m" })).apply());
-        assert_eq!([run.state, world.steer(set, "rollback").state], [RunState::Halted, RunState::RolledBack]);
+        assert_eq!(
+            [run.state, world.control(set, "rollback").state],
+            [RunState::Halted, RunState::RolledBack]
+        );
         assert_eq!((world.model_image(set), world.on_image(set, 0)), (set::image(0), 4));
         assert_eq!(
             (world.touched(set).len(), world.ids_where(set, |instance| instance.serving).len()),
@@ -52,7 +55,7 @@ fn rollback_of_a_successful_run_restores_custom_data_and_secrets() {
             world.succeed(&Set { data: 1, password: 1, script: Some(1), ..set.clone() }.apply());
             assert_ne!(runs(), before);
             world.restart();
-            assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+            assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
             assert_eq!(runs(), before);
             assert!(!world.has_work(&set.apply()));
         });
@@ -69,7 +72,7 @@ fn rollback_preempts_the_run_and_ignores_its_window_soak_and_approval() {
         let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
         world.wait(minutes(8));
         let started = world.now();
-        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
         assert_stopped(&world.status(&asked), RunState::Cancelled, &["rollback"]);
         assert!(world.since(started) < minutes(10));
         assert_eq!((world.on_image(set, 0), world.touched(set).len(), world.truth(set).peak_down), (4, 2, 1));
@@ -84,7 +87,7 @@ fn rollback_reaches_an_instance_that_was_born_on_the_bad_model() {
         world.until_sent(set, Action::Reimage, 1);
         world.intervene(Intervention::Autoscale { set: set.id(), capacity: 3 });
         world.wait(minutes(5));
-        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
         assert_eq!(
             world.ids_where(set, |instance| instance.custom_data == Some(set::custom_data(0))).len(),
             3
@@ -97,8 +100,8 @@ fn a_second_rollback_does_not_bring_the_bad_model_back() {
     let set = Set::new(Kind::Uniform, 1);
     let world = with(&set);
     world.succeed(&set.with_image(1).apply());
-    world.steer(&set, "rollback");
-    world.steer(&set, "rollback");
+    world.control(&set, "rollback");
+    world.control(&set, "rollback");
     assert_eq!((world.model_image(&set), world.reimages(&set)), (set::image(0), vec![2]));
 }
 
@@ -107,7 +110,7 @@ fn a_rollback_of_an_adoption_says_that_it_restores_only_the_image() {
     let (world, set) = (crate::world::World::default(), Set::new(Kind::Uniform, 2));
     world.create_foreign(&set);
     world.succeed(&Set { size: "Standard_D4s_v5", ..set.with_image(1) }.adopt());
-    let run = world.steer(&set, "rollback");
+    let run = world.control(&set, "rollback");
     assert_eq!((run.state, world.on_image(&set, 0)), (RunState::RolledBack, 2));
     assert!(run.warnings.iter().any(|warning| warning.contains("only the image")), "{:?}", run.warnings);
 }
@@ -126,7 +129,7 @@ fn a_rollback_reaches_an_instance_that_was_born_with_the_change_and_made_stale_b
             Kind::Flexible => Intervention::ChangeModel { set: set.id(), patch },
         });
         world.wait(std::time::Duration::from_secs(15));
-        assert_eq!(world.steer(set, "rollback").state, RunState::RolledBack);
+        assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
         assert_eq!(
             world.ids_where(set, |instance| instance.custom_data == Some(set::custom_data(0))).len(),
             2

@@ -41,19 +41,19 @@ fn two_hundred_sets_roll_together_and_leave_a_reserve_in_computes_buckets() {
     world.wait(minutes(10));
     let runs: Vec<_> = sets.iter().map(|set| world.send(&set.roll(Some(1)))).collect();
     assert!(runs.iter().all(|asked| world.finish(asked).state == RunState::Succeeded));
-    let weather = world.stage().azure.weather().clone();
-    println!("{weather:?}");
-    assert_eq!(weather.early_calls, 0);
+    let faults = world.state().azure.fault_report().clone();
+    println!("{faults:?}");
+    assert_eq!(faults.early_calls, 0);
     // Of the published 1,080 listings, and 2,400 reads of a set.
-    assert!(weather.lowest_levels["HighCostGetVMScaleSetSubscriptionMaximum"] >= 200);
-    assert!(weather.lowest_levels["GetVMScaleSetSubscriptionMaximum"] >= 600);
+    assert!(faults.lowest_levels["HighCostGetVMScaleSetSubscriptionMaximum"] >= 200);
+    assert!(faults.lowest_levels["GetVMScaleSetSubscriptionMaximum"] >= 600);
 }
 
-/// One follower of the image, behind as many others on the register as a campaign can take.
+/// One follower of the image, behind as many others in the index as a campaign can take.
 fn last_of_many_followers() -> (World, Set) {
     let (world, set) = (World::new(Setup::default()), large(1));
     world.succeed(&set::merged(set.apply(), &json!({ "follow_image": {} })));
-    world.crowd_register(&set, 2000);
+    world.pad_index(&set, 2000);
     (world, set)
 }
 
@@ -68,7 +68,7 @@ fn sets_that_no_longer_follow_an_image_crowd_out_none_that_does() {
 #[test]
 fn more_followers_than_a_campaign_takes_are_refused_and_not_rolled_in_part() {
     let (world, set) = last_of_many_followers();
-    world.copy_orders(&set, 2000);
+    world.copy_automation(&set, 2000);
     world.publish(1, vec![Replica::ready("westeurope")], 1);
     world.wait(minutes(5));
     assert!(world.campaign().is_none());
@@ -83,8 +83,8 @@ fn polling_costs_the_same_throughout(polls: usize) {
     set.arguments["timeouts"] = json!({ "update": "5h" });
     let world = with_azure(&set, |azure| azure.page_size = 1000);
     {
-        let mut stage = world.stage();
-        let timing = &mut stage.azure.settings_mut().timing;
+        let mut state = world.state();
+        let timing = &mut state.azure.settings_mut().timing;
         let second = Duration::from_secs(1);
         (timing.model_write, timing.retry_after) =
             (minutes(290), Some(RetryAfter { first: second, polling: second }));
@@ -93,10 +93,10 @@ fn polling_costs_the_same_throughout(polls: usize) {
     world.until("the write", || world.calls(CallKind::PatchSet) == 1);
     let cost_of_ten_polls = || {
         world.wait(Duration::from_secs(5));
-        world.stage().referee.checkpoint_sizes = Some(Vec::new());
+        world.state().referee.checkpoint_sizes = Some(Vec::new());
         let polled = world.calls(CallKind::Poll);
         world.until("ten polls", || world.calls(CallKind::Poll) >= polled + 10);
-        let sizes = world.stage().referee.checkpoint_sizes.take().unwrap();
+        let sizes = world.state().referee.checkpoint_sizes.take().unwrap();
         (sizes.len(), sizes.into_iter().max().unwrap())
     };
     let (commits, size) = cost_of_ten_polls();

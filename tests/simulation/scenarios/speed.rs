@@ -2,28 +2,28 @@
 
 use rollset_simulator::CallKind;
 
-use crate::trial::Course;
+use crate::support::bench::BenchConfig;
 
 #[test]
 fn a_hundred_instances_roll_close_to_the_bound_with_few_calls_and_request_units() {
-    let course = Course::new(100, 0);
-    let trial = course.roll();
-    let ratio = trial.took.div_duration_f64(course.bound());
-    assert!((1.0..=1.15).contains(&ratio) && trial.took < course.in_lock_step(), "{ratio}");
-    assert!(trial.calls.len() <= 400, "{} calls", trial.calls.len());
-    assert!(trial.calls.iter().all(|call| call.status != Some(429)));
-    let units = trial.request_units();
+    let config = BenchConfig::new(100, 0);
+    let result = config.roll();
+    let ratio = result.took.div_duration_f64(config.bound());
+    assert!((1.0..=1.15).contains(&ratio) && result.took < config.in_lock_step(), "{ratio}");
+    assert!(result.calls.len() <= 400, "{} calls", result.calls.len());
+    assert!(result.calls.iter().all(|call| call.status != Some(429)));
+    let units = result.request_units();
     println!("{units:?}");
     assert!(units.by_emulator <= 5000.0 && units.total() <= 5500.0);
-    assert!(trial.tape.sizes().all(|size| size < 128 << 10));
+    assert!(result.store_trace.sizes().all(|size| size < 128 << 10));
 }
 
 /// The bucket holds 30 pages and gains 10 a minute. A listing that is refused halfway starts again.
 #[test]
 fn a_set_whose_listing_takes_most_of_its_allowance_is_rolled_all_the_same() {
-    let mut course = Course::new(20, 0);
-    course.azure.page_size = 1;
-    let calls = course.roll().calls;
+    let mut config = BenchConfig::new(20, 0);
+    config.azure.page_size = 1;
+    let calls = config.roll().calls;
     let refused =
         calls.iter().filter(|call| call.kind == CallKind::ListInstances && call.status == Some(429));
     assert!(refused.count() <= 1);

@@ -1,4 +1,4 @@
-//! What goes wrong, and when: at random during a storm, or at one chosen step.
+//! Fault injection: at random, or at one chosen step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -24,6 +24,7 @@ pub enum Trouble {
     HookError,
     LandLate,
     QuoteSecrets,
+    /// A fault of ARM itself, chosen by [`Chaos::azure_fault`].
     Weather,
 }
 
@@ -49,21 +50,21 @@ impl Trouble {
     ];
 }
 
-/// What befalls the worker that makes one chosen step.
+/// A fault of the worker that makes one chosen step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
-    /// It dies.
+pub enum WorkerFault {
+    /// The worker dies.
     Crash,
-    /// It gets no reply, and its message is delivered again, both at once and later.
+    /// The worker gets no reply, and its message is delivered again, both at once and later.
     Repeat,
-    /// It stands still until long after its claim has run out.
+    /// The worker is frozen until long after its claim has run out.
     Freeze,
 }
 
-/// One mishap at every step of a run, the first time that it is made.
-pub struct Gauntlet {
-    pub mishap: Mishap,
-    /// Whether it strikes the calls to Azure, or the steps between them, some of which a struck call cuts out.
+/// Injects one kind of fault at every step of a run, the first time that the step is made.
+pub struct FaultEveryStep {
+    pub fault: WorkerFault,
+    /// Whether faults hit the calls to Azure, or the steps between them, which a failed call can skip.
     pub strikes_calls: bool,
     /// Each step, with the call that came before it.
     pub struck: BTreeSet<(String, String)>,
@@ -71,13 +72,13 @@ pub struct Gauntlet {
 
 pub struct Chaos {
     pub random: Rng,
-    /// The troubles that may strike, with their chances in a thousand.
-    pub storm: BTreeMap<Trouble, u32>,
-    /// A mishap, and the place in `steps` at which it strikes.
-    pub trap: Option<(Mishap, usize)>,
-    /// A mishap, and how the first step that it is to strike begins.
-    pub ambush: Option<(Mishap, &'static str)>,
-    pub gauntlet: Option<Gauntlet>,
+    /// The faults that may be injected at random, with their chances in a thousand.
+    pub fault_rates: BTreeMap<Trouble, u32>,
+    /// A fault, and the index in `steps` at which to inject it.
+    pub fault_at_index: Option<(WorkerFault, usize)>,
+    /// A fault, and a prefix of the first step at which to inject it.
+    pub fault_at_step: Option<(WorkerFault, &'static str)>,
+    pub every_step: Option<FaultEveryStep>,
     /// Every wake-up is lost, but for those of the sweep.
     pub drops_wake_ups: bool,
     /// Every step that has left a mark outside its worker.
@@ -91,10 +92,10 @@ impl Chaos {
         let random = Rng::with_seed(seed);
         Self {
             random,
-            storm: BTreeMap::new(),
-            trap: None,
-            ambush: None,
-            gauntlet: None,
+            fault_rates: BTreeMap::new(),
+            fault_at_index: None,
+            fault_at_step: None,
+            every_step: None,
             drops_wake_ups: false,
             steps: Vec::new(),
             fired: BTreeMap::new(),
@@ -108,7 +109,8 @@ impl Chaos {
 
     /// For the places that are few and matter most, such as just after a write.
     pub fn strikes_more_often(&mut self, trouble: Trouble, times: u32) -> bool {
-        let strikes = self.storm.get(&trouble).is_some_and(|chance| self.random.u32(..1000) < chance * times);
+        let strikes =
+            self.fault_rates.get(&trouble).is_some_and(|chance| self.random.u32(..1000) < chance * times);
         if strikes {
             self.count(&format!("{trouble:?}"));
         }
@@ -119,29 +121,30 @@ impl Chaos {
         *self.fired.entry(what.to_owned()).or_default() += 1;
     }
 
-    /// Notes a step, and springs the trap if this is its place.
-    pub fn step(&mut self, step: String) -> Option<Mishap> {
-        let (mishap, _) = self.trap.take_if(|(_, place)| *place == self.steps.len()).unzip();
-        let (sudden, _) = self.ambush.take_if(|(_, start)| step.starts_with(*start)).unzip();
+    /// Records a step, and returns the fault to inject at it, if any.
+    pub fn step(&mut self, step: String) -> Option<WorkerFault> {
+        let (fault, _) = self.fault_at_index.take_if(|(_, place)| *place == self.steps.len()).unzip();
+        let (by_name, _) = self.fault_at_step.take_if(|(_, start)| step.starts_with(*start)).unzip();
         let is_call = |step: &str| step.starts_with("sends");
-        let gauntlet = self.gauntlet.as_mut().filter(|gauntlet| gauntlet.strikes_calls == is_call(&step));
-        let next = gauntlet.and_then(|gauntlet| {
-            let last_call = self.steps.iter().rfind(|earlier| is_call(earlier) && !gauntlet.strikes_calls);
-            gauntlet
+        let every_step =
+            self.every_step.as_mut().filter(|every_step| every_step.strikes_calls == is_call(&step));
+        let next = every_step.and_then(|every_step| {
+            let last_call = self.steps.iter().rfind(|earlier| is_call(earlier) && !every_step.strikes_calls);
+            every_step
                 .struck
                 .insert((last_call.cloned().unwrap_or_default(), step.clone()))
-                .then_some(gauntlet.mishap)
+                .then_some(every_step.fault)
         });
         self.steps.push(step);
-        mishap.or(sudden).or(next)
+        fault.or(by_name).or(next)
     }
 
     pub fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
         Duration::from_millis(self.random.u64(range))
     }
 
-    /// The weather that a call meets, if any.
-    pub fn weather(&mut self, kind: CallKind) -> Option<Fault> {
+    /// The ARM fault to inject into a call, if any.
+    pub fn azure_fault(&mut self, kind: CallKind) -> Option<Fault> {
         if !self.strikes_more_often(Trouble::Weather, if kind.is_write() { 7 } else { 1 }) {
             return None;
         }

@@ -20,7 +20,7 @@ impl World {
             exclude_from_latest: false,
             regions,
         });
-        let events = self.stage().azure.take_events();
+        let events = self.state().azure.take_events();
         for event in events.iter().flat_map(|event| std::iter::repeat_n(event, deliveries)) {
             host::announce(&self.shared, event);
         }
@@ -33,8 +33,8 @@ impl World {
         self.wait(Duration::from_secs(1));
     }
 
-    /// Puts this many other sets ahead of `set` on the register, as if they had once been applied as it was.
-    pub fn crowd_register(&self, set: &Set, others: usize) {
+    /// Puts this many other sets ahead of `set` in the index, as if they had been applied with its spec.
+    pub fn pad_index(&self, set: &Set, others: usize) {
         let common = Target::new("rollset");
         let entries = self.snapshot(set).common_items.into_iter();
         for (id, body) in entries.filter(|(_, body)| body.to_string().contains(&set.id())) {
@@ -46,8 +46,8 @@ impl World {
         }
     }
 
-    /// Gives those other sets the orders that `set` has.
-    pub fn copy_orders(&self, set: &Set, others: usize) {
+    /// Gives the sets of [`Self::pad_index`] the drift and image settings that `set` has.
+    pub fn copy_automation(&self, set: &Set, others: usize) {
         let checkpoint = self.snapshot(set).checkpoint;
         for number in 0..others {
             let target = Target::new(format!("{}{number}", set.id().to_lowercase()));

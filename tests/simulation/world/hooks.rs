@@ -1,4 +1,4 @@
-//! The user's own services: the drain hook, and the listener for notifications.
+//! The user's webhooks: the drain hook, and the notification endpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,11 +13,11 @@ use super::chaos::Trouble;
 use super::host;
 use super::process::Process;
 
-/// What it costs to find out that a listener is dead.
+/// How long a notification to a dead endpoint takes to fail.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Listener {
+pub enum NotifyEndpoint {
     #[default]
     None,
     Up,
@@ -29,8 +29,8 @@ pub struct Hooks {
     /// The instances that never empty.
     pub stuck: BTreeSet<String>,
     pub first_asked: BTreeMap<String, Timestamp>,
-    pub listener: Listener,
-    pub notices: Vec<Value>,
+    pub endpoint: NotifyEndpoint,
+    pub notifications: Vec<Value>,
 }
 
 #[async_trait]
@@ -42,29 +42,29 @@ impl Webhooks for Process {
         }
         let [id, vm] = ["id", "vm_id"].map(|key| body["instance"][key].as_str().unwrap());
         {
-            let stage = &mut *self.stage();
-            stage.referee.published("a drain request", &body.to_string());
-            stage.hooks.first_asked.entry(id.to_owned()).or_insert(self.shared.now());
-            if stage.hooks.stuck.contains(id) {
+            let state = &mut *self.state();
+            state.referee.published("a drain request", &body.to_string());
+            state.hooks.first_asked.entry(id.to_owned()).or_insert(self.shared.now());
+            if state.hooks.stuck.contains(id) {
                 return Err("202".to_owned());
             }
-            host::with_visit(|visit| stage.referee.drained(visit, vm));
+            host::with_invocation(|invocation| state.referee.drained(invocation, vm));
         }
         if self.stepped(format!("drains {id}"), 1).await { Err("no reply".to_owned()) } else { Ok(()) }
     }
 
     fn has_notify_url(&self) -> bool {
-        self.stage().hooks.listener != Listener::None
+        self.state().hooks.endpoint != NotifyEndpoint::None
     }
 
     async fn notify(&self, status: &Value) -> Result<(), String> {
         self.travel(200, 1).await;
-        if self.stage().hooks.listener == Listener::Down || self.strikes(Trouble::HookError) {
+        if self.state().hooks.endpoint == NotifyEndpoint::Down || self.strikes(Trouble::HookError) {
             tokio::time::sleep(TIMEOUT).await;
             return Err("no reply".to_owned());
         }
-        self.stage().referee.published("a notification", &status.to_string());
-        self.stage().hooks.notices.push(status.clone());
+        self.state().referee.published("a notification", &status.to_string());
+        self.state().hooks.notifications.push(status.clone());
         let is_lost = self.stepped(format!("notifies of {}", status["run"]["state"]), 1).await;
         if is_lost { Err("no reply".to_owned()) } else { Ok(()) }
     }

@@ -11,9 +11,9 @@ mod process;
 mod services;
 mod snapshot;
 mod store;
-mod tape;
+mod store_trace;
 mod trace;
-mod wire;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -27,14 +27,14 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::subscriber::DefaultGuard;
 
-pub use self::chaos::{Chaos, Gauntlet, Mishap, Trouble};
+pub use self::chaos::{Chaos, FaultEveryStep, Trouble, WorkerFault};
 use self::hooks::Hooks;
-pub use self::hooks::Listener;
+pub use self::hooks::NotifyEndpoint;
 pub use self::host::SWEEP;
 pub use self::operator::Asked;
 use self::process::Worker;
-pub use self::snapshot::{Snapshot, Stack};
-pub use self::tape::{Charge, Tape};
+pub use self::snapshot::{Snapshot, TestTarget};
+pub use self::store_trace::{Charge, StoreTrace};
 use self::trace::Trace;
 use crate::referee::Referee;
 
@@ -49,7 +49,7 @@ pub struct Setup {
     /// Its seed is the whole world's.
     pub azure: Settings,
     pub workers: usize,
-    /// As the embedded store does, and Cosmos DB does not.
+    /// Whether the store can tell that a worker has died, as SQLite's can and Cosmos DB's cannot.
     pub knows_the_dead: bool,
     /// Worker ids are never reused, so a world that takes over a store needs another.
     pub worker_prefix: &'static str,
@@ -92,11 +92,11 @@ pub struct Shared {
     trace: Trace,
     store: MemoryStore,
     posted: Notify,
-    stage: Mutex<Stage>,
+    state: Mutex<WorldState>,
 }
 
-/// All that changes. It is never held across an `await`.
-pub struct Stage {
+/// The world's mutable state. Its lock is never held across an `await`.
+pub struct WorldState {
     pub azure: Azure,
     pub broker: Broker,
     pub chaos: Chaos,
@@ -104,7 +104,7 @@ pub struct Stage {
     pub referee: Referee,
     pub store_down_until: Timestamp,
     /// Records the use of the store, if a test has asked for that.
-    pub tape: Option<Tape>,
+    pub store_trace: Option<StoreTrace>,
     due: BTreeMap<Target, Option<Timestamp>>,
     knows_the_dead: bool,
     workers: Vec<Worker>,
@@ -113,8 +113,8 @@ pub struct Stage {
 }
 
 impl Shared {
-    fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, WorldState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn now(&self) -> Timestamp {
@@ -122,7 +122,7 @@ impl Shared {
     }
 
     fn post(&self, queue: &str, message: Message) {
-        self.stage().broker.send(self.now(), queue, message).unwrap();
+        self.state().broker.send(self.now(), queue, message).unwrap();
         self.posted.notify_one();
     }
 }
@@ -146,14 +146,14 @@ impl World {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let origin = runtime.block_on(async { Instant::now() });
         let clock = VirtualClock { runtime: runtime.handle().clone(), origin, start: setup.start };
-        let stage = Stage {
+        let state = WorldState {
             chaos: Chaos::new(setup.azure.seed),
             referee: Referee::new(setup.azure.unconfirmed.clone()),
             azure: Azure::new(setup.azure),
             broker: Broker::new(),
             hooks: Hooks::default(),
             store_down_until: Timestamp::MIN,
-            tape: None,
+            store_trace: None,
             due: BTreeMap::new(),
             knows_the_dead: setup.knows_the_dead,
             workers: Vec::new(),
@@ -165,7 +165,7 @@ impl World {
             clock,
             store: MemoryStore::new("store"),
             posted: Notify::new(),
-            stage: Mutex::new(stage),
+            state: Mutex::new(state),
         });
         (0..setup.workers).for_each(|_| host::start_worker(&shared));
         runtime.spawn(host::run_queues(shared.clone()));
@@ -173,8 +173,8 @@ impl World {
         Self { runtime, console: Worker::start(&shared, "console"), _log: shared.trace.listen(), shared }
     }
 
-    pub fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.shared.stage()
+    pub fn state(&self) -> MutexGuard<'_, WorldState> {
+        self.shared.state()
     }
 
     pub fn now(&self) -> Timestamp {
@@ -193,7 +193,7 @@ impl World {
     pub fn wait(&self, time: Duration) {
         self.runtime.block_on(async { tokio::time::sleep(time).await });
         let breaches = {
-            let referee = &mut self.stage().referee;
+            let referee = &mut self.state().referee;
             self.shared.trace.take_log().iter().for_each(|line| referee.published("the log", line));
             referee.breaches().join("\n")
         };
@@ -219,15 +219,15 @@ impl World {
     #[track_caller]
     pub fn settle(&self) {
         self.look_every(Duration::from_secs(10), "every run to stop", || {
-            let stage = self.stage();
-            let waiting = [host::REQUESTS, host::DEAD_LETTERS].map(|queue| stage.broker.pending(queue));
-            waiting == [0, 0] && stage.due.values().all(Option::is_none)
+            let state = self.state();
+            let waiting = [host::REQUESTS, host::DEAD_LETTERS].map(|queue| state.broker.pending(queue));
+            waiting == [0, 0] && state.due.values().all(Option::is_none)
         });
     }
 
     /// Kills every worker, wherever each has got to.
     pub fn restart(&self) {
-        let workers = self.stage().workers.clone();
+        let workers = self.state().workers.clone();
         for worker in workers {
             worker.process.kill();
         }
@@ -235,9 +235,10 @@ impl World {
 
     /// How often each kind of fault has struck.
     pub fn fired(&self) -> BTreeMap<String, u32> {
-        let stage = self.stage();
-        let weather = stage.azure.weather().fired.iter().map(|(name, count)| ((*name).to_owned(), *count));
-        stage.chaos.fired.clone().into_iter().chain(weather).collect()
+        let state = self.state();
+        let faults =
+            state.azure.fault_report().fired.iter().map(|(name, count)| ((*name).to_owned(), *count));
+        state.chaos.fired.clone().into_iter().chain(faults).collect()
     }
 }
 
@@ -250,6 +251,6 @@ impl Drop for World {
         }
         self.shared.trace.save();
         // Each worker holds the world that holds it.
-        self.stage().workers.clear();
+        self.state().workers.clear();
     }
 }

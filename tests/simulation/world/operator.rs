@@ -1,4 +1,4 @@
-//! What a test does in a world: ask for things, meddle with Azure, and look.
+//! What a test does in a world: send requests, change Azure externally, and read the results.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret, TargetId
 use serde_json::{Value, json};
 
 use super::process::ENDPOINT;
-use super::{Stack, World};
+use super::{TestTarget, World};
 use crate::set::Set;
 
 /// A request that has been sent.
@@ -45,7 +45,7 @@ impl World {
     /// Puts anything on the queue, and returns the message's id.
     pub fn send_text(&self, text: &str) -> String {
         let request = serde_json::from_str(text).unwrap_or(Value::Null);
-        let id = self.stage().referee.asked(request.clone());
+        let id = self.state().referee.asked(request.clone());
         let action = request["action"].as_str().unwrap_or("apply");
         self.shared.trace.note(format!("the operator sends {id}: {action} {}", request["rollout"]));
         self.shared.post("deployments", Message::new(text).with_id(&id));
@@ -98,7 +98,7 @@ impl World {
 
     /// Makes a call that the referee does not judge, and returns its status.
     pub fn call_azure(&self, request: Request) -> u16 {
-        let azure = &mut self.stage().azure;
+        let azure = &mut self.state().azure;
         let token = azure.issue_token(self.now(), Audience::Arm);
         azure.handle(self.now(), &request.with_bearer(&token.secret)).into_response().unwrap().status
     }
@@ -106,7 +106,7 @@ impl World {
     fn warm_up(&self, set: &Set) {
         let is_warm = || self.truth(set).instances.iter().all(|instance| instance.serving);
         self.look_every(std::time::Duration::from_secs(30), "the set to serve", is_warm);
-        self.stage().azure.reset_peak(self.now());
+        self.state().azure.reset_peak(self.now());
     }
 
     #[track_caller]
@@ -123,41 +123,41 @@ impl World {
     }
 
     /// The run in progress, or else the last.
-    pub fn current(&self, set: &impl Stack) -> Option<RunStatus> {
+    pub fn current(&self, set: &impl TestTarget) -> Option<RunStatus> {
         let status = self.runtime.block_on(self.console.rollset.status(&set.id().parse().unwrap()));
         status.unwrap().map(|status| status.run)
     }
 
     /// Sends a control, waits for everything to stop, and returns the current run.
     #[track_caller]
-    pub fn steer(&self, set: &impl Stack, control: &str) -> RunStatus {
+    pub fn control(&self, set: &impl TestTarget, control: &str) -> RunStatus {
         self.send(&json!({ "action": control, "target": set.id() }));
         self.settle();
         self.current(set).unwrap()
     }
 
     /// A run that waits for a person is not stuck.
-    pub fn release_held_runs(&self, stack: &impl Stack) {
+    pub fn release_held_runs(&self, target: &impl TestTarget) {
         self.settle();
         for _ in 0..20 {
-            match self.current(stack).map(|run| run.state) {
-                Some(RunState::Paused) => self.steer(stack, "resume"),
-                Some(RunState::AwaitingApproval) => self.steer(stack, "approve"),
+            match self.current(target).map(|run| run.state) {
+                Some(RunState::Paused) => self.control(target, "resume"),
+                Some(RunState::AwaitingApproval) => self.control(target, "approve"),
                 _ => return,
             };
         }
     }
 
-    /// What struck, what was checked, and how runs ended.
-    pub fn census(&self) -> BTreeMap<String, u32> {
-        let mut census = self.fired();
+    /// Counts of the faults that were injected, the checks that were made, and how runs ended.
+    pub fn coverage(&self) -> BTreeMap<String, u32> {
+        let mut coverage = self.fired();
         for row in self.history().into_iter().filter(|row| row.event != Event::Accepted) {
             let state = row.state.map(|state| state.to_string()).unwrap_or_default();
-            *census.entry(format!("{} {state}", row.event)).or_default() += 1;
+            *coverage.entry(format!("{} {state}", row.event)).or_default() += 1;
         }
-        let checks = self.stage().referee.checks.clone();
-        census.extend(checks.into_iter().map(|(check, count)| (format!("checked {check}"), count)));
-        census
+        let checks = self.state().referee.checks.clone();
+        coverage.extend(checks.into_iter().map(|(check, count)| (format!("checked {check}"), count)));
+        coverage
     }
 
     pub fn history(&self) -> Vec<HistoryRow> {
@@ -167,10 +167,10 @@ impl World {
     #[track_caller]
     pub fn plan(&self, request: &Value) -> ChangePreview {
         let sender = Sender { source: Source::Cli, actor: None, actor_verified: false };
-        let arrival = RequestMeta { sender, default_id: "plan".to_owned(), sent: None };
-        let foresight = self.runtime.block_on(self.console.rollset.preview(read(request), &arrival));
-        let DryRun::Change(preview) = foresight.unwrap() else { panic!("the request has no plan") };
-        self.stage().referee.published("a plan", &serde_json::to_string(&preview).unwrap());
+        let meta = RequestMeta { sender, default_id: "plan".to_owned(), sent: None };
+        let dry_run = self.runtime.block_on(self.console.rollset.preview(read(request), &meta));
+        let DryRun::Change(preview) = dry_run.unwrap() else { panic!("the request has no plan") };
+        self.state().referee.published("a plan", &serde_json::to_string(&preview).unwrap());
         *preview
     }
 
@@ -189,7 +189,7 @@ impl World {
     }
 
     pub fn find_truth(&self, set: &Set) -> Option<SetTruth> {
-        self.stage().azure.truth(self.now(), &set.id())
+        self.state().azure.truth(self.now(), &set.id())
     }
 
     #[track_caller]
@@ -201,25 +201,25 @@ impl World {
     pub fn try_to_intervene(&self, intervention: Intervention) -> bool {
         let mut told = serde_json::to_value(&intervention).unwrap();
         told.as_object_mut().unwrap().remove("set");
-        let stage = &mut *self.stage();
-        let (noted, before) = (intervention.clone(), stage.azure.standalone(self.now()));
-        let is_done = stage.azure.intervene(self.now(), intervention).is_ok();
+        let state = &mut *self.state();
+        let (noted, before) = (intervention.clone(), state.azure.standalone(self.now()));
+        let is_done = state.azure.intervene(self.now(), intervention).is_ok();
         if is_done {
             self.shared.trace.note(format!("somebody does {told}"));
-            stage.chaos.count(told["kind"].as_str().unwrap());
-            stage.referee.intervened(&noted);
-            stage.referee.intervened_in_group(&noted, &before);
+            state.chaos.count(told["kind"].as_str().unwrap());
+            state.referee.intervened(&noted);
+            state.referee.intervened_in_group(&noted, &before);
         }
         is_done
     }
 
     pub fn arm_fault(&self, kind: CallKind, times: u32, fault: Fault) {
-        self.stage().azure.arm_fault(kind, times, fault).unwrap();
+        self.state().azure.arm_fault(kind, times, fault).unwrap();
     }
 
     /// How many calls of this kind have reached Azure.
     pub fn calls(&self, kind: CallKind) -> usize {
-        self.stage().azure.calls().iter().filter(|call| call.kind == kind).count()
+        self.state().azure.calls().iter().filter(|call| call.kind == kind).count()
     }
 
     /// Checks what holds only once everything has stopped.
@@ -227,7 +227,7 @@ impl World {
     pub fn audit(&self) {
         self.settle();
         let history = self.history();
-        for request_id in self.stage().referee.acknowledged_requests() {
+        for request_id in self.state().referee.acknowledged_requests() {
             let rows = || history.iter().filter(|row| row.request_id == request_id);
             let runs = rows().filter(|row| row.event == Event::Accepted).count();
             assert!(rows().count() > 0 && runs <= 1, "promise 1: {request_id} has made {runs} runs");

@@ -10,9 +10,9 @@ use rollset_engine::{Timing, WorkerId};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::chaos::{Mishap, Trouble};
+use super::chaos::{Trouble, WorkerFault};
 use super::store::FaultyStore;
-use super::{Shared, Stage, host};
+use super::{Shared, WorldState, host};
 
 pub const ENDPOINT: &str = "https://management.azure.com";
 const POLL: Duration = Duration::from_secs(10);
@@ -55,8 +55,8 @@ impl Worker {
 }
 
 impl Process {
-    pub fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.shared.stage()
+    pub fn state(&self) -> MutexGuard<'_, WorldState> {
+        self.shared.state()
     }
 
     pub fn note(&self, event: &str) {
@@ -69,7 +69,7 @@ impl Process {
     }
 
     pub fn strikes_more_often(&self, trouble: Trouble, times: u32) -> bool {
-        let strikes = host::is_invocation() && self.stage().chaos.strikes_more_often(trouble, times);
+        let strikes = host::is_invocation() && self.state().chaos.strikes_more_often(trouble, times);
         if strikes {
             self.note(&format!("meets {trouble:?}"));
         }
@@ -91,10 +91,10 @@ impl Process {
         if self.strikes_more_often(Trouble::Crash, risk) {
             self.kill();
         } else if self.strikes_more_often(Trouble::Freeze, risk) {
-            let pause = self.stage().chaos.millis(1000..300_000);
+            let pause = self.state().chaos.millis(1000..300_000);
             self.freeze(pause);
         }
-        let latency = self.stage().chaos.millis(1..longest_millis);
+        let latency = self.state().chaos.millis(1..longest_millis);
         sleep(latency).await;
         let start = Instant::now();
         loop {
@@ -116,15 +116,15 @@ impl Process {
             return false;
         }
         self.note(&step);
-        let mishap = self.stage().chaos.step(step);
-        match mishap {
-            Some(Mishap::Crash) => self.kill(),
-            Some(Mishap::Freeze) => self.freeze(Duration::from_mins(10)),
-            Some(Mishap::Repeat) => host::repeat_this_message(&self.shared),
+        let fault = self.state().chaos.step(step);
+        match fault {
+            Some(WorkerFault::Crash) => self.kill(),
+            Some(WorkerFault::Freeze) => self.freeze(Duration::from_mins(10)),
+            Some(WorkerFault::Repeat) => host::repeat_this_message(&self.shared),
             None => {}
         }
         self.travel(10, risk).await;
-        mishap == Some(Mishap::Repeat)
+        fault == Some(WorkerFault::Repeat)
     }
 
     pub fn freeze(&self, pause: Duration) {

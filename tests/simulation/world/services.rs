@@ -22,9 +22,9 @@ impl Queue for Process {
             return failure();
         }
         let body = serde_json::to_string(wake_up).unwrap();
-        self.stage().referee.published("a wake-up", &body);
-        if self.stage().chaos.drops_wake_ups && !host::is_sweep() {
-            self.stage().chaos.count("DropMessage");
+        self.state().referee.published("a wake-up", &body);
+        if self.state().chaos.drops_wake_ups && !host::is_sweep() {
+            self.state().chaos.count("DropMessage");
         } else if !self.strikes(Trouble::DropMessage) {
             let message =
                 Message { scheduled_for: Some(wake_up.at), ..Message::new(body).with_id(&wake_up.id) };
@@ -57,7 +57,7 @@ impl TokenCredential for Process {
         _: Option<TokenRequestOptions<'_>>,
     ) -> azure_core::Result<AccessToken> {
         self.travel(100, 1).await;
-        let token = self.stage().azure.issue_token(self.shared.now(), Audience::Arm);
+        let token = self.state().azure.issue_token(self.shared.now(), Audience::Arm);
         // The cache goes by the real clock, so here a token is only ever renewed after a 401.
         Ok(AccessToken::new(token.secret, OffsetDateTime::now_utc() + Duration::days(365)))
     }

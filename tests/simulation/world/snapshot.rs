@@ -19,9 +19,9 @@ pub struct Snapshot {
     pub checkpoint: Value,
     pub items: BTreeMap<String, Value>,
     pub common_items: BTreeMap<String, Value>,
-    /// The campaign's checkpoint and the patrol's, by target.
+    /// The checkpoints of the campaign and of the drift scan, by target.
     pub others: BTreeMap<String, Other>,
-    /// The last that was sent.
+    /// The last wake-up that was sent.
     pub wake_up: Value,
     requests: Vec<Value>,
     /// What Azure had taken. Taking it again brings another Azure to the same state.
@@ -45,7 +45,7 @@ struct Write {
 }
 
 /// What requests are about: a scale set, or a group of plain VMs.
-pub trait Stack {
+pub trait TestTarget {
     fn id(&self) -> String;
 
     /// The names that Azure has made up for its parts.
@@ -57,7 +57,7 @@ pub trait Stack {
     }
 }
 
-impl Stack for Set {
+impl TestTarget for Set {
     fn id(&self) -> String {
         Set::id(self)
     }
@@ -70,12 +70,12 @@ impl Stack for Set {
     }
 }
 
-fn targets(set: &impl Stack) -> [Target; 2] {
+fn targets(set: &impl TestTarget) -> [Target; 2] {
     [Target::new(set.id().to_lowercase()), Target::new("rollset")]
 }
 
 impl World {
-    pub fn snapshot(&self, set: &impl Stack) -> Snapshot {
+    pub fn snapshot(&self, set: &impl TestTarget) -> Snapshot {
         let (store, names) = (&self.shared.store, set.names(self));
         let items_of = |target: &Target| {
             let items = store.items(Some(target), "").now_or_never().unwrap().unwrap();
@@ -86,10 +86,10 @@ impl World {
         let others = checkpoints.filter(|(target, _)| !targets(set).contains(target));
         let others = others
             .map(|(target, checkpoint)| (target.to_string(), Other { checkpoint, items: items_of(&target) }));
-        let stage = self.stage();
-        let writes = stage.azure.calls().iter().filter(|call| call.kind.is_write() && call.accepted);
+        let state = self.state();
+        let writes = state.azure.calls().iter().filter(|call| call.kind.is_write() && call.accepted);
         let bodies = |queue: &'static str| {
-            let messages = stage.broker.sent().iter().filter(move |sent| sent.queue == queue);
+            let messages = state.broker.sent().iter().filter(move |sent| sent.queue == queue);
             messages.map(|sent| serde_json::from_slice(&sent.message.body).unwrap_or_default())
         };
         Snapshot {
@@ -112,10 +112,10 @@ impl World {
         }
     }
 
-    pub fn restore(snapshot: &Snapshot, set: &impl Stack) -> Self {
+    pub fn restore(snapshot: &Snapshot, set: &impl TestTarget) -> Self {
         let world = Self::new(Setup { start: snapshot.time, worker_prefix: "later", ..set.setup() });
         for Write { time, method, path, body } in &snapshot.writes {
-            let azure = &mut world.stage().azure;
+            let azure = &mut world.state().azure;
             let request =
                 Request::new(method, format!("{ENDPOINT}{path}?api-version=2025-04-01")).with_json(body);
             let request = request.with_bearer(&azure.issue_token(*time, Audience::Arm).secret);
@@ -141,10 +141,10 @@ impl World {
             let due = body["wake"]["at"].as_str().map(|at| at.parse().unwrap());
             let commit = Commit { target: target.clone(), replaces: None, body, due, items: Vec::new() };
             store.commit(&commit).now_or_never().unwrap().unwrap();
-            world.stage().due.insert(target, due);
+            world.state().due.insert(target, due);
         }
-        let standalone = world.stage().azure.standalone(snapshot.time);
-        world.stage().referee.take_over(&target, &snapshot.requests, &standalone);
+        let standalone = world.state().azure.standalone(snapshot.time);
+        world.state().referee.take_over(&target, &snapshot.requests, &standalone);
         world.shared.post("steps", Message::new(snapshot.wake_up.to_string()));
         world
     }

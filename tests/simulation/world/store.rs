@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::chaos::Trouble;
 use super::host;
 use super::process::Process;
-use super::tape::Access;
+use super::store_trace::Access;
 use crate::seeds;
 
 pub struct FaultyStore(pub Process);
@@ -23,21 +23,21 @@ impl FaultyStore {
         process.travel(20, 1).await;
         let now = process.shared.now();
         if process.strikes(Trouble::StoreOutage) {
-            let mut stage = process.stage();
-            stage.store_down_until = after(now, stage.chaos.millis(5000..90_000));
+            let mut state = process.state();
+            state.store_down_until = after(now, state.chaos.millis(5000..90_000));
         }
-        let is_down = host::is_invocation() && now < process.stage().store_down_until;
+        let is_down = host::is_invocation() && now < process.state().store_down_until;
         if is_down || process.strikes(Trouble::StoreErrorBefore) {
             return Err(unavailable());
         }
         Ok(&process.shared.store)
     }
 
-    fn tape(&self, access: impl FnOnce() -> Access) {
+    fn store_trace(&self, access: impl FnOnce() -> Access) {
         if host::is_invocation()
-            && let Some(tape) = &mut self.0.stage().tape
+            && let Some(store_trace) = &mut self.0.state().store_trace
         {
-            tape.0.push((self.0.name.clone(), access()));
+            store_trace.0.push((self.0.name.clone(), access()));
         }
     }
 
@@ -61,40 +61,42 @@ fn describe(commit: &Commit) -> String {
 #[async_trait]
 impl Store for FaultyStore {
     async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
-        self.tape(|| Access::Load(target.clone()));
+        self.store_trace(|| Access::Load(target.clone()));
         self.reach().await?.load(target).await
     }
 
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         let etag = self.reach().await?.commit(commit).await?;
-        self.tape(|| Access::Commit(commit.clone()));
+        self.store_trace(|| Access::Commit(commit.clone()));
         self.0.shared.trace.note_commit(commit);
         {
-            let stage = &mut *self.0.stage();
-            stage.due.insert(commit.target.clone(), commit.due);
+            let state = &mut *self.0.state();
+            state.due.insert(commit.target.clone(), commit.due);
             if *seeds::IS_ONE && !commit.body["claim"].is_null() {
                 self.0.note(&format!("has the ledger {}", commit.body["state"]["set"]["ledger"]));
             }
             let now = self.0.shared.now();
-            host::with_visit(|visit| stage.referee.committed(visit, commit, &mut stage.azure, now));
+            host::with_invocation(|invocation| {
+                state.referee.committed(invocation, commit, &mut state.azure, now)
+            });
         }
         self.reply(describe(commit), if commit.body["claim"].is_null() { 1 } else { 6 }, etag).await
     }
 
     async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
         self.reach().await?.insert(target, item).await?;
-        self.tape(|| Access::Insert(target.clone(), item.clone()));
-        self.0.stage().referee.stored(item);
+        self.store_trace(|| Access::Insert(target.clone(), item.clone()));
+        self.0.state().referee.stored(item);
         self.reply(format!("inserts {}", item.id), 1, ()).await
     }
 
     async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
-        self.tape(|| Access::Item(target.clone(), id.to_owned()));
+        self.store_trace(|| Access::Item(target.clone(), id.to_owned()));
         self.reach().await?.item(target, id).await
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
-        self.tape(|| Access::Items(target.cloned(), prefix.to_owned()));
+        self.store_trace(|| Access::Items(target.cloned(), prefix.to_owned()));
         self.reach().await?.items(target, prefix).await
     }
 
@@ -105,17 +107,17 @@ impl Store for FaultyStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        self.tape(|| Access::Page(target.clone(), prefix.to_owned(), after.to_owned(), limit));
+        self.store_trace(|| Access::Page(target.clone(), prefix.to_owned(), after.to_owned(), limit));
         self.reach().await?.page(target, prefix, after, limit).await
     }
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
-        self.tape(|| Access::Checkpoints);
+        self.store_trace(|| Access::Checkpoints);
         self.reach().await?.checkpoints().await
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
-        self.tape(|| Access::Due(time));
+        self.store_trace(|| Access::Due(time));
         self.reach().await?.due(time).await
     }
 
@@ -124,7 +126,7 @@ impl Store for FaultyStore {
     }
 
     fn is_gone(&self, worker: &WorkerId) -> bool {
-        let stage = self.0.stage();
-        stage.knows_the_dead && stage.workers.iter().all(|alive| alive.process.name != *worker)
+        let state = self.0.state();
+        state.knows_the_dead && state.workers.iter().all(|alive| alive.process.name != *worker)
     }
 }

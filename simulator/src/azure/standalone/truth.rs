@@ -30,7 +30,7 @@ pub struct StandaloneTruth {
 pub struct ResourceTruth {
     /// Its ARM id, spelt as at its creation.
     pub id: String,
-    /// What it is.
+    /// The resource's type.
     pub kind: ResourceKind,
     /// The end of its id.
     pub name: String,
@@ -82,9 +82,9 @@ pub struct DiskLife {
     pub unique_id: String,
     /// Whether it holds an operating system.
     pub is_os: bool,
-    /// When it was made.
+    /// When the disk was created.
     pub created: Timestamp,
-    /// When it went, by itself or with its VM.
+    /// When the disk was deleted, by itself or with its VM.
     pub deleted: Option<Timestamp>,
 }
 
@@ -99,7 +99,7 @@ pub struct ResourceWrite {
     pub kind: ResourceKind,
     /// The end of its id.
     pub name: String,
-    /// What it did.
+    /// What the write did to the resource.
     pub change: Change,
     /// Whether it was an [`Intervention`](crate::Intervention).
     pub by_outsider: bool,

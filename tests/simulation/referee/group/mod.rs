@@ -14,7 +14,7 @@ use rollset_simulator::{Change, Intervention, Power, ResourceKind, StandaloneTru
 use serde_json::Value;
 
 pub use self::goal::Goal;
-use super::{Referee, Visit};
+use super::{Invocation, Referee};
 
 pub fn is_group(target: &Target) -> bool {
     target.as_str().contains("/virtualmachinegroups/")
@@ -42,7 +42,7 @@ pub(super) struct Record {
     /// The VMs that rollset has asked Azure to deallocate.
     parked: BTreeSet<String>,
     /// The last invocation that had begun when somebody else last acted.
-    meddled_during: u64,
+    changed_during: u64,
     has_had_late_write: bool,
 }
 
@@ -103,11 +103,11 @@ impl Referee {
     /// Follows a run from one spec to another.
     pub(super) fn group_committed(
         &mut self,
-        visit: &mut Visit,
+        invocation: &mut Invocation,
         state: &Value,
         truth: impl FnOnce() -> StandaloneTruth,
     ) {
-        let (request, record) = (self.request(&visit.request_id), &mut self.group);
+        let (request, record) = (self.request(&invocation.request_id), &mut self.group);
         let applied = &state["set"]["applied"];
         if *applied != std::mem::replace(&mut record.applied, applied.clone()) && !applied.is_null() {
             let is_undoing = !state["run"]["restore"].is_null();
@@ -125,7 +125,7 @@ impl Referee {
             }
         }
         let is_deleting = request["action"] == "delete";
-        visit.goal = record.goal.clone().map(|goal| if is_deleting { goal.deleted() } else { goal });
+        invocation.goal = record.goal.clone().map(|goal| if is_deleting { goal.deleted() } else { goal });
     }
 
     pub fn was_stopped_by_others(&self, vm: &str) -> bool {
@@ -135,13 +135,13 @@ impl Referee {
     /// `before` is the truth just before somebody else's act.
     pub fn intervened_in_group(&mut self, intervention: &Intervention, before: &StandaloneTruth) {
         let (record, turns) = (&mut self.group, self.sets.values().map(|set| set.turns.len()).sum());
-        record.meddled_during = self.visits;
+        record.changed_during = self.invocations;
         match intervention {
             Intervention::TagResource { id, name, .. } => {
                 record.tags.push(ForeignTag {
                     resource: name_of(id),
                     name: name.clone(),
-                    added_during: self.visits,
+                    added_during: self.invocations,
                 });
             }
             Intervention::SetVmPower { id, power: Power::Running } => {

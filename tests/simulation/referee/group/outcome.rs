@@ -7,18 +7,19 @@ use super::goal::numbers;
 use super::writes::{disks_of, is_os_disk};
 use super::{Fate, Goal, name_of};
 use crate::referee::outcome::reason_for_skipping;
-use crate::referee::{Referee, Visit};
+use crate::referee::{Invocation, Referee};
 
 impl Referee {
     pub(in crate::referee) fn group_succeeded(
         &mut self,
-        visit: &Visit,
+        invocation: &Invocation,
         tally: &Value,
         truth: &StandaloneTruth,
     ) {
-        let request = self.request(&visit.request_id);
+        let request = self.request(&invocation.request_id);
         // Somebody else may have acted since the final look.
-        if let Some(goal) = visit.goal.as_ref().filter(|_| self.group.meddled_during < visit.number) {
+        if let Some(goal) = invocation.goal.as_ref().filter(|_| self.group.changed_during < invocation.number)
+        {
             self.count("success");
             let machines =
                 goal.machines().filter_map(|number| self.flaw_in_machine(goal, number, tally, truth));
@@ -27,7 +28,7 @@ impl Referee {
             for flaw in
                 flaws_in_resources(goal, truth).into_iter().chain(machines).chain(orphans).collect::<Vec<_>>()
             {
-                self.breach_unless_late(2, format!("{} succeeded, and {flaw}", visit.request_id));
+                self.breach_unless_late(2, format!("{} succeeded, and {flaw}", invocation.request_id));
             }
         }
         if request["action"] == "delete" {

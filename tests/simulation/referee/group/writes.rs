@@ -34,14 +34,14 @@ impl Referee {
         before: &StandaloneTruth,
         after: &StandaloneTruth,
     ) {
-        let dossier = self.dossier(&dispatch.target);
-        let is_excused = dispatch.is_late && dossier.last_to_step != dispatch.visit.number;
+        let history = self.history(&dispatch.target);
+        let is_excused = dispatch.is_late && history.last_to_step != dispatch.invocation.number;
         self.group.look(before);
         if call.kind == CallKind::StopVm {
             self.group.parked.insert(name_of(call.path.trim_end_matches("/deallocate")));
         }
         let Some(write) = after.writes.get(before.writes.len()) else { return };
-        let Some(goal) = &dispatch.visit.goal else {
+        let Some(goal) = &dispatch.invocation.goal else {
             return self.breach(6, format!("{} was written with no spec in force", write.name));
         };
         if is_excused {
@@ -63,9 +63,9 @@ impl Referee {
         if resource.is_none_or(|resource| resource.body["etag"].is_null()) {
             self.group
                 .tags
-                .retain(|tag| tag.resource != write.name || tag.added_during < dispatch.visit.number);
+                .retain(|tag| tag.resource != write.name || tag.added_during < dispatch.invocation.number);
         }
-        if write.change == Change::Delete && self.group.meddled_during >= dispatch.visit.number {
+        if write.change == Change::Delete && self.group.changed_during >= dispatch.invocation.number {
             // Nor can a disk that was attached since, as Compute's DELETE takes no etag.
             let theirs = self.group.foreign_disks.extract_if(.., |_, vm| *vm == write.name);
             let ids: Vec<_> =
@@ -102,9 +102,9 @@ impl Referee {
                 return self.group.forget(name);
             }
         }
-        let turn = self.dossier(&dispatch.target).turns.len();
+        let turn = self.history(&dispatch.target).turns.len();
         let was_stopped = self.group.stopped.get(name).is_some_and(|since| *since < turn);
-        let could_see = self.group.meddled_during < dispatch.visit.number;
+        let could_see = self.group.changed_during < dispatch.invocation.number;
         if was_stopped && could_see && !self.group.parked.contains(name) {
             self.breach_unless_late(3, format!("{name} was stopped by somebody else, and got a {change:?}"));
         }

@@ -1,5 +1,5 @@
-//! One image roll in fair weather, timed and counted, and the ideal rollers that it is held against. The
-//! benchmarks share this with the tests that guard their figures.
+//! One image roll with no faults, timed and counted, and the ideal rollers that it is compared with. The benchmarks
+//! share this with the tests that guard their figures.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,27 +9,27 @@ use rollset_simulator::{Call, RateLimits, Settings, Variation};
 use serde_json::json;
 
 use crate::set::{Kind, Set};
-use crate::world::{Charge, Setup, Tape, World};
+use crate::world::{Charge, Setup, StoreTrace, World};
 
 #[derive(Clone)]
-pub struct Course {
+pub struct BenchConfig {
     pub azure: Settings,
     pub instances: usize,
     pub max_unavailable: usize,
     pub canary: usize,
 }
 
-pub struct Trial {
+pub struct BenchResult {
     /// From the sending of the request to the end of its run, in virtual time.
     pub took: Duration,
     /// Every call to ARM in that time.
     pub calls: Vec<Call>,
-    pub tape: Tape,
-    /// Where on the tape the roll begins.
+    pub store_trace: StoreTrace,
+    /// Where in the store trace the roll begins.
     start: usize,
 }
 
-impl Course {
+impl BenchConfig {
     /// The default rules, on an Azure with the recorded spread of durations and the published rate limits.
     pub fn new(instances: usize, seed: u64) -> Self {
         let (variation, rate_limits) = (Some(Variation::RECORDED), RateLimits::Enforced);
@@ -37,26 +37,26 @@ impl Course {
         Self { azure, instances, max_unavailable: instances / 5, canary: 1 }
     }
 
-    pub fn roll(&self) -> Trial {
+    pub fn roll(&self) -> BenchResult {
         let set = Set {
             arguments: json!({ "single_placement_group": false }),
             rollout: json!({ "max_unavailable": self.max_unavailable, "canary": self.canary }),
             ..Set::new(Kind::Uniform, self.instances)
         };
         let world = World::new(Setup { azure: self.azure.clone(), ..Setup::default() });
-        world.stage().tape = Some(Tape::default());
+        world.state().store_trace = Some(StoreTrace::default());
         world.create(&set);
         // Azure's buckets fill again.
         world.wait(Duration::from_mins(3));
-        let (sent_at, start) = (world.now(), world.stage().tape.as_ref().unwrap().0.len());
+        let (sent_at, start) = (world.now(), world.state().store_trace.as_ref().unwrap().0.len());
         let run = world.succeed(&set.with_image(1).apply());
         assert_eq!(run.instances.updated, self.instances);
         assert_eq!(world.truth(&set).peak_down, self.max_unavailable);
-        let stage = &mut *world.stage();
-        Trial {
+        let state = &mut *world.state();
+        BenchResult {
             took: run.ended_at.unwrap().duration_since(sent_at).unsigned_abs(),
-            calls: stage.azure.calls().iter().filter(|call| call.time >= sent_at).cloned().collect(),
-            tape: stage.tape.take().unwrap(),
+            calls: state.azure.calls().iter().filter(|call| call.time >= sent_at).cloned().collect(),
+            store_trace: state.store_trace.take().unwrap(),
             start,
         }
     }
@@ -96,9 +96,9 @@ fn longest(outages: &[Duration]) -> Duration {
     outages.iter().max().copied().unwrap_or_default()
 }
 
-impl Trial {
+impl BenchResult {
     /// What the roll costs in Cosmos DB, the sweep's queries included.
     pub fn request_units(&self) -> Charge {
-        self.tape.request_units(self.start)
+        self.store_trace.request_units(self.start)
     }
 }

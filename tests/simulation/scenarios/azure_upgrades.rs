@@ -53,7 +53,7 @@ fn an_upgrade_that_azure_gives_up_halts_with_its_code_and_can_be_rolled_back() {
             RunState::Halted,
             &["MaxUnhealthyUpgradedInstancePercent"],
         );
-        assert_eq!((world.steer(set, "rollback").state, world.on_image(set, 0)), (RunState::RolledBack, 3));
+        assert_eq!((world.control(set, "rollback").state, world.on_image(set, 0)), (RunState::RolledBack, 3));
     });
 }
 
@@ -73,7 +73,7 @@ fn cancel_stops_azures_upgrade() {
     let world = with(&set);
     world.send(&set.with_image(1).apply());
     world.until("the first batch", || world.on_image(&set, 1) == 1);
-    assert_eq!(world.steer(&set, "cancel").state, RunState::Cancelled);
+    assert_eq!(world.control(&set, "cancel").state, RunState::Cancelled);
     world.wait(super::minutes(10));
     assert!(world.calls(CallKind::CancelRollingUpgrade) == 1 && world.on_image(&set, 1) < 3);
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::fleet::HANDLERS;
 
-pub struct Storm {
+pub struct FaultPlan {
     pub seed: u64,
     pub length: Duration,
     /// From one strike to the next.
@@ -21,15 +21,15 @@ pub struct Storm {
     pub freeze_ms: Range<u64>,
 }
 
-pub struct Strike {
+pub struct Fault {
     pub at: Timestamp,
     /// When a frozen handler was let go. A killed one is replaced by the host.
     pub thawed: Option<Timestamp>,
 }
 
-impl Storm {
+impl FaultPlan {
     /// Two strikes in three are kills. It returns once the last frozen handler has been let go.
-    pub async fn rage(&self, host: &Host) -> Vec<Strike> {
+    pub async fn inject(&self, host: &Host) -> Vec<Fault> {
         let mut rng = fastrand::Rng::with_seed(self.seed);
         let unharmed = RefCell::new((0..HANDLERS).collect::<Vec<_>>());
         let (start, mut offset) = (Instant::now(), Duration::ZERO);
@@ -52,10 +52,10 @@ impl Storm {
     }
 }
 
-async fn strike(host: &Host, handler: usize, freeze: Option<Duration>) -> Strike {
+async fn strike(host: &Host, handler: usize, freeze: Option<Duration>) -> Fault {
     let Some(freeze) = freeze else {
         host.kill_handler(handler).await.unwrap();
-        return Strike { at: Timestamp::now(), thawed: None };
+        return Fault { at: Timestamp::now(), thawed: None };
     };
     let pid = host.handler_pid(handler).await.unwrap();
     let pid = Pid::from_raw(pid.try_into().unwrap()).unwrap();
@@ -64,5 +64,5 @@ async fn strike(host: &Host, handler: usize, freeze: Option<Duration>) -> Strike
     sleep(freeze).await;
     let thawed = Some(Timestamp::now());
     kill_process(pid, Signal::CONT).unwrap();
-    Strike { at, thawed }
+    Fault { at, thawed }
 }

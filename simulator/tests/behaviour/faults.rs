@@ -37,7 +37,7 @@ fn each_fault_on_a_reimage_has_its_reply_and_its_effect() {
             assert_eq!(rig.poll(&accepted).json()["status"], ending, "{fault:?}");
         }
         assert_eq!(rig.truth().instance("1").unwrap().reimages, reimages, "{fault:?}");
-        assert_eq!(rig.azure.weather().fired[fault.name()], 1);
+        assert_eq!(rig.azure.fault_report().fired[fault.name()], 1);
         assert_eq!(serde_json::to_value(&fault).unwrap()["kind"], fault.name());
     }
 }
@@ -78,7 +78,7 @@ fn a_throttled_call_that_comes_back_too_soon_is_refused_again_and_counted() {
         rig.wait(1000);
         assert_eq!(rig.call("GET", "").header("retry-after"), Some("200"));
         rig.wait(200);
-        assert_eq!((rig.call("GET", "").status, rig.azure.weather().early_calls), (200, 1));
+        assert_eq!((rig.call("GET", "").status, rig.azure.fault_report().early_calls), (200, 1));
     }
 }
 
@@ -145,7 +145,7 @@ fn an_enforced_bucket_empties_and_refills_by_the_minute() {
     assert_eq!(rig.call("GET", "/virtualMachines").header("retry-after"), Some("60"));
     rig.wait(60);
     assert_eq!(served(&mut rig), 10);
-    let report = rig.azure.weather();
+    let report = rig.azure.fault_report();
     assert_eq!((report.rate_limited, report.lowest_levels["HighCostGetVMScaleSetResource"]), (3, 0));
 }
 
@@ -169,9 +169,9 @@ fn the_lowest_share_of_each_subscription_bucket_is_reported_after_it_has_refille
     }
     rig.wait(600);
     assert_eq!(rig.call("GET", "").status, 200);
-    let shares = rig.azure.weather().lowest_shares();
+    let shares = rig.azure.fault_report().lowest_shares();
     assert_eq!(shares.get("reads"), Some(&(214.0 / 250.0)));
     assert_eq!(shares.get("GetVMScaleSetSubscriptionMaximum"), Some(&(2364.0 / 2400.0)));
     assert_eq!(shares.get("GetVMScaleSetResource"), None);
-    assert_eq!(rig.azure.weather().rate_limited, 4);
+    assert_eq!(rig.azure.fault_report().rate_limited, 4);
 }

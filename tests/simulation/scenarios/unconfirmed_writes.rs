@@ -1,4 +1,4 @@
-//! Several mishaps at once, which leave it unclear what the model or an instance holds. The referee is the judge.
+//! Several faults at once, which leave it unclear what the model or an instance holds. The referee is the judge.
 
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ fn a_rollback_spares_an_instance_that_was_born_under_a_write_that_never_landed()
     fail_write(&world, &set.with_data(1), false);
     world.intervene(Intervention::Autoscale { set: set.id(), capacity: 4 });
     world.wait(minutes(10));
-    assert_eq!(world.steer(&set, "rollback").state, RunState::RolledBack);
+    assert_eq!(world.control(&set, "rollback").state, RunState::RolledBack);
     assert_eq!(world.reimages(&set), [0; 4]);
 }
 
@@ -80,7 +80,7 @@ fn the_instances_that_a_write_itself_adds_have_its_model() {
         let world = with(set);
         world.succeed(&Set { instances: 3, ..set.with_data(1) }.apply());
         assert_eq!(world.reimages(set), [1, 0, 0]);
-        assert_eq!(world.steer(set, "rollback").instances.pending, 0);
+        assert_eq!(world.control(set, "rollback").instances.pending, 0);
     });
 }
 
@@ -96,7 +96,7 @@ fn an_instance_whose_update_met_somebody_elses_image_is_not_reimaged_to_it() {
         world.intervene(Intervention::ChangeModel { set: set.id(), patch });
         assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the model"]);
         assert_eq!(world.reimages(set), [0]);
-        assert_eq!(world.steer(set, "resume").state, RunState::Succeeded);
+        assert_eq!(world.control(set, "resume").state, RunState::Succeeded);
         assert_eq!((world.reimages(set), world.on_image(set, 1)), (vec![1], 1));
     });
 }

@@ -24,7 +24,7 @@ pub enum Access {
 }
 
 #[derive(Default)]
-pub struct Tape(pub Vec<(WorkerId, Access)>);
+pub struct StoreTrace(pub Vec<(WorkerId, Access)>);
 
 /// Request units.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,7 +54,7 @@ impl TokenCredential for Credential {
     }
 }
 
-impl Tape {
+impl StoreTrace {
     /// The size of each document that was written, as JSON.
     pub fn sizes(&self) -> impl Iterator<Item = usize> {
         let bodies = self.0.iter().flat_map(|(_, access)| match access {

@@ -1,4 +1,4 @@
-//! The way from the ARM client to the simulator. It opens no socket, whatever a URL says.
+//! The transport from the ARM client to the simulator. It opens no socket, whatever a URL says.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ impl HttpClient for Process {
         request: &azure_core::http::Request,
     ) -> azure_core::Result<AsyncRawResponse> {
         if !request.url().as_str().starts_with(&format!("{ENDPOINT}/")) {
-            self.stage().referee.breach(7, format!("a token went to {:?}", request.url().host_str()));
+            self.state().referee.breach(7, format!("a token went to {:?}", request.url().host_str()));
             return Err(dropped());
         }
         let Body::Bytes(body) = request.body() else { panic!("ARM is sent no streams") };
@@ -58,24 +58,27 @@ impl Process {
         // Parsing a polling URL of 3 KB once more would be a good part of the suite's time.
         let kind = if path.contains("/operations/") { CallKind::Poll } else { CallKind::of(request) };
         self.travel(300, 1).await;
-        self.meet_weather(kind);
+        self.inject_azure_fault(kind);
         let now = self.shared.now();
-        let stage = &mut *self.stage();
-        let response = stage.azure.handle(now, request).into_response();
+        let state = &mut *self.state();
+        let response = state.azure.handle(now, request).into_response();
         let status = response.as_ref().map(|response| response.status);
         self.note(&format!("reads {kind:?}: {status:?}"));
         if let Some(response) = response.as_ref().filter(|response| response.status == 200)
             && matches!(kind, CallKind::ListInstances | CallKind::ListVms)
         {
             let is_first = !request.url.contains("skiptoken");
-            host::with_visit(|visit| visit.list(is_first, &response.body, &mut stage.azure, now));
+            host::with_invocation(|invocation| {
+                invocation.list(is_first, &response.body, &mut state.azure, now)
+            });
         }
         response
     }
 
     async fn write(&self, request: Request) -> Option<Response> {
         let kind = CallKind::of(&request);
-        let dispatch = host::with_visit(|visit| self.stage().referee.dispatch(visit, kind, &request));
+        let dispatch =
+            host::with_invocation(|invocation| self.state().referee.dispatch(invocation, kind, &request));
         let mut dispatch = dispatch.expect("only an invocation writes");
         // The permit has been checked, so this is the one freeze that nothing can fence.
         let frozen = self.travel(300, 5).await;
@@ -87,7 +90,7 @@ impl Process {
         }
         if self.strikes(Trouble::LandLate) {
             let (shared, delay) =
-                (self.shared.clone(), self.stage().chaos.millis(1000..LATEST_LANDING_MILLIS));
+                (self.shared.clone(), self.state().chaos.millis(1000..LATEST_LANDING_MILLIS));
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
                 let (step, _) = land(&shared, &dispatch, &request);
@@ -95,40 +98,40 @@ impl Process {
             });
             return None;
         }
-        self.meet_weather(kind);
+        self.inject_azure_fault(kind);
         let (step, response) = land(&self.shared, &dispatch, &request);
         let is_lost = self.stepped(step, 8).await;
         response.filter(|_| !is_lost)
     }
 
-    fn meet_weather(&self, kind: CallKind) {
-        let stage = &mut *self.stage();
+    fn inject_azure_fault(&self, kind: CallKind) {
+        let state = &mut *self.state();
         if host::is_invocation()
-            && let Some(fault) = stage.chaos.weather(kind)
+            && let Some(fault) = state.chaos.azure_fault(kind)
         {
             self.note(&format!("meets {fault:?}"));
-            stage.azure.arm_fault(kind, 1, fault).unwrap();
+            state.azure.arm_fault(kind, 1, fault).unwrap();
         }
     }
 }
 
 /// Hands a write to Azure, with the referee looking before and after.
 fn land(shared: &Shared, dispatch: &Dispatch, request: &Request) -> (String, Option<Response>) {
-    let (now, stage) = (shared.now(), &mut *shared.stage());
+    let (now, state) = (shared.now(), &mut *shared.state());
     if is_group(&dispatch.target) {
-        let before = stage.azure.standalone(now);
-        let reply = stage.azure.handle(now, request);
-        let after = stage.azure.standalone(now);
-        let call = stage.azure.calls().last().unwrap();
-        stage.referee.landed_in_group(dispatch, call, &before, &after);
+        let before = state.azure.standalone(now);
+        let reply = state.azure.handle(now, request);
+        let after = state.azure.standalone(now);
+        let call = state.azure.calls().last().unwrap();
+        state.referee.landed_in_group(dispatch, call, &before, &after);
         let name = call.path.split('/').nth(8).unwrap_or_default();
         return (format!("sends {:?} {name}: {:?}", call.kind, call.status), reply.into_response());
     }
-    let before = stage.azure.truth(now, dispatch.target.as_str());
-    let reply = stage.azure.handle(now, request);
-    let after = stage.azure.truth(now, dispatch.target.as_str());
-    let call = stage.azure.calls().last().unwrap();
-    stage.referee.landed(dispatch, call, before.as_ref(), after.as_ref());
+    let before = state.azure.truth(now, dispatch.target.as_str());
+    let reply = state.azure.handle(now, request);
+    let after = state.azure.truth(now, dispatch.target.as_str());
+    let call = state.azure.calls().last().unwrap();
+    state.referee.landed(dispatch, call, before.as_ref(), after.as_ref());
     let step = format!("sends {:?} {:?}: {:?}", call.kind, dispatch.named, call.status);
     (step, Reply::into_response(reply))
 }

@@ -101,7 +101,10 @@ fn a_bad_roll_of_a_foreign_set_can_be_rolled_back() {
         let before = world.truth(set).model;
         world.break_image(1, Defect::Unhealthy);
         let run = world.run(&set.with_rollout(json!({ "health_timeout": "1m" })).roll(Some(1)));
-        assert_eq!([run.state, world.steer(set, "rollback").state], [RunState::Halted, RunState::RolledBack]);
+        assert_eq!(
+            [run.state, world.control(set, "rollback").state],
+            [RunState::Halted, RunState::RolledBack]
+        );
         assert_eq!(
             (world.truth(set).model, world.on_image(set, 0), world.touched(set).len()),
             (before, 3, 1)

@@ -1,4 +1,4 @@
-//! What the tests of campaigns and drift share.
+//! Helpers for the tests of campaigns, images and drift.
 
 use rollset_simulator::{CallKind, EventSchema, EventSource, Moment, Trap, write_event};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! What `plan` calls a change, and what it must not.
+//! `plan` reports real changes, and ignores Azure's defaults, casing and ordering.
 
 use rollset_simulator::{CallKind, Intervention, Moment, Noise, Settings};
 use serde_json::{Value, json};

@@ -14,7 +14,7 @@ use crate::seeds;
 use crate::set::{self, Kind, Set, merged};
 use crate::world::{Setup, Trouble, World};
 
-const USUAL_SEEDS: u64 = 40;
+const DEFAULT_SEEDS: u64 = 40;
 const REGIONS: [&str; 4] = ["westeurope", "northeurope", "eastus", "westus2"];
 const OTHER_SIZE: &str = "Standard_D4s_v5";
 
@@ -32,11 +32,11 @@ impl Follower {
     }
 
     fn request(&self, soak: Duration) -> Value {
-        let orders = json!({
+        let automation = json!({
             "follow_image": { "wave": self.wave, "wave_soak": format!("{}s", soak.as_secs()) },
             "drift": if self.repairs { "repair" } else { "report" },
         });
-        merged(if self.is_owned { self.set.apply() } else { self.set.roll(None) }, &orders)
+        merged(if self.is_owned { self.set.apply() } else { self.set.roll(None) }, &automation)
     }
 
     fn is_named_by(&self, row: &HistoryRow) -> bool {
@@ -79,7 +79,7 @@ fn assert_waves_went_in_order(history: &[HistoryRow], followers: &[Follower]) {
     }
 }
 
-struct Story {
+struct SeededRun {
     world: World,
     random: Rng,
     followers: Vec<Follower>,
@@ -87,7 +87,7 @@ struct Story {
     bad_versions: Vec<u32>,
 }
 
-impl Story {
+impl SeededRun {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(!seed);
         let world = World::new(Setup {
@@ -123,26 +123,27 @@ impl Story {
         self.world.settle();
         self.world.wait(Duration::from_mins(3));
 
-        self.world.stage().chaos.storm = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
+        self.world.state().chaos.fault_rates =
+            Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
         self.publish();
         for _ in 0..self.random.usize(3..9) {
             let longest = pick(&mut self.random, &[2_000, 120_000, 600_000]);
             self.world.wait(Duration::from_millis(self.random.u64(..longest)));
             match self.random.u8(..8) {
                 0 => self.publish(),
-                1 | 2 => self.steer_at_random(),
-                3..=5 => self.meddle(),
+                1 | 2 => self.control_at_random(),
+                3..=5 => self.external_change(),
                 _ => self.world.tick(),
             }
         }
-        self.world.stage().chaos.storm.clear();
-        self.world.stage().azure.clear_faults();
+        self.world.state().chaos.fault_rates.clear();
+        self.world.state().azure.clear_faults();
         self.world.settle();
         if self.world.campaign().is_some_and(|campaign| campaign.run.state == RunState::Paused) {
-            self.steer("resume");
+            self.control("resume");
         }
         self.world.audit();
-        self.check_the_storm();
+        self.check_history();
         self.converge();
     }
 
@@ -161,16 +162,16 @@ impl Story {
         self.world.publish(self.newest, regions, pick(&mut self.random, &[0, 1, 1, 1, 2]));
     }
 
-    fn steer_at_random(&mut self) {
+    fn control_at_random(&mut self) {
         let control = pick(&mut self.random, &["pause", "resume", "resume", "cancel", "rollback"]);
-        self.steer(control);
+        self.control(control);
     }
 
-    fn steer(&self, control: &str) {
+    fn control(&self, control: &str) {
         self.world.send_text(&json!({ "action": control, "target": set::image_definition() }).to_string());
     }
 
-    fn meddle(&mut self) {
+    fn external_change(&mut self) {
         let set = self.followers[self.random.usize(..self.followers.len())].set.id();
         self.world.try_to_intervene(match self.random.u8(..4) {
             0 => Intervention::Autoscale { set, capacity: self.random.usize(1..=3) },
@@ -181,11 +182,11 @@ impl Story {
         });
     }
 
-    fn check_the_storm(&self) {
+    fn check_history(&self) {
         let history = self.world.history();
         assert_waves_went_in_order(&history, &self.followers);
         let first_wave = self.followers.iter().map(|follower| follower.wave).min();
-        // That fault deletes an instance, and a wave that has none left proves nothing.
+        // `inactive_instance` deletes an instance, and a wave with no instances cannot catch a bad version.
         let may_be_empty = self.world.fired().contains_key("inactive_instance");
         for follower in &self.followers {
             let name = &follower.set.name;
@@ -193,8 +194,8 @@ impl Story {
                 |row: &HistoryRow| follower.is_named_by(row) && row.request_id.starts_with("repair-");
             assert!(follower.repairs || !history.iter().any(is_repair), "{name} was repaired unasked");
 
-            let stage = self.world.stage();
-            let writes = stage.azure.calls().iter().filter(|call| call.path.ends_with(name.as_str()));
+            let state = self.world.state();
+            let writes = state.azure.calls().iter().filter(|call| call.path.ends_with(name.as_str()));
             let bodies: String = writes.filter_map(|call| call.body.as_ref().map(Value::to_string)).collect();
             let was_given = |version: &u32| bodies.contains(&format!("/versions/1.{version}.0"));
             assert!(
@@ -232,7 +233,7 @@ impl Story {
         }
     }
 
-    fn census(&self) -> Vec<String> {
+    fn coverage(&self) -> Vec<String> {
         let told = |row: HistoryRow| match (&row.target, row.state) {
             (Some(TargetId::Campaign(_)), Some(state)) => format!("campaign {} {state}", row.event),
             (_, Some(state)) if row.request_id.starts_with("repair-") => {
@@ -246,16 +247,16 @@ impl Story {
 
 #[test]
 fn campaigns_and_repairs_keep_the_promises_under_any_mix_of_faults() {
-    let seeds = seeds::chosen(USUAL_SEEDS);
-    let censuses = seeds::each(seeds.clone(), |seed| {
-        let mut story = Story::new(seed);
-        story.play();
-        story.census()
+    let seeds = seeds::chosen(DEFAULT_SEEDS);
+    let coverages = seeds::each(seeds.clone(), |seed| {
+        let mut seeded = SeededRun::new(seed);
+        seeded.play();
+        seeded.coverage()
     });
     let mut total = BTreeMap::<_, u64>::new();
-    censuses.into_iter().flatten().for_each(|what| *total.entry(what).or_default() += 1);
+    coverages.into_iter().flatten().for_each(|what| *total.entry(what).or_default() += 1);
     println!("seeds {seeds:?}: {total:#?}");
-    if seeds.count() as u64 >= USUAL_SEEDS {
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
         let ends =
             ["succeeded", "halted", "cancelled", "rolled_back"].map(|end| format!("campaign ended {end}"));
         let others = ["drifted", "repair ended succeeded", "Crash", "Freeze", "DropMessage", "StoreOutage"];
@@ -294,9 +295,9 @@ fn a_fleet_follows_one_event(sets: usize, instances: usize) {
     let started = world.now();
     let replica = |(region, minutes)| Replica::after(region, 60.0 * f64::from(minutes));
     world.publish(1, REGIONS.into_iter().zip([0, 5, 10, 20]).map(replica).collect(), 1);
-    world.stage().chaos.storm.insert(Trouble::Crash, 1);
+    world.state().chaos.fault_rates.insert(Trouble::Crash, 1);
     world.settle();
-    world.stage().chaos.storm.clear();
+    world.state().chaos.fault_rates.clear();
     let time = world.since(started);
     world.audit();
 
@@ -308,12 +309,12 @@ fn a_fleet_follows_one_event(sets: usize, instances: usize) {
     assert!(followers.iter().all(|follower| follower.runs_throughout(&world, 1)));
     assert_waves_went_in_order(&world.history(), &followers);
 
-    let (crashes, weather) = (world.fired()["Crash"], world.stage().azure.weather().clone());
-    let shares = weather.lowest_shares();
+    let (crashes, faults) = (world.fired()["Crash"], world.state().azure.fault_report().clone());
+    let shares = faults.lowest_shares();
     println!(
         "{sets} sets of {instances} took {time:?} with {crashes} crashes, and left at least {shares:#.2?}"
     );
-    assert_eq!((weather.rate_limited, weather.early_calls), (0, 0), "a call drew a 429");
+    assert_eq!((faults.rate_limited, faults.early_calls), (0, 0), "a call drew a 429");
     assert!(!shares.is_empty() && shares.values().all(|share| *share >= 0.2));
 }
 

@@ -1,4 +1,4 @@
-//! Each kind of bad weather ends in success, or in a halt that names Azure's code and what to do next.
+//! Each kind of ARM fault ends in success, or in a halt that names Azure's code and what to do next.
 
 use rollset_compute::RunState;
 use rollset_simulator::{CallKind, Fault, Moment, ThrottleShape};
@@ -93,7 +93,7 @@ fn an_error_that_never_passes_is_retried_a_bounded_number_of_times() {
 fn a_validation_error_is_not_retried_and_its_words_are_kept_free_of_secrets() {
     let set = Set { script: Some(0), ..Set::new(Kind::Uniform, 1) };
     let world = with(&set);
-    world.stage().chaos.storm = [(Trouble::QuoteSecrets, 1000)].into();
+    world.state().chaos.fault_rates = [(Trouble::QuoteSecrets, 1000)].into();
     let run = world.run(&Set { data: 1, password: 1, script: Some(1), ..set }.apply());
     assert_stopped(&run, RunState::Failed, &["InvalidParameter", "Invalid values", "(secret)"]);
     assert_eq!(world.fired()["QuoteSecrets"], 1);
@@ -105,7 +105,7 @@ fn both_shapes_of_429_are_obeyed_on_every_kind_of_call() {
         in_both_kinds(1, |set| {
             let world =
                 passes(set, &[WRITES, reads(set)].concat(), &Fault::Throttle { shape, retry_after: 90 });
-            assert_eq!(world.stage().azure.weather().early_calls, 0);
+            assert_eq!(world.state().azure.fault_report().early_calls, 0);
         });
     }
 }
@@ -129,7 +129,7 @@ fn a_retry_after_of_twenty_minutes_survives_a_restart_and_is_no_failure() {
         assert_eq!(run.waiting_until.unwrap().duration_since(world.now()).as_mins(), 18);
         let run = world.finish(&asked);
         assert_eq!((run.state, run.instances.failed), (RunState::Succeeded, 0));
-        assert_eq!(world.stage().azure.weather().early_calls, 0);
+        assert_eq!(world.state().azure.fault_report().early_calls, 0);
     });
 }
 
@@ -148,7 +148,7 @@ fn quota_allocation_and_permission_failures_halt_with_the_cure_and_can_be_resume
                 world.arm_fault(call, 1, fault.clone());
                 let larger = Set { size: "Standard_D4s_v5", ..set.clone() };
                 assert_stopped(&world.run(&larger.apply()), RunState::Halted, &words);
-                assert_eq!(world.steer(set, "resume").state, RunState::Succeeded);
+                assert_eq!(world.control(set, "resume").state, RunState::Succeeded);
             });
         }
     }
@@ -160,7 +160,7 @@ fn a_create_that_finds_no_capacity_leaves_a_set_that_resume_fills() {
         let world = World::default();
         world.arm_fault(CallKind::PutSet, 1, Fault::AllocationFailed);
         assert_stopped(&world.run(&set.apply()), RunState::Halted, &["AllocationFailed"]);
-        assert_eq!((world.steer(set, "resume").state, world.ids(set).len()), (RunState::Succeeded, 2));
+        assert_eq!((world.control(set, "resume").state, world.ids(set).len()), (RunState::Succeeded, 2));
     });
 }
 

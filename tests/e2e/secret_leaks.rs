@@ -1,4 +1,4 @@
-//! Planted secrets reach Azure, and turn up nowhere else.
+//! Secrets do not leak: planted ones reach Azure, and turn up nowhere else.
 
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;

@@ -1,4 +1,4 @@
-//! Fixtures as in `formats`, of the workflows that are not a plain roll, stopped in each of their phases.
+//! Fixtures of the workflows other than a plain roll, each saved in every one of its phases.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use rollset_compute::RunState;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
 use serde_json::{Value, json};
 
-use crate::formats::{assert_all_opens_whole, crash_after, fixture};
+use super::{assert_all_opens_whole, crash_after, fixture};
 use crate::set::{self, Kind, Set};
-use crate::world::{Mishap, World};
+use crate::world::{WorkerFault, World};
 
 struct Stop {
     name: &'static str,
@@ -83,7 +83,7 @@ fn publish(world: &World) {
     world.publish(1, vec![Replica::ready("westeurope")], 1);
 }
 
-fn steer_campaign(world: &World, control: &str) {
+fn control_campaign(world: &World, control: &str) {
     world.send_text(&json!({ "action": control, "target": set::image_definition() }).to_string());
 }
 
@@ -92,7 +92,7 @@ fn interrupt_campaign(world: &World, set: &Set, control: &str) {
     follow(world, set);
     publish(world);
     world.until_sent(set, Action::Reimage, 1);
-    steer_campaign(world, control);
+    control_campaign(world, control);
     world.wait(Duration::from_secs(2));
 }
 
@@ -236,7 +236,7 @@ const SETS: [Stop; 12] = [
         r#""check_is_due":true"#,
         |world, set| {
             world.create(set);
-            world.stage().chaos.ambush = Some((Mishap::Crash, "commits: succeeded"));
+            world.state().chaos.fault_at_step = Some((WorkerFault::Crash, "commits: succeeded"));
             world.tick();
         },
         is_checked,
@@ -248,13 +248,13 @@ fn is_checked(world: &World, set: &Set) {
     assert!(world.drift(set).is_some_and(|drift| !drift.drifted));
 }
 
-const FLEETS: [Stop; 8] = [
+const CAMPAIGNS_AND_SCANS: [Stop; 8] = [
     stop(
         "patrol-due",
         r#""every":null,"next_at":""#,
         |world, set| {
             world.create(set);
-            world.stage().chaos.drops_wake_ups = true;
+            world.state().chaos.drops_wake_ups = true;
             world.tick();
         },
         is_checked,
@@ -264,7 +264,7 @@ const FLEETS: [Stop; 8] = [
         r#""cursor":"watched-"#,
         |world, set| {
             world.create(set);
-            world.crowd_register(set, 20);
+            world.pad_index(set, 20);
             world.tick();
         },
         is_checked,
@@ -274,7 +274,7 @@ const FLEETS: [Stop; 8] = [
         r#""look":{"#,
         |world, set| {
             follow(world, set);
-            world.stage().chaos.drops_wake_ups = true;
+            world.state().chaos.drops_wake_ups = true;
             publish(world);
         },
         |world, set| {
@@ -303,7 +303,7 @@ const FLEETS: [Stop; 8] = [
         |world, set| {
             campaign_ends(world, RunState::Paused);
             world.publish(1, vec![Replica::ready("westeurope")], 0);
-            steer_campaign(world, "resume");
+            control_campaign(world, "resume");
             campaign_succeeds(world, set);
         },
     ),
@@ -337,7 +337,7 @@ const FLEETS: [Stop; 8] = [
         |world, set| {
             // The later Azure knows nothing of the defect, so the version is good there.
             world.publish(1, vec![Replica::ready("westeurope")], 0);
-            steer_campaign(world, "resume");
+            control_campaign(world, "resume");
             campaign_succeeds(world, set);
         },
     ),
@@ -345,7 +345,7 @@ const FLEETS: [Stop; 8] = [
 
 #[test]
 fn a_run_stopped_in_any_phase_of_any_workflow_finishes() {
-    for Stop { name, holds, set, reach, finish } in SETS.into_iter().chain(FLEETS) {
+    for Stop { name, holds, set, reach, finish } in SETS.into_iter().chain(CAMPAIGNS_AND_SCANS) {
         println!("{name}");
         let set = set();
         let fixture = fixture(name, &set, reach);

@@ -3,6 +3,8 @@
 //! Each fixture is a store as it was in the middle of a run, with the writes that Azure had taken by then. They
 //! are never rewritten: `ROLLSET_BLESS=1` makes only those that are missing.
 
+mod phases;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::set::{self, Kind, Set};
-use crate::world::{Listener, Mishap, Snapshot, Stack, World};
+use crate::world::{NotifyEndpoint, Snapshot, TestTarget, WorkerFault, World};
 
 /// A run stopped in one phase, the control that it needs to go on, and the image and data that it ends on.
 struct Moment {
@@ -30,9 +32,9 @@ struct Moment {
 }
 
 pub fn crash_after(world: &World, step: &'static str, request: &Value) {
-    world.stage().chaos.ambush = Some((Mishap::Crash, step));
+    world.state().chaos.fault_at_step = Some((WorkerFault::Crash, step));
     world.send(request);
-    while world.stage().chaos.ambush.is_some() {
+    while world.state().chaos.fault_at_step.is_some() {
         world.wait(Duration::from_millis(100));
     }
 }
@@ -56,7 +58,7 @@ const MOMENTS: [Moment; 10] = [
         crash_after(world, "drains", &change(set, json!({ "drain": { "url": "https://hooks.test/drain" } })));
     }),
     moment("reimaging", |world, set| {
-        world.stage().hooks.listener = Listener::Down;
+        world.state().hooks.endpoint = NotifyEndpoint::Down;
         world.send(&change(set, json!({})));
         world.until_sent(set, Action::Reimage, 1);
         world.wait(Duration::from_secs(15));
@@ -72,7 +74,7 @@ const MOMENTS: [Moment; 10] = [
         ..moment("paused", |world, set| {
             world.send(&change(set, json!({})));
             world.until_sent(set, Action::ManualUpgrade, 1);
-            world.steer(set, "pause");
+            world.control(set, "pause");
         })
     },
     Moment {
@@ -119,7 +121,7 @@ impl Moment {
 }
 
 /// The fixture of this name. If it is to be made, `reach` brings a new world to its moment.
-pub fn fixture<S: Stack>(name: &str, set: &S, reach: impl FnOnce(&World, &S)) -> Snapshot {
+pub fn fixture<S: TestTarget>(name: &str, set: &S, reach: impl FnOnce(&World, &S)) -> Snapshot {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/v1-{name}.json"));
     if !path.exists() && std::env::var("ROLLSET_BLESS").is_ok_and(|bless| bless == "1") {
         let world = World::new(set.setup());
@@ -182,8 +184,9 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
 
         let world = World::restore(&fixture, &set);
         world.settle();
-        let run =
-            moment.control.map_or_else(|| world.current(&set).unwrap(), |control| world.steer(&set, control));
+        let run = moment
+            .control
+            .map_or_else(|| world.current(&set).unwrap(), |control| world.control(&set, control));
         assert_eq!(
             run.state,
             if moment.image == 0 { RunState::RolledBack } else { RunState::Succeeded },
@@ -218,11 +221,11 @@ fn a_newer_checkpoint_is_left_untouched() {
     newer.checkpoint["version"] = json!(newer.checkpoint["version"].as_u64().unwrap() + 1);
 
     let world = World::restore(&newer, &set);
-    let (before, calls) = (world.snapshot(&set), world.stage().azure.calls().len());
+    let (before, calls) = (world.snapshot(&set), world.state().azure.calls().len());
     world.send(&set.ask("delete"));
     world.wait(Duration::from_mins(10));
     let after = world.snapshot(&set);
     assert_eq!((after.checkpoint, after.items), (before.checkpoint, before.items));
-    assert_eq!(world.stage().azure.calls().len(), calls);
+    assert_eq!(world.state().azure.calls().len(), calls);
     assert!(world.trace().iter().any(|line| line.contains("use a newer rollset")));
 }

@@ -1,0 +1,5 @@
+//! Helpers for the simulation's tests, which the benchmarks use too.
+
+pub mod bench;
+pub mod seeds;
+pub mod set;
