@@ -144,7 +144,7 @@ impl Azure for Arm {
         let mut url = match kind {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
             // A Flexible set lists only its instances' names, so they are listed as ordinary VMs:
-            // https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-orchestration-modes.md
+            // https://github.com/MicrosoftDocs/azure-compute-docs/blob/0c6223e948/articles/virtual-machine-scale-sets/orchestration-modes-api-comparison.md
             Orchestration::Flexible => {
                 let mut url = self.compute_url(&group_path(id), &["virtualMachines"]);
                 url.query_pairs_mut()

@@ -17,7 +17,7 @@ const SLOW_PERCENT: u64 = 50;
 const RESERVE_PERCENT: u64 = 25;
 
 /// The size of each bucket that rollset uses, since the headers give only what is left:
-/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/compute-throttling-limits.md>
+/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/554276c659/articles/virtual-machines/compute-throttling-limits.md>
 const COMPUTE_BUCKETS: [(&str, u64); 8] = [
     ("GetVMScaleSetResource", 36),
     ("GetVMScaleSetSubscriptionMaximum", 2400),

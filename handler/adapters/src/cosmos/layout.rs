@@ -49,11 +49,11 @@ pub(super) struct Document {
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     due: Option<i64>,
     /// Seconds until Cosmos DB deletes the document. It is omitted when unset, because `null` is refused:
-    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/nosql/time-to-live.md>
+    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/0b40411371/articles/cosmos-db/nosql/time-to-live.md>
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     ttl: Option<u64>,
     /// The JSON as text, because Cosmos DB keeps numbers as doubles and would round an integer past 2^53:
-    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/concepts-limits.md>
+    /// <https://github.com/MicrosoftDocs/azure-databases-docs/blob/08884cb622/articles/cosmos-db/concepts-limits.md>
     pub(super) body: String,
     /// The compressed content, which replaces `body` when present.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -205,7 +205,7 @@ impl CosmosStore {
             self.charge(&response.diagnostics());
             let response = response.into_model().map_err(|_| incomplete_reply())?;
             // A failed batch is still a successful request, so the operations' own statuses decide:
-            // https://github.com/MicrosoftDocs/azure-databases-docs/blob/main/articles/cosmos-db/nosql/transactional-batch.md
+            // https://github.com/MicrosoftDocs/azure-databases-docs/blob/0a0b54d219/articles/cosmos-db/nosql/transactional-batch.md
             let results = response.results();
             let failures = results.iter().filter(|result| !result.is_success());
             if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {

@@ -169,7 +169,7 @@ impl legacy::HttpClient for EntraTransport {
 
 /// Rewrites the SDK's `BrokerProperties` header as Service Bus documents it: the date ends in `GMT` and not
 /// `+0000`, and all is printable ASCII:
-/// <https://github.com/MicrosoftDocs/azure-docs/blob/main/articles/service-bus-messaging/service-bus-rest-message-properties.md>
+/// <https://github.com/MicrosoftDocs/azure-docs/blob/3e7d329190/articles/service-bus-messaging/service-bus-rest-message-properties.md>
 fn fix_properties(header: &str) -> serde_json::Result<String> {
     let mut properties: Value = serde_json::from_str(header)?;
     if let Some(Value::String(date)) = properties.get_mut("ScheduledEnqueueTimeUtc") {
