@@ -14,10 +14,10 @@ use crate::error::explain;
 /// A hook that needs longer answers 202, and is asked again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A step waits for this, and the run has better things to do.
+/// Kept short, because a step waits for the notification to be sent.
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The drain hooks that requests name, and the one listener that the operator has set up.
+/// Calls the drain webhooks that requests name, and the operator's notification webhook.
 #[derive(Debug)]
 pub struct HttpWebhooks {
     listener: Option<Url>,
@@ -25,9 +25,9 @@ pub struct HttpWebhooks {
 }
 
 impl HttpWebhooks {
-    /// `listener` hears of every change of state.
-    pub fn new(listener: Option<Url>) -> Self {
-        Self { listener, http: LazyHttp::new(DRAIN_TIMEOUT) }
+    /// `notify_url` is sent every change of a run's state.
+    pub fn new(notify_url: Option<Url>) -> Self {
+        Self { listener: notify_url, http: LazyHttp::new(DRAIN_TIMEOUT) }
     }
 
     /// An error never holds the URL, whose query is often the hook's key, nor anything that the hook said.

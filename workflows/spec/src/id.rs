@@ -8,44 +8,59 @@ use std::str::FromStr;
 use crate::problem::ParseError;
 use crate::text::serde_as_string;
 
-const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
-/// A group is no resource to Azure, so it has a provider of rollset's own.
-const GROUPS: &str = "Rollset/virtualMachineGroups";
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    ScaleSet,
+    Group,
+}
 
-/// A scale set's ARM id. A group of plain VMs goes wherever a set does, under an id of the same form.
+impl Kind {
+    /// The provider and type in the id. A group is not an Azure resource, so its provider is made up.
+    fn path(self) -> &'static str {
+        match self {
+            Self::ScaleSet => "Microsoft.Compute/virtualMachineScaleSets",
+            Self::Group => "Rollset/virtualMachineGroups",
+        }
+    }
+}
+
+/// A scale set's ARM id, or an id of the same form for a group of plain VMs.
 ///
-/// Azure ignores case in ids and often returns the group in capitals, so comparisons ignore it too, while
-/// `Display` keeps the spelling given. Every segment obeys Azure's name rules, so none can alter a URL.
+/// Every segment obeys Azure's name rules, so none can alter a URL. `Display` keeps the given spelling, but
+/// comparisons ignore case, because Compute often returns the resource group in capitals:
+/// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
 #[derive(Clone)]
 pub struct ScaleSetId {
     text: String,
+    kind: Kind,
     subscription: String,
     resource_group: String,
     name: String,
 }
 
 impl ScaleSetId {
-    /// The id with these parts.
+    /// The id of the scale set with this name.
     pub fn new(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(SCALE_SETS, subscription, resource_group, name)
+        Self::within(Kind::ScaleSet, subscription, resource_group, name)
     }
 
     /// The id of the group that has this `vm_hostname`.
     pub fn of_group(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(GROUPS, subscription, resource_group, name)
+        Self::within(Kind::Group, subscription, resource_group, name)
     }
 
-    fn within(kind: &str, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
+    fn within(kind: Kind, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
+        let kind = kind.path();
         format!("/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{name}")
             .parse()
     }
 
-    /// Whether it names a group of plain VMs.
+    /// Whether the id names a group of plain VMs.
     pub fn is_group(&self) -> bool {
-        self.text.split('/').nth(6).is_some_and(|provider| provider.eq_ignore_ascii_case("Rollset"))
+        self.kind == Kind::Group
     }
 
-    /// What to call it in a sentence.
+    /// "scale set" or "group", for messages.
     pub fn noun(&self) -> &'static str {
         if self.is_group() { "group" } else { "scale set" }
     }
@@ -114,15 +129,16 @@ impl FromStr for ScaleSetId {
             return Err(SHAPE);
         };
         let fixed = [subscriptions, groups, providers, provider, kind].join("/");
-        let is = |kind| fixed.eq_ignore_ascii_case(&format!("subscriptions/resourceGroups/providers/{kind}"));
-        if !is(GROUPS) && !is(SCALE_SETS) {
-            return Err(SHAPE);
-        }
+        let expected = |kind: &Kind| format!("subscriptions/resourceGroups/providers/{}", kind.path());
+        let kind =
+            [Kind::ScaleSet, Kind::Group].iter().find(|kind| fixed.eq_ignore_ascii_case(&expected(kind)));
+        let &kind = kind.ok_or(SHAPE)?;
         check_subscription(subscription)?;
         check_resource_group(group)?;
         check_name(name)?;
         Ok(Self {
             text: text.to_owned(),
+            kind,
             subscription: subscription.to_owned(),
             resource_group: group.to_owned(),
             name: name.to_owned(),

@@ -1,5 +1,5 @@
-//! Pacing by Azure's own counters. Every worker sees the same counters, so they share the allowance with no
-//! word between them, and leave a reserve for the subscription's other users.
+//! Slows polling as ARM's rate-limit headers run low. Every worker sees the same headers, so workers share the
+//! limit without coordination, and leave a reserve for the subscription's other users.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -10,13 +10,14 @@ use super::transport::Reply;
 
 /// The poll intervals to wait once only the reserve is left. By default that is the minute in which Compute's
 /// buckets are refilled.
-const MOST: u32 = 6;
+const MAX_POLLS: u32 = 6;
 
-/// Slowing starts at the first share of a bucket, and is at its most at the second.
-const EASY_PERCENT: u64 = 50;
+/// Polling slows once a bucket is down to the first percentage, and is slowest at the second.
+const SLOW_PERCENT: u64 = 50;
 const RESERVE_PERCENT: u64 = 25;
 
-/// The published size of each bucket that rollset draws on. Azure's headers give only what is left.
+/// The size of each bucket that rollset uses, since the headers give only what is left:
+/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/554276c659/articles/virtual-machines/compute-throttling-limits.md>
 const COMPUTE_BUCKETS: [(&str, u64); 8] = [
     ("GetVMScaleSetResource", 36),
     ("GetVMScaleSetSubscriptionMaximum", 2400),
@@ -62,7 +63,7 @@ impl Gauge {
     }
 }
 
-/// Policies that are not listed are passed over: `VmssQueuedVMOperations;0` is no allowance at all.
+/// Unknown policies are ignored, because some are not budgets: successful calls show `VmssQueuedVMOperations;0`.
 fn of_compute(header: &str) -> u32 {
     let policy = |entry: &str| {
         let (name, left) = entry.trim().strip_prefix("Microsoft.Compute/")?.split_once(';')?;
@@ -73,9 +74,9 @@ fn of_compute(header: &str) -> u32 {
 }
 
 fn pressure(left: u64, size: u64) -> u32 {
-    let short_by = EASY_PERCENT.saturating_sub(left.saturating_mul(100) / size);
-    u32::try_from((short_by * u64::from(MOST)).div_ceil(EASY_PERCENT - RESERVE_PERCENT))
-        .map_or(MOST, |polls| polls.min(MOST))
+    let short_by = SLOW_PERCENT.saturating_sub(left.saturating_mul(100) / size);
+    u32::try_from((short_by * u64::from(MAX_POLLS)).div_ceil(SLOW_PERCENT - RESERVE_PERCENT))
+        .map_or(MAX_POLLS, |polls| polls.min(MAX_POLLS))
 }
 
 #[cfg(test)]
@@ -91,6 +92,9 @@ mod tests {
     fn the_emptiest_known_bucket_counts_and_the_queue_length_does_not() {
         let full = "Microsoft.Compute/VMScaleSetActionsSubscriptionMaximum;1499,Microsoft.Compute/VmssQueuedVMOperations;0";
         assert_eq!(of_compute(full), 0);
-        assert_eq!(of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")), MOST);
+        assert_eq!(
+            of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")),
+            MAX_POLLS
+        );
     }
 }

@@ -22,7 +22,8 @@ use crate::{Endpoint, Tokens};
 
 const PUBLIC_SCOPE: &str = "https://management.azure.com/.default";
 
-/// Microsoft's own example asks for 20 minutes. Much more than that is a mistake, and would park a run.
+/// Caps `Retry-After`, so that a wrong value cannot park a run. Real ones reach 20 minutes:
+/// <https://docs.microsoft.com/en-us/troubleshoot/azure/virtual-machines/troubleshooting-throttling-errors>
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(2);
 
 pub(super) struct Transport {
@@ -34,7 +35,7 @@ pub(super) struct Transport {
 
 pub(super) struct Call<'a> {
     request: Request,
-    /// Every write has one.
+    /// The permit that a write needs. A read has none.
     pub permit: Option<Permit<'a>>,
 }
 
@@ -46,18 +47,18 @@ impl<'a> Call<'a> {
     pub fn write(method: Method, url: Url, permit: Permit<'a>) -> Self {
         let mut request = Request::new(url, method);
         if method == Method::Post {
-            // Without a length, a POST with no body is answered 411.
+            // Azure answers 411 to a POST with no length: https://github.com/hashicorp/go-azure-sdk/pull/425
             request.insert_header("content-length", "0");
         }
         Self { request, permit: Some(permit) }
     }
 
-    /// Fails where the resource exists already.
+    /// A PUT that fails if the resource already exists.
     pub fn create(url: Url, body: &Value, permit: Permit<'a>) -> Self {
         Self::write(Method::Put, url, permit).body(body).header("if-none-match", Some("*"))
     }
 
-    /// Fails where the resource has changed since it had `etag`.
+    /// A write that fails if the resource no longer has `etag`.
     pub fn update(url: Url, update: &Update, etag: Option<&str>, permit: Permit<'a>) -> Self {
         let (method, body) = match update {
             Update::Put(body) => (Method::Put, body),
@@ -85,7 +86,7 @@ impl<'a> Call<'a> {
 pub(super) struct Reply {
     pub status: u16,
     headers: Headers,
-    /// `Null` if it is empty or is not JSON.
+    /// The body, or `Null` if it is empty or is not JSON.
     pub body: Value,
 }
 
@@ -98,7 +99,7 @@ impl Reply {
         self.headers.get_optional_str(&HeaderName::from_static(name)).filter(|value| !value.is_empty())
     }
 
-    /// Seconds, or a date, which is measured from the reply's own so that our clock does not come into it.
+    /// `Retry-After`, in seconds or as a date. A date is measured from the reply's `Date`, to avoid clock skew.
     pub fn retry_after(&self) -> Option<Duration> {
         let value = self.header("retry-after")?.trim();
         let date = |text| DateTimeParser::new().parse_timestamp(text).ok();
@@ -113,7 +114,7 @@ impl Reply {
         if self.body.is_object() {
             Ok(self.body)
         } else {
-            Err(failure::garbled("a reply is not a JSON object"))
+            Err(failure::malformed("a reply is not a JSON object"))
         }
     }
 }
@@ -136,7 +137,7 @@ impl Transport {
     }
 
     /// A URL that came in a reply may be sent a token only if it leads back to the endpoint.
-    pub fn vet(&self, link: &str) -> Result<Url, ArmError> {
+    pub fn trusted_url(&self, link: &str) -> Result<Url, ArmError> {
         self.endpoint.url().join(link).ok().filter(|url| self.endpoint.same_origin(url)).ok_or_else(|| {
             let message =
                 format!("a reply links to somewhere other than {}, which gets no token", self.endpoint);
@@ -145,24 +146,27 @@ impl Transport {
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
-        let wire = Wire { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
-        let response =
-            self.tokens.send(&wire, &self.scope, call.request).await.map_err(|error| wire.failure(&error))?;
+        let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
+        let response = self
+            .tokens
+            .send(&checked, &self.scope, call.request)
+            .await
+            .map_err(|error| checked.failure(&error))?;
         let (status, headers, body) = response.deconstruct();
-        let body = body.collect().await.map_err(|error| wire.failure(&error))?;
+        let body = body.collect().await.map_err(|error| checked.failure(&error))?;
         Ok(Reply { status: status.into(), headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
 }
 
-/// The last stop before the network, after the token has been fetched.
-struct Wire<'a> {
+/// Checks the permit after the token has been fetched, just before sending, and notes whether the call was sent.
+struct PermitCheck<'a> {
     http: &'a dyn HttpClient,
     permit: Option<Permit<'a>>,
     /// Whether Azure may have acted on the request.
     sent: AtomicBool,
 }
 
-impl Wire<'_> {
+impl PermitCheck<'_> {
     fn failure(&self, error: &azure_core::Error) -> ArmError {
         let (class, code) = if self.sent.load(Ordering::Relaxed) {
             (if self.permit.is_some() { ErrorClass::OutcomeUnknown } else { ErrorClass::Retry }, "NoReply")
@@ -171,7 +175,7 @@ impl Wire<'_> {
         } else {
             (ErrorClass::Permanent, "NoCredential")
         };
-        // A polling URL runs to kilobytes, and its query is signed.
+        // Queries are cut from the message, because a polling URL's query is signed and runs to kilobytes.
         let words: Vec<_> =
             explain(error).split(' ').map(|word| word.split('?').next().unwrap_or(word).to_owned()).collect();
         ArmError::new(class, code, words.join(" "))
@@ -179,7 +183,7 @@ impl Wire<'_> {
 }
 
 #[async_trait]
-impl HttpClient for Wire<'_> {
+impl HttpClient for PermitCheck<'_> {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         if self.permit.is_some_and(|permit| !permit.holds()) {
             return Err(azure_core::Error::with_message(
@@ -206,8 +210,8 @@ fn count(method: Method, status: Option<u16>) {
     }
 }
 
-impl fmt::Debug for Wire<'_> {
+impl fmt::Debug for PermitCheck<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wire").finish_non_exhaustive()
+        f.debug_struct("PermitCheck").finish_non_exhaustive()
     }
 }

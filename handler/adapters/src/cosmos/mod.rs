@@ -32,13 +32,13 @@ use crate::{Endpoint, Tokens, document};
 /// The status of a batch's operations that failed only because another did.
 const FAILED_DEPENDENCY: u16 = 424;
 
-/// How often a load may find that the base was replaced between its two reads.
+/// How many times a load is tried, if the base is replaced between its two reads.
 const MAX_LOADS: usize = 5;
 
 /// How many packed checkpoints a listing of them all reads at a time.
-const LOADS_AT_ONCE: usize = 16;
+const CONCURRENT_LOADS: usize = 16;
 
-/// One worker's opening of the container `targets`, partitioned by `/target`, in the database `rollset`.
+/// One worker's connection to the container `targets`, partitioned by `/target`, in the database `rollset`.
 ///
 /// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
 /// has no other region). The process's environment must hold `COSMOS_DISABLE_IMDS`, the only way to keep
@@ -74,7 +74,7 @@ impl CosmosStore {
         }
     }
 
-    /// Has the last word on how the client is built, to add a diagnostics handler or to inject faults.
+    /// Adjusts the SDK client before it is built, to add a diagnostics handler or to inject faults.
     #[must_use]
     pub fn with_client(
         mut self,
@@ -84,8 +84,8 @@ impl CosmosStore {
         self
     }
 
-    /// Has Cosmos DB delete each item written from now on once the time that `lifetime` gives it has passed.
-    /// A checkpoint never expires, and nor does anything unless the container has time to live turned on.
+    /// Gives each item written from now on the time to live that `lifetime` returns. A checkpoint never expires,
+    /// and no item does unless the container has time to live turned on.
     #[must_use]
     pub fn with_lifetimes(
         mut self,
@@ -113,7 +113,7 @@ impl CosmosStore {
         }
     }
 
-    /// Charges for a failure, and says what it means.
+    /// Adds a failed request's charge to the total, and classifies the failure.
     fn failed(&self, error: CosmosError) -> Failure {
         if let Some(diagnostics) = error.diagnostics() {
             self.charge(&diagnostics);
@@ -126,7 +126,7 @@ impl CosmosStore {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        // The client's futures are tens of kilobytes each, so they are kept off the stack.
+        // The SDK's futures are tens of kilobytes each, so they are kept off the stack.
         let attempt = || async {
             let connect = || async { Box::pin(self.connector.connect()).await.map(Connected) };
             let Connected(container) = self.container.get_or_try_init(connect).await?;
@@ -134,18 +134,18 @@ impl CosmosStore {
         };
         match attempt().await {
             Err(Failure::Unauthorised) => self.connector.forget_token(),
-            settled => return settled,
+            outcome => return outcome,
         }
         attempt().await
     }
 
-    fn settle(&self, outcome: Result<ItemResponse, CosmosError>) -> Result<ItemResponse, Failure> {
+    fn charged(&self, outcome: Result<ItemResponse, CosmosError>) -> Result<ItemResponse, Failure> {
         outcome.inspect(|response| self.charge(&response.diagnostics())).map_err(|error| self.failed(error))
     }
 
     async fn read(&self, target: &Target, id: &str) -> Result<Option<(Etag, Document)>, StoreError> {
         let read = self.run(|container| async move {
-            let response = self.settle(container.read_item(key(target), id, None).await)?;
+            let response = self.charged(container.read_item(key(target), id, None).await)?;
             Ok((etag_of(&response)?, response.into_model::<Document>()?))
         });
         match read.await {
@@ -155,11 +155,11 @@ impl CosmosStore {
         }
     }
 
-    /// `None` if its base has been replaced since it was read.
+    /// The checkpoint's body. `None` if its base has been replaced since the checkpoint was read.
     async fn unpack(&self, etag: &Etag, checkpoint: Document) -> Result<Option<Value>, StoreError> {
         let Document { target, body, packed, .. } = checkpoint;
         let Some(patch) = packed else {
-            self.bases.note(&target, etag, None);
+            self.bases.remember(&target, etag, None);
             return document::parse(&body).map(Some);
         };
         let base = if let Some(known) = self.bases.named(&target, &patch.base) {
@@ -170,14 +170,15 @@ impl CosmosStore {
             found.into_base()?
         };
         let text = patch.applied_to(&base)?;
-        self.bases.note(&target, etag, Some(base));
+        self.bases.remember(&target, etag, Some(base));
         document::parse(&text).map(Some)
     }
 
     /// Writes one document, which costs less than a batch of one.
     async fn write(&self, document: &Document, replaces: Option<&Etag>) -> Result<Etag, Failure> {
         self.run(|container| async move {
-            let (key, id) = (key(&document.target), &document.id);
+            let key = key(&document.target);
+            let id = &document.id;
             let outcome = match replaces {
                 None => container.create_item(key, id, document, None).await,
                 Some(etag) => {
@@ -185,7 +186,7 @@ impl CosmosStore {
                     container.replace_item(key, id, document, Some(options)).await
                 }
             };
-            etag_of(&self.settle(outcome)?)
+            etag_of(&self.charged(outcome)?)
         })
         .await
     }
@@ -203,11 +204,13 @@ impl CosmosStore {
             let response = outcome.map_err(|error| self.failed(error))?;
             self.charge(&response.diagnostics());
             let response = response.into_model().map_err(|_| incomplete_reply())?;
-            // A failed batch is still a successful request. Only its operations tell.
+            // A failed batch is still a successful request, so the operations' own statuses decide:
+            // https://github.com/MicrosoftDocs/azure-databases-docs/blob/0a0b54d219/articles/cosmos-db/nosql/transactional-batch.md
             let results = response.results();
             let failures = results.iter().filter(|result| !result.is_success());
             if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {
-                let (status, sub_status) = (culprit.status_code(), culprit.substatus_code().unwrap_or(0));
+                let status = culprit.status_code();
+                let sub_status = culprit.substatus_code().unwrap_or(0);
                 return Err(Failure::from_status(
                     status,
                     sub_status,
@@ -215,8 +218,13 @@ impl CosmosStore {
                 ));
             }
             let operations = 1 + usize::from(base.is_some()) + commit.items.len();
-            let first = results.first().filter(|_| results.len() == operations);
-            first.and_then(|result| Some(Etag(result.etag()?.to_owned()))).ok_or_else(incomplete_reply)
+            if results.len() != operations {
+                return Err(incomplete_reply());
+            }
+            results
+                .first()
+                .and_then(|result| Some(Etag(result.etag()?.to_owned())))
+                .ok_or_else(incomplete_reply)
         })
         .await
     }
@@ -261,8 +269,9 @@ impl Store for CosmosStore {
 
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         document::check(&commit.items)?;
-        let form = Form::of(commit, self.bases.beneath(commit));
-        let (checkpoint, base) = (Document::checkpoint(commit, &form), Document::base(commit, &form));
+        let form = Form::of(commit, self.bases.of_replaced(commit));
+        let checkpoint = Document::checkpoint(commit, &form);
+        let base = Document::base(commit, &form);
         let outcome = if commit.items.is_empty() && base.is_none() {
             self.write(&checkpoint, commit.replaces.as_ref()).await
         } else {
@@ -272,7 +281,7 @@ impl Store for CosmosStore {
             Err(Failure::Absent) if commit.replaces.is_some() => return Err(StoreError::Conflict),
             other => other?,
         };
-        self.bases.note(&commit.target, &etag, form.into_base());
+        self.bases.remember(&commit.target, &etag, form.into_base());
         Ok(etag)
     }
 
@@ -319,7 +328,7 @@ impl Store for CosmosStore {
             };
             Ok(body.map(|body| (row.target, body)))
         };
-        let opened = stream::iter(rows).map(open).buffered(LOADS_AT_ONCE);
+        let opened = stream::iter(rows).map(open).buffered(CONCURRENT_LOADS);
         opened
             .filter_map(|row: Result<_, StoreError>| std::future::ready(row.transpose()))
             .try_collect()
@@ -337,13 +346,13 @@ impl Store for CosmosStore {
         &self.worker
     }
 
-    /// From here, a worker on another machine looks the same dead as slow.
+    /// Always false, because a dead worker on another machine cannot be told from a slow one.
     fn is_gone(&self, _: &WorkerId) -> bool {
         false
     }
 }
 
-/// The checkpoint first, then its base and its items.
+/// The batch that writes the checkpoint first, then its base and its items.
 fn batch(
     commit: &Commit,
     checkpoint: &Document,
@@ -377,7 +386,7 @@ fn etag_of(response: &ItemResponse) -> Result<Etag, Failure> {
     response.headers().etag().map(|etag| Etag(etag.to_string())).ok_or_else(incomplete_reply)
 }
 
-/// Not a refusal, because the write may have landed.
+/// An incomplete reply is `Unavailable` and not `Refused`, because the write may have landed.
 fn incomplete_reply() -> Failure {
     StoreError::Unavailable("Cosmos DB sent an incomplete reply".to_owned()).into()
 }

@@ -1,4 +1,5 @@
-//! Sending to Service Bus. Receiving, of all but dead letters, is the Functions host's job.
+//! Sends messages to Service Bus. The Functions host receives them, and its output binding cannot set a message id
+//! or a delay: <https://github.com/Azure/azure-sdk-for-net/issues/21884>
 
 mod dead_letters;
 
@@ -26,7 +27,8 @@ const STEPS: &str = "steps";
 const DEPLOYMENTS: &str = "deployments";
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The Standard tier's limit. The broker's own answer to a longer message is that of a full queue.
+/// The Standard tier's limit. It is checked here because Service Bus answers 403 both to a longer message and when
+/// the queue is full: <https://learn.microsoft.com/en-us/rest/api/servicebus/send-message-to-queue>
 const MAX_BODY_BYTES: usize = 256 * 1024;
 /// The broker's limit, in UTF-16 units as .NET counts characters.
 const MAX_ID_LENGTH: usize = 128;
@@ -55,7 +57,8 @@ impl ServiceBus {
         body: &str,
         not_before: Option<OffsetDateTime>,
     ) -> Result<(), QueueError> {
-        let (id_length, size) = (id.encode_utf16().count(), body.len());
+        let id_length = id.encode_utf16().count();
+        let size = body.len();
         if !(1..=MAX_ID_LENGTH).contains(&id_length) {
             let reason =
                 format!("the message id has {id_length} characters, and must have 1 to {MAX_ID_LENGTH}");
@@ -76,7 +79,7 @@ impl ServiceBus {
             custom_properties: None,
         };
         let sent = async {
-            // The transport replaces the host and the signature that the client makes of these.
+            // The transport replaces the host and the signature that the SDK builds from these placeholders.
             let client = QueueClient::new(self.transport.clone(), "unused", queue, "unused", "unused")?;
             client.send_message(body, Some(options)).await
         };
@@ -135,7 +138,7 @@ impl EntraTransport {
         for (name, value) in original.headers().iter() {
             let value = match name.as_str() {
                 "authorization" => continue,
-                "brokerproperties" => mend_properties(value.as_str())?,
+                "brokerproperties" => fix_properties(value.as_str())?,
                 _ => value.as_str().to_owned(),
             };
             request.insert_header(name.as_str().to_owned(), value);
@@ -164,9 +167,10 @@ impl legacy::HttpClient for EntraTransport {
     }
 }
 
-/// Rewrites the client's `BrokerProperties` header as the broker documents it: the date ends in `GMT` where
-/// the client writes `+0000`, and all is printable ASCII, which alone is safe in a header.
-fn mend_properties(header: &str) -> serde_json::Result<String> {
+/// Rewrites the SDK's `BrokerProperties` header as Service Bus documents it: the date ends in `GMT` and not
+/// `+0000`, and all is printable ASCII:
+/// <https://github.com/MicrosoftDocs/azure-docs/blob/3e7d329190/articles/service-bus-messaging/service-bus-rest-message-properties.md>
+fn fix_properties(header: &str) -> serde_json::Result<String> {
     let mut properties: Value = serde_json::from_str(header)?;
     if let Some(Value::String(date)) = properties.get_mut("ScheduledEnqueueTimeUtc") {
         *date = date.replace("+0000", "GMT");

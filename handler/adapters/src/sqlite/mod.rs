@@ -1,6 +1,6 @@
 //! The embedded store: one SQLite file, shared by every rollset process on the machine.
 
-mod lane;
+mod group_commit;
 mod schema;
 mod workers;
 
@@ -13,17 +13,17 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::lane::Lane;
-use self::workers::{Presence, Turn};
-use crate::{SetupError, document, private};
+use self::group_commit::GroupCommit;
+use self::workers::{OpenLock, WorkerLock};
+use crate::{SetupError, document, private_files};
 
-/// One worker's opening of the embedded store. Dropping it is that worker's end.
+/// One worker's connection to the embedded store. Once it is dropped, the worker counts as gone.
 #[derive(Debug)]
 pub struct SqliteStore {
-    // Two, so that reads go on while a write waits for the disk or for another process.
-    reader: Lane,
-    writer: Lane,
-    presence: Presence,
+    // Reads have their own connection, so they go on while a write waits for the disk or another process.
+    reader: GroupCommit,
+    writer: GroupCommit,
+    worker_lock: WorkerLock,
 }
 
 impl SqliteStore {
@@ -32,12 +32,12 @@ impl SqliteStore {
     /// The folder must be on a local disk, since WAL mode shares memory between the processes.
     pub fn open(dir: &Path) -> Result<Self, SetupError> {
         let dir = &std::path::absolute(dir).map_err(SetupError::file("find", dir))?;
-        private::create_dir(dir)?;
-        let turn = Turn::wait(dir)?;
+        private_files::create_dir(dir)?;
+        let lock = OpenLock::wait(dir)?;
         Ok(Self {
-            writer: Lane::new(schema::connect(dir, &turn)?, TransactionBehavior::Immediate),
-            reader: Lane::new(schema::connect(dir, &turn)?, TransactionBehavior::Deferred),
-            presence: Presence::announce(dir, &turn)?,
+            writer: GroupCommit::new(schema::connect(dir, &lock)?, TransactionBehavior::Immediate),
+            reader: GroupCommit::new(schema::connect(dir, &lock)?, TransactionBehavior::Deferred),
+            worker_lock: WorkerLock::acquire(dir, &lock)?,
         })
     }
 }
@@ -62,13 +62,16 @@ impl Store for SqliteStore {
 
     async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
         document::check(std::slice::from_ref(item))?;
-        let (target, id, body) = (target.clone(), item.id.clone(), item.body.to_string());
+        let target = target.clone();
+        let id = item.id.clone();
+        let body = item.body.to_string();
         let added = self.writer.run(move |db| add_item(db, &target, &id, &body)).await?;
         added.then_some(()).ok_or(StoreError::Conflict)
     }
 
     async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
-        let (target, id) = (target.clone(), id.to_owned());
+        let target = target.clone();
+        let id = id.to_owned();
         let read = move |db: &Connection| {
             let mut select = db.prepare_cached("SELECT body FROM items WHERE target = ?1 AND id = ?2")?;
             select.query_row([target.as_str(), &id], |row| row.get::<_, String>(0)).optional()
@@ -77,8 +80,10 @@ impl Store for SqliteStore {
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
-        // A range can use an index and, unlike LIKE, has no wildcards and minds case.
-        let (target, from, to) = (target.cloned(), prefix.to_owned(), format!("{prefix}{}", char::MAX));
+        // A range can use an index and, unlike LIKE, has no wildcards and is case-sensitive.
+        let target = target.cloned();
+        let from = prefix.to_owned();
+        let to = format!("{prefix}{}", char::MAX);
         let read = move |db: &Connection| match target {
             Some(target) => db
                 .prepare_cached(
@@ -102,8 +107,10 @@ impl Store for SqliteStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let (target, from, to, after) =
-            (target.clone(), prefix.to_owned(), format!("{prefix}{}", char::MAX), after.to_owned());
+        let target = target.clone();
+        let from = prefix.to_owned();
+        let to = format!("{prefix}{}", char::MAX);
+        let after = after.to_owned();
         let read = move |db: &Connection| {
             db.prepare_cached("SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5")?
                 .query_map((target.as_str(), from, to, after, i64::try_from(limit).unwrap_or(i64::MAX)), pair)?
@@ -124,7 +131,7 @@ impl Store for SqliteStore {
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
-        // Left to itself, the planner reads every row to save sorting the few that are due.
+        // Without `INDEXED BY`, the planner reads every row to avoid sorting the few that are due.
         let sql =
             "SELECT target FROM checkpoints INDEXED BY checkpoints_by_due WHERE due <= ?1 ORDER BY target";
         let target = |row: &Row<'_>| row.get::<_, String>(0).map(Target::new);
@@ -134,15 +141,15 @@ impl Store for SqliteStore {
     }
 
     fn worker(&self) -> &WorkerId {
-        self.presence.id()
+        self.worker_lock.id()
     }
 
     fn is_gone(&self, worker: &WorkerId) -> bool {
-        self.presence.is_gone(worker)
+        self.worker_lock.is_gone(worker)
     }
 }
 
-/// A commit as text. It is made by the caller, since every write waits for the writer's one thread.
+/// A serialised commit. The caller serialises it, because all writes share the writer's one thread.
 struct Rows {
     target: Target,
     replaces: Option<Etag>,
@@ -164,7 +171,7 @@ impl Rows {
         }
     }
 
-    /// Writes all of them and returns the new etag, or none of them: the transaction is shared with others.
+    /// Writes every row and returns the new etag, or writes none. Other commits share the transaction.
     fn write(self, db: &Connection) -> rusqlite::Result<Option<Etag>> {
         // One statement is all or nothing by itself.
         if self.items.is_empty() {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::workers::Turn;
-use crate::{SetupError, private};
+use super::workers::OpenLock;
+use crate::{SetupError, private_files};
 
 const VERSION: i64 = 1;
 
@@ -38,14 +38,14 @@ const LOG_PAGES: u32 = 8000;
 
 /// Opens a connection, creating the database if need be.
 ///
-/// It needs the turn because SQLite fails at once, whatever the busy timeout, when two connections both
-/// switch a new file to WAL.
-pub(super) fn connect(dir: &Path, _turn: &Turn) -> Result<Connection, SetupError> {
+/// The caller must hold the [`OpenLock`], because SQLite fails at once, whatever the busy timeout, when two
+/// connections both switch a new file to WAL.
+pub(super) fn connect(dir: &Path, _open: &OpenLock) -> Result<Connection, SetupError> {
     let path = dir.join("rollset.db");
     // SQLite would make the file readable by all, and gives its journals the same mode. A file that exists
     // must not be opened here: closing it would drop every lock that SQLite holds on it in this process.
-    match private::file().create_new(true).open(&path) {
-        Ok(_) => private::sync_dir(dir)?,
+    match private_files::file().create_new(true).open(&path) {
+        Ok(_) => private_files::sync_dir(dir)?,
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         Err(error) => return Err(SetupError::file("create", &path)(error)),
     }
@@ -63,7 +63,7 @@ pub(super) fn connect(dir: &Path, _turn: &Turn) -> Result<Connection, SetupError
 
 fn prepare(connection: &mut Connection, version: i64) -> rusqlite::Result<()> {
     connection.pragma_update(None, "journal_mode", "WAL")?;
-    // With less, a power cut could forget the intent behind a call that Azure has already received.
+    // Below FULL, a power cut could lose the intent behind a call that Azure has already received.
     connection.pragma_update(None, "synchronous", "FULL")?;
     // On macOS a plain sync stops at the drive's cache.
     connection.pragma_update(None, "fullfsync", true)?;

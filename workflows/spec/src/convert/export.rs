@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Converted, Found, HIDDEN, tidy};
+use super::{Converted, HIDDEN, SourceSet, tidy};
 use crate::catalog::{self, meta, os, spot, storage, upgrades};
 use crate::field::{Field, ResourceType, Tracking, Via};
 use crate::{Live, Orchestration, ScaleSetId, UpgradeMode, json, write};
@@ -28,7 +28,7 @@ pub(super) fn found(
     name: Option<&str>,
     resource_group: Option<&str>,
     id: Option<&str>,
-) -> Found {
+) -> SourceSet {
     let live = Live::new(body);
     let mut body = live.body().clone();
     let windows = match os::SYSTEM.get(&body) {
@@ -42,10 +42,10 @@ pub(super) fn found(
         Orchestration::Uniform => ResourceType::Linux,
     };
     let mut warnings = Vec::new();
-    unnamed(catalog::arm_fields(), &body, kind, &mut warnings);
+    warn_of_unsupported(catalog::arm_fields(), &body, kind, &mut warnings);
 
     match live.upgrade_mode() {
-        // Azure keeps, and even makes up, policies that the mode has no use for.
+        // Azure returns upgrade policies even in Manual mode, where a request may not set them.
         UpgradeMode::Manual => {
             json::remove(&mut body, upgrades::ROLLING_POLICY);
             if kind != ResourceType::Legacy {
@@ -70,11 +70,14 @@ pub(super) fn found(
     }
     meta::NAME.set(&mut body, &name.into());
     meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
-    Found { warnings, ..Found::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id) }
+    SourceSet {
+        warnings,
+        ..SourceSet::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id)
+    }
 }
 
-/// Only the legacy type has unmanaged disks, can leave a disk's caching or an eviction policy unsaid, can name
-/// a vault for no certificate, or can put a key anywhere but in a user's home.
+/// Only the legacy type can express unmanaged disks, a missing caching or eviction policy, a vault with no
+/// certificate, or an SSH key outside a user's home.
 fn needs_legacy_type(body: &Value) -> bool {
     let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
     let mut disks = json::items(body, storage::DATA_DISKS.path).iter();
@@ -88,21 +91,20 @@ fn needs_legacy_type(body: &Value) -> bool {
         || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())
 }
 
-/// Warns of settings that some type has an argument for, but not this one.
-fn unnamed<'a>(
+/// Warns of each setting that another resource type has an argument for, but `kind` does not.
+fn warn_of_unsupported<'a>(
     fields: impl IntoIterator<Item = &'a Field>,
     scope: &Value,
     kind: ResourceType,
     warnings: &mut Vec<String>,
 ) {
-    for field in fields
-        .into_iter()
-        .filter(|field| !matches!(field.tracking, Tracking::ResourceKey | Tracking::Computed))
+    for field in
+        fields.into_iter().filter(|field| !matches!(field.tracking, Tracking::Nested | Tracking::Computed))
     {
         let is_set = field.get(scope).is_some_and(|value| !field.is_unset_value(&value));
         if field.spellings(kind).next().is_some() {
             for item in json::items(scope, field.path) {
-                unnamed(field.item_fields(), item, kind, warnings);
+                warn_of_unsupported(field.item_fields(), item, kind, warnings);
             }
         } else if is_set && field.default_in(kind).is_none() {
             let name = field.common_name();

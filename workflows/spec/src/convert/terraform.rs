@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Found, HIDDEN, UNKNOWN, flatmap};
+use super::{HIDDEN, SourceSet, UNKNOWN, flatmap};
 use crate::field::ResourceType;
 use crate::json;
 
@@ -12,8 +12,8 @@ pub const NEEDS_EVALUATION: &str = "is Terraform source, which only Terraform ca
     `terraform plan -out=tfplan && terraform show -json tfplan > plan.json` and convert plan.json, \
     or for sets that exist, `terraform show -json > state.json`";
 
-/// What some version of the provider fills in itself when it is left out. A plan marks these as unknown in
-/// the same way as a value that waits for another resource.
+/// Arguments that some version of the provider computes when they are left out. A plan marks them as unknown, just
+/// as it marks a value that depends on another resource.
 const COMPUTED: &[&str] = &[
     "action",
     "automatic_instance_repair",
@@ -51,8 +51,8 @@ const COMPUTED: &[&str] = &[
 /// More blocks of one kind than Azure allows, so that matching values to them stays linear.
 const MAX_BLOCKS: usize = 256;
 
-/// A module's path and a provider's subscription are written once and copied for each resource, so a longer
-/// text than any real one is passed over.
+/// The longest module path or subscription id that is read. Each is copied for every resource, so an unbounded one
+/// would multiply the input's size.
 const MAX_SHARED_TEXT: usize = 1024;
 
 pub fn opens_hcl_block(line: &str) -> bool {
@@ -64,7 +64,7 @@ pub fn opens_hcl_block(line: &str) -> bool {
 }
 
 /// `None` if `source` is not Terraform's.
-pub fn find(source: &Value) -> Option<Vec<Found>> {
+pub fn find(source: &Value) -> Option<Vec<SourceSet>> {
     let mut found = Vec::new();
     if source.get("resource_changes").is_some() {
         in_plan(source, &mut found);
@@ -83,15 +83,16 @@ pub fn find(source: &Value) -> Option<Vec<Found>> {
 
 /// The type of a resource that is a scale set, and not just a data source that reads one.
 fn scale_set_type(resource: &Value) -> Option<ResourceType> {
-    Some(ResourceType::named(resource["type"].as_str()?)?.0).filter(|_| resource["mode"] != "data")
+    let (kind, _) = ResourceType::named(resource["type"].as_str()?)?;
+    if resource["mode"] == "data" { None } else { Some(kind) }
 }
 
-fn existing(kind: ResourceType, arguments: Value) -> Found {
+fn existing(kind: ResourceType, arguments: Value) -> SourceSet {
     let id = json::text(&arguments, "id").map(str::to_owned);
-    Found::new(kind, arguments, id.as_deref())
+    SourceSet::new(kind, arguments, id.as_deref())
 }
 
-fn in_module(module: &Value, found: &mut Vec<Found>) {
+fn in_module(module: &Value, found: &mut Vec<SourceSet>) {
     for resource in json::items(module, "resources").iter().filter(|r| r.get("deposed_key").is_none()) {
         if let Some(kind) = scale_set_type(resource) {
             let mut arguments = resource["values"].clone();
@@ -104,7 +105,7 @@ fn in_module(module: &Value, found: &mut Vec<Found>) {
     }
 }
 
-fn in_state_file(state: &Value, found: &mut Vec<Found>) {
+fn in_state_file(state: &Value, found: &mut Vec<SourceSet>) {
     for resource in json::items(state, "resources") {
         let Some(kind) = scale_set_type(resource) else { continue };
         for instance in json::items(resource, "instances").iter().filter(|i| i.get("deposed").is_none()) {
@@ -126,24 +127,25 @@ fn in_state_file(state: &Value, found: &mut Vec<Found>) {
     }
 }
 
-/// The state of Terraform 0.11 and before.
-fn in_flat_state_file(state: &Value, found: &mut Vec<Found>) {
+/// Reads the state format of Terraform 0.11 and earlier.
+fn in_flat_state_file(state: &Value, found: &mut Vec<SourceSet>) {
     let resources =
         json::items(state, "modules").iter().filter_map(|module| module["resources"].as_object()).flatten();
     for (_, resource) in resources.filter(|(address, _)| !address.starts_with("data.")) {
         if let Some(kind) = scale_set_type(resource) {
             let primary = &resource["primary"];
-            found.push(Found::new(kind, flatmap::expand(&primary["attributes"]), primary["id"].as_str()));
+            found.push(SourceSet::new(kind, flatmap::expand(&primary["attributes"]), primary["id"].as_str()));
         }
     }
 }
 
-fn in_plan(plan: &Value, found: &mut Vec<Found>) {
+fn in_plan(plan: &Value, found: &mut Vec<SourceSet>) {
     let mut configured = HashMap::new();
     index_configuration(&plan["configuration"]["root_module"], "", &mut configured);
-    for resource in json::items(plan, "resource_changes") {
+    for resource in json::items(plan, "resource_changes").iter().filter(|r| r["change"]["after"].is_object())
+    {
         let change = &resource["change"];
-        let Some(kind) = scale_set_type(resource).filter(|_| change["after"].is_object()) else { continue };
+        let Some(kind) = scale_set_type(resource) else { continue };
         let address = without_instance_keys(resource["address"].as_str().unwrap_or_default());
         let configuration = configured.get(&address).copied().unwrap_or(&Value::Null);
 
@@ -155,7 +157,7 @@ fn in_plan(plan: &Value, found: &mut Vec<Found>) {
         let subscription = json::text(provider, "expressions.subscription_id.constant_value")
             .filter(|text| text.len() <= MAX_SHARED_TEXT)
             .map(str::to_owned);
-        found.push(Found { subscription, ..existing(kind, arguments) });
+        found.push(SourceSet { subscription, ..existing(kind, arguments) });
     }
 }
 
@@ -175,7 +177,9 @@ fn index_configuration<'a>(module: &'a Value, prefix: &str, index: &mut HashMap<
 
 /// `module.a["x"].set.b[0]` is an instance of `module.a.set.b`.
 fn without_instance_keys(address: &str) -> String {
-    let (mut in_key, mut in_quotes, mut escaped) = (false, false, false);
+    let mut in_key = false;
+    let mut in_quotes = false;
+    let mut escaped = false;
     let outside_keys = |&c: &char| {
         let was_in_key = in_key;
         match c {
@@ -190,8 +194,8 @@ fn without_instance_keys(address: &str) -> String {
     address.chars().filter(outside_keys).collect()
 }
 
-/// Only texts are hidden: those that are marked, or whose map or list is. Terraform marks a whole set of blocks
-/// when one argument in it is sensitive, and such arguments are hidden in any case.
+/// Hides each string that is marked sensitive, or whose map or list is. A marked block is not hidden whole, because
+/// Terraform marks a whole set of blocks when one argument in it is sensitive.
 fn mark_sensitive(value: &mut Value, marks: &Value) {
     let mark = |inner: &mut Value, own: &Value| {
         let inherits = marks == true && inner.is_string();
@@ -207,8 +211,8 @@ fn mark_sensitive(value: &mut Value, marks: &Value) {
     }
 }
 
-/// Marks what the plan does not know, but for what nobody set. `blocks` are those in the configuration that
-/// `value` may have come from; the configuration leaves dynamic blocks out.
+/// Marks the values that the plan does not know, except computed arguments that the user left out. `blocks` are the
+/// configured blocks that `value` may have come from, which exclude dynamic blocks.
 fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
     match (value, marks) {
         (value, Value::Bool(true)) => *value = UNKNOWN.into(),

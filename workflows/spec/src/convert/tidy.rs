@@ -10,7 +10,7 @@ use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
 use crate::json;
 use crate::read::REFERENCES;
-use crate::text::abridged;
+use crate::text::truncated;
 
 /// The names of the environment variables handed out so far, since no two values may share one.
 #[derive(Default)]
@@ -36,14 +36,15 @@ impl Variables {
     }
 }
 
-/// Terraform's names, no blanks, defaults or outputs, and a reference for each secret or unknown value.
+/// Rewrites `arguments` under Terraform's names, without blanks, defaults or outputs. Each secret or unknown value
+/// becomes `{ env: NAME }`.
 pub fn spec(
     kind: ResourceType,
     arguments: &Value,
     variables: &mut Variables,
     warnings: &mut Vec<String>,
 ) -> Value {
-    let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| abridged(name, 64));
+    let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| truncated(name, 64));
     let mut tidy = Tidy { kind, set_name: name.unwrap_or_default(), variables, warnings };
     tidy.block(catalog::arguments(kind), arguments, "").into()
 }
@@ -65,22 +66,20 @@ impl Tidy<'_> {
         for (key, value) in recorded.as_object().into_iter().flatten() {
             match block.find(key, Dialect::Pulumi) {
                 Some(entry) => members.push((entry, value)),
-                // Pulumi's bookkeeping.
+                // Keys that start with `__` are Pulumi's own bookkeeping.
                 None if key.starts_with("__") || json::is_blank(value) => {}
                 None => self
                     .warnings
-                    .push(format!("{prefix}{}: rollset has no such argument; left out", abridged(key, 64))),
+                    .push(format!("{prefix}{}: rollset has no such argument; left out", truncated(key, 64))),
             }
         }
         members.sort_by_key(|(entry, _)| (entry.is_alias, entry.name));
         let mut tidied = Map::new();
         let mut written = HashSet::new();
         for (entry, value) in members {
-            // While an argument had two names, the state held its value under both.
+            // Provider versions that had two names for an argument stored its value under both.
             let repeats = entry.field().is_some_and(|field| written.contains(field.path));
-            if let Some(value) =
-                (!repeats).then(|| self.entry(entry, value, &format!("{prefix}{}", entry.name))).flatten()
-            {
+            if !repeats && let Some(value) = self.entry(entry, value, &format!("{prefix}{}", entry.name)) {
                 written.extend(entry.field().map(|field| field.path));
                 tidied.insert(entry.name.to_owned(), value);
             }
@@ -111,7 +110,7 @@ impl Tidy<'_> {
                     self.warnings.push(format!("{path}: Azure takes one, so only the first is kept"));
                 }
                 let tidied = self.block(block, items.first()?, &format!("{path}."));
-                // The legacy type's defaults are not Azure's, so even an empty block of its says something.
+                // The legacy type's defaults differ from Azure's, so even an empty block sets values.
                 let has_defaults = || {
                     block.entries.iter().filter_map(Entry::field).any(|f| f.default_in(self.kind).is_some())
                 };
@@ -138,7 +137,7 @@ impl Tidy<'_> {
                 let tags = tags
                     .iter()
                     .filter(|(key, value)| !key.eq_ignore_ascii_case(crate::OWNER_TAG) && !value.is_null());
-                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", abridged(key, 64)))))
+                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", truncated(key, 64)))))
                     .collect()
             }
             (Kind::Tags, _) => self.gap(path),
@@ -162,7 +161,7 @@ impl Tidy<'_> {
         match value.as_str() {
             Some(UNKNOWN) => self.variable(path, "unknown in the source"),
             Some(HIDDEN) => self.variable(path, "a secret"),
-            // Text keeps a number's spelling, on which JSON and YAML differ. A numeric field turns it back.
+            // JSON and YAML spell floats differently, so keep the text. A numeric field parses it again.
             _ if value.is_f64() => value.to_string().into(),
             _ => value.clone(),
         }
@@ -174,7 +173,7 @@ impl Tidy<'_> {
         json!({ "env": name })
     }
 
-    /// An unknown block. The stand-in does not read, so the request cannot be applied without it by mistake.
+    /// The placeholder for an unknown block. It fails validation, so the request cannot be applied by mistake.
     fn gap(&mut self, path: &str) -> Value {
         self.warnings.push(format!(
             "{path}: unknown in the source; write it in, or convert a state with secrets shown"

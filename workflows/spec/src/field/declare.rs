@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Kind, Literal, Role, Spelling, Tracking, Types, Verdict, Via, Wire, resource_type};
+use super::{Effect, Field, Kind, Literal, Role, Spelling, Tracking, Types, Via, Wire, resource_type};
 use crate::Disruption;
 
 impl Field {
@@ -16,7 +16,7 @@ impl Field {
             role: Role::Member,
             tracking: Tracking::Owned,
             disruption: Disruption::Update,
-            judge: None,
+            classify: None,
             required: resource_type::NONE,
             block_required: resource_type::NONE,
             ordered: resource_type::NONE,
@@ -39,7 +39,7 @@ impl Field {
     }
 
     pub const fn named_via(self, types: Types, name: &'static str, via: Via) -> Self {
-        self.spelt(Spelling { types, name, via, is_alias: false })
+        self.with_spelling(Spelling { types, name, via, is_alias: false })
     }
 
     pub const fn alias(self, types: Types, name: &'static str) -> Self {
@@ -47,15 +47,15 @@ impl Field {
     }
 
     pub const fn alias_via(self, types: Types, name: &'static str, via: Via) -> Self {
-        self.spelt(Spelling { types, name, via, is_alias: true })
+        self.with_spelling(Spelling { types, name, via, is_alias: true })
     }
 
-    /// What a plan calls a field that no argument sets directly.
+    /// Names a field in plans, where no argument sets it directly.
     pub const fn shown_as(self, name: &'static str) -> Self {
         self.named(resource_type::NONE, name)
     }
 
-    const fn spelt(mut self, spelling: Spelling) -> Self {
+    const fn with_spelling(mut self, spelling: Spelling) -> Self {
         let mut free = 0;
         while self.spellings[free].is_some() {
             free += 1;
@@ -72,13 +72,13 @@ impl Field {
         self.always_sent()
     }
 
-    /// What Azure means by leaving it out, and so what resets it.
+    /// The value that Azure assumes when the field is absent. Writing it resets the field.
     pub const fn unset_means(mut self, value: Literal) -> Self {
         self.unset = Some(value);
         self
     }
 
-    /// Sent even when it only restates what Azure would assume.
+    /// Sends the field even when its value is the one that Azure would assume.
     pub const fn always_sent(mut self) -> Self {
         self.always_sent = true;
         self
@@ -130,7 +130,7 @@ impl Field {
     }
 
     /// A change touches no instance.
-    pub const fn harmless(mut self) -> Self {
+    pub const fn no_impact(mut self) -> Self {
         self.disruption = Disruption::None;
         self
     }
@@ -147,15 +147,15 @@ impl Field {
         self
     }
 
-    /// Azure cannot change it in place.
+    /// A change replaces the resource, because Azure cannot make it in place.
     pub const fn replaces(mut self) -> Self {
         self.disruption = Disruption::Replace;
         self
     }
 
-    /// `judge` sees the old and new values as they are [compared](Self::comparable), and `null` for none.
-    pub const fn judged_by(mut self, judge: fn(&Value, &Value) -> Verdict) -> Self {
-        self.judge = Some(judge);
+    /// `classify` gets the old and new values in [comparable](Self::comparable) form, with `null` for none.
+    pub const fn classify(mut self, classify: fn(&Value, &Value) -> Effect) -> Self {
+        self.classify = Some(classify);
         self
     }
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::problem::ParseError;
 
 /// A VM's name has at most 64 characters, of which `-vmWindows-199` takes 14.
-pub fn check_stem(text: &str) -> Result<(), ParseError> {
+pub fn check_hostname(text: &str) -> Result<(), ParseError> {
     let valid = text.len() <= 50
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -27,12 +27,13 @@ pub fn check_disk_suffix(text: &str) -> Result<(), ParseError> {
 
 pub fn check_port(text: &str) -> Result<(), ParseError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let [first, last] = [first, last].map(|port| port.parse::<u16>().ok().filter(|_| !port.starts_with('+')));
-    let valid = text == "*" || first.zip(last).is_some_and(|(first, last)| first <= last);
+    let [first, last] = [first, last].map(|port| port.parse::<u16>().ok());
+    let valid = text == "*" || (!text.contains('+') && first.is_some() && first <= last);
     ParseError::unless(valid, "must be a port such as 22, a range such as 8000-8080, or `*`")
 }
 
-/// Azure takes no service tag, such as `Internet`, in a list of sources.
+/// Azure refuses a service tag, such as `Internet`, in a list of sources:
+/// <https://github.com/ansible-collections/azure/pull/640>
 pub fn check_prefix(text: &str) -> Result<(), ParseError> {
     ParseError::unless(range_of(text).is_some(), "must be an IP address or a range, such as 203.0.113.0/24")
 }

@@ -1,12 +1,12 @@
 //! A group of plain VMs: the resources that its inputs stand for, and how each differs from what Azure has.
 //!
-//! A [`DesiredResources`] holds one [`Resource`] for each. Every resource is a [`Model`](crate::Model) with a catalog
-//! of its own, so it is compared by the same three-way merge as a scale set. What Azure has is the [`Inventory`].
+//! [`DesiredResources`] holds the [`Resource`]s. Each is a [`Model`](crate::Model) with its own list of fields, so
+//! it is compared by the same three-way merge as a scale set. The [`Inventory`] is what Azure has.
 
-mod blueprint;
+mod carried_over;
+mod desired;
 mod fields;
 pub mod formats;
-mod heirloom;
 pub mod images;
 mod inventory;
 mod names;
@@ -15,8 +15,8 @@ mod resource;
 mod security;
 mod summary;
 
-pub use blueprint::DesiredResources;
-pub use heirloom::{CarriedOver, keep_attachments};
+pub use carried_over::{CarriedOver, keep_attachments};
+pub use desired::DesiredResources;
 pub use inventory::Inventory;
 pub use names::{ResourceKey, ResourceKind};
 pub use resource::{Diff, Resource};

@@ -1,4 +1,4 @@
-//! What a group's resources are called, which is how they are found again.
+//! The names of a group's resources. rollset stores no list of them, and finds them by these names.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -28,7 +28,7 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    /// Each kind comes after those that it can refer to.
+    /// Every kind, each after the kinds that it can refer to.
     pub const ALL: [Self; 7] = [
         Self::AvailabilitySet,
         Self::SecurityGroup,
@@ -52,7 +52,7 @@ impl ResourceKind {
         }
     }
 
-    /// What a plan calls it.
+    /// The kind's name in a plan.
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::AvailabilitySet => "availability_set",
@@ -69,14 +69,14 @@ impl ResourceKind {
 /// One resource in a group's resource group. Comparisons ignore case, as Azure does.
 #[derive(Clone, Debug)]
 pub struct ResourceKey {
-    /// What it is.
+    /// The resource's type.
     pub kind: ResourceKind,
-    /// What it is called.
+    /// The resource's name in its resource group.
     pub name: String,
 }
 
 impl ResourceKey {
-    /// The part of this kind and name.
+    /// The key with this kind and name.
     pub fn new(kind: ResourceKind, name: impl Into<String>) -> Self {
         Self { kind, name: name.into() }
     }
@@ -107,7 +107,7 @@ impl ResourceKey {
         Self::new(ResourceKind::SecurityGroup, format!("{}-nsg", group.name()))
     }
 
-    /// Its number, if it is one of the group's VMs, NICs or public IPs.
+    /// The number in the resource's name, if it is one of the group's VMs, NICs or public IPs.
     pub fn number_in(&self, group: &ScaleSetId) -> Option<u32> {
         let number = self.name.rsplit_once('-')?.1.parse().ok()?;
         let [linux, windows] = [false, true].map(|is_windows| Self::vm(group, is_windows, number));
@@ -117,7 +117,8 @@ impl ResourceKey {
     }
 
     pub(super) fn is_disk_of(&self, group: &ScaleSetId) -> bool {
-        let (name, host) = (self.name.to_ascii_lowercase(), group.name().to_ascii_lowercase());
+        let name = self.name.to_ascii_lowercase();
+        let host = group.name().to_ascii_lowercase();
         let is_number = |text: &str| text.parse::<u32>().is_ok();
         let after = |stem: String| name.strip_prefix(&stem);
         let of_system = after(format!("osdisk-{host}-")).or_else(|| after(format!("{host}-osdisk-")));
@@ -127,9 +128,10 @@ impl ResourceKey {
                 || of_data.and_then(|rest| rest.split_once('-')).is_some_and(|(number, _)| is_number(number)))
     }
 
-    /// Its ARM id.
+    /// The resource's ARM id.
     pub fn id_in(&self, group: &ScaleSetId) -> String {
-        let (subscription, resource_group) = (group.subscription(), group.resource_group());
+        let subscription = group.subscription();
+        let resource_group = group.resource_group();
         let kind = self.kind.arm_type().join("/");
         format!(
             "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{}",
@@ -141,8 +143,7 @@ impl ResourceKey {
 /// Shorter names first, so that 9 comes before 10.
 impl Ord for ResourceKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        let [ours, theirs] =
-            [self, other].map(|part| part.name.bytes().map(|byte| byte.to_ascii_lowercase()));
+        let [ours, theirs] = [self, other].map(|key| key.name.bytes().map(|byte| byte.to_ascii_lowercase()));
         (self.kind, self.name.len()).cmp(&(other.kind, other.name.len())).then_with(|| ours.cmp(theirs))
     }
 }
@@ -161,7 +162,7 @@ impl PartialEq for ResourceKey {
 
 impl Eq for ResourceKey {}
 
-/// As `virtualMachines/web-vmLinux-0`, which is also how it is stored.
+/// Formats as `virtualMachines/web-vmLinux-0`, which is also the stored form.
 impl fmt::Display for ResourceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.arm_type()[1], self.name)
@@ -172,10 +173,10 @@ impl FromStr for ResourceKey {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let part = text.split_once('/').and_then(|(word, name)| {
+        let key = text.split_once('/').and_then(|(word, name)| {
             Some(Self::new(ResourceKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word)?, name))
         });
-        part.ok_or(ParseError("not a resource of a group"))
+        key.ok_or(ParseError("not a resource of a group"))
     }
 }
 

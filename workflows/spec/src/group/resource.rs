@@ -1,4 +1,4 @@
-//! One resource of a group: how it differs from what Azure has, and the writes that mend that.
+//! One resource of a group: how it differs from what Azure has, and the writes that bring it up to date.
 
 use std::collections::BTreeSet;
 
@@ -14,34 +14,34 @@ use crate::plan::update::without_read_only;
 use crate::secret::SecretKind;
 use crate::{Change, Disruption, Live, Model, Slot, Update, json};
 
-/// What is wanted of one resource. `S` stands for a secret, as in [`Model`].
+/// The desired state of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
-    /// Which it is.
+    /// The resource's kind and name.
     pub part: ResourceKey,
-    /// The number of the VM that it is, or whose service a change to it disturbs.
+    /// The number of the VM that a change to this resource disrupts, if any.
     pub machine: Option<u32>,
-    /// What must be in order before it is written.
+    /// The resources that must be up to date before this one is written.
     pub needs: Vec<ResourceKey>,
-    /// It comes and goes with its VM, and so has no owner of its own.
+    /// Whether this is an OS disk, which is created with its VM and so has no owner tag.
     pub is_os_disk: bool,
     pub(super) model: Model<S>,
 }
 
 /// How a resource differs from what is wanted.
 pub struct Diff {
-    /// Field by field. *Replace* means that the VM is.
+    /// The changed fields. A disruption of *replace* means that the VM is replaced.
     pub changes: Vec<Change>,
-    /// What the reader should know.
+    /// Warnings to show with the plan.
     pub notes: Vec<String>,
     /// Changes that cannot be made, each with its field and cure.
     pub refusals: Vec<String>,
     /// Whether Azure takes the change only while the VM is deallocated.
     pub needs_stop: bool,
-    /// The write of the tags alone, if they differ. It disturbs nothing.
+    /// The write that changes only the tags, if they differ. It disrupts nothing.
     pub tags: Option<Update>,
-    /// Whether anything else differs.
+    /// Whether anything other than the tags differs.
     pub goes_beyond_tags: bool,
-    /// The write of all that can change in place. With nothing to change, it has Azure try a failed one again.
+    /// The write that makes every in-place change. With no changes, it makes Azure retry a failed resource.
     pub write: Update,
 }
 
@@ -53,31 +53,36 @@ impl Diff {
 }
 
 impl<S> Resource<S> {
-    /// Compares it with `live`. `previous` is as in [`plan`](crate::plan()), and `made_from` the model whose
-    /// secrets a VM was made with, if that is known.
+    /// Compares the resource with `live`. `previous` is as in [`plan`](crate::plan()), and `made_from` is the model
+    /// whose secrets a VM was created with, if that is known.
     pub fn diff(&self, previous: &[&Self], made_from: Option<&Model<S>>, live: &Live, owner: &str) -> Diff
     where
         S: Clone + PartialEq,
     {
         let kind = self.part.kind;
-        let (mut wanted, mut notes) = (self.model.clone(), Vec::new());
-        let [asked, has] = [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
-        if let Some((asked, has)) = asked.zip(has).filter(|(asked, has)| asked < has) {
-            // Refusing would also stand in the way of rolling back a run that grew it.
-            notes
-                .push(format!("Azure cannot shrink a disk, so one of {has} GB stays so, and not {asked} GB"));
+        let mut wanted = self.model.clone();
+        let mut notes = Vec::new();
+        let [wanted_gb, live_gb] =
+            [&wanted.body, live.body()].map(|body| fields::DISK_SIZE.get(body)?.as_u64());
+        if let Some((wanted_gb, live_gb)) =
+            wanted_gb.zip(live_gb).filter(|(wanted_gb, live_gb)| wanted_gb < live_gb)
+        {
+            // This is only a note, because a refusal would block the rollback of a run that grew the disk.
+            notes.push(format!(
+                "Azure cannot shrink a disk, so one of {live_gb} GB stays so, and not {wanted_gb} GB"
+            ));
             json::remove(&mut wanted.body, fields::DISK_SIZE.path);
         }
         let differs = |slot: &Slot, _: &str| {
             made_from.is_some_and(|model| model.secrets.get(slot) != self.model.secrets.get(slot))
         };
         let mut found = writable(kind, live);
-        security::respell(&mut found, &wanted.body);
+        security::normalize(&mut found, &wanted.body);
         let merged = merge::merge(fields::of(kind), &models(previous), &wanted, &found, &differs);
         let Merged { mut body, touched, changes, mut refusals, .. } = merged;
         notes.extend(merged.notes);
-        refusals.extend(security::clash(&body));
-        give_each_disk_a_lun(&mut body);
+        refusals.extend(security::priority_conflict(&body));
+        assign_luns(&mut body);
 
         let retags =
             !self.is_os_disk && (live.owner() != Some(owner) || touched.iter().any(|it| is_tags(it)));
@@ -100,7 +105,7 @@ impl<S> Resource<S> {
                 }
                 Update::Patch(patch)
             }
-            // The network provider's PATCH takes only tags, and no PATCH can take away a VM's identity or disk.
+            // The network provider's PATCH takes only tags, and no PATCH can remove a VM's identity or disk.
             ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic | ResourceKind::Vm => {
                 Update::Put(body)
             }
@@ -116,29 +121,28 @@ impl<S> Resource<S> {
         }
     }
 
-    /// Why Azure would not create it, if that is known beforehand.
+    /// Why Azure would refuse to create the resource, if that is known beforehand.
     pub fn refusal_to_create(&self) -> Option<String> {
         let is = |field: &Field, word: &str| field.get(&self.model.body).is_some_and(|value| value == word);
-        (self.part.kind == ResourceKind::PublicIp
-            && (is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic")))
-        .then(|| {
-            "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
-                 allocation_method, which keeps the addresses that exist as they are"
-                .to_owned()
-        })
+        let is_basic = is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic");
+        let refusal = "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
+                 allocation_method, which keeps the addresses that exist as they are";
+        (self.part.kind == ResourceKind::PublicIp && is_basic).then(|| refusal.to_owned())
     }
 
-    /// If it is a public IP whose DNS label `other` has now: the write that makes `other` give that up.
+    /// If `other` holds the DNS label that this public IP wants, the write that removes it from `other`.
     pub fn claim_label_of(&self, other: &Live) -> Option<Update> {
-        let (wanted, held) = (fields::DNS_LABEL.get(&self.model.body)?, fields::DNS_LABEL.get(other.body())?);
-        fields::DNS_LABEL.same(&wanted, &held).then(|| {
-            let mut body = writable(ResourceKind::PublicIp, other);
-            json::remove(&mut body, "properties.dnsSettings");
-            Update::Put(body)
-        })
+        let wanted = fields::DNS_LABEL.get(&self.model.body)?;
+        let held = fields::DNS_LABEL.get(other.body())?;
+        if !fields::DNS_LABEL.same(&wanted, &held) {
+            return None;
+        }
+        let mut body = writable(ResourceKind::PublicIp, other);
+        json::remove(&mut body, "properties.dnsSettings");
+        Some(Update::Put(body))
     }
 
-    /// What a new VM's OS disk is to be called, unless that name is taken.
+    /// The name for a new VM's OS disk, unless that name is taken.
     pub fn os_disk_name(&self) -> Option<&str> {
         json::text(&self.model.body, fields::OS_DISK_NAME)
     }
@@ -150,8 +154,8 @@ impl<S> Resource<S> {
     fn creation(&self, show: impl Fn(SecretKind, &S) -> Value) -> Value {
         let mut body = self.model.body.clone();
         if self.part.kind == ResourceKind::PublicIp {
-            for (field, usual) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
-                let value = field.get(&body).unwrap_or_else(|| usual.into());
+            for (field, default) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
+                let value = field.get(&body).unwrap_or_else(|| default.into());
                 field.set(&mut body, &value);
             }
         }
@@ -161,20 +165,20 @@ impl<S> Resource<S> {
 }
 
 impl Resource<SecretString> {
-    /// The body of the PUT that creates it, marked with the owner tag. The rest concerns only a VM.
+    /// The body of the PUT that creates the resource, with the owner tag. Only a VM uses the other arguments.
     pub fn create_body<D: Clone>(
         &self,
         owner: &str,
         os_disk: Option<&str>,
-        heirloom: Option<&CarriedOver>,
+        carried_over: Option<&CarriedOver>,
         previous: &[&Resource<D>],
     ) -> Value {
         let mut body = self.creation(SecretKind::to_arm);
         if let Some(name) = os_disk {
             json::set(&mut body, fields::OS_DISK_NAME, name.into());
         }
-        if let Some(heirloom) = heirloom {
-            heirloom.hand_on(&models(previous), &self.model, &mut body);
+        if let Some(carried_over) = carried_over {
+            carried_over.apply_to(&models(previous), &self.model, &mut body);
         }
         set_owner(&mut body, Some(owner));
         json::canonical(body)
@@ -189,7 +193,7 @@ fn is_tags(field: &Field) -> bool {
     field.path == TAGS.path
 }
 
-/// A GET's body, less what only Azure may write.
+/// A GET's body, without its read-only fields.
 pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     let mut body = without_read_only(live.body().clone());
     for path in fields::read_only(kind).iter().chain(&["properties.resourceGuid"]) {
@@ -205,15 +209,15 @@ pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     body
 }
 
-/// New disks come last. One whose LUN an attached disk holds takes the lowest that is free.
-pub(super) fn give_each_disk_a_lun(vm: &mut Value) {
+/// Gives a disk whose LUN is taken the lowest free one. New disks come last, so attached disks keep theirs.
+pub(super) fn assign_luns(vm: &mut Value) {
     let disks = json::items_mut(vm, fields::DATA_DISKS.path);
-    let mut asked: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();
+    let mut used: BTreeSet<u64> = disks.iter().filter_map(|disk| disk["lun"].as_u64()).collect();
     let mut taken = BTreeSet::new();
     for disk in disks {
         if !disk["lun"].as_u64().is_some_and(|lun| taken.insert(lun)) {
-            let free = (0..=asked.len() as u64).find(|lun| !asked.contains(lun)).unwrap_or_default();
-            asked.insert(free);
+            let free = (0..=used.len() as u64).find(|lun| !used.contains(lun)).unwrap_or_default();
+            used.insert(free);
             json::set(disk, "lun", free.into());
         }
     }

@@ -1,11 +1,11 @@
-//! A group's plan, which says once what holds for many of its resources.
+//! Builds a group's plan, in which a change to many resources is one row.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::{DesiredResources, ResourceKey, ResourceKind};
 use crate::catalog::group as input;
 use crate::plan::merge;
-use crate::text::abridged;
+use crate::text::truncated;
 use crate::{Change, Disruption, Plan, PlanKind, ScaleSetId};
 
 /// Gathers what is to happen to each resource.
@@ -19,7 +19,7 @@ pub struct PlanSummary {
 }
 
 impl PlanSummary {
-    /// With nothing in it yet.
+    /// An empty summary for the group `id`.
     pub fn new(id: &ScaleSetId) -> Self {
         Self {
             id: id.clone(),
@@ -30,31 +30,31 @@ impl PlanSummary {
         }
     }
 
-    /// The resource is to be created.
-    pub fn create(&mut self, part: &ResourceKey, machine: Option<u32>) {
+    /// Records that a resource will be created.
+    pub fn create(&mut self, key: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
             old: None,
-            new: Some(part.name.clone()),
+            new: Some(key.name.clone()),
             disruption: Disruption::None,
         };
-        self.change(part, machine, &change);
+        self.change(key, machine, &change);
     }
 
-    /// The resource is to be deleted.
-    pub fn delete(&mut self, part: &ResourceKey, machine: Option<u32>) {
+    /// Records that a resource will be deleted.
+    pub fn delete(&mut self, key: &ResourceKey, machine: Option<u32>) {
         let change = Change {
             field: String::new(),
-            old: Some(part.name.clone()),
+            old: Some(key.name.clone()),
             new: None,
             disruption: Disruption::None,
         };
-        self.change(part, machine, &change);
+        self.change(key, machine, &change);
     }
 
-    /// One of the resource's fields is to change.
-    pub fn change(&mut self, part: &ResourceKey, machine: Option<u32>, change: &Change) {
-        let number = machine.or_else(|| part.number_in(&self.id));
+    /// Records that a field of a resource will change.
+    pub fn change(&mut self, key: &ResourceKey, machine: Option<u32>, change: &Change) {
+        let number = machine.or_else(|| key.number_in(&self.id));
         let general = |text: &String| self.generalise(text, number);
         let mut change = Change {
             field: general(&change.field),
@@ -63,10 +63,10 @@ impl PlanSummary {
             disruption: change.disruption,
         };
         // A VM has several disks, which only their names tell apart.
-        if part.kind == ResourceKind::Disk && !change.field.is_empty() {
-            change.field = format!("{}.{}", abridged(&general(&part.name), 80), change.field);
+        if key.kind == ResourceKind::Disk && !change.field.is_empty() {
+            change.field = format!("{}.{}", truncated(&general(&key.name), 80), change.field);
         }
-        let label = part.kind.label();
+        let label = key.kind.label();
         let place = *self.places.entry((label, change.clone())).or_insert(self.rows.len());
         if place == self.rows.len() {
             self.rows.push((label, change, BTreeSet::new()));
@@ -74,12 +74,12 @@ impl PlanSummary {
         self.rows[place].2.extend(number);
     }
 
-    /// Something that the reader should know. Saying it again adds nothing.
+    /// Adds a warning, unless the summary already has it.
     pub fn note(&mut self, note: impl Into<String>) {
         add_once(&mut self.notes, note.into());
     }
 
-    /// A reason not to go on, likewise.
+    /// Adds a reason to refuse the plan, unless the summary already has it.
     pub fn refuse(&mut self, refusal: impl Into<String>) {
         add_once(&mut self.refusals, refusal.into());
     }
@@ -98,7 +98,8 @@ impl PlanSummary {
 
     /// Writes `*` for the resource's number wherever one of the group's names has it.
     fn generalise(&self, text: &str, number: Option<u32>) -> String {
-        let (Some(number), host) = (number, self.id.name()) else { return text.to_owned() };
+        let Some(number) = number else { return text.to_owned() };
+        let host = self.id.name();
         let words = ["vmLinux", "vmWindows", "nic", "ip", "pip", "osdisk", "datadisk", "extradisk"];
         let stems =
             words.map(|word| format!("{host}-{word}-")).into_iter().chain([format!("osdisk-{host}-")]);
@@ -118,7 +119,7 @@ fn add_once(list: &mut Vec<String>, text: String) {
     }
 }
 
-/// As `[0-2,5]`, or nothing for none.
+/// Formats `numbers` as `[0-2,5]`, or as nothing if there are none.
 fn ranges(numbers: &BTreeSet<u32>) -> String {
     let numbers: Vec<u32> = numbers.iter().copied().collect();
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {

@@ -1,4 +1,4 @@
-//! The three-way merge of what was last applied, what is wanted and what is live.
+//! The three-way merge of the last applied, desired and live states.
 //!
 //! One walk yields both the changes and the body that has them made, so a plan and its write cannot disagree.
 
@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{Change, Disruption, shared};
 use crate::catalog::{os, scale_set, storage};
-use crate::field::{Field, Format, Kind, ResourceType, Role, Tracking, Verdict, Via, Wire};
+use crate::field::{Effect, Field, Format, Kind, ResourceType, Role, Tracking, Via, Wire};
 use crate::model::{MASK, drop_restated_defaults};
 use crate::secret::SecretKind;
-use crate::text::abridged;
+use crate::text::truncated;
 use crate::{Model, Slot, json};
 
 /// Long enough for a gallery version's id.
@@ -22,7 +22,7 @@ pub type Differs<'a> = &'a dyn Fn(&Slot, &str) -> bool;
 
 #[derive(Default)]
 pub struct Merged {
-    /// The live body with the changes made, but for secrets.
+    /// The live body with every change made, except to secrets.
     pub body: Value,
     /// The top-level fields that changed.
     pub touched: Vec<&'static Field>,
@@ -38,48 +38,51 @@ pub fn merge<D, W>(
     live: &Value,
     differs: Differs<'_>,
 ) -> Merged {
-    let mut walk = Walk::new(previous, wanted, differs);
+    let mut merger = Merger::new(previous, wanted, differs);
     let previous = previous.iter().map(|model| &model.body).collect();
     let scope = Scope { prefix: String::new(), item: None, previous, wanted: &wanted.body, added: None };
     let mut body = live.clone();
     for field in fields {
-        if walk.field(field, &scope, &mut body) {
-            walk.out.touched.push(field);
+        if merger.field(field, &scope, &mut body) {
+            merger.out.touched.push(field);
         }
     }
-    if !walk.assumed.is_empty() {
-        let names = walk.assumed.join(", ");
-        walk.out.notes.push(format!("Azure never returns these, so they are assumed to be current: {names}"));
+    if !merger.assumed.is_empty() {
+        let names = merger.assumed.join(", ");
+        merger
+            .out
+            .notes
+            .push(format!("Azure never returns these, so they are assumed to be current: {names}"));
     }
-    Merged { body, ..walk.out }
+    Merged { body, ..merger.out }
 }
 
 /// Everything that `wanted` sets, as changes from nothing.
 pub fn describe<W>(fields: impl Iterator<Item = &'static Field>, wanted: &Model<W>) -> Vec<Change> {
-    let mut walk = Walk::new::<W, W>(&[], wanted, &|_, _| true);
+    let mut merger = Merger::new::<W, W>(&[], wanted, &|_, _| true);
     let added = Some(Disruption::None);
     let scope =
         Scope { prefix: String::new(), item: None, previous: Vec::new(), wanted: &wanted.body, added };
     for field in fields.filter(|field| field.spellings(wanted.resource_type).next().is_some()) {
-        walk.field(field, &scope, &mut json::object());
+        merger.field(field, &scope, &mut json::object());
     }
-    walk.out.changes
+    merger.out.changes
 }
 
-/// A body, or the item of a list, in each version.
+/// A body or a list item, in its previous and desired versions.
 struct Scope<'a> {
     /// What a plan writes before a field's name, such as `extension[setup].`.
     prefix: String,
-    /// The list that it is in, and its key.
+    /// For a list item, its list and its key.
     item: Option<(&'static Field, &'a str)>,
-    /// From each of the previous models that has it.
+    /// The object in each previous model that has it.
     previous: Vec<&'a Value>,
     wanted: &'a Value,
-    /// If Azure does not have it yet, what adding it disrupts. That then holds for every field in it.
+    /// For an object that Azure does not have yet, the disruption of adding it, which all its fields share.
     added: Option<Disruption>,
 }
 
-struct Walk<'a> {
+struct Merger<'a> {
     kind: ResourceType,
     windows: bool,
     adopting: bool,
@@ -90,7 +93,7 @@ struct Walk<'a> {
     out: Merged,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Merger<'a> {
     fn new<D, W>(previous: &'a [Model<D>], wanted: &'a Model<W>, differs: Differs<'a>) -> Self {
         Self {
             kind: wanted.resource_type,
@@ -108,19 +111,20 @@ impl<'a> Walk<'a> {
     fn field(&mut self, field: &'static Field, scope: &Scope<'_>, live: &mut Value) -> bool {
         let before = self.out.changes.len();
         match (field.kind, field.tracking) {
-            (_, Tracking::ResourceKey) => {}
+            (_, Tracking::Nested) => {}
             (Kind::Secret(kind), _) => self.secret(field, kind, scope, live),
             (Kind::List(_), _) => self.list(field, scope, live),
             (_, Tracking::Shared) => self.shared(field, scope, live),
-            (_, Tracking::OnEdit) => self.unseen(field, scope, live),
-            (_, Tracking::Withheld) if field.get(live).is_none() => self.unseen(field, scope, live),
+            (_, Tracking::OnEdit) => self.against_applied(field, scope, live),
+            (_, Tracking::WriteOnly) if field.get(live).is_none() => self.against_applied(field, scope, live),
             _ => self.owned(field, scope, live),
         }
         self.out.changes.len() > before
     }
 
     fn owned(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
-        let (mut old, new) = (field.get(live), field.get(scope.wanted));
+        let mut old = field.get(live);
+        let new = field.get(scope.wanted);
         let last = scope.previous.iter().find_map(|scope| field.get(scope));
         let is_computed = field.tracking == Tracking::Computed;
         if new.is_none() && (is_computed || last.is_none()) {
@@ -128,23 +132,26 @@ impl<'a> Walk<'a> {
         }
         if old.is_none() && scope.added.is_none() {
             if is_computed && field.disruption == Disruption::Replace && field.unset_value().is_none() {
-                // Azure has some value and does not say which, as with `osType` for unmanaged disks. Its
-                // silence is no reason to replace a set.
+                // Azure has a value and does not return it, as with `osType` for unmanaged disks. A missing value
+                // is no reason to replace a set.
                 let Some(last) = last else { return };
                 old = Some(last);
-            } else if let Some(new) = new.as_ref().filter(|_| field.is_always_sent()) {
-                // Perhaps no change in itself, but a write of the object that holds it must bring it.
+            } else if field.is_always_sent()
+                && let Some(new) = &new
+            {
+                // The value may be no change, but a write of its parent object must include it.
                 field.set(live, new);
             }
         }
-        self.settle(field, scope, old, new, live);
+        self.change(field, scope, old, new, live);
     }
 
-    /// A field that is judged against what was last applied, whatever is live.
-    fn unseen(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
-        let (new, now) = (field.get(scope.wanted), field.get(live));
+    /// Merges a field that is compared with the last applied value, and not with the live one.
+    fn against_applied(&mut self, field: &Field, scope: &Scope<'_>, live: &mut Value) {
+        let new = field.get(scope.wanted);
+        let now = field.get(live);
         if scope.added.is_some() {
-            return self.settle(field, scope, None, new, live);
+            return self.change(field, scope, None, new, live);
         }
         if self.adopting && new.is_some() && new != now {
             let name = self.name(field, scope);
@@ -155,13 +162,13 @@ impl<'a> Walk<'a> {
                 None => self.assumed.push(name),
             }
         }
-        // Leaving the count out hands it to others, which is no change.
+        // Dropping `instances` leaves the count to autoscale, and is not a change.
         if field.tracking == Tracking::OnEdit && new.is_none() {
             return;
         }
         if let Some(last) = scope.previous.iter().map(|p| field.get(p)).find(|last| *last != new) {
             let old = now.filter(|now| Some(now) != new.as_ref()).or(last);
-            self.settle(field, scope, old, new, live);
+            self.change(field, scope, old, new, live);
         }
     }
 
@@ -169,19 +176,22 @@ impl<'a> Walk<'a> {
         let old = shared::members(field, live);
         let mut new = shared::combine(field, &scope.previous, scope.wanted, &old);
         if field.path == scale_set::IDENTITY_TYPE.path {
-            // Others' identities outlive ours, and need the type to go on saying so.
+            // Identities that others assigned stay, so the type must go on including `UserAssigned`.
             let ids = &scale_set::IDENTITY_IDS;
             if !shared::combine(ids, &scope.previous, scope.wanted, &shared::members(ids, live)).is_empty() {
                 new.insert("userassigned".to_owned(), ("UserAssigned".to_owned(), Value::Null));
             }
         }
         if !matches!(field.kind, Kind::Tags) {
-            return self.settle(field, scope, field.get(live), shared::value(field, new), live);
+            return self.change(field, scope, field.get(live), shared::value(field, new), live);
         }
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let (was, will_be) = (old.get(key), new.get(key));
-            if let Some((tag, _)) = was.or(will_be).filter(|_| was != will_be) {
-                let name = format!("{}.{}", self.name(field, scope), abridged(tag, 80));
+            let was = old.get(key);
+            let will_be = new.get(key);
+            if was != will_be
+                && let Some((tag, _)) = was.or(will_be)
+            {
+                let name = format!("{}.{}", self.name(field, scope), truncated(tag, 80));
                 let shown = |tag: Option<&(String, Value)>| tag.map(|(_, value)| show(field, value));
                 self.record(name, shown(was), shown(will_be), field.disruption);
             }
@@ -190,7 +200,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Records and makes the change from `old` to `new`, unless Azure means the same by both.
-    fn settle(
+    fn change(
         &mut self,
         field: &Field,
         scope: &Scope<'_>,
@@ -204,7 +214,8 @@ impl<'a> Walk<'a> {
                 .or_else(|| field.unset_value())
                 .map_or(Value::Null, |value| field.comparable(&value))
         };
-        let (was, will_be) = (meaning(&old), meaning(&new));
+        let was = meaning(&old);
+        let will_be = meaning(&new);
         if was == will_be {
             return;
         }
@@ -216,17 +227,14 @@ impl<'a> Walk<'a> {
             self.name(field, scope)
         };
         let mut disruption = scope.added.unwrap_or(field.disruption);
-        match field
-            .judge
-            .filter(|_| scope.added.is_none())
-            .map_or(Verdict::Usual, |judge| judge(&was, &will_be))
-        {
-            Verdict::Usual => {}
-            Verdict::Replace => disruption = Disruption::Replace,
-            Verdict::Note(note) => self.out.notes.push(format!("{name}: {note}")),
-            Verdict::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
+        let classify = if scope.added.is_none() { field.classify } else { None };
+        match classify.map_or(Effect::Usual, |classify| classify(&was, &will_be)) {
+            Effect::Usual => {}
+            Effect::Replace => disruption = Disruption::Replace,
+            Effect::Note(note) => self.out.notes.push(format!("{name}: {note}")),
+            Effect::Refuse(reason) => self.out.refusals.push(format!("{name}: {reason}")),
         }
-        // A reset is spelt out where it can be, since Azure keeps many fields that a write merely leaves out.
+        // A reset writes the default where there is one, because Azure keeps many fields that a write omits.
         let emptied = matches!(field.kind, Kind::Set(_) | Kind::Sequence(_)) && field.wire != Wire::Keys;
         let reset = field.unset_value().or_else(|| emptied.then(|| Value::Array(Vec::new())));
         match new.as_ref().or(reset.as_ref()) {
@@ -239,16 +247,21 @@ impl<'a> Walk<'a> {
     }
 
     fn secret(&mut self, field: &Field, kind: SecretKind, scope: &Scope<'_>, live: &mut Value) {
-        let (slot, name) = (Slot::new(scope.item, field), self.name(field, scope));
+        let slot = Slot::new(scope.item, field);
+        let name = self.name(field, scope);
         let wanted = self.wanted_secrets.contains(&slot).then(|| MASK.to_owned());
         if let Some(disruption) = scope.added {
             if wanted.is_some() {
                 self.record(name, None, wanted, disruption);
             }
         } else if self.adopting {
-            self.assumed.extend(wanted.map(|_| name));
+            if wanted.is_some() {
+                self.assumed.push(name);
+            }
         } else if (self.differs)(&slot, &name) {
-            if let Some(cleared) = kind.cleared().filter(|_| wanted.is_none()) {
+            if wanted.is_none()
+                && let Some(cleared) = kind.cleared()
+            {
                 json::set(live, field.path, cleared);
             }
             let old = self.previous_secrets.contains(&slot).then(|| MASK.to_owned());
@@ -295,8 +308,8 @@ impl<'a> Walk<'a> {
         for wanted in wanted {
             let key = list.key_of(wanted);
             if unmatched.contains_key(&key) {
-                let (name, disruption) =
-                    (self.item_name(list, scope, wanted), scope.added.unwrap_or(list.disruption));
+                let name = self.item_name(list, scope, wanted);
+                let disruption = scope.added.unwrap_or(list.disruption);
                 let inner = Scope {
                     prefix: format!("{name}."),
                     item: Some((list, &key)),
@@ -339,7 +352,7 @@ impl<'a> Walk<'a> {
 
     fn item_name(&self, list: &Field, scope: &Scope<'_>, item: &Value) -> String {
         let label = list.key_fields().next().and_then(|key| key.get(item)).map(|key| json::plain(&key));
-        format!("{}[{}]", self.name(list, scope), abridged(label.unwrap_or_default().trim(), 64))
+        format!("{}[{}]", self.name(list, scope), truncated(label.unwrap_or_default().trim(), 64))
     }
 
     fn record(&mut self, field: String, old: Option<String>, new: Option<String>, disruption: Disruption) {
@@ -351,6 +364,6 @@ fn show(field: &Field, value: &Value) -> String {
     match (field.kind, json::plain(value)) {
         (Kind::Text(Format::Base64), text) => format!("({} bytes)", text.trim_end_matches('=').len() * 3 / 4),
         (_, text) if text.is_empty() => "\"\"".to_owned(),
-        (_, text) => abridged(&text, MAX_SHOWN),
+        (_, text) => truncated(&text, MAX_SHOWN),
     }
 }

@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use super::{Draft, Reader, Vocabulary, rules};
+use super::{Draft, Naming, Reader, rules};
 use crate::catalog::{self, extensions, meta, os, scale_set, storage};
 use crate::document::Node;
 use crate::field::ResourceType;
@@ -12,26 +12,26 @@ use crate::{Model, Secret, Timeouts, json};
 /// A model is stored as one item, and Cosmos DB takes 2 MB. Half is left for sealing, which grows secrets.
 pub const MAX_MODEL_BYTES: usize = 1 << 20;
 
-/// Everything that a `spec` says. It is whole only if reading it added no problem.
+/// Everything that a `spec` says. It is complete only if reading it added no problem.
 pub struct Spec {
     pub model: Model<Secret>,
     pub resource_group: String,
     pub timeouts: Timeouts,
-    /// Where it asks, in Terraform's old words, that instances be left alone.
+    /// Where the spec sets `terraform_should_roll_instances_when_required: false`, if it does.
     pub model_only: Option<Place>,
 }
 
 impl Reader<'_> {
-    pub fn spec(&mut self, node: &Node, place: &Place, vocabulary: Vocabulary) -> Option<Spec> {
-        let kind = vocabulary.kind;
-        let mut draft = self.scope(catalog::arguments(kind), node, place.clone(), vocabulary)?;
+    pub fn spec(&mut self, node: &Node, place: &Place, naming: Naming) -> Option<Spec> {
+        let kind = naming.kind;
+        let mut draft = self.scope(catalog::arguments(kind), node, place.clone(), naming)?;
         if kind == ResourceType::Group {
-            self.settle_group(&mut draft, node);
+            self.complete_group(&mut draft, node);
         }
         rules::check(&draft, kind, self);
         derive(&mut draft, kind);
 
-        let (mut body, secrets) = draft.lay_out(kind);
+        let (mut body, secrets) = draft.to_body(kind);
         let timeouts = json::remove(&mut body, meta::TIMEOUTS).and_then(|t| serde_json::from_value(t).ok());
         json::remove(&mut body, meta::ROOT);
         let secret_bytes = secrets.values().map(|secret| match secret {
@@ -43,6 +43,7 @@ impl Reader<'_> {
                 .add(place, "comes to more than 1 MiB; have extensions fetch large content from storage");
         }
         let text = |field| draft.text(field).unwrap_or_default().to_owned();
+        let roll = &meta::ROLL_INSTANCES;
         Some(Spec {
             model: Model {
                 resource_type: kind,
@@ -52,10 +53,7 @@ impl Reader<'_> {
             },
             resource_group: text(&meta::RESOURCE_GROUP),
             timeouts: timeouts.unwrap_or_default(),
-            model_only: draft
-                .written_at(&meta::ROLL_INSTANCES)
-                .filter(|_| draft.sets(&meta::ROLL_INSTANCES))
-                .cloned(),
+            model_only: if draft.sets(roll) { draft.written_at(roll).cloned() } else { None },
         })
     }
 }

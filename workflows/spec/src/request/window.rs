@@ -29,7 +29,7 @@ pub const FIELDS: &[Field] = &[
     ),
 ];
 
-const TIME: Kind = Kind::Text(Format::Checked(|text| text.parse::<Clock>().map(drop)));
+const TIME: Kind = Kind::Text(Format::Checked(|text| text.parse::<TimeOfDay>().map(drop)));
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
@@ -38,8 +38,8 @@ const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday",
 pub struct Window {
     #[serde(default)]
     days: Vec<Day>,
-    start: Clock,
-    end: Clock,
+    start: TimeOfDay,
+    end: TimeOfDay,
     #[serde(default)]
     time_zone: Zone,
 }
@@ -51,7 +51,8 @@ impl Window {
         spans.filter(|(_, end)| now < *end).map(|(start, _)| start).min().filter(|start| now < *start)
     }
 
-    /// From yesterday's, which may still be open, to a fortnight's, since a clock change can swallow one.
+    /// The window's spans from yesterday, which may still be open, for two weeks, since a clock change can skip
+    /// one.
     fn spans_around(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         let today = self.time_zone.0.to_datetime(now).date();
         let dates = std::iter::successors(today.yesterday().ok(), |date| date.tomorrow().ok()).take(16);
@@ -59,9 +60,9 @@ impl Window {
             self.days.is_empty()
                 || self.days.contains(&Day(date.weekday().to_monday_zero_offset().unsigned_abs()))
         };
-        // A time that the clocks skip is taken as that much later, and one that they repeat as its first.
+        // A time that a clock change skips moves later by the gap. A repeated time means its first occurrence.
         let instant =
-            |date: Date, clock: Clock| self.time_zone.0.to_timestamp(date.to_datetime(clock.0)).ok();
+            |date: Date, clock: TimeOfDay| self.time_zone.0.to_timestamp(date.to_datetime(clock.0)).ok();
         let span = move |date: Date| {
             let closes_on = if self.end.0 > self.start.0 { date } else { date.tomorrow().ok()? };
             Some((instant(date, self.start)?, instant(closes_on, self.end)?))
@@ -70,7 +71,7 @@ impl Window {
     }
 }
 
-/// Counted from Monday.
+/// A day of the week, counted from Monday as 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Day(u8);
 
@@ -91,9 +92,9 @@ impl fmt::Display for Day {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Clock(Time);
+struct TimeOfDay(Time);
 
-impl FromStr for Clock {
+impl FromStr for TimeOfDay {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -105,7 +106,7 @@ impl FromStr for Clock {
     }
 }
 
-impl fmt::Display for Clock {
+impl fmt::Display for TimeOfDay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.strftime("%H:%M").fmt(f)
     }
@@ -123,7 +124,7 @@ impl Default for Zone {
 impl FromStr for Zone {
     type Err = ParseError;
 
-    /// From the copy of the database in the binary, so that every worker agrees, with or without one of its own.
+    /// Uses the time zone database in the binary, so that all workers agree whatever their hosts have.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let zone = TimeZoneDatabase::bundled().get(text.trim());
         zone.map(Self).map_err(|_| ParseError("must be an IANA time zone, such as `Europe/Berlin` or `UTC`"))
@@ -137,7 +138,7 @@ impl fmt::Display for Zone {
 }
 
 serde_as_string!(Day);
-serde_as_string!(Clock);
+serde_as_string!(TimeOfDay);
 serde_as_string!(Zone);
 
 #[cfg(test)]

@@ -14,14 +14,14 @@ use crate::catalog::group::{
 };
 use crate::field::Field;
 use crate::group::formats;
-use crate::group::images::{self, Standing};
-use crate::read::draft::Held;
+use crate::group::images::{self, Support};
+use crate::read::draft::Parsed;
 use crate::{Secret, json};
 
-/// What the largest VM sizes take.
+/// The most data disks that the largest VM sizes take.
 const MAX_DISKS_EACH: u64 = 64;
 
-/// Each is a resource that every look at the group lists and compares.
+/// The most disks in a group. Every poll lists and compares each of them.
 const MAX_DISKS: u64 = 1000;
 
 impl Rules<'_, '_> {
@@ -51,19 +51,20 @@ impl Rules<'_, '_> {
             let rule = "is required unless {} or {} names the image; give one of them";
             return self.refuse(true, missing, rule, &[&IMAGE, &SIMPLE_IMAGE]);
         }
-        let is_overridden = spec.written_at(sku).is_some();
-        let Some(simple) = spec.text(&SIMPLE_IMAGE).and_then(images::named).filter(|_| !is_overridden) else {
+        if spec.written_at(sku).is_some() {
             return;
-        };
-        let (urn, parts) = (simple.urn.join(":"), [publisher, offer, sku]);
-        match simple.standing {
-            Standing::Current => {}
-            Standing::Aged(other) => {
+        }
+        let Some(simple) = spec.text(&SIMPLE_IMAGE).and_then(images::named) else { return };
+        let urn = simple.urn.join(":");
+        let parts = [publisher, offer, sku];
+        match simple.support {
+            Support::Current => {}
+            Support::EndOfLife(other) => {
                 let advice =
                     format!("means {urn}, which is past its support; prefer {other}, as {{}}, {{}} and {{}}");
                 self.warn(true, &SIMPLE_IMAGE, &advice, &parts);
             }
-            Standing::Gone(other) => {
+            Support::Withdrawn(other) => {
                 let rule = format!(
                     "means {urn}, which Azure no longer offers; use {other}, as {{}}, {{}} and {{}}. \
                      To adopt VMs that run the old image, give that in the same way"
@@ -100,7 +101,7 @@ impl Rules<'_, '_> {
         self.identity_ids(&IDENTITY_TYPE, &IDENTITY_IDS);
     }
 
-    /// A new name or password replaces a VM, which would be gone by the time that Azure objected.
+    /// A new user name or password replaces a VM, so Azure's own check would come after the VM was deleted.
     fn group_account(&mut self) {
         let spec = self.spec;
         let is_windows = self.is_windows();
@@ -114,8 +115,9 @@ impl Rules<'_, '_> {
             );
             self.refuse(is_unfit, &USERNAME, &rule, &[]);
         }
-        if let Some(Held::Secret(Secret::Inline(password))) = spec.held(&PASSWORD) {
-            let (password, lengths) = (password.expose_secret(), if is_windows { 8..=123 } else { 6..=72 });
+        if let Some(Parsed::Secret(Secret::Inline(password))) = spec.parsed(&PASSWORD) {
+            let password = password.expose_secret();
+            let lengths = if is_windows { 8..=123 } else { 6..=72 };
             let sorts: [fn(char) -> bool; 4] =
                 [char::is_lowercase, char::is_uppercase, char::is_numeric, |c| !c.is_alphanumeric()];
             let is_weak = sorts.into_iter().filter(|is| password.contains(*is)).count() < 3;
@@ -158,7 +160,8 @@ impl Rules<'_, '_> {
         let advice = "Azure has retired `Basic`, so this can only describe addresses that exist";
         self.warn(spec.is(&IP_SKU, "Basic"), &IP_SKU, advice, &[]);
 
-        let (labels, mut seen) = (self.texts(&DNS_LABELS), HashSet::new());
+        let labels = self.texts(&DNS_LABELS);
+        let mut seen = HashSet::new();
         let mut used = labels.iter().cycle().zip(0..self.count(&PUBLIC_IPS)).map(|(label, _)| label);
         let is_repeated = used.any(|label| !label.is_empty() && !seen.insert(label));
         let rule = "would give two of the {} addresses one label; list a label or `null` for each";

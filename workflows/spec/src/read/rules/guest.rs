@@ -11,7 +11,7 @@ use crate::catalog::os::{
 use crate::field::Field;
 use crate::read::Draft;
 
-/// As the compute API lists them for `adminUsername`.
+/// The names that the Compute API's documentation of `adminUsername` disallows.
 const RESERVED_NAMES: &str = "1 123 a actuser adm admin admin1 admin2 administrator aspnet backup console david guest john \
     owner root server sql support support_388945a0 sys test test1 test2 test3 user user1 user2 user3 user4 user5";
 
@@ -29,8 +29,8 @@ impl Rules<'_, '_> {
             self.refuse(spec.has(&CUSTOM_DATA) && !self.is_legacy(), &CUSTOM_DATA, rule, &[]);
             return;
         }
-        // A new name replaces the set, which would be gone by the time that Azure objected. It is only a
-        // warning so that a set which has such a name can still be adopted.
+        // A new user name replaces the set, so Azure's own check would come after the set was deleted. This is only
+        // a warning, so that a set which has such a name can still be adopted.
         self.warn(spec.text(&ADMIN_USERNAME).is_some_and(is_reserved), &ADMIN_USERNAME, RESERVED, &[]);
         let both = self.is_legacy() && self.is_windows() && spec.has(&NO_PASSWORD_LOGIN);
         self.refuse(
@@ -55,9 +55,13 @@ impl Rules<'_, '_> {
     /// Azure adds six characters to the prefix, and a host name has at most 15 on Windows and 64 on Linux.
     pub(super) fn computer_name(&mut self) {
         let spec = self.spec;
+        if !spec.has(&ADMIN_USERNAME) {
+            return;
+        }
         let is_given = spec.has(&COMPUTER_NAME_PREFIX);
-        let prefix = spec.text(if is_given { &COMPUTER_NAME_PREFIX } else { &meta::NAME });
-        let Some(prefix) = prefix.filter(|_| spec.has(&ADMIN_USERNAME)) else { return };
+        let Some(prefix) = spec.text(if is_given { &COMPUTER_NAME_PREFIX } else { &meta::NAME }) else {
+            return;
+        };
         let made_of = |extra: &str| prefix.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
         let (valid, shape) = if self.is_windows() {
             let valid = prefix.len() <= 9 && made_of("-") && !prefix.chars().all(|c| c.is_ascii_digit());
@@ -85,9 +89,9 @@ impl Rules<'_, '_> {
         self.refuse(no_agent && insists, &ALLOWED, "needs {} to be true", &[agent]);
         if spec.is(patch_mode, "AutomaticByPlatform") {
             self.refuse(no_agent, patch_mode, "`AutomaticByPlatform` needs {} to be true", &[agent]);
-            let unwatched = !self.has_health_extension();
+            let lacks_health = !self.has_health_extension();
             self.warn(
-                unwatched,
+                lacks_health,
                 patch_mode,
                 "`AutomaticByPlatform` needs an Application Health extension; add one",
                 &[],
@@ -116,8 +120,8 @@ impl Rules<'_, '_> {
 
     pub(super) fn certificate_stores(&mut self, certificates: &[Draft], store: &Field) {
         for certificate in certificates {
-            let homeless = self.is_windows() && !certificate.has(store);
-            self.refuse_in(certificate, homeless, store, "is required on Windows; `My` is usual", &[]);
+            let lacks_store = self.is_windows() && !certificate.has(store);
+            self.refuse_in(certificate, lacks_store, store, "is required on Windows; `My` is usual", &[]);
         }
     }
 

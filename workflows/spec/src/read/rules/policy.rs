@@ -50,18 +50,19 @@ impl Rules<'_, '_> {
 
     pub(super) fn upgrades(&mut self) {
         let spec = self.spec;
-        let (manual, rolling) = (spec.is(&MODE, "Manual"), spec.is(&MODE, "Rolling"));
-        let unwatched = !self.has_health_source();
+        let manual = spec.is(&MODE, "Manual");
+        let rolling = spec.is(&MODE, "Rolling");
+        let lacks_health = !self.has_health_source();
         let needs_health = match self.kind {
             ResourceType::Orchestrated => "needs an Application Health extension; add one",
             _ => "needs {} or an Application Health extension; add one",
         };
         let probe = &[&network::HEALTH_PROBE];
-        self.refuse(rolling && unwatched, &MODE, &format!("`Rolling` {needs_health}"), probe);
-        self.warn(spec.sets(&REPAIR) && unwatched, &REPAIR, needs_health, probe);
+        self.refuse(rolling && lacks_health, &MODE, &format!("`Rolling` {needs_health}"), probe);
+        self.warn(spec.sets(&REPAIR) && lacks_health, &REPAIR, needs_health, probe);
 
         let automatic_os = spec.sets(&AUTOMATIC_OS_UPGRADE);
-        self.warn(automatic_os && unwatched, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
+        self.warn(automatic_os && lacks_health, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
         let rule = "must be false when {} is on, since the image then brings the updates";
         self.refuse(
             automatic_os && spec.is(&os::WINDOWS_UPDATES, true),
@@ -72,7 +73,7 @@ impl Rules<'_, '_> {
         let pinned = automatic_os && self.has_pinned_image();
         let unpin = "needs an image that is not pinned; \
              use version `latest` or a gallery image with no version, or turn this off";
-        // The legacy type never checked what follows, so existing definitions break these rules.
+        // Terraform's legacy type never had the remaining rules, so working definitions break them.
         if self.is_legacy() {
             self.warn(pinned, &AUTOMATIC_OS_UPGRADE, unpin, &[]);
             return;
@@ -103,7 +104,7 @@ impl Rules<'_, '_> {
     }
 
     fn has_pinned_image(&self) -> bool {
-        Image::in_body(&self.spec.lay_out(self.kind).0).is_some_and(|image| image.is_pinned())
+        Image::in_body(&self.spec.to_body(self.kind).0).is_some_and(|image| image.is_pinned())
     }
 
     pub(super) fn spot(&mut self) {

@@ -1,4 +1,4 @@
-//! From a group's inputs to its resources, with the module's names and settings.
+//! Builds a group's resources from its inputs, with the names and settings of the Terraform module.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub struct DesiredResources<S> {
 }
 
 impl<S: Clone> DesiredResources<S> {
-    /// `estate` supplies what the inputs leave to Azure: the region, the OS disks and the blob endpoint.
+    /// `inventory` supplies what the inputs leave to Azure: the region, the OS disks and the blob endpoint.
     pub fn new(id: &ScaleSetId, model: &Model<S>, inventory: &Inventory, storage: &ResourceKey) -> Self {
         let placed = inventory.get(&ResourceKey::security_group(id)).map(|live| live.location().to_owned());
         let stated = json::text(&model.body, input::LOCATION.path).map(str::to_owned);
@@ -31,11 +31,11 @@ impl<S: Clone> DesiredResources<S> {
         }
         let mut diagnostics = json!({ "enabled": false });
         if group.is(&input::DIAGNOSTICS) {
-            let told = inventory
+            let reported = inventory
                 .get(storage)
                 .and_then(|live| json::text(live.body(), "properties.primaryEndpoints.blob"));
-            let usual = format!("https://{}.blob.core.windows.net/", storage.name);
-            diagnostics = json!({ "enabled": true, "storageUri": told.unwrap_or(&usual) });
+            let default = format!("https://{}.blob.core.windows.net/", storage.name);
+            diagnostics = json!({ "enabled": true, "storageUri": reported.unwrap_or(&default) });
             shared.push(group.add_storage(storage));
         }
         group.add_security_group();
@@ -62,13 +62,13 @@ impl<S: Clone> DesiredResources<S> {
         self.add(ResourceKey::availability_set(&self.id), None, body, Vec::new())
     }
 
-    fn add_storage(&mut self, part: &ResourceKey) -> ResourceKey {
+    fn add_storage(&mut self, key: &ResourceKey) -> ResourceKey {
         let body = json!({
             "kind": "StorageV2",
             "sku": { "name": self.input(&input::DIAGNOSTICS_SKU) },
             "properties": { "allowBlobPublicAccess": false, "minimumTlsVersion": "TLS1_2", "supportsHttpsTrafficOnly": true },
         });
-        self.add(part.clone(), None, body, Vec::new())
+        self.add(key.clone(), None, body, Vec::new())
     }
 
     fn add_security_group(&mut self) {
@@ -91,15 +91,15 @@ impl<S: Clone> DesiredResources<S> {
         self.add(ResourceKey::public_ip(&self.id, number), None, body, Vec::new());
     }
 
-    /// The module hands the addresses out round and round, which Azure refuses. Here the later NICs get none.
+    /// A NIC past the last public IP gets none. The module would reuse an address, which Azure refuses.
     fn add_nic(&mut self, number: u32) -> ResourceKey {
         let security_group = ResourceKey::security_group(&self.id);
         let address =
-            Some(ResourceKey::public_ip(&self.id, number)).filter(|part| self.resources.contains_key(part));
+            Some(ResourceKey::public_ip(&self.id, number)).filter(|key| self.resources.contains_key(key));
         let configuration = json!({
             "primary": true,
             "privateIPAllocationMethod": "Dynamic",
-            "publicIPAddress": { "id": address.as_ref().map(|part| part.id_in(&self.id)) },
+            "publicIPAddress": { "id": address.as_ref().map(|key| key.id_in(&self.id)) },
             "subnet": { "id": self.input(&input::SUBNET) },
         });
         let body = json!({ "properties": {
@@ -115,7 +115,7 @@ impl<S: Clone> DesiredResources<S> {
         )
     }
 
-    /// Each is a resource of its own, which the VM only attaches, so that it outlives any one VM.
+    /// Each data disk is a resource of its own, which the VM only attaches, so that it outlives the VM.
     fn add_data_disks(&mut self, number: u32) -> Vec<ResourceKey> {
         let plain = (0..self.count(&input::DATA_DISKS))
             .map(|lun| (format!("datadisk-{number}-{lun}"), self.input(&input::DATA_DISK_SIZE).clone()));
@@ -126,7 +126,7 @@ impl<S: Clone> DesiredResources<S> {
         let disks: Vec<_> = plain.chain(extra).collect();
         let add = |(name, size): (String, Value)| {
             let kind = self.input(&input::DATA_DISK_TYPE);
-            // A zone-redundant disk is in no one zone.
+            // A zone-redundant disk must not name a zone.
             let zone = (!json::plain(kind).ends_with("_ZRS")).then(|| self.input(&input::ZONE));
             let body = json!({
                 "sku": { "name": kind },
@@ -143,20 +143,21 @@ impl<S: Clone> DesiredResources<S> {
         disks.into_iter().map(add).collect()
     }
 
-    /// Azure makes this one with its VM, so it is here only once it exists, and only to be changed.
-    fn add_os_disk(&mut self, part: ResourceKey, number: u32) -> ResourceKey {
+    /// Azure creates an OS disk with its VM, so the disk is listed only once it exists, and only for updates.
+    fn add_os_disk(&mut self, key: ResourceKey, number: u32) -> ResourceKey {
         let body = json!({
             "sku": { "name": self.input(&input::OS_DISK_TYPE) },
             "properties": { "diskSizeGB": self.input(&input::OS_DISK_SIZE) },
         });
         let resource =
-            Resource { is_os_disk: true, ..self.resource(part.clone(), Some(number), body, Vec::new()) };
-        self.resources.insert(part.clone(), resource);
-        part
+            Resource { is_os_disk: true, ..self.resource(key.clone(), Some(number), body, Vec::new()) };
+        self.resources.insert(key.clone(), resource);
+        key
     }
 
     fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Vec<ResourceKey>) {
-        let (id, host) = (&self.id, self.id.name());
+        let id = &self.id;
+        let host = self.id.name();
         let attach = |(lun, disk): (usize, &ResourceKey)| json!({ "lun": lun, "name": disk.name, "createOption": "Attach", "managedDisk": { "id": disk.id_in(id) } });
         let os_disk = json!({
             "name": if self.is_windows() { format!("{host}-osdisk-{number}") } else { format!("osdisk-{host}-{number}") },
@@ -165,12 +166,12 @@ impl<S: Clone> DesiredResources<S> {
             "diskSizeGB": self.input(&input::OS_DISK_SIZE),
             "managedDisk": { "storageAccountType": self.input(&input::OS_DISK_TYPE) },
         });
-        let availability_set = needs.iter().find(|part| part.kind == ResourceKind::AvailabilitySet);
+        let availability_set = needs.iter().find(|key| key.kind == ResourceKind::AvailabilitySet);
         let body = json!({
             "zones": [self.input(&input::ZONE)],
             "identity": { "type": self.input(&input::IDENTITY_TYPE) },
             "properties": {
-                "availabilitySet": { "id": availability_set.map(|part| part.id_in(id)) },
+                "availabilitySet": { "id": availability_set.map(|key| key.id_in(id)) },
                 "diagnosticsProfile": { "bootDiagnostics": diagnostics },
                 "hardwareProfile": { "vmSize": self.input(&input::SIZE) },
                 "licenseType": self.input(&input::LICENSE),
@@ -183,9 +184,9 @@ impl<S: Clone> DesiredResources<S> {
                 },
             },
         });
-        let part = self.add(self.vm(number), Some(number), body, needs);
-        if let Some(vm) = self.resources.get_mut(&part) {
-            // Set last, since an identity is an empty object, which pruning would take away.
+        let key = self.add(self.vm(number), Some(number), body, needs);
+        if let Some(vm) = self.resources.get_mut(&key) {
+            // Identities are set after pruning, because each is an empty object, which pruning removes.
             if let Some(ids) = input::IDENTITY_IDS.get(&self.model.body) {
                 scale_set::IDENTITY_IDS.set(&mut vm.model.body, &ids);
             }
@@ -228,43 +229,44 @@ impl<S: Clone> DesiredResources<S> {
 
     fn add(
         &mut self,
-        part: ResourceKey,
+        key: ResourceKey,
         machine: Option<u32>,
         body: Value,
         needs: Vec<ResourceKey>,
     ) -> ResourceKey {
-        let mut resource = self.resource(part.clone(), machine, body, needs);
+        let mut resource = self.resource(key.clone(), machine, body, needs);
         for (key, value) in [("location", json!(self.location)), ("tags", self.input(&input::TAGS).clone())] {
             if !value.is_null() {
                 json::set(&mut resource.model.body, key, value);
             }
         }
-        self.resources.insert(part.clone(), resource);
-        part
+        self.resources.insert(key.clone(), resource);
+        key
     }
 
     fn resource(
         &self,
-        part: ResourceKey,
+        key: ResourceKey,
         machine: Option<u32>,
         body: Value,
         needs: Vec<ResourceKey>,
     ) -> Resource<S> {
-        let (name, body) = (self.id.name().to_owned(), pruned(body));
+        let name = self.id.name().to_owned();
+        let body = pruned(body);
         let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
-        Resource { part, machine, needs, is_os_disk: false, model }
+        Resource { part: key, machine, needs, is_os_disk: false, model }
     }
 }
 
 impl<S> DesiredResources<S> {
-    /// Every resource, each after those that it needs.
+    /// Every resource, each after the resources that it depends on.
     pub fn resources(&self) -> impl Iterator<Item = &Resource<S>> {
         self.resources.values()
     }
 
     /// One resource, if the group has it.
-    pub fn get(&self, part: &ResourceKey) -> Option<&Resource<S>> {
-        self.resources.get(part)
+    pub fn get(&self, key: &ResourceKey) -> Option<&Resource<S>> {
+        self.resources.get(key)
     }
 
     /// The region, unless the inputs leave it to a resource group that does not exist.
@@ -272,22 +274,22 @@ impl<S> DesiredResources<S> {
         self.location.as_deref()
     }
 
-    /// How many VMs there are to be.
+    /// The desired number of VMs.
     pub fn machines(&self) -> u32 {
         self.count(&input::INSTANCES)
     }
 
-    /// The VM of this number, whether or not there are to be so many.
+    /// The key of the VM with this number, even if the number is past the desired count.
     pub fn vm(&self, number: u32) -> ResourceKey {
         ResourceKey::vm(&self.id, self.is_windows(), number)
     }
 
-    /// Whether a VM that leaves the group takes its OS disk with it.
+    /// Whether a VM's OS disk is deleted when the VM is removed from the group.
     pub fn deletes_os_disk(&self) -> bool {
         self.is(&input::DELETES_OS_DISK)
     }
 
-    /// The same for its data disks.
+    /// Whether a VM's data disks are deleted when the VM is removed from the group.
     pub fn deletes_data_disks(&self) -> bool {
         self.is(&input::DELETES_DATA_DISKS)
     }
@@ -314,7 +316,7 @@ impl<S> DesiredResources<S> {
     }
 }
 
-/// Takes out what inputs that were not given have left blank.
+/// Removes the blanks that unset inputs have left in a body.
 fn pruned(value: Value) -> Value {
     let is_there = |value: &Value| !json::is_blank(value);
     match value {
