@@ -6,7 +6,7 @@ use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tok
 use rollset_compute::{DeploymentWorkflow, Rollset};
 use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
-use crate::failure::Failure;
+use crate::error::Failure;
 use crate::settings::{Settings, variable};
 
 pub struct App {

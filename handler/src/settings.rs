@@ -10,7 +10,9 @@ use rollset_engine::Timing;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::failure::Failure;
+use crate::error::Failure;
+
+pub const TOKEN_SETTING: &str = "ROLLSET_TOKEN";
 
 const PUBLIC_ARM: &str = "https://management.azure.com";
 

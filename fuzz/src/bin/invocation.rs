@@ -6,7 +6,7 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use rollset_spec::CampaignId;
 
 // The binary has no library, and the workflows would be a large build for one function.
-#[path = "../../../handler/src/functions/envelope.rs"]
+#[path = "../../../handler/src/server/functions/envelope.rs"]
 mod envelope;
 #[path = "../../../workflows/compute/src/event.rs"]
 mod event;

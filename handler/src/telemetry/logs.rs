@@ -10,15 +10,15 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::{EnvFilter, Layer, Registry};
 
 use super::Role;
-use crate::failure::Failure;
-use crate::output;
+use crate::console;
+use crate::error::Failure;
 
 pub fn layer(
     role: Role,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Box<dyn Layer<Registry> + Send + Sync>, Failure> {
     let default = if role == Role::Handler { "off,rollset=info" } else { "off,rollset=error" };
-    let complain = |error: &_| output::warn(format!("ROLLSET_LOG is ignored: {error}; try rollset=debug"));
+    let complain = |error: &_| console::warn(format!("ROLLSET_LOG is ignored: {error}; try rollset=debug"));
     let filter = env("ROLLSET_LOG").and_then(|text| EnvFilter::try_new(text).inspect_err(complain).ok());
     let filter = filter.unwrap_or_else(|| default.into());
     let has_host = role == Role::Handler && env("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some();

@@ -7,7 +7,7 @@ use tracing_subscriber::prelude::*;
 
 use self::metrics::Metrics;
 pub use self::metrics::timed_step;
-use crate::failure::Failure;
+use crate::error::Failure;
 use crate::settings::variable;
 
 /// What kind of process this is.

@@ -1,0 +1,58 @@
+//! The sets that Azure has, whoever manages them. This needs no store.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use rollset_adapters::Arm;
+use rollset_compute::{AllowList, Azure, Instance};
+use rollset_spec::{Image, Live, ScaleSetId, Scope};
+
+use super::AT_ONCE;
+use crate::error::Failure;
+use crate::wire::LiveSet;
+
+/// Reads live sets, in two parts so that only one page of them need have its instances listed.
+pub struct Survey<'a> {
+    pub arm: &'a Arm,
+    pub allowed: &'a AllowList,
+}
+
+impl Survey<'_> {
+    /// In the order of their ids.
+    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Failure> {
+        self.allowed.scope(scope)?;
+        let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
+            Ok(id) => Ok((id, live)),
+            Err(error) => {
+                Err(Failure::Stopped(format!("Azure listed a scale set whose id cannot be used: {error}")))
+            }
+        };
+        let mut sets =
+            self.arm.scale_sets(scope).await?.into_iter().map(named).collect::<Result<Vec<_>, _>>()?;
+        sets.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(sets)
+    }
+
+    /// Leaves out a set that has been deleted since it was listed.
+    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Failure> {
+        let rows = stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(AT_ONCE);
+        Ok(rows.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>, Failure> {
+        let instances = match self.arm.instances(&id, live.orchestration()).await {
+            Err(error) if error.status == Some(404) => return Ok(None),
+            other => other?,
+        };
+        let image = live.image();
+        let is_stale =
+            |instance: &&Instance| instance.is_stale() || instance.has_other_image_than(image.as_ref());
+        Ok(Some(LiveSet {
+            name: id.name().to_owned(),
+            instances: instances.len(),
+            stale: instances.iter().filter(is_stale).count(),
+            image: image.as_ref().map(Image::to_string),
+            health_source: live.health_source(),
+            owner: live.owner().map(str::to_owned),
+            id,
+        }))
+    }
+}

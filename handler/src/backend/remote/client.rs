@@ -1,0 +1,163 @@
+//! Calls to a server: signing them, repeating them, and reading what comes back.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{Client, RequestBuilder, StatusCode};
+use rollset_adapters::{Endpoint, Tokens, explain, http_client};
+use rollset_compute::RequestMeta;
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::console;
+use crate::error::Failure;
+use crate::settings::TOKEN_SETTING;
+use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
+
+const AUDIENCE_SETTING: &str = "ROLLSET_SERVER_AUDIENCE";
+
+/// The platform gives up on a function after 230 s, and its answer says more than a time-out of ours would.
+const TIMEOUT: Duration = Duration::from_mins(4);
+
+/// Seconds between tries: enough in all for a Function App to restart under a command that is following a run.
+const PAUSES: [u64; 7] = [1, 1, 2, 4, 8, 15, 30];
+
+pub struct Line {
+    server: Endpoint,
+    client: Client,
+    credential: Credential,
+    /// Until it has, a refused connection is more likely a wrong address than a restart.
+    has_answered: AtomicBool,
+}
+
+enum Credential {
+    Given(SecretString),
+    /// The audience is the user's to name. A server that could choose it could ask for a token to ARM.
+    Entra {
+        tokens: Tokens,
+        scope: String,
+    },
+}
+
+/// The outer error is a failure to get an answer, and the inner one is the server's own.
+type Answer<T> = Result<Result<T, Problem>, Failure>;
+
+impl Line {
+    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
+        let server = server.parse().map_err(|error| Failure::Usage(format!("--server: {error}")))?;
+        let credential = match (env(AUDIENCE_SETTING), env(TOKEN_SETTING)) {
+            (Some(audience), _) => {
+                let audience = audience.trim().trim_end_matches("/.default");
+                Credential::Entra { tokens: Tokens::from_env(env)?, scope: format!("{audience}/.default") }
+            }
+            (None, Some(token)) => Credential::Given(token.trim().into()),
+            (None, None) => {
+                return Err(Failure::Usage(format!(
+                    "--server needs a way to sign in: set {AUDIENCE_SETTING} to the app's api://CLIENT_ID for one \
+                     in Azure, or {TOKEN_SETTING} to the token that `rollset serve` printed"
+                )));
+            }
+        };
+        Ok(Self { server, client: http_client(TIMEOUT)?, credential, has_answered: AtomicBool::new(false) })
+    }
+
+    pub fn is_nearby(&self) -> bool {
+        self.server.is_loopback()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, String)]) -> Answer<T> {
+        let mut url = self.url(path)?;
+        url.query_pairs_mut().extend_pairs(query);
+        self.call(|| self.client.get(url.clone())).await
+    }
+
+    /// Every try carries the arrival's id, so that a repeat after a lost reply makes no second run.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &SecretString,
+        meta: &RequestMeta,
+    ) -> Answer<T> {
+        let url = self.url(path)?;
+        let actor =
+            meta.sender.actor.as_ref().and_then(|actor| HeaderValue::from_bytes(actor.as_bytes()).ok());
+        self.call(|| {
+            let post = (self.client.post(url.clone()).body(body.expose_secret().to_owned()))
+                .header(CONTENT_TYPE, "application/json")
+                .header(IDEMPOTENCY_KEY, &meta.default_id);
+            actor.iter().fold(post, |post, actor| post.header(ACTOR, actor))
+        })
+        .await
+    }
+
+    fn url(&self, path: &str) -> Result<Url, Failure> {
+        self.server.url().join(&format!(".{ROOT}{path}")).map_err(Failure::stopped)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Answer<T> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let request = request().bearer_auth(self.token().await?.expose_secret());
+            let reply = async {
+                let response = request.send().await?;
+                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            };
+            let (answer, may_pass) = match reply.await {
+                Ok((status, body)) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    self.read(status, &body)
+                }
+                Err(error) => {
+                    let may_pass = !error.is_builder()
+                        && (!error.is_connect() || self.has_answered.load(Ordering::Relaxed));
+                    let words = format!("cannot reach {}: {}", self.server, explain(&error.without_url()));
+                    (Err(Failure::Stopped(words)), may_pass)
+                }
+            };
+            let Some(pause) = pauses.next().filter(|_| may_pass) else { return answer };
+            let why = answer.map_or_else(
+                |failure| failure.to_string(),
+                |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
+            );
+            console::warn(format!("trying again in {pause}s: {why}"));
+            tokio::time::sleep(Duration::from_secs(pause)).await;
+        }
+    }
+
+    /// Also says whether another try might go better.
+    fn read<T: DeserializeOwned>(&self, status: StatusCode, body: &[u8]) -> (Answer<T>, bool) {
+        let server = &self.server;
+        if status.is_success() {
+            let garbled = |error| {
+                format!("the answer from {server} cannot be read; is it this version of rollset? {error}")
+            };
+            return (
+                serde_json::from_slice(body).map(Ok).map_err(|error| Failure::Stopped(garbled(error))),
+                false,
+            );
+        } else if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
+            let may_pass = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
+            return (Ok(Err(problem)), may_pass);
+        }
+        // It comes from the platform, or from something that is not rollset.
+        let cure = match status.as_u16() {
+            302 | 401 | 403 => {
+                format!("check {AUDIENCE_SETTING}, and that you have signed in to the app's tenant")
+            }
+            _ => "check that it is a rollset, and that it is running".to_owned(),
+        };
+        let may_pass = matches!(status.as_u16(), 429 | 500 | 502..=504);
+        (Err(Failure::Stopped(format!("{server} answered {status}; {cure}"))), may_pass)
+    }
+
+    async fn token(&self) -> Result<SecretString, Failure> {
+        match &self.credential {
+            Credential::Given(token) => Ok(token.clone()),
+            Credential::Entra { tokens, scope } => (tokens.bearer(scope).await).map_err(|error| {
+                Failure::Stopped(format!("cannot get a token for {scope}: {}", explain(&error)))
+            }),
+        }
+    }
+}

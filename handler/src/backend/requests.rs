@@ -1,0 +1,49 @@
+//! Requests on their way to a backend.
+
+use std::collections::HashMap;
+
+use rollset_compute::{RequestMeta, ScopeRoll, target_of_any};
+use rollset_spec::{Action, AnyRequest, Request, ScaleSetId, Scope};
+
+use crate::error::Failure;
+
+/// An arrival for each request of one message or call. Ids are per target, so only a second request for the same
+/// one needs an id of its own.
+pub fn metas(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
+    let mut counts = HashMap::new();
+    let meta = |ask: &AnyRequest| {
+        let count = counts.entry(target_of_any(&ask.subject())).and_modify(|count| *count += 1);
+        match *count.or_insert(1_usize) {
+            1 => whole.clone(),
+            nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
+        }
+    };
+    asks.iter().map(meta).collect()
+}
+
+/// One `roll` request, for the sets of a scope that have some tags.
+pub struct RollOfMany {
+    pub roll: ScopeRoll,
+    /// The request that each set would get, but for its target.
+    pub each: Request,
+}
+
+impl RollOfMany {
+    /// The target of `each`. Its keys are judged as one set's request, and which set is all the same.
+    pub fn any_set() -> Result<ScaleSetId, Failure> {
+        ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Failure::stopped)
+    }
+
+    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self, Failure> {
+        let Action::Roll { image, rollout, .. } = each.action.clone() else {
+            return Err(Failure::Usage("only a roll can be given to many sets".to_owned()));
+        };
+        Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
+    }
+
+    /// A campaign goes by its arrival's id.
+    pub(super) fn meta(&self, meta: &RequestMeta) -> RequestMeta {
+        let default_id = self.each.request_id.as_ref().unwrap_or(&meta.default_id).clone();
+        RequestMeta { default_id, ..meta.clone() }
+    }
+}

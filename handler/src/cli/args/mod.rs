@@ -1,0 +1,256 @@
+//! The command line's grammar. Its names are a contract.
+
+pub mod help;
+mod roll;
+#[cfg(feature = "simulator")]
+mod simulator;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use rollset_spec::Scope;
+use url::Url;
+
+pub use self::roll::RollOptions;
+#[cfg(feature = "simulator")]
+pub use self::simulator::{DemoOptions, Durations, SimulateOptions};
+
+/// Deploys Azure VM scale sets and rolls changes through their instances, durably.
+#[derive(Parser)]
+#[command(version, after_help = "Try `rollset demo`: it needs no account.")]
+#[command(mut_subcommands = help::with_examples)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print data as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Work through the API of a rollset that is running there, in place of a store
+    #[arg(long, global = true, env = "ROLLSET_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch a roll survive a crash, against the simulator
+    #[cfg(feature = "simulator")]
+    Demo(DemoOptions),
+    /// Check requests, offline
+    Validate(File),
+    /// Print the ARM body that would create each set, with secrets masked
+    Render(File),
+    /// Print the JSON Schema of a request, for editors
+    Schema,
+    /// Show what `apply` would change, and which instances that would touch
+    Plan {
+        #[command(flatten)]
+        file: File,
+        /// Exit with 3 if there is anything to do
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run requests and follow them; run again, it picks up where it stopped
+    Apply {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        options: WriteOptions,
+    },
+    /// Roll any scale set, even Terraform's, to an image; with none, roll its stale instances
+    Roll {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        labels: Labels,
+        #[command(flatten)]
+        options: WriteOptions,
+        #[command(flatten)]
+        roll: Box<RollOptions>,
+    },
+    /// Start no more instances; those in flight are finished
+    Pause(Steering),
+    /// Go on from a pause or a halt, and follow the run
+    Resume(Steering),
+    /// Go on past the canary, and follow the run
+    Approve(Steering),
+    /// Stop a run for good, leaving the model as it is
+    Cancel(Steering),
+    /// Restore the model from before the last run that changed it
+    Rollback(Steering),
+    /// Delete a scale set that rollset owns
+    Delete(SetAction),
+    /// Give up a scale set, leaving it as it is
+    Release(SetAction),
+    /// List live scale sets, with image, stale instances and health source
+    List {
+        /// /subscriptions/ID, or /subscriptions/ID/resourceGroups/NAME
+        #[arg(long)]
+        scope: String,
+    },
+    /// Print a live scale set as a request
+    Export(Set),
+    /// Print requests from `terraform show -json`, a .tfstate, `pulumi stack export` or Pulumi YAML
+    Convert {
+        #[command(flatten)]
+        file: File,
+        /// The subscription, where the file does not say
+        #[arg(long, value_name = "ID")]
+        subscription: Option<String>,
+    },
+    /// Send requests to the `deployments` queue, for a handler to run
+    Submit {
+        #[command(flatten)]
+        file: File,
+        /// Check the requests, and send nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Accepted for symmetry with `apply`: `submit` never waits for a run
+        #[arg(long, hide = true)]
+        no_wait: bool,
+        /// Give up on sending after this long, such as 30s
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Show where runs stand, and what they wait for
+    Status(AnySet),
+    /// Follow a scale set's runs to their end
+    Wait {
+        #[command(flatten)]
+        set: Set,
+        /// Follow this request's run, waiting for the request to arrive if need be
+        #[arg(long, value_name = "ID")]
+        request_id: Option<String>,
+        /// Stop following after this long, such as 30m, and exit with 4
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Show who asked for what, and what came of it
+    History(AnySet),
+    /// Compare live sets with what rollset last made of them
+    Drift {
+        #[command(flatten)]
+        set: AnySet,
+        /// Exit with 3 if any has drifted
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the Functions handler; with the embedded store, also run its queue and timers
+    Serve {
+        /// Where to listen, on 127.0.0.1
+        #[arg(long, env = "FUNCTIONS_CUSTOMHANDLER_PORT", default_value_t = 7071)]
+        port: u16,
+    },
+    /// Serve a local Azure, and print the variables that point rollset at it
+    #[cfg(feature = "simulator")]
+    Simulate(SimulateOptions),
+    /// Check credentials, roles and endpoints, and say how to mend each
+    Doctor(DoctorOptions),
+    /// Write the Function App's zip
+    Package(PackageOptions),
+    /// Print a script that completes commands and flags
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct File {
+    /// YAML or JSON; `-` for standard input
+    #[arg(value_name = "FILE")]
+    pub path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Set {
+    /// An ARM id; NAME or GROUP/NAME of a set that this store knows; or a campaign's image
+    #[arg(value_name = "ID")]
+    pub id: String,
+}
+
+#[derive(Args)]
+pub struct AnySet {
+    /// An ARM id, NAME or GROUP/NAME; by default, every set that this store knows
+    #[arg(value_name = "ID")]
+    pub id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SetAction {
+    #[command(flatten)]
+    pub set: Set,
+    #[command(flatten)]
+    pub labels: Labels,
+    #[command(flatten)]
+    pub options: WriteOptions,
+}
+
+#[derive(Args)]
+pub struct Labels {
+    /// Free text for the history, such as a ticket
+    #[arg(long)]
+    pub note: Option<String>,
+    /// Makes the command safe to repeat: the same id is the same request
+    #[arg(long, value_name = "ID")]
+    pub request_id: Option<String>,
+}
+
+/// One set, or many.
+#[derive(Args)]
+pub struct Choice {
+    /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+    #[arg(required_unless_present = "scope")]
+    pub id: Option<String>,
+    /// Roll the sets in /subscriptions/ID[/resourceGroups/NAME], as one campaign
+    #[arg(long, conflicts_with_all = ["id", "follow_image", "wave", "wave_soak", "drift"])]
+    pub scope: Option<String>,
+    /// Only those with this tag; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with = "id", value_parser = crate::wire::tag)]
+    pub tag: Vec<(String, String)>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct WriteOptions {
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Store the request and return; `wait` or `serve` carries it out
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Stop following after this long, such as 30m, and exit with 4; the run can be picked up again
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Steering {
+    #[command(flatten)]
+    pub action: SetAction,
+    /// Act only on this run
+    #[arg(long, value_name = "ID")]
+    pub run_id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct DoctorOptions {
+    /// Check the roles on /subscriptions/ID[/resourceGroups/NAME]; by default, on the allowed scopes
+    #[arg(long)]
+    pub scope: Vec<Scope>,
+    /// Check that this Key Vault secret can be read; may be repeated
+    #[arg(long, value_name = "URL")]
+    pub secret: Vec<Url>,
+}
+
+#[derive(Args)]
+pub struct PackageOptions {
+    /// This version of rollset, built for Linux on x86-64; by default, this very program
+    #[arg(long, value_name = "PATH")]
+    pub binary: Option<PathBuf>,
+    /// Where to write the zip
+    #[arg(long, short, value_name = "PATH", default_value = "rollset.zip")]
+    pub output: PathBuf,
+}

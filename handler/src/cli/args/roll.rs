@@ -1,0 +1,149 @@
+//! The flags of `roll`, which stand for the keys of a request.
+
+use clap::Args;
+use serde_json::{Value, json};
+
+/// The `rollout` keys. They stay text here, so that the request reader is the one judge of them.
+#[derive(Args)]
+#[command(next_help_heading = "Rollout")]
+pub struct RollOptions {
+    /// An image's id, or publisher:offer:sku:version
+    #[arg(long)]
+    image: Option<String>,
+    /// From now on, roll out each new version of the set's image
+    #[arg(long)]
+    follow_image: bool,
+    /// The same, in this wave; lower waves go first [default: 0]
+    #[arg(long, value_name = "NUMBER")]
+    wave: Option<String>,
+    /// How long after that wave the next one starts [default: 0s]
+    #[arg(long, value_name = "DURATION")]
+    wave_soak: Option<String>,
+    /// From now on, check the set for drift
+    #[arg(long, value_name = "report|repair|off")]
+    drift: Option<String>,
+    /// `rolling`, or `model_only` to touch no instance
+    #[arg(long)]
+    mode: Option<String>,
+    /// How many instances may be down at once [default: 20%]
+    #[arg(long, value_name = "COUNT|PERCENT")]
+    max_unavailable: Option<String>,
+    /// How many go first, on their own [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    canary: Option<String>,
+    /// How long they must stay healthy [default: 0s]
+    #[arg(long, value_name = "DURATION")]
+    canary_soak: Option<String>,
+    /// Hold after the canary until `rollset approve`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    require_approval: Option<String>,
+    /// How long an instance has to turn healthy [default: 10m]
+    #[arg(long, value_name = "DURATION")]
+    health_timeout: Option<String>,
+    /// How many instances may fail [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    max_failed: Option<String>,
+    /// What to do past that [default: halt]
+    #[arg(long, value_name = "halt|rollback")]
+    on_failure: Option<String>,
+    /// Which instances are reimaged [default: when_needed]
+    #[arg(long, value_name = "when_needed|always|never")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    reimage: Option<String>,
+    /// The most that the plan may disrupt; a new image for a group of VMs needs `replace` [default: reimage]
+    #[arg(long, value_name = "none|update|reimage|replace")]
+    max_disruption: Option<String>,
+    /// What to do about protected instances [default: skip]
+    #[arg(long, value_name = "skip|wait")]
+    protected: Option<String>,
+    /// A hook to ask before each instance is taken down
+    #[arg(long, value_name = "URL", alias = "drain")]
+    drain_url: Option<String>,
+    /// How long it has for each [default: 10m]
+    #[arg(long, value_name = "DURATION")]
+    drain_timeout: Option<String>,
+    /// What to do then [default: halt]
+    #[arg(long, value_name = "halt|skip|proceed")]
+    drain_on_timeout: Option<String>,
+    /// When work may start, as in 'tue,wed 22:00-04:00 Europe/Berlin'; may be repeated
+    #[arg(long, value_name = "[DAYS] START-END [ZONE]", value_parser = window)]
+    window: Vec<Value>,
+}
+
+impl RollOptions {
+    /// As the keys of a request.
+    pub fn keys(&self) -> Value {
+        let follows = self.follow_image || self.wave.is_some() || self.wave_soak.is_some();
+        json!({
+            "action": "roll",
+            "image": self.image,
+            "follow_image": follows.then(|| json!({ "wave": self.wave, "wave_soak": self.wave_soak })),
+            "drift": self.drift,
+            "rollout": self.rollout(),
+        })
+    }
+
+    fn rollout(&self) -> Value {
+        let drain =
+            [&self.drain_url, &self.drain_timeout, &self.drain_on_timeout].iter().any(|flag| flag.is_some());
+        json!({
+            "mode": self.mode,
+            "max_unavailable": self.max_unavailable,
+            "canary": self.canary,
+            "canary_soak": self.canary_soak,
+            "require_approval": self.require_approval,
+            "health_timeout": self.health_timeout,
+            "max_failed": self.max_failed,
+            "on_failure": self.on_failure,
+            "reimage": self.reimage,
+            "max_disruption": self.max_disruption,
+            "protected": self.protected,
+            "drain": drain.then(|| json!({ "url": self.drain_url, "timeout": self.drain_timeout, "on_timeout": self.drain_on_timeout })),
+            "window": self.window,
+        })
+    }
+}
+
+fn window(text: &str) -> Result<Value, &'static str> {
+    const SHAPE: &str = "write it as '22:00-04:00', or as 'tue,wed 22:00-04:00 Europe/Berlin'";
+    let words: Vec<_> = text.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+    let (days, rest) = words.split_at(words.iter().position(|word| word.contains(':')).ok_or(SHAPE)?);
+    let ([hours] | [hours, _]) = rest else { return Err(SHAPE) };
+    let (start, end) = hours.split_once('-').ok_or(SHAPE)?;
+    Ok(json!({ "days": days, "start": start, "end": end, "time_zone": rest.get(1) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::cli::args::{Cli, Command};
+
+    #[test]
+    fn the_grammar_is_sound() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_rollout_key_has_a_flag() {
+        let Command::Roll { roll, .. } = Cli::parse_from(["rollset", "roll", "web"]).command else {
+            panic!("not a roll")
+        };
+        let keys = |object: Value| {
+            object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(keys(roll.rollout()), keys(json!(rollset_spec::Rollout::default())));
+    }
+
+    #[test]
+    fn a_window_is_days_hours_and_a_zone() {
+        let whole = json!({ "days": ["tue", "wed"], "start": "22:00", "end": "04:00", "time_zone": "America/Port-au-Prince" });
+        assert_eq!(window("tue, wed 22:00-04:00 America/Port-au-Prince"), Ok(whole));
+        assert_eq!(
+            window("9:00-17:00"),
+            Ok(json!({ "days": [], "start": "9:00", "end": "17:00", "time_zone": null }))
+        );
+        assert!(window("tue").is_err() && window("22:00 04:00").is_err());
+    }
+}

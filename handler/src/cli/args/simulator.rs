@@ -1,0 +1,47 @@
+//! The flags of `demo` and `simulate`.
+
+use clap::{Args, ValueEnum};
+
+#[derive(Args, Clone, Copy)]
+pub struct DemoOptions {
+    /// Instead, open the page on a simulated fleet in motion, until Ctrl-C
+    #[arg(long)]
+    pub serve: bool,
+    /// Where the page is served, on 127.0.0.1; by default, any free port
+    #[arg(long, requires = "serve", default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+    /// Print the page's address, and open no browser
+    #[arg(long, requires = "serve")]
+    pub no_open: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct SimulateOptions {
+    /// Where to listen, on 127.0.0.1; by default, any free port
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+    /// How long Azure takes
+    #[arg(long, value_enum, default_value_t = Durations::Quick)]
+    pub durations: Durations,
+    /// Run that many times as fast
+    #[arg(long, default_value_t = 1.0, value_parser = speed)]
+    pub speed: f64,
+    /// Also print the variables for its Cosmos DB
+    #[arg(long)]
+    pub cosmos: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Durations {
+    /// Fractions of a second
+    Quick,
+    /// As in recorded traffic: minutes
+    Recorded,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|speed| (0.001..=10_000.0).contains(speed))
+        .ok_or("give a number from 0.001 to 10000")
+}

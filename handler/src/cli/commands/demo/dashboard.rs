@@ -1,0 +1,223 @@
+//! `demo --serve`: the page, on a simulated fleet in which there is something to watch and something to decide.
+
+use std::convert::Infallible;
+use std::io::IsTerminal;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rollset_simulator::{Defect, Intervention, Settings, Simulator, Timing};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Lines};
+
+use super::subprocess::Shell;
+use super::{DemoOptions, definition, image, request, set_id};
+use crate::cli::output::Output;
+use crate::error::{Exit, Failure};
+use crate::{console, signals};
+
+/// The simulator remembers every call, so a demo that is forgotten must come to rest.
+const LAST_RELEASE: u32 = 20;
+
+/// A set that has an image of its own name.
+struct Service {
+    name: &'static str,
+    instances: usize,
+    rollout: &'static str,
+    note: &'static str,
+}
+
+const WEB: Service = Service {
+    name: "web",
+    instances: 18,
+    rollout: "max_unavailable: 3, require_approval: true",
+    note: "CHG-2041: the new storefront",
+};
+const CHECKOUT: Service = Service {
+    name: "checkout",
+    instances: 9,
+    rollout: "health_timeout: 6s",
+    note: "CHG-2044: a new payment library",
+};
+const SEARCH: Service =
+    Service { name: "search", instances: 36, rollout: "max_unavailable: 4", note: "The nightly index" };
+const CACHE: Service = Service { name: "cache", instances: 3, rollout: "", note: "CHG-1987" };
+const MAIL: Service = Service { name: "mail", instances: 3, rollout: "", note: "CHG-1990" };
+
+/// The image that [`FOLLOWERS`] follow.
+const FOLLOWED: &str = "api";
+/// Each with its wave.
+const FOLLOWERS: [(&str, u32); 5] =
+    [("api-staging", 0), ("api-internal", 1), ("api-partners", 1), ("api-mobile", 2), ("api-public", 2)];
+
+const ZONES: &str = r#"  zones: ["1", "2", "3"]"#;
+
+impl Service {
+    fn at(&self, release: u32) -> String {
+        let Self { name, instances, rollout, note } = self;
+        let more = format!(
+            "{ZONES}\nrollout: {{ {rollout} }}\nnote: {}",
+            json!(if release == 0 { "The first release" } else { note })
+        );
+        request(name, *instances, &image(name, &version(release)), &more)
+    }
+}
+
+fn version(release: u32) -> String {
+    format!("1.{release}.0")
+}
+
+struct Fleet {
+    azure: Simulator,
+    shell: Shell,
+}
+
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> {
+    let shutdown = signals::shutdown();
+    let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
+    // Slow enough for the eye to follow an instance through each stage.
+    let [update, reimage, warm_up] = [1500, 3000, 1500].map(Duration::from_millis);
+    let timing = Timing { update, reimage, warm_up, spread: 0.5, ..Settings::quick().timing };
+    let azure = Simulator::start(Settings { timing, ..Settings::quick() }).await.map_err(Failure::stopped)?;
+    let mut env = azure.env();
+    env.extend(
+        [
+            ("ROLLSET_STATE_DIR", &*folder.path().to_string_lossy()),
+            ("ROLLSET_POLL_INTERVAL", "500ms"),
+            // With no Event Grid here, this check is also how a new version is found.
+            ("ROLLSET_DRIFT_INTERVAL", "5s"),
+            ("ROLLSET_LOG", "off,rollset=error"),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned())),
+    );
+    let fleet = Fleet { azure, shell: Shell::new(env)? };
+
+    let mut serve = fleet.shell.command(&["serve", "--port", &options.port.to_string()]);
+    let mut server =
+        serve.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().map_err(Failure::io("run rollset"))?;
+    let said = server.stderr.take().ok_or_else(|| Failure::stopped("the server cannot be heard"))?;
+    let mut said = BufReader::new(said).lines();
+    let show = async {
+        let page = next_address(&mut said).await?;
+        fleet.create().await?;
+        announce(&page, options, output)?;
+        tokio::select! {
+            Err(failure) = fleet.keep_moving() => Err::<Infallible, _>(failure),
+            Err(failure) = next_address(&mut said) => Err(failure),
+            else => Err(Failure::stopped("the server started again")),
+        }
+    };
+    let ended = tokio::select! {
+        // Ctrl-C reaches the children too, and their end is then no failure.
+        biased;
+        () = shutdown => Ok(Exit::Success),
+        Err(failure) = show => Err(failure),
+    };
+    // It must have let go of the folder before that is removed.
+    server.kill().await.map_err(Failure::io("stop the server"))?;
+    ended
+}
+
+/// Passes on what the server says, until it gives the page's address or ends.
+async fn next_address(said: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String, Failure> {
+    while let Ok(Some(line)) = said.next_line().await {
+        match line.strip_prefix("The page: ") {
+            Some(address) => return Ok(address.to_owned()),
+            None => console::say(line),
+        }
+    }
+    Err(Failure::stopped("the server has stopped"))
+}
+
+fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Failure> {
+    output.print(&json!({ "page": page }), || {
+        format!(
+            "The page: {page}\n\n\
+             Azure is simulated, and nothing here outlives Ctrl-C.\n  \
+             web       holds after its canary: approve it\n  \
+             checkout  halts on a bad image: roll it back\n  \
+             search    keeps rolling: pause it, and resume it\n  \
+             api-*     follow an image, in three waves\n  \
+             cache     has been resized in the portal"
+        )
+    })?;
+    let has_audience = std::io::stdout().is_terminal() && !output.json;
+    if has_audience && !options.no_open && open::that_detached(page).is_err() {
+        console::say("No browser could be opened; paste the address into one.");
+    }
+    Ok(())
+}
+
+impl Fleet {
+    async fn create(&self) -> Result<(), Failure> {
+        let followers = FOLLOWERS.map(|(name, wave)| {
+            let more = format!(
+                "{ZONES}\nrollout: {{ max_unavailable: 2 }}\nfollow_image: {{ wave: {wave}, wave_soak: 5s }}"
+            );
+            request(name, 6, &definition(FOLLOWED), &more)
+        });
+        let services = [WEB, CHECKOUT, SEARCH, CACHE, MAIL].map(|service| service.at(0));
+        self.rollset(&["apply", "-"], &[services, followers].concat().join("---\n")).await?;
+
+        let resize = json!({ "sku": { "name": "Standard_D8s_v5" } });
+        self.intervene(Intervention::ChangeModel { set: set_id(CACHE.name), patch: resize })?;
+        self.intervene(Intervention::BreakImage {
+            image: image(CHECKOUT.name, &version(1)),
+            defect: Defect::Unhealthy,
+        })?;
+        self.start(&[WEB.at(1), CHECKOUT.at(1)].join("---\n")).await
+    }
+
+    /// Gives `search` and the followers a new version whenever they are done with the last. A run that the
+    /// audience has paused stays so.
+    async fn keep_moving(&self) -> Result<(), Failure> {
+        let search = async {
+            for release in 1..=LAST_RELEASE {
+                self.start(&SEARCH.at(release)).await?;
+                self.await_end(&set_id(SEARCH.name), |_| true).await?;
+            }
+            Ok(())
+        };
+        let followers = async {
+            for version in (1..=LAST_RELEASE).map(version) {
+                let (image, expected) = (definition(FOLLOWED), image(FOLLOWED, &version));
+                let publish = Intervention::PublishVersion {
+                    image,
+                    version,
+                    exclude_from_latest: false,
+                    regions: Vec::new(),
+                };
+                self.intervene(publish)?;
+                self.await_end(&expected, |campaign| campaign["image"] == expected).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(search, followers).map(drop)
+    }
+
+    /// Looks seldom, which leaves the audience time to see how a run ended.
+    async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<(), Failure> {
+        loop {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            // A campaign has no status until its version has been found.
+            let status = self.shell.ask(&["status", target], "", Stdio::null()).await?;
+            if status.is_ok_and(|status| is_it(&status) && status["run"]["ended_at"].is_string()) {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn start(&self, requests: &str) -> Result<(), Failure> {
+        self.rollset(&["apply", "-", "--no-wait"], requests).await
+    }
+
+    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<(), Failure> {
+        let answer = self.shell.ask(arguments, input, Stdio::null()).await?;
+        answer
+            .map(drop)
+            .map_err(|said| Failure::Stopped(format!("`rollset {}` failed: {said}", arguments[0])))
+    }
+
+    fn intervene(&self, intervention: Intervention) -> Result<(), Failure> {
+        self.azure.intervene(intervention).map_err(Failure::stopped)
+    }
+}

@@ -1,0 +1,244 @@
+//! The whole story against the simulator. Every claim is checked against the simulator's ground truth, never
+//! against what rollset says of itself.
+
+mod dashboard;
+mod fleet;
+mod sandbox;
+mod subprocess;
+
+use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, SetTruth};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::sandbox::Stage;
+use crate::cli::args::DemoOptions;
+use crate::cli::output::{Output, table};
+use crate::console;
+use crate::error::{Exit, Failure};
+
+const GROUP: &str =
+    "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/demo/providers/Microsoft.Compute";
+
+const ROLLOUT: &str = "rollout: { max_unavailable: 2, canary: 1, health_timeout: 3s }";
+/// As [`ROLLOUT`] says.
+const MAX_UNAVAILABLE: usize = 2;
+const INSTANCES: usize = 5;
+
+#[derive(Serialize)]
+struct Check {
+    claim: String,
+    holds: bool,
+}
+
+struct Demo {
+    stage: Stage,
+    output: Output,
+    checks: Vec<Check>,
+}
+
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> {
+    if options.serve {
+        return dashboard::run(options, output).await;
+    }
+    let mut demo = Demo { stage: Stage::set().await?, output, checks: Vec::new() };
+    demo.say(
+        "Azure is simulated. The handler and its Cosmos DB, Service Bus and ARM clients are the real ones.",
+    );
+    demo.create().await?;
+    demo.roll_through_a_crash().await?;
+    demo.stop_a_bad_image().await?;
+    demo.roll_back().await?;
+    demo.follow_an_image().await?;
+    demo.find_drift().await?;
+
+    let ok = demo.checks.iter().all(|check| check.holds);
+    output.print(&json!({ "ok": ok, "checks": demo.checks }), || {
+        if ok {
+            "\nEvery check holds.".to_owned()
+        } else {
+            format!("\nA check failed. The handler said:\n{}", demo.stage.host.output())
+        }
+    })?;
+    Ok(if ok { Exit::Success } else { Exit::Failure })
+}
+
+fn definition(name: &str) -> String {
+    format!("{GROUP}/galleries/images/images/{name}")
+}
+
+fn image(name: &str, version: &str) -> String {
+    format!("{}/versions/{version}", definition(name))
+}
+
+fn set_id(name: &str) -> String {
+    format!("{GROUP}/virtualMachineScaleSets/{name}")
+}
+
+/// A request to apply, which ends in its `spec` and then has the lines of `more`.
+fn request(name: &str, instances: usize, image: &str, more: &str) -> String {
+    let spec =
+        include_str!("request.yaml").replace("NAME", name).replace("INSTANCES", &instances.to_string());
+    format!("{}{more}\n", spec.replace("IMAGE", image))
+}
+
+fn runs(instance: &InstanceTruth, version: &str) -> bool {
+    instance.exact_version.as_deref() == Some(version)
+}
+
+fn apply(version: &str) -> String {
+    request("web", INSTANCES, &image("web", version), ROLLOUT)
+}
+
+impl Demo {
+    async fn create(&mut self) -> Result<(), Failure> {
+        self.say("\n1. A Service Bus message creates a scale set on image 1.0.0.");
+        let run = self.stage.request(&apply("1.0.0")).await?;
+        self.check_state(&run, "succeeded");
+        let truth = self.truth()?;
+        self.check_all(&truth, "run image 1.0.0", |instance| runs(instance, "1.0.0"));
+        // The roll's budget is measured from a set that is whole.
+        while !self.truth()?.instances.iter().all(|instance| instance.serving) && run["state"] == "succeeded"
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+        self.stage.azure.reset_peak();
+        Ok(())
+    }
+
+    async fn roll_through_a_crash(&mut self) -> Result<(), Failure> {
+        self.say("\n2. A second message asks for image 2.0.0: one canary, then two instances at a time.");
+        // The worst moment: Azure has taken a reimage, and the handler has not heard so.
+        let trap = self.stage.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect);
+        let crash = async {
+            trap.sprung().await;
+            let pid = self.stage.host.kill_handler(0).await;
+            drop(trap);
+            pid
+        };
+        let request = apply("2.0.0");
+        let mut roll = Box::pin(self.stage.request(&request));
+        let (killed, run) = tokio::select! {
+            run = &mut roll => (None, run?),
+            pid = crash => {
+                let pid = pid.map_err(Failure::stopped)?;
+                self.say(&format!("\n3. kill -9 {pid}: the handler dies as Azure accepts a reimage. The host starts another."));
+                (Some(pid), roll.as_mut().await?)
+            }
+        };
+        drop(roll);
+
+        let truth = self.show_truth()?;
+        let successor = self.stage.host.pids();
+        self.check(
+            "the handler was killed mid-roll, and another finished",
+            killed.is_some_and(|pid| !successor.contains(&pid)),
+        );
+        self.check_state(&run, "succeeded");
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
+            runs(instance, "2.0.0") && instance.serving
+        });
+        self.check_all(&truth, "were reimaged exactly once", |instance| {
+            instance.reimages == 1 && instance.data_disk_wipes == 0
+        });
+        self.check(
+            &format!("at most {MAX_UNAVAILABLE} were ever down at once (the peak was {})", truth.peak_down),
+            truth.peak_down <= MAX_UNAVAILABLE,
+        );
+        Ok(())
+    }
+
+    async fn stop_a_bad_image(&mut self) -> Result<(), Failure> {
+        self.say("\n4. Image 3.0.0 boots and never serves.");
+        let spoil = Intervention::BreakImage { image: image("web", "3.0.0"), defect: Defect::Unhealthy };
+        self.stage.azure.intervene(spoil).map_err(Failure::stopped)?;
+        let run = self.stage.request(&apply("3.0.0")).await?;
+        let truth = self.show_truth()?;
+        self.check_state(&run, "halted");
+        let (bad, rest): (Vec<_>, Vec<_>) =
+            truth.instances.iter().partition(|instance| runs(instance, "3.0.0"));
+        self.check(
+            "only the canary got it, and the others still serve",
+            bad.len() == 1 && rest.iter().all(|instance| instance.serving),
+        );
+        Ok(())
+    }
+
+    async fn roll_back(&mut self) -> Result<(), Failure> {
+        self.say("\n5. One message rolls it back.");
+        let before = self.truth()?;
+        let run =
+            self.stage.request(&json!({ "action": "rollback", "target": before.id }).to_string()).await?;
+        let truth = self.show_truth()?;
+        self.check_state(&run, "rolled_back");
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
+            runs(instance, "2.0.0") && instance.serving
+        });
+        let touched = truth
+            .instances
+            .iter()
+            .zip(&before.instances)
+            .filter(|(now, then)| (now.updates, now.reimages) != (then.updates, then.reimages));
+        self.check("only the canary was touched", touched.count() == 1);
+        Ok(())
+    }
+
+    fn truth(&self) -> Result<SetTruth, Failure> {
+        self.truth_of("web")
+    }
+
+    fn truth_of(&self, name: &str) -> Result<SetTruth, Failure> {
+        let missing = || {
+            Failure::Stopped(format!(
+                "the scale set does not exist; the handler said:\n{}",
+                self.stage.host.output()
+            ))
+        };
+        self.stage.azure.truth(&set_id(name)).ok_or_else(missing)
+    }
+
+    fn show_truth(&self) -> Result<SetTruth, Failure> {
+        let truth = self.truth()?;
+        let row = |instance: &InstanceTruth| {
+            let serving = if instance.serving { "yes" } else { "no" }.to_owned();
+            [
+                instance.instance_id.clone(),
+                instance.exact_version.clone().unwrap_or_default(),
+                instance.reimages.to_string(),
+                serving,
+            ]
+        };
+        self.say("\n   The simulator's ground truth:");
+        table(["INSTANCE", "IMAGE", "REIMAGES", "SERVING"], truth.instances.iter().map(row))
+            .lines()
+            .for_each(|line| self.say(&format!("   {line}")));
+        Ok(truth)
+    }
+
+    fn check_state(&mut self, run: &Value, state: &str) {
+        if let Some(reason) = run["reason"].as_str() {
+            self.say(&format!("   rollset says: {reason}"));
+        }
+        self.check(&format!("the run's state is {state}"), run["state"] == state);
+    }
+
+    fn check_all(&mut self, truth: &SetTruth, claim: &str, holds: impl Fn(&InstanceTruth) -> bool) {
+        self.check(
+            &format!("all {INSTANCES} instances {claim}"),
+            truth.instances.len() == INSTANCES && truth.instances.iter().all(holds),
+        );
+    }
+
+    fn check(&mut self, claim: &str, holds: bool) {
+        self.say(&format!("   [{}] {claim}", if holds { "ok" } else { "FAILED" }));
+        self.checks.push(Check { claim: claim.to_owned(), holds });
+    }
+
+    fn say(&self, line: &str) {
+        if self.output.json {
+            console::say(line);
+        } else {
+            // The verdict goes the same way, and its failure is reported.
+            console::print(line).ok();
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What the demo runs on: the simulator, a real handler under its Functions host, and this same binary as
+//! the operator's command line.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use rollset_simulator::{FunctionApp, Host, HostSettings, Settings, Simulator};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::subprocess::Shell;
+use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
+use crate::error::Failure;
+
+pub struct Stage {
+    pub azure: Simulator,
+    pub host: Host,
+    shell: Shell,
+    _folder: TempDir,
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self, Failure> {
+        let azure = Simulator::start(Settings::quick()).await.map_err(Failure::stopped)?;
+        let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
+        let key = rollset_adapters::key_file(folder.path())?;
+        let mut env = azure.hosted_env();
+        env.extend(
+            [
+                ("ROLLSET_SEALING_KEY", key.expose_secret().trim()),
+                ("ROLLSET_POLL_INTERVAL", "300ms"),
+                ("ROLLSET_CLAIM_TIMEOUT", "2s"),
+            ]
+            .map(|(name, value)| (name.to_owned(), value.to_owned())),
+        );
+        let shell = Shell::new(env.clone())?;
+        let functions = FUNCTIONS.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
+        let settings = HostSettings {
+            env,
+            timer_periods: [("sweep", 2), ("drift_check", 3600)]
+                .map(|(name, seconds)| (name.to_owned(), Duration::from_secs(seconds)))
+                .into(),
+            ..HostSettings::new(FunctionApp { host_json: HOST_JSON.to_owned(), functions }, &shell.binary)
+        };
+        let host = Host::start(&azure, settings).await.map_err(Failure::stopped)?;
+        Ok(Self { azure, host, shell, _folder: folder })
+    }
+
+    /// Sends a request through Service Bus, follows its run, and returns the run's final status.
+    pub async fn request(&self, text: &str) -> Result<Value, Failure> {
+        let sent = self.rollset(&["submit", "-"], text).await?;
+        let field = |name: &str| sent[name].as_str().unwrap_or_default();
+        let mut status = self
+            .rollset(&["wait", field("target"), "--request-id", field("request_id"), "--timeout", "2m"], "")
+            .await?;
+        Ok(status["run"].take())
+    }
+
+    /// Runs a command whose progress the audience sees, and reads its JSON.
+    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Failure> {
+        let answer = self.shell.ask(arguments, input, Stdio::inherit()).await?.ok();
+        answer.ok_or_else(|| {
+            Failure::Stopped(format!(
+                "`rollset {}` failed; the handler said:\n{}",
+                arguments[0],
+                self.host.output()
+            ))
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! This same binary, run as an operator would run it, but pointed at the simulator alone.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::error::Failure;
+
+/// The variables that could lead a command to the user's own store, account or collector.
+const OWN: [&str; 6] = ["ROLLSET_", "AZURE_", "FUNCTIONS_", "WEBSITE_", "OTEL_", "APPLICATIONINSIGHTS_"];
+
+pub struct Shell {
+    pub binary: PathBuf,
+    env: Vec<(String, String)>,
+}
+
+impl Shell {
+    pub fn new(env: Vec<(String, String)>) -> Result<Self, Failure> {
+        Ok(Self { binary: std::env::current_exe().map_err(Failure::io("find this program"))?, env })
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        for (name, _) in std::env::vars_os() {
+            if OWN.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(self.env.iter().cloned()).args(arguments).kill_on_drop(true);
+        command
+    }
+
+    /// Runs a command to its end, and gives its JSON, or else whatever it printed.
+    pub async fn ask(
+        &self,
+        arguments: &[&str],
+        input: &str,
+        progress: Stdio,
+    ) -> Result<Result<Value, String>, Failure> {
+        let mut command = self.command(arguments);
+        command.arg("--json").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(progress);
+        let run = async {
+            let mut child = command.spawn()?;
+            if let Some(mut stdin) = child.stdin.take() {
+                stdin.write_all(input.as_bytes()).await?;
+            }
+            child.wait_with_output().await
+        };
+        let printed = run.await.map_err(Failure::io("run rollset"))?.stdout;
+        let answer = serde_json::from_slice::<Value>(&printed).ok();
+        Ok(answer
+            .filter(|answer| answer.get("error").is_none())
+            .ok_or_else(|| String::from_utf8_lossy(&printed).into_owned()))
+    }
+}

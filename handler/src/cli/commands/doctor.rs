@@ -1,0 +1,73 @@
+//! Says what is wrong with a set-up, here or at a server, and how to mend it.
+
+use std::fmt::Write;
+
+use serde::Deserialize;
+
+use crate::backend::{Remote, Venue};
+use crate::cli::args::DoctorOptions;
+use crate::cli::output::Output;
+use crate::doctor::{self, Check, Finding, Outcome, Report};
+use crate::error::{Exit, Failure};
+use crate::settings::variable;
+
+pub async fn run(venue: &Venue, options: DoctorOptions, output: Output) -> Result<Exit, Failure> {
+    let report = Report::from(match venue.server() {
+        None => doctor::examine(&options.scope, &options.secret).await,
+        Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
+            examine_server(server).await.unwrap_or_else(|failure| {
+                let cure = "check --server and ROLLSET_SERVER_AUDIENCE, run `az login`, and have an owner give \
+                            you a role with infra/grant.sh. If the app is down, see docs/runbook.md";
+                vec![Finding::failed(failure, cure).of("server")]
+            })
+        }
+        Some(_) => {
+            return Err(Failure::Usage(
+                "a server checks only the scopes that it allows; drop --scope and --secret, or drop --server \
+                 and ROLLSET_SERVER to check your own identity"
+                    .to_owned(),
+            ));
+        }
+    });
+    output.print(&report, || sheet(&report.checks))?;
+    Ok(if report.healthy { Exit::Success } else { Exit::Failure })
+}
+
+/// Whether the caller gets in, and then what the server finds with its own identity.
+async fn examine_server(server: &str) -> Result<Vec<Check>, Failure> {
+    #[derive(Deserialize)]
+    struct Me {
+        actor: Option<String>,
+        roles: Vec<String>,
+        version: String,
+    }
+    let remote = Remote::new(server, &variable)?;
+    let Me { actor, roles, version } = remote.read("me").await?;
+    let actor = actor.as_deref().unwrap_or("the token");
+    let detail = format!("{server} runs {version}, and knows {actor} as {}", roles.join(", "));
+    let finding = match env!("CARGO_PKG_VERSION") {
+        own if own == version => Finding::ok(detail),
+        own => Finding::warning(detail, format!("this is {own}; install the server's version")),
+    };
+    let Report { checks, .. } = remote.read("doctor").await?;
+    Ok(std::iter::once(finding.of("server")).chain(checks).collect())
+}
+
+fn sheet(checks: &[Check]) -> String {
+    let mut text = String::new();
+    let mut add = |mark: &str, label: &str, words: &str| {
+        let _ = writeln!(text, "{mark:<8}{label:<13}{}", words.trim().replace('\n', &format!("\n{:21}", "")));
+    };
+    for Check { name, finding } in checks {
+        let mark = match finding.outcome {
+            Outcome::Ok => "ok",
+            Outcome::Warning => "warning",
+            Outcome::Failed => "FAILED",
+        };
+        add(mark, name, &finding.detail);
+        if let Some(cure) = &finding.cure {
+            add("", "  to mend:", cure);
+        }
+    }
+    text
+}

@@ -1,0 +1,37 @@
+//! The drift check, on demand. It only reports: repairs are the scheduled check's.
+
+use rollset_compute::Drift;
+
+use crate::backend::Venue;
+use crate::cli::output::{Output, short_name};
+use crate::error::{Exit, Failure};
+
+pub async fn run(venue: &Venue, id: Option<&str>, check: bool, output: Output) -> Result<Exit, Failure> {
+    let desk = &*venue.open()?;
+    let id = match id {
+        Some(id) => Some(desk.resolve(id).await?),
+        None => None,
+    };
+    let found = desk.drift(id.as_ref()).await?;
+    if id.is_some() {
+        output.print_each(&found, text)?;
+    } else {
+        output.print(&found, || found.iter().map(text).collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(if found.iter().any(|drift| drift.error.is_some()) {
+        Exit::Failure
+    } else if check && found.iter().any(|drift| drift.drifted) {
+        Exit::Differences
+    } else {
+        Exit::Success
+    })
+}
+
+fn text(drift: &Drift) -> String {
+    let (name, lines) = (short_name(&drift.target), drift.lines());
+    match &lines[..] {
+        [] => format!("{name}: no drift"),
+        [only] if !drift.drifted => format!("{name}: {only}"),
+        _ => format!("{name} has drifted:\n  {}", lines.join("\n  ")),
+    }
+}

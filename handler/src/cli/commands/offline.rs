@@ -1,0 +1,61 @@
+//! The commands that need neither Azure nor a store.
+
+use std::path::Path;
+
+use rollset_spec::{Converted, MAX_CONVERT_BYTES, Request};
+use serde_json::json;
+
+use crate::cli::input;
+use crate::cli::output::{self, Output};
+use crate::console;
+use crate::error::{Exit, Failure};
+
+pub fn validate(path: &Path, output: Output) -> Result<Exit, Failure> {
+    let requests = input::requests(path)?;
+    let rows: Vec<_> = requests
+        .iter()
+        .map(|request| json!({ "target": request.target, "warnings": request.warnings }))
+        .collect();
+    output.print(&json!({ "valid": true, "requests": rows }), || {
+        requests.iter().map(|request| format!("valid: {}", request.target)).collect::<Vec<_>>().join("\n")
+    })?;
+    Ok(Exit::Success)
+}
+
+pub fn render(path: &Path) -> Result<Exit, Failure> {
+    let requests = input::requests(path)?;
+    let bodies: Vec<_> = requests.iter().filter_map(Request::render).collect();
+    if bodies.is_empty() {
+        return Err(Failure::Usage("there is nothing to render: no request has a spec".to_owned()));
+    }
+    Output { json: true }.print_each(&bodies, |_| String::new())?;
+    Ok(Exit::Success)
+}
+
+pub fn schema() -> Result<Exit, Failure> {
+    output::print_json(&rollset_spec::schema())?;
+    Ok(Exit::Success)
+}
+
+pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Failure> {
+    print_requests(
+        &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
+        output,
+    )?;
+    Ok(Exit::Success)
+}
+
+/// Prints requests in a form that every other command reads.
+pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Failure> {
+    converted.iter().flat_map(|one| &one.warnings).for_each(console::warn);
+    if output.json {
+        output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())
+    } else {
+        console::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"))
+    }
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
+    console::print(&crate::cli::args::help::completions(shell))?;
+    Ok(Exit::Success)
+}

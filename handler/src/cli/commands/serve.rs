@@ -1,0 +1,90 @@
+//! The handler process.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rollset_engine::{Driver, LocalQueue, SystemClock, Trigger};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::app::{App, Steps};
+use crate::error::{Exit, Failure};
+use crate::server::{self, Gate};
+use crate::settings::{Settings, variable};
+use crate::telemetry::timed_step;
+use crate::{console, signals};
+
+/// Longer than a step's budget. Whatever is cut off after this is picked up as after a crash.
+const GRACE: Duration = Duration::from_secs(25);
+
+/// As in `drift_check`'s function.json.
+const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
+
+/// Between tries at scheduling those checks, while the store is out of reach.
+const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
+
+pub async fn run(port: u16) -> Result<Exit, Failure> {
+    let shutdown = signals::shutdown();
+    // Before the store is opened, which would create the embedded one.
+    Settings::read(&variable)?.check_for_serving()?;
+    let gate = Gate::read(&variable)?;
+    let app = Arc::new(App::open()?);
+    let listen = || Failure::io(format!("listen on 127.0.0.1:{port}"));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(listen())?;
+    let address = listener.local_addr().map_err(listen())?;
+    for line in gate.directions(address) {
+        // Under a host, all output is the log, and a line of any other form would be misfiled.
+        if variable("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some() {
+            tracing::info!("{line}");
+        } else {
+            console::say(line);
+        }
+    }
+    tracing::info!("listening on {address}");
+
+    let (stop, stopped) = watch::channel(false);
+    let server = axum::serve(listener, server::router(Arc::clone(&app), gate))
+        .with_graceful_shutdown(told_to_stop(stopped.clone()));
+    let driver = async {
+        if let Steps::Here(local_queue) = &app.steps {
+            drive(&app, local_queue, told_to_stop(stopped)).await;
+        }
+    };
+    let deadline = async {
+        shutdown.await;
+        tracing::info!("stopping, once the work in hand is done");
+        stop.send_replace(true);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Failure::io("serve"))?,
+        () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
+    }
+    Ok(Exit::Success)
+}
+
+async fn told_to_stop(mut stop: watch::Receiver<bool>) {
+    drop(stop.wait_for(|stop| *stop).await);
+}
+
+/// The embedded queue and timers. They run until `stop`, and then until the steps in hand have ended.
+async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Output = ()>) {
+    let schedule = async {
+        let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
+        while let Err(error) = app.rollset.schedule_drift_scans(Some(every)).await {
+            tracing::error!("drift checks are not scheduled yet: {error}");
+            tokio::time::sleep(SCHEDULING_PAUSE).await;
+        }
+        std::future::pending::<()>().await;
+    };
+    let poll = |target| {
+        let app = Arc::clone(app);
+        async move { timed_step(&app.rollset, &target, Trigger::Poll).await }
+    };
+    let driver = Driver { local_queue, clock: &SystemClock, timing: app.settings.timing };
+    tokio::select! {
+        () = schedule => {}
+        () = driver.run(|time| app.rollset.due(time), poll, stop) => {}
+    }
+}

@@ -1,0 +1,132 @@
+//! The commands that report from the store.
+
+use std::time::Duration;
+
+use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus};
+use rollset_spec::TargetId;
+use serde_json::json;
+
+use super::campaign;
+use crate::backend::{Desk, Venue};
+use crate::cli::output::{self, Output, table};
+use crate::cli::wait::follow;
+use crate::console;
+use crate::error::{Exit, Failure};
+
+pub async fn status(venue: &Venue, id: Option<&str>, output: Output) -> Result<Exit, Failure> {
+    let desk = &*venue.open()?;
+    let Some(id) = id else { return overview(desk, output).await };
+    match desk.resolve_subject(id).await? {
+        TargetId::Set(id) => {
+            let status = desk.known_set(&id).await?;
+            output.print(&status, || output::status(&status))?;
+        }
+        TargetId::Campaign(id) => {
+            let status = desk.known_campaign(&id).await?;
+            output.print(&status, || output::campaign(&status))?;
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// Every set, then every campaign. One that cannot be read is named, and hides no other.
+async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
+    let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
+        let drift =
+            drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
+        let words = run
+            .waiting_for
+            .as_ref()
+            .map(|what| format!("waiting for {what}"))
+            .or(run.reason.clone())
+            .or(drift);
+        [
+            name,
+            run.action.to_string(),
+            run.state.to_string(),
+            output::tally(&run.instances),
+            words.unwrap_or_default(),
+        ]
+    };
+    let (sets, campaigns) = (desk.statuses().await?, desk.campaigns().await?);
+    let unreadable = [sets.unreadable, campaigns.unreadable].concat();
+    unreadable.iter().for_each(console::error);
+    let sets = (sets.items.iter())
+        .map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())));
+    let campaigns = (campaigns.items.iter()).map(|one| {
+        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None))
+    });
+    let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
+    output
+        .print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()))?;
+    Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
+}
+
+pub async fn wait(
+    venue: &Venue,
+    id: &str,
+    request_id: Option<&str>,
+    timeout: Option<Duration>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let desk = &*venue.open()?;
+    let id = match desk.resolve_subject(id).await? {
+        TargetId::Set(id) => id,
+        TargetId::Campaign(id) => {
+            if request_id.is_some() {
+                console::warn(
+                    "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
+                );
+            }
+            return campaign::wait(desk, &id, timeout, output).await;
+        }
+    };
+    let run = match request_id {
+        Some(request_id) => RunId::of(&id, request_id),
+        None => desk.known_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?,
+    };
+    let statuses = follow(desk, &[(id, run)], timeout).await?;
+    let Some(status) = statuses.first() else {
+        console::say("The request has not arrived. If its message was refused, `rollset history` says why.");
+        return Ok(Exit::Unfinished);
+    };
+    output.print(status, || output::status(status))?;
+    Ok(status.run.state.into())
+}
+
+pub async fn history(venue: &Venue, id: Option<&str>, output: Output) -> Result<Exit, Failure> {
+    let desk = &*venue.open()?;
+    let id = match id {
+        Some(id) => Some(desk.resolve_subject(id).await?),
+        None => None,
+    };
+    let rows = desk.history(id.as_ref()).await?;
+    output
+        .print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)))?;
+    Ok(Exit::Success)
+}
+
+/// A row, and under a plan a line for each change.
+fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let note = row.note.as_ref().filter(|_| row.event == Event::Accepted);
+    let first = [
+        format!("{:.0}", row.time),
+        or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
+        or_dash(row.run_id.as_ref().map(RunId::to_string)),
+        row.sender
+            .actor
+            .as_ref()
+            .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
+        note.map_or(row.summary(), |note| format!("{}: {note}", row.summary())),
+    ];
+    // A creation's changes are its whole spec.
+    let is_creation = row.detail.as_ref().is_some_and(|detail| detail.starts_with("create "));
+    let changes = row.changes.iter().filter(|_| row.event == Event::Planned && !is_creation).map(|change| {
+        let mut line = <[String; 5]>::default();
+        line[4] =
+            format!("  {}: {} -> {}", change.field, or_dash(change.old.clone()), or_dash(change.new.clone()));
+        line
+    });
+    std::iter::once(first).chain(changes).collect()
+}

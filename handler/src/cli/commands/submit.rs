@@ -1,0 +1,101 @@
+//! Handing requests to a handler.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rollset_adapters::ServiceBus;
+use rollset_compute::RunId;
+use rollset_engine::QueueError;
+use rollset_spec::{Request, ScaleSetId};
+use serde::Serialize;
+
+use crate::app;
+use crate::backend::Venue;
+use crate::cli::input;
+use crate::cli::output::Output;
+use crate::console;
+use crate::error::{Exit, Failure};
+
+/// Pauses before another try. The message id stays the same, so a repeat makes no second run.
+const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(4)];
+
+#[derive(Serialize)]
+struct Submitted {
+    target: ScaleSetId,
+    request_id: String,
+    run_id: RunId,
+    sent: bool,
+}
+
+pub async fn run(
+    venue: &Venue,
+    path: &Path,
+    dry_run: bool,
+    timeout: Option<Duration>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let mut requests = input::requests(path)?;
+    let name = |request: &mut Request| {
+        let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
+        Submitted {
+            run_id: RunId::of(&request.target, &request_id),
+            target: request.target.clone(),
+            request_id,
+            sent: !dry_run,
+        }
+    };
+    let submitted: Vec<_> = requests.iter_mut().map(name).collect();
+    if !dry_run {
+        let late =
+            |_| Failure::Stopped("the time ran out, and some of the requests may have been sent".to_owned());
+        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(venue, requests))
+            .await
+            .map_err(late)??;
+    }
+    output.print_each(&submitted, |Submitted { target, request_id, .. }| {
+        format!(
+            "{} {} as request {request_id}",
+            if dry_run { "would submit" } else { "submitted" },
+            target.name()
+        )
+    })?;
+    Ok(Exit::Success)
+}
+
+async fn send(venue: &Venue, requests: Vec<Request>) -> Result<(), Failure> {
+    let store = async |requests| super::run::accept(&*venue.open()?, requests).await.map(drop);
+    if venue.server().is_some() {
+        return store(requests).await;
+    }
+    let (settings, tokens) = app::connect()?;
+    let Some(endpoint) = settings.service_bus else {
+        console::say(
+            "ROLLSET_SERVICEBUS_ENDPOINT is not set, so this queues in the store, for `rollset serve` or `rollset wait`.",
+        );
+        return store(requests).await;
+    };
+    let bus = ServiceBus::new(endpoint, tokens);
+    for (place, request) in requests.iter().enumerate() {
+        if let Err(error) = send_one(&bus, request).await {
+            for Request { target, request_id, .. } in &requests[..place] {
+                let request_id = request_id.as_deref().unwrap_or_default();
+                console::say(format!("{} is submitted, as request {request_id}", target.name()));
+            }
+            return Err(Failure::Stopped(format!("cannot submit {}: {error}", request.target.name())));
+        }
+    }
+    Ok(())
+}
+
+async fn send_one(bus: &ServiceBus, request: &Request) -> Result<(), QueueError> {
+    // Not the request id: duplicate detection would drop another set's request with the same one, and
+    // would hide a reuse that ought to be refused.
+    let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
+    let mut pauses = PAUSES.into_iter();
+    loop {
+        match (bus.submit(&message_id, &body).await, pauses.next()) {
+            (Err(QueueError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
+            (outcome, _) => return outcome,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Reading files, and answers from the person at the terminal.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
+use std::path::Path;
+
+use rollset_spec::{MAX_REQUEST_BYTES, Origin, Request, Sources};
+
+use crate::console;
+use crate::error::Failure;
+
+/// One byte past `limit` is enough to tell that there is too much.
+fn bytes(source: impl Read, limit: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a file, or for `-` standard input, with `parse`, naming the file in whatever goes wrong.
+pub fn parsed<T>(
+    path: &Path,
+    limit: usize,
+    parse: impl FnOnce(&[u8]) -> Result<T, rollset_spec::Problems>,
+) -> Result<T, Failure> {
+    let (file, bytes) = if path == "-" {
+        ("standard input".to_owned(), bytes(std::io::stdin(), limit))
+    } else {
+        (path.display().to_string(), File::open(path).and_then(|file| bytes(file, limit)))
+    };
+    let bytes = bytes.map_err(|error| Failure::Usage(format!("cannot read {file}: {error}")))?;
+    parse(&bytes).map_err(|problems| Failure::Invalid { file, problems })
+}
+
+pub fn requests(path: &Path) -> Result<Vec<Request>, Failure> {
+    let sources = Beside(path.parent().unwrap_or(Path::new("")));
+    let requests =
+        parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read(bytes, Origin::File(&sources)))?;
+    for request in &requests {
+        request
+            .warnings
+            .iter()
+            .for_each(|warning| console::warn(format!("{}: {warning}", request.target.name())));
+    }
+    Ok(requests)
+}
+
+/// Resolves `{ file: PATH }` from the request's own folder, so that a request means the same from anywhere.
+struct Beside<'a>(&'a Path);
+
+impl Sources for Beside<'_> {
+    fn env(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+
+    fn file(&self, path: &str) -> Result<Vec<u8>, String> {
+        let home = || directories::BaseDirs::new().map(|dirs| dirs.home_dir().to_owned());
+        let full = path
+            .strip_prefix("~/")
+            .and_then(|rest| Some(home()?.join(rest)))
+            .unwrap_or_else(|| self.0.join(path));
+        let bytes = File::open(full).and_then(|file| bytes(file, MAX_REQUEST_BYTES));
+        match bytes.map_err(|error| error.to_string())? {
+            bytes if bytes.len() > MAX_REQUEST_BYTES => {
+                Err(format!("it has more than {MAX_REQUEST_BYTES} bytes"))
+            }
+            bytes => Ok(bytes),
+        }
+    }
+}
+
+pub fn can_ask() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+/// Shows what is about to be done, and goes on only for a yes.
+pub fn agree(shown: &str, question: &str) -> Result<(), Failure> {
+    console::say(shown);
+    confirm(&format!("{question} [y/N]"), &["y", "yes"])
+}
+
+/// Goes on only if the answer is one of `consents`.
+pub fn confirm(question: &str, consents: &[&str]) -> Result<(), Failure> {
+    let mut answer = String::new();
+    (write!(std::io::stderr(), "{question} ").and_then(|()| std::io::stdin().read_line(&mut answer)))
+        .map_err(Failure::io("read the answer"))?;
+    let agrees = consents.iter().any(|consent| answer.trim().eq_ignore_ascii_case(consent));
+    if agrees { Ok(()) } else { Err(Failure::Stopped("nothing was done".to_owned())) }
+}

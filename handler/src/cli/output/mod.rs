@@ -1,0 +1,78 @@
+//! Data on standard output, for a person or a program. Everything else goes to standard error.
+
+mod details;
+
+use rollset_spec::printable;
+use serde::Serialize;
+use serde_json::json;
+
+pub use self::details::{campaign, campaign_sets, foresight, short_name, status, tally};
+use crate::console::{error, plain, print, say};
+use crate::error::{Exit, Failure};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Failure> {
+        if self.json { print_json(data) } else { print(&plain(&text())) }
+    }
+
+    /// One request gives an object, and several give an array.
+    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<(), Failure> {
+        match items {
+            [one] => self.print(one, || text(one)),
+            _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
+        }
+    }
+
+    pub fn failure(self, failure: &Failure) -> Exit {
+        let mut problems = Vec::new();
+        if let Failure::Invalid { file, problems: found } = failure {
+            found.to_string().lines().for_each(|line| say(format!("{file}:{line}")));
+            problems.extend(found.iter());
+        }
+        error(failure);
+        if self.json {
+            // The exit code tells of a failure either way.
+            print_json(&json!({ "error": failure.to_string(), "problems": problems })).ok();
+        }
+        failure.exit()
+    }
+}
+
+pub fn print_json(data: &impl Serialize) -> Result<(), Failure> {
+    print(&serde_json::to_string_pretty(data).map_err(Failure::stopped)?)
+}
+
+/// Left-aligned columns. A cell is one line, whatever it holds.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
+    let rows: Vec<_> = std::iter::once(headings.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let (mut line, mut gap) = (String::new(), 0);
+        for (cell, width) in row.iter().zip(widths) {
+            line.extend(std::iter::repeat_n(' ', gap));
+            line.push_str(cell);
+            gap = width - cell.chars().count() + 2;
+        }
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_steer_the_terminal_or_forge_a_row() {
+        let rows = [["a\u{1b}[2J".to_owned(), "b\nc".to_owned()]];
+        assert_eq!(table(["X", "Y"], rows.into_iter()), "X           Y\na\\u{1b}[2J  b\\nc");
+        assert_eq!(plain("a\r\n\u{202e}b\u{2028}"), "a\\r\n\\u{202e}b\\u{2028}");
+    }
+}

@@ -1,0 +1,98 @@
+//! Listings of instances, shared and rationed, so that no number of open pages can starve the rolls.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rollset_compute::{Error, Listing};
+use rollset_spec::ScaleSetId;
+use tokio::time::Instant;
+
+use crate::wire::{Kind, Problem};
+
+/// Listings in each poll interval: what three more sets in flight would cost.
+const RATION: usize = 3;
+
+/// Poll intervals for which a listing is better than none, when the ration is spent.
+const KEPT_FOR: u32 = 30;
+
+/// Locked while its set is listed, so that callers share one listing.
+type Slot<T> = Arc<tokio::sync::Mutex<Option<(Instant, Arc<T>)>>>;
+
+pub struct Listings<T = Listing> {
+    poll: Duration,
+    slots: Mutex<HashMap<String, Slot<T>>>,
+    spent: Mutex<Vec<Instant>>,
+}
+
+impl<T> Listings<T> {
+    pub fn new(poll: Duration) -> Self {
+        Self { poll, slots: Mutex::default(), spent: Mutex::default() }
+    }
+
+    /// `list` is awaited only if a new listing is both needed and within the ration.
+    pub async fn of(
+        &self,
+        id: &ScaleSetId,
+        list: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Arc<T>, Problem> {
+        let slot = self.slot(id);
+        let mut slot = slot.lock().await;
+        let is_fresh = slot.as_ref().is_some_and(|(at, _)| at.elapsed() < self.poll);
+        if !is_fresh && self.spend() {
+            let listing = Arc::new(list.await?);
+            *slot = Some((Instant::now(), listing));
+        }
+        let busy = || {
+            Problem::new(Kind::Busy, "the instances of too many sets are being watched; ask again shortly")
+        };
+        slot.as_ref().map(|(_, listing)| Arc::clone(listing)).ok_or_else(busy)
+    }
+
+    fn slot(&self, id: &ScaleSetId) -> Slot<T> {
+        let mut slots = lock(&self.slots);
+        let is_of_use = |kept: &Option<(Instant, _)>| {
+            kept.as_ref().is_some_and(|(at, _)| at.elapsed() < self.poll * KEPT_FOR)
+        };
+        slots.retain(|_, slot| {
+            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|kept| is_of_use(&kept))
+        });
+        Arc::clone(slots.entry(id.key()).or_default())
+    }
+
+    /// A listing that fails has been paid for too.
+    fn spend(&self) -> bool {
+        let mut spent = lock(&self.spent);
+        spent.retain(|at| at.elapsed() < self.poll);
+        let has_room = spent.len() < RATION;
+        spent.extend(has_room.then(Instant::now));
+        has_room
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn watchers_share_listings_and_get_older_ones_once_the_ration_is_spent() {
+        let poll = Duration::from_secs(10);
+        let listings = Listings::new(poll);
+        let ask = async |name: &str, offered: u32| {
+            let id = ScaleSetId::new(&uuid::Uuid::nil().to_string(), "prod", name).unwrap();
+            listings.of(&id, async { Ok(offered) }).await.map(|it| *it).map_err(|problem| problem.kind)
+        };
+        assert_eq!([ask("a", 1).await, ask("A", 2).await], [Ok(1), Ok(1)]);
+
+        tokio::time::advance(poll).await;
+        assert_eq!([ask("b", 3).await, ask("c", 4).await, ask("d", 5).await], [Ok(3), Ok(4), Ok(5)]);
+        assert_eq!([ask("a", 6).await, ask("e", 7).await], [Ok(1), Err(Kind::Busy)]);
+
+        tokio::time::advance(poll).await;
+        assert_eq!([ask("a", 8).await, ask("e", 9).await], [Ok(8), Ok(9)]);
+    }
+}

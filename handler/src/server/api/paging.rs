@@ -1,0 +1,85 @@
+//! Paging by key, so that an item that arrives between two pages makes none of the others repeat or go missing.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+
+use crate::backend::Found;
+use crate::wire::{Kind, MAX_PAGE, Page, Problem};
+
+const DEFAULT_PAGE: usize = 100;
+
+/// Which page is wanted.
+pub struct Window {
+    limit: usize,
+    after: Option<String>,
+    is_descending: bool,
+}
+
+impl Window {
+    pub fn read(limit: Option<&str>, after: Option<&str>) -> Result<Self, Problem> {
+        let limit = limit
+            .map_or(Some(DEFAULT_PAGE), |limit| limit.parse().ok().filter(|n| (1..=MAX_PAGE).contains(n)));
+        let limit = limit.ok_or_else(|| {
+            Problem::new(Kind::BadInput, format!("limit: give a number from 1 to {MAX_PAGE}"))
+        })?;
+        let key = |cursor| {
+            let key = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|key| String::from_utf8(key).ok());
+            key.ok_or_else(|| Problem::new(Kind::BadInput, "after: give the `next` of the page before"))
+        };
+        Ok(Self { limit, after: after.map(key).transpose()?, is_descending: false })
+    }
+
+    pub fn descending(self, is_descending: bool) -> Self {
+        Self { is_descending, ..self }
+    }
+
+    /// `key` is asked once for each item, in the order given, and must give no two the same.
+    pub fn cut<T>(&self, found: Found<T>, mut key: impl FnMut(&T) -> String) -> Page<T> {
+        let Found { items, unreadable } = found;
+        let order = |a: &String, b: &String| if self.is_descending { b.cmp(a) } else { a.cmp(b) };
+        let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
+        keyed.retain(|(key, _)| self.after.as_ref().is_none_or(|after| order(key, after).is_gt()));
+        keyed.sort_by(|a, b| order(&a.0, &b.0));
+        let has_more = keyed.len() > self.limit;
+        keyed.truncate(self.limit);
+        Page {
+            next: keyed.last().filter(|_| has_more).map(|(key, _)| BASE64_URL_SAFE_NO_PAD.encode(key)),
+            items: keyed.into_iter().map(|(_, item)| item).collect(),
+            unreadable: if self.after.is_none() { unreadable } else { Vec::new() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_pages_hold_each_item_once_whatever_arrives_meanwhile(
+            first in prop::collection::btree_set("[a-c]{1,3}", 0..20),
+            mut later in prop::collection::vec("[a-c]{1,3}", 0..20),
+            limit in 1..5_usize,
+            is_descending: bool,
+        ) {
+            let (mut all, mut seen, mut after) = (first.clone(), Vec::new(), None);
+            loop {
+                let window = Window { is_descending, ..Window::read(Some(&limit.to_string()), after.as_deref()).unwrap() };
+                let page = window.cut(Vec::from_iter(all.clone()).into(), String::clone);
+                prop_assert!(page.items.len() <= limit);
+                seen.extend(page.items);
+                all.extend(later.pop());
+                after = page.next;
+                if after.is_none() {
+                    break;
+                }
+            }
+            let is_in_order = seen.is_sorted_by(|a, b| if is_descending { a > b } else { a < b });
+            prop_assert!(is_in_order);
+            prop_assert!(first.iter().all(|item| seen.contains(item)));
+        }
+    }
+}

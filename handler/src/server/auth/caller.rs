@@ -1,0 +1,144 @@
+//! Who is calling, and with which roles.
+
+use std::fmt;
+
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rollset_compute::{Sender, Source};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use crate::server::headers::only;
+use crate::wire::{ACTOR, Kind, Problem};
+
+/// The caller's claims, which the platform's authentication sets and lets nobody else set.
+pub const PRINCIPAL: &str = "x-ms-client-principal";
+
+const LONGEST_NAME: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Role {
+    Reader,
+    Operator,
+    Approver,
+}
+
+impl Role {
+    const ALL: [Self; 3] = [Self::Reader, Self::Operator, Self::Approver];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub struct Caller {
+    pub sender: Sender,
+    /// Whoever has any role has `Reader`.
+    pub roles: Vec<Role>,
+}
+
+impl Caller {
+    pub fn needs_one_of(&self, roles: &[Role]) -> Result<(), Problem> {
+        if roles.iter().any(|role| self.roles.contains(role)) {
+            return Ok(());
+        }
+        let (name, roles) =
+            (self.sender.actor.as_deref().unwrap_or("the caller"), roles.iter().map(Role::to_string));
+        let detail = format!(
+            "{name} needs the role {} for this; an owner of rollset's enterprise application in Entra can assign it",
+            roles.collect::<Vec<_>>().join(" or ")
+        );
+        Err(Problem::new(Kind::NoRole, detail))
+    }
+}
+
+fn sender(actor: Option<&str>, actor_verified: bool) -> Sender {
+    Sender {
+        source: Source::Api,
+        actor: actor.map(|name| name.chars().take(LONGEST_NAME).collect()),
+        actor_verified,
+    }
+}
+
+pub fn token_holder(token: &SecretString, headers: &HeaderMap) -> Option<Caller> {
+    let (scheme, given) = only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
+    let is_right = bool::from(given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()));
+    (is_right && scheme.eq_ignore_ascii_case("bearer"))
+        .then(|| Caller { sender: sender(only(headers, ACTOR), false), roles: Role::ALL.into() })
+}
+
+#[derive(Deserialize)]
+struct Principal {
+    claims: Vec<Claim>,
+    name_typ: Option<String>,
+    role_typ: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    typ: String,
+    val: String,
+}
+
+/// The platform renames some claims to their WS-Federation URIs, so each is looked for under both names.
+pub fn principal(headers: &HeaderMap) -> Option<Caller> {
+    let Principal { claims, name_typ, role_typ } =
+        serde_json::from_slice(&BASE64_STANDARD.decode(only(headers, PRINCIPAL)?).ok()?).ok()?;
+    let first = |typ: &str| {
+        claims.iter().find(|claim| claim.typ == typ && !claim.val.is_empty()).map(|claim| &*claim.val)
+    };
+    // A person has a sign-in name. An application has only ids, and its object id is the one that roles are given to.
+    let names = [
+        "preferred_username",
+        "upn",
+        "http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn",
+        name_typ.as_deref().unwrap_or("upn"),
+        "oid",
+        "http://schemas.microsoft.com/identity/claims/objectidentifier",
+    ];
+    let name = names.into_iter().find_map(first).or_else(|| only(headers, "x-ms-client-principal-name"))?;
+
+    let kinds = [
+        "roles",
+        "http://schemas.microsoft.com/ws/2008/06/identity/claims/role",
+        role_typ.as_deref().unwrap_or("roles"),
+    ];
+    let has =
+        |role: Role| claims.iter().any(|claim| kinds.contains(&&*claim.typ) && claim.val == role.to_string());
+    let has_any = Role::ALL.into_iter().any(has);
+    let roles =
+        Role::ALL.into_iter().filter(|role| has(*role) || (*role == Role::Reader && has_any)).collect();
+    Some(Caller { sender: sender(Some(name), true), roles })
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn claiming(claims: &[(&str, &str)]) -> HeaderMap {
+        let claims: Vec<_> = claims.iter().map(|(typ, val)| json!({ "typ": typ, "val": val })).collect();
+        let principal = BASE64_STANDARD.encode(json!({ "auth_typ": "aad", "claims": claims }).to_string());
+        HeaderMap::from_iter([(header::HeaderName::from_static(PRINCIPAL), principal.parse().unwrap())])
+    }
+
+    #[test]
+    fn a_role_is_a_role_claim_and_no_other() {
+        let caller =
+            |claims: &[_]| principal(&claiming(claims)).map(|it| (it.sender.actor.unwrap(), it.roles));
+        let long = "http://schemas.microsoft.com/ws/2008/06/identity/claims/role";
+        assert_eq!(
+            caller(&[("oid", "7"), (long, "Approver")]),
+            Some(("7".into(), vec![Role::Reader, Role::Approver]))
+        );
+        assert_eq!(
+            caller(&[("oid", "7"), ("upn", "a"), ("name", "Operator"), ("roles", "Owner")]),
+            Some(("a".into(), vec![]))
+        );
+        assert_eq!(caller(&[("roles", "Operator")]), None);
+    }
+}

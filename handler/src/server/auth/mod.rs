@@ -1,0 +1,155 @@
+//! The way in that this process offers: a token, the platform's authentication, or none.
+
+mod caller;
+mod origin;
+
+use std::net::SocketAddr;
+
+use axum::http::HeaderMap;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use secrecy::{ExposeSecret, SecretString};
+
+pub use self::caller::{Caller, Role};
+use self::caller::{principal, token_holder};
+pub use self::origin::check_site;
+use crate::error::Failure;
+use crate::settings::{Place, TOKEN_SETTING};
+use crate::wire::{Kind, Problem};
+
+const SHORTEST_TOKEN: usize = 16;
+
+/// How this process knows its callers.
+#[derive(Clone)]
+pub struct Gate {
+    sign_in: SignIn,
+    /// Whether a Functions host started this process. Its calls carry no credential.
+    has_host: bool,
+}
+
+#[derive(Clone)]
+enum SignIn {
+    Token {
+        token: SecretString,
+        is_fresh: bool,
+    },
+    /// The platform has checked the caller's Entra token or cookie.
+    Platform,
+    /// In Azure, with the platform's authentication off, anybody could write the identity headers.
+    Closed,
+}
+
+/// 244 random bits, in a form that is safe in a URL.
+fn fresh_token() -> String {
+    BASE64_URL_SAFE_NO_PAD
+        .encode([uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())
+}
+
+impl Gate {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
+        let has_host = env("FUNCTIONS_CUSTOMHANDLER_PORT").is_some();
+        let is_on = env("WEBSITE_AUTH_ENABLED").is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
+        let sign_in = match (Place::read(env), env(TOKEN_SETTING)) {
+            _ if is_on && has_host => SignIn::Platform,
+            (Place::Azure, _) => SignIn::Closed,
+            (Place::OneMachine, None) => SignIn::Token { token: fresh_token().into(), is_fresh: true },
+            (Place::OneMachine, Some(token)) => {
+                let token = token.trim();
+                if token.len() < SHORTEST_TOKEN || !token.chars().all(|c| c.is_ascii_graphic()) {
+                    return Err(Failure::Usage(format!(
+                        "{TOKEN_SETTING}: give at least {SHORTEST_TOKEN} ASCII characters with no space, as \
+                         `openssl rand -hex 32` prints, or unset it to have one made"
+                    )));
+                }
+                SignIn::Token { token: token.into(), is_fresh: false }
+            }
+        };
+        Ok(Self { sign_in, has_host })
+    }
+
+    /// How to get in, for whoever started the process. A token that they chose stays out of it.
+    pub fn directions(&self, address: SocketAddr) -> Vec<String> {
+        match &self.sign_in {
+            SignIn::Token { token, is_fresh: true } => {
+                let token = token.expose_secret();
+                vec![
+                    format!("The page: http://{address}/#token={token}"),
+                    format!("Commands: export ROLLSET_SERVER=http://{address} {TOKEN_SETTING}={token}"),
+                ]
+            }
+            SignIn::Token { .. } => vec![format!("The page: http://{address}/#token=${TOKEN_SETTING}")],
+            SignIn::Platform => Vec::new(),
+            SignIn::Closed => {
+                vec!["App Service authentication is off, so the API refuses every call".to_owned()]
+            }
+        }
+    }
+
+    /// As `me` and a refusal name it, for a page that must know where to send its user.
+    pub(super) fn way_in(&self) -> &'static str {
+        if matches!(self.sign_in, SignIn::Token { .. }) { "token" } else { "entra" }
+    }
+
+    pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+        let caller = match &self.sign_in {
+            SignIn::Token { token, .. } => token_holder(token, headers)
+                .ok_or("send `Authorization: Bearer` with the token that `rollset serve` printed; commands read it from ROLLSET_TOKEN"),
+            SignIn::Platform => principal(headers).ok_or("sign in with Microsoft Entra ID"),
+            SignIn::Closed => Err("this Function App's authentication is off, so no caller can be known; turn on App Service authentication"),
+        };
+        caller.map_err(|cure| Problem::new(Kind::NotSignedIn, cure).with("sign_in", self.way_in()))
+    }
+
+    /// Keeps out other sites' pages: one whose name has been pointed at loopback, and one that would use its
+    /// visitor's cookie. In Azure the platform has routed by the host's name already.
+    pub fn check_origin(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        if matches!(self.sign_in, SignIn::Token { .. }) && !origin::names_loopback(headers) {
+            return Err(Problem::new(Kind::WrongOrigin, "call this server as 127.0.0.1 or localhost"));
+        }
+        origin::check_own(headers)
+    }
+
+    /// Whether a call may invoke a trigger: the host's, or where there is no host, that of the token's holder.
+    pub fn admits_invocation(&self, headers: &HeaderMap) -> bool {
+        origin::is_direct(headers) && (self.has_host || self.identify(headers).is_ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::header::AUTHORIZATION;
+
+    use super::caller::tests::claiming;
+    use super::*;
+
+    const HOST: (&str, &str) = ("FUNCTIONS_CUSTOMHANDLER_PORT", "7072");
+    const AZURE: (&str, &str) = ("WEBSITE_SITE_NAME", "rollset");
+    const ON: (&str, &str) = ("WEBSITE_AUTH_ENABLED", "True");
+    const TOKEN: (&str, &str) = (TOKEN_SETTING, "sixteen-or-longer");
+
+    fn gate(env: &[(&str, &str)]) -> Result<Gate, Failure> {
+        Gate::read(&|name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned()))
+    }
+
+    #[test]
+    fn identity_headers_count_only_behind_the_platforms_authentication() {
+        let claims = claiming(&[("upn", "alex@example.test"), ("roles", "Operator")]);
+        let is_believed = |env: &[_]| gate(env).unwrap().identify(&claims).is_ok();
+        assert!(is_believed(&[HOST, AZURE, ON]));
+        for env in [&[][..], &[HOST], &[ON], &[HOST, AZURE], &[HOST, AZURE, (ON.0, "False")]] {
+            assert!(!is_believed(env), "{env:?}");
+        }
+    }
+
+    #[test]
+    fn a_token_opens_one_machine_and_never_azure() {
+        let bearer = HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {}", TOKEN.1).parse().unwrap())]);
+        assert!(gate(&[TOKEN]).unwrap().identify(&bearer).is_ok());
+        for env in [&[][..], &[TOKEN, HOST, AZURE], &[TOKEN, HOST, AZURE, ON]] {
+            assert!(gate(env).unwrap().identify(&bearer).is_err(), "{env:?}");
+        }
+        assert!(
+            gate(&[(TOKEN_SETTING, "short")])
+                .is_err_and(|error| error.to_string().starts_with(TOKEN_SETTING))
+        );
+    }
+}

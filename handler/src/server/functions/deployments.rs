@@ -1,0 +1,86 @@
+//! What comes on the `deployments` queue: requests, events about images, and the dead letters of both.
+
+use jiff::Timestamp;
+use rollset_adapters::ServiceBus;
+use rollset_compute::{Admission, RequestMeta, Sender, Sent, Source, images_in_events, target_of_any};
+use rollset_engine::Trigger;
+use rollset_spec::Origin;
+
+use super::envelope::{self, Message};
+use super::steps::step_target;
+use crate::app::App;
+use crate::backend::metas;
+use crate::error::Failure;
+
+/// Service Bus allows no longer id, so a longer one did not come from it.
+const MAX_MESSAGE_ID: usize = 128;
+
+/// Keeps a sweep short. The next one goes on.
+const DEAD_LETTERS_A_SWEEP: usize = 100;
+
+/// Stores a message's requests, or its refusal. Either way, the message may then be settled.
+pub async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
+    if take_hints(app, &message.body).await? {
+        return Ok(());
+    }
+    let meta = meta(message);
+    let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
+        Ok(asks) => asks,
+        Err(problems) => {
+            return Ok(app.rollset.refuse(&meta, message.body.len(), &problems.without_values()).await?);
+        }
+    };
+    for (meta, ask) in metas(&asks, &meta).into_iter().zip(asks) {
+        let target = target_of_any(&ask.subject());
+        let admission = app.admit(ask, &meta).await?;
+        if message.is_redelivery && matches!(admission, Admission::Known(_)) {
+            step_target(app, &target, Trigger::Redelivery).await?;
+        }
+    }
+    Ok(())
+}
+
+fn meta(message: &Message) -> RequestMeta {
+    let default_id = (message.id.as_ref().map(|id| id.chars().take(MAX_MESSAGE_ID).collect()))
+        .or_else(|| message.sequence.map(|sequence| format!("sequence-{sequence}")))
+        .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    let sent = Sent { at: message.enqueued_at.unwrap_or_else(Timestamp::now), sequence: message.sequence };
+    let sender = Sender { source: Source::ServiceBus, actor: None, actor_verified: false };
+    RequestMeta { sender, default_id, sent: Some(sent) }
+}
+
+/// Says whether the body was made of events.
+pub async fn take_hints(app: &App, body: &[u8]) -> Result<bool, Failure> {
+    let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
+        return Ok(false);
+    };
+    for image in &images {
+        app.rollset.image_published(image).await?;
+    }
+    Ok(true)
+}
+
+/// The sweep has just read the store, so an outage that killed these messages has passed.
+///
+/// One that fails for a reason of its own, such as a checkpoint that this build cannot read, is left for a later
+/// sweep. Its lock keeps it out of the way of those behind it.
+pub async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Failure> {
+    let mut outcome = Ok(());
+    for _ in 0..DEAD_LETTERS_A_SWEEP {
+        let Some(mut letter) = bus.dead_letter().await.map_err(Failure::stopped)? else { break };
+        tracing::info!(id = ?letter.id, "taking in a dead letter");
+        let message = Message {
+            body: envelope::unquoted(std::mem::take(&mut letter.body)),
+            id: letter.id.clone(),
+            enqueued_at: letter.enqueued_at,
+            sequence: Some(letter.sequence),
+            is_redelivery: true,
+        };
+        match take_in(app, &message).await {
+            Ok(()) => bus.settle(&letter).await.map_err(Failure::stopped)?,
+            Err(Failure::Engine(error)) if error.is_transient() => return Err(error.into()),
+            Err(failure) => outcome = outcome.and(Err(failure)),
+        }
+    }
+    outcome
+}

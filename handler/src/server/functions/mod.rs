@@ -1,0 +1,125 @@
+//! The routes that the Functions host calls, one for each folder under `handler/functions`.
+//!
+//! Success settles the message and anything else has it redelivered at once. So a message that can never
+//! succeed is acknowledged, and only a fault that outlasted the engine's own retries fails an invocation.
+
+mod deployments;
+mod envelope;
+mod http_trigger;
+mod steps;
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use serde_json::json;
+
+use self::deployments::{take_hints, take_in, take_in_dead_letters};
+use self::envelope::{Invocation, Message};
+use crate::app::{App, Steps};
+use crate::error::Failure;
+
+/// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
+const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
+
+/// `web` is all that the `api` function can reach.
+pub fn router(app: Arc<App>, web: Router) -> Router {
+    Router::new()
+        .route("/deploy", post(deploy))
+        .route("/step", post(step))
+        .route("/sweep", post(sweep))
+        .route("/image_published", post(image_published))
+        .route("/drift_check", post(drift_check))
+        .route("/api", post(http_trigger::invoke).with_state(web))
+        .layer(DefaultBodyLimit::max(MAX_INVOCATION_BYTES))
+        .with_state(app)
+}
+
+async fn deploy(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("deploy", async move {
+        for message in messages(&body)? {
+            take_in(&app, &message).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("step", async move {
+        for message in messages(&body)? {
+            steps::handle(&app, &message).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// An event that is about nothing of ours succeeds quietly, or Event Grid would send it for a day.
+async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
+    invoke("image_published", async move {
+        for event in messages(&body)? {
+            take_hints(&app, &event.body).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
+    invoke("drift_check", async move {
+        let interval = app.settings.drift_interval;
+        // The timer's schedule is fixed, so with an interval set, its ticks only see that the rounds keep time.
+        if matches!(app.steps, Steps::Hosted(_)) {
+            app.rollset.schedule_drift_scans(interval).await?;
+        }
+        if interval.is_none() {
+            app.rollset.start_drift_scan().await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// The timer's payload says nothing that the sweep needs, and its dates do not always parse.
+async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
+    invoke("sweep", async move {
+        app.rollset.sweep().await?;
+        match &app.steps {
+            Steps::Hosted(bus) => Box::pin(take_in_dead_letters(&app, bus)).await,
+            Steps::Here(_) => Ok(()),
+        }
+    })
+    .await
+}
+
+/// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
+async fn invoke(
+    function: &'static str,
+    work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+) -> Response {
+    let failure = match tokio::spawn(work).await {
+        // With an empty body or `null`, the host would wait for the function's time-out.
+        Ok(Ok(())) => return Json(json!({})).into_response(),
+        Ok(Err(failure)) => failure,
+        Err(panic) => Failure::stopped(panic),
+    };
+    tracing::error!("{function} failed: {failure}");
+    let status = if matches!(failure, Failure::Usage(_)) {
+        StatusCode::BAD_REQUEST
+    } else {
+        StatusCode::INTERNAL_SERVER_ERROR
+    };
+    (status, Json(json!({ "error": failure.to_string() }))).into_response()
+}
+
+fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
+    // The parser's own words may quote the body.
+    let not_an_invocation =
+        |_| Failure::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
+    Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
+}

@@ -1,0 +1,32 @@
+//! The `steps` queue, whose messages wake a target for its next step.
+
+use rollset_engine::{EngineError, Target, Trigger, WakeUp};
+
+use super::envelope::Message;
+use crate::app::App;
+use crate::error::Failure;
+use crate::telemetry::timed_step;
+
+pub async fn handle(app: &App, message: &Message) -> Result<(), Failure> {
+    match serde_json::from_slice::<WakeUp>(&message.body) {
+        Ok(wake_up) if message.is_redelivery => {
+            step_target(app, &wake_up.target, Trigger::Redelivery).await?;
+        }
+        Ok(wake_up) => step_target(app, &wake_up.target, Trigger::WakeUp(&wake_up.id)).await?,
+        Err(_) => {
+            tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up");
+        }
+    }
+    Ok(())
+}
+
+pub async fn step_target(app: &App, target: &Target, prompt: Trigger<'_>) -> Result<(), Failure> {
+    match timed_step(&app.rollset, target, prompt).await {
+        // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
+        Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
+            tracing::error!(%target, "{error}");
+        }
+        other => drop(other?),
+    }
+    Ok(())
+}

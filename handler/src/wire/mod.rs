@@ -1,0 +1,75 @@
+//! What the API's server and its client must agree on: paths, headers and bodies.
+
+mod problem;
+
+use rollset_compute::RunId;
+use rollset_spec::{HealthSource, ScaleSetId, TargetId};
+use serde::{Deserialize, Serialize};
+
+pub use self::problem::{Kind, Problem};
+
+pub const ROOT: &str = "/api/v1/";
+pub const MAX_PAGE: usize = 1000;
+
+/// The `request_id` of any request that names none, as a message's id is on Service Bus.
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// The name that the holder of a token gives itself, which the history marks as unverified.
+pub const ACTOR: &str = "x-rollset-actor";
+
+#[derive(Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<String>,
+    /// On the first page, the documents that could not be read.
+    pub unreadable: Vec<String>,
+}
+
+impl<T> Page<T> {
+    pub fn holding<U>(&self, items: Vec<U>) -> Page<U> {
+        Page { items, next: self.next.clone(), unreadable: self.unreadable.clone() }
+    }
+}
+
+/// An answer for each request of a body, in their order.
+#[derive(Serialize, Deserialize)]
+pub struct Items<T> {
+    pub items: Vec<T>,
+}
+
+/// Proof that a request is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub target: TargetId,
+    pub request_id: String,
+    /// The run that it made, joined or steered.
+    pub run_id: RunId,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Accepted,
+    /// It was here already.
+    Known,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LiveSet {
+    pub id: ScaleSetId,
+    pub name: String,
+    pub image: Option<String>,
+    pub instances: usize,
+    pub stale: usize,
+    pub health_source: HealthSource,
+    /// The store that owns it, if any does.
+    pub owner: Option<String>,
+}
+
+pub fn tag(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}

@@ -1,0 +1,148 @@
+//! Errors, as RFC 9457 has them.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use rollset_compute::Error;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::error::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[serde(rename = "urn:rollset:problem:bad-input")]
+    BadInput,
+    #[serde(rename = "urn:rollset:problem:not-signed-in")]
+    NotSignedIn,
+    #[serde(rename = "urn:rollset:problem:no-role")]
+    NoRole,
+    #[serde(rename = "urn:rollset:problem:not-allowed")]
+    NotAllowed,
+    #[serde(rename = "urn:rollset:problem:wrong-origin")]
+    WrongOrigin,
+    #[serde(rename = "urn:rollset:problem:unknown")]
+    Unknown,
+    #[serde(rename = "urn:rollset:problem:no-route")]
+    NoRoute,
+    #[serde(rename = "urn:rollset:problem:wrong-method")]
+    WrongMethod,
+    #[serde(rename = "urn:rollset:problem:declined")]
+    Declined,
+    #[serde(rename = "urn:rollset:problem:too-large")]
+    TooLarge,
+    #[serde(rename = "urn:rollset:problem:busy")]
+    Busy,
+    #[serde(rename = "urn:rollset:problem:azure")]
+    Azure,
+    #[serde(rename = "urn:rollset:problem:unavailable")]
+    Unavailable,
+    /// To a client, also any kind that a later server has added.
+    #[serde(rename = "urn:rollset:problem:failed", other)]
+    Failed,
+}
+
+impl Kind {
+    fn status_and_title(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::BadInput => (StatusCode::BAD_REQUEST, "The input is not valid"),
+            Self::NotSignedIn => (StatusCode::UNAUTHORIZED, "The caller has not signed in"),
+            Self::NoRole => (StatusCode::FORBIDDEN, "The caller lacks a role"),
+            Self::NotAllowed => (StatusCode::FORBIDDEN, "The allow-lists leave it out"),
+            Self::WrongOrigin => (StatusCode::FORBIDDEN, "The call comes from the wrong place"),
+            Self::Unknown => (StatusCode::NOT_FOUND, "The store does not know it"),
+            Self::NoRoute => (StatusCode::NOT_FOUND, "There is no such route"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "The route does not take this method"),
+            Self::Declined => (StatusCode::CONFLICT, "It does not apply as things stand"),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "The input is too large"),
+            Self::Busy => (StatusCode::TOO_MANY_REQUESTS, "Too much is being asked of Azure"),
+            Self::Failed => (StatusCode::INTERNAL_SERVER_ERROR, "rollset failed"),
+            Self::Azure => (StatusCode::BAD_GATEWAY, "Azure could not be read"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "The store is unavailable"),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    /// As the command line would say it.
+    pub detail: String,
+    #[serde(flatten)]
+    more: Map<String, Value>,
+    /// What the history has yet to be told of it, in words that quote no value.
+    #[serde(skip)]
+    pub record: Option<String>,
+}
+
+impl Problem {
+    pub fn new(kind: Kind, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        let record = matches!(kind, Kind::NoRole | Kind::NotAllowed | Kind::TooLarge).then(|| detail.clone());
+        Self { kind, detail, more: Map::new(), record }
+    }
+
+    /// Adds a member of the kind's own.
+    pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
+        self.more.insert(name.to_owned(), json!(value));
+        self
+    }
+
+    pub fn recorded_as(self, record: Option<String>) -> Self {
+        Self { record, ..self }
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        let kind = match &failure {
+            Failure::Invalid { .. } | Failure::Usage(_) => Kind::BadInput,
+            Failure::Forbidden(_) => Kind::NotAllowed,
+            Failure::Unknown(_) => Kind::Unknown,
+            Failure::Declined(_) => Kind::Declined,
+            Failure::Azure(_) => Kind::Azure,
+            Failure::Engine(error) if error.is_transient() => Kind::Unavailable,
+            _ => Kind::Failed,
+        };
+        Self::new(kind, failure.to_string())
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Failure::from(error).into()
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(Problem { kind, detail, .. }: Problem) -> Self {
+        match kind {
+            Kind::BadInput | Kind::TooLarge => Self::Usage(detail),
+            Kind::NotAllowed => Self::Forbidden(detail),
+            Kind::Unknown => Self::Unknown(detail),
+            Kind::Declined => Self::Declined(detail),
+            _ => Self::Stopped(detail),
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (status, title) = self.kind.status_and_title();
+        let header = match self.kind {
+            Kind::NotSignedIn => Some((header::WWW_AUTHENTICATE, "Bearer".to_owned())),
+            Kind::Busy | Kind::Unavailable => Some((header::RETRY_AFTER, "5".to_owned())),
+            Kind::WrongMethod => {
+                self.more.get("allow").and_then(Value::as_str).map(|it| (header::ALLOW, it.to_owned()))
+            }
+            _ => None,
+        };
+        let body = json!(self.with("title", title).with("status", status.as_u16())).to_string();
+        let mut response =
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], body).into_response();
+        response
+            .headers_mut()
+            .extend(header.and_then(|(name, value)| Some((name, HeaderValue::try_from(value).ok()?))));
+        response
+    }
+}
