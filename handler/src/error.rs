@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use rollset_adapters::SetupError;
-use rollset_compute::{ArmError, Error, Forbidden, RunState};
+use rollset_compute::{ArmError, Forbidden, RunState};
 use rollset_engine::EngineError;
 use rollset_spec::Problems;
 
@@ -48,7 +48,7 @@ impl From<RunState> for Exit {
 
 /// Why a command could not do its job.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum Error {
     #[error("{file} is not valid")]
     Invalid { file: String, problems: Problems },
     /// An argument or a setting is wrong.
@@ -56,7 +56,7 @@ pub enum Failure {
     Usage(String),
     /// The store has nothing under an id.
     #[error("{0}")]
-    Unknown(String),
+    NotFound(String),
     /// The allow-lists leave it out.
     #[error("{0}")]
     Forbidden(String),
@@ -64,7 +64,7 @@ pub enum Failure {
     #[error("{0}")]
     Declined(String),
     #[error("{0}")]
-    Stopped(String),
+    Other(String),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: std::io::Error },
     #[error(transparent)]
@@ -75,39 +75,39 @@ pub enum Failure {
     Azure(#[from] ArmError),
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
+impl From<rollset_compute::Error> for Error {
+    fn from(error: rollset_compute::Error) -> Self {
         match error {
-            Error::Engine(error) => error.into(),
-            Error::Azure(error) => error.into(),
-            Error::Forbidden(forbidden) => forbidden.into(),
-            Error::Key(error) => Self::stopped(error),
+            rollset_compute::Error::Engine(error) => error.into(),
+            rollset_compute::Error::Azure(error) => error.into(),
+            rollset_compute::Error::Forbidden(forbidden) => forbidden.into(),
+            rollset_compute::Error::Key(error) => Self::other(error),
         }
     }
 }
 
-impl From<Forbidden> for Failure {
+impl From<Forbidden> for Error {
     fn from(forbidden: Forbidden) -> Self {
         Self::Forbidden(forbidden.to_string())
     }
 }
 
-impl Failure {
+impl Error {
     /// For `map_err`.
     pub fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
     }
 
     /// For `map_err`, on an error that needs no more words.
-    pub fn stopped(error: impl std::fmt::Display) -> Self {
-        Self::Stopped(error.to_string())
+    pub fn other(error: impl std::fmt::Display) -> Self {
+        Self::Other(error.to_string())
     }
 
     pub fn exit(&self) -> Exit {
         match self {
             Self::Invalid { .. }
             | Self::Usage(_)
-            | Self::Unknown(_)
+            | Self::NotFound(_)
             | Self::Forbidden(_)
             | Self::Setup(SetupError::HalfSet { .. } | SetupError::Variable { .. }) => Exit::BadInput,
             _ => Exit::Failure,

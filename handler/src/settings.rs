@@ -10,7 +10,7 @@ use rollset_engine::Timing;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::error::Failure;
+use crate::error::Error;
 
 pub const TOKEN_SETTING: &str = "ROLLSET_TOKEN";
 
@@ -18,25 +18,26 @@ const PUBLIC_ARM: &str = "https://management.azure.com";
 
 /// Where this process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Environment {
     /// In a Function App, which has no lasting disk and is shared by a team.
     Azure,
     /// Anywhere else, the Functions Core Tools included.
-    OneMachine,
+    Local,
 }
 
-impl Place {
+impl Environment {
     /// What the platform sets. No plan sets them all, and mistaking Azure for one machine would lift the
     /// allow-lists, so any one is enough.
-    const SIGNS: [&str; 4] = ["WEBSITE_SITE_NAME", "WEBSITE_SKU", "WEBSITE_INSTANCE_ID", "WEBSITE_POD_NAME"];
+    const AZURE_VARIABLES: [&str; 4] =
+        ["WEBSITE_SITE_NAME", "WEBSITE_SKU", "WEBSITE_INSTANCE_ID", "WEBSITE_POD_NAME"];
 
     pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Self {
-        if Self::SIGNS.iter().any(|name| env(name).is_some()) { Self::Azure } else { Self::OneMachine }
+        if Self::AZURE_VARIABLES.iter().any(|name| env(name).is_some()) { Self::Azure } else { Self::Local }
     }
 }
 
 pub struct Settings {
-    pub place: Place,
+    pub environment: Environment,
     pub allowed: AllowList,
     state_dir: Option<PathBuf>,
     pub arm: Endpoint,
@@ -53,7 +54,7 @@ pub struct Settings {
     has_managed_identity: bool,
     pub timing: Timing,
     /// The embedded store is in its default place on a machine that is about to be thrown away.
-    pub is_forgetful: bool,
+    pub is_ephemeral: bool,
 }
 
 /// An empty variable counts as unset, since that is how CI systems pass a value that they lack.
@@ -62,18 +63,18 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// A value that is not UTF-8 would count as unset too, which for an allow-list means "allow everything".
-pub fn check_encoding() -> Result<(), Failure> {
+pub fn check_encoding() -> Result<(), Error> {
     let mut ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ROLLSET_"));
     match ours.find(|(_, value)| value.to_str().is_none()) {
-        Some((name, _)) => Err(Failure::Usage(format!("{}: give it in UTF-8", name.display()))),
+        Some((name, _)) => Err(Error::Usage(format!("{}: give it in UTF-8", name.display()))),
         None => Ok(()),
     }
 }
 
 impl Settings {
-    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let endpoint = |name: &str, text: &str| {
-            text.trim().parse::<Endpoint>().map_err(|error| Failure::Usage(format!("{name}: {error}")))
+            text.trim().parse::<Endpoint>().map_err(|error| Error::Usage(format!("{name}: {error}")))
         };
         let optional = |name| env(name).map(|text| endpoint(name, &text)).transpose();
         let duration = |name: &str, longest: Duration| {
@@ -86,7 +87,7 @@ impl Settings {
                 "{name}: give a duration with its unit, such as 10s or 200ms, of at most {}",
                 humantime::format_duration(longest)
             );
-            env(name).map(|text| read(text).ok_or(Failure::Usage(rule))).transpose()
+            env(name).map(|text| read(text).ok_or(Error::Usage(rule))).transpose()
         };
 
         let arm =
@@ -96,29 +97,29 @@ impl Settings {
         let safe = Timing::default().claim;
         let claim = duration("ROLLSET_CLAIM_TIMEOUT", Duration::from_hours(1))?.unwrap_or(safe);
         if claim < safe && !arm.is_loopback() {
-            return Err(Failure::Usage(format!(
+            return Err(Error::Usage(format!(
                 "ROLLSET_CLAIM_TIMEOUT: a call to Azure can land a minute late, so below {}s is for the simulator only",
                 safe.as_secs()
             )));
         }
         let notify = env("ROLLSET_NOTIFY_URL").map(|text| {
             let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.ok_or_else(|| Failure::Usage("ROLLSET_NOTIFY_URL: give an http or https URL".to_owned()))
+            url.ok_or_else(|| Error::Usage("ROLLSET_NOTIFY_URL: give an http or https URL".to_owned()))
         });
         let history_retention = duration("ROLLSET_HISTORY_RETENTION", Duration::from_hours(24 * 366 * 50))?;
         if history_retention.is_some_and(|kept| kept < Duration::from_hours(24)) {
-            return Err(Failure::Usage(
+            return Err(Error::Usage(
                 "ROLLSET_HISTORY_RETENTION: give at least a day, such as 400d".to_owned(),
             ));
         }
         let state_dir = env("ROLLSET_STATE_DIR").map(PathBuf::from);
         let cosmos = optional("ROLLSET_COSMOS_ENDPOINT")?;
-        let place = Place::read(env);
-        let unset = if place == Place::Azure { Unset::Denies } else { Unset::Allows };
+        let environment = Environment::read(env);
+        let unset = if environment == Environment::Azure { Unset::Denies } else { Unset::Allows };
         Ok(Self {
-            place,
-            allowed: AllowList::read(env, unset).map_err(|error| Failure::Usage(error.to_string()))?,
-            is_forgetful: state_dir.is_none()
+            environment,
+            allowed: AllowList::read(env, unset).map_err(|error| Error::Usage(error.to_string()))?,
+            is_ephemeral: state_dir.is_none()
                 && cosmos.is_none()
                 && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true")),
             service_bus: optional("ROLLSET_SERVICEBUS_ENDPOINT")?,
@@ -126,7 +127,7 @@ impl Settings {
             drift_interval: duration("ROLLSET_DRIFT_INTERVAL", Duration::from_hours(24 * 30))?,
             campaign_sets: (env("ROLLSET_CAMPAIGN_SETS").map(|text| text.trim().parse()).transpose())
                 .map_err(|_| {
-                    Failure::Usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1".to_owned())
+                    Error::Usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1".to_owned())
                 })?,
             history_retention,
             has_managed_identity: env("IDENTITY_ENDPOINT").is_some(),
@@ -141,8 +142,8 @@ impl Settings {
     }
 
     /// The handler refuses to start without what its place needs, and names all that is missing at once.
-    pub fn check_for_serving(&self) -> Result<(), Failure> {
-        let in_azure = self.place == Place::Azure;
+    pub fn check_for_serving(&self) -> Result<(), Error> {
+        let in_azure = self.environment == Environment::Azure;
         let needs = [
             (
                 in_azure && self.cosmos.is_none(),
@@ -166,7 +167,7 @@ impl Settings {
         if missing.is_empty() {
             return Ok(());
         }
-        Err(Failure::Usage(format!("the handler lacks settings. Set {}", missing.join(". Set "))))
+        Err(Error::Usage(format!("the handler lacks settings. Set {}", missing.join(". Set "))))
     }
 
     pub fn cosmos_store(&self, endpoint: &Endpoint, tokens: &Tokens) -> CosmosStore {
@@ -179,13 +180,13 @@ impl Settings {
         if self.sealing_key.is_some() { "ROLLSET_SEALING_KEY" } else { "sealing.key in the state folder" }
     }
 
-    pub fn keyring(&self) -> Result<Keyring, Failure> {
+    pub fn keyring(&self) -> Result<Keyring, Error> {
         let keys = match &self.sealing_key {
             Some(keys) => keys.clone(),
             None => key_file(&self.state_dir()?)?,
         };
         let refuse =
-            |problem: &dyn std::fmt::Display| Failure::Usage(format!("{}: {problem}", self.key_origin()));
+            |problem: &dyn std::fmt::Display| Error::Usage(format!("{}: {problem}", self.key_origin()));
         // The platform hands over a reference that it cannot resolve as though it were the value.
         if keys.expose_secret().starts_with("@Microsoft.KeyVault(") {
             return Err(refuse(
@@ -196,11 +197,11 @@ impl Settings {
         Keyring::parse(&keys).map_err(|error| refuse(&error))
     }
 
-    pub fn state_dir(&self) -> Result<PathBuf, Failure> {
+    pub fn state_dir(&self) -> Result<PathBuf, Error> {
         let default =
             || directories::ProjectDirs::from("", "", "rollset").map(|dirs| dirs.data_local_dir().to_owned());
         (self.state_dir.clone().or_else(default)).ok_or_else(|| {
-            Failure::Usage("there is no home folder to keep state in; set ROLLSET_STATE_DIR".to_owned())
+            Error::Usage("there is no home folder to keep state in; set ROLLSET_STATE_DIR".to_owned())
         })
     }
 }
@@ -244,14 +245,14 @@ mod tests {
 
     #[test]
     fn only_the_platform_says_that_this_is_azure() {
-        assert_eq!(read(&[("WEBSITE_SITE_NAME", "rollset")]).unwrap().place, Place::Azure);
+        assert_eq!(read(&[("WEBSITE_SITE_NAME", "rollset")]).unwrap().environment, Environment::Azure);
         let core_tools = [("WEBSITE_HOSTNAME", "localhost:7071"), ("FUNCTIONS_CUSTOMHANDLER_PORT", "7072")];
-        assert_eq!(read(&core_tools).unwrap().place, Place::OneMachine);
+        assert_eq!(read(&core_tools).unwrap().environment, Environment::Local);
     }
 
     #[test]
-    fn only_a_default_store_in_ci_is_forgetful() {
-        assert!(read(&[("CI", "true")]).unwrap().is_forgetful);
-        assert!(!read(&[("CI", "true"), ("ROLLSET_STATE_DIR", "state")]).unwrap().is_forgetful);
+    fn only_a_default_store_in_ci_is_ephemeral() {
+        assert!(read(&[("CI", "true")]).unwrap().is_ephemeral);
+        assert!(!read(&[("CI", "true"), ("ROLLSET_STATE_DIR", "state")]).unwrap().is_ephemeral);
     }
 }

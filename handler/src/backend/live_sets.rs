@@ -5,24 +5,24 @@ use rollset_adapters::Arm;
 use rollset_compute::{AllowList, Azure, Instance};
 use rollset_spec::{Image, Live, ScaleSetId, Scope};
 
-use super::AT_ONCE;
-use crate::error::Failure;
+use super::CONCURRENT_LISTINGS;
+use crate::error::Error;
 use crate::wire::LiveSet;
 
 /// Reads live sets, in two parts so that only one page of them need have its instances listed.
-pub struct Survey<'a> {
+pub struct LiveSets<'a> {
     pub arm: &'a Arm,
     pub allowed: &'a AllowList,
 }
 
-impl Survey<'_> {
+impl LiveSets<'_> {
     /// In the order of their ids.
-    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Failure> {
+    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Error> {
         self.allowed.scope(scope)?;
         let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
             Ok(id) => Ok((id, live)),
             Err(error) => {
-                Err(Failure::Stopped(format!("Azure listed a scale set whose id cannot be used: {error}")))
+                Err(Error::Other(format!("Azure listed a scale set whose id cannot be used: {error}")))
             }
         };
         let mut sets =
@@ -32,12 +32,13 @@ impl Survey<'_> {
     }
 
     /// Leaves out a set that has been deleted since it was listed.
-    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Failure> {
-        let rows = stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(AT_ONCE);
+    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Error> {
+        let rows =
+            stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(CONCURRENT_LISTINGS);
         Ok(rows.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
-    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>, Failure> {
+    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>, Error> {
         let instances = match self.arm.instances(&id, live.orchestration()).await {
             Err(error) if error.status == Some(404) => return Ok(None),
             other => other?,

@@ -12,29 +12,29 @@ use rollset_compute::{
 use rollset_engine::Trigger;
 use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, TargetId};
 
-use super::{AT_ONCE, Desk, Found, LOOK_NEARBY, LOOK_SHARED, RollOfMany};
+use super::{Backend, CONCURRENT_LISTINGS, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
 use crate::app::{App, Steps};
-use crate::error::Failure;
+use crate::error::Error;
 use crate::wire::{Outcome, Receipt};
 
 #[async_trait]
-impl Desk for App {
-    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure> {
-        let is_allowed = self.rollset.allowed().ask(&ask).is_ok();
-        let (target, action) = (ask.subject(), ask.action());
-        let request_id = ask.request_id().unwrap_or(&meta.default_id).to_owned();
-        let doing = match &target {
+impl Backend for App {
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
+        let is_allowed = self.rollset.allowed().ask(&request).is_ok();
+        let (target, action) = (request.subject(), request.action());
+        let request_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
+        let attempt = match &target {
             TargetId::Set(id) => format!("{action} {}", id.name()),
             TargetId::Campaign(id) => format!("{action} {id}"),
         };
-        let (run_id, outcome) = match self.admit(ask, meta).await? {
+        let (run_id, outcome) = match self.admit(request, meta).await? {
             Admission::Refused(reason) => Err(refusal(is_allowed, refused(&target, reason))),
-            other => admitted(other, is_allowed, &doing),
+            other => admitted(other, is_allowed, &attempt),
         }?;
         Ok(Receipt { target, request_id, run_id, outcome })
     }
 
-    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure> {
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
         self.authorize(&AnyRequest::Set(request.clone()))?;
         Ok(self.rollset.preview(request, meta).await?)
     }
@@ -43,7 +43,7 @@ impl Desk for App {
         &self,
         request: &CampaignControl,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure> {
+    ) -> Result<CampaignStatus, Error> {
         let CampaignControl { target, control, .. } = request;
         self.authorize(&AnyRequest::Campaign(request.clone()))?;
         admitted(
@@ -51,11 +51,11 @@ impl Desk for App {
             true,
             &format!("{control} {target}"),
         )?;
-        self.desk().known_campaign(target).await
+        self.backend().require_campaign(target).await
     }
 
-    async fn start_campaign(&self, many: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure> {
-        let (roll, meta) = (&many.roll, many.meta(meta));
+    async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
+        let (roll, meta) = (&campaign.roll, campaign.meta(meta));
         let admission = self.rollset.start_campaign(roll, &meta).await?;
         let (run_id, outcome) =
             admitted(admission, roll.authorize(self.rollset.allowed()).is_ok(), "start the campaign")?;
@@ -64,81 +64,81 @@ impl Desk for App {
 
     async fn preview_campaign(
         &self,
-        many: &RollOfMany,
+        campaign: &CampaignRequest,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure> {
-        Ok(self.rollset.preview_campaign(&many.roll, &many.meta(meta)).await?)
+    ) -> Result<CampaignStatus, Error> {
+        Ok(self.rollset.preview_campaign(&campaign.roll, &campaign.meta(meta)).await?)
     }
 
-    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure> {
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error> {
         Ok(match run {
             Some(run) => self.rollset.status_of(id, run).await?,
             None => self.rollset.status(id).await?,
         })
     }
 
-    async fn statuses(&self) -> Result<Found<Status>, Failure> {
+    async fn statuses(&self) -> Result<Found<Status>, Error> {
         Ok(self.rollset.statuses().await?.into_iter().collect())
     }
 
-    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Failure> {
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
         Ok(self.rollset.campaign(id).await?)
     }
 
-    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Failure> {
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error> {
         Ok(self.rollset.campaigns().await?.into_iter().collect())
     }
 
-    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure> {
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error> {
         Ok(self.rollset.history(id).await?)
     }
 
-    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Failure> {
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error> {
         let Some(id) = id else { return self.check_for_drift(self.rollset.watched().await?).await };
         let unknown = || {
-            Failure::Unknown(format!(
+            Error::NotFound(format!(
                 "rollset wants nothing of {id}, so it cannot drift; `apply` it, or `roll` it with --drift report"
             ))
         };
         Ok(vec![self.rollset.drift(id).await?.ok_or_else(unknown)?])
     }
 
-    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Failure> {
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error> {
         self.rollset.allowed().set(id)?;
         if id.is_group() {
             let cure =
                 "export is for scale sets; a group's spec is its Terraform module's inputs, as they are";
-            return Err(Failure::Usage(cure.to_owned()));
+            return Err(Error::Usage(cure.to_owned()));
         }
         let live = self.arm.scale_set(id).await?;
         Ok(rollset_spec::export(
-            &live.ok_or_else(|| Failure::Declined(format!("Azure has no scale set {id}")))?,
+            &live.ok_or_else(|| Error::Declined(format!("Azure has no scale set {id}")))?,
         ))
     }
 
-    async fn step(&self, subject: &TargetId) -> Result<Duration, Failure> {
-        let look =
-            if self.settings.cosmos.is_some() { LOOK_SHARED.min(self.settings.poll) } else { LOOK_NEARBY };
+    async fn step(&self, target: &TargetId) -> Result<Duration, Error> {
+        let interval =
+            if self.settings.cosmos.is_some() { REMOTE_POLL.min(self.settings.poll) } else { LOCAL_POLL };
         let due = match self.steps {
-            Steps::Here(_) => self.rollset.step(&target_of_any(subject), Trigger::Poll).await?,
+            Steps::Here(_) => self.rollset.step(&target_of_any(target), Trigger::Poll).await?,
             Steps::Hosted(_) => None,
         };
-        Ok(due.map_or(look, |due| {
-            look.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+        Ok(due.map_or(interval, |due| {
+            interval.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default())
         }))
     }
 
-    fn is_staffed(&self) -> bool {
+    fn has_workers(&self) -> bool {
         matches!(self.steps, Steps::Hosted(_))
     }
 
-    fn caveat(&self) -> Option<&'static str> {
-        if self.settings.is_forgetful {
+    fn warning(&self) -> Option<&'static str> {
+        if self.settings.is_ephemeral {
             Some(
                 "this looks like a CI job, so the state will be lost with it, and the next job will neither \
                  resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept.",
             )
-        } else if self.is_staffed() && self.settings.sealing_key.is_none() {
+        } else if self.has_workers() && self.settings.sealing_key.is_none() {
             Some(
                 "ROLLSET_SEALING_KEY is not set, so this is sealed with a key of this machine's, and a run halts \
                  where the Function App must open it. Set it to the app's keys, or use --server.",
@@ -150,38 +150,44 @@ impl Desk for App {
 }
 
 impl App {
-    pub fn desk(&self) -> &dyn Desk {
+    pub fn backend(&self) -> &dyn Backend {
         self
     }
 
     /// Stores a request or a control, or else its refusal.
-    pub async fn admit(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Admission, Failure> {
-        Ok(match ask {
+    pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission, Error> {
+        Ok(match request {
             AnyRequest::Set(request) => self.rollset.accept(request, meta).await?,
             AnyRequest::Campaign(request) => self.rollset.control_campaign(&request, meta, false).await?,
         })
     }
 
     /// Holds a request to the allow-lists, and records nothing.
-    pub fn authorize(&self, ask: &AnyRequest) -> Result<(), Failure> {
+    pub fn authorize(&self, request: &AnyRequest) -> Result<(), Error> {
         self.rollset
             .allowed()
-            .ask(ask)
-            .map_err(|forbidden| Failure::Forbidden(refused(&ask.subject(), forbidden)))
+            .ask(request)
+            .map_err(|forbidden| Error::Forbidden(refused(&request.subject(), forbidden)))
     }
 
-    pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>, Failure> {
+    pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>, Error> {
         let checks = stream::iter(sets).map(|id| async move { self.rollset.drift(&id).await });
-        Ok(checks.buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        Ok(checks
+            .buffered(CONCURRENT_LISTINGS)
+            .try_collect::<Vec<_>>()
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 }
 
-fn admitted(admission: Admission, is_allowed: bool, doing: &str) -> Result<(RunId, Outcome), Failure> {
+fn admitted(admission: Admission, is_allowed: bool, attempt: &str) -> Result<(RunId, Outcome), Error> {
     match admission {
         Admission::Accepted(run) => Ok((run, Outcome::Accepted)),
         Admission::Known(run) => Ok((run, Outcome::Known)),
-        Admission::Refused(reason) => Err(refusal(is_allowed, format!("cannot {doing}: {reason}"))),
-        Admission::Declined(reason) => Err(Failure::Declined(format!("cannot {doing}: {reason}"))),
+        Admission::Refused(reason) => Err(refusal(is_allowed, format!("cannot {attempt}: {reason}"))),
+        Admission::Declined(reason) => Err(Error::Declined(format!("cannot {attempt}: {reason}"))),
     }
 }
 
@@ -189,6 +195,6 @@ fn refused(target: &TargetId, reason: impl Display) -> String {
     format!("the request for {} is refused: {reason}", target.name())
 }
 
-fn refusal(is_allowed: bool, words: String) -> Failure {
-    if is_allowed { Failure::Usage(words) } else { Failure::Forbidden(words) }
+fn refusal(is_allowed: bool, message: String) -> Error {
+    if is_allowed { Error::Usage(message) } else { Error::Forbidden(message) }
 }

@@ -3,22 +3,22 @@
 use rollset_compute::{CampaignStatus, Status};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
-use super::Desk;
-use crate::error::Failure;
+use super::Backend;
+use crate::error::Error;
 
-impl dyn Desk + '_ {
+impl dyn Backend + '_ {
     /// As [`resolve`](Self::resolve), where the image or scope of a campaign will do too.
-    pub async fn resolve_subject(&self, text: &str) -> Result<TargetId, Failure> {
+    pub async fn resolve_target(&self, text: &str) -> Result<TargetId, Error> {
         if text.starts_with('/') || text.contains(':') {
-            return text.parse().map_err(|error| Failure::Usage(format!("ID: {error}")));
+            return text.parse().map_err(|error| Error::Usage(format!("ID: {error}")));
         }
         self.resolve(text).await.map(TargetId::Set)
     }
 
     /// Reads an ARM id, or finds the one set in the store that has this name.
-    pub async fn resolve(&self, text: &str) -> Result<ScaleSetId, Failure> {
+    pub async fn resolve(&self, text: &str) -> Result<ScaleSetId, Error> {
         if text.starts_with('/') {
-            return text.parse().map_err(|error| Failure::Usage(format!("ID: {error}")));
+            return text.parse().map_err(|error| Error::Usage(format!("ID: {error}")));
         }
         let (group, name) = text.split_once('/').map_or((None, text), |(group, name)| (Some(group), name));
         let same = |a: &str, b: &str| a.to_lowercase() == b.to_lowercase();
@@ -28,27 +28,27 @@ impl dyn Desk + '_ {
             .collect();
         if found.len() > 1 {
             let ids: Vec<_> = found.iter().map(ToString::to_string).collect();
-            return Err(Failure::Usage(format!(
+            return Err(Error::Usage(format!(
                 "several scale sets are called {text:?}; give one of:\n  {}",
                 ids.join("\n  ")
             )));
         }
         found.pop().ok_or_else(|| {
-            Failure::Usage(format!("this store knows no scale set called {text:?}; give its whole ARM id"))
+            Error::Usage(format!("this store knows no scale set called {text:?}; give its whole ARM id"))
         })
     }
 
-    pub async fn known_set(&self, id: &ScaleSetId) -> Result<Status, Failure> {
+    pub async fn require_set(&self, id: &ScaleSetId) -> Result<Status, Error> {
         self.status(id, None).await?.ok_or_else(|| {
-            Failure::Unknown(format!(
+            Error::NotFound(format!(
                 "this store has had no request for {id}; `rollset status` lists those that it has"
             ))
         })
     }
 
-    pub async fn known_campaign(&self, id: &CampaignId) -> Result<CampaignStatus, Failure> {
+    pub async fn require_campaign(&self, id: &CampaignId) -> Result<CampaignStatus, Error> {
         self.campaign(id).await?.ok_or_else(|| {
-            Failure::Unknown(format!(
+            Error::NotFound(format!(
                 "there has been no campaign for {id}; `rollset history` of it says if its versions could not be read"
             ))
         })

@@ -1,6 +1,6 @@
 //! Where commands take their business: to the store itself, or to a server that has it.
 //!
-//! The API answers by calling the first kind of [`Desk`], and the second kind calls the API. So a command
+//! The API answers by calling the first kind of [`Backend`], and the second kind calls the API. So a command
 //! prints the same and ends the same with `--server` as without.
 
 mod live_sets;
@@ -17,94 +17,94 @@ use rollset_spec::{
     AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
 };
 
-pub use self::live_sets::Survey;
-pub use self::remote::Remote;
-pub use self::requests::{RollOfMany, metas};
+pub use self::live_sets::LiveSets;
+pub use self::remote::RemoteBackend;
+pub use self::requests::{CampaignRequest, meta_for_each};
 use crate::app::{self, App};
-use crate::error::Failure;
+use crate::error::Error;
 use crate::settings::variable;
 use crate::wire::{LiveSet, Receipt};
 
 #[async_trait]
-pub trait Desk: Send + Sync {
+pub trait Backend: Send + Sync {
     /// Stores a request or a control. One that makes no run is an error, and is in the history.
-    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure>;
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
 
-    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure>;
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error>;
 
     /// The campaign that a control would steer, if the control applies to it.
     async fn preview_control(
         &self,
         control: &CampaignControl,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure>;
+    ) -> Result<CampaignStatus, Error>;
 
-    async fn start_campaign(&self, roll: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure>;
+    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
 
     async fn preview_campaign(
         &self,
-        roll: &RollOfMany,
+        roll: &CampaignRequest,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure>;
+    ) -> Result<CampaignStatus, Error>;
 
     /// With `run` in the leading place, if one is named.
-    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure>;
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error>;
 
-    async fn statuses(&self) -> Result<Found<Status>, Failure>;
+    async fn statuses(&self) -> Result<Found<Status>, Error>;
 
-    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Failure>;
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error>;
 
-    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Failure>;
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error>;
 
-    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure>;
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error>;
 
     /// Checks one set now, or every set that is watched.
-    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Failure>;
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error>;
 
-    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Failure>;
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error>;
 
     /// Makes a step if that is this process's job, and says how long to pause before the next look.
-    async fn step(&self, subject: &TargetId) -> Result<Duration, Failure>;
+    async fn step(&self, target: &TargetId) -> Result<Duration, Error>;
 
     /// Whether runs go on when this process has ended.
-    fn is_staffed(&self) -> bool;
+    fn has_workers(&self) -> bool;
 
     /// What whoever stores a request here should first be warned of.
-    fn caveat(&self) -> Option<&'static str>;
+    fn warning(&self) -> Option<&'static str>;
 }
 
 /// How often a follower looks for the work of other processes. A read of Cosmos DB is paid for, and one of
 /// SQLite is not.
-const LOOK_NEARBY: Duration = Duration::from_millis(200);
-const LOOK_SHARED: Duration = Duration::from_secs(2);
+const LOCAL_POLL: Duration = Duration::from_millis(200);
+const REMOTE_POLL: Duration = Duration::from_secs(2);
 
 /// Sets whose instances are listed at once. Listings have the scarcest of Azure's allowances.
-const AT_ONCE: usize = 4;
+const CONCURRENT_LISTINGS: usize = 4;
 
 /// Which desk: `--server`, if it was given.
-pub struct Venue(pub Option<String>);
+pub struct BackendChoice(pub Option<String>);
 
-impl Venue {
+impl BackendChoice {
     pub fn server(&self) -> Option<&str> {
         self.0.as_deref().map(str::trim).filter(|server| !server.is_empty())
     }
 
-    pub fn open(&self) -> Result<Box<dyn Desk>, Failure> {
+    pub fn open(&self) -> Result<Box<dyn Backend>, Error> {
         Ok(match self.server() {
-            Some(server) => Box::new(Remote::new(server, &variable)?),
+            Some(server) => Box::new(RemoteBackend::new(server, &variable)?),
             None => Box::new(App::open()?),
         })
     }
 
     /// The sets that Azure has in a scope. This needs no store, and so creates none.
-    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Failure> {
+    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
         if let Some(server) = self.server() {
-            return Remote::new(server, &variable)?.live_sets(scope).await;
+            return RemoteBackend::new(server, &variable)?.live_sets(scope).await;
         }
         let (settings, tokens) = app::connect()?;
         let arm = rollset_adapters::Arm::new(settings.arm, tokens);
-        let survey = Survey { arm: &arm, allowed: &settings.allowed };
-        survey.describe(survey.sets(scope).await?).await
+        let live_sets = LiveSets { arm: &arm, allowed: &settings.allowed };
+        live_sets.describe(live_sets.sets(scope).await?).await
     }
 }
 

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use rollset_compute::{RequestMeta, ScopeRoll, target_of_any};
 use rollset_spec::{Action, AnyRequest, Request, ScaleSetId, Scope};
 
-use crate::error::Failure;
+use crate::error::Error;
 
 /// An arrival for each request of one message or call. Ids are per target, so only a second request for the same
 /// one needs an id of its own.
-pub fn metas(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
+pub fn meta_for_each(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
     let mut counts = HashMap::new();
-    let meta = |ask: &AnyRequest| {
-        let count = counts.entry(target_of_any(&ask.subject())).and_modify(|count| *count += 1);
+    let meta = |request: &AnyRequest| {
+        let count = counts.entry(target_of_any(&request.subject())).and_modify(|count| *count += 1);
         match *count.or_insert(1_usize) {
             1 => whole.clone(),
             nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
@@ -22,21 +22,21 @@ pub fn metas(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
 }
 
 /// One `roll` request, for the sets of a scope that have some tags.
-pub struct RollOfMany {
+pub struct CampaignRequest {
     pub roll: ScopeRoll,
     /// The request that each set would get, but for its target.
     pub each: Request,
 }
 
-impl RollOfMany {
+impl CampaignRequest {
     /// The target of `each`. Its keys are judged as one set's request, and which set is all the same.
-    pub fn any_set() -> Result<ScaleSetId, Failure> {
-        ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Failure::stopped)
+    pub fn any_set() -> Result<ScaleSetId, Error> {
+        ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)
     }
 
-    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self, Failure> {
+    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self, Error> {
         let Action::Roll { image, rollout, .. } = each.action.clone() else {
-            return Err(Failure::Usage("only a roll can be given to many sets".to_owned()));
+            return Err(Error::Usage("only a roll can be given to many sets".to_owned()));
         };
         Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
     }

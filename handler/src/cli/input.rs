@@ -7,7 +7,7 @@ use std::path::Path;
 use rollset_spec::{MAX_REQUEST_BYTES, Origin, Request, Sources};
 
 use crate::console;
-use crate::error::Failure;
+use crate::error::Error;
 
 /// One byte past `limit` is enough to tell that there is too much.
 fn bytes(source: impl Read, limit: usize) -> std::io::Result<Vec<u8>> {
@@ -21,18 +21,18 @@ pub fn parsed<T>(
     path: &Path,
     limit: usize,
     parse: impl FnOnce(&[u8]) -> Result<T, rollset_spec::Problems>,
-) -> Result<T, Failure> {
+) -> Result<T, Error> {
     let (file, bytes) = if path == "-" {
         ("standard input".to_owned(), bytes(std::io::stdin(), limit))
     } else {
         (path.display().to_string(), File::open(path).and_then(|file| bytes(file, limit)))
     };
-    let bytes = bytes.map_err(|error| Failure::Usage(format!("cannot read {file}: {error}")))?;
-    parse(&bytes).map_err(|problems| Failure::Invalid { file, problems })
+    let bytes = bytes.map_err(|error| Error::Usage(format!("cannot read {file}: {error}")))?;
+    parse(&bytes).map_err(|problems| Error::Invalid { file, problems })
 }
 
-pub fn requests(path: &Path) -> Result<Vec<Request>, Failure> {
-    let sources = Beside(path.parent().unwrap_or(Path::new("")));
+pub fn requests(path: &Path) -> Result<Vec<Request>, Error> {
+    let sources = FileSources(path.parent().unwrap_or(Path::new("")));
     let requests =
         parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read(bytes, Origin::File(&sources)))?;
     for request in &requests {
@@ -45,9 +45,9 @@ pub fn requests(path: &Path) -> Result<Vec<Request>, Failure> {
 }
 
 /// Resolves `{ file: PATH }` from the request's own folder, so that a request means the same from anywhere.
-struct Beside<'a>(&'a Path);
+struct FileSources<'a>(&'a Path);
 
-impl Sources for Beside<'_> {
+impl Sources for FileSources<'_> {
     fn env(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }
@@ -68,21 +68,21 @@ impl Sources for Beside<'_> {
     }
 }
 
-pub fn can_ask() -> bool {
+pub fn is_interactive() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
 /// Shows what is about to be done, and goes on only for a yes.
-pub fn agree(shown: &str, question: &str) -> Result<(), Failure> {
+pub fn confirm_yes(shown: &str, question: &str) -> Result<(), Error> {
     console::say(shown);
     confirm(&format!("{question} [y/N]"), &["y", "yes"])
 }
 
 /// Goes on only if the answer is one of `consents`.
-pub fn confirm(question: &str, consents: &[&str]) -> Result<(), Failure> {
+pub fn confirm(question: &str, consents: &[&str]) -> Result<(), Error> {
     let mut answer = String::new();
     (write!(std::io::stderr(), "{question} ").and_then(|()| std::io::stdin().read_line(&mut answer)))
-        .map_err(Failure::io("read the answer"))?;
+        .map_err(Error::io("read the answer"))?;
     let agrees = consents.iter().any(|consent| answer.trim().eq_ignore_ascii_case(consent));
-    if agrees { Ok(()) } else { Err(Failure::Stopped("nothing was done".to_owned())) }
+    if agrees { Ok(()) } else { Err(Error::Other("nothing was done".to_owned())) }
 }

@@ -8,40 +8,41 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use rollset_compute::{CampaignStatus, InstanceCounts, MemberState, RunId, RunStatus, SetStatus, Status};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
-use crate::backend::Desk;
-use crate::error::Failure;
+use crate::backend::Backend;
+use crate::error::Error;
 use crate::{console, signals};
 
-pub type Followed = (ScaleSetId, RunId);
+pub type RunRef = (ScaleSetId, RunId);
 
 /// For the reading that a command ends with. It outlasts the repeats of a call to a server that is restarting.
-const LAST_LOOK: Duration = Duration::from_secs(90);
+const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Returns when every run has stopped moving, at the time-out, or on Ctrl-C.
 pub async fn follow(
-    desk: &dyn Desk,
-    runs: &[Followed],
+    backend: &dyn Backend,
+    runs: &[RunRef],
     timeout: Option<Duration>,
-) -> Result<Vec<Status>, Failure> {
+) -> Result<Vec<Status>, Error> {
     let bars = bars();
     let all = try_join_all(
-        runs.iter().map(|(id, run)| follow_one(desk, id, run, Progress::new(id.name(), bars.as_ref()))),
+        runs.iter().map(|(id, run)| follow_one(backend, id, run, Progress::new(id.name(), bars.as_ref()))),
     );
-    let seen = attend(all, timeout, statuses(desk, runs)).await;
-    seen.inspect_err(|_| runs.iter().for_each(|(id, _)| say_how_to_find(&id.into())))
+    let seen = wait_then_read(all, timeout, statuses(backend, runs)).await;
+    seen.inspect_err(|_| runs.iter().for_each(|(id, _)| hint_after_error(&id.into())))
 }
 
 /// The same for a campaign, whose sets need their steps too.
 pub async fn campaign(
-    desk: &dyn Desk,
+    backend: &dyn Backend,
     id: &CampaignId,
     timeout: Option<Duration>,
-) -> Result<CampaignStatus, Failure> {
-    let subject = TargetId::from(id);
-    let seen = attend(Box::pin(follow_campaign(desk, id)), timeout, desk.known_campaign(id)).await;
+) -> Result<CampaignStatus, Error> {
+    let target = TargetId::from(id);
+    let seen =
+        wait_then_read(Box::pin(follow_campaign(backend, id)), timeout, backend.require_campaign(id)).await;
     seen.inspect_err(|failure| {
-        if !matches!(failure, Failure::Unknown(_)) {
-            say_how_to_find(&subject);
+        if !matches!(failure, Error::NotFound(_)) {
+            hint_after_error(&target);
         }
     })
 }
@@ -49,36 +50,36 @@ pub async fn campaign(
 /// Follows for as long as that is wanted, and then takes a last look.
 ///
 /// Breaking off in the middle of a step is safe, for the same reasons that a crash is.
-async fn attend<T, U>(
-    follow: impl Future<Output = Result<U, Failure>>,
+async fn wait_then_read<T, U>(
+    follow: impl Future<Output = Result<U, Error>>,
     timeout: Option<Duration>,
-    last_look: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
+    final_read: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     tokio::select! {
         ended = follow => drop(ended?),
         () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
         () = signals::shutdown() => {}
     }
-    let unseen = |why| Err(Failure::Stopped(format!("where the run stands is not known: {why}")));
+    let unseen = |why| Err(Error::Other(format!("where the run stands is not known: {why}")));
     tokio::select! {
-        seen = last_look => seen,
-        () = tokio::time::sleep(LAST_LOOK) => unseen("no answer came"),
+        seen = final_read => seen,
+        () = tokio::time::sleep(FINAL_READ_TIMEOUT) => unseen("no answer came"),
         () = signals::shutdown() => unseen("interrupted"),
     }
 }
 
 /// Where the runs stand, with a word on how to pick up each that is unfinished.
-pub async fn statuses(desk: &dyn Desk, runs: &[Followed]) -> Result<Vec<Status>, Failure> {
-    let statuses = try_join_all(runs.iter().map(|(id, run)| desk.status(id, Some(run)))).await?;
+pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<Status>, Error> {
+    let statuses = try_join_all(runs.iter().map(|(id, run)| backend.status(id, Some(run)))).await?;
     let statuses: Vec<_> = statuses.into_iter().flatten().collect();
     for Status { target, run, .. } in &statuses {
-        say_how_to_go_on(desk, &target.into(), run);
+        hint_if_unfinished(backend, &target.into(), run);
     }
     Ok(statuses)
 }
 
-pub fn say_how_to_go_on(desk: &dyn Desk, id: &TargetId, run: &RunStatus) {
-    if run.is_moving() && desk.is_staffed() {
+pub fn hint_if_unfinished(backend: &dyn Backend, id: &TargetId, run: &RunStatus) {
+    if run.is_moving() && backend.has_workers() {
         console::say(format!("The run goes on. To follow it: rollset wait '{id}'"));
     } else if run.is_moving() {
         console::say(format!("The run is stored, and goes on under `rollset serve` or: rollset wait '{id}'"));
@@ -86,24 +87,24 @@ pub fn say_how_to_go_on(desk: &dyn Desk, id: &TargetId, run: &RunStatus) {
 }
 
 /// Without this, a command that could not follow a run would look like a run that had failed.
-fn say_how_to_find(id: &TargetId) {
+fn hint_after_error(id: &TargetId) {
     console::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
 }
 
-async fn follow_campaign(desk: &dyn Desk, id: &CampaignId) -> Result<(), Failure> {
-    let subject = TargetId::from(id);
-    let mut progress = Progress::new(subject.name(), bars().as_ref());
+async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<(), Error> {
+    let target = TargetId::from(id);
+    let mut progress = Progress::new(target.name(), bars().as_ref());
     // A set's last notifications are sent by a step of their own, and the campaign may hear of its end before that.
     let step_set = async |set: &SetStatus| {
         let set = TargetId::from(&set.target);
-        match desk.step(&set).await? {
-            Duration::ZERO => desk.step(&set).await,
+        match backend.step(&set).await? {
+            Duration::ZERO => backend.step(&set).await,
             pause => Ok(pause),
         }
     };
     loop {
-        let pause = desk.step(&subject).await?;
-        let Some(status) = desk.campaign(id).await?.filter(|status| status.run.is_moving()) else {
+        let pause = backend.step(&target).await?;
+        let Some(status) = backend.campaign(id).await?.filter(|status| status.run.is_moving()) else {
             return Ok(());
         };
         let sets =
@@ -117,19 +118,19 @@ async fn follow_campaign(desk: &dyn Desk, id: &CampaignId) -> Result<(), Failure
 }
 
 async fn follow_one(
-    desk: &dyn Desk,
+    backend: &dyn Backend,
     id: &ScaleSetId,
     run: &RunId,
     mut progress: Progress,
-) -> Result<(), Failure> {
-    let subject = TargetId::from(id);
+) -> Result<(), Error> {
+    let target = TargetId::from(id);
     loop {
-        let pause = desk.step(&subject).await?;
-        match desk.status(id, Some(run)).await? {
+        let pause = backend.step(&target).await?;
+        match backend.status(id, Some(run)).await? {
             Some(status) if !status.run.is_moving() => {
                 // The last notifications are sent by a step of their own.
                 if pause.is_zero() && status.queued.is_empty() {
-                    desk.step(&subject).await?;
+                    backend.step(&target).await?;
                 }
                 return Ok(());
             }
@@ -183,7 +184,7 @@ impl Progress {
             return;
         }
         match &self.bar {
-            Some(bar) => bar.set_message(console::plain(&line)),
+            Some(bar) => bar.set_message(console::sanitize(&line)),
             None => console::say(format!("{}: {line}", self.name)),
         }
         self.last = line;
@@ -203,8 +204,9 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_time_out_ends_a_command_whose_desk_never_answers() {
-        let failure = attend::<(), ()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
+    async fn a_time_out_ends_a_command_whose_backend_never_answers() {
+        let failure =
+            wait_then_read::<(), ()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
         assert_eq!(failure.to_string(), "where the run stands is not known: no answer came");
     }
 }

@@ -16,7 +16,7 @@ use url::Url;
 use crate::settings::{Settings, variable};
 
 /// Longer than any client takes to give up on a connection.
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
@@ -74,7 +74,7 @@ impl Finding {
 
 /// With no `scopes`, it takes those that are allowed. It stops where one fault would fail every later check,
 /// so that the cause is not lost among its effects.
-pub async fn examine(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
+pub async fn run_checks(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
     let settings = match Settings::read(&variable) {
         Ok(settings) => settings,
         Err(error) => {
@@ -87,7 +87,7 @@ pub async fn examine(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
             Err(error) => return vec![Finding::failed(error, services::SIGN_IN).of("credential")],
         };
     let arm = Arm::new(settings.arm.clone(), tokens.clone());
-    let credential = patiently(("credential", services::credential(name, &arm).boxed())).await;
+    let credential = with_timeout(("credential", services::credential(name, &arm).boxed())).await;
     if credential.finding.outcome == Outcome::Failed {
         return vec![credential];
     }
@@ -105,10 +105,10 @@ pub async fn examine(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
         checks.push(("queues", services::queues(endpoint, &settings, &tokens).boxed()));
     }
     checks.extend(secrets.iter().map(|url| ("secret", services::secret(url, &settings, &tokens).boxed())));
-    std::iter::once(credential).chain(join_all(checks.into_iter().map(patiently)).await).collect()
+    std::iter::once(credential).chain(join_all(checks.into_iter().map(with_timeout)).await).collect()
 }
 
-async fn patiently((name, finding): (&str, BoxFuture<'_, Finding>)) -> Check {
-    let silence = |_| Finding::failed(format!("no answer in {} s", PATIENCE.as_secs()), services::NETWORK);
-    tokio::time::timeout(PATIENCE, finding).await.unwrap_or_else(silence).of(name)
+async fn with_timeout((name, finding): (&str, BoxFuture<'_, Finding>)) -> Check {
+    let silence = |_| Finding::failed(format!("no answer in {} s", TIMEOUT.as_secs()), services::NETWORK);
+    tokio::time::timeout(TIMEOUT, finding).await.unwrap_or_else(silence).of(name)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use url::Url;
 
 use super::Finding;
-use crate::settings::{Place, Settings};
+use crate::settings::{Environment, Settings};
 
 pub const SIGN_IN: &str = "run `az login`; or, for a service principal, set AZURE_TENANT_ID, AZURE_CLIENT_ID and \
     AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE. IDENTITY_ENDPOINT, where set, comes before both";
@@ -16,7 +16,7 @@ pub const NETWORK: &str =
     "check the address, and that DNS, the service's firewall and HTTPS_PROXY let this machine reach it";
 
 /// A target that no request can name, and which so never has a checkpoint.
-fn nobody() -> Target {
+fn unused_target() -> Target {
     Target::new("doctor")
 }
 
@@ -41,7 +41,7 @@ pub async fn store(settings: &Settings, tokens: &Tokens) -> Finding {
     let store = CosmosStore::new(endpoint.clone(), tokens.clone());
     // It replaces what does not exist, so it shows the right to write and writes nothing.
     let replaces = Some(Etag("\"none\"".to_owned()));
-    let write = Commit { target: nobody(), replaces, body: json!({}), due: None, items: Vec::new() };
+    let write = Commit { target: unused_target(), replaces, body: json!({}), due: None, items: Vec::new() };
     match store.commit(&write).await {
         Ok(_) | Err(StoreError::Conflict) => Finding::ok(format!("Cosmos DB at {endpoint}")),
         Err(error @ StoreError::Unavailable(_)) => {
@@ -59,7 +59,7 @@ pub async fn store(settings: &Settings, tokens: &Tokens) -> Finding {
 fn embedded_store(settings: &Settings) -> Finding {
     let opened = settings.state_dir().and_then(|folder| Ok(SqliteStore::open(&folder).map(|_| folder)?));
     match opened {
-        Ok(folder) if settings.is_forgetful => Finding::warning(
+        Ok(folder) if settings.is_ephemeral => Finding::warning(
             format!("SQLite in {}, which this CI job will lose", folder.display()),
             "use --server, or set ROLLSET_STATE_DIR to a folder that is kept",
         ),
@@ -87,14 +87,14 @@ pub async fn queues(endpoint: &Endpoint, settings: &Settings, tokens: &Tokens) -
     let sent = async {
         let mut queues = Vec::new();
         // The Function App only ever takes from this one.
-        if settings.place == Place::OneMachine {
+        if settings.environment == Environment::Local {
             bus.submit(&id, &json!({ "eventType": "Rollset.Doctor" }).to_string().into()).await?;
             queues.push("deployments");
         }
         if settings.cosmos.is_some() {
             bus.schedule(&WakeUp {
                 version: WakeUp::VERSION,
-                target: nobody(),
+                target: unused_target(),
                 id: id.clone(),
                 at: Timestamp::now(),
             })

@@ -9,24 +9,24 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::{EnvFilter, Layer, Registry};
 
-use super::Role;
+use super::Process;
 use crate::console;
-use crate::error::Failure;
+use crate::error::Error;
 
 pub fn layer(
-    role: Role,
+    process: Process,
     env: &dyn Fn(&str) -> Option<String>,
-) -> Result<Box<dyn Layer<Registry> + Send + Sync>, Failure> {
-    let default = if role == Role::Handler { "off,rollset=info" } else { "off,rollset=error" };
+) -> Result<Box<dyn Layer<Registry> + Send + Sync>, Error> {
+    let default = if process == Process::Handler { "off,rollset=info" } else { "off,rollset=error" };
     let complain = |error: &_| console::warn(format!("ROLLSET_LOG is ignored: {error}; try rollset=debug"));
     let filter = env("ROLLSET_LOG").and_then(|text| EnvFilter::try_new(text).inspect_err(complain).ok());
     let filter = filter.unwrap_or_else(|| default.into());
-    let has_host = role == Role::Handler && env("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some();
+    let has_host = process == Process::Handler && env("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some();
     let is_json = match env("ROLLSET_LOG_FORMAT").as_deref().map(str::trim) {
         None => has_host,
         Some("json") => true,
         Some("text") => false,
-        Some(_) => return Err(Failure::Usage("ROLLSET_LOG_FORMAT: give text or json".to_owned())),
+        Some(_) => return Err(Error::Usage("ROLLSET_LOG_FORMAT: give text or json".to_owned())),
     };
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
     let lines = if is_json {
@@ -42,21 +42,21 @@ pub fn layer(
 struct Host;
 
 /// Is given one whole line at a time.
-struct Line(Level);
+struct HostWriter(Level);
 
 impl MakeWriter<'_> for Host {
-    type Writer = Line;
+    type Writer = HostWriter;
 
-    fn make_writer(&self) -> Line {
-        Line(Level::INFO)
+    fn make_writer(&self) -> HostWriter {
+        HostWriter(Level::INFO)
     }
 
-    fn make_writer_for(&self, event: &Metadata<'_>) -> Line {
-        Line(*event.level())
+    fn make_writer_for(&self, event: &Metadata<'_>) -> HostWriter {
+        HostWriter(*event.level())
     }
 }
 
-impl Write for Line {
+impl Write for HostWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         match self.0 {
             Level::ERROR => io::stderr().write_all(&without_warn(line)),

@@ -47,10 +47,10 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 pub async fn timed_step(
     rollset: &Rollset,
     target: &Target,
-    prompt: Trigger<'_>,
+    trigger: Trigger<'_>,
 ) -> Result<Option<Timestamp>, EngineError> {
     let start = Instant::now();
-    let result = rollset.step(target, prompt).await;
+    let result = rollset.step(target, trigger).await;
     let (value, outcome) = (start.elapsed().as_secs_f64(), if result.is_ok() { "ok" } else { "error" });
     tracing::trace!(target: "metrics", metric = STEP_DURATION, value, outcome);
     result
@@ -77,8 +77,8 @@ impl Metrics {
             return Err(format!("{name}: rollset speaks only http/protobuf"));
         }
 
-        let courier = Courier { http: LazyHttp::new(TIMEOUT), runtime: runtime.clone() };
-        let exporter = MetricExporter::builder().with_http().with_http_client(courier).build();
+        let client = ExportClient { http: LazyHttp::new(TIMEOUT), runtime: runtime.clone() };
+        let exporter = MetricExporter::builder().with_http().with_http_client(client).build();
         let mut resource = Resource::builder().with_attributes([
             KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
             // Each process counts from zero, and a collector must not take two of them for one.
@@ -163,13 +163,13 @@ impl Visit for Measurement {
 /// Carries exports over rollset's own client, with its rules for proxies and redirects. The exporter's thread
 /// has no runtime, so each is handed to the handler's.
 #[derive(Debug)]
-struct Courier {
+struct ExportClient {
     http: LazyHttp,
     runtime: Handle,
 }
 
 #[async_trait]
-impl HttpClient for Courier {
+impl HttpClient for ExportClient {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let client = self.http.client()?.clone();
         let send = async move { client.execute(request.try_into()?).await.map(|reply| reply.status()) };

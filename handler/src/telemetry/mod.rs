@@ -7,12 +7,12 @@ use tracing_subscriber::prelude::*;
 
 use self::metrics::Metrics;
 pub use self::metrics::timed_step;
-use crate::error::Failure;
+use crate::error::Error;
 use crate::settings::variable;
 
 /// What kind of process this is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum Process {
     /// `serve`, whose log is its only voice.
     Handler,
     /// Any other command, which reports for itself.
@@ -24,10 +24,10 @@ pub struct Telemetry {
     _metrics: Option<Metrics>,
 }
 
-pub fn start(role: Role, runtime: &tokio::runtime::Handle) -> Result<Telemetry, Failure> {
-    let metrics = if role == Role::Handler { Metrics::start(&variable, runtime) } else { Ok(None) };
+pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Telemetry, Error> {
+    let metrics = if process == Process::Handler { Metrics::start(&variable, runtime) } else { Ok(None) };
     let recorder = metrics.as_ref().ok().and_then(Option::as_ref).map(Metrics::layer);
-    tracing_subscriber::registry().with(logs::layer(role, &variable)?).with(recorder).init();
+    tracing_subscriber::registry().with(logs::layer(process, &variable)?).with(recorder).init();
     // These variables may be meant for another program on the machine, and runs matter more than their metrics.
     let metrics = metrics.unwrap_or_else(|problem| {
         tracing::warn!("no metrics will be sent: {problem}");

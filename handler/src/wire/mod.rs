@@ -27,7 +27,7 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    pub fn holding<U>(&self, items: Vec<U>) -> Page<U> {
+    pub fn with_items<U>(&self, items: Vec<U>) -> Page<U> {
         Page { items, next: self.next.clone(), unreadable: self.unreadable.clone() }
     }
 }

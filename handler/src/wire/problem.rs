@@ -2,11 +2,10 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use rollset_compute::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::error::Failure;
+use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -72,14 +71,15 @@ pub struct Problem {
     more: Map<String, Value>,
     /// What the history has yet to be told of it, in words that quote no value.
     #[serde(skip)]
-    pub record: Option<String>,
+    pub audit_reason: Option<String>,
 }
 
 impl Problem {
     pub fn new(kind: Kind, detail: impl Into<String>) -> Self {
         let detail = detail.into();
-        let record = matches!(kind, Kind::NoRole | Kind::NotAllowed | Kind::TooLarge).then(|| detail.clone());
-        Self { kind, detail, more: Map::new(), record }
+        let audit_reason =
+            matches!(kind, Kind::NoRole | Kind::NotAllowed | Kind::TooLarge).then(|| detail.clone());
+        Self { kind, detail, more: Map::new(), audit_reason }
     }
 
     /// Adds a member of the kind's own.
@@ -88,40 +88,40 @@ impl Problem {
         self
     }
 
-    pub fn recorded_as(self, record: Option<String>) -> Self {
-        Self { record, ..self }
+    pub fn audited_as(self, audit_reason: Option<String>) -> Self {
+        Self { audit_reason, ..self }
     }
 }
 
-impl From<Failure> for Problem {
-    fn from(failure: Failure) -> Self {
+impl From<Error> for Problem {
+    fn from(failure: Error) -> Self {
         let kind = match &failure {
-            Failure::Invalid { .. } | Failure::Usage(_) => Kind::BadInput,
-            Failure::Forbidden(_) => Kind::NotAllowed,
-            Failure::Unknown(_) => Kind::Unknown,
-            Failure::Declined(_) => Kind::Declined,
-            Failure::Azure(_) => Kind::Azure,
-            Failure::Engine(error) if error.is_transient() => Kind::Unavailable,
+            Error::Invalid { .. } | Error::Usage(_) => Kind::BadInput,
+            Error::Forbidden(_) => Kind::NotAllowed,
+            Error::NotFound(_) => Kind::Unknown,
+            Error::Declined(_) => Kind::Declined,
+            Error::Azure(_) => Kind::Azure,
+            Error::Engine(error) if error.is_transient() => Kind::Unavailable,
             _ => Kind::Failed,
         };
         Self::new(kind, failure.to_string())
     }
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        Failure::from(error).into()
+impl From<rollset_compute::Error> for Problem {
+    fn from(error: rollset_compute::Error) -> Self {
+        Error::from(error).into()
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for Error {
     fn from(Problem { kind, detail, .. }: Problem) -> Self {
         match kind {
             Kind::BadInput | Kind::TooLarge => Self::Usage(detail),
             Kind::NotAllowed => Self::Forbidden(detail),
-            Kind::Unknown => Self::Unknown(detail),
+            Kind::Unknown => Self::NotFound(detail),
             Kind::Declined => Self::Declined(detail),
-            _ => Self::Stopped(detail),
+            _ => Self::Other(detail),
         }
     }
 }

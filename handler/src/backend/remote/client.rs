@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::console;
-use crate::error::Failure;
+use crate::error::Error;
 use crate::settings::TOKEN_SETTING;
 use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
 
@@ -24,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_mins(4);
 /// Seconds between tries: enough in all for a Function App to restart under a command that is following a run.
 const PAUSES: [u64; 7] = [1, 1, 2, 4, 8, 15, 30];
 
-pub struct Line {
+pub struct ApiClient {
     server: Endpoint,
     client: Client,
     credential: Credential,
@@ -42,11 +42,11 @@ enum Credential {
 }
 
 /// The outer error is a failure to get an answer, and the inner one is the server's own.
-type Answer<T> = Result<Result<T, Problem>, Failure>;
+type Answer<T> = Result<Result<T, Problem>, Error>;
 
-impl Line {
-    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
-        let server = server.parse().map_err(|error| Failure::Usage(format!("--server: {error}")))?;
+impl ApiClient {
+    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let server = server.parse().map_err(|error| Error::Usage(format!("--server: {error}")))?;
         let credential = match (env(AUDIENCE_SETTING), env(TOKEN_SETTING)) {
             (Some(audience), _) => {
                 let audience = audience.trim().trim_end_matches("/.default");
@@ -54,7 +54,7 @@ impl Line {
             }
             (None, Some(token)) => Credential::Given(token.trim().into()),
             (None, None) => {
-                return Err(Failure::Usage(format!(
+                return Err(Error::Usage(format!(
                     "--server needs a way to sign in: set {AUDIENCE_SETTING} to the app's api://CLIENT_ID for one \
                      in Azure, or {TOKEN_SETTING} to the token that `rollset serve` printed"
                 )));
@@ -63,7 +63,7 @@ impl Line {
         Ok(Self { server, client: http_client(TIMEOUT)?, credential, has_answered: AtomicBool::new(false) })
     }
 
-    pub fn is_nearby(&self) -> bool {
+    pub fn is_loopback(&self) -> bool {
         self.server.is_loopback()
     }
 
@@ -92,8 +92,8 @@ impl Line {
         .await
     }
 
-    fn url(&self, path: &str) -> Result<Url, Failure> {
-        self.server.url().join(&format!(".{ROOT}{path}")).map_err(Failure::stopped)
+    fn url(&self, path: &str) -> Result<Url, Error> {
+        self.server.url().join(&format!(".{ROOT}{path}")).map_err(Error::other)
     }
 
     async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Answer<T> {
@@ -104,19 +104,19 @@ impl Line {
                 let response = request.send().await?;
                 Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
             };
-            let (answer, may_pass) = match reply.await {
+            let (answer, is_transient) = match reply.await {
                 Ok((status, body)) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     self.read(status, &body)
                 }
                 Err(error) => {
-                    let may_pass = !error.is_builder()
+                    let is_transient = !error.is_builder()
                         && (!error.is_connect() || self.has_answered.load(Ordering::Relaxed));
-                    let words = format!("cannot reach {}: {}", self.server, explain(&error.without_url()));
-                    (Err(Failure::Stopped(words)), may_pass)
+                    let message = format!("cannot reach {}: {}", self.server, explain(&error.without_url()));
+                    (Err(Error::Other(message)), is_transient)
                 }
             };
-            let Some(pause) = pauses.next().filter(|_| may_pass) else { return answer };
+            let Some(pause) = pauses.next().filter(|_| is_transient) else { return answer };
             let why = answer.map_or_else(
                 |failure| failure.to_string(),
                 |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
@@ -134,12 +134,12 @@ impl Line {
                 format!("the answer from {server} cannot be read; is it this version of rollset? {error}")
             };
             return (
-                serde_json::from_slice(body).map(Ok).map_err(|error| Failure::Stopped(garbled(error))),
+                serde_json::from_slice(body).map(Ok).map_err(|error| Error::Other(garbled(error))),
                 false,
             );
         } else if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
-            let may_pass = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
-            return (Ok(Err(problem)), may_pass);
+            let is_transient = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
+            return (Ok(Err(problem)), is_transient);
         }
         // It comes from the platform, or from something that is not rollset.
         let cure = match status.as_u16() {
@@ -148,15 +148,15 @@ impl Line {
             }
             _ => "check that it is a rollset, and that it is running".to_owned(),
         };
-        let may_pass = matches!(status.as_u16(), 429 | 500 | 502..=504);
-        (Err(Failure::Stopped(format!("{server} answered {status}; {cure}"))), may_pass)
+        let is_transient = matches!(status.as_u16(), 429 | 500 | 502..=504);
+        (Err(Error::Other(format!("{server} answered {status}; {cure}"))), is_transient)
     }
 
-    async fn token(&self) -> Result<SecretString, Failure> {
+    async fn token(&self) -> Result<SecretString, Error> {
         match &self.credential {
             Credential::Given(token) => Ok(token.clone()),
             Credential::Entra { tokens, scope } => (tokens.bearer(scope).await).map_err(|error| {
-                Failure::Stopped(format!("cannot get a token for {scope}: {}", explain(&error)))
+                Error::Other(format!("cannot get a token for {scope}: {}", explain(&error)))
             }),
         }
     }

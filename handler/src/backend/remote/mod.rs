@@ -13,15 +13,15 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use self::client::Line;
-use super::{Desk, Found, LOOK_NEARBY, LOOK_SHARED, RollOfMany};
-use crate::error::Failure;
+use self::client::ApiClient;
+use super::{Backend, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
+use crate::error::Error;
 use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
 
 /// A page that costs the server calls to Azure for each item must be ready well before the platform's 230 s.
 const COSTLY_PAGE: usize = 50;
 
-pub struct Remote(Line);
+pub struct RemoteBackend(ApiClient);
 
 type Query = Vec<(&'static str, String)>;
 
@@ -29,17 +29,17 @@ fn about(target: Option<&impl ToString>) -> Query {
     target.map(|target| ("target", target.to_string())).into_iter().collect()
 }
 
-impl Remote {
-    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
-        Line::new(server, env).map(Self)
+impl RemoteBackend {
+    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        ApiClient::new(server, env).map(Self)
     }
 
     /// What a route that takes no parameters answers.
-    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         Ok(self.0.get(path, &[]).await??)
     }
 
-    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Failure> {
+    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
         Ok(self.pages("live-sets", vec![("scope", scope.to_string())], COSTLY_PAGE).await?.items)
     }
 
@@ -48,7 +48,7 @@ impl Remote {
         path: &str,
         query: Query,
         limit: usize,
-    ) -> Result<Found<T>, Failure> {
+    ) -> Result<Found<T>, Error> {
         let (mut found, mut after) = (Found::from(Vec::new()), None);
         loop {
             let mut query = query.clone();
@@ -64,7 +64,7 @@ impl Remote {
         }
     }
 
-    async fn find<T: DeserializeOwned>(&self, query: Query) -> Result<Option<T>, Failure> {
+    async fn find<T: DeserializeOwned>(&self, query: Query) -> Result<Option<T>, Error> {
         match self.0.get("status", &query).await? {
             Err(problem) if problem.kind == Kind::Unknown => Ok(None),
             answer => Ok(Some(answer?)),
@@ -75,10 +75,10 @@ impl Remote {
     async fn post_one<T: DeserializeOwned>(
         &self,
         path: &str,
-        ask: &AnyRequest,
+        request: &AnyRequest,
         meta: &RequestMeta,
-    ) -> Result<T, Failure> {
-        let body = match ask {
+    ) -> Result<T, Error> {
+        let body = match request {
             AnyRequest::Set(request) => request.to_message(),
             AnyRequest::Campaign(CampaignControl { target, control, run_id, request_id, note }) => {
                 json!({ "action": control, "target": target, "run_id": run_id, "request_id": request_id, "note": note })
@@ -87,12 +87,12 @@ impl Remote {
             }
         };
         let Items { mut items } = self.0.post(path, &body, meta).await??;
-        items.pop().ok_or_else(|| Failure::Stopped("the server's answer is empty".to_owned()))
+        items.pop().ok_or_else(|| Error::Other("the server's answer is empty".to_owned()))
     }
 }
 
-fn campaign_body(RollOfMany { roll, each }: &RollOfMany) -> Result<SecretString, Failure> {
-    let each: Value = serde_json::from_str(each.to_message().expose_secret()).map_err(Failure::stopped)?;
+fn campaign_body(CampaignRequest { roll, each }: &CampaignRequest) -> Result<SecretString, Error> {
+    let each: Value = serde_json::from_str(each.to_message().expose_secret()).map_err(Error::other)?;
     let tags: Vec<_> = roll.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let mut body = json!({ "scope": roll.scope.to_string(), "tags": tags });
     for key in ["image", "rollout", "note", "request_id"] {
@@ -102,12 +102,12 @@ fn campaign_body(RollOfMany { roll, each }: &RollOfMany) -> Result<SecretString,
 }
 
 #[async_trait]
-impl Desk for Remote {
-    async fn accept(&self, ask: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Failure> {
-        self.post_one("requests", &ask, meta).await
+impl Backend for RemoteBackend {
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
+        self.post_one("requests", &request, meta).await
     }
 
-    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Failure> {
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
         self.post_one("plan", &AnyRequest::Set(request), meta).await
     }
 
@@ -115,61 +115,61 @@ impl Desk for Remote {
         &self,
         control: &CampaignControl,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure> {
+    ) -> Result<CampaignStatus, Error> {
         self.post_one("plan", &AnyRequest::Campaign(control.clone()), meta).await
     }
 
-    async fn start_campaign(&self, roll: &RollOfMany, meta: &RequestMeta) -> Result<Receipt, Failure> {
+    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
         Ok(self.0.post("campaigns", &campaign_body(roll)?, meta).await??)
     }
 
     async fn preview_campaign(
         &self,
-        roll: &RollOfMany,
+        roll: &CampaignRequest,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Failure> {
+    ) -> Result<CampaignStatus, Error> {
         Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, meta).await??)
     }
 
-    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Failure> {
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error> {
         let mut query = about(Some(id));
         query.extend(run.map(|run| ("run_id", run.to_string())));
         self.find(query).await
     }
 
-    async fn statuses(&self) -> Result<Found<Status>, Failure> {
+    async fn statuses(&self) -> Result<Found<Status>, Error> {
         self.pages("sets", Vec::new(), MAX_PAGE).await
     }
 
-    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Failure> {
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
         self.find(about(Some(id))).await
     }
 
-    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Failure> {
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error> {
         self.pages("campaigns", Vec::new(), MAX_PAGE).await
     }
 
-    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Failure> {
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error> {
         Ok(self.pages("history", about(id), MAX_PAGE).await?.items)
     }
 
-    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Failure> {
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error> {
         Ok(self.pages("drift", about(id), COSTLY_PAGE).await?.items)
     }
 
-    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Failure> {
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error> {
         Ok(self.0.get("export", &about(Some(id))).await??)
     }
 
-    async fn step(&self, _: &TargetId) -> Result<Duration, Failure> {
-        Ok(if self.0.is_nearby() { LOOK_NEARBY } else { LOOK_SHARED })
+    async fn step(&self, _: &TargetId) -> Result<Duration, Error> {
+        Ok(if self.0.is_loopback() { LOCAL_POLL } else { REMOTE_POLL })
     }
 
-    fn is_staffed(&self) -> bool {
+    fn has_workers(&self) -> bool {
         true
     }
 
-    fn caveat(&self) -> Option<&'static str> {
+    fn warning(&self) -> Option<&'static str> {
         None
     }
 }

@@ -60,7 +60,7 @@ pub enum Command {
     /// Roll any scale set, even Terraform's, to an image; with none, roll its stale instances
     Roll {
         #[command(flatten)]
-        choice: Choice,
+        targets: RollTargets,
         #[command(flatten)]
         labels: Labels,
         #[command(flatten)]
@@ -69,15 +69,15 @@ pub enum Command {
         roll: Box<RollOptions>,
     },
     /// Start no more instances; those in flight are finished
-    Pause(Steering),
+    Pause(ControlOptions),
     /// Go on from a pause or a halt, and follow the run
-    Resume(Steering),
+    Resume(ControlOptions),
     /// Go on past the canary, and follow the run
-    Approve(Steering),
+    Approve(ControlOptions),
     /// Stop a run for good, leaving the model as it is
-    Cancel(Steering),
+    Cancel(ControlOptions),
     /// Restore the model from before the last run that changed it
-    Rollback(Steering),
+    Rollback(ControlOptions),
     /// Delete a scale set that rollset owns
     Delete(SetAction),
     /// Give up a scale set, leaving it as it is
@@ -198,7 +198,7 @@ pub struct Labels {
 
 /// One set, or many.
 #[derive(Args)]
-pub struct Choice {
+pub struct RollTargets {
     /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
     #[arg(required_unless_present = "scope")]
     pub id: Option<String>,
@@ -227,7 +227,7 @@ pub struct WriteOptions {
 }
 
 #[derive(Args)]
-pub struct Steering {
+pub struct ControlOptions {
     #[command(flatten)]
     pub action: SetAction,
     /// Act only on this run

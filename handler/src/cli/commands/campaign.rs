@@ -7,25 +7,25 @@ use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
 use super::run::{exit, meta};
-use crate::backend::{Desk, RollOfMany};
+use crate::backend::{Backend, CampaignRequest};
 use crate::cli::args::WriteOptions;
 use crate::cli::output::{self, Output};
 use crate::cli::{input, wait};
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
 pub async fn roll(
-    desk: &dyn Desk,
-    many: &RollOfMany,
+    backend: &dyn Backend,
+    campaign: &CampaignRequest,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
-    let (RollOfMany { roll, each }, meta) = (many, meta());
-    let draft = desk.preview_campaign(many, &meta).await?;
+) -> Result<Exit, Error> {
+    let (CampaignRequest { roll, each }, meta) = (campaign, meta());
+    let draft = backend.preview_campaign(campaign, &meta).await?;
     let is_pending = |set: &&SetStatus| set.state == MemberState::Pending;
     if !draft.sets.iter().any(|set| is_pending(&set)) {
         console::say(output::campaign_sets(&draft));
-        return Err(Failure::Usage(format!(
+        return Err(Error::Usage(format!(
             "no scale set in {} has those tags and can take that image; `rollset list` shows them",
             roll.scope
         )));
@@ -33,14 +33,14 @@ pub async fn roll(
     if options.dry_run {
         let mut plans = Vec::new();
         for set in draft.sets.iter().filter(is_pending) {
-            plans.push(desk.preview(Request { target: set.target.clone(), ..each.clone() }, &meta).await?);
+            plans.push(backend.preview(Request { target: set.target.clone(), ..each.clone() }, &meta).await?);
         }
         output.print(
             &json!({ "target": draft.target, "image": draft.image, "sets": draft.sets, "plans": plans }),
             || {
                 plans
                     .iter()
-                    .map(output::foresight)
+                    .map(output::dry_run)
                     .chain([output::campaign_sets(&draft)])
                     .collect::<Vec<_>>()
                     .join("\n")
@@ -48,67 +48,73 @@ pub async fn roll(
         )?;
         return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
-    ask_first(&draft, "Roll these sets?", options)?;
-    desk.caveat().into_iter().for_each(console::warn);
-    desk.start_campaign(many, &meta).await?;
-    see_through(desk, &roll.id(), None, options, output).await
+    confirm_first(&draft, "Roll these sets?", options)?;
+    backend.warning().into_iter().for_each(console::warn);
+    backend.start_campaign(campaign, &meta).await?;
+    wait_and_report(backend, &roll.id(), None, options, output).await
 }
 
-pub async fn steer(
-    desk: &dyn Desk,
+pub async fn control(
+    backend: &dyn Backend,
     request: &CampaignControl,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     let (id, control) = (&request.target, request.control);
     if options.dry_run {
-        let status = desk.preview_control(request, &meta()).await?;
+        let status = backend.preview_control(request, &meta()).await?;
         output.print(&status, || {
             format!("rollset would {control} this campaign:\n{}", output::campaign(&status))
         })?;
         return Ok(Exit::Success);
     }
     if control == Control::Rollback {
-        ask_first(
-            &desk.known_campaign(id).await?,
+        confirm_first(
+            &backend.require_campaign(id).await?,
             "Roll back every set that the campaign has started?",
             options,
         )?;
     }
-    desk.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
-    see_through(desk, id, Some(control), options, output).await
+    backend.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
+    wait_and_report(backend, id, Some(control), options, output).await
 }
 
 pub async fn wait(
-    desk: &dyn Desk,
+    backend: &dyn Backend,
     id: &CampaignId,
     timeout: Option<Duration>,
     output: Output,
-) -> Result<Exit, Failure> {
-    see_through(desk, id, None, WriteOptions { dry_run: false, no_wait: false, timeout, yes: false }, output)
-        .await
+) -> Result<Exit, Error> {
+    wait_and_report(
+        backend,
+        id,
+        None,
+        WriteOptions { dry_run: false, no_wait: false, timeout, yes: false },
+        output,
+    )
+    .await
 }
 
-fn ask_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -> Result<(), Failure> {
-    if options.yes || !input::can_ask() {
+fn confirm_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -> Result<(), Error> {
+    if options.yes || !input::is_interactive() {
         return Ok(());
     }
-    input::agree(&output::campaign_sets(campaign), question)
+    input::confirm_yes(&output::campaign_sets(campaign), question)
 }
 
-async fn see_through(
-    desk: &dyn Desk,
+async fn wait_and_report(
+    backend: &dyn Backend,
     id: &CampaignId,
     control: Option<Control>,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     let status = if options.no_wait {
-        desk.known_campaign(id).await?
+        backend.require_campaign(id).await?
     } else {
-        wait::campaign(desk, id, options.timeout).await?
+        wait::campaign(backend, id, options.timeout).await?
     };
-    wait::say_how_to_go_on(desk, &id.into(), &status.run);
+    wait::hint_if_unfinished(backend, &id.into(), &status.run);
     output.print(&status, || output::campaign(&status))?;
     Ok(exit(&status.run, control, options.no_wait))
 }

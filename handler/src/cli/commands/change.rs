@@ -7,52 +7,52 @@ use serde_json::{Value, json};
 
 use super::campaign;
 use super::run::{preview, run};
-use crate::backend::{RollOfMany, Venue};
-use crate::cli::args::{Choice, Labels, RollOptions, SetAction, Steering, WriteOptions};
+use crate::backend::{BackendChoice, CampaignRequest};
+use crate::cli::args::{ControlOptions, Labels, RollOptions, RollTargets, SetAction, WriteOptions};
 use crate::cli::input;
 use crate::cli::output::Output;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
-pub async fn plan(venue: &Venue, path: &Path, check: bool, output: Output) -> Result<Exit, Failure> {
+pub async fn plan(choice: &BackendChoice, path: &Path, check: bool, output: Output) -> Result<Exit, Error> {
     let requests = input::requests(path)?;
-    preview(&*venue.open()?, requests, check, output).await
+    preview(&*choice.open()?, requests, check, output).await
 }
 
 pub async fn apply(
-    venue: &Venue,
+    choice: &BackendChoice,
     path: &Path,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     let requests = input::requests(path)?;
-    run(&*venue.open()?, requests, options, output).await
+    run(&*choice.open()?, requests, options, output).await
 }
 
 pub async fn roll(
-    venue: &Venue,
-    choice: Choice,
+    choice: &BackendChoice,
+    targets: RollTargets,
     labels: &Labels,
     roll: &RollOptions,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    let Some(scope) = choice.scope else {
-        let id = desk.resolve(&choice.id.unwrap_or_default()).await?;
-        return run(desk, vec![request(&id, labels, roll.keys())?], options, output).await;
+) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let Some(scope) = targets.scope else {
+        let id = backend.resolve(&targets.id.unwrap_or_default()).await?;
+        return run(backend, vec![request(&id, labels, roll.keys())?], options, output).await;
     };
-    let each = request(&RollOfMany::any_set()?, labels, roll.keys())?;
-    let scope = scope.parse().map_err(|error| Failure::Usage(format!("--scope: {error}")))?;
-    campaign::roll(desk, &RollOfMany::new(each, scope, choice.tag)?, options, output).await
+    let each = request(&CampaignRequest::any_set()?, labels, roll.keys())?;
+    let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
+    campaign::roll(backend, &CampaignRequest::new(each, scope, targets.tag)?, options, output).await
 }
 
-pub async fn delete(venue: &Venue, action: SetAction, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    let id = desk.resolve(&action.set.id).await?;
+pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let id = backend.resolve(&action.set.id).await?;
     let request = request(&id, &action.labels, json!({ "action": "delete", "confirm": id.name() }))?;
     if !action.options.yes && !action.options.dry_run {
-        if !input::can_ask() {
-            return Err(Failure::Usage(
+        if !input::is_interactive() {
+            return Err(Error::Usage(
                 "deleting needs consent: pass --yes, or run it on a terminal".to_owned(),
             ));
         }
@@ -63,42 +63,42 @@ pub async fn delete(venue: &Venue, action: SetAction, output: Output) -> Result<
         };
         input::confirm(&format!("This deletes {id}, with {what}.\nType its name to go on:"), &[id.name()])?;
     }
-    run(desk, vec![request], action.options, output).await
+    run(backend, vec![request], action.options, output).await
 }
 
-pub async fn release(venue: &Venue, action: SetAction, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
+pub async fn release(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
     let request =
-        request(&desk.resolve(&action.set.id).await?, &action.labels, json!({ "action": "release" }))?;
-    run(desk, vec![request], action.options, output).await
+        request(&backend.resolve(&action.set.id).await?, &action.labels, json!({ "action": "release" }))?;
+    run(backend, vec![request], action.options, output).await
 }
 
-pub async fn steer(
-    venue: &Venue,
+pub async fn control(
+    choice: &BackendChoice,
     control: Control,
-    Steering { action, run_id }: Steering,
+    ControlOptions { action, run_id }: ControlOptions,
     output: Output,
-) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    match ask(
-        &desk.resolve_subject(&action.set.id).await?,
+) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    match parse_flags(
+        &backend.resolve_target(&action.set.id).await?,
         &action.labels,
         json!({ "action": control, "run_id": run_id }),
     )? {
-        AnyRequest::Set(request) => run(desk, vec![request], action.options, output).await,
-        AnyRequest::Campaign(request) => campaign::steer(desk, &request, action.options, output).await,
+        AnyRequest::Set(request) => run(backend, vec![request], action.options, output).await,
+        AnyRequest::Campaign(request) => campaign::control(backend, &request, action.options, output).await,
     }
 }
 
-fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Failure> {
-    match ask(&id.into(), labels, keys)? {
+fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Error> {
+    match parse_flags(&id.into(), labels, keys)? {
         AnyRequest::Set(request) => Ok(request),
-        AnyRequest::Campaign(_) => Err(Failure::Usage(format!("{id} is not a scale set"))),
+        AnyRequest::Campaign(_) => Err(Error::Usage(format!("{id} is not a scale set"))),
     }
 }
 
 /// Flags go through the same reader as a file, so that they are held to the same rules.
-fn ask(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest, Failure> {
+fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest, Error> {
     keys["target"] = json!(target);
     keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
@@ -111,7 +111,7 @@ fn ask(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest
             .iter()
             .map(|problem| format!("--{}: {}", flag(&problem.field), problem.message))
             .collect();
-        Failure::Usage(lines.join("\n"))
+        Error::Usage(lines.join("\n"))
     })?;
-    asks.into_iter().next().ok_or_else(|| Failure::Usage("the flags make no request".to_owned()))
+    asks.into_iter().next().ok_or_else(|| Error::Usage("the flags make no request".to_owned()))
 }

@@ -4,44 +4,44 @@ use std::fmt::Write;
 
 use serde::Deserialize;
 
-use crate::backend::{Remote, Venue};
+use crate::backend::{BackendChoice, RemoteBackend};
 use crate::cli::args::DoctorOptions;
 use crate::cli::output::Output;
 use crate::doctor::{self, Check, Finding, Outcome, Report};
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 use crate::settings::variable;
 
-pub async fn run(venue: &Venue, options: DoctorOptions, output: Output) -> Result<Exit, Failure> {
-    let report = Report::from(match venue.server() {
-        None => doctor::examine(&options.scope, &options.secret).await,
+pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output) -> Result<Exit, Error> {
+    let report = Report::from(match choice.server() {
+        None => doctor::run_checks(&options.scope, &options.secret).await,
         Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
-            examine_server(server).await.unwrap_or_else(|failure| {
+            check_server(server).await.unwrap_or_else(|failure| {
                 let cure = "check --server and ROLLSET_SERVER_AUDIENCE, run `az login`, and have an owner give \
                             you a role with infra/grant.sh. If the app is down, see docs/runbook.md";
                 vec![Finding::failed(failure, cure).of("server")]
             })
         }
         Some(_) => {
-            return Err(Failure::Usage(
+            return Err(Error::Usage(
                 "a server checks only the scopes that it allows; drop --scope and --secret, or drop --server \
                  and ROLLSET_SERVER to check your own identity"
                     .to_owned(),
             ));
         }
     });
-    output.print(&report, || sheet(&report.checks))?;
+    output.print(&report, || checks_text(&report.checks))?;
     Ok(if report.healthy { Exit::Success } else { Exit::Failure })
 }
 
 /// Whether the caller gets in, and then what the server finds with its own identity.
-async fn examine_server(server: &str) -> Result<Vec<Check>, Failure> {
+async fn check_server(server: &str) -> Result<Vec<Check>, Error> {
     #[derive(Deserialize)]
     struct Me {
         actor: Option<String>,
         roles: Vec<String>,
         version: String,
     }
-    let remote = Remote::new(server, &variable)?;
+    let remote = RemoteBackend::new(server, &variable)?;
     let Me { actor, roles, version } = remote.read("me").await?;
     let actor = actor.as_deref().unwrap_or("the token");
     let detail = format!("{server} runs {version}, and knows {actor} as {}", roles.join(", "));
@@ -53,10 +53,11 @@ async fn examine_server(server: &str) -> Result<Vec<Check>, Failure> {
     Ok(std::iter::once(finding.of("server")).chain(checks).collect())
 }
 
-fn sheet(checks: &[Check]) -> String {
+fn checks_text(checks: &[Check]) -> String {
     let mut text = String::new();
-    let mut add = |mark: &str, label: &str, words: &str| {
-        let _ = writeln!(text, "{mark:<8}{label:<13}{}", words.trim().replace('\n', &format!("\n{:21}", "")));
+    let mut add = |mark: &str, label: &str, detail: &str| {
+        let _ =
+            writeln!(text, "{mark:<8}{label:<13}{}", detail.trim().replace('\n', &format!("\n{:21}", "")));
     };
     for Check { name, finding } in checks {
         let mark = match finding.outcome {

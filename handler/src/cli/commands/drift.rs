@@ -2,17 +2,22 @@
 
 use rollset_compute::Drift;
 
-use crate::backend::Venue;
+use crate::backend::BackendChoice;
 use crate::cli::output::{Output, short_name};
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
-pub async fn run(venue: &Venue, id: Option<&str>, check: bool, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
+pub async fn run(
+    choice: &BackendChoice,
+    id: Option<&str>,
+    check: bool,
+    output: Output,
+) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
     let id = match id {
-        Some(id) => Some(desk.resolve(id).await?),
+        Some(id) => Some(backend.resolve(id).await?),
         None => None,
     };
-    let found = desk.drift(id.as_ref()).await?;
+    let found = backend.drift(id.as_ref()).await?;
     if id.is_some() {
         output.print_each(&found, text)?;
     } else {

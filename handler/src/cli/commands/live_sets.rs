@@ -1,12 +1,12 @@
 //! The commands that read Azure and change nothing.
 
-use crate::backend::Venue;
+use crate::backend::BackendChoice;
 use crate::cli::output::{Output, short_name, table};
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
-pub async fn list(venue: &Venue, scope: &str, output: Output) -> Result<Exit, Failure> {
-    let scope = scope.parse().map_err(|error| Failure::Usage(format!("--scope: {error}")))?;
-    let rows = venue.live_sets(&scope).await?;
+pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result<Exit, Error> {
+    let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
+    let rows = choice.live_sets(&scope).await?;
     output.print(&rows, || {
         let cells = rows.iter().map(|row| {
             let name = short_name(&row.id);
@@ -18,9 +18,9 @@ pub async fn list(venue: &Venue, scope: &str, output: Output) -> Result<Exit, Fa
     Ok(Exit::Success)
 }
 
-pub async fn export(venue: &Venue, id: &str, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    let id = desk.resolve(id).await?;
-    super::offline::print_requests(&[desk.export(&id).await?], output)?;
+pub async fn export(choice: &BackendChoice, id: &str, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let id = backend.resolve(id).await?;
+    super::offline::print_requests(&[backend.export(&id).await?], output)?;
     Ok(Exit::Success)
 }

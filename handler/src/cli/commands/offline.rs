@@ -8,9 +8,9 @@ use serde_json::json;
 use crate::cli::input;
 use crate::cli::output::{self, Output};
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
-pub fn validate(path: &Path, output: Output) -> Result<Exit, Failure> {
+pub fn validate(path: &Path, output: Output) -> Result<Exit, Error> {
     let requests = input::requests(path)?;
     let rows: Vec<_> = requests
         .iter()
@@ -22,22 +22,22 @@ pub fn validate(path: &Path, output: Output) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-pub fn render(path: &Path) -> Result<Exit, Failure> {
+pub fn render(path: &Path) -> Result<Exit, Error> {
     let requests = input::requests(path)?;
     let bodies: Vec<_> = requests.iter().filter_map(Request::render).collect();
     if bodies.is_empty() {
-        return Err(Failure::Usage("there is nothing to render: no request has a spec".to_owned()));
+        return Err(Error::Usage("there is nothing to render: no request has a spec".to_owned()));
     }
     Output { json: true }.print_each(&bodies, |_| String::new())?;
     Ok(Exit::Success)
 }
 
-pub fn schema() -> Result<Exit, Failure> {
+pub fn schema() -> Result<Exit, Error> {
     output::print_json(&rollset_spec::schema())?;
     Ok(Exit::Success)
 }
 
-pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Failure> {
+pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Error> {
     print_requests(
         &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
         output,
@@ -46,7 +46,7 @@ pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Resul
 }
 
 /// Prints requests in a form that every other command reads.
-pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Failure> {
+pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Error> {
     converted.iter().flat_map(|one| &one.warnings).for_each(console::warn);
     if output.json {
         output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())
@@ -55,7 +55,7 @@ pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Fai
     }
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
+pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Error> {
     console::print(&crate::cli::args::help::completions(shell))?;
     Ok(Exit::Success)
 }

@@ -3,30 +3,30 @@
 use rollset_compute::{DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
 use rollset_spec::{Action, AnyRequest, Control, Disruption, PlanKind, Request};
 
-use crate::backend::Desk;
+use crate::backend::Backend;
 use crate::cli::args::WriteOptions;
 use crate::cli::input;
 use crate::cli::output::{self, Output};
-use crate::cli::wait::{self, Followed};
+use crate::cli::wait::{self, RunRef};
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 use crate::settings::variable;
 use crate::wire::Outcome;
 
 pub async fn preview(
-    desk: &dyn Desk,
+    backend: &dyn Backend,
     requests: Vec<Request>,
     check: bool,
     output: Output,
-) -> Result<Exit, Failure> {
-    let mut foreseen = Vec::new();
+) -> Result<Exit, Error> {
+    let mut dry_runs = Vec::new();
     for request in requests {
-        foreseen.push(desk.preview(request, &meta()).await?);
+        dry_runs.push(backend.preview(request, &meta()).await?);
     }
-    output.print_each(&foreseen, output::foresight)?;
-    Ok(if foreseen.iter().any(DryRun::is_refused) {
+    output.print_each(&dry_runs, output::dry_run)?;
+    Ok(if dry_runs.iter().any(DryRun::is_refused) {
         Exit::Failure
-    } else if check && foreseen.iter().any(DryRun::has_work) {
+    } else if check && dry_runs.iter().any(DryRun::has_work) {
         Exit::Differences
     } else {
         Exit::Success
@@ -34,39 +34,39 @@ pub async fn preview(
 }
 
 /// Shows the plan of a roll, a rollback or a replacement, and goes on only if the person agrees.
-async fn ask_first(desk: &dyn Desk, request: &Request) -> Result<(), Failure> {
+async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<(), Error> {
     let is_apply = match &request.action {
         Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
         Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
         _ => return Ok(()),
     };
-    let foresight = desk.preview(request.clone(), &meta()).await?;
-    let replaces = matches!(&foresight, DryRun::Change(preview) if preview.plan.kind == PlanKind::Replace);
-    if foresight.is_refused() || !foresight.has_work() || (is_apply && !replaces) {
+    let dry_run = backend.preview(request.clone(), &meta()).await?;
+    let replaces = matches!(&dry_run, DryRun::Change(preview) if preview.plan.kind == PlanKind::Replace);
+    if dry_run.is_refused() || !dry_run.has_work() || (is_apply && !replaces) {
         return Ok(());
     }
-    input::agree(&output::foresight(&foresight), "Go on?")
+    input::confirm_yes(&output::dry_run(&dry_run), "Go on?")
 }
 
 pub async fn run(
-    desk: &dyn Desk,
+    backend: &dyn Backend,
     requests: Vec<Request>,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     if options.dry_run {
-        return preview(desk, requests, false, output).await;
+        return preview(backend, requests, false, output).await;
     }
-    for request in requests.iter().filter(|_| !options.yes && input::can_ask()) {
-        ask_first(desk, request).await?;
+    for request in requests.iter().filter(|_| !options.yes && input::is_interactive()) {
+        confirm_first(backend, request).await?;
     }
     let controls: Vec<_> = requests.iter().map(control_of).collect();
-    let runs = accept(desk, requests).await?;
+    let runs = accept(backend, requests).await?;
     // A pause is done once it is stored. Whoever is driving the run sees its calls to their end.
     let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
-        wait::statuses(desk, &runs).await?
+        wait::statuses(backend, &runs).await?
     } else {
-        wait::follow(desk, &runs, options.timeout).await?
+        wait::follow(backend, &runs, options.timeout).await?
     };
     output.print_each(&statuses, output::status)?;
     Ok(statuses
@@ -104,12 +104,12 @@ pub fn meta() -> RequestMeta {
     RequestMeta { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
-pub async fn accept(desk: &dyn Desk, requests: Vec<Request>) -> Result<Vec<Followed>, Failure> {
-    desk.caveat().into_iter().for_each(console::warn);
-    let mut runs: Vec<Followed> = Vec::new();
+pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>, Error> {
+    backend.warning().into_iter().for_each(console::warn);
+    let mut runs: Vec<RunRef> = Vec::new();
     for request in requests {
         let id = request.target.clone();
-        let receipt = desk.accept(AnyRequest::Set(request), &meta()).await.inspect_err(|_| {
+        let receipt = backend.accept(AnyRequest::Set(request), &meta()).await.inspect_err(|_| {
             for (id, _) in &runs {
                 console::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
             }

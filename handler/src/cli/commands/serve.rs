@@ -9,8 +9,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::app::{App, Steps};
-use crate::error::{Exit, Failure};
-use crate::server::{self, Gate};
+use crate::error::{Error, Exit};
+use crate::server::{self, Auth};
 use crate::settings::{Settings, variable};
 use crate::telemetry::timed_step;
 use crate::{console, signals};
@@ -24,16 +24,16 @@ const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
 /// Between tries at scheduling those checks, while the store is out of reach.
 const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
 
-pub async fn run(port: u16) -> Result<Exit, Failure> {
+pub async fn run(port: u16) -> Result<Exit, Error> {
     let shutdown = signals::shutdown();
     // Before the store is opened, which would create the embedded one.
     Settings::read(&variable)?.check_for_serving()?;
-    let gate = Gate::read(&variable)?;
+    let auth = Auth::read(&variable)?;
     let app = Arc::new(App::open()?);
-    let listen = || Failure::io(format!("listen on 127.0.0.1:{port}"));
+    let listen = || Error::io(format!("listen on 127.0.0.1:{port}"));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(listen())?;
     let address = listener.local_addr().map_err(listen())?;
-    for line in gate.directions(address) {
+    for line in auth.sign_in_instructions(address) {
         // Under a host, all output is the log, and a line of any other form would be misfiled.
         if variable("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some() {
             tracing::info!("{line}");
@@ -44,11 +44,11 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
     tracing::info!("listening on {address}");
 
     let (stop, stopped) = watch::channel(false);
-    let server = axum::serve(listener, server::router(Arc::clone(&app), gate))
-        .with_graceful_shutdown(told_to_stop(stopped.clone()));
+    let server = axum::serve(listener, server::router(Arc::clone(&app), auth))
+        .with_graceful_shutdown(stop_requested(stopped.clone()));
     let driver = async {
         if let Steps::Here(local_queue) = &app.steps {
-            drive(&app, local_queue, told_to_stop(stopped)).await;
+            drive(&app, local_queue, stop_requested(stopped)).await;
         }
     };
     let deadline = async {
@@ -58,13 +58,13 @@ pub async fn run(port: u16) -> Result<Exit, Failure> {
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Failure::io("serve"))?,
+        (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Error::io("serve"))?,
         () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
     }
     Ok(Exit::Success)
 }
 
-async fn told_to_stop(mut stop: watch::Receiver<bool>) {
+async fn stop_requested(mut stop: watch::Receiver<bool>) {
     drop(stop.wait_for(|stop| *stop).await);
 }
 

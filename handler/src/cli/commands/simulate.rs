@@ -6,17 +6,17 @@ use rollset_simulator::{Settings, Simulator};
 
 use crate::cli::args::{Durations, SimulateOptions};
 use crate::cli::output::Output;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 use crate::{console, signals};
 
-pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit, Failure> {
+pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit, Error> {
     let shutdown = signals::shutdown();
     let (settings, poll_ms) = match options.durations {
         Durations::Quick => (Settings::quick(), 200.0),
         Durations::Recorded => (Settings::recorded(), 10_000.0),
     };
     let settings = Settings { port: options.port, ..settings.at_speed(options.speed) };
-    let simulator = Simulator::start(settings).await.map_err(Failure::stopped)?;
+    let simulator = Simulator::start(settings).await.map_err(Error::other)?;
 
     let mut env: BTreeMap<_, _> = simulator.env().into_iter().collect();
     env.insert(

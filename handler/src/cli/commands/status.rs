@@ -7,22 +7,22 @@ use rollset_spec::TargetId;
 use serde_json::json;
 
 use super::campaign;
-use crate::backend::{Desk, Venue};
+use crate::backend::{Backend, BackendChoice};
 use crate::cli::output::{self, Output, table};
 use crate::cli::wait::follow;
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
-pub async fn status(venue: &Venue, id: Option<&str>, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    let Some(id) = id else { return overview(desk, output).await };
-    match desk.resolve_subject(id).await? {
+pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let Some(id) = id else { return overview(backend, output).await };
+    match backend.resolve_target(id).await? {
         TargetId::Set(id) => {
-            let status = desk.known_set(&id).await?;
+            let status = backend.require_set(&id).await?;
             output.print(&status, || output::status(&status))?;
         }
         TargetId::Campaign(id) => {
-            let status = desk.known_campaign(&id).await?;
+            let status = backend.require_campaign(&id).await?;
             output.print(&status, || output::campaign(&status))?;
         }
     }
@@ -30,11 +30,11 @@ pub async fn status(venue: &Venue, id: Option<&str>, output: Output) -> Result<E
 }
 
 /// Every set, then every campaign. One that cannot be read is named, and hides no other.
-async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
+async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit, Error> {
     let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
         let drift =
             drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
-        let words = run
+        let detail = run
             .waiting_for
             .as_ref()
             .map(|what| format!("waiting for {what}"))
@@ -44,11 +44,11 @@ async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
             name,
             run.action.to_string(),
             run.state.to_string(),
-            output::tally(&run.instances),
-            words.unwrap_or_default(),
+            output::counts(&run.instances),
+            detail.unwrap_or_default(),
         ]
     };
-    let (sets, campaigns) = (desk.statuses().await?, desk.campaigns().await?);
+    let (sets, campaigns) = (backend.statuses().await?, backend.campaigns().await?);
     let unreadable = [sets.unreadable, campaigns.unreadable].concat();
     unreadable.iter().for_each(console::error);
     let sets = (sets.items.iter())
@@ -63,14 +63,14 @@ async fn overview(desk: &dyn Desk, output: Output) -> Result<Exit, Failure> {
 }
 
 pub async fn wait(
-    venue: &Venue,
+    choice: &BackendChoice,
     id: &str,
     request_id: Option<&str>,
     timeout: Option<Duration>,
     output: Output,
-) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
-    let id = match desk.resolve_subject(id).await? {
+) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let id = match backend.resolve_target(id).await? {
         TargetId::Set(id) => id,
         TargetId::Campaign(id) => {
             if request_id.is_some() {
@@ -78,14 +78,16 @@ pub async fn wait(
                     "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
                 );
             }
-            return campaign::wait(desk, &id, timeout, output).await;
+            return campaign::wait(backend, &id, timeout, output).await;
         }
     };
     let run = match request_id {
         Some(request_id) => RunId::of(&id, request_id),
-        None => desk.known_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?,
+        None => {
+            backend.require_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?
+        }
     };
-    let statuses = follow(desk, &[(id, run)], timeout).await?;
+    let statuses = follow(backend, &[(id, run)], timeout).await?;
     let Some(status) = statuses.first() else {
         console::say("The request has not arrived. If its message was refused, `rollset history` says why.");
         return Ok(Exit::Unfinished);
@@ -94,13 +96,13 @@ pub async fn wait(
     Ok(status.run.state.into())
 }
 
-pub async fn history(venue: &Venue, id: Option<&str>, output: Output) -> Result<Exit, Failure> {
-    let desk = &*venue.open()?;
+pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
     let id = match id {
-        Some(id) => Some(desk.resolve_subject(id).await?),
+        Some(id) => Some(backend.resolve_target(id).await?),
         None => None,
     };
-    let rows = desk.history(id.as_ref()).await?;
+    let rows = backend.history(id.as_ref()).await?;
     output
         .print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)))?;
     Ok(Exit::Success)

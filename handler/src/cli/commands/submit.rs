@@ -10,11 +10,11 @@ use rollset_spec::{Request, ScaleSetId};
 use serde::Serialize;
 
 use crate::app;
-use crate::backend::Venue;
+use crate::backend::BackendChoice;
 use crate::cli::input;
 use crate::cli::output::Output;
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
 /// Pauses before another try. The message id stays the same, so a repeat makes no second run.
 const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(4)];
@@ -28,12 +28,12 @@ struct Submitted {
 }
 
 pub async fn run(
-    venue: &Venue,
+    choice: &BackendChoice,
     path: &Path,
     dry_run: bool,
     timeout: Option<Duration>,
     output: Output,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     let mut requests = input::requests(path)?;
     let name = |request: &mut Request| {
         let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
@@ -47,8 +47,8 @@ pub async fn run(
     let submitted: Vec<_> = requests.iter_mut().map(name).collect();
     if !dry_run {
         let late =
-            |_| Failure::Stopped("the time ran out, and some of the requests may have been sent".to_owned());
-        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(venue, requests))
+            |_| Error::Other("the time ran out, and some of the requests may have been sent".to_owned());
+        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(choice, requests))
             .await
             .map_err(late)??;
     }
@@ -62,9 +62,9 @@ pub async fn run(
     Ok(Exit::Success)
 }
 
-async fn send(venue: &Venue, requests: Vec<Request>) -> Result<(), Failure> {
-    let store = async |requests| super::run::accept(&*venue.open()?, requests).await.map(drop);
-    if venue.server().is_some() {
+async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<(), Error> {
+    let store = async |requests| super::run::accept(&*choice.open()?, requests).await.map(drop);
+    if choice.server().is_some() {
         return store(requests).await;
     }
     let (settings, tokens) = app::connect()?;
@@ -75,13 +75,13 @@ async fn send(venue: &Venue, requests: Vec<Request>) -> Result<(), Failure> {
         return store(requests).await;
     };
     let bus = ServiceBus::new(endpoint, tokens);
-    for (place, request) in requests.iter().enumerate() {
+    for (index, request) in requests.iter().enumerate() {
         if let Err(error) = send_one(&bus, request).await {
-            for Request { target, request_id, .. } in &requests[..place] {
+            for Request { target, request_id, .. } in &requests[..index] {
                 let request_id = request_id.as_deref().unwrap_or_default();
                 console::say(format!("{} is submitted, as request {request_id}", target.name()));
             }
-            return Err(Failure::Stopped(format!("cannot submit {}: {error}", request.target.name())));
+            return Err(Error::Other(format!("cannot submit {}: {error}", request.target.name())));
         }
     }
     Ok(())

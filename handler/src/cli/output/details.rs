@@ -14,8 +14,8 @@ fn counted(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
 }
 
-pub fn tally(tally: &InstanceCounts) -> String {
-    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, .. } = *tally;
+pub fn counts(counts: &InstanceCounts) -> String {
+    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, .. } = *counts;
     let others = [
         (in_progress, "in progress"),
         (pending, "pending"),
@@ -30,23 +30,23 @@ pub fn tally(tally: &InstanceCounts) -> String {
 }
 
 /// A heading, and under it labelled lines about a run.
-struct Sheet(String);
+struct Details(String);
 
-impl Sheet {
+impl Details {
     fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
-        let mut sheet = Self(format!("{name}: {} {}\n", run.action, run.state));
-        sheet.add("target", [target.to_string()]);
-        sheet.add("run", [format!("{} (request {})", run.id, run.request_id)]);
-        sheet.add("note", &run.note);
-        sheet.add("reason", &run.reason);
+        let mut details = Self(format!("{name}: {} {}\n", run.action, run.state));
+        details.add("target", [target.to_string()]);
+        details.add("run", [format!("{} (request {})", run.id, run.request_id)]);
+        details.add("note", &run.note);
+        details.add("reason", &run.reason);
         let waiting = |what: &String| {
             run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
         };
-        sheet.add("waiting for", run.waiting_for.as_ref().map(waiting));
-        sheet.add("instances", (run.instances.total > 0).then(|| tally(&run.instances)));
-        sheet.add("", &run.instances.exceptions);
-        sheet.add("warning", &run.warnings);
-        sheet
+        details.add("waiting for", run.waiting_for.as_ref().map(waiting));
+        details.add("instances", (run.instances.total > 0).then(|| counts(&run.instances)));
+        details.add("", &run.instances.exceptions);
+        details.add("warning", &run.warnings);
+        details
     }
 
     fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
@@ -58,21 +58,21 @@ impl Sheet {
 
 pub fn status(status: &Status) -> String {
     let Status { target, run, queued, outputs, drift } = status;
-    let mut sheet = Sheet::new(target.name(), target, run);
-    sheet.add("unique_id", &outputs.unique_id);
-    sheet.add("principal_id", &outputs.principal_id);
+    let mut details = Details::new(target.name(), target, run);
+    details.add("unique_id", &outputs.unique_id);
+    details.add("principal_id", &outputs.principal_id);
     // They are long, and would bury the reason for anything else.
     let assigned = outputs.group.iter().filter(|_| run.state == RunState::Succeeded);
-    sheet.add("output", assigned.map(|(name, value)| format!("{name} = {value}")));
-    sheet.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
-    sheet.add("drift", drift.iter().flat_map(Drift::lines));
-    sheet.0
+    details.add("output", assigned.map(|(name, value)| format!("{name} = {value}")));
+    details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
+    details.add("drift", drift.iter().flat_map(Drift::lines));
+    details.0
 }
 
 pub fn campaign(status: &CampaignStatus) -> String {
-    let mut sheet = Sheet::new("campaign", &status.target, &status.run);
-    sheet.add("image", &status.image);
-    format!("{}\n{}", sheet.0, campaign_sets(status))
+    let mut details = Details::new("campaign", &status.target, &status.run);
+    details.add("image", &status.image);
+    format!("{}\n{}", details.0, campaign_sets(status))
 }
 
 pub fn campaign_sets(status: &CampaignStatus) -> String {
@@ -92,8 +92,8 @@ pub fn short_name(id: &ScaleSetId) -> String {
     format!("{}/{}", id.resource_group(), id.name())
 }
 
-pub fn foresight(foresight: &DryRun) -> String {
-    match foresight {
+pub fn dry_run(dry_run: &DryRun) -> String {
+    match dry_run {
         DryRun::Change(change) => preview(change),
         DryRun::Other(ActionPreview { target, refusal: Some(reason), .. }) => {
             format!("{target}\nRefused: {reason}")
@@ -120,7 +120,7 @@ fn preview(preview: &ChangePreview) -> String {
         let noun = if preview.target.is_group() { "group" } else { "set" };
         let _ = writeln!(text, "rollset will take the {noun} over, and tag it as its own.");
     }
-    let fates = counted(&[
+    let impacts = counted(&[
         (replace, "to replace"),
         (reimage, "to reimage"),
         (update, "to update"),
@@ -131,7 +131,7 @@ fn preview(preview: &ChangePreview) -> String {
         let _ = writeln!(
             text,
             "Instances: {} of {total}.",
-            if fates.is_empty() { "none to touch,".to_owned() } else { fates.join(", ") + "," }
+            if impacts.is_empty() { "none to touch,".to_owned() } else { impacts.join(", ") + "," }
         );
     }
     text

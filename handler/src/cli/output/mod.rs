@@ -6,9 +6,9 @@ use rollset_spec::printable;
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::details::{campaign, campaign_sets, foresight, short_name, status, tally};
-use crate::console::{error, plain, print, say};
-use crate::error::{Exit, Failure};
+pub use self::details::{campaign, campaign_sets, counts, dry_run, short_name, status};
+use crate::console::{self, print, sanitize, say};
+use crate::error::{Error, Exit};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -16,35 +16,35 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Failure> {
-        if self.json { print_json(data) } else { print(&plain(&text())) }
+    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
+        if self.json { print_json(data) } else { print(&sanitize(&text())) }
     }
 
     /// One request gives an object, and several give an array.
-    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<(), Failure> {
+    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<(), Error> {
         match items {
             [one] => self.print(one, || text(one)),
             _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
         }
     }
 
-    pub fn failure(self, failure: &Failure) -> Exit {
+    pub fn error(self, error: &Error) -> Exit {
         let mut problems = Vec::new();
-        if let Failure::Invalid { file, problems: found } = failure {
+        if let Error::Invalid { file, problems: found } = error {
             found.to_string().lines().for_each(|line| say(format!("{file}:{line}")));
             problems.extend(found.iter());
         }
-        error(failure);
+        console::error(error);
         if self.json {
             // The exit code tells of a failure either way.
-            print_json(&json!({ "error": failure.to_string(), "problems": problems })).ok();
+            print_json(&json!({ "error": error.to_string(), "problems": problems })).ok();
         }
-        failure.exit()
+        error.exit()
     }
 }
 
-pub fn print_json(data: &impl Serialize) -> Result<(), Failure> {
-    print(&serde_json::to_string_pretty(data).map_err(Failure::stopped)?)
+pub fn print_json(data: &impl Serialize) -> Result<(), Error> {
+    print(&serde_json::to_string_pretty(data).map_err(Error::other)?)
 }
 
 /// Left-aligned columns. A cell is one line, whatever it holds.
@@ -73,6 +73,6 @@ mod tests {
     fn text_cannot_steer_the_terminal_or_forge_a_row() {
         let rows = [["a\u{1b}[2J".to_owned(), "b\nc".to_owned()]];
         assert_eq!(table(["X", "Y"], rows.into_iter()), "X           Y\na\\u{1b}[2J  b\\nc");
-        assert_eq!(plain("a\r\n\u{202e}b\u{2028}"), "a\\r\n\\u{202e}b\\u{2028}");
+        assert_eq!(sanitize("a\r\n\u{202e}b\u{2028}"), "a\\r\n\\u{202e}b\\u{2028}");
     }
 }

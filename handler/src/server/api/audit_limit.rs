@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use rollset_compute::{RequestMeta, Sender};
 
 /// More than an open page asks in that time.
-const A_MINUTE: u32 = 60;
+const ROWS_PER_MINUTE: u32 = 60;
 
 #[derive(Default)]
-pub struct Refusals(Mutex<Minute>);
+pub struct AuditLimit(Mutex<Minute>);
 
 #[derive(Default)]
 struct Minute {
@@ -19,7 +19,7 @@ struct Minute {
     counts: HashMap<String, u32>,
 }
 
-impl Refusals {
+impl AuditLimit {
     /// What to record a refusal under, unless its caller has had too many. The id lasts for the minute, so
     /// repeats of one refusal make one row.
     pub fn meta(&self, sender: &Sender, now: Timestamp) -> Option<RequestMeta> {
@@ -31,7 +31,7 @@ impl Refusals {
         }
         let count = minute.counts.entry(actor.to_owned()).or_default();
         *count += 1;
-        (*count <= A_MINUTE).then(|| RequestMeta { sender: sender.clone(), default_id, sent: None })
+        (*count <= ROWS_PER_MINUTE).then(|| RequestMeta { sender: sender.clone(), default_id, sent: None })
     }
 }
 
@@ -43,11 +43,11 @@ mod tests {
 
     #[test]
     fn a_flood_costs_its_own_caller_the_rest_of_the_minute() {
-        let refusals = Refusals::default();
+        let audit_limit = AuditLimit::default();
         let id = |actor: &str, time: &str| {
             let sender = Sender { source: Source::Api, actor: Some(actor.to_owned()), actor_verified: true };
             let now = format!("2026-03-01T{time}Z").parse().unwrap();
-            refusals.meta(&sender, now).map(|meta| meta.default_id)
+            audit_limit.meta(&sender, now).map(|meta| meta.default_id)
         };
         assert_eq!((0..1000).filter_map(|_| id("noisy", "08:00:01")).count(), 60);
         assert_eq!(id("quiet", "08:00:59").unwrap(), "quiet at 2026-03-01T08:00Z");

@@ -9,15 +9,15 @@ use axum::extract::Request;
 use rollset_compute::{RequestMeta, RunId};
 use rollset_spec::{MAX_REQUEST_BYTES, printable};
 
-use super::paging::Window;
+use super::paging::Paging;
 use crate::server::auth::Caller;
-use crate::server::headers::only;
+use crate::server::headers::single_header;
 use crate::wire::{IDEMPOTENCY_KEY, Kind, Problem};
 
-const LONGEST_KEY: usize = 128;
+const MAX_KEY_LENGTH: usize = 128;
 
 /// Room for the longest ARM id twice over, escaped.
-const LONGEST_QUERY: usize = 8192;
+const MAX_QUERY_LENGTH: usize = 8192;
 
 pub struct Call<'a> {
     pub caller: &'a Caller,
@@ -35,10 +35,10 @@ impl<'a> Call<'a> {
     pub async fn read(request: Request, parameters: &[&str], caller: &'a Caller) -> Result<Self, Problem> {
         let (head, body) = request.into_parts();
         let text = head.uri.query().unwrap_or_default();
-        if text.len() > LONGEST_QUERY {
+        if text.len() > MAX_QUERY_LENGTH {
             return Err(Problem::new(
                 Kind::TooLarge,
-                format!("a query has at most {LONGEST_QUERY} characters"),
+                format!("a query has at most {MAX_QUERY_LENGTH} characters"),
             ));
         }
         let mut query = BTreeMap::new();
@@ -53,12 +53,12 @@ impl<'a> Call<'a> {
                 return Err(bad(format!("{name}: is given twice")));
             }
         }
-        let key = match only(&head.headers, IDEMPOTENCY_KEY) {
+        let key = match single_header(&head.headers, IDEMPOTENCY_KEY) {
             None if !head.headers.contains_key(IDEMPOTENCY_KEY) => uuid::Uuid::new_v4().to_string(),
-            Some(key) if (1..=LONGEST_KEY).contains(&key.len()) && !key.contains(char::is_control) => {
+            Some(key) if (1..=MAX_KEY_LENGTH).contains(&key.len()) && !key.contains(char::is_control) => {
                 key.to_owned()
             }
-            _ => return Err(bad(format!("Idempotency-Key: give one, of 1 to {LONGEST_KEY} characters"))),
+            _ => return Err(bad(format!("Idempotency-Key: give one, of 1 to {MAX_KEY_LENGTH} characters"))),
         };
         let too_large = |_| {
             Problem::new(
@@ -86,8 +86,8 @@ impl<'a> Call<'a> {
         self.optional("run_id")
     }
 
-    pub fn window(&self) -> Result<Window, Problem> {
-        Window::read(self.text("limit"), self.text("after"))
+    pub fn paging(&self) -> Result<Paging, Problem> {
+        Paging::read(self.text("limit"), self.text("after"))
     }
 
     pub fn meta(&self) -> RequestMeta {

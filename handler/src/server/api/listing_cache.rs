@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rollset_compute::{Error, Listing};
+use rollset_compute::Listing;
 use rollset_spec::ScaleSetId;
 use tokio::time::Instant;
 
 use crate::wire::{Kind, Problem};
 
 /// Listings in each poll interval: what three more sets in flight would cost.
-const RATION: usize = 3;
+const LISTINGS_PER_POLL: usize = 3;
 
 /// Poll intervals for which a listing is better than none, when the ration is spent.
 const KEPT_FOR: u32 = 30;
@@ -19,27 +19,27 @@ const KEPT_FOR: u32 = 30;
 /// Locked while its set is listed, so that callers share one listing.
 type Slot<T> = Arc<tokio::sync::Mutex<Option<(Instant, Arc<T>)>>>;
 
-pub struct Listings<T = Listing> {
+pub struct ListingCache<T = Listing> {
     poll: Duration,
     slots: Mutex<HashMap<String, Slot<T>>>,
-    spent: Mutex<Vec<Instant>>,
+    recent: Mutex<Vec<Instant>>,
 }
 
-impl<T> Listings<T> {
+impl<T> ListingCache<T> {
     pub fn new(poll: Duration) -> Self {
-        Self { poll, slots: Mutex::default(), spent: Mutex::default() }
+        Self { poll, slots: Mutex::default(), recent: Mutex::default() }
     }
 
     /// `list` is awaited only if a new listing is both needed and within the ration.
     pub async fn of(
         &self,
         id: &ScaleSetId,
-        list: impl Future<Output = Result<T, Error>>,
+        list: impl Future<Output = Result<T, rollset_compute::Error>>,
     ) -> Result<Arc<T>, Problem> {
         let slot = self.slot(id);
         let mut slot = slot.lock().await;
         let is_fresh = slot.as_ref().is_some_and(|(at, _)| at.elapsed() < self.poll);
-        if !is_fresh && self.spend() {
+        if !is_fresh && self.try_count_listing() {
             let listing = Arc::new(list.await?);
             *slot = Some((Instant::now(), listing));
         }
@@ -61,11 +61,11 @@ impl<T> Listings<T> {
     }
 
     /// A listing that fails has been paid for too.
-    fn spend(&self) -> bool {
-        let mut spent = lock(&self.spent);
-        spent.retain(|at| at.elapsed() < self.poll);
-        let has_room = spent.len() < RATION;
-        spent.extend(has_room.then(Instant::now));
+    fn try_count_listing(&self) -> bool {
+        let mut recent = lock(&self.recent);
+        recent.retain(|at| at.elapsed() < self.poll);
+        let has_room = recent.len() < LISTINGS_PER_POLL;
+        recent.extend(has_room.then(Instant::now));
         has_room
     }
 }
@@ -79,9 +79,9 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn watchers_share_listings_and_get_older_ones_once_the_ration_is_spent() {
+    async fn callers_share_listings_and_get_older_ones_past_the_rate_limit() {
         let poll = Duration::from_secs(10);
-        let listings = Listings::new(poll);
+        let listings = ListingCache::new(poll);
         let ask = async |name: &str, offered: u32| {
             let id = ScaleSetId::new(&uuid::Uuid::nil().to_string(), "prod", name).unwrap();
             listings.of(&id, async { Ok(offered) }).await.map(|it| *it).map_err(|problem| problem.kind)

@@ -24,18 +24,18 @@ use rollset_spec::Control;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
-use self::audit_limit::Refusals;
+use self::audit_limit::AuditLimit;
 use self::call::Call;
-use self::listing_cache::Listings;
-use super::auth::{Caller, Gate, Role, check_site};
-use super::headers::only;
+use self::listing_cache::ListingCache;
+use super::auth::{Auth, Caller, Role, check_site};
+use super::headers::single_header;
 use crate::app::App;
 use crate::backend::Found;
 use crate::doctor::{self, Report};
 use crate::wire::{Kind, Problem, ROOT};
 
 /// Each lists the instances of several sets at once, out of the allowance that the rolls need.
-const SURVEYS_AT_ONCE: usize = 4;
+const CONCURRENT_AZURE_READS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Route {
@@ -116,28 +116,28 @@ pub fn no_route() -> Problem {
 
 struct Api {
     app: Arc<App>,
-    gate: Gate,
-    listings: Listings,
-    refusals: Refusals,
+    auth: Auth,
+    listings: ListingCache,
+    audit_limit: AuditLimit,
     /// The last reading of the whole fleet, which pages share.
     fleet: Mutex<Option<(Instant, Found<TargetSummary>)>>,
     /// Turns at the routes that read Azure for a `Reader`.
-    surveys: Semaphore,
+    azure_reads: Semaphore,
 }
 
-pub fn router(app: Arc<App>, gate: Gate) -> Router {
+pub fn router(app: Arc<App>, auth: Auth) -> Router {
     let serve = async |State(api): State<Arc<Api>>, request: Request| {
         let headers = [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
         (headers, api.answer(request).await).into_response()
     };
-    let listings = Listings::new(app.settings.poll);
+    let listings = ListingCache::new(app.settings.poll);
     let api = Api {
         app,
-        gate,
+        auth,
         listings,
-        refusals: Refusals::default(),
+        audit_limit: AuditLimit::default(),
         fleet: Mutex::default(),
-        surveys: Semaphore::new(SURVEYS_AT_ONCE),
+        azure_reads: Semaphore::new(CONCURRENT_AZURE_READS),
     };
     Router::new().route(&format!("{ROOT}{{*route}}"), any(serve)).with_state(Arc::new(api))
 }
@@ -146,12 +146,12 @@ impl Api {
     async fn answer(&self, request: Request) -> Result<Response, Problem> {
         check_site(request.headers())?;
         // Only the log hears of a stranger, who could otherwise fill the store.
-        let caller = (self.gate.identify(request.headers()))
+        let caller = (self.auth.identify(request.headers()))
             .inspect_err(|problem| tracing::warn!("a call to the API is refused: {}", problem.detail))?;
         let (route, parameters) = Route::find(request.method(), request.uri().path())?;
         let line = format!("{} {}", request.method(), request.uri().path());
-        let size =
-            only(request.headers(), header::CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
+        let size = single_header(request.headers(), header::CONTENT_LENGTH.as_str())
+            .and_then(|size| size.parse().ok());
 
         let answer = async {
             caller.needs_one_of(route.roles())?;
@@ -167,13 +167,13 @@ impl Api {
 
     async fn dispatch(&self, route: Route, call: &Call<'_>) -> Result<Response, Problem> {
         let _turn = matches!(route, Route::Drift | Route::LiveSets | Route::Export | Route::Doctor)
-            .then(|| self.surveys.try_acquire())
+            .then(|| self.azure_reads.try_acquire())
             .transpose()
             .map_err(|_| Problem::new(Kind::Busy, "other callers are reading Azure; ask again shortly"))?;
         match route {
             Route::Me => Ok(self.me(call.caller)),
             Route::OpenApi => openapi::document().map(|document| axum::Json(document).into_response()),
-            Route::Doctor => reads::ok(Report::from(doctor::examine(&[], &[]).await)),
+            Route::Doctor => reads::ok(Report::from(doctor::run_checks(&[], &[]).await)),
             Route::Fleet => self.fleet(call).await,
             Route::Sets => self.sets(call).await,
             Route::Campaigns => self.campaigns(call).await,
@@ -195,8 +195,8 @@ impl Api {
         if matches!(problem.kind, Kind::Failed | Kind::Unavailable) {
             tracing::error!("{line} failed: {}", problem.detail);
         }
-        let Some(reason) = &problem.record else { return };
-        let Some(meta) = self.refusals.meta(&caller.sender, Timestamp::now()) else {
+        let Some(reason) = &problem.audit_reason else { return };
+        let Some(meta) = self.audit_limit.meta(&caller.sender, Timestamp::now()) else {
             return tracing::warn!(actor = ?caller.sender.actor, "{line} is refused, past the rows that one caller gets");
         };
         if let Err(error) = self.app.rollset.refuse(&meta, size, &format!("{line}: {reason}")).await {

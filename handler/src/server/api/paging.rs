@@ -8,13 +8,13 @@ use crate::wire::{Kind, MAX_PAGE, Page, Problem};
 const DEFAULT_PAGE: usize = 100;
 
 /// Which page is wanted.
-pub struct Window {
+pub struct Paging {
     limit: usize,
     after: Option<String>,
     is_descending: bool,
 }
 
-impl Window {
+impl Paging {
     pub fn read(limit: Option<&str>, after: Option<&str>) -> Result<Self, Problem> {
         let limit = limit
             .map_or(Some(DEFAULT_PAGE), |limit| limit.parse().ok().filter(|n| (1..=MAX_PAGE).contains(n)));
@@ -33,7 +33,7 @@ impl Window {
     }
 
     /// `key` is asked once for each item, in the order given, and must give no two the same.
-    pub fn cut<T>(&self, found: Found<T>, mut key: impl FnMut(&T) -> String) -> Page<T> {
+    pub fn page_of<T>(&self, found: Found<T>, mut key: impl FnMut(&T) -> String) -> Page<T> {
         let Found { items, unreadable } = found;
         let order = |a: &String, b: &String| if self.is_descending { b.cmp(a) } else { a.cmp(b) };
         let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
@@ -67,8 +67,8 @@ mod tests {
         ) {
             let (mut all, mut seen, mut after) = (first.clone(), Vec::new(), None);
             loop {
-                let window = Window { is_descending, ..Window::read(Some(&limit.to_string()), after.as_deref()).unwrap() };
-                let page = window.cut(Vec::from_iter(all.clone()).into(), String::clone);
+                let paging = Paging { is_descending, ..Paging::read(Some(&limit.to_string()), after.as_deref()).unwrap() };
+                let page = paging.page_of(Vec::from_iter(all.clone()).into(), String::clone);
                 prop_assert!(page.items.len() <= limit);
                 seen.extend(page.items);
                 all.extend(later.pop());

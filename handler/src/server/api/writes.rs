@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::call::Call;
 use super::reads::ok;
 use super::{Api, Kind, Problem};
-use crate::backend::{Desk, RollOfMany, metas};
+use crate::backend::{Backend, CampaignRequest, meta_for_each};
 use crate::server::auth::Role;
 use crate::wire::{Items, Receipt};
 
@@ -34,10 +34,10 @@ impl Api {
     /// A plan tells whether a secret is the one in use, so it needs the role that carrying it out would.
     pub(super) async fn plan(&self, call: &Call<'_>) -> Result<Response, Problem> {
         let asks = read(&call.body)?;
-        asks.iter().try_for_each(|ask| self.authorize(ask, call))?;
+        asks.iter().try_for_each(|request| self.authorize(request, call))?;
         let mut items = Vec::new();
-        for ask in asks {
-            items.push(match ask {
+        for request in asks {
+            items.push(match request {
                 AnyRequest::Set(request) => json!(self.app.preview(request, &call.meta()).await?),
                 AnyRequest::Campaign(control) => {
                     json!(self.app.preview_control(&control, &call.meta()).await?)
@@ -48,34 +48,34 @@ impl Api {
     }
 
     pub(super) async fn start_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let started = self.app.start_campaign(&roll_of_many(&call.body)?, &call.meta()).await;
-        Ok(accepted(started.map_err(|failure| Problem::from(failure).recorded_as(None))?))
+        let started = self.app.start_campaign(&campaign_request(&call.body)?, &call.meta()).await;
+        Ok(accepted(started.map_err(|failure| Problem::from(failure).audited_as(None))?))
     }
 
     pub(super) async fn plan_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        ok(self.app.preview_campaign(&roll_of_many(&call.body)?, &call.meta()).await?)
+        ok(self.app.preview_campaign(&campaign_request(&call.body)?, &call.meta()).await?)
     }
 
-    fn authorize(&self, ask: &AnyRequest, call: &Call<'_>) -> Result<(), Problem> {
-        let role = if ask.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
+    fn authorize(&self, request: &AnyRequest, call: &Call<'_>) -> Result<(), Problem> {
+        let role = if request.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
         call.caller.needs_one_of(&[role])?;
-        Ok(self.app.authorize(ask)?)
+        Ok(self.app.authorize(request)?)
     }
 
     /// Stores none unless the caller's roles and the lists admit all. Each refusal is in its target's history.
     async fn store(&self, asks: Vec<AnyRequest>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
-        let metas = metas(&asks, &call.meta());
-        for (ask, meta) in asks.iter().zip(&metas) {
-            if let Err(problem) = self.authorize(ask, call) {
-                self.app.rollset.reject(ask, meta, &problem.detail).await?;
-                return Err(problem.recorded_as(None));
+        let meta_for_each = meta_for_each(&asks, &call.meta());
+        for (request, meta) in asks.iter().zip(&meta_for_each) {
+            if let Err(problem) = self.authorize(request, call) {
+                self.app.rollset.reject(request, meta, &problem.detail).await?;
+                return Err(problem.audited_as(None));
             }
         }
         let mut stored = Vec::new();
-        for (ask, meta) in asks.into_iter().zip(&metas) {
-            match self.app.accept(ask, meta).await {
+        for (request, meta) in asks.into_iter().zip(&meta_for_each) {
+            match self.app.accept(request, meta).await {
                 Ok(receipt) => stored.push(receipt),
-                Err(failure) => return Err(Problem::from(failure).recorded_as(None).with("stored", stored)),
+                Err(failure) => return Err(Problem::from(failure).audited_as(None).with("stored", stored)),
             }
         }
         Ok(stored)
@@ -91,7 +91,7 @@ fn read(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
     let invalid = |problems: Problems| {
         Problem::new(Kind::BadInput, problems.to_string())
             .with("problems", problems.iter().collect::<Vec<_>>())
-            .recorded_as(Some(problems.without_values()))
+            .audited_as(Some(problems.without_values()))
     };
     let asks = rollset_spec::read_all(body, Origin::Message).map_err(invalid)?;
     if asks.len() > MAX_REQUESTS {
@@ -104,30 +104,35 @@ fn read(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
 }
 
 /// `rule` must quote nothing from the body.
-fn unfit(rule: String) -> Problem {
-    Problem::new(Kind::BadInput, rule.clone()).recorded_as(Some(rule))
+fn bad_body(rule: String) -> Problem {
+    Problem::new(Kind::BadInput, rule.clone()).audited_as(Some(rule))
 }
 
 fn object(body: &[u8], keys: &[&str]) -> Result<Map<String, Value>, Problem> {
     let object = serde_json::from_slice::<Map<_, _>>(body).ok();
     let object = object.filter(|object| object.keys().all(|key| keys.contains(&key.as_str())));
-    object
-        .ok_or_else(|| unfit(format!("the body must be a JSON object with no keys but {}", keys.join(", "))))
+    object.ok_or_else(|| {
+        bad_body(format!("the body must be a JSON object with no keys but {}", keys.join(", ")))
+    })
 }
 
-fn roll_of_many(body: &[u8]) -> Result<RollOfMany, Problem> {
+fn campaign_request(body: &[u8]) -> Result<CampaignRequest, Problem> {
     let mut keys = object(body, &["scope", "tags", "image", "rollout", "note", "request_id"])?;
     let scope = keys.remove("scope").unwrap_or_default();
-    let scope = scope.as_str().unwrap_or_default().parse().map_err(|rule| unfit(format!("scope: {rule}")))?;
+    let scope =
+        scope.as_str().unwrap_or_default().parse().map_err(|rule| bad_body(format!("scope: {rule}")))?;
     let tags = serde_json::from_value::<Option<Vec<String>>>(keys.remove("tags").unwrap_or_default()).ok();
     let tags = tags.map(Option::unwrap_or_default).filter(|tags| tags.len() <= MAX_TAGS);
     let tags = tags.and_then(|tags| tags.iter().map(|tag| crate::wire::tag(tag).ok()).collect());
     let tags =
-        tags.ok_or_else(|| unfit(format!("tags: give a list of at most {MAX_TAGS}, each as NAME=VALUE")))?;
+        tags.ok_or_else(|| bad_body(format!("tags: give a list of at most {MAX_TAGS}, each as NAME=VALUE")))?;
 
-    keys.extend([("action".to_owned(), json!("roll")), ("target".to_owned(), json!(RollOfMany::any_set()?))]);
+    keys.extend([
+        ("action".to_owned(), json!("roll")),
+        ("target".to_owned(), json!(CampaignRequest::any_set()?)),
+    ]);
     match read(json!(keys).to_string().as_bytes())?.pop() {
-        Some(AnyRequest::Set(each)) => Ok(RollOfMany::new(each, scope, tags)?),
-        _ => Err(unfit("the body makes no roll".to_owned())),
+        Some(AnyRequest::Set(each)) => Ok(CampaignRequest::new(each, scope, tags)?),
+        _ => Err(bad_body("the body makes no roll".to_owned())),
     }
 }

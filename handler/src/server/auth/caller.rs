@@ -9,13 +9,13 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::server::headers::only;
+use crate::server::headers::single_header;
 use crate::wire::{ACTOR, Kind, Problem};
 
 /// The caller's claims, which the platform's authentication sets and lets nobody else set.
 pub const PRINCIPAL: &str = "x-ms-client-principal";
 
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_LENGTH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Role {
@@ -58,16 +58,16 @@ impl Caller {
 fn sender(actor: Option<&str>, actor_verified: bool) -> Sender {
     Sender {
         source: Source::Api,
-        actor: actor.map(|name| name.chars().take(LONGEST_NAME).collect()),
+        actor: actor.map(|name| name.chars().take(MAX_NAME_LENGTH).collect()),
         actor_verified,
     }
 }
 
 pub fn token_holder(token: &SecretString, headers: &HeaderMap) -> Option<Caller> {
-    let (scheme, given) = only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
+    let (scheme, given) = single_header(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
     let is_right = bool::from(given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()));
     (is_right && scheme.eq_ignore_ascii_case("bearer"))
-        .then(|| Caller { sender: sender(only(headers, ACTOR), false), roles: Role::ALL.into() })
+        .then(|| Caller { sender: sender(single_header(headers, ACTOR), false), roles: Role::ALL.into() })
 }
 
 #[derive(Deserialize)]
@@ -86,7 +86,7 @@ struct Claim {
 /// The platform renames some claims to their WS-Federation URIs, so each is looked for under both names.
 pub fn principal(headers: &HeaderMap) -> Option<Caller> {
     let Principal { claims, name_typ, role_typ } =
-        serde_json::from_slice(&BASE64_STANDARD.decode(only(headers, PRINCIPAL)?).ok()?).ok()?;
+        serde_json::from_slice(&BASE64_STANDARD.decode(single_header(headers, PRINCIPAL)?).ok()?).ok()?;
     let first = |typ: &str| {
         claims.iter().find(|claim| claim.typ == typ && !claim.val.is_empty()).map(|claim| &*claim.val)
     };
@@ -99,7 +99,8 @@ pub fn principal(headers: &HeaderMap) -> Option<Caller> {
         "oid",
         "http://schemas.microsoft.com/identity/claims/objectidentifier",
     ];
-    let name = names.into_iter().find_map(first).or_else(|| only(headers, "x-ms-client-principal-name"))?;
+    let name =
+        names.into_iter().find_map(first).or_else(|| single_header(headers, "x-ms-client-principal-name"))?;
 
     let kinds = [
         "roles",

@@ -12,15 +12,15 @@ use secrecy::{ExposeSecret, SecretString};
 pub use self::caller::{Caller, Role};
 use self::caller::{principal, token_holder};
 pub use self::origin::check_site;
-use crate::error::Failure;
-use crate::settings::{Place, TOKEN_SETTING};
+use crate::error::Error;
+use crate::settings::{Environment, TOKEN_SETTING};
 use crate::wire::{Kind, Problem};
 
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LENGTH: usize = 16;
 
 /// How this process knows its callers.
 #[derive(Clone)]
-pub struct Gate {
+pub struct Auth {
     sign_in: SignIn,
     /// Whether a Functions host started this process. Its calls carry no credential.
     has_host: bool,
@@ -44,19 +44,19 @@ fn fresh_token() -> String {
         .encode([uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())
 }
 
-impl Gate {
-    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Failure> {
+impl Auth {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let has_host = env("FUNCTIONS_CUSTOMHANDLER_PORT").is_some();
         let is_on = env("WEBSITE_AUTH_ENABLED").is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
-        let sign_in = match (Place::read(env), env(TOKEN_SETTING)) {
+        let sign_in = match (Environment::read(env), env(TOKEN_SETTING)) {
             _ if is_on && has_host => SignIn::Platform,
-            (Place::Azure, _) => SignIn::Closed,
-            (Place::OneMachine, None) => SignIn::Token { token: fresh_token().into(), is_fresh: true },
-            (Place::OneMachine, Some(token)) => {
+            (Environment::Azure, _) => SignIn::Closed,
+            (Environment::Local, None) => SignIn::Token { token: fresh_token().into(), is_fresh: true },
+            (Environment::Local, Some(token)) => {
                 let token = token.trim();
-                if token.len() < SHORTEST_TOKEN || !token.chars().all(|c| c.is_ascii_graphic()) {
-                    return Err(Failure::Usage(format!(
-                        "{TOKEN_SETTING}: give at least {SHORTEST_TOKEN} ASCII characters with no space, as \
+                if token.len() < MIN_TOKEN_LENGTH || !token.chars().all(|c| c.is_ascii_graphic()) {
+                    return Err(Error::Usage(format!(
+                        "{TOKEN_SETTING}: give at least {MIN_TOKEN_LENGTH} ASCII characters with no space, as \
                          `openssl rand -hex 32` prints, or unset it to have one made"
                     )));
                 }
@@ -67,7 +67,7 @@ impl Gate {
     }
 
     /// How to get in, for whoever started the process. A token that they chose stays out of it.
-    pub fn directions(&self, address: SocketAddr) -> Vec<String> {
+    pub fn sign_in_instructions(&self, address: SocketAddr) -> Vec<String> {
         match &self.sign_in {
             SignIn::Token { token, is_fresh: true } => {
                 let token = token.expose_secret();
@@ -85,7 +85,7 @@ impl Gate {
     }
 
     /// As `me` and a refusal name it, for a page that must know where to send its user.
-    pub(super) fn way_in(&self) -> &'static str {
+    pub(super) fn sign_in_method(&self) -> &'static str {
         if matches!(self.sign_in, SignIn::Token { .. }) { "token" } else { "entra" }
     }
 
@@ -96,7 +96,7 @@ impl Gate {
             SignIn::Platform => principal(headers).ok_or("sign in with Microsoft Entra ID"),
             SignIn::Closed => Err("this Function App's authentication is off, so no caller can be known; turn on App Service authentication"),
         };
-        caller.map_err(|cure| Problem::new(Kind::NotSignedIn, cure).with("sign_in", self.way_in()))
+        caller.map_err(|cure| Problem::new(Kind::NotSignedIn, cure).with("sign_in", self.sign_in_method()))
     }
 
     /// Keeps out other sites' pages: one whose name has been pointed at loopback, and one that would use its
@@ -109,7 +109,7 @@ impl Gate {
     }
 
     /// Whether a call may invoke a trigger: the host's, or where there is no host, that of the token's holder.
-    pub fn admits_invocation(&self, headers: &HeaderMap) -> bool {
+    pub fn may_invoke_trigger(&self, headers: &HeaderMap) -> bool {
         origin::is_direct(headers) && (self.has_host || self.identify(headers).is_ok())
     }
 }
@@ -126,14 +126,14 @@ mod tests {
     const ON: (&str, &str) = ("WEBSITE_AUTH_ENABLED", "True");
     const TOKEN: (&str, &str) = (TOKEN_SETTING, "sixteen-or-longer");
 
-    fn gate(env: &[(&str, &str)]) -> Result<Gate, Failure> {
-        Gate::read(&|name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned()))
+    fn auth(env: &[(&str, &str)]) -> Result<Auth, Error> {
+        Auth::read(&|name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned()))
     }
 
     #[test]
     fn identity_headers_count_only_behind_the_platforms_authentication() {
         let claims = claiming(&[("upn", "alex@example.test"), ("roles", "Operator")]);
-        let is_believed = |env: &[_]| gate(env).unwrap().identify(&claims).is_ok();
+        let is_believed = |env: &[_]| auth(env).unwrap().identify(&claims).is_ok();
         assert!(is_believed(&[HOST, AZURE, ON]));
         for env in [&[][..], &[HOST], &[ON], &[HOST, AZURE], &[HOST, AZURE, (ON.0, "False")]] {
             assert!(!is_believed(env), "{env:?}");
@@ -143,12 +143,12 @@ mod tests {
     #[test]
     fn a_token_opens_one_machine_and_never_azure() {
         let bearer = HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {}", TOKEN.1).parse().unwrap())]);
-        assert!(gate(&[TOKEN]).unwrap().identify(&bearer).is_ok());
+        assert!(auth(&[TOKEN]).unwrap().identify(&bearer).is_ok());
         for env in [&[][..], &[TOKEN, HOST, AZURE], &[TOKEN, HOST, AZURE, ON]] {
-            assert!(gate(env).unwrap().identify(&bearer).is_err(), "{env:?}");
+            assert!(auth(env).unwrap().identify(&bearer).is_err(), "{env:?}");
         }
         assert!(
-            gate(&[(TOKEN_SETTING, "short")])
+            auth(&[(TOKEN_SETTING, "short")])
                 .is_err_and(|error| error.to_string().starts_with(TOKEN_SETTING))
         );
     }

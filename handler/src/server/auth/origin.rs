@@ -4,21 +4,21 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 
 use super::caller::PRINCIPAL;
-use crate::server::headers::only;
+use crate::server::headers::single_header;
 use crate::wire::{Kind, Problem};
 
 /// One of these is on whatever has come through a front end or a browser, and none is on the host's own calls.
-const SIGNS_OF_A_CALLER: [&str; 5] =
+const FORWARDING_HEADERS: [&str; 5] =
     ["origin", "x-forwarded-for", "x-forwarded-host", "x-arr-log-id", PRINCIPAL];
 
 /// Whether a program on this machine made the call, with nothing in between.
 pub fn is_direct(headers: &HeaderMap) -> bool {
-    names_loopback(headers) && !SIGNS_OF_A_CALLER.iter().any(|name| headers.contains_key(*name))
+    names_loopback(headers) && !FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name))
 }
 
 /// Any port will do, since a tunnel or the Functions host has one of its own.
 pub fn names_loopback(headers: &HeaderMap) -> bool {
-    let host = only(headers, header::HOST.as_str()).and_then(|host| host.parse::<Authority>().ok());
+    let host = single_header(headers, header::HOST.as_str()).and_then(|host| host.parse::<Authority>().ok());
     host.is_some_and(|host| {
         ["127.0.0.1", "localhost", "[::1]"].iter().any(|name| host.host().eq_ignore_ascii_case(name))
     })
@@ -26,16 +26,16 @@ pub fn names_loopback(headers: &HeaderMap) -> bool {
 
 /// A call that names its origin must name the host that it calls.
 pub fn check_own(headers: &HeaderMap) -> Result<(), Problem> {
-    let origin = only(headers, header::ORIGIN.as_str()).and_then(|origin| origin.split_once("://"));
+    let origin = single_header(headers, header::ORIGIN.as_str()).and_then(|origin| origin.split_once("://"));
     let is_own = origin
-        .zip(only(headers, header::HOST.as_str()))
+        .zip(single_header(headers, header::HOST.as_str()))
         .is_some_and(|((_, from), to)| from.eq_ignore_ascii_case(to));
     if is_own || !headers.contains_key(header::ORIGIN) { Ok(()) } else { Err(other_site()) }
 }
 
 /// A link or an image on another site names no origin, and could still spend Azure's reads in its visitor's name.
 pub fn check_site(headers: &HeaderMap) -> Result<(), Problem> {
-    match only(headers, "sec-fetch-site") {
+    match single_header(headers, "sec-fetch-site") {
         Some("cross-site" | "same-site") => Err(other_site()),
         _ => Ok(()),
     }

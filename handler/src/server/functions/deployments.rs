@@ -9,18 +9,18 @@ use rollset_spec::Origin;
 use super::envelope::{self, Message};
 use super::steps::step_target;
 use crate::app::App;
-use crate::backend::metas;
-use crate::error::Failure;
+use crate::backend::meta_for_each;
+use crate::error::Error;
 
 /// Service Bus allows no longer id, so a longer one did not come from it.
 const MAX_MESSAGE_ID: usize = 128;
 
 /// Keeps a sweep short. The next one goes on.
-const DEAD_LETTERS_A_SWEEP: usize = 100;
+const DEAD_LETTERS_PER_SWEEP: usize = 100;
 
 /// Stores a message's requests, or its refusal. Either way, the message may then be settled.
-pub async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
-    if take_hints(app, &message.body).await? {
+pub async fn accept_message(app: &App, message: &Message) -> Result<(), Error> {
+    if accept_image_events(app, &message.body).await? {
         return Ok(());
     }
     let meta = meta(message);
@@ -30,9 +30,9 @@ pub async fn take_in(app: &App, message: &Message) -> Result<(), Failure> {
             return Ok(app.rollset.refuse(&meta, message.body.len(), &problems.without_values()).await?);
         }
     };
-    for (meta, ask) in metas(&asks, &meta).into_iter().zip(asks) {
-        let target = target_of_any(&ask.subject());
-        let admission = app.admit(ask, &meta).await?;
+    for (meta, request) in meta_for_each(&asks, &meta).into_iter().zip(asks) {
+        let target = target_of_any(&request.subject());
+        let admission = app.admit(request, &meta).await?;
         if message.is_redelivery && matches!(admission, Admission::Known(_)) {
             step_target(app, &target, Trigger::Redelivery).await?;
         }
@@ -50,7 +50,7 @@ fn meta(message: &Message) -> RequestMeta {
 }
 
 /// Says whether the body was made of events.
-pub async fn take_hints(app: &App, body: &[u8]) -> Result<bool, Failure> {
+pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool, Error> {
     let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
         return Ok(false);
     };
@@ -64,10 +64,10 @@ pub async fn take_hints(app: &App, body: &[u8]) -> Result<bool, Failure> {
 ///
 /// One that fails for a reason of its own, such as a checkpoint that this build cannot read, is left for a later
 /// sweep. Its lock keeps it out of the way of those behind it.
-pub async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Failure> {
+pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Error> {
     let mut outcome = Ok(());
-    for _ in 0..DEAD_LETTERS_A_SWEEP {
-        let Some(mut letter) = bus.dead_letter().await.map_err(Failure::stopped)? else { break };
+    for _ in 0..DEAD_LETTERS_PER_SWEEP {
+        let Some(mut letter) = bus.dead_letter().await.map_err(Error::other)? else { break };
         tracing::info!(id = ?letter.id, "taking in a dead letter");
         let message = Message {
             body: envelope::unquoted(std::mem::take(&mut letter.body)),
@@ -76,9 +76,9 @@ pub async fn take_in_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Fai
             sequence: Some(letter.sequence),
             is_redelivery: true,
         };
-        match take_in(app, &message).await {
-            Ok(()) => bus.settle(&letter).await.map_err(Failure::stopped)?,
-            Err(Failure::Engine(error)) if error.is_transient() => return Err(error.into()),
+        match accept_message(app, &message).await {
+            Ok(()) => bus.settle(&letter).await.map_err(Error::other)?,
+            Err(Error::Engine(error)) if error.is_transient() => return Err(error.into()),
             Err(failure) => outcome = outcome.and(Err(failure)),
         }
     }

@@ -18,7 +18,8 @@ const MAX_LAYERS: usize = 3;
 const BINDINGS: [&str; 2] = ["message", "event"];
 
 /// What is read from a message's metadata.
-const FACTS: [&str; 5] = ["MessageId", "EnqueuedTimeUtc", "EnqueuedTime", "SequenceNumber", "DeliveryCount"];
+const METADATA_KEYS: [&str; 5] =
+    ["MessageId", "EnqueuedTimeUtc", "EnqueuedTime", "SequenceNumber", "DeliveryCount"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -47,10 +48,10 @@ impl Invocation {
             .or(self.data.values().next())
             .unwrap_or(&Value::Null);
         let Some(bodies) = batch(data) else {
-            return vec![message(data, FACTS.map(|key| self.metadata(key)))];
+            return vec![message(data, METADATA_KEYS.map(|key| self.metadata(key)))];
         };
         // Each list is parsed once, or a batch would take time in the square of its size.
-        let lists = FACTS.map(|key| self.metadata(&format!("{key}Array")).cloned().map(unquote));
+        let lists = METADATA_KEYS.map(|key| self.metadata(&format!("{key}Array")).cloned().map(unquote));
         let one = |(index, body)| message(body, lists.each_ref().map(|list| list.as_ref()?.get(index)));
         bodies.iter().enumerate().map(one).collect()
     }
@@ -72,8 +73,8 @@ fn batch(data: &Value) -> Option<Vec<Value>> {
     }
 }
 
-fn message(data: &Value, facts: [Option<&Value>; FACTS.len()]) -> Message {
-    let [id, enqueued_utc, enqueued, sequence, deliveries] = facts.map(|fact| match fact? {
+fn message(data: &Value, metadata: [Option<&Value>; METADATA_KEYS.len()]) -> Message {
+    let [id, enqueued_utc, enqueued, sequence, deliveries] = metadata.map(|value| match value? {
         Value::String(text) => Some(serde_json::from_str::<String>(text).unwrap_or_else(|_| text.clone())),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
@@ -178,9 +179,9 @@ mod tests {
     fn each_message_of_a_batch_has_its_own_metadata() {
         let metadata = json!({ "MessageIdArray": r#"["a","b"]"#, "DeliveryCountArray": "[1,3]" });
         let messages = read(&json!(json!([BODY, BODY]).to_string()), &metadata);
-        let facts: Vec<_> =
+        let metadata: Vec<_> =
             messages.iter().map(|message| (message.id.as_deref(), message.is_redelivery)).collect();
-        assert_eq!(facts, [(Some("a"), false), (Some("b"), true)]);
+        assert_eq!(metadata, [(Some("a"), false), (Some("b"), true)]);
     }
 
     /// In the square of its size, this would take hours.

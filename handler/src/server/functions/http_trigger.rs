@@ -26,12 +26,12 @@ struct Invocation {
 
 #[derive(Deserialize)]
 struct Data {
-    request: Wrapped,
+    request: WrappedRequest,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Wrapped {
+struct WrappedRequest {
     url: String,
     method: String,
     #[serde(default)]
@@ -57,7 +57,7 @@ pub async fn invoke(State(web): State<Router>, body: Result<Bytes, BytesRejectio
     Json(json!({ "Outputs": { "response": wrap(response).await } })).into_response()
 }
 
-impl Wrapped {
+impl WrappedRequest {
     fn unwrapped(self) -> Result<Request, Problem> {
         let bad = |detail: &str| Problem::new(Kind::BadInput, detail);
         let request = Request::builder().method(&*self.method).uri(&self.url).body(Body::empty());

@@ -18,10 +18,10 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::json;
 
-use self::deployments::{take_hints, take_in, take_in_dead_letters};
+use self::deployments::{accept_image_events, accept_message, retry_dead_letters};
 use self::envelope::{Invocation, Message};
 use crate::app::{App, Steps};
-use crate::error::Failure;
+use crate::error::Error;
 
 /// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
 const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
@@ -42,7 +42,7 @@ pub fn router(app: Arc<App>, web: Router) -> Router {
 async fn deploy(State(app): State<Arc<App>>, body: Bytes) -> Response {
     invoke("deploy", async move {
         for message in messages(&body)? {
-            take_in(&app, &message).await?;
+            accept_message(&app, &message).await?;
         }
         Ok(())
     })
@@ -63,7 +63,7 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
 async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
     invoke("image_published", async move {
         for event in messages(&body)? {
-            take_hints(&app, &event.body).await?;
+            accept_image_events(&app, &event.body).await?;
         }
         Ok(())
     })
@@ -90,7 +90,7 @@ async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("sweep", async move {
         app.rollset.sweep().await?;
         match &app.steps {
-            Steps::Hosted(bus) => Box::pin(take_in_dead_letters(&app, bus)).await,
+            Steps::Hosted(bus) => Box::pin(retry_dead_letters(&app, bus)).await,
             Steps::Here(_) => Ok(()),
         }
     })
@@ -100,16 +100,16 @@ async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
 /// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
 async fn invoke(
     function: &'static str,
-    work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+    work: impl Future<Output = Result<(), Error>> + Send + 'static,
 ) -> Response {
     let failure = match tokio::spawn(work).await {
         // With an empty body or `null`, the host would wait for the function's time-out.
         Ok(Ok(())) => return Json(json!({})).into_response(),
         Ok(Err(failure)) => failure,
-        Err(panic) => Failure::stopped(panic),
+        Err(panic) => Error::other(panic),
     };
     tracing::error!("{function} failed: {failure}");
-    let status = if matches!(failure, Failure::Usage(_)) {
+    let status = if matches!(failure, Error::Usage(_)) {
         StatusCode::BAD_REQUEST
     } else {
         StatusCode::INTERNAL_SERVER_ERROR
@@ -117,9 +117,9 @@ async fn invoke(
     (status, Json(json!({ "error": failure.to_string() }))).into_response()
 }
 
-fn messages(body: &[u8]) -> Result<Vec<Message>, Failure> {
+fn messages(body: &[u8]) -> Result<Vec<Message>, Error> {
     // The parser's own words may quote the body.
     let not_an_invocation =
-        |_| Failure::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
+        |_| Error::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
     Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
 }

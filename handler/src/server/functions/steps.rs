@@ -4,10 +4,10 @@ use rollset_engine::{EngineError, Target, Trigger, WakeUp};
 
 use super::envelope::Message;
 use crate::app::App;
-use crate::error::Failure;
+use crate::error::Error;
 use crate::telemetry::timed_step;
 
-pub async fn handle(app: &App, message: &Message) -> Result<(), Failure> {
+pub async fn handle(app: &App, message: &Message) -> Result<(), Error> {
     match serde_json::from_slice::<WakeUp>(&message.body) {
         Ok(wake_up) if message.is_redelivery => {
             step_target(app, &wake_up.target, Trigger::Redelivery).await?;
@@ -20,8 +20,8 @@ pub async fn handle(app: &App, message: &Message) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn step_target(app: &App, target: &Target, prompt: Trigger<'_>) -> Result<(), Failure> {
-    match timed_step(&app.rollset, target, prompt).await {
+pub async fn step_target(app: &App, target: &Target, trigger: Trigger<'_>) -> Result<(), Error> {
+    match timed_step(&app.rollset, target, trigger).await {
         // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
         Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
             tracing::error!(%target, "{error}");

@@ -9,10 +9,10 @@ use rollset_simulator::{Defect, Intervention, Settings, Simulator, Timing};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Lines};
 
-use super::subprocess::Shell;
+use super::subprocess::Subprocess;
 use super::{DemoOptions, definition, image, request, set_id};
 use crate::cli::output::Output;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 use crate::{console, signals};
 
 /// The simulator remembers every call, so a demo that is forgotten must come to rest.
@@ -68,16 +68,16 @@ fn version(release: u32) -> String {
 
 struct Fleet {
     azure: Simulator,
-    shell: Shell,
+    subprocess: Subprocess,
 }
 
-pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> {
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
     let shutdown = signals::shutdown();
-    let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
+    let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     // Slow enough for the eye to follow an instance through each stage.
     let [update, reimage, warm_up] = [1500, 3000, 1500].map(Duration::from_millis);
     let timing = Timing { update, reimage, warm_up, spread: 0.5, ..Settings::quick().timing };
-    let azure = Simulator::start(Settings { timing, ..Settings::quick() }).await.map_err(Failure::stopped)?;
+    let azure = Simulator::start(Settings { timing, ..Settings::quick() }).await.map_err(Error::other)?;
     let mut env = azure.env();
     env.extend(
         [
@@ -89,21 +89,21 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> 
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned())),
     );
-    let fleet = Fleet { azure, shell: Shell::new(env)? };
+    let fleet = Fleet { azure, subprocess: Subprocess::new(env)? };
 
-    let mut serve = fleet.shell.command(&["serve", "--port", &options.port.to_string()]);
+    let mut serve = fleet.subprocess.command(&["serve", "--port", &options.port.to_string()]);
     let mut server =
-        serve.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().map_err(Failure::io("run rollset"))?;
-    let said = server.stderr.take().ok_or_else(|| Failure::stopped("the server cannot be heard"))?;
-    let mut said = BufReader::new(said).lines();
+        serve.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().map_err(Error::io("run rollset"))?;
+    let stderr = server.stderr.take().ok_or_else(|| Error::other("the server cannot be heard"))?;
+    let mut stderr = BufReader::new(stderr).lines();
     let show = async {
-        let page = next_address(&mut said).await?;
+        let page = next_address(&mut stderr).await?;
         fleet.create().await?;
         announce(&page, options, output)?;
         tokio::select! {
             Err(failure) = fleet.keep_moving() => Err::<Infallible, _>(failure),
-            Err(failure) = next_address(&mut said) => Err(failure),
-            else => Err(Failure::stopped("the server started again")),
+            Err(failure) = next_address(&mut stderr) => Err(failure),
+            else => Err(Error::other("the server started again")),
         }
     };
     let ended = tokio::select! {
@@ -113,22 +113,22 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> 
         Err(failure) = show => Err(failure),
     };
     // It must have let go of the folder before that is removed.
-    server.kill().await.map_err(Failure::io("stop the server"))?;
+    server.kill().await.map_err(Error::io("stop the server"))?;
     ended
 }
 
 /// Passes on what the server says, until it gives the page's address or ends.
-async fn next_address(said: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String, Failure> {
-    while let Ok(Some(line)) = said.next_line().await {
+async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String, Error> {
+    while let Ok(Some(line)) = stderr.next_line().await {
         match line.strip_prefix("The page: ") {
             Some(address) => return Ok(address.to_owned()),
             None => console::say(line),
         }
     }
-    Err(Failure::stopped("the server has stopped"))
+    Err(Error::other("the server has stopped"))
 }
 
-fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Failure> {
+fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Error> {
     output.print(&json!({ "page": page }), || {
         format!(
             "The page: {page}\n\n\
@@ -140,15 +140,15 @@ fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Fail
              cache     has been resized in the portal"
         )
     })?;
-    let has_audience = std::io::stdout().is_terminal() && !output.json;
-    if has_audience && !options.no_open && open::that_detached(page).is_err() {
+    let is_terminal = std::io::stdout().is_terminal() && !output.json;
+    if is_terminal && !options.no_open && open::that_detached(page).is_err() {
         console::say("No browser could be opened; paste the address into one.");
     }
     Ok(())
 }
 
 impl Fleet {
-    async fn create(&self) -> Result<(), Failure> {
+    async fn create(&self) -> Result<(), Error> {
         let followers = FOLLOWERS.map(|(name, wave)| {
             let more = format!(
                 "{ZONES}\nrollout: {{ max_unavailable: 2 }}\nfollow_image: {{ wave: {wave}, wave_soak: 5s }}"
@@ -169,7 +169,7 @@ impl Fleet {
 
     /// Gives `search` and the followers a new version whenever they are done with the last. A run that the
     /// audience has paused stays so.
-    async fn keep_moving(&self) -> Result<(), Failure> {
+    async fn keep_moving(&self) -> Result<(), Error> {
         let search = async {
             for release in 1..=LAST_RELEASE {
                 self.start(&SEARCH.at(release)).await?;
@@ -195,29 +195,29 @@ impl Fleet {
     }
 
     /// Looks seldom, which leaves the audience time to see how a run ended.
-    async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<(), Failure> {
+    async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<(), Error> {
         loop {
             tokio::time::sleep(Duration::from_secs(10)).await;
             // A campaign has no status until its version has been found.
-            let status = self.shell.ask(&["status", target], "", Stdio::null()).await?;
+            let status = self.subprocess.run_json(&["status", target], "", Stdio::null()).await?;
             if status.is_ok_and(|status| is_it(&status) && status["run"]["ended_at"].is_string()) {
                 return Ok(());
             }
         }
     }
 
-    async fn start(&self, requests: &str) -> Result<(), Failure> {
+    async fn start(&self, requests: &str) -> Result<(), Error> {
         self.rollset(&["apply", "-", "--no-wait"], requests).await
     }
 
-    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<(), Failure> {
-        let answer = self.shell.ask(arguments, input, Stdio::null()).await?;
+    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<(), Error> {
+        let answer = self.subprocess.run_json(arguments, input, Stdio::null()).await?;
         answer
             .map(drop)
-            .map_err(|said| Failure::Stopped(format!("`rollset {}` failed: {said}", arguments[0])))
+            .map_err(|stderr| Error::Other(format!("`rollset {}` failed: {stderr}", arguments[0])))
     }
 
-    fn intervene(&self, intervention: Intervention) -> Result<(), Failure> {
-        self.azure.intervene(intervention).map_err(Failure::stopped)
+    fn intervene(&self, intervention: Intervention) -> Result<(), Error> {
+        self.azure.intervene(intervention).map_err(Error::other)
     }
 }

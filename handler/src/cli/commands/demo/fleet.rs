@@ -6,7 +6,7 @@ use rollset_simulator::{Intervention, Replica, SetTruth};
 use serde_json::{Value, json};
 
 use super::{Demo, ROLLOUT, definition, request, runs};
-use crate::error::Failure;
+use crate::error::Error;
 
 /// Each set with its wave.
 const SETS: [(&str, u32); 2] = [("staging", 0), ("production", 1)];
@@ -14,12 +14,12 @@ const SETS: [(&str, u32); 2] = [("staging", 0), ("production", 1)];
 const IMAGE: &str = "api";
 
 impl Demo {
-    pub(super) async fn follow_an_image(&mut self) -> Result<(), Failure> {
+    pub(super) async fn follow_an_image(&mut self) -> Result<(), Error> {
         self.say("\n6. Two more sets follow another image, in waves. A pipeline publishes version 1.1.0.");
         let [staging, production] = SETS.map(|(name, wave)| {
             request(name, 1, &definition(IMAGE), &format!("{ROLLOUT}\nfollow_image: {{ wave: {wave} }}"))
         });
-        tokio::try_join!(self.stage.request(&staging), self.stage.request(&production))?;
+        tokio::try_join!(self.sandbox.request(&staging), self.sandbox.request(&production))?;
 
         let regions = vec![Replica::after("westeurope", 0.5)];
         let publish = Intervention::PublishVersion {
@@ -28,12 +28,12 @@ impl Demo {
             exclude_from_latest: false,
             regions,
         };
-        self.stage.azure.intervene(publish).map_err(Failure::stopped)?;
+        self.sandbox.azure.intervene(publish).map_err(Error::other)?;
         self.await_status(|row| {
             row["target"].as_str().is_some_and(|id| id.eq_ignore_ascii_case(&definition(IMAGE)))
         })
         .await?;
-        let campaign = self.stage.rollset(&["wait", &definition(IMAGE), "--timeout", "2m"], "").await?;
+        let campaign = self.sandbox.rollset(&["wait", &definition(IMAGE), "--timeout", "2m"], "").await?;
 
         self.check_state(&campaign["run"], "succeeded");
         let [staging, production] = [self.truth_of(SETS[0].0)?, self.truth_of(SETS[1].0)?];
@@ -48,13 +48,13 @@ impl Demo {
         Ok(())
     }
 
-    pub(super) async fn find_drift(&mut self) -> Result<(), Failure> {
+    pub(super) async fn find_drift(&mut self) -> Result<(), Error> {
         self.say("\n7. Somebody resizes production in the portal, and the hourly timer fires.");
         let set = self.truth_of(SETS[1].0)?.id;
         let resize =
             Intervention::ChangeModel { set, patch: json!({ "sku": { "name": "Standard_D8s_v5" } }) };
-        self.stage.azure.intervene(resize).map_err(Failure::stopped)?;
-        self.stage.host.fire_timer("drift_check").await.map_err(Failure::stopped)?;
+        self.sandbox.azure.intervene(resize).map_err(Error::other)?;
+        self.sandbox.host.fire_timer("drift_check").await.map_err(Error::other)?;
 
         let status = self.await_status(|row| row["drift"]["drifted"] == true).await?;
         let [field, wanted, found] =
@@ -66,14 +66,14 @@ impl Demo {
     }
 
     /// Waits for a row of `rollset status`.
-    async fn await_status(&self, is_it: impl Fn(&Value) -> bool) -> Result<Value, Failure> {
+    async fn await_status(&self, is_it: impl Fn(&Value) -> bool) -> Result<Value, Error> {
         for _ in 0..300 {
-            let rows = self.stage.rollset(&["status"], "").await?;
+            let rows = self.sandbox.rollset(&["status"], "").await?;
             if let Some(row) = rows.as_array().into_iter().flatten().find(|row| is_it(row)) {
                 return Ok(row.clone());
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Err(Failure::Stopped(format!("nothing came of it; the handler said:\n{}", self.stage.host.output())))
+        Err(Error::Other(format!("nothing came of it; the handler said:\n{}", self.sandbox.host.output())))
     }
 }

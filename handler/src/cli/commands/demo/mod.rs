@@ -10,11 +10,11 @@ use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, S
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::sandbox::Stage;
+use self::sandbox::Sandbox;
 use crate::cli::args::DemoOptions;
 use crate::cli::output::{Output, table};
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
 const GROUP: &str =
     "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/demo/providers/Microsoft.Compute";
@@ -31,16 +31,16 @@ struct Check {
 }
 
 struct Demo {
-    stage: Stage,
+    sandbox: Sandbox,
     output: Output,
     checks: Vec<Check>,
 }
 
-pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> {
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
     if options.serve {
         return dashboard::run(options, output).await;
     }
-    let mut demo = Demo { stage: Stage::set().await?, output, checks: Vec::new() };
+    let mut demo = Demo { sandbox: Sandbox::start().await?, output, checks: Vec::new() };
     demo.say(
         "Azure is simulated. The handler and its Cosmos DB, Service Bus and ARM clients are the real ones.",
     );
@@ -56,7 +56,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Failure> 
         if ok {
             "\nEvery check holds.".to_owned()
         } else {
-            format!("\nA check failed. The handler said:\n{}", demo.stage.host.output())
+            format!("\nA check failed. The handler said:\n{}", demo.sandbox.host.output())
         }
     })?;
     Ok(if ok { Exit::Success } else { Exit::Failure })
@@ -90,9 +90,9 @@ fn apply(version: &str) -> String {
 }
 
 impl Demo {
-    async fn create(&mut self) -> Result<(), Failure> {
+    async fn create(&mut self) -> Result<(), Error> {
         self.say("\n1. A Service Bus message creates a scale set on image 1.0.0.");
-        let run = self.stage.request(&apply("1.0.0")).await?;
+        let run = self.sandbox.request(&apply("1.0.0")).await?;
         self.check_state(&run, "succeeded");
         let truth = self.truth()?;
         self.check_all(&truth, "run image 1.0.0", |instance| runs(instance, "1.0.0"));
@@ -101,26 +101,26 @@ impl Demo {
         {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
-        self.stage.azure.reset_peak();
+        self.sandbox.azure.reset_peak();
         Ok(())
     }
 
-    async fn roll_through_a_crash(&mut self) -> Result<(), Failure> {
+    async fn roll_through_a_crash(&mut self) -> Result<(), Error> {
         self.say("\n2. A second message asks for image 2.0.0: one canary, then two instances at a time.");
         // The worst moment: Azure has taken a reimage, and the handler has not heard so.
-        let trap = self.stage.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect);
+        let trap = self.sandbox.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect);
         let crash = async {
             trap.sprung().await;
-            let pid = self.stage.host.kill_handler(0).await;
+            let pid = self.sandbox.host.kill_handler(0).await;
             drop(trap);
             pid
         };
         let request = apply("2.0.0");
-        let mut roll = Box::pin(self.stage.request(&request));
+        let mut roll = Box::pin(self.sandbox.request(&request));
         let (killed, run) = tokio::select! {
             run = &mut roll => (None, run?),
             pid = crash => {
-                let pid = pid.map_err(Failure::stopped)?;
+                let pid = pid.map_err(Error::other)?;
                 self.say(&format!("\n3. kill -9 {pid}: the handler dies as Azure accepts a reimage. The host starts another."));
                 (Some(pid), roll.as_mut().await?)
             }
@@ -128,7 +128,7 @@ impl Demo {
         drop(roll);
 
         let truth = self.show_truth()?;
-        let successor = self.stage.host.pids();
+        let successor = self.sandbox.host.pids();
         self.check(
             "the handler was killed mid-roll, and another finished",
             killed.is_some_and(|pid| !successor.contains(&pid)),
@@ -147,11 +147,12 @@ impl Demo {
         Ok(())
     }
 
-    async fn stop_a_bad_image(&mut self) -> Result<(), Failure> {
+    async fn stop_a_bad_image(&mut self) -> Result<(), Error> {
         self.say("\n4. Image 3.0.0 boots and never serves.");
-        let spoil = Intervention::BreakImage { image: image("web", "3.0.0"), defect: Defect::Unhealthy };
-        self.stage.azure.intervene(spoil).map_err(Failure::stopped)?;
-        let run = self.stage.request(&apply("3.0.0")).await?;
+        let break_image =
+            Intervention::BreakImage { image: image("web", "3.0.0"), defect: Defect::Unhealthy };
+        self.sandbox.azure.intervene(break_image).map_err(Error::other)?;
+        let run = self.sandbox.request(&apply("3.0.0")).await?;
         let truth = self.show_truth()?;
         self.check_state(&run, "halted");
         let (bad, rest): (Vec<_>, Vec<_>) =
@@ -163,11 +164,11 @@ impl Demo {
         Ok(())
     }
 
-    async fn roll_back(&mut self) -> Result<(), Failure> {
+    async fn roll_back(&mut self) -> Result<(), Error> {
         self.say("\n5. One message rolls it back.");
         let before = self.truth()?;
         let run =
-            self.stage.request(&json!({ "action": "rollback", "target": before.id }).to_string()).await?;
+            self.sandbox.request(&json!({ "action": "rollback", "target": before.id }).to_string()).await?;
         let truth = self.show_truth()?;
         self.check_state(&run, "rolled_back");
         self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
@@ -182,21 +183,21 @@ impl Demo {
         Ok(())
     }
 
-    fn truth(&self) -> Result<SetTruth, Failure> {
+    fn truth(&self) -> Result<SetTruth, Error> {
         self.truth_of("web")
     }
 
-    fn truth_of(&self, name: &str) -> Result<SetTruth, Failure> {
+    fn truth_of(&self, name: &str) -> Result<SetTruth, Error> {
         let missing = || {
-            Failure::Stopped(format!(
+            Error::Other(format!(
                 "the scale set does not exist; the handler said:\n{}",
-                self.stage.host.output()
+                self.sandbox.host.output()
             ))
         };
-        self.stage.azure.truth(&set_id(name)).ok_or_else(missing)
+        self.sandbox.azure.truth(&set_id(name)).ok_or_else(missing)
     }
 
-    fn show_truth(&self) -> Result<SetTruth, Failure> {
+    fn show_truth(&self) -> Result<SetTruth, Error> {
         let truth = self.truth()?;
         let row = |instance: &InstanceTruth| {
             let serving = if instance.serving { "yes" } else { "no" }.to_owned();

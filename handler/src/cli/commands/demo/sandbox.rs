@@ -9,21 +9,21 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::subprocess::Shell;
+use super::subprocess::Subprocess;
 use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
-use crate::error::Failure;
+use crate::error::Error;
 
-pub struct Stage {
+pub struct Sandbox {
     pub azure: Simulator,
     pub host: Host,
-    shell: Shell,
+    subprocess: Subprocess,
     _folder: TempDir,
 }
 
-impl Stage {
-    pub async fn set() -> Result<Self, Failure> {
-        let azure = Simulator::start(Settings::quick()).await.map_err(Failure::stopped)?;
-        let folder = tempfile::tempdir().map_err(Failure::io("make a temporary folder"))?;
+impl Sandbox {
+    pub async fn start() -> Result<Self, Error> {
+        let azure = Simulator::start(Settings::quick()).await.map_err(Error::other)?;
+        let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let key = rollset_adapters::key_file(folder.path())?;
         let mut env = azure.hosted_env();
         env.extend(
@@ -34,21 +34,24 @@ impl Stage {
             ]
             .map(|(name, value)| (name.to_owned(), value.to_owned())),
         );
-        let shell = Shell::new(env.clone())?;
+        let subprocess = Subprocess::new(env.clone())?;
         let functions = FUNCTIONS.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
         let settings = HostSettings {
             env,
             timer_periods: [("sweep", 2), ("drift_check", 3600)]
                 .map(|(name, seconds)| (name.to_owned(), Duration::from_secs(seconds)))
                 .into(),
-            ..HostSettings::new(FunctionApp { host_json: HOST_JSON.to_owned(), functions }, &shell.binary)
+            ..HostSettings::new(
+                FunctionApp { host_json: HOST_JSON.to_owned(), functions },
+                &subprocess.binary,
+            )
         };
-        let host = Host::start(&azure, settings).await.map_err(Failure::stopped)?;
-        Ok(Self { azure, host, shell, _folder: folder })
+        let host = Host::start(&azure, settings).await.map_err(Error::other)?;
+        Ok(Self { azure, host, subprocess, _folder: folder })
     }
 
     /// Sends a request through Service Bus, follows its run, and returns the run's final status.
-    pub async fn request(&self, text: &str) -> Result<Value, Failure> {
+    pub async fn request(&self, text: &str) -> Result<Value, Error> {
         let sent = self.rollset(&["submit", "-"], text).await?;
         let field = |name: &str| sent[name].as_str().unwrap_or_default();
         let mut status = self
@@ -58,10 +61,10 @@ impl Stage {
     }
 
     /// Runs a command whose progress the audience sees, and reads its JSON.
-    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Failure> {
-        let answer = self.shell.ask(arguments, input, Stdio::inherit()).await?.ok();
+    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Error> {
+        let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?.ok();
         answer.ok_or_else(|| {
-            Failure::Stopped(format!(
+            Error::Other(format!(
                 "`rollset {}` failed; the handler said:\n{}",
                 arguments[0],
                 self.host.output()

@@ -7,25 +7,26 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::error::Failure;
+use crate::error::Error;
 
 /// The variables that could lead a command to the user's own store, account or collector.
-const OWN: [&str; 6] = ["ROLLSET_", "AZURE_", "FUNCTIONS_", "WEBSITE_", "OTEL_", "APPLICATIONINSIGHTS_"];
+const USER_VARIABLES: [&str; 6] =
+    ["ROLLSET_", "AZURE_", "FUNCTIONS_", "WEBSITE_", "OTEL_", "APPLICATIONINSIGHTS_"];
 
-pub struct Shell {
+pub struct Subprocess {
     pub binary: PathBuf,
     env: Vec<(String, String)>,
 }
 
-impl Shell {
-    pub fn new(env: Vec<(String, String)>) -> Result<Self, Failure> {
-        Ok(Self { binary: std::env::current_exe().map_err(Failure::io("find this program"))?, env })
+impl Subprocess {
+    pub fn new(env: Vec<(String, String)>) -> Result<Self, Error> {
+        Ok(Self { binary: std::env::current_exe().map_err(Error::io("find this program"))?, env })
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         for (name, _) in std::env::vars_os() {
-            if OWN.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            if USER_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
         }
@@ -34,12 +35,12 @@ impl Shell {
     }
 
     /// Runs a command to its end, and gives its JSON, or else whatever it printed.
-    pub async fn ask(
+    pub async fn run_json(
         &self,
         arguments: &[&str],
         input: &str,
         progress: Stdio,
-    ) -> Result<Result<Value, String>, Failure> {
+    ) -> Result<Result<Value, String>, Error> {
         let mut command = self.command(arguments);
         command.arg("--json").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(progress);
         let run = async {
@@ -49,7 +50,7 @@ impl Shell {
             }
             child.wait_with_output().await
         };
-        let printed = run.await.map_err(Failure::io("run rollset"))?.stdout;
+        let printed = run.await.map_err(Error::io("run rollset"))?.stdout;
         let answer = serde_json::from_slice::<Value>(&printed).ok();
         Ok(answer
             .filter(|answer| answer.get("error").is_none())

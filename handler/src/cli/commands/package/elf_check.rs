@@ -9,7 +9,7 @@ const HOST_GLIBC: (u32, u32) = (2, 31);
 const HOST_LOADER: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum Incompatible {
     #[error("it is not a Linux program")]
     System,
     #[error("it is not built for x86-64")]
@@ -20,28 +20,28 @@ pub enum Unfit {
     Damaged,
 }
 
-impl From<object::Error> for Unfit {
+impl From<object::Error> for Incompatible {
     fn from(_: object::Error) -> Self {
         Self::Damaged
     }
 }
 
 /// Gives a reason for doubt about a program that may well run.
-pub fn judge(program: &[u8]) -> Result<Option<String>, Unfit> {
+pub fn check(program: &[u8]) -> Result<Option<String>, Incompatible> {
     if !program.starts_with(&elf::ELFMAG) {
-        return Err(Unfit::System);
+        return Err(Incompatible::System);
     }
-    let header = FileHeader64::<LittleEndian>::parse(program).map_err(|_| Unfit::Processor)?;
+    let header = FileHeader64::<LittleEndian>::parse(program).map_err(|_| Incompatible::Processor)?;
     if ![elf::ELFOSABI_SYSV, elf::ELFOSABI_GNU].contains(&header.e_ident().os_abi) {
-        return Err(Unfit::System);
+        return Err(Incompatible::System);
     }
     if header.e_machine(LittleEndian) != elf::EM_X86_64 {
-        return Err(Unfit::Processor);
+        return Err(Incompatible::Processor);
     }
     for segment in header.program_headers(LittleEndian, program)? {
         if let Some(loader) = segment.interpreter(LittleEndian, program)?.filter(|path| *path != HOST_LOADER)
         {
-            return Err(Unfit::Loader(String::from_utf8_lossy(loader).into_owned()));
+            return Err(Incompatible::Loader(String::from_utf8_lossy(loader).into_owned()));
         }
     }
     let too_new = newest_glibc(header, program)?.filter(|needed| *needed > HOST_GLIBC);
@@ -88,15 +88,15 @@ mod tests {
     }
 
     #[test]
-    fn only_linux_on_x86_64_is_fit() {
+    fn only_linux_on_x86_64_is_accepted() {
         let (class, system, machine, section_table) = (4, 7, 18, 40);
-        assert_eq!(judge(&program(system, 3)), Ok(None));
+        assert_eq!(check(&program(system, 3)), Ok(None));
         for other in [b"MZ\x90\0".as_slice(), b"\xcf\xfa\xed\xfe", b"#!/bin/sh", b"", &program(system, 9)] {
-            assert_eq!(judge(other), Err(Unfit::System));
+            assert_eq!(check(other), Err(Incompatible::System));
         }
-        assert_eq!(judge(&program(machine, 183)), Err(Unfit::Processor));
-        assert_eq!(judge(&program(class, 1)), Err(Unfit::Processor));
-        assert_eq!(judge(&program(section_table, 200)), Err(Unfit::Damaged));
+        assert_eq!(check(&program(machine, 183)), Err(Incompatible::Processor));
+        assert_eq!(check(&program(class, 1)), Err(Incompatible::Processor));
+        assert_eq!(check(&program(section_table, 200)), Err(Incompatible::Damaged));
     }
 
     #[test]

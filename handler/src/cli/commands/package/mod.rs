@@ -14,7 +14,7 @@ use crate::cli::args::PackageOptions;
 use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
 use crate::cli::output::Output;
 use crate::console;
-use crate::error::{Exit, Failure};
+use crate::error::{Error, Exit};
 
 /// As `defaultExecutablePath` in `host.json`.
 const HANDLER: &str = "rollset";
@@ -36,26 +36,26 @@ struct Package {
     warnings: Vec<String>,
 }
 
-pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Failure> {
+pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
     let binary = options.binary.map_or_else(std::env::current_exe, Ok);
-    let binary = binary.map_err(Failure::io("find this program"))?;
+    let binary = binary.map_err(Error::io("find this program"))?;
     let (name, path) = (binary.display(), &options.output);
-    let unreadable = |cause: io::Error| Failure::Usage(format!("--binary: cannot read {name}: {cause}"));
+    let unreadable = |cause: io::Error| Error::Usage(format!("--binary: cannot read {name}: {cause}"));
     if !fs::metadata(&binary).map_err(unreadable)?.is_file() {
-        return Err(Failure::Usage(format!("--binary: {name} is not a file")));
+        return Err(Error::Usage(format!("--binary: {name} is not a file")));
     }
     if path.canonicalize().is_ok_and(|path| binary.canonicalize().is_ok_and(|binary| binary == path)) {
-        return Err(Failure::Usage("--output: that is the binary itself; give another path".to_owned()));
+        return Err(Error::Usage("--output: that is the binary itself; give another path".to_owned()));
     }
     let program = fs::read(&binary).map_err(unreadable)?;
-    let doubt = elf_check::judge(&program)
-        .map_err(|unfit| Failure::Usage(format!("{name} cannot run in Azure: {unfit}. {PORTABLE_BUILD}")))?;
-    write(path, &program).map_err(Failure::io(format!("write {}", path.display())))?;
+    let warning = elf_check::check(&program)
+        .map_err(|reason| Error::Usage(format!("{name} cannot run in Azure: {reason}. {PORTABLE_BUILD}")))?;
+    write(path, &program).map_err(Error::io(format!("write {}", path.display())))?;
 
     let package = Package {
         path: path.display().to_string(),
         functions: FUNCTIONS.iter().map(|(name, _)| *name).collect(),
-        warnings: doubt.iter().map(|doubt| format!("{doubt}. {PORTABLE_BUILD}")).collect(),
+        warnings: warning.iter().map(|warning| format!("{warning}. {PORTABLE_BUILD}")).collect(),
     };
     package.warnings.iter().for_each(console::warn);
     output.print(&package, || package.path.clone())?;
