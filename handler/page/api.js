@@ -1,4 +1,4 @@
-// The page's one way out: /api/v1, on its own origin.
+// The page's only network access: /api/v1, on its own origin.
 
 /** @import { Caller, Campaign, Control, FleetRow, Foresight, HistoryRow, Listing, Page, Status } from "./types.js" */
 

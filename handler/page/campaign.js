@@ -11,7 +11,7 @@ import { counted, groupOf, isMoving, lookOf, nameOf, needsPerson, shortImage, wa
 const ROW = 3;
 
 /**
- * A wave stands as the first of these that any of its sets does.
+ * A wave shows the first of these states that any of its sets has.
  * @type {Standing[]}
  */
 const GRAVITY = ["failed", "rolling_back", "running", "pending", "rolled_back", "succeeded", "skipped"];
@@ -44,7 +44,7 @@ const wavesOf = ({ sets }) =>
   grouped(sets, (set) => set.wave).map(([number, sets]) => ({ number, ...summarise(sets) }));
 
 /**
- * It counts sets, since a campaign knows the instances only of those that it has started.
+ * The progress bar counts sets, since a campaign knows the instances only of those that it has started.
  * @param {Campaign} campaign
  */
 export function campaignProgress({ sets }) {

@@ -1,5 +1,6 @@
-// The five buttons. Each keeps its place whatever the state, so that a live update never slides one under
-// the pointer, and each names the run that was on screen when it was pressed. The server has the last word.
+// The five control buttons. Each keeps its position in every state, so that a live update never moves one
+// under the pointer. Each names the run that was on screen when it was pressed, and the server decides
+// whether it applies.
 
 import { Problem, api } from "./api.js";
 import { h } from "./dom.js";

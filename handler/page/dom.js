@@ -1,3 +1,6 @@
+// A small virtual DOM. It is written here because a library would have to be copied into the repository, or
+// make `cargo install` depend on npm.
+//
 // Views describe the page afresh, and `render` changes only what differs. So focus, selection and scrolling
 // outlive a live update. Strings only ever become text nodes and attribute values: nothing parses HTML.
 

@@ -21,7 +21,7 @@ export class Feed {
   #rest;
   #changed;
   #timer = 0;
-  /** Counts questions, so that a slow answer cannot overwrite that to a later one. */
+  /** Numbers the requests, so that a slow reply cannot overwrite the reply to a later request. */
   #asked = 0;
   #isStopped = false;
 
@@ -52,7 +52,7 @@ export class Feed {
       [this.value, this.problem, this.heardAt] = [answer, undefined, Date.now()];
       rest = Math.max(this.#rest(answer), COURTESY * (performance.now() - since));
     }
-    // Only a person can mend a refused sign-in, and doing so asks again.
+    // Polling stops after a refused sign-in. Signing in again starts it.
     if (!this.problem?.signIn) this.#timer = setTimeout(() => this.refresh(), rest);
     this.#changed();
   }

@@ -215,7 +215,7 @@ function driftCell({ drifted, drift }) {
   if (drifted) return [badge({ label: "Drifted", tone: "held", shape: "differs" }), h("small", {}, drift[0])];
   return [
     h("span", { class: "quiet" }, drifted === null ? "Not checked" : "None"),
-    // Why it was not checked, unless that is because of a run, which the row shows already.
+    // Says why the set was not checked for drift, unless the reason is a run, which the row shows already.
     drifted === null && drift[0] && !drift[0].startsWith("not checked:") && h("small", {}, drift[0]),
   ];
 }

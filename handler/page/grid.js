@@ -11,7 +11,7 @@ import { STAGES, byName, counted, lookOf, shortImage } from "./words.js";
 const MOST_LABELLED = 90;
 
 /**
- * Why it may not be serving, if there is a sign of that.
+ * Why an instance may not be serving, if there is a sign of that.
  * @param {Instance} instance
  */
 function ailment({ power, health }) {

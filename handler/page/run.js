@@ -29,12 +29,12 @@ export function runScreen(target, pinned, redraw) {
   /** @type {(moving: number, still: number) => () => number} */
   const pace = (moving, still) => () => {
     const run = status.value?.run;
-    // A paused run has a next look for as long as it has instances in flight.
+    // A paused run has a `waiting_until` for as long as it has instances in flight.
     return run && (isMoving(run.state) || run.waiting_until) ? moving : still;
   };
   const status = new Feed(() => api.status(target, pinned), pace(1000, 3000), heard);
   const history = new Feed(() => api.history(target, rows), pace(5000, 15_000), redraw);
-  // A listing costs some of Azure's scarcest allowance. A campaign has none.
+  // Azure throttles instance listings more than any other read. A campaign has no listing.
   const listing = new Feed(
     async () => (status.value && "outputs" in status.value ? api.instances(target) : null),
     pace(1000, 10_000),
@@ -154,7 +154,7 @@ function timing({ started_at, ended_at }) {
 }
 
 /**
- * A look that is long overdue is the one sign on this page that no worker is running.
+ * A poll that is long overdue is the one sign on this page that no worker is running.
  * @param {string | null} until
  */
 function nextLook(until) {

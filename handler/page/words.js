@@ -1,4 +1,4 @@
-// How states, ids and times are put to a person.
+// Formats states, ids and times for display.
 
 /** @import { RunState, Stage, Standing } from "./types.js" */
 

@@ -1,4 +1,4 @@
-//! Puts the parts together, as the settings say.
+//! Builds the store, the queue, the Azure clients and the service from the settings.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ pub struct App {
     pub settings: Settings,
 }
 
-/// Who makes a run's steps.
+/// Which processes execute a run's steps.
 pub enum Steps {
-    /// Any process that has the store open: this one too.
+    /// Any process that has the store open, including this one.
     Here(Arc<LocalQueue>),
     /// The Function App, woken through Service Bus.
     Hosted(Arc<ServiceBus>),
@@ -37,7 +37,7 @@ impl App {
             Some(endpoint) => Arc::new(settings.cosmos_store(endpoint, &tokens)),
             None => Arc::new(SqliteStore::open(&settings.state_dir()?)?),
         };
-        // A wake-up is of use only to workers that share the store.
+        // Service Bus is used only with Cosmos DB, since the workers that it wakes must share the store.
         let steps = match settings.service_bus.clone().filter(|_| settings.cosmos.is_some()) {
             Some(endpoint) => Steps::Hosted(Arc::new(ServiceBus::new(endpoint, tokens.clone()))),
             None => Steps::Here(Arc::default()),

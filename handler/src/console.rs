@@ -7,7 +7,7 @@ use rollset_spec::printable;
 
 use crate::error::Error;
 
-/// A reader that has had enough, such as `head`, is no failure. A full disk is.
+/// Prints to standard output. A closed pipe, as `head` leaves, is not an error, but a full disk is.
 pub fn print(text: &str) -> Result<(), Error> {
     if text.is_empty() {
         return Ok(());
@@ -18,7 +18,8 @@ pub fn print(text: &str) -> Result<(), Error> {
     }
 }
 
-/// A line on standard error. That nobody is left to read it must not stop a command that is driving a run.
+/// Prints a line to standard error. Write errors are ignored, so that they cannot stop a command that is
+/// driving a run.
 pub fn say(text: impl Display) {
     writeln!(std::io::stderr(), "{}", sanitize(text.to_string().trim_end_matches('\n'))).ok();
 }
@@ -31,7 +32,7 @@ pub fn error(text: impl Display) {
     say(format_args!("error: {text}"));
 }
 
-/// Keeps other people's text from steering the terminal, and keeps its lines.
+/// Escapes control characters other than newlines, so that untrusted text cannot control the terminal.
 pub fn sanitize(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }

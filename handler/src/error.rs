@@ -1,4 +1,4 @@
-//! How a command ends.
+//! The handler's error type and exit codes.
 
 use std::process::ExitCode;
 
@@ -7,7 +7,7 @@ use rollset_compute::{ArmError, Forbidden, RunState};
 use rollset_engine::EngineError;
 use rollset_spec::Problems;
 
-/// The exit codes, from the best news to the worst, which is the one that several runs end with.
+/// The exit codes, ordered from best to worst. A command with several runs exits with the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     #[default]
@@ -57,10 +57,10 @@ pub enum Error {
     /// The store has nothing under an id.
     #[error("{0}")]
     NotFound(String),
-    /// The allow-lists leave it out.
+    /// The allow-lists forbid the request.
     #[error("{0}")]
     Forbidden(String),
-    /// It does not apply as things stand.
+    /// The request does not apply to the target's current state.
     #[error("{0}")]
     Declined(String),
     #[error("{0}")]
@@ -93,12 +93,12 @@ impl From<Forbidden> for Error {
 }
 
 impl Error {
-    /// For `map_err`.
+    /// Wraps an I/O error with the action that failed, for use with `map_err`.
     pub fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
     }
 
-    /// For `map_err`, on an error that needs no more words.
+    /// Wraps an error whose own message needs no context.
     pub fn other(error: impl std::fmt::Display) -> Self {
         Self::Other(error.to_string())
     }

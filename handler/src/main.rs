@@ -1,6 +1,6 @@
 //! The `rollset` binary: the Functions custom handler and the command line.
 
-// The printing macros panic on a closed stream, and pass on whatever would steer a terminal.
+// The printing macros panic on a closed stream and do not escape control characters. Use `console`.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod app;

@@ -26,8 +26,8 @@ pub enum Environment {
 }
 
 impl Environment {
-    /// What the platform sets. No plan sets them all, and mistaking Azure for one machine would lift the
-    /// allow-lists, so any one is enough.
+    /// Variables that App Service sets. No hosting plan sets them all, and mistaking Azure for a local
+    /// machine would lift the allow-lists, so any one of them counts.
     const AZURE_VARIABLES: [&str; 4] =
         ["WEBSITE_SITE_NAME", "WEBSITE_SKU", "WEBSITE_INSTANCE_ID", "WEBSITE_POD_NAME"];
 
@@ -46,7 +46,7 @@ pub struct Settings {
     pub sealing_key: Option<SecretString>,
     pub notify: Option<Url>,
     pub poll: Duration,
-    /// In place of the hourly timer.
+    /// How often to check for drift, in place of the hourly timer.
     pub drift_interval: Option<Duration>,
     pub campaign_sets: Option<NonZeroUsize>,
     /// How long Cosmos DB keeps a row of history. By default, for ever.
@@ -62,7 +62,8 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-/// A value that is not UTF-8 would count as unset too, which for an allow-list means "allow everything".
+/// Refuses a setting that is not UTF-8. It would otherwise count as unset, and an unset allow-list allows
+/// everything.
 pub fn check_encoding() -> Result<(), Error> {
     let mut ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ROLLSET_"));
     match ours.find(|(_, value)| value.to_str().is_none()) {
@@ -132,7 +133,7 @@ impl Settings {
             history_retention,
             has_managed_identity: env("IDENTITY_ENDPOINT").is_some(),
             sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
-            // Service Bus schedules to the second, so a wake-up that is less late than that is on its way.
+            // Service Bus schedules to the second, so a wake-up is overdue only after at least two seconds.
             timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)) },
             state_dir,
             arm,
@@ -141,7 +142,7 @@ impl Settings {
         })
     }
 
-    /// The handler refuses to start without what its place needs, and names all that is missing at once.
+    /// Checks that `serve` has the settings that its environment needs, and names all missing ones at once.
     pub fn check_for_serving(&self) -> Result<(), Error> {
         let in_azure = self.environment == Environment::Azure;
         let needs = [
@@ -187,7 +188,7 @@ impl Settings {
         };
         let refuse =
             |problem: &dyn std::fmt::Display| Error::Usage(format!("{}: {problem}", self.key_origin()));
-        // The platform hands over a reference that it cannot resolve as though it were the value.
+        // App Service passes on a Key Vault reference that it cannot resolve as though it were the value.
         if keys.expose_secret().starts_with("@Microsoft.KeyVault(") {
             return Err(refuse(
                 &"Azure has not resolved this Key Vault reference. Check that the secret exists and that the \

@@ -1,8 +1,8 @@
-//! Being asked to stop.
+//! Shutdown signals.
 
-/// Resolves on Ctrl-C or SIGTERM. It listens from the moment that it is called, not from its first poll.
+/// Resolves on Ctrl-C or SIGTERM. The handlers are installed by the call, not by the first poll.
 ///
-/// From then on neither signal ends the process, so whatever may take long afterwards must listen again.
+/// Once they are installed neither signal ends the process, so later slow work must call `shutdown` again.
 pub fn shutdown() -> impl Future<Output = ()> {
     #[cfg(unix)]
     let signals = {
@@ -16,7 +16,7 @@ pub fn shutdown() -> impl Future<Output = ()> {
         ctrl_c().and_then(|interrupt| Ok((interrupt, ctrl_shutdown()?)))
     };
     async move {
-        // With no handler, a signal ends the process, which is safe.
+        // If no handler can be installed, a signal ends the process, which runs survive.
         let Ok((mut interrupt, mut terminate)) = signals else { return std::future::pending().await };
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -9,14 +9,14 @@ use super::CONCURRENT_LISTINGS;
 use crate::error::Error;
 use crate::wire::LiveSet;
 
-/// Reads live sets, in two parts so that only one page of them need have its instances listed.
+/// Reads live sets in two steps, so that instances are listed only for the page of sets that is returned.
 pub struct LiveSets<'a> {
     pub arm: &'a Arm,
     pub allowed: &'a AllowList,
 }
 
 impl LiveSets<'_> {
-    /// In the order of their ids.
+    /// The sets of a scope, sorted by id.
     pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Error> {
         self.allowed.scope(scope)?;
         let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
@@ -31,7 +31,7 @@ impl LiveSets<'_> {
         Ok(sets)
     }
 
-    /// Leaves out a set that has been deleted since it was listed.
+    /// Lists each set's instances. A set that has been deleted meanwhile is left out.
     pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Error> {
         let rows =
             stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(CONCURRENT_LISTINGS);

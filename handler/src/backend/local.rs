@@ -1,4 +1,4 @@
-//! The desk of a process that has the store and an identity in Azure.
+//! The backend of a process that has the store and an identity in Azure.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -162,7 +162,7 @@ impl App {
         })
     }
 
-    /// Holds a request to the allow-lists, and records nothing.
+    /// Checks a request against the allow-lists, and records nothing.
     pub fn authorize(&self, request: &AnyRequest) -> Result<(), Error> {
         self.rollset
             .allowed()

@@ -7,7 +7,7 @@ use super::Backend;
 use crate::error::Error;
 
 impl dyn Backend + '_ {
-    /// As [`resolve`](Self::resolve), where the image or scope of a campaign will do too.
+    /// Like [`resolve`](Self::resolve), but also accepts the image or scope of a campaign.
     pub async fn resolve_target(&self, text: &str) -> Result<TargetId, Error> {
         if text.starts_with('/') || text.contains(':') {
             return text.parse().map_err(|error| Error::Usage(format!("ID: {error}")));

@@ -1,7 +1,7 @@
-//! Where commands take their business: to the store itself, or to a server that has it.
+//! What commands run against: the store itself, or a server that has the store.
 //!
-//! The API answers by calling the first kind of [`Backend`], and the second kind calls the API. So a command
-//! prints the same and ends the same with `--server` as without.
+//! The API's handlers call the local [`Backend`], and the remote one calls the API. So a command prints the
+//! same and exits with the same code with `--server` as without.
 
 mod live_sets;
 mod local;
@@ -27,12 +27,12 @@ use crate::wire::{LiveSet, Receipt};
 
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// Stores a request or a control. One that makes no run is an error, and is in the history.
+    /// Stores a request or a control. A refusal is recorded in the history and returned as an error.
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
 
     async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error>;
 
-    /// The campaign that a control would steer, if the control applies to it.
+    /// The campaign that a control would act on, if the control applies to it.
     async fn preview_control(
         &self,
         control: &CampaignControl,
@@ -47,7 +47,7 @@ pub trait Backend: Send + Sync {
         meta: &RequestMeta,
     ) -> Result<CampaignStatus, Error>;
 
-    /// With `run` in the leading place, if one is named.
+    /// The set's status, showing `run` in place of the current run if one is given.
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error>;
 
     async fn statuses(&self) -> Result<Found<Status>, Error>;
@@ -63,25 +63,25 @@ pub trait Backend: Send + Sync {
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error>;
 
-    /// Makes a step if that is this process's job, and says how long to pause before the next look.
+    /// Executes a step unless other workers do that, and returns how long to wait before the next poll.
     async fn step(&self, target: &TargetId) -> Result<Duration, Error>;
 
-    /// Whether runs go on when this process has ended.
+    /// Whether runs continue after this process exits.
     fn has_workers(&self) -> bool;
 
-    /// What whoever stores a request here should first be warned of.
+    /// A warning to show before a request is stored in this backend.
     fn warning(&self) -> Option<&'static str>;
 }
 
-/// How often a follower looks for the work of other processes. A read of Cosmos DB is paid for, and one of
-/// SQLite is not.
+/// How often a waiting command polls for the work of other processes. Cosmos DB charges for each read, and
+/// SQLite does not.
 const LOCAL_POLL: Duration = Duration::from_millis(200);
 const REMOTE_POLL: Duration = Duration::from_secs(2);
 
-/// Sets whose instances are listed at once. Listings have the scarcest of Azure's allowances.
+/// How many sets have their instances listed at once. Azure throttles listings more than any other read.
 const CONCURRENT_LISTINGS: usize = 4;
 
-/// Which desk: `--server`, if it was given.
+/// The value of `--server`, which chooses between the local and the remote backend.
 pub struct BackendChoice(pub Option<String>);
 
 impl BackendChoice {
@@ -96,7 +96,7 @@ impl BackendChoice {
         })
     }
 
-    /// The sets that Azure has in a scope. This needs no store, and so creates none.
+    /// The sets that Azure has in a scope. Listing them needs no store, so none is created.
     pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
         if let Some(server) = self.server() {
             return RemoteBackend::new(server, &variable)?.live_sets(scope).await;
@@ -108,7 +108,7 @@ impl BackendChoice {
     }
 }
 
-/// What the store holds. A document that cannot be read is named, and hides no other.
+/// The documents of one kind in the store. Unreadable ones are named, so that they do not hide the rest.
 #[derive(Clone)]
 pub struct Found<T> {
     pub items: Vec<T>,

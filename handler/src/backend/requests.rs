@@ -7,8 +7,8 @@ use rollset_spec::{Action, AnyRequest, Request, ScaleSetId, Scope};
 
 use crate::error::Error;
 
-/// An arrival for each request of one message or call. Ids are per target, so only a second request for the same
-/// one needs an id of its own.
+/// Gives each request of one message or call its metadata. Request ids are unique per target, so only a
+/// further request for the same target needs a suffix on its default id.
 pub fn meta_for_each(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
     let mut counts = HashMap::new();
     let meta = |request: &AnyRequest| {
@@ -24,12 +24,12 @@ pub fn meta_for_each(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMet
 /// One `roll` request, for the sets of a scope that have some tags.
 pub struct CampaignRequest {
     pub roll: ScopeRoll,
-    /// The request that each set would get, but for its target.
+    /// The request that each set would get. Its target is a placeholder.
     pub each: Request,
 }
 
 impl CampaignRequest {
-    /// The target of `each`. Its keys are judged as one set's request, and which set is all the same.
+    /// The placeholder target that lets `each` be validated as one set's request.
     pub fn any_set() -> Result<ScaleSetId, Error> {
         ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)
     }
@@ -41,7 +41,7 @@ impl CampaignRequest {
         Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
     }
 
-    /// A campaign goes by its arrival's id.
+    /// A campaign takes its id from the metadata, so the request's own id goes there.
     pub(super) fn meta(&self, meta: &RequestMeta) -> RequestMeta {
         let default_id = self.each.request_id.as_ref().unwrap_or(&meta.default_id).clone();
         RequestMeta { default_id, ..meta.clone() }

@@ -9,7 +9,7 @@ use rollset_spec::{MAX_REQUEST_BYTES, Origin, Request, Sources};
 use crate::console;
 use crate::error::Error;
 
-/// One byte past `limit` is enough to tell that there is too much.
+/// Reads at most one byte past `limit`, which is enough to tell that the input is too large.
 fn bytes(source: impl Read, limit: usize) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
@@ -72,13 +72,13 @@ pub fn is_interactive() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
-/// Shows what is about to be done, and goes on only for a yes.
+/// Shows what is about to be done, and fails unless the user answers yes.
 pub fn confirm_yes(shown: &str, question: &str) -> Result<(), Error> {
     console::say(shown);
     confirm(&format!("{question} [y/N]"), &["y", "yes"])
 }
 
-/// Goes on only if the answer is one of `consents`.
+/// Fails unless the user's answer is one of `consents`.
 pub fn confirm(question: &str, consents: &[&str]) -> Result<(), Error> {
     let mut answer = String::new();
     (write!(std::io::stderr(), "{question} ").and_then(|()| std::io::stdin().read_line(&mut answer)))

@@ -1,4 +1,4 @@
-//! Following runs to their end, and making their steps where nobody else will.
+//! Waits for runs to end, and executes their steps where no other worker does.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::{console, signals};
 
 pub type RunRef = (ScaleSetId, RunId);
 
-/// For the reading that a command ends with. It outlasts the repeats of a call to a server that is restarting.
+/// The time limit for a command's last read of the status. It outlasts the retries of a call to a server that
+/// is restarting.
 const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Returns when every run has stopped moving, at the time-out, or on Ctrl-C.
@@ -31,7 +32,7 @@ pub async fn follow(
     seen.inspect_err(|_| runs.iter().for_each(|(id, _)| hint_after_error(&id.into())))
 }
 
-/// The same for a campaign, whose sets need their steps too.
+/// Like [`follow`] for a campaign, whose sets need their steps too.
 pub async fn campaign(
     backend: &dyn Backend,
     id: &CampaignId,
@@ -47,9 +48,9 @@ pub async fn campaign(
     })
 }
 
-/// Follows for as long as that is wanted, and then takes a last look.
+/// Waits for `follow`, the time-out or Ctrl-C, and then reads the status once more.
 ///
-/// Breaking off in the middle of a step is safe, for the same reasons that a crash is.
+/// Dropping `follow` in the middle of a step is safe, for the same reasons that a crash is.
 async fn wait_then_read<T, U>(
     follow: impl Future<Output = Result<U, Error>>,
     timeout: Option<Duration>,
@@ -68,7 +69,7 @@ async fn wait_then_read<T, U>(
     }
 }
 
-/// Where the runs stand, with a word on how to pick up each that is unfinished.
+/// Reads the runs' statuses, and prints how to wait for each unfinished one.
 pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<Status>, Error> {
     let statuses = try_join_all(runs.iter().map(|(id, run)| backend.status(id, Some(run)))).await?;
     let statuses: Vec<_> = statuses.into_iter().flatten().collect();
@@ -86,7 +87,7 @@ pub fn hint_if_unfinished(backend: &dyn Backend, id: &TargetId, run: &RunStatus)
     }
 }
 
-/// Without this, a command that could not follow a run would look like a run that had failed.
+/// Without this hint, a command that lost track of a run would look like a run that had failed.
 fn hint_after_error(id: &TargetId) {
     console::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
 }
@@ -94,7 +95,8 @@ fn hint_after_error(id: &TargetId) {
 async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<(), Error> {
     let target = TargetId::from(id);
     let mut progress = Progress::new(target.name(), bars().as_ref());
-    // A set's last notifications are sent by a step of their own, and the campaign may hear of its end before that.
+    // A set's last notifications are sent by an extra step. It is made at once, because the campaign may
+    // otherwise see the set end and stop stepping it.
     let step_set = async |set: &SetStatus| {
         let set = TargetId::from(&set.target);
         match backend.step(&set).await? {

@@ -49,7 +49,7 @@ pub struct Finding {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
-    /// It may matter, or could not be tried.
+    /// The finding may not matter, or the check could not be made.
     Warning,
     Failed,
 }
@@ -72,8 +72,8 @@ impl Finding {
     }
 }
 
-/// With no `scopes`, it takes those that are allowed. It stops where one fault would fail every later check,
-/// so that the cause is not lost among its effects.
+/// Checks roles on `scopes`, or on the allowed scopes if none is given. Bad settings or a bad credential end
+/// the checks early, so that the cause is not lost among its effects.
 pub async fn run_checks(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
     let settings = match Settings::read(&variable) {
         Ok(settings) => settings,

@@ -10,9 +10,9 @@ const ACTIONS: &str = include_str!("../../../infra/actions.json");
 
 #[derive(Deserialize)]
 struct Actions {
-    /// What any roll takes.
+    /// The actions that every roll needs.
     roll: Vec<String>,
-    /// Needed on what a set refers to, which may well be in another scope.
+    /// The actions needed on resources that a set refers to, which may be in another scope.
     #[serde(rename = "use")]
     refer: Vec<String>,
     delete: Vec<String>,

@@ -15,7 +15,7 @@ pub const SIGN_IN: &str = "run `az login`; or, for a service principal, set AZUR
 pub const NETWORK: &str =
     "check the address, and that DNS, the service's firewall and HTTPS_PROXY let this machine reach it";
 
-/// A target that no request can name, and which so never has a checkpoint.
+/// A target that no request can name, so it never has a checkpoint.
 fn unused_target() -> Target {
     Target::new("doctor")
 }
@@ -39,7 +39,7 @@ pub async fn arm(arm: &Arm, settings: &Settings) -> Finding {
 pub async fn store(settings: &Settings, tokens: &Tokens) -> Finding {
     let Some(endpoint) = &settings.cosmos else { return embedded_store(settings) };
     let store = CosmosStore::new(endpoint.clone(), tokens.clone());
-    // It replaces what does not exist, so it shows the right to write and writes nothing.
+    // Replacing a document that does not exist tests the right to write, and writes nothing.
     let replaces = Some(Etag("\"none\"".to_owned()));
     let write = Commit { target: unused_target(), replaces, body: json!({}), due: None, items: Vec::new() };
     match store.commit(&write).await {
@@ -81,12 +81,13 @@ pub fn sealing_key(settings: &Settings) -> Finding {
     }
 }
 
-/// Sends what the handler acknowledges and drops: an event about nothing, and a wake-up for nobody.
+/// Sends messages that the handler acknowledges and drops: an unknown event, and a wake-up for an unused
+/// target.
 pub async fn queues(endpoint: &Endpoint, settings: &Settings, tokens: &Tokens) -> Finding {
     let (bus, id) = (ServiceBus::new(endpoint.clone(), tokens.clone()), uuid::Uuid::new_v4().to_string());
     let sent = async {
         let mut queues = Vec::new();
-        // The Function App only ever takes from this one.
+        // The Function App only receives from `deployments`, so it needs no right to send there.
         if settings.environment == Environment::Local {
             bus.submit(&id, &json!({ "eventType": "Rollset.Doctor" }).to_string().into()).await?;
             queues.push("deployments");

@@ -1,8 +1,8 @@
-//! Everything that `serve` answers, in two halves that no call can cross between.
+//! The HTTP server of `serve`, which has two separate groups of routes.
 //!
-//! The *web* is the page and the API, for people and programs. The *triggers* are for the Functions host. An
-//! HTTP caller's request reaches the web directly, or wrapped in an invocation of the `api` function, which
-//! unwraps it into the web alone. So no path, however it is spelt, leads to a trigger.
+//! The *web* routes are the page and the API. The *trigger* routes are for the Functions host. An HTTP
+//! request reaches the web routes directly, or wrapped in an invocation of the `api` function, which passes
+//! it to the web routes alone. So no path, however it is spelt, takes an HTTP caller to a trigger.
 
 mod api;
 mod auth;
@@ -30,7 +30,7 @@ pub fn router(app: Arc<App>, auth: Auth) -> Router {
     triggers.fallback_service(web).layer(from_fn(copy_authority_to_host))
 }
 
-/// HTTP/2 puts the host's name in the URI, where the checks do not look.
+/// HTTP/2 puts the host's name in the URI, and the origin checks read only the `Host` header.
 async fn copy_authority_to_host(mut request: Request, next: Next) -> Response {
     if let Some(host) = request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
         request.headers_mut().entry(header::HOST).or_insert(host);

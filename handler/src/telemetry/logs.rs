@@ -41,7 +41,7 @@ pub fn layer(
 /// The two streams that the Functions host reads.
 struct Host;
 
-/// Is given one whole line at a time.
+/// Writes to the stream for its level. `tracing` passes one whole line to each write.
 struct HostWriter(Level);
 
 impl MakeWriter<'_> for Host {
@@ -71,8 +71,8 @@ impl Write for HostWriter {
     }
 }
 
-/// The same JSON, in which the host cannot find `warn`. The word can only be inside a string, and no escape
-/// has a `w` in it, so that letter can always be escaped.
+/// Escapes the `w` of each `warn` in a JSON line, so that the host does not file an error as a warning. The
+/// word can occur only inside a string, and no escape sequence has a `w`, so the JSON means the same.
 fn without_warn(line: &[u8]) -> Vec<u8> {
     let mut safe = Vec::with_capacity(line.len());
     for (at, &byte) in line.iter().enumerate() {

@@ -27,7 +27,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 use url::Url;
 
-/// Name, unit and description.
+/// Each counter's name, unit and description.
 const COUNTERS: [(&str, &str, &str); 4] = [
     ("rollset.run.events", "{event}", "Rows of history, such as a run that has started or ended"),
     ("rollset.arm.calls", "{call}", "Requests to Azure Resource Manager"),
@@ -37,13 +37,13 @@ const COUNTERS: [(&str, &str, &str); 4] = [
 
 const STEP_DURATION: &str = "rollset.step.duration";
 
-/// From a step that finds nothing due, past the 20 s at which one hands over, to ARM's own time-out.
+/// Bucket bounds. They span an idle step, the 20 s budget of a busy one, and ARM's own time-out.
 const STEP_SECONDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 25.0, 70.0];
 
 /// A collector that is down holds up the end of the process for no longer than this.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Makes a step, and measures how long it takes.
+/// Executes a step and records its duration.
 pub async fn timed_step(
     rollset: &Rollset,
     target: &Target,
@@ -56,12 +56,12 @@ pub async fn timed_step(
     result
 }
 
-/// Exports from a thread of its own, and once more when it is dropped.
+/// Exports metrics periodically from a thread of its own, and once more when dropped.
 pub struct Metrics(SdkMeterProvider);
 
 impl Metrics {
-    /// The exporter reads OpenTelemetry's variables for itself. It would pass over a bad endpoint for
-    /// `localhost`, so that is caught here.
+    /// The exporter reads OpenTelemetry's variables itself, but replaces a bad endpoint with `localhost`
+    /// silently, so the endpoint is checked here.
     pub fn start(env: &dyn Fn(&str) -> Option<String>, runtime: &Handle) -> Result<Option<Self>, String> {
         let setting = |suffix: &str| {
             let names = ["OTEL_EXPORTER_OTLP_METRICS_", "OTEL_EXPORTER_OTLP_"];
@@ -101,7 +101,7 @@ impl Metrics {
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        // The courier has logged whatever went wrong.
+        // `ExportClient` has already logged any failure.
         self.0.shutdown().ok();
     }
 }
@@ -160,8 +160,8 @@ impl Visit for Measurement {
     }
 }
 
-/// Carries exports over rollset's own client, with its rules for proxies and redirects. The exporter's thread
-/// has no runtime, so each is handed to the handler's.
+/// Sends exports through rollset's HTTP client, which has its rules for proxies and redirects. The exporter's
+/// thread has no async runtime, so each export is spawned on the handler's.
 #[derive(Debug)]
 struct ExportClient {
     http: LazyHttp,

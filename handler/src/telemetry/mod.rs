@@ -1,4 +1,4 @@
-//! Logs and metrics. The other crates only emit `tracing` events, and what becomes of those is settled here.
+//! Logs and metrics. The other crates only emit `tracing` events, and this module decides where they go.
 
 mod logs;
 mod metrics;
@@ -13,13 +13,13 @@ use crate::settings::variable;
 /// What kind of process this is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Process {
-    /// `serve`, whose log is its only voice.
+    /// `serve`, which reports only through its log.
     Handler,
-    /// Any other command, which reports for itself.
+    /// Any other command, which prints its own output.
     Command,
 }
 
-/// Sends the last metrics when it is dropped, which must be while the runtime still runs.
+/// Flushes the metrics when dropped, which must happen before the runtime shuts down.
 pub struct Telemetry {
     _metrics: Option<Metrics>,
 }
@@ -28,7 +28,7 @@ pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Telem
     let metrics = if process == Process::Handler { Metrics::start(&variable, runtime) } else { Ok(None) };
     let recorder = metrics.as_ref().ok().and_then(Option::as_ref).map(Metrics::layer);
     tracing_subscriber::registry().with(logs::layer(process, &variable)?).with(recorder).init();
-    // These variables may be meant for another program on the machine, and runs matter more than their metrics.
+    // A bad `OTEL_` variable does not stop the handler, because it may be meant for another program.
     let metrics = metrics.unwrap_or_else(|problem| {
         tracing::warn!("no metrics will be sent: {problem}");
         None

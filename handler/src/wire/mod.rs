@@ -11,16 +11,17 @@ pub use self::problem::{Kind, Problem};
 pub const ROOT: &str = "/api/v1/";
 pub const MAX_PAGE: usize = 1000;
 
-/// The `request_id` of any request that names none, as a message's id is on Service Bus.
+/// The header that gives the `request_id` of any request that names none, as a message's id does on Service
+/// Bus.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
-/// The name that the holder of a token gives itself, which the history marks as unverified.
+/// The header in which the holder of a token names itself. The history marks that name as unverified.
 pub const ACTOR: &str = "x-rollset-actor";
 
 #[derive(Serialize, Deserialize)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// Where the next page starts, if there is one.
+    /// Pass it as `after` for the next page. Null on the last page.
     pub next: Option<String>,
     /// On the first page, the documents that could not be read.
     pub unreadable: Vec<String>,
@@ -32,7 +33,7 @@ impl<T> Page<T> {
     }
 }
 
-/// An answer for each request of a body, in their order.
+/// One reply for each request of a body, in the same order.
 #[derive(Serialize, Deserialize)]
 pub struct Items<T> {
     pub items: Vec<T>,
@@ -43,7 +44,7 @@ pub struct Items<T> {
 pub struct Receipt {
     pub target: TargetId,
     pub request_id: String,
-    /// The run that it made, joined or steered.
+    /// The run that the request created, joined or controlled.
     pub run_id: RunId,
     pub outcome: Outcome,
 }
@@ -52,7 +53,7 @@ pub struct Receipt {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Accepted,
-    /// It was here already.
+    /// The request had been stored before.
     Known,
 }
 
@@ -64,7 +65,7 @@ pub struct LiveSet {
     pub instances: usize,
     pub stale: usize,
     pub health_source: HealthSource,
-    /// The store that owns it, if any does.
+    /// The store that owns the set, if any does.
     pub owner: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Errors, as RFC 9457 has them.
+//! API errors, as RFC 9457 problem details.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -35,7 +35,7 @@ pub enum Kind {
     Azure,
     #[serde(rename = "urn:rollset:problem:unavailable")]
     Unavailable,
-    /// To a client, also any kind that a later server has added.
+    /// A client also reads any kind that a later server has added as this one.
     #[serde(rename = "urn:rollset:problem:failed", other)]
     Failed,
 }
@@ -65,11 +65,11 @@ impl Kind {
 pub struct Problem {
     #[serde(rename = "type")]
     pub kind: Kind,
-    /// As the command line would say it.
+    /// The message that the command line would print.
     pub detail: String,
     #[serde(flatten)]
     more: Map<String, Value>,
-    /// What the history has yet to be told of it, in words that quote no value.
+    /// The reason for the history's `refused` row, if one is still to be written. It quotes no value.
     #[serde(skip)]
     pub audit_reason: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Calls to a server: signing them, repeating them, and reading what comes back.
+//! The API's HTTP client: authentication, retries and decoding.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
 
 const AUDIENCE_SETTING: &str = "ROLLSET_SERVER_AUDIENCE";
 
-/// The platform gives up on a function after 230 s, and its answer says more than a time-out of ours would.
+/// Longer than App Service's own 230 s limit, whose reply explains more than a time-out here would.
 const TIMEOUT: Duration = Duration::from_mins(4);
 
 /// Seconds between tries: enough in all for a Function App to restart under a command that is following a run.
@@ -28,13 +28,14 @@ pub struct ApiClient {
     server: Endpoint,
     client: Client,
     credential: Credential,
-    /// Until it has, a refused connection is more likely a wrong address than a restart.
+    /// Whether the server has ever replied. Before that, a refused connection is more likely a wrong address
+    /// than a restart.
     has_answered: AtomicBool,
 }
 
 enum Credential {
     Given(SecretString),
-    /// The audience is the user's to name. A server that could choose it could ask for a token to ARM.
+    /// The user names the audience, because a server that could choose it could obtain a token for ARM.
     Entra {
         tokens: Tokens,
         scope: String,
@@ -73,7 +74,7 @@ impl ApiClient {
         self.call(|| self.client.get(url.clone())).await
     }
 
-    /// Every try carries the arrival's id, so that a repeat after a lost reply makes no second run.
+    /// Every attempt carries the same idempotency key, so a retry after a lost reply makes no second run.
     pub async fn post<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -141,7 +142,7 @@ impl ApiClient {
             let is_transient = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
             return (Ok(Err(problem)), is_transient);
         }
-        // It comes from the platform, or from something that is not rollset.
+        // A reply with no problem document comes from App Service, or from a server that is not rollset.
         let cure = match status.as_u16() {
             302 | 401 | 403 => {
                 format!("check {AUDIENCE_SETTING}, and that you have signed in to the app's tenant")

@@ -1,4 +1,4 @@
-//! The desk of a command with `--server`.
+//! The backend of a command with `--server`.
 
 mod client;
 
@@ -18,7 +18,7 @@ use super::{Backend, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
 use crate::error::Error;
 use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
 
-/// A page that costs the server calls to Azure for each item must be ready well before the platform's 230 s.
+/// The page size where the server calls Azure for each item, and must reply within App Service's 230 s.
 const COSTLY_PAGE: usize = 50;
 
 pub struct RemoteBackend(ApiClient);
@@ -34,7 +34,7 @@ impl RemoteBackend {
         ApiClient::new(server, env).map(Self)
     }
 
-    /// What a route that takes no parameters answers.
+    /// Gets a route that takes no parameters.
     pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         Ok(self.0.get(path, &[]).await??)
     }

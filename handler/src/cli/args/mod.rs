@@ -196,7 +196,7 @@ pub struct Labels {
     pub request_id: Option<String>,
 }
 
-/// One set, or many.
+/// The sets that `roll` acts on: one by id, or many by scope and tags.
 #[derive(Args)]
 pub struct RollTargets {
     /// An ARM id; or NAME or GROUP/NAME of a set that this store knows

@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-/// The `rollout` keys. They stay text here, so that the request reader is the one judge of them.
+/// The `rollout` keys. They stay text here, so that only the request reader validates them.
 #[derive(Args)]
 #[command(next_help_heading = "Rollout")]
 pub struct RollOptions {
@@ -71,7 +71,7 @@ pub struct RollOptions {
 }
 
 impl RollOptions {
-    /// As the keys of a request.
+    /// The flags as the keys of a request.
     pub fn keys(&self) -> Value {
         let follows = self.follow_image || self.wave.is_some() || self.wave_soak.is_some();
         json!({

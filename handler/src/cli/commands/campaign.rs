@@ -1,4 +1,4 @@
-//! Starting, steering and following a roll over many sets.
+//! Starts, controls and waits for campaigns.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The commands that start and steer runs, and `plan`, which says what one would do.
+//! The commands that start and control runs, and `plan`, which shows what a run would do.
 
 use std::path::Path;
 

@@ -33,7 +33,7 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
     Ok(if report.healthy { Exit::Success } else { Exit::Failure })
 }
 
-/// Whether the caller gets in, and then what the server finds with its own identity.
+/// Checks that the caller can sign in, and then has the server check its own set-up.
 async fn check_server(server: &str) -> Result<Vec<Check>, Error> {
     #[derive(Deserialize)]
     struct Me {

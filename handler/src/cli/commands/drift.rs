@@ -1,4 +1,4 @@
-//! The drift check, on demand. It only reports: repairs are the scheduled check's.
+//! `drift`, which checks on demand and only reports. Repairs are left to the scheduled check.
 
 use rollset_compute::Drift;
 

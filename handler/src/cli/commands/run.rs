@@ -33,7 +33,7 @@ pub async fn preview(
     })
 }
 
-/// Shows the plan of a roll, a rollback or a replacement, and goes on only if the person agrees.
+/// Shows the plan of a roll, a rollback or a replacement, and fails unless the user agrees.
 async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<(), Error> {
     let is_apply = match &request.action {
         Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
@@ -62,7 +62,7 @@ pub async fn run(
     }
     let controls: Vec<_> = requests.iter().map(control_of).collect();
     let runs = accept(backend, requests).await?;
-    // A pause is done once it is stored. Whoever is driving the run sees its calls to their end.
+    // A pause needs no waiting: the process that drives the run finishes the calls in flight.
     let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
         wait::statuses(backend, &runs).await?
     } else {
@@ -84,7 +84,8 @@ fn control_of(request: &Request) -> Option<Control> {
     }
 }
 
-/// A run that ends as it was told to is no failure to whoever told it.
+/// The exit code for a run. A run that was cancelled or rolled back by this command's control counts as a
+/// success.
 pub fn exit(run: &RunStatus, control: Option<Control>, no_wait: bool) -> Exit {
     match (Exit::from(run.state), run.state, control) {
         (Exit::Unfinished, ..) if no_wait => Exit::Success,

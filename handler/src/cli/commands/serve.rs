@@ -1,4 +1,4 @@
-//! The handler process.
+//! `serve`, the long-running handler process.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -15,18 +15,19 @@ use crate::settings::{Settings, variable};
 use crate::telemetry::timed_step;
 use crate::{console, signals};
 
-/// Longer than a step's budget. Whatever is cut off after this is picked up as after a crash.
+/// How long shutdown waits, which is longer than a step's budget. Steps that are cut off resume as after a
+/// crash.
 const GRACE: Duration = Duration::from_secs(25);
 
-/// As in `drift_check`'s function.json.
+/// The same interval as the timer in `drift_check`'s function.json.
 const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
 
-/// Between tries at scheduling those checks, while the store is out of reach.
+/// The pause between attempts to schedule drift checks, while the store is unreachable.
 const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
 
 pub async fn run(port: u16) -> Result<Exit, Error> {
     let shutdown = signals::shutdown();
-    // Before the store is opened, which would create the embedded one.
+    // Settings are checked first, because opening the store would create the embedded one.
     Settings::read(&variable)?.check_for_serving()?;
     let auth = Auth::read(&variable)?;
     let app = Arc::new(App::open()?);
@@ -34,7 +35,7 @@ pub async fn run(port: u16) -> Result<Exit, Error> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(listen())?;
     let address = listener.local_addr().map_err(listen())?;
     for line in auth.sign_in_instructions(address) {
-        // Under a host, all output is the log, and a line of any other form would be misfiled.
+        // The Functions host logs all output, and would file a plain line at the wrong level.
         if variable("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some() {
             tracing::info!("{line}");
         } else {
@@ -68,7 +69,7 @@ async fn stop_requested(mut stop: watch::Receiver<bool>) {
     drop(stop.wait_for(|stop| *stop).await);
 }
 
-/// The embedded queue and timers. They run until `stop`, and then until the steps in hand have ended.
+/// Runs the embedded queue and timers until `stop`, and then until the steps in progress have ended.
 async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Output = ()>) {
     let schedule = async {
         let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);

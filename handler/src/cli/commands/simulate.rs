@@ -1,4 +1,4 @@
-//! A local Azure to try things on.
+//! `simulate`, which serves a simulated Azure on loopback.
 
 use std::collections::BTreeMap;
 

@@ -29,7 +29,7 @@ pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) ->
     Ok(Exit::Success)
 }
 
-/// Every set, then every campaign. One that cannot be read is named, and hides no other.
+/// Prints every set and then every campaign. Unreadable ones are reported, and do not hide the rest.
 async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit, Error> {
     let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
         let drift =
@@ -108,7 +108,7 @@ pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -
     Ok(Exit::Success)
 }
 
-/// A row, and under a plan a line for each change.
+/// The table lines for one row of history. A plan gets a further line for each change.
 fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let note = row.note.as_ref().filter(|_| row.event == Event::Accepted);
@@ -122,7 +122,7 @@ fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
             .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
         note.map_or(row.summary(), |note| format!("{}: {note}", row.summary())),
     ];
-    // A creation's changes are its whole spec.
+    // A creation's changes are left out, because they are its whole spec.
     let is_creation = row.detail.as_ref().is_some_and(|detail| detail.starts_with("create "));
     let changes = row.changes.iter().filter(|_| row.event == Event::Planned && !is_creation).map(|change| {
         let mut line = <[String; 5]>::default();

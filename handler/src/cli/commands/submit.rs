@@ -1,4 +1,4 @@
-//! Handing requests to a handler.
+//! `submit`, which queues requests for a handler and does not wait for them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -88,8 +88,8 @@ async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<(), Erro
 }
 
 async fn send_one(bus: &ServiceBus, request: &Request) -> Result<(), QueueError> {
-    // Not the request id: duplicate detection would drop another set's request with the same one, and
-    // would hide a reuse that ought to be refused.
+    // The message id is not the request id. Service Bus's duplicate detection would otherwise drop another
+    // set's request with the same id, and hide a reuse of an id that should be refused.
     let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
     let mut pauses = PAUSES.into_iter();
     loop {

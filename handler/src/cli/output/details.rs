@@ -61,7 +61,7 @@ pub fn status(status: &Status) -> String {
     let mut details = Details::new(target.name(), target, run);
     details.add("unique_id", &outputs.unique_id);
     details.add("principal_id", &outputs.principal_id);
-    // They are long, and would bury the reason for anything else.
+    // A group's outputs are long, and would bury the reason why a run did not succeed.
     let assigned = outputs.group.iter().filter(|_| run.state == RunState::Succeeded);
     details.add("output", assigned.map(|(name, value)| format!("{name} = {value}")));
     details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
@@ -87,7 +87,7 @@ pub fn campaign_sets(status: &CampaignStatus) -> String {
     table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
 }
 
-/// As `GROUP/NAME`, which commands take as an id.
+/// The set as `GROUP/NAME`, which commands accept as an id.
 pub fn short_name(id: &ScaleSetId) -> String {
     format!("{}/{}", id.resource_group(), id.name())
 }

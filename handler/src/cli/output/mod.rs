@@ -36,7 +36,7 @@ impl Output {
         }
         console::error(error);
         if self.json {
-            // The exit code tells of a failure either way.
+            // If the JSON cannot be printed, the exit code still reports the failure.
             print_json(&json!({ "error": error.to_string(), "problems": problems })).ok();
         }
         error.exit()

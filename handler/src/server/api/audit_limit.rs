@@ -1,5 +1,5 @@
-//! How many of a caller's refused calls the history hears of. Anybody in the tenant can sign in and be refused,
-//! and must not be able to fill the store that way.
+//! Limits the history rows that one caller's refused calls can write. Anybody in the tenant can sign in and
+//! be refused, and must not be able to fill the store that way.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use jiff::Timestamp;
 use rollset_compute::{RequestMeta, Sender};
 
-/// More than an open page asks in that time.
+/// More calls than an open page makes in a minute.
 const ROWS_PER_MINUTE: u32 = 60;
 
 #[derive(Default)]
@@ -20,8 +20,8 @@ struct Minute {
 }
 
 impl AuditLimit {
-    /// What to record a refusal under, unless its caller has had too many. The id lasts for the minute, so
-    /// repeats of one refusal make one row.
+    /// The metadata to record a refusal with, unless the caller is past the limit. The id is the same for a
+    /// whole minute, so repeats of one refusal make one row.
     pub fn meta(&self, sender: &Sender, now: Timestamp) -> Option<RequestMeta> {
         let (actor, name) = (sender.actor.as_deref().unwrap_or("token"), now.strftime("%FT%RZ").to_string());
         let default_id = format!("{actor} at {name}");

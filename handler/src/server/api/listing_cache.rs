@@ -1,4 +1,5 @@
-//! Listings of instances, shared and rationed, so that no number of open pages can starve the rolls.
+//! A rate-limited cache of instance listings, so that open pages cannot use up the Azure quota that rolls
+//! need.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,13 +11,13 @@ use tokio::time::Instant;
 
 use crate::wire::{Kind, Problem};
 
-/// Listings in each poll interval: what three more sets in flight would cost.
+/// The rate limit. It costs Azure as much as three more sets in flight would.
 const LISTINGS_PER_POLL: usize = 3;
 
-/// Poll intervals for which a listing is better than none, when the ration is spent.
+/// How many poll intervals an old listing is kept for, to be served when the rate limit is reached.
 const KEPT_FOR: u32 = 30;
 
-/// Locked while its set is listed, so that callers share one listing.
+/// One set's listing. The slot is locked while the set is listed, so that concurrent callers share one call.
 type Slot<T> = Arc<tokio::sync::Mutex<Option<(Instant, Arc<T>)>>>;
 
 pub struct ListingCache<T = Listing> {
@@ -30,7 +31,7 @@ impl<T> ListingCache<T> {
         Self { poll, slots: Mutex::default(), recent: Mutex::default() }
     }
 
-    /// `list` is awaited only if a new listing is both needed and within the ration.
+    /// `list` is awaited only if the cached listing is old and the rate limit allows a new one.
     pub async fn of(
         &self,
         id: &ScaleSetId,
@@ -60,7 +61,7 @@ impl<T> ListingCache<T> {
         Arc::clone(slots.entry(id.key()).or_default())
     }
 
-    /// A listing that fails has been paid for too.
+    /// Counts a listing before it is made, because Azure's quota counts failed calls too.
     fn try_count_listing(&self) -> bool {
         let mut recent = lock(&self.recent);
         recent.retain(|at| at.elapsed() < self.poll);

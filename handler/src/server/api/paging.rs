@@ -32,7 +32,7 @@ impl Paging {
         Self { is_descending, ..self }
     }
 
-    /// `key` is asked once for each item, in the order given, and must give no two the same.
+    /// `key` is called once for each item, in the order given, and must return unique keys.
     pub fn page_of<T>(&self, found: Found<T>, mut key: impl FnMut(&T) -> String) -> Page<T> {
         let Found { items, unreadable } = found;
         let order = |a: &String, b: &String| if self.is_descending { b.cmp(a) } else { a.cmp(b) };

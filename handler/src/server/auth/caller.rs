@@ -12,7 +12,8 @@ use subtle::ConstantTimeEq;
 use crate::server::headers::single_header;
 use crate::wire::{ACTOR, Kind, Problem};
 
-/// The caller's claims, which the platform's authentication sets and lets nobody else set.
+/// The header with the caller's claims. App Service authentication sets it, and strips it from outside
+/// requests.
 pub const PRINCIPAL: &str = "x-ms-client-principal";
 
 const MAX_NAME_LENGTH: usize = 256;
@@ -36,7 +37,7 @@ impl fmt::Display for Role {
 
 pub struct Caller {
     pub sender: Sender,
-    /// Whoever has any role has `Reader`.
+    /// Any role implies `Reader`.
     pub roles: Vec<Role>,
 }
 
@@ -83,7 +84,8 @@ struct Claim {
     val: String,
 }
 
-/// The platform renames some claims to their WS-Federation URIs, so each is looked for under both names.
+/// The caller that App Service has signed in. App Service renames some claims to their WS-Federation URIs, so
+/// each claim is looked for under both names.
 pub fn principal(headers: &HeaderMap) -> Option<Caller> {
     let Principal { claims, name_typ, role_typ } =
         serde_json::from_slice(&BASE64_STANDARD.decode(single_header(headers, PRINCIPAL)?).ok()?).ok()?;

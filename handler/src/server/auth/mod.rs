@@ -1,4 +1,4 @@
-//! The way in that this process offers: a token, the platform's authentication, or none.
+//! Authentication: by a bearer token, by App Service, or not at all, which refuses every caller.
 
 mod caller;
 mod origin;
@@ -18,7 +18,7 @@ use crate::wire::{Kind, Problem};
 
 const MIN_TOKEN_LENGTH: usize = 16;
 
-/// How this process knows its callers.
+/// How this process identifies its callers.
 #[derive(Clone)]
 pub struct Auth {
     sign_in: SignIn,
@@ -32,9 +32,9 @@ enum SignIn {
         token: SecretString,
         is_fresh: bool,
     },
-    /// The platform has checked the caller's Entra token or cookie.
+    /// App Service has checked the caller's Entra token or cookie.
     Platform,
-    /// In Azure, with the platform's authentication off, anybody could write the identity headers.
+    /// In Azure with App Service authentication off, where anybody could forge the identity headers.
     Closed,
 }
 
@@ -66,7 +66,7 @@ impl Auth {
         Ok(Self { sign_in, has_host })
     }
 
-    /// How to get in, for whoever started the process. A token that they chose stays out of it.
+    /// Tells whoever started the process how to sign in. A token from `ROLLSET_TOKEN` is never printed.
     pub fn sign_in_instructions(&self, address: SocketAddr) -> Vec<String> {
         match &self.sign_in {
             SignIn::Token { token, is_fresh: true } => {
@@ -84,7 +84,7 @@ impl Auth {
         }
     }
 
-    /// As `me` and a refusal name it, for a page that must know where to send its user.
+    /// The sign-in method as `me` and a 401 name it, so that the page knows where to send its user.
     pub(super) fn sign_in_method(&self) -> &'static str {
         if matches!(self.sign_in, SignIn::Token { .. }) { "token" } else { "entra" }
     }
@@ -99,8 +99,8 @@ impl Auth {
         caller.map_err(|cure| Problem::new(Kind::NotSignedIn, cure).with("sign_in", self.sign_in_method()))
     }
 
-    /// Keeps out other sites' pages: one whose name has been pointed at loopback, and one that would use its
-    /// visitor's cookie. In Azure the platform has routed by the host's name already.
+    /// Refuses DNS rebinding and cross-site requests. In Azure the `Host` header needs no check, because App
+    /// Service has routed by it.
     pub fn check_origin(&self, headers: &HeaderMap) -> Result<(), Problem> {
         if matches!(self.sign_in, SignIn::Token { .. }) && !origin::names_loopback(headers) {
             return Err(Problem::new(Kind::WrongOrigin, "call this server as 127.0.0.1 or localhost"));
@@ -108,7 +108,7 @@ impl Auth {
         origin::check_own(headers)
     }
 
-    /// Whether a call may invoke a trigger: the host's, or where there is no host, that of the token's holder.
+    /// Only the Functions host may invoke a trigger or, where there is no host, the holder of the token.
     pub fn may_invoke_trigger(&self, headers: &HeaderMap) -> bool {
         origin::is_direct(headers) && (self.has_host || self.identify(headers).is_ok())
     }

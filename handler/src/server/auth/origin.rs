@@ -7,7 +7,8 @@ use super::caller::PRINCIPAL;
 use crate::server::headers::single_header;
 use crate::wire::{Kind, Problem};
 
-/// One of these is on whatever has come through a front end or a browser, and none is on the host's own calls.
+/// A request that has come through a front end or from a browser has one of these headers. The Functions
+/// host's own calls have none.
 const FORWARDING_HEADERS: [&str; 5] =
     ["origin", "x-forwarded-for", "x-forwarded-host", "x-arr-log-id", PRINCIPAL];
 
@@ -16,7 +17,7 @@ pub fn is_direct(headers: &HeaderMap) -> bool {
     names_loopback(headers) && !FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name))
 }
 
-/// Any port will do, since a tunnel or the Functions host has one of its own.
+/// Whether `Host` is a loopback name. The port is ignored, since a tunnel or the Functions host has its own.
 pub fn names_loopback(headers: &HeaderMap) -> bool {
     let host = single_header(headers, header::HOST.as_str()).and_then(|host| host.parse::<Authority>().ok());
     host.is_some_and(|host| {
@@ -33,7 +34,8 @@ pub fn check_own(headers: &HeaderMap) -> Result<(), Problem> {
     if is_own || !headers.contains_key(header::ORIGIN) { Ok(()) } else { Err(other_site()) }
 }
 
-/// A link or an image on another site names no origin, and could still spend Azure's reads in its visitor's name.
+/// Refuses a link or an image on another site, which sends no `Origin` but could still use up Azure's read
+/// quota with its visitor's cookie.
 pub fn check_site(headers: &HeaderMap) -> Result<(), Problem> {
     match single_header(headers, "sec-fetch-site") {
         Some("cross-site" | "same-site") => Err(other_site()),

@@ -1,4 +1,4 @@
-//! What comes on the `deployments` queue: requests, events about images, and the dead letters of both.
+//! The `deployments` queue, which carries requests and events about images, and its dead letters.
 
 use jiff::Timestamp;
 use rollset_adapters::ServiceBus;
@@ -12,10 +12,10 @@ use crate::app::App;
 use crate::backend::meta_for_each;
 use crate::error::Error;
 
-/// Service Bus allows no longer id, so a longer one did not come from it.
+/// The longest message id that Service Bus allows.
 const MAX_MESSAGE_ID: usize = 128;
 
-/// Keeps a sweep short. The next one goes on.
+/// Keeps a sweep short. The next sweep takes the remaining dead letters.
 const DEAD_LETTERS_PER_SWEEP: usize = 100;
 
 /// Stores a message's requests, or its refusal. Either way, the message may then be settled.
@@ -49,7 +49,7 @@ fn meta(message: &Message) -> RequestMeta {
     RequestMeta { sender, default_id, sent: Some(sent) }
 }
 
-/// Says whether the body was made of events.
+/// Passes on the images that Event Grid events announce. Returns false if the body is not made of events.
 pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool, Error> {
     let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
         return Ok(false);
@@ -60,10 +60,10 @@ pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool, Error> 
     Ok(true)
 }
 
-/// The sweep has just read the store, so an outage that killed these messages has passed.
+/// Processes dead letters again. The sweep has just read the store, so any outage that failed them is over.
 ///
-/// One that fails for a reason of its own, such as a checkpoint that this build cannot read, is left for a later
-/// sweep. Its lock keeps it out of the way of those behind it.
+/// A message that fails for a reason of its own, such as a checkpoint that this build cannot read, is left
+/// for a later sweep. It stays locked meanwhile, so it does not block the messages behind it.
 pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Error> {
     let mut outcome = Ok(());
     for _ in 0..DEAD_LETTERS_PER_SWEEP {

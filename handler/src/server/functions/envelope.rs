@@ -17,7 +17,7 @@ const MAX_LAYERS: usize = 3;
 /// The names that the function.json files give their triggers.
 const BINDINGS: [&str; 2] = ["message", "event"];
 
-/// What is read from a message's metadata.
+/// The metadata keys that are read for each message.
 const METADATA_KEYS: [&str; 5] =
     ["MessageId", "EnqueuedTimeUtc", "EnqueuedTime", "SequenceNumber", "DeliveryCount"];
 
@@ -50,7 +50,7 @@ impl Invocation {
         let Some(bodies) = batch(data) else {
             return vec![message(data, METADATA_KEYS.map(|key| self.metadata(key)))];
         };
-        // Each list is parsed once, or a batch would take time in the square of its size.
+        // Each list is parsed once, or reading a batch would take quadratic time.
         let lists = METADATA_KEYS.map(|key| self.metadata(&format!("{key}Array")).cloned().map(unquote));
         let one = |(index, body)| message(body, lists.each_ref().map(|list| list.as_ref()?.get(index)));
         bodies.iter().enumerate().map(one).collect()
@@ -65,7 +65,7 @@ impl Invocation {
     }
 }
 
-/// An array of strings. A list of requests is an array too, but of objects.
+/// The bodies of a batch, which is an array of strings. A list of requests is an array too, but of objects.
 fn batch(data: &Value) -> Option<Vec<Value>> {
     match unquote(data.clone()) {
         Value::Array(bodies) if !bodies.is_empty() && bodies.iter().all(Value::is_string) => Some(bodies),
@@ -184,7 +184,7 @@ mod tests {
         assert_eq!(metadata, [(Some("a"), false), (Some("b"), true)]);
     }
 
-    /// In the square of its size, this would take hours.
+    /// With quadratic reading, this test would take hours.
     #[test]
     fn a_huge_batch_is_read_whole() {
         let ids: Vec<_> = (0..100_000).map(|id| id.to_string()).collect();

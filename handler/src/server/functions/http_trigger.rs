@@ -36,12 +36,13 @@ struct WrappedRequest {
     method: String,
     #[serde(default)]
     headers: BTreeMap<String, Vec<String>>,
-    /// Absent unless the caller gave its length.
+    /// The host leaves the body out unless the caller sent a `Content-Length`.
     #[serde(default)]
     body: Value,
 }
 
-/// The invocation succeeds whatever the caller's status is, or the host would put a 500 in the reply's place.
+/// The invocation succeeds whatever the reply's status is, because the host answers a failed invocation with
+/// its own 500.
 pub async fn invoke(State(web): State<Router>, body: Result<Bytes, BytesRejection>) -> Response {
     let response = match body.map(|body| serde_json::from_slice::<Invocation>(&body)) {
         Ok(Ok(invocation)) => match invocation.data.request.unwrapped() {

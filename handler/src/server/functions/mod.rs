@@ -26,7 +26,7 @@ use crate::error::Error;
 /// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
 const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
 
-/// `web` is all that the `api` function can reach.
+/// The `api` function can reach the routes of `web` and no others.
 pub fn router(app: Arc<App>, web: Router) -> Router {
     Router::new()
         .route("/deploy", post(deploy))
@@ -59,7 +59,7 @@ async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
     .await
 }
 
-/// An event that is about nothing of ours succeeds quietly, or Event Grid would send it for a day.
+/// An irrelevant event is acknowledged, because Event Grid retries a failed delivery for a day.
 async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
     invoke("image_published", async move {
         for event in messages(&body)? {
@@ -73,7 +73,8 @@ async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
 async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("drift_check", async move {
         let interval = app.settings.drift_interval;
-        // The timer's schedule is fixed, so with an interval set, its ticks only see that the rounds keep time.
+        // The timer's schedule is fixed. With an interval set, scans wake themselves, and the timer only
+        // makes sure that the next scan is scheduled.
         if matches!(app.steps, Steps::Hosted(_)) {
             app.rollset.schedule_drift_scans(interval).await?;
         }
@@ -85,7 +86,7 @@ async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
     .await
 }
 
-/// The timer's payload says nothing that the sweep needs, and its dates do not always parse.
+/// The timer's payload is ignored: the sweep does not need it, and its dates do not always parse.
 async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     invoke("sweep", async move {
         app.rollset.sweep().await?;
@@ -97,7 +98,7 @@ async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
     .await
 }
 
-/// Runs as a task of its own, so that a host that hangs up cannot cut a step short.
+/// Runs `work` as a task of its own, so that a host that disconnects cannot cut a step short.
 async fn invoke(
     function: &'static str,
     work: impl Future<Output = Result<(), Error>> + Send + 'static,
@@ -118,7 +119,7 @@ async fn invoke(
 }
 
 fn messages(body: &[u8]) -> Result<Vec<Message>, Error> {
-    // The parser's own words may quote the body.
+    // The parser's error is dropped, because it may quote a secret from the body.
     let not_an_invocation =
         |_| Error::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
     Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())

@@ -22,7 +22,8 @@ pub async fn handle(app: &App, message: &Message) -> Result<(), Error> {
 
 pub async fn step_target(app: &App, target: &Target, trigger: Trigger<'_>) -> Result<(), Error> {
     match timed_step(&app.rollset, target, trigger).await {
-        // No redelivery to this build can help. The target stays due, so a build that can read it will sweep it.
+        // A redelivery cannot help this build read the checkpoint. The target stays due, so the sweep of a
+        // build that can read it will step it.
         Err(error @ (EngineError::Newer { .. } | EngineError::Corrupt { .. })) => {
             tracing::error!(%target, "{error}");
         }

@@ -15,7 +15,7 @@ use crate::cli::output::Output;
 use crate::error::{Error, Exit};
 use crate::{console, signals};
 
-/// The simulator remembers every call, so a demo that is forgotten must come to rest.
+/// Releases stop here, because the simulator keeps every call in memory and a demo may be left running.
 const LAST_RELEASE: u32 = 20;
 
 /// A set that has an image of its own name.
@@ -45,7 +45,7 @@ const MAIL: Service = Service { name: "mail", instances: 3, rollout: "", note: "
 
 /// The image that [`FOLLOWERS`] follow.
 const FOLLOWED: &str = "api";
-/// Each with its wave.
+/// The sets that follow an image, each with its wave.
 const FOLLOWERS: [(&str, u32); 5] =
     [("api-staging", 0), ("api-internal", 1), ("api-partners", 1), ("api-mobile", 2), ("api-public", 2)];
 
@@ -74,7 +74,7 @@ struct Fleet {
 pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
     let shutdown = signals::shutdown();
     let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
-    // Slow enough for the eye to follow an instance through each stage.
+    // Operations are slow enough for a viewer to follow an instance through each state.
     let [update, reimage, warm_up] = [1500, 3000, 1500].map(Duration::from_millis);
     let timing = Timing { update, reimage, warm_up, spread: 0.5, ..Settings::quick().timing };
     let azure = Simulator::start(Settings { timing, ..Settings::quick() }).await.map_err(Error::other)?;
@@ -83,7 +83,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
         [
             ("ROLLSET_STATE_DIR", &*folder.path().to_string_lossy()),
             ("ROLLSET_POLL_INTERVAL", "500ms"),
-            // With no Event Grid here, this check is also how a new version is found.
+            // The demo has no Event Grid, so the drift check is also what finds a new image version.
             ("ROLLSET_DRIFT_INTERVAL", "5s"),
             ("ROLLSET_LOG", "off,rollset=error"),
         ]
@@ -107,17 +107,17 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
         }
     };
     let ended = tokio::select! {
-        // Ctrl-C reaches the children too, and their end is then no failure.
+        // Ctrl-C also ends the child processes, which must not be reported as a failure.
         biased;
         () = shutdown => Ok(Exit::Success),
         Err(failure) = show => Err(failure),
     };
-    // It must have let go of the folder before that is removed.
+    // The server must have closed its files before the temporary folder is removed.
     server.kill().await.map_err(Error::io("stop the server"))?;
     ended
 }
 
-/// Passes on what the server says, until it gives the page's address or ends.
+/// Forwards the server's output until it prints the page's address or exits.
 async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String, Error> {
     while let Ok(Some(line)) = stderr.next_line().await {
         match line.strip_prefix("The page: ") {
@@ -167,8 +167,8 @@ impl Fleet {
         self.start(&[WEB.at(1), CHECKOUT.at(1)].join("---\n")).await
     }
 
-    /// Gives `search` and the followers a new version whenever they are done with the last. A run that the
-    /// audience has paused stays so.
+    /// Gives `search` and the followers a new version whenever they have finished the last. A run that the
+    /// user has paused stays paused.
     async fn keep_moving(&self) -> Result<(), Error> {
         let search = async {
             for release in 1..=LAST_RELEASE {
@@ -194,7 +194,7 @@ impl Fleet {
         tokio::try_join!(search, followers).map(drop)
     }
 
-    /// Looks seldom, which leaves the audience time to see how a run ended.
+    /// Waits for a run to end. It polls slowly, which leaves the user time to see the result.
     async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<(), Error> {
         loop {
             tokio::time::sleep(Duration::from_secs(10)).await;

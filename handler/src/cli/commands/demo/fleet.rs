@@ -1,4 +1,4 @@
-//! The second half of the story: a fleet follows its image, and a scheduled check finds drift.
+//! The second half of the demo: a fleet follows its image, and a scheduled check finds drift.
 
 use std::time::Duration;
 

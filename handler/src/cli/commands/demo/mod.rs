@@ -1,5 +1,5 @@
-//! The whole story against the simulator. Every claim is checked against the simulator's ground truth, never
-//! against what rollset says of itself.
+//! `demo`, a scripted scenario against the simulator. Every claim is checked against the simulator's ground
+//! truth, never against rollset's own status.
 
 mod dashboard;
 mod fleet;
@@ -20,7 +20,7 @@ const GROUP: &str =
     "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/demo/providers/Microsoft.Compute";
 
 const ROLLOUT: &str = "rollout: { max_unavailable: 2, canary: 1, health_timeout: 3s }";
-/// As [`ROLLOUT`] says.
+/// Must match [`ROLLOUT`].
 const MAX_UNAVAILABLE: usize = 2;
 const INSTANCES: usize = 5;
 
@@ -74,7 +74,7 @@ fn set_id(name: &str) -> String {
     format!("{GROUP}/virtualMachineScaleSets/{name}")
 }
 
-/// A request to apply, which ends in its `spec` and then has the lines of `more`.
+/// An `apply` request in YAML. The template ends inside `spec`, and the lines of `more` follow it.
 fn request(name: &str, instances: usize, image: &str, more: &str) -> String {
     let spec =
         include_str!("request.yaml").replace("NAME", name).replace("INSTANCES", &instances.to_string());
@@ -96,7 +96,7 @@ impl Demo {
         self.check_state(&run, "succeeded");
         let truth = self.truth()?;
         self.check_all(&truth, "run image 1.0.0", |instance| runs(instance, "1.0.0"));
-        // The roll's budget is measured from a set that is whole.
+        // The next roll's peak of unavailable instances is measured from a set in which all are serving.
         while !self.truth()?.instances.iter().all(|instance| instance.serving) && run["state"] == "succeeded"
         {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
@@ -107,7 +107,8 @@ impl Demo {
 
     async fn roll_through_a_crash(&mut self) -> Result<(), Error> {
         self.say("\n2. A second message asks for image 2.0.0: one canary, then two instances at a time.");
-        // The worst moment: Azure has taken a reimage, and the handler has not heard so.
+        // The handler is killed at the worst moment: Azure has accepted a reimage, and the reply has not
+        // arrived.
         let trap = self.sandbox.azure.trap(CallKind::Reimage, 1, Moment::AfterEffect);
         let crash = async {
             trap.sprung().await;
@@ -238,7 +239,7 @@ impl Demo {
         if self.output.json {
             console::say(line);
         } else {
-            // The verdict goes the same way, and its failure is reported.
+            // A write error is ignored here, because printing the final result reports the same error.
             console::print(line).ok();
         }
     }

@@ -60,7 +60,7 @@ impl Sandbox {
         Ok(status["run"].take())
     }
 
-    /// Runs a command whose progress the audience sees, and reads its JSON.
+    /// Runs a command, shows its progress and returns its JSON.
     pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Error> {
         let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?.ok();
         answer.ok_or_else(|| {

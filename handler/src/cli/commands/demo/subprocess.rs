@@ -1,4 +1,4 @@
-//! This same binary, run as an operator would run it, but pointed at the simulator alone.
+//! Runs this binary as a child process, with no shell, and with settings that point only at the simulator.
 
 use std::path::PathBuf;
 use std::process::Stdio;

@@ -4,7 +4,7 @@ use object::LittleEndian;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
-/// The oldest that a Functions image is known to have had.
+/// The oldest glibc that a Functions image is known to have had.
 const HOST_GLIBC: (u32, u32) = (2, 31);
 const HOST_LOADER: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
 
@@ -26,7 +26,7 @@ impl From<object::Error> for Incompatible {
     }
 }
 
-/// Gives a reason for doubt about a program that may well run.
+/// Fails if the program cannot run on the host, and returns a warning if it may not.
 pub fn check(program: &[u8]) -> Result<Option<String>, Incompatible> {
     if !program.starts_with(&elf::ELFMAG) {
         return Err(Incompatible::System);
@@ -54,7 +54,7 @@ pub fn check(program: &[u8]) -> Result<Option<String>, Incompatible> {
     }))
 }
 
-/// The newest version of glibc without which the loader refuses the program. A static one has none.
+/// The newest glibc version that the program requires. A static program requires none.
 fn newest_glibc(header: &FileHeader64<LittleEndian>, program: &[u8]) -> object::Result<Option<(u32, u32)>> {
     let sections = header.sections(LittleEndian, program)?;
     let Some((mut libraries, link)) = sections.gnu_verneed(LittleEndian, program)? else { return Ok(None) };

@@ -16,17 +16,17 @@ use crate::cli::output::Output;
 use crate::console;
 use crate::error::{Error, Exit};
 
-/// As `defaultExecutablePath` in `host.json`.
+/// The binary's name, which must match `defaultExecutablePath` in `host.json`.
 const HANDLER: &str = "rollset";
 
 const PORTABLE_BUILD: &str = "Build a portable one with `cargo zigbuild --release --no-default-features \
     --target x86_64-unknown-linux-gnu.2.28`, and name it with --binary";
 
-/// Regular files. Azure mounts the zip read-only, so a run bit that is not in it cannot be added later.
+/// Unix file modes. Azure mounts the zip read-only, so the executable bit must be set in the zip.
 const PROGRAM: u32 = 0o100_755;
 const TEXT: u32 = 0o100_644;
 
-/// The start of 2000, for every file. With no date at all, a zip holds one that does not exist.
+/// Every file is dated 1 January 2000. A zip entry with no date shows an invalid one.
 const DATE: i64 = 946_684_800;
 
 #[derive(Serialize)]
@@ -62,7 +62,7 @@ pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
     Ok(Exit::Success)
 }
 
-/// Whole or not at all, and with nothing of this machine in it, so that the same binary always gives the same zip.
+/// Writes the zip atomically and reproducibly: the same binary always gives the same bytes.
 fn write(path: &Path, program: &[u8]) -> io::Result<()> {
     let folder = tempfile::tempdir_in(path.parent().unwrap_or(path).join("."))?;
     let draft = folder.path().join("draft");
