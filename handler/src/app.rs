@@ -38,9 +38,9 @@ impl App {
             None => Arc::new(SqliteStore::open(&settings.state_dir()?)?),
         };
         // Service Bus is used only with Cosmos DB, since the workers that it wakes must share the store.
-        let steps = match settings.service_bus.clone().filter(|_| settings.cosmos.is_some()) {
-            Some(endpoint) => Steps::Hosted(Arc::new(ServiceBus::new(endpoint, tokens.clone()))),
-            None => Steps::Here(Arc::default()),
+        let steps = match (&settings.service_bus, &settings.cosmos) {
+            (Some(bus), Some(_)) => Steps::Hosted(Arc::new(ServiceBus::new(bus.clone(), tokens.clone()))),
+            _ => Steps::Here(Arc::default()),
         };
         let queue: Arc<dyn Queue> = match &steps {
             Steps::Here(local_queue) => local_queue.clone(),

@@ -174,7 +174,7 @@ impl Settings {
     pub fn cosmos_store(&self, endpoint: &Endpoint, tokens: &Tokens) -> CosmosStore {
         let (retention, has_notify_url) = (self.history_retention, self.notify.is_some());
         CosmosStore::new(endpoint.clone(), tokens.clone())
-            .with_lifetimes(move |item| retention.filter(|_| may_expire(item, has_notify_url)))
+            .with_lifetimes(move |item| if may_expire(item, has_notify_url) { retention } else { None })
     }
 
     pub fn key_origin(&self) -> &'static str {

@@ -172,7 +172,9 @@ impl Progress {
     }
 
     fn show(&mut self, done: usize, all: usize, what: &str, run: &RunStatus) {
-        if let Some(bar) = self.bar.as_ref().filter(|_| all > 0) {
+        if all > 0
+            && let Some(bar) = &self.bar
+        {
             bar.set_length(all as u64);
             bar.set_position(done as u64);
         }
@@ -195,7 +197,9 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

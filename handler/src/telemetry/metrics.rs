@@ -68,8 +68,10 @@ impl Metrics {
             names.iter().map(|name| format!("{name}{suffix}")).find_map(|name| Some((env(&name)?, name)))
         };
         let is = |name, value| env(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value));
-        let is_off = is("OTEL_SDK_DISABLED", "true") || is("OTEL_METRICS_EXPORTER", "none");
-        let Some((endpoint, name)) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_METRICS_EXPORTER", "none") {
+            return Ok(None);
+        }
+        let Some((endpoint, name)) = setting("ENDPOINT") else { return Ok(None) };
         if !Url::parse(&endpoint).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err(format!("{name}: give an http or https URL, such as http://localhost:4318"));
         }

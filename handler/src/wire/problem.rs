@@ -140,9 +140,11 @@ impl IntoResponse for Problem {
         let body = json!(self.with("title", title).with("status", status.as_u16())).to_string();
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], body).into_response();
-        response
-            .headers_mut()
-            .extend(header.and_then(|(name, value)| Some((name, HeaderValue::try_from(value).ok()?))));
+        if let Some((name, value)) = header
+            && let Ok(value) = HeaderValue::try_from(value)
+        {
+            response.headers_mut().insert(name, value);
+        }
         response
     }
 }

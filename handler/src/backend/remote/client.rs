@@ -88,7 +88,7 @@ impl ApiClient {
             let post = (self.client.post(url.clone()).body(body.expose_secret().to_owned()))
                 .header(CONTENT_TYPE, "application/json")
                 .header(IDEMPOTENCY_KEY, &meta.default_id);
-            actor.iter().fold(post, |post, actor| post.header(ACTOR, actor))
+            if let Some(actor) = &actor { post.header(ACTOR, actor) } else { post }
         })
         .await
     }

@@ -53,7 +53,9 @@ impl RemoteBackend {
         loop {
             let mut query = query.clone();
             query.push(("limit", limit.to_string()));
-            query.extend(after.map(|cursor| ("after", cursor)));
+            if let Some(cursor) = after {
+                query.push(("after", cursor));
+            }
             let page: Page<T> = self.0.get(path, &query).await??;
             found.items.extend(page.items);
             found.unreadable.extend(page.unreadable);
@@ -133,7 +135,9 @@ impl Backend for RemoteBackend {
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error> {
         let mut query = about(Some(id));
-        query.extend(run.map(|run| ("run_id", run.to_string())));
+        if let Some(run) = run {
+            query.push(("run_id", run.to_string()));
+        }
         self.find(query).await
     }
 

@@ -49,7 +49,9 @@ pub async fn roll(
         return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
     confirm_first(&draft, "Roll these sets?", options)?;
-    backend.warning().into_iter().for_each(console::warn);
+    if let Some(warning) = backend.warning() {
+        console::warn(warning);
+    }
     backend.start_campaign(campaign, &meta).await?;
     wait_and_report(backend, &roll.id(), None, options, output).await
 }

@@ -57,8 +57,10 @@ pub async fn run(
     if options.dry_run {
         return preview(backend, requests, false, output).await;
     }
-    for request in requests.iter().filter(|_| !options.yes && input::is_interactive()) {
-        confirm_first(backend, request).await?;
+    if !options.yes && input::is_interactive() {
+        for request in &requests {
+            confirm_first(backend, request).await?;
+        }
     }
     let controls: Vec<_> = requests.iter().map(control_of).collect();
     let runs = accept(backend, requests).await?;
@@ -106,7 +108,9 @@ pub fn meta() -> RequestMeta {
 }
 
 pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>, Error> {
-    backend.warning().into_iter().for_each(console::warn);
+    if let Some(warning) = backend.warning() {
+        console::warn(warning);
+    }
     let mut runs: Vec<RunRef> = Vec::new();
     for request in requests {
         let id = request.target.clone();

@@ -111,7 +111,10 @@ pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -
 /// The table lines for one row of history. A plan gets a further line for each change.
 fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    let note = row.note.as_ref().filter(|_| row.event == Event::Accepted);
+    let summary = match &row.note {
+        Some(note) if row.event == Event::Accepted => format!("{}: {note}", row.summary()),
+        _ => row.summary(),
+    };
     let first = [
         format!("{:.0}", row.time),
         or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
@@ -120,11 +123,14 @@ fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
             .actor
             .as_ref()
             .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
-        note.map_or(row.summary(), |note| format!("{}: {note}", row.summary())),
+        summary,
     ];
     // A creation's changes are left out, because they are its whole spec.
     let is_creation = row.detail.as_ref().is_some_and(|detail| detail.starts_with("create "));
-    let changes = row.changes.iter().filter(|_| row.event == Event::Planned && !is_creation).map(|change| {
+    if row.event != Event::Planned || is_creation {
+        return vec![first];
+    }
+    let changes = row.changes.iter().map(|change| {
         let mut line = <[String; 5]>::default();
         line[4] =
             format!("  {}: {} -> {}", change.field, or_dash(change.old.clone()), or_dash(change.new.clone()));

@@ -43,7 +43,9 @@ impl Details {
             run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
         };
         details.add("waiting for", run.waiting_for.as_ref().map(waiting));
-        details.add("instances", (run.instances.total > 0).then(|| counts(&run.instances)));
+        if run.instances.total > 0 {
+            details.add("instances", [counts(&run.instances)]);
+        }
         details.add("", &run.instances.exceptions);
         details.add("warning", &run.warnings);
         details
@@ -62,8 +64,9 @@ pub fn status(status: &Status) -> String {
     details.add("unique_id", &outputs.unique_id);
     details.add("principal_id", &outputs.principal_id);
     // A group's outputs are long, and would bury the reason why a run did not succeed.
-    let assigned = outputs.group.iter().filter(|_| run.state == RunState::Succeeded);
-    details.add("output", assigned.map(|(name, value)| format!("{name} = {value}")));
+    if run.state == RunState::Succeeded {
+        details.add("output", outputs.group.iter().map(|(name, value)| format!("{name} = {value}")));
+    }
     details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
     details.add("drift", drift.iter().flat_map(Drift::lines));
     details.0

@@ -66,7 +66,9 @@ impl<T> ListingCache<T> {
         let mut recent = lock(&self.recent);
         recent.retain(|at| at.elapsed() < self.poll);
         let has_room = recent.len() < LISTINGS_PER_POLL;
-        recent.extend(has_room.then(Instant::now));
+        if has_room {
+            recent.push(Instant::now());
+        }
         has_room
     }
 }

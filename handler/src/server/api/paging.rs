@@ -42,7 +42,11 @@ impl Paging {
         let has_more = keyed.len() > self.limit;
         keyed.truncate(self.limit);
         Page {
-            next: keyed.last().filter(|_| has_more).map(|(key, _)| BASE64_URL_SAFE_NO_PAD.encode(key)),
+            next: if has_more {
+                keyed.last().map(|(key, _)| BASE64_URL_SAFE_NO_PAD.encode(key))
+            } else {
+                None
+            },
             items: keyed.into_iter().map(|(_, item)| item).collect(),
             unreadable: if self.after.is_none() { unreadable } else { Vec::new() },
         }
