@@ -1,6 +1,6 @@
 // Formats states, ids and times for display.
 
-/** @import { RunState, Stage, Standing } from "./types.js" */
+/** @import { Counts, RunState, Stage, Standing } from "./types.js" */
 
 /**
  * @typedef {"good" | "busy" | "held" | "bad" | "idle"} Tone
@@ -61,12 +61,15 @@ export const needsPerson = (state) =>
   state === "halted" || state === "failed" || state === "awaiting_approval" || state === "paused";
 
 /**
- * What a run waits for. Where that is a person, the server names the command, and here there is a button.
- * @param {{ state: RunState, waiting_for: string | null }} run
+ * What a run waits for. Where that is a person, the server names a command, but the page has a button.
+ * @param {{ state: RunState, waiting_for: string | null, waiting_until?: string | null, instances: Counts }} run
  */
-export function waiting({ state, waiting_for }) {
+export function waiting({ state, waiting_for, waiting_until, instances }) {
   if (state === "awaiting_approval") return "Waiting for a person to approve the canary";
-  return waiting_for && `Waiting for ${waiting_for === "`resume`" ? "a person to resume it" : waiting_for}`;
+  // A paused run first finishes its work in flight. A row of the fleet has no `waiting_until` to show that.
+  const isBusy = waiting_until === undefined ? instances.in_progress > 0 : waiting_until !== null;
+  if (state === "paused" && !isBusy) return "Waiting for a person to resume it";
+  return waiting_for && `Waiting for ${waiting_for}`;
 }
 
 /** @param {string} name such as `rolling_back` */
