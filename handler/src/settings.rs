@@ -214,7 +214,7 @@ mod tests {
     fn read(pairs: &[(&str, &str)]) -> Result<Settings, String> {
         let env =
             |name: &str| pairs.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned());
-        Settings::read(&env).map_err(|failure| failure.to_string())
+        Settings::read(&env).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::error::Error;
 
 /// Gives each request of one message or call its metadata. Request ids are unique per target, so only a
 /// further request for the same target needs a suffix on its default id.
-pub fn meta_for_each(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
+pub fn meta_for_each(requests: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
     let mut counts = HashMap::new();
     let meta = |request: &AnyRequest| {
         let count = counts.entry(target_of_any(&request.subject())).and_modify(|count| *count += 1);
@@ -18,7 +18,7 @@ pub fn meta_for_each(asks: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMet
             nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
         }
     };
-    asks.iter().map(meta).collect()
+    requests.iter().map(meta).collect()
 }
 
 /// One `roll` request, for the sets of a scope that have some tags.

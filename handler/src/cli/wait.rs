@@ -41,8 +41,8 @@ pub async fn campaign(
     let target = TargetId::from(id);
     let seen =
         wait_then_read(Box::pin(follow_campaign(backend, id)), timeout, backend.require_campaign(id)).await;
-    seen.inspect_err(|failure| {
-        if !matches!(failure, Error::NotFound(_)) {
+    seen.inspect_err(|error| {
+        if !matches!(error, Error::NotFound(_)) {
             hint_after_error(&target);
         }
     })
@@ -211,8 +211,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_time_out_ends_a_command_whose_backend_never_answers() {
-        let failure =
+        let error =
             wait_then_read::<(), ()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
-        assert_eq!(failure.to_string(), "where the run stands is not known: no answer came");
+        assert_eq!(error.to_string(), "where the run stands is not known: no answer came");
     }
 }

@@ -94,8 +94,8 @@ impl Problem {
 }
 
 impl From<Error> for Problem {
-    fn from(failure: Error) -> Self {
-        let kind = match &failure {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
             Error::Invalid { .. } | Error::Usage(_) => Kind::BadInput,
             Error::Forbidden(_) => Kind::NotAllowed,
             Error::NotFound(_) => Kind::Unknown,
@@ -104,7 +104,7 @@ impl From<Error> for Problem {
             Error::Engine(error) if error.is_transient() => Kind::Unavailable,
             _ => Kind::Failed,
         };
-        Self::new(kind, failure.to_string())
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -119,7 +119,7 @@ impl ApiClient {
             };
             let Some(pause) = pauses.next().filter(|_| is_transient) else { return answer };
             let why = answer.map_or_else(
-                |failure| failure.to_string(),
+                |error| error.to_string(),
                 |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
             );
             console::warn(format!("trying again in {pause}s: {why}"));

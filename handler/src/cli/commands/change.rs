@@ -102,16 +102,17 @@ fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<An
     keys["target"] = json!(target);
     keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
-    let asks = rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
-        let flag = |field: &str| {
-            let field = field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
-            field.split('[').next().unwrap_or(field).replace(['_', '.'], "-")
-        };
-        let lines: Vec<_> = problems
-            .iter()
-            .map(|problem| format!("--{}: {}", flag(&problem.field), problem.message))
-            .collect();
-        Error::Usage(lines.join("\n"))
-    })?;
-    asks.into_iter().next().ok_or_else(|| Error::Usage("the flags make no request".to_owned()))
+    let requests =
+        rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
+            let flag = |field: &str| {
+                let field = field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
+                field.split('[').next().unwrap_or(field).replace(['_', '.'], "-")
+            };
+            let lines: Vec<_> = problems
+                .iter()
+                .map(|problem| format!("--{}: {}", flag(&problem.field), problem.message))
+                .collect();
+            Error::Usage(lines.join("\n"))
+        })?;
+    requests.into_iter().next().ok_or_else(|| Error::Usage("the flags make no request".to_owned()))
 }

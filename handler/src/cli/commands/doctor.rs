@@ -15,10 +15,10 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
     let report = Report::from(match choice.server() {
         None => doctor::run_checks(&options.scope, &options.secret).await,
         Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
-            check_server(server).await.unwrap_or_else(|failure| {
+            check_server(server).await.unwrap_or_else(|error| {
                 let cure = "check --server and ROLLSET_SERVER_AUDIENCE, run `az login`, and have an owner give \
                             you a role with infra/grant.sh. If the app is down, see docs/runbook.md";
-                vec![Finding::failed(failure, cure).of("server")]
+                vec![Finding::failed(error, cure).of("server")]
             })
         }
         Some(_) => {

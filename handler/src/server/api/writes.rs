@@ -33,10 +33,10 @@ impl Api {
 
     /// A plan tells whether a secret is the one in use, so it needs the role that carrying it out would.
     pub(super) async fn plan(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let asks = read(&call.body)?;
-        asks.iter().try_for_each(|request| self.authorize(request, call))?;
+        let requests = read(&call.body)?;
+        requests.iter().try_for_each(|request| self.authorize(request, call))?;
         let mut items = Vec::new();
-        for request in asks {
+        for request in requests {
             items.push(match request {
                 AnyRequest::Set(request) => json!(self.app.preview(request, &call.meta()).await?),
                 AnyRequest::Campaign(control) => {
@@ -49,7 +49,7 @@ impl Api {
 
     pub(super) async fn start_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
         let started = self.app.start_campaign(&campaign_request(&call.body)?, &call.meta()).await;
-        Ok(accepted(started.map_err(|failure| Problem::from(failure).audited_as(None))?))
+        Ok(accepted(started.map_err(|error| Problem::from(error).audited_as(None))?))
     }
 
     pub(super) async fn plan_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
@@ -63,19 +63,19 @@ impl Api {
     }
 
     /// Stores none unless the caller's roles and the lists admit all. Each refusal is in its target's history.
-    async fn store(&self, asks: Vec<AnyRequest>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
-        let meta_for_each = meta_for_each(&asks, &call.meta());
-        for (request, meta) in asks.iter().zip(&meta_for_each) {
+    async fn store(&self, requests: Vec<AnyRequest>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
+        let metas = meta_for_each(&requests, &call.meta());
+        for (request, meta) in requests.iter().zip(&metas) {
             if let Err(problem) = self.authorize(request, call) {
                 self.app.rollset.reject(request, meta, &problem.detail).await?;
                 return Err(problem.audited_as(None));
             }
         }
         let mut stored = Vec::new();
-        for (request, meta) in asks.into_iter().zip(&meta_for_each) {
+        for (request, meta) in requests.into_iter().zip(&metas) {
             match self.app.accept(request, meta).await {
                 Ok(receipt) => stored.push(receipt),
-                Err(failure) => return Err(Problem::from(failure).audited_as(None).with("stored", stored)),
+                Err(error) => return Err(Problem::from(error).audited_as(None).with("stored", stored)),
             }
         }
         Ok(stored)
@@ -93,14 +93,14 @@ fn read(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
             .with("problems", problems.iter().collect::<Vec<_>>())
             .audited_as(Some(problems.without_values()))
     };
-    let asks = rollset_spec::read_all(body, Origin::Message).map_err(invalid)?;
-    if asks.len() > MAX_REQUESTS {
+    let requests = rollset_spec::read_all(body, Origin::Message).map_err(invalid)?;
+    if requests.len() > MAX_REQUESTS {
         return Err(Problem::new(
             Kind::TooLarge,
             format!("a body has at most {MAX_REQUESTS} requests; send several"),
         ));
     }
-    Ok(asks)
+    Ok(requests)
 }
 
 /// `rule` must quote nothing from the body.

@@ -24,13 +24,13 @@ pub async fn accept_message(app: &App, message: &Message) -> Result<(), Error> {
         return Ok(());
     }
     let meta = meta(message);
-    let asks = match rollset_spec::read_all(&message.body, Origin::Message) {
-        Ok(asks) => asks,
+    let requests = match rollset_spec::read_all(&message.body, Origin::Message) {
+        Ok(requests) => requests,
         Err(problems) => {
             return Ok(app.rollset.refuse(&meta, message.body.len(), &problems.without_values()).await?);
         }
     };
-    for (meta, request) in meta_for_each(&asks, &meta).into_iter().zip(asks) {
+    for (meta, request) in meta_for_each(&requests, &meta).into_iter().zip(requests) {
         let target = target_of_any(&request.subject());
         let admission = app.admit(request, &meta).await?;
         if message.is_redelivery && matches!(admission, Admission::Known(_)) {
@@ -79,7 +79,7 @@ pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Error
         match accept_message(app, &message).await {
             Ok(()) => bus.settle(&letter).await.map_err(Error::other)?,
             Err(Error::Engine(error)) if error.is_transient() => return Err(error.into()),
-            Err(failure) => outcome = outcome.and(Err(failure)),
+            Err(error) => outcome = outcome.and(Err(error)),
         }
     }
     outcome

@@ -103,19 +103,19 @@ async fn invoke(
     function: &'static str,
     work: impl Future<Output = Result<(), Error>> + Send + 'static,
 ) -> Response {
-    let failure = match tokio::spawn(work).await {
+    let error = match tokio::spawn(work).await {
         // With an empty body or `null`, the host would wait for the function's time-out.
         Ok(Ok(())) => return Json(json!({})).into_response(),
-        Ok(Err(failure)) => failure,
+        Ok(Err(error)) => error,
         Err(panic) => Error::other(panic),
     };
-    tracing::error!("{function} failed: {failure}");
-    let status = if matches!(failure, Error::Usage(_)) {
+    tracing::error!("{function} failed: {error}");
+    let status = if matches!(error, Error::Usage(_)) {
         StatusCode::BAD_REQUEST
     } else {
         StatusCode::INTERNAL_SERVER_ERROR
     };
-    (status, Json(json!({ "error": failure.to_string() }))).into_response()
+    (status, Json(json!({ "error": error.to_string() }))).into_response()
 }
 
 fn messages(body: &[u8]) -> Result<Vec<Message>, Error> {

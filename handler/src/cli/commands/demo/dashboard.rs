@@ -101,8 +101,8 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
         fleet.create().await?;
         announce(&page, options, output)?;
         tokio::select! {
-            Err(failure) = fleet.keep_moving() => Err::<Infallible, _>(failure),
-            Err(failure) = next_address(&mut stderr) => Err(failure),
+            Err(error) = fleet.keep_moving() => Err::<Infallible, _>(error),
+            Err(error) = next_address(&mut stderr) => Err(error),
             else => Err(Error::other("the server started again")),
         }
     };
@@ -110,7 +110,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
         // Ctrl-C also ends the child processes, which must not be reported as a failure.
         biased;
         () = shutdown => Ok(Exit::Success),
-        Err(failure) = show => Err(failure),
+        Err(error) = show => Err(error),
     };
     // The server must have closed its files before the temporary folder is removed.
     server.kill().await.map_err(Error::io("stop the server"))?;
