@@ -1,4 +1,4 @@
-//! Puts the parts together, as the settings say.
+//! Builds the store, the queue, the Azure clients and the service from the settings.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tok
 use rollset_compute::{Config, Rollset};
 use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::settings::{Settings, variable};
 
 pub struct App {
@@ -16,31 +16,31 @@ pub struct App {
     pub settings: Settings,
 }
 
-/// Who makes a run's steps.
+/// Which processes execute a run's steps.
 pub enum Steps {
-    /// Any process that has the store open: this one too.
+    /// Any process that has the store open, including this one.
     Here(Arc<LocalQueue>),
     /// The Function App, woken through Service Bus.
     Hosted(Arc<ServiceBus>),
 }
 
 /// The settings and a credential, for commands that need no store.
-pub fn connect() -> Result<(Settings, Tokens), Failure> {
+pub fn connect() -> Result<(Settings, Tokens), Error> {
     Ok((Settings::read(&variable)?, Tokens::from_env(&variable)?))
 }
 
 impl App {
     /// Opens the store. Nothing reaches the network until it is first used.
-    pub fn open() -> Result<Self, Failure> {
+    pub fn open() -> Result<Self, Error> {
         let (settings, tokens) = connect()?;
         let store: Arc<dyn Store> = match &settings.cosmos {
             Some(endpoint) => Arc::new(settings.cosmos_store(endpoint, &tokens)),
             None => Arc::new(SqliteStore::open(&settings.state_dir()?)?),
         };
-        // A wake-up is of use only to workers that share the store.
-        let steps = match settings.service_bus.clone().filter(|_| settings.cosmos.is_some()) {
-            Some(endpoint) => Steps::Hosted(Arc::new(ServiceBus::new(endpoint, tokens.clone()))),
-            None => Steps::Here(Arc::default()),
+        // Service Bus is used only with Cosmos DB, since the workers that it wakes must share the store.
+        let steps = match (&settings.service_bus, &settings.cosmos) {
+            (Some(bus), Some(_)) => Steps::Hosted(Arc::new(ServiceBus::new(bus.clone(), tokens.clone()))),
+            _ => Steps::Here(Arc::default()),
         };
         let queue: Arc<dyn Queue> = match &steps {
             Steps::Here(local_queue) => local_queue.clone(),

@@ -27,7 +27,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 use url::Url;
 
-/// Name, unit and description.
+/// Each counter's name, unit and description.
 const COUNTERS: [(&str, &str, &str); 4] = [
     ("rollset.run.events", "{event}", "Rows of history, such as a run that has started or ended"),
     ("rollset.arm.calls", "{call}", "Requests to Azure Resource Manager"),
@@ -37,39 +37,41 @@ const COUNTERS: [(&str, &str, &str); 4] = [
 
 const STEP_DURATION: &str = "rollset.step.duration";
 
-/// From a step that finds nothing due, past the 20 s at which one hands over, to ARM's own time-out.
+/// Bucket bounds. They span an idle step, the 20 s budget of a busy one, and ARM's own time-out.
 const STEP_SECONDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 25.0, 70.0];
 
 /// A collector that is down holds up the end of the process for no longer than this.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Makes a step, and measures how long it takes.
+/// Executes a step and records its duration.
 pub async fn timed_step(
     rollset: &Rollset,
     target: &Target,
-    prompt: Trigger<'_>,
+    trigger: Trigger<'_>,
 ) -> Result<Option<Timestamp>, EngineError> {
     let start = Instant::now();
-    let result = rollset.step(target, prompt).await;
+    let result = rollset.step(target, trigger).await;
     let (value, outcome) = (start.elapsed().as_secs_f64(), if result.is_ok() { "ok" } else { "error" });
     tracing::trace!(target: "metrics", metric = STEP_DURATION, value, outcome);
     result
 }
 
-/// Exports from a thread of its own, and once more when it is dropped.
+/// Exports metrics periodically from a thread of its own, and once more when dropped.
 pub struct Metrics(SdkMeterProvider);
 
 impl Metrics {
-    /// The exporter reads OpenTelemetry's variables for itself. It would pass over a bad endpoint for
-    /// `localhost`, so that is caught here.
+    /// The exporter reads OpenTelemetry's variables itself, but replaces a bad endpoint with `localhost`
+    /// silently, so the endpoint is checked here.
     pub fn start(env: &dyn Fn(&str) -> Option<String>, runtime: &Handle) -> Result<Option<Self>, String> {
         let setting = |suffix: &str| {
             let names = ["OTEL_EXPORTER_OTLP_METRICS_", "OTEL_EXPORTER_OTLP_"];
             names.iter().map(|name| format!("{name}{suffix}")).find_map(|name| Some((env(&name)?, name)))
         };
         let is = |name, value| env(name).is_some_and(|set| set.trim().eq_ignore_ascii_case(value));
-        let is_off = is("OTEL_SDK_DISABLED", "true") || is("OTEL_METRICS_EXPORTER", "none");
-        let Some((endpoint, name)) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_METRICS_EXPORTER", "none") {
+            return Ok(None);
+        }
+        let Some((endpoint, name)) = setting("ENDPOINT") else { return Ok(None) };
         if !Url::parse(&endpoint).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err(format!("{name}: give an http or https URL, such as http://localhost:4318"));
         }
@@ -77,8 +79,8 @@ impl Metrics {
             return Err(format!("{name}: rollset speaks only http/protobuf"));
         }
 
-        let courier = Courier { http: LazyHttp::new(TIMEOUT), runtime: runtime.clone() };
-        let exporter = MetricExporter::builder().with_http().with_http_client(courier).build();
+        let client = ExportClient { http: LazyHttp::new(TIMEOUT), runtime: runtime.clone() };
+        let exporter = MetricExporter::builder().with_http().with_http_client(client).build();
         let mut resource = Resource::builder().with_attributes([
             KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
             // Each process counts from zero, and a collector must not take two of them for one.
@@ -101,7 +103,7 @@ impl Metrics {
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        // The courier has logged whatever went wrong.
+        // `ExportClient` has already logged any failure.
         self.0.shutdown().ok();
     }
 }
@@ -160,16 +162,16 @@ impl Visit for Measurement {
     }
 }
 
-/// Carries exports over rollset's own client, with its rules for proxies and redirects. The exporter's thread
-/// has no runtime, so each is handed to the handler's.
+/// Sends exports through rollset's HTTP client, which has its rules for proxies and redirects. The exporter's
+/// thread has no async runtime, so each export is spawned on the handler's.
 #[derive(Debug)]
-struct Courier {
+struct ExportClient {
     http: LazyHttp,
     runtime: Handle,
 }
 
 #[async_trait]
-impl HttpClient for Courier {
+impl HttpClient for ExportClient {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let client = self.http.client()?.clone();
         let send = async move { client.execute(request.try_into()?).await.map(|reply| reply.status()) };

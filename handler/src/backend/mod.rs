@@ -1,0 +1,135 @@
+//! What commands run against: the store itself, or a server that has the store.
+//!
+//! The API's handlers call the local [`Backend`], and the remote one calls the API. So a command prints the
+//! same and exits with the same code with `--server` as without.
+
+mod live_sets;
+mod local;
+mod lookup;
+mod remote;
+mod requests;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rollset_compute::{CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
+use rollset_spec::{
+    AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
+};
+
+pub use self::live_sets::LiveSets;
+pub use self::remote::RemoteBackend;
+pub use self::requests::{CampaignRequest, meta_for_each};
+use crate::app::{self, App};
+use crate::error::Error;
+use crate::settings::variable;
+use crate::wire::{LiveSet, Receipt};
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Stores a request or a control. A refusal is recorded in the history and returned as an error.
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
+
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error>;
+
+    /// The campaign that a control would act on, if the control applies to it.
+    async fn preview_control(
+        &self,
+        control: &CampaignControl,
+        meta: &RequestMeta,
+    ) -> Result<CampaignStatus, Error>;
+
+    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
+
+    async fn preview_campaign(
+        &self,
+        roll: &CampaignRequest,
+        meta: &RequestMeta,
+    ) -> Result<CampaignStatus, Error>;
+
+    /// The set's status, showing `run` in place of the current run if one is given.
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error>;
+
+    async fn statuses(&self) -> Result<Found<Status>, Error>;
+
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error>;
+
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error>;
+
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error>;
+
+    /// Checks one set now, or every set that is watched.
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error>;
+
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error>;
+
+    /// Executes a step unless other workers do that, and returns how long to wait before the next poll.
+    async fn step(&self, target: &TargetId) -> Result<Duration, Error>;
+
+    /// Whether runs continue after this process exits.
+    fn has_workers(&self) -> bool;
+
+    /// A warning to show before a request is stored in this backend.
+    fn warning(&self) -> Option<&'static str>;
+}
+
+/// How often a waiting command polls for the work of other processes. Cosmos DB charges for each read, and
+/// SQLite does not.
+const LOCAL_POLL: Duration = Duration::from_millis(200);
+const REMOTE_POLL: Duration = Duration::from_secs(2);
+
+/// How many sets have their instances listed at once. Azure throttles listings more than any other read.
+const CONCURRENT_LISTINGS: usize = 4;
+
+/// The value of `--server`, which chooses between the local and the remote backend.
+pub struct BackendChoice(pub Option<String>);
+
+impl BackendChoice {
+    pub fn server(&self) -> Option<&str> {
+        self.0.as_deref().map(str::trim).filter(|server| !server.is_empty())
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Backend>, Error> {
+        Ok(match self.server() {
+            Some(server) => Box::new(RemoteBackend::new(server, &variable)?),
+            None => Box::new(App::open()?),
+        })
+    }
+
+    /// The sets that Azure has in a scope. Listing them needs no store, so none is created.
+    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
+        if let Some(server) = self.server() {
+            return RemoteBackend::new(server, &variable)?.live_sets(scope).await;
+        }
+        let (settings, tokens) = app::connect()?;
+        let arm = rollset_adapters::Arm::new(settings.arm, tokens);
+        let live_sets = LiveSets { arm: &arm, allowed: &settings.allowed };
+        live_sets.describe(live_sets.sets(scope).await?).await
+    }
+}
+
+/// The documents of one kind in the store. Unreadable ones are named, so that they do not hide the rest.
+#[derive(Clone)]
+pub struct Found<T> {
+    pub items: Vec<T>,
+    pub unreadable: Vec<String>,
+}
+
+impl<T> From<Vec<T>> for Found<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self { items, unreadable: Vec::new() }
+    }
+}
+
+impl<T, E: ToString> FromIterator<Result<T, E>> for Found<T> {
+    fn from_iter<I: IntoIterator<Item = Result<T, E>>>(results: I) -> Self {
+        let mut found = Self::from(Vec::new());
+        for result in results {
+            match result {
+                Ok(item) => found.items.push(item),
+                Err(error) => found.unreadable.push(error.to_string()),
+            }
+        }
+        found
+    }
+}

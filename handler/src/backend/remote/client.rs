@@ -1,0 +1,164 @@
+//! The API's HTTP client: authentication, retries and decoding.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{Client, RequestBuilder, StatusCode};
+use rollset_adapters::{Endpoint, Tokens, explain, http_client};
+use rollset_compute::RequestMeta;
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::console;
+use crate::error::Error;
+use crate::settings::TOKEN_SETTING;
+use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
+
+const AUDIENCE_SETTING: &str = "ROLLSET_SERVER_AUDIENCE";
+
+/// Longer than App Service's own 230 s limit, whose reply explains more than a time-out here would.
+const TIMEOUT: Duration = Duration::from_mins(4);
+
+/// Seconds between tries: enough in all for a Function App to restart under a command that is following a run.
+const PAUSES: [u64; 7] = [1, 1, 2, 4, 8, 15, 30];
+
+pub struct ApiClient {
+    server: Endpoint,
+    client: Client,
+    credential: Credential,
+    /// Whether the server has ever replied. Before that, a refused connection is more likely a wrong address
+    /// than a restart.
+    has_answered: AtomicBool,
+}
+
+enum Credential {
+    Given(SecretString),
+    /// The user names the audience, because a server that could choose it could obtain a token for ARM.
+    Entra {
+        tokens: Tokens,
+        scope: String,
+    },
+}
+
+/// The outer error is a failure to get an answer, and the inner one is the server's own.
+type Answer<T> = Result<Result<T, Problem>, Error>;
+
+impl ApiClient {
+    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let server = server.parse().map_err(|error| Error::Usage(format!("--server: {error}")))?;
+        let credential = match (env(AUDIENCE_SETTING), env(TOKEN_SETTING)) {
+            (Some(audience), _) => {
+                let audience = audience.trim().trim_end_matches("/.default");
+                Credential::Entra { tokens: Tokens::from_env(env)?, scope: format!("{audience}/.default") }
+            }
+            (None, Some(token)) => Credential::Given(token.trim().into()),
+            (None, None) => {
+                return Err(Error::Usage(format!(
+                    "--server needs a way to sign in: set {AUDIENCE_SETTING} to the app's api://CLIENT_ID for one \
+                     in Azure, or {TOKEN_SETTING} to the token that `rollset serve` printed"
+                )));
+            }
+        };
+        Ok(Self { server, client: http_client(TIMEOUT)?, credential, has_answered: AtomicBool::new(false) })
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.server.is_loopback()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, String)]) -> Answer<T> {
+        let mut url = self.url(path)?;
+        url.query_pairs_mut().extend_pairs(query);
+        self.call(|| self.client.get(url.clone())).await
+    }
+
+    /// Every attempt carries the same idempotency key, so a retry after a lost reply makes no second run.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &SecretString,
+        meta: &RequestMeta,
+    ) -> Answer<T> {
+        let url = self.url(path)?;
+        let actor =
+            meta.sender.actor.as_ref().and_then(|actor| HeaderValue::from_bytes(actor.as_bytes()).ok());
+        self.call(|| {
+            let post = (self.client.post(url.clone()).body(body.expose_secret().to_owned()))
+                .header(CONTENT_TYPE, "application/json")
+                .header(IDEMPOTENCY_KEY, &meta.default_id);
+            if let Some(actor) = &actor { post.header(ACTOR, actor) } else { post }
+        })
+        .await
+    }
+
+    fn url(&self, path: &str) -> Result<Url, Error> {
+        self.server.url().join(&format!(".{ROOT}{path}")).map_err(Error::other)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Answer<T> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let request = request().bearer_auth(self.token().await?.expose_secret());
+            let reply = async {
+                let response = request.send().await?;
+                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            };
+            let (answer, is_transient) = match reply.await {
+                Ok((status, body)) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    self.read(status, &body)
+                }
+                Err(error) => {
+                    let is_transient = !error.is_builder()
+                        && (!error.is_connect() || self.has_answered.load(Ordering::Relaxed));
+                    let message = format!("cannot reach {}: {}", self.server, explain(&error.without_url()));
+                    (Err(Error::Other(message)), is_transient)
+                }
+            };
+            let Some(pause) = pauses.next().filter(|_| is_transient) else { return answer };
+            let why = answer.map_or_else(
+                |error| error.to_string(),
+                |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
+            );
+            console::warn(format!("trying again in {pause}s: {why}"));
+            tokio::time::sleep(Duration::from_secs(pause)).await;
+        }
+    }
+
+    /// Also says whether another try might go better.
+    fn read<T: DeserializeOwned>(&self, status: StatusCode, body: &[u8]) -> (Answer<T>, bool) {
+        let server = &self.server;
+        if status.is_success() {
+            let garbled = |error| {
+                format!("the answer from {server} cannot be read; is it this version of rollset? {error}")
+            };
+            return (
+                serde_json::from_slice(body).map(Ok).map_err(|error| Error::Other(garbled(error))),
+                false,
+            );
+        } else if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
+            let is_transient = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
+            return (Ok(Err(problem)), is_transient);
+        }
+        // A reply with no problem document comes from App Service, or from a server that is not rollset.
+        let cure = match status.as_u16() {
+            302 | 401 | 403 => {
+                format!("check {AUDIENCE_SETTING}, and that you have signed in to the app's tenant")
+            }
+            _ => "check that it is a rollset, and that it is running".to_owned(),
+        };
+        let is_transient = matches!(status.as_u16(), 429 | 500 | 502..=504);
+        (Err(Error::Other(format!("{server} answered {status}; {cure}"))), is_transient)
+    }
+
+    async fn token(&self) -> Result<SecretString, Error> {
+        match &self.credential {
+            Credential::Given(token) => Ok(token.clone()),
+            Credential::Entra { tokens, scope } => (tokens.bearer(scope).await).map_err(|error| {
+                Error::Other(format!("cannot get a token for {scope}: {}", explain(&error)))
+            }),
+        }
+    }
+}

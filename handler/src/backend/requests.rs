@@ -1,0 +1,49 @@
+//! Requests on their way to a backend.
+
+use std::collections::HashMap;
+
+use rollset_compute::{RequestMeta, ScopeRoll, target_of_any};
+use rollset_spec::{Action, AnyRequest, Request, ScaleSetId, Scope};
+
+use crate::error::Error;
+
+/// Gives each request of one message or call its metadata. Request ids are unique per target, so only a
+/// further request for the same target needs a suffix on its default id.
+pub fn meta_for_each(requests: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
+    let mut counts = HashMap::new();
+    let meta = |request: &AnyRequest| {
+        let count = counts.entry(target_of_any(&request.subject())).and_modify(|count| *count += 1);
+        match *count.or_insert(1_usize) {
+            1 => whole.clone(),
+            nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },
+        }
+    };
+    requests.iter().map(meta).collect()
+}
+
+/// One `roll` request, for the sets of a scope that have some tags.
+pub struct CampaignRequest {
+    pub roll: ScopeRoll,
+    /// The request that each set would get. Its target is a placeholder.
+    pub each: Request,
+}
+
+impl CampaignRequest {
+    /// The placeholder target that lets `each` be validated as one set's request.
+    pub fn any_set() -> Result<ScaleSetId, Error> {
+        ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)
+    }
+
+    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self, Error> {
+        let Action::Roll { image, rollout, .. } = each.action.clone() else {
+            return Err(Error::Usage("only a roll can be given to many sets".to_owned()));
+        };
+        Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
+    }
+
+    /// A campaign takes its id from the metadata, so the request's own id goes there.
+    pub(super) fn meta(&self, meta: &RequestMeta) -> RequestMeta {
+        let default_id = self.each.request_id.as_ref().unwrap_or(&meta.default_id).clone();
+        RequestMeta { default_id, ..meta.clone() }
+    }
+}

@@ -1,0 +1,128 @@
+//! What the commands that change something share: preview, confirm, store, wait and exit.
+
+use rollset_compute::{DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
+use rollset_spec::{Action, AnyRequest, Control, Disruption, PlanKind, Request};
+
+use crate::backend::Backend;
+use crate::cli::args::WriteOptions;
+use crate::cli::input;
+use crate::cli::output::{self, Output};
+use crate::cli::wait::{self, RunRef};
+use crate::console;
+use crate::error::{Error, Exit};
+use crate::settings::variable;
+use crate::wire::Outcome;
+
+pub async fn preview(
+    backend: &dyn Backend,
+    requests: Vec<Request>,
+    check: bool,
+    output: Output,
+) -> Result<Exit, Error> {
+    let mut dry_runs = Vec::new();
+    for request in requests {
+        dry_runs.push(backend.preview(request, &meta()).await?);
+    }
+    output.print_each(&dry_runs, output::dry_run)?;
+    Ok(if dry_runs.iter().any(DryRun::is_refused) {
+        Exit::Failure
+    } else if check && dry_runs.iter().any(DryRun::has_work) {
+        Exit::Differences
+    } else {
+        Exit::Success
+    })
+}
+
+/// Shows the plan of a roll, a rollback or a replacement, and fails unless the user agrees.
+async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<(), Error> {
+    let is_apply = match &request.action {
+        Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
+        Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
+        _ => return Ok(()),
+    };
+    let dry_run = backend.preview(request.clone(), &meta()).await?;
+    let replaces = matches!(&dry_run, DryRun::Change(preview) if preview.plan.kind == PlanKind::Replace);
+    if dry_run.is_refused() || !dry_run.has_work() || (is_apply && !replaces) {
+        return Ok(());
+    }
+    input::confirm_yes(&output::dry_run(&dry_run), "Go on?")
+}
+
+pub async fn run(
+    backend: &dyn Backend,
+    requests: Vec<Request>,
+    options: WriteOptions,
+    output: Output,
+) -> Result<Exit, Error> {
+    if options.dry_run {
+        return preview(backend, requests, false, output).await;
+    }
+    if !options.yes && input::is_interactive() {
+        for request in &requests {
+            confirm_first(backend, request).await?;
+        }
+    }
+    let controls: Vec<_> = requests.iter().map(control_of).collect();
+    let runs = accept(backend, requests).await?;
+    // A pause needs no waiting: the process that drives the run finishes the calls in flight.
+    let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
+        wait::statuses(backend, &runs).await?
+    } else {
+        wait::follow(backend, &runs, options.timeout).await?
+    };
+    output.print_each(&statuses, output::status)?;
+    Ok(statuses
+        .iter()
+        .zip(controls)
+        .map(|(status, control)| exit(&status.run, control, options.no_wait))
+        .max()
+        .unwrap_or_default())
+}
+
+fn control_of(request: &Request) -> Option<Control> {
+    match request.action {
+        Action::Control { control, .. } => Some(control),
+        _ => None,
+    }
+}
+
+/// The exit code for a run. A run that was cancelled or rolled back by this command's control counts as a
+/// success.
+pub fn exit(run: &RunStatus, control: Option<Control>, no_wait: bool) -> Exit {
+    match (Exit::from(run.state), run.state, control) {
+        (Exit::Unfinished, ..) if no_wait => Exit::Success,
+        (Exit::Unfinished, _, Some(Control::Pause))
+        | (_, RunState::Cancelled, Some(Control::Cancel))
+        | (_, RunState::RolledBack, Some(Control::Rollback)) => Exit::Success,
+        (exit, ..) => exit,
+    }
+}
+
+pub fn meta() -> RequestMeta {
+    let sender = Sender {
+        source: Source::Cli,
+        actor: variable("USER").or_else(|| variable("USERNAME")),
+        actor_verified: false,
+    };
+    RequestMeta { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
+}
+
+pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>, Error> {
+    if let Some(warning) = backend.warning() {
+        console::warn(warning);
+    }
+    let mut runs: Vec<RunRef> = Vec::new();
+    for request in requests {
+        let id = request.target.clone();
+        let receipt = backend.accept(AnyRequest::Set(request), &meta()).await.inspect_err(|_| {
+            for (id, _) in &runs {
+                console::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
+            }
+        })?;
+        if receipt.outcome == Outcome::Known {
+            console::say(format!("{}: this request is already here, as run {}", id.name(), receipt.run_id));
+        }
+        runs.push((id, receipt.run_id));
+    }
+    Ok(runs)
+}

@@ -1,0 +1,91 @@
+//! `serve`, the long-running handler process.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rollset_engine::{Driver, LocalQueue, SystemClock, Trigger};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::app::{App, Steps};
+use crate::error::{Error, Exit};
+use crate::server::{self, Auth};
+use crate::settings::{Settings, variable};
+use crate::telemetry::timed_step;
+use crate::{console, signals};
+
+/// How long shutdown waits, which is longer than a step's budget. Steps that are cut off resume as after a
+/// crash.
+const GRACE: Duration = Duration::from_secs(25);
+
+/// The same interval as the timer in `drift_check`'s function.json.
+const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
+
+/// The pause between attempts to schedule drift checks, while the store is unreachable.
+const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
+
+pub async fn run(port: u16) -> Result<Exit, Error> {
+    let shutdown = signals::shutdown();
+    // Settings are checked first, because opening the store would create the embedded one.
+    Settings::read(&variable)?.check_for_serving()?;
+    let auth = Auth::read(&variable)?;
+    let app = Arc::new(App::open()?);
+    let listen = || Error::io(format!("listen on 127.0.0.1:{port}"));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(listen())?;
+    let address = listener.local_addr().map_err(listen())?;
+    for line in auth.sign_in_instructions(address) {
+        // The Functions host logs all output, and would file a plain line at the wrong level.
+        if variable("FUNCTIONS_CUSTOMHANDLER_WORKER_ID").is_some() {
+            tracing::info!("{line}");
+        } else {
+            console::say(line);
+        }
+    }
+    tracing::info!("listening on {address}");
+
+    let (stop, stopped) = watch::channel(false);
+    let server = axum::serve(listener, server::router(Arc::clone(&app), auth))
+        .with_graceful_shutdown(stop_requested(stopped.clone()));
+    let driver = async {
+        if let Steps::Here(local_queue) = &app.steps {
+            drive(&app, local_queue, stop_requested(stopped)).await;
+        }
+    };
+    let deadline = async {
+        shutdown.await;
+        tracing::info!("stopping, once the work in hand is done");
+        stop.send_replace(true);
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Error::io("serve"))?,
+        () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
+    }
+    Ok(Exit::Success)
+}
+
+async fn stop_requested(mut stop: watch::Receiver<bool>) {
+    drop(stop.wait_for(|stop| *stop).await);
+}
+
+/// Runs the embedded queue and timers until `stop`, and then until the steps in progress have ended.
+async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Output = ()>) {
+    let schedule = async {
+        let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
+        while let Err(error) = app.rollset.schedule_drift_scans(Some(every)).await {
+            tracing::error!("drift checks are not scheduled yet: {error}");
+            tokio::time::sleep(SCHEDULING_PAUSE).await;
+        }
+        std::future::pending::<()>().await;
+    };
+    let poll = |target| {
+        let app = Arc::clone(app);
+        async move { timed_step(&app.rollset, &target, Trigger::Poll).await }
+    };
+    let driver = Driver { local_queue, clock: &SystemClock, timing: app.settings.timing };
+    tokio::select! {
+        () = schedule => {}
+        () = driver.run(|time| app.rollset.due(time), poll, stop) => {}
+    }
+}

@@ -1,0 +1,140 @@
+//! The commands that report from the store.
+
+use std::time::Duration;
+
+use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus};
+use rollset_spec::TargetId;
+use serde_json::json;
+
+use super::campaign;
+use crate::backend::{Backend, BackendChoice};
+use crate::cli::output::{self, Output, table};
+use crate::cli::wait::follow;
+use crate::console;
+use crate::error::{Error, Exit};
+
+pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let Some(id) = id else { return overview(backend, output).await };
+    match backend.resolve_target(id).await? {
+        TargetId::Set(id) => {
+            let status = backend.require_set(&id).await?;
+            output.print(&status, || output::status(&status))?;
+        }
+        TargetId::Campaign(id) => {
+            let status = backend.require_campaign(&id).await?;
+            output.print(&status, || output::campaign(&status))?;
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// Prints every set and then every campaign. Unreadable ones are reported, and do not hide the rest.
+async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit, Error> {
+    let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
+        let drift =
+            drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
+        let detail = run
+            .waiting_for
+            .as_ref()
+            .map(|what| format!("waiting for {what}"))
+            .or(run.reason.clone())
+            .or(drift);
+        [
+            name,
+            run.action.to_string(),
+            run.state.to_string(),
+            output::counts(&run.instances),
+            detail.unwrap_or_default(),
+        ]
+    };
+    let (sets, campaigns) = (backend.statuses().await?, backend.campaigns().await?);
+    let unreadable = [sets.unreadable, campaigns.unreadable].concat();
+    unreadable.iter().for_each(console::error);
+    let sets = (sets.items.iter())
+        .map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())));
+    let campaigns = (campaigns.items.iter()).map(|one| {
+        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None))
+    });
+    let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
+    output
+        .print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()))?;
+    Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
+}
+
+pub async fn wait(
+    choice: &BackendChoice,
+    id: &str,
+    request_id: Option<&str>,
+    timeout: Option<Duration>,
+    output: Output,
+) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let id = match backend.resolve_target(id).await? {
+        TargetId::Set(id) => id,
+        TargetId::Campaign(id) => {
+            if request_id.is_some() {
+                console::warn(
+                    "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
+                );
+            }
+            return campaign::wait(backend, &id, timeout, output).await;
+        }
+    };
+    let run = match request_id {
+        Some(request_id) => RunId::of(&id, request_id),
+        None => {
+            backend.require_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?
+        }
+    };
+    let statuses = follow(backend, &[(id, run)], timeout).await?;
+    let Some(status) = statuses.first() else {
+        console::say("The request has not arrived. If its message was refused, `rollset history` says why.");
+        return Ok(Exit::Unfinished);
+    };
+    output.print(status, || output::status(status))?;
+    Ok(status.run.state.into())
+}
+
+pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+    let backend = &*choice.open()?;
+    let id = match id {
+        Some(id) => Some(backend.resolve_target(id).await?),
+        None => None,
+    };
+    let rows = backend.history(id.as_ref()).await?;
+    output
+        .print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)))?;
+    Ok(Exit::Success)
+}
+
+/// The table lines for one row of history. A plan gets a further line for each change.
+fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let summary = match &row.note {
+        Some(note) if row.event == Event::Accepted => format!("{}: {note}", row.summary()),
+        _ => row.summary(),
+    };
+    let first = [
+        format!("{:.0}", row.time),
+        or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
+        or_dash(row.run_id.as_ref().map(RunId::to_string)),
+        row.sender
+            .actor
+            .as_ref()
+            .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
+        summary,
+    ];
+    // A creation's changes are left out, because they are its whole spec.
+    let is_creation = row.detail.as_ref().is_some_and(|detail| detail.starts_with("create "));
+    if row.event != Event::Planned || is_creation {
+        return vec![first];
+    }
+    let changes = row.changes.iter().map(|change| {
+        let mut line = <[String; 5]>::default();
+        line[4] =
+            format!("  {}: {} -> {}", change.field, or_dash(change.old.clone()), or_dash(change.new.clone()));
+        line
+    });
+    std::iter::once(first).chain(changes).collect()
+}

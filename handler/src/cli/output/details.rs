@@ -1,0 +1,141 @@
+//! Runs, campaigns and plans, as a person reads them.
+
+use std::fmt::Write;
+
+use rollset_compute::{
+    ActionPreview, CampaignStatus, ChangePreview, Drift, DryRun, InstanceCounts, InstanceImpact, RunState,
+    RunStatus, SetStatus, Status,
+};
+use rollset_spec::ScaleSetId;
+
+use super::table;
+
+fn counted(counts: &[(usize, &str)]) -> Vec<String> {
+    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
+}
+
+pub fn counts(counts: &InstanceCounts) -> String {
+    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, .. } = *counts;
+    let others = [
+        (in_progress, "in progress"),
+        (pending, "pending"),
+        (failed, "failed"),
+        (skipped, "skipped"),
+        (gone, "gone"),
+    ];
+    match counted(&others) {
+        others if updated == 0 && others.is_empty() => format!("{total}, none to roll"),
+        others => [vec![format!("{updated} of {total} updated")], others].concat().join(", "),
+    }
+}
+
+/// A heading, and under it labelled lines about a run.
+struct Details(String);
+
+impl Details {
+    fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
+        let mut details = Self(format!("{name}: {} {}\n", run.action, run.state));
+        details.add("target", [target.to_string()]);
+        details.add("run", [format!("{} (request {})", run.id, run.request_id)]);
+        details.add("note", &run.note);
+        details.add("reason", &run.reason);
+        let waiting = |what: &String| {
+            run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
+        };
+        details.add("waiting for", run.waiting_for.as_ref().map(waiting));
+        if run.instances.total > 0 {
+            details.add("instances", [counts(&run.instances)]);
+        }
+        details.add("", &run.instances.exceptions);
+        details.add("warning", &run.warnings);
+        details
+    }
+
+    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
+        for value in values {
+            let _ = writeln!(self.0, "  {label:<12} {}", value.to_string().replace('\n', "\\n"));
+        }
+    }
+}
+
+pub fn status(status: &Status) -> String {
+    let Status { target, run, queued, outputs, drift } = status;
+    let mut details = Details::new(target.name(), target, run);
+    details.add("unique_id", &outputs.unique_id);
+    details.add("principal_id", &outputs.principal_id);
+    // A group's outputs are long, and would bury the reason why a run did not succeed.
+    if run.state == RunState::Succeeded {
+        details.add("output", outputs.group.iter().map(|(name, value)| format!("{name} = {value}")));
+    }
+    details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
+    details.add("drift", drift.iter().flat_map(Drift::lines));
+    details.0
+}
+
+pub fn campaign(status: &CampaignStatus) -> String {
+    let mut details = Details::new("campaign", &status.target, &status.run);
+    details.add("image", &status.image);
+    format!("{}\n{}", details.0, campaign_sets(status))
+}
+
+pub fn campaign_sets(status: &CampaignStatus) -> String {
+    let row = |set: &SetStatus| {
+        [
+            set.wave.to_string(),
+            short_name(&set.target),
+            set.state.to_string(),
+            set.reason.clone().unwrap_or_default(),
+        ]
+    };
+    table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
+}
+
+/// The set as `GROUP/NAME`, which commands accept as an id.
+pub fn short_name(id: &ScaleSetId) -> String {
+    format!("{}/{}", id.resource_group(), id.name())
+}
+
+pub fn dry_run(dry_run: &DryRun) -> String {
+    match dry_run {
+        DryRun::Change(change) => preview(change),
+        DryRun::Other(ActionPreview { target, refusal: Some(reason), .. }) => {
+            format!("{target}\nRefused: {reason}")
+        }
+        DryRun::Other(ActionPreview { target, has_work: false, .. }) => {
+            format!("{target}\nThere is nothing to do.")
+        }
+        DryRun::Other(ActionPreview { target, action, details, .. }) => {
+            [format!("{target}\nrollset would {action} it.")]
+                .iter()
+                .chain(details)
+                .cloned()
+                .collect::<Vec<_>>()
+                .join("\n  ")
+        }
+    }
+}
+
+fn preview(preview: &ChangePreview) -> String {
+    let InstanceImpact { total, update, reimage, replace, delete, skip } = preview.instances;
+    let mut text =
+        format!("{}\n{}\n", preview.target, preview.plan.of(&preview.target).to_string().trim_end());
+    if preview.adopts {
+        let noun = if preview.target.is_group() { "group" } else { "set" };
+        let _ = writeln!(text, "rollset will take the {noun} over, and tag it as its own.");
+    }
+    let impacts = counted(&[
+        (replace, "to replace"),
+        (reimage, "to reimage"),
+        (update, "to update"),
+        (delete, "to delete"),
+        (skip, "to leave stale"),
+    ]);
+    if total > 0 {
+        let _ = writeln!(
+            text,
+            "Instances: {} of {total}.",
+            if impacts.is_empty() { "none to touch,".to_owned() } else { impacts.join(", ") + "," }
+        );
+    }
+    text
+}
