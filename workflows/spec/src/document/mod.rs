@@ -9,7 +9,7 @@ mod syntax;
 use std::rc::Rc;
 
 pub use builder::{MAX_ALIASED, MAX_DEPTH};
-pub use encoding::{decode, text_of};
+pub use encoding::{NOT_TEXT, decode, text_of};
 use serde_json::Value;
 pub use syntax::{NO_BREAK_SPACE, parse};
 

@@ -17,8 +17,13 @@ impl Reader<'_> {
     pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, ValueError> {
         match (node.text(), reference(node)) {
             (Some(text), _) => Ok(text.to_owned()),
-            (_, Some((source, name))) => Ok(as_text(source, &self.resolve(source, name, place)?)
-                .ok_or("refers to something that is not UTF-8 or UTF-16 text; save it as UTF-8")?),
+            (_, Some((source, name))) => match as_text(source, &self.resolve(source, name, place)?) {
+                // Cyrillic or Greek in UTF-16 without a mark has no NUL, but does have control characters.
+                Some(text) if source == "env" || !text.contains(|c: char| c < ' ' && !c.is_whitespace()) => {
+                    Ok(text)
+                }
+                _ => Err(format!("refers to something that {}", document::NOT_TEXT).into()),
+            },
             _ => Err("must be a single value, not a list or mapping".into()),
         }
     }

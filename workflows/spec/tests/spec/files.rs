@@ -1,6 +1,6 @@
 //! Files as they are saved: their encoding, their syntax and their size.
 
-use rollset_spec::{Action, MAX_REQUEST_BYTES, Origin, Request, Sources};
+use rollset_spec::{Action, MAX_REQUEST_BYTES, Origin, Problems, Request, Sources, convert};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
@@ -15,28 +15,33 @@ fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[test]
 fn every_encoding_that_windows_tools_write_is_read() {
     let marked = format!("\u{feff}{}", yaml());
-    for bytes in [
-        marked.clone().into_bytes(),
-        utf16(&marked, u16::to_le_bytes),
-        utf16(&marked, u16::to_be_bytes),
-        utf16(&yaml(), u16::to_le_bytes),
-    ] {
+    for bytes in
+        [marked.clone().into_bytes(), utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes)]
+    {
         assert_eq!(rollset_spec::read(&bytes, Origin::Message).unwrap(), [read(&yaml())]);
     }
-    assert!(
-        rollset_spec::read(b"name: Z\xfcrich", Origin::Message)
-            .unwrap_err()
-            .to_string()
-            .contains("save it as UTF-8")
-    );
+}
+
+#[test]
+fn no_encoding_is_guessed_for_a_request_or_a_source_to_convert() {
+    let latin1 = b"name: Z\xfcrich".to_vec();
+    for bytes in [utf16(&yaml(), u16::to_le_bytes), utf16(&yaml(), u16::to_be_bytes), latin1] {
+        for problems in [rollset_spec::read(&bytes, Origin::Message).err(), convert(&bytes, None).err()] {
+            assert!(problems.unwrap().to_string().contains("save it as UTF-8"));
+        }
+    }
 }
 
 #[test]
 fn several_requests_come_as_documents_a_list_or_lines_of_json() {
     let one = request("linux", &json!({}));
     let tabbed = format!("{one:#}").replace("  ", "\t");
-    for text in [format!("{0}---\n{0}---\n", yaml()), format!("[{one}, {tabbed}]"), format!("{one}\n{one}\n")]
-    {
+    for text in [
+        format!("{0}---\n{0}---\n", yaml()),
+        format!("[{one}, {tabbed}]"),
+        format!("{one}\n{one}\n"),
+        format!("{one} # YAML\n---\n{one}\n"),
+    ] {
         assert_eq!(rollset_spec::read(text.as_bytes(), Origin::Message).unwrap().len(), 2, "{text}");
     }
 }
@@ -139,7 +144,7 @@ fn any_json_is_read_whatever_its_layout_and_characters() {
 }
 
 /// A request whose `argument` comes from a file that holds `bytes`.
-fn with_file(argument: &str, bytes: &[u8]) -> Request {
+fn with_file(argument: &str, bytes: &[u8]) -> Result<Request, Problems> {
     struct Only<'a>(&'a [u8]);
     impl Sources for Only<'_> {
         fn env(&self, _: &str) -> Option<String> {
@@ -150,7 +155,23 @@ fn with_file(argument: &str, bytes: &[u8]) -> Request {
         }
     }
     let text = request("linux", &json!({ argument: { "file": "data" } })).to_string();
-    rollset_spec::read(text.as_bytes(), Origin::File(&Only(bytes))).unwrap().remove(0)
+    rollset_spec::read(text.as_bytes(), Origin::File(&Only(bytes))).map(|mut all| all.remove(0))
+}
+
+#[test]
+fn a_referenced_file_in_utf16_needs_its_mark() {
+    // The Cyrillic password has no zero byte, and its bytes are valid UTF-8.
+    let passwords = [("admin_password", "hunter2-Pw!\r\n"), ("admin_password", "пароль")];
+    for (argument, text) in
+        passwords.into_iter().chain([("custom_data", "ZWNobw=="), ("user_data", "é hunter2")])
+    {
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let marked = with_file(argument, &utf16(&format!("\u{feff}{text}"), unit));
+            assert_eq!(marked.unwrap(), with_file(argument, text.as_bytes()).unwrap());
+            let refusal = with_file(argument, &utf16(text, unit)).unwrap_err().to_string();
+            assert!(refusal.contains("save it as UTF-8") && !refusal.contains("hunter2"), "{refusal}");
+        }
+    }
 }
 
 #[test]
@@ -159,9 +180,9 @@ fn data_from_a_file_is_encoded_exactly_once() {
     for argument in ["custom_data", "user_data"] {
         let given = |base64: &str| read(&request("linux", &json!({ argument: base64 })));
         for bytes in [b"ZWNobw==\n", marked.as_bytes(), &utf16(marked, u16::to_le_bytes)] {
-            assert_eq!(with_file(argument, bytes), given("ZWNobw=="), "{argument}");
+            assert_eq!(with_file(argument, bytes).unwrap(), given("ZWNobw=="), "{argument}");
         }
-        assert_eq!(with_file(argument, b"\x1f\x8b\x08"), given("H4sI"), "{argument}");
+        assert_eq!(with_file(argument, b"\x1f\x8b\x08\0").unwrap(), given("H4sIAA=="), "{argument}");
     }
 }
 
@@ -169,7 +190,10 @@ fn data_from_a_file_is_encoded_exactly_once() {
 fn a_mark_before_a_cloud_config_is_a_warning() {
     let marked = "\u{feff}#cloud-config\n";
     for bytes in [marked.as_bytes(), &utf16(marked, u16::to_le_bytes)] {
-        assert!(with_file("custom_data", bytes).warnings[0].starts_with("spec.custom_data: is UTF-16 or"));
+        assert!(
+            with_file("custom_data", bytes).unwrap().warnings[0]
+                .starts_with("spec.custom_data: is UTF-16 or")
+        );
     }
-    assert_eq!(with_file("custom_data", b"#cloud-config\n").warnings, [""; 0]);
+    assert_eq!(with_file("custom_data", b"#cloud-config\n").unwrap().warnings, [""; 0]);
 }
