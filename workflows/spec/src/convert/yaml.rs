@@ -11,15 +11,14 @@ use crate::request::envelope;
 
 impl Converted {
     /// The request as one YAML document, which reads back the same.
+    #[expect(clippy::missing_panics_doc, reason = "the writer fails only on tags, anchors and bad options")]
     pub fn to_yaml(&self) -> String {
         let kind = self.request[envelope::TYPE.path].as_str().and_then(ResourceType::named);
         let spec = kind.map(|(kind, _)| catalog::arguments(kind));
         let request = Ordered { value: &self.request, block: Some(&envelope::BLOCK), spec };
         // An id is easier to search for and to edit when it is not folded.
         let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-        // JSON is YAML too.
-        serde_saphyr::to_string_with_options(&request, options)
-            .unwrap_or_else(|_| format!("{:#}\n", self.request))
+        serde_saphyr::to_string_with_options(&request, options).expect("every JSON value has a YAML form")
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs the YAML parser, over YAML and over JSON, and says what to do about text that is neither.
+//! Parses YAML, JSON and JSON Lines, and says how to fix text that is none of them.
 
 use std::fmt::Write;
 
@@ -14,69 +14,56 @@ pub const NO_BREAK_SPACE: &str = "a no-break space (U+00A0), so type a plain spa
 /// YAML allows a key 1024 characters, which a tag's name can exceed once JSON has escaped it.
 const MAX_KEY: usize = 16 << 10;
 
-enum ValueError {
-    Syntax { position: Position, reason: String },
-    Content(Problems),
-}
-
 /// The documents in `text`, less any that are empty.
 pub fn parse(text: &str) -> Result<Vec<Node>, Problems> {
-    let documents = yaml(text, Position::START).or_else(|as_yaml| {
-        let ValueError::Syntax { position: reached, .. } = as_yaml else { return Err(as_yaml) };
-        // The reading that got further is the one that the author meant.
-        json(text).map_err(|as_json| match as_json {
-            ValueError::Syntax { position, .. } if position.line <= reached.line => as_yaml,
-            further => further,
-        })
-    });
-    documents.map_err(|fault| match fault {
-        ValueError::Syntax { position, reason } => {
-            refuse(position, format!("is not valid YAML or JSON: {reason}{}", cure(text, position)))
-        }
-        ValueError::Content(problems) => problems,
-    })
+    if is_json(text) { json(text) } else { yaml(text, Position::START) }
+}
+
+/// Whether `text` is one JSON value, or starts with one that another follows, as in JSON Lines. A first
+/// character would not tell, because YAML can start with `{` too.
+fn is_json(text: &str) -> bool {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    matches!(values.next(), Some(Ok(_)))
+        && matches!(text[values.byte_offset()..].trim_ascii_start().chars().next(), None | Some('{' | '['))
 }
 
 /// `origin` is where `text` starts in the input.
-fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, ValueError> {
+fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, Problems> {
     let position = |marker: &Marker| Position {
         line: origin.line + marker.line() - 1,
         column: marker.col() + if marker.line() == 1 { origin.column } else { 1 },
     };
     let mut builder = Builder::default();
     for event in Parser::new_from_str_with_options(text, options! { simple_key_max_lookahead: MAX_KEY }) {
-        let (event, span) = event.map_err(|error| ValueError::Syntax {
-            position: position(error.marker()),
-            // The parser quotes an unexpected character, which could be a part of a secret.
-            reason: before(": `", &error.info()),
-        })?;
-        builder.take(event, position(&span.start)).map_err(ValueError::Content)?;
+        // The parser quotes an unexpected character, which could be a part of a secret.
+        let (event, span) =
+            event.map_err(|error| invalid(text, position(error.marker()), before(": `", &error.info())))?;
+        builder.take(event, position(&span.start))?;
     }
     Ok(builder.documents)
 }
 
-/// The JSON that is not also YAML: a document on each line, or control characters within a string. Each
-/// document still goes through the YAML parser, which knows positions and keeps a number as it was written.
-fn json(text: &str) -> Result<Vec<Node>, ValueError> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+/// Splits JSON into its values. Each goes through the YAML parser, which reports positions and keeps a number
+/// as it was written.
+fn json(text: &str) -> Result<Vec<Node>, Problems> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut documents = Vec::new();
     let mut start = 0;
     let mut origin = Position::START;
-    while let Some(checked) = stream.next() {
-        checked.map_err(|error| ValueError::Syntax {
-            position: Position::of_json(&error),
-            reason: before(" at line ", &error.to_string()),
+    while let Some(checked) = values.next() {
+        checked.map_err(|error| {
+            invalid(text, Position::of_json(&error), before(" at line ", &error.to_string()))
         })?;
-        let document = &text[start..stream.byte_offset()];
-        documents.extend(yaml(&respelt(document), origin)?);
-        start = stream.byte_offset();
+        let document = &text[start..values.byte_offset()];
+        documents.extend(yaml(&as_yaml(document), origin)?);
+        start = values.byte_offset();
         origin = origin.after(document);
     }
     Ok(documents)
 }
 
 /// Valid JSON, without the characters that YAML forbids. A tab can only be outside a string, and the rest inside.
-fn respelt(json: &str) -> String {
+fn as_yaml(json: &str) -> String {
     let mut yaml = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
@@ -90,11 +77,15 @@ fn respelt(json: &str) -> String {
     yaml
 }
 
-fn before(end: &str, text: &str) -> String {
-    text.split(end).next().unwrap_or_default().to_owned()
+fn before<'a>(end: &str, text: &'a str) -> &'a str {
+    text.split(end).next().unwrap_or_default()
 }
 
-/// The parser's own words name neither what a paste leaves behind nor the signs that YAML keeps for itself.
+fn invalid(text: &str, position: Position, reason: &str) -> Problems {
+    refuse(position, format!("is not valid YAML or JSON: {reason}{}", cure(text, position)))
+}
+
+/// Advice for common mistakes that the parser does not name: leftovers from a paste, and YAML's reserved signs.
 fn cure(text: &str, position: Position) -> String {
     let line = text.lines().nth(position.line - 1).unwrap_or_default();
     // The parser often stumbles a line or more after the cause.
