@@ -35,9 +35,10 @@ pub enum ThrottleShape {
 /// Something that goes wrong with a call. Times are in seconds, and are not scaled by the speed.
 ///
 /// Faults about an operation do nothing to a call that starts none.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "each variant's documentation covers its fields")]
+#[strum(serialize_all = "snake_case")]
 pub enum Fault {
     /// 429. Until `retry_after` has passed, calls of that kind in that subscription get it again.
     Throttle { shape: ThrottleShape, retry_after: u64 },
@@ -74,23 +75,7 @@ pub enum Fault {
 impl Fault {
     /// The name under which it is counted: its `kind` in JSON.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Throttle { .. } => "throttle",
-            Self::ServerError { .. } => "server_error",
-            Self::Refuse { .. } => "refuse",
-            Self::LoseRequest => "lose_request",
-            Self::LoseReply => "lose_reply",
-            Self::LandLate { .. } => "land_late",
-            Self::Preempt { .. } => "preempt",
-            Self::FailOperation { .. } => "fail_operation",
-            Self::NoEffect => "no_effect",
-            Self::ExpireOperation => "expire_operation",
-            Self::QuotaExceeded => "quota_exceeded",
-            Self::AllocationFailed => "allocation_failed",
-            Self::ExpireTokens => "expire_tokens",
-            Self::ForeignLink { .. } => "foreign_link",
-            Self::InactiveInstance => "inactive_instance",
-        }
+        self.into()
     }
 
     fn check(&self) -> Result<(), InvalidFault> {

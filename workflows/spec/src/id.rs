@@ -5,8 +5,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use crate::problem::ParseError;
-use crate::text::serde_as_string;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -29,7 +30,7 @@ impl Kind {
 /// Every segment obeys Azure's name rules, so none can alter a URL. `Display` keeps the given spelling, but
 /// comparisons ignore case, because Compute often returns the resource group in capitals:
 /// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
-#[derive(Clone)]
+#[derive(Clone, SerializeDisplay, DeserializeFromStr)]
 pub struct ScaleSetId {
     text: String,
     kind: Kind,
@@ -183,5 +184,3 @@ impl Hash for ScaleSetId {
         self.key().hash(state);
     }
 }
-
-serde_as_string!(ScaleSetId);

@@ -1,7 +1,5 @@
 //! A scale set, or one of a group's resources, as Azure reports it.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,7 +11,7 @@ use crate::{Image, OWNER_TAG, json};
 pub struct Live(Value);
 
 /// Who moves instances onto a new model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum UpgradeMode {
     /// Instances are updated only on request, so rollset paces the roll.
@@ -25,7 +23,7 @@ pub enum UpgradeMode {
 }
 
 /// What kind of resource the instances are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Orchestration {
     /// Children of the scale set.
@@ -35,8 +33,9 @@ pub enum Orchestration {
 }
 
 /// What says that an instance is serving.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum HealthSource {
     /// The Application Health extension.
     Extension,
@@ -159,34 +158,5 @@ impl Live {
     /// Whether Azure itself rolls out new versions of the image.
     pub fn automatic_os_upgrade(&self) -> bool {
         upgrades::AUTOMATIC_OS_UPGRADE.get(&self.0) == Some(Value::Bool(true))
-    }
-}
-
-impl fmt::Display for UpgradeMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Manual => "Manual",
-            Self::Automatic => "Automatic",
-            Self::Rolling => "Rolling",
-        })
-    }
-}
-
-impl fmt::Display for Orchestration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Uniform => "Uniform",
-            Self::Flexible => "Flexible",
-        })
-    }
-}
-
-impl fmt::Display for HealthSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Extension => "extension",
-            Self::Probe => "probe",
-            Self::None => "none",
-        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -114,7 +114,7 @@ impl<S> Model<S> {
                 on_disk[field.path] = value;
             }
         }
-        hex(&Sha256::digest(json::canonical(on_disk).to_string())[..8])
+        hex::encode(&Sha256::digest(json::canonical(on_disk).to_string())[..8])
     }
 
     /// The body, plus the fields that Azure requires at creation and that a spec may leave out.
@@ -173,13 +173,6 @@ impl Model<SecretString> {
         set_owner(&mut body, Some(owner));
         json::canonical(body)
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
 }
 
 pub(crate) fn set_owner(body: &mut Value, owner: Option<&str>) {

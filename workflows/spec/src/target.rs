@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use crate::problem::ParseError;
-use crate::text::serde_as_string;
 use crate::{Image, ScaleSetId, id};
 
 /// A subscription, or one of its resource groups.
@@ -57,7 +58,7 @@ impl fmt::Display for Scope {
 }
 
 /// Names a campaign: by its image, less any version, or by its scope if it brings no image.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
 pub struct CampaignId(String);
 
 impl CampaignId {
@@ -110,7 +111,7 @@ impl PartialEq for CampaignId {
 }
 
 /// Anything that has runs and a history.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub enum TargetId {
     /// One scale set.
     Set(ScaleSetId),
@@ -156,9 +157,6 @@ impl From<&CampaignId> for TargetId {
         Self::Campaign(id.clone())
     }
 }
-
-serde_as_string!(CampaignId);
-serde_as_string!(TargetId);
 
 #[cfg(test)]
 mod tests {

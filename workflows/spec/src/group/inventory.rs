@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 use super::{ResourceKey, ResourceKind, fields};
-use crate::model::hex;
 use crate::{Live, ScaleSetId, json};
 
 const STORAGE_PREFIX: &str = "bootdiag";
@@ -63,7 +62,7 @@ impl Inventory {
         named.filter(|key| self.get(key).is_some()).unwrap_or_else(|| {
             ResourceKey::new(
                 ResourceKind::Storage,
-                format!("{STORAGE_PREFIX}{}", hex(&Sha256::digest(group.key())[..6])),
+                format!("{STORAGE_PREFIX}{}", hex::encode(&Sha256::digest(group.key())[..6])),
             )
         })
     }

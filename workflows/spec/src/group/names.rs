@@ -4,18 +4,21 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use crate::ScaleSetId;
 use crate::problem::ParseError;
-use crate::text::serde_as_string;
 
 /// The kinds of ARM resource in a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum ResourceKind {
     /// The availability set.
     AvailabilitySet,
     /// The network security group, with its rules.
     SecurityGroup,
     /// The storage account for boot diagnostics.
+    #[strum(serialize = "storage_account")]
     Storage,
     /// A public IP address.
     PublicIp,
@@ -54,20 +57,12 @@ impl ResourceKind {
 
     /// The kind's name in a plan.
     pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::AvailabilitySet => "availability_set",
-            Self::SecurityGroup => "security_group",
-            Self::Storage => "storage_account",
-            Self::PublicIp => "public_ip",
-            Self::Nic => "nic",
-            Self::Disk => "disk",
-            Self::Vm => "vm",
-        }
+        self.into()
     }
 }
 
 /// One resource in a group's resource group. Comparisons ignore case, as Azure does.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
 pub struct ResourceKey {
     /// The resource's type.
     pub kind: ResourceKind,
@@ -179,5 +174,3 @@ impl FromStr for ResourceKey {
         key.ok_or(ParseError("not a resource of a group"))
     }
 }
-
-serde_as_string!(ResourceKey);

@@ -17,8 +17,11 @@ use crate::text::truncated;
 use crate::{Live, Model, ScaleSetId, Slot, json};
 
 /// What a change costs the instances, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Disruption {
     /// No instance is touched.
     None,
@@ -176,17 +179,6 @@ impl Plan {
         let mut reasons =
             self.changes.iter().filter(|change| change.disruption == Disruption::Reimage).peekable();
         reasons.peek().is_some() && reasons.all(|change| is_image(&change.field))
-    }
-}
-
-impl fmt::Display for Disruption {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::None => "none",
-            Self::Update => "update",
-            Self::Reimage => "reimage",
-            Self::Replace => "replace",
-        })
     }
 }
 

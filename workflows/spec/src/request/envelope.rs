@@ -133,25 +133,24 @@ impl Reader<'_> {
         let request_id = text(&REQUEST_ID);
         let note = text(&NOTE);
         let run_id = text(&RUN_ID);
-        let (target, action) =
-            match (action, Control::ALL.into_iter().find(|control| control.name() == action)) {
-                (_, Some(control)) => match keys.text(&TARGET)?.parse().ok()? {
-                    TargetId::Set(target) => (target, Action::Control { control, run_id }),
-                    TargetId::Campaign(target) => {
-                        return Some(AnyRequest::Campaign(CampaignControl {
-                            target,
-                            control,
-                            run_id,
-                            request_id,
-                            note,
-                        }));
-                    }
-                },
-                ("delete", _) => (self.confirmed_target(&keys)?, Action::Delete {}),
-                ("release", _) => (self.target(&keys)?, Action::Release {}),
-                ("roll", _) => self.roll(&keys)?,
-                _ => self.apply(&keys)?,
-            };
+        let (target, action) = match (action, action.parse::<Control>()) {
+            (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
+                TargetId::Set(target) => (target, Action::Control { control, run_id }),
+                TargetId::Campaign(target) => {
+                    return Some(AnyRequest::Campaign(CampaignControl {
+                        target,
+                        control,
+                        run_id,
+                        request_id,
+                        note,
+                    }));
+                }
+            },
+            ("delete", _) => (self.confirmed_target(&keys)?, Action::Delete {}),
+            ("release", _) => (self.target(&keys)?, Action::Release {}),
+            ("roll", _) => self.roll(&keys)?,
+            _ => self.apply(&keys)?,
+        };
         if target.is_group()
             && let Some(place) = keys.written_at(&automation::FOLLOW)
         {

@@ -66,8 +66,20 @@ pub enum Action<S> {
 }
 
 /// An operator's command to a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Control {
     /// Start nothing new.
     Pause,
@@ -82,23 +94,9 @@ pub enum Control {
 }
 
 impl Control {
-    const ALL: [Self; 5] = [Self::Pause, Self::Resume, Self::Approve, Self::Cancel, Self::Rollback];
-
     /// Its value for the request's `action` key.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pause => "pause",
-            Self::Resume => "resume",
-            Self::Approve => "approve",
-            Self::Cancel => "cancel",
-            Self::Rollback => "rollback",
-        }
-    }
-}
-
-impl std::fmt::Display for Control {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
+        self.into()
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::drain::{self, Drain};
 use super::window::{self, Window};
@@ -19,7 +20,6 @@ use crate::field::{Field, Format, Kind};
 use crate::problem::{ParseError, Place};
 use crate::read::spec::Spec;
 use crate::read::{Naming, Reader};
-use crate::text::serde_as_string;
 use crate::{Disruption, UpgradeMode};
 
 /// How a change reaches a set's instances.
@@ -271,7 +271,7 @@ pub enum Reimage {
 }
 
 /// How many instances may be down at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum MaxUnavailable {
     /// A number of instances.
     Count(usize),
@@ -312,5 +312,3 @@ impl fmt::Display for MaxUnavailable {
         }
     }
 }
-
-serde_as_string!(MaxUnavailable);

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::field::resource_type::ALL;
 use crate::field::{Field, Format, Kind};
 use crate::problem::ParseError;
-use crate::text::serde_as_string;
 
 pub const FIELDS: &[Field] = &[
     Field::plain(
@@ -72,7 +72,7 @@ impl Window {
 }
 
 /// A day of the week, counted from Monday as 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 struct Day(u8);
 
 impl FromStr for Day {
@@ -91,7 +91,7 @@ impl fmt::Display for Day {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 struct TimeOfDay(Time);
 
 impl FromStr for TimeOfDay {
@@ -112,7 +112,7 @@ impl fmt::Display for TimeOfDay {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 struct Zone(TimeZone);
 
 impl Default for Zone {
@@ -136,10 +136,6 @@ impl fmt::Display for Zone {
         f.write_str(self.0.iana_name().unwrap_or("UTC"))
     }
 }
-
-serde_as_string!(Day);
-serde_as_string!(TimeOfDay);
-serde_as_string!(Zone);
 
 #[cfg(test)]
 mod tests {
