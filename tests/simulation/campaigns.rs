@@ -9,7 +9,7 @@ use rollset_simulator::{Defect, Intervention, RateLimits, Replica};
 use rollset_spec::TargetId;
 use serde_json::{Value, json};
 
-use crate::mixes::{any_azure, pick};
+use crate::mixes::{any_azure, any_setup, pick};
 use crate::seeds;
 use crate::set::{self, Kind, Set, merged};
 use crate::world::{Setup, Trouble, World};
@@ -90,12 +90,7 @@ struct SeededRun {
 impl SeededRun {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(!seed);
-        let world = World::new(Setup {
-            azure: any_azure(seed, &mut random),
-            workers: random.usize(1..=4),
-            knows_the_dead: random.u8(..3) == 0,
-            ..Setup::default()
-        });
+        let world = World::new(any_setup(any_azure(seed, &mut random), &mut random));
         let rollout = json!({
             "health_timeout": "2m",
             "max_unavailable": random.u8(1..=2),

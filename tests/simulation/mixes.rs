@@ -83,6 +83,10 @@ pub fn any_azure(seed: u64, random: &mut Rng) -> Settings {
     }
 }
 
+pub fn any_setup(azure: Settings, random: &mut Rng) -> Setup {
+    Setup { azure, workers: random.usize(1..=4), knows_the_dead: random.u8(..3) == 0, ..Setup::default() }
+}
+
 fn any_set(random: &mut Rng) -> Set {
     let upgrade_mode =
         pick(random, &["Manual", "Manual", "Manual", "Manual", "Manual", "Manual", "Rolling", "Automatic"]);
@@ -105,12 +109,7 @@ impl SeededRun {
         let answers = format!("{:#?}", azure.unconfirmed);
         let answers =
             answers.lines().filter(|line| line.contains(':')).map(|line| line.trim().to_owned()).collect();
-        let setup = Setup {
-            azure,
-            workers: random.usize(1..=4),
-            knows_the_dead: random.u8(..3) == 0,
-            ..Setup::default()
-        };
+        let setup = any_setup(azure, &mut random);
         let set = any_set(&mut random);
         if *seeds::IS_ONE {
             println!("{setup:?}\n{set:?}");

@@ -8,8 +8,8 @@ use rollset_simulator::{Defect, Intervention, Power, ResourceKind, StandaloneSet
 use serde_json::json;
 
 use super::{BAD_IMAGE, Group, LARGER};
-use crate::mixes::{any_azure, pick};
-use crate::world::{Setup, TestTarget, Trouble, World};
+use crate::mixes::{any_azure, any_setup, pick};
+use crate::world::{TestTarget, Trouble, World};
 use crate::{seeds, set};
 
 const DEFAULT_SEEDS: u64 = 30;
@@ -43,12 +43,7 @@ impl SeededRun {
             data_disks_grow_online: random.bool(),
             ..StandaloneSettings::default()
         };
-        let setup = Setup {
-            azure,
-            workers: random.usize(1..=4),
-            knows_the_dead: random.u8(..3) == 0,
-            ..Setup::default()
-        };
+        let setup = any_setup(azure, &mut random);
         let mut group = Group::of(random.u64(1..=3))
             .with("nb_public_ip", random.u64(..3))
             .with("boot_diagnostics", random.u8(..4) == 0)

@@ -108,23 +108,14 @@ fn argument_rows(block: &Block, prefix: &str, kind: ResourceType, rows: &mut Vec
             }
             Content::Block(inner) => {
                 let required = if entry.is_required { "required" } else { "" };
+                let row = |change, meaning| {
+                    vec![format!("`{name}`"), "block".into(), required.into(), change, meaning]
+                };
                 if let Some((field, _)) = inner.presence {
                     let meaning = format!("{} The block's presence says so, even if it is empty.", field.doc);
-                    rows.push(vec![
-                        format!("`{name}`"),
-                        "block".into(),
-                        required.into(),
-                        field.disruption.to_string(),
-                        meaning,
-                    ]);
+                    rows.push(row(field.disruption.to_string(), meaning));
                 } else if entry.is_required {
-                    rows.push(vec![
-                        format!("`{name}`"),
-                        "block".into(),
-                        required.into(),
-                        String::new(),
-                        String::new(),
-                    ]);
+                    rows.push(row(String::new(), String::new()));
                 }
                 argument_rows(inner, &format!("{name}."), kind, rows);
             }

@@ -32,24 +32,12 @@ impl PlanSummary {
 
     /// Records that a resource will be created.
     pub fn create(&mut self, key: &ResourceKey, machine: Option<u32>) {
-        let change = Change {
-            field: String::new(),
-            old: None,
-            new: Some(key.name.clone()),
-            disruption: Disruption::None,
-        };
-        self.change(key, machine, &change);
+        self.change(key, machine, &whole_resource(None, Some(key.name.clone())));
     }
 
     /// Records that a resource will be deleted.
     pub fn delete(&mut self, key: &ResourceKey, machine: Option<u32>) {
-        let change = Change {
-            field: String::new(),
-            old: Some(key.name.clone()),
-            new: None,
-            disruption: Disruption::None,
-        };
-        self.change(key, machine, &change);
+        self.change(key, machine, &whole_resource(Some(key.name.clone()), None));
     }
 
     /// Records that a field of a resource will change.
@@ -111,6 +99,10 @@ impl PlanSummary {
             }
         })
     }
+}
+
+fn whole_resource(old: Option<String>, new: Option<String>) -> Change {
+    Change { field: String::new(), old, new, disruption: Disruption::None }
 }
 
 fn add_once(list: &mut Vec<String>, text: String) {

@@ -90,12 +90,8 @@ impl Rules<'_, '_> {
             let rule = "is required while {} is true and no key file is read; add a key, or allow passwords";
             self.refuse(!spec.has(&KEYS), &KEYS, rule, &[&USES_KEYS]);
         } else if spec.is(&USES_KEYS, false) {
-            self.refuse(
-                !spec.has(&PASSWORD),
-                &PASSWORD,
-                "is required unless {} is true; give it a value",
-                &[&USES_KEYS],
-            );
+            let rule = "is required unless {} is true; give it a value";
+            self.refuse(!spec.has(&PASSWORD), &PASSWORD, rule, &[&USES_KEYS]);
         }
         self.certificate_stores(spec.items(&CERTIFICATES), &CERTIFICATE_STORE);
         self.identity_ids(&IDENTITY_TYPE, &IDENTITY_IDS);
@@ -173,12 +169,8 @@ impl Rules<'_, '_> {
         let is_mixed = ranges.windows(2).any(|pair| pair[0].start().is_ipv4() != pair[1].start().is_ipv4());
         self.refuse(is_mixed, &SOURCES, "mixes IPv4 and IPv6, which one rule cannot; keep one kind", &[]);
         let overlaps = ranges.windows(2).any(|pair| pair[1].start() <= pair[0].end());
-        self.refuse(
-            overlaps,
-            &SOURCES,
-            "has a range within another, which Azure refuses; keep the wider",
-            &[],
-        );
+        let rule = "has a range within another, which Azure refuses; keep the wider";
+        self.refuse(overlaps, &SOURCES, rule, &[]);
 
         if let Some(port) = spec.text(&PORT) {
             let rule = "is empty, so nobody could reach {}; list who may, or remove the port";

@@ -33,12 +33,8 @@ impl Rules<'_, '_> {
         // a warning, so that a set which has such a name can still be adopted.
         self.warn(spec.text(&ADMIN_USERNAME).is_some_and(is_reserved), &ADMIN_USERNAME, RESERVED, &[]);
         let both = self.is_legacy() && self.is_windows() && spec.has(&NO_PASSWORD_LOGIN);
-        self.refuse(
-            both,
-            &NO_PASSWORD_LOGIN,
-            "is for Linux, but the spec is also for Windows; keep one system's block",
-            &[],
-        );
+        let rule = "is for Linux, but the spec is also for Windows; keep one system's block";
+        self.refuse(both, &NO_PASSWORD_LOGIN, rule, &[]);
         if spec.is(&NO_PASSWORD_LOGIN, true) {
             let rule = "is required while {} is true; add a key, or allow passwords";
             self.refuse(!spec.has(&SSH_KEYS), &SSH_KEYS, rule, &[&NO_PASSWORD_LOGIN]);
@@ -90,12 +86,8 @@ impl Rules<'_, '_> {
         if spec.is(patch_mode, "AutomaticByPlatform") {
             self.refuse(no_agent, patch_mode, "`AutomaticByPlatform` needs {} to be true", &[agent]);
             let lacks_health = !self.has_health_extension();
-            self.warn(
-                lacks_health,
-                patch_mode,
-                "`AutomaticByPlatform` needs an Application Health extension; add one",
-                &[],
-            );
+            let advice = "`AutomaticByPlatform` needs an Application Health extension; add one";
+            self.warn(lacks_health, patch_mode, advice, &[]);
         }
         let unsupported = spec.sets(&HOTPATCHING) && spec.is_not(patch_mode, "AutomaticByPlatform");
         self.refuse(unsupported, &HOTPATCHING, "needs {} to be `AutomaticByPlatform`", &[patch_mode]);
@@ -105,13 +97,8 @@ impl Rules<'_, '_> {
         let spec = self.spec;
         for listener in spec.items(&WINRM) {
             let bare = listener.is(&WINRM_PROTOCOL, "Https") && !listener.has(&WINRM_CERTIFICATE);
-            self.refuse_in(
-                listener,
-                bare,
-                &WINRM_CERTIFICATE,
-                "is required for `Https`; give it a value",
-                &[],
-            );
+            let rule = "is required for `Https`; give it a value";
+            self.refuse_in(listener, bare, &WINRM_CERTIFICATE, rule, &[]);
         }
         for vault in spec.items(&VAULTS) {
             self.certificate_stores(vault.items(&CERTIFICATES), &CERTIFICATE_STORE);

@@ -23,19 +23,11 @@ impl Rules<'_, '_> {
         let rule =
             "is required unless a marketplace image is named, with {} and the rest; give one of the two";
         self.refuse(!from_marketplace && !from_elsewhere && !is_bare, &IMAGE, rule, &[publisher]);
-        self.refuse(
-            from_marketplace && spec.has(&IMAGE),
-            &IMAGE,
-            "conflicts with {}; name one image",
-            &[publisher],
-        );
+        let rule = "conflicts with {}; name one image";
+        self.refuse(from_marketplace && spec.has(&IMAGE), &IMAGE, rule, &[publisher]);
         let twice = spec.has(&VHD_IMAGE) && (from_marketplace || spec.has(&IMAGE));
-        self.refuse(
-            twice,
-            &VHD_IMAGE,
-            "conflicts with `storage_profile_image_reference`; name one image",
-            &[],
-        );
+        let rule = "conflicts with `storage_profile_image_reference`; name one image";
+        self.refuse(twice, &VHD_IMAGE, rule, &[]);
         for part in &MARKETPLACE_IMAGE {
             let missing = from_marketplace && !from_elsewhere && !spec.has(part);
             self.refuse(missing, part, "is required for a marketplace image; give it a value", &[]);
@@ -46,25 +38,13 @@ impl Rules<'_, '_> {
         let spec = self.spec;
         for unmanaged in [&VHD_CONTAINERS, &VHD_IMAGE].into_iter().filter(|field| spec.has(field)) {
             self.refuse(spec.has(&OS_DISK_TYPE), unmanaged, "conflicts with {}; keep one", &[&OS_DISK_TYPE]);
-            self.refuse(
-                !spec.has(&OS_DISK_NAME),
-                &OS_DISK_NAME,
-                "is required with {}; give it a value",
-                &[unmanaged],
-            );
-            self.warn(
-                true,
-                unmanaged,
-                "Azure retired unmanaged disks on 31 March 2026; use {}",
-                &[&OS_DISK_TYPE],
-            );
+            let rule = "is required with {}; give it a value";
+            self.refuse(!spec.has(&OS_DISK_NAME), &OS_DISK_NAME, rule, &[unmanaged]);
+            let advice = "Azure retired unmanaged disks on 31 March 2026; use {}";
+            self.warn(true, unmanaged, advice, &[&OS_DISK_TYPE]);
         }
-        self.refuse(
-            spec.has(&VHD_IMAGE) && !spec.has(&os::SYSTEM),
-            &os::SYSTEM,
-            "is required with {}; give it a value",
-            &[&VHD_IMAGE],
-        );
+        let rule = "is required with {}; give it a value";
+        self.refuse(spec.has(&VHD_IMAGE) && !spec.has(&os::SYSTEM), &os::SYSTEM, rule, &[&VHD_IMAGE]);
         self.refuse(
             spec.has(&EPHEMERAL) && spec.is_not(&OS_CACHING, "ReadOnly"),
             &OS_CACHING,
@@ -72,63 +52,33 @@ impl Rules<'_, '_> {
             &[&EPHEMERAL],
         );
 
-        self.refuse(
-            spec.has(&CONFIDENTIAL) && spec.is_not(&VTPM, true),
-            &VTPM,
-            "must be true with {}",
-            &[&CONFIDENTIAL],
-        );
+        let rule = "must be true with {}";
+        self.refuse(spec.has(&CONFIDENTIAL) && spec.is_not(&VTPM, true), &VTPM, rule, &[&CONFIDENTIAL]);
         if spec.is(&CONFIDENTIAL, "DiskWithVMGuestState") {
-            self.refuse(
-                spec.is_not(&SECURE_BOOT, true),
-                &SECURE_BOOT,
-                "must be true when {} is `DiskWithVMGuestState`",
-                &[&CONFIDENTIAL],
-            );
-            self.refuse(
-                spec.is(&ENCRYPTION_AT_HOST, true),
-                &ENCRYPTION_AT_HOST,
-                "must be false when {} is `DiskWithVMGuestState`",
-                &[&CONFIDENTIAL],
-            );
+            let rule = "must be true when {} is `DiskWithVMGuestState`";
+            self.refuse(spec.is_not(&SECURE_BOOT, true), &SECURE_BOOT, rule, &[&CONFIDENTIAL]);
+            let rule = "must be false when {} is `DiskWithVMGuestState`";
+            self.refuse(spec.is(&ENCRYPTION_AT_HOST, true), &ENCRYPTION_AT_HOST, rule, &[&CONFIDENTIAL]);
         }
         let own_key = &CONFIDENTIAL_ENCRYPTION_SET;
         if spec.has(own_key) {
-            self.refuse(
-                spec.is_not(&CONFIDENTIAL, "DiskWithVMGuestState"),
-                own_key,
-                "needs {} to be `DiskWithVMGuestState`",
-                &[&CONFIDENTIAL],
-            );
-            self.refuse(
-                spec.has(&OS_ENCRYPTION_SET),
-                own_key,
-                "conflicts with {}; keep one",
-                &[&OS_ENCRYPTION_SET],
-            );
+            let rule = "needs {} to be `DiskWithVMGuestState`";
+            self.refuse(spec.is_not(&CONFIDENTIAL, "DiskWithVMGuestState"), own_key, rule, &[&CONFIDENTIAL]);
+            let rule = "conflicts with {}; keep one";
+            self.refuse(spec.has(&OS_ENCRYPTION_SET), own_key, rule, &[&OS_ENCRYPTION_SET]);
         }
     }
 
     pub(super) fn data_disks(&mut self) {
         for disk in self.spec.items(&DATA_DISKS) {
             let sizeless = disk.is(&DATA_DISK_SOURCE, "Empty") && !disk.has(&DATA_DISK_SIZE);
-            self.refuse_in(
-                disk,
-                sizeless,
-                &DATA_DISK_SIZE,
-                "is required for an empty disk; give it a value",
-                &[],
-            );
+            let rule = "is required for an empty disk; give it a value";
+            self.refuse_in(disk, sizeless, &DATA_DISK_SIZE, rule, &[]);
             let fixed =
                 disk.is_not(&DATA_DISK_TYPE, "UltraSSD_LRS") && disk.is_not(&DATA_DISK_TYPE, "PremiumV2_LRS");
             for field in &DATA_DISK_PERFORMANCE {
-                self.refuse_in(
-                    disk,
-                    fixed && disk.has(field),
-                    field,
-                    "needs {} to be `UltraSSD_LRS` or `PremiumV2_LRS`",
-                    &[&DATA_DISK_TYPE],
-                );
+                let rule = "needs {} to be `UltraSSD_LRS` or `PremiumV2_LRS`";
+                self.refuse_in(disk, fixed && disk.has(field), field, rule, &[&DATA_DISK_TYPE]);
             }
         }
     }
@@ -139,23 +89,13 @@ impl Rules<'_, '_> {
             self.one_primary(interface, &IP_CONFIGURATIONS);
             for (given, partner) in [(&AUXILIARY_MODE, &AUXILIARY_SKU), (&AUXILIARY_SKU, &AUXILIARY_MODE)] {
                 let alone = interface.sets(given) && !interface.sets(partner);
-                self.refuse_in(
-                    interface,
-                    alone,
-                    partner,
-                    "is required with {}; give both or neither",
-                    &[given],
-                );
+                let rule = "is required with {}; give both or neither";
+                self.refuse_in(interface, alone, partner, rule, &[given]);
             }
             for address in interface.items(&IP_CONFIGURATIONS) {
                 let unsupported = address.is(&PRIMARY, true) && address.is(&IP_VERSION, "IPv6");
-                self.refuse_in(
-                    address,
-                    unsupported,
-                    &PRIMARY,
-                    "cannot be true for IPv6; make an IPv4 address the primary one",
-                    &[],
-                );
+                let rule = "cannot be true for IPv6; make an IPv4 address the primary one";
+                self.refuse_in(address, unsupported, &PRIMARY, rule, &[]);
             }
         }
     }
@@ -163,12 +103,7 @@ impl Rules<'_, '_> {
     fn one_primary(&mut self, scope: &Draft, list: &Field) {
         let items = scope.items(list);
         let primaries = items.iter().filter(|item| item.sets(&PRIMARY)).count();
-        self.refuse_in(
-            scope,
-            items.len() > 1 && primaries != 1,
-            list,
-            "has several, so exactly one must have `primary: true`",
-            &[],
-        );
+        let rule = "has several, so exactly one must have `primary: true`";
+        self.refuse_in(scope, items.len() > 1 && primaries != 1, list, rule, &[]);
     }
 }

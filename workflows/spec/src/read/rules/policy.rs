@@ -26,26 +26,14 @@ impl Rules<'_, '_> {
         } else if let Some(given) = (spec.within("vm").chain(spec.within("sku")))
             .find(|given| given.place.is_some() && spec.sets(given.field) && !spec.is(given.field, 0))
         {
-            self.refuse(
-                true,
-                &SIZE,
-                "is required with {}; give a size, or keep the set bare",
-                &[given.field],
-            );
+            let rule = "is required with {}; give a size, or keep the set bare";
+            self.refuse(true, &SIZE, rule, &[given.field]);
         }
         let has_sizes = spec.has(&MIXED_SIZES);
-        self.refuse(
-            spec.is(&SIZE, "Mix") && !has_sizes,
-            &MIXED_SIZES,
-            "is required when {} is `Mix`",
-            &[&SIZE],
-        );
-        self.refuse(
-            has_sizes && spec.is_not(&SIZE, "Mix"),
-            &SIZE,
-            "must be `Mix` when {} is given",
-            &[&MIXED_SIZES],
-        );
+        let rule = "is required when {} is `Mix`";
+        self.refuse(spec.is(&SIZE, "Mix") && !has_sizes, &MIXED_SIZES, rule, &[&SIZE]);
+        let rule = "must be `Mix` when {} is given";
+        self.refuse(has_sizes && spec.is_not(&SIZE, "Mix"), &SIZE, rule, &[&MIXED_SIZES]);
     }
 
     pub(super) fn upgrades(&mut self) {
@@ -83,24 +71,12 @@ impl Rules<'_, '_> {
         self.refuse(manual && automatic_os, &AUTOMATIC_OS_UPGRADE, rule, &[&MODE]);
         let has_policy = spec.has(&BATCH_PERCENT);
         self.refuse(manual && has_policy, &BATCH_PERCENT, &format!("{rule} and use `rollout`"), &[&MODE]);
-        self.refuse(
-            rolling && !has_policy,
-            &MODE,
-            "`Rolling` needs a `rolling_upgrade_policy` block; add one",
-            &[],
-        );
-        self.refuse(
-            spec.sets(&CROSS_ZONE) && !spec.has(&ZONES),
-            &CROSS_ZONE,
-            "needs {}; add some, or turn this off",
-            &[&ZONES],
-        );
-        self.refuse(
-            spec.sets(&SURGE) && spec.is(&OVERPROVISION, true),
-            &SURGE,
-            "needs {} to be false",
-            &[&OVERPROVISION],
-        );
+        let rule = "`Rolling` needs a `rolling_upgrade_policy` block; add one";
+        self.refuse(rolling && !has_policy, &MODE, rule, &[]);
+        let rule = "needs {}; add some, or turn this off";
+        self.refuse(spec.sets(&CROSS_ZONE) && !spec.has(&ZONES), &CROSS_ZONE, rule, &[&ZONES]);
+        let rule = "needs {} to be false";
+        self.refuse(spec.sets(&SURGE) && spec.is(&OVERPROVISION, true), &SURGE, rule, &[&OVERPROVISION]);
     }
 
     fn has_pinned_image(&self) -> bool {
@@ -111,44 +87,28 @@ impl Rules<'_, '_> {
         let spec = self.spec;
         let regular = spec.is_not(&PRIORITY, "Spot");
         for field in [&EVICTION_POLICY, &MAX_PRICE, &RESTORE] {
-            self.refuse(
-                regular && spec.sets(field),
-                field,
-                "needs {} to be `Spot`; set that, or remove this",
-                &[&PRIORITY],
-            );
+            let rule = "needs {} to be `Spot`; set that, or remove this";
+            self.refuse(regular && spec.sets(field), field, rule, &[&PRIORITY]);
         }
         let rule = "needs {} to be `Spot`; set that, or remove this block";
         self.refuse(regular && spec.has(&BASE_REGULAR_COUNT), &BASE_REGULAR_COUNT, rule, &[&PRIORITY]);
         let undecided = spec.is(&PRIORITY, "Spot") && !spec.has(&EVICTION_POLICY) && !self.is_legacy();
-        self.refuse(
-            undecided,
-            &EVICTION_POLICY,
-            "is required when {} is `Spot`; choose `Deallocate` or `Delete`",
-            &[&PRIORITY],
-        );
+        let rule = "is required when {} is `Spot`; choose `Deallocate` or `Delete`";
+        self.refuse(undecided, &EVICTION_POLICY, rule, &[&PRIORITY]);
     }
 
     pub(super) fn placement(&mut self) {
         let spec = self.spec;
-        self.refuse(
-            spec.sets(&ZONE_BALANCE) && !spec.has(&ZONES),
-            &ZONE_BALANCE,
-            "needs {}; add some, or turn this off",
-            &[&ZONES],
-        );
+        let rule = "needs {}; add some, or turn this off";
+        self.refuse(spec.sets(&ZONE_BALANCE) && !spec.has(&ZONES), &ZONE_BALANCE, rule, &[&ZONES]);
         let single = spec.is(&SINGLE_PLACEMENT_GROUP, true);
         let large = spec.value(&INSTANCES).and_then(Value::as_u64) > Some(100);
         let advice = "Azure refuses more than 100 unless {} is false";
         self.warn(single && large, &INSTANCES, advice, &[&SINGLE_PLACEMENT_GROUP]);
         if spec.has(&CAPACITY_RESERVATION) {
             self.refuse(single, &CAPACITY_RESERVATION, "needs {} to be false", &[&SINGLE_PLACEMENT_GROUP]);
-            self.refuse(
-                spec.has(&PROXIMITY_GROUP),
-                &CAPACITY_RESERVATION,
-                "conflicts with {}; keep one",
-                &[&PROXIMITY_GROUP],
-            );
+            let rule = "conflicts with {}; keep one";
+            self.refuse(spec.has(&PROXIMITY_GROUP), &CAPACITY_RESERVATION, rule, &[&PROXIMITY_GROUP]);
         }
     }
 
