@@ -32,11 +32,11 @@ impl Kind {
 /// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
 #[derive(Clone, SerializeDisplay, DeserializeFromStr)]
 pub struct ScaleSetId {
-    text: String,
+    text: Box<str>,
     kind: Kind,
-    subscription: String,
-    resource_group: String,
-    name: String,
+    subscription: Box<str>,
+    resource_group: Box<str>,
+    name: Box<str>,
 }
 
 impl ScaleSetId {
@@ -138,11 +138,11 @@ impl FromStr for ScaleSetId {
         check_resource_group(group)?;
         check_name(name)?;
         Ok(Self {
-            text: text.to_owned(),
+            text: text.into(),
             kind,
-            subscription: subscription.to_owned(),
-            resource_group: group.to_owned(),
-            name: name.to_owned(),
+            subscription: subscription.into(),
+            resource_group: group.into(),
+            name: name.into(),
         })
     }
 }
