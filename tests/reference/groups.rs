@@ -118,7 +118,7 @@ async fn send(exchange: &Exchange, id: &ScaleSetId, write: &Write, later: &[Exch
             follow(&operation, later, tally).await;
         }
         (None, 200 | 201 | 204, Ok(OperationStatus::Succeeded)) => {
-            tally.count("a write that is done at once")
+            tally.count("a write that is done at once");
         }
         (None, 404, Ok(OperationStatus::Succeeded)) if exchange.method == "DELETE" => {
             tally.count("a deletion of nothing");

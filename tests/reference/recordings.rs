@@ -175,7 +175,7 @@ pub fn assert_instances(listed: &[Instance], recorded: &[Value]) {
         assert_eq!(instance.health.as_ref().map(|it| it.health), is_healthy.then_some(Health::Healthy));
         let is_busy = ["Creating", "Updating"].iter().any(|state| properties["provisioningState"] == *state);
         assert_eq!(instance.provisioning, if is_busy { Provisioning::Busy } else { Provisioning::Succeeded });
-        assert_eq!(instance.mark.provisioned_at.is_some(), has("ProvisioningState/succeeded"));
+        assert_eq!(instance.markers.provisioned_at.is_some(), has("ProvisioningState/succeeded"));
     }
 }
 

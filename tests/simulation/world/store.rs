@@ -77,7 +77,7 @@ impl Store for FaultyStore {
             }
             let now = self.0.shared.now();
             host::with_invocation(|invocation| {
-                state.referee.committed(invocation, commit, &mut state.azure, now)
+                state.referee.committed(invocation, commit, &mut state.azure, now);
             });
         }
         self.reply(describe(commit), if commit.body["claim"].is_null() { 1 } else { 6 }, etag).await

@@ -69,7 +69,7 @@ impl Process {
         {
             let is_first = !request.url.contains("skiptoken");
             host::with_invocation(|invocation| {
-                invocation.list(is_first, &response.body, &mut state.azure, now)
+                invocation.list(is_first, &response.body, &mut state.azure, now);
             });
         }
         response
