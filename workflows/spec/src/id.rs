@@ -5,8 +5,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use crate::problem::ParseError;
-use crate::text::serde_as_string;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -29,13 +30,13 @@ impl Kind {
 /// Every segment obeys Azure's name rules, so none can alter a URL. `Display` keeps the given spelling, but
 /// comparisons ignore case, because Compute often returns the resource group in capitals:
 /// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
-#[derive(Clone)]
+#[derive(Clone, SerializeDisplay, DeserializeFromStr)]
 pub struct ScaleSetId {
-    text: String,
+    text: Box<str>,
     kind: Kind,
-    subscription: String,
-    resource_group: String,
-    name: String,
+    subscription: Box<str>,
+    resource_group: Box<str>,
+    name: Box<str>,
 }
 
 impl ScaleSetId {
@@ -137,11 +138,11 @@ impl FromStr for ScaleSetId {
         check_resource_group(group)?;
         check_name(name)?;
         Ok(Self {
-            text: text.to_owned(),
+            text: text.into(),
             kind,
-            subscription: subscription.to_owned(),
-            resource_group: group.to_owned(),
-            name: name.to_owned(),
+            subscription: subscription.into(),
+            resource_group: group.into(),
+            name: name.into(),
         })
     }
 }
@@ -183,5 +184,3 @@ impl Hash for ScaleSetId {
         self.key().hash(state);
     }
 }
-
-serde_as_string!(ScaleSetId);
