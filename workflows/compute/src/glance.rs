@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// One scale set in a line, from the store alone.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[schema(as = Glance)]
 pub struct TargetSummary {
     /// Its ARM id.
     pub target: ScaleSetId,
@@ -51,7 +52,7 @@ pub struct TargetSummary {
 }
 
 /// One set's part in a campaign.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct CampaignMembership {
     /// What the campaign goes by.
     pub target: CampaignId,

@@ -11,7 +11,7 @@ use crate::ticket::Ticket;
 use crate::{ActionKind, Outputs, RunId, RunState, RunStatus, Status, records};
 
 /// The way by which a request came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// The command line.
@@ -27,7 +27,7 @@ pub enum Source {
 }
 
 /// Where a request came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Sender {
     /// The way by which it came.
     pub source: Source,
@@ -38,7 +38,7 @@ pub struct Sender {
 }
 
 /// What a row of history tells of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// A request was stored.
@@ -62,7 +62,7 @@ pub enum Event {
 }
 
 /// One row of `history`. Each row says whose request it belongs to, so that it can be read alone.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct HistoryRow {
     /// When it happened.
     pub time: Timestamp,
@@ -74,6 +74,7 @@ pub struct HistoryRow {
     pub request_id: String,
     /// Where the request came from.
     #[serde(flatten)]
+    #[schema(inline)]
     pub sender: Sender,
     /// What it asked for.
     pub action: Option<ActionKind>,

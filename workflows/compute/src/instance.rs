@@ -18,7 +18,7 @@ impl VmId {
 }
 
 /// What calls and people name an instance by: a number in a Uniform set, the VM's name in a Flexible one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct InstanceId(pub String);
 
 impl InstanceId {
@@ -77,7 +77,7 @@ pub enum Provisioning {
 }
 
 /// Whether an instance is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
     /// It is on.
@@ -100,7 +100,7 @@ pub struct HealthReading {
 }
 
 /// The states of the Application Health extension.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     /// It serves.

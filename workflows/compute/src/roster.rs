@@ -19,7 +19,8 @@ pub struct Listing {
 }
 
 /// Every instance of a set, and where each stands in its run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[schema(as = Roster)]
 pub struct InstanceList {
     /// The scale set.
     pub target: ScaleSetId,
@@ -32,7 +33,7 @@ pub struct InstanceList {
 }
 
 /// One instance in a [`InstanceList`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct InstanceStatus {
     /// Its name in calls.
     pub id: InstanceId,
@@ -57,7 +58,7 @@ pub struct InstanceStatus {
 }
 
 /// Where one instance stands in a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceState {
     /// The run has nothing to do with it.

@@ -11,8 +11,9 @@ use crate::ticket::Ticket;
 use crate::{InstanceId, RunId};
 
 /// Where a run stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = State)]
 pub enum RunState {
     /// Accepted, and waiting for its turn.
     #[default]
@@ -45,8 +46,9 @@ impl RunState {
 }
 
 /// What a request asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = Action)]
 pub enum ActionKind {
     /// Make the set match a spec.
     Apply,
@@ -93,7 +95,8 @@ macro_rules! display_as_json {
 display_as_json!(RunState, ActionKind, IssueKind, crate::Source, crate::Event, crate::MemberState);
 
 /// A run's account of the set's instances.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Tally)]
 pub struct InstanceCounts {
     /// All that were listed last.
     pub total: usize,
@@ -114,7 +117,7 @@ pub struct InstanceCounts {
 }
 
 /// Instances that lack the change for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct InstanceIssue {
     /// What became of them.
     pub verdict: IssueKind,
@@ -131,7 +134,7 @@ impl fmt::Display for InstanceIssue {
 }
 
 /// What became of an instance that lacks the change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IssueKind {
     /// The run tried.
@@ -141,7 +144,7 @@ pub enum IssueKind {
 }
 
 /// What Azure assigned to the set.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Outputs {
     /// Its ARM id, while it exists.
     pub id: Option<ScaleSetId>,
@@ -151,11 +154,13 @@ pub struct Outputs {
     pub principal_id: Option<String>,
     /// For a group of plain VMs, the outputs of the Terraform module, under its names.
     #[serde(flatten)]
+    #[schema(value_type = std::collections::BTreeMap<String, serde_json::Value>)]
     pub group: serde_json::Map<String, serde_json::Value>,
 }
 
 /// One run, as `status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Run)]
 pub struct RunStatus {
     /// The run's id.
     pub id: RunId,
@@ -211,7 +216,7 @@ impl RunStatus {
 }
 
 /// One scale set, as `status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Status {
     /// Its ARM id.
     pub target: ScaleSetId,

@@ -10,7 +10,7 @@ use crate::secrets::{Digest, short_hash};
 use crate::{ActionKind, Sender};
 
 /// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RunId(String);
 
 impl RunId {

@@ -44,6 +44,7 @@ mod image;
 mod json;
 mod live;
 mod model;
+mod openapi;
 mod plan;
 mod problem;
 mod read;

@@ -35,7 +35,7 @@ pub enum Orchestration {
 }
 
 /// What says that an instance is serving.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HealthSource {
     /// The Application Health extension.

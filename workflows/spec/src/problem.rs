@@ -27,7 +27,8 @@ impl From<ParseError> for String {
 }
 
 /// One fault in an input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[schema(as = InputProblem)]
 pub struct Problem {
     /// The path to it, such as `spec.network_interface[0].name`; `document` for the input as a whole.
     pub field: String,

@@ -77,8 +77,9 @@ pub(crate) struct Counts {
 }
 
 /// Where one set stands in a campaign.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = Standing)]
 pub enum MemberState {
     /// Its turn has not come.
     Pending,
@@ -218,7 +219,8 @@ impl CampaignState {
 }
 
 /// A campaign, as `status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Campaign)]
 pub struct CampaignStatus {
     /// What it goes by.
     pub target: CampaignId,
@@ -231,7 +233,8 @@ pub struct CampaignStatus {
 }
 
 /// One set of a campaign.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = CampaignMember)]
 pub struct SetStatus {
     /// Its ARM id.
     pub target: ScaleSetId,

@@ -21,7 +21,8 @@ pub enum DryRun {
 }
 
 /// Whether a request that has no plan would go ahead.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Outlook)]
 pub struct ActionPreview {
     /// The scale set.
     pub target: ScaleSetId,
@@ -58,12 +59,14 @@ impl DryRun {
 }
 
 /// What a request would do to a set's model and instances.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Plan)]
 pub struct ChangePreview {
     /// The scale set.
     pub target: ScaleSetId,
     /// The changes to its model.
     #[serde(flatten)]
+    #[schema(inline)]
     pub plan: Plan,
     /// The worst of their disruptions.
     pub disruption: Disruption,
@@ -74,7 +77,7 @@ pub struct ChangePreview {
 }
 
 /// How many instances a plan touches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct InstanceImpact {
     /// All that the set has.
     pub total: usize,

@@ -16,7 +16,7 @@ use crate::view::{Read, View};
 use crate::{Instance, InstanceId};
 
 /// The findings of one check of one scale set.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Drift {
     /// The scale set.
     pub target: ScaleSetId,
@@ -41,7 +41,8 @@ pub struct Drift {
 }
 
 /// One field that has drifted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = DriftedField)]
 pub struct Field {
     /// The argument's name.
     pub field: String,

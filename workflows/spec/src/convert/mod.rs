@@ -38,9 +38,11 @@ fn holds(value: &Value, marker: &str) -> bool {
 }
 
 /// A request made from something else.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[schema(as = Export)]
 pub struct Converted {
     /// The request, with defaults left out, and `{ env: NAME }` for each value that is secret or unknown.
+    #[schema(value_type = Object)]
     pub request: Value,
     /// What its user has to supply, check or know.
     pub warnings: Vec<String>,

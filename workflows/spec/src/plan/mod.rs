@@ -17,7 +17,9 @@ use crate::text::abridged;
 use crate::{Live, Model, ScaleSetId, Slot, json};
 
 /// What a change costs the instances, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Disruption {
     /// No instance is touched.
@@ -37,7 +39,7 @@ impl Disruption {
 }
 
 /// What happens to the set as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanKind {
     /// It does not exist yet.
@@ -62,7 +64,8 @@ impl PlanKind {
 }
 
 /// The difference between a set and what is wanted of it. It holds no secret, and its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = ModelPlan)]
 pub struct Plan {
     /// What happens to the set as a whole.
     pub kind: PlanKind,
@@ -75,7 +78,7 @@ pub struct Plan {
 }
 
 /// One field's change.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Change {
     /// The argument's name in the wanted resource type, such as `extension[setup].settings`.
     pub field: String,
