@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use backon::Retryable;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, RequestBuilder};
 use rollset_adapters::{Endpoint, Tokens, explain, http_client};
 use rollset_compute::RequestMeta;
 use secrecy::{ExposeSecret, SecretString};
@@ -21,7 +22,7 @@ const AUDIENCE_SETTING: &str = "ROLLSET_SERVER_AUDIENCE";
 /// Longer than App Service's own 230 s limit, whose reply explains more than a time-out here would.
 const TIMEOUT: Duration = Duration::from_mins(4);
 
-/// Seconds between tries: enough in all for a Function App to restart under a command that is following a run.
+/// Seconds between attempts: enough in all for a Function App to restart under a command that is waiting.
 const PAUSES: [u64; 7] = [1, 1, 2, 4, 8, 15, 30];
 
 pub struct ApiClient {
@@ -42,8 +43,8 @@ enum Credential {
     },
 }
 
-/// The outer error is a failure to get an answer, and the inner one is the server's own.
-type Answer<T> = Result<Result<T, Problem>, Error>;
+/// A failure to get any reply from rollset is a [`Problem`] too, whose kind says whether to retry.
+type Answer<T> = Result<T, Problem>;
 
 impl ApiClient {
     pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
@@ -98,49 +99,34 @@ impl ApiClient {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Answer<T> {
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            let request = request().bearer_auth(self.token().await?.expose_secret());
-            let reply = async {
-                let response = request.send().await?;
-                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
-            };
-            let (answer, is_transient) = match reply.await {
-                Ok((status, body)) => {
-                    self.has_answered.store(true, Ordering::Relaxed);
-                    self.read(status, &body)
-                }
-                Err(error) => {
-                    let is_transient = !error.is_builder()
-                        && (!error.is_connect() || self.has_answered.load(Ordering::Relaxed));
-                    let message = format!("cannot reach {}: {}", self.server, explain(&error.without_url()));
-                    (Err(Error::Other(message)), is_transient)
-                }
-            };
-            let Some(pause) = pauses.next().filter(|_| is_transient) else { return answer };
-            let why = answer.map_or_else(
-                |error| error.to_string(),
-                |answer| answer.err().map(|it| it.detail).unwrap_or_default(),
-            );
-            console::warn(format!("trying again in {pause}s: {why}"));
-            tokio::time::sleep(Duration::from_secs(pause)).await;
-        }
+        (|| self.attempt(request()))
+            .retry(PAUSES.map(Duration::from_secs).into_iter())
+            .when(|problem| matches!(problem.kind, Kind::Busy | Kind::Unavailable))
+            .notify(|problem, pause| {
+                console::warn(format!("trying again in {}s: {}", pause.as_secs(), problem.detail))
+            })
+            .await
     }
 
-    /// Also says whether another try might go better.
-    fn read<T: DeserializeOwned>(&self, status: StatusCode, body: &[u8]) -> (Answer<T>, bool) {
+    async fn attempt<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
         let server = &self.server;
+        let unreachable = |error: reqwest::Error| {
+            let is_transient =
+                !error.is_builder() && (!error.is_connect() || self.has_answered.load(Ordering::Relaxed));
+            problem(is_transient, format!("cannot reach {server}: {}", explain(&error.without_url())))
+        };
+        let response =
+            request.bearer_auth(self.token().await?.expose_secret()).send().await.map_err(unreachable)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(unreachable)?;
+        self.has_answered.store(true, Ordering::Relaxed);
         if status.is_success() {
-            let garbled = |error| {
-                format!("the answer from {server} cannot be read; is it this version of rollset? {error}")
-            };
-            return (
-                serde_json::from_slice(body).map(Ok).map_err(|error| Error::Other(garbled(error))),
-                false,
-            );
-        } else if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
-            let is_transient = matches!(problem.kind, Kind::Busy | Kind::Unavailable);
-            return (Ok(Err(problem)), is_transient);
+            return serde_json::from_slice(&body).map_err(|error| {
+                let hint = "is it this version of rollset?";
+                problem(false, format!("the answer from {server} cannot be read; {hint} {error}"))
+            });
+        } else if let Ok(problem) = serde_json::from_slice(&body) {
+            return Err(problem);
         }
         // A reply with no problem document comes from App Service, or from a server that is not rollset.
         let cure = match status.as_u16() {
@@ -150,7 +136,7 @@ impl ApiClient {
             _ => "check that it is a rollset, and that it is running".to_owned(),
         };
         let is_transient = matches!(status.as_u16(), 429 | 500 | 502..=504);
-        (Err(Error::Other(format!("{server} answered {status}; {cure}"))), is_transient)
+        Err(problem(is_transient, format!("{server} answered {status}; {cure}")))
     }
 
     async fn token(&self) -> Result<SecretString, Error> {
@@ -161,4 +147,8 @@ impl ApiClient {
             }),
         }
     }
+}
+
+fn problem(is_transient: bool, detail: String) -> Problem {
+    Problem::new(if is_transient { Kind::Unavailable } else { Kind::Failed }, detail)
 }

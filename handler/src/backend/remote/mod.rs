@@ -36,7 +36,7 @@ impl RemoteBackend {
 
     /// Gets a route that takes no parameters.
     pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        Ok(self.0.get(path, &[]).await??)
+        Ok(self.0.get(path, &[]).await?)
     }
 
     pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
@@ -56,7 +56,7 @@ impl RemoteBackend {
             if let Some(cursor) = after {
                 query.push(("after", cursor));
             }
-            let page: Page<T> = self.0.get(path, &query).await??;
+            let page: Page<T> = self.0.get(path, &query).await?;
             found.items.extend(page.items);
             found.unreadable.extend(page.unreadable);
             after = page.next;
@@ -67,7 +67,7 @@ impl RemoteBackend {
     }
 
     async fn find<T: DeserializeOwned>(&self, query: Query) -> Result<Option<T>, Error> {
-        match self.0.get("status", &query).await? {
+        match self.0.get("status", &query).await {
             Err(problem) if problem.kind == Kind::Unknown => Ok(None),
             answer => Ok(Some(answer?)),
         }
@@ -88,7 +88,7 @@ impl RemoteBackend {
                     .into()
             }
         };
-        let Items { mut items } = self.0.post(path, &body, meta).await??;
+        let Items { mut items } = self.0.post(path, &body, meta).await?;
         items.pop().ok_or_else(|| Error::Other("the server's answer is empty".to_owned()))
     }
 }
@@ -122,7 +122,7 @@ impl Backend for RemoteBackend {
     }
 
     async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
-        Ok(self.0.post("campaigns", &campaign_body(roll)?, meta).await??)
+        Ok(self.0.post("campaigns", &campaign_body(roll)?, meta).await?)
     }
 
     async fn preview_campaign(
@@ -130,7 +130,7 @@ impl Backend for RemoteBackend {
         roll: &CampaignRequest,
         meta: &RequestMeta,
     ) -> Result<CampaignStatus, Error> {
-        Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, meta).await??)
+        Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, meta).await?)
     }
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error> {
@@ -162,7 +162,7 @@ impl Backend for RemoteBackend {
     }
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error> {
-        Ok(self.0.get("export", &about(Some(id))).await??)
+        Ok(self.0.get("export", &about(Some(id))).await?)
     }
 
     async fn step(&self, _: &TargetId) -> Result<Duration, Error> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use backon::Retryable;
 use rollset_adapters::ServiceBus;
 use rollset_compute::RunId;
 use rollset_engine::QueueError;
@@ -91,11 +92,8 @@ async fn send_one(bus: &ServiceBus, request: &Request) -> Result<(), QueueError>
     // The message id is not the request id. Service Bus's duplicate detection would otherwise drop another
     // set's request with the same id, and hide a reuse of an id that should be refused.
     let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
-    let mut pauses = PAUSES.into_iter();
-    loop {
-        match (bus.submit(&message_id, &body).await, pauses.next()) {
-            (Err(QueueError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
-            (outcome, _) => return outcome,
-        }
-    }
+    (|| bus.submit(&message_id, &body))
+        .retry(PAUSES.into_iter())
+        .when(|error| matches!(error, QueueError::Unavailable(_)))
+        .await
 }
