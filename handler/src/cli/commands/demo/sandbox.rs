@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::subprocess::Subprocess;
-use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
+use crate::cli::commands::function_app::{HOST_JSON, functions};
 use crate::error::Error;
 
 pub struct Sandbox {
@@ -35,7 +35,7 @@ impl Sandbox {
             .map(|(name, value)| (name.to_owned(), value.to_owned())),
         );
         let subprocess = Subprocess::new(env.clone())?;
-        let functions = FUNCTIONS.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
+        let functions = functions().map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
         let settings = HostSettings {
             env,
             timer_periods: [("sweep", 2), ("drift_check", 3600)]

@@ -11,7 +11,7 @@ use rawzip::time::UtcDateTime;
 use serde::Serialize;
 
 use crate::cli::args::PackageOptions;
-use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
+use crate::cli::commands::function_app::{HOST_JSON, functions};
 use crate::cli::output::Output;
 use crate::console;
 use crate::error::{Error, Exit};
@@ -54,7 +54,7 @@ pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
 
     let package = Package {
         path: path.display().to_string(),
-        functions: FUNCTIONS.iter().map(|(name, _)| *name).collect(),
+        functions: functions().map(|(name, _)| name).collect(),
         warnings: warning.iter().map(|warning| format!("{warning}. {PORTABLE_BUILD}")).collect(),
     };
     package.warnings.iter().for_each(console::warn);
@@ -77,7 +77,7 @@ fn write(path: &Path, program: &[u8]) -> io::Result<()> {
     };
     add(HANDLER, PROGRAM, program).map_err(io::Error::other)?;
     add("host.json", TEXT, HOST_JSON.as_bytes()).map_err(io::Error::other)?;
-    for (name, text) in FUNCTIONS {
+    for (name, text) in functions() {
         add(&format!("{name}/function.json"), TEXT, text.as_bytes()).map_err(io::Error::other)?;
     }
     zip.finish().map_err(io::Error::other)?;
