@@ -5,6 +5,7 @@ mod details;
 use rollset_spec::printable;
 use serde::Serialize;
 use serde_json::json;
+use unicode_width::UnicodeWidthStr;
 
 pub use self::details::{campaign, campaign_sets, counts, dry_run, short_name, status};
 use crate::console::{self, print, sanitize, say};
@@ -52,15 +53,11 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [St
     let rows = rows.map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = std::iter::once(headings.map(str::to_owned)).chain(rows).collect();
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
-        let (mut line, mut gap) = (String::new(), 0);
-        for (cell, width) in row.iter().zip(widths) {
-            line.extend(std::iter::repeat_n(' ', gap));
-            line.push_str(cell);
-            gap = width - cell.chars().count() + 2;
-        }
-        line.trim_end().to_owned()
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width() + 2));
+        cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -68,6 +65,12 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wide_character_takes_two_columns() {
+        let rows = [["東京".to_owned(), "b".to_owned()]];
+        assert_eq!(table(["X", "Y"], rows.into_iter()), "X     Y\n東京  b");
+    }
 
     #[test]
     fn text_cannot_steer_the_terminal_or_forge_a_row() {
