@@ -57,7 +57,7 @@ pub struct RollOptions {
     #[arg(long, value_name = "skip|wait")]
     protected: Option<String>,
     /// A hook to ask before each instance is taken down
-    #[arg(long, value_name = "URL", alias = "drain")]
+    #[arg(long, value_name = "URL")]
     drain_url: Option<String>,
     /// How long it has for each [default: 10m]
     #[arg(long, value_name = "DURATION")]
