@@ -12,13 +12,15 @@ use rollset_adapters::{Arm, Tokens, identity_name};
 use rollset_spec::Scope;
 use serde::{Deserialize, Serialize};
 use url::Url;
+use utoipa::ToSchema;
 
 use crate::settings::{Settings, variable};
 
 /// Longer than any client takes to give up on a connection.
 const TIMEOUT: Duration = Duration::from_secs(45);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Checkup)]
 pub struct Report {
     pub healthy: bool,
     pub checks: Vec<Check>,
@@ -30,23 +32,25 @@ impl From<Vec<Check>> for Report {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Check {
     #[serde(rename = "check")]
     pub name: String,
     #[serde(flatten)]
+    #[schema(inline)]
     pub finding: Finding,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Finding {
     pub outcome: Outcome,
     pub detail: String,
     pub cure: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = CheckOutcome)]
 pub enum Outcome {
     Ok,
     /// The finding may not matter, or the check could not be made.

@@ -23,7 +23,7 @@ use crate::app::App;
 
 pub fn router(app: Arc<App>, auth: Auth) -> Router {
     let web = (api::router(Arc::clone(&app), auth.clone()).merge(page::router()))
-        .fallback(async || api::no_route())
+        .fallback(api::no_route)
         .layer(from_fn_with_state(auth.clone(), require_own_origin));
     let triggers =
         functions::router(app, web.clone()).route_layer(from_fn_with_state(auth, require_functions_host));

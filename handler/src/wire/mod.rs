@@ -5,6 +5,7 @@ mod problem;
 use rollset_compute::RunId;
 use rollset_spec::{HealthSource, ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use self::problem::{Kind, Problem};
 
@@ -18,7 +19,7 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The header in which the holder of a token names itself. The history marks that name as unverified.
 pub const ACTOR: &str = "x-rollset-actor";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// Pass it as `after` for the next page. Null on the last page.
@@ -27,20 +28,14 @@ pub struct Page<T> {
     pub unreadable: Vec<String>,
 }
 
-impl<T> Page<T> {
-    pub fn with_items<U>(&self, items: Vec<U>) -> Page<U> {
-        Page { items, next: self.next.clone(), unreadable: self.unreadable.clone() }
-    }
-}
-
 /// One reply for each request of a body, in the same order.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Items<T> {
     pub items: Vec<T>,
 }
 
 /// Proof that a request is stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
     pub target: TargetId,
     pub request_id: String,
@@ -49,7 +44,7 @@ pub struct Receipt {
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Accepted,
@@ -57,7 +52,7 @@ pub enum Outcome {
     Known,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct LiveSet {
     pub id: ScaleSetId,
     pub name: String,

@@ -1,5 +1,6 @@
 //! API errors, as RFC 9457 problem details.
 
+use axum::Extension;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use crate::error::Error;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = ProblemType)]
 pub enum Kind {
     #[serde(rename = "urn:rollset:problem:bad-input")]
     BadInput,
@@ -61,7 +63,7 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
     #[serde(rename = "type")]
     pub kind: Kind,
@@ -80,6 +82,10 @@ impl Problem {
         let audit_reason =
             matches!(kind, Kind::NoRole | Kind::NotAllowed | Kind::TooLarge).then(|| detail.clone());
         Self { kind, detail, more: Map::new(), audit_reason }
+    }
+
+    pub fn bad_input(detail: impl Into<String>) -> Self {
+        Self::new(Kind::BadInput, detail)
     }
 
     /// Adds a member of the kind's own.
@@ -137,9 +143,12 @@ impl IntoResponse for Problem {
             }
             _ => None,
         };
-        let body = json!(self.with("title", title).with("status", status.as_u16())).to_string();
+        let problem = self.with("title", title).with("status", status.as_u16());
+        let body = json!(problem).to_string();
+        // The extension lets the route's guard audit a problem that a handler or an extractor has returned.
         let mut response =
-            (status, [(header::CONTENT_TYPE, "application/problem+json")], body).into_response();
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], Extension(problem), body)
+                .into_response();
         if let Some((name, value)) = header
             && let Ok(value) = HeaderValue::try_from(value)
         {

@@ -1,6 +1,6 @@
 //! The HTTP API. Every reply that a [`Caller`] gets is held to the OpenAPI document that the server serves.
 
-mod doors;
+mod access;
 mod page;
 mod replies;
 mod roles;
@@ -37,15 +37,24 @@ struct Contract {
 impl Contract {
     /// Clients must bear new members, but here an undescribed one is a fault in the document.
     fn new(document: Value) -> Self {
-        fn close(schema: &mut Value) {
-            if schema.get("properties").is_some() && schema.get("additionalProperties").is_none() {
-                schema["additionalProperties"] = json!(false);
+        fn close(schema: &mut Value, is_part_of_another: bool) {
+            let is_object = schema.get("properties").is_some() || schema.get("allOf").is_some();
+            if is_object && !is_part_of_another && schema.get("additionalProperties").is_none() {
+                schema["unevaluatedProperties"] = json!(false);
             }
-            schema.as_object_mut().into_iter().flat_map(|it| it.values_mut()).for_each(close);
+            for (key, inner) in schema.as_object_mut().into_iter().flatten() {
+                match inner {
+                    Value::Array(parts) => parts.iter_mut().for_each(|part| close(part, key == "allOf")),
+                    inner => close(inner, false),
+                }
+            }
         }
         let mut closed = document.clone();
         let schemas = closed["components"]["schemas"].as_object_mut().unwrap();
-        schemas.iter_mut().filter(|(name, _)| *name != "Requests").for_each(|(_, schema)| close(schema));
+        schemas
+            .iter_mut()
+            .filter(|(name, _)| *name != "Requests")
+            .for_each(|(_, schema)| close(schema, false));
         let mut compiler = boon::Compiler::new();
         compiler.enable_format_assertions();
         compiler.add_resource("urn:api", closed).unwrap();
@@ -56,8 +65,7 @@ impl Contract {
     fn check(&self, method: &str, route: &str, part: &str, kind: &str, value: &Value) {
         let escape = |text: &str| text.replace('/', "~1");
         let at = format!("/paths/{}/{}/{part}", escape(&format!("/api/v1/{route}")), method.to_lowercase());
-        let found = self.document.pointer(&at).unwrap_or_else(|| panic!("{at} is not described"));
-        let at = found["$ref"].as_str().map_or(&*at, |to| &to[1..]);
+        assert!(self.document.pointer(&at).is_some(), "{at} is not described");
         let (compiler, schemas) = &mut *self.compiler.borrow_mut();
         let schema =
             compiler.compile(&format!("urn:api#{at}/content/{}/schema", escape(kind)), schemas).unwrap();

@@ -4,7 +4,7 @@ use rollset_simulator::{CallKind, Moment};
 use serde_json::{Value, json};
 
 use super::Caller;
-use crate::common::{Request, SCOPE, World, definition, id, image, items, patiently, text, until};
+use crate::common::{Request, SCOPE, World, client, definition, id, image, items, patiently, text, until};
 use crate::fleet::follower;
 
 impl Caller {
@@ -153,8 +153,9 @@ async fn bad_input_is_named_and_a_bad_request_is_recorded_without_its_values() {
         ("fleet?limit=1&limit=2", "twice"),
         ("history?taget=web", "taget"),
         ("history?run_id=a/b", "run_id"),
-        ("history?order=up", "order"),
-        ("status", "target"),
+        ("history?order=up", "order: give `oldest` or `newest`"),
+        ("status", "target: is required"),
+        ("me?target=web", "takes none"),
         ("export?target=web", "target"),
     ] {
         caller.get(route).await.refuses(400, "bad-input", &[field]);
@@ -162,9 +163,14 @@ async fn bad_input_is_named_and_a_bad_request_is_recorded_without_its_values() {
     for route in ["status", "instances", "drift"] {
         caller.get(&format!("{route}?target={}", id("web"))).await.refuses(404, "unknown", &[&id("web")]);
     }
-    let wrong = crate::common::client().get(format!("{}/api/v1/plan", handler.url)).bearer_auth(super::TOKEN);
-    let wrong = wrong.send().await.unwrap();
-    assert_eq!((wrong.status().as_u16(), wrong.headers()["allow"].to_str().unwrap()), (405, "POST"));
+    for (method, route, allow) in
+        [("GET", "plan", "POST"), ("HEAD", "doctor", "GET"), ("PUT", "campaigns", "GET, POST")]
+    {
+        let request = || client().request(method.parse().unwrap(), format!("{}/api/v1/{route}", handler.url));
+        assert_eq!(request().send().await.unwrap().status(), 401, "a stranger learns of no route");
+        let wrong = request().bearer_auth(super::TOKEN).send().await.unwrap();
+        assert_eq!((wrong.status().as_u16(), wrong.headers()["allow"].to_str().unwrap()), (405, allow));
+    }
     assert_eq!(world.calls(), []);
 }
 

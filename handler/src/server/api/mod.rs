@@ -1,206 +1,129 @@
 //! The HTTP API.
 //!
-//! Every call goes through [`Api::answer`], which knows its caller and checks the route's role before anything
-//! else is read. So no route can be added without one.
+//! A call passes [`authenticate`], then its route's [`Guard`], and then reaches its handler. A route is added
+//! to [`routes`] together with its roles, so none can lack them.
 
 mod audit_limit;
-mod call;
+mod bodies;
+mod guard;
 mod listing_cache;
 mod openapi;
 mod paging;
+mod params;
 mod reads;
 mod writes;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{Method, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::header;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::IntoResponse;
 use axum::routing::any;
-use jiff::Timestamp;
+use axum::{Extension, Router};
 use rollset_compute::TargetSummary;
-use rollset_spec::Control;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
+use utoipa::OpenApi;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
 
 use self::audit_limit::AuditLimit;
-use self::call::Call;
+use self::guard::Guard;
 use self::listing_cache::ListingCache;
-use super::auth::{Auth, Caller, Role, check_site};
-use super::headers::single_header;
+use super::auth::Role::{Approver, Operator, Reader};
+use super::auth::{Auth, Role, check_site};
 use crate::app::App;
 use crate::backend::Found;
-use crate::doctor::{self, Report};
 use crate::wire::{Kind, Problem, ROOT};
 
-/// Each lists the instances of several sets at once, out of the allowance that the rolls need.
+/// How many calls may read Azure at once. Each lists several sets' instances, out of the quota that rolls need.
 const CONCURRENT_AZURE_READS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
-    Me,
-    OpenApi,
-    Doctor,
-    Fleet,
-    Sets,
-    Campaigns,
-    Status,
-    Instances,
-    History,
-    Drift,
-    LiveSets,
-    Export,
-    Submit,
-    Plan,
-    StartCampaign,
-    PlanCampaign,
-    Steer(Control),
+/// The caller needs one of a route's roles. Where there are two, each request in the body then needs its own.
+fn routes() -> Vec<(&'static [Role], UtoipaMethodRouter<Arc<Api>>)> {
+    vec![
+        (&[Reader], routes!(reads::me)),
+        (&[Reader], routes!(openapi::document)),
+        (&[Reader], routes!(reads::doctor)),
+        (&[Reader], routes!(reads::fleet)),
+        (&[Reader], routes!(reads::sets)),
+        (&[Reader], routes!(reads::campaigns)),
+        (&[Reader], routes!(reads::status)),
+        (&[Reader], routes!(reads::instances)),
+        (&[Reader], routes!(reads::history)),
+        (&[Reader], routes!(reads::drift)),
+        (&[Reader], routes!(reads::live_sets)),
+        (&[Reader], routes!(reads::export)),
+        (&[Operator, Approver], routes!(writes::submit)),
+        (&[Operator, Approver], routes!(writes::plan)),
+        (&[Operator], routes!(writes::start_campaign)),
+        (&[Operator], routes!(writes::plan_campaign)),
+        (&[Operator], routes!(writes::pause)),
+        (&[Operator], routes!(writes::resume)),
+        (&[Approver], routes!(writes::approve)),
+        (&[Operator], routes!(writes::cancel)),
+        (&[Operator], routes!(writes::rollback)),
+    ]
 }
 
-/// With the query parameters that each takes.
-const ROUTES: [(Method, &str, Route, &[&str]); 21] = [
-    (Method::GET, "me", Route::Me, &[]),
-    (Method::GET, "openapi.json", Route::OpenApi, &[]),
-    (Method::GET, "doctor", Route::Doctor, &[]),
-    (Method::GET, "fleet", Route::Fleet, &["limit", "after"]),
-    (Method::GET, "sets", Route::Sets, &["limit", "after"]),
-    (Method::GET, "campaigns", Route::Campaigns, &["limit", "after"]),
-    (Method::GET, "status", Route::Status, &["target", "run_id"]),
-    (Method::GET, "instances", Route::Instances, &["target"]),
-    (Method::GET, "history", Route::History, &["target", "run_id", "order", "limit", "after"]),
-    (Method::GET, "drift", Route::Drift, &["target", "limit", "after"]),
-    (Method::GET, "live-sets", Route::LiveSets, &["scope", "limit", "after"]),
-    (Method::GET, "export", Route::Export, &["target"]),
-    (Method::POST, "requests", Route::Submit, &[]),
-    (Method::POST, "plan", Route::Plan, &[]),
-    (Method::POST, "campaigns", Route::StartCampaign, &[]),
-    (Method::POST, "campaigns/plan", Route::PlanCampaign, &[]),
-    (Method::POST, "controls/pause", Route::Steer(Control::Pause), &[]),
-    (Method::POST, "controls/resume", Route::Steer(Control::Resume), &[]),
-    (Method::POST, "controls/approve", Route::Steer(Control::Approve), &[]),
-    (Method::POST, "controls/cancel", Route::Steer(Control::Cancel), &[]),
-    (Method::POST, "controls/rollback", Route::Steer(Control::Rollback), &[]),
-];
-
-impl Route {
-    /// The caller needs one of these. Where there are two, each request in the body then needs its own.
-    fn roles(self) -> &'static [Role] {
-        use Route::{
-            Campaigns, Doctor, Drift, Export, Fleet, History, Instances, LiveSets, Me, OpenApi, Sets, Status,
-        };
-        match self {
-            Me | OpenApi | Doctor | Fleet | Sets | Campaigns | Status | Instances | History | Drift
-            | LiveSets | Export => &[Role::Reader],
-            Self::Submit | Self::Plan => &[Role::Operator, Role::Approver],
-            Self::Steer(Control::Approve) => &[Role::Approver],
-            Self::Steer(_) | Self::StartCampaign | Self::PlanCampaign => &[Role::Operator],
-        }
-    }
-
-    fn find(method: &Method, path: &str) -> Result<(Self, &'static [&'static str]), Problem> {
-        let here: Vec<_> =
-            ROUTES.into_iter().filter(|route| path.strip_prefix(ROOT) == Some(route.1)).collect();
-        let allow = here.iter().map(|route| route.0.as_str()).collect::<Vec<_>>().join(", ");
-        match here.iter().find(|route| route.0 == method) {
-            Some(&(_, _, route, parameters)) => Ok((route, parameters)),
-            None if here.is_empty() => Err(no_route()),
-            None => Err(Problem::new(Kind::WrongMethod, format!("use {allow}")).with("allow", allow)),
-        }
-    }
-}
-
-pub fn no_route() -> Problem {
-    Problem::new(Kind::NoRoute, format!("{ROOT}openapi.json lists the routes"))
-}
-
+/// What the handlers share.
 struct Api {
     app: Arc<App>,
     auth: Auth,
     listings: ListingCache,
     audit_limit: AuditLimit,
-    /// The last reading of the whole fleet, which pages share.
+    /// The last reading of the whole fleet, and when it was made.
     fleet: Mutex<Option<(Instant, Found<TargetSummary>)>>,
-    /// Turns at the routes that read Azure for a `Reader`.
-    azure_reads: Semaphore,
+    azure_reads: Arc<Semaphore>,
 }
+
+type ApiState = State<Arc<Api>>;
 
 pub fn router(app: Arc<App>, auth: Auth) -> Router {
-    let serve = async |State(api): State<Arc<Api>>, request: Request| {
-        let headers = [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-        (headers, api.answer(request).await).into_response()
-    };
-    let listings = ListingCache::new(app.settings.poll);
-    let api = Api {
+    let api = Arc::new(Api {
+        listings: ListingCache::new(app.settings.poll),
         app,
         auth,
-        listings,
         audit_limit: AuditLimit::default(),
         fleet: Mutex::default(),
-        azure_reads: Semaphore::new(CONCURRENT_AZURE_READS),
-    };
-    Router::new().route(&format!("{ROOT}{{*route}}"), any(serve)).with_state(Arc::new(api))
+        azure_reads: Arc::new(Semaphore::new(CONCURRENT_AZURE_READS)),
+    });
+    let mut router = OpenApiRouter::with_openapi(openapi::Document::openapi());
+    for (roles, (schemas, mut paths, handler)) in routes() {
+        let guard = Guard { api: Arc::clone(&api), roles, parameters: openapi::query_parameters(&paths) };
+        openapi::add_roles_and_errors(&mut paths, roles);
+        router =
+            router.routes((schemas, paths, handler.route_layer(from_fn_with_state(guard, guard::check))));
+    }
+    let (mut router, document) = router.split_for_parts();
+    for (path, item) in &document.paths.paths {
+        let methods = [("GET", &item.get), ("POST", &item.post)].into_iter().filter(|(_, it)| it.is_some());
+        let allow = methods.map(|(method, _)| method).collect::<Vec<_>>().join(", ");
+        let refuse =
+            async move || Problem::new(Kind::WrongMethod, format!("use {allow}")).with("allow", allow);
+        // axum would answer HEAD by running the GET handler, which can cost reads of Azure.
+        router = router.route(path, any(refuse.clone()).head(refuse));
+    }
+    router
+        .route(&format!("{ROOT}{{*route}}"), any(no_route))
+        .route_layer(from_fn_with_state(Arc::clone(&api), authenticate))
+        .route_layer(Extension(Arc::new(document)))
+        .with_state(api)
 }
 
-impl Api {
-    async fn answer(&self, request: Request) -> Result<Response, Problem> {
+pub async fn no_route() -> Problem {
+    Problem::new(Kind::NoRoute, format!("{ROOT}openapi.json lists the routes"))
+}
+
+/// A caller who has not signed in is only logged, since history rows would let anybody fill the store.
+async fn authenticate(api: ApiState, mut request: Request, next: Next) -> impl IntoResponse {
+    let response = async {
         check_site(request.headers())?;
-        // Only the log hears of a stranger, who could otherwise fill the store.
-        let caller = (self.auth.identify(request.headers()))
+        let caller = (api.auth.identify(request.headers()))
             .inspect_err(|problem| tracing::warn!("a call to the API is refused: {}", problem.detail))?;
-        let (route, parameters) = Route::find(request.method(), request.uri().path())?;
-        let line = format!("{} {}", request.method(), request.uri().path());
-        let size = single_header(request.headers(), header::CONTENT_LENGTH.as_str())
-            .and_then(|size| size.parse().ok());
-
-        let answer = async {
-            caller.needs_one_of(route.roles())?;
-            let call = Call::read(request, parameters, &caller).await?;
-            Box::pin(self.dispatch(route, &call)).await
-        };
-        let answer = answer.await;
-        if let Err(problem) = &answer {
-            self.record(problem, &caller, &line, size.unwrap_or_default()).await;
-        }
-        answer
-    }
-
-    async fn dispatch(&self, route: Route, call: &Call<'_>) -> Result<Response, Problem> {
-        let _turn = matches!(route, Route::Drift | Route::LiveSets | Route::Export | Route::Doctor)
-            .then(|| self.azure_reads.try_acquire())
-            .transpose()
-            .map_err(|_| Problem::new(Kind::Busy, "other callers are reading Azure; ask again shortly"))?;
-        match route {
-            Route::Me => Ok(self.me(call.caller)),
-            Route::OpenApi => openapi::document().map(|document| axum::Json(document).into_response()),
-            Route::Doctor => reads::ok(Report::from(doctor::run_checks(&[], &[]).await)),
-            Route::Fleet => self.fleet(call).await,
-            Route::Sets => self.sets(call).await,
-            Route::Campaigns => self.campaigns(call).await,
-            Route::Status => self.status(call).await,
-            Route::Instances => self.instances(call).await,
-            Route::History => self.history(call).await,
-            Route::Drift => self.drift(call).await,
-            Route::LiveSets => self.live_sets(call).await,
-            Route::Export => self.export(call).await,
-            Route::Submit => self.submit(call).await,
-            Route::Plan => self.plan(call).await,
-            Route::StartCampaign => self.start_campaign(call).await,
-            Route::PlanCampaign => self.plan_campaign(call).await,
-            Route::Steer(control) => self.steer(control, call).await,
-        }
-    }
-
-    async fn record(&self, problem: &Problem, caller: &Caller, line: &str, size: usize) {
-        if matches!(problem.kind, Kind::Failed | Kind::Unavailable) {
-            tracing::error!("{line} failed: {}", problem.detail);
-        }
-        let Some(reason) = &problem.audit_reason else { return };
-        let Some(meta) = self.audit_limit.meta(&caller.sender, Timestamp::now()) else {
-            return tracing::warn!(actor = ?caller.sender.actor, "{line} is refused, past the rows that one caller gets");
-        };
-        if let Err(error) = self.app.rollset.refuse(&meta, size, &format!("{line}: {reason}")).await {
-            tracing::error!("cannot record that {line} was refused: {error}");
-        }
-    }
+        request.extensions_mut().insert(caller);
+        Ok::<_, Problem>(next.run(request).await)
+    };
+    ([(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], response.await)
 }

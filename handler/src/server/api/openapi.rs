@@ -1,53 +1,138 @@
-//! The API's description: `openapi.yaml`, with the request schema that `rollset schema` prints.
+//! The OpenAPI document: what `utoipa` derives from the routes and their types, and what it cannot derive.
 
-use serde_json::Value;
+use std::sync::Arc;
 
-use super::{Kind, Problem};
+use axum::{Extension, Json};
+use rollset_spec::Scope;
+use serde_json::{Value, json};
+use utoipa::openapi::path::ParameterIn;
+use utoipa::openapi::{Content, Paths, Ref, RefOr, Response};
+use utoipa::{OpenApi, ToSchema};
 
-pub(super) fn document() -> Result<Value, Problem> {
-    let failed = |error: &dyn std::fmt::Display| Problem::new(Kind::Failed, format!("openapi.yaml: {error}"));
-    let mut document: Value =
-        serde_saphyr::from_str(include_str!("openapi.yaml")).map_err(|error| failed(&error))?;
-    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+use crate::error::Error;
+use crate::server::auth::{Role, SignInMethod};
+use crate::wire::{Kind, Problem, Receipt};
 
-    let mut requests = rollset_spec::schema();
-    requests.as_object_mut().map(|schema| schema.remove("$schema"));
-    let moved =
-        requests.to_string().replace("\"#/definitions/", "\"#/components/schemas/Requests/definitions/");
-    document["components"]["schemas"]["Requests"] =
-        serde_json::from_str(&moved).map_err(|error| failed(&error))?;
-    Ok(document)
+#[derive(OpenApi)]
+#[openapi(
+    info(description = "Deploys Azure VM scale sets and rolls changes through them. The caller needs one of an \
+        operation's `x-roles`. Replies may gain members, and enumerations may gain values."),
+    security(("bearer" = [])),
+    components(schemas(ProblemBody, Scope))
+)]
+pub struct Document;
+
+/// A refusal or a failure, as RFC 9457 describes it.
+#[derive(ToSchema)]
+#[schema(as = Problem)]
+#[expect(dead_code, reason = "it describes a `Problem` with every member that `with` adds")]
+struct ProblemBody {
+    r#type: Kind,
+    title: String,
+    status: u16,
+    detail: String,
+    /// Each fault in the requests.
+    #[schema(required = false)]
+    problems: Vec<rollset_spec::Problem>,
+    /// The requests before the one that was refused. They run.
+    #[schema(required = false)]
+    stored: Vec<Receipt>,
+    #[schema(required = false)]
+    sign_in: SignInMethod,
+    /// The methods that the route takes.
+    #[schema(required = false)]
+    allow: String,
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
+/// Each generic reply as its wrapper, its item and its published name. `utoipa` would call it `Wrapper_Item`,
+/// and copy the item's schema into it.
+const LISTS: [(&str, &str, &str); 8] = [
+    ("Page", "Glance", "FleetPage"),
+    ("Page", "Status", "StatusPage"),
+    ("Page", "Campaign", "CampaignPage"),
+    ("Page", "HistoryRow", "HistoryPage"),
+    ("Page", "Drift", "DriftPage"),
+    ("Page", "LiveSet", "LiveSetPage"),
+    ("Items", "Receipt", "Receipts"),
+    ("Items", "AnyPlan", "Plans"),
+];
 
-    use serde_json::json;
+pub fn query_parameters(paths: &Paths) -> Vec<String> {
+    let operations = paths.paths.values().flat_map(|path| path.get.iter().chain(&path.post));
+    let parameters = operations.flat_map(|operation| operation.parameters.iter().flatten());
+    parameters
+        .filter_map(|parameter| match parameter {
+            RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => {
+                Some(parameter.name.clone())
+            }
+            _ => None,
+        })
+        .collect()
+}
 
-    use super::super::{ROOT, ROUTES};
-    use super::*;
-
-    #[test]
-    fn the_document_has_each_route_with_its_roles_and_parameters_and_no_other() {
-        let document = document().unwrap();
-        let mut described = BTreeMap::new();
-        for (path, operations) in document["paths"].as_object().unwrap() {
-            for (method, operation) in operations.as_object().unwrap() {
-                let parameters = operation["parameters"].as_array().into_iter().flatten();
-                let parameters = parameters
-                    .map(|it| it["$ref"].as_str().map_or(it, |to| document.pointer(&to[1..]).unwrap()));
-                let names: Vec<_> =
-                    parameters.filter(|it| it["in"] == "query").map(|it| &it["name"]).collect();
-                described.insert(
-                    format!("{} {path}", method.to_uppercase()),
-                    json!([operation["x-roles"], names]),
-                );
+pub fn add_roles_and_errors(paths: &mut Paths, roles: &[Role]) {
+    for operation in paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post)) {
+        operation.extensions.get_or_insert_default().insert("x-roles".to_owned(), json!(roles));
+        // OpenAPI requires a description of every response.
+        for response in operation.responses.responses.values_mut() {
+            if let RefOr::T(response) = response {
+                "Success".clone_into(&mut response.description);
             }
         }
-        let real = ROUTES.map(|(method, path, route, parameters)| {
-            (format!("{method} {ROOT}{path}"), json!([route.roles(), parameters]))
-        });
-        assert_eq!(described, real.into());
+        let problem = Content::new(Some(Ref::from_schema_name(ProblemBody::name())));
+        let error = Response::builder().description("An error").content("application/problem+json", problem);
+        operation.responses.responses.insert("default".to_owned(), RefOr::T(error.build()));
+    }
+}
+
+/// This document
+#[utoipa::path(get, path = "/api/v1/openapi.json", operation_id = "openApi", responses((status = OK, body = Object)))]
+pub async fn document(derived: Extension<Arc<utoipa::openapi::OpenApi>>) -> Result<Json<Value>, Problem> {
+    let mut derived = (**derived).clone();
+    // `utoipa` takes the licence from Cargo.toml, and gives it an empty name if there is none.
+    derived.info.license.take_if(|license| license.name.is_empty());
+    let mut document = json!(derived);
+    document["components"]["securitySchemes"]["bearer"] = json!({
+        "type": "http",
+        "scheme": "bearer",
+        "description": "In Azure, an Entra token for the app's audience. On one machine, the token that `rollset serve` prints.",
+    });
+    let schemas = &mut document["components"]["schemas"];
+    require_nullable_members(schemas);
+    for (wrapper, item, _) in LISTS {
+        schemas[format!("{wrapper}_{item}")]["properties"]["items"]["items"] =
+            json!(Ref::from_schema_name(item));
+    }
+    let mut requests = rollset_spec::schema();
+    if let Some(requests) = requests.as_object_mut() {
+        requests.remove("$schema");
+    }
+    schemas["Requests"] = requests;
+
+    let mut text =
+        document.to_string().replace("\"#/definitions/", "\"#/components/schemas/Requests/definitions/");
+    for (wrapper, item, name) in LISTS {
+        text = text.replace(&format!("{wrapper}_{item}\""), &format!("{name}\""));
+    }
+    Ok(Json(serde_json::from_str(&text).map_err(Error::other)?))
+}
+
+/// A reply has null for a `None`, and never leaves the member out. `utoipa` describes such a member as optional.
+fn require_nullable_members(schema: &mut Value) {
+    let is_nullable = |member: &Value| {
+        let types = member["type"].as_array().into_iter().flatten();
+        let choices = member["oneOf"].as_array().into_iter().flatten().map(|choice| &choice["type"]);
+        types.chain(choices).any(|name| name == "null")
+    };
+    if let Some(members) = schema["properties"].as_object() {
+        let required = schema["required"].as_array().cloned().unwrap_or_default();
+        let names =
+            members.iter().filter(|(name, member)| required.contains(&json!(name)) || is_nullable(member));
+        schema["required"] = names.map(|(name, _)| name.clone()).collect();
+    }
+    match schema {
+        Value::Object(parts) => parts.values_mut().for_each(require_nullable_members),
+        Value::Array(parts) => parts.iter_mut().for_each(require_nullable_members),
+        _ => {}
     }
 }

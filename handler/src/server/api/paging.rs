@@ -1,11 +1,25 @@
 //! Paging by key, so that an item that arrives between two pages makes none of the others repeat or go missing.
 
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
+use super::params::Params;
 use crate::backend::Found;
-use crate::wire::{Kind, MAX_PAGE, Page, Problem};
+use crate::wire::{MAX_PAGE, Page, Problem};
 
 const DEFAULT_PAGE: usize = 100;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PageParams {
+    #[param(value_type = Option<usize>, minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<String>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
 
 /// Which page is wanted.
 pub struct Paging {
@@ -14,16 +28,24 @@ pub struct Paging {
     is_descending: bool,
 }
 
+impl<S: Sync> FromRequestParts<S> for Paging {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let Params(PageParams { limit, after }) = Params::from_request_parts(head, state).await?;
+        Self::read(limit.as_deref(), after.as_deref())
+    }
+}
+
 impl Paging {
-    pub fn read(limit: Option<&str>, after: Option<&str>) -> Result<Self, Problem> {
+    fn read(limit: Option<&str>, after: Option<&str>) -> Result<Self, Problem> {
         let limit = limit
             .map_or(Some(DEFAULT_PAGE), |limit| limit.parse().ok().filter(|n| (1..=MAX_PAGE).contains(n)));
-        let limit = limit.ok_or_else(|| {
-            Problem::new(Kind::BadInput, format!("limit: give a number from 1 to {MAX_PAGE}"))
-        })?;
+        let limit =
+            limit.ok_or_else(|| Problem::bad_input(format!("limit: give a number from 1 to {MAX_PAGE}")))?;
         let key = |cursor| {
             let key = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|key| String::from_utf8(key).ok());
-            key.ok_or_else(|| Problem::new(Kind::BadInput, "after: give the `next` of the page before"))
+            key.ok_or_else(|| Problem::bad_input("after: give the `next` of the page before"))
         };
         Ok(Self { limit, after: after.map(key).transpose()?, is_descending: false })
     }

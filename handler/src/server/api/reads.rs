@@ -1,119 +1,196 @@
-//! The routes that change nothing.
+//! The routes that change nothing. The first paragraph of a handler's doc comment is its OpenAPI summary.
 
-use axum::Json;
-use axum::response::{IntoResponse, Response};
-use rollset_spec::{ScaleSetId, TargetId};
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::{Extension, Json};
+use rollset_compute::{CampaignStatus, Drift, HistoryRow, InstanceList, Status, TargetSummary};
+use rollset_spec::{Converted, ScaleSetId, TargetId};
 use serde::Serialize;
-use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
+use utoipa::ToSchema;
 
-use super::call::Call;
-use super::{Api, Kind, Problem};
+use super::paging::{PageParams, Paging};
+use super::params::{OfScope, OfSet, OfTarget, Order, Params, RunFilter, SetFilter, Sorting, TargetFilter};
+use super::{Api, ApiState};
 use crate::backend::{Backend, LiveSets};
+use crate::doctor::{Report, run_checks};
 use crate::error::Error;
-use crate::server::auth::Caller;
+use crate::server::auth::{Caller, Role, SignInMethod};
+use crate::wire::{Kind, LiveSet, Page, Problem};
 
-type Reply = Result<Response, Problem>;
+type Reply<T> = Result<Json<T>, Problem>;
 
-#[expect(clippy::unnecessary_wraps, reason = "it is each route's last expression")]
-pub(super) fn ok(data: impl Serialize) -> Reply {
-    Ok(Json(data).into_response())
+/// Held by a handler for as long as it reads Azure.
+pub struct AzurePermit(#[expect(dead_code, reason = "dropping it frees the permit")] OwnedSemaphorePermit);
+
+impl FromRequestParts<Arc<Api>> for AzurePermit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(_: &mut Parts, api: &Arc<Api>) -> Result<Self, Problem> {
+        let busy = |_| Problem::new(Kind::Busy, "other callers are reading Azure; ask again shortly");
+        Arc::clone(&api.azure_reads).try_acquire_owned().map(Self).map_err(busy)
+    }
 }
 
-impl Api {
-    pub(super) fn me(&self, caller: &Caller) -> Response {
-        Json(json!({
-            "actor": caller.sender.actor,
-            "actor_verified": caller.sender.actor_verified,
-            "roles": caller.roles,
-            "sign_in": self.auth.sign_in_method(),
-            "allowed_actions": self.app.rollset.allowed().actions(),
-            "version": env!("CARGO_PKG_VERSION"),
-        }))
-        .into_response()
-    }
+#[derive(Serialize, ToSchema)]
+pub struct Me {
+    actor: Option<String>,
+    actor_verified: bool,
+    roles: Vec<Role>,
+    sign_in: SignInMethod,
+    allowed_actions: Vec<String>,
+    version: &'static str,
+}
 
-    pub(super) async fn fleet(&self, call: &Call<'_>) -> Reply {
-        let (paging, settings) = (call.paging()?, &self.app.settings);
-        // A reading of Cosmos DB is paid for by the set, and runs move no faster than they poll.
-        let is_fresh = |at: &Instant| settings.cosmos.is_some() && at.elapsed() < settings.poll / 2;
-        let mut kept = self.fleet.lock().await;
-        let (at, found) = match kept.take().filter(|(at, _)| is_fresh(at)) {
-            Some(reading) => reading,
-            None => (Instant::now(), self.app.rollset.summaries().await?.into_iter().collect()),
-        };
-        *kept = Some((at, found.clone()));
-        drop(kept);
-        ok(paging.page_of(found, |set| set.target.key()))
-    }
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyStatus {
+    Set(Box<Status>),
+    Campaign(Box<CampaignStatus>),
+}
 
-    pub(super) async fn sets(&self, call: &Call<'_>) -> Reply {
-        ok(call.paging()?.page_of(self.app.statuses().await?, |set| set.target.key()))
-    }
+/// Who the caller is, and what it may do
+#[utoipa::path(get, path = "/api/v1/me", responses((status = OK, body = Me)))]
+pub(super) async fn me(api: ApiState, Extension(Caller { sender, roles }): Extension<Caller>) -> Json<Me> {
+    Json(Me {
+        actor: sender.actor,
+        actor_verified: sender.actor_verified,
+        roles,
+        sign_in: api.auth.sign_in_method(),
+        allowed_actions: api.app.rollset.allowed().actions().iter().map(ToString::to_string).collect(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
+}
 
-    pub(super) async fn campaigns(&self, call: &Call<'_>) -> Reply {
-        ok(call.paging()?.page_of(self.app.campaigns().await?, |it| it.target.key()))
-    }
+/// The server's own credential, roles and endpoints, with a cure for each fault
+#[utoipa::path(get, path = "/api/v1/doctor", responses((status = OK, body = Report)))]
+pub(super) async fn doctor(_permit: AzurePermit) -> Json<Report> {
+    Json(run_checks(&[], &[]).await.into())
+}
 
-    pub(super) async fn status(&self, call: &Call<'_>) -> Reply {
-        let (backend, target, run) = (self.app.backend(), call.required("target")?, call.run()?);
-        let no_run = || Problem::new(Kind::Unknown, format!("run_id: {target} has no such run to show"));
-        match (&target, &run) {
-            (TargetId::Set(id), None) => ok(backend.require_set(id).await?),
-            (TargetId::Set(id), Some(run)) => ok(backend.status(id, Some(run)).await?.ok_or_else(no_run)?),
-            (TargetId::Campaign(id), _) => {
-                let status = Some(backend.require_campaign(id).await?);
-                ok(status
-                    .filter(|status| run.as_ref().is_none_or(|run| *run == status.run.id))
-                    .ok_or_else(no_run)?)
+/// Every scale set in a line, from the store alone
+#[utoipa::path(get, path = "/api/v1/fleet", params(PageParams), responses((status = OK, body = Page<TargetSummary>)))]
+pub(super) async fn fleet(api: ApiState, paging: Paging) -> Reply<Page<TargetSummary>> {
+    let settings = &api.app.settings;
+    let mut cached = api.fleet.lock().await;
+    let (at, found) = match cached.take() {
+        // Cosmos DB charges for each set that is read, and runs move no faster than they poll.
+        Some((at, found)) if settings.cosmos.is_some() && at.elapsed() < settings.poll / 2 => (at, found),
+        _ => (Instant::now(), api.app.rollset.summaries().await?.into_iter().collect()),
+    };
+    *cached = Some((at, found.clone()));
+    drop(cached);
+    Ok(Json(paging.page_of(found, |set| set.target.key())))
+}
+
+/// Every scale set's status
+#[utoipa::path(get, path = "/api/v1/sets", params(PageParams), responses((status = OK, body = Page<Status>)))]
+pub(super) async fn sets(api: ApiState, paging: Paging) -> Reply<Page<Status>> {
+    Ok(Json(paging.page_of(api.app.statuses().await?, |set| set.target.key())))
+}
+
+/// The current or last campaign of every image and scope
+#[utoipa::path(get, path = "/api/v1/campaigns", params(PageParams),
+    responses((status = OK, body = Page<CampaignStatus>)))]
+pub(super) async fn campaigns(api: ApiState, paging: Paging) -> Reply<Page<CampaignStatus>> {
+    Ok(Json(paging.page_of(api.app.campaigns().await?, |campaign| campaign.target.key())))
+}
+
+/// The status of one scale set or campaign, as `rollset status ID --json` prints it
+#[utoipa::path(get, path = "/api/v1/status", params(OfTarget, RunFilter),
+    responses((status = OK, body = inline(AnyStatus))))]
+pub(super) async fn status(
+    api: ApiState,
+    Params(OfTarget { target }): Params<OfTarget>,
+    Params(RunFilter { run_id }): Params<RunFilter>,
+) -> Reply<AnyStatus> {
+    let backend = api.app.backend();
+    let no_run = || Problem::new(Kind::Unknown, format!("run_id: {target} has no such run to show"));
+    Ok(Json(match (&target, &run_id) {
+        (TargetId::Set(id), None) => AnyStatus::Set(backend.require_set(id).await?.into()),
+        (TargetId::Set(id), run) => {
+            AnyStatus::Set(backend.status(id, run.as_ref()).await?.ok_or_else(no_run)?.into())
+        }
+        (TargetId::Campaign(id), run) => {
+            let status = backend.require_campaign(id).await?;
+            if run.as_ref().is_some_and(|run| *run != status.run.id) {
+                return Err(no_run());
             }
+            AnyStatus::Campaign(status.into())
         }
-    }
+    }))
+}
 
-    pub(super) async fn instances(&self, call: &Call<'_>) -> Reply {
-        let (rollset, id) = (&self.app.rollset, call.required("target")?);
-        rollset.allowed().set(&id).map_err(Error::from)?;
-        self.app.backend().require_set(&id).await?;
-        let listing = self.listings.of(&id, rollset.listing(&id)).await?;
-        ok(rollset.instance_list(&id, &listing).await?)
-    }
+/// One set's instances, and where each stands in its run
+///
+/// Azure's listing is shared for one poll interval, and rate-limited. The stages are always current.
+#[utoipa::path(get, path = "/api/v1/instances", params(OfSet), responses((status = OK, body = InstanceList)))]
+pub(super) async fn instances(api: ApiState, Params(OfSet { target }): Params<OfSet>) -> Reply<InstanceList> {
+    let rollset = &api.app.rollset;
+    rollset.allowed().set(&target).map_err(Error::from)?;
+    api.app.backend().require_set(&target).await?;
+    let listing = api.listings.of(&target, rollset.listing(&target)).await?;
+    Ok(Json(rollset.instance_list(&target, &listing).await?))
+}
 
-    pub(super) async fn history(&self, call: &Call<'_>) -> Reply {
-        let is_descending = match call.text("order") {
-            None | Some("oldest") => false,
-            Some("newest") => true,
-            Some(_) => return Err(Problem::new(Kind::BadInput, "order: give `oldest` or `newest`")),
-        };
-        let (paging, run) = (call.paging()?.descending(is_descending), call.run()?);
-        let mut rows = self.app.history(call.optional("target")?.as_ref()).await?;
-        rows.retain(|row| run.is_none() || row.run_id == run);
-        // Rows of one instant keep the store's order.
-        let mut last = (None, 0);
-        ok(paging.page_of(rows.into(), |row| {
-            last = (Some(row.time), if last.0 == Some(row.time) { last.1 + 1 } else { 0 });
-            format!("{:020}.{:06}", row.time.as_nanosecond(), last.1)
-        }))
-    }
+/// Who asked for what, and what came of it
+#[utoipa::path(get, path = "/api/v1/history", params(TargetFilter, RunFilter, Sorting, PageParams),
+    responses((status = OK, body = Page<HistoryRow>)))]
+pub(super) async fn history(
+    api: ApiState,
+    Params(Sorting { order }): Params<Sorting>,
+    paging: Paging,
+    Params(RunFilter { run_id }): Params<RunFilter>,
+    Params(TargetFilter { target }): Params<TargetFilter>,
+) -> Reply<Page<HistoryRow>> {
+    let mut rows = api.app.history(target.as_ref()).await?;
+    rows.retain(|row| run_id.is_none() || row.run_id == run_id);
+    // Rows of one instant are numbered, so that they keep the store's order.
+    let mut last_time = None;
+    let mut number = 0;
+    Ok(Json(paging.descending(order == Some(Order::Newest)).page_of(rows.into(), |row| {
+        number = if last_time == Some(row.time) { number + 1 } else { 0 };
+        last_time = Some(row.time);
+        format!("{:020}.{number:06}", row.time.as_nanosecond())
+    })))
+}
 
-    pub(super) async fn drift(&self, call: &Call<'_>) -> Reply {
-        let paging = call.paging()?;
-        if let Some(id) = call.optional("target")? {
-            return ok(paging.page_of(self.app.drift(Some(&id)).await?.into(), |_| id.key()));
-        }
-        let mut page = paging.page_of(self.app.rollset.watched().await?.into(), ScaleSetId::key);
-        let found = self.app.check_for_drift(std::mem::take(&mut page.items)).await?;
-        ok(page.with_items(found))
+/// Checks the watched sets against Azure now, and neither stores nor repairs anything
+#[utoipa::path(get, path = "/api/v1/drift", params(SetFilter, PageParams), responses((status = OK, body = Page<Drift>)))]
+pub(super) async fn drift(
+    api: ApiState,
+    _permit: AzurePermit,
+    paging: Paging,
+    Params(SetFilter { target }): Params<SetFilter>,
+) -> Reply<Page<Drift>> {
+    if let Some(id) = target {
+        return Ok(Json(paging.page_of(api.app.drift(Some(&id)).await?.into(), |_| id.key())));
     }
+    let Page { items, next, unreadable } =
+        paging.page_of(api.app.rollset.watched().await?.into(), ScaleSetId::key);
+    Ok(Json(Page { items: api.app.check_for_drift(items).await?, next, unreadable }))
+}
 
-    pub(super) async fn live_sets(&self, call: &Call<'_>) -> Reply {
-        let live_sets = LiveSets { arm: &self.app.arm, allowed: self.app.rollset.allowed() };
-        let (paging, scope) = (call.paging()?, call.required("scope")?);
-        let mut page = paging.page_of(live_sets.sets(&scope).await?.into(), |(id, _)| id.key());
-        let described = live_sets.describe(std::mem::take(&mut page.items)).await?;
-        ok(page.with_items(described))
-    }
+/// The scale sets that Azure has in a scope, whoever manages them
+#[utoipa::path(get, path = "/api/v1/live-sets", operation_id = "liveSets", params(OfScope, PageParams),
+    responses((status = OK, body = Page<LiveSet>)))]
+pub(super) async fn live_sets(
+    api: ApiState,
+    _permit: AzurePermit,
+    paging: Paging,
+    Params(OfScope { scope }): Params<OfScope>,
+) -> Reply<Page<LiveSet>> {
+    let live = LiveSets { arm: &api.app.arm, allowed: api.app.rollset.allowed() };
+    let Page { items, next, unreadable } =
+        paging.page_of(live.sets(&scope).await?.into(), |(id, _)| id.key());
+    Ok(Json(Page { items: live.describe(items).await?, next, unreadable }))
+}
 
-    pub(super) async fn export(&self, call: &Call<'_>) -> Reply {
-        ok(self.app.export(&call.required("target")?).await?)
-    }
+/// A live scale set as a request
+#[utoipa::path(get, path = "/api/v1/export", params(OfSet), responses((status = OK, body = Converted)))]
+pub(super) async fn export(api: ApiState, _permit: AzurePermit, set: Params<OfSet>) -> Reply<Converted> {
+    Ok(Json(api.app.export(&set.0.target).await?))
 }

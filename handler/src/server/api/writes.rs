@@ -1,138 +1,122 @@
-//! The routes that take requests, and those that say what the same requests would do.
+//! The routes that store requests, and those that say what the same requests would do.
 
-use axum::Json;
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use rollset_spec::{AnyRequest, Control, Origin, Problems};
+use axum::{Extension, Json};
+use rollset_compute::{ActionPreview, CampaignStatus, ChangePreview, DryRun};
+use rollset_spec::{AnyRequest, Control};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
-use super::call::Call;
-use super::reads::ok;
-use super::{Api, Kind, Problem};
-use crate::backend::{Backend, CampaignRequest, meta_for_each};
+use super::bodies::{self, CampaignBody, ControlBody, Requests};
+use super::guard::{Call, IdempotencyKey};
+use super::{Api, ApiState};
+use crate::backend::{Backend, meta_for_each};
 use crate::server::auth::Role;
-use crate::wire::{Items, Receipt};
+use crate::wire::{Items, Problem, Receipt};
 
-/// Each costs a write to the store or some reads of Azure, and all must be over within the platform's 230 s.
-const MAX_REQUESTS: usize = 100;
+type Accepted<T> = Result<(StatusCode, Json<T>), Problem>;
 
-/// Azure's limit on the tags of one resource.
-const MAX_TAGS: usize = 50;
-
-impl Api {
-    pub(super) async fn submit(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        Ok(accepted(Items { items: self.store(read(&call.body)?, call).await? }))
-    }
-
-    pub(super) async fn steer(&self, control: Control, call: &Call<'_>) -> Result<Response, Problem> {
-        let mut keys = object(&call.body, &["target", "run_id", "note", "request_id"])?;
-        keys.insert("action".to_owned(), json!(control));
-        Ok(accepted(self.store(read(json!(keys).to_string().as_bytes())?, call).await?.pop()))
-    }
-
-    /// A plan tells whether a secret is the one in use, so it needs the role that carrying it out would.
-    pub(super) async fn plan(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let requests = read(&call.body)?;
-        requests.iter().try_for_each(|request| self.authorize(request, call))?;
-        let mut items = Vec::new();
-        for request in requests {
-            items.push(match request {
-                AnyRequest::Set(request) => json!(self.app.preview(request, &call.meta()).await?),
-                AnyRequest::Campaign(control) => {
-                    json!(self.app.preview_control(&control, &call.meta()).await?)
-                }
-            });
-        }
-        ok(Items { items })
-    }
-
-    pub(super) async fn start_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        let started = self.app.start_campaign(&campaign_request(&call.body)?, &call.meta()).await;
-        Ok(accepted(started.map_err(|error| Problem::from(error).audited_as(None))?))
-    }
-
-    pub(super) async fn plan_campaign(&self, call: &Call<'_>) -> Result<Response, Problem> {
-        ok(self.app.preview_campaign(&campaign_request(&call.body)?, &call.meta()).await?)
-    }
-
-    fn authorize(&self, request: &AnyRequest, call: &Call<'_>) -> Result<(), Problem> {
-        let role = if request.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
-        call.caller.needs_one_of(&[role])?;
-        Ok(self.app.authorize(request)?)
-    }
-
-    /// Stores none unless the caller's roles and the lists admit all. Each refusal is in its target's history.
-    async fn store(&self, requests: Vec<AnyRequest>, call: &Call<'_>) -> Result<Vec<Receipt>, Problem> {
-        let metas = meta_for_each(&requests, &call.meta());
-        for (request, meta) in requests.iter().zip(&metas) {
-            if let Err(problem) = self.authorize(request, call) {
-                self.app.rollset.reject(request, meta, &problem.detail).await?;
-                return Err(problem.audited_as(None));
-            }
-        }
-        let mut stored = Vec::new();
-        for (request, meta) in requests.into_iter().zip(&metas) {
-            match self.app.accept(request, meta).await {
-                Ok(receipt) => stored.push(receipt),
-                Err(error) => return Err(Problem::from(error).audited_as(None).with("stored", stored)),
-            }
-        }
-        Ok(stored)
-    }
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyPlan {
+    Change(Box<ChangePreview>),
+    Action(ActionPreview),
+    Campaign(Box<CampaignStatus>),
 }
 
-fn accepted(data: impl Serialize) -> Response {
-    (StatusCode::ACCEPTED, Json(data)).into_response()
+/// Stores up to 100 requests
+///
+/// `approve` needs Approver, and every other action Operator.
+#[utoipa::path(post, path = "/api/v1/requests", params(IdempotencyKey),
+    request_body(content((Requests = "application/json"), (Requests = "application/yaml"))),
+    responses((status = ACCEPTED, body = Items<Receipt>)))]
+pub(super) async fn submit(api: ApiState, call: Extension<Call>) -> Accepted<Items<Receipt>> {
+    let items = store(&api, bodies::requests(&call.body)?, &call).await?;
+    Ok((StatusCode::ACCEPTED, Json(Items { items })))
 }
 
-/// As a message is read, so `env` and `file` are refused: they would name the server's own.
-fn read(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
-    let invalid = |problems: Problems| {
-        Problem::new(Kind::BadInput, problems.to_string())
-            .with("problems", problems.iter().collect::<Vec<_>>())
-            .audited_as(Some(problems.without_values()))
+/// Says what up to 100 requests would do
+///
+/// Each needs the role that submitting it would, because a plan tells whether a secret is the one in use.
+#[utoipa::path(post, path = "/api/v1/plan",
+    request_body(content((Requests = "application/json"), (Requests = "application/yaml"))),
+    responses((status = OK, body = Items<AnyPlan>)))]
+pub(super) async fn plan(api: ApiState, call: Extension<Call>) -> Result<Json<Items<AnyPlan>>, Problem> {
+    let requests = bodies::requests(&call.body)?;
+    requests.iter().try_for_each(|request| authorize(&api, request, &call))?;
+    let mut items = Vec::new();
+    for request in requests {
+        items.push(match request {
+            AnyRequest::Set(request) => match api.app.preview(request, &call.meta).await? {
+                DryRun::Change(change) => AnyPlan::Change(change),
+                DryRun::Other(action) => AnyPlan::Action(action),
+            },
+            AnyRequest::Campaign(control) => {
+                AnyPlan::Campaign(api.app.preview_control(&control, &call.meta).await?.into())
+            }
+        });
+    }
+    Ok(Json(Items { items }))
+}
+
+/// Rolls the sets of a scope, as one campaign
+#[utoipa::path(post, path = "/api/v1/campaigns", operation_id = "startCampaign", params(IdempotencyKey),
+    request_body = inline(CampaignBody), responses((status = ACCEPTED, body = Receipt)))]
+pub(super) async fn start_campaign(api: ApiState, call: Extension<Call>) -> Accepted<Receipt> {
+    let started = api.app.start_campaign(&bodies::campaign(&call.body)?, &call.meta).await;
+    Ok((StatusCode::ACCEPTED, Json(started.map_err(|error| Problem::from(error).audited_as(None))?)))
+}
+
+/// Says which sets such a campaign would take in, and in which waves
+#[utoipa::path(post, path = "/api/v1/campaigns/plan", operation_id = "planCampaign",
+    request_body = inline(CampaignBody), responses((status = OK, body = CampaignStatus)))]
+pub(super) async fn plan_campaign(
+    api: ApiState,
+    call: Extension<Call>,
+) -> Result<Json<CampaignStatus>, Problem> {
+    Ok(Json(api.app.preview_campaign(&bodies::campaign(&call.body)?, &call.meta).await?))
+}
+
+/// Each control has a route of its own, because its role and its summary are its own.
+macro_rules! control_route {
+    ($name:ident, $control:ident, $summary:literal) => {
+        #[utoipa::path(post, path = concat!("/api/v1/controls/", stringify!($name)), summary = $summary,
+            params(IdempotencyKey), request_body = inline(ControlBody), responses((status = ACCEPTED, body = Receipt)))]
+        pub(super) async fn $name(api: ApiState, call: Extension<Call>) -> Accepted<Option<Receipt>> {
+            let mut receipts = store(&api, bodies::control(&call.body, Control::$control)?, &call).await?;
+            Ok((StatusCode::ACCEPTED, Json(receipts.pop())))
+        }
     };
-    let requests = rollset_spec::read_all(body, Origin::Message).map_err(invalid)?;
-    if requests.len() > MAX_REQUESTS {
-        return Err(Problem::new(
-            Kind::TooLarge,
-            format!("a body has at most {MAX_REQUESTS} requests; send several"),
-        ));
+}
+
+control_route!(pause, Pause, "Starts no more instances");
+control_route!(resume, Resume, "Goes on from a pause or a halt");
+control_route!(approve, Approve, "Goes on past the canary");
+control_route!(cancel, Cancel, "Stops a run for good, leaving the model as it is");
+control_route!(rollback, Rollback, "Restores the model from before the last run that changed it");
+
+fn authorize(api: &Api, request: &AnyRequest, call: &Call) -> Result<(), Problem> {
+    let role = if request.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
+    call.caller.needs_one_of(&[role])?;
+    Ok(api.app.authorize(request)?)
+}
+
+/// Stores no request unless the caller's roles and the allow-lists admit them all. A refusal is recorded in
+/// its target's history here, so the guard does not record it again.
+async fn store(api: &Api, requests: Vec<AnyRequest>, call: &Call) -> Result<Vec<Receipt>, Problem> {
+    let metas = meta_for_each(&requests, &call.meta);
+    for (request, meta) in requests.iter().zip(&metas) {
+        if let Err(problem) = authorize(api, request, call) {
+            api.app.rollset.reject(request, meta, &problem.detail).await?;
+            return Err(problem.audited_as(None));
+        }
     }
-    Ok(requests)
-}
-
-/// `rule` must quote nothing from the body.
-fn bad_body(rule: String) -> Problem {
-    Problem::new(Kind::BadInput, rule.clone()).audited_as(Some(rule))
-}
-
-fn object(body: &[u8], keys: &[&str]) -> Result<Map<String, Value>, Problem> {
-    let object = serde_json::from_slice::<Map<_, _>>(body).ok();
-    let object = object.filter(|object| object.keys().all(|key| keys.contains(&key.as_str())));
-    object.ok_or_else(|| {
-        bad_body(format!("the body must be a JSON object with no keys but {}", keys.join(", ")))
-    })
-}
-
-fn campaign_request(body: &[u8]) -> Result<CampaignRequest, Problem> {
-    let mut keys = object(body, &["scope", "tags", "image", "rollout", "note", "request_id"])?;
-    let scope = keys.remove("scope").unwrap_or_default();
-    let scope =
-        scope.as_str().unwrap_or_default().parse().map_err(|rule| bad_body(format!("scope: {rule}")))?;
-    let tags = serde_json::from_value::<Option<Vec<String>>>(keys.remove("tags").unwrap_or_default()).ok();
-    let tags = tags.map(Option::unwrap_or_default).filter(|tags| tags.len() <= MAX_TAGS);
-    let tags = tags.and_then(|tags| tags.iter().map(|tag| crate::wire::tag(tag).ok()).collect());
-    let tags =
-        tags.ok_or_else(|| bad_body(format!("tags: give a list of at most {MAX_TAGS}, each as NAME=VALUE")))?;
-
-    keys.extend([
-        ("action".to_owned(), json!("roll")),
-        ("target".to_owned(), json!(CampaignRequest::any_set()?)),
-    ]);
-    match read(json!(keys).to_string().as_bytes())?.pop() {
-        Some(AnyRequest::Set(each)) => Ok(CampaignRequest::new(each, scope, tags)?),
-        _ => Err(bad_body("the body makes no roll".to_owned())),
+    let mut stored = Vec::new();
+    for (request, meta) in requests.into_iter().zip(&metas) {
+        match api.app.accept(request, meta).await {
+            Ok(receipt) => stored.push(receipt),
+            Err(error) => return Err(Problem::from(error).audited_as(None).with("stored", stored)),
+        }
     }
+    Ok(stored)
 }

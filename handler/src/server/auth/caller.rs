@@ -8,6 +8,7 @@ use rollset_compute::{Sender, Source};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
+use utoipa::ToSchema;
 
 use crate::server::headers::single_header;
 use crate::wire::{ACTOR, Kind, Problem};
@@ -18,7 +19,7 @@ pub const PRINCIPAL: &str = "x-ms-client-principal";
 
 const MAX_NAME_LENGTH: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub enum Role {
     Reader,
     Operator,
@@ -35,6 +36,7 @@ impl fmt::Display for Role {
     }
 }
 
+#[derive(Clone)]
 pub struct Caller {
     pub sender: Sender,
     /// Any role implies `Reader`.

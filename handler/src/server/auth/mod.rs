@@ -38,6 +38,14 @@ enum SignIn {
     Closed,
 }
 
+/// How callers sign in, so that the page knows where to send its user.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SignInMethod {
+    Token,
+    Entra,
+}
+
 /// 244 random bits, in a form that is safe in a URL.
 fn fresh_token() -> String {
     BASE64_URL_SAFE_NO_PAD
@@ -84,9 +92,8 @@ impl Auth {
         }
     }
 
-    /// The sign-in method as `me` and a 401 name it, so that the page knows where to send its user.
-    pub(super) fn sign_in_method(&self) -> &'static str {
-        if matches!(self.sign_in, SignIn::Token { .. }) { "token" } else { "entra" }
+    pub(super) fn sign_in_method(&self) -> SignInMethod {
+        if matches!(self.sign_in, SignIn::Token { .. }) { SignInMethod::Token } else { SignInMethod::Entra }
     }
 
     pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Caller, Problem> {

@@ -60,7 +60,7 @@ pub async fn invoke(State(web): State<Router>, body: Result<Bytes, BytesRejectio
 
 impl WrappedRequest {
     fn unwrapped(self) -> Result<Request, Problem> {
-        let bad = |detail: &str| Problem::new(Kind::BadInput, detail);
+        let bad = |detail: &str| Problem::bad_input(detail);
         let request = Request::builder().method(&*self.method).uri(&self.url).body(Body::empty());
         let mut request = request.map_err(|_| bad("the method or the URL cannot be read"))?;
         for (name, values) in &self.headers {
