@@ -1,6 +1,6 @@
 // The page's only network access: /api/v1, on its own origin.
 
-/** @import { Caller, Campaign, Control, FleetRow, Foresight, HistoryRow, Listing, Page, Status } from "./types.js" */
+/** @import { Caller, Campaign, Control, FleetRow, DryRun, HistoryRow, Listing, Page, Status } from "./types.js" */
 
 /** Long enough for a Function App's cold start. */
 const PATIENCE_MS = 20_000;
@@ -109,7 +109,7 @@ export const api = {
   instances: (target) => call("instances", { target }),
   /** @type {(target: string, limit: number) => Promise<Page<HistoryRow>>} */
   history: (target, limit) => call("history", { target, order: "newest", limit }),
-  /** @type {(action: Control, aim: Aim) => Promise<{ items: Foresight[] }>} */
+  /** @type {(action: Control, aim: Aim) => Promise<{ items: DryRun[] }>} */
   plan: (action, aim) => call("plan", {}, { action, ...aim }),
   /** @type {(control: Control, request: Aim & { request_id: string, note?: string }) => Promise<unknown>} */
   control: (control, request) => call(`controls/${control}`, {}, request),

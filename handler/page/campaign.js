@@ -5,18 +5,18 @@ import { badge, bar, grouped, icon, panel, prose, runLink } from "./parts.js";
 import { changedAt, urgency } from "./triage.js";
 import { counted, groupOf, isMoving, lookOf, nameOf, needsPerson, shortImage, waiting } from "./words.js";
 
-/** @import { Campaign, Member, Standing } from "./types.js" */
+/** @import { Campaign, Member, MemberState } from "./types.js" */
 
 /** Campaigns that are over are shown only as far as they fill the first row. */
 const ROW = 3;
 
 /**
  * A wave shows the first of these states that any of its sets has.
- * @type {Standing[]}
+ * @type {MemberState[]}
  */
 const GRAVITY = ["failed", "rolling_back", "running", "pending", "rolled_back", "succeeded", "skipped"];
 
-/** @type {Standing[]} */
+/** @type {MemberState[]} */
 const BAR = ["succeeded", "rolled_back", "running", "rolling_back", "failed", "skipped", "pending"];
 
 /** @param {Campaign} campaign */

@@ -8,7 +8,7 @@ import { changeTable, icon, notice, prose } from "./parts.js";
 import { counted, lookOf } from "./words.js";
 
 /** @import { Aim } from "./api.js" */
-/** @import { Caller, Control, Foresight, Role, RunState, Status } from "./types.js" */
+/** @import { Caller, Control, DryRun, Role, RunState, Status } from "./types.js" */
 
 /**
  * @typedef {{ status: Status, name: string, caller: Caller | undefined, isLive: boolean }} Situation
@@ -18,7 +18,7 @@ import { counted, lookOf } from "./words.js";
  * @property {string} id stays the same if it is sent again, so that it cannot count twice
  * @property {string} name
  * @property {boolean} isCampaign
- * @property {Foresight | Problem} [foresight]
+ * @property {DryRun | Problem} [dryRun]
  * @property {Problem | undefined} [problem]
  */
 
@@ -83,7 +83,7 @@ export function controls(redraw, steered) {
     [unconfirmed, answered] = [order, undefined];
     redraw();
     if (control === "rollback" && !order.isCampaign) {
-      order.foresight = await api.plan(control, aim).then(({ items }) => items[0] ?? {}, Problem.from);
+      order.dryRun = await api.plan(control, aim).then(({ items }) => items[0] ?? {}, Problem.from);
       redraw();
     }
   }
@@ -153,7 +153,7 @@ export function controls(redraw, steered) {
         { onsubmit },
         h("h2", { id: "question" }, `${verb} ${order.name}?`),
         h("p", { class: "consequence" }, consequence(order)),
-        order.control === "rollback" && !order.isCampaign && preview(order.foresight),
+        order.control === "rollback" && !order.isCampaign && preview(order.dryRun),
         h("label", {}, "Note for the history (optional)", h("input", { name: "note", autocomplete: "off" })),
         h("div", { class: "refusal", role: "alert" }, order.problem && verdict(order)),
         h(
@@ -185,11 +185,11 @@ function consequence({ control, isCampaign }) {
   return `${what} It waits for no window, soak or approval.`;
 }
 
-/** @param {Foresight | Problem | undefined} foresight */
-function preview(foresight) {
-  if (!foresight) return h("p", { class: "quiet" }, "Working out what that would change…");
-  if (foresight instanceof Problem) return notice("held", "There is no preview. ", prose(foresight.message));
-  const { changes = [], instances, notes = [], refusal, refusals = [] } = foresight;
+/** @param {DryRun | Problem | undefined} dryRun */
+function preview(dryRun) {
+  if (!dryRun) return h("p", { class: "quiet" }, "Working out what that would change…");
+  if (dryRun instanceof Problem) return notice("held", "There is no preview. ", prose(dryRun.message));
+  const { changes = [], instances, notes = [], refusal, refusals = [] } = dryRun;
   return [
     changes.length > 0 && changeTable(changes),
     instances && h("p", { class: "cost" }, h("strong", {}, cost(instances))),
@@ -198,12 +198,12 @@ function preview(foresight) {
   ];
 }
 
-/** @param {NonNullable<Foresight["instances"]>} instances */
+/** @param {NonNullable<DryRun["instances"]>} instances */
 function cost(instances) {
-  const fates = /** @type {const} */ (["delete", "replace", "reimage", "update"]).filter(
-    (fate) => instances[fate] > 0,
+  const actions = /** @type {const} */ (["delete", "replace", "reimage", "update"]).filter(
+    (action) => (instances[action] ?? 0) > 0,
   );
-  const words = fates.map((fate) => `${instances[fate]} to ${fate}`).join(", ");
+  const words = actions.map((action) => `${instances[action]} to ${action}`).join(", ");
   return `Of ${counted(instances.total, "instance")}: ${words || "none to touch"}.`;
 }
 

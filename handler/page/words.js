@@ -1,13 +1,13 @@
 // Formats states, ids and times for display.
 
-/** @import { Counts, RunState, Stage, Standing } from "./types.js" */
+/** @import { Counts, RunState, InstanceState, MemberState } from "./types.js" */
 
 /**
  * @typedef {"good" | "busy" | "held" | "bad" | "idle"} Tone
  * @typedef {{ label: string, tone: Tone, shape: string }} Look
  */
 
-/** @type {Record<RunState | Standing | Stage, [label: string, tone: Tone, shape: string]>} */
+/** @type {Record<RunState | MemberState | InstanceState, [label: string, tone: Tone, shape: string]>} */
 const LOOKS = {
   queued: ["Queued", "idle", "ring"],
   running: ["Running", "busy", "turn"],
@@ -30,7 +30,7 @@ const LOOKS = {
   done: ["Updated", "good", "tick"],
 };
 
-/** @type {Stage[]} In the order of the legend. */
+/** @type {InstanceState[]} In the order of the legend. */
 export const STAGES = [
   "done",
   "recovering",

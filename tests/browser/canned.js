@@ -42,6 +42,7 @@ export function canned(size) {
       pending: size - 8,
       failed: 1,
       skipped: 1,
+      gone: 0,
       exceptions: [{ verdict: "failed", reason: "reports unhealthy", instances: ["6"] }],
     },
     changes: [{ field: "source_image_id", old: imageOf("web", "1.0.0"), new: image, disruption: "reimage" }],
@@ -59,6 +60,8 @@ export function canned(size) {
     drifted: at === 3,
     drift: at === 3 ? ["sku: wanted Standard_D2s_v5, found Standard_D8s_v5"] : [],
     wave: at % 3,
+    run_id: run.id,
+    campaign: null,
   }));
   /** @type {Instance[]} */
   const instances = sets.map((_, at) => ({
@@ -83,14 +86,22 @@ export function canned(size) {
       wave: wave ?? 0,
       state: wave ? "pending" : "running",
       reason: null,
+      run_id: null,
     })),
   };
   /** @type {SetStatus} */
-  const status = { target, run, queued: [], outputs: { id: target, unique_id: null }, drift: null };
+  const status = {
+    target,
+    run,
+    queued: [],
+    outputs: { id: target, unique_id: null, principal_id: null },
+    drift: null,
+  };
   /** @type {HistoryRow} */
   const row = {
     ...run,
     time,
+    target,
     run_id: run.id,
     source: "cli",
     actor: "ops",
@@ -101,6 +112,9 @@ export function canned(size) {
   /** @type {Caller} */
   const me = {
     actor: "ops",
+    actor_verified: false,
+    sign_in: "token",
+    version: "0.1.0",
     roles: ["Reader", "Operator", "Approver"],
     allowed_actions: ["approve", "pause", "resume", "cancel", "rollback"],
   };

@@ -1,0 +1,338 @@
+// Generated from /api/v1/openapi.json by `npm run schemas` in tests/browser. Do not edit.
+
+export type paths = Record<string, never>;
+export type webhooks = Record<string, never>;
+export interface components {
+  schemas: {
+    Action: "apply" | "roll" | "delete" | "release" | "pause" | "resume" | "approve" | "cancel" | "rollback";
+    AnyPlan:
+      components["schemas"]["Plan"] | components["schemas"]["Outlook"] | components["schemas"]["Campaign"];
+    Campaign: {
+      image: string | null;
+      run: components["schemas"]["Run"];
+      sets: components["schemas"]["CampaignMember"][];
+      target: components["schemas"]["CampaignId"];
+    };
+    CampaignId: string;
+    CampaignMember: {
+      reason: string | null;
+      run_id: components["schemas"]["RunId"] | null;
+      state: components["schemas"]["Standing"];
+      target: components["schemas"]["ScaleSetId"];
+      wave: number;
+    };
+    CampaignMembership: {
+      state: components["schemas"]["Standing"];
+      target: components["schemas"]["CampaignId"];
+      wave: number;
+    };
+    CampaignPage: {
+      items: components["schemas"]["Campaign"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    Change: {
+      disruption: components["schemas"]["Disruption"];
+      field: string;
+      new: string | null;
+      old: string | null;
+    };
+    Check: {
+      cure: string | null;
+      detail: string;
+      outcome: components["schemas"]["CheckOutcome"];
+    } & {
+      check: string;
+    };
+    CheckOutcome: "ok" | "warning" | "failed";
+    Checkup: {
+      checks: components["schemas"]["Check"][];
+      healthy: boolean;
+    };
+    Disruption: "none" | "update" | "reimage" | "replace";
+    Drift: {
+      checked_at: string;
+      deleted: boolean;
+      drifted: boolean;
+      error: string | null;
+      fields: components["schemas"]["DriftedField"][];
+      notes: string[];
+      other_images: {
+        [key: string]: components["schemas"]["InstanceId"][];
+      };
+      skipped: string | null;
+      stale: components["schemas"]["InstanceId"][];
+      target: components["schemas"]["ScaleSetId"];
+    };
+    DriftPage: {
+      items: components["schemas"]["Drift"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    DriftedField: {
+      field: string;
+      found: string | null;
+      wanted: string | null;
+    };
+    Event:
+      | "accepted"
+      | "refused"
+      | "started"
+      | "planned"
+      | "reimage_repeated"
+      | "held"
+      | "rolling_back"
+      | "drifted"
+      | "ended";
+    Export: {
+      request: Record<string, unknown>;
+      warnings: string[];
+    };
+    FleetPage: {
+      items: components["schemas"]["Glance"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    Glance: {
+      action: components["schemas"]["Action"];
+      campaign: components["schemas"]["CampaignMembership"] | null;
+      drift: string[];
+      drifted: boolean | null;
+      ended_at: string | null;
+      image: string | null;
+      instances: components["schemas"]["Tally"];
+      name: string;
+      queued: number;
+      reason: string | null;
+      resource_group: string;
+      run_id: components["schemas"]["RunId"];
+      started_at: string | null;
+      state: components["schemas"]["State"];
+      target: components["schemas"]["ScaleSetId"];
+      waiting_for: string | null;
+      wave: number | null;
+    };
+    Health: "healthy" | "unhealthy" | "initializing" | "unknown";
+    HealthSource: "extension" | "probe" | "none";
+    HistoryPage: {
+      items: components["schemas"]["HistoryRow"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    HistoryRow: ({
+      actor: string | null;
+      actor_verified: boolean;
+      source: components["schemas"]["Source"];
+    } & Record<string, unknown>) & {
+      action: components["schemas"]["Action"] | null;
+      changes: components["schemas"]["Change"][];
+      detail: string | null;
+      event: components["schemas"]["Event"];
+      note: string | null;
+      request_id: string;
+      run_id: components["schemas"]["RunId"] | null;
+      state: components["schemas"]["State"] | null;
+      target: components["schemas"]["Target"] | null;
+      time: string;
+    };
+    InputProblem: {
+      column: number;
+      field: string;
+      line: number;
+      message: string;
+    };
+    InstanceId: string;
+    InstanceImpact: {
+      delete: number;
+      reimage: number;
+      replace?: number;
+      skip: number;
+      total: number;
+      update: number;
+    };
+    InstanceIssue: {
+      instances: components["schemas"]["InstanceId"][];
+      reason: string;
+      verdict: components["schemas"]["IssueKind"];
+    };
+    InstanceState:
+      | "current"
+      | "pending"
+      | "draining"
+      | "updating"
+      | "reimaging"
+      | "recovering"
+      | "done"
+      | "failed"
+      | "skipped";
+    InstanceStatus: {
+      health: components["schemas"]["Health"] | null;
+      id: components["schemas"]["InstanceId"];
+      image: string | null;
+      power: components["schemas"]["Power"];
+      protected: boolean;
+      reason: string | null;
+      stage: components["schemas"]["InstanceState"];
+      stale: boolean;
+      version: string | null;
+      zone: string | null;
+    };
+    IssueKind: "failed" | "skipped";
+    LiveSet: {
+      health_source: components["schemas"]["HealthSource"];
+      id: components["schemas"]["ScaleSetId"];
+      image: string | null;
+      instances: number;
+      name: string;
+      owner: string | null;
+      stale: number;
+    };
+    LiveSetPage: {
+      items: components["schemas"]["LiveSet"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    Me: {
+      actor: string | null;
+      actor_verified: boolean;
+      allowed_actions: string[];
+      roles: components["schemas"]["Role"][];
+      sign_in: components["schemas"]["SignInMethod"];
+      version: string;
+    };
+    Outcome: "accepted" | "known";
+    Outlook: {
+      action: components["schemas"]["Action"];
+      details?: string[];
+      has_work: boolean;
+      refusal: string | null;
+      target: components["schemas"]["ScaleSetId"];
+    };
+    Outputs: {
+      id: components["schemas"]["ScaleSetId"] | null;
+      principal_id: string | null;
+      unique_id: string | null;
+    } & {
+      [key: string]: unknown;
+    };
+    Plan: ({
+      changes: components["schemas"]["Change"][];
+      kind: components["schemas"]["PlanKind"];
+      notes: string[];
+      refusals: string[];
+    } & Record<string, unknown>) & {
+      adopts: boolean;
+      disruption: components["schemas"]["Disruption"];
+      instances: components["schemas"]["InstanceImpact"];
+      target: components["schemas"]["ScaleSetId"];
+    };
+    PlanKind: "create" | "update" | "replace" | "unchanged";
+    Plans: {
+      items: components["schemas"]["AnyPlan"][];
+    };
+    Power: "running" | "unsettled" | "stopped" | "deallocated";
+    Problem: {
+      allow?: string;
+      detail: string;
+      problems?: components["schemas"]["InputProblem"][];
+      sign_in?: components["schemas"]["SignInMethod"];
+      status: number;
+      stored?: components["schemas"]["Receipt"][];
+      title: string;
+      type: components["schemas"]["ProblemType"];
+    };
+    ProblemType:
+      | "urn:rollset:problem:bad-input"
+      | "urn:rollset:problem:not-signed-in"
+      | "urn:rollset:problem:no-role"
+      | "urn:rollset:problem:not-allowed"
+      | "urn:rollset:problem:wrong-origin"
+      | "urn:rollset:problem:unknown"
+      | "urn:rollset:problem:no-route"
+      | "urn:rollset:problem:wrong-method"
+      | "urn:rollset:problem:declined"
+      | "urn:rollset:problem:too-large"
+      | "urn:rollset:problem:busy"
+      | "urn:rollset:problem:azure"
+      | "urn:rollset:problem:unavailable"
+      | "urn:rollset:problem:failed";
+    Receipt: {
+      outcome: components["schemas"]["Outcome"];
+      request_id: string;
+      run_id: components["schemas"]["RunId"];
+      target: components["schemas"]["Target"];
+    };
+    Receipts: {
+      items: components["schemas"]["Receipt"][];
+    };
+    Role: "Reader" | "Operator" | "Approver";
+    Roster: {
+      items: components["schemas"]["InstanceStatus"][];
+      listed_at: string;
+      run_id: components["schemas"]["RunId"] | null;
+      target: components["schemas"]["ScaleSetId"];
+    };
+    Run: {
+      action: components["schemas"]["Action"];
+      changes: components["schemas"]["Change"][];
+      ended_at: string | null;
+      id: components["schemas"]["RunId"];
+      instances: components["schemas"]["Tally"];
+      note: string | null;
+      reason: string | null;
+      request_id: string;
+      started_at: string | null;
+      state: components["schemas"]["State"];
+      waiting_for: string | null;
+      waiting_until: string | null;
+      warnings: string[];
+    };
+    RunId: string;
+    ScaleSetId: string;
+    Scope: string;
+    SignInMethod: "token" | "entra";
+    Source: "cli" | "api" | "service_bus" | "event_grid" | "timer";
+    Standing: "pending" | "running" | "succeeded" | "failed" | "skipped" | "rolling_back" | "rolled_back";
+    State:
+      | "queued"
+      | "running"
+      | "paused"
+      | "awaiting_approval"
+      | "succeeded"
+      | "failed"
+      | "halted"
+      | "cancelled"
+      | "rolled_back"
+      | "superseded";
+    Status: {
+      drift: components["schemas"]["Drift"] | null;
+      outputs: components["schemas"]["Outputs"];
+      queued: components["schemas"]["Run"][];
+      run: components["schemas"]["Run"];
+      target: components["schemas"]["ScaleSetId"];
+    };
+    StatusPage: {
+      items: components["schemas"]["Status"][];
+      next: string | null;
+      unreadable: string[];
+    };
+    Tally: {
+      exceptions: components["schemas"]["InstanceIssue"][];
+      failed: number;
+      gone: number;
+      in_progress: number;
+      pending: number;
+      skipped: number;
+      total: number;
+      updated: number;
+    };
+    Target: string;
+  };
+  responses: never;
+  parameters: never;
+  requestBodies: never;
+  headers: never;
+  pathItems: never;
+}
+export type $defs = Record<string, never>;
+export type operations = Record<string, never>;
