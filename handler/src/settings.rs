@@ -172,7 +172,8 @@ impl Settings {
     }
 
     pub fn cosmos_store(&self, endpoint: &Endpoint, tokens: &Tokens) -> CosmosStore {
-        let (retention, has_notify_url) = (self.history_retention, self.notify.is_some());
+        let retention = self.history_retention;
+        let has_notify_url = self.notify.is_some();
         CosmosStore::new(endpoint.clone(), tokens.clone())
             .with_lifetimes(move |item| if may_expire(item, has_notify_url) { retention } else { None })
     }

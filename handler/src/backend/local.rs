@@ -21,7 +21,8 @@ use crate::wire::{Outcome, Receipt};
 impl Backend for App {
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
         let is_allowed = self.rollset.allowed().ask(&request).is_ok();
-        let (target, action) = (request.subject(), request.action());
+        let target = request.subject();
+        let action = request.action();
         let request_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
         let attempt = match &target {
             TargetId::Set(id) => format!("{action} {}", id.name()),
@@ -55,7 +56,8 @@ impl Backend for App {
     }
 
     async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
-        let (roll, meta) = (&campaign.roll, campaign.meta(meta));
+        let roll = &campaign.roll;
+        let meta = campaign.meta(meta);
         let admission = self.rollset.start_campaign(roll, &meta).await?;
         let (run_id, outcome) =
             admitted(admission, roll.authorize(self.rollset.allowed()).is_ok(), "start the campaign")?;

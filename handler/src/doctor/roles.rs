@@ -36,7 +36,8 @@ pub async fn check(arm: &Arm, scope: &Scope) -> Finding {
     let lacking = |actions: &[String]| -> Vec<_> {
         actions.iter().filter(|action| !permissions.allow(action)).cloned().collect()
     };
-    let (essential, referred) = (lacking(&actions.roll), lacking(&actions.refer));
+    let essential = lacking(&actions.roll);
+    let referred = lacking(&actions.refer);
     if !essential.is_empty() {
         return Finding::failed(
             format!("{scope} lacks\n{}", essential.join("\n")),

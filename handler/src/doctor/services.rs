@@ -84,7 +84,8 @@ pub fn sealing_key(settings: &Settings) -> Finding {
 /// Sends messages that the handler acknowledges and drops: an unknown event, and a wake-up for an unused
 /// target.
 pub async fn queues(endpoint: &Endpoint, settings: &Settings, tokens: &Tokens) -> Finding {
-    let (bus, id) = (ServiceBus::new(endpoint.clone(), tokens.clone()), uuid::Uuid::new_v4().to_string());
+    let bus = ServiceBus::new(endpoint.clone(), tokens.clone());
+    let id = uuid::Uuid::new_v4().to_string();
     let sent = async {
         let mut queues = Vec::new();
         // The Function App only receives from `deployments`, so it needs no right to send there.

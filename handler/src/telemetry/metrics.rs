@@ -51,7 +51,8 @@ pub async fn timed_step(
 ) -> Result<Option<Timestamp>, EngineError> {
     let start = Instant::now();
     let result = rollset.step(target, trigger).await;
-    let (value, outcome) = (start.elapsed().as_secs_f64(), if result.is_ok() { "ok" } else { "error" });
+    let value = start.elapsed().as_secs_f64();
+    let outcome = if result.is_ok() { "ok" } else { "error" };
     tracing::trace!(target: "metrics", metric = STEP_DURATION, value, outcome);
     result
 }

@@ -49,7 +49,8 @@ impl RemoteBackend {
         query: Query,
         limit: usize,
     ) -> Result<Found<T>, Error> {
-        let (mut found, mut after) = (Found::from(Vec::new()), None);
+        let mut found = Found::from(Vec::new());
+        let mut after = None;
         loop {
             let mut query = query.clone();
             query.push(("limit", limit.to_string()));

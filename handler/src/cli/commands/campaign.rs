@@ -20,7 +20,8 @@ pub async fn roll(
     options: WriteOptions,
     output: Output,
 ) -> Result<Exit, Error> {
-    let (CampaignRequest { roll, each }, meta) = (campaign, meta());
+    let CampaignRequest { roll, each } = campaign;
+    let meta = meta();
     let draft = backend.preview_campaign(campaign, &meta).await?;
     let is_pending = |set: &&SetStatus| set.state == MemberState::Pending;
     if !draft.sets.iter().any(|set| is_pending(&set)) {
@@ -62,7 +63,8 @@ pub async fn control(
     options: WriteOptions,
     output: Output,
 ) -> Result<Exit, Error> {
-    let (id, control) = (&request.target, request.control);
+    let id = &request.target;
+    let control = request.control;
     if options.dry_run {
         let status = backend.preview_control(request, &meta()).await?;
         output.print(&status, || {

@@ -33,7 +33,8 @@ pub async fn run(
 }
 
 fn text(drift: &Drift) -> String {
-    let (name, lines) = (short_name(&drift.target), drift.lines());
+    let name = short_name(&drift.target);
+    let lines = drift.lines();
     match &lines[..] {
         [] => format!("{name}: no drift"),
         [only] if !drift.drifted => format!("{name}: {only}"),

@@ -48,7 +48,8 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit, Error> 
             detail.unwrap_or_default(),
         ]
     };
-    let (sets, campaigns) = (backend.statuses().await?, backend.campaigns().await?);
+    let sets = backend.statuses().await?;
+    let campaigns = backend.campaigns().await?;
     let unreadable = [sets.unreadable, campaigns.unreadable].concat();
     unreadable.iter().for_each(console::error);
     let sets = (sets.items.iter())

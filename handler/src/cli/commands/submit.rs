@@ -91,7 +91,8 @@ async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<(), Erro
 async fn send_one(bus: &ServiceBus, request: &Request) -> Result<(), QueueError> {
     // The message id is not the request id. Service Bus's duplicate detection would otherwise drop another
     // set's request with the same id, and hide a reuse of an id that should be refused.
-    let (message_id, body) = (uuid::Uuid::new_v4().to_string(), request.to_message());
+    let message_id = uuid::Uuid::new_v4().to_string();
+    let body = request.to_message();
     (|| bus.submit(&message_id, &body))
         .retry(PAUSES.into_iter())
         .when(|error| matches!(error, QueueError::Unavailable(_)))

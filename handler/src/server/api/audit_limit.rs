@@ -23,7 +23,8 @@ impl AuditLimit {
     /// The metadata to record a refusal with, unless the caller is past the limit. The id is the same for a
     /// whole minute, so repeats of one refusal make one row.
     pub fn meta(&self, sender: &Sender, now: Timestamp) -> Option<RequestMeta> {
-        let (actor, name) = (sender.actor.as_deref().unwrap_or("token"), now.strftime("%FT%RZ").to_string());
+        let actor = sender.actor.as_deref().unwrap_or("token");
+        let name = now.strftime("%FT%RZ").to_string();
         let default_id = format!("{actor} at {name}");
         let mut minute = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if minute.name != name {

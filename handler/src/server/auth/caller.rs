@@ -48,8 +48,8 @@ impl Caller {
         if roles.iter().any(|role| self.roles.contains(role)) {
             return Ok(());
         }
-        let (name, roles) =
-            (self.sender.actor.as_deref().unwrap_or("the caller"), roles.iter().map(Role::to_string));
+        let name = self.sender.actor.as_deref().unwrap_or("the caller");
+        let roles = roles.iter().map(Role::to_string);
         let detail = format!(
             "{name} needs the role {} for this; an owner of rollset's enterprise application in Entra can assign it",
             roles.collect::<Vec<_>>().join(" or ")

@@ -179,9 +179,9 @@ impl Fleet {
         };
         let followers = async {
             for version in (1..=LAST_RELEASE).map(version) {
-                let (image, expected) = (definition(FOLLOWED), image(FOLLOWED, &version));
+                let expected = image(FOLLOWED, &version);
                 let publish = Intervention::PublishVersion {
-                    image,
+                    image: definition(FOLLOWED),
                     version,
                     exclude_from_latest: false,
                     regions: Vec::new(),

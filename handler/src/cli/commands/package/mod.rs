@@ -39,7 +39,8 @@ struct Package {
 pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
     let binary = options.binary.map_or_else(std::env::current_exe, Ok);
     let binary = binary.map_err(Error::io("find this program"))?;
-    let (name, path) = (binary.display(), &options.output);
+    let name = binary.display();
+    let path = &options.output;
     let unreadable = |cause: io::Error| Error::Usage(format!("--binary: cannot read {name}: {cause}"));
     if !fs::metadata(&binary).map_err(unreadable)?.is_file() {
         return Err(Error::Usage(format!("--binary: {name} is not a file")));
