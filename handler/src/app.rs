@@ -6,7 +6,7 @@ use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tok
 use rollset_compute::{DeploymentWorkflow, Rollset};
 use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
-use crate::error::Error;
+use crate::error::Result;
 use crate::settings::{Settings, variable};
 
 pub struct App {
@@ -25,13 +25,13 @@ pub enum Steps {
 }
 
 /// The settings and a credential, for commands that need no store.
-pub fn connect() -> Result<(Settings, Tokens), Error> {
+pub fn connect() -> Result<(Settings, Tokens)> {
     Ok((Settings::read(&variable)?, Tokens::from_env(&variable)?))
 }
 
 impl App {
     /// Opens the store. Nothing reaches the network until it is first used.
-    pub fn open() -> Result<Self, Error> {
+    pub fn open() -> Result<Self> {
         let (settings, tokens) = connect()?;
         let store: Arc<dyn Store> = match &settings.cosmos {
             Some(endpoint) => Arc::new(settings.cosmos_store(endpoint, &tokens)),

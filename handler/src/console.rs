@@ -5,10 +5,10 @@ use std::io::{ErrorKind, Write};
 
 use rollset_spec::printable;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Prints to standard output. A closed pipe, as `head` leaves, is not an error, but a full disk is.
-pub fn print(text: &str) -> Result<(), Error> {
+pub fn print(text: &str) -> Result<()> {
     if text.is_empty() {
         return Ok(());
     }

@@ -7,6 +7,8 @@ use rollset_compute::{ArmError, Forbidden, RunState};
 use rollset_engine::EngineError;
 use rollset_spec::Problems;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// The exit codes, ordered from best to worst. A command with several runs exits with the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -96,6 +98,10 @@ impl Error {
     /// Wraps an I/O error with the action that failed, for use with `map_err`.
     pub fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::Usage(message.into())
     }
 
     /// Wraps an error whose own message needs no context.

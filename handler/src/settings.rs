@@ -10,7 +10,7 @@ use rollset_engine::Timing;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 pub const TOKEN_SETTING: &str = "ROLLSET_TOKEN";
 
@@ -64,7 +64,7 @@ pub fn variable(name: &str) -> Option<String> {
 
 /// Refuses a setting that is not UTF-8. It would otherwise count as unset, and an unset allow-list allows
 /// everything.
-pub fn check_encoding() -> Result<(), Error> {
+pub fn check_encoding() -> Result<()> {
     let mut ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ROLLSET_"));
     match ours.find(|(_, value)| value.to_str().is_none()) {
         Some((name, _)) => Err(Error::Usage(format!("{}: give it in UTF-8", name.display()))),
@@ -73,7 +73,7 @@ pub fn check_encoding() -> Result<(), Error> {
 }
 
 impl Settings {
-    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let endpoint = |name: &str, text: &str| {
             text.trim().parse::<Endpoint>().map_err(|error| Error::Usage(format!("{name}: {error}")))
         };
@@ -105,13 +105,11 @@ impl Settings {
         }
         let notify = env("ROLLSET_NOTIFY_URL").map(|text| {
             let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.ok_or_else(|| Error::Usage("ROLLSET_NOTIFY_URL: give an http or https URL".to_owned()))
+            url.ok_or_else(|| Error::usage("ROLLSET_NOTIFY_URL: give an http or https URL"))
         });
         let history_retention = duration("ROLLSET_HISTORY_RETENTION", Duration::from_hours(24 * 366 * 50))?;
         if history_retention.is_some_and(|kept| kept < Duration::from_hours(24)) {
-            return Err(Error::Usage(
-                "ROLLSET_HISTORY_RETENTION: give at least a day, such as 400d".to_owned(),
-            ));
+            return Err(Error::usage("ROLLSET_HISTORY_RETENTION: give at least a day, such as 400d"));
         }
         let state_dir = env("ROLLSET_STATE_DIR").map(PathBuf::from);
         let cosmos = optional("ROLLSET_COSMOS_ENDPOINT")?;
@@ -127,9 +125,7 @@ impl Settings {
             notify: notify.transpose()?,
             drift_interval: duration("ROLLSET_DRIFT_INTERVAL", Duration::from_hours(24 * 30))?,
             campaign_sets: (env("ROLLSET_CAMPAIGN_SETS").map(|text| text.trim().parse()).transpose())
-                .map_err(|_| {
-                    Error::Usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1".to_owned())
-                })?,
+                .map_err(|_| Error::usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1"))?,
             history_retention,
             has_managed_identity: env("IDENTITY_ENDPOINT").is_some(),
             sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
@@ -143,7 +139,7 @@ impl Settings {
     }
 
     /// Checks that `serve` has the settings that its environment needs, and names all missing ones at once.
-    pub fn check_for_serving(&self) -> Result<(), Error> {
+    pub fn check_for_serving(&self) -> Result<()> {
         let in_azure = self.environment == Environment::Azure;
         let needs = [
             (
@@ -182,7 +178,7 @@ impl Settings {
         if self.sealing_key.is_some() { "ROLLSET_SEALING_KEY" } else { "sealing.key in the state folder" }
     }
 
-    pub fn keyring(&self) -> Result<Keyring, Error> {
+    pub fn keyring(&self) -> Result<Keyring> {
         let keys = match &self.sealing_key {
             Some(keys) => keys.clone(),
             None => key_file(&self.state_dir()?)?,
@@ -199,12 +195,11 @@ impl Settings {
         Keyring::parse(&keys).map_err(|error| refuse(&error))
     }
 
-    pub fn state_dir(&self) -> Result<PathBuf, Error> {
+    pub fn state_dir(&self) -> Result<PathBuf> {
         let default =
             || directories::ProjectDirs::from("", "", "rollset").map(|dirs| dirs.data_local_dir().to_owned());
-        (self.state_dir.clone().or_else(default)).ok_or_else(|| {
-            Error::Usage("there is no home folder to keep state in; set ROLLSET_STATE_DIR".to_owned())
-        })
+        (self.state_dir.clone().or_else(default))
+            .ok_or_else(|| Error::usage("there is no home folder to keep state in; set ROLLSET_STATE_DIR"))
     }
 }
 

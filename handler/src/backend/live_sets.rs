@@ -6,7 +6,7 @@ use rollset_compute::{AllowList, Azure, Instance};
 use rollset_spec::{Image, Live, ScaleSetId, Scope};
 
 use super::CONCURRENT_LISTINGS;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::wire::LiveSet;
 
 /// Reads live sets in two steps, so that instances are listed only for the page of sets that is returned.
@@ -17,7 +17,7 @@ pub struct LiveSets<'a> {
 
 impl LiveSets<'_> {
     /// The sets of a scope, sorted by id.
-    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>, Error> {
+    pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>> {
         self.allowed.scope(scope)?;
         let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
             Ok(id) => Ok((id, live)),
@@ -32,13 +32,13 @@ impl LiveSets<'_> {
     }
 
     /// Lists each set's instances. A set that has been deleted meanwhile is left out.
-    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>, Error> {
+    pub async fn describe(&self, sets: Vec<(ScaleSetId, Live)>) -> Result<Vec<LiveSet>> {
         let rows =
             stream::iter(sets).map(|(id, live)| self.describe_one(id, live)).buffered(CONCURRENT_LISTINGS);
         Ok(rows.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
-    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>, Error> {
+    async fn describe_one(&self, id: ScaleSetId, live: Live) -> Result<Option<LiveSet>> {
         let instances = match self.arm.instances(&id, live.orchestration()).await {
             Err(error) if error.status == Some(404) => return Ok(None),
             other => other?,

@@ -14,12 +14,12 @@ use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Converted, Request, 
 
 use super::{Backend, CONCURRENT_LISTINGS, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
 use crate::app::{App, Steps};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::wire::{Outcome, Receipt};
 
 #[async_trait]
 impl Backend for App {
-    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt> {
         let is_allowed = self.rollset.allowed().ask(&request).is_ok();
         let target = request.subject();
         let action = request.action();
@@ -35,16 +35,12 @@ impl Backend for App {
         Ok(Receipt { target, request_id, run_id, outcome })
     }
 
-    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun> {
         self.authorize(&AnyRequest::Set(request.clone()))?;
         Ok(self.rollset.preview(request, meta).await?)
     }
 
-    async fn preview_control(
-        &self,
-        request: &CampaignControl,
-        meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Error> {
+    async fn preview_control(&self, request: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus> {
         let CampaignControl { target, control, .. } = request;
         self.authorize(&AnyRequest::Campaign(request.clone()))?;
         admitted(
@@ -55,7 +51,7 @@ impl Backend for App {
         self.backend().require_campaign(target).await
     }
 
-    async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error> {
+    async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
         let roll = &campaign.roll;
         let meta = campaign.meta(meta);
         let admission = self.rollset.start_campaign(roll, &meta).await?;
@@ -68,34 +64,34 @@ impl Backend for App {
         &self,
         campaign: &CampaignRequest,
         meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Error> {
+    ) -> Result<CampaignStatus> {
         Ok(self.rollset.preview_campaign(&campaign.roll, &campaign.meta(meta)).await?)
     }
 
-    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error> {
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>> {
         Ok(match run {
             Some(run) => self.rollset.status_of(id, run).await?,
             None => self.rollset.status(id).await?,
         })
     }
 
-    async fn statuses(&self) -> Result<Found<Status>, Error> {
+    async fn statuses(&self) -> Result<Found<Status>> {
         Ok(self.rollset.statuses().await?.into_iter().collect())
     }
 
-    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>> {
         Ok(self.rollset.campaign(id).await?)
     }
 
-    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error> {
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>> {
         Ok(self.rollset.campaigns().await?.into_iter().collect())
     }
 
-    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error> {
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>> {
         Ok(self.rollset.history(id).await?)
     }
 
-    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error> {
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>> {
         let Some(id) = id else { return self.check_for_drift(self.rollset.watched().await?).await };
         let unknown = || {
             Error::NotFound(format!(
@@ -105,7 +101,7 @@ impl Backend for App {
         Ok(vec![self.rollset.drift(id).await?.ok_or_else(unknown)?])
     }
 
-    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error> {
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted> {
         self.rollset.allowed().set(id)?;
         if id.is_group() {
             let cure =
@@ -118,7 +114,7 @@ impl Backend for App {
         ))
     }
 
-    async fn step(&self, target: &TargetId) -> Result<Duration, Error> {
+    async fn step(&self, target: &TargetId) -> Result<Duration> {
         let interval =
             if self.settings.cosmos.is_some() { REMOTE_POLL.min(self.settings.poll) } else { LOCAL_POLL };
         let due = match self.steps {
@@ -157,7 +153,7 @@ impl App {
     }
 
     /// Stores a request or a control, or else its refusal.
-    pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission, Error> {
+    pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission> {
         Ok(match request {
             AnyRequest::Set(request) => self.rollset.accept(request, meta).await?,
             AnyRequest::Campaign(request) => self.rollset.control_campaign(&request, meta, false).await?,
@@ -165,14 +161,14 @@ impl App {
     }
 
     /// Checks a request against the allow-lists, and records nothing.
-    pub fn authorize(&self, request: &AnyRequest) -> Result<(), Error> {
+    pub fn authorize(&self, request: &AnyRequest) -> Result<()> {
         self.rollset
             .allowed()
             .ask(request)
             .map_err(|forbidden| Error::Forbidden(refused(&request.subject(), forbidden)))
     }
 
-    pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>, Error> {
+    pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>> {
         let checks = stream::iter(sets).map(|id| async move { self.rollset.drift(&id).await });
         Ok(checks
             .buffered(CONCURRENT_LISTINGS)
@@ -184,7 +180,7 @@ impl App {
     }
 }
 
-fn admitted(admission: Admission, is_allowed: bool, attempt: &str) -> Result<(RunId, Outcome), Error> {
+fn admitted(admission: Admission, is_allowed: bool, attempt: &str) -> Result<(RunId, Outcome)> {
     match admission {
         Admission::Accepted(run) => Ok((run, Outcome::Accepted)),
         Admission::Known(run) => Ok((run, Outcome::Known)),

@@ -4,11 +4,11 @@ use rollset_compute::{CampaignStatus, Status};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use super::Backend;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 impl dyn Backend + '_ {
     /// Like [`resolve`](Self::resolve), but also accepts the image or scope of a campaign.
-    pub async fn resolve_target(&self, text: &str) -> Result<TargetId, Error> {
+    pub async fn resolve_target(&self, text: &str) -> Result<TargetId> {
         if text.starts_with('/') || text.contains(':') {
             return text.parse().map_err(|error| Error::Usage(format!("ID: {error}")));
         }
@@ -16,7 +16,7 @@ impl dyn Backend + '_ {
     }
 
     /// Reads an ARM id, or finds the one set in the store that has this name.
-    pub async fn resolve(&self, text: &str) -> Result<ScaleSetId, Error> {
+    pub async fn resolve(&self, text: &str) -> Result<ScaleSetId> {
         if text.starts_with('/') {
             return text.parse().map_err(|error| Error::Usage(format!("ID: {error}")));
         }
@@ -38,7 +38,7 @@ impl dyn Backend + '_ {
         })
     }
 
-    pub async fn require_set(&self, id: &ScaleSetId) -> Result<Status, Error> {
+    pub async fn require_set(&self, id: &ScaleSetId) -> Result<Status> {
         self.status(id, None).await?.ok_or_else(|| {
             Error::NotFound(format!(
                 "this store has had no request for {id}; `rollset status` lists those that it has"
@@ -46,7 +46,7 @@ impl dyn Backend + '_ {
         })
     }
 
-    pub async fn require_campaign(&self, id: &CampaignId) -> Result<CampaignStatus, Error> {
+    pub async fn require_campaign(&self, id: &CampaignId) -> Result<CampaignStatus> {
         self.campaign(id).await?.ok_or_else(|| {
             Error::NotFound(format!(
                 "there has been no campaign for {id}; `rollset history` of it says if its versions could not be read"

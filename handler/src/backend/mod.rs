@@ -21,50 +21,42 @@ pub use self::live_sets::LiveSets;
 pub use self::remote::RemoteBackend;
 pub use self::requests::{CampaignRequest, meta_for_each};
 use crate::app::{self, App};
-use crate::error::Error;
+use crate::error::Result;
 use crate::settings::variable;
 use crate::wire::{LiveSet, Receipt};
 
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Stores a request or a control. A refusal is recorded in the history and returned as an error.
-    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
+    async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt>;
 
-    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error>;
+    async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun>;
 
     /// The campaign that a control would act on, if the control applies to it.
-    async fn preview_control(
-        &self,
-        control: &CampaignControl,
-        meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Error>;
+    async fn preview_control(&self, control: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus>;
 
-    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt, Error>;
+    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt>;
 
-    async fn preview_campaign(
-        &self,
-        roll: &CampaignRequest,
-        meta: &RequestMeta,
-    ) -> Result<CampaignStatus, Error>;
+    async fn preview_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignStatus>;
 
     /// The set's status, showing `run` in place of the current run if one is given.
-    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>, Error>;
+    async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>>;
 
-    async fn statuses(&self) -> Result<Found<Status>, Error>;
+    async fn statuses(&self) -> Result<Found<Status>>;
 
-    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error>;
+    async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>>;
 
-    async fn campaigns(&self) -> Result<Found<CampaignStatus>, Error>;
+    async fn campaigns(&self) -> Result<Found<CampaignStatus>>;
 
-    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>, Error>;
+    async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>>;
 
     /// Checks one set now, or every set that is watched.
-    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>, Error>;
+    async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>>;
 
-    async fn export(&self, id: &ScaleSetId) -> Result<Converted, Error>;
+    async fn export(&self, id: &ScaleSetId) -> Result<Converted>;
 
     /// Executes a step unless other workers do that, and returns how long to wait before the next poll.
-    async fn step(&self, target: &TargetId) -> Result<Duration, Error>;
+    async fn step(&self, target: &TargetId) -> Result<Duration>;
 
     /// Whether runs continue after this process exits.
     fn has_workers(&self) -> bool;
@@ -89,7 +81,7 @@ impl BackendChoice {
         self.0.as_deref().map(str::trim).filter(|server| !server.is_empty())
     }
 
-    pub fn open(&self) -> Result<Box<dyn Backend>, Error> {
+    pub fn open(&self) -> Result<Box<dyn Backend>> {
         Ok(match self.server() {
             Some(server) => Box::new(RemoteBackend::new(server, &variable)?),
             None => Box::new(App::open()?),
@@ -97,7 +89,7 @@ impl BackendChoice {
     }
 
     /// The sets that Azure has in a scope. Listing them needs no store, so none is created.
-    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>, Error> {
+    pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>> {
         if let Some(server) = self.server() {
             return RemoteBackend::new(server, &variable)?.live_sets(scope).await;
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rollset_compute::{RequestMeta, ScopeRoll, target_of_any};
 use rollset_spec::{Action, AnyRequest, Request, ScaleSetId, Scope};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Gives each request of one message or call its metadata. Request ids are unique per target, so only a
 /// further request for the same target needs a suffix on its default id.
@@ -30,13 +30,13 @@ pub struct CampaignRequest {
 
 impl CampaignRequest {
     /// The placeholder target that lets `each` be validated as one set's request.
-    pub fn any_set() -> Result<ScaleSetId, Error> {
+    pub fn any_set() -> Result<ScaleSetId> {
         ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)
     }
 
-    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self, Error> {
+    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self> {
         let Action::Roll { image, rollout, .. } = each.action.clone() else {
-            return Err(Error::Usage("only a roll can be given to many sets".to_owned()));
+            return Err(Error::usage("only a roll can be given to many sets"));
         };
         Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use rollset_spec::{MAX_REQUEST_BYTES, Origin, Request, Sources};
 
 use crate::console;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Reads at most one byte past `limit`, which is enough to tell that the input is too large.
 fn bytes(source: impl Read, limit: usize) -> std::io::Result<Vec<u8>> {
@@ -21,7 +21,7 @@ pub fn parsed<T>(
     path: &Path,
     limit: usize,
     parse: impl FnOnce(&[u8]) -> Result<T, rollset_spec::Problems>,
-) -> Result<T, Error> {
+) -> Result<T> {
     let (file, bytes) = if path == "-" {
         ("standard input".to_owned(), bytes(std::io::stdin(), limit))
     } else {
@@ -31,7 +31,7 @@ pub fn parsed<T>(
     parse(&bytes).map_err(|problems| Error::Invalid { file, problems })
 }
 
-pub fn requests(path: &Path) -> Result<Vec<Request>, Error> {
+pub fn requests(path: &Path) -> Result<Vec<Request>> {
     let sources = FileSources(path.parent().unwrap_or(Path::new("")));
     let requests =
         parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read(bytes, Origin::File(&sources)))?;
@@ -73,16 +73,16 @@ pub fn is_interactive() -> bool {
 }
 
 /// Shows what is about to be done, and fails unless the user answers yes.
-pub fn confirm_yes(shown: &str, question: &str) -> Result<(), Error> {
+pub fn confirm_yes(shown: &str, question: &str) -> Result<()> {
     console::say(shown);
     confirm(&format!("{question} [y/N]"), &["y", "yes"])
 }
 
 /// Fails unless the user's answer is one of `consents`.
-pub fn confirm(question: &str, consents: &[&str]) -> Result<(), Error> {
+pub fn confirm(question: &str, consents: &[&str]) -> Result<()> {
     let mut answer = String::new();
     (write!(std::io::stderr(), "{question} ").and_then(|()| std::io::stdin().read_line(&mut answer)))
         .map_err(Error::io("read the answer"))?;
     let agrees = consents.iter().any(|consent| answer.trim().eq_ignore_ascii_case(consent));
-    if agrees { Ok(()) } else { Err(Error::Other("nothing was done".to_owned())) }
+    if agrees { Ok(()) } else { Err(Error::other("nothing was done")) }
 }

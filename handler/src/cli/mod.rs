@@ -11,7 +11,7 @@ use clap::Parser;
 use self::args::{Cli, Command};
 use self::output::Output;
 use crate::backend::BackendChoice;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 use crate::settings;
 use crate::telemetry::{self, Process};
 
@@ -21,7 +21,7 @@ pub fn main() -> Exit {
     run(command, &BackendChoice(server), output).unwrap_or_else(|error| output.error(&error))
 }
 
-fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit, Error> {
+fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit> {
     settings::check_encoding()?;
     let runtime = tokio::runtime::Runtime::new().map_err(Error::io("start the async runtime"))?;
     let process = if matches!(command, Command::Serve { .. }) { Process::Handler } else { Process::Command };

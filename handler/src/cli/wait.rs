@@ -9,7 +9,7 @@ use rollset_compute::{CampaignStatus, InstanceCounts, MemberState, RunId, RunSta
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use crate::backend::Backend;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::{console, signals};
 
 pub type RunRef = (ScaleSetId, RunId);
@@ -23,7 +23,7 @@ pub async fn follow(
     backend: &dyn Backend,
     runs: &[RunRef],
     timeout: Option<Duration>,
-) -> Result<Vec<Status>, Error> {
+) -> Result<Vec<Status>> {
     let bars = bars();
     let all = try_join_all(
         runs.iter().map(|(id, run)| follow_one(backend, id, run, Progress::new(id.name(), bars.as_ref()))),
@@ -37,7 +37,7 @@ pub async fn campaign(
     backend: &dyn Backend,
     id: &CampaignId,
     timeout: Option<Duration>,
-) -> Result<CampaignStatus, Error> {
+) -> Result<CampaignStatus> {
     let target = TargetId::from(id);
     let seen =
         wait_then_read(Box::pin(follow_campaign(backend, id)), timeout, backend.require_campaign(id)).await;
@@ -52,10 +52,10 @@ pub async fn campaign(
 ///
 /// Dropping `follow` in the middle of a step is safe, for the same reasons that a crash is.
 async fn wait_then_read<T, U>(
-    follow: impl Future<Output = Result<U, Error>>,
+    follow: impl Future<Output = Result<U>>,
     timeout: Option<Duration>,
-    final_read: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
+    final_read: impl Future<Output = Result<T>>,
+) -> Result<T> {
     tokio::select! {
         ended = follow => drop(ended?),
         () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
@@ -70,7 +70,7 @@ async fn wait_then_read<T, U>(
 }
 
 /// Reads the runs' statuses, and prints how to wait for each unfinished one.
-pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<Status>, Error> {
+pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<Status>> {
     let statuses = try_join_all(runs.iter().map(|(id, run)| backend.status(id, Some(run)))).await?;
     let statuses: Vec<_> = statuses.into_iter().flatten().collect();
     for Status { target, run, .. } in &statuses {
@@ -92,7 +92,7 @@ fn hint_after_error(id: &TargetId) {
     console::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
 }
 
-async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<(), Error> {
+async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<()> {
     let target = TargetId::from(id);
     let mut progress = Progress::new(target.name(), bars().as_ref());
     // A set's last notifications are sent by an extra step. It is made at once, because the campaign may
@@ -124,7 +124,7 @@ async fn follow_one(
     id: &ScaleSetId,
     run: &RunId,
     mut progress: Progress,
-) -> Result<(), Error> {
+) -> Result<()> {
     let target = TargetId::from(id);
     loop {
         let pause = backend.step(&target).await?;

@@ -11,12 +11,12 @@ use tracing_subscriber::{EnvFilter, Layer, Registry};
 
 use super::Process;
 use crate::console;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 pub fn layer(
     process: Process,
     env: &dyn Fn(&str) -> Option<String>,
-) -> Result<Box<dyn Layer<Registry> + Send + Sync>, Error> {
+) -> Result<Box<dyn Layer<Registry> + Send + Sync>> {
     let default = if process == Process::Handler { "off,rollset=info" } else { "off,rollset=error" };
     let complain = |error: &_| console::warn(format!("ROLLSET_LOG is ignored: {error}; try rollset=debug"));
     let filter = env("ROLLSET_LOG").and_then(|text| EnvFilter::try_new(text).inspect_err(complain).ok());
@@ -26,7 +26,7 @@ pub fn layer(
         None => has_host,
         Some("json") => true,
         Some("text") => false,
-        Some(_) => return Err(Error::Usage("ROLLSET_LOG_FORMAT: give text or json".to_owned())),
+        Some(_) => return Err(Error::usage("ROLLSET_LOG_FORMAT: give text or json")),
     };
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
     let lines = if is_json {

@@ -7,7 +7,7 @@ use tracing_subscriber::prelude::*;
 
 use self::metrics::Metrics;
 pub use self::metrics::timed_step;
-use crate::error::Error;
+use crate::error::Result;
 use crate::settings::variable;
 
 /// What kind of process this is.
@@ -24,7 +24,7 @@ pub struct Telemetry {
     _metrics: Option<Metrics>,
 }
 
-pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Telemetry, Error> {
+pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Telemetry> {
     let metrics = if process == Process::Handler { Metrics::start(&variable, runtime) } else { Ok(None) };
     let recorder = metrics.as_ref().ok().and_then(Option::as_ref).map(Metrics::layer);
     tracing_subscriber::registry().with(logs::layer(process, &variable)?).with(recorder).init();

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::console;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::settings::TOKEN_SETTING;
 use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
 
@@ -47,7 +47,7 @@ enum Credential {
 type Answer<T> = Result<T, Problem>;
 
 impl ApiClient {
-    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let server = server.parse().map_err(|error| Error::Usage(format!("--server: {error}")))?;
         let credential = match (env(AUDIENCE_SETTING), env(TOKEN_SETTING)) {
             (Some(audience), _) => {
@@ -94,7 +94,7 @@ impl ApiClient {
         .await
     }
 
-    fn url(&self, path: &str) -> Result<Url, Error> {
+    fn url(&self, path: &str) -> Result<Url> {
         self.server.url().join(&format!(".{ROOT}{path}")).map_err(Error::other)
     }
 
@@ -103,7 +103,7 @@ impl ApiClient {
             .retry(PAUSES.map(Duration::from_secs).into_iter())
             .when(|problem| matches!(problem.kind, Kind::Busy | Kind::Unavailable))
             .notify(|problem, pause| {
-                console::warn(format!("trying again in {}s: {}", pause.as_secs(), problem.detail))
+                console::warn(format!("trying again in {}s: {}", pause.as_secs(), problem.detail));
             })
             .await
     }
@@ -139,7 +139,7 @@ impl ApiClient {
         Err(problem(is_transient, format!("{server} answered {status}; {cure}")))
     }
 
-    async fn token(&self) -> Result<SecretString, Error> {
+    async fn token(&self) -> Result<SecretString> {
         match &self.credential {
             Credential::Given(token) => Ok(token.clone()),
             Credential::Entra { tokens, scope } => (tokens.bearer(scope).await).map_err(|error| {

@@ -210,7 +210,7 @@ pub struct RollTargets {
     pub tag: Vec<(String, String)>,
 }
 
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone, Copy, Default)]
 pub struct WriteOptions {
     /// Show what would be done, and do nothing
     #[arg(long)]

@@ -1,25 +1,18 @@
 //! Starts, controls and waits for campaigns.
 
-use std::time::Duration;
-
 use rollset_compute::{CampaignStatus, DryRun, MemberState, SetStatus};
 use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
-use super::run::{exit, meta};
-use crate::backend::{Backend, CampaignRequest};
+use super::run::{Runner, exit, meta};
+use crate::backend::CampaignRequest;
 use crate::cli::args::WriteOptions;
-use crate::cli::output::{self, Output};
-use crate::cli::{input, wait};
+use crate::cli::{input, output, wait};
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
-pub async fn roll(
-    backend: &dyn Backend,
-    campaign: &CampaignRequest,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit, Error> {
+pub async fn roll(runner: Runner<'_>, campaign: &CampaignRequest) -> Result<Exit> {
+    let Runner { backend, options, output } = runner;
     let CampaignRequest { roll, each } = campaign;
     let meta = meta();
     let draft = backend.preview_campaign(campaign, &meta).await?;
@@ -36,17 +29,10 @@ pub async fn roll(
         for set in draft.sets.iter().filter(is_pending) {
             plans.push(backend.preview(Request { target: set.target.clone(), ..each.clone() }, &meta).await?);
         }
-        output.print(
-            &json!({ "target": draft.target, "image": draft.image, "sets": draft.sets, "plans": plans }),
-            || {
-                plans
-                    .iter()
-                    .map(output::dry_run)
-                    .chain([output::campaign_sets(&draft)])
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            },
-        )?;
+        let data =
+            json!({ "target": draft.target, "image": draft.image, "sets": draft.sets, "plans": plans });
+        let texts = plans.iter().map(output::dry_run).chain([output::campaign_sets(&draft)]);
+        output.print(&data, || texts.collect::<Vec<_>>().join("\n"))?;
         return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
     confirm_first(&draft, "Roll these sets?", options)?;
@@ -54,15 +40,11 @@ pub async fn roll(
         console::warn(warning);
     }
     backend.start_campaign(campaign, &meta).await?;
-    wait_and_report(backend, &roll.id(), None, options, output).await
+    wait_and_report(runner, &roll.id(), None).await
 }
 
-pub async fn control(
-    backend: &dyn Backend,
-    request: &CampaignControl,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit, Error> {
+pub async fn control(runner: Runner<'_>, request: &CampaignControl) -> Result<Exit> {
+    let Runner { backend, options, output } = runner;
     let id = &request.target;
     let control = request.control;
     if options.dry_run {
@@ -73,46 +55,22 @@ pub async fn control(
         return Ok(Exit::Success);
     }
     if control == Control::Rollback {
-        confirm_first(
-            &backend.require_campaign(id).await?,
-            "Roll back every set that the campaign has started?",
-            options,
-        )?;
+        let status = backend.require_campaign(id).await?;
+        confirm_first(&status, "Roll back every set that the campaign has started?", options)?;
     }
     backend.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
-    wait_and_report(backend, id, Some(control), options, output).await
+    wait_and_report(runner, id, Some(control)).await
 }
 
-pub async fn wait(
-    backend: &dyn Backend,
-    id: &CampaignId,
-    timeout: Option<Duration>,
-    output: Output,
-) -> Result<Exit, Error> {
-    wait_and_report(
-        backend,
-        id,
-        None,
-        WriteOptions { dry_run: false, no_wait: false, timeout, yes: false },
-        output,
-    )
-    .await
-}
-
-fn confirm_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -> Result<(), Error> {
+fn confirm_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -> Result<()> {
     if options.yes || !input::is_interactive() {
         return Ok(());
     }
     input::confirm_yes(&output::campaign_sets(campaign), question)
 }
 
-async fn wait_and_report(
-    backend: &dyn Backend,
-    id: &CampaignId,
-    control: Option<Control>,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit, Error> {
+pub async fn wait_and_report(runner: Runner<'_>, id: &CampaignId, control: Option<Control>) -> Result<Exit> {
+    let Runner { backend, options, output } = runner;
     let status = if options.no_wait {
         backend.require_campaign(id).await?
     } else {

@@ -6,14 +6,14 @@ use rollset_spec::{AnyRequest, Control, Origin, Request, ScaleSetId, TargetId};
 use serde_json::{Value, json};
 
 use super::campaign;
-use super::run::{preview, run};
+use super::run::{Runner, preview};
 use crate::backend::{BackendChoice, CampaignRequest};
 use crate::cli::args::{ControlOptions, Labels, RollOptions, RollTargets, SetAction, WriteOptions};
 use crate::cli::input;
 use crate::cli::output::Output;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
-pub async fn plan(choice: &BackendChoice, path: &Path, check: bool, output: Output) -> Result<Exit, Error> {
+pub async fn plan(choice: &BackendChoice, path: &Path, check: bool, output: Output) -> Result<Exit> {
     let requests = input::requests(path)?;
     preview(&*choice.open()?, requests, check, output).await
 }
@@ -23,9 +23,9 @@ pub async fn apply(
     path: &Path,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let requests = input::requests(path)?;
-    run(&*choice.open()?, requests, options, output).await
+    Runner { backend: &*choice.open()?, options, output }.run(requests).await
 }
 
 pub async fn roll(
@@ -35,26 +35,25 @@ pub async fn roll(
     roll: &RollOptions,
     options: WriteOptions,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let backend = &*choice.open()?;
+    let runner = Runner { backend, options, output };
     let Some(scope) = targets.scope else {
         let id = backend.resolve(&targets.id.unwrap_or_default()).await?;
-        return run(backend, vec![request(&id, labels, roll.keys())?], options, output).await;
+        return runner.run(vec![request(&id, labels, roll.keys())?]).await;
     };
     let each = request(&CampaignRequest::any_set()?, labels, roll.keys())?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
-    campaign::roll(backend, &CampaignRequest::new(each, scope, targets.tag)?, options, output).await
+    campaign::roll(runner, &CampaignRequest::new(each, scope, targets.tag)?).await
 }
 
-pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit, Error> {
+pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = backend.resolve(&action.set.id).await?;
     let request = request(&id, &action.labels, json!({ "action": "delete", "confirm": id.name() }))?;
     if !action.options.yes && !action.options.dry_run {
         if !input::is_interactive() {
-            return Err(Error::Usage(
-                "deleting needs consent: pass --yes, or run it on a terminal".to_owned(),
-            ));
+            return Err(Error::usage("deleting needs consent: pass --yes, or run it on a terminal"));
         }
         let what = if id.is_group() {
             "its VMs, their network resources, and the disks that its spec says to delete"
@@ -63,14 +62,14 @@ pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -
         };
         input::confirm(&format!("This deletes {id}, with {what}.\nType its name to go on:"), &[id.name()])?;
     }
-    run(backend, vec![request], action.options, output).await
+    Runner { backend, options: action.options, output }.run(vec![request]).await
 }
 
-pub async fn release(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit, Error> {
+pub async fn release(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let request =
         request(&backend.resolve(&action.set.id).await?, &action.labels, json!({ "action": "release" }))?;
-    run(backend, vec![request], action.options, output).await
+    Runner { backend, options: action.options, output }.run(vec![request]).await
 }
 
 pub async fn control(
@@ -78,19 +77,17 @@ pub async fn control(
     control: Control,
     ControlOptions { action, run_id }: ControlOptions,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let backend = &*choice.open()?;
-    match parse_flags(
-        &backend.resolve_target(&action.set.id).await?,
-        &action.labels,
-        json!({ "action": control, "run_id": run_id }),
-    )? {
-        AnyRequest::Set(request) => run(backend, vec![request], action.options, output).await,
-        AnyRequest::Campaign(request) => campaign::control(backend, &request, action.options, output).await,
+    let target = backend.resolve_target(&action.set.id).await?;
+    let runner = Runner { backend, options: action.options, output };
+    match parse_flags(&target, &action.labels, json!({ "action": control, "run_id": run_id }))? {
+        AnyRequest::Set(request) => runner.run(vec![request]).await,
+        AnyRequest::Campaign(request) => campaign::control(runner, &request).await,
     }
 }
 
-fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Error> {
+fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request> {
     match parse_flags(&id.into(), labels, keys)? {
         AnyRequest::Set(request) => Ok(request),
         AnyRequest::Campaign(_) => Err(Error::Usage(format!("{id} is not a scale set"))),
@@ -98,7 +95,7 @@ fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request, Err
 }
 
 /// Flags go through the same reader as a file, so that they are held to the same rules.
-fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest, Error> {
+fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest> {
     keys["target"] = json!(target);
     keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
@@ -114,5 +111,5 @@ fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<An
                 .collect();
             Error::Usage(lines.join("\n"))
         })?;
-    requests.into_iter().next().ok_or_else(|| Error::Usage("the flags make no request".to_owned()))
+    requests.into_iter().next().ok_or_else(|| Error::usage("the flags make no request"))
 }

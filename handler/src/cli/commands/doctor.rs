@@ -8,10 +8,10 @@ use crate::backend::{BackendChoice, RemoteBackend};
 use crate::cli::args::DoctorOptions;
 use crate::cli::output::Output;
 use crate::doctor::{self, Check, Finding, Outcome, Report};
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 use crate::settings::variable;
 
-pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output) -> Result<Exit, Error> {
+pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output) -> Result<Exit> {
     let report = Report::from(match choice.server() {
         None => doctor::run_checks(&options.scope, &options.secret).await,
         Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
@@ -22,11 +22,8 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
             })
         }
         Some(_) => {
-            return Err(Error::Usage(
-                "a server checks only the scopes that it allows; drop --scope and --secret, or drop --server \
-                 and ROLLSET_SERVER to check your own identity"
-                    .to_owned(),
-            ));
+            return Err(Error::usage("a server checks only the scopes that it allows; drop --scope and --secret, or drop --server \
+                 and ROLLSET_SERVER to check your own identity"));
         }
     });
     output.print(&report, || checks_text(&report.checks))?;
@@ -34,7 +31,7 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
 }
 
 /// Checks that the caller can sign in, and then has the server check its own set-up.
-async fn check_server(server: &str) -> Result<Vec<Check>, Error> {
+async fn check_server(server: &str) -> Result<Vec<Check>> {
     #[derive(Deserialize)]
     struct Me {
         actor: Option<String>,

@@ -4,14 +4,9 @@ use rollset_compute::Drift;
 
 use crate::backend::BackendChoice;
 use crate::cli::output::{Output, short_name};
-use crate::error::{Error, Exit};
+use crate::error::{Exit, Result};
 
-pub async fn run(
-    choice: &BackendChoice,
-    id: Option<&str>,
-    check: bool,
-    output: Output,
-) -> Result<Exit, Error> {
+pub async fn run(choice: &BackendChoice, id: Option<&str>, check: bool, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = match id {
         Some(id) => Some(backend.resolve(id).await?),

@@ -2,9 +2,9 @@
 
 use crate::backend::BackendChoice;
 use crate::cli::output::{Output, short_name, table};
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
-pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result<Exit, Error> {
+pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result<Exit> {
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
     let rows = choice.live_sets(&scope).await?;
     output.print(&rows, || {
@@ -18,7 +18,7 @@ pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result
     Ok(Exit::Success)
 }
 
-pub async fn export(choice: &BackendChoice, id: &str, output: Output) -> Result<Exit, Error> {
+pub async fn export(choice: &BackendChoice, id: &str, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = backend.resolve(id).await?;
     super::offline::print_requests(&[backend.export(&id).await?], output)?;

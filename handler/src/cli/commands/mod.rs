@@ -22,9 +22,9 @@ use rollset_spec::Control;
 use crate::backend::BackendChoice;
 use crate::cli::args::Command;
 use crate::cli::output::Output;
-use crate::error::{Error, Exit};
+use crate::error::{Exit, Result};
 
-pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit, Error> {
+pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit> {
     match command {
         #[cfg(feature = "simulator")]
         Command::Demo(options) => demo::run(options, output).await,

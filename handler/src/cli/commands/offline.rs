@@ -8,9 +8,9 @@ use serde_json::json;
 use crate::cli::input;
 use crate::cli::output::{self, Output};
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
-pub fn validate(path: &Path, output: Output) -> Result<Exit, Error> {
+pub fn validate(path: &Path, output: Output) -> Result<Exit> {
     let requests = input::requests(path)?;
     let rows: Vec<_> = requests
         .iter()
@@ -22,22 +22,22 @@ pub fn validate(path: &Path, output: Output) -> Result<Exit, Error> {
     Ok(Exit::Success)
 }
 
-pub fn render(path: &Path) -> Result<Exit, Error> {
+pub fn render(path: &Path) -> Result<Exit> {
     let requests = input::requests(path)?;
     let bodies: Vec<_> = requests.iter().filter_map(Request::render).collect();
     if bodies.is_empty() {
-        return Err(Error::Usage("there is nothing to render: no request has a spec".to_owned()));
+        return Err(Error::usage("there is nothing to render: no request has a spec"));
     }
     Output { json: true }.print_each(&bodies, |_| String::new())?;
     Ok(Exit::Success)
 }
 
-pub fn schema() -> Result<Exit, Error> {
+pub fn schema() -> Result<Exit> {
     output::print_json(&rollset_spec::schema())?;
     Ok(Exit::Success)
 }
 
-pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit, Error> {
+pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit> {
     print_requests(
         &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
         output,
@@ -46,7 +46,7 @@ pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Resul
 }
 
 /// Prints requests in a form that every other command reads.
-pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Error> {
+pub fn print_requests(converted: &[Converted], output: Output) -> Result<()> {
     converted.iter().flat_map(|one| &one.warnings).for_each(console::warn);
     if output.json {
         output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())
@@ -55,7 +55,7 @@ pub fn print_requests(converted: &[Converted], output: Output) -> Result<(), Err
     }
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Error> {
+pub fn completions(shell: clap_complete::Shell) -> Result<Exit> {
     console::print(&crate::cli::args::help::completions(shell))?;
     Ok(Exit::Success)
 }

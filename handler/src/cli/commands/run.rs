@@ -9,16 +9,24 @@ use crate::cli::input;
 use crate::cli::output::{self, Output};
 use crate::cli::wait::{self, RunRef};
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Exit, Result};
 use crate::settings::variable;
 use crate::wire::Outcome;
+
+/// Carries out a command's requests, as its flags say.
+#[derive(Clone, Copy)]
+pub struct Runner<'a> {
+    pub backend: &'a dyn Backend,
+    pub options: WriteOptions,
+    pub output: Output,
+}
 
 pub async fn preview(
     backend: &dyn Backend,
     requests: Vec<Request>,
     check: bool,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let mut dry_runs = Vec::new();
     for request in requests {
         dry_runs.push(backend.preview(request, &meta()).await?);
@@ -34,7 +42,7 @@ pub async fn preview(
 }
 
 /// Shows the plan of a roll, a rollback or a replacement, and fails unless the user agrees.
-async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<(), Error> {
+async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<()> {
     let is_apply = match &request.action {
         Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
         Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
@@ -48,35 +56,33 @@ async fn confirm_first(backend: &dyn Backend, request: &Request) -> Result<(), E
     input::confirm_yes(&output::dry_run(&dry_run), "Go on?")
 }
 
-pub async fn run(
-    backend: &dyn Backend,
-    requests: Vec<Request>,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit, Error> {
-    if options.dry_run {
-        return preview(backend, requests, false, output).await;
-    }
-    if !options.yes && input::is_interactive() {
-        for request in &requests {
-            confirm_first(backend, request).await?;
+impl Runner<'_> {
+    pub async fn run(self, requests: Vec<Request>) -> Result<Exit> {
+        let Self { backend, options, output } = self;
+        if options.dry_run {
+            return preview(backend, requests, false, output).await;
         }
+        if !options.yes && input::is_interactive() {
+            for request in &requests {
+                confirm_first(backend, request).await?;
+            }
+        }
+        let controls: Vec<_> = requests.iter().map(control_of).collect();
+        let runs = accept(backend, requests).await?;
+        // A pause needs no waiting: the process that drives the run finishes the calls in flight.
+        let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
+            wait::statuses(backend, &runs).await?
+        } else {
+            wait::follow(backend, &runs, options.timeout).await?
+        };
+        output.print_each(&statuses, output::status)?;
+        Ok(statuses
+            .iter()
+            .zip(controls)
+            .map(|(status, control)| exit(&status.run, control, options.no_wait))
+            .max()
+            .unwrap_or_default())
     }
-    let controls: Vec<_> = requests.iter().map(control_of).collect();
-    let runs = accept(backend, requests).await?;
-    // A pause needs no waiting: the process that drives the run finishes the calls in flight.
-    let statuses = if options.no_wait || controls.iter().all(|control| *control == Some(Control::Pause)) {
-        wait::statuses(backend, &runs).await?
-    } else {
-        wait::follow(backend, &runs, options.timeout).await?
-    };
-    output.print_each(&statuses, output::status)?;
-    Ok(statuses
-        .iter()
-        .zip(controls)
-        .map(|(status, control)| exit(&status.run, control, options.no_wait))
-        .max()
-        .unwrap_or_default())
 }
 
 fn control_of(request: &Request) -> Option<Control> {
@@ -107,7 +113,7 @@ pub fn meta() -> RequestMeta {
     RequestMeta { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
-pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>, Error> {
+pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>> {
     if let Some(warning) = backend.warning() {
         console::warn(warning);
     }

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::app::{App, Steps};
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 use crate::server::{self, Auth};
 use crate::settings::{Settings, variable};
 use crate::telemetry::timed_step;
@@ -25,7 +25,7 @@ const DRIFT_INTERVAL: Duration = Duration::from_hours(1);
 /// The pause between attempts to schedule drift checks, while the store is unreachable.
 const SCHEDULING_PAUSE: Duration = Duration::from_secs(10);
 
-pub async fn run(port: u16) -> Result<Exit, Error> {
+pub async fn run(port: u16) -> Result<Exit> {
     let shutdown = signals::shutdown();
     // Settings are checked first, because opening the store would create the embedded one.
     Settings::read(&variable)?.check_for_serving()?;

@@ -6,10 +6,10 @@ use rollset_simulator::{Settings, Simulator};
 
 use crate::cli::args::{Durations, SimulateOptions};
 use crate::cli::output::Output;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 use crate::{console, signals};
 
-pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit, Error> {
+pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit> {
     let shutdown = signals::shutdown();
     let (settings, poll_ms) = match options.durations {
         Durations::Quick => (Settings::quick(), 200.0),

@@ -7,13 +7,15 @@ use rollset_spec::TargetId;
 use serde_json::json;
 
 use super::campaign;
+use super::run::Runner;
 use crate::backend::{Backend, BackendChoice};
+use crate::cli::args::WriteOptions;
 use crate::cli::output::{self, Output, table};
 use crate::cli::wait::follow;
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Exit, Result};
 
-pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let Some(id) = id else { return overview(backend, output).await };
     match backend.resolve_target(id).await? {
@@ -30,7 +32,7 @@ pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) ->
 }
 
 /// Prints every set and then every campaign. Unreadable ones are reported, and do not hide the rest.
-async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit, Error> {
+async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
     let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
         let drift =
             drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
@@ -69,7 +71,7 @@ pub async fn wait(
     request_id: Option<&str>,
     timeout: Option<Duration>,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = match backend.resolve_target(id).await? {
         TargetId::Set(id) => id,
@@ -79,7 +81,8 @@ pub async fn wait(
                     "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
                 );
             }
-            return campaign::wait(backend, &id, timeout, output).await;
+            let options = WriteOptions { timeout, ..WriteOptions::default() };
+            return campaign::wait_and_report(Runner { backend, options, output }, &id, None).await;
         }
     };
     let run = match request_id {
@@ -97,7 +100,7 @@ pub async fn wait(
     Ok(status.run.state.into())
 }
 
-pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit, Error> {
+pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = match id {
         Some(id) => Some(backend.resolve_target(id).await?),

@@ -15,7 +15,7 @@ use crate::backend::BackendChoice;
 use crate::cli::input;
 use crate::cli::output::Output;
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
 /// Pauses before another try. The message id stays the same, so a repeat makes no second run.
 const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(4)];
@@ -34,7 +34,7 @@ pub async fn run(
     dry_run: bool,
     timeout: Option<Duration>,
     output: Output,
-) -> Result<Exit, Error> {
+) -> Result<Exit> {
     let mut requests = input::requests(path)?;
     let name = |request: &mut Request| {
         let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
@@ -47,8 +47,7 @@ pub async fn run(
     };
     let submitted: Vec<_> = requests.iter_mut().map(name).collect();
     if !dry_run {
-        let late =
-            |_| Error::Other("the time ran out, and some of the requests may have been sent".to_owned());
+        let late = |_| Error::other("the time ran out, and some of the requests may have been sent");
         tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(choice, requests))
             .await
             .map_err(late)??;
@@ -63,7 +62,7 @@ pub async fn run(
     Ok(Exit::Success)
 }
 
-async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<(), Error> {
+async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<()> {
     let store = async |requests| super::run::accept(&*choice.open()?, requests).await.map(drop);
     if choice.server().is_some() {
         return store(requests).await;

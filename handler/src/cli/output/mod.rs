@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 pub use self::details::{campaign, campaign_sets, counts, dry_run, short_name, status};
 use crate::console::{self, print, sanitize, say};
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -17,12 +17,12 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
+    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         if self.json { print_json(data) } else { print(&sanitize(&text())) }
     }
 
     /// One request gives an object, and several give an array.
-    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<(), Error> {
+    pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<()> {
         match items {
             [one] => self.print(one, || text(one)),
             _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
@@ -44,7 +44,7 @@ impl Output {
     }
 }
 
-pub fn print_json(data: &impl Serialize) -> Result<(), Error> {
+pub fn print_json(data: &impl Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(data).map_err(Error::other)?)
 }
 

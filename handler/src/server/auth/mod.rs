@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub use self::caller::{Caller, Role};
 use self::caller::{principal, token_holder};
 pub use self::origin::check_site;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::settings::{Environment, TOKEN_SETTING};
 use crate::wire::{Kind, Problem};
 
@@ -53,7 +53,7 @@ fn fresh_token() -> String {
 }
 
 impl Auth {
-    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let has_host = env("FUNCTIONS_CUSTOMHANDLER_PORT").is_some();
         let is_on = env("WEBSITE_AUTH_ENABLED").is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
         let sign_in = match (Environment::read(env), env(TOKEN_SETTING)) {
@@ -133,7 +133,7 @@ mod tests {
     const ON: (&str, &str) = ("WEBSITE_AUTH_ENABLED", "True");
     const TOKEN: (&str, &str) = (TOKEN_SETTING, "sixteen-or-longer");
 
-    fn auth(env: &[(&str, &str)]) -> Result<Auth, Error> {
+    fn auth(env: &[(&str, &str)]) -> Result<Auth> {
         Auth::read(&|name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned()))
     }
 

@@ -10,7 +10,7 @@ use super::envelope::{self, Message};
 use super::steps::step_target;
 use crate::app::App;
 use crate::backend::meta_for_each;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// The longest message id that Service Bus allows.
 const MAX_MESSAGE_ID: usize = 128;
@@ -19,7 +19,7 @@ const MAX_MESSAGE_ID: usize = 128;
 const DEAD_LETTERS_PER_SWEEP: usize = 100;
 
 /// Stores a message's requests, or its refusal. Either way, the message may then be settled.
-pub async fn accept_message(app: &App, message: &Message) -> Result<(), Error> {
+pub async fn accept_message(app: &App, message: &Message) -> Result<()> {
     if accept_image_events(app, &message.body).await? {
         return Ok(());
     }
@@ -50,7 +50,7 @@ fn meta(message: &Message) -> RequestMeta {
 }
 
 /// Passes on the images that Event Grid events announce. Returns false if the body is not made of events.
-pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool, Error> {
+pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool> {
     let Some(images) = serde_json::from_slice(body).ok().as_ref().and_then(images_in_events) else {
         return Ok(false);
     };
@@ -64,7 +64,7 @@ pub async fn accept_image_events(app: &App, body: &[u8]) -> Result<bool, Error> 
 ///
 /// A message that fails for a reason of its own, such as a checkpoint that this build cannot read, is left
 /// for a later sweep. It stays locked meanwhile, so it does not block the messages behind it.
-pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<(), Error> {
+pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<()> {
     let mut outcome = Ok(());
     for _ in 0..DEAD_LETTERS_PER_SWEEP {
         let Some(mut letter) = bus.dead_letter().await.map_err(Error::other)? else { break };

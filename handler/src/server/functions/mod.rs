@@ -21,7 +21,7 @@ use serde_json::json;
 use self::deployments::{accept_image_events, accept_message, retry_dead_letters};
 use self::envelope::{Invocation, Message};
 use crate::app::{App, Steps};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Room for the largest request, in base64 or quoted twice, and for the copy of it in the metadata.
 const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
@@ -99,10 +99,7 @@ async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
 }
 
 /// Runs `work` as a task of its own, so that a host that disconnects cannot cut a step short.
-async fn invoke(
-    function: &'static str,
-    work: impl Future<Output = Result<(), Error>> + Send + 'static,
-) -> Response {
+async fn invoke(function: &'static str, work: impl Future<Output = Result<()>> + Send + 'static) -> Response {
     let error = match tokio::spawn(work).await {
         // With an empty body or `null`, the host would wait for the function's time-out.
         Ok(Ok(())) => return Json(json!({})).into_response(),
@@ -118,9 +115,9 @@ async fn invoke(
     (status, Json(json!({ "error": error.to_string() }))).into_response()
 }
 
-fn messages(body: &[u8]) -> Result<Vec<Message>, Error> {
+fn messages(body: &[u8]) -> Result<Vec<Message>> {
     // The parser's error is dropped, because it may quote a secret from the body.
     let not_an_invocation =
-        |_| Error::Usage("the body is not a Functions invocation, with Data and Metadata".to_owned());
+        |_| Error::usage("the body is not a Functions invocation, with Data and Metadata");
     Ok(serde_json::from_slice::<Invocation>(body).map_err(not_an_invocation)?.messages())
 }

@@ -4,10 +4,10 @@ use rollset_engine::{EngineError, Target, Trigger, WakeUp};
 
 use super::envelope::Message;
 use crate::app::App;
-use crate::error::Error;
+use crate::error::Result;
 use crate::telemetry::timed_step;
 
-pub async fn handle(app: &App, message: &Message) -> Result<(), Error> {
+pub async fn handle(app: &App, message: &Message) -> Result<()> {
     match serde_json::from_slice::<WakeUp>(&message.body) {
         Ok(wake_up) if message.is_redelivery => {
             step_target(app, &wake_up.target, Trigger::Redelivery).await?;
@@ -20,7 +20,7 @@ pub async fn handle(app: &App, message: &Message) -> Result<(), Error> {
     Ok(())
 }
 
-pub async fn step_target(app: &App, target: &Target, trigger: Trigger<'_>) -> Result<(), Error> {
+pub async fn step_target(app: &App, target: &Target, trigger: Trigger<'_>) -> Result<()> {
     match timed_step(&app.rollset, target, trigger).await {
         // A redelivery cannot help this build read the checkpoint. The target stays due, so the sweep of a
         // build that can read it will step it.

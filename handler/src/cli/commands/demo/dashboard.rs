@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Lines};
 use super::subprocess::Subprocess;
 use super::{DemoOptions, definition, image, request, set_id};
 use crate::cli::output::Output;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 use crate::{console, signals};
 
 /// Releases stop here, because the simulator keeps every call in memory and a demo may be left running.
@@ -71,7 +71,7 @@ struct Fleet {
     subprocess: Subprocess,
 }
 
-pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
     let shutdown = signals::shutdown();
     let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     // Operations are slow enough for a viewer to follow an instance through each state.
@@ -118,7 +118,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
 }
 
 /// Forwards the server's output until it prints the page's address or exits.
-async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String, Error> {
+async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String> {
     while let Ok(Some(line)) = stderr.next_line().await {
         match line.strip_prefix("The page: ") {
             Some(address) => return Ok(address.to_owned()),
@@ -128,7 +128,7 @@ async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> 
     Err(Error::other("the server has stopped"))
 }
 
-fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Error> {
+fn announce(page: &str, options: DemoOptions, output: Output) -> Result<()> {
     output.print(&json!({ "page": page }), || {
         format!(
             "The page: {page}\n\n\
@@ -148,7 +148,7 @@ fn announce(page: &str, options: DemoOptions, output: Output) -> Result<(), Erro
 }
 
 impl Fleet {
-    async fn create(&self) -> Result<(), Error> {
+    async fn create(&self) -> Result<()> {
         let followers = FOLLOWERS.map(|(name, wave)| {
             let more = format!(
                 "{ZONES}\nrollout: {{ max_unavailable: 2 }}\nfollow_image: {{ wave: {wave}, wave_soak: 5s }}"
@@ -169,7 +169,7 @@ impl Fleet {
 
     /// Gives `search` and the followers a new version whenever they have finished the last. A run that the
     /// user has paused stays paused.
-    async fn keep_moving(&self) -> Result<(), Error> {
+    async fn keep_moving(&self) -> Result<()> {
         let search = async {
             for release in 1..=LAST_RELEASE {
                 self.start(&SEARCH.at(release)).await?;
@@ -195,7 +195,7 @@ impl Fleet {
     }
 
     /// Waits for a run to end. It polls slowly, which leaves the user time to see the result.
-    async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<(), Error> {
+    async fn await_end(&self, target: &str, is_it: impl Fn(&Value) -> bool) -> Result<()> {
         loop {
             tokio::time::sleep(Duration::from_secs(10)).await;
             // A campaign has no status until its version has been found.
@@ -206,18 +206,18 @@ impl Fleet {
         }
     }
 
-    async fn start(&self, requests: &str) -> Result<(), Error> {
+    async fn start(&self, requests: &str) -> Result<()> {
         self.rollset(&["apply", "-", "--no-wait"], requests).await
     }
 
-    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<(), Error> {
+    async fn rollset(&self, arguments: &[&str], input: &str) -> Result<()> {
         let answer = self.subprocess.run_json(arguments, input, Stdio::null()).await?;
         answer
             .map(drop)
             .map_err(|stderr| Error::Other(format!("`rollset {}` failed: {stderr}", arguments[0])))
     }
 
-    fn intervene(&self, intervention: Intervention) -> Result<(), Error> {
+    fn intervene(&self, intervention: Intervention) -> Result<()> {
         self.azure.intervene(intervention).map_err(Error::other)
     }
 }

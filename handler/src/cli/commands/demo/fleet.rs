@@ -6,7 +6,7 @@ use rollset_simulator::{Intervention, Replica, SetTruth};
 use serde_json::{Value, json};
 
 use super::{Demo, ROLLOUT, definition, request, runs};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Each set with its wave.
 const SETS: [(&str, u32); 2] = [("staging", 0), ("production", 1)];
@@ -14,7 +14,7 @@ const SETS: [(&str, u32); 2] = [("staging", 0), ("production", 1)];
 const IMAGE: &str = "api";
 
 impl Demo {
-    pub(super) async fn follow_an_image(&mut self) -> Result<(), Error> {
+    pub(super) async fn follow_an_image(&mut self) -> Result<()> {
         self.say("\n6. Two more sets follow another image, in waves. A pipeline publishes version 1.1.0.");
         let [staging, production] = SETS.map(|(name, wave)| {
             request(name, 1, &definition(IMAGE), &format!("{ROLLOUT}\nfollow_image: {{ wave: {wave} }}"))
@@ -48,7 +48,7 @@ impl Demo {
         Ok(())
     }
 
-    pub(super) async fn find_drift(&mut self) -> Result<(), Error> {
+    pub(super) async fn find_drift(&mut self) -> Result<()> {
         self.say("\n7. Somebody resizes production in the portal, and the hourly timer fires.");
         let set = self.truth_of(SETS[1].0)?.id;
         let resize =
@@ -66,7 +66,7 @@ impl Demo {
     }
 
     /// Waits for a row of `rollset status`.
-    async fn await_status(&self, is_it: impl Fn(&Value) -> bool) -> Result<Value, Error> {
+    async fn await_status(&self, is_it: impl Fn(&Value) -> bool) -> Result<Value> {
         for _ in 0..300 {
             let rows = self.sandbox.rollset(&["status"], "").await?;
             if let Some(row) = rows.as_array().into_iter().flatten().find(|row| is_it(row)) {

@@ -14,7 +14,7 @@ use self::sandbox::Sandbox;
 use crate::cli::args::DemoOptions;
 use crate::cli::output::{Output, table};
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
 const GROUP: &str =
     "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/demo/providers/Microsoft.Compute";
@@ -36,7 +36,7 @@ struct Demo {
     checks: Vec<Check>,
 }
 
-pub async fn run(options: DemoOptions, output: Output) -> Result<Exit, Error> {
+pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
     if options.serve {
         return dashboard::run(options, output).await;
     }
@@ -90,7 +90,7 @@ fn apply(version: &str) -> String {
 }
 
 impl Demo {
-    async fn create(&mut self) -> Result<(), Error> {
+    async fn create(&mut self) -> Result<()> {
         self.say("\n1. A Service Bus message creates a scale set on image 1.0.0.");
         let run = self.sandbox.request(&apply("1.0.0")).await?;
         self.check_state(&run, "succeeded");
@@ -105,7 +105,7 @@ impl Demo {
         Ok(())
     }
 
-    async fn roll_through_a_crash(&mut self) -> Result<(), Error> {
+    async fn roll_through_a_crash(&mut self) -> Result<()> {
         self.say("\n2. A second message asks for image 2.0.0: one canary, then two instances at a time.");
         // The handler is killed at the worst moment: Azure has accepted a reimage, and the reply has not
         // arrived.
@@ -148,7 +148,7 @@ impl Demo {
         Ok(())
     }
 
-    async fn stop_a_bad_image(&mut self) -> Result<(), Error> {
+    async fn stop_a_bad_image(&mut self) -> Result<()> {
         self.say("\n4. Image 3.0.0 boots and never serves.");
         let break_image =
             Intervention::BreakImage { image: image("web", "3.0.0"), defect: Defect::Unhealthy };
@@ -165,7 +165,7 @@ impl Demo {
         Ok(())
     }
 
-    async fn roll_back(&mut self) -> Result<(), Error> {
+    async fn roll_back(&mut self) -> Result<()> {
         self.say("\n5. One message rolls it back.");
         let before = self.truth()?;
         let run =
@@ -184,11 +184,11 @@ impl Demo {
         Ok(())
     }
 
-    fn truth(&self) -> Result<SetTruth, Error> {
+    fn truth(&self) -> Result<SetTruth> {
         self.truth_of("web")
     }
 
-    fn truth_of(&self, name: &str) -> Result<SetTruth, Error> {
+    fn truth_of(&self, name: &str) -> Result<SetTruth> {
         let missing = || {
             Error::Other(format!(
                 "the scale set does not exist; the handler said:\n{}",
@@ -198,7 +198,7 @@ impl Demo {
         self.sandbox.azure.truth(&set_id(name)).ok_or_else(missing)
     }
 
-    fn show_truth(&self) -> Result<SetTruth, Error> {
+    fn show_truth(&self) -> Result<SetTruth> {
         let truth = self.truth()?;
         let row = |instance: &InstanceTruth| {
             let serving = if instance.serving { "yes" } else { "no" }.to_owned();

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::subprocess::Subprocess;
 use crate::cli::commands::function_app::{HOST_JSON, functions};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 pub struct Sandbox {
     pub azure: Simulator,
@@ -21,7 +21,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub async fn start() -> Result<Self, Error> {
+    pub async fn start() -> Result<Self> {
         let azure = Simulator::start(Settings::quick()).await.map_err(Error::other)?;
         let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let key = rollset_adapters::key_file(folder.path())?;
@@ -51,7 +51,7 @@ impl Sandbox {
     }
 
     /// Sends a request through Service Bus, follows its run, and returns the run's final status.
-    pub async fn request(&self, text: &str) -> Result<Value, Error> {
+    pub async fn request(&self, text: &str) -> Result<Value> {
         let sent = self.rollset(&["submit", "-"], text).await?;
         let field = |name: &str| sent[name].as_str().unwrap_or_default();
         let mut status = self
@@ -61,7 +61,7 @@ impl Sandbox {
     }
 
     /// Runs a command, shows its progress and returns its JSON.
-    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Error> {
+    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value> {
         let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?.ok();
         answer.ok_or_else(|| {
             Error::Other(format!(

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// The variables that could lead a command to the user's own store, account or collector.
 const USER_VARIABLES: [&str; 6] =
@@ -19,7 +19,7 @@ pub struct Subprocess {
 }
 
 impl Subprocess {
-    pub fn new(env: Vec<(String, String)>) -> Result<Self, Error> {
+    pub fn new(env: Vec<(String, String)>) -> Result<Self> {
         Ok(Self { binary: std::env::current_exe().map_err(Error::io("find this program"))?, env })
     }
 
@@ -40,7 +40,7 @@ impl Subprocess {
         arguments: &[&str],
         input: &str,
         progress: Stdio,
-    ) -> Result<Result<Value, String>, Error> {
+    ) -> Result<Result<Value, String>> {
         let mut command = self.command(arguments);
         command.arg("--json").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(progress);
         let run = async {

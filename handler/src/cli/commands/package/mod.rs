@@ -14,7 +14,7 @@ use crate::cli::args::PackageOptions;
 use crate::cli::commands::function_app::{HOST_JSON, functions};
 use crate::cli::output::Output;
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
 /// The binary's name, which must match `defaultExecutablePath` in `host.json`.
 const HANDLER: &str = "rollset";
@@ -36,7 +36,7 @@ struct Package {
     warnings: Vec<String>,
 }
 
-pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
+pub fn run(options: PackageOptions, output: Output) -> Result<Exit> {
     let binary = options.binary.map_or_else(std::env::current_exe, Ok);
     let binary = binary.map_err(Error::io("find this program"))?;
     let name = binary.display();
@@ -46,7 +46,7 @@ pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
         return Err(Error::Usage(format!("--binary: {name} is not a file")));
     }
     if path.canonicalize().is_ok_and(|path| binary.canonicalize().is_ok_and(|binary| binary == path)) {
-        return Err(Error::Usage("--output: that is the binary itself; give another path".to_owned()));
+        return Err(Error::usage("--output: that is the binary itself; give another path"));
     }
     let program = fs::read(&binary).map_err(unreadable)?;
     let warning = elf_check::check(&program)
