@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::text::truncated;
 
@@ -27,7 +28,8 @@ impl From<ParseError> for String {
 }
 
 /// One problem in an input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[schema(as = InputProblem)]
 pub struct Problem {
     /// The field's path, such as `spec.network_interface[0].name`, or `document` for the whole input.
     pub field: String,

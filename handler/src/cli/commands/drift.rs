@@ -4,14 +4,9 @@ use rollset_compute::Drift;
 
 use crate::backend::BackendChoice;
 use crate::cli::output::{Output, short_name};
-use crate::error::{Error, Exit};
+use crate::error::{Exit, Result};
 
-pub async fn run(
-    choice: &BackendChoice,
-    id: Option<&str>,
-    check: bool,
-    output: Output,
-) -> Result<Exit, Error> {
+pub async fn run(choice: &BackendChoice, id: Option<&str>, check: bool, output: Output) -> Result<Exit> {
     let backend = &*choice.open()?;
     let id = match id {
         Some(id) => Some(backend.resolve(id).await?),
@@ -33,7 +28,8 @@ pub async fn run(
 }
 
 fn text(drift: &Drift) -> String {
-    let (name, lines) = (short_name(&drift.target), drift.lines());
+    let name = short_name(&drift.target);
+    let lines = drift.lines();
     match &lines[..] {
         [] => format!("{name}: no drift"),
         [only] if !drift.drifted => format!("{name}: {only}"),

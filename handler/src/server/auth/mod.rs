@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub use self::caller::{Caller, Role};
 use self::caller::{principal, token_holder};
 pub use self::origin::check_site;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::settings::{Environment, TOKEN_SETTING};
 use crate::wire::{Kind, Problem};
 
@@ -38,6 +38,14 @@ enum SignIn {
     Closed,
 }
 
+/// How callers sign in, so that the page knows where to send its user.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SignInMethod {
+    Token,
+    Entra,
+}
+
 /// 244 random bits, in a form that is safe in a URL.
 fn fresh_token() -> String {
     BASE64_URL_SAFE_NO_PAD
@@ -45,7 +53,7 @@ fn fresh_token() -> String {
 }
 
 impl Auth {
-    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let has_host = env("FUNCTIONS_CUSTOMHANDLER_PORT").is_some();
         let is_on = env("WEBSITE_AUTH_ENABLED").is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
         let sign_in = match (Environment::read(env), env(TOKEN_SETTING)) {
@@ -84,9 +92,8 @@ impl Auth {
         }
     }
 
-    /// The sign-in method as `me` and a 401 name it, so that the page knows where to send its user.
-    pub(super) fn sign_in_method(&self) -> &'static str {
-        if matches!(self.sign_in, SignIn::Token { .. }) { "token" } else { "entra" }
+    pub(super) fn sign_in_method(&self) -> SignInMethod {
+        if matches!(self.sign_in, SignIn::Token { .. }) { SignInMethod::Token } else { SignInMethod::Entra }
     }
 
     pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
@@ -126,7 +133,7 @@ mod tests {
     const ON: (&str, &str) = ("WEBSITE_AUTH_ENABLED", "True");
     const TOKEN: (&str, &str) = (TOKEN_SETTING, "sixteen-or-longer");
 
-    fn auth(env: &[(&str, &str)]) -> Result<Auth, Error> {
+    fn auth(env: &[(&str, &str)]) -> Result<Auth> {
         Auth::read(&|name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned()))
     }
 

@@ -8,6 +8,7 @@ use rollset_engine::Item;
 use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use utoipa::ToSchema;
 
 use crate::run::{
     Event, HistoryRow, HistoryWriter, RunId, RunRecord, RunRequest, RunState, RunStatus, Sender, Sent,
@@ -111,7 +112,8 @@ pub(crate) struct MemberCounts {
 }
 
 /// The state of one set in a campaign.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Standing)]
 #[serde(rename_all = "snake_case")]
 pub enum MemberState {
     /// The set has not been started.
@@ -243,7 +245,8 @@ impl CampaignState {
 }
 
 /// The status of a campaign.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Campaign)]
 pub struct CampaignStatus {
     /// The campaign's id: its image, or else its scope.
     pub target: CampaignId,
@@ -256,7 +259,8 @@ pub struct CampaignStatus {
 }
 
 /// The status of one set in a campaign.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = CampaignMember)]
 pub struct SetStatus {
     /// The set's ARM id.
     pub target: ScaleSetId,

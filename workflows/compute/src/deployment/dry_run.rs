@@ -2,6 +2,7 @@
 
 use rollset_spec::{Disruption, Plan, PlanKind, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::run::ActionKind;
 
@@ -53,7 +54,8 @@ impl DryRun {
 }
 
 /// Whether a request that has no plan would go ahead.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Outlook)]
 pub struct ActionPreview {
     /// The set's ARM id.
     pub target: ScaleSetId,
@@ -69,12 +71,14 @@ pub struct ActionPreview {
 }
 
 /// What a request would do to a set's model and instances.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Plan)]
 pub struct ChangePreview {
     /// The set's ARM id.
     pub target: ScaleSetId,
     /// The changes to the model.
     #[serde(flatten)]
+    #[schema(inline)]
     pub plan: Plan,
     /// The worst disruption among those changes.
     pub disruption: Disruption,
@@ -85,7 +89,7 @@ pub struct ChangePreview {
 }
 
 /// How many instances a plan touches, and how.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InstanceImpact {
     /// All instances that the set has.
     pub total: usize,

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// Identifies a VM for good. Debts are kept by this, because Azure reuses an [`InstanceId`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,7 +19,7 @@ impl VmId {
 }
 
 /// What calls and people name an instance by: a number in a Uniform set, the VM's name in a Flexible one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InstanceId(pub String);
 
 impl InstanceId {
@@ -77,7 +78,7 @@ pub enum Provisioning {
 }
 
 /// Whether an instance is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
     /// It is on.
@@ -100,7 +101,7 @@ pub struct HealthReading {
 }
 
 /// The states of the Application Health extension.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     /// It serves.

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::ports::{InstanceId, name_instances};
 
 /// What differs between a scale set and what rollset last applied to it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Drift {
     /// The set's ARM id.
     pub target: ScaleSetId,
@@ -34,7 +35,7 @@ pub struct Drift {
 }
 
 /// One argument that has drifted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct DriftedField {
     /// The argument's name.
     pub field: String,

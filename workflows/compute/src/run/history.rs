@@ -5,6 +5,7 @@ use rollset_engine::Item;
 use rollset_spec::{Change, ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use utoipa::ToSchema;
 
 use super::items;
 use super::job::ActionKind;
@@ -13,7 +14,7 @@ use super::state::RunState;
 use super::status::{Outputs, RunStatus, Status};
 
 /// What a row of history records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// A request was stored.
@@ -37,7 +38,7 @@ pub enum Event {
 }
 
 /// One row of `history`. Each row repeats whose request it belongs to, so that it can be read alone.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct HistoryRow {
     /// When the event happened.
     pub time: Timestamp,
@@ -49,6 +50,7 @@ pub struct HistoryRow {
     pub request_id: String,
     /// Where the request came from.
     #[serde(flatten)]
+    #[schema(inline)]
     pub sender: Sender,
     /// The request's action.
     pub action: Option<ActionKind>,

@@ -2,6 +2,7 @@
 
 use rollset_spec::{Automation, Control, Image, Rollout, Timeouts};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// The work of one run. Controls other than `rollback` act on an existing run, and so have no job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,7 +82,8 @@ impl Job {
 }
 
 /// The action that a request names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Action)]
 #[serde(rename_all = "snake_case")]
 pub enum ActionKind {
     /// Make the set match a spec.

@@ -5,12 +5,13 @@ use std::fmt;
 use jiff::Timestamp;
 use rollset_spec::ScaleSetId;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::job::Job;
 use crate::secrets::{Digest, short_hash};
 
 /// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct RunId(String);
 
 impl RunId {
@@ -53,7 +54,7 @@ impl fmt::Display for RunId {
 }
 
 /// The route by which a request came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// The command line.
@@ -69,7 +70,7 @@ pub enum Source {
 }
 
 /// Where a request came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Sender {
     /// The route by which the request came.
     pub source: Source,

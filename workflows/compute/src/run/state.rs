@@ -2,11 +2,13 @@
 
 use rollset_spec::Control;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::request::RunId;
 
 /// The state of a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = State)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
     /// Accepted, and waiting behind earlier requests.

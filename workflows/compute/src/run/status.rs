@@ -5,6 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::drift_report::Drift;
 use super::history::Event;
@@ -26,7 +28,7 @@ macro_rules! display_as_json {
 display_as_json!(RunState, ActionKind, IssueKind, Source, Event);
 
 /// The status of one scale set or group.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The set's ARM id.
     pub target: ScaleSetId,
@@ -41,7 +43,8 @@ pub struct Status {
 }
 
 /// The status of one run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Run)]
 pub struct RunStatus {
     /// The run's id.
     pub id: RunId,
@@ -79,7 +82,8 @@ impl RunStatus {
 }
 
 /// A set's instances, counted by how far a run has got with them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Tally)]
 pub struct InstanceCounts {
     /// All instances in the last listing.
     pub total: usize,
@@ -100,7 +104,7 @@ pub struct InstanceCounts {
 }
 
 /// Instances that lack the change for the same reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InstanceIssue {
     /// Whether the instances failed or were skipped.
     pub verdict: IssueKind,
@@ -117,7 +121,7 @@ impl fmt::Display for InstanceIssue {
 }
 
 /// How an instance came to lack the change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IssueKind {
     /// The run tried to change the instance.
@@ -127,7 +131,7 @@ pub enum IssueKind {
 }
 
 /// What Azure assigned to a set.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Outputs {
     /// The set's ARM id, while the set exists.
     pub id: Option<ScaleSetId>,
@@ -137,5 +141,6 @@ pub struct Outputs {
     pub principal_id: Option<String>,
     /// For a group of plain VMs: the outputs of the Terraform module, under the module's names.
     #[serde(flatten)]
-    pub group: serde_json::Map<String, serde_json::Value>,
+    #[schema(value_type = BTreeMap<String, Value>)]
+    pub group: serde_json::Map<String, Value>,
 }

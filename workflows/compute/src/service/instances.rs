@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use rollset_spec::{Image, ScaleSetId};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Rollset;
 use crate::deployment::ledger::Need;
@@ -24,7 +25,8 @@ pub struct Listing {
 }
 
 /// Every instance of a set, and where each stands in its run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = Roster)]
 pub struct InstanceList {
     /// The scale set.
     pub target: ScaleSetId,
@@ -37,7 +39,7 @@ pub struct InstanceList {
 }
 
 /// One instance in a [`InstanceList`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct InstanceStatus {
     /// Its name in calls.
     pub id: InstanceId,
@@ -62,7 +64,7 @@ pub struct InstanceStatus {
 }
 
 /// Where one instance stands in a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceState {
     /// The run has nothing to do with it.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rollset_engine::EngineError;
 use rollset_spec::{CampaignId, Image, ScaleSetId};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Rollset;
 use crate::campaign::state::MemberState;
@@ -13,7 +14,8 @@ use crate::deployment::state::DeploymentState;
 use crate::run::{ActionKind, Drift, Error, InstanceCounts, RunId, RunState, Status};
 
 /// One scale set in a line, from the store alone.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = Glance)]
 pub struct TargetSummary {
     /// Its ARM id.
     pub target: ScaleSetId,
@@ -52,7 +54,7 @@ pub struct TargetSummary {
 }
 
 /// One set's part in a campaign.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct CampaignMembership {
     /// What the campaign goes by.
     pub target: CampaignId,

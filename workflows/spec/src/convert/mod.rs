@@ -11,6 +11,7 @@ mod yaml;
 
 pub use export::export;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use crate::document::{self, Node, Numbers};
 use crate::field::ResourceType;
@@ -38,9 +39,11 @@ fn holds(value: &Value, marker: &str) -> bool {
 }
 
 /// A request that was converted from another tool's output, or exported from Azure.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, ToSchema)]
+#[schema(as = Export)]
 pub struct Converted {
     /// The request, with defaults left out, and `{ env: NAME }` for each value that is secret or unknown.
+    #[schema(value_type = Object)]
     pub request: Value,
     /// What the user has to supply or check before applying the request.
     pub warnings: Vec<String>,

@@ -10,6 +10,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::catalog::{self, network, scale_set, storage};
 use crate::field::ResourceType;
@@ -18,7 +19,7 @@ use crate::{Live, Model, ScaleSetId, Slot, json};
 
 /// What a change costs the instances, from least to most.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display, ToSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -40,7 +41,7 @@ impl Disruption {
 }
 
 /// What happens to the set as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanKind {
     /// The set does not exist yet.
@@ -65,7 +66,8 @@ impl PlanKind {
 }
 
 /// The difference between a set and what is wanted of it. It holds no secret, and its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = ModelPlan)]
 pub struct Plan {
     /// What happens to the set as a whole.
     pub kind: PlanKind,
@@ -78,7 +80,7 @@ pub struct Plan {
 }
 
 /// One field's change.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Change {
     /// The argument's name in the wanted resource type, such as `extension[setup].settings`.
     pub field: String,

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::subprocess::Subprocess;
-use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
-use crate::error::Error;
+use crate::cli::commands::function_app::{HOST_JSON, functions};
+use crate::error::{Error, Result};
 
 pub struct Sandbox {
     pub azure: Simulator,
@@ -21,7 +21,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub async fn start() -> Result<Self, Error> {
+    pub async fn start() -> Result<Self> {
         let azure = Simulator::start(Settings::quick()).await.map_err(Error::other)?;
         let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let key = rollset_adapters::key_file(folder.path())?;
@@ -35,7 +35,7 @@ impl Sandbox {
             .map(|(name, value)| (name.to_owned(), value.to_owned())),
         );
         let subprocess = Subprocess::new(env.clone())?;
-        let functions = FUNCTIONS.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
+        let functions = functions().map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
         let settings = HostSettings {
             env,
             timer_periods: [("sweep", 2), ("drift_check", 3600)]
@@ -51,7 +51,7 @@ impl Sandbox {
     }
 
     /// Sends a request through Service Bus, follows its run, and returns the run's final status.
-    pub async fn request(&self, text: &str) -> Result<Value, Error> {
+    pub async fn request(&self, text: &str) -> Result<Value> {
         let sent = self.rollset(&["submit", "-"], text).await?;
         let field = |name: &str| sent[name].as_str().unwrap_or_default();
         let mut status = self
@@ -61,7 +61,7 @@ impl Sandbox {
     }
 
     /// Runs a command, shows its progress and returns its JSON.
-    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value, Error> {
+    pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value> {
         let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?.ok();
         answer.ok_or_else(|| {
             Error::Other(format!(

@@ -11,10 +11,10 @@ use rawzip::time::UtcDateTime;
 use serde::Serialize;
 
 use crate::cli::args::PackageOptions;
-use crate::cli::commands::function_app::{FUNCTIONS, HOST_JSON};
+use crate::cli::commands::function_app::{HOST_JSON, functions};
 use crate::cli::output::Output;
 use crate::console;
-use crate::error::{Error, Exit};
+use crate::error::{Error, Exit, Result};
 
 /// The binary's name, which must match `defaultExecutablePath` in `host.json`.
 const HANDLER: &str = "rollset";
@@ -36,16 +36,17 @@ struct Package {
     warnings: Vec<String>,
 }
 
-pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
+pub fn run(options: PackageOptions, output: Output) -> Result<Exit> {
     let binary = options.binary.map_or_else(std::env::current_exe, Ok);
     let binary = binary.map_err(Error::io("find this program"))?;
-    let (name, path) = (binary.display(), &options.output);
+    let name = binary.display();
+    let path = &options.output;
     let unreadable = |cause: io::Error| Error::Usage(format!("--binary: cannot read {name}: {cause}"));
     if !fs::metadata(&binary).map_err(unreadable)?.is_file() {
         return Err(Error::Usage(format!("--binary: {name} is not a file")));
     }
     if path.canonicalize().is_ok_and(|path| binary.canonicalize().is_ok_and(|binary| binary == path)) {
-        return Err(Error::Usage("--output: that is the binary itself; give another path".to_owned()));
+        return Err(Error::usage("--output: that is the binary itself; give another path"));
     }
     let program = fs::read(&binary).map_err(unreadable)?;
     let warning = elf_check::check(&program)
@@ -54,7 +55,7 @@ pub fn run(options: PackageOptions, output: Output) -> Result<Exit, Error> {
 
     let package = Package {
         path: path.display().to_string(),
-        functions: FUNCTIONS.iter().map(|(name, _)| *name).collect(),
+        functions: functions().map(|(name, _)| name).collect(),
         warnings: warning.iter().map(|warning| format!("{warning}. {PORTABLE_BUILD}")).collect(),
     };
     package.warnings.iter().for_each(console::warn);
@@ -77,7 +78,7 @@ fn write(path: &Path, program: &[u8]) -> io::Result<()> {
     };
     add(HANDLER, PROGRAM, program).map_err(io::Error::other)?;
     add("host.json", TEXT, HOST_JSON.as_bytes()).map_err(io::Error::other)?;
-    for (name, text) in FUNCTIONS {
+    for (name, text) in functions() {
         add(&format!("{name}/function.json"), TEXT, text.as_bytes()).map_err(io::Error::other)?;
     }
     zip.finish().map_err(io::Error::other)?;
