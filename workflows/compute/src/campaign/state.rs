@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use rollset_engine::Item;
 use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::run::{
@@ -112,7 +111,8 @@ pub(crate) struct MemberCounts {
 }
 
 /// The state of one set in a campaign.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[schema(as = Standing)]
 #[serde(rename_all = "snake_case")]
 pub enum MemberState {
@@ -130,12 +130,6 @@ pub enum MemberState {
     RollingBack,
     /// The set has rolled back.
     RolledBack,
-}
-
-impl fmt::Display for MemberState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(json!(self).as_str().unwrap_or_default())
-    }
 }
 
 impl CampaignMember {

@@ -1,7 +1,6 @@
 //! What the workflows need of Azure, in the operator's words. Azure's wire types stay in the adapters.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -153,22 +152,14 @@ pub struct GroupSnapshot {
 }
 
 /// What can be done to an instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceAction {
     /// Give it the set's model.
     Update,
     /// Replace its OS disk with one made from its own model.
     Reimage,
-}
-
-impl fmt::Display for InstanceAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Update => "update",
-            Self::Reimage => "reimage",
-        })
-    }
 }
 
 /// The instances of one call. It is never empty, because to Azure a reimage of none is a reimage of all.

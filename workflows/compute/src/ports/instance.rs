@@ -217,31 +217,24 @@ impl Instance {
 }
 
 /// Why an instance does not count as healthy. Each is worded to follow "it".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum Unhealthy {
+    #[strum(to_string = "failed to provision")]
     ProvisioningFailed,
+    #[strum(to_string = "is still being provisioned")]
     Provisioning,
+    #[strum(to_string = "is not running")]
     NotRunning,
+    #[strum(to_string = "reports unhealthy")]
     ReportsUnhealthy,
+    #[strum(to_string = "is still initializing")]
     Initializing,
+    #[strum(to_string = "does not answer its health probe")]
     NoAnswer,
+    #[strum(to_string = "has not reported its health")]
     NoReport,
+    #[strum(to_string = "has not reported its health since it was changed")]
     OutdatedReport,
-}
-
-impl fmt::Display for Unhealthy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::ProvisioningFailed => "failed to provision",
-            Self::Provisioning => "is still being provisioned",
-            Self::NotRunning => "is not running",
-            Self::ReportsUnhealthy => "reports unhealthy",
-            Self::Initializing => "is still initializing",
-            Self::NoAnswer => "does not answer its health probe",
-            Self::NoReport => "has not reported its health",
-            Self::OutdatedReport => "has not reported its health since it was changed",
-        })
-    }
 }
 
 /// Names instances for a person, as in "instances 1, 2 and 30 more".

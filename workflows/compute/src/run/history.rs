@@ -14,7 +14,8 @@ use super::state::RunState;
 use super::status::{Outputs, RunStatus, Status};
 
 /// What a row of history records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// A request was stored.

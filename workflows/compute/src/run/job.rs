@@ -82,7 +82,8 @@ impl Job {
 }
 
 /// The action that a request names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[schema(as = Action)]
 #[serde(rename_all = "snake_case")]
 pub enum ActionKind {

@@ -54,7 +54,8 @@ impl fmt::Display for RunId {
 }
 
 /// The route by which a request came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// The command line.
@@ -93,7 +94,7 @@ pub struct Sent {
     pub at: Timestamp,
     /// The broker's sequence number, which orders messages within a second. It is stored as text, because it
     /// can exceed the 53 bits that Cosmos DB keeps of a number.
-    #[serde(with = "as_text")]
+    #[serde(with = "serde_with::As::<Option<serde_with::DisplayFromStr>>")]
     pub sequence: Option<u64>,
 }
 
@@ -179,19 +180,5 @@ impl From<Author> for Digest {
             Author::Rollset => Self::default(),
             Author::Caller(digest) => digest,
         }
-    }
-}
-
-mod as_text {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    #[expect(clippy::ref_option, reason = "serde fixes the signature")]
-    pub fn serialize<S: Serializer>(number: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
-        number.map(|number| number.to_string()).serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-        Option::<String>::deserialize(from)?.map(|text| text.parse().map_err(D::Error::custom)).transpose()
     }
 }

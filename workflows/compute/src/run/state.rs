@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 use super::request::RunId;
 
 /// The state of a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[schema(as = State)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {

@@ -9,23 +9,10 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::drift_report::Drift;
-use super::history::Event;
 use super::job::ActionKind;
-use super::request::{RunId, Source};
+use super::request::RunId;
 use super::state::RunState;
 use crate::ports::{InstanceId, name_instances};
-
-/// Displays an enum as its JSON spells it, so that people and programs read the same words.
-macro_rules! display_as_json {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(serde_json::to_value(self).map_err(|_| fmt::Error)?.as_str().unwrap_or_default())
-            }
-        }
-    )*};
-}
-display_as_json!(RunState, ActionKind, IssueKind, Source, Event);
 
 /// The status of one scale set or group.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -121,7 +108,10 @@ impl fmt::Display for InstanceIssue {
 }
 
 /// How an instance came to lack the change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, strum::Display,
+)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum IssueKind {
     /// The run tried to change the instance.

@@ -75,18 +75,29 @@ pub(crate) enum Waiting {
 }
 
 /// What is happening to an instance, or to one of a group's resources. They are listed in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub(crate) enum Activity {
+    #[strum(to_string = "Azure to create")]
     Create,
+    #[strum(to_string = "Azure to deallocate")]
     Deallocate,
+    #[strum(to_string = "Azure to delete")]
     Delete,
+    #[strum(to_string = "Azure to finish with")]
     OtherOperation,
+    #[strum(to_string = "Azure to reimage")]
     Reimage,
+    #[strum(to_string = "Azure to start")]
     Start,
+    #[strum(to_string = "Azure to tag")]
     Tag,
+    #[strum(to_string = "Azure to update")]
     Update,
+    #[strum(to_string = "a sign that a lost call reached")]
     LostCall,
+    #[strum(to_string = "good health from")]
     HealthCheck,
+    #[strum(to_string = "the hook to drain")]
     Drain,
 }
 
@@ -147,24 +158,6 @@ impl fmt::Display for Waiting {
             Self::All(parts) => f.write_str(&printable(&join(parts.iter().map(Self::to_string).collect()))),
             Self::Stored(words) => f.write_str(words),
         }
-    }
-}
-
-impl fmt::Display for Activity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Create => "Azure to create",
-            Self::Deallocate => "Azure to deallocate",
-            Self::Delete => "Azure to delete",
-            Self::OtherOperation => "Azure to finish with",
-            Self::Reimage => "Azure to reimage",
-            Self::Start => "Azure to start",
-            Self::Tag => "Azure to tag",
-            Self::Update => "Azure to update",
-            Self::LostCall => "a sign that a lost call reached",
-            Self::HealthCheck => "good health from",
-            Self::Drain => "the hook to drain",
-        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sealing and keyed digests.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -111,14 +111,17 @@ impl Key {
         let master: &[u8; 32] = bytes.as_slice().try_into().map_err(|_| KeyError::Malformed)?;
         // Each use has a key of its own, derived from the master.
         Ok(Self {
-            id: hex(&mac(master, b"rollset key id")[..4]),
+            id: hex::encode(&mac(master, b"rollset key id")[..4]),
             cipher: XChaCha20Poly1305::new(&mac(master, b"rollset sealing").into()),
             digests: Zeroizing::new(mac(master, b"rollset digests")),
         })
     }
 
     fn digest(&self, value: &SecretString) -> Digest {
-        Digest { key: self.id.clone(), mac: hex(&mac(&self.digests, value.expose_secret().as_bytes())[..16]) }
+        Digest {
+            key: self.id.clone(),
+            mac: hex::encode(&mac(&self.digests, value.expose_secret().as_bytes())[..16]),
+        }
     }
 }
 
@@ -129,14 +132,7 @@ fn mac(key: &[u8; 32], message: &[u8]) -> [u8; 32] {
 
 /// Sixteen hex digits that stand for text which is no secret.
 pub(crate) fn short_hash(text: &str) -> String {
-    hex(&Sha256::digest(text)[..8])
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    hex::encode(&Sha256::digest(text)[..8])
 }
 
 #[cfg(test)]

@@ -80,7 +80,8 @@ impl ResourceCall {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Verb {
     Create,
@@ -260,7 +261,7 @@ fn retry_or_give_up(
         call.since = cx.now;
         return;
     }
-    let doing = format!("the call to {} {}", format!("{:?}", call.verb).to_lowercase(), printable(&key.name));
+    let doing = format!("the call to {} {}", call.verb, printable(&key.name));
     if !(FailureStreak { count: call.tries, since: call.since }).is_hopeless(
         error.class,
         LONGEST_OUTAGE,
