@@ -20,14 +20,14 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Calls the drain webhooks that requests name, and the operator's notification webhook.
 #[derive(Debug)]
 pub struct HttpWebhooks {
-    listener: Option<Url>,
+    notify_url: Option<Url>,
     http: LazyHttp,
 }
 
 impl HttpWebhooks {
     /// `notify_url` is sent every change of a run's state.
     pub fn new(notify_url: Option<Url>) -> Self {
-        Self { listener: notify_url, http: LazyHttp::new(DRAIN_TIMEOUT) }
+        Self { notify_url, http: LazyHttp::new(DRAIN_TIMEOUT) }
     }
 
     /// An error never holds the URL, whose query is often the hook's key, nor anything that the hook said.
@@ -52,11 +52,11 @@ impl Webhooks for HttpWebhooks {
     }
 
     fn has_notify_url(&self) -> bool {
-        self.listener.is_some()
+        self.notify_url.is_some()
     }
 
     async fn notify(&self, status: &Value) -> Result<(), String> {
-        let listener = self.listener.as_ref().ok_or("there is no listener")?;
-        self.post(listener, status, NOTIFY_TIMEOUT).await.map(drop)
+        let notify_url = self.notify_url.as_ref().ok_or("there is no listener")?;
+        self.post(notify_url, status, NOTIFY_TIMEOUT).await.map(drop)
     }
 }

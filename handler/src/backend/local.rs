@@ -21,7 +21,7 @@ use crate::wire::{Outcome, Receipt};
 impl Backend for App {
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt> {
         let is_allowed = self.rollset.allowed().ask(&request).is_ok();
-        let target = request.subject();
+        let target = request.target_id();
         let action = request.action();
         let request_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
         let attempt = match &target {
@@ -165,7 +165,7 @@ impl App {
         self.rollset
             .allowed()
             .ask(request)
-            .map_err(|forbidden| Error::Forbidden(refused(&request.subject(), forbidden)))
+            .map_err(|forbidden| Error::Forbidden(refused(&request.target_id(), forbidden)))
     }
 
     pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>> {

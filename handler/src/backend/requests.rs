@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 pub fn meta_for_each(requests: &[AnyRequest], whole: &RequestMeta) -> Vec<RequestMeta> {
     let mut counts = HashMap::new();
     let meta = |request: &AnyRequest| {
-        let count = counts.entry(target_of_any(&request.subject())).and_modify(|count| *count += 1);
+        let count = counts.entry(target_of_any(&request.target_id())).and_modify(|count| *count += 1);
         match *count.or_insert(1_usize) {
             1 => whole.clone(),
             nth => RequestMeta { default_id: format!("{}#{nth}", whole.default_id), ..whole.clone() },

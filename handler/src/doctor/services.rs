@@ -28,7 +28,7 @@ pub async fn credential(name: &str, arm: &Arm) -> Finding {
 }
 
 pub async fn arm(arm: &Arm, settings: &Settings) -> Finding {
-    let Err(error) = arm.greet().await else { return Finding::ok(&settings.arm) };
+    let Err(error) = arm.check_access().await else { return Finding::ok(&settings.arm) };
     let cure = match error.status {
         Some(401) => "sign in to the cloud that ROLLSET_ARM_ENDPOINT belongs to".to_owned(),
         _ => format!("ROLLSET_ARM_ENDPOINT: {NETWORK}"),

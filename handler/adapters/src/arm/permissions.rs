@@ -47,7 +47,7 @@ impl Arm {
     }
 
     /// Checks that ARM answers and accepts the token. The call needs no role.
-    pub async fn greet(&self) -> Result<(), ArmError> {
+    pub async fn check_access(&self) -> Result<(), ArmError> {
         let url = self.url_of(["subscriptions"], SUBSCRIPTIONS_API_VERSION);
         self.exchange(None, Call::get(url)).await.map(drop)
     }

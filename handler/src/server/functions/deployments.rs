@@ -34,7 +34,7 @@ pub async fn accept_message(app: &App, message: &Message) -> Result<()> {
         }
     };
     for (meta, request) in meta_for_each(&requests, &meta).into_iter().zip(requests) {
-        let target = target_of_any(&request.subject());
+        let target = target_of_any(&request.target_id());
         let admission = app.admit(request, &meta).await?;
         if message.is_redelivery && matches!(admission, Admission::Known(_)) {
             step_target(app, &target, Trigger::Redelivery).await?;

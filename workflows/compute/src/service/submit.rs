@@ -109,14 +109,14 @@ impl Rollset {
         let request_id = request_id.unwrap_or_else(|| meta.default_id.clone());
         let (intent, model) = match action.try_map_secrets(|_, secret| StoredSecret::new(secret, keyring))? {
             Action::Apply(apply) => {
-                let Apply { model, rollout, adopt, timeouts, watch: automation } = *apply;
+                let Apply { model, rollout, adopt, timeouts, automation } = *apply;
                 let followed = automation.follow_image.and(model.image()).map(|image| RegionalImage {
                     image,
                     location: Live::new(model.render()).location().to_owned(),
                 });
                 (Intent::Run(Job::Apply { rollout, adopt, timeouts, automation, followed }), Some(model))
             }
-            Action::Roll { image, rollout, watch: automation } => {
+            Action::Roll { image, rollout, automation } => {
                 (Intent::Run(Job::Roll { image, rollout: *rollout, automation }), None)
             }
             Action::Delete {} => (Intent::Run(Job::Delete), None),

@@ -35,7 +35,7 @@ impl CarriedOver {
     /// Drops the disks and NICs that have since been deleted, because no VM could be created with them. The
     /// inventory covers only the group's resource group, so attachments from elsewhere are kept.
     #[must_use]
-    pub fn still_in(&self, inventory: &Inventory, group: &ScaleSetId) -> Self {
+    pub fn without_deleted(&self, inventory: &Inventory, group: &ScaleSetId) -> Self {
         let mut kept = self.0.clone();
         for (list, path, kind) in [
             (&fields::DATA_DISKS, "managedDisk.id", ResourceKind::Disk),

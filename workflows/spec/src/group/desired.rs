@@ -42,7 +42,7 @@ impl<S: Clone> DesiredResources<S> {
         for number in 0..group.count(&input::PUBLIC_IPS) {
             group.add_public_ip(number);
         }
-        for number in 0..group.machines() {
+        for number in 0..group.vm_count() {
             let disks = group.add_data_disks(number);
             let mut needs = [shared.clone(), vec![group.add_nic(number)], disks.clone()].concat();
             let os_disk =
@@ -254,7 +254,7 @@ impl<S: Clone> DesiredResources<S> {
         let name = self.id.name().to_owned();
         let body = pruned(body);
         let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
-        Resource { part: key, machine, needs, is_os_disk: false, model }
+        Resource { key, machine, needs, is_os_disk: false, model }
     }
 }
 
@@ -275,7 +275,7 @@ impl<S> DesiredResources<S> {
     }
 
     /// The desired number of VMs.
-    pub fn machines(&self) -> u32 {
+    pub fn vm_count(&self) -> u32 {
         self.count(&input::INSTANCES)
     }
 
@@ -296,7 +296,7 @@ impl<S> DesiredResources<S> {
 
     /// Each resource's ARM create body by its id, with secrets masked and no owner tag.
     pub fn render(&self) -> Value {
-        self.resources().map(|resource| (resource.part.id_in(&self.id), resource.render())).collect()
+        self.resources().map(|resource| (resource.key.id_in(&self.id), resource.render())).collect()
     }
 
     pub(super) fn is_windows(&self) -> bool {

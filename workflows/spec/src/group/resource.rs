@@ -17,7 +17,7 @@ use crate::{Change, Disruption, Live, Model, Slot, Update, json};
 /// The desired state of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
     /// The resource's kind and name.
-    pub part: ResourceKey,
+    pub key: ResourceKey,
     /// The number of the VM that a change to this resource disrupts, if any.
     pub machine: Option<u32>,
     /// The resources that must be up to date before this one is written.
@@ -40,7 +40,7 @@ pub struct Diff {
     /// The write that changes only the tags, if they differ. It disrupts nothing.
     pub tags: Option<Update>,
     /// Whether anything other than the tags differs.
-    pub goes_beyond_tags: bool,
+    pub changes_more_than_tags: bool,
     /// The write that makes every in-place change. With no changes, it makes Azure retry a failed resource.
     pub write: Update,
 }
@@ -59,7 +59,7 @@ impl<S> Resource<S> {
     where
         S: Clone + PartialEq,
     {
-        let kind = self.part.kind;
+        let kind = self.key.kind;
         let mut wanted = self.model.clone();
         let mut notes = Vec::new();
         let [wanted_gb, live_gb] =
@@ -116,7 +116,7 @@ impl<S> Resource<S> {
             refusals,
             needs_stop,
             tags: tags.map(Update::Patch),
-            goes_beyond_tags: !others.is_empty(),
+            changes_more_than_tags: !others.is_empty(),
             write,
         }
     }
@@ -127,7 +127,7 @@ impl<S> Resource<S> {
         let is_basic = is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic");
         let refusal = "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
                  allocation_method, which keeps the addresses that exist as they are";
-        (self.part.kind == ResourceKind::PublicIp && is_basic).then(|| refusal.to_owned())
+        (self.key.kind == ResourceKind::PublicIp && is_basic).then(|| refusal.to_owned())
     }
 
     /// If `other` holds the DNS label that this public IP wants, the write that removes it from `other`.
@@ -153,13 +153,13 @@ impl<S> Resource<S> {
 
     fn creation(&self, show: impl Fn(SecretKind, &S) -> Value) -> Value {
         let mut body = self.model.body.clone();
-        if self.part.kind == ResourceKind::PublicIp {
+        if self.key.kind == ResourceKind::PublicIp {
             for (field, default) in [(&fields::IP_SKU, "Standard"), (&fields::IP_ALLOCATION, "Static")] {
                 let value = field.get(&body).unwrap_or_else(|| default.into());
                 field.set(&mut body, &value);
             }
         }
-        self.model.place_secrets_of(fields::of(self.part.kind), &mut body, show);
+        self.model.place_secrets_of(fields::of(self.key.kind), &mut body, show);
         json::canonical(body)
     }
 }

@@ -198,7 +198,7 @@ impl Reader<'_> {
     fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let rollout = Box::new(self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), None)?);
         let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
-        Some((self.target(keys)?, Action::Roll { image, rollout, watch: self.automation(keys, None) }))
+        Some((self.target(keys)?, Action::Roll { image, rollout, automation: self.automation(keys, None) }))
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
@@ -207,7 +207,7 @@ impl Reader<'_> {
         let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
         let is_group = spec.as_ref().is_some_and(|spec| spec.model.resource_type == ResourceType::Group);
         let set = if is_group { None } else { spec.as_ref().map(|spec| Live::new(spec.model.render())) };
-        let watch = self.automation(keys, set.as_ref());
+        let automation = self.automation(keys, set.as_ref());
         let spec = spec?;
         let rollout = rollout?;
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
@@ -217,7 +217,7 @@ impl Reader<'_> {
             rollout,
             adopt: keys.is(&ADOPT, true),
             timeouts: spec.timeouts,
-            watch,
+            automation,
         };
         Some((target, Action::Apply(Box::new(apply))))
     }
@@ -268,14 +268,14 @@ pub fn write(request: &Request) -> Value {
         Action::Release {} => {}
         Action::Control { run_id, .. } => put(&RUN_ID, run_id.clone().into()),
     }
-    let watch = match action {
-        Action::Apply(apply) => apply.watch,
-        Action::Roll { watch, .. } => *watch,
+    let automation = match action {
+        Action::Apply(apply) => apply.automation,
+        Action::Roll { automation, .. } => *automation,
         _ => Automation::default(),
     };
-    put(&automation::DRIFT, json!(watch.drift));
-    put(&automation::WAVE, json!(watch.follow_image)["wave"].take());
-    put(&automation::WAVE_SOAK, json!(watch.follow_image)["wave_soak"].take());
+    put(&automation::DRIFT, json!(automation.drift));
+    put(&automation::WAVE, json!(automation.follow_image)["wave"].take());
+    put(&automation::WAVE_SOAK, json!(automation.follow_image)["wave_soak"].take());
     if BY_TARGET.contains(&action.name()) {
         put(&TARGET, target.to_string().into());
     }

@@ -50,7 +50,8 @@ pub enum Action<S> {
         rollout: Box<Rollout>,
         /// What to go on doing for the set.
         #[serde(default)]
-        watch: Automation,
+        #[serde(rename = "watch")]
+        automation: Automation,
     },
     /// Delete the set. Reading has checked that `confirm` names it.
     Delete {},
@@ -116,7 +117,8 @@ pub struct Apply<S> {
     pub timeouts: Timeouts,
     /// What to go on doing for the set.
     #[serde(default)]
-    pub watch: Automation,
+    #[serde(rename = "watch")]
+    pub automation: Automation,
 }
 
 /// How long each kind of operation may take, where the spec says.
@@ -163,7 +165,7 @@ pub enum AnyRequest {
 
 impl AnyRequest {
     /// The scale set, group or campaign that the request is about.
-    pub fn subject(&self) -> TargetId {
+    pub fn target_id(&self) -> TargetId {
         match self {
             Self::Set(request) => (&request.target).into(),
             Self::Campaign(request) => (&request.target).into(),
@@ -265,14 +267,14 @@ impl<S> Action<S> {
                     rollout,
                     adopt,
                     timeouts,
-                    watch,
+                    automation,
                 } = *apply;
                 let secrets =
                     secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
-                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, watch }))
+                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, automation }))
             }
-            Self::Roll { image, rollout, watch } => Action::Roll { image, rollout, watch },
+            Self::Roll { image, rollout, automation } => Action::Roll { image, rollout, automation },
             Self::Control { control, run_id } => Action::Control { control, run_id },
             Self::Delete {} => Action::Delete {},
             Self::Release {} => Action::Release {},

@@ -76,9 +76,7 @@ fn create_bodies_are_valid() {
     for example in EXAMPLES {
         for resource in desired(example).1.resources() {
             let body = resource.create_body::<String>(OWNER, None, None, &[]);
-            kinds.extend(
-                documents.check(resource.part.kind, &Update::Put(body)).then_some(resource.part.kind),
-            );
+            kinds.extend(documents.check(resource.key.kind, &Update::Put(body)).then_some(resource.key.kind));
         }
     }
     assert_eq!(kinds.len(), 5, "{kinds:?}");
@@ -90,7 +88,7 @@ fn writes_to_recorded_resources_are_valid() {
     let (group, revealed) = desired(EXAMPLES[0]);
     for (kind, live) in recorded() {
         eprintln!("{}", live.body()["id"]);
-        let wanted = group.resources().find(|resource| resource.part.kind == kind).unwrap();
+        let wanted = group.resources().find(|resource| resource.key.kind == kind).unwrap();
         let diff = wanted.diff(&[], None, &live, OWNER);
         let mut writes = vec![diff.write, diff.tags.unwrap(), rollset_spec::release(&live)];
         if kind == ResourceKind::Vm {

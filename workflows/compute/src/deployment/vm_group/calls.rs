@@ -316,7 +316,7 @@ fn create_body(
     let carried_over = machine.and_then(|number| {
         Rules::of(cx).machine(number)?.pending_replacement.as_ref()?.carried_over.as_ref()
     });
-    let carried_over = carried_over.map(|carried_over| carried_over.still_in(inventory, cx.id));
+    let carried_over = carried_over.map(|carried_over| carried_over.without_deleted(inventory, cx.id));
     let os_disk = os_disk.map(|disk| disk.name.as_str());
     Ok(Some(resource.create_body(
         owner,

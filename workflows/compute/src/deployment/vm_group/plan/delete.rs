@@ -22,7 +22,7 @@ impl Planner<'_> {
             found.iter().filter(|(key, ..)| kept.is_none_or(|kept| kept.get(key).is_none()))
         {
             let is_of_other_system = key.kind == ResourceKind::Vm
-                && kept.zip(number).is_some_and(|(kept, number)| number < kept.machines());
+                && kept.zip(number).is_some_and(|(kept, number)| number < kept.vm_count());
             if is_of_other_system {
                 self.summary.refuse(
                     "is_windows_image: the group's VMs run the other system; make a new group under another vm_hostname",
@@ -64,7 +64,7 @@ impl Planner<'_> {
             self.add(key, machine, TaskAction::Delete(None), needs);
         }
 
-        let staying = kept.map_or(0, DesiredResources::machines);
+        let staying = kept.map_or(0, DesiredResources::vm_count);
         let remembered =
             self.inputs.group_state.into_iter().flat_map(|group_state| group_state.machines.keys());
         let leaving: BTreeSet<_> = remembered.chain(vms.keys()).filter(|it| **it >= staying).collect();
@@ -98,8 +98,8 @@ impl Planner<'_> {
             self.wanted.is_some_and(DesiredResources::deletes_data_disks) && !self.inputs.is_undoing;
         let resources = self.previous.iter().flat_map(DesiredResources::resources);
         let disks = resources
-            .filter(|it| it.part.kind == ResourceKind::Disk && !it.is_os_disk && it.machine == Some(number));
-        for disk in disks.map(|disk| &disk.part).filter(|_| deletes).collect::<BTreeSet<_>>() {
+            .filter(|it| it.key.kind == ResourceKind::Disk && !it.is_os_disk && it.machine == Some(number));
+        for disk in disks.map(|disk| &disk.key).filter(|_| deletes).collect::<BTreeSet<_>>() {
             if self.inputs.inventory.get(disk).is_some_and(|live| self.is_ours(live)) {
                 self.find(disk, Some(number));
                 self.summary.delete(disk, Some(number));

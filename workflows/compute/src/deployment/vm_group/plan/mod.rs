@@ -140,7 +140,7 @@ impl GroupPlan {
             summary.refuse(not_ours(first, foreign.len()));
         }
         let is_new =
-            |group: &&DesiredResources<Digest>| group.resources().all(|it| inventory.get(&it.part).is_none());
+            |group: &&DesiredResources<Digest>| group.resources().all(|it| inventory.get(&it.key).is_none());
         let plan = summary.plan(shaped.filter(is_new));
         Self { plan, tasks, starts, slots, busy, adopts, storage, wanted, previous, to_send: OnceLock::new() }
     }

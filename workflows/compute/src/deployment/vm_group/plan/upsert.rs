@@ -47,9 +47,9 @@ impl<'a> Planner<'a> {
             self.tasks.keys().filter(|key| key.kind == ResourceKind::PublicIp).cloned().collect();
         let mut handovers = Vec::new();
         for taker in changing.iter().filter_map(|key| group.get(key)) {
-            for holder in changing.iter().filter(|holder| **holder != taker.part) {
+            for holder in changing.iter().filter(|holder| **holder != taker.key) {
                 let write = self.inputs.inventory.get(holder).and_then(|live| taker.claim_label_of(live));
-                handovers.extend(write.map(|write| (&taker.part, holder, write)));
+                handovers.extend(write.map(|write| (&taker.key, holder, write)));
             }
         }
         for (taker, holder, _) in &handovers {
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
 
     /// Adds a resource's differences to the plan. `None` if it does not exist.
     fn compare(&mut self, resource: &Resource<Digest>, made_from: Option<&Model<Digest>>) -> Option<Diff> {
-        let (key, owner) = (&resource.part, self.inputs.owner);
+        let (key, owner) = (&resource.key, self.inputs.owner);
         let Some(live) = self.find(key, resource.machine) else {
             self.summary.create(key, resource.machine);
             resource.refusal_to_create().into_iter().for_each(|refusal| self.summary.refuse(refusal));
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
 
     /// The task that brings a resource up to date in place. `in_service` is the VM that this could disturb.
     fn update(&mut self, resource: &Resource<Digest>, diff: Option<Diff>, in_service: Option<&InService>) {
-        let key = &resource.part;
+        let key = &resource.key;
         let Some(diff) = diff else {
             return self.add(key, resource.machine, TaskAction::Create, resource.needs.clone());
         };
@@ -108,14 +108,14 @@ impl<'a> Planner<'a> {
         let mut needs = resource.needs.clone();
         match (diff.tags, disturbs) {
             // The tags go ahead, since the VM's turn may never come.
-            (Some(tags), _) if disturbs.is_some() || !(diff.goes_beyond_tags || retries) => {
+            (Some(tags), _) if disturbs.is_some() || !(diff.changes_more_than_tags || retries) => {
                 self.add(key, resource.machine, TaskAction::Tag(tags), Vec::new());
             }
             (_, Some(vm)) => {
                 needs.extend((diff.needs_stop && !vm.is_deallocated).then(|| vm.key.clone()));
                 self.add_disturbing(key, resource.machine, TaskAction::Update(diff.write), needs);
             }
-            _ if diff.goes_beyond_tags || retries => {
+            _ if diff.changes_more_than_tags || retries => {
                 self.add(key, resource.machine, TaskAction::Update(diff.write), needs);
             }
             _ => {}
