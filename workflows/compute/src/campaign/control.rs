@@ -48,7 +48,7 @@ impl Campaign {
                     member.set_state(MemberState::Pending, None);
                 }
                 (Direction::RollingBack, MemberState::Running) => {
-                    member.set_state(MemberState::RollingBack, None)
+                    member.set_state(MemberState::RollingBack, None);
                 }
                 (Direction::RollingBack, MemberState::RolledBack) => member.acked_seq = self.control_seq,
                 _ => {}

@@ -131,7 +131,8 @@ impl CampaignWorkflow {
         let mut run = member.run_id(&campaign.run_id, member.runs);
         if self.deployments.status_of(&member.id, &run).await?.is_none() {
             let request_id = member_request_id(&campaign.run_id, member.runs);
-            if let Admission::Refused(reason) = submit(request_id, Intent::Run(campaign.job.clone())).await? {
+            if let Admission::Refused(reason) = submit(request_id, Intent::from(campaign.job.clone())).await?
+            {
                 return Ok(MemberReport::Declined(reason));
             }
         }

@@ -143,7 +143,7 @@ impl Deployments {
             match (decide(&observed), wanted) {
                 (Ok(answer), _) => return Ok(answer),
                 (Err(Read::Models(of)), Some(wanted)) => {
-                    observed.models = Some(workflow.pin(id, wanted, &of).await?)
+                    observed.models = Some(workflow.pin(id, wanted, &of).await?);
                 }
                 (Err(what), _) => {
                     let read = Scoped { id: id.clone(), models: set.previous_runs(), what };

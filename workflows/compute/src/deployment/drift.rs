@@ -11,7 +11,7 @@ use super::queue;
 use super::record::{Backoff, RepairCount};
 use super::scale_set::drift::detect_set_drift;
 use super::state::DeploymentState;
-use super::submission::{Intent, Submission};
+use super::submission::Submission;
 use super::vm_group::preview::detect_group_drift;
 use crate::run::{AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, Sender, Source, Waiting};
 use crate::secrets::short_hash;
@@ -90,7 +90,7 @@ pub(crate) fn check_if_due(
     state.drift = Some(drift);
     if let Some(job) = repair {
         let request_id = format!("repair-{}-{}", short_hash(&id.key()), state.history_rows);
-        let submission = Submission::internal(&id, request_id, timer, Intent::Run(job));
+        let submission = Submission::internal(&id, request_id, timer, job.into());
         items.extend(queue::admit(state, &submission, now).into_items());
         observed.forget_all();
     }

@@ -6,7 +6,7 @@ use rollset_engine::StateUpdate;
 use super::control;
 use super::state::DeploymentState;
 use super::submission::{Intent, Submission};
-use crate::run::{Admission, Author, Event, HistoryRow, Hold, RunRecord, RunRequest, RunState, items};
+use crate::run::{Admission, Author, Event, HistoryRow, Hold, Job, RunRecord, RunRequest, RunState, items};
 
 /// Waiting requests are in the checkpoint, which is rewritten at every step.
 const MAX_QUEUED: usize = 100;
@@ -22,7 +22,7 @@ pub(crate) fn admit(
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     }
     match &request.job {
-        Intent::Run(job) => enqueue(state, submission, request.clone().with_job(job.clone()), now),
+        Intent::Run(job) => enqueue(state, submission, request.clone().with_job(Job::clone(job)), now),
         Intent::Control(control, named) => control::control(state, submission, *control, named.as_ref(), now),
     }
 }

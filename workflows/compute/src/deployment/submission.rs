@@ -13,9 +13,15 @@ use crate::secrets::StoredSecret;
 /// What a submission asks of a set.
 #[derive(Clone)]
 pub(crate) enum Intent {
-    Run(Job),
+    Run(Box<Job>),
     /// With the run that the control names, if it names one.
     Control(Control, Option<RunId>),
+}
+
+impl From<Job> for Intent {
+    fn from(job: Job) -> Self {
+        Self::Run(Box::new(job))
+    }
 }
 
 pub(crate) struct Submission {

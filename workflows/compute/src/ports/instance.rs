@@ -178,7 +178,7 @@ impl Instance {
             (Provisioning::Failed(_), ..) => Some(Unhealthy::ProvisioningFailed),
             (Provisioning::Busy, ..) => Some(Unhealthy::Provisioning),
             (_, Power::Unsettled | Power::Stopped | Power::Deallocated, _) => Some(Unhealthy::NotRunning),
-            (.., Some(Health::Unhealthy)) => Some(Unhealthy::ReportsUnhealthy),
+            (.., Some(Health::Unhealthy)) => Some(Unhealthy::ProbeFails),
             (.., Some(Health::Initializing)) => Some(Unhealthy::Initializing),
             (.., Some(Health::Unknown)) => Some(Unhealthy::NoAnswer),
             (.., Some(Health::Healthy) | None) => None,
@@ -226,7 +226,7 @@ pub(crate) enum Unhealthy {
     #[strum(to_string = "is not running")]
     NotRunning,
     #[strum(to_string = "reports unhealthy")]
-    ReportsUnhealthy,
+    ProbeFails,
     #[strum(to_string = "is still initializing")]
     Initializing,
     #[strum(to_string = "does not answer its health probe")]

@@ -82,7 +82,7 @@ impl Progress {
         for Member { instance, .. } in members {
             match (self.phase(&instance.vm_id), results.get(&instance.vm_id)) {
                 (Some(InstancePhase::Checking { since }), Some(result)) => {
-                    answered.push((instance, *since, result))
+                    answered.push((instance, *since, result));
                 }
                 (Some(InstancePhase::Checking { .. }), None) => unasked.push((*instance).clone()),
                 _ => {}

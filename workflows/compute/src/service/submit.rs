@@ -70,7 +70,7 @@ impl Rollset {
         let (id, action) = (&submission.id, submission.action());
         let mut state = self.deployments.state(id).await?.unwrap_or_default();
         let job = match &submission.request.job {
-            Intent::Run(job) => job.clone(),
+            Intent::Run(job) => Job::clone(job),
             Intent::Control(control, _) => match queue::admit(&mut state, &submission, now) {
                 StateUpdate::Unchanged(Admission::Declined(reason)) => {
                     return Ok(DryRun::action(id, action, false, Some(reason)));
@@ -114,13 +114,13 @@ impl Rollset {
                     image,
                     location: Live::new(model.render()).location().to_owned(),
                 });
-                (Intent::Run(Job::Apply { rollout, adopt, timeouts, automation, followed }), Some(model))
+                (Intent::from(Job::Apply { rollout, adopt, timeouts, automation, followed }), Some(model))
             }
             Action::Roll { image, rollout, automation } => {
-                (Intent::Run(Job::Roll { image, rollout: *rollout, automation }), None)
+                (Intent::from(Job::Roll { image, rollout: *rollout, automation }), None)
             }
-            Action::Delete {} => (Intent::Run(Job::Delete), None),
-            Action::Release {} => (Intent::Run(Job::Release), None),
+            Action::Delete {} => (Intent::from(Job::Delete), None),
+            Action::Release {} => (Intent::from(Job::Release), None),
             Action::Control { control, run_id } => {
                 (Intent::Control(control, run_id.as_deref().map(RunId::named)), None)
             }

@@ -241,7 +241,7 @@ impl<'a> SetPlan<'a> {
     pub fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rules: &Rollout) {
         match self.mode {
             WriteMode::Image { unconfirmed_cost: Some(InstanceAction::Reimage), .. } => {
-                ledger.mark_os_profiles_guessed()
+                ledger.mark_os_profiles_guessed();
             }
             WriteMode::Image { .. } => {}
             WriteMode::Spec { .. } => ledger.forget_guesses(),

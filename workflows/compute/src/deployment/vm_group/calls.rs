@@ -145,7 +145,7 @@ impl Converging {
                     self.made.insert(number);
                 }
                 TaskAction::Delete(Some(replacement)) => {
-                    machine.pending_replacement = Some(replacement.clone())
+                    machine.pending_replacement = Some(replacement.clone());
                 }
                 TaskAction::Stop => machine.is_deallocated_by_us = true,
                 _ => {}

@@ -193,7 +193,7 @@ impl<'a> Rules<'a> {
                         .push(format!("image: it has not reached {location} yet; apply again when it has"));
                 }
                 Replication::Failed(why) => {
-                    plan.refusals.push(format!("image: no VM can be made from it: {why}"))
+                    plan.refusals.push(format!("image: no VM can be made from it: {why}"));
                 }
             }
         }

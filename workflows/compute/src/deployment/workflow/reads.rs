@@ -19,7 +19,7 @@ impl DeploymentWorkflow {
         match &read.what {
             Read::Models(of) => observed.models = Some(self.models(id, of).await?),
             Read::StoredModel(run) => {
-                drop(observed.stored_models.insert(run.clone(), self.stored_model(id, run).await?))
+                observed.stored_models.insert(run.clone(), self.stored_model(id, run).await?);
             }
             Read::ModelDigests(runs) => {
                 let models = self.stored_models(id, runs).await?;
@@ -82,7 +82,7 @@ impl DeploymentWorkflow {
             }
             Read::Check(run, request) => observed.checks.extend(self.run_check(id, run, request).await?),
             Read::Notify { rows, committed } => {
-                observed.delivered = Some(self.notify(id, rows.clone(), *committed).await)
+                observed.delivered = Some(self.notify(id, rows.clone(), *committed).await);
             }
         }
         Ok(())
