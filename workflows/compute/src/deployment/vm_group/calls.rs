@@ -10,7 +10,7 @@ use rollset_spec::{DesiredResources, Inventory, Live, ResourceKey, ResourceKind,
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::plan::{GroupPlan, Task, TaskAction, earlier};
+use super::plan::{GroupPlan, Task, TaskAction, versions_of};
 use super::rules::Rules;
 use super::{Converging, fail, vm_id};
 use crate::deployment::context::{Context, Transition};
@@ -99,7 +99,7 @@ impl Verb {
             TaskAction::Tag(_) => Self::Tag,
             TaskAction::Update(_) => Self::Update,
             TaskAction::Delete(_) => Self::Delete,
-            TaskAction::Stop => Self::Deallocate,
+            TaskAction::Deallocate => Self::Deallocate,
             TaskAction::Start => Self::Start,
         }
     }
@@ -130,7 +130,7 @@ impl Converging {
                 inventory.get(key).and_then(Live::etag).map(str::to_owned),
             ),
             TaskAction::Delete(_) => ResourceWrite::Delete,
-            TaskAction::Stop => ResourceWrite::Deallocate,
+            TaskAction::Deallocate => ResourceWrite::Deallocate,
             TaskAction::Start => ResourceWrite::Start,
         };
 
@@ -147,7 +147,7 @@ impl Converging {
                 TaskAction::Delete(Some(replacement)) => {
                     machine.pending_replacement = Some(replacement.clone());
                 }
-                TaskAction::Stop => machine.is_deallocated_by_us = true,
+                TaskAction::Deallocate => machine.is_deallocated_by_us = true,
                 _ => {}
             }
             machine.is_unverified |= task.disturbs;
@@ -322,6 +322,6 @@ fn create_body(
         owner,
         os_disk,
         carried_over.as_ref(),
-        &earlier(&planned.previous, &task.key),
+        &versions_of(&planned.previous, &task.key),
     )))
 }

@@ -8,7 +8,7 @@ use super::plan::{GroupPlan, GroupPurpose, PlanInputs, TaskAction, VmSlot};
 use crate::deployment::context::Context;
 use crate::deployment::dry_run::NOTHING_TO_ROLL_BACK;
 use crate::deployment::goal::Goal;
-use crate::deployment::group_state::Machine;
+use crate::deployment::group_state::VmRecord;
 use crate::deployment::observations::{Models, ModelsOf, Observations, Read};
 use crate::deployment::record::TargetRecord;
 use crate::ports::{Instance, Replication};
@@ -38,7 +38,7 @@ impl<'a> Rules<'a> {
         Self { id: cx.id, job: &cx.request.job, rollout: cx.rollout, set: cx.set, is_undoing: cx.is_undoing }
     }
 
-    pub(super) fn machine(self, number: u32) -> Option<&'a Machine> {
+    pub(super) fn machine(self, number: u32) -> Option<&'a VmRecord> {
         self.set.group.as_ref()?.machines.get(&number)
     }
 

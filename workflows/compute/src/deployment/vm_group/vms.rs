@@ -8,7 +8,7 @@ use super::plan::{GroupPlan, VmSlot};
 use super::rules::Rules;
 use super::{Converging, vm_id};
 use crate::deployment::context::Context;
-use crate::deployment::group_state::Machine;
+use crate::deployment::group_state::VmRecord;
 use crate::ports::{GroupSnapshot, Instance, InstanceAction, Power};
 use crate::rollout::{
     Availability, HealthVerdict, Inputs, InstancePhase, Member, Progress, Recovery, SkipReason, Work,
@@ -64,7 +64,7 @@ impl Converging {
             };
             let instance = match snapshot.machines.get(&slot.vm) {
                 Some(instance) => Instance { vm_id: vm_id(&slot.vm), ..instance.clone() },
-                None if activity.is_in_flight || machine.is_some_and(Machine::is_being_replaced) => {
+                None if activity.is_in_flight || machine.is_some_and(VmRecord::is_being_replaced) => {
                     Instance::absent(&slot.vm.name)
                 }
                 None => return None,

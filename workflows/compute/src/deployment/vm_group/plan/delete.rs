@@ -1,8 +1,8 @@
-//! The part of a survey that takes away: what a group has and is no longer to have.
+//! Plans a group's deletions: the resources that it has and that its spec no longer names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::{DesiredResources, Live, ResourceKey, ResourceKind, printable};
+use rollset_spec::{DesiredResources, ResourceKey, ResourceKind, printable};
 
 use super::{GroupPurpose, Planner, Task, TaskAction, not_ours, removal_of};
 use crate::deployment::group_state::PendingReplacement;
@@ -10,8 +10,8 @@ use crate::ports::abridge;
 use crate::secrets::Digest;
 
 impl Planner<'_> {
-    /// Deletes what is ours and is not in `kept`, each after whatever may refer to it.
-    pub(crate) fn delete_unwanted(&mut self, kept: Option<&DesiredResources<Digest>>) {
+    /// Deletes the resources that rollset owns and `kept` lacks, each after any resource that may refer to it.
+    pub(super) fn delete_unwanted(&mut self, kept: Option<&DesiredResources<Digest>>) {
         let (id, inventory) = (self.inputs.id, self.inputs.inventory);
         let found: Vec<_> = inventory.resources_of(id, self.storage).collect();
         let all = |kind| found.iter().map(|(key, ..)| *key).filter(move |key| key.kind == kind).cloned();
@@ -32,14 +32,13 @@ impl Planner<'_> {
                 left.push(key);
                 continue;
             }
-            let machine = number.filter(|_| key.kind != ResourceKind::PublicIp);
+            let machine = if key.kind == ResourceKind::PublicIp { None } else { number };
             self.find(key, machine);
             self.summary.delete(key, machine);
             let needs = match key.kind {
                 ResourceKind::Vm => {
-                    let os_disk = inventory
-                        .os_disk_of(key)
-                        .filter(|_| self.wanted.is_some_and(DesiredResources::deletes_os_disk));
+                    let deletes_disk = self.wanted.is_some_and(DesiredResources::deletes_os_disk);
+                    let os_disk = if deletes_disk { inventory.os_disk_of(key) } else { None };
                     if let Some(disk) = &os_disk {
                         self.summary.delete(disk, machine);
                     }
@@ -47,27 +46,23 @@ impl Planner<'_> {
                         key,
                         machine,
                         removal_of(live, PendingReplacement { os_disk, carried_over: None }),
-                        Vec::new(),
                     );
                     continue;
                 }
                 ResourceKind::Nic | ResourceKind::Disk => {
                     number.and_then(|number| vms.get(&number)).cloned().into_iter().collect()
                 }
-                // Its NIC lets go of it first, by an update or by being deleted.
-                ResourceKind::PublicIp => {
-                    number.map(|number| ResourceKey::nic(id, number)).into_iter().collect()
-                }
+                // The NIC must release the address first, by an update or by being deleted.
+                ResourceKind::PublicIp => Vec::from_iter(number.map(|number| ResourceKey::nic(id, number))),
                 ResourceKind::SecurityGroup => all(ResourceKind::Nic).collect(),
                 ResourceKind::AvailabilitySet | ResourceKind::Storage => all(ResourceKind::Vm).collect(),
             };
-            self.add(key, machine, TaskAction::Delete(None), needs);
+            self.add(key, machine, TaskAction::Delete(None)).needs = needs;
         }
 
         let staying = kept.map_or(0, DesiredResources::vm_count);
-        let remembered =
-            self.inputs.group_state.into_iter().flat_map(|group_state| group_state.machines.keys());
-        let leaving: BTreeSet<_> = remembered.chain(vms.keys()).filter(|it| **it >= staying).collect();
+        let recorded = self.inputs.group_state.into_iter().flat_map(|group| group.machines.keys());
+        let leaving: BTreeSet<_> = recorded.chain(vms.keys()).filter(|number| **number >= staying).collect();
         for &number in leaving {
             match vms.get(&number) {
                 Some(vm) if left.contains(&vm) => {}
@@ -79,51 +74,42 @@ impl Planner<'_> {
             }
         }
         self.name_disks_left(kept);
-        match left.first() {
-            Some(first) if self.inputs.purpose == GroupPurpose::Delete && left.len() == found.len() => {
-                self.summary.refuse(not_ours(first, left.len()));
-            }
-            _ => {
-                for key in left {
-                    self.summary
-                        .note(format!("{} is not ours, and is left alone", printable(&key.to_string())));
-                }
-            }
+        if self.inputs.purpose == GroupPurpose::Delete && !left.is_empty() && left.len() == found.len() {
+            return self.summary.refuse(not_ours(left[0], left.len()));
+        }
+        for key in left {
+            self.summary.note(format!("{} is not ours, and is left alone", printable(&key.to_string())));
         }
     }
 
     /// Only a disk that we made or adopted for this VM is ever deleted, and only if the inputs say so.
     fn delete_data_disks(&mut self, number: u32, vm: Option<&ResourceKey>) {
-        let deletes =
-            self.wanted.is_some_and(DesiredResources::deletes_data_disks) && !self.inputs.is_undoing;
+        if self.inputs.is_undoing || !self.wanted.is_some_and(DesiredResources::deletes_data_disks) {
+            return;
+        }
         let resources = self.previous.iter().flat_map(DesiredResources::resources);
-        let disks = resources
-            .filter(|it| it.key.kind == ResourceKind::Disk && !it.is_os_disk && it.machine == Some(number));
-        for disk in disks.map(|disk| &disk.key).filter(|_| deletes).collect::<BTreeSet<_>>() {
+        let disks = resources.filter(|disk| disk.key.kind == ResourceKind::Disk && !disk.is_os_disk);
+        let disks = disks.filter(|disk| disk.machine == Some(number)).map(|disk| &disk.key);
+        for disk in disks.collect::<BTreeSet<_>>() {
             if self.inputs.inventory.get(disk).is_some_and(|live| self.is_ours(live)) {
                 self.find(disk, Some(number));
                 self.summary.delete(disk, Some(number));
-                self.add(disk, Some(number), TaskAction::Delete(None), vm.cloned().into_iter().collect());
+                self.add(disk, Some(number), TaskAction::Delete(None)).needs.extend(vm.cloned());
             }
         }
     }
 
     /// A disk that nothing will use goes on costing money, so each is named, whichever run left it.
     fn name_disks_left(&mut self, kept: Option<&DesiredResources<Digest>>) {
-        let doomed = |task: &'_ Task| match &task.action {
+        let deleted = |task: &'_ Task| match &task.action {
             TaskAction::Delete(Some(pending_replacement)) => pending_replacement.os_disk.clone(),
             _ => Some(task.key.clone()),
         };
-        let doomed: BTreeSet<_> = self.tasks.values().filter_map(doomed).collect();
+        let deleted: BTreeSet<_> = self.tasks.values().filter_map(deleted).collect();
         let is_left =
-            |disk: &&ResourceKey| !doomed.contains(disk) && kept.is_none_or(|kept| kept.get(disk).is_none());
-        let left: Vec<_> = self
-            .inputs
-            .inventory
-            .disks_of(self.inputs.id)
-            .filter(is_left)
-            .map(|disk| disk.name.as_str())
-            .collect();
+            |disk: &&ResourceKey| !deleted.contains(disk) && kept.is_none_or(|kept| kept.get(disk).is_none());
+        let disks = self.inputs.inventory.disks_of(self.inputs.id);
+        let left: Vec<_> = disks.filter(is_left).map(|disk| disk.name.as_str()).collect();
         if !left.is_empty() && !self.tasks.is_empty() {
             let advice = "these disks are kept and unused, until you delete them or a VM of the same number takes its data back";
             self.summary.note(format!("{advice}: {}", printable(&abridge(&left))));
@@ -131,17 +117,17 @@ impl Planner<'_> {
     }
 
     /// Takes the owner tag off everything, and changes nothing else.
-    pub(crate) fn release(&mut self) {
+    pub(super) fn release(&mut self) {
         let inventory = self.inputs.inventory;
         let mut keys: BTreeSet<_> = inventory.disks_of(self.inputs.id).cloned().collect();
         for (key, ..) in inventory.resources_of(self.inputs.id, self.storage) {
-            // An OS disk is born with its VM's tags.
+            // An OS disk is created with its VM's tags, and so has the owner tag too.
             keys.extend(inventory.os_disk_of(key).into_iter().chain([key.clone()]));
         }
         for key in keys {
             match self.find(&key, None) {
                 Some(live) if self.is_ours(live) => {
-                    self.add(&key, None, TaskAction::Tag(rollset_spec::release(live)), Vec::new());
+                    self.add(&key, None, TaskAction::Tag(rollset_spec::release(live)));
                 }
                 Some(live) if live.owner().is_some() && key.kind != ResourceKind::Disk => {
                     self.summary.refuse("the group belongs to another rollset store; release it there");
@@ -149,9 +135,5 @@ impl Planner<'_> {
                 _ => {}
             }
         }
-    }
-
-    fn is_ours(&self, live: &Live) -> bool {
-        live.owner() == Some(self.inputs.owner)
     }
 }

@@ -1,4 +1,4 @@
-//! What is left to do for a group, worked out afresh from each look at Azure. `plan`, drift and runs share this.
+//! Finds the writes that a group still needs, afresh from each listing. Runs, dry runs and drift checks share this.
 
 mod delete;
 mod upsert;
@@ -13,108 +13,115 @@ use rollset_spec::{
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::group_state::{GroupState, Machine, PendingReplacement};
+use crate::deployment::group_state::{GroupState, PendingReplacement, VmRecord};
 use crate::run::RunId;
 use crate::secrets::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum GroupPurpose {
+pub(super) enum GroupPurpose {
     Apply,
-    /// The same, taking over what belongs to others.
+    /// Apply the spec, and take over the resources that rollset does not own.
     Adopt,
     Delete,
     Release,
 }
 
-/// All that a survey goes by.
-pub(crate) struct PlanInputs<'a> {
+/// Everything that a group's plan depends on.
+pub(super) struct PlanInputs<'a> {
     pub id: &'a ScaleSetId,
     pub purpose: GroupPurpose,
-    /// Nobody asked for this very model, so its consent to delete data disks does not hold.
+    /// Whether the run is a rollback. Nobody has sent its model anew, so the model's consent to delete data disks is
+    /// void.
     pub is_undoing: bool,
     pub owner: &'a str,
     pub inventory: &'a Inventory,
     pub group_state: Option<&'a GroupState>,
-    /// For a deletion or release, the last that was wanted.
+    /// The wanted model. For a deletion or a release, this is the model that was last applied.
     pub wanted: Option<&'a Model<Digest>>,
-    /// The models that the resources may have from us.
+    /// The earlier models that rollset may have written to the resources.
     pub previous: &'a [Model<Digest>],
     pub stored_models: BTreeMap<&'a RunId, &'a Model<Digest>>,
-    /// Whether the VM of this number is to be replaced, though what it lacks would cost only this.
+    /// Whether the VM of this number must be replaced, even though its changes need only this disruption.
     pub must_replace: &'a dyn Fn(u32, Disruption) -> bool,
 }
 
 /// The next write for one resource.
-pub(crate) struct Task {
+pub(super) struct Task {
     pub key: ResourceKey,
     pub machine: Option<u32>,
     pub action: TaskAction,
-    /// It waits until these have no task, no call in flight and no operation running.
+    /// The task waits until these resources have no task, no call in flight and no operation running.
     pub needs: Vec<ResourceKey>,
-    /// It may take its VM out of service, so it waits for that VM's turn.
+    /// Whether the write may take its VM out of service, and so must wait for the rollout to start that VM.
     pub disturbs: bool,
 }
 
-pub(crate) enum TaskAction {
+impl Task {
+    fn new(key: &ResourceKey, machine: Option<u32>, action: TaskAction) -> Self {
+        Self { key: key.clone(), machine, action, needs: Vec::new(), disturbs: false }
+    }
+}
+
+pub(super) enum TaskAction {
     Create,
     Tag(Update),
     Update(Update),
-    /// For a VM, with what it leaves behind.
+    /// A VM's deletion carries the record of what the VM leaves behind.
     Delete(Option<PendingReplacement>),
-    Stop,
+    Deallocate,
     Start,
 }
 
 /// One of the VMs that are wanted.
-pub(crate) struct VmSlot {
+pub(super) struct VmSlot {
     pub number: u32,
     pub vm: ResourceKey,
-    /// What bringing it up to date would disrupt.
+    /// The disruption that bringing the VM up to date would cause.
     pub cost: Disruption,
-    /// It exists, and has the wanted password and custom data as far as is known.
+    /// Whether the VM exists and, as far as is known, has the wanted password and custom data.
     pub has_secrets: bool,
 }
 
-pub(crate) struct GroupPlan {
-    pub(crate) plan: Plan,
-    pub(crate) tasks: BTreeMap<ResourceKey, Task>,
-    /// The VMs that we have deallocated. Each is started once nothing else is to be done for it.
-    pub(crate) starts: Vec<Task>,
-    pub(crate) slots: Vec<VmSlot>,
-    /// The group's resources that Azure is working on, for us or for anybody.
-    pub(crate) busy: BTreeMap<ResourceKey, Option<u32>>,
-    pub(crate) adopts: bool,
-    pub(crate) storage: ResourceKey,
-    pub(crate) wanted: Option<DesiredResources<Digest>>,
-    pub(crate) previous: Vec<DesiredResources<Digest>>,
-    /// `wanted` with its secrets, drawn when the first resource is to be created.
-    pub(crate) to_send: OnceLock<DesiredResources<SecretString>>,
-}
-
-/// A survey in the making.
-pub(crate) struct Planner<'a> {
-    pub inputs: &'a PlanInputs<'a>,
-    pub wanted: Option<&'a DesiredResources<Digest>>,
-    pub previous: &'a [DesiredResources<Digest>],
-    pub storage: &'a ResourceKey,
-    pub summary: PlanSummary,
+pub(super) struct GroupPlan {
+    pub plan: Plan,
     pub tasks: BTreeMap<ResourceKey, Task>,
-    pub busy: BTreeMap<ResourceKey, Option<u32>>,
-    /// What goes by the group's names and is not ours.
-    pub foreign: Vec<ResourceKey>,
+    /// A start for each VM that rollset has deallocated, to be made once the VM needs no other write.
     pub starts: Vec<Task>,
     pub slots: Vec<VmSlot>,
+    /// The group's resources that Azure is working on, for us or for anybody.
+    pub busy: BTreeMap<ResourceKey, Option<u32>>,
+    pub adopts: bool,
+    pub storage: ResourceKey,
+    pub wanted: Option<DesiredResources<Digest>>,
+    pub previous: Vec<DesiredResources<Digest>>,
+    /// `wanted` with its secrets in plain text, built only when the first resource is to be created.
+    pub to_send: OnceLock<DesiredResources<SecretString>>,
+}
+
+/// Builds a [`GroupPlan`].
+struct Planner<'a> {
+    inputs: &'a PlanInputs<'a>,
+    wanted: Option<&'a DesiredResources<Digest>>,
+    previous: &'a [DesiredResources<Digest>],
+    storage: &'a ResourceKey,
+    summary: PlanSummary,
+    tasks: BTreeMap<ResourceKey, Task>,
+    busy: BTreeMap<ResourceKey, Option<u32>>,
+    /// The resources that have the group's names and lack this store's owner tag.
+    foreign: Vec<ResourceKey>,
+    starts: Vec<Task>,
+    slots: Vec<VmSlot>,
 }
 
 impl GroupPlan {
-    pub(crate) fn new(inputs: &PlanInputs<'_>) -> Self {
+    pub fn new(inputs: &PlanInputs<'_>) -> Self {
         let PlanInputs { id, inventory, purpose, .. } = *inputs;
-        let storage =
-            inputs.group_state.and_then(|it| it.storage.clone()).unwrap_or_else(|| inventory.storage_of(id));
-        let draw = |model| DesiredResources::new(id, model, inventory, &storage);
-        let (wanted, previous): (_, Vec<_>) =
-            (inputs.wanted.map(draw), inputs.previous.iter().map(draw).collect());
+        let known_storage = inputs.group_state.and_then(|group| group.storage.clone());
+        let storage = known_storage.unwrap_or_else(|| inventory.storage_of(id));
+        let resources_of = |model| DesiredResources::new(id, model, inventory, &storage);
+        let wanted = inputs.wanted.map(resources_of);
+        let previous: Vec<_> = inputs.previous.iter().map(resources_of).collect();
         let mut planner = Planner {
             inputs,
             wanted: wanted.as_ref(),
@@ -127,11 +134,16 @@ impl GroupPlan {
             starts: Vec::new(),
             slots: Vec::new(),
         };
-        let shaped = wanted.as_ref().filter(|_| matches!(purpose, GroupPurpose::Apply | GroupPurpose::Adopt));
-        match (purpose, shaped) {
+        let mut to_create = None;
+        match (purpose, &wanted) {
             (GroupPurpose::Release, _) => planner.release(),
-            (_, Some(group)) => planner.upsert(group),
-            (_, None) => planner.delete_unwanted(None),
+            (GroupPurpose::Apply | GroupPurpose::Adopt, Some(group)) => {
+                planner.upsert(group);
+                if group.resources().all(|resource| inventory.get(&resource.key).is_none()) {
+                    to_create = Some(group);
+                }
+            }
+            _ => planner.delete_unwanted(None),
         }
 
         let Planner { mut summary, tasks, busy, foreign, starts, slots, .. } = planner;
@@ -139,9 +151,7 @@ impl GroupPlan {
         if let (Some(first), GroupPurpose::Apply) = (foreign.first(), purpose) {
             summary.refuse(not_ours(first, foreign.len()));
         }
-        let is_new =
-            |group: &&DesiredResources<Digest>| group.resources().all(|it| inventory.get(&it.key).is_none());
-        let plan = summary.plan(shaped.filter(is_new));
+        let plan = summary.plan(to_create);
         Self { plan, tasks, starts, slots, busy, adopts, storage, wanted, previous, to_send: OnceLock::new() }
     }
 
@@ -151,24 +161,23 @@ impl GroupPlan {
     }
 
     /// Every write that is wanted, whether or not it can be made yet.
-    pub(crate) fn work(&self) -> impl Iterator<Item = &Task> {
+    pub fn work(&self) -> impl Iterator<Item = &Task> {
         self.tasks.values().chain(&self.starts)
     }
 }
 
-/// The versions of a resource that Azure may have from us.
-pub(crate) fn earlier<'a>(
-    previous: &'a [DesiredResources<Digest>],
+/// The earlier versions of a resource that rollset may have written.
+pub(super) fn versions_of<'a>(
+    models: &'a [DesiredResources<Digest>],
     key: &ResourceKey,
 ) -> Vec<&'a Resource<Digest>> {
-    previous.iter().filter_map(|group| group.get(key)).collect()
+    models.iter().filter_map(|group| group.get(key)).collect()
 }
 
-pub(crate) fn not_ours(first: &ResourceKey, count: usize) -> String {
-    let others = if count > 1 {
-        format!(", and nor do {} more of the group's resources", count - 1)
-    } else {
-        String::new()
+fn not_ours(first: &ResourceKey, count: usize) -> String {
+    let others = match count {
+        0 | 1 => String::new(),
+        _ => format!(", and nor do {} more of the group's resources", count - 1),
     };
     format!(
         "{} does not belong to this rollset store{others}; to take them over, apply the group's spec with `adopt: true`",
@@ -177,16 +186,17 @@ pub(crate) fn not_ours(first: &ResourceKey, count: usize) -> String {
 }
 
 impl<'a> Planner<'a> {
-    /// Has the OS disk of a VM that is gone deleted, if it was to go with it.
-    pub(crate) fn stray_os_disk(&mut self, number: u32) -> Option<ResourceKey> {
-        let disk = self.remembered(Some(number))?.pending_replacement.as_ref()?.os_disk.as_ref()?;
+    /// Plans the deletion of a deleted VM's OS disk, if the disk was meant to be deleted with the VM.
+    fn stray_os_disk(&mut self, number: u32) -> Option<ResourceKey> {
+        let disk = self.vm_record(Some(number))?.pending_replacement.as_ref()?.os_disk.as_ref()?;
         self.find(disk, Some(number))?;
         self.summary.delete(disk, Some(number));
-        self.add(disk, Some(number), TaskAction::Delete(None), Vec::new());
+        self.add(disk, Some(number), TaskAction::Delete(None));
         Some(disk.clone())
     }
 
-    pub(crate) fn find(&mut self, key: &ResourceKey, machine: Option<u32>) -> Option<&'a Live> {
+    /// The live resource, if it exists. One that Azure is working on is recorded as busy.
+    fn find(&mut self, key: &ResourceKey, machine: Option<u32>) -> Option<&'a Live> {
         let live = self.inputs.inventory.get(key)?;
         if live.busy_with().is_some() {
             self.busy.insert(key.clone(), machine);
@@ -194,32 +204,21 @@ impl<'a> Planner<'a> {
         Some(live)
     }
 
-    pub(crate) fn remembered(&self, machine: Option<u32>) -> Option<&'a Machine> {
+    fn vm_record(&self, machine: Option<u32>) -> Option<&'a VmRecord> {
         self.inputs.group_state?.machines.get(&machine?)
     }
 
-    pub(crate) fn add(
-        &mut self,
-        key: &ResourceKey,
-        machine: Option<u32>,
-        action: TaskAction,
-        needs: Vec<ResourceKey>,
-    ) {
-        self.tasks.insert(key.clone(), Task { key: key.clone(), machine, action, needs, disturbs: false });
+    /// Makes `action` the resource's next write, in place of any other. The caller adds what the task must wait for.
+    fn add(&mut self, key: &ResourceKey, machine: Option<u32>, action: TaskAction) -> &mut Task {
+        self.tasks.entry(key.clone()).insert_entry(Task::new(key, machine, action)).into_mut()
     }
 
-    pub(crate) fn add_disturbing(
-        &mut self,
-        key: &ResourceKey,
-        machine: Option<u32>,
-        action: TaskAction,
-        needs: Vec<ResourceKey>,
-    ) {
-        self.tasks.insert(key.clone(), Task { key: key.clone(), machine, action, needs, disturbs: true });
+    fn is_ours(&self, live: &Live) -> bool {
+        live.owner() == Some(self.inputs.owner)
     }
 }
 
-/// The next step towards a VM's being gone. Azure must first be told to leave its disks and NICs behind.
-pub(crate) fn removal_of(vm: &Live, pending_replacement: PendingReplacement) -> TaskAction {
+/// The next write towards deleting a VM. Azure must first be told to keep the VM's disks and NICs.
+fn removal_of(vm: &Live, pending_replacement: PendingReplacement) -> TaskAction {
     keep_attachments(vm).map_or(TaskAction::Delete(Some(pending_replacement)), TaskAction::Update)
 }

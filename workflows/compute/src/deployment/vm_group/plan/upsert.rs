@@ -1,4 +1,4 @@
-//! The part of a survey that makes and mends: what a group is to have, held against what it has.
+//! Plans a group's creations and updates, by comparing the wanted resources with the live ones.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,18 @@ use rollset_spec::{
     ResourceKind, printable,
 };
 
-use super::{GroupPurpose, Planner, Task, TaskAction, VmSlot, earlier, removal_of};
+use super::{GroupPurpose, Planner, Task, TaskAction, VmSlot, removal_of, versions_of};
 use crate::deployment::group_state::PendingReplacement;
 use crate::secrets::Digest;
 
-/// A VM that exists.
-struct InService {
+/// A VM that exists, and that a write to its resources could disturb.
+struct LiveVm {
     key: ResourceKey,
     is_deallocated: bool,
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn upsert(&mut self, group: &'a DesiredResources<Digest>) {
+    pub(super) fn upsert(&mut self, group: &'a DesiredResources<Digest>) {
         if self.inputs.inventory.location.is_none() {
             return self.summary.refuse("resource_group_name: there is no such resource group; create it");
         }
@@ -27,13 +27,12 @@ impl<'a> Planner<'a> {
             by_machine.entry(resource.machine).or_default().push(resource);
         }
         for (machine, resources) in by_machine {
-            match machine {
-                Some(number) => self.machine(number, group.vm(number), &resources),
-                None => {
-                    for resource in resources {
-                        let diff = self.compare(resource, None);
-                        self.update(resource, diff, None);
-                    }
+            if let Some(number) = machine {
+                self.upsert_vm(number, &group.vm(number), &resources);
+            } else {
+                for resource in resources {
+                    let diff = self.compare(resource, None);
+                    self.update(resource, diff, None);
                 }
             }
         }
@@ -41,44 +40,45 @@ impl<'a> Planner<'a> {
         self.hand_over_labels(group);
     }
 
-    /// A DNS label is on one address at a time, so one that changes hands is first given up.
+    /// A DNS label can be on only one address at a time, so the address that has it must give it up first.
     fn hand_over_labels(&mut self, group: &DesiredResources<Digest>) {
         let changing: Vec<_> =
             self.tasks.keys().filter(|key| key.kind == ResourceKind::PublicIp).cloned().collect();
         let mut handovers = Vec::new();
         for taker in changing.iter().filter_map(|key| group.get(key)) {
             for holder in changing.iter().filter(|holder| **holder != taker.key) {
-                let write = self.inputs.inventory.get(holder).and_then(|live| taker.claim_label_of(live));
-                handovers.extend(write.map(|write| (&taker.key, holder, write)));
+                if let Some(live) = self.inputs.inventory.get(holder)
+                    && let Some(write) = taker.claim_label_of(live)
+                {
+                    self.tasks.entry(taker.key.clone()).and_modify(|task| task.needs.push(holder.clone()));
+                    handovers.push((holder, write));
+                }
             }
         }
-        for (taker, holder, _) in &handovers {
-            self.tasks.get_mut(*taker).into_iter().for_each(|task| task.needs.push((*holder).clone()));
-        }
-        for (_, holder, write) in handovers {
-            self.add(holder, None, TaskAction::Update(write), Vec::new());
+        for (holder, write) in handovers {
+            self.add(holder, None, TaskAction::Update(write));
         }
     }
 
     /// Adds a resource's differences to the plan. `None` if it does not exist.
     fn compare(&mut self, resource: &Resource<Digest>, made_from: Option<&Model<Digest>>) -> Option<Diff> {
-        let (key, owner) = (&resource.key, self.inputs.owner);
-        let Some(live) = self.find(key, resource.machine) else {
-            self.summary.create(key, resource.machine);
+        let (key, machine, owner) = (&resource.key, resource.machine, self.inputs.owner);
+        let Some(live) = self.find(key, machine) else {
+            self.summary.create(key, machine);
             resource.refusal_to_create().into_iter().for_each(|refusal| self.summary.refuse(refusal));
             return None;
         };
-        let diff = resource.diff(&earlier(self.previous, key), made_from, live, owner);
+        let diff = resource.diff(&versions_of(self.previous, key), made_from, live, owner);
         if !resource.is_os_disk && live.owner() != Some(owner) {
             self.foreign.push(key.clone());
             if self.inputs.purpose == GroupPurpose::Apply {
                 let (field, old) = (format!("tags.{OWNER_TAG}"), live.owner().map(printable));
                 let change = Change { field, old, new: Some(owner.to_owned()), disruption: Disruption::None };
-                self.summary.change(key, resource.machine, &change);
+                self.summary.change(key, machine, &change);
             }
         }
         for change in &diff.changes {
-            self.summary.change(key, resource.machine, change);
+            self.summary.change(key, machine, change);
         }
         for note in &diff.notes {
             self.summary.note(note);
@@ -89,96 +89,88 @@ impl<'a> Planner<'a> {
         Some(diff)
     }
 
-    /// The task that brings a resource up to date in place. `in_service` is the VM that this could disturb.
-    fn update(&mut self, resource: &Resource<Digest>, diff: Option<Diff>, in_service: Option<&InService>) {
-        let key = &resource.key;
+    /// Plans the write that brings a resource up to date in place. `in_service` is the VM that the write could
+    /// disturb.
+    fn update(&mut self, resource: &Resource<Digest>, diff: Option<Diff>, vm: Option<&LiveVm>) {
+        let (key, machine) = (&resource.key, resource.machine);
         let Some(diff) = diff else {
-            return self.add(key, resource.machine, TaskAction::Create, resource.needs.clone());
+            return self.add(key, machine, TaskAction::Create).needs.clone_from(&resource.needs);
         };
-        if !diff.refusals.is_empty()
-            || (self.inputs.purpose == GroupPurpose::Apply && self.foreign.contains(key))
-        {
+        let is_foreign = self.inputs.purpose == GroupPurpose::Apply && self.foreign.contains(key);
+        if is_foreign || !diff.refusals.is_empty() {
             return;
         }
-        let disturbs = in_service.filter(|_| diff.disruption() > Disruption::None);
-        // A VM that has failed through no write of ours is not for us to meddle with.
-        let retries = self.inputs.inventory.get(key).is_some_and(Live::has_failed)
-            && (key.kind != ResourceKind::Vm
-                || self.remembered(resource.machine).is_some_and(|it| it.is_unverified));
-        let mut needs = resource.needs.clone();
-        match (diff.tags, disturbs) {
-            // The tags go ahead, since the VM's turn may never come.
-            (Some(tags), _) if disturbs.is_some() || !(diff.changes_more_than_tags || retries) => {
-                self.add(key, resource.machine, TaskAction::Tag(tags), Vec::new());
+        let disturbed = if diff.disruption() > Disruption::None { vm } else { None };
+        // A failed resource is written again, unless it is a VM that no write of ours has left unverified.
+        let may_retry =
+            key.kind != ResourceKind::Vm || self.vm_record(machine).is_some_and(|vm| vm.is_unverified);
+        let has_failed = self.inputs.inventory.get(key).is_some_and(Live::has_failed);
+        let needs_update = diff.changes_more_than_tags || (has_failed && may_retry);
+        // Tags are written first and by themselves, since the rollout may never start this VM.
+        if let Some(tags) = diff.tags
+            && (disturbed.is_some() || !needs_update)
+        {
+            self.add(key, machine, TaskAction::Tag(tags));
+        } else if disturbed.is_some() || needs_update {
+            let task = self.add(key, machine, TaskAction::Update(diff.write));
+            task.needs.clone_from(&resource.needs);
+            task.disturbs = disturbed.is_some();
+            if diff.needs_stop
+                && let Some(LiveVm { key, is_deallocated: false }) = disturbed
+            {
+                task.needs.push(key.clone());
             }
-            (_, Some(vm)) => {
-                needs.extend((diff.needs_stop && !vm.is_deallocated).then(|| vm.key.clone()));
-                self.add_disturbing(key, resource.machine, TaskAction::Update(diff.write), needs);
-            }
-            _ if diff.changes_more_than_tags || retries => {
-                self.add(key, resource.machine, TaskAction::Update(diff.write), needs);
-            }
-            _ => {}
         }
     }
 
-    /// One VM, with its NIC and disks.
-    fn machine(&mut self, number: u32, vm: ResourceKey, resources: &[&Resource<Digest>]) {
-        let (inputs, remembered) = (self.inputs, self.remembered(Some(number)));
-        let live = inputs.inventory.get(&vm);
-        let is_ours = live.is_some_and(|live| live.owner() == Some(inputs.owner));
-        let made_from = remembered
-            .and_then(|it| inputs.stored_models.get(it.made_from.as_ref()?))
-            .copied()
-            .filter(|_| is_ours);
-        let diffs: Vec<_> =
-            resources.iter().map(|resource| (*resource, self.compare(resource, made_from))).collect();
-
-        let found = || diffs.iter().filter_map(|(_, diff)| diff.as_ref()).filter(|_| live.is_some());
-        let needs_stop = found().any(|diff| diff.needs_stop);
-        let mut cost = found().map(Diff::disruption).max().unwrap_or(Disruption::None);
-        if live.is_some() && (inputs.must_replace)(number, cost) {
-            cost = Disruption::Replace;
-        }
-        let in_service =
-            live.map(|live| InService { key: vm.clone(), is_deallocated: live.is_deallocated() });
-        for (resource, diff) in diffs {
-            if !(resource.is_os_disk && cost == Disruption::Replace) {
-                self.update(resource, diff, in_service.as_ref());
+    /// Plans the writes for one VM, its NIC and its disks.
+    fn upsert_vm(&mut self, number: u32, vm: &ResourceKey, resources: &[&Resource<Digest>]) {
+        let (inputs, record) = (self.inputs, self.vm_record(Some(number)));
+        let live = inputs.inventory.get(vm);
+        let is_ours = live.is_some_and(|live| self.is_ours(live));
+        let made_from = match record.and_then(|record| record.made_from.as_ref()) {
+            Some(run) if is_ours => inputs.stored_models.get(run).copied(),
+            _ => None,
+        };
+        let diffs: Vec<_> = resources.iter().map(|resource| self.compare(resource, made_from)).collect();
+        let Some(live) = live else {
+            for (resource, diff) in resources.iter().zip(diffs) {
+                self.update(resource, diff, None);
             }
-        }
-
-        let has_secrets = live.is_some()
-            && made_from.zip(inputs.wanted).is_none_or(|(had, is)| had.secrets() == is.secrets());
-        self.slots.push(VmSlot { number, vm: vm.clone(), cost, has_secrets });
-        let (Some(live), Some(InService { is_deallocated, .. })) = (live, in_service) else {
+            self.slots.push(VmSlot { number, vm: vm.clone(), cost: Disruption::None, has_secrets: false });
             let stray = self.stray_os_disk(number);
-            self.tasks.get_mut(&vm).into_iter().for_each(|task| task.needs.extend(stray.clone()));
+            self.tasks.entry(vm.clone()).and_modify(|task| task.needs.extend(stray));
             return;
         };
-        if !is_ours || self.tasks.get(&vm).is_some_and(|task| matches!(task.action, TaskAction::Tag(_))) {
+
+        let needs_stop = diffs.iter().flatten().any(|diff| diff.needs_stop);
+        let mut cost = diffs.iter().flatten().map(Diff::disruption).max().unwrap_or(Disruption::None);
+        if (inputs.must_replace)(number, cost) {
+            cost = Disruption::Replace;
+        }
+        let is_deallocated = live.is_deallocated();
+        for (resource, diff) in resources.iter().zip(diffs) {
+            if !(resource.is_os_disk && cost == Disruption::Replace) {
+                self.update(resource, diff, Some(&LiveVm { key: vm.clone(), is_deallocated }));
+            }
+        }
+        let has_secrets =
+            made_from.zip(inputs.wanted).is_none_or(|(old, new)| old.secrets() == new.secrets());
+        self.slots.push(VmSlot { number, vm: vm.clone(), cost, has_secrets });
+        if !is_ours || self.tasks.get(vm).is_some_and(|task| matches!(task.action, TaskAction::Tag(_))) {
             return;
         }
         if cost == Disruption::Replace {
-            let pending_replacement = PendingReplacement {
-                os_disk: inputs.inventory.os_disk_of(&vm),
-                carried_over: Some(CarriedOver::of(live)),
-            };
-            self.add_disturbing(&vm, Some(number), removal_of(live, pending_replacement), Vec::new());
+            let (os_disk, carried_over) = (inputs.inventory.os_disk_of(vm), Some(CarriedOver::of(live)));
+            let removal = removal_of(live, PendingReplacement { os_disk, carried_over });
+            self.add(vm, Some(number), removal).disturbs = true;
             self.warn_of_replacement(live);
         } else if needs_stop && !is_deallocated {
-            self.add_disturbing(&vm, Some(number), TaskAction::Stop, Vec::new());
+            self.add(vm, Some(number), TaskAction::Deallocate).disturbs = true;
             self.summary.note("each VM is deallocated for this, and started again");
         }
-        if is_deallocated && remembered.is_some_and(|it| it.is_deallocated_by_us) {
-            let start = Task {
-                key: vm,
-                machine: Some(number),
-                action: TaskAction::Start,
-                needs: Vec::new(),
-                disturbs: false,
-            };
-            self.starts.push(start);
+        if is_deallocated && record.is_some_and(|record| record.is_deallocated_by_us) {
+            self.starts.push(Task::new(vm, Some(number), TaskAction::Start));
         }
     }
 
