@@ -1,14 +1,25 @@
 //! The workflows that deploy Azure VM scale sets and roll changes through them.
 //!
-//! Every decision is a pure function in `decide`. [`DeploymentWorkflow`] carries the decisions out through the
-//! [`Azure`] and [`Vault`] ports, and [`Rollset`] is what a front end talks to:
+//! Each layer imports only those listed before it:
+//!
+//! | Layer | Holds |
+//! | --- | --- |
+//! | `ports` | the traits that the adapters implement: [`Azure`], [`Vault`] and [`Webhooks`] |
+//! | `secrets` | sealing, keyed digests, and scrubbing secrets from messages |
+//! | `run` | what workflows share: requests, run states, controls, retries, status and history |
+//! | `rollout` | the pure loop that decides which instances may be worked on |
+//! | `deployment` | the workflow of one scale set or group of VMs |
+//! | `campaign` | the workflow that rolls one image over many sets, in waves |
+//! | `drift_scan` | the workflow that schedules drift checks |
+//! | `service` | [`Rollset`], which is what a front end calls |
+//!
 //!
 //! ```
 //! use rollset_compute::{Admission, RequestMeta, Error, Rollset, target_of};
 //! use rollset_engine::Trigger;
 //! use rollset_spec::Request;
 //!
-//! async fn take(rollset: &Rollset, request: Request, meta: &RequestMeta) -> Result<(), Error> {
+//! async fn submit(rollset: &Rollset, request: Request, meta: &RequestMeta) -> Result<(), Error> {
 //!     let target = target_of(&request.target);
 //!     if let Admission::Accepted(_) = rollset.accept(request, meta).await? {
 //!         // From here on the run finishes, whichever process makes its steps.

@@ -75,7 +75,7 @@ impl Follower {
     }
 }
 
-/// The highest version that some follower lacks and that nothing rules out, and each follower's part in rolling it.
+/// The highest version that some follower lacks and that nothing rules out, and a campaign member for each follower.
 pub(super) fn select_version(
     state: &CampaignState,
     followers: &[Follower],
@@ -103,7 +103,7 @@ pub(super) fn select_version(
     Some((version, members))
 }
 
-/// A live set's part in a campaign that a person has started, or `None` if the set lacks one of the tags.
+/// A live set as a member of a campaign that a person has started, or `None` if the set lacks one of the tags.
 pub(super) fn select_set(
     live: &Live,
     id: ScaleSetId,
@@ -119,7 +119,7 @@ pub(super) fn select_set(
         return None;
     }
     // Azure often lists a resource group in capitals, so the spelling that a person gave is the better one:
-    // https://github.com/Azure/azure-rest-api-specs/issues/22434
+    // https://github.com/Azure/azure-rest-api-specs/issues/10016
     let id = state.and_then(|state| state.id.clone()).unwrap_or(id);
     let settings = state.and_then(|state| state.set.following()).map(|following| following.settings);
     let mut member = CampaignMember::new(id, settings.unwrap_or_default(), live.location().to_owned());

@@ -202,7 +202,7 @@ impl Campaign {
         let is_rollback = self.direction == Direction::RollingBack;
         let failed =
             self.members.iter().filter(|it| it.state == MemberState::Failed && (!is_rollback || it.runs > 0));
-        let (stage, cure, first) = match failed.clone().next() {
+        let (stage, remedy, first) = match failed.clone().next() {
             _ if self.direction == Direction::Cancelling => {
                 let reason =
                     "cancelled. Sets that have started keep the new model; `rollback` restores theirs.";
@@ -214,13 +214,13 @@ impl Campaign {
                 ("the rollback".to_owned(), "`resume` tries those sets again", first)
             }
             Some(first) => {
-                let cure = "On the campaign, `rollback` undoes it and `resume` tries again";
-                (format!("wave {}", first.settings.wave), cure, first)
+                let remedy = "On the campaign, `rollback` undoes it and `resume` tries again";
+                (format!("wave {}", first.settings.wave), remedy, first)
             }
         };
         let cause = first.reason.as_ref().map(MemberReason::to_string).unwrap_or_default();
         let (sets, cause) = (abridge(&names(failed)), cause.trim_end_matches('.'));
-        NextStep::End(RunState::Halted, Some(format!("{stage} failed on {sets}: {cause}. {cure}.")))
+        NextStep::End(RunState::Halted, Some(format!("{stage} failed on {sets}: {cause}. {remedy}.")))
     }
 }
 

@@ -69,10 +69,10 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
         Stop::Halted(reason) => (RunState::Halted, Some(reason)),
         Stop::Unhealthy(cause) => {
             let can_roll_back = !cx.is_undoing && cx.set.undo.is_some();
-            let cure = if can_roll_back { "Use `rollback`, send" } else { "Send" };
+            let remedy = if can_roll_back { "Use `rollback`, send" } else { "Send" };
             (
                 RunState::Halted,
-                Some(format!("{cause}. {cure} a corrected request, or `resume` to try again.")),
+                Some(format!("{cause}. {remedy} a corrected request, or `resume` to try again.")),
             )
         }
         Stop::Cancelled(reason) => (RunState::Cancelled, Some(reason)),

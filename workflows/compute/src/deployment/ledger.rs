@@ -1,8 +1,8 @@
-//! What each instance owes.
+//! Records which instances still need an update or a reimage.
 //!
-//! Azure cannot say whether an instance has been reimaged since the model changed, so the ledger remembers
-//! what each disk was *made from*. A debt is the difference between that and the goal. It therefore outlives
-//! any run, and vanishes by itself when the model returns to what an instance still has.
+//! Azure cannot say whether an instance has been reimaged since the model changed, so the ledger remembers what each
+//! disk was *made from*. An instance owes the difference between that and the goal. The difference outlives any run,
+//! and vanishes by itself when the model returns to what the instance still has.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -20,27 +20,34 @@ struct Entry {
     state: EntryState,
 }
 
+impl Entry {
+    fn is_unverified(&self) -> bool {
+        matches!(self.state, EntryState::Unverified(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum EntryState {
-    /// Entered for a write that Azure may yet refuse.
+    /// The entry was made for a write that Azure may yet refuse.
     Provisional,
-    /// The set's model has changed under it.
+    /// The set's model has changed since the entry was made.
     Behind,
-    /// It has been through this step, and has not been seen healthy since.
+    /// The instance has had this action, and has not been seen healthy since.
     #[serde(rename = "unproven")]
     Unverified(InstanceAction),
-    /// It has the set's model, as far as our own changes go.
+    /// The instance has every change that rollset has made to the model.
     #[serde(rename = "level")]
     Current,
 }
 
-/// What an instance that was born too late for the listing, but before the write, was made from.
+/// What an instance has if it was created after the listing and before the write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Unlisted {
     has: ConfigFingerprint,
-    born_before: Timestamp,
-    /// When the write was sent, unless Azure has said when it landed. One born since may have either model.
+    #[serde(rename = "born_before")]
+    created_before: Timestamp,
+    /// When the write was sent, unless Azure has said when it landed. An instance created since may have either model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     in_doubt_from: Option<Timestamp>,
 }
@@ -49,23 +56,21 @@ struct Unlisted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     Action(InstanceAction),
-    /// Only to be seen healthy.
+    /// The instance has the change, and has yet to be seen healthy.
     HealthCheck,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
-    /// What the model gave when a roll last began.
+    /// The fingerprint of the model when a roll last began.
     goal: ConfigFingerprint,
-    #[serde(with = "crate::rollout::compact_map")]
-    #[serde(rename = "accounts")]
+    #[serde(with = "crate::rollout::compact_map", rename = "accounts")]
     entries: BTreeMap<VmId, Entry>,
     unlisted: Option<Unlisted>,
-    /// A write may have landed that the goal does not reflect yet.
+    /// Whether a write may have landed that the goal does not reflect yet.
     is_unsettled: bool,
-    /// A roll has been made while nothing said which secrets the model held, so a setup may be misnamed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    #[serde(rename = "guesses_setups")]
+    /// Whether a roll ran while the model's secrets were uncertain, so that an entry's OS profile may be wrong.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "guesses_setups")]
     has_guessed_os_profiles: bool,
 }
 
@@ -75,34 +80,33 @@ impl Ledger {
     }
 
     pub fn set_goal(&mut self, goal: ConfigFingerprint) {
-        // A write that left no instance behind, such as of a tag, still changes the model's fingerprint.
-        for Entry { has, state } in self.entries.values_mut().filter(|_| !self.is_unsettled) {
-            if matches!(state, EntryState::Unverified(_))
-                && has.model.is_some()
-                && has.model == self.goal.model
-            {
-                has.model.clone_from(&goal.model);
+        // A write that makes no instance stale, such as a tag's, still changes the model's fingerprint.
+        if !self.is_unsettled && self.goal.model.is_some() {
+            for entry in self.entries.values_mut() {
+                if entry.is_unverified() && entry.has.model == self.goal.model {
+                    entry.has.model.clone_from(&goal.model);
+                }
             }
         }
-        (self.goal, self.is_unsettled) = (goal, false);
+        self.goal = goal;
+        self.is_unsettled = false;
     }
 
     pub fn is_unsettled(&self) -> bool {
         self.is_unsettled
     }
 
-    /// Follows a set that has changed hands. Its model's setup is what it was, and now goes by another name.
+    /// Renames the OS profile after the set is adopted or released, which changes its fingerprint and not its content.
     pub fn rename_os_profile(&mut self, current: &Disk) {
         let Some(new) = &current.os_profile else { return };
-        let before_write = self.unlisted.as_ref().filter(|_| self.is_unsettled).map(|unlisted| &unlisted.has);
-        let old = if *new == OsProfile::Foreign {
-            before_write.unwrap_or(&self.goal).disk.os_profile.clone()
-        } else {
-            Some(OsProfile::Foreign)
+        let old = match &self.unlisted {
+            _ if *new != OsProfile::Foreign => Some(OsProfile::Foreign),
+            Some(before_write) if self.is_unsettled => before_write.has.disk.os_profile.clone(),
+            _ => self.goal.disk.os_profile.clone(),
         };
         let entries = self.entries.values_mut().map(|entry| &mut entry.has);
-        let all =
-            entries.chain(self.unlisted.as_mut().map(|unlisted| &mut unlisted.has)).chain([&mut self.goal]);
+        let unlisted = self.unlisted.as_mut().map(|unlisted| &mut unlisted.has);
+        let all = entries.chain(unlisted).chain([&mut self.goal]);
         for has in all.filter(|has| old.is_some() && has.disk.os_profile == old) {
             has.disk.os_profile = Some(new.clone());
         }
@@ -112,17 +116,18 @@ impl Ledger {
         self.has_guessed_os_profiles = true;
     }
 
-    /// Ahead of a write that says which secrets are wanted, where a guess could pass an instance over.
+    /// Forgets guessed OS profiles before a write of known secrets, since a wrong guess would skip an instance.
     pub fn forget_guesses(&mut self) {
         if std::mem::take(&mut self.has_guessed_os_profiles) {
             for Entry { has, .. } in self.entries.values_mut() {
-                (has.disk.os_profile, has.model) = (None, None);
+                has.disk.os_profile = None;
+                has.model = None;
             }
             self.goal.model = None;
         }
     }
 
-    /// Notes what instances have, ahead of a write. One that is known already keeps its account.
+    /// Records what each instance has before a write. An instance that already has an entry keeps it.
     pub fn enter(&mut self, instances: &[Instance], has: impl Fn(&Instance) -> ConfigFingerprint) {
         for instance in instances {
             let entry = || Entry { has: has(instance), state: EntryState::Provisional };
@@ -130,46 +135,44 @@ impl Ledger {
         }
     }
 
-    /// The write may have landed, so every instance is behind it.
+    /// Records that the write may have landed at some time in `lands`, so that every instance is behind the model.
     pub fn confirm(&mut self, unlisted: ConfigFingerprint, lands: Range<Timestamp>) {
-        for entry in
-            self.entries.values_mut().filter(|entry| !matches!(entry.state, EntryState::Unverified(_)))
-        {
+        for entry in self.entries.values_mut().filter(|entry| !entry.is_unverified()) {
             entry.state = EntryState::Behind;
         }
         self.is_unsettled = true;
         self.unlisted =
-            Some(Unlisted { has: unlisted, born_before: lands.end, in_doubt_from: Some(lands.start) });
+            Some(Unlisted { has: unlisted, created_before: lands.end, in_doubt_from: Some(lands.start) });
     }
 
-    /// Azure says when the model last changed. If that was by our write, it parts the old instances from the new.
-    pub fn date_write(&mut self, changed_at: Timestamp) {
-        if let Some(Unlisted { born_before, in_doubt_from, .. }) = &mut self.unlisted
-            && in_doubt_from.take_if(|sent_at| (*sent_at..*born_before).contains(&changed_at)).is_some()
+    /// Takes Azure's time of the model's last change. If our write made that change, only older instances lack it.
+    pub fn set_write_time(&mut self, changed_at: Timestamp) {
+        if let Some(Unlisted { created_before, in_doubt_from, .. }) = &mut self.unlisted
+            && in_doubt_from.take_if(|sent_at| (*sent_at..*created_before).contains(&changed_at)).is_some()
         {
-            *born_before = changed_at;
+            *created_before = changed_at;
         }
     }
 
-    /// What the model gives, if an instance shows that a write which is in doubt has not landed: it has the model
-    /// from before, Azure has not touched it since, and Azure still calls it current.
+    /// The goal, if some instance proves that an unconfirmed write has not landed. Such an instance has the earlier
+    /// model, Azure has not worked on it since the write, and Azure still calls it current.
     pub fn proven_model(&self, instances: &[Instance]) -> Option<ConfigFingerprint> {
-        let lands_by = self.unlisted.as_ref().filter(|_| self.is_unsettled)?.born_before;
+        let lands_by = self.unlisted.as_ref()?.created_before;
         let is_evidence = |instance: &Instance| {
             let has = self.entries.get(&instance.vm_id).map(|entry| &entry.has.model);
             instance.latest_model == Some(true)
                 && instance.markers.provisioned_at.is_some_and(|at| at < lands_by)
                 && has.is_some_and(|has| has.is_some() && *has == self.goal.model)
         };
-        instances.iter().any(is_evidence).then(|| self.goal.clone())
+        if self.is_unsettled && instances.iter().any(is_evidence) { Some(self.goal.clone()) } else { None }
     }
 
-    /// The write certainly did not land.
+    /// Drops the entries that were made for a write which certainly did not land.
     pub fn withdraw(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Provisional);
     }
 
-    /// Notes the disks that Azure's own upgrade has replaced so far, which the coming write has no part in.
+    /// Records the disks that Azure's own upgrade has already replaced, since they lack the coming write.
     pub fn mark_earlier_upgrades(&mut self, instances: &[Instance]) {
         for instance in instances.iter().filter(|instance| instance.image.is_some()) {
             let is_of_goal = !self.is_unsettled && instance.image == self.goal.disk.image;
@@ -182,32 +185,32 @@ impl Ledger {
         }
     }
 
-    /// Azure may move any instance from now on, so only its own flag can say which model one has.
+    /// Forgets each instance's model. Azure may now upgrade any instance, so only `latestModelApplied` can tell.
     pub fn leave_to_azure(&mut self) {
         self.entries.values_mut().for_each(|entry| entry.has.model = None);
     }
 
-    /// Forgets what an account says of an instance that has been given another image behind its back.
+    /// Resets the entry of each instance that somebody else has given another image.
     fn reconcile(&mut self, instances: &[Instance]) {
         for instance in instances {
             let Some(entry) = self.entries.get_mut(&instance.vm_id) else { continue };
             if instance.has_other_image_than(entry.has.disk.image.as_ref()) {
                 entry.has = ConfigFingerprint::default();
-                // A reading from before our last call must go on being doubted.
-                if !matches!(entry.state, EntryState::Unverified(_)) {
+                // An unverified entry stays so, because its health reading may predate our last call.
+                if !entry.is_unverified() {
                     entry.state = EntryState::Behind;
                 }
             }
         }
     }
 
-    /// Takes in a listing, and opens an account for each instance that has appeared since the write.
+    /// Updates the ledger from a listing, and adds an entry for each instance that has appeared since the write.
     pub fn admit(&mut self, instances: &[Instance]) {
-        self.open_for_newcomers(instances);
+        self.add_new_instances(instances);
         self.reconcile(instances);
     }
 
-    fn open_for_newcomers(&mut self, instances: &[Instance]) {
+    fn add_new_instances(&mut self, instances: &[Instance]) {
         let Some(unlisted) = &self.unlisted else { return };
         let goal_image = self.goal.disk.image.as_ref();
         for instance in instances {
@@ -216,16 +219,18 @@ impl Ledger {
                 None if unlisted.has.disk.image.as_ref() != goal_image && instance.image.is_some() => {
                     instance.image.as_ref() != goal_image
                 }
-                None => instance.created_at.is_none_or(|born| born < unlisted.born_before),
+                None => instance.created_at.is_none_or(|created| created < unlisted.created_before),
             };
             self.entries.entry(instance.vm_id.clone()).or_insert_with(|| {
                 if is_old {
                     let mut has = unlisted.has.clone();
-                    // Born after our write, it is stale for somebody else's. Born during it, it may have it, and
-                    // only a flag could say. Either way a rollback must not pass it over.
-                    let in_doubt_from = unlisted.in_doubt_from.filter(|_| instance.latest_model.is_none());
-                    let is_in_doubt = |born| born >= in_doubt_from.unwrap_or(unlisted.born_before);
-                    if instance.created_at.is_some_and(is_in_doubt) {
+                    // An instance created after our write is stale because of somebody else's. One created during our
+                    // write may have either model. Its entry is left uncertain, so that a rollback does not skip it.
+                    let in_doubt_from = match (unlisted.in_doubt_from, instance.latest_model) {
+                        (Some(sent_at), None) => sent_at,
+                        _ => unlisted.created_before,
+                    };
+                    if instance.created_at.is_some_and(|created| created >= in_doubt_from) {
                         let image = has.disk.image.clone().filter(|has| Some(has) == instance.image.as_ref());
                         has.mark_uncertain(&self.goal);
                         has.disk.image = has.disk.image.or(image);
@@ -238,9 +243,9 @@ impl Ledger {
         }
     }
 
-    /// Ends the search for newcomers, and forgets the instances that owe nothing.
+    /// Stops adding new instances, and forgets the instances that need nothing.
     ///
-    /// Where nobody else writes the model, it is worth remembering those that Azure wrongly calls stale.
+    /// On a set that rollset owns, the entries of instances that Azure wrongly calls stale are kept to explain them.
     pub fn close(&mut self, instances: &[Instance], is_ours: bool) {
         if self.is_unsettled {
             return;
@@ -254,7 +259,7 @@ impl Ledger {
         self.unlisted = None;
     }
 
-    /// The instances that have an account and are not in the listing.
+    /// The instances that have an entry and are not in the listing.
     pub fn absent_from(&self, instances: &[Instance]) -> BTreeSet<VmId> {
         let listed: BTreeSet<_> = instances.iter().map(|instance| &instance.vm_id).collect();
         self.entries.keys().filter(|vm| !listed.contains(vm)).cloned().collect()
@@ -264,13 +269,13 @@ impl Ledger {
         self.entries.remove(vm);
     }
 
-    /// Whether the instance lacks the model, and no account says why.
+    /// Whether the instance lacks the model, and no entry says why.
     pub fn cannot_explain(&self, instance: &Instance) -> bool {
         !self.knows(instance)
             && (instance.is_stale() || instance.has_other_image_than(self.goal.disk.image.as_ref()))
     }
 
-    /// Whether the instance has an account, which explains its being stale.
+    /// Whether the instance has an entry, which explains its being stale.
     pub fn knows(&self, instance: &Instance) -> bool {
         self.entries.contains_key(&instance.vm_id)
     }
@@ -278,10 +283,10 @@ impl Ledger {
     pub fn need(&self, instance: &Instance) -> Option<Need> {
         let Entry { has, state } = self.entries.get(&instance.vm_id)?;
         let owes_reimage = self.owes_reimage(&instance.vm_id);
-        // Our update gives it whatever the model is just then, which may be somebody else's.
-        let has_strayed = instance.has_other_image_than(self.goal.disk.image.as_ref());
+        // An update gives an instance whatever the model is at that moment, which may be somebody else's change.
+        let has_other_image = instance.has_other_image_than(self.goal.disk.image.as_ref());
         // Azure may go on calling an instance stale after the model has come back to the one that it has.
-        let has_model = has.model.is_some() && has.model == self.goal.model && !has_strayed;
+        let has_model = has.model.is_some() && has.model == self.goal.model && !has_other_image;
         let lacks_model = match (state, instance.latest_model) {
             (EntryState::Provisional | EntryState::Behind, latest) => latest != Some(true) && !has_model,
             (EntryState::Unverified(_), latest) => {
@@ -299,10 +304,10 @@ impl Ledger {
         }
     }
 
-    /// The step since which it has not been seen healthy.
+    /// The instance's last action, if it has not been seen healthy since.
     pub fn unverified_after(&self, vm: &VmId) -> Option<InstanceAction> {
         match self.entries.get(vm)?.state {
-            EntryState::Unverified(step) => Some(step),
+            EntryState::Unverified(action) => Some(action),
             EntryState::Provisional | EntryState::Behind | EntryState::Current => None,
         }
     }
@@ -311,48 +316,47 @@ impl Ledger {
         self.entries.get(vm).is_some_and(|entry| entry.has.disk.falls_short_of(&self.goal.disk))
     }
 
-    /// Makes it owe a reimage, whatever it has.
+    /// Makes the instance need a reimage, whatever its disk was made from.
     pub fn require_reimage(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, _| entry.has.disk.os_profile = None);
     }
 
-    /// Makes it owe an update for as long as Azure calls it stale.
+    /// Makes the instance need an update for as long as Azure calls it stale.
     pub fn require_update(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, _| entry.has.model = None);
     }
 
-    /// It has to be seen healthy again.
+    /// Makes the instance need another health check.
     pub fn mark_unverified(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, _| entry.state = EntryState::Unverified(InstanceAction::Update));
     }
 
-    /// A call may have reached it, so it may hold either the old or the new of whatever differs.
+    /// Records that a call may have reached the instance, which may now have either the old or the new values.
     pub fn mark_touched(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, goal| entry.has.mark_uncertain(goal));
     }
 
-    /// It has been through `step`.
-    pub fn mark_done(&mut self, vm: &VmId, step: InstanceAction) {
+    /// Records that `action` has taken effect on the instance.
+    pub fn mark_done(&mut self, vm: &VmId, action: InstanceAction) {
         self.update_entry(vm, |entry, goal| {
-            entry.state = EntryState::Unverified(step);
+            entry.state = EntryState::Unverified(action);
             entry.has.model.clone_from(&goal.model);
-            if step == InstanceAction::Reimage {
+            if action == InstanceAction::Reimage {
                 entry.has.disk = goal.disk.clone();
             }
         });
     }
 
-    /// Takes the update for having delivered the image, where no reimage is to follow.
+    /// Counts the image as delivered by the update alone, for a run that may not reimage.
     pub fn mark_image_delivered(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, goal| entry.has.disk.image.clone_from(&goal.disk.image));
     }
 
-    /// It has been seen healthy.
     pub fn mark_healthy(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, _| entry.state = EntryState::Current);
     }
 
-    /// Azure's own upgrade has brought it to the model, and has made it a new disk if the image changed.
+    /// Records that Azure's own upgrade has given the instance the model, and a new disk if the image changed.
     pub fn mark_upgraded(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, goal| {
             entry.state = EntryState::Current;

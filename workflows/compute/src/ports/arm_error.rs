@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {message}")]
 pub struct ArmError {
-    /// What to do about it.
+    /// How a run should react to the error.
     pub class: ErrorClass,
     /// The HTTP status, if a reply carried the error.
     pub status: Option<u16>,
     /// Azure's code, which unlike its message is not localised.
     pub code: String,
-    /// Azure's words.
+    /// Azure's message, which may quote what was sent.
     pub message: String,
-    /// How long Azure wants to be left alone.
+    /// The reply's `Retry-After`.
     pub retry_after: Option<Duration>,
 }
 
@@ -26,7 +26,7 @@ pub struct ArmError {
 pub enum ErrorClass {
     /// Nothing was done, and the same call will work later.
     Retry,
-    /// The resource is not as the call assumed. Read it again, then decide.
+    /// The resource is not as the call assumed, so it must be read again before a retry.
     Conflict,
     /// A person must act.
     Permanent,
@@ -40,7 +40,7 @@ impl ArmError {
         Self { class, status: None, code: code.to_owned(), message: message.into(), retry_after: None }
     }
 
-    /// Being told to wait is not a failure, and never counts towards giving up.
+    /// Whether Azure is throttling, which is no failure and never counts towards giving up.
     pub(crate) fn is_throttling(&self) -> bool {
         self.status == Some(429)
     }
@@ -49,23 +49,23 @@ impl ArmError {
     pub(crate) fn blames_request(&self) -> bool {
         self.class == ErrorClass::Permanent
             && (self.code == "PropertyChangeNotAllowed"
-                || (self.status == Some(400) && self.cure().is_none()))
+                || (self.status == Some(400) && self.remedy().is_none()))
     }
 
-    /// Whether the instances came to harm by what they were given.
+    /// Whether the code shows that the change broke the guest OS or its application, so that `on_failure` applies.
     pub(crate) fn blames_guest(&self) -> bool {
-        let signs = [
+        let fragments = [
             "VMExtension",
             "OSProvisioning",
             "UnhealthyUpgraded",
             "PercentExceededIn",
             "RollingUpgradeTimeout",
         ];
-        signs.iter().any(|sign| self.code.contains(sign))
+        fragments.iter().any(|fragment| self.code.contains(fragment))
     }
 
     /// What a person can do about the commonest codes.
-    pub(crate) fn cure(&self) -> Option<&'static str> {
+    pub(crate) fn remedy(&self) -> Option<&'static str> {
         let code = self.code.as_str();
         Some(if code.contains("Quota") || self.message.to_lowercase().contains("quota") {
             "Raise the quota, or ask for fewer or smaller instances"

@@ -73,11 +73,11 @@ pub trait Azure: Send + Sync {
 
 /// A change to a scale set. Bodies hold secrets, so this has no `Debug`.
 pub enum Write {
-    /// Create it, provided that it does not exist.
+    /// Create the set, provided that it does not exist.
     Create(Value),
-    /// Change its model, provided that it still has this etag.
+    /// Change the set's model, provided that the set still has this etag.
     Update(Update, Option<String>),
-    /// Delete it.
+    /// Delete the set.
     Delete,
     /// Stop the upgrade that Azure is running.
     CancelUpgrade,
@@ -87,14 +87,14 @@ pub enum Write {
     UpdateInstances(Batch),
     /// Replace some instances' OS disks. `reimageall`, which wipes data disks too, cannot be expressed.
     Reimage {
-        /// Which.
+        /// The instances to reimage.
         batch: Batch,
         /// The version that `latest` is to mean.
         version: Option<String>,
     },
-    /// The same for one VM of a Flexible set, asked as an ordinary VM.
+    /// Replace the OS disk of one VM of a Flexible set, through the API of ordinary VMs.
     ReimageVm {
-        /// Its name.
+        /// The VM's name.
         name: InstanceId,
         /// The version that `latest` is to mean.
         version: Option<String>,
@@ -105,11 +105,11 @@ pub enum Write {
 
 /// A change to one resource of a group.
 pub enum ResourceWrite {
-    /// Create it, provided that it does not exist.
+    /// Create the resource, provided that it does not exist.
     Create(Value),
-    /// Change it, provided that it still has this etag.
+    /// Change the resource, provided that it still has this etag.
     Update(Update, Option<String>),
-    /// Delete it.
+    /// Delete the resource.
     Delete,
     /// Stop a VM, and give up its host.
     Deallocate,
@@ -140,14 +140,14 @@ impl Write {
     }
 }
 
-/// One look at a group of plain VMs.
+/// A group of plain VMs, as one listing shows it.
 #[derive(Clone, Debug, Default)]
 pub struct GroupSnapshot {
-    /// Its resources, among the others of its resource group.
+    /// The group's resources, among the others of its resource group.
     pub inventory: Inventory,
-    /// Its VMs, apart from any that is being deleted.
+    /// The group's VMs, apart from any that is being deleted.
     pub machines: BTreeMap<ResourceKey, Instance>,
-    /// What was expected and not listed, whether or not it was then found.
+    /// The resources that were expected and not listed, whether or not a read by name then found them.
     pub unlisted: BTreeSet<ResourceKey>,
 }
 
@@ -156,13 +156,13 @@ pub struct GroupSnapshot {
 #[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceAction {
-    /// Give it the set's model.
+    /// Give the instance the set's model.
     Update,
-    /// Replace its OS disk with one made from its own model.
+    /// Replace the instance's OS disk with one made from the instance's own model.
     Reimage,
 }
 
-/// The instances of one call. It is never empty, because to Azure a reimage of none is a reimage of all.
+/// The instances of one call. A batch is never empty, because a reimage that names no instances reimages them all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch(Vec<InstanceId>);
 
@@ -178,7 +178,7 @@ impl Batch {
     }
 }
 
-/// Where to ask after a long-running operation.
+/// The polling URL of a long-running operation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
@@ -188,60 +188,62 @@ pub enum Operation {
     Location(String),
 }
 
-/// Where a change stands.
+/// The status of a write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OperationStatus {
-    /// Azure is working on it.
+    /// The operation is still running.
     Running {
-        /// Where to ask next. With nowhere, the resource's own state must tell.
+        /// The URL to poll next. With none, only the resource's own state shows the outcome.
         operation: Option<Operation>,
-        /// How long Azure wants to be left alone.
+        /// The reply's `Retry-After`.
         retry_after: Option<Duration>,
     },
-    /// It is done.
+    /// The operation has succeeded.
     Succeeded,
-    /// It failed or was displaced, perhaps after taking effect.
+    /// The operation failed, or a later one preempted it. It may have taken effect all the same:
+    /// <https://github.com/Azure/azure-rest-api-specs/issues/22434>
     Failed(ArmError),
 }
 
 /// An upgrade that Azure runs itself, on a set in `Rolling` mode or with automatic OS upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upgrade {
-    /// Where it stands.
+    /// The upgrade's state.
     pub state: UpgradeState,
-    /// When it began, by Azure's clock. This is all that tells one upgrade from the next.
+    /// When the upgrade began, by Azure's clock. Nothing else tells one upgrade from the next.
     pub started_at: Option<Timestamp>,
 }
 
-/// Where an [`Upgrade`] stands.
+/// The state of an [`Upgrade`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UpgradeState {
-    /// Rolling forward or back.
+    /// The upgrade is rolling forward or back.
     Running,
-    /// It reached every instance that it meant to.
+    /// The upgrade reached every instance that it was meant to.
     Completed,
-    /// It faulted or was cancelled.
+    /// The upgrade faulted or was cancelled.
     Stopped(ArmError),
 }
 
 /// One version of an image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImageVersion {
-    /// Such as `1.4.0`.
+    /// The version's number, such as `1.4.0`.
     pub name: String,
-    /// Whether its creation has ended. Even then, it may not have reached every region.
+    /// Whether the version's creation has ended. Even then, the version may not have reached every region:
+    /// <https://github.com/Azure/AgentBaker/pull/8373>
     pub is_built: bool,
 }
 
-/// How far a version is on its way to one region.
+/// The replication of an image version to one region.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Replication {
-    /// It is there.
+    /// The version is in the region.
     Complete,
-    /// It is there, and excluded from `latest`: it is for those who ask for it by name.
+    /// The version is in the region and excluded from `latest`, so it is used only where a request names it.
     Excluded,
-    /// It is coming.
+    /// The version is still being replicated.
     InProgress,
-    /// It will not come, or has been withdrawn, for this reason.
+    /// The version will not reach the region, or has been withdrawn, for this reason.
     Failed(String),
 }

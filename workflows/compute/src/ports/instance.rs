@@ -1,4 +1,4 @@
-//! An instance, as one listing saw it.
+//! An instance, as one listing shows it.
 
 use std::fmt;
 
@@ -7,12 +7,12 @@ use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Identifies a VM for good. Debts are kept by this, because Azure reuses an [`InstanceId`].
+/// Azure's `vmId`, which is unique. The ledger is keyed by it, because Azure reuses an [`InstanceId`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VmId(String);
 
 impl VmId {
-    /// Normalises case.
+    /// Lowers the id's case, which Azure does not keep constant.
     pub fn new(id: &str) -> Self {
         Self(id.to_ascii_lowercase())
     }
@@ -23,7 +23,7 @@ impl VmId {
 pub struct InstanceId(pub String);
 
 impl InstanceId {
-    /// Sorts 9 before 10.
+    /// A sort key that puts 9 before 10.
     pub(crate) fn rank(&self) -> (usize, &str) {
         (self.0.len(), &self.0)
     }
@@ -38,31 +38,31 @@ impl fmt::Display for InstanceId {
 /// One VM of a scale set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
-    /// Its lasting identity.
+    /// The id that no other VM ever has.
     pub vm_id: VmId,
-    /// Its name in calls.
+    /// The id by which calls name the instance.
     pub id: InstanceId,
-    /// Its availability zone.
+    /// The instance's availability zone.
     pub zone: Option<String>,
     /// Azure's `latestModelApplied`, which Flexible sets do not report. It turns true *before* a reimage.
     pub latest_model: Option<bool>,
-    /// The image in its own model.
+    /// The image in the instance's own model.
     pub image: Option<Image>,
-    /// The version that its image resolved to.
+    /// The version that the instance's image resolved to.
     pub exact_version: Option<String>,
-    /// Whether Azure is working on it.
+    /// The instance's provisioning state.
     pub provisioning: Provisioning,
-    /// Whether it is on.
+    /// The instance's power state.
     pub power: Power,
-    /// What the application says of itself.
+    /// The application's health, if the instance reports it.
     pub health: Option<HealthReading>,
-    /// Whether it is protected from scale set actions.
+    /// Whether the instance is protected from scale set actions.
     pub protected: bool,
-    /// When it was created.
+    /// When the instance was created.
     pub created_at: Option<Timestamp>,
-    /// In a Flexible set, when the VM profile that it was made from was written.
+    /// In a Flexible set: when the VM profile that the instance was created from was written.
     pub profile_at: Option<Timestamp>,
-    /// What shows that Azure has worked on it.
+    /// The values that change when Azure works on the instance.
     pub markers: ChangeMarkers,
 }
 
@@ -81,22 +81,22 @@ pub enum Provisioning {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
-    /// It is on.
+    /// The instance is running.
     Running,
-    /// It is starting, or Azure does not say.
+    /// The instance is starting, or Azure reports no power state.
     Unsettled,
-    /// It is off or going off, and keeps its host.
+    /// The instance is stopped or stopping, and keeps its host.
     Stopped,
-    /// It is off and has given up its host, which only a person or an eviction brings about.
+    /// The instance has given up its host, which only a person or an eviction brings about.
     Deallocated,
 }
 
 /// One report of the application's health.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HealthReading {
-    /// What it said.
+    /// The state that the application reported.
     pub health: Health,
-    /// When, by Azure's clock.
+    /// The time of the report, by Azure's clock.
     pub at: Option<Timestamp>,
 }
 
@@ -104,22 +104,22 @@ pub struct HealthReading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
-    /// It serves.
+    /// The application is serving.
     Healthy,
-    /// It says that it does not.
+    /// The application reports that it is not serving.
     Unhealthy,
-    /// It has just started.
+    /// The application has just started.
     Initializing,
-    /// It does not answer.
+    /// The application does not answer its probe.
     Unknown,
 }
 
-/// What changes when Azure works on an instance. Either part may be missing or may stay the same.
+/// The values that change when Azure works on an instance. Either may be missing, or may stay the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangeMarkers {
-    /// The name of its OS disk.
+    /// The name of the instance's OS disk.
     pub disk: Option<String>,
-    /// The time of its provisioning status.
+    /// The time of the instance's provisioning status.
     pub provisioned_at: Option<Timestamp>,
 }
 
@@ -135,7 +135,7 @@ impl ChangeMarkers {
 }
 
 impl Instance {
-    /// Stands for a group's VM between its deletion and its creation.
+    /// A placeholder for a group's VM between its deletion and its creation.
     pub(crate) fn absent(name: &str) -> Self {
         Self {
             vm_id: VmId::new(name),
@@ -154,7 +154,7 @@ impl Instance {
         }
     }
 
-    /// Whether Azure says that it lacks the set's model.
+    /// Whether Azure says that the instance lacks the set's model.
     pub fn is_stale(&self) -> bool {
         self.latest_model == Some(false)
     }
@@ -167,7 +167,7 @@ impl Instance {
         matches!(self.provisioning, Provisioning::Failed(_))
     }
 
-    /// Somebody turned it off. A reimage turns it off too, but then it is busy.
+    /// Whether somebody has turned the instance off. A reimage stops an instance too, but shows it as busy.
     pub(crate) fn is_stopped(&self) -> bool {
         self.power == Power::Deallocated || (self.power == Power::Stopped && !self.is_busy())
     }
@@ -194,7 +194,7 @@ impl Instance {
         self.health_read_at().zip(self.markers.provisioned_at).is_none_or(|(read_at, done)| read_at >= done)
     }
 
-    /// Whether it is out of service for certain, and not only for want of a word from Azure.
+    /// Whether the instance is certainly out of service, and does not merely lack a power state.
     pub(crate) fn is_known_down(&self) -> bool {
         match self.power {
             Power::Unsettled => Self { power: Power::Running, ..self.clone() }.is_down(),
@@ -210,7 +210,7 @@ impl Instance {
         self.exact_version.as_deref().zip(version).is_some_and(|(has, wanted)| has != wanted)
     }
 
-    /// Whether it certainly has another image than `image`. Under `latest` there is no telling by name.
+    /// Whether the instance certainly has another image than `image`. Names cannot show that under `latest`.
     pub fn has_other_image_than(&self, image: Option<&Image>) -> bool {
         matches!((&self.image, image), (Some(has), Some(wanted)) if has.is_pinned() && wanted.is_pinned() && has != wanted)
     }

@@ -1,5 +1,5 @@
-//! Stores a map by its distinct values. A thousand instances share a handful of states, and Cosmos DB
-//! charges by the kilobyte.
+//! A serde codec that stores each distinct value of a map once, with its keys. A thousand instances share a handful of
+//! states, and Cosmos DB charges by the kilobyte.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +14,7 @@ struct Group<V, K> {
     vms: Vec<K>,
 }
 
-pub(crate) fn serialize<V: Serialize, S: Serializer>(
-    map: &BTreeMap<VmId, V>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
+pub fn serialize<V: Serialize, S: Serializer>(map: &BTreeMap<VmId, V>, to: S) -> Result<S::Ok, S::Error> {
     let mut groups: BTreeMap<String, Group<&V, &VmId>> = BTreeMap::new();
     for (vm, each) in map {
         let key = serde_json::to_string(each).map_err(serde::ser::Error::custom)?;
@@ -26,14 +23,14 @@ pub(crate) fn serialize<V: Serialize, S: Serializer>(
     to.collect_seq(groups.values())
 }
 
-pub(crate) fn deserialize<'de, V, D>(from: D) -> Result<BTreeMap<VmId, V>, D::Error>
+pub fn deserialize<'de, V, D>(from: D) -> Result<BTreeMap<VmId, V>, D::Error>
 where
     V: DeserializeOwned + Clone,
     D: Deserializer<'de>,
 {
-    let groups = Vec::<Group<V, VmId>>::deserialize(from)?;
-    Ok(groups
-        .into_iter()
-        .flat_map(|Group { each, vms }| vms.into_iter().map(move |vm| (vm, each.clone())))
-        .collect())
+    let mut map = BTreeMap::new();
+    for Group { each, vms } in Vec::<Group<V, VmId>>::deserialize(from)? {
+        map.extend(vms.into_iter().map(|vm| (vm, each.clone())));
+    }
+    Ok(map)
 }

@@ -1,7 +1,7 @@
 //! What requests may touch: the `ROLLSET_ALLOWED_*` settings.
 //!
-//! The lists are held twice. A request is judged as it arrives, so that a refusal costs no call. Each call is
-//! judged again as it is made, because a set's standing orders outlive the lists that admitted them.
+//! The lists are checked twice. A request is checked when it arrives, so that a refusal costs no call. Each call is
+//! checked again when it is made, because a set's automation settings outlive the lists that admitted them.
 
 use std::collections::BTreeSet;
 
@@ -15,20 +15,26 @@ const VAULTS: &str = "ROLLSET_ALLOWED_VAULTS";
 const URLS: &str = "ROLLSET_ALLOWED_URLS";
 const ACTIONS: &str = "ROLLSET_ALLOWED_ACTIONS";
 
-/// Stands for a request that consents to deleting its set, or a group's VMs, and creating them again.
+/// The action of a request that consents to deleting its set, or a group's VMs, and creating them again.
 const REPLACE: &str = "replace";
 
-/// The two that destroy a set come last.
+/// The two actions that destroy a set come last, so that the default can leave them out.
 const EVERY_ACTION: [&str; 10] =
     ["apply", "roll", "release", "pause", "resume", "approve", "cancel", "rollback", "delete", REPLACE];
 
 /// What a list that is not set allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unset {
-    /// Everything: rollset has only its user's own rights.
+    /// Everything, for a process that has only its user's own rights.
     Allows,
-    /// Nothing, or of actions all that destroy no set: rollset lends its identity to others.
+    /// No scope, vault or URL, and no action that destroys a set, for a process that lends its identity to others.
     Denies,
+}
+
+impl Unset {
+    fn default_list<T: Clone>(self, harmless: &[T]) -> List<T> {
+        if self == Self::Denies { Some(harmless.to_vec()) } else { None }
+    }
 }
 
 /// The allow-lists. By default, everything is allowed.
@@ -63,13 +69,12 @@ pub struct BadEntry {
 impl AllowList {
     /// Reads the four settings. In any of them, `*` allows everything.
     pub fn read(env: &dyn Fn(&str) -> Option<String>, unset: Unset) -> Result<Self, BadEntry> {
-        let denies = unset == Unset::Denies;
         let harmless = &EVERY_ACTION[..EVERY_ACTION.len() - 2];
         Ok(Self {
-            scopes: list(env, SCOPES, denies.then(Vec::new), scope_entry)?,
-            vaults: list(env, VAULTS, denies.then(Vec::new), vault_entry)?,
-            urls: list(env, URLS, denies.then(Vec::new), url_entry)?,
-            actions: list(env, ACTIONS, denies.then(|| harmless.to_vec()), action_entry)?,
+            scopes: list(env, SCOPES, unset.default_list(&[]), scope_entry)?,
+            vaults: list(env, VAULTS, unset.default_list(&[]), vault_entry)?,
+            urls: list(env, URLS, unset.default_list(&[]), url_entry)?,
+            actions: list(env, ACTIONS, unset.default_list(harmless), action_entry)?,
         })
     }
 
@@ -86,15 +91,15 @@ impl AllowList {
         self.actions.as_deref().unwrap_or(&EVERY_ACTION)
     }
 
-    /// Judges a request or a campaign's control. Each set of a campaign is judged when it hears of that.
-    pub fn ask(&self, ask: &AnyRequest) -> Result<(), Forbidden> {
-        match ask {
+    /// Checks a request or a campaign's control. Each set of a campaign is checked when the control reaches it.
+    pub fn ask(&self, request: &AnyRequest) -> Result<(), Forbidden> {
+        match request {
             AnyRequest::Set(request) => self.request(request),
-            AnyRequest::Campaign(_) => self.action(ask.action()),
+            AnyRequest::Campaign(_) => self.action(request.action()),
         }
     }
 
-    /// Judges all that a request names: its action, its set, its hook and its secrets.
+    /// Checks all that a request names: its action, its set, its hook and its secrets.
     pub fn request(&self, request: &Request) -> Result<(), Forbidden> {
         self.set(&request.target)?;
         self.action(request.action.name())?;
@@ -120,19 +125,19 @@ impl AllowList {
         }
     }
 
-    /// Judges one scale set.
+    /// Checks one scale set.
     pub fn set(&self, id: &ScaleSetId) -> Result<(), Forbidden> {
         self.resource(id.to_string())
     }
 
-    /// Judges a whole subscription or group, all of which must be allowed.
+    /// Checks a whole subscription or group, all of which must be allowed.
     pub fn scope(&self, scope: &Scope) -> Result<(), Forbidden> {
         self.resource(scope.to_string())
     }
 
-    /// Judges an action by its name in a request.
+    /// Checks an action by its name in a request.
     pub fn action(&self, name: &str) -> Result<(), Forbidden> {
-        judge(self.actions.as_deref(), |entry| *entry == name, ACTIONS, || format!("the action `{name}`"))
+        check(self.actions.as_deref(), |entry| *entry == name, ACTIONS, || format!("the action `{name}`"))
     }
 
     /// Checks a run that is about to be queued, with the rules that it would have.
@@ -165,21 +170,21 @@ impl AllowList {
     /// Only the origin is named, since the rest of a hook's URL is often its key.
     pub(crate) fn hook(&self, url: &Url) -> Result<(), Forbidden> {
         let what = || format!("this drain hook at {}", url.origin().ascii_serialization());
-        judge(self.urls.as_deref(), |entry| url_is_within(url, entry), URLS, what)
+        check(self.urls.as_deref(), |entry| url_is_within(url, entry), URLS, what)
     }
 
     pub(crate) fn vault(&self, url: &Url) -> Result<(), Forbidden> {
         let what = || format!("this secret of the vault {}", url.origin().ascii_serialization());
-        judge(self.vaults.as_deref(), |entry| url_is_within(&in_lower_case(url), entry), VAULTS, what)
+        check(self.vaults.as_deref(), |entry| url_is_within(&in_lower_case(url), entry), VAULTS, what)
     }
 
     fn resource(&self, id: String) -> Result<(), Forbidden> {
         let key = id.to_lowercase();
-        judge(self.scopes.as_deref(), |entry| is_within(&key, entry), SCOPES, || id)
+        check(self.scopes.as_deref(), |entry| is_within(&key, entry), SCOPES, || id)
     }
 }
 
-fn judge<T>(
+fn check<T>(
     list: Option<&[T]>,
     admits: impl Fn(&T) -> bool,
     setting: &'static str,
@@ -198,13 +203,13 @@ fn is_within(path: &str, prefix: &str) -> bool {
 }
 
 fn url_is_within(url: &Url, entry: &Url) -> bool {
-    // Parsing has resolved the plain dot segments. Some servers find more in these, and climb out by them.
+    // Parsing has resolved plain dot segments. Some servers also decode these spellings, which could escape the path.
     let path = url.path().to_ascii_lowercase();
-    let may_climb = ["%2f", "%5c", "%2e", "%25", "..;"].iter().any(|spelling| path.contains(spelling));
+    let may_escape = ["%2f", "%5c", "%2e", "%25", "..;"].iter().any(|spelling| path.contains(spelling));
     url.origin() == entry.origin()
         && (entry.path() == "/"
             || url.path() == entry.path()
-            || (!may_climb && is_within(url.path(), entry.path())))
+            || (!may_escape && is_within(url.path(), entry.path())))
 }
 
 /// Key Vault ignores case in the names of secrets.
@@ -248,13 +253,13 @@ fn vault_entry(text: &str) -> Result<Url, String> {
 }
 
 fn url_entry(text: &str) -> Result<Url, String> {
-    let is_fit = |url: &Url| {
+    let is_valid = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
             && !url.as_str().contains('*')
     };
     let rule = "write it as https://HOST or https://HOST/PATH, with no wildcard, query or user name";
-    Url::parse(text).ok().filter(is_fit).ok_or_else(|| rule.to_owned())
+    Url::parse(text).ok().filter(is_valid).ok_or_else(|| rule.to_owned())
 }
 
 fn action_entry(text: &str) -> Result<&'static str, String> {

@@ -21,7 +21,7 @@ pub(crate) enum Stop {
 }
 
 impl Stop {
-    /// Names what was being done, the error, and the cure.
+    /// Names what was being done, the error, and the remedy.
     pub fn from_error(doing: &str, error: &PortError) -> Self {
         let cause = format!("{doing} failed with {}", error.to_string().trim_end_matches('.'));
         match error.azure() {
@@ -30,8 +30,8 @@ impl Stop {
             }
             Some(error) if error.blames_guest() => Self::Unhealthy(cause),
             error => {
-                let cure = error.and_then(ArmError::cure).unwrap_or("Mend the cause");
-                Self::Halted(format!("{cause}. {cure}, then `resume`."))
+                let remedy = error.and_then(ArmError::remedy).unwrap_or("Mend the cause");
+                Self::Halted(format!("{cause}. {remedy}, then `resume`."))
             }
         }
     }

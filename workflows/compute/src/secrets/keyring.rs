@@ -1,4 +1,4 @@
-//! Sealing and keyed digests.
+//! Encrypts secrets for the store, and makes keyed digests by which to compare them.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ use sha2::{Digest as _, Sha256};
 
 const NONCE_BYTES: usize = 24;
 
-/// The sealing keys. The first seals; the others only open what was sealed before a rotation.
+/// The sealing keys. The current key seals, and the retired keys only open what was sealed before a rotation.
 pub struct Keyring {
     current: Key,
     retired: Vec<Key>,
@@ -23,7 +23,7 @@ pub struct Keyring {
 struct Key {
     id: String,
     cipher: XChaCha20Poly1305,
-    digests: Zeroizing<[u8; 32]>,
+    digest_key: Zeroizing<[u8; 32]>,
 }
 
 /// An encrypted secret, and the name of the key that opens it.
@@ -33,7 +33,7 @@ pub(crate) struct Sealed {
     data: String,
 }
 
-/// Stands for a value in comparisons. It is keyed, so that a stolen store is no help in guessing a password.
+/// Stands for a secret in comparisons. A digest is keyed, so that a stolen store is no help in guessing a password.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Digest {
     key: String,
@@ -94,7 +94,7 @@ impl Keyring {
         self.current.digest(value)
     }
 
-    /// Whether `digest` was made of `value`. Without its key there is no answer, and "no" would wipe a fleet.
+    /// Whether `digest` was made of `value`. A missing key is an error, since `false` would reimage every instance.
     pub(crate) fn matches(&self, digest: &Digest, value: &SecretString) -> Result<bool, KeyError> {
         Ok(self.key(&digest.key)?.digest(value) == *digest)
     }
@@ -113,15 +113,13 @@ impl Key {
         Ok(Self {
             id: hex::encode(&mac(master, b"rollset key id")[..4]),
             cipher: XChaCha20Poly1305::new(&mac(master, b"rollset sealing").into()),
-            digests: Zeroizing::new(mac(master, b"rollset digests")),
+            digest_key: Zeroizing::new(mac(master, b"rollset digests")),
         })
     }
 
     fn digest(&self, value: &SecretString) -> Digest {
-        Digest {
-            key: self.id.clone(),
-            mac: hex::encode(&mac(&self.digests, value.expose_secret().as_bytes())[..16]),
-        }
+        let mac = mac(&self.digest_key, value.expose_secret().as_bytes());
+        Digest { key: self.id.clone(), mac: hex::encode(&mac[..16]) }
     }
 }
 
@@ -130,7 +128,7 @@ fn mac(key: &[u8; 32], message: &[u8]) -> [u8; 32] {
     mac.chain_update(message).finalize().into_bytes().into()
 }
 
-/// Sixteen hex digits that stand for text which is no secret.
+/// An unkeyed hash of sixteen hex digits, for text that is not secret.
 pub(crate) fn short_hash(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }

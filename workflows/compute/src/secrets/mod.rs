@@ -29,7 +29,7 @@ impl StoredSecret {
     }
 }
 
-/// A secret as a planned model holds it: one value for good, and a digest by which to notice another.
+/// A secret as a planned model holds it: a source whose value never changes, and a digest to compare it by.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Pinned {
     pub source: StoredSecret,

@@ -1,4 +1,4 @@
-//! Azure's errors quote what they were sent, and a failed script's error quotes its command line.
+//! Removes secrets from messages. Azure's errors quote what was sent, and a script's error quotes its command line.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -8,16 +8,16 @@ use base64::prelude::BASE64_STANDARD;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-/// Parts of a secret shorter than this are ordinary words, and hiding them would leave no message.
-const SHORTEST_PART: usize = 8;
+/// A fragment of a secret that is shorter than this may be an ordinary word, and hiding those would leave no message.
+const SHORTEST_FRAGMENT: usize = 8;
 
-/// A checkpoint may hold a message for each failed instance.
+/// Messages are cut to this length, because a checkpoint may hold one for each failed instance.
 const LONGEST_MESSAGE: usize = 800;
 
 /// Makes text from outside fit to store, log and print.
 #[derive(Default)]
 pub(crate) struct Scrubber {
-    /// Longest first, so that a whole secret is hidden before its parts break it up.
+    /// The texts to hide, longest first, so that a whole secret is replaced before its fragments break it up.
     terms: BTreeSet<(Reverse<usize>, String)>,
 }
 
@@ -26,34 +26,38 @@ impl Scrubber {
         let mut scrubber = Self::default();
         for secret in secrets {
             let text = secret.expose_secret();
-            scrubber.learn(text, 1);
-            if let Some(plain) =
-                BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok())
+            scrubber.add_secret(text, 1);
+            if let Ok(bytes) = BASE64_STANDARD.decode(text)
+                && let Ok(plain) = String::from_utf8(bytes)
             {
-                scrubber.learn(&plain, SHORTEST_PART);
+                scrubber.add_secret(&plain, SHORTEST_FRAGMENT);
             }
             if let Ok(json) = serde_json::from_str(text) {
-                scrubber.learn_strings(&json);
+                scrubber.add_json_strings(&json);
             }
         }
         scrubber
     }
 
-    fn learn(&mut self, whole: &str, shortest: usize) {
+    fn add_secret(&mut self, whole: &str, shortest: usize) {
         let words = whole.split(|c: char| c.is_whitespace() || "\"'<>=,;".contains(c));
-        let parts = whole.lines().map(str::trim).chain(words).filter(|part| part.len() >= SHORTEST_PART);
-        for term in parts.chain((whole.len() >= shortest).then_some(whole)) {
+        let mut terms: Vec<_> = whole.lines().map(str::trim).chain(words).collect();
+        terms.retain(|fragment| fragment.len() >= SHORTEST_FRAGMENT);
+        if whole.len() >= shortest {
+            terms.push(whole);
+        }
+        for term in terms {
             let encoded = BASE64_STANDARD.encode(term);
             self.terms.insert((Reverse(encoded.len()), encoded));
             self.terms.insert((Reverse(term.len()), term.to_owned()));
         }
     }
 
-    fn learn_strings(&mut self, json: &Value) {
+    fn add_json_strings(&mut self, json: &Value) {
         match json {
-            Value::String(text) => self.learn(text, SHORTEST_PART / 2),
-            Value::Array(items) => items.iter().for_each(|item| self.learn_strings(item)),
-            Value::Object(fields) => fields.values().for_each(|field| self.learn_strings(field)),
+            Value::String(text) => self.add_secret(text, SHORTEST_FRAGMENT / 2),
+            Value::Array(items) => items.iter().for_each(|item| self.add_json_strings(item)),
+            Value::Object(fields) => fields.values().for_each(|field| self.add_json_strings(field)),
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }

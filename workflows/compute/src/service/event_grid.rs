@@ -1,39 +1,37 @@
-//! Event Grid's events. Azure has none for "an image was published", so any write to a version is a hint to
-//! look at its gallery, and says nothing of what is to be rolled.
+//! Parses Event Grid's events. Azure has no event for "an image was published", and editing an old version raises the
+//! same event as creating one. So a write to any version only prompts a check of its gallery.
 
 use std::collections::HashSet;
 
 use rollset_spec::{CampaignId, Image};
 use serde_json::Value;
 
+/// The types of the events that a write raises, in lower case.
+const WRITES: [&str; 2] = [
+    "microsoft.resources.resourcewritesuccess",
+    "microsoft.resourcenotifications.resources.createdorupdated",
+];
+
 /// The images that a body's events are about, or `None` if it is not made of events at all.
 ///
-/// It reads both schemas, one event or a batch, from resource groups or Resource Notifications.
+/// The body may be one event or a batch, in either schema, from a resource group or from Resource Notifications.
 pub fn images_in_events(body: &Value) -> Option<Vec<CampaignId>> {
     let events = body.as_array().map_or(std::slice::from_ref(body), Vec::as_slice);
-    // A request has a `type` too, and never a `specversion`.
-    let kind = |event: &Value| {
-        let kind = if event["specversion"].is_string() { &event["type"] } else { &event["eventType"] };
-        kind.as_str().map(str::to_ascii_lowercase)
-    };
-    let kinds: Vec<_> =
-        events.iter().map(kind).collect::<Option<_>>().filter(|kinds: &Vec<_>| !kinds.is_empty())?;
     let (mut images, mut seen) = (Vec::new(), HashSet::new());
-    for (event, kind) in events.iter().zip(kinds) {
-        let is_write = [
-            "microsoft.resources.resourcewritesuccess",
-            "microsoft.resourcenotifications.resources.createdorupdated",
-        ]
-        .contains(&kind.as_str());
+    for event in events {
+        // A request has a `type` too, so only `specversion` shows that the body is a CloudEvent.
+        let kind = if event["specversion"].is_string() { &event["type"] } else { &event["eventType"] };
+        let is_write = WRITES.contains(&kind.as_str()?.to_ascii_lowercase().as_str());
         let ids = [&event["subject"], &event["data"]["resourceUri"], &event["data"]["resourceInfo"]["id"]];
-        let version = ids
-            .into_iter()
-            .find_map(|id| id.as_str()?.parse::<Image>().ok().filter(|image| image.version().is_some()));
-        images.extend(
-            version.as_ref().map(CampaignId::from).filter(|image| is_write && seen.insert(image.key())),
-        );
+        let mut named = ids.into_iter().filter_map(|id| id.as_str()?.parse::<Image>().ok());
+        if is_write && let Some(version) = named.find(|image| image.version().is_some()) {
+            let image = CampaignId::from(&version);
+            if seen.insert(image.key()) {
+                images.push(image);
+            }
+        }
     }
-    Some(images)
+    if events.is_empty() { None } else { Some(images) }
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use crate::ports::{Health, Instance, InstanceAction, InstanceId, Power};
 use crate::rollout::InstancePhase;
 use crate::run::{Error, IssueKind, RunId};
 
-/// A set's instances as Azure listed them. It is the costly half of a [`InstanceList`], and may be used again.
+/// A set's instances as Azure listed them. A listing is costly, so one may serve for several [`InstanceList`]s.
 #[derive(Debug)]
 pub struct Listing {
     at: Timestamp,
@@ -24,7 +24,7 @@ pub struct Listing {
     instances: Vec<Instance>,
 }
 
-/// Every instance of a set, and where each stands in its run.
+/// Every instance of a set, with its state in the set's run.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[schema(as = Roster)]
 pub struct InstanceList {
@@ -32,58 +32,58 @@ pub struct InstanceList {
     pub target: ScaleSetId,
     /// The run in progress, or else the last.
     pub run_id: Option<RunId>,
-    /// When Azure was asked. The stages are as the store has them now.
+    /// When Azure listed the instances. Their stages come from the store, and may be newer.
     pub listed_at: Timestamp,
-    /// In the order of their ids.
+    /// The instances, in the order of their ids.
     pub items: Vec<InstanceStatus>,
 }
 
 /// One instance in a [`InstanceList`].
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct InstanceStatus {
-    /// Its name in calls.
+    /// The id by which calls name the instance.
     pub id: InstanceId,
-    /// Its availability zone.
+    /// The instance's availability zone.
     pub zone: Option<String>,
-    /// What the application last said of itself.
+    /// The health that the application last reported.
     pub health: Option<Health>,
-    /// Whether it is on.
+    /// The instance's power state.
     pub power: Power,
-    /// The image in its own model.
+    /// The image in the instance's own model.
     pub image: Option<String>,
-    /// The version that this resolved to.
+    /// The version that the image resolved to.
     pub version: Option<String>,
-    /// Whether Azure shows that it lacks the set's model.
+    /// Whether Azure shows that the instance lacks the set's model.
     pub stale: bool,
-    /// Whether it is protected from scale set actions.
+    /// Whether the instance is protected from scale set actions.
     pub protected: bool,
-    /// Where it stands in the run.
+    /// The instance's state in the run.
     pub stage: InstanceState,
-    /// Why it failed or was skipped.
+    /// Why the instance failed or was skipped.
     pub reason: Option<String>,
 }
 
-/// Where one instance stands in a run.
+/// The state of one instance in a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceState {
-    /// The run has nothing to do with it.
+    /// The instance needs nothing from the run.
     Current,
-    /// It lacks the change, and its turn has not come.
+    /// The instance lacks the change, and the run has yet to start it.
     Pending,
-    /// The hook is emptying it.
+    /// The drain hook is emptying the instance.
     Draining,
-    /// It is being given the model.
+    /// The instance is being given the model.
     Updating,
-    /// It is being given a new OS disk.
+    /// The instance is being given a new OS disk.
     Reimaging,
-    /// It has yet to be seen healthy.
+    /// The instance has yet to be seen healthy.
     Recovering,
-    /// It has the change.
+    /// The instance has the change.
     Done,
-    /// The run tried.
+    /// The run tried to change the instance, and that failed.
     Failed,
-    /// The run leaves it alone.
+    /// The run leaves the instance alone.
     Skipped,
 }
 
@@ -105,7 +105,7 @@ impl Rollset {
         Ok(Listing { at, image, instances })
     }
 
-    /// Says where each instance of `listing` stands now. It makes no call to Azure.
+    /// Gives each instance of `listing` its present state, without a call to Azure.
     pub async fn instance_list(&self, id: &ScaleSetId, listing: &Listing) -> Result<InstanceList, Error> {
         let DeploymentState { run, set, .. } = self.deployments.state(id).await?.unwrap_or_default();
         let status = |instance: &Instance| {

@@ -1,4 +1,4 @@
-//! The whole fleet, a line for each set. Nothing here writes, or calls Azure.
+//! A summary of each set in the store. Nothing here writes, or calls Azure.
 
 use std::collections::HashMap;
 
@@ -9,77 +9,76 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Rollset;
-use crate::campaign::state::MemberState;
+use crate::campaign::state::{MemberState, SetStatus};
 use crate::deployment::state::DeploymentState;
 use crate::run::{ActionKind, Drift, Error, InstanceCounts, RunId, RunState, Status};
 
-/// One scale set in a line, from the store alone.
+/// The summary of one scale set, from the store alone.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[schema(as = Glance)]
 pub struct TargetSummary {
-    /// Its ARM id.
+    /// The set's ARM id.
     pub target: ScaleSetId,
-    /// The last part of that.
+    /// The set's name.
     pub name: String,
-    /// Its group.
+    /// The set's resource group.
     pub resource_group: String,
-    /// The image that its last run left in the model.
+    /// The image that the set's last run left in the model.
     pub image: Option<String>,
     /// The run that `status` shows.
     pub run_id: RunId,
-    /// What that run was asked for.
+    /// The run's action.
     pub action: ActionKind,
-    /// Where it stands.
+    /// The run's state.
     pub state: RunState,
-    /// Why it stopped.
+    /// Why the run stopped.
     pub reason: Option<String>,
-    /// What it is waiting for.
+    /// What the run is waiting for.
     pub waiting_for: Option<String>,
-    /// Its counts of instances, without the exceptions' names.
+    /// The run's counts of instances, with `exceptions` left empty.
     pub instances: InstanceCounts,
-    /// How many requests wait behind it.
+    /// How many requests wait behind the run.
     pub queued: usize,
-    /// When its turn came.
+    /// When the run left the queue.
     pub started_at: Option<Timestamp>,
-    /// When it stopped.
+    /// When the run stopped.
     pub ended_at: Option<Timestamp>,
-    /// What the last scheduled check found, if one has been made since the last run.
+    /// Whether the last scheduled check found drift, if there has been a check since the last run.
     pub drifted: Option<bool>,
-    /// The same in words.
+    /// A line for each finding of that check.
     pub drift: Vec<String>,
-    /// Its wave as a follower of its image, or else in its campaign.
+    /// The set's wave as a follower of its image, or else in its campaign.
     pub wave: Option<u32>,
-    /// Its part in the newest campaign that took it in.
+    /// The set's membership of the newest campaign that includes it.
     pub campaign: Option<CampaignMembership>,
 }
 
-/// One set's part in a campaign.
+/// One set's membership of a campaign.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct CampaignMembership {
-    /// What the campaign goes by.
+    /// The campaign's id: its image, or else its scope.
     pub target: CampaignId,
     /// The set's wave.
     pub wave: u32,
-    /// Where the set stands.
+    /// The set's state in the campaign.
     pub state: MemberState,
 }
 
 impl Rollset {
-    /// Every scale set in a line, or the reason that it cannot be read. It makes no call to Azure.
+    /// Every set's summary, or the reason that it cannot be read.
     pub async fn summaries(&self) -> Result<Vec<Result<TargetSummary, EngineError>>, Error> {
         let mut campaigns: Vec<_> = self.campaigns().await?.into_iter().flatten().collect();
         campaigns.sort_by_key(|campaign| campaign.run.started_at);
         let mut memberships = HashMap::new();
         for campaign in campaigns {
-            let membership =
-                |wave, state| CampaignMembership { target: campaign.target.clone(), wave, state };
-            memberships
-                .extend(campaign.sets.iter().map(|set| (set.target.key(), membership(set.wave, set.state))));
+            for SetStatus { target: set, wave, state, .. } in campaign.sets {
+                memberships
+                    .insert(set.key(), CampaignMembership { target: campaign.target.clone(), wave, state });
+            }
         }
-        let states = self.set_states().await?.into_iter();
-        Ok(states
-            .filter_map(|state| state.map(|state| summarize(&state, &mut memberships)).transpose())
-            .collect())
+        let summary =
+            |state: Result<_, _>| state.map(|state| summarize(&state, &mut memberships)).transpose();
+        Ok(self.set_states().await?.into_iter().filter_map(summary).collect())
     }
 }
 

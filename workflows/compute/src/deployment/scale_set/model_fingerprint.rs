@@ -1,6 +1,6 @@
-//! Notices when somebody else changes the model under a roll, which would then roll out *their* change.
+//! Detects that somebody else has changed the model during a roll, which would otherwise spread their change.
 //!
-//! The etag will not do, because autoscaling may move it.
+//! The etag cannot show that, because autoscaling may change it too.
 
 use rollset_spec::Live;
 use serde_json::{Value, json};
@@ -11,8 +11,10 @@ use crate::secrets::short_hash;
 pub(crate) fn fingerprint(live: &Live) -> String {
     let body = live.body();
     let mut profile = body["properties"]["virtualMachineProfile"].clone();
-    // On a set that rollset writes, Azure Policy answers each write by adding its own extensions.
-    if let Some(profile) = profile.as_object_mut().filter(|_| live.owner().is_some()) {
+    // Azure Policy may add extensions after each of rollset's own writes, and those must not stop the roll.
+    if live.owner().is_some()
+        && let Some(profile) = profile.as_object_mut()
+    {
         profile.remove("extensionProfile");
         profile.remove("timeCreated");
     }
@@ -23,15 +25,16 @@ pub(crate) fn fingerprint(live: &Live) -> String {
     })))
 }
 
-/// Azure changes the case of ids and the order of lists from one reply to the next.
+/// The value as text, ignoring the order of lists and the case of ids, which vary from one reply to the next:
+/// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
 fn canonical(value: &Value) -> String {
-    let mut parts: Vec<_> = match value {
+    let mut members: Vec<_> = match value {
         Value::Array(items) => items.iter().map(canonical).collect(),
         Value::Object(fields) => {
             fields.iter().map(|(key, field)| format!("{}:{}", key.to_lowercase(), canonical(field))).collect()
         }
         other => return other.to_string().to_lowercase(),
     };
-    parts.sort();
-    format!("[{}]", parts.join(","))
+    members.sort();
+    format!("[{}]", members.join(","))
 }

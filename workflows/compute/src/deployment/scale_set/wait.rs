@@ -142,7 +142,7 @@ impl ModelWrite {
         if set.ledger.is_unsettled() {
             set.accounted_profile = profile_at(live);
             if let Some(changed_at) = set.accounted_profile {
-                set.ledger.date_write(changed_at);
+                set.ledger.set_write_time(changed_at);
             }
         }
         set.ledger.set_goal(self.goal.clone());
