@@ -67,14 +67,11 @@ impl Campaigns {
             let state = deployments.state(&id).await?;
             members.extend(select_set(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
         }
-        let job = Job::Roll {
-            image: roll.image.clone(),
-            rollout: roll.rollout.clone(),
-            automation: Automation::default(),
-        };
+        let ScopeRoll { image, rollout, note, .. } = roll.clone();
+        let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default() };
         let request =
             RunRequest::internal(&roll.id().key(), meta.default_id.clone(), meta.sender.clone(), job, now);
-        Ok(Campaign::new(RunRequest { note: roll.note.clone(), ..request }, roll.image.clone(), members, now))
+        Ok(Campaign::new(RunRequest { note, ..request }, image, members, now))
     }
 
     /// Stores a drafted campaign, or joins the same one if it is under way.

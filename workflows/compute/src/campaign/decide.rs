@@ -59,39 +59,31 @@ pub(super) fn decide(
     if is_idle {
         check_gallery(state, observed, items, now)?;
     }
-    let (Some(id), Some(campaign)) =
-        (&state.id, state.campaign.as_mut().filter(|campaign| campaign.is_active()))
-    else {
-        return Ok(None);
-    };
-    let (event, waiting, until, wake_at) = match advance(campaign, observed, limits, now)? {
+    let active = state.campaign.as_mut().filter(|campaign| campaign.is_active());
+    let (Some(id), Some(campaign)) = (&state.id, active) else { return Ok(None) };
+    let (waiting, until) = match advance(campaign, observed, limits, now)? {
         NextStep::CheckReplication(image, regions) => {
             return Err(Box::new(CampaignRead::Replication(image, regions)));
         }
-        NextStep::Wait(waiting, until) => (RunEvent::Continue, waiting, Some(until), Some(until)),
-        NextStep::Checkpoint(waiting) => (RunEvent::Continue, waiting, Some(now), Some(now)),
-        // Each set can also be approved by itself, so the campaign goes on polling.
-        NextStep::AwaitApproval => (
-            RunEvent::NeedApproval,
-            Waiting::CampaignApproval,
-            None,
-            Some(after(now, limits.poll.slow_interval())),
-        ),
-        NextStep::Paused => (RunEvent::Continue, Waiting::Resume, None, None),
+        NextStep::Wait(waiting, until) => (waiting, Some(until)),
+        NextStep::Checkpoint(waiting) => (waiting, Some(now)),
+        NextStep::Paused => (Waiting::Resume, None),
+        NextStep::AwaitApproval => {
+            campaign.record.apply(RunEvent::NeedApproval);
+            campaign.record.wait(&Waiting::CampaignApproval, None);
+            // Each set can also be approved by itself, so the campaign goes on polling.
+            return Ok(Some(after(now, limits.poll.slow_interval())));
+        }
         NextStep::End(end, reason) => {
             campaign.record.end(end, reason.clone(), now);
-            HistoryWriter { rows: &mut state.history_rows, items }.append(&campaign.row(
-                id,
-                Event::Ended,
-                reason,
-                now,
-            ));
-            return Ok(state.gallery_check.is_some().then_some(now));
+            let row = campaign.row(id, Event::Ended, reason, now);
+            HistoryWriter { rows: &mut state.history_rows, items }.append(&row);
+            return Ok(if state.gallery_check.is_some() { Some(now) } else { None });
         }
     };
-    campaign.record.apply(event);
+    campaign.record.apply(RunEvent::Continue);
     campaign.record.wait(&waiting, until);
-    Ok(wake_at)
+    Ok(until)
 }
 
 /// If a check of the gallery has been asked for, starts a campaign for any version that followers lack.
@@ -141,8 +133,8 @@ fn advance(
     }
     let members: Vec<_> = campaign.in_flight().cloned().collect();
     if !std::mem::replace(&mut observed.has_synced, true) && !members.is_empty() {
-        let (request, last_control) =
-            (Box::new(campaign.request.clone()), campaign.last_control.map(|it| (seq, it)));
+        let request = Box::new(campaign.request.clone());
+        let last_control = campaign.last_control.map(|control| (seq, control));
         return Err(Box::new(CampaignRead::SyncMembers { request, last_control, members }));
     }
     if campaign.direction == Direction::Paused && members.iter().any(|member| member.acked_seq < seq) {

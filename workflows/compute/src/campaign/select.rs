@@ -94,9 +94,8 @@ pub(super) fn select_version(
     let offered_to =
         |follower: &Follower| versions.get(&follower.location).into_iter().flatten().map(String::as_str);
     let lacking = followers.iter().flat_map(|it| offered_to(it).filter(|version| it.is_behind(version)));
-    let version = highest_version(
-        lacking.collect::<BTreeSet<_>>().into_iter().filter(|version| !is_ruled_out(version)),
-    )?;
+    let lacking: BTreeSet<_> = lacking.collect();
+    let version = highest_version(lacking.into_iter().filter(|version| !is_ruled_out(version)))?;
     let member =
         |follower: &Follower| follower.member(&version, offered_to(follower).any(|other| other == version));
     let members = followers.iter().map(member).collect();

@@ -1,7 +1,6 @@
 //! A campaign's checkpoint, which is a stored format, and its status.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use jiff::Timestamp;
 use rollset_engine::Item;
@@ -84,24 +83,17 @@ pub(crate) struct CampaignMember {
 }
 
 /// Why a set failed or was skipped, or what it waits for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 pub(crate) enum MemberReason {
     #[serde(rename = "awaiting approval")]
+    #[strum(to_string = "awaiting approval")]
     AwaitingApproval,
     #[serde(untagged)]
+    #[strum(to_string = "{0}")]
     Other(String),
 }
 
-impl fmt::Display for MemberReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::AwaitingApproval => "awaiting approval",
-            Self::Other(text) => text,
-        })
-    }
-}
-
-/// The [`InstanceCounts`] of a set's last run, without what would make the campaign's checkpoint large.
+/// The instance counts of a set's last run, without what would make the campaign's checkpoint large.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct MemberCounts {
     pub total: usize,
@@ -211,7 +203,7 @@ impl Campaign {
                 wave: member.settings.wave,
                 state: member.state,
                 reason: member.reason.as_ref().map(MemberReason::to_string),
-                run_id: (member.runs > 0).then(|| member.run_id(&run.id, member.runs)),
+                run_id: if member.runs > 0 { Some(member.run_id(&run.id, member.runs)) } else { None },
             });
         }
         CampaignStatus { target: id.clone(), image: self.image.as_ref().map(Image::to_string), run, sets }

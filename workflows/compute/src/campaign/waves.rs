@@ -39,12 +39,10 @@ impl CampaignMember {
     pub(super) fn apply_report(&mut self, report: MemberReport, control_seq: u32) {
         self.acked_seq = control_seq;
         let is_undoing = self.state == MemberState::RollingBack;
+        let if_declined = if is_undoing { MemberState::Skipped } else { MemberState::Failed };
         let run = match report {
             MemberReport::Run(run) => run,
-            MemberReport::Declined(reason) if is_undoing => {
-                return self.set_state(MemberState::Skipped, reason);
-            }
-            MemberReport::Declined(reason) => return self.set_state(MemberState::Failed, reason),
+            MemberReport::Declined(reason) => return self.set_state(if_declined, reason),
         };
         let InstanceCounts { total, updated, failed, skipped, .. } = run.instances;
         self.counts = MemberCounts { total, updated, failed, skipped };
@@ -145,10 +143,8 @@ impl Campaign {
             return Some(NextStep::CheckReplication(image.clone(), regions.collect()));
         }
 
-        let ready = self
-            .members
-            .iter_mut()
-            .filter(|it| it.is_pending_in(wave) && !unreplicated.contains(&it.location));
+        let pending = self.members.iter_mut().filter(|member| member.is_pending_in(wave));
+        let ready = pending.filter(|member| !unreplicated.contains(&member.location));
         let mut next = None;
         for member in ready.take(room) {
             member.state = MemberState::Running;
@@ -157,10 +153,8 @@ impl Campaign {
             next = Some(NextStep::Checkpoint(Waiting::WaveToStart(wave)));
         }
         if next.is_none() && !unreplicated.is_empty() {
-            return Some(NextStep::Wait(
-                Waiting::Replication(unreplicated),
-                self.check_replication_at.unwrap_or(now),
-            ));
+            let until = self.check_replication_at.unwrap_or(now);
+            return Some(NextStep::Wait(Waiting::Replication(unreplicated), until));
         }
         next
     }
@@ -199,24 +193,21 @@ impl Campaign {
     }
 
     fn end(&self) -> NextStep {
+        if self.direction == Direction::Cancelling {
+            let reason = "cancelled. Sets that have started keep the new model; `rollback` restores theirs.";
+            return NextStep::End(RunState::Cancelled, Some(reason.to_owned()));
+        }
         let is_rollback = self.direction == Direction::RollingBack;
         let failed =
             self.members.iter().filter(|it| it.state == MemberState::Failed && (!is_rollback || it.runs > 0));
-        let (stage, remedy, first) = match failed.clone().next() {
-            _ if self.direction == Direction::Cancelling => {
-                let reason =
-                    "cancelled. Sets that have started keep the new model; `rollback` restores theirs.";
-                return NextStep::End(RunState::Cancelled, Some(reason.to_owned()));
-            }
-            None if is_rollback => return NextStep::End(RunState::RolledBack, None),
-            None => return NextStep::End(RunState::Succeeded, None),
-            Some(first) if is_rollback => {
-                ("the rollback".to_owned(), "`resume` tries those sets again", first)
-            }
-            Some(first) => {
-                let remedy = "On the campaign, `rollback` undoes it and `resume` tries again";
-                (format!("wave {}", first.settings.wave), remedy, first)
-            }
+        let Some(first) = failed.clone().next() else {
+            return NextStep::End(if is_rollback { RunState::RolledBack } else { RunState::Succeeded }, None);
+        };
+        let (stage, remedy) = if is_rollback {
+            ("the rollback".to_owned(), "`resume` tries those sets again")
+        } else {
+            let remedy = "On the campaign, `rollback` undoes it and `resume` tries again";
+            (format!("wave {}", first.settings.wave), remedy)
         };
         let cause = first.reason.as_ref().map(MemberReason::to_string).unwrap_or_default();
         let (sets, cause) = (abridge(&names(failed)), cause.trim_end_matches('.'));

@@ -52,10 +52,8 @@ pub(crate) fn highest_version<'a>(versions: impl Iterator<Item = &'a str>) -> Op
 impl AutomationSettings {
     /// The rules for a run that rollset starts by itself. Consent to replace a set held for one request only.
     pub fn rules(&self) -> Rollout {
-        Rollout {
-            max_disruption: self.rollout.max_disruption.min(Disruption::Reimage),
-            ..self.rollout.clone()
-        }
+        let max_disruption = self.rollout.max_disruption.min(Disruption::Reimage);
+        Rollout { max_disruption, ..self.rollout.clone() }
     }
 
     /// Takes the settings that `job` gives. An `apply` resets those that it omits, and a `roll` keeps them.

@@ -18,6 +18,11 @@ use crate::run::{
 };
 use crate::secrets::{Digest, StoredSecret, short_hash};
 
+/// The outcome of an outside update that stores no items.
+pub(crate) fn commit_if(has_changed: bool) -> StateUpdate<()> {
+    if has_changed { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
+}
+
 pub(crate) struct Deployments {
     pub engine: Engine<DeploymentWorkflow>,
 }
@@ -67,13 +72,12 @@ impl Deployments {
         let admit = |state: &mut DeploymentState, earlier, now| {
             // The outbox must exist before the request's own row of history does.
             self.engine.workflow().outbox(state);
-            match (earlier, submission.authorize(&self.config().allowed, &state.set)) {
-                (Some(body), _) => StateUpdate::Unchanged(repeat(body)),
-                (None, Err(forbidden)) => {
-                    StateUpdate::Unchanged(Ok(Admission::Refused(forbidden.to_string())))
-                }
-                (None, Ok(())) => queue::admit(state, submission, now).map(Ok),
-            }
+            let admission = match (earlier, submission.authorize(&self.config().allowed, &state.set)) {
+                (Some(body), _) => repeat(body),
+                (None, Err(forbidden)) => Ok(Admission::Refused(forbidden.to_string())),
+                (None, Ok(())) => return queue::admit(state, submission, now).map(Ok),
+            };
+            StateUpdate::Unchanged(admission)
         };
         let admission = self.engine.update(&target, Some(&items::request_id(run)), admit).await??;
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
@@ -120,11 +124,7 @@ impl Deployments {
     pub async fn request_drift_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
         let request = |state: &mut DeploymentState, _, _| {
             state.is_drift_check_due = is_watched(state) && !state.runs().any(|run| run.is_moving());
-            if state.is_drift_check_due {
-                StateUpdate::Commit(Vec::new(), ())
-            } else {
-                StateUpdate::Unchanged(())
-            }
+            commit_if(state.is_drift_check_due)
         };
         self.engine.update(&target_of(id), None, request).await
     }

@@ -8,7 +8,7 @@ use rollset_engine::{Item, after};
 use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
 use super::observations::{Observations, Read};
-use super::record::{Backoff, RunProgress, TargetRecord};
+use super::record::{Backoff, Restore, RunProgress, TargetRecord, Undo};
 use crate::ports::{ArmError, ErrorClass, Instance, Write};
 use crate::rollout::{Decision, Inputs, Member, OtherWork, Progress};
 use crate::run::{
@@ -29,6 +29,9 @@ pub(crate) enum Transition<Exit = Infallible> {
     AwaitApproval,
     Stop(Stop),
 }
+
+/// A phase's decision, or the read that the phase needs before it can decide.
+pub(crate) type PhaseResult<Exit = Infallible> = Result<Transition<Exit>, Read>;
 
 impl<Exit> Transition<Exit> {
     pub fn map<To>(self, next: impl FnOnce(Exit) -> To) -> Transition<To> {
@@ -69,7 +72,7 @@ impl Context<'_> {
     /// Puts the run's new state in the history, and so in the outbox.
     pub fn report_state(&mut self, event: Event) {
         let row = self.row(event, self.record.reason.clone());
-        self.history.append_and_notify(&row, self.id, self.record.status(self.request), &self.set.outputs);
+        self.history.append_change(&row, self.id, self.record.status(self.request), &self.set.outputs);
     }
 
     fn row(&self, event: Event, detail: Option<String>) -> HistoryRow {
@@ -96,6 +99,16 @@ impl Context<'_> {
     /// The id under which the run stores its model. A run that rolls itself back has two models.
     pub fn model_id(&self) -> RunId {
         if self.is_undoing { self.request.run_id.undone() } else { self.request.run_id.clone() }
+    }
+
+    /// Whether the run brings about something newly wanted, which a rollback and a repair do not.
+    pub fn is_new_change(&self) -> bool {
+        !self.is_undoing && !matches!(self.request.job, Job::Repair { .. })
+    }
+
+    /// The record by which this run's change can be rolled back.
+    pub fn undo(&self, to: Restore, is_partial: bool) -> Undo {
+        Undo { by: self.request.run_id.clone(), to, is_partial, rollout: self.rollout.clone() }
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -152,10 +165,8 @@ impl Context<'_> {
         if earlier.is_hopeless(class, self.request.job.timeouts().read.unwrap_or(LONGEST_OUTAGE), self.now) {
             return Err(Stop::from_error(doing, error));
         }
-        self.pause_calls(
-            error.retry_after(),
-            &Waiting::Retry { doing: doing.to_owned(), error: error.to_string() },
-        );
+        let waiting = Waiting::Retry { doing: doing.to_owned(), error: error.to_string() };
+        self.pause_calls(error.retry_after(), &waiting);
         Ok(())
     }
 

@@ -37,11 +37,8 @@ pub(crate) fn control(
         Err(reason) => return StateUpdate::Unchanged(Admission::Declined(reason)),
     };
     let id = run.id.clone();
-    let row = HistoryRow {
-        run_id: Some(id.clone()),
-        state: Some(run.state),
-        ..submission.row(Event::Accepted, now)
-    };
+    let row = submission.row(Event::Accepted, now);
+    let row = HistoryRow { run_id: Some(id.clone()), state: Some(run.state), ..row };
     items.push(submission.stored(Some(id.clone())));
     state.report_state(&mut items, &submission.id, &row, run);
     StateUpdate::Commit(items, Admission::Accepted(id))
@@ -76,9 +73,8 @@ fn apply(run: &mut Run, control: Control, now: Timestamp) -> Result<(), String> 
             return Err("the run is being cancelled".to_owned());
         }
         (Control::Pause, RunState::Running) if run.progress.moved_by_azure => {
-            return Err(
-                "Azure moves this set's instances and cannot pause; `cancel` stops its upgrade".to_owned()
-            );
+            let reason = "Azure moves this set's instances and cannot pause; `cancel` stops its upgrade";
+            return Err(reason.to_owned());
         }
         (Control::Resume, RunState::AwaitingApproval) => {
             return Err("the run awaits approval; use `approve`".to_owned());
@@ -87,16 +83,18 @@ fn apply(run: &mut Run, control: Control, now: Timestamp) -> Result<(), String> 
         (Control::Approve, RunState::Running) => return Err(controlled(run).nothing_to(control)),
         _ => {}
     }
-    match (controlled(run).check_state(control)?, control) {
-        (ControlEffect::AlreadyDone, _) => {}
-        (ControlEffect::Changes, Control::Pause) => {
+    if controlled(run).check_state(control)? == ControlEffect::AlreadyDone {
+        return Ok(());
+    }
+    match control {
+        Control::Pause => {
             run.hold = Some(Hold::Pause);
             run.record.apply(RunEvent::Control(control));
             // The run counts as moving until a step has seen that nothing is in flight.
             run.record.waiting_until = Some(now);
         }
-        (ControlEffect::Changes, Control::Cancel) => reopen(run, control, Some(Hold::Cancel(None))),
-        (ControlEffect::Changes, _) => {
+        Control::Cancel => reopen(run, control, Some(Hold::Cancel(None))),
+        _ => {
             run.progress.approved |= control == Control::Approve;
             reopen(run, control, None);
         }
@@ -142,14 +140,10 @@ fn roll_back(
     // A write in flight may or may not have landed, and the rollback will follow it either way.
     let is_writing = matches!(&run.phase, Phase::Writing(writing) if writing.can_be_undone());
     let has_changed_model = is_writing || last_change.as_ref() == Some(named.unwrap_or(&run.request.run_id));
-    match (has_changed_model, named, &last_change) {
-        (false, Some(named), _) => {
-            return Err(format!("run {named} is not the last that changed the model; `cancel` stops a run"));
-        }
-        (false, None, None) => {
-            return Err("no run has changed this set's model since it was created or adopted".to_owned());
-        }
-        _ => {}
+    if !has_changed_model && let Some(named) = named {
+        return Err(format!("run {named} is not the last that changed the model; `cancel` stops a run"));
+    } else if !has_changed_model && last_change.is_none() {
+        return Err("no run has changed this set's model since it was created or adopted".to_owned());
     }
     if run.is_active() {
         if run.restore.is_some() && run.hold.is_none() {

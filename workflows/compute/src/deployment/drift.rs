@@ -13,7 +13,9 @@ use super::scale_set::drift::detect_set_drift;
 use super::state::DeploymentState;
 use super::submission::Submission;
 use super::vm_group::preview::detect_group_drift;
-use crate::run::{AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, Sender, Source, Waiting};
+use crate::run::{
+    AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, RunStatus, Sender, Source, Waiting,
+};
 use crate::secrets::short_hash;
 
 /// After this many repairs of the same drift, something else is writing the set, and rollset stops fighting it.
@@ -36,10 +38,9 @@ pub(crate) fn detect_drift(
     let (Some(id), Some(automation)) = (&state.id, &state.set.automation) else { return Ok(None) };
     Ok(Some(match state.runs().find(|run| !run.state.is_final()) {
         // Halfway through a run, a difference is no drift.
-        Some(run) => (
-            Drift { skipped: Some(format!("run {} is {}", run.id, run.state)), ..Drift::none(id, now) },
-            None,
-        ),
+        Some(RunStatus { id: run, state, .. }) => {
+            (Drift { skipped: Some(format!("run {run} is {state}")), ..Drift::none(id, now) }, None)
+        }
         None if id.is_group() => detect_group_drift(id, &state.set, automation, observed, now)?,
         None => detect_set_drift(id, &state.set, automation, observed, now)?,
     }))
@@ -58,10 +59,8 @@ pub(crate) fn check_if_due(
     let is_idle = state.runs().all(|run| run.state.is_final());
     let found = if is_idle && let Some((doing, error)) = observed.read_error.take() {
         state.set.backoff = error.azure().and_then(|error| {
-            Some(Backoff::new(
-                after(now, error.retry_after?),
-                &Waiting::Throttling { code: error.code.clone() },
-            ))
+            let waiting = Waiting::Throttling { code: error.code.clone() };
+            Some(Backoff::new(after(now, error.retry_after?), &waiting))
         });
         Some((Drift { error: Some(format!("{doing} failed with {error}")), ..Drift::none(&id, now) }, None))
     } else if state.set.backoff.as_ref().is_some_and(|backoff| now < backoff.until) {
@@ -73,9 +72,8 @@ pub(crate) fn check_if_due(
     let Some((mut drift, possible_repair)) = found else { return Ok(()) };
 
     let mut repair = None;
-    if drift.drifted
-        && state.set.automation.as_ref().is_some_and(|automation| automation.drift == DriftPolicy::Repair)
-    {
+    let policy = state.set.automation.as_ref().map(|automation| automation.drift);
+    if drift.drifted && policy == Some(DriftPolicy::Repair) {
         match allow_repair(state, &drift, possible_repair, allowed, now) {
             Ok(job) => repair = Some(job),
             Err(why_not) => drift.notes.push(format!("not repaired: {why_not}")),
@@ -106,9 +104,8 @@ fn allow_repair(
     now: Timestamp,
 ) -> Result<Job, String> {
     let job = Job::Repair { what: repair.ok_or("that takes a person's `apply` or `roll`")? };
-    allowed
-        .job(&drift.target, &job, &state.set.rules_for(&job))
-        .map_err(|forbidden| forbidden.to_string())?;
+    let rules = state.set.rules_for(&job);
+    allowed.job(&drift.target, &job, &rules).map_err(|forbidden| forbidden.to_string())?;
     let was_cancelled = state.run.as_ref().is_some_and(|run| run.record.state() == RunState::Cancelled);
     if was_cancelled || !state.set.unconfirmed_writes.is_empty() {
         let why = "the last run was stopped short, and a repair would finish it; `apply` or `rollback` settles that";

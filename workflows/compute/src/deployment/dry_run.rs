@@ -43,7 +43,7 @@ impl DryRun {
         Self::Change(Box::new(ChangePreview { target: id.clone(), plan, disruption, adopts, instances }))
     }
 
-    pub(crate) fn action(
+    pub(crate) fn other(
         id: &ScaleSetId,
         action: ActionKind,
         has_work: bool,

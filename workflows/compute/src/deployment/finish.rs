@@ -70,10 +70,8 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
         Stop::Unhealthy(cause) => {
             let can_roll_back = !cx.is_undoing && cx.set.undo.is_some();
             let remedy = if can_roll_back { "Use `rollback`, send" } else { "Send" };
-            (
-                RunState::Halted,
-                Some(format!("{cause}. {remedy} a corrected request, or `resume` to try again.")),
-            )
+            let reason = format!("{cause}. {remedy} a corrected request, or `resume` to try again.");
+            (RunState::Halted, Some(reason))
         }
         Stop::Cancelled(reason) => (RunState::Cancelled, Some(reason)),
     };

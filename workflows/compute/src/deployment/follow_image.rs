@@ -2,7 +2,7 @@
 
 use rollset_spec::{CampaignId, FollowImage, Image};
 
-use super::automation::{AutomationSettings, compare_versions};
+use super::automation::compare_versions;
 use super::context::Context;
 use super::observations::{Observations, Read};
 use crate::run::{Job, Stop};
@@ -44,12 +44,8 @@ pub(crate) fn ensure_indexed(
     image: Option<&Image>,
 ) -> Result<(), Read> {
     let given = cx.request.job.automation();
-    let follows = match &cx.set.automation {
-        Some(AutomationSettings { following: Some(_), image: Some(image), .. }) => {
-            Some(CampaignId::from(image))
-        }
-        _ => None,
-    };
+    let followed = cx.set.automation.as_ref().filter(|automation| automation.following.is_some());
+    let follows = followed.and_then(|automation| automation.image.as_ref()).map(CampaignId::from);
     let will_follow = follows.is_some() || given.is_some_and(|given| given.follow_image.is_some());
     let to_follow = if will_follow { image.map(CampaignId::from) } else { None };
     let is_new = (given.is_some() && cx.set.automation.is_none()) || to_follow != follows;

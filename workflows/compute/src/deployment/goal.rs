@@ -42,17 +42,12 @@ impl Goal {
         progress: &RunProgress,
         set: &TargetRecord,
     ) -> Option<Self> {
-        let stored = |model: &RunId| Self::Spec {
-            model: model.clone(),
-            is_stored: true,
-            adopt: false,
-            followed: None,
-        };
+        let stored = |model| Self::Spec { model, is_stored: true, adopt: false, followed: None };
         let only_image =
             |image, version| Self::Image { image, version: Version::Settled(version), rolls_stale: false };
         let is_planned = progress.is_planned;
         Some(match (restore, &request.job) {
-            (Some(Restore::Model(model)), _) => stored(model),
+            (Some(Restore::Model(model)), _) => stored(model.clone()),
             (Some(Restore::Image { image, version }), _) => only_image(Some(image.clone()), version.clone()),
             (None, Job::Apply { adopt, followed, .. }) => Self::Spec {
                 model: request.run_id.clone(),
@@ -66,7 +61,7 @@ impl Goal {
                 Self::Image { image: image.clone(), version, rolls_stale: true }
             }
             (None, Job::Follow { image }) => only_image(Some(image.clone()), None),
-            (None, Job::Repair { what: Repair::Model }) => stored(set.applied.as_ref()?),
+            (None, Job::Repair { what: Repair::Model }) => stored(set.applied.clone()?),
             (None, Job::Repair { what: Repair::Image }) => {
                 only_image(set.automation.as_ref()?.image.clone(), None)
             }

@@ -14,7 +14,7 @@
 use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
 
-use super::context::{Context, Transition};
+use super::context::{Context, PhaseResult, Transition};
 use super::dry_run::NOTHING_TO_ROLL_BACK;
 use super::finish::finish;
 use super::goal::Goal;
@@ -45,7 +45,7 @@ fn advance_phase(
     phase: &mut Phase,
     StepCache { observed, group: plans }: &mut StepCache,
     goal: Option<&Goal>,
-) -> Result<Transition<Entry>, Read> {
+) -> PhaseResult<Entry> {
     let transition = match (phase, goal, &cx.request.job) {
         (Phase::Planning, ..) if cx.id.is_group() => {
             let planned = begin::begin(cx, observed, plans, goal)?;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey};
 use secrecy::SecretString;
 
+use super::record::TargetRecord;
 use crate::ports::{
     ArmError, GroupSnapshot, Instance, Operation, OperationStatus, Replication, Upgrade, VmId,
 };
@@ -74,6 +75,13 @@ pub(crate) struct ModelsOf {
     pub previous: Vec<RunId>,
     /// An image to use in place of the one that the model names.
     pub image: Option<Box<Image>>,
+}
+
+impl ModelsOf {
+    /// The model of `run`, to be compared with every model that the set may have.
+    pub fn new(run: &RunId, pinned: bool, set: &TargetRecord) -> Self {
+        Self { run: run.clone(), pinned, previous: set.previous_runs(), image: None }
+    }
 }
 
 pub(crate) struct Models {

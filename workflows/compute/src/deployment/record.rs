@@ -62,15 +62,12 @@ impl TargetRecord {
 
     /// The rules under which `job` would run on this set.
     pub fn rules_for(&self, job: &Job) -> Rollout {
-        match job {
-            Job::Apply { rollout, .. } | Job::Roll { rollout, .. } => Some(rollout.clone()),
-            Job::Follow { .. } | Job::Repair { .. } => {
-                self.automation.as_ref().map(AutomationSettings::rules)
-            }
-            Job::Rollback => self.undo.as_ref().map(Undo::rules),
-            Job::Delete | Job::Release => None,
+        match (job, &self.automation, &self.undo) {
+            (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, ..) => rollout.clone(),
+            (Job::Follow { .. } | Job::Repair { .. }, Some(automation), _) => automation.rules(),
+            (Job::Rollback, _, Some(undo)) => undo.rules(),
+            _ => Rollout::default(),
         }
-        .unwrap_or_default()
     }
 
     /// Updates the automation settings, now that Azure holds the model that `job` wrote or restored.
@@ -103,10 +100,8 @@ pub(crate) struct Undo {
 pub(crate) enum Restore {
     /// The stored model of this run, with its secrets.
     Model(RunId),
-    Image {
-        image: Image,
-        version: Option<String>,
-    },
+    /// An image alone, with the version that `latest` is to mean.
+    Image { image: Image, version: Option<String> },
 }
 
 impl Undo {

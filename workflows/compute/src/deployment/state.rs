@@ -84,7 +84,7 @@ impl Phase {
     pub fn is_idle(&self) -> bool {
         match self {
             Self::Planning | Self::Over => true,
-            Self::Rolling(roll) => roll.is_idle(),
+            Self::Rolling(roll) => roll.progress.is_idle(),
             Self::Converging(group) => group.is_idle(),
             Self::Writing(_) | Self::AzureUpgrade(_) => false,
         }
@@ -160,12 +160,7 @@ impl DeploymentState {
         row: &HistoryRow,
         run: RunStatus,
     ) {
-        HistoryWriter { rows: &mut self.history_rows, items }.append_and_notify(
-            row,
-            id,
-            run,
-            &self.set.outputs,
-        );
+        HistoryWriter { rows: &mut self.history_rows, items }.append_change(row, id, run, &self.set.outputs);
     }
 
     /// Lends the current run to its phase, unless the run has stopped or waits for approval.
@@ -175,10 +170,8 @@ impl DeploymentState {
         poll: PollPolicy,
         now: Timestamp,
     ) -> Option<(Context<'a>, &'a mut Phase)> {
-        let run = self
-            .run
-            .as_mut()
-            .filter(|run| matches!(run.record.state(), RunState::Running | RunState::Paused))?;
+        let is_going = |run: &&mut Run| matches!(run.record.state(), RunState::Running | RunState::Paused);
+        let run = self.run.as_mut().filter(is_going)?;
         let cx = Context {
             id: self.id.as_ref()?,
             request: &run.request,

@@ -52,9 +52,7 @@ impl Submission {
     pub fn authorize(&self, allowed: &AllowList, set: &TargetRecord) -> Result<(), Forbidden> {
         match &self.request.job {
             Intent::Run(job) => allowed.job(&self.id, job, &set.rules_for(job)),
-            Intent::Control(control, _) => {
-                allowed.set(&self.id).and_then(|()| allowed.action(control.name()))
-            }
+            Intent::Control(control, _) => allowed.set(&self.id).and(allowed.action(control.name())),
         }
     }
 

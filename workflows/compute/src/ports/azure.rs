@@ -162,14 +162,15 @@ pub enum InstanceAction {
     Reimage,
 }
 
-/// The instances of one call. A batch is never empty, because a reimage that names no instances reimages them all.
+/// The instances of one call. A batch is never empty, because a reimage that names no instances reimages them all:
+/// <https://learn.microsoft.com/rest/api/compute/virtualmachinescalesets/reimage>
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch(Vec<InstanceId>);
 
 impl Batch {
     /// `None` if there are no instances.
     pub fn new(instances: Vec<InstanceId>) -> Option<Self> {
-        (!instances.is_empty()).then_some(Self(instances))
+        if instances.is_empty() { None } else { Some(Self(instances)) }
     }
 
     /// At least one instance.

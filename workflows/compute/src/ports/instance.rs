@@ -7,7 +7,8 @@ use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Azure's `vmId`, which is unique. The ledger is keyed by it, because Azure reuses an [`InstanceId`].
+/// Azure's `vmId`, which is unique. The ledger is keyed by it, because Azure reuses an [`InstanceId`]:
+/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-instance-ids.md>
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VmId(String);
 
@@ -44,7 +45,7 @@ pub struct Instance {
     pub id: InstanceId,
     /// The instance's availability zone.
     pub zone: Option<String>,
-    /// Azure's `latestModelApplied`, which Flexible sets do not report. It turns true *before* a reimage.
+    /// Azure's `latestModelApplied`, which Flexible sets do not report. The flag turns true *before* a reimage.
     pub latest_model: Option<bool>,
     /// The image in the instance's own model.
     pub image: Option<Image>,

@@ -53,13 +53,8 @@ impl Progress {
     /// Gives each newly chosen instance its place in the budget, if there is a check, and says whether it did.
     ///
     /// The place is committed before the check runs, so that no crash can leave more drained than the budget allows.
-    pub(super) fn start_checks<'m>(
-        &mut self,
-        inputs: Inputs<'_>,
-        chosen: impl Iterator<Item = &'m Member<'m>>,
-    ) -> bool {
-        let mut chosen = chosen.peekable();
-        if Check::before_instance(inputs.rules).is_none() || chosen.peek().is_none() {
+    pub(super) fn start_checks(&mut self, inputs: Inputs<'_>, chosen: &[&Member<'_>]) -> bool {
+        if Check::before_instance(inputs.rules).is_none() || chosen.is_empty() {
             return false;
         }
         for member in chosen {
@@ -80,12 +75,10 @@ impl Progress {
         let Some(check) = Check::before_instance(inputs.rules) else { return Ok(()) };
         let (mut answered, mut unasked) = (Vec::new(), Vec::new());
         for Member { instance, .. } in members {
-            match (self.phase(&instance.vm_id), results.get(&instance.vm_id)) {
-                (Some(InstancePhase::Checking { since }), Some(result)) => {
-                    answered.push((instance, *since, result));
-                }
-                (Some(InstancePhase::Checking { .. }), None) => unasked.push((*instance).clone()),
-                _ => {}
+            let Some(&InstancePhase::Checking { since }) = self.phase(&instance.vm_id) else { continue };
+            match results.get(&instance.vm_id) {
+                Some(result) => answered.push((instance, since, result)),
+                None => unasked.push((*instance).clone()),
             }
         }
         if !unasked.is_empty() {
@@ -100,10 +93,9 @@ impl Progress {
                     let late = check.describe_timeout(answer);
                     match on_timeout {
                         OnTimeout::Halt => {
-                            let id = &instance.id;
-                            self.stop(Stop::Halted(format!(
-                                "instance {id} was {late}. Mend the hook, then `resume`."
-                            )));
+                            let reason =
+                                format!("instance {} was {late}. Mend the hook, then `resume`.", instance.id);
+                            self.stop(Stop::Halted(reason));
                             None
                         }
                         OnTimeout::Skip => Some(InstancePhase::Skipped { reason: late }),

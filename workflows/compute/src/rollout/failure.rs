@@ -9,33 +9,21 @@ use crate::run::LONGEST_OPERATION;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
     /// Azure shows the instance as failed, with the error of the operation if that has ended with one.
-    Provisioning {
-        reason: String,
-        operation: Option<ArmError>,
-    },
+    Provisioning { reason: String, operation: Option<ArmError> },
+    /// The call's operation ended with this error.
     Operation(ArmError),
+    /// The call's operation has run for too long.
     OperationTimeout(InstanceAction),
-    NoEffect {
-        action: InstanceAction,
-        tries: u8,
-        error: Option<ArmError>,
-    },
-    WrongImage {
-        image: String,
-        after: InstanceAction,
-    },
-    /// A group's VM has no single action to name.
-    HealthTimeout {
-        problem: Unhealthy,
-        timeout: Duration,
-        after: Option<InstanceAction>,
-    },
+    /// No try at the action has left any sign on the instance.
+    NoEffect { action: InstanceAction, tries: u8, error: Option<ArmError> },
+    /// The action has ended, and the instance has another image than the goal's.
+    WrongImage { image: String, after: InstanceAction },
+    /// The instance was not healthy within `health_timeout`. A group's VM has no single action to name.
+    HealthTimeout { problem: Unhealthy, timeout: Duration, after: Option<InstanceAction> },
+    /// A canary had passed its health check, and then fell out of service.
     CanaryTurnedUnhealthy(Unhealthy),
-    /// A write to a group's VM, or to its NIC or disks.
-    ResourceCall {
-        doing: String,
-        error: ArmError,
-    },
+    /// A write to a group's VM, or to its NIC or disks, has failed.
+    ResourceCall { doing: String, error: ArmError },
     /// A group's VM was created from the spec, and still differs from it.
     NotAsCreated,
 }

@@ -58,39 +58,34 @@ impl Member<'_> {
 }
 
 /// Why an instance that lacks the change is left alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub(crate) enum SkipReason {
+    #[strum(to_string = "stale, and rollout.mode is model_only")]
     ModelOnly,
+    #[strum(to_string = "stopped; a run after it has started will roll it")]
     Stopped,
+    #[strum(to_string = "protected from scale set actions")]
     Protected,
-    /// It lacks the model, and the ledger does not know why.
+    /// The instance lacks the model, and the ledger does not know why.
+    #[strum(
+        to_string = "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date"
+    )]
     Unexplained,
+    #[strum(to_string = "needs more than rollout.max_disruption allows")]
     TooDisruptive,
+    #[strum(to_string = "owes an earlier change that needs more than rollout.max_disruption allows")]
     EarlierChangeTooDisruptive,
+    #[strum(to_string = "owes a reimage for an earlier change, and rollout.reimage is never")]
     ReimageForbidden,
+    #[strum(to_string = "stopped")]
     StoppedDuringAzureUpgrade,
+    #[strum(to_string = "has the model, but Azure's upgrade does not reimage, and only a reimage delivers \
+        custom data, passwords and keys; apply with upgrade_mode: Manual to roll it")]
     AzureDoesNotReimage,
 }
 
 impl SkipReason {
     pub fn text(self) -> &'static str {
-        match self {
-            Self::ModelOnly => "stale, and rollout.mode is model_only",
-            Self::Stopped => "stopped; a run after it has started will roll it",
-            Self::Protected => "protected from scale set actions",
-            Self::Unexplained => {
-                "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date"
-            }
-            Self::TooDisruptive => "needs more than rollout.max_disruption allows",
-            Self::EarlierChangeTooDisruptive => {
-                "owes an earlier change that needs more than rollout.max_disruption allows"
-            }
-            Self::ReimageForbidden => "owes a reimage for an earlier change, and rollout.reimage is never",
-            Self::StoppedDuringAzureUpgrade => "stopped",
-            Self::AzureDoesNotReimage => {
-                "has the model, but Azure's upgrade does not reimage, and only a reimage delivers custom data, \
-                 passwords and keys; apply with upgrade_mode: Manual to roll it"
-            }
-        }
+        self.into()
     }
 }

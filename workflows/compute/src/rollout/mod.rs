@@ -134,14 +134,13 @@ impl Progress {
         };
         let chosen = self.budget(inputs.rules, members, allowance.starts()).choose(candidates);
 
-        let new =
-            || chosen.iter().filter(|candidate| !candidate.is_in_progress).map(|candidate| candidate.member);
-        let unread = new().filter(|member| !member.is_protection_known);
+        let new: Vec<_> = chosen.iter().filter(|it| !it.is_in_progress).map(|it| it.member).collect();
+        let unread = new.iter().filter(|member| !member.is_protection_known);
         let unread: Vec<_> = unread.map(|member| member.instance.vm_id.clone()).collect();
         if !unread.is_empty() {
             return Decision::ReadProtection(unread);
         }
-        let has_started_checks = self.start_checks(inputs, new());
+        let has_started_checks = self.start_checks(inputs, &new);
         match self.in_flight(members) {
             Some(waiting) if has_started_checks => Decision::Checkpoint(waiting),
             _ if !chosen.is_empty() => Decision::Start(chosen.iter().map(|it| it.member.instance).collect()),
@@ -184,15 +183,13 @@ impl Progress {
     pub fn in_flight(&self, members: &[Member<'_>]) -> Option<Waiting> {
         let mut work: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for member in members {
-            let activity = match self.phase(&member.instance.vm_id) {
-                Some(InstancePhase::Checking { .. }) => Some(Activity::Drain),
-                Some(InstancePhase::Called { .. }) => member.call,
-                Some(InstancePhase::Recovering { .. }) => Some(Activity::HealthCheck),
-                _ => None,
+            let activity = match (self.phase(&member.instance.vm_id), member.call) {
+                (Some(InstancePhase::Checking { .. }), _) => Activity::Drain,
+                (Some(InstancePhase::Called { .. }), Some(call)) => call,
+                (Some(InstancePhase::Recovering { .. }), _) => Activity::HealthCheck,
+                _ => continue,
             };
-            if let Some(activity) = activity {
-                work.entry(activity).or_default().push(member.instance.id.clone());
-            }
+            work.entry(activity).or_default().push(member.instance.id.clone());
         }
         if work.is_empty() { None } else { Some(Waiting::Instances(work)) }
     }

@@ -21,9 +21,7 @@ use crate::ports::{InstanceAction, InstanceId};
 pub(crate) enum InstancePhase {
     /// The instance has its place in the budget, and must pass its check before it is taken down.
     #[serde(rename = "draining")]
-    Checking {
-        since: Timestamp,
-    },
+    Checking { since: Timestamp },
     /// The check has passed, and the instance needs its first call.
     #[serde(rename = "drained")]
     Checked,
@@ -51,15 +49,12 @@ pub(crate) enum InstancePhase {
         #[serde(rename = "witness")]
         evidence: Option<Evidence>,
     },
+    /// The instance has the change, and has been seen healthy.
     Done,
-    Skipped {
-        reason: String,
-    },
+    /// The instance's check timed out, and the rules say to leave it alone.
+    Skipped { reason: String },
     /// The id is kept so that the failure can be named after the instance has been deleted.
-    Failed {
-        id: InstanceId,
-        reason: String,
-    },
+    Failed { id: InstanceId, reason: String },
 }
 
 impl InstancePhase {

@@ -50,30 +50,24 @@ impl ControlledRun<'_> {
             || self.previous_ended_at.is_some_and(|ended| sent.at.as_second() < ended.as_second());
         let is_for_earlier_run = named.is_none() && predates_run;
         let is_overtaken = self.last_control_sent.is_some_and(|last| sent.precedes(&last));
-        match self.kind {
-            _ if !is_for_earlier_run && !is_overtaken => Ok(()),
+        Err(match self.kind {
+            _ if !is_for_earlier_run && !is_overtaken => return Ok(()),
             RunKind::Campaign => {
-                Err(format!("it was sent before campaign {id} began, or before its last control"))
+                format!("it was sent before campaign {id} began, or before its last control")
             }
-            RunKind::Deployment if is_for_earlier_run => {
-                Err(format!("it was sent before run {id} began; name a run_id to steer that"))
+            _ if is_for_earlier_run => {
+                format!("it was sent before run {id} began; name a run_id to steer that")
             }
-            RunKind::Deployment => {
-                Err("a control that was sent later has already been carried out".to_owned())
-            }
-        }
+            RunKind::Deployment => "a control that was sent later has already been carried out".to_owned(),
+        })
     }
 
     /// Looks the control up in the table of transitions.
     pub fn check_state(&self, control: Control) -> Result<ControlEffect, String> {
-        match (self.state.after(RunEvent::Control(control)), control) {
-            (None, _) => Err(self.nothing_to(control)),
-            (Some(RunState::Cancelled), _) => Ok(ControlEffect::AlreadyDone),
-            (Some(next), Control::Pause | Control::Resume) if next == self.state => {
-                Ok(ControlEffect::AlreadyDone)
-            }
-            (Some(_), _) => Ok(ControlEffect::Changes),
-        }
+        let next = self.state.after(RunEvent::Control(control)).ok_or_else(|| self.nothing_to(control))?;
+        let is_repeat = matches!(control, Control::Pause | Control::Resume) && next == self.state;
+        let is_done = is_repeat || next == RunState::Cancelled;
+        Ok(if is_done { ControlEffect::AlreadyDone } else { ControlEffect::Changes })
     }
 
     pub fn nothing_to(&self, control: Control) -> String {

@@ -110,7 +110,7 @@ impl HistoryRow {
             (Event::Refused, ..) if !self.request_id.is_empty() => format!("refused {:?}", self.request_id),
             (event, ..) => event.to_string().replace('_', " "),
         };
-        self.detail.as_ref().map_or(headline.clone(), |detail| format!("{headline}: {detail}"))
+        if let Some(detail) = &self.detail { format!("{headline}: {detail}") } else { headline }
     }
 }
 
@@ -128,13 +128,7 @@ impl HistoryWriter<'_> {
     }
 
     /// Appends a change of state, with the status that the outbox is to deliver.
-    pub fn append_and_notify(
-        &mut self,
-        row: &HistoryRow,
-        id: &ScaleSetId,
-        run: RunStatus,
-        outputs: &Outputs,
-    ) {
+    pub fn append_change(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
         self.append(row);
         let status =
             Status { target: id.clone(), run, queued: Vec::new(), outputs: outputs.clone(), drift: None };

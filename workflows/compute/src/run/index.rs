@@ -16,7 +16,7 @@ fn followers_prefix(campaign: &CampaignId) -> String {
 }
 
 /// Adds a set for drift checks, and as a follower if it has a campaign. Adding it twice changes nothing.
-pub(crate) async fn add(
+pub async fn add(
     store: &dyn Store,
     id: &ScaleSetId,
     follows: Option<&CampaignId>,
@@ -37,21 +37,18 @@ pub(crate) async fn add(
 }
 
 /// Whether any set has ever followed the image.
-pub(crate) async fn is_followed(store: &dyn Store, campaign: &CampaignId) -> Result<bool, EngineError> {
+pub async fn is_followed(store: &dyn Store, campaign: &CampaignId) -> Result<bool, EngineError> {
     Ok(!store.page(&items::common(), &followers_prefix(campaign), "", 1).await?.is_empty())
 }
 
 /// All the sets that have ever followed the image.
-pub(crate) async fn followers(
-    store: &dyn Store,
-    campaign: &CampaignId,
-) -> Result<Vec<ScaleSetId>, EngineError> {
+pub async fn followers(store: &dyn Store, campaign: &CampaignId) -> Result<Vec<ScaleSetId>, EngineError> {
     let entries = store.items(Some(&items::common()), &followers_prefix(campaign)).await?;
     entries.into_iter().map(|item| items::read(&items::common(), item.body)).collect()
 }
 
 /// A page of the sets and images to check, each with its key, which serves as the cursor.
-pub(crate) async fn watched(
+pub async fn watched(
     store: &dyn Store,
     cursor: &str,
     limit: usize,

@@ -57,9 +57,7 @@ impl Job {
     pub fn kind(&self) -> ActionKind {
         match self {
             Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
-            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { what: Repair::Image } => {
-                ActionKind::Roll
-            }
+            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { .. } => ActionKind::Roll,
             Self::Rollback => ActionKind::Rollback,
             Self::Delete => ActionKind::Delete,
             Self::Release => ActionKind::Release,

@@ -9,8 +9,9 @@ use super::error::PortError;
 use super::retry::{PollPolicy, retry_at};
 use crate::ports::{ArmError, ErrorClass, Operation, OperationStatus};
 
-/// How long an operation may run where the request sets no limit. Azure allows 40 minutes for provisioning
-/// (<https://learn.microsoft.com/azure/virtual-machines/custom-data>), and extensions can take two hours more.
+/// How long an operation may run where the request sets no limit. Extensions can add two hours to the 40 minutes that
+/// Azure allows for provisioning:
+/// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/custom-data.md>
 pub(crate) const LONGEST_OPERATION: Duration = Duration::from_hours(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,22 +20,14 @@ pub(crate) enum OperationState {
     /// The call is about to be sent. Found in a checkpoint, this means that the sender died.
     Intended,
     /// Azure accepted the call, and is next polled `at` this time.
-    Polling {
-        operation: Operation,
-        at: Timestamp,
-    },
+    Polling { operation: Operation, at: Timestamp },
     /// Azure accepted the call and gave no usable polling URL, so only the resource can show how it goes.
     #[serde(rename = "blind")]
-    Unpollable {
-        since: Timestamp,
-    },
+    Unpollable { since: Timestamp },
     /// The reply was lost, so Azure may or may not have accepted the call.
-    Lost {
-        since: Timestamp,
-    },
-    Ended {
-        error: Option<ArmError>,
-    },
+    Lost { since: Timestamp },
+    /// The operation is over, with its error if it failed.
+    Ended { error: Option<ArmError> },
 }
 
 impl OperationState {
@@ -79,6 +72,11 @@ impl OperationState {
 
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Ended { .. })
+    }
+
+    /// Since when only the resource itself can show what the call did.
+    pub fn unknown_since(&self) -> Option<Timestamp> {
+        if let Self::Lost { since } | Self::Unpollable { since } = self { Some(*since) } else { None }
     }
 
     pub fn next_poll(&self) -> Option<Timestamp> {

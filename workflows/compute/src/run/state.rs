@@ -9,6 +9,7 @@ use super::request::RunId;
 /// The state of a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[strum(serialize_all = "snake_case")]
+#[cfg_attr(test, derive(strum::EnumIter))]
 #[schema(as = State)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
@@ -111,32 +112,21 @@ pub(crate) enum Hold {
 
 #[cfg(test)]
 mod tests {
+    use strum::IntoEnumIterator;
+
     use super::RunState::*;
     use super::*;
-
-    const STATES: [RunState; 10] = [
-        Queued,
-        Running,
-        Paused,
-        AwaitingApproval,
-        Succeeded,
-        Failed,
-        Halted,
-        Cancelled,
-        RolledBack,
-        Superseded,
-    ];
 
     fn events() -> impl Iterator<Item = RunEvent> {
         let controls =
             [Control::Pause, Control::Resume, Control::Approve, Control::Cancel, Control::Rollback];
         let own = [RunEvent::Start, RunEvent::NeedApproval, RunEvent::Continue, RunEvent::WindDown];
-        own.into_iter().chain(controls.map(RunEvent::Control)).chain(STATES.map(RunEvent::End))
+        own.into_iter().chain(controls.map(RunEvent::Control)).chain(RunState::iter().map(RunEvent::End))
     }
 
     #[test]
     fn only_a_rollback_reopens_a_run_that_is_over() {
-        for state in STATES.into_iter().filter(|state| state.is_final()) {
+        for state in RunState::iter().filter(|state| state.is_final()) {
             for event in events().filter(|event| *event != RunEvent::Control(Control::Rollback)) {
                 assert!(state.after(event).is_none_or(|next| next == state), "{state} after {event:?}");
             }

@@ -22,28 +22,15 @@ pub(crate) enum Waiting {
     MaintenanceWindow,
 
     // After an error.
-    Throttling {
-        code: String,
-    },
-    RetryAfter {
-        code: String,
-    },
-    Retry {
-        doing: String,
-        error: String,
-    },
+    Throttling { code: String },
+    RetryAfter { code: String },
+    Retry { doing: String, error: String },
 
     // For Azure's work on a set as a whole.
     Azure,
-    Write {
-        doing: &'static str,
-    },
-    LostWrite {
-        doing: &'static str,
-    },
-    OtherOperation {
-        provisioning_state: String,
-    },
+    Write { doing: &'static str },
+    LostWrite { doing: &'static str },
+    OtherOperation { provisioning_state: String },
     EarlierUpgrade,
     UpgradeOf(Vec<InstanceId>),
     UpgradeToEnd,
@@ -51,9 +38,7 @@ pub(crate) enum Waiting {
     // In a rollout.
     Instances(BTreeMap<Activity, Vec<InstanceId>>),
     Resources(BTreeMap<Activity, Vec<String>>),
-    CanarySoak {
-        until: Timestamp,
-    },
+    CanarySoak { until: Timestamp },
     Budget(Blockers),
     ProtectionLifted,
     CallsInFlight,
@@ -70,7 +55,8 @@ pub(crate) enum Waiting {
     SetsToRollBack(Vec<String>),
 
     All(Vec<Waiting>),
-    /// The words of an earlier step, as the checkpoint holds them.
+
+    // The words of an earlier step, as the checkpoint holds them.
     Stored(String),
 }
 
@@ -111,7 +97,6 @@ pub(crate) enum Blockers {
 
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = |parts: Vec<String>| parts.join("; ");
         match self {
             Self::Worker => write!(f, "a worker to start it"),
             Self::EarlierRun(run) => write!(f, "run {run} to end"),
@@ -131,12 +116,11 @@ impl fmt::Display for Waiting {
             Self::EarlierUpgrade => write!(f, "Azure to finish its earlier upgrade"),
             Self::UpgradeOf(ids) => write!(f, "Azure to upgrade {}", name_instances(ids)),
             Self::UpgradeToEnd => write!(f, "Azure's upgrade to end"),
-            Self::Instances(work) => f.write_str(&join(
-                work.iter().map(|(what, ids)| format!("{what} {}", name_instances(ids))).collect(),
-            )),
+            Self::Instances(work) => {
+                f.write_str(&join(work, |(what, ids)| format!("{what} {}", name_instances(ids))))
+            }
             Self::Resources(work) => {
-                let parts = work.iter().map(|(what, names)| format!("{what} {}", abridge(names)));
-                f.write_str(&printable(&join(parts.collect())))
+                f.write_str(&printable(&join(work, |(what, names)| format!("{what} {}", abridge(names)))))
             }
             Self::CanarySoak { until } => write!(f, "the canary to stay healthy until {until:.0}"),
             Self::Budget(blockers) => write!(f, "a free slot, with {blockers}"),
@@ -155,10 +139,14 @@ impl fmt::Display for Waiting {
             Self::SetsToStop(sets) => write!(f, "{} to stop", abridge(sets)),
             Self::RollbackToStart => write!(f, "the rollback to start"),
             Self::SetsToRollBack(sets) => write!(f, "{} to roll back", abridge(sets)),
-            Self::All(parts) => f.write_str(&printable(&join(parts.iter().map(Self::to_string).collect()))),
+            Self::All(parts) => f.write_str(&printable(&join(parts, Self::to_string))),
             Self::Stored(words) => f.write_str(words),
         }
     }
+}
+
+fn join<T>(items: impl IntoIterator<Item = T>, describe: impl Fn(T) -> String) -> String {
+    items.into_iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
 impl fmt::Display for Blockers {

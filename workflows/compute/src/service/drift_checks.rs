@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_engine::{StateUpdate, Target};
+use rollset_engine::Target;
 use rollset_spec::ScaleSetId;
 
 use super::Rollset;
+use crate::deployment::client::commit_if;
 use crate::deployment::drift::{detect_drift, is_watched};
 use crate::deployment::observations::Observations;
 use crate::drift_scan::ScanState;
@@ -24,9 +25,7 @@ impl Rollset {
     }
 
     async fn update_scan(&self, changes: impl Fn(&mut ScanState, Timestamp) -> bool) -> Result<(), Error> {
-        let update = |scan: &mut ScanState, _, now| {
-            if changes(scan, now) { StateUpdate::Commit(Vec::new(), ()) } else { StateUpdate::Unchanged(()) }
-        };
+        let update = |scan: &mut ScanState, _, now| commit_if(changes(scan, now));
         Ok(self.drift_scan.update(&Target::new(WorkflowKind::DriftScan.prefix()), None, update).await?)
     }
 

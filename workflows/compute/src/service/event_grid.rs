@@ -1,5 +1,6 @@
 //! Parses Event Grid's events. Azure has no event for "an image was published", and editing an old version raises the
-//! same event as creating one. So a write to any version only prompts a check of its gallery.
+//! same event as creating one. So a write to any version only prompts a check of its gallery:
+//! <https://github.com/MicrosoftDocs/azure-docs/blob/main/articles/event-grid/event-schema-resource-groups.md>
 
 use std::collections::HashSet;
 

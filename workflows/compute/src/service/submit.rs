@@ -73,10 +73,10 @@ impl Rollset {
             Intent::Run(job) => Job::clone(job),
             Intent::Control(control, _) => match queue::admit(&mut state, &submission, now) {
                 StateUpdate::Unchanged(Admission::Declined(reason)) => {
-                    return Ok(DryRun::action(id, action, false, Some(reason)));
+                    return Ok(DryRun::other(id, action, false, Some(reason)));
                 }
                 _ if *control == Control::Rollback => Job::Rollback,
-                _ => return Ok(DryRun::action(id, action, true, None)),
+                _ => return Ok(DryRun::other(id, action, true, None)),
             },
         };
 
@@ -95,7 +95,7 @@ impl Rollset {
         Ok(self.deployments.resolve_reads(id, set, submission.model.as_ref(), preview).await?)
     }
 
-    /// Seals a request's secrets, and parts its model from what the checkpoint will hold.
+    /// Seals a request's secrets, and separates its model from what the checkpoint will hold.
     fn submission(
         &self,
         request: Request,
@@ -107,22 +107,23 @@ impl Rollset {
         let is_direct = meta.sent.is_none();
         let may_join = is_direct && request_id.is_none();
         let request_id = request_id.unwrap_or_else(|| meta.default_id.clone());
-        let (intent, model) = match action.try_map_secrets(|_, secret| StoredSecret::new(secret, keyring))? {
+        let mut model = None;
+        let intent = match action.try_map_secrets(|_, secret| StoredSecret::new(secret, keyring))? {
             Action::Apply(apply) => {
-                let Apply { model, rollout, adopt, timeouts, automation } = *apply;
-                let followed = automation.follow_image.and(model.image()).map(|image| RegionalImage {
-                    image,
-                    location: Live::new(model.render()).location().to_owned(),
-                });
-                (Intent::from(Job::Apply { rollout, adopt, timeouts, automation, followed }), Some(model))
+                let Apply { model: wanted, rollout, adopt, timeouts, automation } = *apply;
+                let location = || Live::new(wanted.render()).location().to_owned();
+                let image = automation.follow_image.and(wanted.image());
+                let followed = image.map(|image| RegionalImage { image, location: location() });
+                model = Some(wanted);
+                Job::Apply { rollout, adopt, timeouts, automation, followed }.into()
             }
             Action::Roll { image, rollout, automation } => {
-                (Intent::from(Job::Roll { image, rollout: *rollout, automation }), None)
+                Job::Roll { image, rollout: *rollout, automation }.into()
             }
-            Action::Delete {} => (Intent::from(Job::Delete), None),
-            Action::Release {} => (Intent::from(Job::Release), None),
+            Action::Delete {} => Job::Delete.into(),
+            Action::Release {} => Job::Release.into(),
             Action::Control { control, run_id } => {
-                (Intent::Control(control, run_id.as_deref().map(RunId::named)), None)
+                Intent::Control(control, run_id.as_deref().map(RunId::named))
             }
         };
         let request = RunRequest {

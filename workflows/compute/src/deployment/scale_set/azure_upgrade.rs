@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rollset_spec::{Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, PhaseResult, Transition};
 use crate::deployment::ledger::{Ledger, Need};
 use crate::deployment::observations::{Observations, Read};
 use crate::ports::{Instance, InstanceAction, Provisioning, Upgrade, UpgradeState, name_instances};
@@ -36,11 +36,8 @@ pub(super) fn latest_upgrade<'a>(
     observed: &'a Observations,
     live: &Live,
 ) -> Result<Option<&'a Upgrade>, Read> {
-    if live.upgrade_mode() == UpgradeMode::Manual && !live.automatic_os_upgrade() {
-        Ok(None)
-    } else {
-        observed.upgrade()
-    }
+    let may_have_upgraded = live.upgrade_mode() != UpgradeMode::Manual || live.automatic_os_upgrade();
+    if may_have_upgraded { observed.upgrade() } else { Ok(None) }
 }
 
 impl AzureUpgrade {
@@ -48,15 +45,11 @@ impl AzureUpgrade {
         Self { kind: live.orchestration(), earlier_upgrade, moved_at: now }
     }
 
-    pub fn advance(&mut self, cx: &mut Context<'_>, observed: &Observations) -> Result<Transition, Read> {
+    pub fn advance(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
         let (upgrade, instances) = (observed.upgrade()?, observed.instances(self.kind)?);
         let is_running = upgrade.is_some_and(|upgrade| upgrade.state == UpgradeState::Running);
-        let fault = match upgrade {
-            Some(Upgrade { state: UpgradeState::Stopped(error), started_at })
-                if *started_at != self.earlier_upgrade =>
-            {
-                Some(error)
-            }
+        let fault = match upgrade.filter(|upgrade| upgrade.started_at != self.earlier_upgrade) {
+            Some(Upgrade { state: UpgradeState::Stopped(error), .. }) => Some(error),
             _ => None,
         };
 

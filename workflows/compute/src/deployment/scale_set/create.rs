@@ -6,7 +6,7 @@ use crate::deployment::context::{Context, Transition};
 use crate::deployment::goal::Goal;
 use crate::deployment::record::TargetRecord;
 use crate::ports::Write;
-use crate::run::{Job, Stop};
+use crate::run::Stop;
 
 pub(super) fn create(
     cx: &mut Context<'_>,
@@ -14,9 +14,8 @@ pub(super) fn create(
     goal: &Goal,
     owner: &str,
 ) -> Transition<SetExit> {
-    let is_asked_for = !cx.is_undoing && !matches!(cx.request.job, Job::Repair { .. });
     let (WriteMode::Spec { models, .. }, Goal::Spec { model, .. }, true) =
-        (&planned.mode, goal, is_asked_for)
+        (&planned.mode, goal, cx.is_new_change())
     else {
         let reason = "the scale set has been deleted, and only `apply` creates it again";
         return Transition::Stop(Stop::Failed(reason.to_owned()));
@@ -24,11 +23,7 @@ pub(super) fn create(
     planned.report(cx, goal);
     // Whatever is remembered under this name was about an earlier set.
     *cx.set = TargetRecord::default();
-    let write = ModelWrite {
-        model: Some(model.clone()),
-        is_whole: true,
-        goal: planned.goal.clone(),
-        ..ModelWrite::default()
-    };
+    let (model, goal) = (Some(model.clone()), planned.goal.clone());
+    let write = ModelWrite { model, is_whole: true, goal, ..ModelWrite::default() };
     Writing::begin(cx, Purpose::Create(write), Write::Create(models.plain.create_body(owner)))
 }

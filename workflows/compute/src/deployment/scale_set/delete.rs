@@ -4,14 +4,14 @@ use rollset_spec::Live;
 
 use super::azure_upgrade::latest_upgrade;
 use super::validate::validate_removal;
-use super::wait::{Purpose, SetExit, Writing, wait_until_idle};
+use super::wait::{Purpose, SetResult, Writing, wait_until_idle};
 use crate::deployment::context::{Context, Transition};
 use crate::deployment::observations::{Observations, Read};
 use crate::deployment::record::TargetRecord;
 use crate::ports::{UpgradeState, Write};
 use crate::run::{ActionKind, Stop};
 
-pub(crate) fn delete(cx: &mut Context<'_>, observed: &Observations) -> Result<Transition<SetExit>, Read> {
+pub(crate) fn delete(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
     let Some(live) = observed.set()? else {
         *cx.set = TargetRecord::default();
         return Ok(Transition::Stop(Stop::Succeeded));
@@ -23,11 +23,7 @@ pub(crate) fn delete(cx: &mut Context<'_>, observed: &Observations) -> Result<Tr
 }
 
 /// The next call that deleting the set takes.
-pub(super) fn remove(
-    cx: &mut Context<'_>,
-    observed: &Observations,
-    live: &Live,
-) -> Result<Transition<SetExit>, Read> {
+pub(super) fn remove(cx: &mut Context<'_>, observed: &Observations, live: &Live) -> SetResult {
     if live.provisioning_state().is_some_and(|state| state.eq_ignore_ascii_case("Deleting"))
         && let Some(wait) = wait_until_idle(cx, live)
     {
@@ -42,7 +38,7 @@ pub(super) fn remove(
     })
 }
 
-pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> Result<Transition<SetExit>, Read> {
+pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
     let Some(live) = observed.set()?.filter(|live| live.owner().is_some()) else {
         // The ledger stays: an instance that owes a reimage owes it whoever owns the set.
         cx.set.forget_models();
@@ -59,7 +55,7 @@ pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> Result<T
 }
 
 /// A run that started an upgrade by Azure is not cancelled until that upgrade has stopped.
-pub(crate) fn cancel(cx: &mut Context<'_>, observed: &Observations) -> Result<Transition<SetExit>, Read> {
+pub(crate) fn cancel(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
     Ok(match observed.set()? {
         Some(live) if is_upgrading(observed, live)? => {
             Writing::begin(cx, Purpose::CancelUpgrade, Write::CancelUpgrade)

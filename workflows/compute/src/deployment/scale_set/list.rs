@@ -12,7 +12,7 @@ use crate::deployment::ledger::{Ledger, Need};
 use crate::deployment::observations::{Observations, Read};
 use crate::ports::{Instance, InstanceAction, Power};
 use crate::rollout::{Effect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
-use crate::run::{LONGEST_OPERATION, OperationState};
+use crate::run::LONGEST_OPERATION;
 
 /// How often the same action is sent for one instance.
 const MAX_TRIES: u8 = 5;
@@ -119,14 +119,10 @@ impl Roll {
             return Ok(None);
         };
         evidence.observe(instance);
-        let is_overdue = match operation {
-            OperationState::Lost { since } | OperationState::Unpollable { since } => {
-                cx.has_passed(since, cx.poll.grace_period())
-            }
-            _ => false,
-        };
-        let (is_update, may_reimage) =
-            (action == InstanceAction::Update, cx.rollout.reimage != Reimage::Never);
+        let is_overdue =
+            operation.unknown_since().is_some_and(|since| cx.has_passed(since, cx.poll.grace_period()));
+        let is_update = action == InstanceAction::Update;
+        let may_reimage = cx.rollout.reimage != Reimage::Never;
         let reimage_follows = is_update && may_reimage && cx.set.ledger.owes_reimage(vm);
         let reimage = InstancePhase::Due { action: InstanceAction::Reimage, tries: 0 };
 
@@ -135,8 +131,8 @@ impl Roll {
                 return Err(Failure::OperationTimeout(action));
             }
             Effect::Pending => InstancePhase::Called { call: number, tries, evidence },
-            // Azure can go on calling an instance stale after an update that succeeded, so the update is repeated
-            // only once: https://github.com/Azure/azure-cli/issues/28008
+            // Azure can go on calling an instance stale after it has the change, so the update is repeated only once:
+            // https://github.com/Azure/azure-cli/issues/28008
             Effect::Complete
                 if is_update && !evidence.shows_update(instance) && self.updated_twice.insert(vm.clone()) =>
             {
@@ -192,13 +188,11 @@ impl Roll {
             let image = instance.exact_version.clone().or(instance.image.as_ref().map(Image::to_string));
             return Err(Failure::WrongImage { image: image.unwrap_or_default(), after });
         }
-        let has_fresh_reading = match &mut evidence {
-            Some(evidence) => {
-                evidence.observe(instance);
-                evidence.has_fresh_reading(instance)
-            }
-            None => instance.has_reading_since_work(),
-        };
+        let mut has_fresh_reading = instance.has_reading_since_work();
+        if let Some(evidence) = &mut evidence {
+            evidence.observe(instance);
+            has_fresh_reading = evidence.has_fresh_reading(instance);
+        }
         let recovery = Recovery { since, after: Some(after), has_fresh_reading };
         match self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery) {
             HealthVerdict::Healthy => {

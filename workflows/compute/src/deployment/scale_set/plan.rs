@@ -7,8 +7,7 @@ use rollset_spec::{
     Disruption, Image, Live, Model, Orchestration, Plan, PlanKind, Reimage, Rollout, UpgradeMode,
 };
 
-use super::validate;
-use super::validate::not_ours;
+use super::validate::{not_ours, validate};
 use crate::deployment::context::Context;
 use crate::deployment::fingerprint::{ConfigFingerprint, Disk, OsProfile, without_image};
 use crate::deployment::goal::{Goal, Version, followed_image, resolve_latest};
@@ -57,12 +56,7 @@ impl<'a> SetPlan<'a> {
     ) -> Result<Self, Read> {
         let mut planned = match goal {
             Goal::Spec { model, is_stored, adopt, followed } => {
-                let mut of = ModelsOf {
-                    run: model.clone(),
-                    pinned: *is_stored,
-                    previous: set.previous_runs(),
-                    image: None,
-                };
+                let mut of = ModelsOf::new(model, *is_stored, set);
                 if let Some(followed) = followed {
                     let Some(image) = followed_image(followed, set, observed)? else {
                         return Ok(Self::refused(
@@ -87,8 +81,7 @@ impl<'a> SetPlan<'a> {
             }
         };
         if planned.plan.kind != PlanKind::Create {
-            let refusals = validate::validate(&planned.plan, rules);
-            planned.plan.refusals.extend(refusals);
+            planned.plan.refusals.extend(validate(&planned.plan, rules));
         }
         Ok(planned)
     }
@@ -239,12 +232,10 @@ impl<'a> SetPlan<'a> {
 
     /// Enters in the ledger what each instance has before the write.
     pub fn enter(&self, ledger: &mut Ledger, instances: &[Instance], rules: &Rollout) {
-        match self.mode {
-            WriteMode::Image { unconfirmed_cost: Some(InstanceAction::Reimage), .. } => {
-                ledger.mark_os_profiles_guessed();
-            }
-            WriteMode::Image { .. } => {}
-            WriteMode::Spec { .. } => ledger.forget_guesses(),
+        if let WriteMode::Spec { .. } = self.mode {
+            ledger.forget_guesses();
+        } else if let WriteMode::Image { unconfirmed_cost: Some(InstanceAction::Reimage), .. } = self.mode {
+            ledger.mark_os_profiles_guessed();
         }
         let proven =
             if self.current.disk.os_profile.is_none() { ledger.proven_model(instances) } else { None };
@@ -294,7 +285,8 @@ impl<'a> SetPlan<'a> {
                 let image = image?;
                 let version = if image.is_pinned() { None } else { self.commonest_old_version(instances) };
                 let moves_version = version.is_some() && self.goal.disk.version.is_some();
-                (self.moves_instances() || moves_version).then_some(Restore::Image { image, version })
+                let is_change = self.moves_instances() || moves_version;
+                if is_change { Some(Restore::Image { image, version }) } else { None }
             }
         }
     }

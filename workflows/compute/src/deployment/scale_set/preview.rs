@@ -25,15 +25,9 @@ pub(crate) fn preview_set(
     now: Timestamp,
 ) -> Result<DryRun, Read> {
     let Some(goal) = goal else {
-        return Ok(match observed.set()? {
-            Some(live) => DryRun::action(
-                id,
-                action,
-                live.owner().is_some(),
-                validate_removal(action, live, observed.owner()?),
-            ),
-            None => DryRun::action(id, action, false, None),
-        });
+        let Some(live) = observed.set()? else { return Ok(DryRun::other(id, action, false, None)) };
+        let refusal = validate_removal(action, live, observed.owner()?);
+        return Ok(DryRun::other(id, action, live.owner().is_some(), refusal));
     };
     let planned = SetPlan::new(goal, rules, set, observed)?;
     let instances = planned.live.map_or(Ok(&[][..]), |live| observed.instances(live.orchestration()))?;

@@ -7,9 +7,9 @@ use rollset_spec::{Disruption, Live, Orchestration, Protected, Reimage, Rollout,
 use serde::{Deserialize, Serialize};
 
 use super::model_fingerprint;
-use crate::deployment::context::{Context, RolloutStep, Transition};
+use crate::deployment::context::{Context, PhaseResult, RolloutStep, Transition};
 use crate::deployment::ledger::{Ledger, Need};
-use crate::deployment::observations::{InstanceListing, Observations, Read};
+use crate::deployment::observations::{InstanceListing, Observations};
 use crate::ports::{Instance, InstanceAction, VmId, name_instances};
 use crate::rollout::{Availability, Member, OtherWork, Progress, SkipReason, Work};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};
@@ -64,7 +64,7 @@ impl Roll {
         }
     }
 
-    pub fn advance(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> Result<Transition, Read> {
+    pub fn advance(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> PhaseResult {
         if let Some(&BatchCall { operation: OperationState::Intended, sent_at, .. }) = self.calls.last() {
             // The worker that intended this call died, before or after sending it.
             self.record(cx, observed, Ok(OperationState::Lost { since: sent_at }));
@@ -94,29 +94,24 @@ impl Roll {
 
     fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
         let (ledger, vm) = (&cx.set.ledger, &instance.vm_id);
-        let work =
-            match ledger.need(instance).map(|need| (need, skip_reason(instance, need, ledger, cx.rollout))) {
-                None if ledger.cannot_explain(instance) => Work::Skipped(SkipReason::Unexplained),
-                None => Work::None,
-                Some((_, Some(SkipReason::Protected))) if cx.rollout.protected == Protected::Wait => {
-                    Work::Deferred
-                }
-                Some((_, Some(reason))) => Work::Skipped(reason),
-                Some((Need::HealthCheck, None)) => Work::Deferred,
-                Some((Need::Action(_), None)) => Work::Needed,
-            };
+        let work = match ledger.need(instance) {
+            None if ledger.cannot_explain(instance) => Work::Skipped(SkipReason::Unexplained),
+            None => Work::None,
+            Some(need) => match skip_reason(instance, need, ledger, cx.rollout) {
+                Some(SkipReason::Protected) if cx.rollout.protected == Protected::Wait => Work::Deferred,
+                Some(reason) => Work::Skipped(reason),
+                None if need == Need::HealthCheck => Work::Deferred,
+                None => Work::Needed,
+            },
+        };
         let call = self.call_of(vm).map(|call| match (&call.operation, call.action) {
             (OperationState::Lost { .. }, _) => Activity::LostCall,
             (_, InstanceAction::Update) => Activity::Update,
             (_, InstanceAction::Reimage) => Activity::Reimage,
         });
-        Member {
-            instance,
-            work,
-            availability: Availability::of(instance, listing.outdated_health.contains(vm)),
-            call,
-            is_protection_known: self.kind == Orchestration::Uniform || listing.protection_read.contains(vm),
-        }
+        let availability = Availability::of(instance, listing.outdated_health.contains(vm));
+        let is_protection_known = self.kind == Orchestration::Uniform || listing.protection_read.contains(vm);
+        Member { instance, work, availability, call, is_protection_known }
     }
 
     pub(super) fn call_of(&self, vm: &VmId) -> Option<&BatchCall> {
@@ -145,10 +140,6 @@ impl Roll {
         Transition::Wait(waiting, self.progress.next_poll_at)
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.progress.is_idle()
-    }
-
     /// Whether a halted roll should run again to see its calls end. It does so once at most.
     pub fn wind_down(&mut self, stop: Stop) -> bool {
         self.progress.stop(stop);
@@ -157,7 +148,7 @@ impl Roll {
 
     /// Whether a halted roll can go on where it stopped. If the model has changed, the run must plan again.
     pub fn can_resume(&self) -> bool {
-        self.model_fingerprint.is_some() || !self.is_idle()
+        self.model_fingerprint.is_some() || !self.progress.is_idle()
     }
 
     pub fn resume(&mut self, retries_failed: bool) {

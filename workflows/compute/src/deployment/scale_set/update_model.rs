@@ -4,23 +4,19 @@ use rollset_spec::{Live, Orchestration, PlanKind, UpgradeMode};
 
 use super::azure_upgrade::latest_upgrade;
 use super::plan::{SetPlan, WriteMode};
-use super::wait::{ModelWrite, Purpose, SetExit, Writing, wait_until_idle};
+use super::wait::{ModelWrite, Purpose, SetResult, Writing, wait_until_idle};
 use super::{create, delete};
 use crate::deployment::context::{Context, Transition};
 use crate::deployment::fingerprint::ConfigFingerprint;
 use crate::deployment::follow_image;
 use crate::deployment::goal::Goal;
 use crate::deployment::ledger::Need;
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::{Restore, Undo};
+use crate::deployment::observations::Observations;
+use crate::deployment::record::Restore;
 use crate::ports::{Instance, InstanceAction, Write};
-use crate::run::{Job, Stop, Waiting};
+use crate::run::{Stop, Waiting};
 
-pub(crate) fn plan_and_write(
-    cx: &mut Context<'_>,
-    observed: &Observations,
-    goal: &Goal,
-) -> Result<Transition<SetExit>, Read> {
+pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal: &Goal) -> SetResult {
     if let Some(stop) = follow_image::reason_to_stop(cx, observed)? {
         return Ok(Transition::Stop(stop));
     }
@@ -109,16 +105,12 @@ fn choose_call(
 /// Brings the ledger up to date, and gathers what must be remembered across the write.
 fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>, goal: &Goal, instances: &[Instance]) -> ModelWrite {
     // A rollback and a repair change nothing that was wanted, so the way back stays that of the last real change.
-    let is_real_change = !cx.is_undoing && !matches!(cx.request.job, Job::Repair { .. });
     let mut undo = None;
-    if is_real_change && let Some(to) = planned.way_back(cx.set, instances) {
+    if cx.is_new_change()
+        && let Some(to) = planned.way_back(cx.set, instances)
+    {
         let is_partial = matches!((&planned.mode, &to), (WriteMode::Spec { .. }, Restore::Image { .. }));
-        undo = Some(Box::new(Undo {
-            by: cx.request.run_id.clone(),
-            to,
-            is_partial,
-            rollout: cx.rollout.clone(),
-        }));
+        undo = Some(Box::new(cx.undo(to, is_partial)));
     }
     let (model, wanted) = match (&planned.mode, goal) {
         (WriteMode::Spec { models, previous, .. }, Goal::Spec { model, .. }) => {

@@ -1,12 +1,13 @@
 //! Updating and reimaging instances: the intent before each call, and its reply.
 //!
 //! An update gives an instance the set's model, and a reimage makes its OS disk anew from that model. New custom
-//! data needs both, in that order: <https://learn.microsoft.com/azure/virtual-machines/custom-data>
+//! data needs both, in that order:
+//! <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/custom-data.md>
 
 use rollset_spec::{HealthSource, Live, Orchestration, Reimage};
 
 use super::roll::{BatchCall, Roll};
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, PhaseResult, Transition};
 use crate::deployment::ledger::Need;
 use crate::deployment::observations::{InstanceListing, Observations, Read};
 use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
@@ -21,7 +22,7 @@ impl Roll {
         observed: &Observations,
         chosen: &[&Instance],
         members: &[Member<'_>],
-    ) -> Result<Transition, Read> {
+    ) -> PhaseResult {
         let needs_reimage = |instance: &&Instance| match self.progress.phase(&instance.vm_id) {
             Some(InstancePhase::Due { action, .. }) => *action == InstanceAction::Reimage,
             _ => cx.set.ledger.need(instance) == Some(Need::Action(InstanceAction::Reimage)),
@@ -102,8 +103,8 @@ impl Roll {
                 repeated.push(&instance.id);
             }
             let evidence = Evidence::before_call(instance, listing.outdated_health.contains(&instance.vm_id));
-            self.progress
-                .start(&instance.vm_id, InstancePhase::Called { call: self.call_count, tries, evidence });
+            let phase = InstancePhase::Called { call: self.call_count, tries, evidence };
+            self.progress.start(&instance.vm_id, phase);
         }
         if !repeated.is_empty() {
             let detail = format!("nothing showed that {} had been reimaged", name_instances(repeated));
@@ -144,8 +145,8 @@ impl Roll {
     fn record_refusal(&mut self, cx: &mut Context<'_>, refused: &BatchCall, refusal: &PortError) {
         let action = refused.action;
         // Azure's own pages disagree on whether a Flexible set takes `reimage`:
-        // https://learn.microsoft.com/azure/virtual-machine-scale-sets/orchestration-modes-api-comparison
-        // https://learn.microsoft.com/azure/virtual-machine-scale-sets/virtual-machine-scale-sets-reimage-virtual-machine
+        // https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/orchestration-modes-api-comparison.md
+        // https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-reimage-virtual-machine.md
         let may_be_unsupported = self.kind == Orchestration::Flexible
             && action == InstanceAction::Reimage
             && refusal.azure().is_some_and(|error| matches!(error.status, Some(400 | 405)));

@@ -14,11 +14,8 @@ pub(super) fn validate(plan: &Plan, rules: &Rollout) -> Vec<String> {
     let always_reimages = rules.reimage == Reimage::Always && rules.mode == RolloutMode::Rolling;
     let mut refusals = Vec::new();
     for Change { field, disruption, .. } in &plan.changes {
-        let cost = if always_reimages && *disruption == Disruption::Update {
-            Disruption::Reimage
-        } else {
-            *disruption
-        };
+        let is_escalated = always_reimages && *disruption == Disruption::Update;
+        let cost = if is_escalated { Disruption::Reimage } else { *disruption };
         if cost <= limit {
             continue;
         }

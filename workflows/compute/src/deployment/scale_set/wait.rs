@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::azure_upgrade::{AzureUpgrade, count_by_flags};
 use super::plan::profile_at;
 use super::roll::Roll;
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, PhaseResult, Transition};
 use crate::deployment::fingerprint::ConfigFingerprint;
 use crate::deployment::observations::{Observations, Read};
 use crate::deployment::record::Undo;
@@ -32,6 +32,8 @@ pub(crate) enum SetExit {
     Roll(Box<Roll>),
     WatchUpgrade(AzureUpgrade),
 }
+
+pub(crate) type SetResult = PhaseResult<SetExit>;
 
 /// A write in flight. This and the types in it are stored formats.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,6 +164,11 @@ impl ModelWrite {
     }
 }
 
+/// A resource with no provisioning state has succeeded.
+fn has_succeeded(live: &Live) -> bool {
+    live.provisioning_state().is_none_or(|state| state.eq_ignore_ascii_case("Succeeded"))
+}
+
 /// Waits for an operation that holds the set: an autoscaler's, or our own whose reply was lost.
 pub(super) fn wait_until_idle(cx: &mut Context<'_>, live: &Live) -> Option<Transition<SetExit>> {
     let Some(state) = live.busy_with() else {
@@ -187,10 +194,8 @@ impl Writing {
         let error = cx.progress.last_error.clone().unwrap_or_else(|| {
             ArmError::new(ErrorClass::OutcomeUnknown, "NoEffect", "Azure takes the write and does not change")
         });
-        Transition::Stop(Stop::from_error(
-            &format!("{}, {MAX_WRITES} times,", writing.doing()),
-            &error.into(),
-        ))
+        let doing = format!("{}, {MAX_WRITES} times,", writing.doing());
+        Transition::Stop(Stop::from_error(&doing, &error.into()))
     }
 
     pub fn doing(&self) -> &'static str {
@@ -229,11 +234,7 @@ impl Writing {
         }
     }
 
-    pub fn wait(
-        &mut self,
-        cx: &mut Context<'_>,
-        observed: &mut Observations,
-    ) -> Result<Transition<SetExit>, Read> {
+    pub fn wait(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> SetResult {
         let (doing, replan) = (self.doing(), Transition::Exit(SetExit::Replan));
         if self.operation == OperationState::Intended {
             self.record(cx, observed, OperationState::Lost { since: self.sent_at });
@@ -270,13 +271,7 @@ impl Writing {
                 // The set's state may be that of somebody's later write, which has preempted ours. So a new plan
                 // checks it, but only once, since Azure may never give a polling URL that we can use.
                 Some(_) if matches!(self.purpose, Purpose::Update(_)) && cx.progress.writes == 1 => replan,
-                Some(live)
-                    if live
-                        .provisioning_state()
-                        .is_none_or(|state| state.eq_ignore_ascii_case("Succeeded")) =>
-                {
-                    self.succeed(cx, observed)?
-                }
+                Some(live) if has_succeeded(live) => self.succeed(cx, observed)?,
                 _ => replan,
             },
             OperationState::Polling { at, .. } => {
@@ -288,7 +283,7 @@ impl Writing {
         })
     }
 
-    fn succeed(&self, cx: &mut Context<'_>, observed: &Observations) -> Result<Transition<SetExit>, Read> {
+    fn succeed(&self, cx: &mut Context<'_>, observed: &Observations) -> SetResult {
         Ok(match (self.model(), observed.set()?) {
             (Some(model), Some(live)) if model.is_displaced_in(live) => Transition::Stop(Stop::Halted(
                 "somebody else changed the image while the model was being written. See what they changed, \

@@ -5,12 +5,12 @@ use rollset_spec::{DesiredResources, Image, PlanKind};
 use super::plan::{GroupPlan, GroupPurpose};
 use super::rules::{InitialPlan, Rules};
 use super::{Converging, GroupPlanCache};
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, PhaseResult, Transition};
 use crate::deployment::fingerprint::Disk;
 use crate::deployment::follow_image;
 use crate::deployment::goal::Goal;
-use crate::deployment::observations::{Models, Observations, Read};
-use crate::deployment::record::{Restore, Undo};
+use crate::deployment::observations::{Models, Observations};
+use crate::deployment::record::Restore;
 use crate::run::{RunId, Stop, items};
 use crate::secrets::digests;
 
@@ -22,7 +22,7 @@ pub(crate) fn begin(
     observed: &Observations,
     plans: &mut GroupPlanCache,
     goal: Option<&Goal>,
-) -> Result<Transition<Converging>, Read> {
+) -> PhaseResult<Converging> {
     let InitialPlan { purpose, planned, models } = Rules::of(cx).initial_plan(goal, observed)?;
     cx.record.changes.clone_from(&planned.plan.changes);
     if !planned.plan.refusals.is_empty() {
@@ -58,8 +58,8 @@ fn set_wanted_model(
     model: &RunId,
     present_image: Option<&Image>,
 ) {
-    let (set, wanted) = (&mut *cx.set, digests(&models.pinned));
-    let replaced = set.applied.replace(model.clone());
+    let wanted = digests(&models.pinned);
+    let replaced = cx.set.applied.replace(model.clone());
     let is_edited = replaced.is_none() || models.previous.first() != Some(&wanted);
     if is_edited && !cx.is_undoing {
         let to = match (&replaced, present_image) {
@@ -69,9 +69,9 @@ fn set_wanted_model(
             }
             (None, _) => None,
         };
-        let (by, is_partial) = (cx.request.run_id.clone(), replaced.is_none());
-        set.undo = to.map(|to| Undo { by, to, is_partial, rollout: cx.rollout.clone() });
+        cx.set.undo = to.map(|to| cx.undo(to, replaced.is_none()));
     }
+    let set = &mut *cx.set;
     // Until the run has reached every resource, some may still have the model before.
     if is_edited {
         set.unconfirmed_writes.extend(replaced);

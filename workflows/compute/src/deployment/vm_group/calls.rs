@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::plan::{GroupPlan, Task, TaskAction, versions_of};
 use super::rules::Rules;
 use super::{Converging, fail, vm_id};
-use crate::deployment::context::{Context, Transition};
+use crate::deployment::context::{Context, PhaseResult, Transition};
 use crate::deployment::observations::{ModelsOf, Observations, Read};
 use crate::deployment::record::Backoff;
 use crate::ports::{ArmError, ErrorClass, ResourceWrite, Write};
@@ -113,22 +113,22 @@ impl Converging {
         observed: &Observations,
         planned: &GroupPlan,
         task: &Task,
-    ) -> Result<Transition, Read> {
+    ) -> PhaseResult {
         let (key, inventory) = (&task.key, &observed.group()?.inventory);
         let os_disk = free_os_disk(planned, key, inventory);
         let write = match &task.action {
-            TaskAction::Create => match create_body(cx, observed, planned, task, os_disk.as_ref())? {
-                Some(body) => ResourceWrite::Create(body),
-                None => {
+            TaskAction::Create => {
+                let Some(body) = create_body(cx, observed, planned, task, os_disk.as_ref())? else {
                     return Ok(Transition::Stop(Stop::Failed(format!(
                         "the stored model does not have {key}"
                     ))));
-                }
-            },
-            TaskAction::Tag(update) | TaskAction::Update(update) => ResourceWrite::Update(
-                update.clone(),
-                inventory.get(key).and_then(Live::etag).map(str::to_owned),
-            ),
+                };
+                ResourceWrite::Create(body)
+            }
+            TaskAction::Tag(update) | TaskAction::Update(update) => {
+                let etag = inventory.get(key).and_then(Live::etag);
+                ResourceWrite::Update(update.clone(), etag.map(str::to_owned))
+            }
             TaskAction::Delete(_) => ResourceWrite::Delete,
             TaskAction::Deallocate => ResourceWrite::Deallocate,
             TaskAction::Start => ResourceWrite::Start,
@@ -262,30 +262,23 @@ fn retry_or_give_up(
         return;
     }
     let doing = format!("the call to {} {}", call.verb, printable(&key.name));
-    if !(FailureStreak { count: call.tries, since: call.since }).is_hopeless(
-        error.class,
-        LONGEST_OUTAGE,
-        cx.now,
-    ) {
+    let failures = FailureStreak { count: call.tries, since: call.since };
+    if !failures.is_hopeless(error.class, LONGEST_OUTAGE, cx.now) {
         let until = retry_at(cx.now, error.retry_after, cx.poll.backoff(call.tries));
-        call.retry =
-            Some(RetryState::BackingOff(Backoff::new(until, &Waiting::Retry { doing, error: error.code })));
+        let waiting = Waiting::Retry { doing, error: error.code };
+        call.retry = Some(RetryState::BackingOff(Backoff::new(until, &waiting)));
         return;
     }
     call.retry = Some(RetryState::GivenUp);
-    match vm {
-        Some(vm)
-            if progress.phase(&vm_id(vm)) == Some(&InstancePhase::Working)
-                || (vm == key && !call.was_refused) =>
-        {
-            fail(progress, cx.rollout, vm, &Failure::ResourceCall { doing, error });
-        }
-        _ => progress.stop(Stop::from_error(&doing, &error.into())),
+    let is_working_on = |vm| progress.phase(&vm_id(vm)) == Some(&InstancePhase::Working);
+    match vm.filter(|vm| is_working_on(vm) || (*vm == key && !call.was_refused)) {
+        Some(vm) => fail(progress, cx.rollout, vm, &Failure::ResourceCall { doing, error }),
+        None => progress.stop(Stop::from_error(&doing, &error.into())),
     }
 }
 
 /// The network provider also answers 429 when one resource is locked, with the code `RetryableError…`:
-/// <https://learn.microsoft.com/azure/azure-resource-manager/management/request-limits-and-throttling>
+/// <https://github.com/MicrosoftDocs/azure-docs/blob/main/articles/azure-resource-manager/management/request-limits-and-throttling.md>
 fn is_throttling(error: &ArmError) -> bool {
     error.is_throttling() && !error.code.starts_with("RetryableError")
 }
@@ -308,20 +301,13 @@ fn create_body(
     let Some(run) = cx.set.applied.clone() else { return Ok(None) };
     let models = observed.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
     let (inventory, owner) = (&observed.group()?.inventory, observed.owner()?);
-    let wanted = planned
-        .to_send
-        .get_or_init(|| DesiredResources::new(cx.id, &models.plain, inventory, &planned.storage));
-    let Some(resource) = wanted.get(&task.key) else { return Ok(None) };
-    let machine = if task.key.kind == ResourceKind::Vm { task.machine } else { None };
-    let carried_over = machine.and_then(|number| {
-        Rules::of(cx).machine(number)?.pending_replacement.as_ref()?.carried_over.as_ref()
-    });
-    let carried_over = carried_over.map(|carried_over| carried_over.without_deleted(inventory, cx.id));
+    let with_secrets = || DesiredResources::new(cx.id, &models.plain, inventory, &planned.storage);
+    let Some(resource) = planned.to_send.get_or_init(with_secrets).get(&task.key) else { return Ok(None) };
+    let number = if task.key.kind == ResourceKind::Vm { task.machine } else { None };
+    let pending = number.and_then(|number| Rules::of(cx).machine(number)?.pending_replacement.as_ref());
+    let carried_over = pending.and_then(|pending| pending.carried_over.as_ref());
+    let carried_over = carried_over.map(|settings| settings.without_deleted(inventory, cx.id));
     let os_disk = os_disk.map(|disk| disk.name.as_str());
-    Ok(Some(resource.create_body(
-        owner,
-        os_disk,
-        carried_over.as_ref(),
-        &versions_of(&planned.previous, &task.key),
-    )))
+    let previous = versions_of(&planned.previous, &task.key);
+    Ok(Some(resource.create_body(owner, os_disk, carried_over.as_ref(), &previous)))
 }

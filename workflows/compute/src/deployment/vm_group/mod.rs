@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use self::calls::{ResourceCall, Verb};
 use self::plan::{GroupPlan, GroupPurpose};
 use self::rules::Rules;
-use super::context::{Context, Transition};
+use super::context::{Context, PhaseResult, Transition};
 use super::observations::{Observations, Read};
 use super::record::TargetRecord;
 use crate::ports::{GroupSnapshot, InstanceId, VmId, abridge};
@@ -105,7 +105,7 @@ impl Converging {
         cx: &mut Context<'_>,
         observed: &mut Observations,
         plans: &mut GroupPlanCache,
-    ) -> Result<Transition, Read> {
+    ) -> PhaseResult {
         self.record_lost_intent();
         for operation in self.calls.values_mut().filter_map(|call| call.operation.as_mut()) {
             observed.poll(operation, cx.poll, cx.now)?;
@@ -138,13 +138,10 @@ impl Converging {
         plans: &'p mut GroupPlanCache,
     ) -> Result<&'p GroupPlan, Read> {
         if !observed.group.as_ref().ok_or_else(|| self.next_listing())?.is_reviewed {
+            let is_new = |number| self.made.contains(&number);
             let planned = match plans.initial.take() {
                 Some(initial) => initial,
-                None => Rules::of(cx).plan_from_store(
-                    self.purpose,
-                    &|number| self.made.contains(&number),
-                    observed,
-                )?,
+                None => Rules::of(cx).plan_from_store(self.purpose, &is_new, observed)?,
             };
             if let Some(listing) = &mut observed.group {
                 listing.is_reviewed = true;
@@ -215,10 +212,8 @@ impl Converging {
             planned.tasks.values().filter(|task| !task.disturbs && task.key.kind != ResourceKind::Vm);
         let blocked: Vec<_> = blocked.map(|task| &task.key.name).collect();
         if !blocked.is_empty() {
-            cx.record.warn(printable(&format!(
-                "waiting for a VM that failed or was skipped: {}",
-                abridge(&blocked)
-            )));
+            let warning = format!("waiting for a VM that failed or was skipped: {}", abridge(&blocked));
+            cx.record.warn(printable(&warning));
         }
         Transition::Stop(Stop::Succeeded)
     }

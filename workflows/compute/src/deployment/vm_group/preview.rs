@@ -64,19 +64,16 @@ pub(crate) fn detect_group_drift(
         return Ok((Drift { drifted: true, deleted: true, ..drift }, None));
     }
     drift.fields.extend(planned.plan.changes.iter().map(DriftedField::from));
-    drift
-        .stale
-        .extend(stale_vms(rules, &planned, snapshot).map(|(slot, _)| InstanceId(slot.vm.name.clone())));
+    let stale: Vec<_> = stale_vms(rules, &planned, snapshot).collect();
+    drift.stale.extend(stale.iter().map(|(slot, _)| InstanceId(slot.vm.name.clone())));
     drift.drifted = !drift.fields.is_empty();
 
+    let keeps_resource = |task: &Task| !matches!(task.action, TaskAction::Create | TaskAction::Delete(_));
     let is_in_place = planned.plan.kind == PlanKind::Update
         && planned.plan.refusals.is_empty()
-        && planned
-            .tasks
-            .values()
-            .all(|task| !matches!(task.action, TaskAction::Create | TaskAction::Delete(_)));
-    let has_work = planned.tasks.values().any(|task| !task.disturbs)
-        || stale_vms(rules, &planned, snapshot).any(|(_, is_skipped)| !is_skipped);
+        && planned.tasks.values().all(keeps_resource);
+    let has_work =
+        planned.tasks.values().any(|task| !task.disturbs) || stale.iter().any(|(_, is_skipped)| !is_skipped);
     Ok((drift, if is_in_place && has_work { Some(Repair::Model) } else { None }))
 }
 
@@ -91,11 +88,8 @@ pub(crate) fn list_group(
     let instance = |slot: &VmSlot| {
         let found = snapshot.machines.get(&slot.vm).cloned();
         let latest_model = Some(slot.cost == Disruption::None && found.is_some());
-        Instance {
-            vm_id: vm_id(&slot.vm),
-            latest_model,
-            ..found.unwrap_or_else(|| Instance::absent(&slot.vm.name))
-        }
+        let instance = found.unwrap_or_else(|| Instance::absent(&slot.vm.name));
+        Instance { vm_id: vm_id(&slot.vm), latest_model, ..instance }
     };
     Ok(planned.slots.iter().map(instance).collect())
 }

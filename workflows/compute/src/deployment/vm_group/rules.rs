@@ -96,12 +96,7 @@ impl<'a> Rules<'a> {
             }
             _ => return self.plan_without_model(goal, observed),
         };
-        let of = ModelsOf {
-            run: run.clone(),
-            pinned,
-            previous: self.set.previous_runs(),
-            image: image.map(Box::new),
-        };
+        let of = ModelsOf { image: image.map(Box::new), ..ModelsOf::new(run, pinned, self.set) };
         let models = observed.models(of)?;
         let mut planned =
             self.plan(purpose, Some(&digests(&models.pinned)), &models.previous, &|_| false, observed)?;
@@ -118,18 +113,10 @@ impl<'a> Rules<'a> {
         let purpose = if *self.job == Job::Release { GroupPurpose::Release } else { GroupPurpose::Delete };
         let mut planned = self.plan_from_store(purpose, &|_| false, observed)?;
         if !matches!(self.job, Job::Delete | Job::Release) {
-            let why = match goal {
-                Some(_) => {
-                    "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists"
-                }
-                None => NOTHING_TO_ROLL_BACK,
-            };
-            planned.plan = Plan {
-                changes: Vec::new(),
-                notes: Vec::new(),
-                refusals: vec![why.to_owned()],
-                ..planned.plan
-            };
+            let no_spec =
+                "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
+            let refusals = vec![if goal.is_some() { no_spec } else { NOTHING_TO_ROLL_BACK }.to_owned()];
+            planned.plan = Plan { changes: Vec::new(), notes: Vec::new(), refusals, ..planned.plan };
         }
         Ok(InitialPlan { purpose, planned, models: None })
     }
@@ -186,16 +173,13 @@ impl<'a> Rules<'a> {
             && let Some(image) = image.filter(|image| image.version().is_some())
             && let Some(location) = planned.wanted.as_ref().and_then(DesiredResources::location)
         {
-            match observed.replication(image, location)? {
-                Replication::Complete | Replication::Excluded => {}
+            plan.refusals.push(match observed.replication(image, location)? {
+                Replication::Complete | Replication::Excluded => return Ok(()),
                 Replication::InProgress => {
-                    plan.refusals
-                        .push(format!("image: it has not reached {location} yet; apply again when it has"));
+                    format!("image: it has not reached {location} yet; apply again when it has")
                 }
-                Replication::Failed(why) => {
-                    plan.refusals.push(format!("image: no VM can be made from it: {why}"));
-                }
-            }
+                Replication::Failed(why) => format!("image: no VM can be made from it: {why}"),
+            });
         }
         Ok(())
     }
@@ -203,24 +187,17 @@ impl<'a> Rules<'a> {
     fn too_disruptive(self, plan: &Plan, cost: Disruption) -> String {
         let fields = plan.changes.iter().filter(|change| change.disruption == cost);
         let fields = fields.map(|change| change.field.as_str()).take(3).collect::<Vec<_>>().join(" and ");
-        let what = if fields.is_empty() {
-            "rollout.reimage: always".to_owned()
-        } else {
-            format!("changing {fields}")
-        };
-        match cost {
+        let cause = if fields.is_empty() { "rollout.reimage: always" } else { &format!("changing {fields}") };
+        let effect = match cost {
             Disruption::Replace if self.rollout.reimage == Reimage::Never => {
-                format!("{what} takes a new VM, and rollout.reimage is never; use when_needed")
+                "takes a new VM, and rollout.reimage is never; use when_needed"
             }
             Disruption::Replace => {
-                format!(
-                    "{what} takes a new VM; to replace each in its turn, set rollout.max_disruption: replace"
-                )
+                "takes a new VM; to replace each in its turn, set rollout.max_disruption: replace"
             }
-            _ => format!(
-                "{what} may restart a VM, and rollout.max_disruption is none; raise it, or leave that as it was"
-            ),
-        }
+            _ => "may restart a VM, and rollout.max_disruption is none; raise it, or leave that as it was",
+        };
+        format!("{cause} {effect}")
     }
 }
 

@@ -9,8 +9,8 @@ use super::calls::Verb;
 use super::plan::{GroupPlan, Task, TaskAction};
 use super::vms::Vm;
 use super::{Converging, vm_id};
-use crate::deployment::context::{Context, RolloutStep, Transition};
-use crate::deployment::observations::{Observations, Read};
+use crate::deployment::context::{Context, PhaseResult, RolloutStep, Transition};
+use crate::deployment::observations::Observations;
 use crate::rollout::{InstancePhase, OtherWork};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Stop, Waiting};
 
@@ -20,7 +20,7 @@ impl Converging {
         cx: &mut Context<'_>,
         observed: &Observations,
         planned: &GroupPlan,
-    ) -> Result<Transition, Read> {
+    ) -> PhaseResult {
         let vms = self.vms(cx, planned, observed.group()?);
         self.review_vms(cx, &vms);
         let members: Vec<_> = vms.iter().map(Vm::member).collect();
@@ -58,11 +58,8 @@ impl Converging {
                 let chosen: BTreeSet<_> = chosen.iter().map(|instance| &instance.vm_id).collect();
                 let is_chosen =
                     |task: &Task| planned.vm(task.machine).is_some_and(|vm| chosen.contains(&vm_id(vm)));
-                let next = planned
-                    .tasks
-                    .values()
-                    .find(|task| task.disturbs && is_chosen(task) && self.is_ready(task, planned, cx.now));
-                if has_room && let Some(task) = next {
+                let mut tasks = planned.tasks.values().filter(|task| task.disturbs && is_chosen(task));
+                if has_room && let Some(task) = tasks.find(|task| self.is_ready(task, planned, cx.now)) {
                     return self.call(cx, observed, planned, task);
                 }
             }

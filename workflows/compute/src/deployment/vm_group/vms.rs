@@ -15,30 +15,27 @@ use crate::rollout::{
 };
 use crate::run::Hold;
 
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate finding, and all can hold at once")]
 pub(super) struct Vm {
     number: u32,
     instance: Instance,
-    /// It needs a change that may take it out of service.
+    /// Whether the VM needs a change that may take it out of service.
     lacks_change: bool,
     skip_reason: Option<SkipReason>,
-    activity: VmActivity,
-    /// It has been created or changed, and not seen healthy since.
-    is_unverified: bool,
-}
-
-/// The writes for a VM, its NIC and its disks.
-#[derive(Clone, Copy)]
-struct VmActivity {
-    is_wanted: bool,
+    /// Whether the VM, its NIC or its disks need a write.
+    has_work: bool,
+    /// Whether such a write is in flight.
     is_in_flight: bool,
+    /// Whether the VM has been created or changed, and not seen healthy since.
+    is_unverified: bool,
 }
 
 impl Vm {
     pub fn member(&self) -> Member<'_> {
         let work = match self.skip_reason {
-            Some(reason) if self.activity.is_wanted => Work::Skipped(reason),
+            Some(reason) if self.has_work => Work::Skipped(reason),
             None if self.lacks_change => Work::Needed,
-            _ if self.activity.is_in_flight && self.is_unverified => Work::InFlight,
+            _ if self.is_in_flight && self.is_unverified => Work::InFlight,
             _ => Work::None,
         };
         // A VM that rollset has changed and that has never run is down for certain, so a fix can reach it.
@@ -58,13 +55,10 @@ impl Converging {
         let with_work: BTreeSet<_> = planned.work().filter_map(|task| task.machine).collect();
         let vm = |slot: &VmSlot| {
             let machine = rules.machine(slot.number);
-            let activity = VmActivity {
-                is_wanted: with_work.contains(&slot.number),
-                is_in_flight: busy.contains(&slot.number),
-            };
+            let is_in_flight = busy.contains(&slot.number);
             let instance = match snapshot.machines.get(&slot.vm) {
                 Some(instance) => Instance { vm_id: vm_id(&slot.vm), ..instance.clone() },
-                None if activity.is_in_flight || machine.is_some_and(VmRecord::is_being_replaced) => {
+                None if is_in_flight || machine.is_some_and(VmRecord::is_being_replaced) => {
                     Instance::absent(&slot.vm.name)
                 }
                 None => return None,
@@ -73,7 +67,8 @@ impl Converging {
                 number: slot.number,
                 lacks_change: slot.cost > Disruption::None,
                 skip_reason: rules.skip_reason(slot, &instance),
-                activity,
+                has_work: with_work.contains(&slot.number),
+                is_in_flight,
                 is_unverified: machine.is_some_and(|machine| machine.is_unverified),
                 instance,
             })
@@ -103,14 +98,14 @@ impl Converging {
 
 fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Option<InstancePhase> {
     use InstancePhase::{Checked, Checking, Done, Recovering, Working};
-    let Vm { instance, activity: VmActivity { is_wanted, is_in_flight }, .. } = vm;
+    let Vm { instance, has_work, is_in_flight, .. } = vm;
     let (phase, is_skipped) = (progress.phase(&instance.vm_id).cloned(), vm.skip_reason.is_some());
     let since = match phase {
         Some(Working) if *is_in_flight => return phase,
         Some(Working | Recovering { .. }) if is_skipped => return None,
         // Making a VM from a model that a rollback is about to withdraw would be wasted.
-        Some(Working) if *is_wanted && matches!(inputs.hold, Some(Hold::Cancel(Some(_)))) => return None,
-        Some(Working) if *is_wanted => return phase,
+        Some(Working) if *has_work && matches!(inputs.hold, Some(Hold::Cancel(Some(_)))) => return None,
+        Some(Working) if *has_work => return phase,
         Some(Checking { .. } | Checked) if is_skipped || !vm.lacks_change => return None,
         // Somebody has changed the VM back.
         Some(Done | Recovering { .. }) if vm.lacks_change => return None,
@@ -119,7 +114,7 @@ fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Option<Instan
         }
         Some(Recovering { since, .. }) => since,
         Some(Working) => inputs.now,
-        None if vm.is_unverified && !is_wanted && !is_in_flight && !is_skipped => inputs.now,
+        None if vm.is_unverified && !has_work && !is_in_flight && !is_skipped => inputs.now,
         other => return other,
     };
     let recovery = Recovery { since, after: None, has_fresh_reading: instance.has_reading_since_work() };

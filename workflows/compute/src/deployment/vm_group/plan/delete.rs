@@ -18,9 +18,8 @@ impl Planner<'_> {
         let vms: BTreeMap<_, _> =
             all(ResourceKind::Vm).filter_map(|vm| Some((vm.number_in(id)?, vm))).collect();
         let mut left = Vec::new();
-        for &(key, number, live) in
-            found.iter().filter(|(key, ..)| kept.is_none_or(|kept| kept.get(key).is_none()))
-        {
+        let is_unwanted = |key| kept.is_none_or(|kept| kept.get(key).is_none());
+        for &(key, number, live) in found.iter().filter(|(key, ..)| is_unwanted(key)) {
             let is_of_other_system = key.kind == ResourceKind::Vm
                 && kept.zip(number).is_some_and(|(kept, number)| number < kept.vm_count());
             if is_of_other_system {
