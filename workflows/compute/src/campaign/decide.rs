@@ -133,8 +133,8 @@ fn advance(
     }
     let members: Vec<_> = campaign.in_flight().cloned().collect();
     if !std::mem::replace(&mut observed.has_synced, true) && !members.is_empty() {
-        let request = Box::new(campaign.request.clone());
-        let last_control = campaign.last_control.map(|control| (seq, control));
+        let (request, last_control) =
+            (Box::new(campaign.request.clone()), campaign.last_control.map(|it| (seq, it)));
         return Err(Box::new(CampaignRead::SyncMembers { request, last_control, members }));
     }
     if campaign.direction == Direction::Paused && members.iter().any(|member| member.acked_seq < seq) {

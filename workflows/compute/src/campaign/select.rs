@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollset_spec::{Image, Live, ScaleSetId};
 
 use super::state::{Campaign, CampaignMember, CampaignState, MemberState};
-use crate::deployment::automation::{Following, compare_versions, highest_version};
-use crate::deployment::state::DeploymentState;
+use crate::deployment::{DeploymentState, Following, compare_versions, highest_version};
 use crate::run::{Author, Job, RunId, RunState};
 
 /// The versions that each region is meant to get, whether or not they have reached it.

@@ -70,7 +70,6 @@ impl Evidence {
         is_overdue: bool,
     ) -> Effect<'a> {
         use OperationState::{Ended, Intended, Lost, Polling, Unpollable};
-        use Provisioning::{Failed, Succeeded};
         if instance.is_busy() {
             return Effect::Pending;
         }
@@ -82,16 +81,18 @@ impl Evidence {
         let took_effect =
             if action == InstanceAction::Update { self.shows_update(instance) } else { has_worked };
         match (operation, &instance.provisioning) {
-            (Polling { .. }, Succeeded) if is_clear && took_effect => Effect::Complete,
+            (Polling { .. }, Provisioning::Succeeded) if is_clear && took_effect => Effect::Complete,
             // A failure waits for the operation, whose error says more than the instance does.
             (Polling { .. } | Intended, _) => Effect::Pending,
-            (Ended { error: Some(error) }, Failed(_)) if error.class != ErrorClass::Permanent => {
+            (Ended { error: Some(error) }, Provisioning::Failed(_))
+                if error.class != ErrorClass::Permanent =>
+            {
                 Effect::None(Some(error))
             }
-            (Ended { error }, Failed(reason)) => {
+            (Ended { error }, Provisioning::Failed(reason)) => {
                 Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: error.clone() })
             }
-            (_, Failed(reason)) if has_worked => {
+            (_, Provisioning::Failed(reason)) if has_worked => {
                 Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: None })
             }
             (Ended { error: None }, _) => Effect::Complete,

@@ -7,9 +7,9 @@ use rollset_engine::Target;
 use rollset_spec::ScaleSetId;
 
 use super::Rollset;
+use crate::deployment::Observations;
 use crate::deployment::client::commit_if;
 use crate::deployment::drift::{detect_drift, is_watched};
-use crate::deployment::observations::Observations;
 use crate::drift_scan::ScanState;
 use crate::run::{Drift, Error, WorkflowKind};
 

@@ -6,12 +6,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Rollset;
-use crate::deployment::ledger::Need;
-use crate::deployment::observations::Observations;
-use crate::deployment::record::TargetRecord;
 use crate::deployment::scale_set::roll::skip_reason;
-use crate::deployment::state::{DeploymentState, Phase, Run};
 use crate::deployment::vm_group::preview::list_group;
+use crate::deployment::{DeploymentState, Need, Observations, Phase, Run, TargetRecord};
 use crate::ports::{Health, Instance, InstanceAction, InstanceId, Power};
 use crate::rollout::InstancePhase;
 use crate::run::{Error, IssueKind, RunId};

@@ -5,7 +5,7 @@ use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use super::Rollset;
 use crate::campaign::state::CampaignStatus;
-use crate::deployment::state::DeploymentState;
+use crate::deployment::DeploymentState;
 use crate::run::{Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any, target_of_campaign};
 
 impl Rollset {

@@ -8,14 +8,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use super::Rollset;
-use crate::deployment::dry_run::DryRun;
-use crate::deployment::observations::Observations;
-use crate::deployment::queue;
 use crate::deployment::scale_set::preview::preview_set;
-use crate::deployment::state::Run;
-use crate::deployment::submission::{Intent, Submission};
 use crate::deployment::vm_group::preview::preview_group;
 use crate::deployment::vm_group::rules::Rules;
+use crate::deployment::{DryRun, Intent, Observations, Run, Submission, queue};
 use crate::run::{
     Admission, Author, Error, Event, HistoryRow, Job, RegionalImage, RequestMeta, RunId, RunRequest, Sent,
 };

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::Rollset;
 use crate::campaign::state::{MemberState, SetStatus};
-use crate::deployment::state::DeploymentState;
+use crate::deployment::DeploymentState;
 use crate::run::{ActionKind, Drift, Error, InstanceCounts, RunId, RunState, Status};
 
 /// The summary of one scale set, from the store alone.

@@ -4,9 +4,7 @@ use jiff::Timestamp;
 use rollset_spec::{Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::context::{Context, PhaseResult, Transition};
-use crate::deployment::ledger::{Ledger, Need};
-use crate::deployment::observations::{Observations, Read};
+use crate::deployment::{Context, Ledger, Need, Observations, PhaseResult, Read, Transition};
 use crate::ports::{Instance, InstanceAction, Provisioning, Upgrade, UpgradeState, name_instances};
 use crate::rollout::{Counted, SkipReason, count_instances};
 use crate::run::{InstanceCounts, IssueKind, LONGEST_OPERATION, Stop, Waiting};

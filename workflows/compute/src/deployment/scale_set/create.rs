@@ -2,9 +2,7 @@
 
 use super::plan::{SetPlan, WriteMode};
 use super::wait::{ModelWrite, Purpose, SetExit, Writing};
-use crate::deployment::context::{Context, Transition};
-use crate::deployment::goal::Goal;
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{Context, Goal, TargetRecord, Transition};
 use crate::ports::Write;
 use crate::run::Stop;
 

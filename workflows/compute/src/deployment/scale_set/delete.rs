@@ -5,9 +5,7 @@ use rollset_spec::Live;
 use super::azure_upgrade::latest_upgrade;
 use super::validate::validate_removal;
 use super::wait::{Purpose, SetResult, Writing, wait_until_idle};
-use crate::deployment::context::{Context, Transition};
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{Context, Observations, Read, TargetRecord, Transition};
 use crate::ports::{UpgradeState, Write};
 use crate::run::{ActionKind, Stop};
 

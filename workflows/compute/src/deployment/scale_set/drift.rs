@@ -4,11 +4,7 @@ use jiff::Timestamp;
 use rollset_spec::{Image, Live, OWNER_TAG, Plan, PlanKind, ScaleSetId, printable};
 
 use super::roll::skip_reason;
-use crate::deployment::automation::AutomationSettings;
-use crate::deployment::goal::resolve_latest;
-use crate::deployment::ledger::Need;
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{AutomationSettings, Need, Observations, Read, TargetRecord, resolve_latest};
 use crate::ports::InstanceAction;
 use crate::run::{Drift, DriftedField, Repair};
 

@@ -7,9 +7,7 @@ use rollset_engine::after;
 use rollset_spec::{Image, Reimage};
 
 use super::roll::{BatchCall, Roll, skip_reason};
-use crate::deployment::context::Context;
-use crate::deployment::ledger::{Ledger, Need};
-use crate::deployment::observations::{Observations, Read};
+use crate::deployment::{Context, Ledger, Need, Observations, Read};
 use crate::ports::{Instance, InstanceAction, Power};
 use crate::rollout::{Effect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
 use crate::run::LONGEST_OPERATION;

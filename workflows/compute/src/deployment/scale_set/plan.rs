@@ -8,12 +8,10 @@ use rollset_spec::{
 };
 
 use super::validate::{not_ours, validate};
-use crate::deployment::context::Context;
-use crate::deployment::fingerprint::{ConfigFingerprint, Disk, OsProfile, without_image};
-use crate::deployment::goal::{Goal, Version, followed_image, resolve_latest};
-use crate::deployment::ledger::Ledger;
-use crate::deployment::observations::{Models, ModelsOf, Observations, Read};
-use crate::deployment::record::{Restore, TargetRecord};
+use crate::deployment::{
+    ConfigFingerprint, Context, Disk, Goal, Ledger, Models, ModelsOf, Observations, OsProfile, Read, Restore,
+    TargetRecord, Version, followed_image, resolve_latest, without_image,
+};
 use crate::ports::{Instance, InstanceAction};
 use crate::run::items;
 use crate::secrets::{Digest, Pinned, digests};

@@ -7,11 +7,7 @@ use super::plan::SetPlan;
 use super::roll::skip_reason;
 use super::update_reimage::weak_health_warning;
 use super::validate::validate_removal;
-use crate::deployment::dry_run::{DryRun, InstanceImpact};
-use crate::deployment::goal::Goal;
-use crate::deployment::ledger::Need;
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{DryRun, Goal, InstanceImpact, Need, Observations, Read, TargetRecord};
 use crate::ports::Instance;
 use crate::run::ActionKind;
 

@@ -7,9 +7,9 @@ use rollset_spec::{Disruption, Live, Orchestration, Protected, Reimage, Rollout,
 use serde::{Deserialize, Serialize};
 
 use super::model_fingerprint;
-use crate::deployment::context::{Context, PhaseResult, RolloutStep, Transition};
-use crate::deployment::ledger::{Ledger, Need};
-use crate::deployment::observations::{InstanceListing, Observations};
+use crate::deployment::{
+    Context, InstanceListing, Ledger, Need, Observations, PhaseResult, RolloutStep, Transition,
+};
 use crate::ports::{Instance, InstanceAction, VmId, name_instances};
 use crate::rollout::{Availability, Member, OtherWork, Progress, SkipReason, Work};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};

@@ -6,13 +6,9 @@ use super::azure_upgrade::latest_upgrade;
 use super::plan::{SetPlan, WriteMode};
 use super::wait::{ModelWrite, Purpose, SetResult, Writing, wait_until_idle};
 use super::{create, delete};
-use crate::deployment::context::{Context, Transition};
-use crate::deployment::fingerprint::ConfigFingerprint;
-use crate::deployment::follow_image;
-use crate::deployment::goal::Goal;
-use crate::deployment::ledger::Need;
-use crate::deployment::observations::Observations;
-use crate::deployment::record::Restore;
+use crate::deployment::{
+    ConfigFingerprint, Context, Goal, Need, Observations, Restore, Transition, follow_image,
+};
 use crate::ports::{Instance, InstanceAction, Write};
 use crate::run::{Stop, Waiting};
 

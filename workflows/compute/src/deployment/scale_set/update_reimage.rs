@@ -7,9 +7,7 @@
 use rollset_spec::{HealthSource, Live, Orchestration, Reimage};
 
 use super::roll::{BatchCall, Roll};
-use crate::deployment::context::{Context, PhaseResult, Transition};
-use crate::deployment::ledger::Need;
-use crate::deployment::observations::{InstanceListing, Observations, Read};
+use crate::deployment::{Context, InstanceListing, Need, Observations, PhaseResult, Read, Transition};
 use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
 use crate::rollout::{Evidence, InstancePhase, Member};
 use crate::run::{Event, OperationState, PortError, Waiting};

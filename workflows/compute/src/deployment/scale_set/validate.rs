@@ -5,7 +5,7 @@
 
 use rollset_spec::{Change, Disruption, Live, Plan, Reimage, Rollout, RolloutMode};
 
-use crate::deployment::dry_run::NOTHING_TO_ROLL_BACK;
+use crate::deployment::NOTHING_TO_ROLL_BACK;
 use crate::run::ActionKind;
 
 /// A refusal for each change that would disrupt more than the rules allow.

@@ -14,10 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::azure_upgrade::{AzureUpgrade, count_by_flags};
 use super::plan::profile_at;
 use super::roll::Roll;
-use crate::deployment::context::{Context, PhaseResult, Transition};
-use crate::deployment::fingerprint::ConfigFingerprint;
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::Undo;
+use crate::deployment::{ConfigFingerprint, Context, Observations, PhaseResult, Read, Transition, Undo};
 use crate::ports::{ArmError, ErrorClass, Write};
 use crate::run::{LONGEST_OPERATION, OperationState, Outputs, RunId, Stop, Waiting};
 

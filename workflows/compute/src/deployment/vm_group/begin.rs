@@ -5,12 +5,9 @@ use rollset_spec::{DesiredResources, Image, PlanKind};
 use super::plan::{GroupPlan, GroupPurpose};
 use super::rules::{InitialPlan, Rules};
 use super::{Converging, GroupPlanCache};
-use crate::deployment::context::{Context, PhaseResult, Transition};
-use crate::deployment::fingerprint::Disk;
-use crate::deployment::follow_image;
-use crate::deployment::goal::Goal;
-use crate::deployment::observations::{Models, Observations};
-use crate::deployment::record::Restore;
+use crate::deployment::{
+    Context, Disk, Goal, Models, Observations, PhaseResult, Restore, Transition, follow_image,
+};
 use crate::run::{RunId, Stop, items};
 use crate::secrets::digests;
 

@@ -13,9 +13,7 @@ use serde_json::Value;
 use super::plan::{GroupPlan, Task, TaskAction, versions_of};
 use super::rules::Rules;
 use super::{Converging, fail, vm_id};
-use crate::deployment::context::{Context, PhaseResult, Transition};
-use crate::deployment::observations::{ModelsOf, Observations, Read};
-use crate::deployment::record::Backoff;
+use crate::deployment::{Backoff, Context, ModelsOf, Observations, PhaseResult, Read, Transition};
 use crate::ports::{ArmError, ErrorClass, ResourceWrite, Write};
 use crate::rollout::{Failure, InstancePhase, Progress};
 use crate::run::{

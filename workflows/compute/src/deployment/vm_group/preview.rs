@@ -6,11 +6,9 @@ use rollset_spec::{Change, Disruption, Plan, PlanKind, ResourceKind, Rollout, Sc
 use super::plan::{GroupPlan, GroupPurpose, Task, TaskAction, VmSlot};
 use super::rules::{InitialPlan, Rules};
 use super::vm_id;
-use crate::deployment::automation::AutomationSettings;
-use crate::deployment::dry_run::{ActionPreview, DryRun, InstanceImpact};
-use crate::deployment::goal::Goal;
-use crate::deployment::observations::{Observations, Read};
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{
+    ActionPreview, AutomationSettings, DryRun, Goal, InstanceImpact, Observations, Read, TargetRecord,
+};
 use crate::ports::{GroupSnapshot, Instance, InstanceId};
 use crate::run::{Drift, DriftedField, Job, Repair};
 

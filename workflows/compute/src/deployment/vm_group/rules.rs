@@ -5,12 +5,9 @@ use rollset_spec::{
 };
 
 use super::plan::{GroupPlan, GroupPurpose, PlanInputs, TaskAction, VmSlot};
-use crate::deployment::context::Context;
-use crate::deployment::dry_run::NOTHING_TO_ROLL_BACK;
-use crate::deployment::goal::Goal;
-use crate::deployment::group_state::VmRecord;
-use crate::deployment::observations::{Models, ModelsOf, Observations, Read};
-use crate::deployment::record::TargetRecord;
+use crate::deployment::{
+    Context, Goal, Models, ModelsOf, NOTHING_TO_ROLL_BACK, Observations, Read, TargetRecord, VmRecord,
+};
 use crate::ports::{Instance, Replication};
 use crate::rollout::SkipReason;
 use crate::run::Job;

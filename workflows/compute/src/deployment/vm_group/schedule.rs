@@ -9,8 +9,7 @@ use super::calls::Verb;
 use super::plan::{GroupPlan, Task, TaskAction};
 use super::vms::Vm;
 use super::{Converging, vm_id};
-use crate::deployment::context::{Context, PhaseResult, RolloutStep, Transition};
-use crate::deployment::observations::Observations;
+use crate::deployment::{Context, Observations, PhaseResult, RolloutStep, Transition};
 use crate::rollout::{InstancePhase, OtherWork};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Stop, Waiting};
 

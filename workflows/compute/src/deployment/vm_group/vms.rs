@@ -7,8 +7,7 @@ use rollset_spec::Disruption;
 use super::plan::{GroupPlan, VmSlot};
 use super::rules::Rules;
 use super::{Converging, vm_id};
-use crate::deployment::context::Context;
-use crate::deployment::group_state::VmRecord;
+use crate::deployment::{Context, VmRecord};
 use crate::ports::{GroupSnapshot, Instance, InstanceAction, Power};
 use crate::rollout::{
     Availability, HealthVerdict, Inputs, InstancePhase, Member, Progress, Recovery, SkipReason, Work,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollset_spec::{DesiredResources, ResourceKey, ResourceKind, printable};
 
 use super::{GroupPurpose, Planner, Task, TaskAction, not_ours, removal_of};
-use crate::deployment::group_state::PendingReplacement;
+use crate::deployment::PendingReplacement;
 use crate::ports::abridge;
 use crate::secrets::Digest;
 

@@ -13,7 +13,7 @@ use rollset_spec::{
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::group_state::{GroupState, PendingReplacement, VmRecord};
+use crate::deployment::{GroupState, PendingReplacement, VmRecord};
 use crate::run::RunId;
 use crate::secrets::Digest;
 

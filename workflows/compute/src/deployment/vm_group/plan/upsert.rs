@@ -8,7 +8,7 @@ use rollset_spec::{
 };
 
 use super::{GroupPurpose, Planner, Task, TaskAction, VmSlot, removal_of, versions_of};
-use crate::deployment::group_state::PendingReplacement;
+use crate::deployment::PendingReplacement;
 use crate::secrets::Digest;
 
 /// A VM that exists, and that a write to its resources could disturb.
