@@ -117,7 +117,7 @@ fn check_gallery(
     Ok(())
 }
 
-/// Hears from every set in flight, once a step, and then moves the waves on.
+/// Reads the status of every set in flight, once a step, and then moves the waves on.
 fn advance(
     campaign: &mut Campaign,
     observed: &mut CampaignObservations,

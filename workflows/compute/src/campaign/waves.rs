@@ -21,7 +21,7 @@ pub(super) enum MemberReport {
 pub(super) enum NextStep {
     CheckReplication(Image, BTreeMap<String, ScaleSetId>),
     Wait(Waiting, Timestamp),
-    /// Sets have been started, which is committed before they hear of it, so that no control can miss one.
+    /// Sets have been started, which is committed before they get their runs, so that no control can miss one.
     Checkpoint(Waiting),
     /// Every set in flight waits for approval.
     AwaitApproval,

@@ -145,7 +145,7 @@ impl Context<'_> {
     /// Notes that somebody else's operation blocks the run. Returns when that began, once it has lasted too long.
     pub fn blocked_too_long(&mut self) -> Option<Timestamp> {
         let since = *self.progress.blocked_by_operation_since.get_or_insert(self.now);
-        self.has_passed(since, LONGEST_OPERATION).then_some(since)
+        if self.has_passed(since, LONGEST_OPERATION) { Some(since) } else { None }
     }
 
     /// Leaves Azure alone for a while after `error`, or says why the run must stop.

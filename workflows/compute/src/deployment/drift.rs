@@ -13,9 +13,7 @@ use super::scale_set::drift::detect_set_drift;
 use super::state::DeploymentState;
 use super::submission::Submission;
 use super::vm_group::preview::detect_group_drift;
-use crate::run::{
-    AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, RunStatus, Sender, Source, Waiting,
-};
+use crate::run::{AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, Sender, Source, Waiting};
 use crate::secrets::short_hash;
 
 /// After this many repairs of the same drift, something else is writing the set, and rollset stops fighting it.
@@ -38,8 +36,9 @@ pub(crate) fn detect_drift(
     let (Some(id), Some(automation)) = (&state.id, &state.set.automation) else { return Ok(None) };
     Ok(Some(match state.runs().find(|run| !run.state.is_final()) {
         // Halfway through a run, a difference is no drift.
-        Some(RunStatus { id: run, state, .. }) => {
-            (Drift { skipped: Some(format!("run {run} is {state}")), ..Drift::none(id, now) }, None)
+        Some(run) => {
+            let skipped = Some(format!("run {} is {}", run.id, run.state));
+            (Drift { skipped, ..Drift::none(id, now) }, None)
         }
         None if id.is_group() => detect_group_drift(id, &state.set, automation, observed, now)?,
         None => detect_set_drift(id, &state.set, automation, observed, now)?,

@@ -299,8 +299,10 @@ impl Ledger {
             Some(Need::Action(InstanceAction::Update))
         } else if owes_reimage {
             Some(Need::Action(InstanceAction::Reimage))
+        } else if let EntryState::Unverified(_) = state {
+            Some(Need::HealthCheck)
         } else {
-            matches!(state, EntryState::Unverified(_)).then_some(Need::HealthCheck)
+            None
         }
     }
 

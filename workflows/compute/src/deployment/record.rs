@@ -33,7 +33,7 @@ pub(crate) struct TargetRecord {
     /// For a group of plain VMs, in place of the ledger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<GroupState>,
-    /// It belongs to the set and not to a run, because a new request does not end Azure's throttling.
+    /// The backoff belongs to the set and not to a run, because a new request does not end Azure's throttling.
     #[serde(rename = "quiet")]
     pub backoff: Option<Backoff>,
 }

@@ -11,7 +11,7 @@ use crate::run::{InstanceCounts, InstanceIssue, IssueKind};
 /// The count to which one instance belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Counted<'a> {
-    /// It needs nothing from this run.
+    /// The instance needs nothing from this run.
     Current,
     Pending,
     InProgress,

@@ -57,7 +57,7 @@ impl Progress {
         }
     }
 
-    /// Judges an instance that is done. A canary must stay healthy until the other instances may follow it.
+    /// Why an instance that is done has failed after all. A canary must stay healthy until the others may start.
     pub fn judge_done(&self, instance: &Instance) -> Option<Failure> {
         if self.stage == Stage::Remainder || instance.is_stopped() || instance.is_busy() {
             return None;

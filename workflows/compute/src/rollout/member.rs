@@ -18,11 +18,11 @@ pub(crate) struct Member<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     None,
-    /// It needs a call that may take it out of service.
+    /// The instance needs a call that may take it out of service.
     Needed,
-    /// It is unfinished and cannot be started now, as under `protected: wait`.
+    /// The instance is unfinished and cannot be started now, as under `protected: wait`.
     Deferred,
-    /// Azure is working on it, in a call that needed no place in the budget.
+    /// Azure is working on the instance, in a call that needed no place in the budget.
     InFlight,
     Skipped(SkipReason),
 }
@@ -31,11 +31,11 @@ pub(crate) enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Availability {
     Serving,
-    /// Working on it costs nothing, which is how a fix reaches a broken set.
+    /// Working on the instance costs nothing, which is how a fix reaches a broken set.
     Down,
-    /// It last reported good health, but before rollset changed it. It counts as down, and yet may be serving.
+    /// The instance's good health was reported before rollset changed it. It counts as down, and yet may be serving.
     PresumedDown,
-    /// Azure does not say whether it is running. It counts as down, and is not touched.
+    /// Azure does not say whether the instance is running. It counts as down, and is not touched.
     Unknown,
 }
 

@@ -52,7 +52,7 @@ impl Outbox {
 
     /// When there is next something to deliver, given how many rows the history has.
     pub fn due(&self, rows: u64, now: Timestamp) -> Option<Timestamp> {
-        (self.through < rows).then(|| self.retry_at.unwrap_or(now))
+        if self.through < rows { Some(self.retry_at.unwrap_or(now)) } else { None }
     }
 
     pub fn next_rows(&self, rows: u64) -> RangeInclusive<u64> {

@@ -23,7 +23,7 @@ pub struct Keyring {
 struct Key {
     id: String,
     cipher: XChaCha20Poly1305,
-    digest_key: Zeroizing<[u8; 32]>,
+    digest_secret: Zeroizing<[u8; 32]>,
 }
 
 /// An encrypted secret, and the name of the key that opens it.
@@ -113,12 +113,12 @@ impl Key {
         Ok(Self {
             id: hex::encode(&mac(master, b"rollset key id")[..4]),
             cipher: XChaCha20Poly1305::new(&mac(master, b"rollset sealing").into()),
-            digest_key: Zeroizing::new(mac(master, b"rollset digests")),
+            digest_secret: Zeroizing::new(mac(master, b"rollset digests")),
         })
     }
 
     fn digest(&self, value: &SecretString) -> Digest {
-        let mac = mac(&self.digest_key, value.expose_secret().as_bytes());
+        let mac = mac(&self.digest_secret, value.expose_secret().as_bytes());
         Digest { key: self.id.clone(), mac: hex::encode(&mac[..16]) }
     }
 }

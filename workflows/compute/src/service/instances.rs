@@ -107,9 +107,10 @@ impl Rollset {
         let DeploymentState { run, set, .. } = self.deployments.state(id).await?.unwrap_or_default();
         let status = |instance: &Instance| {
             let is_stale = instance.is_stale() || instance.has_other_image_than(listing.image.as_ref());
-            let (stage, reason) = run
-                .as_ref()
-                .map_or((InstanceState::Current, None), |run| state_in_run(run, instance, is_stale, &set));
+            let (stage, reason) = match &run {
+                Some(run) => state_in_run(run, instance, is_stale, &set),
+                None => (InstanceState::Current, None),
+            };
             InstanceStatus {
                 id: instance.id.clone(),
                 zone: instance.zone.clone(),

@@ -93,8 +93,8 @@ impl<'a> SetPlan<'a> {
         adopt: bool,
     ) -> Self {
         // The stored models hold for a set that has only lost the owner tag, and not for another set of the same name.
-        let is_same_set =
-            live.is_some() && foreign.is_none_or(|live| live.unique_id() == set.outputs.unique_id.as_deref());
+        let has_same_id = |live: &Live| live.unique_id() == set.outputs.unique_id.as_deref();
+        let is_same_set = live.is_some() && foreign.is_none_or(has_same_id);
         let previous = if is_same_set { models.previous.as_slice() } else { &[] };
         let wanted = digests(&models.pinned);
         let (plan, goal) = (rollset_spec::plan(previous, &wanted, live), ConfigFingerprint::of(&wanted));

@@ -110,9 +110,7 @@ impl<'a> Rules<'a> {
         let purpose = if *self.job == Job::Release { GroupPurpose::Release } else { GroupPurpose::Delete };
         let mut planned = self.plan_from_store(purpose, &|_| false, observed)?;
         if !matches!(self.job, Job::Delete | Job::Release) {
-            let no_spec =
-                "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
-            let refusals = vec![if goal.is_some() { no_spec } else { NOTHING_TO_ROLL_BACK }.to_owned()];
+            let refusals = vec![if goal.is_some() { NO_SPEC } else { NOTHING_TO_ROLL_BACK }.to_owned()];
             planned.plan = Plan { changes: Vec::new(), notes: Vec::new(), refusals, ..planned.plan };
         }
         Ok(InitialPlan { purpose, planned, models: None })
@@ -197,6 +195,8 @@ impl<'a> Rules<'a> {
         format!("{cause} {effect}")
     }
 }
+
+const NO_SPEC: &str = "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
 
 const NO_HEALTH_SOURCE: &str = "a VM counts as healthy once it is running, unless it has the Application Health \
     extension, which one that is replaced does not. Use canary_soak or require_approval to look at the canary yourself.";

@@ -218,7 +218,9 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// The next write towards deleting a VM. Azure must first be told to keep the VM's disks and NICs.
+/// The next write towards deleting a VM. A VM's `deleteOption`s can delete its disks and NICs with it, so any such
+/// option is first set to `Detach`:
+/// <https://learn.microsoft.com/en-us/dotnet/api/azure.resourcemanager.compute.models.virtualmachineosdisk.deleteoption>
 fn removal_of(vm: &Live, pending_replacement: PendingReplacement) -> TaskAction {
     keep_attachments(vm).map_or(TaskAction::Delete(Some(pending_replacement)), TaskAction::Update)
 }
