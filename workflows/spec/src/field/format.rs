@@ -197,10 +197,6 @@ fn encode_base64(bytes: &[u8]) -> Result<String, String> {
 
 /// Encodes `bytes` in base64, unless they are already base64 text.
 pub fn base64_unless_already(bytes: &[u8]) -> Result<String, String> {
-    // Data may be binary, but no format that a guest reads starts as UTF-16 without a mark does.
-    if bytes.iter().take(2).any(|byte| *byte == 0) {
-        return Err(format!("{}, or give binary data in base64", document::NOT_TEXT));
-    }
     let decoded = document::decode(bytes).and_then(|text| decode_base64(text.as_bytes()));
     encode_base64(decoded.as_deref().unwrap_or(bytes))
 }

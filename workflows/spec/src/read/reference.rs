@@ -17,13 +17,8 @@ impl Reader<'_> {
     pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, ValueError> {
         match (node.text(), reference(node)) {
             (Some(text), _) => Ok(text.to_owned()),
-            (_, Some((source, name))) => match as_text(source, &self.resolve(source, name, place)?) {
-                // Cyrillic or Greek in UTF-16 without a mark has no NUL, but does have control characters.
-                Some(text) if source == "env" || !text.contains(|c: char| c < ' ' && !c.is_whitespace()) => {
-                    Ok(text)
-                }
-                _ => Err(format!("refers to something that {}", document::NOT_TEXT).into()),
-            },
+            (_, Some((source, name))) => as_text(source, &self.resolve(source, name, place)?)
+                .ok_or_else(|| format!("refers to something that {}", document::NOT_TEXT).into()),
             _ => Err("must be a single value, not a list or mapping".into()),
         }
     }

@@ -159,17 +159,38 @@ fn with_file(argument: &str, bytes: &[u8]) -> Result<Request, Problems> {
 }
 
 #[test]
-fn a_referenced_file_in_utf16_needs_its_mark() {
-    // The Cyrillic password has no zero byte, and its bytes are valid UTF-8.
-    let passwords = [("admin_password", "hunter2-Pw!\r\n"), ("admin_password", "пароль")];
-    for (argument, text) in
-        passwords.into_iter().chain([("custom_data", "ZWNobw=="), ("user_data", "é hunter2")])
-    {
+fn a_referenced_file_in_utf16_is_read_by_its_mark() {
+    for (argument, text) in [
+        ("admin_password", "hunter2-Pw!\r\n"),
+        ("admin_password", "пароль"),
+        ("custom_data", "ZWNobw=="),
+        ("user_data", "é hunter2"),
+    ] {
         for unit in [u16::to_le_bytes, u16::to_be_bytes] {
             let marked = with_file(argument, &utf16(&format!("\u{feff}{text}"), unit));
             assert_eq!(marked.unwrap(), with_file(argument, text.as_bytes()).unwrap());
-            let refusal = with_file(argument, &utf16(text, unit)).unwrap_err().to_string();
-            assert!(refusal.contains("save it as UTF-8") && !refusal.contains("hunter2"), "{refusal}");
+        }
+    }
+}
+
+#[test]
+fn text_from_a_file_may_hold_any_character_but_nul() {
+    let password = "hunter2\u{1b}-Pw!";
+    let given = read(&request("linux", &json!({ "admin_password": password })));
+    assert_eq!(with_file("admin_password", password.as_bytes()).unwrap(), given);
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let refusal = with_file("admin_password", &utf16(password, unit)).unwrap_err().to_string();
+        assert!(refusal.contains("save it as UTF-8") && !refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[test]
+fn binary_data_from_a_file_is_sent_as_it_is_whatever_it_starts_with() {
+    let files: [(&[u8], _); 3] = [(b"\0asm\x01", "AGFzbQE="), (b"a\0\0\0", "YQAAAA=="), (b"\0\0\xff", "AAD/")];
+    for argument in ["custom_data", "user_data"] {
+        for (bytes, base64) in files {
+            let given = read(&request("linux", &json!({ argument: base64 })));
+            assert_eq!(with_file(argument, bytes).unwrap(), given, "{argument}");
         }
     }
 }
