@@ -27,6 +27,16 @@ pub fn items<'a>(root: &'a Value, path: &str) -> &'a [Value] {
     get(root, path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
+/// The members of an object. Any other value has none.
+pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+/// The key of an object that has exactly one member.
+pub fn only_key(value: &Value) -> Option<&str> {
+    value.as_object().filter(|members| members.len() == 1)?.keys().next().map(String::as_str)
+}
+
 /// The items of an array, or else the value itself as the only item.
 pub fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
@@ -76,6 +86,13 @@ pub fn remove(root: &mut Value, path: &str) -> Option<Value> {
         Some(taken)
     }
     descend(root, &segments(path).collect::<Vec<_>>())
+}
+
+/// Removes the value at each of `paths`.
+pub fn remove_all(root: &mut Value, paths: &[&str]) {
+    for path in paths {
+        remove(root, path);
+    }
 }
 
 /// Whether this is one of the ways in which Terraform and ARM write "not set".

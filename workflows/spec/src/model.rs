@@ -121,13 +121,18 @@ impl<S> Model<S> {
     pub(crate) fn creation(&self) -> Value {
         let mut body = self.body.clone();
         drop_restated_defaults(catalog::compared_fields(), &mut body);
-        if scale_set::SIZE.get(&body).is_some() && scale_set::INSTANCES.get(&body).is_none() {
+        if self.starts_empty() {
             scale_set::INSTANCES.set(&mut body, &0.into());
         }
         if os::ADMIN_USERNAME.get(&body).is_some() && os::COMPUTER_NAME_PREFIX.get(&body).is_none() {
             os::COMPUTER_NAME_PREFIX.set(&mut body, &self.name.as_str().into());
         }
         body
+    }
+
+    /// Whether the set has a size, but the spec does not say how many instances.
+    pub(crate) fn starts_empty(&self) -> bool {
+        scale_set::SIZE.get(&self.body).is_some() && scale_set::INSTANCES.get(&self.body).is_none()
     }
 
     /// Writes each secret into `body`, which may be another body that has this one's list items.
@@ -191,8 +196,7 @@ pub(crate) fn drop_restated_defaults<'a>(fields: impl IntoIterator<Item = &'a Fi
             for item in json::items_mut(body, field.path) {
                 drop_restated_defaults(inner, item);
             }
-        } else if !field.is_always_sent() && field.get(body).is_some_and(|value| field.is_unset_value(&value))
-        {
+        } else if !field.always_sent && field.get(body).is_some_and(|value| field.is_unset_value(&value)) {
             json::remove(body, field.path);
         }
     }

@@ -6,34 +6,37 @@ use crate::id;
 /// These arguments are read into an object of this name, which is then removed from the body.
 pub const ROOT: &str = "meta";
 
-pub const NAME: Field = Field::new("meta.name", Text(Checked(id::check_name)), "The scale set's name.")
+pub const NAME: Field = Field::new("meta.name", Text(Checked(id::check_name)))
+    .doc("The scale set's name.")
     .named(ALL, "name")
     .required(ALL);
 
-pub const RESOURCE_GROUP: Field = Field::new(
-    "meta.group",
-    Text(Checked(id::check_resource_group)),
-    "The resource group, which must exist.",
-)
-.named(ALL, "resource_group_name")
-.required(ALL);
+pub const RESOURCE_GROUP: Field = Field::new("meta.group", Text(Checked(id::check_resource_group)))
+    .doc("The resource group, which must exist.")
+    .named(ALL, "resource_group_name")
+    .required(ALL);
 
 pub const NAMES: &[Field] = &[NAME, RESOURCE_GROUP];
 
 pub const TIMEOUTS: &str = "meta.timeouts";
 
-pub const ROLL_INSTANCES: Field = Field::new("meta.roll", Bool, "`false` means `rollout.mode: model_only`.")
+pub const ROLL_INSTANCES: Field = Field::new("meta.roll", Bool)
+    .doc("`false` means `rollout.mode: model_only`.")
     .named(UNIFORM, "terraform_should_roll_instances_when_required")
     .unset_means(Flag(true));
 
 pub const REST: &[Field] = &[
-    Field::new("meta.timeouts.create", Text(Duration), "How long Azure may take to create the set.")
+    Field::new("meta.timeouts.create", Text(Duration))
+        .doc("How long Azure may take to create the set.")
         .named(ALL, "timeouts.create"),
-    Field::new("meta.timeouts.update", Text(Duration), "How long an update may take.")
+    Field::new("meta.timeouts.update", Text(Duration))
+        .doc("How long an update may take.")
         .named(ALL, "timeouts.update"),
-    Field::new("meta.timeouts.read", Text(Duration), "How long reading the set may take.")
+    Field::new("meta.timeouts.read", Text(Duration))
+        .doc("How long reading the set may take.")
         .named(ALL, "timeouts.read"),
-    Field::new("meta.timeouts.delete", Text(Duration), "How long Azure may take to delete the set.")
+    Field::new("meta.timeouts.delete", Text(Duration))
+        .doc("How long Azure may take to delete the set.")
         .named(ALL, "timeouts.delete"),
     ROLL_INSTANCES,
     output("id"),
@@ -43,5 +46,5 @@ pub const REST: &[Field] = &[
 ];
 
 const fn output(name: &'static str) -> Field {
-    Field::plain(name, Output, "An output in Terraform's state. Ignored.")
+    Field::plain(name, Output).doc("An output in Terraform's state. Ignored.")
 }

@@ -38,7 +38,7 @@ impl Block {
             for spelling in field.spellings(kind) {
                 block.insert(spelling.name, field, spelling, kind);
             }
-            if field.spellings(kind).next().is_none() && field.default_in(kind).is_some() {
+            if !field.is_named_in(kind) && field.default_in(kind).is_some() {
                 block.implied.push(field);
             }
         }
@@ -75,6 +75,11 @@ impl Block {
         }
     }
 
+    /// The entries that a person writes: all but aliases and outputs.
+    pub fn usual_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output())
+    }
+
     /// `entry` and any other names that its field has in this block.
     pub fn names_for(&self, entry: &Entry) -> impl Iterator<Item = &Entry> {
         let path = entry.field().map(|field| field.path);
@@ -105,13 +110,8 @@ impl Entry {
             _ if camel.ends_with("ss") => Some(format!("{camel}es")),
             _ => (!camel.ends_with('s')).then(|| format!("{camel}s")),
         };
-        Self {
-            name,
-            pulumi_names: [camel].into_iter().chain(plural).collect(),
-            is_required,
-            is_alias,
-            content,
-        }
+        let pulumi_names = [camel].into_iter().chain(plural).collect();
+        Self { name, pulumi_names, is_required, is_alias, content }
     }
 
     pub fn field(&self) -> Option<&'static Field> {

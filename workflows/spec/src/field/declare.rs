@@ -7,11 +7,11 @@ use crate::Disruption;
 
 impl Field {
     /// A field whose changes need an instance update if it is in the VM profile, as most are.
-    pub const fn new(path: &'static str, kind: Kind, doc: &'static str) -> Self {
+    pub const fn new(path: &'static str, kind: Kind) -> Self {
         Self {
             path,
             kind,
-            doc,
+            doc: "",
             wire: Wire::Plain,
             role: Role::Member,
             tracking: Tracking::Owned,
@@ -30,8 +30,14 @@ impl Field {
     }
 
     /// A field that every type calls by its path.
-    pub const fn plain(name: &'static str, kind: Kind, doc: &'static str) -> Self {
-        Self::new(name, kind, doc).named(resource_type::ALL, name)
+    pub const fn plain(name: &'static str, kind: Kind) -> Self {
+        Self::new(name, kind).named(resource_type::ALL, name)
+    }
+
+    /// What the argument reference and the JSON Schema say of the field.
+    pub const fn doc(mut self, doc: &'static str) -> Self {
+        self.doc = doc;
+        self
     }
 
     pub const fn named(self, types: Types, name: &'static str) -> Self {
@@ -76,6 +82,11 @@ impl Field {
     pub const fn unset_means(mut self, value: Literal) -> Self {
         self.unset = Some(value);
         self
+    }
+
+    /// A [default](Self::default) that is also what Azure [assumes](Self::unset_means) when the field is absent.
+    pub const fn azure_default(self, types: Types, value: Literal) -> Self {
+        self.default(types, value).unset_means(value)
     }
 
     /// Sends the field even when its value is the one that Azure would assume.

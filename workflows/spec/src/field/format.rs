@@ -1,6 +1,7 @@
 //! The kinds of text that arguments hold: what is valid, and what counts as the same.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::time::Duration;
 
 use base64::Engine;
@@ -44,6 +45,11 @@ pub enum Format {
 }
 
 impl Format {
+    /// Text that parses as a `T`.
+    pub const fn parsed_as<T: FromStr<Err = ParseError>>() -> Self {
+        Self::Checked(|text| text.parse::<T>().map(drop))
+    }
+
     /// The text as it is sent, or the rule that it breaks.
     pub fn read(self, text: &str) -> Result<String, String> {
         // Pastes, folded scalars and variables bring stray white space. Trim it, unless it could be meant.
@@ -79,9 +85,8 @@ impl Format {
             Self::Location => {
                 let location = self.fold(text);
                 let valid = !location.is_empty() && location.chars().all(|c| c.is_ascii_alphanumeric());
-                valid
-                    .then_some(location)
-                    .ok_or_else(|| "must be a name such as `westeurope` or `West Europe`".into())
+                let rule = "must be a name such as `westeurope` or `West Europe`";
+                if valid { Ok(location) } else { Err(rule.to_owned()) }
             }
             Self::Zone => {
                 unless(matches!(text.as_bytes(), [b'1'..=b'9']), "must be a zone's number, such as 1")
@@ -96,10 +101,9 @@ impl Format {
             Self::SshKey => {
                 let mut words = text.split_whitespace();
                 let known = |word: &str| ["ssh-", "ecdsa-", "----"].iter().any(|kind| word.starts_with(kind));
+                let valid = words.next().is_some_and(known) && words.next().is_some();
                 unless(
-                    words.next().is_some_and(known)
-                        && words.next().is_some()
-                        && !text.contains("PRIVATE KEY"),
+                    valid && !text.contains("PRIVATE KEY"),
                     "must be an SSH public key, such as the line in id_ed25519.pub; \
                      `{ file: PATH }` reads one from a file",
                 )
@@ -112,12 +116,10 @@ impl Format {
                 "must be 3 to 63 small ASCII letters, digits and hyphens, start with a letter \
                  and not end in a hyphen",
             ),
-            Self::Base64 => match decode_base64(text.as_bytes()) {
-                Some(bytes) => encode_base64(&bytes),
-                None => {
-                    Err("must be base64; encode it, or give `{ file: PATH }` to have a file encoded".into())
-                }
-            },
+            Self::Base64 => {
+                let rule = "must be base64; encode it, or give `{ file: PATH }` to have a file encoded";
+                encode_base64(&decode_base64(text.as_bytes()).ok_or(rule)?)
+            }
             Self::Period(least, most) => match text.parse::<SignedDuration>() {
                 Ok(period) if (least * 60..=most * 60).contains(&period.as_secs()) => Ok(period.to_string()),
                 _ => Err(format!(
@@ -165,12 +167,9 @@ impl Format {
 }
 
 fn duration(text: &str) -> Result<Duration, ParseError> {
+    let ambiguous = ParseError("has the unit `M`, which could be minutes or months; write minutes as `m`");
     let duration = match humantime::parse_duration(text) {
-        Ok(_) if text.contains('M') => {
-            return Err(ParseError(
-                "has the unit `M`, which could be minutes or months; write minutes as `m`",
-            ));
-        }
+        Ok(_) if text.contains('M') => return Err(ambiguous),
         Ok(duration) => Some(duration),
         Err(_) => text.parse::<SignedDuration>().ok().and_then(|period| period.try_into().ok()),
     };

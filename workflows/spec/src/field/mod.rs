@@ -162,9 +162,9 @@ pub struct Field {
     pub synonym: Option<(&'static str, &'static str)>,
     /// Whether Azure's PATCH schema has the field.
     pub patchable: bool,
+    pub always_sent: bool,
     /// The value that Azure assumes when the field is absent.
     unset: Option<Literal>,
-    always_sent: bool,
     defaults: [Option<(Types, Literal)>; 2],
     spellings: [Option<Spelling>; 5],
 }
@@ -172,6 +172,11 @@ pub struct Field {
 impl Field {
     pub fn spellings(&self, kind: ResourceType) -> impl Iterator<Item = &Spelling> {
         self.spellings.iter().flatten().filter(move |spelling| spelling.types.has(kind))
+    }
+
+    /// Whether `kind` has an argument for the field.
+    pub fn is_named_in(&self, kind: ResourceType) -> bool {
+        self.spellings(kind).next().is_some()
     }
 
     /// The first name declared. A secret is stored under this name, so a secret's must never change.
@@ -197,10 +202,6 @@ impl Field {
     /// Whether a plan compares this field on its own.
     pub fn is_compared(&self) -> bool {
         self.tracking != Tracking::Nested
-    }
-
-    pub fn is_always_sent(&self) -> bool {
-        self.always_sent
     }
 
     pub fn item_fields(&self) -> &'static [Field] {

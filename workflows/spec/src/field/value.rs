@@ -23,6 +23,16 @@ impl Field {
         Some(self.typed(value)).filter(|value| !json::is_blank(value))
     }
 
+    /// Whether the value in `scope` is exactly `value`.
+    pub fn is(&self, scope: &Value, value: impl Into<Value>) -> bool {
+        self.get(scope) == Some(value.into())
+    }
+
+    /// Whether `scope` has a value other than the one that Azure assumes.
+    pub fn is_set(&self, scope: &Value) -> bool {
+        self.get(scope).is_some_and(|value| !self.is_unset_value(&value))
+    }
+
     /// Normalises what ARM and old states write loosely: `"true"` for a boolean, `manual` for `Manual`.
     pub fn typed(&self, value: Value) -> Value {
         match (self.kind, value.as_str()) {

@@ -9,7 +9,7 @@ use crate::field::Kind;
 use crate::field::resource_type::GROUP;
 
 const fn field(path: &'static str, name: &'static str, kind: Kind) -> Field {
-    Field::new(path, kind, "").named(GROUP, name)
+    Field::new(path, kind).named(GROUP, name)
 }
 
 fn cannot_move(_: &Value, _: &Value) -> Effect {

@@ -1,7 +1,5 @@
 //! Changing a set's image and nothing else, which needs no spec and so works on anybody's set.
 
-use serde_json::Value;
-
 use super::update::Update;
 use super::{Change, Disruption, Plan, PlanKind};
 use crate::catalog::storage;
@@ -13,30 +11,23 @@ pub const FIELD: &str = "image";
 /// The plan that gives `live` this image.
 pub fn plan_image(live: &Live, image: &Image) -> Plan {
     let old = live.image();
-    let mut plan =
-        Plan { kind: PlanKind::Unchanged, changes: Vec::new(), notes: Vec::new(), refusals: Vec::new() };
     if old.as_ref() == Some(image) {
-        return plan;
+        return Plan::new(PlanKind::Unchanged, Vec::new());
     }
     let shown = |image: &Image| printable(&image.to_string());
-    plan.kind = PlanKind::Update;
-    plan.changes.push(Change {
+    let change = Change {
         field: FIELD.to_owned(),
         old: old.as_ref().map(shown),
         new: Some(shown(image)),
         disruption: Disruption::Reimage,
-    });
+    };
+    let mut plan = Plan::new(PlanKind::Update, vec![change]);
+    let mut refuse = |reason| plan.refusals.push(format!("{FIELD}: {reason}"));
     if old.is_some_and(|old| old.is_marketplace() != image.is_marketplace()) {
-        plan.refusals.push(
-            "image: Azure cannot move a set between a marketplace image and any other; that takes a new set"
-                .to_owned(),
-        );
+        refuse("Azure cannot move a set between a marketplace image and any other; that takes a new set");
     }
     if live.automatic_os_upgrade() && image.is_pinned() {
-        plan.refusals.push(
-            "image: with automatic OS upgrade, Azure takes only `latest`; turn that off to pin a version"
-                .to_owned(),
-        );
+        refuse("with automatic OS upgrade, Azure takes only `latest`; turn that off to pin a version");
     }
     plan
 }
@@ -45,9 +36,8 @@ pub fn plan_image(live: &Live, image: &Image) -> Plan {
 pub fn update_image(live: &Live, image: &Image) -> Update {
     let mut reference = image.to_arm();
     // A PATCH merges objects, so the old reference's other keys must be set to `null`.
-    for key in
-        live.image().map(|old| old.to_arm()).iter().filter_map(Value::as_object).flat_map(|old| old.keys())
-    {
+    let old = live.image().map(|old| old.to_arm()).unwrap_or_default();
+    for (key, _) in json::members(&old) {
         reference[key] = reference[key].take();
     }
     let mut patch = json::object();

@@ -49,10 +49,8 @@ pub fn merge<D, W>(
     }
     if !merger.assumed.is_empty() {
         let names = merger.assumed.join(", ");
-        merger
-            .out
-            .notes
-            .push(format!("Azure never returns these, so they are assumed to be current: {names}"));
+        let note = format!("Azure never returns these, so they are assumed to be current: {names}");
+        merger.out.notes.push(note);
     }
     Merged { body, ..merger.out }
 }
@@ -63,7 +61,7 @@ pub fn describe<W>(fields: impl Iterator<Item = &'static Field>, wanted: &Model<
     let added = Some(Disruption::None);
     let scope =
         Scope { prefix: String::new(), item: None, previous: Vec::new(), wanted: &wanted.body, added };
-    for field in fields.filter(|field| field.spellings(wanted.resource_type).next().is_some()) {
+    for field in fields.filter(|field| field.is_named_in(wanted.resource_type)) {
         merger.field(field, &scope, &mut json::object());
     }
     merger.out.changes
@@ -97,7 +95,7 @@ impl<'a> Merger<'a> {
     fn new<D, W>(previous: &'a [Model<D>], wanted: &'a Model<W>, differs: Differs<'a>) -> Self {
         Self {
             kind: wanted.resource_type,
-            windows: os::SYSTEM.get(&wanted.body).is_some_and(|system| system == "Windows"),
+            windows: os::SYSTEM.is(&wanted.body, "Windows"),
             adopting: previous.is_empty(),
             previous_secrets: previous.iter().flat_map(|model| model.secrets.keys()).collect(),
             wanted_secrets: wanted.secrets.keys().collect(),
@@ -136,7 +134,7 @@ impl<'a> Merger<'a> {
                 // is no reason to replace a set.
                 let Some(last) = last else { return };
                 old = Some(last);
-            } else if field.is_always_sent()
+            } else if field.always_sent
                 && let Some(new) = &new
             {
                 // The value may be no change, but a write of its parent object must include it.
@@ -155,11 +153,10 @@ impl<'a> Merger<'a> {
         }
         if self.adopting && new.is_some() && new != now {
             let name = self.name(field, scope);
-            match &now {
-                Some(now) => {
-                    self.out.notes.push(format!("{name}: stays at {now}, until the spec's value is edited"));
-                }
-                None => self.assumed.push(name),
+            if let Some(now) = &now {
+                self.out.notes.push(format!("{name}: stays at {now}, until the spec's value is edited"));
+            } else {
+                self.assumed.push(name);
             }
         }
         // Dropping `instances` leaves the count to autoscale, and is not a change.
@@ -208,14 +205,10 @@ impl<'a> Merger<'a> {
         new: Option<Value>,
         live: &mut Value,
     ) {
-        let meaning = |value: &Option<Value>| {
-            value
-                .clone()
-                .or_else(|| field.unset_value())
-                .map_or(Value::Null, |value| field.comparable(&value))
-        };
-        let was = meaning(&old);
-        let will_be = meaning(&new);
+        let meaning =
+            |value: Option<Value>| value.or(field.unset_value()).map(|value| field.comparable(&value));
+        let was = meaning(old.clone()).unwrap_or_default();
+        let will_be = meaning(new.clone()).unwrap_or_default();
         if was == will_be {
             return;
         }
@@ -288,21 +281,14 @@ impl<'a> Merger<'a> {
             if let Some(wanted) = unmatched.remove(&key) {
                 let previous = previous.get(&key).cloned().unwrap_or_default();
                 let prefix = self.item_name(list, scope, wanted) + ".";
-                self.item(
-                    list,
-                    &Scope { prefix, item: Some((list, &key)), previous, wanted, added: None },
-                    &mut item,
-                );
+                let inner = Scope { prefix, item: Some((list, &key)), previous, wanted, added: None };
+                self.item(list, &inner, &mut item);
                 merged.push(item);
             } else if list.tracking == Tracking::Shared && !previous.contains_key(&key) {
                 merged.push(item);
             } else {
-                self.record(
-                    self.item_name(list, scope, &item),
-                    Some("(block)".to_owned()),
-                    None,
-                    list.disruption,
-                );
+                let name = self.item_name(list, scope, &item);
+                self.record(name, Some("(block)".to_owned()), None, list.disruption);
             }
         }
         for wanted in wanted {

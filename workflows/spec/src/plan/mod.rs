@@ -110,9 +110,8 @@ pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option
     if kind == PlanKind::Replace {
         // The refusals and notes were about an in-place update, which no longer happens.
         refusals.clear();
-        notes = vec![
-            "every instance is deleted with its disks, and what others added to the set is lost".to_owned(),
-        ];
+        let loss = "every instance is deleted with its disks, and what others added to the set is lost";
+        notes = vec![loss.to_owned()];
         notes.extend(starts_empty(wanted));
     }
     Plan { kind, changes, notes, refusals }
@@ -121,19 +120,12 @@ pub fn plan<D: PartialEq>(previous: &[Model<D>], wanted: &Model<D>, live: Option
 fn creation<D>(wanted: &Model<D>) -> Plan {
     let whole = Model { body: wanted.creation(), ..wanted.map_secrets(|_, _| ()) };
     let changes = merge::describe(catalog::compared_fields(), &whole);
-    Plan {
-        kind: PlanKind::Create,
-        changes,
-        notes: starts_empty(wanted).into_iter().collect(),
-        refusals: Vec::new(),
-    }
+    Plan { notes: starts_empty(wanted).into_iter().collect(), ..Plan::new(PlanKind::Create, changes) }
 }
 
 fn starts_empty<D>(wanted: &Model<D>) -> Option<String> {
-    let unsaid =
-        scale_set::SIZE.get(&wanted.body).is_some() && scale_set::INSTANCES.get(&wanted.body).is_none();
     let name = scale_set::INSTANCES.name(wanted.resource_type, false);
-    unsaid.then(|| format!("{name}: left out, so the set starts with no instances"))
+    wanted.starts_empty().then(|| format!("{name}: left out, so the set starts with no instances"))
 }
 
 /// Refuses a move to another virtual network. All interfaces are checked together, so that renaming one does not
@@ -165,6 +157,10 @@ fn moves_between_networks<D>(wanted: &Model<D>, live: &Value) -> Vec<String> {
 }
 
 impl Plan {
+    fn new(kind: PlanKind, changes: Vec<Change>) -> Self {
+        Self { kind, changes, notes: Vec::new(), refusals: Vec::new() }
+    }
+
     /// The greatest disruption among the changes. Creating a set disrupts nothing.
     pub fn disruption(&self) -> Disruption {
         Disruption::greatest(&self.changes)
@@ -172,45 +168,14 @@ impl Plan {
 
     /// Whether the image is the only reason to reimage. An instance reports its image, but not its custom data.
     pub fn reimages_for_image_only(&self) -> bool {
-        let is_image = |field: &str| {
-            field == image::FIELD
-                || ResourceType::ALL.into_iter().any(|kind| {
-                    [storage::IMAGE.name(kind, false), storage::marketplace_block(kind)].contains(&field)
-                })
-        };
+        let names_in = |kind| [storage::IMAGE.name(kind, false), storage::marketplace_block(kind)];
+        let names = ResourceType::ALL.map(names_in);
+        let is_image = |field: &str| field == image::FIELD || names.as_flattened().contains(&field);
         let mut reasons =
             self.changes.iter().filter(|change| change.disruption == Disruption::Reimage).peekable();
         reasons.peek().is_some() && reasons.all(|change| is_image(&change.field))
     }
-}
 
-/// A width, as in `{:30}`, pads the field's name.
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let field = &self.field;
-        let width = f.width().unwrap_or(0);
-        match (&self.old, &self.new) {
-            (Some(old), Some(new)) => write!(f, "~ {field:width$} = {old} -> {new}")?,
-            (None, Some(new)) => write!(f, "+ {field:width$} = {new}")?,
-            (Some(old), None) => write!(f, "- {field:width$} = {old}")?,
-            (None, None) => write!(f, "- {field:width$}")?,
-        }
-        match self.disruption {
-            Disruption::None => Ok(()),
-            Disruption::Update => f.write_str("  # update"),
-            Disruption::Reimage => f.write_str("  # reimage"),
-            Disruption::Replace => f.write_str("  # forces replacement"),
-        }
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, None)
-    }
-}
-
-impl Plan {
     /// Formats the plan as `Display` does, but calls `target` a scale set or a group as fits.
     pub fn of(&self, target: &ScaleSetId) -> impl fmt::Display {
         fmt::from_fn(|f| self.write(f, Some(target)))
@@ -242,5 +207,31 @@ impl Plan {
             write!(f, "\nRefused: {refusal}")?;
         }
         Ok(())
+    }
+}
+
+/// A width, as in `{:30}`, pads the field's name.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let field = &self.field;
+        let width = f.width().unwrap_or(0);
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => write!(f, "~ {field:width$} = {old} -> {new}")?,
+            (None, Some(new)) => write!(f, "+ {field:width$} = {new}")?,
+            (Some(old), None) => write!(f, "- {field:width$} = {old}")?,
+            (None, None) => write!(f, "- {field:width$}")?,
+        }
+        match self.disruption {
+            Disruption::None => Ok(()),
+            Disruption::Update => f.write_str("  # update"),
+            Disruption::Reimage => f.write_str("  # reimage"),
+            Disruption::Replace => f.write_str("  # forces replacement"),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, None)
     }
 }

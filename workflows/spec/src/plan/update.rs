@@ -123,13 +123,9 @@ pub fn release(live: &Live) -> Update {
 
 /// A GET's body, without its read-only fields.
 pub fn without_read_only(mut body: Value) -> Value {
-    for path in READ_ONLY {
-        json::remove(&mut body, path);
-    }
+    json::remove_all(&mut body, &READ_ONLY);
     for extension in json::items_mut(&mut body, extensions::LIST.path) {
-        for path in READ_ONLY_IN_EXTENSION {
-            json::remove(extension, path);
-        }
+        json::remove_all(extension, &READ_ONLY_IN_EXTENSION);
     }
     // A GET adds read-only client and principal ids to each identity. Setting the ids again drops them.
     if let Some(ids) = scale_set::IDENTITY_IDS.get(&body) {
@@ -140,7 +136,7 @@ pub fn without_read_only(mut body: Value) -> Value {
 
 /// Whether `new` lacks a member of `old`. A PATCH merges objects, so it cannot express that.
 fn loses_a_member(old: &Value, new: &Value) -> bool {
-    let mut members = old.as_object().into_iter().flatten().filter(|(_, old)| !old.is_null());
+    let mut members = json::members(old).filter(|(_, old)| !old.is_null());
     members.any(|(key, old)| new.get(key).is_none_or(|new| loses_a_member(old, new)))
 }
 

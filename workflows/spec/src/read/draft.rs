@@ -85,6 +85,11 @@ impl Draft {
         self.value(field)?.as_str()
     }
 
+    /// The texts in a list, or a single text as the only one.
+    pub fn texts(&self, field: &Field) -> Vec<String> {
+        self.value(field).into_iter().flat_map(json::one_or_many).map(json::plain).collect()
+    }
+
     pub fn is(&self, field: &Field, value: impl Into<Value>) -> bool {
         self.value(field).is_some_and(|own| field.same(own, &value.into()))
     }
@@ -106,9 +111,10 @@ impl Draft {
         }
     }
 
-    pub fn section(&self, field: &Field) -> Option<&Node> {
+    /// A section's content, and where it was written.
+    pub fn section(&self, field: &Field) -> Option<(&Node, &Place)> {
         match self.parsed(field)? {
-            Parsed::Section(node) => Some(node),
+            Parsed::Section(node) => Some((node, self.written_at(field)?)),
             _ => None,
         }
     }

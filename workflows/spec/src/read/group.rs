@@ -1,6 +1,6 @@
 //! Fills in a group's implied inputs, so that its model means the same on whichever machine it runs.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::draft::{Argument, Parsed};
 use super::{Draft, Origin, Reader};
@@ -16,7 +16,7 @@ use crate::json;
 use crate::problem::Place;
 
 const DEFAULT_KEY_FILE: &str = "~/.ssh/id_rsa.pub";
-const ONE_KEY: Field = Field::new(KEYS.path, Kind::Text(Format::SshKey), KEYS.doc);
+const ONE_KEY: Field = Field::new(KEYS.path, Kind::Text(Format::SshKey));
 
 impl Reader<'_> {
     pub(super) fn complete_group(&mut self, inputs: &mut Draft, node: &Node) {
@@ -45,11 +45,7 @@ impl Reader<'_> {
         if inputs.has(&IDENTITY_IDS) && !inputs.has(&IDENTITY_TYPE) {
             inputs.imply(&IDENTITY_TYPE, "UserAssigned");
         }
-        if inputs
-            .value(&DNS_LABELS)
-            .and_then(Value::as_array)
-            .is_some_and(|all| all.iter().all(json::is_blank))
-        {
+        if inputs.texts(&DNS_LABELS).iter().all(String::is_empty) && !inputs.is_unknown(&DNS_LABELS) {
             inputs.remove(DNS_LABELS.path);
         }
 
@@ -74,13 +70,9 @@ impl Reader<'_> {
     fn read_key_files(&mut self, inputs: &mut Draft, uses_default: bool) {
         let mut files: Vec<(String, Place)> = Vec::new();
         for field in [&KEY_FILE, &MORE_KEY_FILES] {
-            if let Some((paths, place)) = inputs.value(field).zip(inputs.written_at(field)) {
-                files.extend(
-                    json::one_or_many(paths)
-                        .iter()
-                        .filter(|path| !json::is_blank(path))
-                        .map(|path| (json::plain(path), place.clone())),
-                );
+            if let Some(place) = inputs.written_at(field) {
+                let paths = inputs.texts(field).into_iter().filter(|path| !path.is_empty());
+                files.extend(paths.map(|path| (path, place.clone())));
             }
         }
         let mut is_whole = !inputs.is_unknown(&KEYS);
@@ -97,7 +89,7 @@ impl Reader<'_> {
             }
         }
 
-        let mut keys = inputs.value(&KEYS).and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut keys = inputs.texts(&KEYS);
         for (path, place) in files {
             let parsed = if matches!(self.origin, Some(Origin::Message)) {
                 let rule = "names a file, which a server does not read; send the request with the command line, \
@@ -109,11 +101,11 @@ impl Reader<'_> {
                 self.value(&ONE_KEY, Via::Same, &file, &place)
             };
             match parsed {
-                Some(Parsed::Value(key)) => keys.push(key),
+                Some(Parsed::Value(key)) => keys.push(json::plain(&key)),
                 _ => is_whole = false,
             }
         }
-        let mut keys: Vec<_> = keys.iter().map(|key| json::plain(key).trim().to_owned()).collect();
+        let mut keys: Vec<_> = keys.iter().map(|key| key.trim().to_owned()).collect();
         keys.sort();
         keys.dedup();
         if !is_whole {

@@ -9,24 +9,16 @@ use crate::field::{Field, Format, Kind, Literal, Via};
 use crate::read::{Draft, Reader};
 use crate::{Image, Live};
 
-pub const DRIFT: Field = Field::plain(
-    "drift",
-    Kind::Choice(&["report", "repair", "off"]),
+pub const DRIFT: Field = Field::plain("drift", Kind::Choice(&["report", "repair", "off"])).doc(
     "What the scheduled check does about drift. With `apply`, by default `report`; with `roll`, as it was.",
 );
-pub const FOLLOW: Field = Field::new(
-    "follow_image.on",
-    Kind::Bool,
-    "Roll out each new version of the set's image.",
-)
-.named_via(ALL, "follow_image", Via::Presence(Literal::Flag(true)));
-pub const WAVE: Field =
-    Field::plain("follow_image.wave", Kind::Int(0, 1000), "Lower waves get a version first. By default 0.");
-pub const WAVE_SOAK: Field = Field::plain(
-    "follow_image.wave_soak",
-    Kind::Text(Format::Duration),
-    "How long after this set's wave the next one starts. By default `0s`.",
-);
+pub const FOLLOW: Field = Field::new("follow_image.on", Kind::Bool)
+    .doc("Roll out each new version of the set's image.")
+    .named_via(ALL, "follow_image", Via::Presence(Literal::Flag(true)));
+pub const WAVE: Field = Field::plain("follow_image.wave", Kind::Int(0, 1000))
+    .doc("Lower waves get a version first. By default 0.");
+pub const WAVE_SOAK: Field = Field::plain("follow_image.wave_soak", Kind::Text(Format::Duration))
+    .doc("How long after this set's wave the next one starts. By default `0s`.");
 
 /// A request's settings for drift checks and for following an image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,16 +75,10 @@ impl Reader<'_> {
         if let Some((place, rule)) = keys.written_at(&FOLLOW).zip(refusal) {
             self.problems.add(place, rule);
         }
-        let follow_image = keys.has(&FOLLOW).then(|| FollowImage {
-            wave: keys.value(&WAVE).and_then(|wave| wave.as_u64()?.try_into().ok()).unwrap_or(0),
-            wave_soak: keys
-                .text(&WAVE_SOAK)
-                .and_then(|soak| humantime::parse_duration(soak).ok())
-                .unwrap_or_default(),
-        });
-        Automation {
-            drift: keys.value(&DRIFT).and_then(|drift| DriftPolicy::deserialize(drift).ok()),
-            follow_image,
-        }
+        let wave = keys.value(&WAVE).and_then(|wave| wave.as_u64()?.try_into().ok()).unwrap_or(0);
+        let wave_soak = keys.text(&WAVE_SOAK).and_then(|soak| humantime::parse_duration(soak).ok());
+        let following = FollowImage { wave, wave_soak: wave_soak.unwrap_or_default() };
+        let drift = keys.value(&DRIFT).and_then(|drift| DriftPolicy::deserialize(drift).ok());
+        Automation { drift, follow_image: keys.has(&FOLLOW).then_some(following) }
     }
 }

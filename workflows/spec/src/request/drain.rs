@@ -9,22 +9,13 @@ use crate::field::resource_type::ALL;
 use crate::field::{Field, Format, Kind};
 use crate::problem::ParseError;
 
-pub const URL: Field = Field::plain(
-    "drain.url",
-    Kind::Text(Format::Checked(check_url)),
-    "A hook to ask before each instance is taken down.",
-)
-.required(ALL);
-pub const TIMEOUT: Field = Field::plain(
-    "drain.timeout",
-    Kind::Text(Format::Duration),
-    "How long it has to drain one. By default 10m.",
-);
-pub const ON_TIMEOUT: Field = Field::plain(
-    "drain.on_timeout",
-    Kind::Choice(&["halt", "skip", "proceed"]),
-    "What to do about an instance that it has not drained by then. By default `halt`.",
-);
+pub const URL: Field = Field::plain("drain.url", Kind::Text(Format::Checked(check_url)))
+    .doc("A hook to ask before each instance is taken down.")
+    .required(ALL);
+pub const TIMEOUT: Field = Field::plain("drain.timeout", Kind::Text(Format::Duration))
+    .doc("How long it has to drain one. By default 10m.");
+pub const ON_TIMEOUT: Field = Field::plain("drain.on_timeout", Kind::Choice(&["halt", "skip", "proceed"]))
+    .doc("What to do about an instance that it has not drained by then. By default `halt`.");
 
 /// The webhook that drains an instance before it is taken down.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

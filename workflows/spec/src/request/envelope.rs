@@ -13,6 +13,7 @@ use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
+use crate::read::spec::Spec;
 use crate::read::{Draft, Naming, Reader};
 use crate::text::{closest, one_of};
 use crate::{Automation, Image, Live, ScaleSetId, Secret, TargetId, id, json, write};
@@ -25,48 +26,30 @@ const CONTROLS: &[&str] = ACTIONS.split_at(4).1;
 const ROLLING: &[&str] = ACTIONS.split_at(2).0;
 pub const DEFAULT_ACTION: &str = "apply";
 
-const VERSION: Field = Field::plain("version", Kind::Int(1, 1), "The request format's version.");
-pub const ACTION: Field = Field::plain("action", Kind::Choice(ACTIONS), "What to do. By default `apply`.");
-pub const TYPE: Field = Field::plain(
-    "type",
-    Kind::Text(Format::Name),
-    "Terraform's or Pulumi's name for a scale set's type, or `virtual_machine_group`.",
-);
-const SUBSCRIPTION: Field = Field::plain(
-    "subscription_id",
-    Kind::Text(Format::Checked(id::check_subscription)),
-    "The subscription that the set is in.",
-);
-pub const SPEC: Field = Field::plain("spec", Kind::Section, "The resource's arguments.");
-const TARGET: Field = Field::plain(
-    "target",
-    Kind::Text(Format::Checked(|text| text.parse::<TargetId>().map(drop))),
-    "The id of a scale set or group. In a control, it may instead be the image or scope of a campaign.",
-);
-const IMAGE: Field = Field::plain(
-    "image",
-    Kind::Text(Format::Checked(|text| text.parse::<Image>().map(drop))),
-    "An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.",
-);
-const RUN_ID: Field = Field::plain(
-    "run_id",
-    Kind::Text(Format::Checked(check_run_id)),
-    "The run to steer. By default, the one that was active when this was sent.",
-);
-const REQUEST_ID: Field = Field::plain(
-    "request_id",
-    Kind::Text(Format::Checked(check_request_id)),
-    "An idempotency key of at most 128 characters. By default the message's id.",
-);
-const NOTE: Field = Field::plain(
-    "note",
-    Kind::Text(Format::Checked(check_note)),
-    "Up to 1000 characters for the history, such as a ticket.",
-);
+const VERSION: Field = Field::plain("version", Kind::Int(1, 1)).doc("The request format's version.");
+pub const ACTION: Field =
+    Field::plain("action", Kind::Choice(ACTIONS)).doc("What to do. By default `apply`.");
+pub const TYPE: Field = Field::plain("type", Kind::Text(Format::Name))
+    .doc("Terraform's or Pulumi's name for a scale set's type, or `virtual_machine_group`.");
+const SUBSCRIPTION: Field =
+    Field::plain("subscription_id", Kind::Text(Format::Checked(id::check_subscription)))
+        .doc("The subscription that the set is in.");
+pub const SPEC: Field = Field::plain("spec", Kind::Section).doc("The resource's arguments.");
+const TARGET: Field = Field::plain("target", Kind::Text(Format::parsed_as::<TargetId>()))
+    .doc("The id of a scale set or group. In a control, it may instead be the image or scope of a campaign.");
+const IMAGE: Field = Field::plain("image", Kind::Text(Format::parsed_as::<Image>()))
+    .doc("An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.");
+const RUN_ID: Field = Field::plain("run_id", Kind::Text(Format::Checked(check_run_id)))
+    .doc("The run to steer. By default, the one that was active when this was sent.");
+const REQUEST_ID: Field = Field::plain("request_id", Kind::Text(Format::Checked(check_request_id)))
+    .doc("An idempotency key of at most 128 characters. By default the message's id.");
+const NOTE: Field = Field::plain("note", Kind::Text(Format::Checked(check_note)))
+    .doc("Up to 1000 characters for the history, such as a ticket.");
 const ADOPT: Field =
-    Field::plain("adopt", Kind::Bool, "Take over the set if it exists and is not rollset's.");
-const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Name), "The set's name, as consent.");
-pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section, "How the change reaches the instances.");
+    Field::plain("adopt", Kind::Bool).doc("Take over the set if it exists and is not rollset's.");
+const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Name)).doc("The set's name, as consent.");
+pub const ROLLOUT: Field =
+    Field::plain("rollout", Kind::Section).doc("How the change reaches the instances.");
 
 /// A key, and the actions that go with it.
 pub struct Key {
@@ -137,13 +120,8 @@ impl Reader<'_> {
             (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
                 TargetId::Set(target) => (target, Action::Control { control, run_id }),
                 TargetId::Campaign(target) => {
-                    return Some(AnyRequest::Campaign(CampaignControl {
-                        target,
-                        control,
-                        run_id,
-                        request_id,
-                        note,
-                    }));
+                    let request = CampaignControl { target, control, run_id, request_id, note };
+                    return Some(AnyRequest::Campaign(request));
                 }
             },
             ("delete", _) => (self.confirmed_target(&keys)?, Action::Delete {}),
@@ -171,11 +149,9 @@ impl Reader<'_> {
         for Key { field, actions, is_required } in KEYS {
             match (keys.written_at(field), actions.contains(&action)) {
                 (Some(place), false) => {
-                    let rule = format!(
-                        "goes with `action` {}, not `{action}`; remove it, or change the action",
-                        one_of(actions)
-                    );
-                    self.problems.add(place, rule);
+                    let actions = one_of(actions);
+                    let cure = "remove it, or change the action";
+                    self.problems.add(place, format!("goes with `action` {actions}, not `{action}`; {cure}"));
                 }
                 (None, true) if *is_required => {
                     let rule = format!("is required to {action}; add it. {}", field.doc);
@@ -196,29 +172,23 @@ impl Reader<'_> {
     }
 
     fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
-        let rollout = Box::new(self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), None)?);
+        let rollout = Box::new(self.rollout(keys.section(&ROLLOUT), None)?);
         let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
         Some((self.target(keys)?, Action::Roll { image, rollout, automation: self.automation(keys, None) }))
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
-        let spec =
-            self.naming(keys).and_then(|v| self.spec(keys.section(&SPEC)?, keys.written_at(&SPEC)?, v));
-        let rollout = self.rollout(keys.section(&ROLLOUT).zip(keys.written_at(&ROLLOUT)), spec.as_ref());
-        let is_group = spec.as_ref().is_some_and(|spec| spec.model.resource_type == ResourceType::Group);
+        let naming = self.naming(keys);
+        let section = naming.zip(keys.section(&SPEC));
+        let spec = section.and_then(|(naming, (node, place))| self.spec(node, place, naming));
+        let rollout = self.rollout(keys.section(&ROLLOUT), spec.as_ref());
+        let is_group = naming.is_some_and(|naming| naming.kind == ResourceType::Group);
         let set = if is_group { None } else { spec.as_ref().map(|spec| Live::new(spec.model.render())) };
         let automation = self.automation(keys, set.as_ref());
-        let spec = spec?;
-        let rollout = rollout?;
+        let Spec { model, resource_group, timeouts, .. } = spec?;
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
-        let target = identify(keys.text(&SUBSCRIPTION)?, &spec.resource_group, &spec.model.name).ok()?;
-        let apply = Apply {
-            model: spec.model,
-            rollout,
-            adopt: keys.is(&ADOPT, true),
-            timeouts: spec.timeouts,
-            automation,
-        };
+        let target = identify(keys.text(&SUBSCRIPTION)?, &resource_group, &model.name).ok()?;
+        let apply = Apply { model, rollout: rollout?, adopt: keys.is(&ADOPT, true), timeouts, automation };
         Some((target, Action::Apply(Box::new(apply))))
     }
 

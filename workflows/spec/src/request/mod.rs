@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
@@ -49,8 +50,7 @@ pub enum Action<S> {
         /// How the change should reach the instances.
         rollout: Box<Rollout>,
         /// What to go on doing for the set.
-        #[serde(default)]
-        #[serde(rename = "watch")]
+        #[serde(default, rename = "watch")]
         automation: Automation,
     },
     /// Delete the set. Reading has checked that `confirm` names it.
@@ -67,18 +67,7 @@ pub enum Action<S> {
 }
 
 /// An operator's command to a run.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Control {
@@ -116,8 +105,7 @@ pub struct Apply<S> {
     #[serde(default)]
     pub timeouts: Timeouts,
     /// What to go on doing for the set.
-    #[serde(default)]
-    #[serde(rename = "watch")]
+    #[serde(default, rename = "watch")]
     pub automation: Automation,
 }
 
@@ -262,13 +250,8 @@ impl<S> Action<S> {
     ) -> Result<Action<T>, E> {
         Ok(match self {
             Self::Apply(apply) => {
-                let Apply {
-                    model: Model { resource_type, name, body, secrets },
-                    rollout,
-                    adopt,
-                    timeouts,
-                    automation,
-                } = *apply;
+                let Apply { model, rollout, adopt, timeouts, automation } = *apply;
+                let Model { resource_type, name, body, secrets } = model;
                 let secrets =
                     secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };

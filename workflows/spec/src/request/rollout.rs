@@ -92,11 +92,8 @@ impl Default for Rollout {
     }
 }
 
-const MODE: Field = Field::plain(
-    "mode",
-    Kind::Choice(&["rolling", "model_only"]),
-    "`model_only` changes the model, touches no instance and reports how many are stale.",
-);
+const MODE: Field = Field::plain("mode", Kind::Choice(&["rolling", "model_only"]))
+    .doc("`model_only` changes the model, touches no instance and reports how many are stale.");
 
 /// A key, and whether it can be honoured when Azure moves the instances.
 pub struct Key {
@@ -105,63 +102,43 @@ pub struct Key {
 }
 
 pub static KEYS: &[Key] = &[
-    any_mode(&MODE),
-    pacing(&Field::plain(
+    Key { field: MODE, needs_manual_mode: false },
+    pacing(
         "max_unavailable",
-        Kind::Text(Format::Checked(|text| text.parse::<MaxUnavailable>().map(drop))),
+        Kind::Text(Format::parsed_as::<MaxUnavailable>()),
         "How many instances may be down at once: a count, \
          or a percentage that is rounded down to at least 1.",
-    )),
-    pacing(&Field::plain(
-        "canary",
-        Kind::Int(0, 1000),
-        "How many instances go first, on their own; 0 for none.",
-    )),
-    pacing(&Field::plain(
-        "canary_soak",
-        Kind::Text(Format::Duration),
-        "How long the canary must stay healthy.",
-    )),
-    pacing(&Field::plain("require_approval", Kind::Bool, "Hold after the canary until `approve`.")),
-    any_mode(&Field::plain(
-        "health_timeout",
-        Kind::Text(Format::Duration),
-        "How long an instance has to turn healthy.",
-    )),
-    pacing(&Field::plain(
-        "max_failed",
-        Kind::Int(0, 1000),
-        "How many instances may fail before the run stops.",
-    )),
-    any_mode(&Field::plain(
+    ),
+    pacing("canary", Kind::Int(0, 1000), "How many instances go first, on their own; 0 for none."),
+    pacing("canary_soak", Kind::Text(Format::Duration), "How long the canary must stay healthy."),
+    pacing("require_approval", Kind::Bool, "Hold after the canary until `approve`."),
+    any_mode("health_timeout", Kind::Text(Format::Duration), "How long an instance has to turn healthy."),
+    pacing("max_failed", Kind::Int(0, 1000), "How many instances may fail before the run stops."),
+    any_mode(
         "on_failure",
         Kind::Choice(&["halt", "rollback"]),
         "What the run does when more than that have failed.",
-    )),
-    pacing(&Field::plain(
+    ),
+    pacing(
         "reimage",
         Kind::Choice(&["when_needed", "always", "never"]),
         "`when_needed` reimages for a new image, custom data, password or keys; \
          `never` only updates, and refuses new custom data, passwords and keys.",
-    )),
-    any_mode(&Field::plain(
+    ),
+    any_mode(
         "max_disruption",
         Kind::Choice(&["none", "update", "reimage", "replace"]),
         "The most that the plan may disrupt. `replace` is the consent to delete the set and create it again.",
-    )),
-    pacing(&Field::plain(
+    ),
+    pacing(
         "protected",
         Kind::Choice(&["skip", "wait"]),
         "What to do about an instance that is protected from scale set actions.",
-    )),
-    pacing(&drain::URL),
-    pacing(&drain::TIMEOUT),
-    pacing(&drain::ON_TIMEOUT),
-    any_mode(&Field::plain(
-        "window",
-        Kind::List(window::FIELDS),
-        "When the model may be written and instances started.",
-    )),
+    ),
+    Key { field: drain::URL, needs_manual_mode: true },
+    Key { field: drain::TIMEOUT, needs_manual_mode: true },
+    Key { field: drain::ON_TIMEOUT, needs_manual_mode: true },
+    any_mode("window", Kind::List(window::FIELDS), "When the model may be written and instances started."),
 ];
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
@@ -170,12 +147,12 @@ fn pacing_fields() -> impl Iterator<Item = &'static Field> {
     KEYS.iter().filter(|key| key.needs_manual_mode).map(|key| &key.field)
 }
 
-const fn pacing(field: &Field) -> Key {
-    Key { field: *field, needs_manual_mode: true }
+const fn pacing(name: &'static str, kind: Kind, doc: &'static str) -> Key {
+    Key { field: Field::plain(name, kind).doc(doc), needs_manual_mode: true }
 }
 
-const fn any_mode(field: &Field) -> Key {
-    Key { field: *field, needs_manual_mode: false }
+const fn any_mode(name: &'static str, kind: Kind, doc: &'static str) -> Key {
+    Key { field: Field::plain(name, kind).doc(doc), needs_manual_mode: false }
 }
 
 impl Reader<'_> {
@@ -196,9 +173,8 @@ impl Reader<'_> {
                 }
             }
             let model_only = keys.is(&MODE, "model_only").then_some(&MODE);
-            paced.extend(
-                pacing_fields().chain(model_only).filter_map(|field| keys.written_at(field).cloned()),
-            );
+            let places = pacing_fields().chain(model_only).filter_map(|field| keys.written_at(field));
+            paced.extend(places.cloned());
             asks_to_roll = keys.is(&MODE, "rolling");
         }
         let mode = spec.map_or(UpgradeMode::Manual, |spec| spec.model.upgrade_mode());

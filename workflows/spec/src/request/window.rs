@@ -14,22 +14,17 @@ use crate::field::{Field, Format, Kind};
 use crate::problem::ParseError;
 
 pub const FIELDS: &[Field] = &[
-    Field::plain(
-        "days",
-        Kind::Sequence(Format::Checked(|text| text.parse::<Day>().map(drop))),
-        "The days on which it opens, such as `[tue, wed]`. By default, every day.",
-    ),
-    Field::plain("start", TIME, "When it opens, such as `22:00`.").required(ALL),
-    Field::plain("end", TIME, "When it closes. If that is not after `start`, it is on the next day.")
+    Field::plain("days", Kind::Sequence(Format::parsed_as::<Day>()))
+        .doc("The days on which it opens, such as `[tue, wed]`. By default, every day."),
+    Field::plain("start", TIME).doc("When it opens, such as `22:00`.").required(ALL),
+    Field::plain("end", TIME)
+        .doc("When it closes. If that is not after `start`, it is on the next day.")
         .required(ALL),
-    Field::plain(
-        "time_zone",
-        Kind::Text(Format::Checked(|text| text.parse::<Zone>().map(drop))),
-        "An IANA name, such as `Europe/Berlin`. By default UTC.",
-    ),
+    Field::plain("time_zone", Kind::Text(Format::parsed_as::<Zone>()))
+        .doc("An IANA name, such as `Europe/Berlin`. By default UTC."),
 ];
 
-const TIME: Kind = Kind::Text(Format::Checked(|text| text.parse::<TimeOfDay>().map(drop)));
+const TIME: Kind = Kind::Text(Format::parsed_as::<TimeOfDay>());
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 

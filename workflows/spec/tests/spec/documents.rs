@@ -44,6 +44,11 @@ fn the_reference_is_current() {
 }
 
 #[test]
+fn every_argument_has_a_description() {
+    assert!(!schema().to_string().contains(r#""description":"""#));
+}
+
+#[test]
 fn the_rollout_keys_are_the_members_of_rollout() {
     let keys = |object: &Value| {
         object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()

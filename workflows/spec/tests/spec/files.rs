@@ -186,7 +186,8 @@ fn text_from_a_file_may_hold_any_character_but_nul() {
 
 #[test]
 fn binary_data_from_a_file_is_sent_as_it_is_whatever_it_starts_with() {
-    let files: [(&[u8], _); 3] = [(b"\0asm\x01", "AGFzbQE="), (b"a\0\0\0", "YQAAAA=="), (b"\0\0\xff", "AAD/")];
+    let files: [(&[u8], _); 3] =
+        [(b"\0asm\x01", "AGFzbQE="), (b"a\0\0\0", "YQAAAA=="), (b"\0\0\xff", "AAD/")];
     for argument in ["custom_data", "user_data"] {
         for (bytes, base64) in files {
             let given = read(&request("linux", &json!({ argument: base64 })));
