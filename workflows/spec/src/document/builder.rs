@@ -43,14 +43,12 @@ pub struct Builder {
 
 impl Builder {
     pub fn take(&mut self, event: Event<'_>, position: Position) -> Result<(), Problems> {
-        let too_deep = || refuse(position, format!("nests more than {MAX_DEPTH} levels deep; flatten it"));
+        let refused = |rule: &str| Err(refuse(position, rule));
+        let too_deep = || refused(&format!("nests more than {MAX_DEPTH} levels deep; flatten it"));
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 if tag.as_ref().is_some_and(|tag| tag.is_custom()) {
-                    return Err(refuse(
-                        position,
-                        "has a YAML tag; put quotes round a value that starts with `!`",
-                    ));
+                    return refused("has a YAML tag; put quotes round a value that starts with `!`");
                 }
                 let quoted = !matches!(style, ScalarStyle::Plain { .. })
                     || tag.is_some_and(|tag| tag.suffix() == "str");
@@ -58,42 +56,29 @@ impl Builder {
                     "" | "~" | "null" | "Null" | "NULL" if !quoted => Shape::Null,
                     text => Shape::Scalar { text: text.into(), quoted },
                 };
-                self.add(
-                    Measured { node: Node { position, shape }, bytes: value.len() + NODE_BYTES, depth: 0 },
-                    anchor_id,
-                );
+                let node = Node { position, shape };
+                self.add(Measured { node, bytes: value.len() + NODE_BYTES, depth: 0 }, anchor_id);
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if self.open.len() == MAX_DEPTH {
-                    return Err(too_deep());
+                    return too_deep();
                 }
-                self.open.push(Open {
-                    position,
-                    anchor: anchor_id,
-                    children: Vec::new(),
-                    bytes: NODE_BYTES,
-                    depth: 1,
-                });
+                let children = Vec::new();
+                self.open.push(Open { position, anchor: anchor_id, children, bytes: NODE_BYTES, depth: 1 });
             }
             Event::SequenceEnd { .. } => self.close(|items| Ok(Shape::List(items.into())))?,
             Event::MappingEnd { .. } => self.close(|children| mapping(&children))?,
             Event::Alias { anchor_id, .. } => {
                 let Some(target) = self.anchors.get(&anchor_id).cloned() else {
-                    return Err(refuse(
-                        position,
-                        "has an alias within what it refers to; write the value out",
-                    ));
+                    return refused("has an alias within what it refers to; write the value out");
                 };
                 self.aliased += target.bytes;
                 if self.aliased > MAX_ALIASED {
                     let limit = MAX_ALIASED >> 20;
-                    return Err(refuse(
-                        position,
-                        format!("has aliases that expand past {limit} MiB; use fewer"),
-                    ));
+                    return refused(&format!("has aliases that expand past {limit} MiB; use fewer"));
                 }
                 if self.open.len() + target.depth > MAX_DEPTH {
-                    return Err(too_deep());
+                    return too_deep();
                 }
                 self.add(target, 0);
             }

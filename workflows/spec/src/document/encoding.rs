@@ -18,10 +18,8 @@ pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
 /// Decodes an input of at most `limit` bytes.
 pub fn text_of(bytes: &[u8], limit: usize) -> Result<Cow<'_, str>, Problems> {
     if bytes.len() > limit {
-        return Err(refuse(
-            Position::START,
-            format!("is over the limit of {} MiB; split it up", limit >> 20),
-        ));
+        let rule = format!("is over the limit of {} MiB; split it up", limit >> 20);
+        return Err(refuse(Position::START, rule));
     }
     decode(bytes).ok_or_else(|| refuse(Position::START, NOT_TEXT))
 }

@@ -91,6 +91,7 @@ impl Node {
 
     pub fn from_json(value: &Value) -> Self {
         let position = Position::START;
+        let member = |key: &str, value| Member { key: key.into(), position, value: Self::from_json(value) };
         let shape = match value {
             Value::Null => Shape::Null,
             Value::String(text) => Shape::Scalar { text: text.as_str().into(), quoted: true },
@@ -98,15 +99,7 @@ impl Node {
                 Shape::Scalar { text: value.to_string().into(), quoted: false }
             }
             Value::Array(items) => Shape::List(items.iter().map(Self::from_json).collect()),
-            Value::Object(members) => Shape::Map(
-                (members.iter())
-                    .map(|(key, value)| Member {
-                        key: key.as_str().into(),
-                        position,
-                        value: Self::from_json(value),
-                    })
-                    .collect(),
-            ),
+            Value::Object(all) => Shape::Map(all.iter().map(|(key, value)| member(key, value)).collect()),
         };
         Self { position, shape }
     }

@@ -221,9 +221,7 @@ impl<'a> Reader<'a> {
         if member.key.contains('\u{a0}') {
             return self.problems.add(&place, format!("has a key here with {NO_BREAK_SPACE}"));
         }
-        let known = || {
-            block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()).map(|entry| entry.name)
-        };
+        let known = || block.usual_entries().map(|entry| entry.name);
         // Suggestions are slow to find, so skip them for a problem that will only be counted.
         let suggestion = if self.problems.is_full() { None } else { closest(&member.key, known()) };
         let cure = match suggestion {

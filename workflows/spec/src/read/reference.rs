@@ -1,6 +1,6 @@
 //! Values that are kept outside the request: `{ env: NAME }`, `{ file: PATH }` and `{ key_vault_secret: URL }`.
 
-use super::value::ValueError;
+use super::value::{ValueError, ValueResult};
 use super::{Origin, Reader};
 use crate::MAX_REQUEST_BYTES;
 use crate::document::{self, Node, Shape};
@@ -14,7 +14,7 @@ const MAX_REFERENCED: usize = 16 * MAX_REQUEST_BYTES;
 
 impl Reader<'_> {
     /// A scalar's text, or that of what it refers to.
-    pub(super) fn text(&mut self, node: &Node, place: &Place) -> Result<String, ValueError> {
+    pub(super) fn text(&mut self, node: &Node, place: &Place) -> ValueResult<String> {
         match (node.text(), reference(node)) {
             (Some(text), _) => Ok(text.to_owned()),
             (_, Some((source, name))) => as_text(source, &self.resolve(source, name, place)?)
@@ -23,25 +23,14 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) fn resolve(
-        &mut self,
-        source: &str,
-        name: &Node,
-        place: &Place,
-    ) -> Result<Vec<u8>, ValueError> {
+    pub(super) fn resolve(&mut self, source: &str, name: &Node, place: &Place) -> ValueResult<Vec<u8>> {
         if source == "key_vault_secret" {
             return Err("is not a secret argument, so it cannot come from Key Vault; give the value".into());
         }
         let name = name.text().ok_or_else(|| format!("must have a name after `{source}:`"))?;
-        let sources = match self.origin.ok_or(ValueError::Silent)? {
-            Origin::File(sources) => sources,
-            Origin::Message => {
-                return Err(format!(
-                    "cannot use `{source}` in a message; send it with `rollset submit`, which resolves it, \
-                     or use `key_vault_secret`"
-                )
-                .into());
-            }
+        let Origin::File(sources) = self.origin.ok_or(ValueError::Silent)? else {
+            let cure = "send it with `rollset submit`, which resolves it, or use `key_vault_secret`";
+            return Err(format!("cannot use `{source}` in a message; {cure}").into());
         };
         if self.referenced > MAX_REFERENCED {
             return Err("refers to more data than one input may bring in; split the input up".into());
@@ -50,20 +39,18 @@ impl Reader<'_> {
             "env" => sources.env(name).map(String::into_bytes).ok_or_else(|| "is not set; set it".to_owned()),
             _ => sources.file(name).map_err(|reason| format!("cannot be read: {reason}")),
         };
-        match found.and_then(|bytes| {
-            if bytes.is_empty() { Err("is empty; give it a value".into()) } else { Ok(bytes) }
-        }) {
+        let reason = match found {
+            Ok(bytes) if bytes.is_empty() => "is empty; give it a value".to_owned(),
             Ok(bytes) => {
                 self.referenced += bytes.len();
-                Ok(bytes)
+                return Ok(bytes);
             }
-            Err(reason) => {
-                let noun = if source == "env" { "environment variable" } else { "file" };
-                let declared = format!("refers to a missing or empty {noun}");
-                self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
-                Err(ValueError::Silent)
-            }
-        }
+            Err(reason) => reason,
+        };
+        let noun = if source == "env" { "environment variable" } else { "file" };
+        let declared = format!("refers to a missing or empty {noun}");
+        self.problems.add_quoting(place, &format!("the {noun} `{name}` {reason}"), &declared);
+        Err(ValueError::Silent)
     }
 }
 

@@ -44,13 +44,9 @@ impl Reader<'_> {
         }
         let text = |field| draft.text(field).unwrap_or_default().to_owned();
         let roll = &meta::ROLL_INSTANCES;
+        let body = json::canonical(body);
         Some(Spec {
-            model: Model {
-                resource_type: kind,
-                name: text(&meta::NAME),
-                body: json::canonical(body),
-                secrets,
-            },
+            model: Model { resource_type: kind, name: text(&meta::NAME), body, secrets },
             resource_group: text(&meta::RESOURCE_GROUP),
             timeouts: timeouts.unwrap_or_default(),
             model_only: if draft.sets(roll) { draft.written_at(roll).cloned() } else { None },

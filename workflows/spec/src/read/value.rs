@@ -24,6 +24,8 @@ pub(super) enum ValueError {
     Silent,
 }
 
+pub(super) type ValueResult<T> = Result<T, ValueError>;
+
 impl<T: Into<String>> From<T> for ValueError {
     fn from(rule: T) -> Self {
         Self::Rule(rule.into())
@@ -49,7 +51,7 @@ impl Reader<'_> {
         }
     }
 
-    fn report<T>(&mut self, read: Result<T, ValueError>, place: &Place) -> Option<T> {
+    fn report<T>(&mut self, read: ValueResult<T>, place: &Place) -> Option<T> {
         if let Err(ValueError::Rule(rule)) = &read {
             self.problems.add(place, rule);
         }
@@ -60,7 +62,7 @@ impl Reader<'_> {
         self.warnings.push(format!("{}: {advice}", place.field()));
     }
 
-    fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> Result<Value, ValueError> {
+    fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> ValueResult<Value> {
         if let (Kind::Text(Format::Base64), Some((source, name))) = (field.kind, reference(node)) {
             let bytes = self.resolve(source, name, place)?;
             let data = as_text(source, &bytes).map_or(bytes, String::into_bytes);
@@ -103,13 +105,7 @@ impl Reader<'_> {
         })
     }
 
-    fn texts(
-        &mut self,
-        format: Format,
-        is_set: bool,
-        node: &Node,
-        place: &Place,
-    ) -> Result<Value, ValueError> {
+    fn texts(&mut self, format: Format, is_set: bool, node: &Node, place: &Place) -> ValueResult<Value> {
         let items = self.items_of(node, place).ok_or(ValueError::Silent)?;
         let read = |(index, item): (usize, &Node)| {
             let place = place.index(index).at(item.position);
@@ -131,15 +127,14 @@ impl Reader<'_> {
         Ok(texts.into())
     }
 
-    fn tags(&mut self, node: &Node, place: &Place) -> Result<Value, ValueError> {
+    fn tags(&mut self, node: &Node, place: &Place) -> ValueResult<Value> {
         let Shape::Map(members) = &node.shape else {
             return Err("must be a mapping, such as `{ team: web }`".into());
         };
         let mut tags = Map::new();
         let mut seen = HashSet::new();
-        for Member { key, position, value } in
-            members.iter().filter(|m| !matches!(m.value.shape, Shape::Null))
-        {
+        let given = members.iter().filter(|member| !matches!(member.value.shape, Shape::Null));
+        for Member { key, position, value } in given {
             let place = place.at(*position);
             let broken = match self.text(value, &place) {
                 Err(ValueError::Silent) => continue,
@@ -161,15 +156,13 @@ impl Reader<'_> {
             self.problems.add_for_key(&place, key, broken);
         }
         if tags.len() > MAX_TAGS {
-            return Err(format!(
-                "holds more than {MAX_TAGS}, which with rollset's own is Azure's limit; remove some"
-            )
-            .into());
+            let reason = "which with rollset's own is Azure's limit";
+            return Err(format!("holds more than {MAX_TAGS}, {reason}; remove some").into());
         }
         Ok(tags.into())
     }
 
-    fn json(&mut self, node: &Node, place: &Place) -> Result<Value, ValueError> {
+    fn json(&mut self, node: &Node, place: &Place) -> ValueResult<Value> {
         let text = match node.shape {
             Shape::Map(_) if reference(node).is_none() => {
                 let settings = node.to_json(Numbers::All);
@@ -192,13 +185,7 @@ impl Reader<'_> {
         Ok(format::json_object(text.as_bytes())?)
     }
 
-    fn secret(
-        &mut self,
-        kind: SecretKind,
-        via: Via,
-        node: &Node,
-        place: &Place,
-    ) -> Result<Secret, ValueError> {
+    fn secret(&mut self, kind: SecretKind, via: Via, node: &Node, place: &Place) -> ValueResult<Secret> {
         let bytes = match (reference(node), kind) {
             (Some(("key_vault_secret", url)), _) => {
                 return Ok(Secret::KeyVault(format::key_vault_secret(&self.text(url, place)?)?));
@@ -217,9 +204,8 @@ impl Reader<'_> {
             }
             (_, SecretKind::Settings) => self.json(node, place)?.to_string().into(),
             (None, _) if node.text().is_none() => {
-                return Err(
-                    "must be text, `{ key_vault_secret: URL }`, `{ env: NAME }` or `{ file: PATH }`".into()
-                );
+                let forms = "text, `{ key_vault_secret: URL }`, `{ env: NAME }` or `{ file: PATH }`";
+                return Err(format!("must be {forms}").into());
             }
             _ => self.text(node, place)?.into(),
         };

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Rules;
 use super::guest::{RESERVED, is_reserved};
+use crate::Secret;
 use crate::catalog::group::{
     CERTIFICATE_STORE, CERTIFICATES, DATA_DISKS, DNS_LABELS, EXTRA_DISK_NAME, EXTRA_DISKS, HOSTNAME,
     IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES, IP_ALLOCATION, IP_SKU, KEYS, MARKETPLACE_IMAGE, PASSWORD,
@@ -16,7 +17,6 @@ use crate::field::Field;
 use crate::group::formats;
 use crate::group::images::{self, Support};
 use crate::read::draft::Parsed;
-use crate::{Secret, json};
 
 /// The most data disks that the largest VM sizes take.
 const MAX_DISKS_EACH: u64 = 64;
@@ -35,10 +35,6 @@ impl Rules<'_, '_> {
 
     fn count(&self, field: &Field) -> u64 {
         self.spec.value(field).and_then(Value::as_u64).unwrap_or(0)
-    }
-
-    fn texts(&self, field: &Field) -> Vec<String> {
-        self.spec.value(field).and_then(Value::as_array).into_iter().flatten().map(json::plain).collect()
     }
 
     fn group_image(&mut self) {
@@ -78,11 +74,8 @@ impl Rules<'_, '_> {
         let spec = self.spec;
         if self.is_windows() {
             self.refuse(!spec.has(&PASSWORD), &PASSWORD, "is required on Windows; give it a value", &[]);
-            let last = format!(
-                "{}-{}",
-                spec.text(&HOSTNAME).unwrap_or_default(),
-                self.count(&INSTANCES).saturating_sub(1)
-            );
+            let host = spec.text(&HOSTNAME).unwrap_or_default();
+            let last = format!("{host}-{}", self.count(&INSTANCES).saturating_sub(1));
             let rule = "must leave room for `-` and the VM's number in a Windows computer name, which has at most \
                         15 letters, digits and hyphens; shorten it";
             self.refuse(last.len() > 15 || last.contains('.'), &HOSTNAME, rule, &[]);
@@ -113,16 +106,14 @@ impl Rules<'_, '_> {
         }
         if let Some(Parsed::Secret(Secret::Inline(password))) = spec.parsed(&PASSWORD) {
             let password = password.expose_secret();
-            let lengths = if is_windows { 8..=123 } else { 6..=72 };
+            let (least, most) = if is_windows { (8, 123) } else { (6, 72) };
             let sorts: [fn(char) -> bool; 4] =
                 [char::is_lowercase, char::is_uppercase, char::is_numeric, |c| !c.is_alphanumeric()];
             let is_weak = sorts.into_iter().filter(|is| password.contains(*is)).count() < 3;
-            let rule = format!(
-                "must be {} to {} characters, with three of: small letters, capitals, digits, other signs",
-                lengths.start(),
-                lengths.end()
-            );
-            self.refuse(is_weak || !lengths.contains(&password.chars().count()), &PASSWORD, &rule, &[]);
+            let mix = "three of: small letters, capitals, digits, other signs";
+            let rule = format!("must be {least} to {most} characters, with {mix}");
+            let fits = (least..=most).contains(&password.chars().count());
+            self.refuse(is_weak || !fits, &PASSWORD, &rule, &[]);
         }
     }
 
@@ -156,7 +147,7 @@ impl Rules<'_, '_> {
         let advice = "Azure has retired `Basic`, so this can only describe addresses that exist";
         self.warn(spec.is(&IP_SKU, "Basic"), &IP_SKU, advice, &[]);
 
-        let labels = self.texts(&DNS_LABELS);
+        let labels = spec.texts(&DNS_LABELS);
         let mut seen = HashSet::new();
         let mut used = labels.iter().cycle().zip(0..self.count(&PUBLIC_IPS)).map(|(label, _)| label);
         let is_repeated = used.any(|label| !label.is_empty() && !seen.insert(label));
@@ -164,7 +155,7 @@ impl Rules<'_, '_> {
         self.refuse(is_repeated, &DNS_LABELS, rule, &[&PUBLIC_IPS]);
 
         let mut ranges: Vec<_> =
-            self.texts(&SOURCES).iter().filter_map(|prefix| formats::range_of(prefix)).collect();
+            spec.texts(&SOURCES).iter().filter_map(|prefix| formats::range_of(prefix)).collect();
         ranges.sort_by_key(|range| *range.start());
         let is_mixed = ranges.windows(2).any(|pair| pair[0].start().is_ipv4() != pair[1].start().is_ipv4());
         self.refuse(is_mixed, &SOURCES, "mixes IPv4 and IPv6, which one rule cannot; keep one kind", &[]);
@@ -175,7 +166,7 @@ impl Rules<'_, '_> {
         if let Some(port) = spec.text(&PORT) {
             let rule = "is empty, so nobody could reach {}; list who may, or remove the port";
             self.refuse(!spec.has(&SOURCES), &SOURCES, rule, &[&PORT]);
-            let is_everyone = self.texts(&SOURCES).iter().any(|prefix| prefix.ends_with("/0"));
+            let is_everyone = spec.texts(&SOURCES).iter().any(|prefix| prefix.ends_with("/0"));
             let advice = format!("{port} is open to everyone; list who needs it in {{}}");
             self.warn(is_everyone, &PORT, &advice, &[&SOURCES]);
         }

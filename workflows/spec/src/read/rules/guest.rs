@@ -117,9 +117,7 @@ impl Rules<'_, '_> {
             let twice = extension.has(&PROTECTED_SETTINGS) && extension.has(&SETTINGS_FROM_VAULT);
             let rule = "conflicts with `protected_settings_from_key_vault`; keep one";
             self.refuse_in(extension, twice, &PROTECTED_SETTINGS, rule, &[]);
-            let mut earlier =
-                extension.value(&AFTER).and_then(|names| names.as_array()).into_iter().flatten();
-            let circular = earlier.any(|name| extension.is(&NAME, name.clone()));
+            let circular = extension.texts(&AFTER).into_iter().any(|name| extension.is(&NAME, name));
             self.refuse_in(extension, circular, &AFTER, "names the extension itself; remove that name", &[]);
         }
     }

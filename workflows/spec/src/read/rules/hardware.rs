@@ -36,21 +36,16 @@ impl Rules<'_, '_> {
 
     pub(super) fn os_disk(&mut self) {
         let spec = self.spec;
+        let required = "is required with {}; give it a value";
         for unmanaged in [&VHD_CONTAINERS, &VHD_IMAGE].into_iter().filter(|field| spec.has(field)) {
             self.refuse(spec.has(&OS_DISK_TYPE), unmanaged, "conflicts with {}; keep one", &[&OS_DISK_TYPE]);
-            let rule = "is required with {}; give it a value";
-            self.refuse(!spec.has(&OS_DISK_NAME), &OS_DISK_NAME, rule, &[unmanaged]);
+            self.refuse(!spec.has(&OS_DISK_NAME), &OS_DISK_NAME, required, &[unmanaged]);
             let advice = "Azure retired unmanaged disks on 31 March 2026; use {}";
             self.warn(true, unmanaged, advice, &[&OS_DISK_TYPE]);
         }
-        let rule = "is required with {}; give it a value";
-        self.refuse(spec.has(&VHD_IMAGE) && !spec.has(&os::SYSTEM), &os::SYSTEM, rule, &[&VHD_IMAGE]);
-        self.refuse(
-            spec.has(&EPHEMERAL) && spec.is_not(&OS_CACHING, "ReadOnly"),
-            &OS_CACHING,
-            "must be `ReadOnly` with {}",
-            &[&EPHEMERAL],
-        );
+        self.refuse(spec.has(&VHD_IMAGE) && !spec.has(&os::SYSTEM), &os::SYSTEM, required, &[&VHD_IMAGE]);
+        let unsupported = spec.has(&EPHEMERAL) && spec.is_not(&OS_CACHING, "ReadOnly");
+        self.refuse(unsupported, &OS_CACHING, "must be `ReadOnly` with {}", &[&EPHEMERAL]);
 
         let rule = "must be true with {}";
         self.refuse(spec.has(&CONFIDENTIAL) && spec.is_not(&VTPM, true), &VTPM, rule, &[&CONFIDENTIAL]);

@@ -61,9 +61,8 @@ impl Rules<'_, '_> {
     }
 
     fn phrase(&self, rule: &str, others: &[&Field]) -> String {
-        others
-            .iter()
-            .fold(rule.to_owned(), |rule, other| rule.replacen("{}", &format!("`{}`", self.name(other)), 1))
+        let names = others.iter().map(|other| format!("`{}`", self.name(other)));
+        names.fold(rule.to_owned(), |rule, name| rule.replacen("{}", &name, 1))
     }
 
     fn name(&self, field: &Field) -> &'static str {
@@ -75,12 +74,10 @@ impl Rules<'_, '_> {
     }
 
     fn is_windows(&self) -> bool {
-        match self.kind {
-            ResourceType::Group => self.spec.is(&IS_WINDOWS, true),
-            _ => {
-                self.spec.is(&os::SYSTEM, "Windows") || self.spec.within(os::WINDOWS_PROFILE).next().is_some()
-            }
+        if self.kind == ResourceType::Group {
+            return self.spec.is(&IS_WINDOWS, true);
         }
+        self.spec.is(&os::SYSTEM, "Windows") || self.spec.within(os::WINDOWS_PROFILE).next().is_some()
     }
 
     fn has_health_extension(&self) -> bool {

@@ -52,12 +52,8 @@ impl Rules<'_, '_> {
         let automatic_os = spec.sets(&AUTOMATIC_OS_UPGRADE);
         self.warn(automatic_os && lacks_health, &AUTOMATIC_OS_UPGRADE, needs_health, probe);
         let rule = "must be false when {} is on, since the image then brings the updates";
-        self.refuse(
-            automatic_os && spec.is(&os::WINDOWS_UPDATES, true),
-            &os::WINDOWS_UPDATES,
-            rule,
-            &[&AUTOMATIC_OS_UPGRADE],
-        );
+        let updates_twice = automatic_os && spec.is(&os::WINDOWS_UPDATES, true);
+        self.refuse(updates_twice, &os::WINDOWS_UPDATES, rule, &[&AUTOMATIC_OS_UPGRADE]);
         let pinned = automatic_os && self.has_pinned_image();
         let unpin = "needs an image that is not pinned; \
              use version `latest` or a gallery image with no version, or turn this off";
