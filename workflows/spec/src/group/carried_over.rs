@@ -22,11 +22,8 @@ impl CarriedOver {
         json::copy(&vm, &mut kept, inherited().map(|field| field.path).chain(UNMANAGED));
         for disk in json::items_mut(&mut kept, fields::DATA_DISKS.path) {
             let mut attached = json!({ "createOption": "Attach" });
-            json::copy(
-                disk,
-                &mut attached,
-                ["caching", "lun", "managedDisk.id", "name", "vhd", "writeAcceleratorEnabled"],
-            );
+            let paths = ["caching", "lun", "managedDisk.id", "name", "vhd", "writeAcceleratorEnabled"];
+            json::copy(disk, &mut attached, paths);
             *disk = attached;
         }
         Self(kept)
@@ -83,9 +80,8 @@ const UNMANAGED: [&str; 11] = [
 
 /// The VM fields that can be set both by an input and outside rollset.
 fn inherited() -> impl Iterator<Item = &'static Field> {
-    fields::of(ResourceKind::Vm)
-        .iter()
-        .filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
+    let all = fields::of(ResourceKind::Vm).iter();
+    all.filter(|field| field.tracking == Tracking::Shared || field.path == fields::LICENSE.path)
 }
 
 /// The write that changes a VM's `deleteOption`s to `Detach`, so that its disks and NICs survive it.

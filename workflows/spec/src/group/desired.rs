@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::{Inventory, Resource, ResourceKey, ResourceKind, security};
 use crate::catalog::{group as input, scale_set};
 use crate::field::{Field, ResourceType, Via};
-use crate::{Model, ScaleSetId, json};
+use crate::{Live, Model, ScaleSetId, json};
+
+/// The resources that must be up to date before another is written.
+type Needs = Vec<ResourceKey>;
 
 /// The resources that a group's model stands for. `S` stands for a secret, as in [`Model`].
 pub struct DesiredResources<S> {
@@ -31,9 +34,8 @@ impl<S: Clone> DesiredResources<S> {
         }
         let mut diagnostics = json!({ "enabled": false });
         if group.is(&input::DIAGNOSTICS) {
-            let reported = inventory
-                .get(storage)
-                .and_then(|live| json::text(live.body(), "properties.primaryEndpoints.blob"));
+            let account = inventory.get(storage).map(Live::body);
+            let reported = account.and_then(|body| json::text(body, "properties.primaryEndpoints.blob"));
             let default = format!("https://{}.blob.core.windows.net/", storage.name);
             diagnostics = json!({ "enabled": true, "storageUri": reported.unwrap_or(&default) });
             shared.push(group.add_storage(storage));
@@ -107,12 +109,8 @@ impl<S: Clone> DesiredResources<S> {
             "ipConfigurations": [{ "name": format!("{}-ip-{number}", self.id.name()), "properties": configuration }],
             "networkSecurityGroup": { "id": security_group.id_in(&self.id) },
         } });
-        self.add(
-            ResourceKey::nic(&self.id, number),
-            Some(number),
-            body,
-            address.into_iter().chain([security_group]).collect(),
-        )
+        let needs = address.into_iter().chain([security_group]).collect();
+        self.add(ResourceKey::nic(&self.id, number), Some(number), body, needs)
     }
 
     /// Each data disk is a resource of its own, which the VM only attaches, so that it outlives the VM.
@@ -133,12 +131,8 @@ impl<S: Clone> DesiredResources<S> {
                 "zones": [zone],
                 "properties": { "creationData": { "createOption": "Empty" }, "diskSizeGB": size },
             });
-            self.add(
-                ResourceKey::new(ResourceKind::Disk, format!("{}-{name}", self.id.name())),
-                Some(number),
-                body,
-                Vec::new(),
-            )
+            let key = ResourceKey::new(ResourceKind::Disk, format!("{}-{name}", self.id.name()));
+            self.add(key, Some(number), body, Vec::new())
         };
         disks.into_iter().map(add).collect()
     }
@@ -149,13 +143,14 @@ impl<S: Clone> DesiredResources<S> {
             "sku": { "name": self.input(&input::OS_DISK_TYPE) },
             "properties": { "diskSizeGB": self.input(&input::OS_DISK_SIZE) },
         });
-        let resource =
-            Resource { is_os_disk: true, ..self.resource(key.clone(), Some(number), body, Vec::new()) };
-        self.resources.insert(key.clone(), resource);
+        let model = self.model_of(body);
+        let disk =
+            Resource { key: key.clone(), machine: Some(number), needs: Vec::new(), is_os_disk: true, model };
+        self.resources.insert(key.clone(), disk);
         key
     }
 
-    fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Vec<ResourceKey>) {
+    fn add_vm(&mut self, number: u32, disks: &[ResourceKey], diagnostics: &Value, needs: Needs) {
         let id = &self.id;
         let host = self.id.name();
         let attach = |(lun, disk): (usize, &ResourceKey)| json!({ "lun": lun, "name": disk.name, "createOption": "Attach", "managedDisk": { "id": disk.id_in(id) } });
@@ -227,34 +222,22 @@ impl<S: Clone> DesiredResources<S> {
         profile
     }
 
-    fn add(
-        &mut self,
-        key: ResourceKey,
-        machine: Option<u32>,
-        body: Value,
-        needs: Vec<ResourceKey>,
-    ) -> ResourceKey {
-        let mut resource = self.resource(key.clone(), machine, body, needs);
+    /// Adds a resource in the group's region and with its tags. `vm` is the VM that a change to it disrupts.
+    fn add(&mut self, key: ResourceKey, vm: Option<u32>, body: Value, needs: Needs) -> ResourceKey {
+        let mut model = self.model_of(body);
         for (key, value) in [("location", json!(self.location)), ("tags", self.input(&input::TAGS).clone())] {
             if !value.is_null() {
-                json::set(&mut resource.model.body, key, value);
+                json::set(&mut model.body, key, value);
             }
         }
+        let resource = Resource { key: key.clone(), machine: vm, needs, is_os_disk: false, model };
         self.resources.insert(key.clone(), resource);
         key
     }
 
-    fn resource(
-        &self,
-        key: ResourceKey,
-        machine: Option<u32>,
-        body: Value,
-        needs: Vec<ResourceKey>,
-    ) -> Resource<S> {
+    fn model_of(&self, body: Value) -> Model<S> {
         let name = self.id.name().to_owned();
-        let body = pruned(body);
-        let model = Model { resource_type: ResourceType::Group, name, body, secrets: BTreeMap::new() };
-        Resource { key, machine, needs, is_os_disk: false, model }
+        Model { resource_type: ResourceType::Group, name, body: pruned(body), secrets: BTreeMap::new() }
     }
 }
 
@@ -321,11 +304,10 @@ fn pruned(value: Value) -> Value {
     let is_there = |value: &Value| !json::is_blank(value);
     match value {
         Value::Array(items) => items.into_iter().map(pruned).filter(is_there).collect(),
-        Value::Object(members) => members
-            .into_iter()
-            .map(|(key, member)| (key, pruned(member)))
-            .filter(|(_, member)| is_there(member))
-            .collect(),
+        Value::Object(members) => {
+            let members = members.into_iter().map(|(key, member)| (key, pruned(member)));
+            members.filter(|(_, member)| is_there(member)).collect()
+        }
         scalar => scalar,
     }
 }

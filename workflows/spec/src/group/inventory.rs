@@ -49,21 +49,16 @@ impl Inventory {
 
     /// The group's storage account. The module names it at random, so an account that the VMs use comes first.
     pub fn storage_of(&self, group: &ScaleSetId) -> ResourceKey {
-        let mut vms = self
-            .resources
-            .iter()
-            .filter(|(key, _)| key.kind == ResourceKind::Vm && key.number_in(group).is_some());
-        let named = vms.find_map(|(_, vm)| {
+        let is_own_vm = |key: &ResourceKey| key.kind == ResourceKind::Vm && key.number_in(group).is_some();
+        let named = self.resources.iter().filter(|(key, _)| is_own_vm(key)).find_map(|(_, vm)| {
             let host = json::text(vm.body(), fields::DIAGNOSTICS_URI.path)?.split_once("://")?.1;
             let key = ResourceKey::new(ResourceKind::Storage, host.split('.').next()?);
             let digits = key.name.strip_prefix(STORAGE_PREFIX)?;
             (digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(key)
         });
         named.filter(|key| self.get(key).is_some()).unwrap_or_else(|| {
-            ResourceKey::new(
-                ResourceKind::Storage,
-                format!("{STORAGE_PREFIX}{}", hex::encode(&Sha256::digest(group.key())[..6])),
-            )
+            let digits = hex::encode(&Sha256::digest(group.key())[..6]);
+            ResourceKey::new(ResourceKind::Storage, format!("{STORAGE_PREFIX}{digits}"))
         })
     }
 }

@@ -9,7 +9,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use crate::ScaleSetId;
 use crate::problem::ParseError;
 
-/// The kinds of ARM resource in a group.
+/// The kinds of ARM resource in a group. As a `&str`, a kind is its name in a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum ResourceKind {
@@ -53,11 +53,6 @@ impl ResourceKind {
             Self::Disk => ["Microsoft.Compute", "disks"],
             Self::Vm => ["Microsoft.Compute", "virtualMachines"],
         }
-    }
-
-    /// The kind's name in a plan.
-    pub(super) fn label(self) -> &'static str {
-        self.into()
     }
 }
 
@@ -106,9 +101,8 @@ impl ResourceKey {
     pub fn number_in(&self, group: &ScaleSetId) -> Option<u32> {
         let number = self.name.rsplit_once('-')?.1.parse().ok()?;
         let [linux, windows] = [false, true].map(|is_windows| Self::vm(group, is_windows, number));
-        [linux, windows, Self::nic(group, number), Self::public_ip(group, number)]
-            .contains(self)
-            .then_some(number)
+        let numbered = [linux, windows, Self::nic(group, number), Self::public_ip(group, number)];
+        numbered.contains(self).then_some(number)
     }
 
     pub(super) fn is_disk_of(&self, group: &ScaleSetId) -> bool {
@@ -128,10 +122,8 @@ impl ResourceKey {
         let subscription = group.subscription();
         let resource_group = group.resource_group();
         let kind = self.kind.arm_type().join("/");
-        format!(
-            "/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{}",
-            self.name
-        )
+        let name = &self.name;
+        format!("/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{name}")
     }
 }
 
@@ -168,9 +160,9 @@ impl FromStr for ResourceKey {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let key = text.split_once('/').and_then(|(word, name)| {
-            Some(Self::new(ResourceKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word)?, name))
-        });
-        key.ok_or(ParseError("not a resource of a group"))
+        const SHAPE: ParseError = ParseError("not a resource of a group");
+        let (word, name) = text.split_once('/').ok_or(SHAPE)?;
+        let kind = ResourceKind::ALL.into_iter().find(|kind| kind.arm_type()[1] == word);
+        Ok(Self::new(kind.ok_or(SHAPE)?, name))
     }
 }

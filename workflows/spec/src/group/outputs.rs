@@ -20,26 +20,21 @@ impl<S> DesiredResources<S> {
             all(ResourceKind::Vm).map(|(_, id, body)| (id, read(body))).collect::<Value>()
         };
         let names = |kind| all(kind).map(|(key, ..)| key.name.clone()).collect::<Vec<_>>();
-        let (linux, windows) = if self.is_windows() {
-            (Vec::new(), names(ResourceKind::Vm))
-        } else {
-            (names(ResourceKind::Vm), Vec::new())
-        };
+        let vms = names(ResourceKind::Vm);
+        let (linux, windows) = if self.is_windows() { (Vec::new(), vms) } else { (vms, Vec::new()) };
         let private_address = |nic: &Value| {
             let first = json::items(nic, fields::IP_CONFIGURATIONS.path).first();
             text(first.unwrap_or(&Value::Null), "properties.privateIPAddress")
         };
+        let of_each_ip = |path| each(ResourceKind::PublicIp, &|ip| text(ip, path));
         let outputs = [
             ("availability_set_id", ids(ResourceKind::AvailabilitySet).concat().into()),
             ("network_interface_ids", ids(ResourceKind::Nic).into()),
             ("network_interface_private_ip", each(ResourceKind::Nic, &private_address)),
             ("network_security_group_id", ids(ResourceKind::SecurityGroup).concat().into()),
             ("network_security_group_name", names(ResourceKind::SecurityGroup).concat().into()),
-            ("public_ip_address", each(ResourceKind::PublicIp, &|ip| text(ip, "properties.ipAddress"))),
-            (
-                "public_ip_dns_name",
-                each(ResourceKind::PublicIp, &|ip| text(ip, "properties.dnsSettings.fqdn")),
-            ),
+            ("public_ip_address", of_each_ip("properties.ipAddress")),
+            ("public_ip_dns_name", of_each_ip("properties.dnsSettings.fqdn")),
             ("public_ip_id", ids(ResourceKind::PublicIp).into()),
             ("vm_identity", by_vm(&identities)),
             ("vm_ids", ids(ResourceKind::Vm).into()),

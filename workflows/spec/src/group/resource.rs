@@ -89,19 +89,15 @@ impl<S> Resource<S> {
         if retags {
             set_owner(&mut body, Some(owner));
         }
-        let tags = retags.then(|| json!({ "tags": body["tags"] }));
+        let tags = retags.then(|| Update::Patch(json!({ "tags": body["tags"] })));
         let others: Vec<_> = touched.into_iter().filter(|field| !is_tags(field)).collect();
         let needs_stop =
             others.iter().any(|field| kind == ResourceKind::Disk || field.path == fields::ACCELERATED.path);
         let write = match kind {
             ResourceKind::AvailabilitySet | ResourceKind::Storage | ResourceKind::Disk => {
                 let mut patch = json!({ "tags": body.get("tags").cloned().unwrap_or_else(json::object) });
-                for field in &others {
-                    json::set(
-                        &mut patch,
-                        field.path,
-                        json::get(&body, field.path).cloned().unwrap_or_default(),
-                    );
+                for path in others.iter().map(|field| field.path) {
+                    json::set(&mut patch, path, json::get(&body, path).cloned().unwrap_or_default());
                 }
                 Update::Patch(patch)
             }
@@ -110,21 +106,13 @@ impl<S> Resource<S> {
                 Update::Put(body)
             }
         };
-        Diff {
-            changes,
-            notes,
-            refusals,
-            needs_stop,
-            tags: tags.map(Update::Patch),
-            changes_more_than_tags: !others.is_empty(),
-            write,
-        }
+        Diff { changes, notes, refusals, needs_stop, tags, changes_more_than_tags: !others.is_empty(), write }
     }
 
     /// Why Azure would refuse to create the resource, if that is known beforehand.
     pub fn refusal_to_create(&self) -> Option<String> {
-        let is = |field: &Field, word: &str| field.get(&self.model.body).is_some_and(|value| value == word);
-        let is_basic = is(&fields::IP_SKU, "Basic") || is(&fields::IP_ALLOCATION, "Dynamic");
+        let body = &self.model.body;
+        let is_basic = fields::IP_SKU.is(body, "Basic") || fields::IP_ALLOCATION.is(body, "Dynamic");
         let refusal = "Azure has retired Basic public IPs, and only those can be Dynamic; leave out public_ip_sku and \
                  allocation_method, which keeps the addresses that exist as they are";
         (self.key.kind == ResourceKind::PublicIp && is_basic).then(|| refusal.to_owned())
@@ -196,14 +184,11 @@ fn is_tags(field: &Field) -> bool {
 /// A GET's body, without its read-only fields.
 pub(super) fn writable(kind: ResourceKind, live: &Live) -> Value {
     let mut body = without_read_only(live.body().clone());
-    for path in fields::read_only(kind).iter().chain(&["properties.resourceGuid"]) {
-        json::remove(&mut body, path);
-    }
+    json::remove_all(&mut body, fields::read_only(kind));
+    json::remove(&mut body, "properties.resourceGuid");
     for list in [&fields::RULES, &fields::IP_CONFIGURATIONS] {
         for item in json::items_mut(&mut body, list.path) {
-            for path in ["etag", "type", "properties.provisioningState"] {
-                json::remove(item, path);
-            }
+            json::remove_all(item, &["etag", "type", "properties.provisioningState"]);
         }
     }
     body

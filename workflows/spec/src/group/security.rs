@@ -38,9 +38,8 @@ pub fn normalize(security_group: &mut Value, wanted: &Value) {
         if let Some(source) = json::remove(rule, "properties.sourceAddressPrefix").filter(is_given) {
             json::set(rule, "properties.sourceAddressPrefixes", json!([source]));
         }
-        if let Some(Value::Array(ports)) =
-            json::remove(rule, "properties.destinationPortRanges").filter(is_given)
-        {
+        let ports = json::remove(rule, "properties.destinationPortRanges");
+        if let Some(Value::Array(ports)) = ports.filter(is_given) {
             let ports: Vec<_> = ports.iter().map(json::plain).collect();
             json::set(rule, "properties.destinationPortRange", ports.join(",").into());
         }

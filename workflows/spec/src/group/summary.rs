@@ -21,13 +21,7 @@ pub struct PlanSummary {
 impl PlanSummary {
     /// An empty summary for the group `id`.
     pub fn new(id: &ScaleSetId) -> Self {
-        Self {
-            id: id.clone(),
-            rows: Vec::new(),
-            places: HashMap::new(),
-            notes: Vec::new(),
-            refusals: Vec::new(),
-        }
+        Self { id: id.clone(), rows: vec![], places: HashMap::new(), notes: vec![], refusals: vec![] }
     }
 
     /// Records that a resource will be created.
@@ -54,7 +48,7 @@ impl PlanSummary {
         if key.kind == ResourceKind::Disk && !change.field.is_empty() {
             change.field = format!("{}.{}", truncated(&general(&key.name), 80), change.field);
         }
-        let label = key.kind.label();
+        let label = key.kind.into();
         let place = *self.places.entry((label, change.clone())).or_insert(self.rows.len());
         if place == self.rows.len() {
             self.rows.push((label, change, BTreeSet::new()));
