@@ -22,13 +22,8 @@ pub fn export(live: &Live) -> Converted {
     converted
 }
 
-/// The arguments for an ARM body, in the newest type that can express it.
-pub(super) fn found(
-    body: Value,
-    name: Option<&str>,
-    resource_group: Option<&str>,
-    id: Option<&str>,
-) -> SourceSet {
+/// The arguments for an ARM body in the resource group `group`, in the newest type that can express it.
+pub(super) fn found(body: Value, name: Option<&str>, group: Option<&str>, id: Option<&str>) -> SourceSet {
     let live = Live::new(body);
     let mut body = live.body().clone();
     let windows = match os::SYSTEM.get(&body) {
@@ -41,8 +36,7 @@ pub(super) fn found(
         Orchestration::Uniform if windows => ResourceType::Windows,
         Orchestration::Uniform => ResourceType::Linux,
     };
-    let mut warnings = Vec::new();
-    warn_of_unsupported(catalog::arm_fields(), &body, kind, &mut warnings);
+    let warnings = catalog::arm_fields().flat_map(|field| unsupported(field, &body, kind)).collect();
 
     match live.upgrade_mode() {
         // Azure returns upgrade policies even in Manual mode, where a request may not set them.
@@ -61,7 +55,7 @@ pub(super) fn found(
         json::remove(&mut body, os::SYSTEM.path);
     } else {
         os::SYSTEM.set(&mut body, &if windows { "Windows" } else { "Linux" }.into());
-        if os::NO_PASSWORD_LOGIN.get(&body) != Some(Value::Bool(true)) {
+        if !os::NO_PASSWORD_LOGIN.is(&body, true) {
             os::ADMIN_PASSWORD.set(&mut body, &HIDDEN.into());
         }
     }
@@ -69,11 +63,9 @@ pub(super) fn found(
         os::UNATTEND_CONTENT.set(setting, &HIDDEN.into());
     }
     meta::NAME.set(&mut body, &name.into());
-    meta::RESOURCE_GROUP.set(&mut body, &resource_group.into());
-    SourceSet {
-        warnings,
-        ..SourceSet::new(kind, write::arguments(catalog::arguments(kind), &body, kind).into(), id)
-    }
+    meta::RESOURCE_GROUP.set(&mut body, &group.into());
+    let arguments = write::arguments(catalog::arguments(kind), &body, kind);
+    SourceSet { warnings, ..SourceSet::new(kind, arguments.into(), id) }
 }
 
 /// Only the legacy type can express unmanaged disks, a missing caching or eviction policy, a vault with no
@@ -82,33 +74,27 @@ fn needs_legacy_type(body: &Value) -> bool {
     let mut paths = json::items(body, os::SSH_KEYS.path).iter().filter_map(|key| os::SSH_KEY_PATH.get(key));
     let mut disks = json::items(body, storage::DATA_DISKS.path).iter();
     let mut vaults = json::items(body, os::VAULTS.path).iter();
-    let is_spot = spot::PRIORITY.get(body).is_some_and(|priority| !spot::PRIORITY.is_unset_value(&priority));
     storage::OS_DISK_TYPE.get(body).is_none()
-        || (is_spot && spot::EVICTION_POLICY.get(body).is_none())
+        || (spot::PRIORITY.is_set(body) && spot::EVICTION_POLICY.get(body).is_none())
         || vaults.any(|vault| json::items(vault, os::CERTIFICATES.path).is_empty())
         || storage::OS_CACHING.get(body).is_none()
         || disks.any(|disk| storage::DATA_DISK_CACHING.get(disk).is_none())
         || paths.any(|path| Via::HomeOfUser.to_argument(path).is_none())
 }
 
-/// Warns of each setting that another resource type has an argument for, but `kind` does not.
-fn warn_of_unsupported<'a>(
-    fields: impl IntoIterator<Item = &'a Field>,
-    scope: &Value,
-    kind: ResourceType,
-    warnings: &mut Vec<String>,
-) {
-    for field in
-        fields.into_iter().filter(|field| !matches!(field.tracking, Tracking::Nested | Tracking::Computed))
-    {
-        let is_set = field.get(scope).is_some_and(|value| !field.is_unset_value(&value));
-        if field.spellings(kind).next().is_some() {
-            for item in json::items(scope, field.path) {
-                warn_of_unsupported(field.item_fields(), item, kind, warnings);
-            }
-        } else if is_set && field.default_in(kind).is_none() {
-            let name = field.common_name();
-            warnings.push(format!("{name}: this type has no such argument; Azure's value is left as it is"));
-        }
+/// A warning for each setting in `field` that another resource type has an argument for, but `kind` does not.
+fn unsupported(field: &Field, scope: &Value, kind: ResourceType) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if matches!(field.tracking, Tracking::Nested | Tracking::Computed) {
+        return warnings;
     }
+    if field.is_named_in(kind) {
+        for item in json::items(scope, field.path) {
+            warnings.extend(field.item_fields().iter().flat_map(|inner| unsupported(inner, item, kind)));
+        }
+    } else if field.is_set(scope) && field.default_in(kind).is_none() {
+        let name = field.common_name();
+        warnings.push(format!("{name}: this type has no such argument; Azure's value is left as it is"));
+    }
+    warnings
 }

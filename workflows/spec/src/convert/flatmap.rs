@@ -2,12 +2,14 @@
 
 use serde_json::{Map, Value};
 
+use crate::json;
+
 /// Deeper than any argument of a scale set.
 const MAX_SEGMENTS: usize = 16;
 
 pub fn expand(flat: &Value) -> Value {
     let mut tree = Map::new();
-    for (path, value) in flat.as_object().into_iter().flatten() {
+    for (path, value) in json::members(flat) {
         // A tag's name may have dots of its own.
         let segments = path.splitn(if path.starts_with("tags.") { 2 } else { MAX_SEGMENTS }, '.');
         insert(&mut tree, &segments.collect::<Vec<_>>(), value);

@@ -63,13 +63,8 @@ struct SourceSet {
 
 impl SourceSet {
     fn new(kind: ResourceType, arguments: Value, id: Option<&str>) -> Self {
-        Self {
-            kind,
-            arguments,
-            id: id.and_then(|id| id.parse().ok()),
-            subscription: None,
-            warnings: Vec::new(),
-        }
+        let id = id.and_then(|id| id.parse().ok());
+        Self { kind, arguments, id, subscription: None, warnings: Vec::new() }
     }
 }
 
@@ -87,9 +82,8 @@ pub fn convert(bytes: &[u8], subscription: Option<&str>) -> Result<Vec<Converted
         ));
     };
     if found.is_empty() {
-        return Err(refuse(
-            "holds no virtual machine scale set; check that it is the right workspace or stack",
-        ));
+        let rule = "holds no virtual machine scale set; check that it is the right workspace or stack";
+        return Err(refuse(rule));
     }
     let mut variables = tidy::Variables::default();
     let convert = |found: SourceSet| {
@@ -131,34 +125,27 @@ fn parse(bytes: &[u8]) -> Result<Value, Problems> {
     Ok(source)
 }
 
-fn request(found: SourceSet, subscription: Option<&str>, variables: &mut tidy::Variables) -> Converted {
-    let SourceSet { kind, arguments, id, subscription: configured, mut warnings } = found;
-    let spec = tidy::spec(kind, &arguments, variables, &mut warnings);
-    let subscription = (subscription.or(id.as_ref().map(ScaleSetId::subscription)))
-        .or(configured.as_deref())
-        .or_else(|| subscription_of_subnet(&spec));
+fn request(mut found: SourceSet, subscription: Option<&str>, variables: &mut tidy::Variables) -> Converted {
+    let spec = tidy::spec(&mut found, variables);
+    let SourceSet { kind, id, subscription: configured, mut warnings, .. } = found;
+    let current = id.as_ref().map(ScaleSetId::subscription);
+    let subscription = subscription.or(current).or(configured.as_deref()).or(subscription_of_subnet(&spec));
     let mut request = json!({ "type": kind.terraform_name(), "subscription_id": subscription });
     if subscription.is_none() {
         request["subscription_id"] = json!({ "env": "ARM_SUBSCRIPTION_ID" });
-        warnings.push(
-            "subscription_id: not in the source; pass --subscription, or set ARM_SUBSCRIPTION_ID".into(),
-        );
+        let advice = "subscription_id: not in the source; pass --subscription, or set ARM_SUBSCRIPTION_ID";
+        warnings.push(advice.to_owned());
     }
-    if id
-        .as_ref()
-        .zip(subscription)
-        .is_some_and(|(id, wanted)| id.subscription().eq_ignore_ascii_case(wanted))
-    {
+    if current.zip(subscription).is_some_and(|(current, wanted)| current.eq_ignore_ascii_case(wanted)) {
         request["adopt"] = true.into();
     }
     request["spec"] = spec;
 
     let mut reader = Reader::new(None);
     let read = reader.request(&Node::from_json(&request), Place::document(Position::START));
-    warnings.extend(if let Some(AnyRequest::Set(request)) = read {
-        request.warnings
-    } else {
-        reader.warnings
+    warnings.extend(match read {
+        Some(AnyRequest::Set(request)) => request.warnings,
+        _ => reader.warnings,
     });
     warnings.extend(reader.problems.iter().map(|problem| format!("{}: {}", problem.field, problem.message)));
     Converted { request: json::canonical(request), warnings: warnings.iter().map(|w| printable(w)).collect() }

@@ -4,11 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
-use super::{HIDDEN, SourceSet, UNKNOWN, export, holds};
+use super::{HIDDEN, SourceSet, UNKNOWN, export, holds, tidy};
 use crate::catalog::{self, extensions, network, scale_set};
 use crate::field::{Field, Kind, ResourceType};
 use crate::json;
-use crate::text::truncated;
 
 /// The key that marks an object as one of Pulumi's special values, which here means a secret.
 const SIGNATURE: &str = "4dabf18193072939515e22adb298388d";
@@ -26,11 +25,8 @@ pub fn find(source: &Value) -> Option<Vec<SourceSet>> {
         let managed = resources.filter(|resource| resource["delete"] != true && resource["external"] != true);
         let found = managed.filter_map(|resource| {
             let recorded = json::get(resource, "inputs").filter(|inputs| !json::is_blank(inputs));
-            scale_set(
-                &resource["type"],
-                || unwrapped(recorded.unwrap_or(&resource["outputs"]), 0),
-                resource["id"].as_str(),
-            )
+            let inputs = || unwrapped(recorded.unwrap_or(&resource["outputs"]), 0);
+            scale_set(&resource["type"], inputs, resource["id"].as_str())
         });
         return Some(found.collect());
     }
@@ -86,15 +82,9 @@ fn native(inputs: &Value, id: Option<&str>) -> SourceSet {
         scale_set::IDENTITY_IDS.set(&mut body, &ids);
     }
     let mut rest = body.clone();
-    let mut found = export::found(
-        body,
-        json::text(inputs, "vmScaleSetName"),
-        json::text(inputs, "resourceGroupName"),
-        id,
-    );
-    for own in ["properties.vmScaleSetName", "properties.resourceGroupName"] {
-        json::remove(&mut rest, own);
-    }
+    let name = json::text(inputs, "vmScaleSetName");
+    let mut found = export::found(body, name, json::text(inputs, "resourceGroupName"), id);
+    json::remove_all(&mut rest, &["properties.vmScaleSetName", "properties.resourceGroupName"]);
     undeclared(catalog::arm_fields(), rest, &mut found.warnings);
     found
 }
@@ -105,13 +95,12 @@ fn undeclared<'a>(fields: impl IntoIterator<Item = &'a Field>, mut scope: Value,
         match value {
             _ if key.starts_with("__") || json::is_blank(value) => {}
             Value::Object(members) => members.iter().for_each(|(key, member)| leaves(key, member, warnings)),
-            _ => warnings.push(format!("{}: rollset has no such argument; left out", truncated(key, 64))),
+            _ => warnings.push(tidy::no_such_argument(key)),
         }
     }
     for field in fields {
-        if let (Kind::List(inner), Some(Value::Array(items))) =
-            (field.kind, json::remove(&mut scope, field.path))
-        {
+        let declared = json::remove(&mut scope, field.path);
+        if let (Kind::List(inner), Some(Value::Array(items))) = (field.kind, declared) {
             for item in items {
                 undeclared(inner, item, warnings);
             }
@@ -154,16 +143,16 @@ impl<'a> Program<'a> {
         if self.fuel == 0 || depth > MAX_EVALUATED_DEPTH {
             return UNKNOWN.into();
         }
+        let mut members = json::members(expression);
+        if let Some((function, argument)) = members.find(|(key, _)| key.to_lowercase().starts_with("fn::")) {
+            return self.call(&function.to_lowercase(), argument, depth + 1);
+        }
         match expression {
             Value::String(text) => self.interpolate(text, depth + 1),
             Value::Array(items) => items.iter().map(|item| self.evaluate(item, depth + 1)).collect(),
-            Value::Object(members) => match members
-                .iter()
-                .find(|(key, _)| key.to_lowercase().starts_with("fn::"))
-            {
-                Some((function, argument)) => self.call(&function.to_lowercase(), argument, depth + 1),
-                None => members.iter().map(|(key, member)| (key, self.evaluate(member, depth + 1))).collect(),
-            },
+            Value::Object(all) => {
+                all.iter().map(|(key, value)| (key, self.evaluate(value, depth + 1))).collect()
+            }
             _ => expression.clone(),
         }
     }
@@ -198,8 +187,8 @@ impl<'a> Program<'a> {
                 continue;
             };
             let Some((reference, after)) = opened.split_once('}') else { return UNKNOWN.into() };
-            match self.lookup(reference).map_or_else(|| UNKNOWN.into(), |target| self.evaluate(target, depth))
-            {
+            let Some(target) = self.lookup(reference) else { return UNKNOWN.into() };
+            match self.evaluate(target, depth) {
                 whole if text.len() == reference.len() + 3 || whole == UNKNOWN || whole == HIDDEN => {
                     return whole;
                 }

@@ -130,7 +130,7 @@ fn in_state_file(state: &Value, found: &mut Vec<SourceSet>) {
 /// Reads the state format of Terraform 0.11 and earlier.
 fn in_flat_state_file(state: &Value, found: &mut Vec<SourceSet>) {
     let resources =
-        json::items(state, "modules").iter().filter_map(|module| module["resources"].as_object()).flatten();
+        json::items(state, "modules").iter().flat_map(|module| json::members(&module["resources"]));
     for (_, resource) in resources.filter(|(address, _)| !address.starts_with("data.")) {
         if let Some(kind) = scale_set_type(resource) {
             let primary = &resource["primary"];
@@ -142,8 +142,8 @@ fn in_flat_state_file(state: &Value, found: &mut Vec<SourceSet>) {
 fn in_plan(plan: &Value, found: &mut Vec<SourceSet>) {
     let mut configured = HashMap::new();
     index_configuration(&plan["configuration"]["root_module"], "", &mut configured);
-    for resource in json::items(plan, "resource_changes").iter().filter(|r| r["change"]["after"].is_object())
-    {
+    let resources = json::items(plan, "resource_changes");
+    for resource in resources.iter().filter(|resource| resource["change"]["after"].is_object()) {
         let change = &resource["change"];
         let Some(kind) = scale_set_type(resource) else { continue };
         let address = without_instance_keys(resource["address"].as_str().unwrap_or_default());
@@ -165,12 +165,11 @@ fn index_configuration<'a>(module: &'a Value, prefix: &str, index: &mut HashMap<
     if prefix.len() > MAX_SHARED_TEXT {
         return;
     }
-    for resource in
-        json::items(module, "resources").iter().filter(|resource| scale_set_type(resource).is_some())
-    {
+    let resources = json::items(module, "resources");
+    for resource in resources.iter().filter(|resource| scale_set_type(resource).is_some()) {
         index.insert(format!("{prefix}{}", resource["address"].as_str().unwrap_or_default()), resource);
     }
-    for (name, call) in module["module_calls"].as_object().into_iter().flatten() {
+    for (name, call) in json::members(&module["module_calls"]) {
         index_configuration(&call["module"], &format!("{prefix}module.{name}."), index);
     }
 }
@@ -220,11 +219,10 @@ fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
             // A set of blocks is not in the order in which it was written.
             let label =
                 |name: &Value, lun: &Value| [name, lun].into_iter().find(|v| !v.is_null()).map(json::plain);
-            let by_label: HashMap<String, &Value> = (blocks.iter())
-                .filter_map(|&block| {
-                    Some((label(&block["name"]["constant_value"], &block["lun"]["constant_value"])?, block))
-                })
-                .collect();
+            let label_of =
+                |block: &Value| label(&block["name"]["constant_value"], &block["lun"]["constant_value"]);
+            let by_label: HashMap<_, _> =
+                blocks.iter().filter_map(|&block| Some((label_of(block)?, block))).collect();
             for (item, marks) in items.iter_mut().zip(marks) {
                 let own = label(&item["name"], &item["lun"]).and_then(|label| by_label.get(&label));
                 mark_unknown(item, marks, own.map_or(blocks, std::slice::from_ref));
@@ -233,10 +231,8 @@ fn mark_unknown(value: &mut Value, marks: &Value, blocks: &[&Value]) {
         (Value::Object(members), Value::Object(marks)) => {
             for (key, marks) in marks {
                 let expressions = || blocks.iter().filter_map(|block| block.get(key));
-                if marks == true
-                    && COMPUTED.contains(&key.as_str())
-                    && expressions().all(|e| e.get("constant_value").is_some())
-                {
+                let is_computed = marks == true && COMPUTED.contains(&key.as_str());
+                if is_computed && expressions().all(|e| e.get("constant_value").is_some()) {
                     continue;
                 }
                 let inner: Vec<&Value> =

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use super::{HIDDEN, UNKNOWN, holds};
+use super::{HIDDEN, SourceSet, UNKNOWN, holds};
 use crate::catalog::{self, os};
 use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
@@ -36,17 +36,18 @@ impl Variables {
     }
 }
 
-/// Rewrites `arguments` under Terraform's names, without blanks, defaults or outputs. Each secret or unknown value
-/// becomes `{ env: NAME }`.
-pub fn spec(
-    kind: ResourceType,
-    arguments: &Value,
-    variables: &mut Variables,
-    warnings: &mut Vec<String>,
-) -> Value {
+/// The arguments of `set` under Terraform's names, without blanks, defaults or outputs. Each secret or unknown
+/// value becomes `{ env: NAME }`.
+pub fn spec(set: &mut SourceSet, variables: &mut Variables) -> Value {
+    let SourceSet { kind, arguments, warnings, .. } = set;
     let name = json::text(arguments, "name").filter(|name| !is_marker(name)).map(|name| truncated(name, 64));
-    let mut tidy = Tidy { kind, set_name: name.unwrap_or_default(), variables, warnings };
-    tidy.block(catalog::arguments(kind), arguments, "").into()
+    let mut tidy = Tidy { kind: *kind, set_name: name.unwrap_or_default(), variables, warnings };
+    tidy.block(catalog::arguments(*kind), arguments, "").into()
+}
+
+/// The warning for a key that is dropped.
+pub fn no_such_argument(key: &str) -> String {
+    format!("{}: rollset has no such argument; left out", truncated(key, 64))
 }
 
 fn is_marker(text: &str) -> bool {
@@ -63,14 +64,12 @@ struct Tidy<'a> {
 impl Tidy<'_> {
     fn block(&mut self, block: &Block, recorded: &Value, prefix: &str) -> Map<String, Value> {
         let mut members = Vec::new();
-        for (key, value) in recorded.as_object().into_iter().flatten() {
+        for (key, value) in json::members(recorded) {
             match block.find(key, Dialect::Pulumi) {
                 Some(entry) => members.push((entry, value)),
                 // Keys that start with `__` are Pulumi's own bookkeeping.
                 None if key.starts_with("__") || json::is_blank(value) => {}
-                None => self
-                    .warnings
-                    .push(format!("{prefix}{}: rollset has no such argument; left out", truncated(key, 64))),
+                None => self.warnings.push(format!("{prefix}{}", no_such_argument(key))),
             }
         }
         members.sort_by_key(|(entry, _)| (entry.is_alias, entry.name));
@@ -111,11 +110,9 @@ impl Tidy<'_> {
                 }
                 let tidied = self.block(block, items.first()?, &format!("{path}."));
                 // The legacy type's defaults differ from Azure's, so even an empty block sets values.
-                let has_defaults = || {
-                    block.entries.iter().filter_map(Entry::field).any(|f| f.default_in(self.kind).is_some())
-                };
-                let counts =
-                    block.presence.is_some() || (self.kind == ResourceType::Legacy && has_defaults());
+                let mut fields = block.entries.iter().filter_map(Entry::field);
+                let has_defaults = fields.any(|field| field.default_in(self.kind).is_some());
+                let counts = block.presence.is_some() || (self.kind == ResourceType::Legacy && has_defaults);
                 (counts || !tidied.is_empty()).then(|| tidied.into())
             }
         }
@@ -127,24 +124,17 @@ impl Tidy<'_> {
             (Kind::Secret(_), Value::String(text)) if field.path == os::CUSTOM_DATA.path && is_sha1(text) => {
                 self.variable(path, "the source holds only a hash of it")
             }
-            (Kind::Secret(_), Value::Object(members))
-                if members.len() == 1 && members.contains_key("file") =>
-            {
-                value.clone()
-            }
+            (Kind::Secret(_), _) if json::only_key(value) == Some("file") => value.clone(),
             (Kind::Secret(_), _) if value != UNKNOWN => self.variable(path, "a secret"),
-            (Kind::Tags, Value::Object(tags)) => {
-                let tags = tags
-                    .iter()
-                    .filter(|(key, value)| !key.eq_ignore_ascii_case(crate::OWNER_TAG) && !value.is_null());
-                tags.map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", truncated(key, 64)))))
-                    .collect()
-            }
+            (Kind::Tags, Value::Object(tags)) => tags
+                .iter()
+                .filter(|(key, value)| !key.eq_ignore_ascii_case(crate::OWNER_TAG) && !value.is_null())
+                .map(|(key, value)| (key, self.scalar(value, &format!("{path}.{}", truncated(key, 64)))))
+                .collect(),
             (Kind::Tags, _) => self.gap(path),
-            (Kind::Set(_) | Kind::Sequence(_), Value::Array(items)) => {
-                items.iter().map(|item| self.scalar(item, path)).collect()
+            (Kind::Set(_) | Kind::Sequence(_), _) => {
+                json::one_or_many(value).iter().map(|item| self.scalar(item, path)).collect()
             }
-            (Kind::Set(_) | Kind::Sequence(_), _) => json!([self.scalar(value, path)]),
             (Kind::Json, _) if holds(value, UNKNOWN) => self.scalar(&UNKNOWN.into(), path),
             (Kind::Json, _) if holds(value, HIDDEN) => self.scalar(&HIDDEN.into(), path),
             (Kind::Json, Value::String(text)) => settings(text),
@@ -152,9 +142,8 @@ impl Tidy<'_> {
         };
         let is_default = entry.default_in(self.kind).is_some_and(|default| field.same(&default, &tidied));
         let is_unset = matches!(field.kind, Kind::Size(..)) && tidied == 0;
-        (!json::is_blank(&tidied)
-            && (entry.is_required || field.role == Role::Key || !(is_default || is_unset)))
-            .then_some(tidied)
+        let is_needed = entry.is_required || field.role == Role::Key || !(is_default || is_unset);
+        (is_needed && !json::is_blank(&tidied)).then_some(tidied)
     }
 
     fn scalar(&mut self, value: &Value, path: &str) -> Value {
@@ -175,23 +164,18 @@ impl Tidy<'_> {
 
     /// The placeholder for an unknown block. It fails validation, so the request cannot be applied by mistake.
     fn gap(&mut self, path: &str) -> Value {
-        self.warnings.push(format!(
-            "{path}: unknown in the source; write it in, or convert a state with secrets shown"
-        ));
+        let cure = "write it in, or convert a state with secrets shown";
+        self.warnings.push(format!("{path}: unknown in the source; {cure}"));
         "(unknown)".into()
     }
 }
 
 /// Settings as a mapping, unless that would look like a reference.
 fn settings(text: &str) -> Value {
-    let is_reference = |object: &Value| {
-        object.as_object().is_some_and(|members| members.len() == 1)
-            && REFERENCES.iter().any(|key| object.get(key).is_some())
-    };
-    format::json_object(text.as_bytes())
-        .ok()
-        .filter(|object| !is_reference(object))
-        .unwrap_or_else(|| text.into())
+    match format::json_object(text.as_bytes()) {
+        Ok(object) if !json::only_key(&object).is_some_and(|key| REFERENCES.contains(&key)) => object,
+        _ => text.into(),
+    }
 }
 
 fn is_sha1(text: &str) -> bool {

@@ -4,10 +4,10 @@ use serde::ser::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::Converted;
-use crate::catalog;
 use crate::field::block::{Block, Content};
 use crate::field::{Dialect, ResourceType};
 use crate::request::envelope;
+use crate::{catalog, json};
 
 impl Converted {
     /// The request as one YAML document, which reads back the same.
@@ -18,7 +18,8 @@ impl Converted {
         let request = Ordered { value: &self.request, block: Some(&envelope::BLOCK), spec };
         // An id is easier to search for and to edit when it is not folded.
         let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-        serde_saphyr::to_string_with_options(&request, options).expect("every JSON value has a YAML form")
+        serde_saphyr::to_string_with_options(&request, options)
+            .expect("the options are valid, and JSON has no tags or anchors, which is all that can fail")
     }
 }
 
@@ -48,9 +49,7 @@ impl Serialize for Ordered<'_> {
                     (key, Self { value, block, spec: None })
                 }))
             }
-            (reference, None)
-                if reference.as_object().is_some_and(|m| m.len() == 1) && reference["env"].is_string() =>
-            {
+            (reference, None) if json::only_key(reference) == Some("env") && reference["env"].is_string() => {
                 serde_saphyr::FlowMap(reference).serialize(serializer)
             }
             (value, _) => value.serialize(serializer),

@@ -1,6 +1,6 @@
 //! The argument reference, `docs/arguments.md`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::document::{MAX_ALIASED, MAX_DEPTH};
 use crate::field::block::{Block, Content, Entry};
@@ -16,18 +16,10 @@ use crate::{MAX_CONVERT_BYTES, MAX_REQUEST_BYTES, Rollout, catalog, json};
 pub fn reference() -> String {
     let mut page = include_str!("introduction.md").to_owned();
     page += &table("Limits", "", &["What", "At most"], limits());
-    page += &table(
-        "Request",
-        "",
-        &["Key", "Value", "Actions", "Meaning"],
-        envelope::KEYS.iter().map(request_row),
-    );
-    page += &table(
-        "`rollout`",
-        "",
-        &["Key", "Value", "Default", "Meaning"],
-        rollout::KEYS.iter().flat_map(rollout_rows),
-    );
+    let rows = envelope::KEYS.iter().map(request_row);
+    page += &table("Request", "", &["Key", "Value", "Actions", "Meaning"], rows);
+    let rows = rollout::KEYS.iter().flat_map(rollout_rows);
+    page += &table("`rollout`", "", &["Key", "Value", "Default", "Meaning"], rows);
     for kind in ResourceType::NAMED {
         let mut rows = Vec::new();
         argument_rows(catalog::arguments(kind), "", kind, &mut rows);
@@ -35,12 +27,8 @@ pub fn reference() -> String {
             [name, ..] => format!("Pulumi's `{name}`. What is required within a block is so only if the block is given.\n\n"),
             [] => "A [group of plain VMs](groups.md). Here *replace* means each VM in its turn, and not the group.\n\n".to_owned(),
         };
-        page += &table(
-            &format!("`{}`", kind.terraform_name()),
-            &lead,
-            &["Argument", "Value", "Default", "Change", "Meaning"],
-            rows,
-        );
+        let title = format!("`{}`", kind.terraform_name());
+        page += &table(&title, &lead, &["Argument", "Value", "Default", "Change", "Meaning"], rows);
     }
     page
 }
@@ -53,6 +41,7 @@ fn table(title: &str, lead: &str, columns: &[&str], rows: impl IntoIterator<Item
 }
 
 fn limits() -> [Vec<String>; 6] {
+    let nesting = format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings");
     let size = |what: &str, bytes: usize| vec![what.to_owned(), format!("{} MiB", bytes >> 20)];
     [
         size("A request file or message, or a Pulumi YAML program", MAX_REQUEST_BYTES),
@@ -60,10 +49,7 @@ fn limits() -> [Vec<String>; 6] {
         size("What YAML aliases expand to", MAX_ALIASED),
         size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
         vec!["The items of all lists in one request".to_owned(), MAX_ITEMS.to_string()],
-        vec![
-            "Nesting".to_owned(),
-            format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings"),
-        ],
+        vec!["Nesting".to_owned(), nesting],
     ]
 }
 
@@ -76,29 +62,23 @@ fn request_row(key: &envelope::Key) -> Vec<String> {
 }
 
 fn rollout_rows(key: &rollout::Key) -> Vec<Vec<String>> {
-    let default = json::get(&json!(Rollout::default()), key.field.path)
-        .filter(|value| !json::is_blank(value))
-        .map(|value| format!("`{}`", json::plain(value)));
+    let Field { path, doc, .. } = key.field;
+    let default = default_cell(json::get(&json!(Rollout::default()), path));
     let caveat = if key.needs_manual_mode { " Only for a set in `Manual` mode." } else { "" };
-    let own = vec![
-        format!("`{}`", key.field.path),
-        value(&key.field),
-        default.unwrap_or_default(),
-        format!("{}{caveat}", key.field.doc),
-    ];
-    let item = |field: &Field| {
-        vec![
-            format!("`{}[].{}`", key.field.path, field.path),
-            value(field),
-            String::new(),
-            field.doc.to_owned(),
-        ]
-    };
-    std::iter::once(own).chain(key.field.item_fields().iter().map(item)).collect()
+    let mut rows = vec![vec![format!("`{path}`"), value(&key.field), default, format!("{doc}{caveat}")]];
+    for field in key.field.item_fields() {
+        rows.push(vec![format!("`{path}[].{}`", field.path), value(field), String::new(), field.doc.into()]);
+    }
+    rows
+}
+
+fn default_cell(default: Option<&Value>) -> String {
+    let shown = default.filter(|value| !json::is_blank(value));
+    shown.map(|value| format!("`{}`", json::plain(value))).unwrap_or_default()
 }
 
 fn argument_rows(block: &Block, prefix: &str, kind: ResourceType, rows: &mut Vec<Vec<String>>) {
-    for entry in block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output()) {
+    for entry in block.usual_entries() {
         let name = format!("{prefix}{}", entry.name);
         match &entry.content {
             Content::Value(field, _) => rows.push(argument_row(&name, entry, field, kind)),
@@ -124,10 +104,6 @@ fn argument_rows(block: &Block, prefix: &str, kind: ResourceType, rows: &mut Vec
 }
 
 fn argument_row(name: &str, entry: &Entry, field: &Field, kind: ResourceType) -> Vec<String> {
-    let default = entry
-        .default_in(kind)
-        .filter(|value| !json::is_blank(value))
-        .map(|value| format!("`{}`", json::plain(&value)));
     let mut meaning = vec![field.doc.to_owned()];
     if field.tracking == Tracking::Computed && !entry.is_required && field.default_in(kind).is_none() {
         meaning.push("*Kept* if left out.".to_owned());
@@ -140,7 +116,7 @@ fn argument_row(name: &str, entry: &Entry, field: &Field, kind: ResourceType) ->
     vec![
         format!("`{name}`"),
         value(field),
-        if entry.is_required { "required".to_owned() } else { default.unwrap_or_default() },
+        if entry.is_required { "required".to_owned() } else { default_cell(entry.default_in(kind).as_ref()) },
         if is_in_body { field.disruption.to_string() } else { String::new() },
         meaning.join(" "),
     ]

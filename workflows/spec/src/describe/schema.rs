@@ -6,7 +6,7 @@ use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Format, Kind, ResourceType};
 use crate::request::{envelope, rollout};
 use crate::secret::SecretKind;
-use crate::{Rollout, catalog};
+use crate::{Rollout, catalog, json};
 
 /// The JSON Schema of a request file, for completion in editors.
 ///
@@ -17,7 +17,7 @@ pub fn schema() -> Value {
         Schema { definitions: Map::new(), kind: ResourceType::Linux, dialect: Dialect::Terraform };
     let mut request = schema.object(&envelope::BLOCK, "request");
     let mut keys = schema.object(&rollout::BLOCK, "rollout");
-    for (key, default) in json!(Rollout::default()).as_object().into_iter().flatten() {
+    for (key, default) in json::members(&json!(Rollout::default())) {
         keys["properties"][key]["default"] = default.clone();
     }
     schema.definitions.insert("rollout".into(), keys);
@@ -45,13 +45,9 @@ pub fn schema() -> Value {
     let mut definitions = schema.definitions;
     definitions.insert("request".into(), request);
     definitions.insert("unset".into(), json!({ "enum": [null, ""] }));
-    definitions.insert(
-        "reference".into(),
-        json!({ "anyOf": [
-        only_key("env", "An environment variable, which the command line reads."),
-        only_key("file", "A file, which the command line reads."),
-    ] }),
-    );
+    let env = only_key("env", "An environment variable, which the command line reads.");
+    let file = only_key("file", "A file, which the command line reads.");
+    definitions.insert("reference".into(), json!({ "anyOf": [env, file] }));
     definitions.insert("key_vault_secret".into(), only_key("key_vault_secret", "A Key Vault secret's URL."));
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -69,11 +65,8 @@ fn by_action() -> Vec<Value> {
         let (own, foreign): (Vec<_>, Vec<_>) =
             envelope::KEYS.iter().partition(|key| key.actions.contains(action));
         let required: Vec<_> = own.iter().filter(|key| key.is_required).map(|key| key.field.path).collect();
-        let refused: Value = foreign
-            .iter()
-            .filter_map(|key| key.field.path.split('.').next())
-            .map(|name| (name, json!({ "type": "null" })))
-            .collect();
+        let names = foreign.iter().filter_map(|key| key.field.path.split('.').next());
+        let refused: Value = names.map(|name| (name, json!({ "type": "null" }))).collect();
         let stated: &[&str] = if *action == envelope::DEFAULT_ACTION { &[] } else { &["action"] };
         json!({
             "if": { "properties": { "action": { "const": action } }, "required": stated },
@@ -171,29 +164,21 @@ impl Schema {
 fn value(field: &Field) -> Value {
     // YAML reads an unquoted version or zone as a number.
     let text = json!({ "type": ["string", "number"] });
-    let mut forms = match field.kind {
-        Kind::Bool => vec![json!({ "type": "boolean" })],
-        Kind::Int(least, most) => vec![json!({ "type": "integer", "minimum": least, "maximum": most })],
-        Kind::Size(_, most) => vec![json!({ "type": "integer", "minimum": 0, "maximum": most })],
-        Kind::Price => vec![json!({ "type": "number", "minimum": -1 })],
-        Kind::Text(_) => vec![text],
-        Kind::Choice(choices) => vec![json!({ "enum": choices })],
-        Kind::Sequence(Format::DnsLabel) => {
-            vec![
-                json!({ "type": "array", "items": { "anyOf": [text, pointer("reference"), pointer("unset")] } }),
-            ]
-        }
-        Kind::Set(_) | Kind::Sequence(_) => {
-            vec![json!({ "type": "array", "items": { "anyOf": [text, pointer("reference")] } })]
-        }
-        Kind::Tags => vec![json!({ "type": "object" })],
-        Kind::Json => vec![json!({ "type": ["object", "string"] })],
-        Kind::Secret(SecretKind::Settings) => {
-            vec![json!({ "type": ["object", "string"] }), pointer("key_vault_secret")]
-        }
-        Kind::Secret(_) => vec![text, pointer("key_vault_secret")],
+    let list_of = |forms: Value| json!({ "type": "array", "items": { "anyOf": forms } });
+    let own = match field.kind {
+        Kind::Bool => json!({ "type": "boolean" }),
+        Kind::Int(least, most) => json!({ "type": "integer", "minimum": least, "maximum": most }),
+        Kind::Size(_, most) => json!({ "type": "integer", "minimum": 0, "maximum": most }),
+        Kind::Price => json!({ "type": "number", "minimum": -1 }),
+        Kind::Choice(choices) => json!({ "enum": choices }),
+        Kind::Sequence(Format::DnsLabel) => list_of(json!([text, pointer("reference"), pointer("unset")])),
+        Kind::Set(_) | Kind::Sequence(_) => list_of(json!([text, pointer("reference")])),
+        Kind::Tags => json!({ "type": "object" }),
+        Kind::Json | Kind::Secret(SecretKind::Settings) => json!({ "type": ["object", "string"] }),
+        Kind::Text(_) | Kind::Secret(_) => text,
         Kind::List(_) | Kind::Output | Kind::Section => return json!({}),
     };
-    forms.extend([pointer("reference"), pointer("unset")]);
-    json!({ "anyOf": forms })
+    let vault = matches!(field.kind, Kind::Secret(_)).then(|| pointer("key_vault_secret"));
+    let forms = [own].into_iter().chain(vault).chain([pointer("reference"), pointer("unset")]);
+    json!({ "anyOf": forms.collect::<Value>() })
 }
