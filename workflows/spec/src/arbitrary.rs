@@ -47,13 +47,8 @@ pub fn arbitrary_request(seed: u64) -> Value {
     generator.windows =
         kind == ResourceType::Windows || (kind != ResourceType::Linux && generator.chance(50));
     let arguments = catalog::arguments(kind);
-    let request = |spec: &Map<String, Value>| {
-        json!({
-            "type": kind.terraform_name(),
-            "subscription_id": SUBSCRIPTION,
-            "spec": spec,
-        })
-    };
+    let name = kind.terraform_name();
+    let request = |spec: &Map<_, _>| json!({ "type": name, "subscription_id": SUBSCRIPTION, "spec": spec });
     let is_valid = |spec: &Map<String, Value>| {
         let requests = read(request(spec).to_string().as_bytes(), Origin::Message);
         requests.is_ok_and(|requests| requests.iter().all(|request| request.warnings.is_empty()))
@@ -65,17 +60,12 @@ pub fn arbitrary_request(seed: u64) -> Value {
         spec.insert("name".to_owned(), format!("set{}", seed % 1_000_000).into());
     }
     generator.density = 45;
-    let singly = arguments
-        .entries
-        .iter()
-        .map(|entry| std::slice::from_ref(&entry.name))
-        .filter(|name| name != &["name"]);
+    let inputs = || arguments.entries.iter().filter(|entry| entry.name != "name");
+    let singly = inputs().map(|entry| std::slice::from_ref(&entry.name));
     for names in TOGETHER.iter().copied().chain(singly) {
         if generator.chance(50) {
             let mut candidate = spec.clone();
-            for entry in
-                arguments.entries.iter().filter(|entry| names.contains(&entry.name) && !entry.is_output())
-            {
+            for entry in inputs().filter(|entry| names.contains(&entry.name) && !entry.is_output()) {
                 candidate.insert(entry.name.to_owned(), generator.content(entry.name, &entry.content, 0));
             }
             if is_valid(&candidate) {
@@ -116,14 +106,10 @@ impl Generator {
 
     /// `index` is the block's position in its list, or 0 for a single block.
     fn block(&mut self, block: &Block, index: u64) -> Map<String, Value> {
-        let (own, other) = if self.windows {
-            ("windows_config", "linux_config")
-        } else {
-            ("linux_config", "windows_config")
-        };
+        let own = if self.windows { "windows_config" } else { "linux_config" };
+        let other = if self.windows { "linux_config" } else { "windows_config" };
         let mut drawn = Map::new();
-        for entry in block.entries.iter().filter(|e| !e.is_alias && !e.is_output() && !e.name.contains(other))
-        {
+        for entry in block.usual_entries().filter(|entry| !entry.name.contains(other)) {
             let is_always_given = ALWAYS_GIVEN.contains(&entry.name) || entry.name.contains(own);
             if entry.is_required || is_always_given || self.chance(self.density) {
                 drawn.insert(entry.name.to_owned(), self.content(entry.name, &entry.content, index));

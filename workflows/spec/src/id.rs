@@ -9,21 +9,10 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::problem::ParseError;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    ScaleSet,
-    Group,
-}
-
-impl Kind {
-    /// The provider and type in the id. A group is not an Azure resource, so its provider is made up.
-    fn path(self) -> &'static str {
-        match self {
-            Self::ScaleSet => "Microsoft.Compute/virtualMachineScaleSets",
-            Self::Group => "Rollset/virtualMachineGroups",
-        }
-    }
-}
+/// The provider and type in a scale set's id.
+const SCALE_SET: &str = "Microsoft.Compute/virtualMachineScaleSets";
+/// The provider and type in a group's id. A group is not an Azure resource, so its provider is made up.
+const GROUP: &str = "Rollset/virtualMachineGroups";
 
 /// A scale set's ARM id, or an id of the same form for a group of plain VMs.
 ///
@@ -33,7 +22,7 @@ impl Kind {
 #[derive(Clone, SerializeDisplay, DeserializeFromStr)]
 pub struct ScaleSetId {
     text: Box<str>,
-    kind: Kind,
+    is_group: bool,
     subscription: Box<str>,
     resource_group: Box<str>,
     name: Box<str>,
@@ -42,23 +31,22 @@ pub struct ScaleSetId {
 impl ScaleSetId {
     /// The id of the scale set with this name.
     pub fn new(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(Kind::ScaleSet, subscription, resource_group, name)
+        Self::within(SCALE_SET, subscription, resource_group, name)
     }
 
     /// The id of the group that has this `vm_hostname`.
     pub fn of_group(subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        Self::within(Kind::Group, subscription, resource_group, name)
+        Self::within(GROUP, subscription, resource_group, name)
     }
 
-    fn within(kind: Kind, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
-        let kind = kind.path();
+    fn within(kind: &str, subscription: &str, resource_group: &str, name: &str) -> Result<Self, ParseError> {
         format!("/subscriptions/{subscription}/resourceGroups/{resource_group}/providers/{kind}/{name}")
             .parse()
     }
 
     /// Whether the id names a group of plain VMs.
     pub fn is_group(&self) -> bool {
-        self.kind == Kind::Group
+        self.is_group
     }
 
     /// "scale set" or "group", for messages.
@@ -130,16 +118,17 @@ impl FromStr for ScaleSetId {
             return Err(SHAPE);
         };
         let fixed = [subscriptions, groups, providers, provider, kind].join("/");
-        let expected = |kind: &Kind| format!("subscriptions/resourceGroups/providers/{}", kind.path());
-        let kind =
-            [Kind::ScaleSet, Kind::Group].iter().find(|kind| fixed.eq_ignore_ascii_case(&expected(kind)));
-        let &kind = kind.ok_or(SHAPE)?;
+        let is = |kind| fixed.eq_ignore_ascii_case(&format!("subscriptions/resourceGroups/providers/{kind}"));
+        let is_group = is(GROUP);
+        if !is_group && !is(SCALE_SET) {
+            return Err(SHAPE);
+        }
         check_subscription(subscription)?;
         check_resource_group(group)?;
         check_name(name)?;
         Ok(Self {
             text: text.into(),
-            kind,
+            is_group,
             subscription: subscription.into(),
             resource_group: group.into(),
             name: name.into(),

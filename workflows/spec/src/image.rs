@@ -76,9 +76,8 @@ impl Image {
 
     /// The version that the image is pinned to, if it has versions.
     pub fn version(&self) -> Option<&str> {
-        self.split()
-            .and_then(|(_, version)| version)
-            .filter(|version| !version.eq_ignore_ascii_case("latest"))
+        let (_, version) = self.split()?;
+        version.filter(|version| !version.eq_ignore_ascii_case("latest"))
     }
 
     /// The image without its version, which means `latest`. `None` for a managed image, which has no versions.
@@ -90,31 +89,23 @@ impl Image {
     /// The same image at another version.
     #[must_use]
     pub fn at(&self, version: &str) -> Self {
-        self.split().map_or(self.clone(), |(family, _)| {
-            self.with_path(format!("{family}/versions/{version}"), version)
-        })
+        let Some((family, _)) = self.split() else { return self.clone() };
+        self.with_path(format!("{family}/versions/{version}"), version)
     }
 
     /// Splits the image into its gallery definition's path and its version. `None` for a managed image.
     fn split(&self) -> Option<(&str, Option<&str>)> {
-        match self {
-            Self::Marketplace { version, .. } => Some(("", Some(version))),
-            Self::Id(id) | Self::Shared(id) | Self::Community(id) => {
-                let is = |word: &str, wanted| word.eq_ignore_ascii_case(wanted);
-                match id.rsplit('/').collect::<Vec<_>>()[..] {
-                    [version, versions, _, images, ..]
-                        if is(versions, "versions") && is(images, "images") =>
-                    {
-                        Some((&id[..id.len() - version.len() - versions.len() - 2], Some(version)))
-                    }
-                    [_, images, _, kind, ..]
-                        if is(images, "images") && kind.to_ascii_lowercase().ends_with("galleries") =>
-                    {
-                        Some((id, None))
-                    }
-                    _ => None,
-                }
+        let id = match self {
+            Self::Marketplace { version, .. } => return Some(("", Some(version))),
+            Self::Id(id) | Self::Shared(id) | Self::Community(id) => id,
+        };
+        match id.to_ascii_lowercase().rsplit('/').collect::<Vec<_>>()[..] {
+            [version, "versions", _, "images", ..] => {
+                let start = id.len() - version.len();
+                Some((&id[..start - "/versions/".len()], Some(&id[start..])))
             }
+            [_, "images", _, kind, ..] if kind.ends_with("galleries") => Some((id, None)),
+            _ => None,
         }
     }
 

@@ -90,10 +90,8 @@ impl Live {
 
     /// The provisioning state, if an operation on the resource is still running.
     pub fn busy_with(&self) -> Option<&str> {
-        let is_over = |state: &str| {
-            ["Succeeded", "Failed", "Canceled"].iter().any(|end| state.eq_ignore_ascii_case(end))
-        };
-        self.provisioning_state().filter(|state| !is_over(state))
+        let ends = ["Succeeded", "Failed", "Canceled"];
+        self.provisioning_state().filter(|state| !ends.iter().any(|end| state.eq_ignore_ascii_case(end)))
     }
 
     /// Whether the last operation on the resource failed.
@@ -104,9 +102,8 @@ impl Live {
     /// Whether a VM is deallocated. A VM that is still `deallocating` is not.
     pub fn is_deallocated(&self) -> bool {
         let statuses = json::items(self.body(), "properties.instanceView.statuses").iter();
-        statuses
-            .filter_map(|status| json::text(status, "code"))
-            .any(|code| code.eq_ignore_ascii_case("PowerState/deallocated"))
+        let mut codes = statuses.filter_map(|status| json::text(status, "code"));
+        codes.any(|code| code.eq_ignore_ascii_case("PowerState/deallocated"))
     }
 
     /// Who moves instances onto a new model.
@@ -116,10 +113,8 @@ impl Live {
 
     /// What kind of resource the instances are.
     pub fn orchestration(&self) -> Orchestration {
-        match scale_set::ORCHESTRATION.get(&self.0) {
-            Some(mode) if mode == "Flexible" => Orchestration::Flexible,
-            _ => Orchestration::Uniform,
-        }
+        let is_flexible = scale_set::ORCHESTRATION.is(&self.0, "Flexible");
+        if is_flexible { Orchestration::Flexible } else { Orchestration::Uniform }
     }
 
     /// The image in the model. A bare Flexible set has none.
@@ -144,9 +139,8 @@ impl Live {
 
     /// What says that an instance is serving.
     pub fn health_source(&self) -> HealthSource {
-        let mut types = json::items(&self.0, extensions::LIST.path)
-            .iter()
-            .filter_map(|e| json::text(e, extensions::TYPE.path));
+        let installed = json::items(&self.0, extensions::LIST.path);
+        let mut types = installed.iter().filter_map(|extension| json::text(extension, extensions::TYPE.path));
         if types.any(extensions::reports_health) {
             HealthSource::Extension
         } else if network::HEALTH_PROBE.get(&self.0).is_some() {
@@ -158,6 +152,6 @@ impl Live {
 
     /// Whether Azure itself rolls out new versions of the image.
     pub fn automatic_os_upgrade(&self) -> bool {
-        upgrades::AUTOMATIC_OS_UPGRADE.get(&self.0) == Some(Value::Bool(true))
+        upgrades::AUTOMATIC_OS_UPGRADE.is(&self.0, true)
     }
 }

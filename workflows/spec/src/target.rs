@@ -31,6 +31,7 @@ impl FromStr for Scope {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        let shape = ParseError("a scope is /subscriptions/ID or /subscriptions/ID/resourceGroups/NAME");
         let is = |word: &str, wanted| word.eq_ignore_ascii_case(wanted);
         let (subscription, group) = match *text.trim_matches('/').split('/').collect::<Vec<_>>() {
             [subscription] => (subscription, None),
@@ -38,11 +39,7 @@ impl FromStr for Scope {
             [a, subscription, b, group] if is(a, "subscriptions") && is(b, "resourceGroups") => {
                 (subscription, Some(group))
             }
-            _ => {
-                return Err(ParseError(
-                    "a scope is /subscriptions/ID or /subscriptions/ID/resourceGroups/NAME",
-                ));
-            }
+            _ => return Err(shape),
         };
         id::check_subscription(subscription)?;
         group.map(id::check_resource_group).transpose()?;
@@ -111,11 +108,13 @@ impl PartialEq for CampaignId {
 }
 
 /// Anything that has runs and a history.
-#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, strum::Display)]
 pub enum TargetId {
     /// One scale set.
+    #[strum(transparent)]
     Set(ScaleSetId),
     /// A roll over many scale sets.
+    #[strum(transparent)]
     Campaign(CampaignId),
 }
 
@@ -134,15 +133,6 @@ impl FromStr for TargetId {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         text.parse().map(Self::Set).or_else(|error| text.parse().map(Self::Campaign).map_err(|_| error))
-    }
-}
-
-impl fmt::Display for TargetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Set(id) => id.fmt(f),
-            Self::Campaign(id) => id.fmt(f),
-        }
     }
 }
 

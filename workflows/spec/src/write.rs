@@ -17,9 +17,8 @@ pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> V
     let mut spec = arguments(catalog::arguments(model.resource_type), &body, model.resource_type);
     if model.resource_type == ResourceType::Group {
         // These inputs are written even when blank, because omitting them means the module's default.
-        for (name, blank) in
-            [("tags", json::object()), ("ssh_key", "".into()), ("source_address_prefixes", json!([]))]
-        {
+        let blanks = [("tags", json!({})), ("ssh_key", json!("")), ("source_address_prefixes", json!([]))];
+        for (name, blank) in blanks {
             spec.entry(name).or_insert(blank);
         }
     }
@@ -28,9 +27,8 @@ pub fn spec(model: &Model<Value>, resource_group: &str, timeouts: Timeouts) -> V
 
 /// The arguments of `block` that describe `scope`, a body or a list item.
 pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String, Value> {
-    let entries = || block.entries.iter().filter(|entry| !entry.is_alias && !entry.is_output());
     let mut written = Map::new();
-    for entry in entries() {
+    for entry in block.usual_entries() {
         let value = match &entry.content {
             Content::Value(field, via) => argument(field, *via, scope),
             Content::List(field, item) => {
@@ -38,9 +36,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
                 Some(items.collect::<Value>()).filter(|items| !json::is_blank(items))
             }
             Content::Block(inner) => match inner.presence {
-                Some((field, value)) => {
-                    (field.get(scope) == Some(value.into())).then(|| arguments(inner, scope, kind).into())
-                }
+                Some((field, value)) => field.is(scope, value).then(|| arguments(inner, scope, kind).into()),
                 None => Some(arguments(inner, scope, kind).into()).filter(|block| !json::is_blank(block)),
             },
         };
@@ -48,7 +44,7 @@ pub fn arguments(block: &Block, scope: &Value, kind: ResourceType) -> Map<String
     }
     // A field that Azure omits is written out if its argument is required, or has a different default.
     if !written.is_empty() {
-        for entry in entries() {
+        for entry in block.usual_entries() {
             if let Content::Value(field, via) = entry.content
                 && (entry.is_required
                     || field.default_in(kind).is_some_and(|default| !field.is_unset_value(&default)))
