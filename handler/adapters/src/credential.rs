@@ -46,10 +46,8 @@ pub fn credential(env: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn TokenC
     if matches!(identity, Identity::Managed { .. }) {
         for name in [IDENTITY_ENDPOINT, IDENTITY_HEADER] {
             if std::env::var(name).ok() != env(name) {
-                return Err(SetupError::Variable {
-                    name,
-                    problem: "must be set in the process's environment",
-                });
+                let problem = "must be set in the process's environment";
+                return Err(SetupError::Variable { name, problem });
             }
         }
     }
@@ -133,10 +131,9 @@ impl Uncached {
                 }))?
             }
             Identity::Workload { tenant, client, token_file } => {
+                let client_options = client_options(http);
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
-                    credential_options: ClientAssertionCredentialOptions {
-                        client_options: client_options(http),
-                    },
+                    credential_options: ClientAssertionCredentialOptions { client_options },
                     client_id: Some(client.clone()),
                     tenant_id: Some(tenant.clone()),
                     token_file_path: Some(token_file.into()),

@@ -47,15 +47,14 @@ fn proxies() -> Result<Vec<Proxy>, SetupError> {
         ("HTTP_PROXY", Proxy::http),
         ("ALL_PROXY", Proxy::all),
     ];
-    (in_order_of_precedence.into_iter())
-        .filter_map(|(name, proxy)| Some((name, proxy(variable(name)?))))
-        .map(|(name, proxy)| match proxy {
-            Ok(proxy) => Ok(proxy.no_proxy(NoProxy::from_string(&exceptions))),
-            Err(_) => {
-                Err(SetupError::Variable { name, problem: "is not a URL; write it as http://HOST:PORT" })
-            }
-        })
-        .collect()
+    let mut proxies = Vec::new();
+    for (name, proxy) in in_order_of_precedence {
+        let Some(url) = variable(name) else { continue };
+        let not_a_url =
+            |_| SetupError::Variable { name, problem: "is not a URL; write it as http://HOST:PORT" };
+        proxies.push(proxy(url).map_err(not_a_url)?.no_proxy(NoProxy::from_string(&exceptions)));
+    }
+    Ok(proxies)
 }
 
 /// An [`http_client`] that is built on first use, because loading the system's certificates would

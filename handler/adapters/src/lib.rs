@@ -33,6 +33,8 @@ mod sqlite;
 mod tokens;
 mod webhooks;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use arm::{Arm, Permissions};
 pub use cosmos::CosmosStore;
 pub use credential::{credential, identity_name};
@@ -45,3 +47,9 @@ pub use service_bus::{DeadLetter, ServiceBus};
 pub use sqlite::SqliteStore;
 pub use tokens::Tokens;
 pub use webhooks::HttpWebhooks;
+
+/// Locks a mutex even after a panic. Each guards a cache, a count or a connection whose transaction has been
+/// rolled back, so none is left half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,7 +1,7 @@
 //! The one cache of access tokens.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
@@ -11,7 +11,7 @@ use azure_core::http::{AsyncRawResponse, HttpClient, Request, StatusCode};
 use azure_core::time::{Duration, OffsetDateTime};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{SetupError, credential};
+use crate::{SetupError, credential, lock};
 
 /// How long before its expiry a token is renewed. It covers the clock skew that Entra itself allows.
 const MARGIN: Duration = Duration::minutes(5);
@@ -58,7 +58,7 @@ impl Tokens {
 
     /// Drops a token that a service has rejected, so that the next call fetches another.
     pub fn forget(&self, scope: &str) {
-        self.slots().remove(scope);
+        lock(&self.slots).remove(scope);
     }
 
     /// Sends `request` with a token, and after a 401 once more with a fresh one.
@@ -80,10 +80,6 @@ impl Tokens {
         self.forget(scope);
         attempt().await
     }
-
-    fn slots(&self) -> MutexGuard<'_, HashMap<String, Slot>> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 #[async_trait]
@@ -93,7 +89,7 @@ impl TokenCredential for Tokens {
         scopes: &[&str],
         options: Option<TokenRequestOptions<'_>>,
     ) -> azure_core::Result<AccessToken> {
-        let slot = Arc::clone(self.slots().entry(scopes.join(" ")).or_default());
+        let slot = Arc::clone(lock(&self.slots).entry(scopes.join(" ")).or_default());
         let mut slot = slot.lock().await;
         if let Some(cached) = slot.as_ref().filter(|cached| OffsetDateTime::now_utc() < cached.renew_at) {
             return Ok(cached.token.clone());
@@ -169,7 +165,7 @@ mod tests {
         let (source, now) = (Arc::new(Down::default()), OffsetDateTime::now_utc());
         let tokens = Tokens::new(source.clone());
         let ageing = Cached { token: AccessToken::new("old", now + MARGIN), renew_at: now };
-        tokens.slots().insert("scope".to_owned(), Arc::new(Some(ageing).into()));
+        lock(&tokens.slots).insert("scope".to_owned(), Arc::new(Some(ageing).into()));
         for _ in 0..3 {
             assert_eq!(tokens.bearer("scope").await.unwrap().expose_secret(), "old");
         }

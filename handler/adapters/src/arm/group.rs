@@ -58,42 +58,37 @@ impl Arm {
         let resources = &mut snapshot.inventory.resources;
         let listings = ResourceKind::ALL.map(|kind| self.list(Some(id), self.kind_url(id, kind, &[])));
         for (kind, entries) in ResourceKind::ALL.into_iter().zip(future::try_join_all(listings).await?) {
-            let named = entries
-                .into_iter()
-                .filter_map(|entry| Some((ResourceKey::new(kind, entry["name"].as_str()?), entry)));
-            resources.extend(named.map(|(key, entry)| (key, Live::new(entry))));
+            for entry in entries {
+                let Some(name) = entry["name"].as_str() else { continue };
+                resources.insert(ResourceKey::new(kind, name), Live::new(entry));
+            }
         }
         snapshot.unlisted = expected.iter().filter(|key| !resources.contains_key(key)).cloned().collect();
         let vms = resources.keys().filter(|key| key.kind == ResourceKind::Vm && key.number_in(id).is_some());
         let to_read: Vec<_> = vms.chain(&snapshot.unlisted).cloned().collect();
 
-        let mut read =
-            stream::iter(to_read).map(|key| self.read_resource(id, key)).buffered(CONCURRENT_READS);
-        while let Some((key, live)) = read.try_next().await? {
+        let read = async |key| self.read_resource(id, &key).await.map(|live| (key, live));
+        let mut reads = stream::iter(to_read).map(read).buffered(CONCURRENT_READS);
+        while let Some((key, live)) = reads.try_next().await? {
             let Some(live) = live else {
                 resources.remove(&key);
                 continue;
             };
             if key.kind == ResourceKind::Vm {
-                snapshot
-                    .machines
-                    .extend(instances::read(live.body())?.map(|instance| (key.clone(), instance)));
+                let instance = instances::read(live.body())?;
+                snapshot.machines.extend(instance.map(|instance| (key.clone(), instance)));
             }
             resources.insert(key, live);
         }
         Ok(snapshot)
     }
 
-    async fn read_resource(
-        &self,
-        id: &ScaleSetId,
-        key: ResourceKey,
-    ) -> Result<(ResourceKey, Option<Live>), ArmError> {
+    async fn read_resource(&self, id: &ScaleSetId, key: &ResourceKey) -> Result<Option<Live>, ArmError> {
         let mut url = self.kind_url(id, key.kind, &[&key.name]);
         if key.kind == ResourceKind::Vm {
             url.query_pairs_mut().append_pair("$expand", "instanceView");
         }
-        Ok((key, self.get(id, url).await?.map(Live::new)))
+        Ok(self.get(id, url).await?.map(Live::new))
     }
 
     pub(super) async fn write_resource(

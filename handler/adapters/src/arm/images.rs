@@ -21,18 +21,9 @@ impl Arm {
             ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
         let entries = match image {
             Image::Marketplace { publisher, offer, sku, .. } => {
-                let path = [
-                    "publishers",
-                    publisher,
-                    "artifacttypes",
-                    "vmimage",
-                    "offers",
-                    offer,
-                    "skus",
-                    sku,
-                    "versions",
-                ];
-                let url = self.url_of(regional.into_iter().chain(path), super::API_VERSION);
+                let publisher = ["publishers", publisher, "artifacttypes", "vmimage"];
+                let path = [&regional[..], &publisher, &["offers", offer, "skus", sku, "versions"]].concat();
+                let url = self.url_of(path, super::API_VERSION);
                 // Unlike ARM's other lists, the list of marketplace versions is a bare array.
                 let Value::Array(entries) = self.exchange(None, Call::get(url)).await?.body else {
                     return Err(failure::malformed("a list of image versions is not an array"));
@@ -42,17 +33,12 @@ impl Arm {
             Image::Id(path) | Image::Shared(path) | Image::Community(path) => {
                 let root: &[&str] = if matches!(image, Image::Id(_)) { &[] } else { &regional };
                 let definition = image.family().map_or_else(|| path.clone(), |family| family.to_string());
-                let definition = definition.split('/').skip(1);
-                let url = self
-                    .url_of(root.iter().copied().chain(definition).chain(["versions"]), GALLERY_API_VERSION);
-                self.list(None, url).await?
+                let path = root.iter().copied().chain(definition.split('/').skip(1)).chain(["versions"]);
+                self.list(None, self.url_of(path, GALLERY_API_VERSION)).await?
             }
         };
-        Ok(entries
-            .iter()
-            .filter(|entry| is_offered(&entry["properties"], location))
-            .filter_map(version)
-            .collect())
+        let offered = entries.iter().filter(|entry| is_offered(&entry["properties"], location));
+        Ok(offered.filter_map(version).collect())
     }
 
     pub(super) async fn image_replication(
@@ -84,10 +70,8 @@ fn version(entry: &Value) -> Option<ImageVersion> {
 /// The entry for `location` in a list of regions. Galleries write either `West Europe` or `westeurope`.
 fn entry_for<'a>(regions: &'a Value, key: &str, location: &str) -> Option<&'a Value> {
     let fold = |name: &str| name.replace(' ', "").to_lowercase();
-    regions
-        .as_array()?
-        .iter()
-        .find(|region| region[key].as_str().is_some_and(|name| fold(name) == fold(location)))
+    let is_location = |name: &str| fold(name) == fold(location);
+    regions.as_array()?.iter().find(|region| region[key].as_str().is_some_and(is_location))
 }
 
 /// Whether the version targets `location`. Only a private gallery lists target regions; other versions pass.

@@ -67,11 +67,8 @@ pub(super) fn is_protected(entry: &Value) -> bool {
 
 /// Azure tags a Flexible set's VM with the time of its profile, as in `8/26/2024 9:42:41 AM +00:00`.
 fn profile_stamp(entry: &Value) -> Option<Timestamp> {
-    Timestamp::strptime(
-        "%m/%d/%Y %I:%M:%S %p %:z",
-        entry["tags"]["VirtualMachineProfileTimeCreated"].as_str()?,
-    )
-    .ok()
+    let stamp = entry["tags"]["VirtualMachineProfileTimeCreated"].as_str()?;
+    Timestamp::strptime("%m/%d/%Y %I:%M:%S %p %:z", stamp).ok()
 }
 
 /// The status whose code starts with `kind`, and the rest of that code in lower case.
@@ -98,19 +95,13 @@ fn reason(view: &Value, provisioning: Option<&Value>) -> String {
         |status: &Value| status["message"].as_str().or(status["displayStatus"].as_str()).map(str::to_owned);
     let extension = view["extensions"].as_array().into_iter().flatten().find_map(|extension| {
         let (_, status) = status(extension, "provisioningstate/failed")?;
-        Some(format!(
-            "the extension {} said: {}",
-            extension["name"].as_str()?,
-            message(status).unwrap_or_default()
-        ))
+        let said = message(status).unwrap_or_default();
+        Some(format!("the extension {} said: {said}", extension["name"].as_str()?))
     });
     let code = provisioning.and_then(|status| status["code"].as_str()?.splitn(3, '/').nth(2));
     let words = extension.or_else(|| message(provisioning?));
-    format!(
-        "{}: {}",
-        code.unwrap_or("ProvisioningFailed"),
-        words.as_deref().unwrap_or("Azure gave no reason")
-    )
+    let words = words.as_deref().unwrap_or("Azure gave no reason");
+    format!("{}: {words}", code.unwrap_or("ProvisioningFailed"))
 }
 
 pub(super) fn time(value: &Value) -> Option<Timestamp> {

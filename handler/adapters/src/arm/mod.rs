@@ -62,7 +62,7 @@ impl Arm {
 
     /// Each segment is escaped, so that no name can reach another resource.
     fn url_of<'a>(&self, segments: impl IntoIterator<Item = &'a str>, api_version: &str) -> Url {
-        let mut url = self.transport.endpoint().url().clone();
+        let mut url = self.transport.endpoint.url().clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
         }
@@ -121,11 +121,8 @@ impl Arm {
                 None => return Ok(all),
             }
         }
-        Err(ArmError::new(
-            ErrorClass::Permanent,
-            "EndlessList",
-            format!("a list has more than {MAX_PAGES} pages"),
-        ))
+        let message = format!("a list has more than {MAX_PAGES} pages");
+        Err(ArmError::new(ErrorClass::Permanent, "EndlessList", message))
     }
 }
 

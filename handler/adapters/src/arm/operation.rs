@@ -18,10 +18,8 @@ pub(super) fn accepted(reply: &Reply) -> OperationStatus {
     if operation.is_some() || reply.status == 202 {
         return running(operation);
     }
-    let state = reply.body["properties"]["provisioningState"].as_str();
-    state
-        .map_or(Some(OperationStatus::Succeeded), |state| ended(state, &reply.body))
-        .unwrap_or_else(|| running(None))
+    let state = reply.body["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+    ended(state, &reply.body).unwrap_or_else(|| running(None))
 }
 
 pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationStatus, ArmError> {
@@ -29,9 +27,8 @@ pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationSt
         |operation| OperationStatus::Running { operation: Some(operation), retry_after: reply.retry_after() };
     match (operation, reply.status) {
         (Operation::Status(_), 200..300) => {
-            let status = reply.body["status"]
-                .as_str()
-                .ok_or_else(|| failure::malformed("an operation has no `status`"))?;
+            let status = reply.body["status"].as_str();
+            let status = status.ok_or_else(|| failure::malformed("an operation has no `status`"))?;
             Ok(ended(status, &reply.body).unwrap_or_else(|| running(operation.clone())))
         }
         (Operation::Location(_), 202) => {

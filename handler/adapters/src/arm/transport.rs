@@ -28,7 +28,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(2);
 
 pub(super) struct Transport {
     http: Arc<dyn HttpClient>,
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     tokens: Tokens,
     scope: String,
 }
@@ -128,10 +128,6 @@ impl Transport {
         Self { http, endpoint, tokens, scope }
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
     pub async fn sign_in(&self) -> Result<(), String> {
         self.tokens.bearer(&self.scope).await.map(drop).map_err(|error| explain(&error))
     }
@@ -147,12 +143,8 @@ impl Transport {
 
     pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
         let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
-        let response = self
-            .tokens
-            .send(&checked, &self.scope, call.request)
-            .await
-            .map_err(|error| checked.failure(&error))?;
-        let (status, headers, body) = response.deconstruct();
+        let response = self.tokens.send(&checked, &self.scope, call.request).await;
+        let (status, headers, body) = response.map_err(|error| checked.failure(&error))?.deconstruct();
         let body = body.collect().await.map_err(|error| checked.failure(&error))?;
         Ok(Reply { status: status.into(), headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
@@ -186,10 +178,8 @@ impl PermitCheck<'_> {
 impl HttpClient for PermitCheck<'_> {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         if self.permit.is_some_and(|permit| !permit.holds()) {
-            return Err(azure_core::Error::with_message(
-                ErrorKind::Connection,
-                "the claim ran out before the call was sent",
-            ));
+            let message = "the claim ran out before the call was sent";
+            return Err(azure_core::Error::with_message(ErrorKind::Connection, message));
         }
         let response = self.http.execute_request(request).await;
         count(request.method(), response.as_ref().ok().map(|response| response.status().into()));

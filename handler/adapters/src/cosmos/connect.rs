@@ -1,6 +1,5 @@
 //! Connects to the container, and checks that the account's settings can keep the store's guarantees.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,7 +37,7 @@ type Configure = Box<dyn Fn(CosmosClientBuilder) -> CosmosClientBuilder + Send +
 
 /// The endpoint, credential and client options with which the store connects.
 pub(super) struct Connector {
-    endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
     tokens: Tokens,
     http: LazyHttp,
     pub(super) configure: Configure,
@@ -95,10 +94,8 @@ impl Connector {
             .with_runtime(CosmosRuntime::builder().with_connection_pool(pool).build().await?)
             .with_binary_encoding_options(BinaryEncodingOptions::new().with_enabled(false))
             .with_default_operation_options(operations);
-        let account = AccountReference::with_credential(
-            self.endpoint.url().clone().into(),
-            Arc::new(self.tokens.clone()),
-        );
+        let tokens = Arc::new(self.tokens.clone());
+        let account = AccountReference::with_credential(self.endpoint.url().clone().into(), tokens);
         (self.configure)(builder).build(account, RoutingStrategy::PreferredRegions(Vec::new())).await
     }
 
@@ -117,20 +114,12 @@ impl Connector {
 
     async fn get_account(&self) -> azure_core::Result<RawResponse> {
         let signature = format!("type=aad&ver=1.0&sig={}", self.tokens.bearer(SCOPE).await?.expose_secret());
+        let signature: String = form_urlencoded::byte_serialize(signature.as_bytes()).collect();
         let mut request = Request::new(self.endpoint.url().clone(), Method::Get);
-        request.insert_header(
-            AUTHORIZATION,
-            form_urlencoded::byte_serialize(signature.as_bytes()).collect::<String>(),
-        );
+        request.insert_header(AUTHORIZATION, signature);
         request.insert_header("x-ms-date", to_rfc7231(&OffsetDateTime::now_utc()));
         request.insert_header("x-ms-version", "2020-07-15");
         self.http.execute_request(&request).await?.try_into_raw_response().await
-    }
-}
-
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector").field("endpoint", &self.endpoint).finish_non_exhaustive()
     }
 }
 
@@ -152,11 +141,9 @@ struct ConsistencyPolicy {
 impl Account {
     fn check(&self) -> Result<(), StoreError> {
         if self.enable_multiple_write_locations {
-            return Err(StoreError::Refused(
-                "the Cosmos DB account has multi-region writes, under which two workers can both win a claim; \
-                 turn them off"
-                    .to_owned(),
-            ));
+            let reason = "the Cosmos DB account has multi-region writes, under which two workers can both win a \
+                          claim; turn them off";
+            return Err(StoreError::Refused(reason.to_owned()));
         }
         match self.user_consistency_policy.default_consistency_level.as_str() {
             "Strong" => Ok(()),

@@ -42,12 +42,8 @@ impl Failure {
 
     /// Classifies a failure to fetch a token, or to reach Cosmos DB.
     pub(super) fn from_cause(error: &(dyn std::error::Error + 'static)) -> Self {
-        let message = format!("Cosmos DB: {}", explain(error));
-        Self::Other(if is_transient(error) {
-            StoreError::Unavailable(message)
-        } else {
-            StoreError::Refused(message)
-        })
+        let kind = if is_transient(error) { StoreError::Unavailable } else { StoreError::Refused };
+        Self::Other(kind(format!("Cosmos DB: {}", explain(error))))
     }
 }
 

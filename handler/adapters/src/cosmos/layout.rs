@@ -29,16 +29,8 @@ const ITEM: &str = "item.";
 
 const LONGEST_TTL: u64 = (1 << 31) - 1;
 
-type Lifetime = dyn Fn(&Item) -> Option<Duration> + Send + Sync;
-
 /// Says how long an item is to be kept, if not for ever.
-pub(super) struct Lifetimes(pub(super) Box<Lifetime>);
-
-impl std::fmt::Debug for Lifetimes {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Lifetimes")
-    }
-}
+pub(super) type Lifetimes = dyn Fn(&Item) -> Option<Duration> + Send + Sync;
 
 /// A checkpoint, its base or an item.
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,46 +53,33 @@ pub(super) struct Document {
 }
 
 impl Document {
+    fn new(target: &Target, id: &str, body: String) -> Self {
+        Self { id: id.to_owned(), target: target.clone(), due: None, ttl: None, body, packed: None }
+    }
+
     pub(super) fn checkpoint(commit: &Commit, form: &Form) -> Self {
         let (body, packed) = match form {
             Form::Whole(text) => (text.clone(), None),
             Form::Patch { patch, .. } => (NEWER.to_owned(), Some(patch.clone())),
         };
-        Self {
-            id: CHECKPOINT.to_owned(),
-            target: commit.target.clone(),
-            due: commit.due.map(Timestamp::as_millisecond),
-            ttl: None,
-            body,
-            packed,
-        }
+        let due = commit.due.map(Timestamp::as_millisecond);
+        Self { due, packed, ..Self::new(&commit.target, CHECKPOINT, body) }
     }
 
     /// The base that goes with a commit, if it has a new one.
     pub(super) fn base(commit: &Commit, form: &Form) -> Option<Self> {
         let Form::Patch { new_base: Some(packed), .. } = form else { return None };
-        let id = BASE.to_owned();
-        let target = commit.target.clone();
-        Some(Self { id, target, due: None, ttl: None, body: NEWER.to_owned(), packed: Some(packed.clone()) })
+        Some(Self { packed: Some(packed.clone()), ..Self::new(&commit.target, BASE, NEWER.to_owned()) })
     }
 
     pub(super) fn item(target: &Target, item: &Item, lifetimes: &Lifetimes) -> Self {
-        let ttl = (lifetimes.0)(item).map(|life| life.as_secs().clamp(1, LONGEST_TTL));
-        Self {
-            id: item_id(&item.id),
-            target: target.clone(),
-            due: None,
-            ttl,
-            body: item.body.to_string(),
-            packed: None,
-        }
+        let ttl = lifetimes(item).map(|life| life.as_secs().clamp(1, LONGEST_TTL));
+        Self { ttl, ..Self::new(target, &item_id(&item.id), item.body.to_string()) }
     }
 
     pub(super) fn to_item(&self) -> std::result::Result<Item, StoreError> {
-        Ok(Item {
-            id: self.id.strip_prefix(ITEM).unwrap_or(&self.id).to_owned(),
-            body: document::parse(&self.body)?,
-        })
+        let id = self.id.strip_prefix(ITEM).unwrap_or(&self.id);
+        Ok(Item { id: id.to_owned(), body: document::parse(&self.body)? })
     }
 }
 

@@ -5,7 +5,8 @@ mod failure;
 mod layout;
 mod pack;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::fmt;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -27,7 +28,7 @@ use self::connect::Connector;
 use self::failure::Failure;
 use self::layout::{BASE, CHECKPOINT, Document, Due, Lifetimes};
 use self::pack::{Bases, Form};
-use crate::{Endpoint, Tokens, document};
+use crate::{Endpoint, Tokens, document, lock};
 
 /// The status of a batch's operations that failed only because another did.
 const FAILED_DEPENDENCY: u16 = 424;
@@ -43,21 +44,18 @@ const CONCURRENT_LOADS: usize = 16;
 /// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
 /// has no other region). The process's environment must hold `COSMOS_DISABLE_IMDS`, the only way to keep
 /// the client from probing the VM metadata address. Until all that holds, every call is refused.
-#[derive(Debug)]
 pub struct CosmosStore {
     connector: Connector,
-    container: OnceCell<Connected>,
+    container: OnceCell<ContainerClient>,
     worker: WorkerId,
     request_charge: Mutex<f64>,
-    lifetimes: Lifetimes,
+    lifetimes: Box<Lifetimes>,
     bases: Bases,
 }
 
-struct Connected(ContainerClient);
-
-impl std::fmt::Debug for Connected {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(layout::CONTAINER)
+impl fmt::Debug for CosmosStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CosmosStore").field("endpoint", &self.connector.endpoint).finish_non_exhaustive()
     }
 }
 
@@ -69,7 +67,7 @@ impl CosmosStore {
             container: OnceCell::new(),
             worker: WorkerId(Uuid::new_v4().to_string()),
             request_charge: Mutex::default(),
-            lifetimes: Lifetimes(Box::new(|_| None)),
+            lifetimes: Box::new(|_| None),
             bases: Bases::default(),
         }
     }
@@ -91,22 +89,18 @@ impl CosmosStore {
         mut self,
         lifetime: impl Fn(&Item) -> Option<Duration> + Send + Sync + 'static,
     ) -> Self {
-        self.lifetimes = Lifetimes(Box::new(lifetime));
+        self.lifetimes = Box::new(lifetime);
         self
     }
 
     /// The request units that reads, writes and queries have cost so far, failed ones included.
     pub fn request_charge(&self) -> f64 {
-        *self.meter()
-    }
-
-    fn meter(&self) -> MutexGuard<'_, f64> {
-        self.request_charge.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.request_charge)
     }
 
     fn charge(&self, diagnostics: &DiagnosticsContext) {
         let value = diagnostics.total_request_charge().value();
-        *self.meter() += value;
+        *lock(&self.request_charge) += value;
         tracing::trace!(target: "metrics", metric = "rollset.cosmos.request_charge", value);
         for _ in diagnostics.requests().iter().filter(|request| request.status().is_throttled()) {
             tracing::trace!(target: "metrics", metric = "rollset.throttles", service = "cosmos");
@@ -128,8 +122,7 @@ impl CosmosStore {
     {
         // The SDK's futures are tens of kilobytes each, so they are kept off the stack.
         let attempt = || async {
-            let connect = || async { Box::pin(self.connector.connect()).await.map(Connected) };
-            let Connected(container) = self.container.get_or_try_init(connect).await?;
+            let container = self.container.get_or_try_init(|| Box::pin(self.connector.connect())).await?;
             Box::pin(operation(container)).await
         };
         match attempt().await {
@@ -198,9 +191,8 @@ impl CosmosStore {
         base: Option<&Document>,
     ) -> Result<Etag, Failure> {
         self.run(|container| async move {
-            let outcome = container
-                .execute_transactional_batch(batch(commit, checkpoint, base, &self.lifetimes)?, None)
-                .await;
+            let batch = batch(commit, checkpoint, base, &self.lifetimes)?;
+            let outcome = container.execute_transactional_batch(batch, None).await;
             let response = outcome.map_err(|error| self.failed(error))?;
             self.charge(&response.diagnostics());
             let response = response.into_model().map_err(|_| incomplete_reply())?;
@@ -210,21 +202,14 @@ impl CosmosStore {
             let failures = results.iter().filter(|result| !result.is_success());
             if let Some(culprit) = failures.min_by_key(|result| result.status_code() == FAILED_DEPENDENCY) {
                 let status = culprit.status_code();
-                let sub_status = culprit.substatus_code().unwrap_or(0);
-                return Err(Failure::from_status(
-                    status,
-                    sub_status,
-                    &format!("a batch failed with {status}"),
-                ));
+                let detail = format!("a batch failed with {status}");
+                return Err(Failure::from_status(status, culprit.substatus_code().unwrap_or(0), &detail));
             }
             let operations = 1 + usize::from(base.is_some()) + commit.items.len();
-            if results.len() != operations {
-                return Err(incomplete_reply());
+            match results.first().and_then(|result| result.etag()) {
+                Some(etag) if results.len() == operations => Ok(Etag(etag.to_owned())),
+                _ => Err(incomplete_reply()),
             }
-            results
-                .first()
-                .and_then(|result| Some(Etag(result.etag()?.to_owned())))
-                .ok_or_else(incomplete_reply)
         })
         .await
     }
@@ -295,10 +280,8 @@ impl Store for CosmosStore {
         if !document::is_item_id(id) {
             return Ok(None);
         }
-        self.read(target, &layout::item_id(id))
-            .await?
-            .map(|(_, item)| document::parse(&item.body))
-            .transpose()
+        let found = self.read(target, &layout::item_id(id)).await?;
+        found.map(|(_, item)| document::parse(&item.body)).transpose()
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
@@ -326,13 +309,10 @@ impl Store for CosmosStore {
                 None => Some(document::parse(&row.body)?),
                 Some(_) => self.load(&row.target).await?.map(|stored| stored.body),
             };
-            Ok(body.map(|body| (row.target, body)))
+            Ok::<_, StoreError>(body.map(|body| (row.target, body)))
         };
-        let opened = stream::iter(rows).map(open).buffered(CONCURRENT_LOADS);
-        opened
-            .filter_map(|row: Result<_, StoreError>| std::future::ready(row.transpose()))
-            .try_collect()
-            .await
+        let opened: Vec<_> = stream::iter(rows).map(open).buffered(CONCURRENT_LOADS).try_collect().await?;
+        Ok(opened.into_iter().flatten().collect())
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
@@ -368,10 +348,8 @@ fn batch(
         }
     };
     let batch = base.into_iter().try_fold(batch, |batch, base| batch.upsert_item(base, None))?;
-    commit
-        .items
-        .iter()
-        .try_fold(batch, |batch, item| batch.create_item(Document::item(&commit.target, item, lifetimes)))
+    let mut items = commit.items.iter().map(|item| Document::item(&commit.target, item, lifetimes));
+    items.try_fold(batch, TransactionalBatch::create_item)
 }
 
 fn key(target: &Target) -> PartitionKey {

@@ -6,13 +6,15 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollset_engine::{Commit, Etag, StoreError, Target};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use zstd::bulk::{Compressor, Decompressor};
+
+use crate::lock;
 
 const VERSION: u32 = 1;
 const LEVEL: i32 = 9;
@@ -123,23 +125,19 @@ impl Form {
 pub(super) struct Bases(Mutex<HashMap<Target, (Etag, Arc<Base>)>>);
 
 impl Bases {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Target, (Etag, Arc<Base>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn named(&self, target: &Target, name: &str) -> Option<Arc<Base>> {
-        self.lock().get(target).filter(|(_, base)| base.name == name).map(|(_, base)| Arc::clone(base))
+        lock(&self.0).get(target).filter(|(_, base)| base.name == name).map(|(_, base)| Arc::clone(base))
     }
 
     /// The base of the revision that `commit` replaces. No other base is sure to exist when the commit lands.
     pub fn of_replaced(&self, commit: &Commit) -> Option<Arc<Base>> {
-        let known = self.lock();
+        let known = lock(&self.0);
         let (etag, base) = known.get(&commit.target)?;
         (Some(etag) == commit.replaces.as_ref()).then(|| Arc::clone(base))
     }
 
     pub fn remember(&self, target: &Target, etag: &Etag, base: Option<Arc<Base>>) {
-        let mut known = self.lock();
+        let mut known = lock(&self.0);
         known.remove(target);
         let Some(base) = base else { return };
         let mut size = base.text.len();

@@ -46,12 +46,11 @@ impl ServiceBus {
             }
             let properties: BrokerProperties =
                 serde_json::from_str(headers.get_str(&HeaderName::from_static("brokerproperties"))?)?;
+            let parse_time = |time| DateTimeParser::new().parse_timestamp(time).ok();
             Ok(Some(DeadLetter {
                 body: body.collect().await?.into(),
                 id: properties.message_id,
-                enqueued_at: properties
-                    .enqueued_time_utc
-                    .and_then(|time| DateTimeParser::new().parse_timestamp(time).ok()),
+                enqueued_at: properties.enqueued_time_utc.and_then(parse_time),
                 sequence: properties.sequence_number,
                 lock: properties.lock_token,
             }))

@@ -65,9 +65,8 @@ impl ServiceBus {
             return Err(QueueError::Refused(reason));
         }
         if size > MAX_BODY_BYTES {
-            return Err(QueueError::Refused(format!(
-                "the message body has {size} bytes, and the limit is 256 KB"
-            )));
+            let reason = format!("the message body has {size} bytes, and the limit is 256 KB");
+            return Err(QueueError::Refused(reason));
         }
         let options = SendMessageOptions {
             content_type: Some("application/json".to_owned()),
@@ -97,11 +96,8 @@ impl ServiceBus {
             _ => explain(error),
         };
         let message = format!("sending to {}{queue}: {reason}", self.transport.endpoint);
-        if cause.is_some_and(|cause| is_transient(cause)) {
-            QueueError::Unavailable(message)
-        } else {
-            QueueError::Refused(message)
-        }
+        let may_clear = cause.is_some_and(|cause| is_transient(cause));
+        if may_clear { QueueError::Unavailable(message) } else { QueueError::Refused(message) }
     }
 }
 
@@ -159,9 +155,8 @@ fn unexpected(status: StatusCode) -> azure_core::Error {
 #[async_trait]
 impl legacy::HttpClient for EntraTransport {
     async fn execute_request(&self, request: &legacy::Request) -> legacy::Result<legacy::Response> {
-        self.post(request)
-            .await
-            .map_err(|error| legacy::Error::new(legacy::error::ErrorKind::Other, error))?;
+        let sent = self.post(request).await;
+        sent.map_err(|error| legacy::Error::new(legacy::error::ErrorKind::Other, error))?;
         let body = Box::pin(futures::stream::empty());
         Ok(legacy::Response::new(legacy::StatusCode::Created, legacy::headers::Headers::new(), body))
     }

@@ -4,11 +4,13 @@
 //! others to arrive, so a lone write is no slower.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rollset_engine::StoreError;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::oneshot;
+
+use crate::lock;
 
 /// Bounds how long a group keeps other processes from writing, and how long its first member waits for its last.
 const MAX_GROUP: usize = 256;
@@ -140,11 +142,6 @@ fn transact(
         }
     }
     transaction.commit().map_err(|error| classify(&error))
-}
-
-/// A transaction that a panic cut short has been rolled back, so a poisoned lock guards nothing half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn classify(error: &rusqlite::Error) -> StoreError {

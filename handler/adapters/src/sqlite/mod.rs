@@ -9,7 +9,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rollset_engine::{Commit, Etag, Item, Store, StoreError, Stored, Target, WorkerId};
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{Connection, Params, Row, TransactionBehavior, params};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -40,18 +40,28 @@ impl SqliteStore {
             worker_lock: WorkerLock::acquire(dir, &lock)?,
         })
     }
+
+    /// Runs a query whose two columns are a key and a JSON body.
+    async fn select(
+        &self,
+        sql: &'static str,
+        values: impl Params + Send + 'static,
+    ) -> Result<Bodies, StoreError> {
+        let pair = |row: &Row<'_>| <(String, String)>::try_from(row);
+        let read = move |db: &Connection| db.prepare_cached(sql)?.query_map(values, pair)?.collect();
+        let rows: Vec<_> = self.reader.run(read).await?;
+        rows.into_iter().map(|(key, body)| Ok((key, document::parse(&body)?))).collect()
+    }
 }
+
+type Bodies = Vec<(String, Value)>;
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
-        let target = target.clone();
-        let read = move |db: &Connection| {
-            let mut select = db.prepare_cached("SELECT etag, body FROM checkpoints WHERE target = ?1")?;
-            select.query_row([target.as_str()], pair).optional()
-        };
-        let row = self.reader.run(read).await?;
-        row.map(|(etag, body)| Ok(Stored { body: document::parse(&body)?, etag: Etag(etag) })).transpose()
+        let sql = "SELECT etag, body FROM checkpoints WHERE target = ?1";
+        let row = self.select(sql, [target.as_str().to_owned()]).await?.pop();
+        Ok(row.map(|(etag, body)| Stored { body, etag: Etag(etag) }))
     }
 
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
@@ -70,34 +80,21 @@ impl Store for SqliteStore {
     }
 
     async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
-        let target = target.clone();
-        let id = id.to_owned();
-        let read = move |db: &Connection| {
-            let mut select = db.prepare_cached("SELECT body FROM items WHERE target = ?1 AND id = ?2")?;
-            select.query_row([target.as_str(), &id], |row| row.get::<_, String>(0)).optional()
-        };
-        self.reader.run(read).await?.as_deref().map(document::parse).transpose()
+        let sql = "SELECT id, body FROM items WHERE target = ?1 AND id = ?2";
+        let row = self.select(sql, [target.as_str(), id].map(str::to_owned)).await?.pop();
+        Ok(row.map(|(_, body)| body))
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
-        // A range can use an index and, unlike LIKE, has no wildcards and is case-sensitive.
-        let target = target.cloned();
-        let from = prefix.to_owned();
-        let to = format!("{prefix}{}", char::MAX);
-        let read = move |db: &Connection| match target {
-            Some(target) => db
-                .prepare_cached(
-                    "SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 ORDER BY id",
-                )?
-                .query_map([target.as_str(), &from, &to], pair)?
-                .collect(),
-            None => db
-                .prepare_cached("SELECT id, body FROM items WHERE id >= ?1 AND id < ?2 ORDER BY target, id")?
-                .query_map([&from, &to], pair)?
-                .collect(),
+        let (from, to) = id_range(prefix);
+        let rows = if let Some(target) = target {
+            let sql = "SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 ORDER BY id";
+            self.select(sql, [target.as_str().to_owned(), from, to]).await?
+        } else {
+            let sql = "SELECT id, body FROM items WHERE id >= ?1 AND id < ?2 ORDER BY target, id";
+            self.select(sql, [from, to]).await?
         };
-        let rows: Vec<_> = self.reader.run(read).await?;
-        rows.into_iter().map(|(id, body)| Ok(Item { id, body: document::parse(&body)? })).collect()
+        Ok(rows.into_iter().map(|(id, body)| Item { id, body }).collect())
     }
 
     async fn page(
@@ -107,27 +104,16 @@ impl Store for SqliteStore {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
-        let target = target.clone();
-        let from = prefix.to_owned();
-        let to = format!("{prefix}{}", char::MAX);
-        let after = after.to_owned();
-        let read = move |db: &Connection| {
-            db.prepare_cached("SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5")?
-                .query_map((target.as_str(), from, to, after, i64::try_from(limit).unwrap_or(i64::MAX)), pair)?
-                .collect()
-        };
-        let rows: Vec<_> = self.reader.run(read).await?;
-        rows.into_iter().map(|(id, body)| Ok(Item { id, body: document::parse(&body)? })).collect()
+        let sql = "SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5";
+        let (from, to) = id_range(prefix);
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        let rows = self.select(sql, (target.as_str().to_owned(), from, to, after.to_owned(), limit)).await?;
+        Ok(rows.into_iter().map(|(id, body)| Item { id, body }).collect())
     }
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
-        let read = |db: &Connection| {
-            db.prepare_cached("SELECT target, body FROM checkpoints ORDER BY target")?
-                .query_map([], pair)?
-                .collect()
-        };
-        let rows: Vec<_> = self.reader.run(read).await?;
-        rows.into_iter().map(|(target, body)| Ok((Target::new(target), document::parse(&body)?))).collect()
+        let rows = self.select("SELECT target, body FROM checkpoints ORDER BY target", ()).await?;
+        Ok(rows.into_iter().map(|(target, body)| (Target::new(target), body)).collect())
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
@@ -135,13 +121,12 @@ impl Store for SqliteStore {
         let sql =
             "SELECT target FROM checkpoints INDEXED BY checkpoints_by_due WHERE due <= ?1 ORDER BY target";
         let target = |row: &Row<'_>| row.get::<_, String>(0).map(Target::new);
-        self.reader
-            .run(move |db| db.prepare_cached(sql)?.query_map([time.as_millisecond()], target)?.collect())
-            .await
+        let time = time.as_millisecond();
+        self.reader.run(move |db| db.prepare_cached(sql)?.query_map([time], target)?.collect()).await
     }
 
     fn worker(&self) -> &WorkerId {
-        self.worker_lock.id()
+        &self.worker_lock.id
     }
 
     fn is_gone(&self, worker: &WorkerId) -> bool {
@@ -192,15 +177,12 @@ impl Rows {
     /// Stops at the first conflict, and returns whether there was none.
     fn write_each(&self, db: &Connection) -> rusqlite::Result<bool> {
         let Self { target, replaces, etag: Etag(etag), due, body, items } = self;
-        let written = match replaces {
-            None => db
-                .prepare_cached("INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING")?
-                .execute(params![target.as_str(), etag, due, body])?,
-            Some(Etag(old)) => db
-                .prepare_cached(
-                    "UPDATE checkpoints SET etag = ?2, due = ?3, body = ?4 WHERE target = ?1 AND etag = ?5",
-                )?
-                .execute(params![target.as_str(), etag, due, body, old])?,
+        let written = if let Some(Etag(old)) = replaces {
+            let sql = "UPDATE checkpoints SET etag = ?2, due = ?3, body = ?4 WHERE target = ?1 AND etag = ?5";
+            db.prepare_cached(sql)?.execute(params![target.as_str(), etag, due, body, old])?
+        } else {
+            let sql = "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+            db.prepare_cached(sql)?.execute(params![target.as_str(), etag, due, body])?
         };
         items.iter().try_fold(written == 1, |clear, (id, body)| Ok(clear && add_item(db, target, id, body)?))
     }
@@ -212,6 +194,8 @@ fn add_item(db: &Connection, target: &Target, id: &str, body: &str) -> rusqlite:
     Ok(insert.execute([target.as_str(), id, body])? == 1)
 }
 
-fn pair(row: &Row<'_>) -> rusqlite::Result<(String, String)> {
-    row.try_into()
+/// The bounds of the ids that start with `prefix`. A range can use an index and, unlike LIKE, has no wildcards and
+/// is case-sensitive.
+fn id_range(prefix: &str) -> (String, String) {
+    (prefix.to_owned(), format!("{prefix}{}", char::MAX))
 }

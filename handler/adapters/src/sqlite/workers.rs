@@ -31,7 +31,7 @@ impl OpenLock {
 /// The locked file that shows that this worker is alive.
 #[derive(Debug)]
 pub(super) struct WorkerLock {
-    id: WorkerId,
+    pub(super) id: WorkerId,
     path: PathBuf,
     _lock: File,
 }
@@ -53,10 +53,6 @@ impl WorkerLock {
             private_files::file().create_new(true).open(&path).map_err(SetupError::file("create", &path))?;
         file.lock().map_err(SetupError::file("lock", &path))?;
         Ok(Self { id, path, _lock: file })
-    }
-
-    pub(super) fn id(&self) -> &WorkerId {
-        &self.id
     }
 
     pub(super) fn is_gone(&self, worker: &WorkerId) -> bool {
