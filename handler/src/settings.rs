@@ -79,16 +79,16 @@ impl Settings {
         };
         let optional = |name| env(name).map(|text| endpoint(name, &text)).transpose();
         let duration = |name: &str, longest: Duration| {
-            let read = |text: String| {
-                humantime::parse_duration(text.trim())
-                    .ok()
-                    .filter(|duration| (Duration::from_millis(1)..=longest).contains(duration))
-            };
-            let rule = format!(
-                "{name}: give a duration with its unit, such as 10s or 200ms, of at most {}",
-                humantime::format_duration(longest)
-            );
-            env(name).map(|text| read(text).ok_or(Error::Usage(rule))).transpose()
+            let Some(text) = env(name) else { return Ok(None) };
+            match humantime::parse_duration(text.trim()) {
+                Ok(duration) if (Duration::from_millis(1)..=longest).contains(&duration) => {
+                    Ok(Some(duration))
+                }
+                _ => Err(Error::Usage(format!(
+                    "{name}: give a duration with its unit, such as 10s or 200ms, of at most {}",
+                    humantime::format_duration(longest)
+                ))),
+            }
         };
 
         let arm =
@@ -141,26 +141,22 @@ impl Settings {
     /// Checks that `serve` has the settings that its environment needs, and names all missing ones at once.
     pub fn check_for_serving(&self) -> Result<()> {
         let in_azure = self.environment == Environment::Azure;
-        let needs = [
-            (
-                in_azure && self.cosmos.is_none(),
-                "ROLLSET_COSMOS_ENDPOINT: the embedded store would be lost with this instance's disk",
-            ),
-            (
-                in_azure && self.service_bus.is_none(),
+        let mut missing = Vec::new();
+        if in_azure && self.cosmos.is_none() {
+            missing
+                .push("ROLLSET_COSMOS_ENDPOINT: the embedded store would be lost with this instance's disk");
+        }
+        if in_azure && self.service_bus.is_none() {
+            missing.push(
                 "ROLLSET_SERVICEBUS_ENDPOINT: nothing else can wake a run once the app has scaled to zero",
-            ),
-            (
-                (in_azure || self.cosmos.is_some()) && self.sealing_key.is_none(),
-                "ROLLSET_SEALING_KEY: workers that share Cosmos DB must share a key, as `openssl rand -base64 32` prints",
-            ),
-            (
-                in_azure && !self.has_managed_identity,
-                "IDENTITY_ENDPOINT, by giving the app a managed identity",
-            ),
-        ];
-        let missing: Vec<_> =
-            needs.iter().filter(|(is_missing, _)| *is_missing).map(|(_, why)| *why).collect();
+            );
+        }
+        if (in_azure || self.cosmos.is_some()) && self.sealing_key.is_none() {
+            missing.push("ROLLSET_SEALING_KEY: workers that share Cosmos DB must share a key, as `openssl rand -base64 32` prints");
+        }
+        if in_azure && !self.has_managed_identity {
+            missing.push("IDENTITY_ENDPOINT, by giving the app a managed identity");
+        }
         if missing.is_empty() {
             return Ok(());
         }

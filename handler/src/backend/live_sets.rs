@@ -19,14 +19,12 @@ impl LiveSets<'_> {
     /// The sets of a scope, sorted by id.
     pub async fn sets(&self, scope: &Scope) -> Result<Vec<(ScaleSetId, Live)>> {
         self.allowed.scope(scope)?;
-        let named = |live: Live| match live.body()["id"].as_str().unwrap_or_default().parse::<ScaleSetId>() {
-            Ok(id) => Ok((id, live)),
-            Err(error) => {
-                Err(Error::Other(format!("Azure listed a scale set whose id cannot be used: {error}")))
-            }
-        };
-        let mut sets =
-            self.arm.scale_sets(scope).await?.into_iter().map(named).collect::<Result<Vec<_>, _>>()?;
+        let unusable =
+            |error| Error::Other(format!("Azure listed a scale set whose id cannot be used: {error}"));
+        let mut sets = Vec::<(ScaleSetId, Live)>::new();
+        for live in self.arm.scale_sets(scope).await? {
+            sets.push((live.body()["id"].as_str().unwrap_or_default().parse().map_err(unusable)?, live));
+        }
         sets.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(sets)
     }

@@ -43,12 +43,9 @@ impl Backend for App {
     async fn preview_control(&self, request: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus> {
         let CampaignControl { target, control, .. } = request;
         self.authorize(&AnyRequest::Campaign(request.clone()))?;
-        admitted(
-            self.rollset.control_campaign(request, meta, true).await?,
-            true,
-            &format!("{control} {target}"),
-        )?;
-        self.backend().require_campaign(target).await
+        let admission = self.rollset.control_campaign(request, meta, true).await?;
+        admitted(admission, true, &format!("{control} {target}"))?;
+        self.require_campaign(target).await
     }
 
     async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
@@ -93,11 +90,9 @@ impl Backend for App {
 
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>> {
         let Some(id) = id else { return self.check_for_drift(self.rollset.watched().await?).await };
-        let unknown = || {
-            Error::NotFound(format!(
-                "rollset wants nothing of {id}, so it cannot drift; `apply` it, or `roll` it with --drift report"
-            ))
-        };
+        let cure = "`apply` it, or `roll` it with --drift report";
+        let unknown =
+            || Error::NotFound(format!("rollset wants nothing of {id}, so it cannot drift; {cure}"));
         Ok(vec![self.rollset.drift(id).await?.ok_or_else(unknown)?])
     }
 
@@ -109,9 +104,8 @@ impl Backend for App {
             return Err(Error::Usage(cure.to_owned()));
         }
         let live = self.arm.scale_set(id).await?;
-        Ok(rollset_spec::export(
-            &live.ok_or_else(|| Error::Declined(format!("Azure has no scale set {id}")))?,
-        ))
+        let live = live.ok_or_else(|| Error::Declined(format!("Azure has no scale set {id}")))?;
+        Ok(rollset_spec::export(&live))
     }
 
     async fn step(&self, target: &TargetId) -> Result<Duration> {
@@ -148,10 +142,6 @@ impl Backend for App {
 }
 
 impl App {
-    pub fn backend(&self) -> &dyn Backend {
-        self
-    }
-
     /// Stores a request or a control, or else its refusal.
     pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission> {
         Ok(match request {
@@ -162,21 +152,14 @@ impl App {
 
     /// Checks a request against the allow-lists, and records nothing.
     pub fn authorize(&self, request: &AnyRequest) -> Result<()> {
-        self.rollset
-            .allowed()
-            .ask(request)
-            .map_err(|forbidden| Error::Forbidden(refused(&request.target_id(), forbidden)))
+        let allowed = self.rollset.allowed().ask(request);
+        allowed.map_err(|forbidden| Error::Forbidden(refused(&request.target_id(), forbidden)))
     }
 
     pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>> {
         let checks = stream::iter(sets).map(|id| async move { self.rollset.drift(&id).await });
-        Ok(checks
-            .buffered(CONCURRENT_LISTINGS)
-            .try_collect::<Vec<_>>()
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let found: Vec<_> = checks.buffered(CONCURRENT_LISTINGS).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
     }
 }
 

@@ -18,11 +18,10 @@ use rollset_spec::{
 };
 
 pub use self::live_sets::LiveSets;
-pub use self::remote::RemoteBackend;
+pub use self::remote::ApiClient;
 pub use self::requests::{CampaignRequest, meta_for_each};
 use crate::app::{self, App};
-use crate::error::Result;
-use crate::settings::variable;
+use crate::error::{Error, Result};
 use crate::wire::{LiveSet, Receipt};
 
 #[async_trait]
@@ -62,7 +61,21 @@ pub trait Backend: Send + Sync {
     fn has_workers(&self) -> bool;
 
     /// A warning to show before a request is stored in this backend.
-    fn warning(&self) -> Option<&'static str>;
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
+
+    async fn require_set(&self, id: &ScaleSetId) -> Result<Status> {
+        let hint = "`rollset status` lists those that it has";
+        let unknown = || Error::NotFound(format!("this store has had no request for {id}; {hint}"));
+        self.status(id, None).await?.ok_or_else(unknown)
+    }
+
+    async fn require_campaign(&self, id: &CampaignId) -> Result<CampaignStatus> {
+        let hint = "`rollset history` of it says if its versions could not be read";
+        let unknown = || Error::NotFound(format!("there has been no campaign for {id}; {hint}"));
+        self.campaign(id).await?.ok_or_else(unknown)
+    }
 }
 
 /// How often a waiting command polls for the work of other processes. Cosmos DB charges for each read, and
@@ -83,7 +96,7 @@ impl BackendChoice {
 
     pub fn open(&self) -> Result<Box<dyn Backend>> {
         Ok(match self.server() {
-            Some(server) => Box::new(RemoteBackend::new(server, &variable)?),
+            Some(server) => Box::new(ApiClient::new(server)?),
             None => Box::new(App::open()?),
         })
     }
@@ -91,7 +104,7 @@ impl BackendChoice {
     /// The sets that Azure has in a scope. Listing them needs no store, so none is created.
     pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>> {
         if let Some(server) = self.server() {
-            return RemoteBackend::new(server, &variable)?.live_sets(scope).await;
+            return ApiClient::new(server)?.live_sets(scope).await;
         }
         let (settings, tokens) = app::connect()?;
         let arm = rollset_adapters::Arm::new(settings.arm, tokens);

@@ -35,11 +35,10 @@ pub fn requests(path: &Path) -> Result<Vec<Request>> {
     let sources = FileSources(path.parent().unwrap_or(Path::new("")));
     let requests =
         parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read(bytes, Origin::File(&sources)))?;
-    for request in &requests {
-        request
-            .warnings
-            .iter()
-            .for_each(|warning| console::warn(format!("{}: {warning}", request.target.name())));
+    for Request { target, warnings, .. } in &requests {
+        for warning in warnings {
+            console::warn(format!("{}: {warning}", target.name()));
+        }
     }
     Ok(requests)
 }
@@ -54,17 +53,14 @@ impl Sources for FileSources<'_> {
 
     fn file(&self, path: &str) -> Result<Vec<u8>, String> {
         let home = || directories::BaseDirs::new().map(|dirs| dirs.home_dir().to_owned());
-        let full = path
-            .strip_prefix("~/")
-            .and_then(|rest| Some(home()?.join(rest)))
-            .unwrap_or_else(|| self.0.join(path));
-        let bytes = File::open(full).and_then(|file| bytes(file, MAX_REQUEST_BYTES));
-        match bytes.map_err(|error| error.to_string())? {
-            bytes if bytes.len() > MAX_REQUEST_BYTES => {
-                Err(format!("it has more than {MAX_REQUEST_BYTES} bytes"))
-            }
-            bytes => Ok(bytes),
+        let in_home = path.strip_prefix("~/").and_then(|rest| Some(home()?.join(rest)));
+        let file = File::open(in_home.unwrap_or_else(|| self.0.join(path)));
+        let bytes =
+            file.and_then(|file| bytes(file, MAX_REQUEST_BYTES)).map_err(|error| error.to_string())?;
+        if bytes.len() > MAX_REQUEST_BYTES {
+            return Err(format!("it has more than {MAX_REQUEST_BYTES} bytes"));
         }
+        Ok(bytes)
     }
 }
 

@@ -38,12 +38,10 @@ pub async fn campaign(
     id: &CampaignId,
     timeout: Option<Duration>,
 ) -> Result<CampaignStatus> {
-    let target = TargetId::from(id);
-    let seen =
-        wait_then_read(Box::pin(follow_campaign(backend, id)), timeout, backend.require_campaign(id)).await;
-    seen.inspect_err(|error| {
+    let follow = Box::pin(follow_campaign(backend, id));
+    wait_then_read(follow, timeout, backend.require_campaign(id)).await.inspect_err(|error| {
         if !matches!(error, Error::NotFound(_)) {
-            hint_after_error(&target);
+            hint_after_error(&id.into());
         }
     })
 }
@@ -162,9 +160,8 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{spinner} {prefix:.bold} [{bar:20}] {elapsed:>3} {wide_msg}");
         let bar = bars.zip(style.ok()).map(|(bars, style)| {
-            let bar = bars.add(
-                ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(name.to_owned()),
-            );
+            let style = style.progress_chars("=> ");
+            let bar = bars.add(ProgressBar::new(1).with_style(style).with_prefix(name.to_owned()));
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });

@@ -39,10 +39,8 @@ pub async fn check(arm: &Arm, scope: &Scope) -> Finding {
     let essential = lacking(&actions.roll);
     let referred = lacking(&actions.refer);
     if !essential.is_empty() {
-        return Finding::failed(
-            format!("{scope} lacks\n{}", essential.join("\n")),
-            format!("give a role {grant}"),
-        );
+        let detail = format!("{scope} lacks\n{}", essential.join("\n"));
+        return Finding::failed(detail, format!("give a role {grant}"));
     }
     let extras = [(&actions.delete, ", delete them"), (&actions.groups, ", manage groups of VMs")];
     let extras: String =
@@ -51,8 +49,6 @@ pub async fn check(arm: &Arm, scope: &Scope) -> Finding {
     if referred.is_empty() {
         return Finding::ok(may);
     }
-    Finding::warning(
-        format!("{may}, but lacks\n{}", referred.join("\n")),
-        "if a set refers to such a thing here, add its action to a role",
-    )
+    let cure = "if a set refers to such a thing here, add its action to a role";
+    Finding::warning(format!("{may}, but lacks\n{}", referred.join("\n")), cure)
 }

@@ -94,13 +94,9 @@ pub async fn queues(endpoint: &Endpoint, settings: &Settings, tokens: &Tokens) -
             queues.push("deployments");
         }
         if settings.cosmos.is_some() {
-            bus.schedule(&WakeUp {
-                version: WakeUp::VERSION,
-                target: unused_target(),
-                id: id.clone(),
-                at: Timestamp::now(),
-            })
-            .await?;
+            let wake_up =
+                WakeUp { version: WakeUp::VERSION, target: unused_target(), id, at: Timestamp::now() };
+            bus.schedule(&wake_up).await?;
             queues.push("steps");
         }
         Ok(queues.join(" and "))

@@ -20,6 +20,7 @@ use axum::response::{IntoResponse, Response};
 
 pub use self::auth::Auth;
 use crate::app::App;
+use crate::wire::Problem;
 
 pub fn router(app: Arc<App>, auth: Auth) -> Router {
     let web = (api::router(Arc::clone(&app), auth.clone()).merge(page::router()))
@@ -38,11 +39,9 @@ async fn copy_authority_to_host(mut request: Request, next: Next) -> Response {
     next.run(request).await
 }
 
-async fn require_own_origin(State(auth): State<Auth>, request: Request, next: Next) -> Response {
-    match auth.check_origin(request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(problem) => problem.into_response(),
-    }
+async fn require_own_origin(auth: State<Auth>, request: Request, next: Next) -> Result<Response, Problem> {
+    auth.check_origin(request.headers())?;
+    Ok(next.run(request).await)
 }
 
 async fn require_functions_host(State(auth): State<Auth>, request: Request, next: Next) -> Response {

@@ -176,12 +176,9 @@ impl HttpClient for ExportClient {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let client = self.http.client()?.clone();
         let send = async move { client.execute(request.try_into()?).await.map(|reply| reply.status()) };
-        let status = self.runtime.spawn(send).await?.map_err(|error| {
-            // The URL may hold the collector's key.
-            let error = error.without_url();
-            tracing::warn!("metrics were not delivered: {error}");
-            error
-        })?;
+        // The URL may hold the collector's key.
+        let sent = self.runtime.spawn(send).await?.map_err(reqwest::Error::without_url);
+        let status = sent.inspect_err(|error| tracing::warn!("metrics were not delivered: {error}"))?;
         if !status.is_success() {
             tracing::warn!("metrics were not delivered: the collector answered {status}");
         }

@@ -19,19 +19,11 @@ pub enum Process {
     Command,
 }
 
-/// Flushes the metrics when dropped, which must happen before the runtime shuts down.
-pub struct Telemetry {
-    _metrics: Option<Metrics>,
-}
-
-pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Telemetry> {
+/// Dropping the result flushes the metrics, which must happen before the runtime shuts down.
+pub fn start(process: Process, runtime: &tokio::runtime::Handle) -> Result<Option<Metrics>> {
     let metrics = if process == Process::Handler { Metrics::start(&variable, runtime) } else { Ok(None) };
     let recorder = metrics.as_ref().ok().and_then(Option::as_ref).map(Metrics::layer);
     tracing_subscriber::registry().with(logs::layer(process, &variable)?).with(recorder).init();
     // A bad `OTEL_` variable does not stop the handler, because it may be meant for another program.
-    let metrics = metrics.unwrap_or_else(|problem| {
-        tracing::warn!("no metrics will be sent: {problem}");
-        None
-    });
-    Ok(Telemetry { _metrics: metrics })
+    Ok(metrics.inspect_err(|problem| tracing::warn!("no metrics will be sent: {problem}")).unwrap_or(None))
 }

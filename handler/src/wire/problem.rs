@@ -1,7 +1,7 @@
 //! API errors, as RFC 9457 problem details.
 
 use axum::Extension;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -136,24 +136,14 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let (status, title) = self.kind.status_and_title();
         let header = match self.kind {
-            Kind::NotSignedIn => Some((header::WWW_AUTHENTICATE, "Bearer".to_owned())),
-            Kind::Busy | Kind::Unavailable => Some((header::RETRY_AFTER, "5".to_owned())),
-            Kind::WrongMethod => {
-                self.more.get("allow").and_then(Value::as_str).map(|it| (header::ALLOW, it.to_owned()))
-            }
+            Kind::NotSignedIn => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            Kind::Busy | Kind::Unavailable => Some((header::RETRY_AFTER, "5")),
+            Kind::WrongMethod => self.more.get("allow").and_then(Value::as_str).map(|it| (header::ALLOW, it)),
             _ => None,
         };
-        let problem = self.with("title", title).with("status", status.as_u16());
-        let body = json!(problem).to_string();
+        let body = json!(self.clone().with("title", title).with("status", status.as_u16())).to_string();
+        let media = [(header::CONTENT_TYPE, "application/problem+json")];
         // The extension lets the route's guard audit a problem that a handler or an extractor has returned.
-        let mut response =
-            (status, [(header::CONTENT_TYPE, "application/problem+json")], Extension(problem), body)
-                .into_response();
-        if let Some((name, value)) = header
-            && let Ok(value) = HeaderValue::try_from(value)
-        {
-            response.headers_mut().insert(name, value);
-        }
-        response
+        (status, media, header.map(|header| [header]), Extension(self.clone()), body).into_response()
     }
 }

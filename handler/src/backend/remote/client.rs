@@ -14,7 +14,7 @@ use url::Url;
 
 use crate::console;
 use crate::error::{Error, Result};
-use crate::settings::TOKEN_SETTING;
+use crate::settings::{TOKEN_SETTING, variable};
 use crate::wire::{ACTOR, IDEMPOTENCY_KEY, Kind, Problem, ROOT};
 
 const AUDIENCE_SETTING: &str = "ROLLSET_SERVER_AUDIENCE";
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_mins(4);
 const PAUSES: [u64; 7] = [1, 1, 2, 4, 8, 15, 30];
 
 pub struct ApiClient {
-    server: Endpoint,
+    pub(super) server: Endpoint,
     client: Client,
     credential: Credential,
     /// Whether the server has ever replied. Before that, a refused connection is more likely a wrong address
@@ -46,13 +46,16 @@ enum Credential {
 /// A failure to get any reply from rollset is a [`Problem`] too, whose kind says whether to retry.
 type Answer<T> = Result<T, Problem>;
 
+/// A query parameter. One with no value is left out.
+pub type Parameter = (&'static str, Option<String>);
+
 impl ApiClient {
-    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn new(server: &str) -> Result<Self> {
         let server = server.parse().map_err(|error| Error::Usage(format!("--server: {error}")))?;
-        let credential = match (env(AUDIENCE_SETTING), env(TOKEN_SETTING)) {
+        let credential = match (variable(AUDIENCE_SETTING), variable(TOKEN_SETTING)) {
             (Some(audience), _) => {
-                let audience = audience.trim().trim_end_matches("/.default");
-                Credential::Entra { tokens: Tokens::from_env(env)?, scope: format!("{audience}/.default") }
+                let scope = format!("{}/.default", audience.trim().trim_end_matches("/.default"));
+                Credential::Entra { tokens: Tokens::from_env(&variable)?, scope }
             }
             (None, Some(token)) => Credential::Given(token.trim().into()),
             (None, None) => {
@@ -65,28 +68,20 @@ impl ApiClient {
         Ok(Self { server, client: http_client(TIMEOUT)?, credential, has_answered: AtomicBool::new(false) })
     }
 
-    pub fn is_loopback(&self) -> bool {
-        self.server.is_loopback()
-    }
-
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, String)]) -> Answer<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[Parameter]) -> Answer<T> {
         let mut url = self.url(path)?;
-        url.query_pairs_mut().extend_pairs(query);
+        let given = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        url.query_pairs_mut().extend_pairs(given);
         self.call(|| self.client.get(url.clone())).await
     }
 
     /// Every attempt carries the same idempotency key, so a retry after a lost reply makes no second run.
-    pub async fn post<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: &SecretString,
-        meta: &RequestMeta,
-    ) -> Answer<T> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &str, meta: &RequestMeta) -> Answer<T> {
         let url = self.url(path)?;
         let actor =
             meta.sender.actor.as_ref().and_then(|actor| HeaderValue::from_bytes(actor.as_bytes()).ok());
         self.call(|| {
-            let post = (self.client.post(url.clone()).body(body.expose_secret().to_owned()))
+            let post = (self.client.post(url.clone()).body(body.to_owned()))
                 .header(CONTENT_TYPE, "application/json")
                 .header(IDEMPOTENCY_KEY, &meta.default_id);
             if let Some(actor) = &actor { post.header(ACTOR, actor) } else { post }

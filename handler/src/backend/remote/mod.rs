@@ -9,11 +9,12 @@ use rollset_compute::{CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, Ru
 use rollset_spec::{
     AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
 };
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use self::client::ApiClient;
+pub use self::client::ApiClient;
+use self::client::Parameter;
 use super::{Backend, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
 use crate::error::{Error, Result};
 use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
@@ -21,38 +22,26 @@ use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
 /// The page size where the server calls Azure for each item, and must reply within App Service's 230 s.
 const COSTLY_PAGE: usize = 50;
 
-pub struct RemoteBackend(ApiClient);
-
-type Query = Vec<(&'static str, String)>;
-
-fn about(target: Option<&impl ToString>) -> Query {
-    target.map(|target| ("target", target.to_string())).into_iter().collect()
+fn parameter(name: &'static str, value: Option<&impl ToString>) -> Parameter {
+    (name, value.map(ToString::to_string))
 }
 
-impl RemoteBackend {
-    pub fn new(server: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        ApiClient::new(server, env).map(Self)
-    }
-
-    /// Gets a route that takes no parameters.
-    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        Ok(self.0.get(path, &[]).await?)
-    }
-
+impl ApiClient {
     pub async fn live_sets(&self, scope: &Scope) -> Result<Vec<LiveSet>> {
-        Ok(self.pages("live-sets", vec![("scope", scope.to_string())], COSTLY_PAGE).await?.items)
+        Ok(self.pages("live-sets", &[parameter("scope", Some(scope))], COSTLY_PAGE).await?.items)
     }
 
-    async fn pages<T: DeserializeOwned>(&self, path: &str, query: Query, limit: usize) -> Result<Found<T>> {
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[Parameter],
+        limit: usize,
+    ) -> Result<Found<T>> {
         let mut found = Found::from(Vec::new());
         let mut after = None;
         loop {
-            let mut query = query.clone();
-            query.push(("limit", limit.to_string()));
-            if let Some(cursor) = after {
-                query.push(("after", cursor));
-            }
-            let page: Page<T> = self.0.get(path, &query).await?;
+            let paging = [parameter("limit", Some(&limit)), ("after", after)];
+            let page: Page<T> = self.get(path, &[query, &paging].concat()).await?;
             found.items.extend(page.items);
             found.unreadable.extend(page.unreadable);
             after = page.next;
@@ -62,8 +51,8 @@ impl RemoteBackend {
         }
     }
 
-    async fn find<T: DeserializeOwned>(&self, query: Query) -> Result<Option<T>> {
-        match self.0.get("status", &query).await {
+    async fn find<T: DeserializeOwned>(&self, query: &[Parameter]) -> Result<Option<T>> {
+        match self.get("status", query).await {
             Err(problem) if problem.kind == Kind::Unknown => Ok(None),
             answer => Ok(Some(answer?)),
         }
@@ -84,23 +73,23 @@ impl RemoteBackend {
                     .into()
             }
         };
-        let Items { mut items } = self.0.post(path, &body, meta).await?;
+        let Items { mut items } = self.post(path, body.expose_secret(), meta).await?;
         items.pop().ok_or_else(|| Error::other("the server's answer is empty"))
     }
 }
 
-fn campaign_body(CampaignRequest { roll, each }: &CampaignRequest) -> Result<SecretString> {
+fn campaign_body(CampaignRequest { roll, each }: &CampaignRequest) -> Result<String> {
     let each: Value = serde_json::from_str(each.to_message().expose_secret()).map_err(Error::other)?;
     let tags: Vec<_> = roll.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let mut body = json!({ "scope": roll.scope.to_string(), "tags": tags });
     for key in ["image", "rollout", "note", "request_id"] {
         body[key] = each[key].clone();
     }
-    Ok(body.to_string().into())
+    Ok(body.to_string())
 }
 
 #[async_trait]
-impl Backend for RemoteBackend {
+impl Backend for ApiClient {
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt> {
         self.post_one("requests", &request, meta).await
     }
@@ -114,54 +103,46 @@ impl Backend for RemoteBackend {
     }
 
     async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
-        Ok(self.0.post("campaigns", &campaign_body(roll)?, meta).await?)
+        Ok(self.post("campaigns", &campaign_body(roll)?, meta).await?)
     }
 
     async fn preview_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignStatus> {
-        Ok(self.0.post("campaigns/plan", &campaign_body(roll)?, meta).await?)
+        Ok(self.post("campaigns/plan", &campaign_body(roll)?, meta).await?)
     }
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>> {
-        let mut query = about(Some(id));
-        if let Some(run) = run {
-            query.push(("run_id", run.to_string()));
-        }
-        self.find(query).await
+        self.find(&[parameter("target", Some(id)), parameter("run_id", run)]).await
     }
 
     async fn statuses(&self) -> Result<Found<Status>> {
-        self.pages("sets", Vec::new(), MAX_PAGE).await
+        self.pages("sets", &[], MAX_PAGE).await
     }
 
     async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>> {
-        self.find(about(Some(id))).await
+        self.find(&[parameter("target", Some(id))]).await
     }
 
     async fn campaigns(&self) -> Result<Found<CampaignStatus>> {
-        self.pages("campaigns", Vec::new(), MAX_PAGE).await
+        self.pages("campaigns", &[], MAX_PAGE).await
     }
 
     async fn history(&self, id: Option<&TargetId>) -> Result<Vec<HistoryRow>> {
-        Ok(self.pages("history", about(id), MAX_PAGE).await?.items)
+        Ok(self.pages("history", &[parameter("target", id)], MAX_PAGE).await?.items)
     }
 
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>> {
-        Ok(self.pages("drift", about(id), COSTLY_PAGE).await?.items)
+        Ok(self.pages("drift", &[parameter("target", id)], COSTLY_PAGE).await?.items)
     }
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted> {
-        Ok(self.0.get("export", &about(Some(id))).await?)
+        Ok(self.get("export", &[parameter("target", Some(id))]).await?)
     }
 
     async fn step(&self, _: &TargetId) -> Result<Duration> {
-        Ok(if self.0.is_loopback() { LOCAL_POLL } else { REMOTE_POLL })
+        Ok(if self.server.is_loopback() { LOCAL_POLL } else { REMOTE_POLL })
     }
 
     fn has_workers(&self) -> bool {
         true
-    }
-
-    fn warning(&self) -> Option<&'static str> {
-        None
     }
 }

@@ -40,8 +40,6 @@ pub enum Durations {
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|speed| (0.001..=10_000.0).contains(speed))
-        .ok_or("give a number from 0.001 to 10000")
+    let speed = text.parse().ok().filter(|speed| (0.001..=10_000.0).contains(speed));
+    speed.ok_or("give a number from 0.001 to 10000")
 }

@@ -1,23 +1,22 @@
 //! Starts, controls and waits for campaigns.
 
-use rollset_compute::{CampaignStatus, DryRun, MemberState, SetStatus};
+use rollset_compute::{DryRun, MemberState};
 use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
-use super::run::{Runner, exit, meta};
+use super::run::{Runner, meta};
 use crate::backend::CampaignRequest;
-use crate::cli::args::WriteOptions;
 use crate::cli::{input, output, wait};
 use crate::console;
 use crate::error::{Error, Exit, Result};
 
-pub async fn roll(runner: Runner<'_>, campaign: &CampaignRequest) -> Result<Exit> {
+pub async fn roll(runner: &Runner, campaign: &CampaignRequest) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
     let CampaignRequest { roll, each } = campaign;
     let meta = meta();
     let draft = backend.preview_campaign(campaign, &meta).await?;
-    let is_pending = |set: &&SetStatus| set.state == MemberState::Pending;
-    if !draft.sets.iter().any(|set| is_pending(&set)) {
+    let pending: Vec<_> = draft.sets.iter().filter(|set| set.state == MemberState::Pending).collect();
+    if pending.is_empty() {
         console::say(output::campaign_sets(&draft));
         return Err(Error::Usage(format!(
             "no scale set in {} has those tags and can take that image; `rollset list` shows them",
@@ -26,7 +25,7 @@ pub async fn roll(runner: Runner<'_>, campaign: &CampaignRequest) -> Result<Exit
     }
     if options.dry_run {
         let mut plans = Vec::new();
-        for set in draft.sets.iter().filter(is_pending) {
+        for set in pending {
             plans.push(backend.preview(Request { target: set.target.clone(), ..each.clone() }, &meta).await?);
         }
         let data =
@@ -35,7 +34,9 @@ pub async fn roll(runner: Runner<'_>, campaign: &CampaignRequest) -> Result<Exit
         output.print(&data, || texts.collect::<Vec<_>>().join("\n"))?;
         return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
-    confirm_first(&draft, "Roll these sets?", options)?;
+    if runner.may_ask() {
+        input::confirm_yes(&output::campaign_sets(&draft), "Roll these sets?")?;
+    }
     if let Some(warning) = backend.warning() {
         console::warn(warning);
     }
@@ -43,40 +44,34 @@ pub async fn roll(runner: Runner<'_>, campaign: &CampaignRequest) -> Result<Exit
     wait_and_report(runner, &roll.id(), None).await
 }
 
-pub async fn control(runner: Runner<'_>, request: &CampaignControl) -> Result<Exit> {
+pub async fn control(runner: &Runner, request: &CampaignControl) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
-    let id = &request.target;
-    let control = request.control;
+    let CampaignControl { target: id, control, .. } = request;
     if options.dry_run {
         let status = backend.preview_control(request, &meta()).await?;
-        output.print(&status, || {
-            format!("rollset would {control} this campaign:\n{}", output::campaign(&status))
-        })?;
+        let text = || format!("rollset would {control} this campaign:\n{}", output::campaign(&status));
+        output.print(&status, text)?;
         return Ok(Exit::Success);
     }
-    if control == Control::Rollback {
+    if *control == Control::Rollback {
         let status = backend.require_campaign(id).await?;
-        confirm_first(&status, "Roll back every set that the campaign has started?", options)?;
+        if runner.may_ask() {
+            let question = "Roll back every set that the campaign has started?";
+            input::confirm_yes(&output::campaign_sets(&status), question)?;
+        }
     }
     backend.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
-    wait_and_report(runner, id, Some(control)).await
+    wait_and_report(runner, id, Some(*control)).await
 }
 
-fn confirm_first(campaign: &CampaignStatus, question: &str, options: WriteOptions) -> Result<()> {
-    if options.yes || !input::is_interactive() {
-        return Ok(());
-    }
-    input::confirm_yes(&output::campaign_sets(campaign), question)
-}
-
-pub async fn wait_and_report(runner: Runner<'_>, id: &CampaignId, control: Option<Control>) -> Result<Exit> {
+pub async fn wait_and_report(runner: &Runner, id: &CampaignId, control: Option<Control>) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
     let status = if options.no_wait {
         backend.require_campaign(id).await?
     } else {
-        wait::campaign(backend, id, options.timeout).await?
+        wait::campaign(backend.as_ref(), id, options.timeout).await?
     };
-    wait::hint_if_unfinished(backend, &id.into(), &status.run);
+    wait::hint_if_unfinished(backend.as_ref(), &id.into(), &status.run);
     output.print(&status, || output::campaign(&status))?;
-    Ok(exit(&status.run, control, options.no_wait))
+    Ok(runner.exit(&status.run, control))
 }

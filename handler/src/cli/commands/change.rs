@@ -1,55 +1,27 @@
-//! The commands that start and control runs, and `plan`, which shows what a run would do.
+//! The commands that make a request of their flags, and run it.
 
-use std::path::Path;
-
-use rollset_spec::{AnyRequest, Control, Origin, Request, ScaleSetId, TargetId};
+use rollset_spec::{AnyRequest, Control, Origin, Problem, Request, ScaleSetId, TargetId};
 use serde_json::{Value, json};
 
 use super::campaign;
-use super::run::{Runner, preview};
-use crate::backend::{BackendChoice, CampaignRequest};
-use crate::cli::args::{ControlOptions, Labels, RollOptions, RollTargets, SetAction, WriteOptions};
+use super::run::Runner;
+use crate::backend::CampaignRequest;
+use crate::cli::args::{ControlOptions, Labels, RollTargets, SetAction};
 use crate::cli::input;
-use crate::cli::output::Output;
 use crate::error::{Error, Exit, Result};
 
-pub async fn plan(choice: &BackendChoice, path: &Path, check: bool, output: Output) -> Result<Exit> {
-    let requests = input::requests(path)?;
-    preview(&*choice.open()?, requests, check, output).await
-}
-
-pub async fn apply(
-    choice: &BackendChoice,
-    path: &Path,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit> {
-    let requests = input::requests(path)?;
-    Runner { backend: &*choice.open()?, options, output }.run(requests).await
-}
-
-pub async fn roll(
-    choice: &BackendChoice,
-    targets: RollTargets,
-    labels: &Labels,
-    roll: &RollOptions,
-    options: WriteOptions,
-    output: Output,
-) -> Result<Exit> {
-    let backend = &*choice.open()?;
-    let runner = Runner { backend, options, output };
+pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, keys: Value) -> Result<Exit> {
     let Some(scope) = targets.scope else {
-        let id = backend.resolve(&targets.id.unwrap_or_default()).await?;
-        return runner.run(vec![request(&id, labels, roll.keys())?]).await;
+        let id = runner.backend.resolve(&targets.id.unwrap_or_default()).await?;
+        return runner.run(vec![request(&id, labels, keys)?]).await;
     };
-    let each = request(&CampaignRequest::any_set()?, labels, roll.keys())?;
+    let each = request(&CampaignRequest::any_set()?, labels, keys)?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
     campaign::roll(runner, &CampaignRequest::new(each, scope, targets.tag)?).await
 }
 
-pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit> {
-    let backend = &*choice.open()?;
-    let id = backend.resolve(&action.set.id).await?;
+pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
+    let id = runner.backend.resolve(&action.set.id).await?;
     let request = request(&id, &action.labels, json!({ "action": "delete", "confirm": id.name() }))?;
     if !action.options.yes && !action.options.dry_run {
         if !input::is_interactive() {
@@ -62,26 +34,17 @@ pub async fn delete(choice: &BackendChoice, action: SetAction, output: Output) -
         };
         input::confirm(&format!("This deletes {id}, with {what}.\nType its name to go on:"), &[id.name()])?;
     }
-    Runner { backend, options: action.options, output }.run(vec![request]).await
+    runner.run(vec![request]).await
 }
 
-pub async fn release(choice: &BackendChoice, action: SetAction, output: Output) -> Result<Exit> {
-    let backend = &*choice.open()?;
-    let request =
-        request(&backend.resolve(&action.set.id).await?, &action.labels, json!({ "action": "release" }))?;
-    Runner { backend, options: action.options, output }.run(vec![request]).await
+pub async fn release(runner: &Runner, action: &SetAction) -> Result<Exit> {
+    let id = runner.backend.resolve(&action.set.id).await?;
+    runner.run(vec![request(&id, &action.labels, json!({ "action": "release" }))?]).await
 }
 
-pub async fn control(
-    choice: &BackendChoice,
-    control: Control,
-    ControlOptions { action, run_id }: ControlOptions,
-    output: Output,
-) -> Result<Exit> {
-    let backend = &*choice.open()?;
-    let target = backend.resolve_target(&action.set.id).await?;
-    let runner = Runner { backend, options: action.options, output };
-    match parse_flags(&target, &action.labels, json!({ "action": control, "run_id": run_id }))? {
+pub async fn control(runner: &Runner, control: Control, flags: &ControlOptions) -> Result<Exit> {
+    let target = runner.backend.resolve_target(&flags.action.set.id).await?;
+    match parse_flags(&target, &flags.action.labels, json!({ "action": control, "run_id": flags.run_id }))? {
         AnyRequest::Set(request) => runner.run(vec![request]).await,
         AnyRequest::Campaign(request) => campaign::control(runner, &request).await,
     }
@@ -99,17 +62,12 @@ fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<An
     keys["target"] = json!(target);
     keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
-    let requests =
-        rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message).map_err(|problems| {
-            let flag = |field: &str| {
-                let field = field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
-                field.split('[').next().unwrap_or(field).replace(['_', '.'], "-")
-            };
-            let lines: Vec<_> = problems
-                .iter()
-                .map(|problem| format!("--{}: {}", flag(&problem.field), problem.message))
-                .collect();
-            Error::Usage(lines.join("\n"))
-        })?;
+    let about_flag = |problem: &Problem| {
+        let field = problem.field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
+        let flag = field.split('[').next().unwrap_or(field).replace(['_', '.'], "-");
+        format!("--{flag}: {}", problem.message)
+    };
+    let requests = rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message)
+        .map_err(|problems| Error::Usage(problems.iter().map(about_flag).collect::<Vec<_>>().join("\n")))?;
     requests.into_iter().next().ok_or_else(|| Error::usage("the flags make no request"))
 }

@@ -4,12 +4,11 @@ use std::fmt::Write;
 
 use serde::Deserialize;
 
-use crate::backend::{BackendChoice, RemoteBackend};
+use crate::backend::{ApiClient, BackendChoice};
 use crate::cli::args::DoctorOptions;
 use crate::cli::output::Output;
 use crate::doctor::{self, Check, Finding, Outcome, Report};
 use crate::error::{Error, Exit, Result};
-use crate::settings::variable;
 
 pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output) -> Result<Exit> {
     let report = Report::from(match choice.server() {
@@ -38,15 +37,15 @@ async fn check_server(server: &str) -> Result<Vec<Check>> {
         roles: Vec<String>,
         version: String,
     }
-    let remote = RemoteBackend::new(server, &variable)?;
-    let Me { actor, roles, version } = remote.read("me").await?;
+    let remote = ApiClient::new(server)?;
+    let Me { actor, roles, version } = remote.get("me", &[]).await?;
     let actor = actor.as_deref().unwrap_or("the token");
     let detail = format!("{server} runs {version}, and knows {actor} as {}", roles.join(", "));
     let finding = match env!("CARGO_PKG_VERSION") {
         own if own == version => Finding::ok(detail),
         own => Finding::warning(detail, format!("this is {own}; install the server's version")),
     };
-    let Report { checks, .. } = remote.read("doctor").await?;
+    let Report { checks, .. } = remote.get("doctor", &[]).await?;
     Ok(std::iter::once(finding.of("server")).chain(checks).collect())
 }
 

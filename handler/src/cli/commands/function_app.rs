@@ -9,9 +9,7 @@ static FUNCTIONS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/handler/functions"
 /// Each function's name and `function.json`, sorted by name.
 pub fn functions() -> impl Iterator<Item = (&'static str, &'static str)> {
     FUNCTIONS.dirs().filter_map(|folder| {
-        Some((
-            folder.path().to_str()?,
-            folder.get_file(folder.path().join("function.json"))?.contents_utf8()?,
-        ))
+        let definition = folder.get_file(folder.path().join("function.json"))?;
+        Some((folder.path().to_str()?, definition.contents_utf8()?))
     })
 }

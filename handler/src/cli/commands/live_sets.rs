@@ -1,6 +1,8 @@
 //! The commands that read Azure and change nothing.
 
-use crate::backend::BackendChoice;
+use rollset_compute::Drift;
+
+use crate::backend::{Backend, BackendChoice};
 use crate::cli::output::{Output, short_name, table};
 use crate::error::{Error, Exit, Result};
 
@@ -18,9 +20,36 @@ pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result
     Ok(Exit::Success)
 }
 
-pub async fn export(choice: &BackendChoice, id: &str, output: Output) -> Result<Exit> {
-    let backend = &*choice.open()?;
+pub async fn export(backend: &dyn Backend, id: &str, output: Output) -> Result<Exit> {
     let id = backend.resolve(id).await?;
-    super::offline::print_requests(&[backend.export(&id).await?], output)?;
-    Ok(Exit::Success)
+    super::offline::print_requests(&[backend.export(&id).await?], output)
+}
+
+/// Checks on demand, and only reports. Repairs are left to the scheduled check.
+pub async fn drift(backend: &dyn Backend, id: Option<String>, check: bool, output: Output) -> Result<Exit> {
+    let found;
+    if let Some(id) = id {
+        found = backend.drift(Some(&backend.resolve(&id).await?)).await?;
+        output.print_each(&found, drift_text)?;
+    } else {
+        found = backend.drift(None).await?;
+        output.print(&found, || found.iter().map(drift_text).collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(if found.iter().any(|drift| drift.error.is_some()) {
+        Exit::Failure
+    } else if check && found.iter().any(|drift| drift.drifted) {
+        Exit::Differences
+    } else {
+        Exit::Success
+    })
+}
+
+fn drift_text(drift: &Drift) -> String {
+    let name = short_name(&drift.target);
+    let lines = drift.lines();
+    match &lines[..] {
+        [] => format!("{name}: no drift"),
+        [only] if !drift.drifted => format!("{name}: {only}"),
+        _ => format!("{name} has drifted:\n  {}", lines.join("\n  ")),
+    }
 }

@@ -5,7 +5,6 @@ mod change;
 #[cfg(feature = "simulator")]
 mod demo;
 mod doctor;
-mod drift;
 mod function_app;
 mod live_sets;
 mod offline;
@@ -19,12 +18,18 @@ mod submit;
 
 use rollset_spec::Control;
 
+use self::run::Runner;
 use crate::backend::BackendChoice;
-use crate::cli::args::Command;
+use crate::cli::args::{Command, ControlOptions, WriteOptions};
+use crate::cli::input;
 use crate::cli::output::Output;
 use crate::error::{Exit, Result};
 
 pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit> {
+    let runner = |options| choice.open().map(|backend| Runner { backend, options, output });
+    let control = async |control, flags: ControlOptions| {
+        change::control(&runner(flags.action.options)?, control, &flags).await
+    };
     match command {
         #[cfg(feature = "simulator")]
         Command::Demo(options) => demo::run(options, output).await,
@@ -34,29 +39,36 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         Command::Convert { file, subscription } => {
             offline::convert(&file.path, subscription.as_deref(), output)
         }
-        Command::Plan { file, check } => change::plan(choice, &file.path, check, output).await,
-        Command::Apply { file, options } => change::apply(choice, &file.path, options, output).await,
-        Command::Roll { targets, labels, options, roll } => {
-            change::roll(choice, targets, &labels, &roll, options, output).await
+        Command::Plan { file, check } => {
+            let requests = input::requests(&file.path)?;
+            runner(WriteOptions::default())?.preview(requests, check).await
         }
-        Command::Drift { set, check } => drift::run(choice, set.id.as_deref(), check, output).await,
-        Command::Pause(options) => change::control(choice, Control::Pause, options, output).await,
-        Command::Resume(options) => change::control(choice, Control::Resume, options, output).await,
-        Command::Approve(options) => change::control(choice, Control::Approve, options, output).await,
-        Command::Cancel(options) => change::control(choice, Control::Cancel, options, output).await,
-        Command::Rollback(options) => change::control(choice, Control::Rollback, options, output).await,
-        Command::Delete(action) => change::delete(choice, action, output).await,
-        Command::Release(action) => change::release(choice, action, output).await,
+        Command::Apply { file, options } => {
+            let requests = input::requests(&file.path)?;
+            runner(options)?.run(requests).await
+        }
+        Command::Roll { targets, labels, options, roll } => {
+            change::roll(&runner(options)?, targets, &labels, roll.keys()).await
+        }
+        Command::Drift { set, check } => live_sets::drift(&*choice.open()?, set.id, check, output).await,
+        Command::Pause(flags) => control(Control::Pause, flags).await,
+        Command::Resume(flags) => control(Control::Resume, flags).await,
+        Command::Approve(flags) => control(Control::Approve, flags).await,
+        Command::Cancel(flags) => control(Control::Cancel, flags).await,
+        Command::Rollback(flags) => control(Control::Rollback, flags).await,
+        Command::Delete(action) => change::delete(&runner(action.options)?, &action).await,
+        Command::Release(action) => change::release(&runner(action.options)?, &action).await,
         Command::List { scope } => live_sets::list(choice, &scope, output).await,
-        Command::Export(set) => live_sets::export(choice, &set.id, output).await,
+        Command::Export(set) => live_sets::export(&*choice.open()?, &set.id, output).await,
         Command::Submit { file, dry_run, timeout, no_wait: _ } => {
             submit::run(choice, &file.path, dry_run, timeout, output).await
         }
-        Command::Status(set) => status::status(choice, set.id.as_deref(), output).await,
+        Command::Status(set) => status::status(&*choice.open()?, set.id, output).await,
         Command::Wait { set, request_id, timeout } => {
-            status::wait(choice, &set.id, request_id.as_deref(), timeout, output).await
+            status::wait(&runner(WriteOptions { timeout, ..WriteOptions::default() })?, &set.id, request_id)
+                .await
         }
-        Command::History(set) => status::history(choice, set.id.as_deref(), output).await,
+        Command::History(set) => status::history(&*choice.open()?, set.id, output).await,
         Command::Serve { port } => serve::run(port).await,
         #[cfg(feature = "simulator")]
         Command::Simulate(options) => simulate::run(options, output).await,

@@ -12,10 +12,8 @@ use crate::error::{Error, Exit, Result};
 
 pub fn validate(path: &Path, output: Output) -> Result<Exit> {
     let requests = input::requests(path)?;
-    let rows: Vec<_> = requests
-        .iter()
-        .map(|request| json!({ "target": request.target, "warnings": request.warnings }))
-        .collect();
+    let row = |request: &Request| json!({ "target": request.target, "warnings": request.warnings });
+    let rows: Vec<_> = requests.iter().map(row).collect();
     output.print(&json!({ "valid": true, "requests": rows }), || {
         requests.iter().map(|request| format!("valid: {}", request.target)).collect::<Vec<_>>().join("\n")
     })?;
@@ -38,21 +36,21 @@ pub fn schema() -> Result<Exit> {
 }
 
 pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Result<Exit> {
-    print_requests(
-        &input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?,
-        output,
-    )?;
-    Ok(Exit::Success)
+    let converted =
+        input::parsed(path, MAX_CONVERT_BYTES, |bytes| rollset_spec::convert(bytes, subscription))?;
+    print_requests(&converted, output)
 }
 
 /// Prints requests in a form that every other command reads.
-pub fn print_requests(converted: &[Converted], output: Output) -> Result<()> {
+pub fn print_requests(converted: &[Converted], output: Output) -> Result<Exit> {
     converted.iter().flat_map(|one| &one.warnings).for_each(console::warn);
     if output.json {
-        output.print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())
+        output
+            .print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())?;
     } else {
-        console::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"))
+        console::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"))?;
     }
+    Ok(Exit::Success)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<Exit> {

@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rollset_engine::{Driver, LocalQueue, SystemClock, Trigger};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 
 use crate::app::{App, Steps};
 use crate::error::{Error, Exit, Result};
@@ -44,29 +44,20 @@ pub async fn run(port: u16) -> Result<Exit> {
     }
     tracing::info!("listening on {address}");
 
-    let (stop, stopped) = watch::channel(false);
+    let shutdown = shutdown.inspect(|()| tracing::info!("stopping, once the work in hand is done")).shared();
     let server = axum::serve(listener, server::router(Arc::clone(&app), auth))
-        .with_graceful_shutdown(stop_requested(stopped.clone()));
+        .with_graceful_shutdown(shutdown.clone());
     let driver = async {
         if let Steps::Here(local_queue) = &app.steps {
-            drive(&app, local_queue, stop_requested(stopped)).await;
+            drive(&app, local_queue, shutdown.clone()).await;
         }
     };
-    let deadline = async {
-        shutdown.await;
-        tracing::info!("stopping, once the work in hand is done");
-        stop.send_replace(true);
-        tokio::time::sleep(GRACE).await;
-    };
+    let deadline = shutdown.clone().then(|()| tokio::time::sleep(GRACE));
     tokio::select! {
         (ended, ()) = async { tokio::join!(server.into_future(), driver) } => ended.map_err(Error::io("serve"))?,
         () = deadline => tracing::warn!("stopping with work in hand, which another worker will pick up"),
     }
     Ok(Exit::Success)
-}
-
-async fn stop_requested(mut stop: watch::Receiver<bool>) {
-    drop(stop.wait_for(|stop| *stop).await);
 }
 
 /// Runs the embedded queue and timers until `stop`, and then until the steps in progress have ended.

@@ -19,10 +19,8 @@ pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit> {
     let simulator = Simulator::start(settings).await.map_err(Error::other)?;
 
     let mut env: BTreeMap<_, _> = simulator.env().into_iter().collect();
-    env.insert(
-        "ROLLSET_POLL_INTERVAL".to_owned(),
-        format!("{:.0}ms", (poll_ms / options.speed).clamp(10.0, 60_000.0)),
-    );
+    let poll_ms = (poll_ms / options.speed).clamp(10.0, 60_000.0);
+    env.insert("ROLLSET_POLL_INTERVAL".to_owned(), format!("{poll_ms:.0}ms"));
     if options.cosmos {
         env.insert("ROLLSET_COSMOS_ENDPOINT".to_owned(), simulator.cosmos_endpoint().to_owned());
     }

@@ -1,24 +1,20 @@
 //! The commands that report from the store.
 
-use std::time::Duration;
-
-use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus};
+use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus, Sender};
 use rollset_spec::TargetId;
 use serde_json::json;
 
 use super::campaign;
 use super::run::Runner;
-use crate::backend::{Backend, BackendChoice};
-use crate::cli::args::WriteOptions;
+use crate::backend::Backend;
 use crate::cli::output::{self, Output, table};
 use crate::cli::wait::follow;
 use crate::console;
 use crate::error::{Exit, Result};
 
-pub async fn status(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit> {
-    let backend = &*choice.open()?;
+pub async fn status(backend: &dyn Backend, id: Option<String>, output: Output) -> Result<Exit> {
     let Some(id) = id else { return overview(backend, output).await };
-    match backend.resolve_target(id).await? {
+    match backend.resolve_target(&id).await? {
         TargetId::Set(id) => {
             let status = backend.require_set(&id).await?;
             output.print(&status, || output::status(&status))?;
@@ -36,19 +32,9 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
     let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
         let drift =
             drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
-        let detail = run
-            .waiting_for
-            .as_ref()
-            .map(|what| format!("waiting for {what}"))
-            .or(run.reason.clone())
-            .or(drift);
-        [
-            name,
-            run.action.to_string(),
-            run.state.to_string(),
-            output::counts(&run.instances),
-            detail.unwrap_or_default(),
-        ]
+        let waiting = run.waiting_for.as_ref().map(|what| format!("waiting for {what}"));
+        let detail = waiting.or(run.reason.clone()).or(drift).unwrap_or_default();
+        [name, run.action.to_string(), run.state.to_string(), output::counts(&run.instances), detail]
     };
     let sets = backend.statuses().await?;
     let campaigns = backend.campaigns().await?;
@@ -65,14 +51,8 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
     Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
 }
 
-pub async fn wait(
-    choice: &BackendChoice,
-    id: &str,
-    request_id: Option<&str>,
-    timeout: Option<Duration>,
-    output: Output,
-) -> Result<Exit> {
-    let backend = &*choice.open()?;
+pub async fn wait(runner: &Runner, id: &str, request_id: Option<String>) -> Result<Exit> {
+    let Runner { backend, options, output } = runner;
     let id = match backend.resolve_target(id).await? {
         TargetId::Set(id) => id,
         TargetId::Campaign(id) => {
@@ -81,17 +61,16 @@ pub async fn wait(
                     "--request-id is for a set's requests; this follows the latest campaign, whoever started it",
                 );
             }
-            let options = WriteOptions { timeout, ..WriteOptions::default() };
-            return campaign::wait_and_report(Runner { backend, options, output }, &id, None).await;
+            return campaign::wait_and_report(runner, &id, None).await;
         }
     };
     let run = match request_id {
-        Some(request_id) => RunId::of(&id, request_id),
+        Some(request_id) => RunId::of(&id, &request_id),
         None => {
             backend.require_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?
         }
     };
-    let statuses = follow(backend, &[(id, run)], timeout).await?;
+    let statuses = follow(backend.as_ref(), &[(id, run)], options.timeout).await?;
     let Some(status) = statuses.first() else {
         console::say("The request has not arrived. If its message was refused, `rollset history` says why.");
         return Ok(Exit::Unfinished);
@@ -100,10 +79,9 @@ pub async fn wait(
     Ok(status.run.state.into())
 }
 
-pub async fn history(choice: &BackendChoice, id: Option<&str>, output: Output) -> Result<Exit> {
-    let backend = &*choice.open()?;
+pub async fn history(backend: &dyn Backend, id: Option<String>, output: Output) -> Result<Exit> {
     let id = match id {
-        Some(id) => Some(backend.resolve_target(id).await?),
+        Some(id) => Some(backend.resolve_target(&id).await?),
         None => None,
     };
     let rows = backend.history(id.as_ref()).await?;
@@ -119,14 +97,12 @@ fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
         Some(note) if row.event == Event::Accepted => format!("{}: {note}", row.summary()),
         _ => row.summary(),
     };
+    let Sender { source, actor, .. } = &row.sender;
     let first = [
         format!("{:.0}", row.time),
         or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
         or_dash(row.run_id.as_ref().map(RunId::to_string)),
-        row.sender
-            .actor
-            .as_ref()
-            .map_or(row.sender.source.to_string(), |actor| format!("{} ({actor})", row.sender.source)),
+        actor.as_ref().map_or(source.to_string(), |actor| format!("{source} ({actor})")),
         summary,
     ];
     // A creation's changes are left out, because they are its whole spec.

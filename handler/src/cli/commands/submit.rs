@@ -38,27 +38,18 @@ pub async fn run(
     let mut requests = input::requests(path)?;
     let name = |request: &mut Request| {
         let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
-        Submitted {
-            run_id: RunId::of(&request.target, &request_id),
-            target: request.target.clone(),
-            request_id,
-            sent: !dry_run,
-        }
+        let run_id = RunId::of(&request.target, &request_id);
+        Submitted { target: request.target.clone(), request_id, run_id, sent: !dry_run }
     };
     let submitted: Vec<_> = requests.iter_mut().map(name).collect();
     if !dry_run {
         let late = |_| Error::other("the time ran out, and some of the requests may have been sent");
-        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(choice, requests))
-            .await
-            .map_err(late)??;
+        let sent = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), send(choice, requests)).await;
+        sent.map_err(late)??;
     }
-    output.print_each(&submitted, |Submitted { target, request_id, .. }| {
-        format!(
-            "{} {} as request {request_id}",
-            if dry_run { "would submit" } else { "submitted" },
-            target.name()
-        )
-    })?;
+    let verb = if dry_run { "would submit" } else { "submitted" };
+    let text = |one: &Submitted| format!("{verb} {} as request {}", one.target.name(), one.request_id);
+    output.print_each(&submitted, text)?;
     Ok(Exit::Success)
 }
 

@@ -80,12 +80,8 @@ pub fn campaign(status: &CampaignStatus) -> String {
 
 pub fn campaign_sets(status: &CampaignStatus) -> String {
     let row = |set: &SetStatus| {
-        [
-            set.wave.to_string(),
-            short_name(&set.target),
-            set.state.to_string(),
-            set.reason.clone().unwrap_or_default(),
-        ]
+        let reason = set.reason.clone().unwrap_or_default();
+        [set.wave.to_string(), short_name(&set.target), set.state.to_string(), reason]
     };
     table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
 }
@@ -96,22 +92,14 @@ pub fn short_name(id: &ScaleSetId) -> String {
 }
 
 pub fn dry_run(dry_run: &DryRun) -> String {
-    match dry_run {
-        DryRun::Change(change) => preview(change),
-        DryRun::Other(ActionPreview { target, refusal: Some(reason), .. }) => {
-            format!("{target}\nRefused: {reason}")
-        }
-        DryRun::Other(ActionPreview { target, has_work: false, .. }) => {
-            format!("{target}\nThere is nothing to do.")
-        }
-        DryRun::Other(ActionPreview { target, action, details, .. }) => {
-            [format!("{target}\nrollset would {action} it.")]
-                .iter()
-                .chain(details)
-                .cloned()
-                .collect::<Vec<_>>()
-                .join("\n  ")
-        }
+    let ActionPreview { target, action, details, has_work, refusal, .. } = match dry_run {
+        DryRun::Change(change) => return preview(change),
+        DryRun::Other(other) => other,
+    };
+    match refusal {
+        Some(reason) => format!("{target}\nRefused: {reason}"),
+        None if !has_work => format!("{target}\nThere is nothing to do."),
+        None => [&[format!("{target}\nrollset would {action} it.")], &details[..]].concat().join("\n  "),
     }
 }
 
@@ -131,11 +119,8 @@ fn preview(preview: &ChangePreview) -> String {
         (skip, "to leave stale"),
     ]);
     if total > 0 {
-        let _ = writeln!(
-            text,
-            "Instances: {} of {total}.",
-            if impacts.is_empty() { "none to touch,".to_owned() } else { impacts.join(", ") + "," }
-        );
+        let impacts = if impacts.is_empty() { "none to touch".to_owned() } else { impacts.join(", ") };
+        let _ = writeln!(text, "Instances: {impacts}, of {total}.");
     }
     text
 }

@@ -32,8 +32,8 @@ pub struct IdempotencyKey(
 
 /// What one route accepts.
 #[derive(Clone)]
-pub(super) struct Guard {
-    pub api: Arc<Api>,
+pub struct Guard {
+    pub(super) api: Arc<Api>,
     pub roles: &'static [Role],
     pub parameters: Vec<String>,
 }
@@ -46,12 +46,7 @@ pub struct Call {
     pub body: Bytes,
 }
 
-pub(super) async fn check(
-    guard: State<Guard>,
-    caller: Extension<Caller>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub async fn check(guard: State<Guard>, caller: Extension<Caller>, request: Request, next: Next) -> Response {
     let route = format!("{} {}", request.method(), request.uri().path());
     let size =
         single_header(request.headers(), header::CONTENT_LENGTH.as_str()).and_then(|size| size.parse().ok());
@@ -89,9 +84,8 @@ impl Guard {
         let Some(meta) = self.api.audit_limit.meta(&caller.sender, Timestamp::now()) else {
             return tracing::warn!(actor = ?caller.sender.actor, "{route} is refused, past the rows that one caller gets");
         };
-        if let Err(error) =
-            self.api.app.rollset.reject_unreadable(&meta, size, &format!("{route}: {reason}")).await
-        {
+        let reason = format!("{route}: {reason}");
+        if let Err(error) = self.api.app.rollset.reject_unreadable(&meta, size, &reason).await {
             tracing::error!("cannot record that {route} was refused: {error}");
         }
     }

@@ -20,7 +20,7 @@ use axum::http::header;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::IntoResponse;
 use axum::routing::any;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use rollset_compute::TargetSummary;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
@@ -79,6 +79,7 @@ struct Api {
 }
 
 type ApiState = State<Arc<Api>>;
+type Reply<T> = Result<Json<T>, Problem>;
 
 pub fn router(app: Arc<App>, auth: Auth) -> Router {
     let api = Arc::new(Api {

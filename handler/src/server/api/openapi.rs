@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Extension, Json};
 use rollset_spec::Scope;
 use serde_json::{Value, json};
-use utoipa::openapi::path::ParameterIn;
+use utoipa::openapi::path::{Parameter, ParameterIn};
 use utoipa::openapi::{Content, Paths, Ref, RefOr, Response};
 use utoipa::{OpenApi, ToSchema};
 
@@ -59,15 +59,11 @@ const LISTS: [(&str, &str, &str); 8] = [
 
 pub fn query_parameters(paths: &Paths) -> Vec<String> {
     let operations = paths.paths.values().flat_map(|path| path.get.iter().chain(&path.post));
-    let parameters = operations.flat_map(|operation| operation.parameters.iter().flatten());
-    parameters
-        .filter_map(|parameter| match parameter {
-            RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => {
-                Some(parameter.name.clone())
-            }
-            _ => None,
-        })
-        .collect()
+    let name = |parameter: &RefOr<Parameter>| match parameter {
+        RefOr::T(Parameter { name, parameter_in: ParameterIn::Query, .. }) => Some(name.clone()),
+        _ => None,
+    };
+    operations.flat_map(|operation| operation.parameters.iter().flatten()).filter_map(name).collect()
 }
 
 pub fn add_roles_and_errors(paths: &mut Paths, roles: &[Role]) {

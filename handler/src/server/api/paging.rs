@@ -63,12 +63,9 @@ impl Paging {
         keyed.sort_by(|a, b| order(&a.0, &b.0));
         let has_more = keyed.len() > self.limit;
         keyed.truncate(self.limit);
+        let last_key = keyed.last().map(|(key, _)| BASE64_URL_SAFE_NO_PAD.encode(key));
         Page {
-            next: if has_more {
-                keyed.last().map(|(key, _)| BASE64_URL_SAFE_NO_PAD.encode(key))
-            } else {
-                None
-            },
+            next: if has_more { last_key } else { None },
             items: keyed.into_iter().map(|(_, item)| item).collect(),
             unreadable: if self.after.is_none() { unreadable } else { Vec::new() },
         }

@@ -24,10 +24,8 @@ const MAX_QUERY_LENGTH: usize = 8192;
 /// `deny_unknown_fields` cannot do that, because no one struct has all of a route's parameters.
 pub fn check_names(uri: &Uri, known: &[String]) -> Result<(), Problem> {
     if uri.query().is_some_and(|query| query.len() > MAX_QUERY_LENGTH) {
-        return Err(Problem::new(
-            Kind::TooLarge,
-            format!("a query has at most {MAX_QUERY_LENGTH} characters"),
-        ));
+        let rule = format!("a query has at most {MAX_QUERY_LENGTH} characters");
+        return Err(Problem::new(Kind::TooLarge, rule));
     }
     let mut seen = HashSet::new();
     for (name, _) in Query::<Vec<(String, String)>>::try_from_uri(uri).unwrap_or_default().iter() {

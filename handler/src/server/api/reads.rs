@@ -14,14 +14,12 @@ use utoipa::ToSchema;
 
 use super::paging::{PageParams, Paging};
 use super::params::{OfScope, OfSet, OfTarget, Order, Params, RunFilter, SetFilter, Sorting, TargetFilter};
-use super::{Api, ApiState};
+use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, LiveSets};
 use crate::doctor::{Report, run_checks};
 use crate::error::Error;
 use crate::server::auth::{Caller, Role, SignInMethod};
 use crate::wire::{Kind, LiveSet, Page, Problem};
-
-type Reply<T> = Result<Json<T>, Problem>;
 
 /// Held by a handler for as long as it reads Azure.
 pub struct AzurePermit(#[expect(dead_code, reason = "dropping it frees the permit")] OwnedSemaphorePermit);
@@ -41,7 +39,7 @@ pub struct Me {
     actor_verified: bool,
     roles: Vec<Role>,
     sign_in: SignInMethod,
-    allowed_actions: Vec<String>,
+    allowed_actions: Vec<&'static str>,
     version: &'static str,
 }
 
@@ -60,7 +58,7 @@ pub(super) async fn me(api: ApiState, Extension(Caller { sender, roles }): Exten
         actor_verified: sender.actor_verified,
         roles,
         sign_in: api.auth.sign_in_method(),
-        allowed_actions: api.app.rollset.allowed().actions().iter().map(ToString::to_string).collect(),
+        allowed_actions: api.app.rollset.allowed().actions().to_vec(),
         version: env!("CARGO_PKG_VERSION"),
     })
 }
@@ -107,15 +105,15 @@ pub(super) async fn status(
     Params(OfTarget { target }): Params<OfTarget>,
     Params(RunFilter { run_id }): Params<RunFilter>,
 ) -> Reply<AnyStatus> {
-    let backend = api.app.backend();
+    let app = &api.app;
     let no_run = || Problem::new(Kind::Unknown, format!("run_id: {target} has no such run to show"));
     Ok(Json(match (&target, &run_id) {
-        (TargetId::Set(id), None) => AnyStatus::Set(backend.require_set(id).await?.into()),
+        (TargetId::Set(id), None) => AnyStatus::Set(app.require_set(id).await?.into()),
         (TargetId::Set(id), run) => {
-            AnyStatus::Set(backend.status(id, run.as_ref()).await?.ok_or_else(no_run)?.into())
+            AnyStatus::Set(app.status(id, run.as_ref()).await?.ok_or_else(no_run)?.into())
         }
         (TargetId::Campaign(id), run) => {
-            let status = backend.require_campaign(id).await?;
+            let status = app.require_campaign(id).await?;
             if run.as_ref().is_some_and(|run| *run != status.run.id) {
                 return Err(no_run());
             }
@@ -131,7 +129,7 @@ pub(super) async fn status(
 pub(super) async fn instances(api: ApiState, Params(OfSet { target }): Params<OfSet>) -> Reply<InstanceList> {
     let rollset = &api.app.rollset;
     rollset.allowed().set(&target).map_err(Error::from)?;
-    api.app.backend().require_set(&target).await?;
+    api.app.require_set(&target).await?;
     let listing = api.listings.of(&target, rollset.listing(&target)).await?;
     Ok(Json(rollset.instance_list(&target, &listing).await?))
 }

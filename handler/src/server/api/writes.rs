@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::bodies::{self, CampaignBody, ControlBody, Requests};
 use super::guard::{Call, IdempotencyKey};
-use super::{Api, ApiState};
+use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, meta_for_each};
 use crate::server::auth::Role;
 use crate::wire::{Items, Problem, Receipt};
@@ -41,7 +41,7 @@ pub(super) async fn submit(api: ApiState, call: Extension<Call>) -> Accepted<Ite
 #[utoipa::path(post, path = "/api/v1/plan",
     request_body(content((Requests = "application/json"), (Requests = "application/yaml"))),
     responses((status = OK, body = Items<AnyPlan>)))]
-pub(super) async fn plan(api: ApiState, call: Extension<Call>) -> Result<Json<Items<AnyPlan>>, Problem> {
+pub(super) async fn plan(api: ApiState, call: Extension<Call>) -> Reply<Items<AnyPlan>> {
     let requests = bodies::requests(&call.body)?;
     requests.iter().try_for_each(|request| authorize(&api, request, &call))?;
     let mut items = Vec::new();
@@ -70,10 +70,7 @@ pub(super) async fn start_campaign(api: ApiState, call: Extension<Call>) -> Acce
 /// Says which sets such a campaign would take in, and in which waves
 #[utoipa::path(post, path = "/api/v1/campaigns/plan", operation_id = "planCampaign",
     request_body = inline(CampaignBody), responses((status = OK, body = CampaignStatus)))]
-pub(super) async fn plan_campaign(
-    api: ApiState,
-    call: Extension<Call>,
-) -> Result<Json<CampaignStatus>, Problem> {
+pub(super) async fn plan_campaign(api: ApiState, call: Extension<Call>) -> Reply<CampaignStatus> {
     Ok(Json(api.app.preview_campaign(&bodies::campaign(&call.body)?, &call.meta).await?))
 }
 

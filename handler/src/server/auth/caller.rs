@@ -1,12 +1,11 @@
 //! Who is calling, and with which roles.
 
-use std::fmt;
-
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollset_compute::{Sender, Source};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
@@ -19,21 +18,11 @@ pub const PRINCIPAL: &str = "x-ms-client-principal";
 
 const MAX_NAME_LENGTH: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, strum::Display, VariantArray)]
 pub enum Role {
     Reader,
     Operator,
     Approver,
-}
-
-impl Role {
-    const ALL: [Self; 3] = [Self::Reader, Self::Operator, Self::Approver];
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 #[derive(Clone)]
@@ -59,18 +48,16 @@ impl Caller {
 }
 
 fn sender(actor: Option<&str>, actor_verified: bool) -> Sender {
-    Sender {
-        source: Source::Api,
-        actor: actor.map(|name| name.chars().take(MAX_NAME_LENGTH).collect()),
-        actor_verified,
-    }
+    let actor = actor.map(|name| name.chars().take(MAX_NAME_LENGTH).collect());
+    Sender { source: Source::Api, actor, actor_verified }
 }
 
 pub fn token_holder(token: &SecretString, headers: &HeaderMap) -> Option<Caller> {
     let (scheme, given) = single_header(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
     let is_right = bool::from(given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()));
-    (is_right && scheme.eq_ignore_ascii_case("bearer"))
-        .then(|| Caller { sender: sender(single_header(headers, ACTOR), false), roles: Role::ALL.into() })
+    let caller =
+        Caller { sender: sender(single_header(headers, ACTOR), false), roles: Role::VARIANTS.into() };
+    (is_right && scheme.eq_ignore_ascii_case("bearer")).then_some(caller)
 }
 
 #[derive(Deserialize)]
@@ -111,11 +98,11 @@ pub fn principal(headers: &HeaderMap) -> Option<Caller> {
         "http://schemas.microsoft.com/ws/2008/06/identity/claims/role",
         role_typ.as_deref().unwrap_or("roles"),
     ];
-    let has =
-        |role: Role| claims.iter().any(|claim| kinds.contains(&&*claim.typ) && claim.val == role.to_string());
-    let has_any = Role::ALL.into_iter().any(has);
-    let roles =
-        Role::ALL.into_iter().filter(|role| has(*role) || (*role == Role::Reader && has_any)).collect();
+    let granted: Vec<_> =
+        claims.iter().filter(|claim| kinds.contains(&&*claim.typ)).map(|claim| &claim.val).collect();
+    let has = |role: &Role| granted.contains(&&role.to_string());
+    let mut roles = Role::VARIANTS.to_vec();
+    roles.retain(|role| has(role) || (*role == Role::Reader && Role::VARIANTS.iter().any(has)));
     Some(Caller { sender: sender(Some(name), true), roles })
 }
 

@@ -27,10 +27,8 @@ pub async fn accept_message(app: &App, message: &Message) -> Result<()> {
     let requests = match rollset_spec::read_all(&message.body, Origin::Message) {
         Ok(requests) => requests,
         Err(problems) => {
-            return Ok(app
-                .rollset
-                .reject_unreadable(&meta, message.body.len(), &problems.without_values())
-                .await?);
+            let reason = problems.without_values();
+            return Ok(app.rollset.reject_unreadable(&meta, message.body.len(), &reason).await?);
         }
     };
     for (meta, request) in meta_for_each(&requests, &meta).into_iter().zip(requests) {

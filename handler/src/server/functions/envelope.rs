@@ -42,11 +42,8 @@ pub struct Message {
 impl Invocation {
     /// One message, or several under `cardinality: many`. An empty body is left out by the host.
     pub fn messages(&self) -> Vec<Message> {
-        let data = BINDINGS
-            .iter()
-            .find_map(|name| self.data.get(*name))
-            .or(self.data.values().next())
-            .unwrap_or(&Value::Null);
+        let bound = BINDINGS.iter().find_map(|name| self.data.get(*name));
+        let data = bound.or(self.data.values().next()).unwrap_or(&Value::Null);
         let Some(bodies) = batch(data) else {
             return vec![message(data, METADATA_KEYS.map(|key| self.metadata(key)))];
         };
@@ -57,11 +54,8 @@ impl Invocation {
     }
 
     fn metadata(&self, key: &str) -> Option<&Value> {
-        self.metadata
-            .as_ref()?
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value)
+        let (_, value) = self.metadata.as_ref()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        Some(value)
     }
 }
 

@@ -71,14 +71,13 @@ impl WrappedRequest {
         }
         let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let kind = kind.unwrap_or_default().to_ascii_lowercase();
+        let is_base64 = kind.starts_with("application/octet-stream") || kind.starts_with("multipart/");
         *request.body_mut() = match self.body {
             Value::Null if request.headers().contains_key(header::TRANSFER_ENCODING) => {
                 return Err(bad("the Functions host drops a chunked body; send it with a Content-Length"));
             }
             Value::Null => Body::empty(),
-            Value::String(text)
-                if kind.starts_with("application/octet-stream") || kind.starts_with("multipart/") =>
-            {
+            Value::String(text) if is_base64 => {
                 BASE64_STANDARD.decode(text).map_err(|_| bad("the body cannot be read"))?.into()
             }
             Value::String(text) => text.into(),

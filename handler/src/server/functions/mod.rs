@@ -12,9 +12,8 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::http::{StatusCode, Uri};
+use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
 use serde_json::json;
 
@@ -29,90 +28,77 @@ const MAX_INVOCATION_BYTES: usize = 4 * rollset_spec::MAX_REQUEST_BYTES;
 /// The `api` function can reach the routes of `web` and no others.
 pub fn router(app: Arc<App>, web: Router) -> Router {
     Router::new()
-        .route("/deploy", post(deploy))
-        .route("/step", post(step))
-        .route("/sweep", post(sweep))
-        .route("/image_published", post(image_published))
-        .route("/drift_check", post(drift_check))
+        .route("/deploy", function(deploy))
+        .route("/step", function(step))
+        .route("/sweep", function(sweep))
+        .route("/image_published", function(image_published))
+        .route("/drift_check", function(drift_check))
         .route("/api", post(http_trigger::invoke).with_state(web))
         .layer(DefaultBodyLimit::max(MAX_INVOCATION_BYTES))
         .with_state(app)
 }
 
-async fn deploy(State(app): State<Arc<App>>, body: Bytes) -> Response {
-    invoke("deploy", async move {
-        for message in messages(&body)? {
-            accept_message(&app, &message).await?;
-        }
-        Ok(())
-    })
-    .await
+async fn deploy(app: Arc<App>, body: Bytes) -> Result<()> {
+    for message in messages(&body)? {
+        accept_message(&app, &message).await?;
+    }
+    Ok(())
 }
 
-async fn step(State(app): State<Arc<App>>, body: Bytes) -> Response {
-    invoke("step", async move {
-        for message in messages(&body)? {
-            steps::handle(&app, &message).await?;
-        }
-        Ok(())
-    })
-    .await
+async fn step(app: Arc<App>, body: Bytes) -> Result<()> {
+    for message in messages(&body)? {
+        steps::handle(&app, &message).await?;
+    }
+    Ok(())
 }
 
 /// An irrelevant event is acknowledged, because Event Grid retries a failed delivery for a day.
-async fn image_published(State(app): State<Arc<App>>, body: Bytes) -> Response {
-    invoke("image_published", async move {
-        for event in messages(&body)? {
-            accept_image_events(&app, &event.body).await?;
-        }
-        Ok(())
-    })
-    .await
+async fn image_published(app: Arc<App>, body: Bytes) -> Result<()> {
+    for event in messages(&body)? {
+        accept_image_events(&app, &event.body).await?;
+    }
+    Ok(())
 }
 
-async fn drift_check(State(app): State<Arc<App>>, _: Bytes) -> Response {
-    invoke("drift_check", async move {
-        let interval = app.settings.drift_interval;
-        // The timer's schedule is fixed. With an interval set, scans wake themselves, and the timer only
-        // makes sure that the next scan is scheduled.
-        if matches!(app.steps, Steps::Hosted(_)) {
-            app.rollset.schedule_drift_scans(interval).await?;
-        }
-        if interval.is_none() {
-            app.rollset.start_drift_scan().await?;
-        }
-        Ok(())
-    })
-    .await
+async fn drift_check(app: Arc<App>, _: Bytes) -> Result<()> {
+    let interval = app.settings.drift_interval;
+    // The timer's schedule is fixed. With an interval set, scans wake themselves, and the timer only makes sure
+    // that the next scan is scheduled.
+    if matches!(app.steps, Steps::Hosted(_)) {
+        app.rollset.schedule_drift_scans(interval).await?;
+    }
+    if interval.is_none() {
+        app.rollset.start_drift_scan().await?;
+    }
+    Ok(())
 }
 
 /// The timer's payload is ignored: the sweep does not need it, and its dates do not always parse.
-async fn sweep(State(app): State<Arc<App>>, _: Bytes) -> Response {
-    invoke("sweep", async move {
-        app.rollset.sweep().await?;
-        match &app.steps {
-            Steps::Hosted(bus) => Box::pin(retry_dead_letters(&app, bus)).await,
-            Steps::Here(_) => Ok(()),
-        }
-    })
-    .await
+async fn sweep(app: Arc<App>, _: Bytes) -> Result<()> {
+    app.rollset.sweep().await?;
+    match &app.steps {
+        Steps::Hosted(bus) => Box::pin(retry_dead_letters(&app, bus)).await,
+        Steps::Here(_) => Ok(()),
+    }
 }
 
-/// Runs `work` as a task of its own, so that a host that disconnects cannot cut a step short.
-async fn invoke(function: &'static str, work: impl Future<Output = Result<()>> + Send + 'static) -> Response {
-    let error = match tokio::spawn(work).await {
-        // With an empty body or `null`, the host would wait for the function's time-out.
-        Ok(Ok(())) => return Json(json!({})).into_response(),
-        Ok(Err(error)) => error,
-        Err(panic) => Error::other(panic),
-    };
-    tracing::error!("{function} failed: {error}");
-    let status = if matches!(error, Error::Usage(_)) {
-        StatusCode::BAD_REQUEST
-    } else {
-        StatusCode::INTERNAL_SERVER_ERROR
-    };
-    (status, Json(json!({ "error": error.to_string() }))).into_response()
+/// A route that runs `work` as a task of its own, so that a host that disconnects cannot cut a step short.
+fn function<F>(work: fn(Arc<App>, Bytes) -> F) -> MethodRouter<Arc<App>>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    post(async move |State(app), uri: Uri, body| {
+        let error = match tokio::spawn(work(app, body)).await {
+            // With an empty body or `null`, the host would wait for the function's time-out.
+            Ok(Ok(())) => return (StatusCode::OK, Json(json!({}))),
+            Ok(Err(error)) => error,
+            Err(panic) => Error::other(panic),
+        };
+        tracing::error!("{} failed: {error}", uri.path().trim_start_matches('/'));
+        let is_bad_input = matches!(error, Error::Usage(_));
+        let status = if is_bad_input { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        (status, Json(json!({ "error": error.to_string() })))
+    })
 }
 
 fn messages(body: &[u8]) -> Result<Vec<Message>> {

@@ -8,16 +8,12 @@ use crate::error::Result;
 use crate::telemetry::timed_step;
 
 pub async fn handle(app: &App, message: &Message) -> Result<()> {
-    match serde_json::from_slice::<WakeUp>(&message.body) {
-        Ok(wake_up) if message.is_redelivery => {
-            step_target(app, &wake_up.target, Trigger::Redelivery).await?;
-        }
-        Ok(wake_up) => step_target(app, &wake_up.target, Trigger::WakeUp(&wake_up.id)).await?,
-        Err(_) => {
-            tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up");
-        }
-    }
-    Ok(())
+    let Ok(wake_up) = serde_json::from_slice::<WakeUp>(&message.body) else {
+        tracing::warn!(id = ?message.id, "dropping a message on `steps` that is not a wake-up");
+        return Ok(());
+    };
+    let trigger = if message.is_redelivery { Trigger::Redelivery } else { Trigger::WakeUp(&wake_up.id) };
+    step_target(app, &wake_up.target, trigger).await
 }
 
 pub async fn step_target(app: &App, target: &Target, trigger: Trigger<'_>) -> Result<()> {

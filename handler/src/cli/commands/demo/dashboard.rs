@@ -54,10 +54,8 @@ const ZONES: &str = r#"  zones: ["1", "2", "3"]"#;
 impl Service {
     fn at(&self, release: u32) -> String {
         let Self { name, instances, rollout, note } = self;
-        let more = format!(
-            "{ZONES}\nrollout: {{ {rollout} }}\nnote: {}",
-            json!(if release == 0 { "The first release" } else { note })
-        );
+        let note = json!(if release == 0 { "The first release" } else { note });
+        let more = format!("{ZONES}\nrollout: {{ {rollout} }}\nnote: {note}");
         request(name, *instances, &image(name, &version(release)), &more)
     }
 }
@@ -78,18 +76,14 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
     let [update, reimage, warm_up] = [1500, 3000, 1500].map(Duration::from_millis);
     let timing = Timing { update, reimage, warm_up, spread: 0.5, ..Settings::quick().timing };
     let azure = Simulator::start(Settings { timing, ..Settings::quick() }).await.map_err(Error::other)?;
-    let mut env = azure.env();
-    env.extend(
-        [
-            ("ROLLSET_STATE_DIR", &*folder.path().to_string_lossy()),
-            ("ROLLSET_POLL_INTERVAL", "500ms"),
-            // The demo has no Event Grid, so the drift check is also what finds a new image version.
-            ("ROLLSET_DRIFT_INTERVAL", "5s"),
-            ("ROLLSET_LOG", "off,rollset=error"),
-        ]
-        .map(|(name, value)| (name.to_owned(), value.to_owned())),
-    );
-    let fleet = Fleet { azure, subprocess: Subprocess::new(env)? };
+    let settings = [
+        ("ROLLSET_STATE_DIR", &*folder.path().to_string_lossy()),
+        ("ROLLSET_POLL_INTERVAL", "500ms"),
+        // The demo has no Event Grid, so the drift check is also what finds a new image version.
+        ("ROLLSET_DRIFT_INTERVAL", "5s"),
+        ("ROLLSET_LOG", "off,rollset=error"),
+    ];
+    let fleet = Fleet { subprocess: Subprocess::new(azure.env(), &settings)?, azure };
 
     let mut serve = fleet.subprocess.command(&["serve", "--port", &options.port.to_string()]);
     let mut server =
@@ -160,10 +154,8 @@ impl Fleet {
 
         let resize = json!({ "sku": { "name": "Standard_D8s_v5" } });
         self.intervene(Intervention::ChangeModel { set: set_id(CACHE.name), patch: resize })?;
-        self.intervene(Intervention::BreakImage {
-            image: image(CHECKOUT.name, &version(1)),
-            defect: Defect::Unhealthy,
-        })?;
+        let bad_image = image(CHECKOUT.name, &version(1));
+        self.intervene(Intervention::BreakImage { image: bad_image, defect: Defect::Unhealthy })?;
         self.start(&[WEB.at(1), CHECKOUT.at(1)].join("---\n")).await
     }
 
@@ -212,9 +204,8 @@ impl Fleet {
 
     async fn rollset(&self, arguments: &[&str], input: &str) -> Result<()> {
         let answer = self.subprocess.run_json(arguments, input, Stdio::null()).await?;
-        answer
-            .map(drop)
-            .map_err(|stderr| Error::Other(format!("`rollset {}` failed: {stderr}", arguments[0])))
+        let failed = |printed| Error::Other(format!("`rollset {}` failed: {printed}", arguments[0]));
+        answer.map(drop).map_err(failed)
     }
 
     fn intervene(&self, intervention: Intervention) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollset_simulator::{Intervention, Replica, SetTruth};
 use serde_json::{Value, json};
 
-use super::{Demo, ROLLOUT, definition, request, runs};
+use super::{Demo, ROLLOUT, definition, request, serves};
 use crate::error::{Error, Result};
 
 /// Each set with its wave.
@@ -29,22 +29,17 @@ impl Demo {
             regions,
         };
         self.sandbox.azure.intervene(publish).map_err(Error::other)?;
-        self.await_status(|row| {
-            row["target"].as_str().is_some_and(|id| id.eq_ignore_ascii_case(&definition(IMAGE)))
-        })
-        .await?;
+        let is_image = |id: &str| id.eq_ignore_ascii_case(&definition(IMAGE));
+        self.await_status(|row| row["target"].as_str().is_some_and(is_image)).await?;
         let campaign = self.sandbox.rollset(&["wait", &definition(IMAGE), "--timeout", "2m"], "").await?;
 
         self.check_state(&campaign["run"], "succeeded");
         let [staging, production] = [self.truth_of(SETS[0].0)?, self.truth_of(SETS[1].0)?];
-        let has_it =
-            |set: &SetTruth| set.instances.iter().all(|instance| runs(instance, "1.1.0") && instance.serving);
+        let has_it = |set: &SetTruth| set.instances.iter().all(|instance| serves(instance, "1.1.0"));
         self.check("both sets run image 1.1.0 and serve", has_it(&staging) && has_it(&production));
         let ends = staging.disruptions.last().zip(production.disruptions.first());
-        self.check(
-            "production was touched only after staging",
-            ends.is_some_and(|(last, first)| last.time < first.time),
-        );
+        let is_in_order = ends.is_some_and(|(last, first)| last.time < first.time);
+        self.check("production was touched only after staging", is_in_order);
         Ok(())
     }
 
@@ -74,6 +69,6 @@ impl Demo {
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Err(Error::Other(format!("nothing came of it; the handler said:\n{}", self.sandbox.host.output())))
+        Err(self.sandbox.failure("nothing came of it"))
     }
 }

@@ -85,6 +85,10 @@ fn runs(instance: &InstanceTruth, version: &str) -> bool {
     instance.exact_version.as_deref() == Some(version)
 }
 
+fn serves(instance: &InstanceTruth, version: &str) -> bool {
+    runs(instance, version) && instance.serving
+}
+
 fn apply(version: &str) -> String {
     request("web", INSTANCES, &image("web", version), ROLLOUT)
 }
@@ -130,21 +134,16 @@ impl Demo {
 
         let truth = self.show_truth()?;
         let successor = self.sandbox.host.pids();
-        self.check(
-            "the handler was killed mid-roll, and another finished",
-            killed.is_some_and(|pid| !successor.contains(&pid)),
-        );
+        let was_replaced = killed.is_some_and(|pid| !successor.contains(&pid));
+        self.check("the handler was killed mid-roll, and another finished", was_replaced);
         self.check_state(&run, "succeeded");
-        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
-            runs(instance, "2.0.0") && instance.serving
-        });
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| serves(instance, "2.0.0"));
         self.check_all(&truth, "were reimaged exactly once", |instance| {
             instance.reimages == 1 && instance.data_disk_wipes == 0
         });
-        self.check(
-            &format!("at most {MAX_UNAVAILABLE} were ever down at once (the peak was {})", truth.peak_down),
-            truth.peak_down <= MAX_UNAVAILABLE,
-        );
+        let peak = truth.peak_down;
+        let claim = format!("at most {MAX_UNAVAILABLE} were ever down at once (the peak was {peak})");
+        self.check(&claim, peak <= MAX_UNAVAILABLE);
         Ok(())
     }
 
@@ -158,10 +157,8 @@ impl Demo {
         self.check_state(&run, "halted");
         let (bad, rest): (Vec<_>, Vec<_>) =
             truth.instances.iter().partition(|instance| runs(instance, "3.0.0"));
-        self.check(
-            "only the canary got it, and the others still serve",
-            bad.len() == 1 && rest.iter().all(|instance| instance.serving),
-        );
+        let was_contained = bad.len() == 1 && rest.iter().all(|instance| instance.serving);
+        self.check("only the canary got it, and the others still serve", was_contained);
         Ok(())
     }
 
@@ -172,14 +169,10 @@ impl Demo {
             self.sandbox.request(&json!({ "action": "rollback", "target": before.id }).to_string()).await?;
         let truth = self.show_truth()?;
         self.check_state(&run, "rolled_back");
-        self.check_all(&truth, "run image 2.0.0 and serve", |instance| {
-            runs(instance, "2.0.0") && instance.serving
-        });
-        let touched = truth
-            .instances
-            .iter()
-            .zip(&before.instances)
-            .filter(|(now, then)| (now.updates, now.reimages) != (then.updates, then.reimages));
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| serves(instance, "2.0.0"));
+        let pairs = truth.instances.iter().zip(&before.instances);
+        let touched =
+            pairs.filter(|(now, then)| (now.updates, now.reimages) != (then.updates, then.reimages));
         self.check("only the canary was touched", touched.count() == 1);
         Ok(())
     }
@@ -189,12 +182,7 @@ impl Demo {
     }
 
     fn truth_of(&self, name: &str) -> Result<SetTruth> {
-        let missing = || {
-            Error::Other(format!(
-                "the scale set does not exist; the handler said:\n{}",
-                self.sandbox.host.output()
-            ))
-        };
+        let missing = || self.sandbox.failure("the scale set does not exist");
         self.sandbox.azure.truth(&set_id(name)).ok_or_else(missing)
     }
 
@@ -202,12 +190,8 @@ impl Demo {
         let truth = self.truth()?;
         let row = |instance: &InstanceTruth| {
             let serving = if instance.serving { "yes" } else { "no" }.to_owned();
-            [
-                instance.instance_id.clone(),
-                instance.exact_version.clone().unwrap_or_default(),
-                instance.reimages.to_string(),
-                serving,
-            ]
+            let version = instance.exact_version.clone().unwrap_or_default();
+            [instance.instance_id.clone(), version, instance.reimages.to_string(), serving]
         };
         self.say("\n   The simulator's ground truth:");
         table(["INSTANCE", "IMAGE", "REIMAGES", "SERVING"], truth.instances.iter().map(row))
@@ -224,10 +208,8 @@ impl Demo {
     }
 
     fn check_all(&mut self, truth: &SetTruth, claim: &str, holds: impl Fn(&InstanceTruth) -> bool) {
-        self.check(
-            &format!("all {INSTANCES} instances {claim}"),
-            truth.instances.len() == INSTANCES && truth.instances.iter().all(holds),
-        );
+        let all_hold = truth.instances.len() == INSTANCES && truth.instances.iter().all(holds);
+        self.check(&format!("all {INSTANCES} instances {claim}"), all_hold);
     }
 
     fn check(&mut self, claim: &str, holds: bool) {

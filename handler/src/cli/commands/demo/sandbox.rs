@@ -25,26 +25,19 @@ impl Sandbox {
         let azure = Simulator::start(Settings::quick()).await.map_err(Error::other)?;
         let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let key = rollset_adapters::key_file(folder.path())?;
-        let mut env = azure.hosted_env();
-        env.extend(
-            [
-                ("ROLLSET_SEALING_KEY", key.expose_secret().trim()),
-                ("ROLLSET_POLL_INTERVAL", "300ms"),
-                ("ROLLSET_CLAIM_TIMEOUT", "2s"),
-            ]
-            .map(|(name, value)| (name.to_owned(), value.to_owned())),
-        );
-        let subprocess = Subprocess::new(env.clone())?;
+        let settings = [
+            ("ROLLSET_SEALING_KEY", key.expose_secret().trim()),
+            ("ROLLSET_POLL_INTERVAL", "300ms"),
+            ("ROLLSET_CLAIM_TIMEOUT", "2s"),
+        ];
+        let subprocess = Subprocess::new(azure.hosted_env(), &settings)?;
         let functions = functions().map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
+        let app = FunctionApp { host_json: HOST_JSON.to_owned(), functions };
+        let timers = [("sweep", Duration::from_secs(2)), ("drift_check", Duration::from_hours(1))];
         let settings = HostSettings {
-            env,
-            timer_periods: [("sweep", 2), ("drift_check", 3600)]
-                .map(|(name, seconds)| (name.to_owned(), Duration::from_secs(seconds)))
-                .into(),
-            ..HostSettings::new(
-                FunctionApp { host_json: HOST_JSON.to_owned(), functions },
-                &subprocess.binary,
-            )
+            env: subprocess.env.clone(),
+            timer_periods: timers.map(|(name, period)| (name.to_owned(), period)).into(),
+            ..HostSettings::new(app, &subprocess.binary)
         };
         let host = Host::start(&azure, settings).await.map_err(Error::other)?;
         Ok(Self { azure, host, subprocess, _folder: folder })
@@ -54,21 +47,18 @@ impl Sandbox {
     pub async fn request(&self, text: &str) -> Result<Value> {
         let sent = self.rollset(&["submit", "-"], text).await?;
         let field = |name: &str| sent[name].as_str().unwrap_or_default();
-        let mut status = self
-            .rollset(&["wait", field("target"), "--request-id", field("request_id"), "--timeout", "2m"], "")
-            .await?;
-        Ok(status["run"].take())
+        let wait = ["wait", field("target"), "--request-id", field("request_id"), "--timeout", "2m"];
+        Ok(self.rollset(&wait, "").await?["run"].take())
     }
 
     /// Runs a command, shows its progress and returns its JSON.
     pub async fn rollset(&self, arguments: &[&str], input: &str) -> Result<Value> {
-        let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?.ok();
-        answer.ok_or_else(|| {
-            Error::Other(format!(
-                "`rollset {}` failed; the handler said:\n{}",
-                arguments[0],
-                self.host.output()
-            ))
-        })
+        let answer = self.subprocess.run_json(arguments, input, Stdio::inherit()).await?;
+        answer.map_err(|_| self.failure(&format!("`rollset {}` failed", arguments[0])))
+    }
+
+    /// An error that quotes the handler's output.
+    pub fn failure(&self, what: &str) -> Error {
+        Error::Other(format!("{what}; the handler said:\n{}", self.host.output()))
     }
 }

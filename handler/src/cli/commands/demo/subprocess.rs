@@ -15,11 +15,13 @@ const USER_VARIABLES: [&str; 6] =
 
 pub struct Subprocess {
     pub binary: PathBuf,
-    env: Vec<(String, String)>,
+    pub env: Vec<(String, String)>,
 }
 
 impl Subprocess {
-    pub fn new(env: Vec<(String, String)>) -> Result<Self> {
+    /// `env` points at the simulator, and `settings` are the demo's own.
+    pub fn new(mut env: Vec<(String, String)>, settings: &[(&str, &str)]) -> Result<Self> {
+        env.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         Ok(Self { binary: std::env::current_exe().map_err(Error::io("find this program"))?, env })
     }
 
@@ -51,9 +53,9 @@ impl Subprocess {
             child.wait_with_output().await
         };
         let printed = run.await.map_err(Error::io("run rollset"))?.stdout;
-        let answer = serde_json::from_slice::<Value>(&printed).ok();
-        Ok(answer
-            .filter(|answer| answer.get("error").is_none())
-            .ok_or_else(|| String::from_utf8_lossy(&printed).into_owned()))
+        Ok(match serde_json::from_slice::<Value>(&printed) {
+            Ok(answer) if answer.get("error").is_none() => Ok(answer),
+            _ => Err(String::from_utf8_lossy(&printed).into_owned()),
+        })
     }
 }
