@@ -8,7 +8,7 @@ use rollset_spec::{Live, ResourceKey, ResourceKind, ScaleSetId};
 use url::Url;
 
 use super::transport::Call;
-use super::{API_VERSION, Arm, group_path, instances, operation};
+use super::{API_VERSION, Arm, Result, group_path, instances, operation};
 
 const RESOURCE_GROUP_API_VERSION: &str = "2021-04-01";
 
@@ -49,7 +49,7 @@ impl Arm {
         &self,
         id: &ScaleSetId,
         expected: &[ResourceKey],
-    ) -> Result<GroupSnapshot, ArmError> {
+    ) -> Result<GroupSnapshot> {
         let mut snapshot = GroupSnapshot::default();
         let url = self.url_of(group_path(id), RESOURCE_GROUP_API_VERSION);
         let Some(resource_group) = self.get(id, url).await? else { return Ok(snapshot) };
@@ -83,7 +83,7 @@ impl Arm {
         Ok(snapshot)
     }
 
-    async fn read_resource(&self, id: &ScaleSetId, key: &ResourceKey) -> Result<Option<Live>, ArmError> {
+    async fn read_resource(&self, id: &ScaleSetId, key: &ResourceKey) -> Result<Option<Live>> {
         let mut url = self.kind_url(id, key.kind, &[&key.name]);
         if key.kind == ResourceKind::Vm {
             url.query_pairs_mut().append_pair("$expand", "instanceView");
@@ -97,7 +97,7 @@ impl Arm {
         key: &ResourceKey,
         write: &ResourceWrite,
         permit: Permit<'_>,
-    ) -> Result<OperationStatus, ArmError> {
+    ) -> Result<OperationStatus> {
         let url = |action: &[&str]| self.kind_url(id, key.kind, &[&[key.name.as_str()], action].concat());
         let call = match write {
             ResourceWrite::Create(body) => Call::create(url(&[]), body, permit),

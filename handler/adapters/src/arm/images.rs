@@ -1,11 +1,11 @@
 //! An image's versions, wherever it is kept, and how far each has been replicated.
 
-use rollset_compute::{ArmError, ImageVersion, Replication};
+use rollset_compute::{ImageVersion, Replication};
 use rollset_spec::{Image, ScaleSetId};
 use serde_json::Value;
 
 use super::transport::Call;
-use super::{Arm, failure};
+use super::{Arm, Result, failure};
 
 /// Galleries have their own API versions. This is the one in the recorded traffic.
 const GALLERY_API_VERSION: &str = "2024-03-03";
@@ -16,7 +16,7 @@ impl Arm {
         id: &ScaleSetId,
         image: &Image,
         location: &str,
-    ) -> Result<Vec<ImageVersion>, ArmError> {
+    ) -> Result<Vec<ImageVersion>> {
         let regional =
             ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
         let entries = match image {
@@ -46,7 +46,7 @@ impl Arm {
         id: &ScaleSetId,
         image: &Image,
         location: &str,
-    ) -> Result<Replication, ArmError> {
+    ) -> Result<Replication> {
         // The marketplace and other people's galleries list a version in a region only once it is there.
         let Image::Id(path) = image else { return Ok(Replication::Complete) };
         let mut url = self.url_of(path.split('/').skip(1), GALLERY_API_VERSION);

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 use rollset_compute::{
-    ArmError, ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
+    ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
 };
 use rollset_spec::Image;
 use serde_json::Value;
 
-use super::failure;
+use super::{Result, failure};
 
 /// `None` for an instance that is being deleted.
-pub(super) fn read(entry: &Value) -> Result<Option<Instance>, ArmError> {
+pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
     let id = entry["instanceId"].as_str().or(entry["name"].as_str());
     // The id goes back to Azure in calls, where `*` would mean every instance.
     let is_name = |id: &&str| !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));

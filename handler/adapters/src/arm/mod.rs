@@ -38,6 +38,8 @@ const TIMEOUT: Duration = Duration::from_secs(65);
 /// Bounds paging, so that a `nextLink` that loops cannot hold a worker for ever.
 const MAX_PAGES: usize = 2000;
 
+type Result<T, E = ArmError> = std::result::Result<T, E>;
+
 /// The client for the ARM calls that scale sets and groups of VMs need.
 pub struct Arm {
     transport: Transport,
@@ -78,7 +80,7 @@ impl Arm {
         self.compute_url(&group_path(id), &[&["virtualMachineScaleSets", id.name()], rest].concat())
     }
 
-    async fn exchange(&self, id: Option<&ScaleSetId>, call: Call<'_>) -> Result<Reply, ArmError> {
+    async fn exchange(&self, id: Option<&ScaleSetId>, call: Call<'_>) -> Result<Reply> {
         let is_write = call.permit.is_some();
         let reply = self.transport.send(call).await?;
         if let Some(id) = id {
@@ -88,7 +90,7 @@ impl Arm {
     }
 
     /// `None` if the resource does not exist.
-    async fn get(&self, id: &ScaleSetId, url: Url) -> Result<Option<Value>, ArmError> {
+    async fn get(&self, id: &ScaleSetId, url: Url) -> Result<Option<Value>> {
         match self.exchange(Some(id), Call::get(url)).await {
             Ok(reply) => reply.into_object().map(Some),
             // A missing subscription is a mistake, and not a set that is waiting to be created.
@@ -97,7 +99,7 @@ impl Arm {
         }
     }
 
-    async fn list(&self, id: Option<&ScaleSetId>, url: Url) -> Result<Vec<Value>, ArmError> {
+    async fn list(&self, id: Option<&ScaleSetId>, url: Url) -> Result<Vec<Value>> {
         self.list_counting(id, url, &mut 0).await
     }
 
@@ -106,7 +108,7 @@ impl Arm {
         id: Option<&ScaleSetId>,
         mut url: Url,
         pages: &mut u32,
-    ) -> Result<Vec<Value>, ArmError> {
+    ) -> Result<Vec<Value>> {
         let mut all = Vec::new();
         for _ in 0..MAX_PAGES {
             let mut page = self.exchange(id, Call::get(url)).await?.into_object()?;
@@ -128,16 +130,16 @@ impl Arm {
 
 #[async_trait]
 impl Azure for Arm {
-    async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>, ArmError> {
+    async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>> {
         Ok(self.get(id, self.set_url(id, &[])).await?.map(Live::new))
     }
 
-    async fn scale_sets(&self, scope: &Scope) -> Result<Vec<Live>, ArmError> {
+    async fn scale_sets(&self, scope: &Scope) -> Result<Vec<Live>> {
         let url = self.compute_url(&scope_path(scope), &["virtualMachineScaleSets"]);
         Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
     }
 
-    async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError> {
+    async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>> {
         let mut url = match kind {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),
             // A Flexible set lists only its instances' names, so they are listed as ordinary VMs:
@@ -167,7 +169,7 @@ impl Azure for Arm {
         Ok(listed)
     }
 
-    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError> {
+    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool> {
         match self.get(id, self.set_url(id, &["virtualMachines", &instance.0])).await {
             // If Azure does not serve a Flexible VM at this path, the VM cannot have been protected through it.
             Err(error) if matches!(error.status, Some(400 | 405 | 409)) => Ok(false),
@@ -175,45 +177,30 @@ impl Azure for Arm {
         }
     }
 
-    async fn group(&self, id: &ScaleSetId, expected: &[ResourceKey]) -> Result<GroupSnapshot, ArmError> {
+    async fn group(&self, id: &ScaleSetId, expected: &[ResourceKey]) -> Result<GroupSnapshot> {
         self.group_snapshot(id, expected).await
     }
 
-    async fn versions(
-        &self,
-        id: &ScaleSetId,
-        image: &Image,
-        location: &str,
-    ) -> Result<Vec<ImageVersion>, ArmError> {
+    async fn versions(&self, id: &ScaleSetId, image: &Image, location: &str) -> Result<Vec<ImageVersion>> {
         self.image_versions(id, image, location).await
     }
 
-    async fn replication(
-        &self,
-        id: &ScaleSetId,
-        image: &Image,
-        location: &str,
-    ) -> Result<Replication, ArmError> {
+    async fn replication(&self, id: &ScaleSetId, image: &Image, location: &str) -> Result<Replication> {
         self.image_replication(id, image, location).await
     }
 
-    async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>, ArmError> {
+    async fn upgrade(&self, id: &ScaleSetId) -> Result<Option<Upgrade>> {
         let body = self.get(id, self.set_url(id, &["rollingUpgrades", "latest"])).await?;
         Ok(body.as_ref().and_then(operation::upgrade))
     }
 
-    async fn poll(&self, operation: &Operation) -> Result<OperationStatus, ArmError> {
+    async fn poll(&self, operation: &Operation) -> Result<OperationStatus> {
         let (Operation::Status(url) | Operation::Location(url)) = operation;
         let reply = self.transport.send(Call::get(self.transport.trusted_url(url)?)).await?;
         operation::polled(operation, &reply)
     }
 
-    async fn send(
-        &self,
-        id: &ScaleSetId,
-        write: &Write,
-        permit: Permit<'_>,
-    ) -> Result<OperationStatus, ArmError> {
+    async fn send(&self, id: &ScaleSetId, write: &Write, permit: Permit<'_>) -> Result<OperationStatus> {
         let call = |method, rest| Call::write(method, self.set_url(id, rest), permit);
         let call = match write {
             Write::Create(body) => Call::create(self.set_url(id, &[]), body, permit),

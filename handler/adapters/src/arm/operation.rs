@@ -4,8 +4,8 @@
 use rollset_compute::{ArmError, ErrorClass, Operation, OperationStatus, Upgrade, UpgradeState};
 use serde_json::Value;
 
-use super::failure;
 use super::transport::Reply;
+use super::{Result, failure};
 
 /// ARM's polling URLs can be 4 KB long. The URL is stored in the checkpoint, so a far longer one is ignored.
 const LONGEST_URL: usize = 8192;
@@ -22,7 +22,7 @@ pub(super) fn accepted(reply: &Reply) -> OperationStatus {
     ended(state, &reply.body).unwrap_or_else(|| running(None))
 }
 
-pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationStatus, ArmError> {
+pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationStatus> {
     let running =
         |operation| OperationStatus::Running { operation: Some(operation), retry_after: reply.retry_after() };
     match (operation, reply.status) {

@@ -1,11 +1,10 @@
 //! What the caller's Azure RBAC roles allow, as ARM reports it.
 
-use rollset_compute::ArmError;
 use rollset_spec::Scope;
 use serde::Deserialize;
 
 use super::transport::Call;
-use super::{Arm, failure, scope_path};
+use super::{Arm, Result, failure, scope_path};
 
 const AUTHORIZATION_API_VERSION: &str = "2022-04-01";
 const SUBSCRIPTIONS_API_VERSION: &str = "2022-12-01";
@@ -47,13 +46,13 @@ impl Arm {
     }
 
     /// Checks that ARM answers and accepts the token. The call needs no role.
-    pub async fn check_access(&self) -> Result<(), ArmError> {
+    pub async fn check_access(&self) -> Result<()> {
         let url = self.url_of(["subscriptions"], SUBSCRIPTIONS_API_VERSION);
         self.exchange(None, Call::get(url)).await.map(drop)
     }
 
     /// What the caller may do in `scope`.
-    pub async fn permissions(&self, scope: &Scope) -> Result<Permissions, ArmError> {
+    pub async fn permissions(&self, scope: &Scope) -> Result<Permissions> {
         let path =
             scope_path(scope).into_iter().chain(["providers", "Microsoft.Authorization", "permissions"]);
         let roles = self.list(None, self.url_of(path, AUTHORIZATION_API_VERSION)).await?;

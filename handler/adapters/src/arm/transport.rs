@@ -16,7 +16,7 @@ use rollset_spec::Update;
 use serde_json::Value;
 use url::Url;
 
-use super::failure;
+use super::{Result, failure};
 use crate::error::{explain, is_transient};
 use crate::{Endpoint, Tokens};
 
@@ -110,7 +110,7 @@ impl Reply {
         Some(wait.min(LONGEST_RETRY_AFTER))
     }
 
-    pub fn into_object(self) -> Result<Value, ArmError> {
+    pub fn into_object(self) -> Result<Value> {
         if self.body.is_object() {
             Ok(self.body)
         } else {
@@ -133,7 +133,7 @@ impl Transport {
     }
 
     /// A URL that came in a reply may be sent a token only if it leads back to the endpoint.
-    pub fn trusted_url(&self, link: &str) -> Result<Url, ArmError> {
+    pub fn trusted_url(&self, link: &str) -> Result<Url> {
         self.endpoint.url().join(link).ok().filter(|url| self.endpoint.same_origin(url)).ok_or_else(|| {
             let message =
                 format!("a reply links to somewhere other than {}, which gets no token", self.endpoint);
@@ -141,7 +141,7 @@ impl Transport {
         })
     }
 
-    pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
+    pub async fn send(&self, call: Call<'_>) -> Result<Reply> {
         let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
         let response = self.tokens.send(&checked, &self.scope, call.request).await;
         let (status, headers, body) = response.map_err(|error| checked.failure(&error))?.deconstruct();

@@ -39,6 +39,8 @@ const MAX_LOADS: usize = 5;
 /// How many packed checkpoints a listing of them all reads at a time.
 const CONCURRENT_LOADS: usize = 16;
 
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 /// One worker's connection to the container `targets`, partitioned by `/target`, in the database `rollset`.
 ///
 /// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
@@ -136,7 +138,7 @@ impl CosmosStore {
         outcome.inspect(|response| self.charge(&response.diagnostics())).map_err(|error| self.failed(error))
     }
 
-    async fn read(&self, target: &Target, id: &str) -> Result<Option<(Etag, Document)>, StoreError> {
+    async fn read(&self, target: &Target, id: &str) -> Result<Option<(Etag, Document)>> {
         let read = self.run(|container| async move {
             let response = self.charged(container.read_item(key(target), id, None).await)?;
             Ok((etag_of(&response)?, response.into_model::<Document>()?))
@@ -149,7 +151,7 @@ impl CosmosStore {
     }
 
     /// The checkpoint's body. `None` if its base has been replaced since the checkpoint was read.
-    async fn unpack(&self, etag: &Etag, checkpoint: Document) -> Result<Option<Value>, StoreError> {
+    async fn unpack(&self, etag: &Etag, checkpoint: Document) -> Result<Option<Value>> {
         let Document { target, body, packed, .. } = checkpoint;
         let Some(patch) = packed else {
             self.bases.remember(&target, etag, None);
@@ -219,7 +221,7 @@ impl CosmosStore {
         &self,
         query: Result<Query, CosmosError>,
         target: Option<&Target>,
-    ) -> Result<Vec<T>, StoreError> {
+    ) -> Result<Vec<T>> {
         let query = &query.map_err(Failure::from)?;
         let rows = self.run(|container| async move {
             let scope =
@@ -240,7 +242,7 @@ impl CosmosStore {
 
 #[async_trait]
 impl Store for CosmosStore {
-    async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
+    async fn load(&self, target: &Target) -> Result<Option<Stored>> {
         for _ in 0..MAX_LOADS {
             let Some((etag, checkpoint)) = self.read(target, CHECKPOINT).await? else { return Ok(None) };
             if let Some(body) = self.unpack(&etag, checkpoint).await? {
@@ -252,7 +254,7 @@ impl Store for CosmosStore {
         )))
     }
 
-    async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
+    async fn commit(&self, commit: &Commit) -> Result<Etag> {
         document::check(&commit.items)?;
         let form = Form::of(commit, self.bases.of_replaced(commit));
         let checkpoint = Document::checkpoint(commit, &form);
@@ -270,13 +272,13 @@ impl Store for CosmosStore {
         Ok(etag)
     }
 
-    async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
+    async fn insert(&self, target: &Target, item: &Item) -> Result<()> {
         document::check(std::slice::from_ref(item))?;
         self.write(&Document::item(target, item, &self.lifetimes), None).await?;
         Ok(())
     }
 
-    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
+    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>> {
         if !document::is_item_id(id) {
             return Ok(None);
         }
@@ -284,24 +286,18 @@ impl Store for CosmosStore {
         found.map(|(_, item)| document::parse(&item.body)).transpose()
     }
 
-    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
+    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>> {
         let mut rows: Vec<Document> = self.query(layout::items(prefix), target).await?;
         rows.sort_by(|a, b| (&a.target, &a.id).cmp(&(&b.target, &b.id)));
         rows.iter().map(Document::to_item).collect()
     }
 
-    async fn page(
-        &self,
-        target: &Target,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<Item>, StoreError> {
+    async fn page(&self, target: &Target, prefix: &str, after: &str, limit: usize) -> Result<Vec<Item>> {
         let rows: Vec<Document> = self.query(layout::page(prefix, after, limit), Some(target)).await?;
         rows.iter().map(Document::to_item).collect()
     }
 
-    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
+    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>> {
         let mut rows: Vec<Document> = self.query(layout::checkpoints(), None).await?;
         rows.sort_by(|a, b| a.target.cmp(&b.target));
         let open = async |row: Document| {
@@ -315,7 +311,7 @@ impl Store for CosmosStore {
         Ok(opened.into_iter().flatten().collect())
     }
 
-    async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
+    async fn due(&self, time: Timestamp) -> Result<Vec<Target>> {
         let rows: Vec<Due> = self.query(layout::due(time), None).await?;
         let mut targets: Vec<_> = rows.into_iter().map(|row| row.target).collect();
         targets.sort();

@@ -17,6 +17,8 @@ use self::group_commit::GroupCommit;
 use self::workers::{OpenLock, WorkerLock};
 use crate::{SetupError, document, private_files};
 
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 /// One worker's connection to the embedded store. Once it is dropped, the worker counts as gone.
 #[derive(Debug)]
 pub struct SqliteStore {
@@ -46,7 +48,7 @@ impl SqliteStore {
         &self,
         sql: &'static str,
         values: impl Params + Send + 'static,
-    ) -> Result<Bodies, StoreError> {
+    ) -> Result<Vec<(String, Value)>> {
         let pair = |row: &Row<'_>| <(String, String)>::try_from(row);
         let read = move |db: &Connection| db.prepare_cached(sql)?.query_map(values, pair)?.collect();
         let rows: Vec<_> = self.reader.run(read).await?;
@@ -54,23 +56,21 @@ impl SqliteStore {
     }
 }
 
-type Bodies = Vec<(String, Value)>;
-
 #[async_trait]
 impl Store for SqliteStore {
-    async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
+    async fn load(&self, target: &Target) -> Result<Option<Stored>> {
         let sql = "SELECT etag, body FROM checkpoints WHERE target = ?1";
         let row = self.select(sql, [target.as_str().to_owned()]).await?.pop();
         Ok(row.map(|(etag, body)| Stored { body, etag: Etag(etag) }))
     }
 
-    async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
+    async fn commit(&self, commit: &Commit) -> Result<Etag> {
         document::check(&commit.items)?;
         let rows = Rows::of(commit);
         self.writer.run(move |db| rows.write(db)).await?.ok_or(StoreError::Conflict)
     }
 
-    async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
+    async fn insert(&self, target: &Target, item: &Item) -> Result<()> {
         document::check(std::slice::from_ref(item))?;
         let target = target.clone();
         let id = item.id.clone();
@@ -79,13 +79,13 @@ impl Store for SqliteStore {
         added.then_some(()).ok_or(StoreError::Conflict)
     }
 
-    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
+    async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>> {
         let sql = "SELECT id, body FROM items WHERE target = ?1 AND id = ?2";
         let row = self.select(sql, [target.as_str(), id].map(str::to_owned)).await?.pop();
         Ok(row.map(|(_, body)| body))
     }
 
-    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
+    async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>> {
         let (from, to) = id_range(prefix);
         let rows = if let Some(target) = target {
             let sql = "SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 ORDER BY id";
@@ -97,13 +97,7 @@ impl Store for SqliteStore {
         Ok(rows.into_iter().map(|(id, body)| Item { id, body }).collect())
     }
 
-    async fn page(
-        &self,
-        target: &Target,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<Item>, StoreError> {
+    async fn page(&self, target: &Target, prefix: &str, after: &str, limit: usize) -> Result<Vec<Item>> {
         let sql = "SELECT id, body FROM items WHERE target = ?1 AND id >= ?2 AND id < ?3 AND id > ?4 ORDER BY id LIMIT ?5";
         let (from, to) = id_range(prefix);
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
@@ -111,12 +105,12 @@ impl Store for SqliteStore {
         Ok(rows.into_iter().map(|(id, body)| Item { id, body }).collect())
     }
 
-    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
+    async fn checkpoints(&self) -> Result<Vec<(Target, Value)>> {
         let rows = self.select("SELECT target, body FROM checkpoints ORDER BY target", ()).await?;
         Ok(rows.into_iter().map(|(target, body)| (Target::new(target), body)).collect())
     }
 
-    async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {
+    async fn due(&self, time: Timestamp) -> Result<Vec<Target>> {
         // Without `INDEXED BY`, the planner reads every row to avoid sorting the few that are due.
         let sql =
             "SELECT target FROM checkpoints INDEXED BY checkpoints_by_due WHERE due <= ?1 ORDER BY target";
