@@ -5,8 +5,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use tracing::{Level, Metadata};
-use tracing_subscriber::fmt::MakeWriter;
+use tracing::Level;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry};
 
 use super::Process;
@@ -31,38 +31,21 @@ pub fn layer(
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
     let lines = if is_json {
         let json = lines.json().flatten_event(true).with_span_list(false);
-        if has_host { json.with_writer(Host).boxed() } else { json.boxed() }
+        let errors = (|| ErrorWriter).with_max_level(Level::ERROR);
+        let by_level = errors.or_else(io::stderr.with_max_level(Level::WARN).or_else(io::stdout));
+        if has_host { json.with_writer(by_level).boxed() } else { json.boxed() }
     } else {
         lines.with_ansi(io::stderr().is_terminal() && env("NO_COLOR").is_none()).boxed()
     };
     Ok(lines.with_filter(filter).boxed())
 }
 
-/// The two streams that the Functions host reads.
-struct Host;
+/// Standard error, for the lines that the host must file as errors. `tracing` passes one whole line to each write.
+struct ErrorWriter;
 
-/// Writes to the stream for its level. `tracing` passes one whole line to each write.
-struct HostWriter(Level);
-
-impl MakeWriter<'_> for Host {
-    type Writer = HostWriter;
-
-    fn make_writer(&self) -> HostWriter {
-        HostWriter(Level::INFO)
-    }
-
-    fn make_writer_for(&self, event: &Metadata<'_>) -> HostWriter {
-        HostWriter(*event.level())
-    }
-}
-
-impl Write for HostWriter {
+impl Write for ErrorWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        match self.0 {
-            Level::ERROR => io::stderr().write_all(&without_warn(line)),
-            Level::WARN => io::stderr().write_all(line),
-            _ => io::stdout().write_all(line),
-        }?;
+        io::stderr().write_all(&without_warn(line))?;
         Ok(line.len())
     }
 

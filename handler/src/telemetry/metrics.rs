@@ -177,8 +177,8 @@ impl HttpClient for ExportClient {
         let client = self.http.client()?.clone();
         let send = async move { client.execute(request.try_into()?).await.map(|reply| reply.status()) };
         // The URL may hold the collector's key.
-        let sent = self.runtime.spawn(send).await?.map_err(reqwest::Error::without_url);
-        let status = sent.inspect_err(|error| tracing::warn!("metrics were not delivered: {error}"))?;
+        let outcome = self.runtime.spawn(send).await?.map_err(reqwest::Error::without_url);
+        let status = outcome.inspect_err(|error| tracing::warn!("metrics were not delivered: {error}"))?;
         if !status.is_success() {
             tracing::warn!("metrics were not delivered: the collector answered {status}");
         }
