@@ -25,9 +25,8 @@ pub async fn follow(
     timeout: Option<Duration>,
 ) -> Result<Vec<Status>> {
     let bars = bars();
-    let all = try_join_all(
-        runs.iter().map(|(id, run)| follow_one(backend, id, run, Progress::new(id.name(), bars.as_ref()))),
-    );
+    let progress = |id: &ScaleSetId| Progress::new(id.name(), bars.as_ref());
+    let all = try_join_all(runs.iter().map(|(id, run)| follow_one(backend, id, run, progress(id))));
     let seen = wait_then_read(all, timeout, statuses(backend, runs)).await;
     seen.inspect_err(|_| runs.iter().for_each(|(id, _)| hint_after_error(&id.into())))
 }

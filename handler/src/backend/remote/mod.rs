@@ -68,9 +68,8 @@ impl ApiClient {
         let body = match request {
             AnyRequest::Set(request) => request.to_message(),
             AnyRequest::Campaign(CampaignControl { target, control, run_id, request_id, note }) => {
-                json!({ "action": control, "target": target, "run_id": run_id, "request_id": request_id, "note": note })
-                    .to_string()
-                    .into()
+                let keys = json!({ "action": control, "target": target, "run_id": run_id, "request_id": request_id, "note": note });
+                keys.to_string().into()
             }
         };
         let Items { mut items } = self.post(path, body.expose_secret(), meta).await?;

@@ -65,8 +65,8 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         }
         Command::Status(set) => status::status(&*choice.open()?, set.id, output).await,
         Command::Wait { set, request_id, timeout } => {
-            status::wait(&runner(WriteOptions { timeout, ..WriteOptions::default() })?, &set.id, request_id)
-                .await
+            let options = WriteOptions { timeout, ..WriteOptions::default() };
+            status::wait(&runner(options)?, &set.id, request_id).await
         }
         Command::History(set) => status::history(&*choice.open()?, set.id, output).await,
         Command::Serve { port } => serve::run(port).await,

@@ -55,9 +55,10 @@ fn sender(actor: Option<&str>, actor_verified: bool) -> Sender {
 pub fn token_holder(token: &SecretString, headers: &HeaderMap) -> Option<Caller> {
     let (scheme, given) = single_header(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
     let is_right = bool::from(given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()));
-    let caller =
-        Caller { sender: sender(single_header(headers, ACTOR), false), roles: Role::VARIANTS.into() };
-    (is_right && scheme.eq_ignore_ascii_case("bearer")).then_some(caller)
+    (is_right && scheme.eq_ignore_ascii_case("bearer")).then(|| Caller {
+        sender: sender(single_header(headers, ACTOR), false),
+        roles: Role::VARIANTS.into(),
+    })
 }
 
 #[derive(Deserialize)]
@@ -98,11 +99,12 @@ pub fn principal(headers: &HeaderMap) -> Option<Caller> {
         "http://schemas.microsoft.com/ws/2008/06/identity/claims/role",
         role_typ.as_deref().unwrap_or("roles"),
     ];
-    let granted: Vec<_> =
-        claims.iter().filter(|claim| kinds.contains(&&*claim.typ)).map(|claim| &claim.val).collect();
-    let has = |role: &Role| granted.contains(&&role.to_string());
+    let has = |role: &Role| {
+        claims.iter().any(|claim| kinds.contains(&&*claim.typ) && claim.val == role.to_string())
+    };
+    let has_any = Role::VARIANTS.iter().any(has);
     let mut roles = Role::VARIANTS.to_vec();
-    roles.retain(|role| has(role) || (*role == Role::Reader && Role::VARIANTS.iter().any(has)));
+    roles.retain(|role| has(role) || (*role == Role::Reader && has_any));
     Some(Caller { sender: sender(Some(name), true), roles })
 }
 

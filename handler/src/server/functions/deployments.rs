@@ -77,7 +77,7 @@ pub async fn retry_dead_letters(app: &App, bus: &ServiceBus) -> Result<()> {
             sequence: Some(letter.sequence),
             is_redelivery: true,
         };
-        match accept_message(app, &message).await {
+        match Box::pin(accept_message(app, &message)).await {
             Ok(()) => bus.settle(&letter).await.map_err(Error::other)?,
             Err(Error::Engine(error)) if error.is_transient() => return Err(error.into()),
             Err(error) => outcome = outcome.and(Err(error)),

@@ -40,7 +40,7 @@ pub fn router(app: Arc<App>, web: Router) -> Router {
 
 async fn deploy(app: Arc<App>, body: Bytes) -> Result<()> {
     for message in messages(&body)? {
-        accept_message(&app, &message).await?;
+        Box::pin(accept_message(&app, &message)).await?;
     }
     Ok(())
 }
@@ -77,7 +77,7 @@ async fn drift_check(app: Arc<App>, _: Bytes) -> Result<()> {
 async fn sweep(app: Arc<App>, _: Bytes) -> Result<()> {
     app.rollset.sweep().await?;
     match &app.steps {
-        Steps::Hosted(bus) => Box::pin(retry_dead_letters(&app, bus)).await,
+        Steps::Hosted(bus) => retry_dead_letters(&app, bus).await,
         Steps::Here(_) => Ok(()),
     }
 }
