@@ -25,9 +25,8 @@ pub async fn follow(
     timeout: Option<Duration>,
 ) -> Result<Vec<Status>> {
     let bars = bars();
-    let all = try_join_all(
-        runs.iter().map(|(id, run)| follow_one(backend, id, run, Progress::new(id.name(), bars.as_ref()))),
-    );
+    let progress = |id: &ScaleSetId| Progress::new(id.name(), bars.as_ref());
+    let all = try_join_all(runs.iter().map(|(id, run)| follow_one(backend, id, run, progress(id))));
     let seen = wait_then_read(all, timeout, statuses(backend, runs)).await;
     seen.inspect_err(|_| runs.iter().for_each(|(id, _)| hint_after_error(&id.into())))
 }
@@ -38,12 +37,10 @@ pub async fn campaign(
     id: &CampaignId,
     timeout: Option<Duration>,
 ) -> Result<CampaignStatus> {
-    let target = TargetId::from(id);
-    let seen =
-        wait_then_read(Box::pin(follow_campaign(backend, id)), timeout, backend.require_campaign(id)).await;
-    seen.inspect_err(|error| {
+    let follow = Box::pin(follow_campaign(backend, id));
+    wait_then_read(follow, timeout, backend.require_campaign(id)).await.inspect_err(|error| {
         if !matches!(error, Error::NotFound(_)) {
-            hint_after_error(&target);
+            hint_after_error(&id.into());
         }
     })
 }
@@ -162,9 +159,8 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{spinner} {prefix:.bold} [{bar:20}] {elapsed:>3} {wide_msg}");
         let bar = bars.zip(style.ok()).map(|(bars, style)| {
-            let bar = bars.add(
-                ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(name.to_owned()),
-            );
+            let style = style.progress_chars("=> ");
+            let bar = bars.add(ProgressBar::new(1).with_style(style).with_prefix(name.to_owned()));
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });

@@ -16,7 +16,7 @@ use rollset_spec::Update;
 use serde_json::Value;
 use url::Url;
 
-use super::failure;
+use super::{Result, failure};
 use crate::error::{explain, is_transient};
 use crate::{Endpoint, Tokens};
 
@@ -28,7 +28,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(2);
 
 pub(super) struct Transport {
     http: Arc<dyn HttpClient>,
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     tokens: Tokens,
     scope: String,
 }
@@ -110,7 +110,7 @@ impl Reply {
         Some(wait.min(LONGEST_RETRY_AFTER))
     }
 
-    pub fn into_object(self) -> Result<Value, ArmError> {
+    pub fn into_object(self) -> Result<Value> {
         if self.body.is_object() {
             Ok(self.body)
         } else {
@@ -128,16 +128,12 @@ impl Transport {
         Self { http, endpoint, tokens, scope }
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
     pub async fn sign_in(&self) -> Result<(), String> {
         self.tokens.bearer(&self.scope).await.map(drop).map_err(|error| explain(&error))
     }
 
     /// A URL that came in a reply may be sent a token only if it leads back to the endpoint.
-    pub fn trusted_url(&self, link: &str) -> Result<Url, ArmError> {
+    pub fn trusted_url(&self, link: &str) -> Result<Url> {
         self.endpoint.url().join(link).ok().filter(|url| self.endpoint.same_origin(url)).ok_or_else(|| {
             let message =
                 format!("a reply links to somewhere other than {}, which gets no token", self.endpoint);
@@ -145,14 +141,10 @@ impl Transport {
         })
     }
 
-    pub async fn send(&self, call: Call<'_>) -> Result<Reply, ArmError> {
+    pub async fn send(&self, call: Call<'_>) -> Result<Reply> {
         let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
-        let response = self
-            .tokens
-            .send(&checked, &self.scope, call.request)
-            .await
-            .map_err(|error| checked.failure(&error))?;
-        let (status, headers, body) = response.deconstruct();
+        let response = self.tokens.send(&checked, &self.scope, call.request).await;
+        let (status, headers, body) = response.map_err(|error| checked.failure(&error))?.deconstruct();
         let body = body.collect().await.map_err(|error| checked.failure(&error))?;
         Ok(Reply { status: status.into(), headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
@@ -186,10 +178,8 @@ impl PermitCheck<'_> {
 impl HttpClient for PermitCheck<'_> {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         if self.permit.is_some_and(|permit| !permit.holds()) {
-            return Err(azure_core::Error::with_message(
-                ErrorKind::Connection,
-                "the claim ran out before the call was sent",
-            ));
+            let message = "the claim ran out before the call was sent";
+            return Err(azure_core::Error::with_message(ErrorKind::Connection, message));
         }
         let response = self.http.execute_request(request).await;
         count(request.method(), response.as_ref().ok().map(|response| response.status().into()));
