@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Served;
+use super::ServeResult;
 use super::call::Action;
 use super::error::ArmError;
-use super::fault::{Effect, Fate};
-use super::instance::{Protection, Slot, Work};
+use super::fault::Effect;
+use super::instance::{Slot, Work};
 use super::route::Incoming;
 use super::set::ScaleSet;
 use super::truth::{Disruption, Named};
@@ -28,12 +28,11 @@ enum Selection {
 impl ScaleSet {
     pub(super) fn act(
         &mut self,
-        incoming: &Incoming<'_>,
+        incoming: &Incoming,
         action: Action,
         instance: Option<&str>,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
+    ) -> ServeResult {
         self.check_not_deleting()?;
         let body = incoming.body()?;
         self.check_mode_allows(action, instance.is_some(), world)?;
@@ -41,32 +40,26 @@ impl ScaleSet {
             Some(id) => Selection::Direct(self.active_slot(id)?),
             None => self.select(action, &body["instanceIds"])?,
         };
-        let slots: Vec<_> = match &selection {
-            Selection::All => self.active().map(|(slot, _)| slot).collect(),
-            Selection::Listed(slots) => slots.iter().copied().collect(),
-            Selection::Direct(slot) => vec![*slot],
-        };
-        let when_protected = match selection {
-            Selection::All => ProtectedInstances::Skip,
-            Selection::Listed(_) => world.settings.unconfirmed.protected,
-            Selection::Direct(_) => ProtectedInstances::Proceed,
+        let (slots, when_protected) = match &selection {
+            Selection::All => (self.active().map(|(slot, _)| slot).collect(), ProtectedInstances::Skip),
+            Selection::Listed(slots) => (slots.clone(), world.settings.unconfirmed.protected),
+            Selection::Direct(slot) => (BTreeSet::from([*slot]), ProtectedInstances::Proceed),
         };
         let named: Vec<_> = slots.iter().map(|slot| Named::of(&self.instances[slot], world.now)).collect();
         if when_protected == ProtectedInstances::Refuse
             && let Some(protected) = named.iter().find(|instance| instance.protected)
         {
             let id = &protected.instance_id;
-            return Err(
-                ArmError::not_allowed(format!("Instance {id} is protected from scale set actions.")).on(id)
-            );
+            let message = format!("Instance {id} is protected from scale set actions.");
+            return Err(ArmError::not_allowed(message).on(id));
         }
 
         let down_before = self.down(world.now);
         let operation = world.start_operation(incoming.kind);
-        for slot in slots.iter().filter(|_| fate.effect == Effect::Whole) {
-            let protected = self.instances[slot].protection == Protection::ScaleSetActions;
+        for (slot, instance) in slots.iter().zip(&named) {
+            let skipped = instance.protected && when_protected == ProtectedInstances::Skip;
             let work = match action {
-                _ if protected && when_protected == ProtectedInstances::Skip => None,
+                _ if skipped || incoming.effect() != Effect::Whole => None,
                 Action::ManualUpgrade => self.vm_model.clone().map(Work::Update),
                 Action::Reimage | Action::ReimageAll => Some(Work::Reimage {
                     exact_version: body["exactVersion"].as_str().map(str::to_owned),

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::call::CallKind;
 use super::error::ArmError;
+use super::route::Incoming;
 use crate::http::Response;
 use crate::time;
 
@@ -109,6 +110,27 @@ impl Fault {
             _ => return None,
         })
     }
+
+    /// How much of a write happens when Azure accepts the call.
+    pub(super) fn effect(&self) -> Effect {
+        match self {
+            Self::Preempt { applied } | Self::FailOperation { applied, .. } if !applied => Effect::None,
+            Self::NoEffect => Effect::None,
+            Self::AllocationFailed => Effect::ModelOnly,
+            _ => Effect::Whole,
+        }
+    }
+
+    /// The error with which the call's operation ends.
+    pub(super) fn operation_error(&self) -> Option<ArmError> {
+        let no_capacity = "Allocation failed. There is not enough capacity for this VM size in this region.";
+        match self {
+            Self::Preempt { .. } => Some(ArmError::preempted()),
+            Self::FailOperation { code, .. } => Some(ArmError::new(409, code, "The operation failed.")),
+            Self::AllocationFailed => Some(ArmError::new(409, "AllocationFailed", no_capacity)),
+            _ => None,
+        }
+    }
 }
 
 fn is_loopback(origin: &str) -> bool {
@@ -137,34 +159,6 @@ pub(crate) enum Effect {
     Whole,
     ModelOnly,
     None,
-}
-
-/// What becomes of a call that Azure accepts.
-#[derive(Debug)]
-pub(crate) struct Fate {
-    pub effect: Effect,
-    /// How its operation ends, if badly.
-    pub error: Option<ArmError>,
-}
-
-impl Fate {
-    pub fn under(fault: Option<&Fault>) -> Self {
-        let effect = |applied: &bool| if *applied { Effect::Whole } else { Effect::None };
-        let (effect, error) = match fault {
-            Some(Fault::Preempt { applied }) => (effect(applied), Some(ArmError::preempted())),
-            Some(Fault::FailOperation { code, applied }) => {
-                (effect(applied), Some(ArmError::new(409, code, "The operation failed.")))
-            }
-            Some(Fault::AllocationFailed) => {
-                let message =
-                    "Allocation failed. There is not enough capacity for this VM size in this region.";
-                (Effect::ModelOnly, Some(ArmError::new(409, "AllocationFailed", message)))
-            }
-            Some(Fault::NoEffect) => (Effect::None, None),
-            _ => (Effect::Whole, None),
-        };
-        Self { effect, error }
-    }
 }
 
 /// The faults and throttling that calls have met so far.
@@ -228,22 +222,15 @@ impl Faults {
         Some(fault)
     }
 
-    pub fn throttle(
-        &mut self,
-        now: Timestamp,
-        subscription: &str,
-        kind: CallKind,
-        shape: ThrottleShape,
-        wait: Duration,
-    ) -> Response {
-        self.throttled.insert((subscription.to_lowercase(), kind), (time::after(now, wait), shape));
-        too_many_requests(shape, wait)
+    /// Refuses calls of this kind in this subscription until `until`.
+    pub fn throttle(&mut self, incoming: &Incoming, shape: ThrottleShape, until: Timestamp) {
+        self.throttled.insert((incoming.subscription.to_lowercase(), incoming.kind), (until, shape));
     }
 
     /// The 429 for a call that did not wait as it was told to.
-    pub fn too_soon(&mut self, now: Timestamp, subscription: &str, kind: CallKind) -> Option<Response> {
-        let (until, shape) =
-            self.throttled.get(&(subscription.to_lowercase(), kind)).filter(|(until, _)| now < *until)?;
+    pub fn too_soon(&mut self, now: Timestamp, incoming: &Incoming) -> Option<Response> {
+        let key = (incoming.subscription.to_lowercase(), incoming.kind);
+        let (until, shape) = self.throttled.get(&key).filter(|(until, _)| now < *until)?;
         self.report.early_calls += 1;
         Some(too_many_requests(*shape, time::between(now, *until)))
     }
@@ -254,14 +241,11 @@ pub(super) fn too_many_requests(shape: ThrottleShape, wait: Duration) -> Respons
         "The server rejected the request because too many requests have been received for this subscription.";
     let response = match shape {
         ThrottleShape::Arm => ArmError::new(429, "SubscriptionRequestsThrottled", message).response(),
-        ThrottleShape::Compute => Response::of(
-            429,
-            &json!({
-                "code": "OperationNotAllowed",
-                "message": message,
-                "details": [{ "code": "TooManyRequests", "message": "Too many requests." }],
-            }),
-        ),
+        ThrottleShape::Compute => {
+            let detail = json!({ "code": "TooManyRequests", "message": "Too many requests." });
+            let error = ArmError::new(429, "OperationNotAllowed", message).with_details(vec![detail]);
+            Response::of(429, &error.json())
+        }
     };
     response.with_header("retry-after", time::seconds_rounded_up(wait).to_string())
 }

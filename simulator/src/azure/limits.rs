@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use super::Azure;
 use super::call::CallKind;
-use super::fault::{FaultReport, ThrottleShape, too_many_requests};
+use super::fault::{ThrottleShape, too_many_requests};
 use super::instance::Power;
 use super::route::{Incoming, Route, SetRoute};
-use super::standalone::ResourceKind;
+use super::standalone::ResourceKind::{self, AvailabilitySet};
 use super::world::World;
 use crate::http::Response;
 use crate::settings::RateLimits;
@@ -52,74 +52,64 @@ const GLOBAL_FACTOR: u32 = 15;
 const BATCHED: Policy = compute("VMScaleSetBatchedVMRequestsSubscriptionMaximum", 2000);
 const VIEWS: Policy = compute("VMScaleSetVMViewsSubscriptionMaximum", 10_000);
 
-/// Compute's buckets for a call: the subscription's, the resource's, and one charged by instance.
-fn policies(incoming: &Incoming<'_>) -> [Option<Policy>; 3] {
+/// Compute's buckets that lose one token to a call, the subscription's first.
+fn policies(incoming: &Incoming) -> Vec<Policy> {
+    let pair = |subscription, refill, resource, resource_refill| {
+        vec![compute(subscription, refill), compute(resource, resource_refill)]
+    };
     let actions = compute("VMScaleSetActionsSubscriptionMaximum", 500);
     let high_cost = compute("HighCostGetVMScaleSetSubscriptionMaximum", 360);
-    let high_cost_resource = Some(compute("HighCostGetVMScaleSetResource", 10));
-    let pair = |subscription, refill, resource, resource_refill| {
-        (compute(subscription, refill), Some(compute(resource, resource_refill)))
-    };
-    let vm_deletes = pair("DeleteVMSubscriptionMaximum", 500, "DeleteVMResource", 4);
-    let on_instance = matches!(incoming.route, Route::Set(_, SetRoute::Act(_, Some(_))));
-    let ((subscription, resource), by_instance) = match incoming.kind {
-        _ if on_instance => (
-            pair("VMScaleSetVMActionsSubscriptionMaximum", 500, "VMScaleSetVMActionsResource", 4),
-            Some(BATCHED),
-        ),
-        // Recordings show a PUT drawing on the create bucket even when the set exists.
-        CallKind::PutSet => {
-            (pair("CreateVMScaleSetSubscriptionMaximum", 125, "CreateVMScaleSetResource", 4), Some(BATCHED))
+    let vm_reads = compute("LowCostGetSubscriptionMaximum", 8000);
+    let vm_puts = compute("PutVMSubscriptionMaximum", 500);
+    let vm_deletes = compute("DeleteVMSubscriptionMaximum", 500);
+    let deletes_vm = incoming.kind == CallKind::Delete(ResourceKind::Vm)
+        || matches!(incoming.route, Route::Power(_, Power::Deallocated));
+    match incoming.kind {
+        _ if matches!(incoming.route, Route::Set(_, SetRoute::Act(_, Some(_)))) => {
+            pair("VMScaleSetVMActionsSubscriptionMaximum", 500, "VMScaleSetVMActionsResource", 4)
         }
+        _ if deletes_vm => vec![vm_deletes, compute("DeleteVMResource", 4)],
+        // Recordings show a PUT drawing on the create bucket even when the set exists.
+        CallKind::PutSet => pair("CreateVMScaleSetSubscriptionMaximum", 125, "CreateVMScaleSetResource", 4),
         CallKind::DeleteSet => {
-            (pair("DeleteVMScaleSetSubscriptionMaximum", 175, "DeleteVMScaleSetResource", 4), Some(BATCHED))
+            pair("DeleteVMScaleSetSubscriptionMaximum", 175, "DeleteVMScaleSetResource", 4)
         }
         CallKind::PatchSet | CallKind::CancelRollingUpgrade => {
-            ((actions, Some(compute("VMScaleSetActionsResource", 4))), Some(BATCHED))
+            vec![actions, compute("VMScaleSetActionsResource", 4)]
         }
         CallKind::ManualUpgrade | CallKind::Reimage | CallKind::ReimageAll | CallKind::StartOsUpgrade => {
-            ((actions, None), Some(BATCHED))
+            vec![actions]
         }
         CallKind::GetSet | CallKind::GetRollingUpgrade => {
-            (pair("GetVMScaleSetSubscriptionMaximum", 800, "GetVMScaleSetResource", 12), None)
+            pair("GetVMScaleSetSubscriptionMaximum", 800, "GetVMScaleSetResource", 12)
         }
-        CallKind::ListSets => ((high_cost, None), None),
-        CallKind::GetSetView => ((high_cost, high_cost_resource), None),
-        CallKind::ListInstances => ((high_cost, high_cost_resource), Some(VIEWS)),
+        CallKind::ListSets => vec![high_cost],
+        CallKind::GetSetView | CallKind::ListInstances => {
+            vec![high_cost, compute("HighCostGetVMScaleSetResource", 10)]
+        }
         CallKind::GetInstance => {
-            (pair("GetVMScaleSetVMSubscriptionMaximum", 2000, "GetVMScaleSetVMResource", 12), Some(VIEWS))
+            pair("GetVMScaleSetVMSubscriptionMaximum", 2000, "GetVMScaleSetVMResource", 12)
         }
-        CallKind::ListVms => ((compute("HighCostGetSubscriptionMaximum", 300), None), None),
-        CallKind::GetVm => (pair("LowCostGetSubscriptionMaximum", 8000, "LowCostGetResource", 12), None),
-        CallKind::Put(ResourceKind::Vm) => (pair("PutVMSubscriptionMaximum", 500, "PutVMResource", 4), None),
-        CallKind::Delete(ResourceKind::Vm) => (vm_deletes, None),
-        CallKind::StopVm if matches!(incoming.route, Route::Power(_, Power::Deallocated)) => {
-            (vm_deletes, None)
-        }
-        CallKind::Put(ResourceKind::AvailabilitySet) | CallKind::Patch(ResourceKind::AvailabilitySet) => {
-            ((compute("PutVMSubscriptionMaximum", 500), None), None)
-        }
-        CallKind::Delete(ResourceKind::AvailabilitySet) => {
-            ((compute("DeleteVMSubscriptionMaximum", 500), None), None)
-        }
-        CallKind::Get(ResourceKind::AvailabilitySet) | CallKind::List(ResourceKind::AvailabilitySet) => {
-            ((compute("LowCostGetSubscriptionMaximum", 8000), None), None)
-        }
-        CallKind::Poll if !incoming.url.path().to_lowercase().contains("/microsoft.compute/") => {
-            return [None; 3];
-        }
+        CallKind::ListVms => vec![compute("HighCostGetSubscriptionMaximum", 300)],
+        CallKind::GetVm => vec![vm_reads, compute("LowCostGetResource", 12)],
+        CallKind::Put(ResourceKind::Vm) => vec![vm_puts, compute("PutVMResource", 4)],
+        CallKind::Put(AvailabilitySet) | CallKind::Patch(AvailabilitySet) => vec![vm_puts],
+        CallKind::Delete(AvailabilitySet) => vec![vm_deletes],
+        CallKind::Get(AvailabilitySet) | CallKind::List(AvailabilitySet) => vec![vm_reads],
         CallKind::ReimageVm | CallKind::StopVm | CallKind::StartVm | CallKind::Patch(ResourceKind::Vm) => {
-            (pair("UpdateVMSubscriptionMaximum", 500, "UpdateVMResource", 4), None)
+            pair("UpdateVMSubscriptionMaximum", 500, "UpdateVMResource", 4)
         }
-        CallKind::Poll => (pair("GetOperationSubscriptionMaximum", 5000, "GetOperationResource", 15), None),
-        CallKind::GetImageVersion => {
-            let long = window("GetGalleryImageVersion30Min", 10_000, 30);
-            ((window("GetGalleryImageVersion3Min", 2000, 3), Some(long)), None)
-        }
-        CallKind::ListImageVersions if matches!(incoming.route, Route::Gallery { .. }) => {
-            let long = window("ListGalleryImageVersionsInGalleryImage30Min", 10_000, 30);
-            ((window("ListGalleryImageVersionsInGalleryImage3Min", 1500, 3), Some(long)), None)
-        }
+        CallKind::Poll if !incoming.url.path().to_lowercase().contains("/microsoft.compute/") => Vec::new(),
+        CallKind::Poll => pair("GetOperationSubscriptionMaximum", 5000, "GetOperationResource", 15),
+        // Both of a gallery's windows are the subscription's.
+        CallKind::GetImageVersion => vec![
+            window("GetGalleryImageVersion3Min", 2000, 3),
+            window("GetGalleryImageVersion30Min", 10_000, 30),
+        ],
+        CallKind::ListImageVersions if matches!(incoming.route, Route::Gallery(..)) => vec![
+            window("ListGalleryImageVersionsInGalleryImage3Min", 1500, 3),
+            window("ListGalleryImageVersionsInGalleryImage30Min", 10_000, 30),
+        ],
         CallKind::ListImageVersions
         | CallKind::Unknown
         | CallKind::GetGroup
@@ -127,13 +117,12 @@ fn policies(incoming: &Incoming<'_>) -> [Option<Policy>; 3] {
         | CallKind::List(_)
         | CallKind::Put(_)
         | CallKind::Patch(_)
-        | CallKind::Delete(_) => return [None; 3],
-    };
-    [Some(subscription), resource, by_instance]
+        | CallKind::Delete(_) => Vec::new(),
+    }
 }
 
 /// The buckets that one call draws on, each with its owner.
-pub(crate) struct Bill {
+pub(crate) struct Charges {
     arm: (Policy, String),
     by_call: Vec<(Policy, String)>,
     by_instance: Option<(Policy, String)>,
@@ -141,40 +130,38 @@ pub(crate) struct Bill {
 }
 
 impl Azure {
-    pub(super) fn bill(&self, incoming: &Incoming<'_>) -> Bill {
-        let subscription = incoming.route.subscription().to_lowercase();
+    pub(super) fn charges(&self, incoming: &Incoming) -> Charges {
+        let subscription = incoming.subscription.to_lowercase();
         let (resource, set) = match &incoming.route {
             Route::Set(
                 id,
                 SetRoute::Instance(vm) | SetRoute::InstanceView(vm) | SetRoute::Act(_, Some(vm)),
             ) => (format!("{id}/{vm}"), self.sets.get(&id.key())),
             Route::Set(id, _) => (id.to_string(), self.sets.get(&id.key())),
-            Route::Vm { name, .. } | Route::Poll { operation: name, .. } => {
-                (format!("{subscription}/{name}"), None)
-            }
-            // Both of a gallery's windows are the subscription's.
-            Route::Gallery { .. } => (subscription.clone(), None),
-            Route::Resource(id, _) | Route::Power(id, _) | Route::Rule { group: id, .. } => (id.key(), None),
-            Route::Group(_)
-            | Route::ListResources(..)
-            | Route::ListSets(_)
-            | Route::ListVms(_)
-            | Route::ImageVersions { .. } => (String::new(), None),
+            Route::Vm(id, _) => (format!("{subscription}/{}", id.name), None),
+            Route::Poll(operation) => (format!("{subscription}/{operation}"), None),
+            Route::Resource(id, _) | Route::Power(id, _) | Route::Rule(id, ..) => (id.key(), None),
+            _ => (String::new(), None),
         };
         // Compute counts by region. Calls that name no existing set share one count.
         let region = format!("{subscription}/{}", set.map_or("", |set| set.model.location()));
-        let [of_subscription, of_resource, by_instance] = policies(incoming);
-        let by_call =
-            [of_subscription.zip(Some(region.clone())), of_resource.zip(Some(resource.to_lowercase()))];
+        let with_owner = |policy: Policy| {
+            (policy, if policy.is_of_subscription() { region.clone() } else { resource.to_lowercase() })
+        };
+        let by_instance = match incoming.kind {
+            CallKind::ListInstances | CallKind::GetInstance => Some(VIEWS),
+            kind if kind.is_write() && matches!(incoming.route, Route::Set(..)) => Some(BATCHED),
+            _ => None,
+        };
         let arm = match incoming.kind {
             CallKind::DeleteSet | CallKind::Delete(_) => arm("deletes", 200, 10),
             kind if kind.is_write() => arm("writes", 200, 10),
             _ => arm("reads", 250, 25),
         };
-        Bill {
+        Charges {
             arm: (arm, subscription),
-            by_call: by_call.into_iter().flatten().collect(),
-            by_instance: by_instance.zip(Some(region)),
+            by_call: policies(incoming).into_iter().map(with_owner).collect(),
+            by_instance: by_instance.map(with_owner),
             is_write: incoming.kind.is_write(),
         }
     }
@@ -203,22 +190,24 @@ impl Buckets {
         }
         bucket
     }
+}
 
+impl Azure {
     /// The 429 for a call that finds one of its buckets empty.
-    pub fn refusal(&mut self, bill: &Bill, world: &World, report: &mut FaultReport) -> Option<Response> {
+    pub(super) fn rate_limit(&mut self, charges: &Charges) -> Option<Response> {
+        let world = &self.world;
         if world.settings.rate_limits != RateLimits::Enforced {
             return None;
         }
-        let of_compute =
-            bill.by_call.iter().chain(&bill.by_instance).map(|item| (item, ThrottleShape::Compute));
-        let (policy, shape, refill_at) = std::iter::once((&bill.arm, ThrottleShape::Arm))
-            .chain(of_compute)
+        let of_compute = charges.by_call.iter().chain(&charges.by_instance);
+        let (policy, shape, refill_at) = std::iter::once((&charges.arm, ThrottleShape::Arm))
+            .chain(of_compute.map(|item| (item, ThrottleShape::Compute)))
             .filter_map(|(item, shape)| {
-                let bucket = self.refilled(item, world);
+                let bucket = self.buckets.refilled(item, world);
                 (bucket.level == 0).then_some((item.0, shape, bucket.next_refill))
             })
             .max_by_key(|(.., refill_at)| *refill_at)?;
-        report.rate_limited += 1;
+        self.faults.report.rate_limited += 1;
         let response = too_many_requests(shape, time::between(world.now, refill_at));
         Some(match shape {
             ThrottleShape::Arm => response.with_header(&arm_header(policy.name), "0"),
@@ -227,20 +216,14 @@ impl Buckets {
     }
 
     /// Draws on the call's buckets, and says in `response` what is left.
-    pub fn charge(
-        &mut self,
-        bill: &Bill,
-        instances: usize,
-        response: Response,
-        world: &World,
-        report: &mut FaultReport,
-    ) -> Response {
+    pub(super) fn charge(&mut self, charges: &Charges, instances: usize, mut response: Response) -> Response {
+        let (world, report) = (&self.world, &mut self.faults.report);
         let instances = u32::try_from(instances).unwrap_or(u32::MAX);
         let mut draw = |item: &(Policy, String), tokens: u32| {
             if world.settings.rate_limits == RateLimits::Full {
                 return item.0.capacity.saturating_sub(tokens);
             }
-            let bucket = self.refilled(item, world);
+            let bucket = self.buckets.refilled(item, world);
             bucket.level = bucket.level.saturating_sub(tokens);
             let lowest = report.lowest_levels.entry(item.0.name).or_insert(bucket.level);
             *lowest = bucket.level.min(*lowest);
@@ -249,13 +232,12 @@ impl Buckets {
             }
             bucket.level
         };
-        let (arm, left) = (bill.arm.0, draw(&bill.arm, 1));
+        let (arm, left) = (charges.arm.0, draw(&charges.arm, 1));
         let mut levels: Vec<_> =
-            bill.by_call.iter().map(|item| remaining(item.0.name, draw(item, 1))).collect();
-        let mut response = response;
-        if let Some(item) = &bill.by_instance {
+            charges.by_call.iter().map(|item| remaining(item.0.name, draw(item, 1))).collect();
+        if let Some(item) = &charges.by_instance {
             levels.push(remaining(item.0.name, draw(item, instances)));
-            if bill.is_write {
+            if charges.is_write {
                 // A count of queued work, not a budget, although it looks like an empty one.
                 levels.push(remaining("VmssQueuedVMOperations", 0));
             }

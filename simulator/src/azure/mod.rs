@@ -30,10 +30,10 @@ use jiff::Timestamp;
 
 pub use self::call::{Action, Call, CallKind};
 use self::error::ArmError;
-use self::fault::{Fate, Faults};
+use self::fault::Faults;
 pub use self::fault::{Fault, FaultReport, InvalidFault, Moment, ThrottleShape};
 pub use self::gallery::Replica;
-use self::id::{SetId, SetKey};
+use self::id::{Scope, SetId, SetKey};
 pub use self::image::Defect;
 pub use self::instance::{Power, Protection};
 pub use self::intervention::{Intervention, InterventionError};
@@ -41,14 +41,14 @@ use self::limits::Buckets;
 use self::operation::{OperationId, Style};
 use self::route::{Incoming, Route, SetRoute, VmRoute};
 use self::set::ScaleSet;
-use self::standalone::Standalone;
 pub use self::standalone::{
     Change, DiskLife, ResourceKind, ResourceTruth, ResourceWrite, StandaloneTruth, VmTruth,
 };
+use self::standalone::{ResourceId, Standalone};
 pub use self::truth::{Disruption, InstanceTruth, Named, SetTruth};
 use self::world::{Event, World};
 use crate::http::Response;
-use crate::identity::{Audience, Denied, Token, Tokens};
+use crate::identity::{Audience, Token, Tokens};
 use crate::settings::Settings;
 
 /// A simulated Azure with no clock, sockets or ambient randomness.
@@ -60,7 +60,7 @@ pub struct Azure {
     world: World,
     sets: BTreeMap<SetKey, ScaleSet>,
     standalone: Standalone,
-    tokens: Tokens,
+    pub(crate) tokens: Tokens,
     faults: Faults,
     buckets: Buckets,
     calls: Vec<Call>,
@@ -77,6 +77,8 @@ struct Served {
     /// How many instances it touched or listed, for the buckets that charge by instance.
     instances: usize,
 }
+
+type ServeResult = Result<Served, ArmError>;
 
 impl Served {
     /// The 202 that starts `operation` in `region`.
@@ -114,21 +116,8 @@ impl Azure {
     /// Issues an access token. ARM needs one for [`Audience::Arm`].
     pub fn issue_token(&mut self, now: Timestamp, audience: Audience) -> Token {
         self.advance(now);
-        self.tokens.issue(
-            self.world.now,
-            audience,
-            self.world.settings.token_lifetime,
-            &mut self.world.random,
-        )
-    }
-
-    pub(crate) fn check_token(
-        &self,
-        now: Timestamp,
-        audience: Audience,
-        token: Option<&str>,
-    ) -> Result<(), Denied> {
-        self.tokens.check(now, audience, token)
+        let world = &mut self.world;
+        self.tokens.issue(world.now, audience, world.settings.token_lifetime, &mut world.random)
     }
 
     /// The ground truth of the set with this ARM id, in any case.
@@ -210,82 +199,67 @@ impl Azure {
         }
     }
 
-    /// Answers a call that the gateway has let through. Links in the answer start with `origin`.
-    fn serve(&mut self, incoming: &Incoming<'_>, origin: &str, fate: &Fate) -> Result<Served, ArmError> {
+    /// Answers a call that the gateway has let through.
+    fn serve(&mut self, incoming: &Incoming) -> ServeResult {
+        let world = &mut self.world;
         match &incoming.route {
-            Route::Set(id, route) => self.serve_set(incoming, origin, id, route, fate),
-            Route::ListSets(scope) => Ok(self.list_sets(incoming, origin, scope)),
-            Route::ListVms(scope) => self.list_vms(incoming, origin, scope),
-            Route::Group(scope) => Ok(standalone::resource_group(scope, &self.world)),
-            Route::ListResources(scope, kind) => {
-                Ok(self.standalone.list(incoming, origin, scope, *kind, &mut self.world))
-            }
-            Route::Resource(id, verb) => self.standalone.serve(incoming, id, *verb, fate, &mut self.world),
-            Route::Power(id, power) => self.standalone.turn(incoming.kind, id, *power, fate, &mut self.world),
-            Route::Rule { group, name, verb } => {
-                self.standalone.serve_rule(incoming, (group, name), *verb, fate, &mut self.world)
-            }
-            Route::Vm { scope, name, route } => {
-                if let Some(served) = self.standalone.serve_vm(incoming, scope, name, route, &mut self.world)
-                {
-                    return served;
-                }
-                let key = self.set_of_vm(scope, name)?;
-                let (set, world) =
-                    (self.sets.get_mut(&key).ok_or_else(ArmError::no_entity)?, &mut self.world);
-                let body = match route {
-                    VmRoute::Get => {
-                        render::vm(set, set.instance(name)?, incoming.expands("instanceView"), world)
-                    }
-                    VmRoute::View => render::instance_view(set, set.instance(name)?, world),
-                    VmRoute::Reimage => return set.act(incoming, Action::Reimage, Some(name), fate, world),
-                };
-                Ok(found(&body))
-            }
-            Route::ImageVersions { family, .. } => Ok(found(&self.world.images.listing(family))),
-            Route::Gallery { definition, version: None, .. } => {
-                Ok(self.list_versions(incoming, origin, definition))
-            }
-            Route::Gallery { definition, version: Some(name), .. } => {
-                self.get_version(incoming, definition, name)
-            }
-            Route::Poll { operation, .. } => {
-                let (response, operation) = self.world.poll(incoming, operation)?;
+            Route::Set(id, route) => self.serve_set(incoming, id, route),
+            Route::ListSets(scope) => Ok(self.list_sets(incoming, scope)),
+            Route::ListVms(scope) => self.list_vms(incoming, scope),
+            Route::Group(scope) => Ok(standalone::resource_group(scope, world)),
+            Route::ListResources(scope, kind) => Ok(self.standalone.list(incoming, scope, *kind, world)),
+            Route::Resource(id, verb) => self.standalone.serve(incoming, id, *verb, world),
+            Route::Power(id, power) => self.standalone.change_power(incoming, id, *power, world),
+            Route::Rule(group, name, verb) => self.standalone.serve_rule(incoming, group, name, *verb, world),
+            Route::Vm(id, route) => match self.standalone.get(id) {
+                Some(vm) => self.standalone.serve_vm(incoming, vm, route, world),
+                None => self.serve_flexible_vm(incoming, id, route),
+            },
+            Route::ImageVersions(family) => Ok(found(&world.images.listing(family))),
+            Route::Gallery(definition, None) => Ok(self.list_versions(incoming, definition)),
+            Route::Gallery(definition, Some(name)) => self.get_version(incoming, definition, name),
+            Route::Poll(name) => {
+                let (mut response, operation) = world.poll(incoming, name)?;
                 let finished = operation.ended_at.map(|_| operation.started_by);
-                let result = match operation.style.clone() {
-                    Style::Storage { account } if response.status == 200 => {
-                        self.standalone.show(&account, &mut self.world)
-                    }
-                    _ => None,
-                };
-                Ok(Served { finished, ..result.map_or(response, |body| Response::of(200, &body)).into() })
+                if let Style::Storage { account } = operation.style.clone()
+                    && response.status == 200
+                    && let Some(body) = self.standalone.show(&account, world)
+                {
+                    response = Response::of(200, &body);
+                }
+                Ok(Served { finished, ..response.into() })
             }
         }
     }
 
-    fn serve_set(
-        &mut self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        id: &SetId,
-        route: &SetRoute,
-        fate: &Fate,
-    ) -> Result<Served, ArmError> {
+    fn serve_flexible_vm(&mut self, incoming: &Incoming, id: &ResourceId, route: &VmRoute) -> ServeResult {
+        let scope = Scope { subscription: id.subscription.clone(), group: Some(id.group.clone()) };
+        let (name, world) = (&id.name, &mut self.world);
+        let mut sets = self.sets.values_mut().filter(|set| set.is_flexible() && scope.contains(&set.id));
+        let set = sets.find(|set| set.find(name).is_some()).ok_or_else(|| id.not_found())?;
+        Ok(found(&match route {
+            VmRoute::Get => render::vm(set, set.instance(name)?, incoming.expands("instanceView"), world),
+            VmRoute::View => render::instance_view(set, set.instance(name)?, world),
+            VmRoute::Reimage => return set.act(incoming, Action::Reimage, Some(name), world),
+        }))
+    }
+
+    fn serve_set(&mut self, incoming: &Incoming, id: &SetId, route: &SetRoute) -> ServeResult {
         let world = &mut self.world;
         let body = match (route, self.sets.get_mut(&id.key())) {
-            (SetRoute::Put, _) => return self.put(incoming, id, fate),
-            (SetRoute::Delete, _) => return self.delete(incoming, id, fate),
+            (SetRoute::Put, _) => return self.put(incoming, id),
+            (SetRoute::Delete, _) => return self.delete(incoming, id),
             (SetRoute::ListInstances | SetRoute::Instance(_) | SetRoute::InstanceView(_), None) => {
                 return Err(ArmError::no_parent(id));
             }
             (_, None) => return Err(ArmError::no_set(id)),
-            (SetRoute::Patch, Some(set)) => return set.patch(incoming, fate, world),
+            (SetRoute::Patch, Some(set)) => return set.patch(incoming, world),
             (SetRoute::Act(action, on), Some(set)) => {
-                return set.act(incoming, *action, on.as_deref(), fate, world);
+                return set.act(incoming, *action, on.as_deref(), world);
             }
-            (SetRoute::CancelUpgrade, Some(set)) => return set.cancel_upgrade(fate, world),
-            (SetRoute::StartOsUpgrade, Some(set)) => return set.start_os_upgrade(fate, world),
-            (SetRoute::ListInstances, Some(set)) => return set.list_instances(incoming, origin, world),
+            (SetRoute::CancelUpgrade, Some(set)) => return set.cancel_upgrade(incoming.effect(), world),
+            (SetRoute::StartOsUpgrade, Some(set)) => return set.start_os_upgrade(incoming.effect(), world),
+            (SetRoute::ListInstances, Some(set)) => return set.list_instances(incoming, world),
             (SetRoute::View | SetRoute::InstanceView(_), Some(set)) if set.is_flexible() => {
                 return Err(ArmError::uniform_only("instanceView"));
             }
@@ -303,10 +277,9 @@ impl Azure {
 
 /// A 200, with the resource's etag repeated in a header if it has one.
 fn found(body: &serde_json::Value) -> Served {
-    let response = Response::of(200, body);
-    let response = match body["etag"].as_str() {
-        Some(etag) => response.with_header("etag", etag),
-        None => response,
-    };
+    let mut response = Response::of(200, body);
+    if let Some(etag) = body["etag"].as_str() {
+        response = response.with_header("etag", etag);
+    }
     Served { instances: 1, ..response.into() }
 }

@@ -111,14 +111,15 @@ impl World {
     }
 
     /// Adds the headers that tell the caller where and when to poll. Only a 202 has `Location`.
-    pub fn announce(
+    pub fn with_polling_headers(
         &self,
-        response: Response,
+        mut response: Response,
+        incoming: &Incoming,
         id: OperationId,
-        origin: &str,
-        place: &PollUrl<'_>,
+        location: &str,
     ) -> Response {
-        let PollUrl { subscription, location, api_version } = place;
+        let (origin, subscription) = (incoming.origin(), &incoming.subscription);
+        let api_version = incoming.query("api-version").unwrap_or_default();
         let Operation { name, style, started_at, .. } = self.operations.get(id);
         let url = |monitor: bool| {
             let query = format!("p={name}{}&", if monitor { "&monitor=true" } else { "" });
@@ -135,8 +136,7 @@ impl World {
                 self.operations.signature,
             )
         };
-        let (mut response, by_location) = (response, matches!(style, Style::Storage { .. }));
-        if !by_location {
+        if !matches!(style, Style::Storage { .. }) {
             response = response.with_header("azure-asyncoperation", url(false));
         }
         if response.status == 202 {
@@ -146,14 +146,13 @@ impl World {
     }
 
     /// Answers a poll, and says which operation it was about.
-    pub fn poll(&self, incoming: &Incoming<'_>, name: &str) -> Result<(Response, &Operation), ArmError> {
+    pub fn poll(&self, incoming: &Incoming, name: &str) -> Result<(Response, &Operation), ArmError> {
         let operation = self.operations.find(name).map(|id| self.operations.get(id));
         let operation =
             operation.filter(|operation| !operation.url_expired).ok_or_else(ArmError::no_entity)?;
         if !incoming.url.as_str().contains(&self.operations.signature) {
-            return Err(ArmError::bad_request(
-                "The signature of the operation's URL is missing or cut short.",
-            ));
+            let message = "The signature of the operation's URL is missing or cut short.";
+            return Err(ArmError::bad_request(message));
         }
         let by_location =
             incoming.query("monitor").is_some() || incoming.url.path().contains("/operationResults/");
@@ -163,15 +162,12 @@ impl World {
             (true, Some(_), None) => Response::empty(200),
             (true, Some(_), Some(error)) => error.response(),
         };
-        let varied = self
-            .settings
-            .variation
-            .map(|it| it.wait(self.settings.seed, self.now.as_second().cast_unsigned()));
-        let wait = |wait: RetryAfter| varied.unwrap_or(wait.polling);
-        Ok((
-            if operation.ended_at.is_none() { self.ask_to_wait(response, wait) } else { response },
-            operation,
-        ))
+        if operation.ended_at.is_some() {
+            return Ok((response, operation));
+        }
+        let second = self.now.as_second().cast_unsigned();
+        let varied = self.settings.variation.map(|variation| variation.wait(self.settings.seed, second));
+        Ok((self.ask_to_wait(response, |wait| varied.unwrap_or(wait.polling)), operation))
     }
 
     fn ask_to_wait(&self, response: Response, which: impl Fn(RetryAfter) -> Duration) -> Response {
@@ -180,13 +176,6 @@ impl World {
             None => response,
         }
     }
-}
-
-/// Where an operation is polled.
-pub(crate) struct PollUrl<'a> {
-    pub subscription: &'a str,
-    pub location: &'a str,
-    pub api_version: &'a str,
 }
 
 impl Operation {

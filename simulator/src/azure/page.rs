@@ -7,36 +7,24 @@ use super::route::Incoming;
 use super::world::World;
 use crate::http::Response;
 
+/// The key after which a page starts. It names an item rather than counting them, so that an item which
+/// vanishes between two pages does not hide another. A leading `!` says that the page before was empty, so
+/// that this one must not be.
 const SKIP_TOKEN: &str = "$skiptoken";
-
-/// Where a page starts. It names an item rather than counting them, so that an item which vanishes
-/// between two pages does not hide another.
-struct Cursor {
-    after: String,
-    /// The page before was empty, so this one must not be.
-    follows_empty_page: bool,
-}
-
-impl Cursor {
-    fn of(incoming: &Incoming<'_>) -> Self {
-        let token = incoming.query(SKIP_TOKEN).unwrap_or_default();
-        Self { after: token.trim_start_matches('!').to_owned(), follows_empty_page: token.starts_with('!') }
-    }
-}
 
 /// One page of `items`, which must be in the order of their keys.
 pub(super) fn page<T>(
-    incoming: &Incoming<'_>,
-    origin: &str,
+    incoming: &Incoming,
     items: impl Iterator<Item = (String, T)>,
     world: &mut World,
     render: impl Fn(T, &mut World) -> Value,
 ) -> Served {
-    let cursor = Cursor::of(incoming);
-    let mut rest = items.filter(|(key, _)| *key > cursor.after).peekable();
-    let empty = world.settings.empty_pages && !cursor.follows_empty_page && world.random.one_in(3);
+    let start = incoming.query(SKIP_TOKEN).unwrap_or_default();
+    let after = start.trim_start_matches('!');
+    let mut rest = items.filter(|(key, _)| key.as_str() > after).peekable();
+    let empty = world.settings.empty_pages && !start.starts_with('!') && world.random.one_in(3);
     let size = if empty { 0 } else { world.settings.page_size.max(1) };
-    let mut token = format!("!{}", cursor.after);
+    let mut token = format!("!{after}");
     let mut value = Vec::new();
     for (key, item) in rest.by_ref().take(size) {
         value.push(render(item, world));
@@ -50,7 +38,7 @@ pub(super) fn page<T>(
             .extend_pairs(incoming.url.query_pairs().filter(|(name, _)| name != SKIP_TOKEN))
             .append_pair(SKIP_TOKEN, &token)
             .finish();
-        body["nextLink"] = format!("{origin}{}?{query}", incoming.url.path()).into();
+        body["nextLink"] = format!("{}{}?{query}", incoming.origin(), incoming.url.path()).into();
     }
     Served { instances, ..Response::of(200, &body).into() }
 }

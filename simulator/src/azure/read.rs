@@ -8,7 +8,7 @@ use super::route::Incoming;
 use super::set::ScaleSet;
 use super::standalone::{Resource, ResourceKind};
 use super::world::World;
-use super::{Azure, Served, render};
+use super::{Azure, ServeResult, Served, render};
 
 enum Vm<'a> {
     Standalone(&'a Resource),
@@ -16,10 +16,10 @@ enum Vm<'a> {
 }
 
 impl Azure {
-    pub(super) fn list_sets(&mut self, incoming: &Incoming<'_>, origin: &str, scope: &Scope) -> Served {
+    pub(super) fn list_sets(&mut self, incoming: &Incoming, scope: &Scope) -> Served {
         let sets = self.sets.values().filter(|set| scope.contains(&set.id));
         let sets = sets.map(|set| (set.key.as_str().to_owned(), set));
-        page(incoming, origin, sets, &mut self.world, |set, world| {
+        page(incoming, sets, &mut self.world, |set, world| {
             let mut body = render::set(set, false, world);
             if scope.group.is_none() {
                 render::upper_case_id(&mut body, "/id");
@@ -29,45 +29,30 @@ impl Azure {
     }
 
     /// Standalone VMs, and those of Flexible sets. Those of Uniform sets are not ordinary VMs.
-    pub(super) fn list_vms(
-        &mut self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        scope: &Scope,
-    ) -> Result<Served, ArmError> {
+    pub(super) fn list_vms(&mut self, incoming: &Incoming, scope: &Scope) -> ServeResult {
         let only = incoming.query("$filter").map(|filter| filtered_set(&filter)).transpose()?;
         let with_view = incoming.expands("instanceView");
         if with_view && only.is_none() {
-            return Err(ArmError::bad_request(
-                "$expand=instanceView needs a $filter on 'virtualMachineScaleSet/id'.",
-            ));
+            let message = "$expand=instanceView needs a $filter on 'virtualMachineScaleSet/id'.";
+            return Err(ArmError::bad_request(message));
         }
         let sets = self.sets.values().filter(|set| {
             set.is_flexible() && scope.contains(&set.id) && only.as_ref().is_none_or(|only| *only == set.key)
         });
-        let vms = sets.flat_map(|set| {
-            set.instances
-                .iter()
-                .map(move |(slot, vm)| (format!("{} {slot:08}", set.key.as_str()), Vm::Member(set, vm)))
-        });
-        let standalone = self.standalone.within(scope, ResourceKind::Vm).filter(|_| only.is_none());
-        let mut vms: Vec<_> = standalone.map(|(key, vm)| (key, Vm::Standalone(vm))).chain(vms).collect();
+        let mut vms = Vec::new();
+        if only.is_none() {
+            let standalone = self.standalone.within(scope, ResourceKind::Vm);
+            vms.extend(standalone.map(|(key, vm)| (key, Vm::Standalone(vm))));
+        }
+        for set in sets {
+            let key = |slot| format!("{} {slot:08}", set.key.as_str());
+            vms.extend(set.instances.iter().map(|(slot, vm)| (key(slot), Vm::Member(set, vm))));
+        }
         vms.sort_by(|(one, _), (other, _)| one.cmp(other));
-        Ok(page(incoming, origin, vms.into_iter(), &mut self.world, |vm, world| match vm {
+        Ok(page(incoming, vms.into_iter(), &mut self.world, |vm, world| match vm {
             Vm::Standalone(vm) => self.standalone.render(vm, world),
             Vm::Member(set, vm) => render::vm(set, vm, with_view, world),
         }))
-    }
-
-    pub(super) fn set_of_vm(&self, scope: &Scope, name: &str) -> Result<SetKey, ArmError> {
-        let mut sets = self.sets.values().filter(|set| set.is_flexible() && scope.contains(&set.id));
-        sets.find(|set| set.find(name).is_some()).map(|set| set.key.clone()).ok_or_else(|| {
-            ArmError::no_resource(
-                ResourceKind::Vm.arm_type(),
-                scope.group.as_deref().unwrap_or_default(),
-                name,
-            )
-        })
     }
 }
 
@@ -82,12 +67,7 @@ fn unsupported_filter() -> ArmError {
 }
 
 impl ScaleSet {
-    pub(super) fn list_instances(
-        &self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
+    pub(super) fn list_instances(&self, incoming: &Incoming, world: &mut World) -> ServeResult {
         let latest = match incoming.query("$filter").as_deref() {
             None | Some("") => None,
             Some("properties/latestModelApplied eq true") => Some(true),
@@ -105,7 +85,7 @@ impl ScaleSet {
             .map(|(slot, instance)| (format!("{slot:08}"), instance))
             .collect();
         let views_only = incoming.query("$select").is_some_and(|select| select.starts_with("instanceView"));
-        Ok(page(incoming, origin, instances.into_iter(), world, |instance, world| {
+        Ok(page(incoming, instances.into_iter(), world, |instance, world| {
             if self.is_flexible() {
                 render::member(self, instance)
             } else if views_only {
@@ -118,10 +98,8 @@ impl ScaleSet {
 
     pub(super) fn instance(&self, id: &str) -> Result<&Instance, ArmError> {
         if !self.is_flexible() && id.parse::<u64>().is_err() {
-            return Err(ArmError::invalid(
-                "instanceId",
-                "Virtual Machine Scale Set VM instanceId must be a number.",
-            ));
+            let message = "Virtual Machine Scale Set VM instanceId must be a number.";
+            return Err(ArmError::invalid("instanceId", message));
         }
         self.find(id).map(|(_, instance)| instance).ok_or_else(ArmError::no_entity)
     }

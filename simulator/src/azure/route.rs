@@ -8,6 +8,7 @@ use url::Url;
 
 use super::call::{Action, CallKind};
 use super::error::ArmError;
+use super::fault::{Effect, Fault};
 use super::id::{Scope, SetId};
 use super::instance::Power;
 use super::standalone::{self, ResourceId, ResourceKind, Verb};
@@ -23,31 +24,16 @@ pub(crate) enum Route {
     ListResources(Scope, ResourceKind),
     Resource(ResourceId, Verb),
     Power(ResourceId, Power),
-    Rule {
-        group: ResourceId,
-        name: String,
-        verb: Verb,
-    },
-    Vm {
-        scope: Scope,
-        name: String,
-        route: VmRoute,
-    },
-    /// `family` is as in [`Image`](super::image::Image), in lower case.
-    ImageVersions {
-        subscription: String,
-        family: String,
-    },
-    /// The versions of a definition, whose id is as the caller spelt it, or one of them.
-    Gallery {
-        subscription: String,
-        definition: String,
-        version: Option<String>,
-    },
-    Poll {
-        subscription: String,
-        operation: String,
-    },
+    /// A security group, and the name of one of its rules.
+    Rule(ResourceId, String, Verb),
+    /// A standalone VM, or one of a Flexible set.
+    Vm(ResourceId, VmRoute),
+    /// The versions of an [`Image`](super::image::Image) family, which is in lower case.
+    ImageVersions(String),
+    /// The id of a gallery's image definition as the caller spelt it, and the version if the path names one.
+    Gallery(String, Option<String>),
+    /// The name of an operation.
+    Poll(String),
 }
 
 #[derive(Debug)]
@@ -74,24 +60,48 @@ pub(crate) enum VmRoute {
     Reimage,
 }
 
-/// A request, parsed.
+/// A parsed request, and the injected fault that it has met.
 #[derive(Debug)]
-pub(crate) struct Incoming<'a> {
-    pub request: &'a Request,
+pub(crate) struct Incoming {
+    pub request: Request,
     pub url: Url,
+    pub subscription: String,
     pub route: Route,
     pub kind: CallKind,
+    pub fault: Option<Fault>,
 }
 
-impl<'a> Incoming<'a> {
-    pub fn parse(request: &'a Request) -> Result<Self, ArmError> {
+impl Incoming {
+    pub fn parse(request: &Request) -> Result<Self, ArmError> {
         let unserved = || {
             let message = "The simulator does not serve this method and resource type.";
             ArmError::new(404, "InvalidResourceType", message)
         };
         let url = Url::parse(&request.url).map_err(|_| unserved())?;
-        let route = Route::parse(&request.method, url.path()).ok_or_else(unserved)?;
-        Ok(Self { request, url, kind: route.kind(), route })
+        let segments = url.path().split('/').filter(|segment| !segment.is_empty());
+        let segments: Vec<_> =
+            segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        let route = Route::parse(&request.method, &segments).ok_or_else(unserved)?;
+        let subscription = segments[1].to_string();
+        Ok(Self { request: request.clone(), url, subscription, kind: route.kind(), route, fault: None })
+    }
+
+    /// What the links in the reply start with.
+    pub fn origin(&self) -> String {
+        match &self.fault {
+            Some(Fault::ForeignLink { origin }) => origin.trim_end_matches('/').to_owned(),
+            _ => self.url.origin().ascii_serialization(),
+        }
+    }
+
+    /// How much of the write happens.
+    pub fn effect(&self) -> Effect {
+        self.fault.as_ref().map_or(Effect::Whole, Fault::effect)
+    }
+
+    /// The error with which the fault ends the call's operation.
+    pub fn operation_error(&self) -> Option<ArmError> {
+        self.fault.as_ref()?.operation_error()
     }
 
     pub fn query(&self, name: &str) -> Option<Cow<'_, str>> {
@@ -122,12 +132,7 @@ impl<'a> Incoming<'a> {
 }
 
 impl Route {
-    fn parse(method: &str, path: &str) -> Option<Self> {
-        let spelt: Vec<_> = path
-            .split('/')
-            .filter(|s| !s.is_empty())
-            .map(|s| percent_decode_str(s).decode_utf8_lossy())
-            .collect();
+    fn parse(method: &str, spelt: &[Cow<'_, str>]) -> Option<Self> {
         let lower: Vec<_> = spelt.iter().map(|segment| segment.to_lowercase()).collect();
         let lower: Vec<_> = lower.iter().map(String::as_str).collect();
         let spelt: Vec<_> = spelt.iter().map(Cow::as_ref).collect();
@@ -137,6 +142,9 @@ impl Route {
             _ => return None,
         };
         let scope = Scope { subscription: spelt[1].to_owned(), group };
+        if let ("GET", ["providers", provider, "locations", _, rest @ ..]) = (method, rest) {
+            return Self::regional(provider, rest);
+        }
         if let Some(route) = standalone::route(method, scope.clone(), &spelt, rest) {
             return Some(route);
         }
@@ -145,80 +153,43 @@ impl Route {
         Some(match (method, rest) {
             ("GET", ["virtualmachinescalesets"]) => Self::ListSets(scope),
             ("GET", ["virtualmachines"]) => Self::ListVms(scope),
-            (
-                "GET",
-                [
-                    "locations",
-                    _,
-                    "publishers",
-                    publisher,
-                    "artifacttypes",
-                    "vmimage",
-                    "offers",
-                    offer,
-                    "skus",
-                    sku,
-                    "versions",
-                ],
-            ) => Self::ImageVersions {
-                subscription: scope.subscription,
-                family: format!("{publisher}:{offer}:{sku}"),
-            },
-            (
-                "GET",
-                [
-                    "locations",
-                    _,
-                    kind @ ("sharedgalleries" | "communitygalleries"),
-                    gallery,
-                    "images",
-                    image,
-                    "versions",
-                ],
-            ) => Self::ImageVersions {
-                subscription: scope.subscription,
-                family: format!("/{kind}/{gallery}/images/{image}"),
-            },
             ("GET", ["galleries", _, "images", _, "versions", version @ ..]) if version.len() <= 1 => {
-                Self::Gallery {
-                    subscription: scope.subscription,
-                    definition: format!("/{}", spelt[..spelt.len() - version.len() - 1].join("/")),
-                    version: version.first().map(|name| (*name).to_owned()),
-                }
-            }
-            ("GET", ["locations", _, "operations", operation]) => {
-                Self::Poll { subscription: scope.subscription, operation: (*operation).to_owned() }
+                let definition = format!("/{}", spelt[..spelt.len() - version.len() - 1].join("/"));
+                Self::Gallery(definition, version.first().map(ToString::to_string))
             }
             (_, ["virtualmachinescalesets", _, rest @ ..]) => Self::Set(
                 SetId { subscription: scope.subscription, group: scope.group?, name: name() },
                 SetRoute::parse(method, rest)?,
             ),
-            (_, ["virtualmachines", _, rest @ ..]) if scope.group.is_some() => {
+            (_, ["virtualmachines", _, rest @ ..]) => {
                 let route = match (method, rest) {
                     ("GET", []) => VmRoute::Get,
                     ("GET", ["instanceview"]) => VmRoute::View,
                     ("POST", ["reimage"]) => VmRoute::Reimage,
                     _ => return None,
                 };
-                Self::Vm { scope, name: name(), route }
+                Self::Vm(ResourceId::within(&scope, ResourceKind::Vm, &name())?, route)
             }
             _ => return None,
         })
     }
 
-    pub fn subscription(&self) -> &str {
-        match self {
-            Self::Set(id, _) => &id.subscription,
-            Self::Resource(id, _) | Self::Power(id, _) | Self::Rule { group: id, .. } => &id.subscription,
-            Self::Group(scope)
-            | Self::ListResources(scope, _)
-            | Self::ListSets(scope)
-            | Self::ListVms(scope)
-            | Self::Vm { scope, .. } => &scope.subscription,
-            Self::ImageVersions { subscription, .. }
-            | Self::Gallery { subscription, .. }
-            | Self::Poll { subscription, .. } => subscription,
-        }
+    /// The route of a GET under `providers/{provider}/locations/{region}`.
+    fn regional(provider: &str, rest: &[&str]) -> Option<Self> {
+        Some(match (provider.strip_prefix("microsoft.")?, rest) {
+            ("compute", ["operations" | "diskoperations", name])
+            | ("network", ["operations" | "operationresults", name])
+            | ("storage", ["asyncoperations", name]) => Self::Poll((*name).to_owned()),
+            ("compute", ["publishers", publisher, "artifacttypes", "vmimage", image @ ..]) => {
+                let ["offers", offer, "skus", sku, "versions"] = image else { return None };
+                Self::ImageVersions(format!("{publisher}:{offer}:{sku}"))
+            }
+            ("compute", [kind @ ("sharedgalleries" | "communitygalleries"), image @ ..]) => {
+                let [gallery, "images", name, "versions"] = image else { return None };
+                Self::ImageVersions(format!("/{kind}/{gallery}/images/{name}"))
+            }
+            _ => return None,
+        })
     }
 
     fn kind(&self) -> CallKind {
@@ -230,12 +201,12 @@ impl Route {
             Self::Power(..) => CallKind::StopVm,
             Self::Group(_) => CallKind::GetGroup,
             Self::ListResources(_, kind) => kind.list(),
-            Self::Resource(id, verb) | Self::Rule { group: id, verb, .. } => verb.on(id.kind),
-            Self::Vm { route: VmRoute::Get | VmRoute::View, .. } => CallKind::GetVm,
-            Self::Vm { route: VmRoute::Reimage, .. } => CallKind::ReimageVm,
-            Self::ImageVersions { .. } | Self::Gallery { version: None, .. } => CallKind::ListImageVersions,
-            Self::Gallery { .. } => CallKind::GetImageVersion,
-            Self::Poll { .. } => CallKind::Poll,
+            Self::Resource(id, verb) | Self::Rule(id, _, verb) => verb.on(id.kind),
+            Self::Vm(_, VmRoute::Get | VmRoute::View) => CallKind::GetVm,
+            Self::Vm(_, VmRoute::Reimage) => CallKind::ReimageVm,
+            Self::ImageVersions(_) | Self::Gallery(_, None) => CallKind::ListImageVersions,
+            Self::Gallery(_, Some(_)) => CallKind::GetImageVersion,
+            Self::Poll(_) => CallKind::Poll,
         }
     }
 }

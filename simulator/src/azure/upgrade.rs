@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::Served;
+use super::ServeResult;
 use super::call::CallKind;
 use super::error::ArmError;
-use super::fault::{Effect, Fate};
+use super::fault::Effect;
 use super::image::Image;
 use super::instance::{Instance, Protection, Slot, Work};
 use super::model::UpgradeMode;
@@ -79,23 +79,23 @@ impl ScaleSet {
         }
     }
 
-    pub(super) fn start_os_upgrade(&mut self, fate: &Fate, world: &mut World) -> Result<Served, ArmError> {
+    pub(super) fn start_os_upgrade(&mut self, effect: Effect, world: &mut World) -> ServeResult {
         self.check_not_deleting()?;
         if self.is_flexible() {
             return Err(ArmError::uniform_only("osRollingUpgrade"));
         }
         let operation = world.start_operation(CallKind::StartOsUpgrade);
-        if fate.effect == Effect::Whole {
+        if effect == Effect::Whole {
             self.begin(Purpose::Os, self.on_old_image(world), operation, world);
         }
         Ok(self.accepted(operation, 0))
     }
 
-    pub(super) fn cancel_upgrade(&mut self, fate: &Fate, world: &mut World) -> Result<Served, ArmError> {
+    pub(super) fn cancel_upgrade(&mut self, effect: Effect, world: &mut World) -> ServeResult {
         if !self.is_upgrading() {
             return Err(ArmError::not_allowed("There is no ongoing Rolling Upgrade to cancel."));
         }
-        if fate.effect == Effect::Whole {
+        if effect == Effect::Whole {
             self.end(Status::Cancelled(world.now), world);
         }
         Ok(self.accepted(world.start_operation(CallKind::CancelRollingUpgrade), 0))

@@ -4,26 +4,21 @@ use serde_json::Value;
 
 use super::call::CallKind;
 use super::error::ArmError;
-use super::fault::{Effect, Fate};
+use super::fault::Effect;
 use super::id::SetId;
 use super::model::{self, Model};
 use super::operation::OperationId;
 use super::route::Incoming;
 use super::set::{Phase, ScaleSet};
 use super::world::{Event, World};
-use super::{Azure, Served, render};
+use super::{Azure, ServeResult, Served, render};
 use crate::http::Response;
 
 impl Azure {
-    pub(super) fn put(
-        &mut self,
-        incoming: &Incoming<'_>,
-        id: &SetId,
-        fate: &Fate,
-    ) -> Result<Served, ArmError> {
+    pub(super) fn put(&mut self, incoming: &Incoming, id: &SetId) -> ServeResult {
         let body = incoming.body()?;
         if let Some(set) = self.sets.get_mut(&id.key()) {
-            return set.update(incoming, body, fate, &mut self.world);
+            return set.update(incoming, body, &mut self.world);
         }
         check_etag(incoming, None)?;
         let world = &mut self.world;
@@ -32,7 +27,7 @@ impl Azure {
         let operation = world.start_operation(incoming.kind);
         let mut set = ScaleSet::new(id.clone(), model, operation, world);
         // A create that fails still leaves the set behind.
-        if fate.effect == Effect::Whole {
+        if incoming.effect() == Effect::Whole {
             set.reach_capacity(Some(operation), world);
             set.note_peak(world.now);
         }
@@ -41,12 +36,7 @@ impl Azure {
         Ok(served)
     }
 
-    pub(super) fn delete(
-        &mut self,
-        incoming: &Incoming<'_>,
-        id: &SetId,
-        fate: &Fate,
-    ) -> Result<Served, ArmError> {
+    pub(super) fn delete(&mut self, incoming: &Incoming, id: &SetId) -> ServeResult {
         let Some(set) = self.sets.get_mut(&id.key()) else { return Ok(Response::empty(204).into()) };
         if set.is_upgrading() {
             return Err(ArmError::not_allowed(
@@ -59,7 +49,7 @@ impl Azure {
         }
         let operation = world.start_operation(incoming.kind);
         let slots: Vec<_> = set.instances.keys().copied().collect();
-        if fate.effect == Effect::Whole {
+        if incoming.effect() == Effect::Whole {
             set.last_write = (operation, Phase::Deleting);
             for slot in &slots {
                 set.delete_instance(*slot, None, world);
@@ -73,30 +63,19 @@ impl Azure {
 }
 
 impl ScaleSet {
-    pub(super) fn patch(
-        &mut self,
-        incoming: &Incoming<'_>,
-        fate: &Fate,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
+    pub(super) fn patch(&mut self, incoming: &Incoming, world: &mut World) -> ServeResult {
         let patch = incoming.body()?;
         model::check_patch(&patch)?;
         let mut body = self.model.json().clone();
         model::merge(&mut body, &patch);
-        self.update(incoming, body, fate, world)
+        self.update(incoming, body, world)
     }
 
-    fn update(
-        &mut self,
-        incoming: &Incoming<'_>,
-        body: Value,
-        fate: &Fate,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
+    fn update(&mut self, incoming: &Incoming, body: Value, world: &mut World) -> ServeResult {
         check_etag(incoming, Some(&self.etag()))?;
         // As sent, not as merged: a set whose version has been deleted can still be changed in other ways.
         world.check_image(&incoming.body()?, self.model.location())?;
-        let operation = self.write(body, incoming.kind, fate.effect, world)?;
+        let operation = self.write(body, incoming.kind, incoming.effect(), world)?;
         Ok(self.written(200, operation, world))
     }
 
@@ -144,7 +123,7 @@ impl ScaleSet {
 }
 
 /// Checks the call's preconditions against the etag of the resource, if that exists.
-pub(super) fn check_etag(incoming: &Incoming<'_>, etag: Option<&str>) -> Result<(), ArmError> {
+pub(super) fn check_etag(incoming: &Incoming, etag: Option<&str>) -> Result<(), ArmError> {
     let matches = |header| {
         let wanted = incoming.request.header(header)?;
         Some(etag.is_some_and(|etag| wanted == "*" || wanted == etag))

@@ -83,12 +83,11 @@ impl Front {
         let cookie =
             || text(header::COOKIE)?.split(';').find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE));
         let token = http::bearer(text(header::AUTHORIZATION)).or_else(cookie)?;
-        let person = lock(&self.context.sessions).get(token).cloned();
-        person.or_else(|| {
-            let check = |azure: &mut crate::Azure, now| azure.check_token(now, Audience::App, Some(token));
-            self.context.services.with_azure(check).ok()?;
-            Some(Principal { name: None, object_id: PRINCIPAL.to_owned(), roles: identity_roles.to_vec() })
-        })
+        if let Some(person) = lock(&self.context.sessions).get(token) {
+            return Some(person.clone());
+        }
+        self.context.services.check_token(Audience::App, Some(token)).ok()?;
+        Some(Principal { name: None, object_id: PRINCIPAL.to_owned(), roles: identity_roles.to_vec() })
     }
 
     /// Routes ignore case. Of their syntax, only a closing `{*rest}` is simulated.

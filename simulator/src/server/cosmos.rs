@@ -78,7 +78,7 @@ async fn handle(State(services): State<Arc<Services>>, parts: Parts, body: Bytes
     let authorization = header_text(&parts.headers, "authorization").unwrap_or_default();
     let authorization = percent_decode_str(authorization).decode_utf8_lossy();
     let token = authorization.strip_prefix("type=aad&ver=1.0&sig=");
-    if let Err(denied) = services.with_azure(|azure, now| azure.check_token(now, Audience::Cosmos, token)) {
+    if let Err(denied) = services.check_token(Audience::Cosmos, token) {
         return refuse(StatusCode::UNAUTHORIZED, "Unauthorized", denied.to_string());
     }
     // In a task of its own, so that a client's death cannot cancel a batch halfway.

@@ -17,7 +17,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use axum::http::{HeaderMap, header};
+use axum::http::HeaderMap;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -97,9 +97,12 @@ impl Services {
         action(&mut lock(&self.broker), Timestamp::now())
     }
 
+    pub fn check_token(&self, audience: Audience, token: Option<&str>) -> Result<(), Denied> {
+        self.with_azure(|azure, now| azure.tokens.check(now, audience, token))
+    }
+
     fn authorize(&self, audience: Audience, headers: &HeaderMap) -> Result<(), Denied> {
-        let token = http::bearer(header_text(headers, header::AUTHORIZATION.as_str()));
-        self.with_azure(|azure, now| azure.check_token(now, audience, token))
+        self.check_token(audience, http::bearer(header_text(headers, "authorization")))
     }
 }
 

@@ -11,32 +11,27 @@ use crate::azure::error::ArmError;
 use crate::azure::page::page;
 use crate::azure::route::Incoming;
 use crate::azure::world::World;
-use crate::azure::{Azure, Served, found};
+use crate::azure::{Azure, ServeResult, Served, found};
 use crate::{json, time};
 
 const STORAGE: &str = "Standard_LRS";
 
 impl Azure {
-    pub(in crate::azure) fn list_versions(
-        &mut self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        definition: &str,
-    ) -> Served {
+    pub(in crate::azure) fn list_versions(&mut self, incoming: &Incoming, definition: &str) -> Served {
         let everywhere = self.everywhere();
         let versions = self.world.images.versions(definition).into_iter();
         let versions = versions.map(|(name, version)| (name.clone(), (name, version)));
-        page(incoming, origin, versions, &mut self.world, |(name, version), world| {
+        page(incoming, versions, &mut self.world, |(name, version), world| {
             render(definition, &name, &version, &everywhere, false, world)
         })
     }
 
     pub(in crate::azure) fn get_version(
         &self,
-        incoming: &Incoming<'_>,
+        incoming: &Incoming,
         definition: &str,
         name: &str,
-    ) -> Result<Served, ArmError> {
+    ) -> ServeResult {
         let version = self.world.images.version(definition, name).filter(|_| is_version_name(name));
         let version = version.ok_or_else(|| {
             let segment = |index| definition.split('/').nth(index).unwrap_or_default();

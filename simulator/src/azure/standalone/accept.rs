@@ -106,7 +106,7 @@ impl Standalone {
         writer: Writer,
         world: &mut World,
     ) -> Result<Accepted, ArmError> {
-        let mut draft = Draft { id, model: body, previous: self.all.get(&id.key()), new_disks: Vec::new() };
+        let mut draft = Draft { id, model: body, previous: self.get(id), new_disks: Vec::new() };
         tidy(&mut draft)?;
         if world.settings.noise.policy_tags {
             fill(&mut draft.model, "/tags/azsecpack", "nonprod");

@@ -92,16 +92,12 @@ impl ResourceId {
         };
         let kind = ResourceKind::named(provider, kind)?;
         let parsed = Self { subscription: subscription.into(), group: group.into(), kind, name: name.into() };
-        Some(parsed).filter(|parsed| parsed.to_string().eq_ignore_ascii_case(id))
+        parsed.to_string().eq_ignore_ascii_case(id).then_some(parsed)
     }
 
     pub fn within(scope: &Scope, kind: ResourceKind, name: &str) -> Option<Self> {
-        Some(Self {
-            subscription: scope.subscription.clone(),
-            group: scope.group.clone()?,
-            kind,
-            name: name.into(),
-        })
+        let Scope { subscription, group } = scope.clone();
+        Some(Self { subscription, group: group?, kind, name: name.into() })
     }
 
     /// The form in which ids are compared.
@@ -125,7 +121,8 @@ impl fmt::Display for ResourceId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "UPPERCASE")]
 pub(crate) enum Verb {
     Get,
     Put,
@@ -134,16 +131,6 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    fn parse(method: &str) -> Option<Self> {
-        Some(match method {
-            "GET" => Self::Get,
-            "PUT" => Self::Put,
-            "PATCH" => Self::Patch,
-            "DELETE" => Self::Delete,
-            _ => return None,
-        })
-    }
-
     pub fn on(self, kind: ResourceKind) -> CallKind {
         match self {
             Self::Get => kind.get(),
@@ -164,25 +151,12 @@ pub(crate) fn route(method: &str, scope: Scope, spelt: &[&str], rest: &[&str]) -
             "deallocate" => Power::Deallocated,
             _ => return None,
         };
-        return Some(Route::Power(
-            ResourceId::within(&scope, ResourceKind::Vm, spelt[spelt.len() - 2])?,
-            power,
-        ));
+        let vm = ResourceId::within(&scope, ResourceKind::Vm, spelt[spelt.len() - 2])?;
+        return Some(Route::Power(vm, power));
     }
-    let verb = Verb::parse(method)?;
+    let verb = method.parse().ok()?;
     let (kind, path) = match (verb, rest) {
         (Verb::Get, []) if scope.group.is_some() => return Some(Route::Group(scope)),
-        (
-            Verb::Get,
-            ["providers", "microsoft.network", "locations", _, "operations" | "operationresults", operation]
-            | ["providers", "microsoft.storage", "locations", _, "asyncoperations", operation]
-            | ["providers", "microsoft.compute", "locations", _, "diskoperations", operation],
-        ) => {
-            return Some(Route::Poll {
-                subscription: scope.subscription,
-                operation: (*operation).to_owned(),
-            });
-        }
         (_, ["providers", provider, kind, path @ ..]) => (ResourceKind::named(provider, kind)?, path),
         _ => return None,
     };
@@ -193,7 +167,7 @@ pub(crate) fn route(method: &str, scope: Scope, spelt: &[&str], rest: &[&str]) -
         (Verb::Get, _, []) => Some(Route::ListResources(scope, kind)),
         (_, _, [_]) => Some(Route::Resource(id()?, verb)),
         (Verb::Get | Verb::Put | Verb::Delete, ResourceKind::SecurityGroup, [_, "securityrules", _]) => {
-            Some(Route::Rule { group: id()?, name: names[2].to_owned(), verb })
+            Some(Route::Rule(id()?, names[2].to_owned(), verb))
         }
         _ => None,
     }

@@ -28,7 +28,6 @@ pub(super) use self::id::{ResourceId, Verb, route};
 pub use self::truth::{Change, DiskLife, ResourceTruth, ResourceWrite, StandaloneTruth, VmTruth};
 use self::vm::Guest;
 use super::error::ArmError;
-use super::fault::Fate;
 use super::id::Scope;
 use super::instance::Power;
 use super::operation::OperationId;
@@ -36,7 +35,7 @@ use super::page::page;
 use super::route::{Incoming, VmRoute};
 use super::set::Phase;
 use super::world::World;
-use super::{Served, found};
+use super::{ServeResult, Served, found};
 use crate::http::Response;
 use crate::json;
 
@@ -128,6 +127,10 @@ impl Resource {
 }
 
 impl Standalone {
+    pub fn get(&self, id: &ResourceId) -> Option<&Resource> {
+        self.all.get(&id.key())
+    }
+
     /// The resource with this id, in any case, if it is of that kind.
     fn find(&self, kind: ResourceKind, id: &str) -> Option<&Resource> {
         self.all.get(&id.to_lowercase()).filter(|resource| resource.id.kind == kind)
@@ -162,32 +165,22 @@ impl Standalone {
         inside.map(|resource| (resource.id.key(), resource))
     }
 
-    pub fn list(
-        &self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        scope: &Scope,
-        kind: ResourceKind,
-        world: &mut World,
-    ) -> Served {
-        page(incoming, origin, self.within(scope, kind), world, |resource, world| {
-            self.render(resource, world)
-        })
+    pub fn list(&self, incoming: &Incoming, scope: &Scope, kind: ResourceKind, world: &mut World) -> Served {
+        page(incoming, self.within(scope, kind), world, |resource, world| self.render(resource, world))
     }
 
     pub fn serve(
         &mut self,
-        incoming: &Incoming<'_>,
+        incoming: &Incoming,
         id: &ResourceId,
         verb: Verb,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
+    ) -> ServeResult {
         match verb {
             Verb::Get => Ok(found(&self.show(&id.key(), world).ok_or_else(|| id.not_found())?)),
-            Verb::Put => self.put(incoming, id, incoming.body()?, fate, world),
-            Verb::Patch => self.patch(incoming, id, fate, world),
-            Verb::Delete => self.delete(incoming, id, fate, world),
+            Verb::Put => self.put(incoming, id, incoming.body()?, world),
+            Verb::Patch => self.patch(incoming, id, world),
+            Verb::Delete => self.delete(incoming, id, world),
         }
     }
 
@@ -195,20 +188,15 @@ impl Standalone {
         self.all.get(key).map(|resource| self.render(resource, world))
     }
 
-    /// Answers a call on a VM's path, unless there is no such standalone VM.
     pub fn serve_vm(
         &self,
-        incoming: &Incoming<'_>,
-        scope: &Scope,
-        name: &str,
+        incoming: &Incoming,
+        vm: &Resource,
         route: &VmRoute,
         world: &mut World,
-    ) -> Option<Result<Served, ArmError>> {
-        let vm = self.all.get(&ResourceId::within(scope, ResourceKind::Vm, name)?.key())?;
+    ) -> ServeResult {
         let body = match route {
-            VmRoute::Get if !incoming.expands("instanceView") => {
-                return Some(Ok(found(&self.render(vm, world))));
-            }
+            VmRoute::Get if !incoming.expands("instanceView") => return Ok(found(&self.render(vm, world))),
             // Recorded: with an instance view, the etag is in the body alone.
             VmRoute::Get => {
                 let mut body = self.render(vm, world);
@@ -217,10 +205,10 @@ impl Standalone {
             }
             VmRoute::View => render::instance_view(vm, world),
             VmRoute::Reimage => {
-                return Some(Err(ArmError::not_allowed("The simulator does not reimage standalone VMs.")));
+                return Err(ArmError::not_allowed("The simulator does not reimage standalone VMs."));
             }
         };
-        Some(Ok(Response::of(200, &body).into()))
+        Ok(Response::of(200, &body).into())
     }
 }
 

@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use super::accept::{Draft, refusal};
 use super::{ResourceId, Standalone, Verb};
 use crate::azure::error::ArmError;
-use crate::azure::fault::Fate;
 use crate::azure::route::Incoming;
 use crate::azure::world::World;
-use crate::azure::{Served, found};
+use crate::azure::{ServeResult, Served, found};
 use crate::http::Response;
 use crate::json::{self, at, fill, items, text};
 
@@ -112,17 +111,17 @@ impl Standalone {
     /// A rule's write is a write of its group, except that recordings show several accepted at once.
     pub fn serve_rule(
         &mut self,
-        incoming: &Incoming<'_>,
-        (id, name): (&ResourceId, &str),
+        incoming: &Incoming,
+        id: &ResourceId,
+        name: &str,
         verb: Verb,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
+    ) -> ServeResult {
         let is_it = |rule: &Value| text(rule, "/name").eq_ignore_ascii_case(name);
         let shown = |all: &Self, world: &mut World| {
             items(&all.show(&id.key(), world)?, RULES).iter().find(|rule| is_it(rule)).cloned()
         };
-        let group = self.all.get(&id.key()).ok_or_else(|| id.not_found())?;
+        let group = self.get(id).ok_or_else(|| id.not_found())?;
         let (existing, mut rules): (Vec<_>, Vec<_>) =
             items(&group.model, RULES).iter().cloned().partition(is_it);
         let rule = match verb {
@@ -139,10 +138,12 @@ impl Standalone {
         rules.extend(rule.clone());
         let mut model = group.model.clone();
         *json::slot(&mut model, RULES) = rules.into();
-        let started = self.write(incoming.kind, id, model, fate, world)?;
+        let started = self.write(incoming, id, model, world)?;
         let status = if existing.is_empty() { 201 } else { 200 };
-        let response = rule
-            .map_or(Response::empty(202), |rule| Response::of(status, &shown(self, world).unwrap_or(rule)));
+        let response = match rule {
+            Some(rule) => Response::of(status, &shown(self, world).unwrap_or(rule)),
+            None => Response::empty(202),
+        };
         Ok(Served { started, ..response.into() })
     }
 }

@@ -8,10 +8,9 @@ use super::accept::{Accepted, Writer, references, refusal, same};
 use super::truth::Change;
 use super::vm::{self, Guest};
 use super::{Pending, Resource, ResourceId, ResourceKind, Standalone, Then};
-use crate::azure::Served;
 use crate::azure::call::CallKind;
 use crate::azure::error::ArmError;
-use crate::azure::fault::{Effect, Fate};
+use crate::azure::fault::Effect;
 use crate::azure::instance::Power;
 use crate::azure::model;
 use crate::azure::operation::{OperationId, Style};
@@ -19,6 +18,7 @@ use crate::azure::route::Incoming;
 use crate::azure::set::Phase;
 use crate::azure::world::{Event, World};
 use crate::azure::write::check_etag;
+use crate::azure::{ServeResult, Served};
 use crate::http::Response;
 use crate::settings::Timing;
 use crate::{json, time};
@@ -38,24 +38,24 @@ const BRIEFLY: Pace = Pace::Takes(|timing| timing.model_write);
 impl Standalone {
     pub(super) fn put(
         &mut self,
-        incoming: &Incoming<'_>,
+        incoming: &Incoming,
         id: &ResourceId,
         body: Value,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
-        let previous = self.all.get(&id.key());
-        check_preconditions(incoming, id.kind, previous, world)?;
+    ) -> ServeResult {
+        let previous = self.get(id);
+        if honours_preconditions(incoming, id.kind, world) {
+            check_etag(incoming, previous.and_then(Resource::etag).as_deref())?;
+        }
         previous.map_or(Ok(()), Resource::check_free)?;
+        let needs_creating = previous.is_none_or(|resource| resource.failure.is_some());
         let status = match (id.kind, previous) {
             (ResourceKind::Disk, _) => 202,
-            (ResourceKind::StorageAccount, _) if previous.is_none_or(|account| account.failure.is_some()) => {
-                202
-            }
+            (ResourceKind::StorageAccount, _) if needs_creating => 202,
             (ResourceKind::AvailabilitySet, _) | (_, Some(_)) => 200,
             (_, None) => 201,
         };
-        let started = self.write(incoming.kind, id, body, fate, world)?;
+        let started = self.write(incoming, id, body, world)?;
         let mut body = self.show(&id.key(), world).unwrap_or_default();
         // Recorded: only reads list an availability set's VMs.
         json::remove(&mut body, "/properties/virtualMachines");
@@ -67,73 +67,62 @@ impl Standalone {
         Ok(Served { started, ..response.into() })
     }
 
-    pub(super) fn patch(
-        &mut self,
-        incoming: &Incoming<'_>,
-        id: &ResourceId,
-        fate: &Fate,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
-        let mut body = self.all.get(&id.key()).ok_or_else(|| id.not_found())?.model.clone();
+    pub(super) fn patch(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
+        let mut body = self.get(id).ok_or_else(|| id.not_found())?.model.clone();
         let patch = incoming.body()?;
         if id.kind.is_network() && patch.as_object().is_some_and(|all| all.keys().any(|key| key != "tags")) {
-            return Err(refusal(
-                "OnlyTagsSupportedForPatch",
-                "PATCH can change only the tags of this resource.",
-            ));
+            let message = "PATCH can change only the tags of this resource.";
+            return Err(refusal("OnlyTagsSupportedForPatch", message));
         }
         model::merge(&mut body, &patch);
-        self.put(incoming, id, body, fate, world)
+        self.put(incoming, id, body, world)
     }
 
     /// Writes the model. Returns the operation that this starts, if any, and its region.
     pub(super) fn write(
         &mut self,
-        by: CallKind,
+        incoming: &Incoming,
         id: &ResourceId,
         body: Value,
-        fate: &Fate,
         world: &mut World,
     ) -> Result<Option<(OperationId, String)>, ArmError> {
         let accepted = self.accept(id, body, Writer::Client, world)?;
         let location = json::text(&accepted.model, "/location").to_owned();
-        let previous = self.all.get(&id.key());
+        let previous = self.get(id);
         let phase = if previous.is_some() { Phase::Updating } else { Phase::Creating };
         let then = match id.kind {
-            ResourceKind::Vm if fate.effect == Effect::Whole => vm::boot_for(previous, &accepted.model),
+            ResourceKind::Vm if incoming.effect() == Effect::Whole => vm::boot_for(previous, &accepted.model),
             _ => Then::Nothing,
         };
-        let pace = match pace(by, id.kind, previous, &accepted.model, &then, world) {
-            Pace::AlreadyDone if fate.effect != Effect::Whole || fate.error.is_some() => BRIEFLY,
+        let pace = match pace(incoming.kind, id.kind, previous, &accepted.model, &then, world) {
+            Pace::AlreadyDone
+                if incoming.effect() != Effect::Whole || incoming.operation_error().is_some() =>
+            {
+                BRIEFLY
+            }
             pace => pace,
         };
         // A create that fails still leaves the resource behind.
-        if phase == Phase::Creating || fate.effect != Effect::None || matches!(pace, Pace::AtOnce) {
+        if phase == Phase::Creating || incoming.effect() != Effect::None || matches!(pace, Pace::AtOnce) {
             self.log(id, Change::of(phase == Phase::Updating, &then), Writer::Client, world.now);
             self.commit(id, accepted, world);
         }
         let operation = match pace {
             Pace::AtOnce => None,
             Pace::AlreadyDone => {
-                let operation = world.open_operation(by, style(id));
+                let operation = world.open_operation(incoming.kind, style(id));
                 world.operations.release(operation, world.now, None);
                 self.all.entry(id.key()).and_modify(|resource| resource.failure = None);
                 Some(operation)
             }
-            Pace::Takes(duration) => Some(self.start(by, id, (phase, then), duration, fate, world)),
+            Pace::Takes(duration) => Some(self.start(incoming, id, phase, then, duration, world)),
         };
         self.lease_public_addresses();
         Ok(operation.map(|operation| (operation, location)))
     }
 
-    pub(super) fn delete(
-        &mut self,
-        incoming: &Incoming<'_>,
-        id: &ResourceId,
-        fate: &Fate,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
-        let Some(resource) = self.all.get(&id.key()) else { return Ok(Response::empty(204).into()) };
+    pub(super) fn delete(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
+        let Some(resource) = self.get(id) else { return Ok(Response::empty(204).into()) };
         let location = resource.location().to_owned();
         let accepted = |operation| Served::accepted(operation, &location);
         if let Some(operation) = resource.deletion() {
@@ -147,63 +136,60 @@ impl Standalone {
             self.remove(&id.key(), world);
             return Ok(Response::empty(200).into());
         }
-        let then = if fate.effect == Effect::Whole { Then::Vanishes } else { Then::Nothing };
+        let then = if incoming.effect() == Effect::Whole { Then::Vanishes } else { Then::Nothing };
         if then == Then::Vanishes {
             self.log(id, Change::Delete, Writer::Client, world.now);
         }
         self.all.entry(id.key()).and_modify(|resource| resource.preempt(world));
-        let duration: fn(&Timing) -> Duration =
-            if id.kind == ResourceKind::Vm { |timing| timing.delete } else { |timing| timing.model_write };
-        Ok(accepted(self.start(incoming.kind, id, (Phase::Deleting, then), duration, fate, world)))
+        let duration =
+            |timing: &Timing| if id.kind == ResourceKind::Vm { timing.delete } else { timing.model_write };
+        Ok(accepted(self.start(incoming, id, Phase::Deleting, then, duration, world)))
     }
 
     /// Stops, deallocates or starts a VM.
-    pub fn turn(
+    pub fn change_power(
         &mut self,
-        by: CallKind,
+        incoming: &Incoming,
         id: &ResourceId,
         power: Power,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
-        let vm = self.all.get(&id.key()).ok_or_else(|| id.not_found())?;
+    ) -> ServeResult {
+        let vm = self.get(id).ok_or_else(|| id.not_found())?;
         vm.check_free()?;
         let location = vm.location().to_owned();
-        let changes = fate.effect == Effect::Whole && !(power == Power::Running && vm.is_serving());
+        let changes = incoming.effect() == Effect::Whole && !(power == Power::Running && vm.is_serving());
         let then = if changes { Then::Turns(power) } else { Then::Nothing };
         if changes {
             self.log(id, Change::of(true, &then), Writer::Client, world.now);
         }
-        let operation = self.start(by, id, (Phase::Updating, then), |timing| timing.update, fate, world);
+        let operation = self.start(incoming, id, Phase::Updating, then, |timing| timing.update, world);
         Ok(Served::accepted(operation, &location))
     }
 
     /// Queues an operation on a resource.
     fn start(
         &mut self,
-        by: CallKind,
+        incoming: &Incoming,
         id: &ResourceId,
-        (phase, then): (Phase, Then),
-        duration: fn(&Timing) -> Duration,
-        fate: &Fate,
+        phase: Phase,
+        then: Then,
+        duration: impl Fn(&Timing) -> Duration,
         world: &mut World,
     ) -> OperationId {
-        let operation = world.open_operation(by, style(id));
+        let operation = world.open_operation(incoming.kind, style(id));
         let duration = world.random.around(world.duration(duration), world.settings.timing.spread);
-        let failure = if phase == Phase::Creating && fate.effect != Effect::Whole {
-            Some(fate.error.clone().unwrap_or_else(ArmError::preempted))
+        let failure = if phase == Phase::Creating && incoming.effect() != Effect::Whole {
+            Some(incoming.operation_error().unwrap_or_else(ArmError::preempted))
         } else {
-            fate.error.clone().filter(|error| !error.is_preemption())
+            incoming.operation_error().filter(|error| !error.is_preemption())
         };
-        self.all.entry(id.key()).and_modify(|resource| {
-            let ends_at =
-                time::after(resource.pending.last().map_or(world.now, |last| last.ends_at), duration);
+        if let Some(resource) = self.all.get_mut(&id.key()) {
+            let starts_at = resource.pending.last().map_or(world.now, |last| last.ends_at);
+            let ends_at = time::after(starts_at, duration);
             resource.pending.push(Pending { operation, phase, ends_at, then, failure });
-            world.schedule(
-                time::between(world.now, ends_at),
-                Event::ResourceSettles { key: id.key(), operation },
-            );
-        });
+            let event = Event::ResourceSettles { key: id.key(), operation };
+            world.schedule(time::between(world.now, ends_at), event);
+        }
         self.peak_operations = self.peak_operations.max(self.operations_in_flight());
         operation
     }
@@ -223,12 +209,8 @@ impl Standalone {
     }
 
     /// Stores a model, with the disks that it makes.
-    pub(super) fn commit(
-        &mut self,
-        id: &ResourceId,
-        Accepted { model, new_disks }: Accepted,
-        world: &mut World,
-    ) {
+    pub(super) fn commit(&mut self, id: &ResourceId, accepted: Accepted, world: &mut World) {
+        let Accepted { model, new_disks } = accepted;
         for (disk, model) in new_disks {
             self.commit(&disk, Accepted { model, new_disks: Vec::new() }, world);
         }
@@ -351,16 +333,9 @@ fn pace(
     }
 }
 
-/// Kinds without an etag ignore both headers.
-fn check_preconditions(
-    incoming: &Incoming<'_>,
-    kind: ResourceKind,
-    resource: Option<&Resource>,
-    world: &World,
-) -> Result<(), ArmError> {
-    let honoured = kind == ResourceKind::Vm
-        || kind.is_network()
-            && (incoming.request.header("if-match").is_some()
-                || world.settings.standalone.network_honours_if_none_match);
-    if honoured { check_etag(incoming, resource.and_then(Resource::etag).as_deref()) } else { Ok(()) }
+/// Kinds without an etag ignore both `If-Match` and `If-None-Match`.
+fn honours_preconditions(incoming: &Incoming, kind: ResourceKind, world: &World) -> bool {
+    let network_honours = incoming.request.header("if-match").is_some()
+        || world.settings.standalone.network_honours_if_none_match;
+    kind == ResourceKind::Vm || kind.is_network() && network_honours
 }
