@@ -326,12 +326,8 @@ impl Broker {
             while let Some(due) = queue.scheduled.first_entry().filter(|entry| entry.key().0 <= now) {
                 let ((enqueued_at, _), message) = due.remove_entry();
                 self.serial += 1;
-                queue.ready.push_back(Stored {
-                    message,
-                    deliveries: 0,
-                    sequence_number: self.serial,
-                    enqueued_at,
-                });
+                let stored = Stored { message, deliveries: 0, sequence_number: self.serial, enqueued_at };
+                queue.ready.push_back(stored);
             }
         }
         let expired: Vec<_> = self.locks.extract_if(.., |_, lock| lock.until <= now).collect();
@@ -343,7 +339,9 @@ impl Broker {
     fn put_back(&mut self, Lock { queue, stored, .. }: Lock) {
         // A dead-letter queue has none of its own, so its messages come back for ever.
         let dead = self.queues.get_mut(&format!("{queue}{DEAD_LETTER_SUFFIX}"));
-        if let Some(dead) = dead.filter(|_| stored.deliveries >= MAX_DELIVERIES) {
+        if stored.deliveries >= MAX_DELIVERIES
+            && let Some(dead) = dead
+        {
             dead.ready.push_back(stored);
         } else if let Some(queue) = self.queues.get_mut(&queue) {
             queue.ready.push_front(stored);

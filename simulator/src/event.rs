@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::identity::TENANT;
 use crate::random::Random;
-
-const TENANT: &str = "00000000-0000-0000-0000-0000000000aa";
 
 /// The envelope that an event subscription asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +29,8 @@ pub enum EventSource {
 /// Azure keeps to no one case, so the id comes back in two spellings, neither of them the usual one.
 pub fn write_event(resource_id: &str, schema: EventSchema, source: EventSource, time: Timestamp) -> Value {
     let identity = format!("{resource_id} {source:?} {time}");
-    let mut random = Random::new(
-        identity
-            .bytes()
-            .fold(0, |seed: u64, byte| seed.wrapping_mul(0x0100_0000_01b3).wrapping_add(byte.into())),
-    );
+    let mix = |hash: u64, byte: u8| hash.wrapping_mul(0x0100_0000_01b3).wrapping_add(byte.into());
+    let mut random = Random::new(identity.bytes().fold(0, mix));
     let id = ResourceId(resource_id.split('/').collect());
     let time = format!("{time:.7}");
     let (kind, topic, data_version, data) = match source {

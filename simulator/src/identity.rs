@@ -1,14 +1,12 @@
 //! Microsoft Entra ID, as far as issuing access tokens and checking them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::random::Random;
-use crate::time;
 
 pub(crate) const TENANT: &str = "00000000-0000-0000-0000-0000000000aa";
 pub(crate) const PRINCIPAL: &str = "00000000-0000-0000-0000-0000000000bb";
@@ -85,14 +83,7 @@ pub(crate) struct Tokens(BTreeMap<String, (Audience, Timestamp)>);
 
 impl Tokens {
     /// Issues an unsigned JWT: some clients read their own identity out of the claims.
-    pub fn issue(
-        &mut self,
-        now: Timestamp,
-        audience: Audience,
-        life: Duration,
-        random: &mut Random,
-    ) -> Token {
-        let expires_at = time::after(now, life);
+    pub fn issue(&mut self, audience: Audience, expires_at: Timestamp, random: &mut Random) -> Token {
         let claims = json!({
             "appid": PRINCIPAL,
             "aud": audience.resource(),

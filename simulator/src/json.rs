@@ -22,6 +22,11 @@ pub(crate) fn items_mut<'a>(value: &'a mut Value, pointer: &str) -> &'a mut [Val
     value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
 
+/// The first of `items` whose `name` is this one, in any case.
+pub(crate) fn named<'a>(items: &'a [Value], name: &str) -> Option<&'a Value> {
+    items.iter().find(|item| text(item, "/name").eq_ignore_ascii_case(name))
+}
+
 /// The place at a JSON pointer, making an object of everything on the way to it.
 pub(crate) fn slot<'a>(value: &'a mut Value, pointer: &str) -> &'a mut Value {
     pointer.split('/').skip(1).fold(value, |value, key| {
@@ -93,5 +98,6 @@ pub(crate) fn fingerprint(value: &Value) -> String {
 fn exact(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();
-    Some(value.to_string()).filter(|text| text != "[]" && text != "{}").unwrap_or_default()
+    let text = value.to_string();
+    if text == "[]" || text == "{}" { String::new() } else { text }
 }

@@ -35,13 +35,19 @@ impl ScaleSet {
     ) -> ServeResult {
         self.check_not_deleting()?;
         let body = incoming.body()?;
-        self.check_mode_allows(action, instance.is_some(), world)?;
+        let vm_only = world.settings.unconfirmed.flexible_reimage == FlexibleReimage::VmOnly;
+        if self.is_flexible() && action == Action::ReimageAll {
+            return Err(ArmError::uniform_only("reimageall"));
+        }
+        if self.is_flexible() && action == Action::Reimage && vm_only && instance.is_none() {
+            return Err(ArmError::uniform_only("reimage"));
+        }
         let selection = match instance {
             Some(id) => Selection::Direct(self.active_slot(id)?),
             None => self.select(action, &body["instanceIds"])?,
         };
         let (slots, when_protected) = match &selection {
-            Selection::All => (self.active().map(|(slot, _)| slot).collect(), ProtectedInstances::Skip),
+            Selection::All => (self.active().map(|one| one.slot).collect(), ProtectedInstances::Skip),
             Selection::Listed(slots) => (slots.clone(), world.settings.unconfirmed.protected),
             Selection::Direct(slot) => (BTreeSet::from([*slot]), ProtectedInstances::Proceed),
         };
@@ -81,20 +87,9 @@ impl ScaleSet {
             instances: named,
             down_before,
             down_after: self.down(world.now),
-            total: self.active().filter(|(_, instance)| !instance.is_stopped()).count(),
+            total: self.active().filter(|instance| !instance.is_stopped()).count(),
         });
         Ok(self.accepted(operation, slots.len()))
-    }
-
-    fn check_mode_allows(&self, action: Action, direct: bool, world: &World) -> Result<(), ArmError> {
-        let vm_only = world.settings.unconfirmed.flexible_reimage == FlexibleReimage::VmOnly;
-        match action {
-            Action::ReimageAll if self.is_flexible() => Err(ArmError::uniform_only("reimageall")),
-            Action::Reimage if self.is_flexible() && vm_only && !direct => {
-                Err(ArmError::uniform_only("reimage"))
-            }
-            _ => Ok(()),
-        }
     }
 
     fn select(&self, action: Action, ids: &Value) -> Result<Selection, ArmError> {
@@ -109,20 +104,16 @@ impl ScaleSet {
             // What an empty list does is not documented, so it gets the reading that hurts most.
             [] => Ok(Selection::All),
             [id] if id == "*" => Ok(Selection::All),
-            ids => ids
-                .iter()
-                .map(|id| self.active_slot(id.as_str().ok_or_else(malformed)?))
-                .collect::<Result<_, _>>()
-                .map(Selection::Listed),
+            ids => {
+                let slots = ids.iter().map(|id| self.active_slot(id.as_str().ok_or_else(malformed)?));
+                Ok(Selection::Listed(slots.collect::<Result<_, _>>()?))
+            }
         }
     }
 
     fn active_slot(&self, id: &str) -> Result<Slot, ArmError> {
-        self.find_active(id).ok_or_else(|| {
-            let message = format!(
-                "The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId."
-            );
-            ArmError::invalid("instanceIds", message)
-        })
+        let message =
+            format!("The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId.");
+        self.find_active(id).ok_or_else(|| ArmError::invalid("instanceIds", message))
     }
 }

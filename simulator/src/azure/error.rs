@@ -6,6 +6,9 @@ use super::id::SetId;
 use crate::http::Response;
 use crate::identity::Denied;
 
+/// The result of a check that may refuse a request.
+pub(crate) type Checked = Result<(), ArmError>;
+
 /// An error as ARM reports it, in a reply or as the result of an operation.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{code}: {message}")]

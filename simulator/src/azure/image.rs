@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::gallery::Version;
+use super::model;
 use crate::json;
 
 /// What `latest` means for an image of which no version has been published.
@@ -62,12 +63,11 @@ impl Image {
         };
         let lower = id.to_ascii_lowercase();
         let source = if lower.contains("galleries/") { Source::Gallery } else { Source::Single };
-        match lower.rfind("/versions/") {
-            Some(at) => {
-                Self { source, family: id[..at].to_owned(), version: pinned(&id[at + "/versions/".len()..]) }
-            }
-            None => Self { source, family: id.to_owned(), version: None },
-        }
+        let (family, version) = match lower.rfind("/versions/") {
+            Some(at) => (&id[..at], pinned(&id[at + "/versions/".len()..])),
+            None => (id, None),
+        };
+        Self { source, family: family.to_owned(), version }
     }
 
     pub fn is_of(&self, family: &str) -> bool {
@@ -149,20 +149,16 @@ impl Images {
         let latest = numbers(self.last_published(family));
         let names = self.versions(family).into_keys();
         if !family.starts_with('/') {
-            return names
-                .filter(|name| numbers(name) <= latest)
-                .map(|name| json!({ "name": name }))
-                .collect();
+            let listed = names.filter(|name| numbers(name) <= latest);
+            return listed.map(|name| json!({ "name": name })).collect();
         }
         let entry = |name: String| json!({ "name": name, "properties": { "excludeFromLatest": numbers(&name) > latest } });
         json!({ "value": names.map(entry).collect::<Value>() })
     }
 
     fn last_published(&self, family: &str) -> &str {
-        self.published
-            .get(&family.to_lowercase())
-            .and_then(|versions| versions.last())
-            .map_or(FIRST_VERSION, String::as_str)
+        let versions = self.published.get(&family.to_lowercase());
+        versions.and_then(|versions| versions.last()).map_or(FIRST_VERSION, String::as_str)
     }
 
     /// The highest version that is usable in `region` and not excluded there.
@@ -170,9 +166,9 @@ impl Images {
         if !self.galleries.contains_key(&family.to_lowercase()) {
             return Some(self.last_published(family).to_owned());
         }
-        let open =
-            self.versions(family).into_iter().filter(|(_, version)| version.may_be_latest(region, now));
-        open.map(|(name, _)| name).max_by_key(|name| numbers(name))
+        let mut versions = self.versions(family);
+        versions.retain(|_, version| version.may_be_latest(region, now));
+        versions.into_keys().max_by_key(|name| numbers(name))
     }
 
     /// `image`, with `latest` replaced by what it means now in `region`.
@@ -186,11 +182,13 @@ impl Images {
         Image { version: Some(latest), ..image.clone() }
     }
 
-    pub fn defect(&self, image: &Image, custom_data: Option<&str>) -> Option<Defect> {
+    /// What is wrong with a disk that is written from `image` and provisioned from the VM profile `profile`.
+    pub fn defect(&self, image: &Image, profile: &Value) -> Option<Defect> {
+        let custom_data = model::custom_data(profile);
+        let in_data = |text: &str| custom_data.as_ref().is_some_and(|data| data.contains(text));
         let named = |name: &str| image.is_of(name) || name.eq_ignore_ascii_case(&image.to_string());
         let of_image = self.defective.iter().rfind(|(name, _)| named(name));
-        let of_data =
-            self.defective_data.iter().rfind(|(text, _)| custom_data.is_some_and(|d| d.contains(text)));
+        let of_data = self.defective_data.iter().rfind(|(text, _)| in_data(text));
         of_image.or(of_data).map(|(_, defect)| *defect)
     }
 

@@ -21,14 +21,15 @@ pub(crate) struct JobId(pub u64);
 
 #[derive(Debug)]
 pub(crate) enum Work {
+    /// Provisions a new instance.
     Create,
+    /// Applies a model.
     Update(Arc<VmModel>),
-    Reimage {
-        exact_version: Option<String>,
-        wipe_data: bool,
-    },
+    /// Replaces the OS disk.
+    Reimage { exact_version: Option<String>, wipe_data: bool },
     /// Azure's own upgrade, which applies the model and replaces the OS disk in one go.
     Replace(Arc<VmModel>, Image),
+    /// Removes the instance.
     Delete,
 }
 
@@ -100,6 +101,7 @@ pub(crate) struct Counts {
 
 #[derive(Debug)]
 pub(crate) struct Instance {
+    pub slot: Slot,
     pub id: String,
     pub name: String,
     pub vm_id: String,
@@ -128,14 +130,15 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(id: String, name: String, model: &Arc<VmModel>, world: &mut World) -> Self {
+    pub fn new(slot: Slot, id: String, name: String, model: &Arc<VmModel>, world: &mut World) -> Self {
         Self {
             disk: Disk {
                 name: disk_name(&name, world),
-                image: world.images.resolve(&model.image, &model.region, world.now),
+                image: world.current_image(model),
                 written_at: world.now,
                 provisioned_from: Arc::clone(model),
             },
+            slot,
             id,
             name,
             vm_id: world.random.uuid(),
@@ -205,7 +208,10 @@ impl Instance {
 
     /// What the Application Health extension reports, and when it said so.
     pub fn health(&self, now: Timestamp) -> Option<(Health, Timestamp)> {
-        let states = self.model.health.filter(|_| !self.is_stopped())?;
+        if self.is_stopped() {
+            return None;
+        }
+        let states = self.model.health?;
         if let Some((health, read_at, until)) = self.lingering
             && (self.is_disrupted() || now < until)
         {
@@ -226,10 +232,10 @@ impl Instance {
             Work::Update(model) => model.needs_restart_from(self.planned_model()),
             _ => true,
         };
-        if disruptive && world.settings.unconfirmed.health_lingers.is_some() && !matches!(work, Work::Create)
-        {
-            self.lingering =
-                self.health(world.now).map(|(health, read_at)| (health, read_at, Timestamp::MAX));
+        let lingers = world.settings.unconfirmed.health_lingers.is_some();
+        if disruptive && lingers && !matches!(work, Work::Create) {
+            let reading = self.health(world.now);
+            self.lingering = reading.map(|(health, read_at)| (health, read_at, Timestamp::MAX));
         }
         if let Some(operation) = operation {
             world.operations.hold(operation);
@@ -249,7 +255,7 @@ impl Instance {
                 self.counts.updates += 1;
                 if new_image && unconfirmed.upgrade_swaps_disk {
                     // Nothing says that the swap delivers new custom data, so no client may rely on it.
-                    self.write_disk(world.images.resolve(&model.image, &model.region, world.now), world);
+                    self.write_disk(world.current_image(model), world);
                 }
             }
             Work::Reimage { exact_version, wipe_data } => {
@@ -281,9 +287,11 @@ impl Instance {
         if self.model.health.is_some() && job.disruptive {
             self.warm_at = time::after(world.now, world.duration(|timing| timing.warm_up));
         }
-        if let Some((_, _, until)) = self.lingering.as_mut().filter(|_| job.disruptive) {
-            *until =
-                time::after(world.now, world.settings.scaled(unconfirmed.health_lingers.unwrap_or_default()));
+        if job.disruptive
+            && let Some((_, _, until)) = &mut self.lingering
+        {
+            let lingers = world.settings.scaled(unconfirmed.health_lingers.unwrap_or_default());
+            *until = time::after(world.now, lingers);
         }
         self.failure.as_ref().map(|failure| failure.error.clone().on(&self.id))
     }
@@ -304,8 +312,7 @@ impl Instance {
 
     fn boot_new_disk(&mut self, world: &World) {
         self.disk.written_at = world.now;
-        self.defect =
-            world.images.defect(&self.disk.image, self.disk.provisioned_from.custom_data().as_deref());
+        self.defect = world.images.defect(&self.disk.image, &self.disk.provisioned_from.profile);
         self.application_broken = self.defect == Some(Defect::Unhealthy);
     }
 
@@ -336,10 +343,8 @@ impl Failure {
             "VM has reported a failure when processing extension '{name}'. Error message: \
              '{EXTENSION_FAILURE}'."
         );
-        Self {
-            error: ArmError::new(409, "VMExtensionProvisioningError", message),
-            extension: Some(name.to_owned()),
-        }
+        let error = ArmError::new(409, "VMExtensionProvisioningError", message);
+        Self { error, extension: Some(name.to_owned()) }
     }
 }
 

@@ -107,72 +107,61 @@ impl From<ArmError> for InterventionError {
 pub(super) type Outcome = Result<(), InterventionError>;
 
 impl Azure {
-    /// Lets an outside actor have its way.
+    /// Makes a change on behalf of somebody other than the client under test.
     pub fn intervene(&mut self, now: Timestamp, intervention: Intervention) -> Outcome {
         self.advance(now);
+        let (standalone, world) = (&mut self.standalone, &mut self.world);
         match intervention {
             Intervention::Autoscale { set, capacity } => {
-                return self.on_set(&set, |set, world| set.autoscale(capacity, world));
+                self.on_set(&set, |set, world| set.autoscale(capacity, world))?
             }
             Intervention::DeleteInstance { set, instance } => {
-                return self.on_set(&set, |set, world| set.remove(&instance, world));
+                self.on_set(&set, |set, world| set.remove(&instance, world))?
             }
             Intervention::SetPower { set, instance, power } => {
-                return self.on_instance(&set, &instance, |instance| instance.power = power);
+                self.on_instance(&set, &instance, |instance| instance.power = power)?
             }
             Intervention::Protect { set, instance, from } => {
-                return self.on_instance(&set, &instance, |instance| instance.protection = from);
+                self.on_instance(&set, &instance, |instance| instance.protection = from)?
             }
             Intervention::MakeUnhealthy { set, instance } => {
-                return self.on_instance(&set, &instance, |instance| instance.application_broken = true);
+                self.on_instance(&set, &instance, |instance| instance.application_broken = true)?
             }
             Intervention::MakeHealthy { set, instance } => {
-                return self.on_instance(&set, &instance, |instance| instance.application_broken = false);
+                self.on_instance(&set, &instance, |instance| instance.application_broken = false)?
             }
             Intervention::AddTag { set, name, value } => {
-                return self.on_model(&set, |model| model["tags"][name] = value.into());
+                self.on_model(&set, |model| model["tags"][name] = value.into())?
             }
             Intervention::AddExtension { set, name } => {
-                return self.on_model(&set, |model| add_extension(model, &name));
+                self.on_model(&set, |model| add_extension(model, &name))?
             }
             Intervention::ChangeModel { set, patch } => {
-                return self.on_model(&set, |model| model::merge(model, &patch));
+                self.on_model(&set, |model| model::merge(model, &patch))?
             }
             Intervention::PublishImage { image, version } => {
-                self.world.images.publish(&image, version);
-                self.sets.values_mut().for_each(|set| set.follow_new_image(&image, &mut self.world));
+                world.images.publish(&image, version);
+                self.sets.values_mut().for_each(|set| set.follow_new_image(&image, world));
             }
             Intervention::PublishVersion { image, version, exclude_from_latest, regions } => {
-                return self.publish_version(&image, &version, exclude_from_latest, &regions);
+                self.publish_version(&image, &version, exclude_from_latest, &regions)?
             }
-            Intervention::DeleteVersion { image, version } => return self.delete_version(&image, &version),
-            Intervention::BreakImage { image, defect } => self.world.images.defective.push((image, defect)),
+            Intervention::DeleteVersion { image, version } => self.delete_version(&image, &version)?,
+            Intervention::BreakImage { image, defect } => world.images.defective.push((image, defect)),
             Intervention::BreakCustomData { containing, defect } => {
-                self.world.images.defective_data.push((containing, defect));
+                world.images.defective_data.push((containing, defect))
             }
-            Intervention::BreakExtension { containing } => {
-                self.world.images.failing_extensions.push(containing);
-            }
-            Intervention::MendAll => self.world.images.mend_all(),
-            Intervention::PutResource { id, body } => {
-                return self.standalone.put_as_outsider(&id, body, &mut self.world);
-            }
+            Intervention::BreakExtension { containing } => world.images.failing_extensions.push(containing),
+            Intervention::MendAll => world.images.mend_all(),
+            Intervention::PutResource { id, body } => standalone.put_as_outsider(&id, body, world)?,
             Intervention::ChangeResource { id, patch } => {
-                return self
-                    .standalone
-                    .change_as_outsider(&id, &mut self.world, |body| model::merge(body, &patch));
+                standalone.change_as_outsider(&id, world, |body| model::merge(body, &patch))?
             }
             Intervention::TagResource { id, name, value } => {
-                return self
-                    .standalone
-                    .change_as_outsider(&id, &mut self.world, |body| body["tags"][name] = value.into());
+                standalone.change_as_outsider(&id, world, |body| body["tags"][&name] = json!(value))?
             }
-            Intervention::DeleteResource { id } => {
-                return self.standalone.delete_as_outsider(&id, &mut self.world);
-            }
-            Intervention::SetVmPower { id, power } => {
-                return self.standalone.set_power(&id, power, &self.world);
-            }
+            Intervention::DeleteResource { id } => standalone.delete_as_outsider(&id, world)?,
+            Intervention::SetVmPower { id, power } => standalone.set_power(&id, power, world)?,
         }
         Ok(())
     }

@@ -50,6 +50,7 @@ use self::world::{Event, World};
 use crate::http::Response;
 use crate::identity::{Audience, Token, Tokens};
 use crate::settings::Settings;
+use crate::time;
 
 /// A simulated Azure with no clock, sockets or ambient randomness.
 ///
@@ -116,8 +117,8 @@ impl Azure {
     /// Issues an access token. ARM needs one for [`Audience::Arm`].
     pub fn issue_token(&mut self, now: Timestamp, audience: Audience) -> Token {
         self.advance(now);
-        let world = &mut self.world;
-        self.tokens.issue(world.now, audience, world.settings.token_lifetime, &mut world.random)
+        let expires_at = time::after(self.world.now, self.world.settings.token_lifetime);
+        self.tokens.issue(audience, expires_at, &mut self.world.random)
     }
 
     /// The ground truth of the set with this ARM id, in any case.
@@ -185,7 +186,7 @@ impl Azure {
                 Event::UpgradeStep { set, operation } => {
                     self.sets.entry(set).and_modify(|set| set.step_upgrade(operation, world));
                 }
-                Event::SetVanishes(set) => {
+                Event::SetDeleted(set) => {
                     if let Some(set) = self.sets.remove(&set) {
                         world.operations.release(set.last_write.0, world.now, None);
                     }

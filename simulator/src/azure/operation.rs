@@ -21,13 +21,14 @@ pub(crate) struct OperationId(usize);
 /// Whose operation it is. Each provider has its own URLs and status bodies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
+    /// Scale sets, VMs and availability sets.
     Compute,
+    /// Managed disks.
     Disk,
+    /// NICs, public IPs and security groups.
     Network,
     /// Polled by `Location` alone, which in the end gives the account with this key.
-    Storage {
-        account: String,
-    },
+    Storage { account: String },
 }
 
 #[derive(Debug)]
@@ -189,7 +190,8 @@ impl Operation {
         };
         let mut body = json!({ "status": status });
         if self.style != Style::Network {
-            body = json!({ "name": self.name, "startTime": time::ticks(self.started_at), "status": status });
+            body["name"] = self.name.as_str().into();
+            body["startTime"] = time::ticks(self.started_at).into();
             json::fill(&mut body, "/endTime", self.ended_at.map(time::ticks));
         }
         json::fill(&mut body, "/error", error.map(ArmError::json));

@@ -78,14 +78,13 @@ impl ScaleSet {
         if self.is_flexible() && (with_view || latest.is_some()) {
             return Err(ArmError::uniform_only("VirtualMachineScaleSets.virtualMachines.GET"));
         }
-        let instances: Vec<_> = (self.instances.iter())
-            .filter(|(_, instance)| {
-                latest.is_none_or(|latest| latest == self.has_latest_model(instance, world))
-            })
-            .map(|(slot, instance)| (format!("{slot:08}"), instance))
-            .collect();
+        let mut instances: Vec<_> = self.instances.values().collect();
+        if let Some(latest) = latest {
+            instances.retain(|instance| self.is_latest(&instance.model, world) == latest);
+        }
+        let instances = instances.into_iter().map(|instance| (format!("{:08}", instance.slot), instance));
         let views_only = incoming.query("$select").is_some_and(|select| select.starts_with("instanceView"));
-        Ok(page(incoming, instances.into_iter(), world, |instance, world| {
+        Ok(page(incoming, instances, world, |instance, world| {
             if self.is_flexible() {
                 render::member(self, instance)
             } else if views_only {
@@ -101,6 +100,6 @@ impl ScaleSet {
             let message = "Virtual Machine Scale Set VM instanceId must be a number.";
             return Err(ArmError::invalid("instanceId", message));
         }
-        self.find(id).map(|(_, instance)| instance).ok_or_else(ArmError::no_entity)
+        self.find(id).ok_or_else(ArmError::no_entity)
     }
 }

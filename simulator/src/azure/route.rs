@@ -122,11 +122,10 @@ impl Incoming {
             let message = format!("The content media type '{content_type}' is not supported.");
             return Err(ArmError::new(415, "UnsupportedMediaType", message));
         }
+        let unreadable = "The request content is not a JSON object.";
         match serde_json::from_slice(&self.request.body) {
             Ok(body @ (Value::Object(_) | Value::Null)) => Ok(body),
-            _ => {
-                Err(ArmError::new(400, "InvalidRequestContent", "The request content is not a JSON object."))
-            }
+            _ => Err(ArmError::new(400, "InvalidRequestContent", unreadable)),
         }
     }
 }

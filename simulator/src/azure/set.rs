@@ -85,24 +85,16 @@ impl ScaleSet {
         }
     }
 
-    pub fn active(&self) -> impl Iterator<Item = (Slot, &Instance)> {
-        self.instances
-            .iter()
-            .filter(|(_, instance)| instance.is_active())
-            .map(|(slot, instance)| (*slot, instance))
+    pub fn active(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.values().filter(|instance| instance.is_active())
     }
 
-    pub fn find(&self, instance_id: &str) -> Option<(Slot, &Instance)> {
-        let found = self.instances.iter().find(|(_, instance)| instance.id.eq_ignore_ascii_case(instance_id));
-        found.map(|(slot, instance)| (*slot, instance))
+    pub fn find(&self, instance_id: &str) -> Option<&Instance> {
+        self.instances.values().find(|instance| instance.id.eq_ignore_ascii_case(instance_id))
     }
 
     pub fn find_active(&self, instance_id: &str) -> Option<Slot> {
-        self.find(instance_id).filter(|(_, instance)| instance.is_active()).map(|(slot, _)| slot)
-    }
-
-    pub fn has_latest_model(&self, instance: &Instance, world: &World) -> bool {
-        self.is_latest(&instance.model, world)
+        self.find(instance_id).filter(|instance| instance.is_active()).map(|instance| instance.slot)
     }
 
     pub fn is_latest(&self, model: &Arc<VmModel>, world: &World) -> bool {
@@ -131,8 +123,10 @@ impl ScaleSet {
         self.etag += u32::from(json::fingerprint(model.json()) != json::fingerprint(self.model.json()));
         // Flexible VMs name their model by the second in which it was written. Azure is too slow for two
         // to share one, and a fast simulator must not make them ambiguous.
-        let earliest = self.vm_model.as_ref().map(|old| time::after(old.created_at, Duration::from_secs(1)));
-        let written_at = earliest.filter(|_| self.is_flexible()).map_or(now, |earliest| earliest.max(now));
+        let written_at = match &self.vm_model {
+            Some(old) if self.is_flexible() => now.max(time::after(old.created_at, Duration::from_secs(1))),
+            _ => now,
+        };
         if let Some(new) = model.vm_model(written_at)
             && !self.vm_model.as_ref().is_some_and(|old| old.same_as(&new))
         {
@@ -148,8 +142,8 @@ impl ScaleSet {
             self.scale_out(wanted - present, operation, world);
         }
         // The default scale-in policy takes the highest ids.
-        let unprotected = self.active().filter(|(_, instance)| instance.protection == Protection::None);
-        let unprotected: Vec<_> = unprotected.map(|(slot, _)| slot).collect();
+        let unprotected = self.active().filter(|instance| instance.protection == Protection::None);
+        let unprotected: Vec<_> = unprotected.map(|instance| instance.slot).collect();
         for slot in unprotected.into_iter().rev().take(present.saturating_sub(wanted)) {
             self.delete_instance(slot, operation, world);
         }
@@ -167,7 +161,7 @@ impl ScaleSet {
             let suffix = if self.is_flexible() { world.random.hex(8) } else { slot.to_string() };
             let name = format!("{}_{suffix}", self.id.name);
             let instance_id = if self.is_flexible() { name.clone() } else { suffix };
-            let mut instance = Instance::new(instance_id, name, &model, world);
+            let mut instance = Instance::new(slot, instance_id, name, &model, world);
             instance.zone = self.emptiest_zone();
             instance.surplus = surplus;
             self.instances.insert(slot, instance);
@@ -181,16 +175,16 @@ impl ScaleSet {
 
     fn free_slot(&mut self, world: &World) -> Slot {
         let reuse = world.settings.reuse_instance_ids && !self.is_flexible();
-        let freed = (0..self.next_slot).take_while(|_| reuse).find(|slot| !self.instances.contains_key(slot));
-        freed.unwrap_or_else(|| {
-            self.next_slot += 1;
-            self.next_slot - 1
-        })
+        if reuse && let Some(freed) = (0..self.next_slot).find(|slot| !self.instances.contains_key(slot)) {
+            return freed;
+        }
+        self.next_slot += 1;
+        self.next_slot - 1
     }
 
     fn emptiest_zone(&self) -> Option<String> {
         let population =
-            |zone| self.active().filter(|(_, instance)| instance.zone.as_deref() == Some(zone)).count();
+            |zone| self.active().filter(|instance| instance.zone.as_deref() == Some(zone)).count();
         self.model.zones().min_by_key(|zone| population(*zone)).map(str::to_owned)
     }
 
@@ -219,12 +213,12 @@ impl ScaleSet {
             Work::Reimage { .. } | Work::Replace(..) => timing.reimage,
             Work::Delete => timing.delete,
         });
-        let duration =
-            match (&job.work, world.settings.variation.map(|it| it.work(world.settings.seed, slot))) {
-                (Work::Update(_), Some([own, _]))
-                | (Work::Reimage { .. } | Work::Replace(..), Some([_, own])) => world.settings.scaled(own),
-                _ => world.random.around(typical, world.settings.timing.spread),
-            };
+        let varied = world.settings.variation.map(|variation| variation.work(world.settings.seed, slot));
+        let duration = match (&job.work, varied) {
+            (Work::Update(_), Some([update, _])) => world.settings.scaled(update),
+            (Work::Reimage { .. } | Work::Replace(..), Some([_, reimage])) => world.settings.scaled(reimage),
+            _ => world.random.around(typical, world.settings.timing.spread),
+        };
         world.schedule(duration, Event::JobEnds { set: self.key.clone(), slot, job: job.id });
     }
 

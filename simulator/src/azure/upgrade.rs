@@ -19,6 +19,7 @@ use super::world::{Event, World};
 use crate::{json, time};
 
 const POLICY: &str = "/properties/upgradePolicy/rollingUpgradePolicy";
+const NO_ROLLBACK: &str = "/properties/upgradePolicy/automaticOSUpgradePolicy/disableAutomaticRollback";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Purpose {
@@ -30,7 +31,7 @@ enum Purpose {
     AutomaticOs,
 }
 
-#[derive(Debug)]
+#[derive(Debug, strum::AsRefStr)]
 enum Status {
     RollingForward,
     Completed,
@@ -63,7 +64,8 @@ impl ScaleSet {
         match self.model.upgrade_mode() {
             UpgradeMode::Automatic => {
                 for slot in stale {
-                    self.upgrade_instance(slot, Purpose::Model, Some(operation), world);
+                    let Some(work) = self.upgrade_work(slot, Purpose::Model, world) else { continue };
+                    self.enqueue(slot, work, Some(operation), world);
                 }
             }
             UpgradeMode::Rolling if !stale.is_empty() => self.begin(Purpose::Model, stale, operation, world),
@@ -102,35 +104,25 @@ impl ScaleSet {
     }
 
     fn candidates(&self, wanted: impl Fn(&Instance) -> bool) -> Vec<Slot> {
-        let open = self.active().filter(|(_, instance)| instance.protection != Protection::ScaleSetActions);
-        open.filter(|(_, instance)| wanted(instance)).map(|(slot, _)| slot).collect()
+        let open = self.active().filter(|instance| instance.protection != Protection::ScaleSetActions);
+        open.filter(|instance| wanted(instance)).map(|instance| instance.slot).collect()
     }
 
     pub(super) fn on_old_image(&self, world: &World) -> Vec<Slot> {
-        let Some(latest) =
-            self.vm_model.as_ref().map(|model| world.images.resolve(&model.image, &model.region, world.now))
-        else {
-            return Vec::new();
-        };
+        let Some(model) = &self.vm_model else { return Vec::new() };
+        let latest = world.current_image(model);
         self.candidates(|instance| !instance.disk.image.same_as(&latest))
     }
 
     /// Only a new image brings a new disk, so new custom data alone never reaches the guest this way.
-    fn upgrade_instance(
-        &mut self,
-        slot: Slot,
-        purpose: Purpose,
-        operation: Option<OperationId>,
-        world: &mut World,
-    ) {
-        let Some((model, instance)) = self.vm_model.clone().zip(self.instances.get(&slot)) else { return };
-        let work = if purpose == Purpose::Model && model.image.same_as(&instance.planned_model().image) {
-            Work::Update(model)
-        } else {
-            let image = world.images.resolve(&model.image, &model.region, world.now);
-            Work::Replace(model, image)
-        };
-        self.enqueue(slot, work, operation, world);
+    fn upgrade_work(&self, slot: Slot, purpose: Purpose, world: &World) -> Option<Work> {
+        let model = self.vm_model.clone()?;
+        if purpose == Purpose::Model && model.image.same_as(&self.instances.get(&slot)?.planned_model().image)
+        {
+            return Some(Work::Update(model));
+        }
+        let image = world.current_image(&model);
+        Some(Work::Replace(model, image))
     }
 
     fn begin(&mut self, purpose: Purpose, mut pending: Vec<Slot>, operation: OperationId, world: &mut World) {
@@ -196,7 +188,7 @@ impl ScaleSet {
         let sick = |instance: &Instance| {
             instance.jobs.is_empty() && instance.warm_at <= world.now && instance.is_down(world.now)
         };
-        let unhealthy = self.active().filter(|(_, instance)| sick(instance)).count();
+        let unhealthy = self.active().filter(|instance| sick(instance)).count();
         if unhealthy * 100 > total * self.percent("maxUnhealthyInstancePercent") {
             let when = if upgrade.successful + upgrade.failed == 0 { "Before" } else { "In" };
             return Next::breach(&format!("MaxUnhealthyInstancePercentExceeded{when}RollingUpgrade"));
@@ -204,7 +196,8 @@ impl ScaleSet {
         let size = (total * self.percent("maxBatchInstancePercent") / 100).clamp(1, upgrade.pending.len());
         for slot in upgrade.pending.drain(..size) {
             upgrade.batch.push((slot, self.instances[&slot].disk.image.clone()));
-            self.upgrade_instance(slot, upgrade.purpose, None, world);
+            let Some(work) = self.upgrade_work(slot, upgrade.purpose, world) else { continue };
+            self.enqueue(slot, work, None, world);
         }
         Next::look_again(world)
     }
@@ -218,13 +211,10 @@ impl ScaleSet {
         if upgrade.batch.iter().filter_map(|(slot, _)| self.instances.get(slot)).any(undecided) {
             return Next::look_again(world);
         }
-        let restores = upgrade.purpose == Purpose::AutomaticOs
-            && !self
-                .model
-                .is_on("/properties/upgradePolicy/automaticOSUpgradePolicy/disableAutomaticRollback");
+        let restores = upgrade.purpose == Purpose::AutomaticOs && !self.model.is_on(NO_ROLLBACK);
         for (slot, old_image) in std::mem::take(&mut upgrade.batch) {
-            let Some(failed) = self.instances.get(&slot).filter(|instance| instance.is_down(world.now))
-            else {
+            let failed = self.instances.get(&slot).filter(|instance| instance.is_down(world.now));
+            let Some(failed) = failed else {
                 upgrade.successful += 1;
                 continue;
             };
@@ -237,9 +227,15 @@ impl ScaleSet {
         if upgrade.failed * 100 > upgraded * self.percent("maxUnhealthyUpgradedInstancePercent") {
             return Next::breach("MaxUnhealthyUpgradedInstancePercentExceededInRollingUpgrade");
         }
-        let pause = json::text(json::at(self.model.json(), POLICY), "/pauseTimeBetweenBatches");
-        let pause = pause.parse::<SignedDuration>().ok().filter(|_| !upgrade.pending.is_empty());
-        Next::Wait(world.settings.scaled(pause.unwrap_or_default().unsigned_abs()))
+        if upgrade.pending.is_empty() {
+            return Next::Wait(Duration::ZERO);
+        }
+        let pause: SignedDuration = self.pause().parse().unwrap_or_default();
+        Next::Wait(world.settings.scaled(pause.unsigned_abs()))
+    }
+
+    fn pause(&self) -> &str {
+        json::at(self.model.json(), POLICY)["pauseTimeBetweenBatches"].as_str().unwrap_or("PT0S")
     }
 
     fn percent(&self, name: &str) -> usize {
@@ -249,11 +245,9 @@ impl ScaleSet {
 
     pub(super) fn latest_upgrade(&self) -> Result<Value, ArmError> {
         let upgrade = self.upgrade.as_ref().ok_or_else(ArmError::no_entity)?;
-        let (code, action, acted_at) = match upgrade.status {
-            Status::RollingForward => ("RollingForward", "Start", upgrade.started_at),
-            Status::Completed => ("Completed", "Start", upgrade.started_at),
-            Status::Faulted(_) => ("Faulted", "Start", upgrade.started_at),
-            Status::Cancelled(at) => ("Cancelled", "Cancel", at),
+        let (action, acted_at) = match upgrade.status {
+            Status::Cancelled(at) => ("Cancel", at),
+            _ => ("Start", upgrade.started_at),
         };
         let mut body = json!({
             "type": "Microsoft.Compute/virtualMachineScaleSets/rollingUpgrades",
@@ -263,11 +257,10 @@ impl ScaleSet {
                     "maxBatchInstancePercent": self.percent("maxBatchInstancePercent"),
                     "maxUnhealthyInstancePercent": self.percent("maxUnhealthyInstancePercent"),
                     "maxUnhealthyUpgradedInstancePercent": self.percent("maxUnhealthyUpgradedInstancePercent"),
-                    "pauseTimeBetweenBatches":
-                        json::at(self.model.json(), POLICY)["pauseTimeBetweenBatches"].as_str().unwrap_or("PT0S"),
+                    "pauseTimeBetweenBatches": self.pause(),
                 },
                 "runningStatus": {
-                    "code": code,
+                    "code": upgrade.status.as_ref(),
                     "startTime": time::ticks(upgrade.started_at),
                     "lastAction": action,
                     "lastActionTime": time::ticks(acted_at),
@@ -306,11 +299,10 @@ impl Upgrade {
         match &self.status {
             Status::RollingForward | Status::Completed => None,
             Status::Faulted(error) => Some(error.clone()),
-            Status::Cancelled(_) => Some(ArmError::new(
-                409,
-                "RollingUpgradeCanceled",
-                "Rolling Upgrade failed as upgrade was canceled while it was in progress.",
-            )),
+            Status::Cancelled(_) => {
+                let message = "Rolling Upgrade failed as upgrade was canceled while it was in progress.";
+                Some(ArmError::new(409, "RollingUpgradeCanceled", message))
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What all scale sets share: the time, the agenda, operations and images.
+//! What all scale sets share: the time, the timeline of events, operations and images.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::id::SetKey;
-use super::image::Images;
+use super::image::{Image, Images};
 use super::instance::{JobId, Slot};
+use super::model::VmModel;
 use super::operation::{OperationId, Operations};
 use crate::http::Request;
 use crate::random::Random;
@@ -17,30 +18,20 @@ use crate::time;
 /// Something that happens by itself.
 #[derive(Debug)]
 pub(crate) enum Event {
-    JobEnds {
-        set: SetKey,
-        slot: Slot,
-        job: JobId,
-    },
+    /// The work in progress on an instance ends.
+    JobEnds { set: SetKey, slot: Slot, job: JobId },
     /// The least time that an operation takes has passed.
     OperationMayEnd(OperationId),
-    SetVanishes(SetKey),
-    UpgradeStep {
-        set: SetKey,
-        operation: OperationId,
-    },
+    /// The deletion of a set ends.
+    SetDeleted(SetKey),
+    /// A rolling upgrade starts or checks a batch.
+    UpgradeStep { set: SetKey, operation: OperationId },
     /// An operation on a standalone resource ends.
-    ResourceSettles {
-        key: String,
-        operation: OperationId,
-    },
+    ResourceSettles { key: String, operation: OperationId },
+    /// A delayed request takes effect.
     RequestLands(Box<Request>),
     /// A gallery version may have become usable in a region, or in all.
-    VersionArrives {
-        family: String,
-        name: String,
-        region: Option<String>,
-    },
+    VersionArrives { family: String, name: String, region: Option<String> },
 }
 
 #[derive(Debug)]
@@ -50,9 +41,9 @@ pub(crate) struct World {
     pub random: Random,
     pub operations: Operations,
     pub images: Images,
-    /// One agenda for all sets, so that events draw on `random` in the same order however often
-    /// anybody looks.
-    agenda: BTreeMap<(Timestamp, u64), Event>,
+    /// One timeline for all sets, so that events draw on `random` in the same order however often a client
+    /// polls.
+    timeline: BTreeMap<(Timestamp, u64), Event>,
     serial: u64,
 }
 
@@ -63,7 +54,7 @@ impl World {
             now: Timestamp::MIN,
             operations: Operations::new(&mut random),
             images: Images::default(),
-            agenda: BTreeMap::new(),
+            timeline: BTreeMap::new(),
             serial: 0,
             settings,
             random,
@@ -81,18 +72,23 @@ impl World {
         self.settings.scaled(which(&self.settings.timing))
     }
 
+    /// The image that a disk written now from `model` gets.
+    pub fn current_image(&self, model: &VmModel) -> Image {
+        self.images.resolve(&model.image, &model.region, self.now)
+    }
+
     pub fn schedule(&mut self, delay: Duration, event: Event) {
         let order = self.serial();
-        self.agenda.insert((time::after(self.now, delay), order), event);
+        self.timeline.insert((time::after(self.now, delay), order), event);
     }
 
     pub fn next_event_at(&self) -> Option<Timestamp> {
-        self.agenda.first_key_value().map(|((time, _), _)| *time)
+        self.timeline.first_key_value().map(|((time, _), _)| *time)
     }
 
     /// Moves to the next event that is due by `limit`, or else to `limit`. Time never goes back.
     pub fn step(&mut self, limit: Timestamp) -> Option<Event> {
-        let due = self.agenda.first_entry().filter(|entry| entry.key().0 <= limit);
+        let due = self.timeline.first_entry().filter(|entry| entry.key().0 <= limit);
         self.now = self.now.max(due.as_ref().map_or(limit, |entry| entry.key().0));
         Some(due?.remove())
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::call::CallKind;
-use super::error::ArmError;
+use super::error::{ArmError, Checked};
 use super::fault::Effect;
 use super::id::SetId;
 use super::model::{self, Model};
@@ -13,6 +13,7 @@ use super::set::{Phase, ScaleSet};
 use super::world::{Event, World};
 use super::{Azure, ServeResult, Served, render};
 use crate::http::Response;
+use crate::json;
 
 impl Azure {
     pub(super) fn put(&mut self, incoming: &Incoming, id: &SetId) -> ServeResult {
@@ -23,7 +24,7 @@ impl Azure {
         check_etag(incoming, None)?;
         let world = &mut self.world;
         let model = Model::accept(body, None, world)?;
-        world.check_image(model.json(), model.location())?;
+        world.check_image(model.profile(), model.location())?;
         let operation = world.start_operation(incoming.kind);
         let mut set = ScaleSet::new(id.clone(), model, operation, world);
         // A create that fails still leaves the set behind.
@@ -56,7 +57,7 @@ impl Azure {
             }
             world.operations.hold(operation);
             let slowest = world.duration(|timing| timing.delete.mul_f64(1.0 + timing.spread.clamp(0.0, 1.0)));
-            world.schedule(slowest, Event::SetVanishes(set.key.clone()));
+            world.schedule(slowest, Event::SetDeleted(set.key.clone()));
         }
         Ok(set.accepted(operation, slots.len()))
     }
@@ -74,7 +75,7 @@ impl ScaleSet {
     fn update(&mut self, incoming: &Incoming, body: Value, world: &mut World) -> ServeResult {
         check_etag(incoming, Some(&self.etag()))?;
         // As sent, not as merged: a set whose version has been deleted can still be changed in other ways.
-        world.check_image(&incoming.body()?, self.model.location())?;
+        world.check_image(json::at(&incoming.body()?, model::PROFILE), self.model.location())?;
         let operation = self.write(body, incoming.kind, incoming.effect(), world)?;
         Ok(self.written(200, operation, world))
     }
@@ -102,7 +103,7 @@ impl ScaleSet {
         Ok(operation)
     }
 
-    pub(super) fn check_not_deleting(&self) -> Result<(), ArmError> {
+    pub(super) fn check_not_deleting(&self) -> Checked {
         if self.is_deleting() {
             return Err(ArmError::not_allowed("The Virtual Machine Scale Set is marked for deletion."));
         }
@@ -123,7 +124,7 @@ impl ScaleSet {
 }
 
 /// Checks the call's preconditions against the etag of the resource, if that exists.
-pub(super) fn check_etag(incoming: &Incoming, etag: Option<&str>) -> Result<(), ArmError> {
+pub(super) fn check_etag(incoming: &Incoming, etag: Option<&str>) -> Checked {
     let matches = |header| {
         let wanted = incoming.request.header(header)?;
         Some(etag.is_some_and(|etag| wanted == "*" || wanted == etag))

@@ -9,13 +9,12 @@ use serde_json::Value;
 pub use self::version::Replica;
 pub(crate) use self::version::Version;
 use super::Azure;
-use super::error::ArmError;
+use super::error::{ArmError, Checked};
 use super::image::{Image, Source};
-use super::intervention::InterventionError;
-use super::model::PROFILE;
+use super::intervention::{InterventionError, Outcome};
 use super::world::{Event, World};
 use crate::event::{EventSchema, EventSource, write_event};
-use crate::{json, time};
+use crate::time;
 
 impl Azure {
     /// The events raised since the last call, oldest first: one resource write in the Event Grid schema
@@ -32,7 +31,7 @@ impl Azure {
         name: &str,
         excluded: bool,
         replicas: &[Replica],
-    ) -> Result<(), InterventionError> {
+    ) -> Outcome {
         check_names(definition, name)?;
         let world = &mut self.world;
         let previous = world.images.versions(definition).remove(name);
@@ -58,7 +57,7 @@ impl Azure {
         Ok(())
     }
 
-    pub(super) fn delete_version(&mut self, definition: &str, name: &str) -> Result<(), InterventionError> {
+    pub(super) fn delete_version(&mut self, definition: &str, name: &str) -> Outcome {
         check_names(definition, name)?;
         self.world.images.set_version(definition, name, None);
         Ok(())
@@ -81,19 +80,13 @@ impl Azure {
 }
 
 impl World {
-    /// Refuses a request whose body names a gallery image that cannot be used in `region`.
-    pub(super) fn check_image(&self, body: &Value, region: &str) -> Result<(), ArmError> {
-        self.check_profile_image(json::at(body, PROFILE), region)
-    }
-
-    pub(super) fn check_profile_image(&self, profile: &Value, region: &str) -> Result<(), ArmError> {
+    /// Refuses a VM profile that names a gallery image which cannot be used in `region`.
+    pub(super) fn check_image(&self, profile: &Value, region: &str) -> Checked {
         let image = Image::of(profile);
+        let is_usable = |version: Version| version.is_usable(region, self.now);
         let usable = match &image.version {
             _ if image.source != Source::Gallery => true,
-            Some(name) => self
-                .images
-                .version(&image.family, name)
-                .is_some_and(|found| found.is_usable(region, self.now)),
+            Some(name) => self.images.version(&image.family, name).is_some_and(is_usable),
             None => self.images.latest_in(&image.family, region, self.now).is_some(),
         };
         if usable {
@@ -110,23 +103,15 @@ fn is_version_name(name: &str) -> bool {
     name.split('.').count() == 3 && name.split('.').all(is_number)
 }
 
-fn check_names(definition: &str, version: &str) -> Result<(), InterventionError> {
+fn check_names(definition: &str, version: &str) -> Outcome {
     let lower = definition.to_lowercase();
-    let problem = match lower.split('/').collect::<Vec<_>>()[..] {
+    let problem = match lower.split('/').collect::<Vec<_>>().as_slice() {
         _ if !is_version_name(version) => format!("'{version}' is not major.minor.patch"),
-        [
-            "",
-            "subscriptions",
-            _,
-            "resourcegroups",
-            _,
-            "providers",
-            "microsoft.compute",
-            "galleries",
-            _,
-            "images",
-            _,
-        ] => return Ok(()),
+        ["", "subscriptions", _, "resourcegroups", _, "providers", resource @ ..]
+            if matches!(resource, ["microsoft.compute", "galleries", _, "images", _]) =>
+        {
+            return Ok(());
+        }
         _ => format!("'{definition}' is not the id of a gallery's image definition"),
     };
     Err(InterventionError::Refused(problem))

@@ -22,7 +22,7 @@ impl Azure {
         let versions = self.world.images.versions(definition).into_iter();
         let versions = versions.map(|(name, version)| (name.clone(), (name, version)));
         page(incoming, versions, &mut self.world, |(name, version), world| {
-            render(definition, &name, &version, &everywhere, false, world)
+            render(definition, &name, &version, &everywhere, world)
         })
     }
 
@@ -38,8 +38,13 @@ impl Azure {
             let kind = format!("galleries/{}/images/{}/versions", segment(8), segment(10));
             ArmError::no_resource(&format!("Microsoft.Compute/{kind}"), segment(4), name)
         })?;
-        let with_status = incoming.expands("ReplicationStatus");
-        Ok(found(&render(definition, name, &version, &self.everywhere(), with_status, &self.world)))
+        let everywhere = self.everywhere();
+        let mut body = render(definition, name, &version, &everywhere, &self.world);
+        if incoming.expands("ReplicationStatus") {
+            let replications = version.replications.as_deref().unwrap_or(&everywhere);
+            body["properties"]["replicationStatus"] = status(replications, self.world.now);
+        }
+        Ok(found(&body))
     }
 
     /// What a version that is in every region shows. Azure has no wildcard, so each has to be named.
@@ -55,7 +60,6 @@ fn render(
     name: &str,
     version: &Version,
     everywhere: &[Replication],
-    with_status: bool,
     world: &World,
 ) -> Value {
     let replications = version.replications.as_deref().unwrap_or(everywhere);
@@ -65,7 +69,7 @@ fn render(
         json::fill(&mut target, "/excludeFromLatest", replication.excluded);
         target
     });
-    let mut body = json!({
+    json!({
         "name": name,
         "id": format!("{definition}/versions/{name}"),
         "type": "Microsoft.Compute/galleries/images/versions",
@@ -81,11 +85,7 @@ fn render(
             "storageProfile": { "osDiskImage": { "sizeInGB": 30, "hostCaching": "ReadWrite", "source": {} } },
             "provisioningState": provisioning_state(version, replications, world),
         },
-    });
-    if with_status {
-        body["properties"]["replicationStatus"] = status(replications, world.now);
-    }
-    body
+    })
 }
 
 fn provisioning_state(version: &Version, replications: &[Replication], world: &World) -> &'static str {
@@ -108,15 +108,13 @@ fn status(replications: &[Replication], now: Timestamp) -> Value {
         (false, false) => "Completed",
     };
     let summary = replications.iter().map(|replication| {
-        let (state, details) = match replication.state(now) {
-            State::Replicating => ("Replicating", None),
-            State::Completed => ("Completed", None),
-            State::Failed => ("Failed", Some("The image could not be copied to this region.")),
-        };
+        let state = replication.state(now);
         // Unlike `targetRegions`, the recorded summary does not use display names.
         let mut entry =
             json!({ "region": replication.region, "state": state, "progress": replication.percent(now) });
-        json::fill(&mut entry, "/details", details);
+        if state == State::Failed {
+            entry["details"] = "The image could not be copied to this region.".into();
+        }
         entry
     });
     json!({ "aggregatedState": aggregated, "summary": summary.collect::<Value>() })

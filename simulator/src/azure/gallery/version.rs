@@ -40,7 +40,7 @@ impl Replica {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(super) enum State {
     Replicating,
     Completed,
@@ -133,15 +133,12 @@ impl Version {
                 None => new,
             });
         }
+        let kept = previous.and_then(|previous| previous.replications.clone());
         Ok(Self {
             excluded,
             published_at: previous.map_or(now, |previous| previous.published_at),
             edited: previous.is_some(),
-            replications: if replicas.is_empty() {
-                previous.and_then(|previous| previous.replications.clone())
-            } else {
-                Some(replications)
-            },
+            replications: if replicas.is_empty() { kept } else { Some(replications) },
         })
     }
 

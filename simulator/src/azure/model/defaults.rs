@@ -79,15 +79,10 @@ pub(super) fn inherit(body: &mut Value, previous: &Value) {
         }
     }
     for pointer in KEPT.iter().chain(IMMUTABLE) {
-        if at(body, pointer).is_null() {
-            fill(body, pointer, at(previous, pointer).clone());
-        }
+        fill(body, pointer, at(previous, pointer).clone());
     }
     for extension in items_mut(body, EXTENSIONS) {
-        let name = text(extension, "/name");
-        let earlier =
-            json::items(previous, EXTENSIONS).iter().find(|e| text(e, "/name").eq_ignore_ascii_case(name));
-        if let Some(earlier) = earlier
+        if let Some(earlier) = json::named(json::items(previous, EXTENSIONS), text(extension, "/name"))
             && at(extension, "/properties/protectedSettingsFromKeyVault").is_null()
         {
             let pointer = "/properties/protectedSettings";
@@ -232,9 +227,8 @@ pub(crate) fn assign_identity(body: &mut Value, previous: Option<&Value>, random
         identity["tenantId"] = TENANT.into();
     }
     if kind.contains("UserAssigned") {
-        for id in
-            at(body, "/identity/userAssignedIdentities").as_object().into_iter().flat_map(|ids| ids.keys())
-        {
+        let assigned = at(body, "/identity/userAssignedIdentities").as_object();
+        for id in assigned.into_iter().flat_map(|ids| ids.keys()) {
             let earlier = &earlier["userAssignedIdentities"][id];
             identity["userAssignedIdentities"][id] = json!({
                 "principalId": keep(&earlier["principalId"]),
@@ -257,7 +251,7 @@ pub(super) fn apply_policy(body: &mut Value, noise: Noise) {
         format!("AzureMonitor{}Agent", if is_windows(at(body, PROFILE)) { "Windows" } else { "Linux" });
     let name = format!("Microsoft.Azure.Monitor.{kind}");
     let mut extensions = json::items(body, EXTENSIONS).to_vec();
-    if !extensions.iter().any(|extension| text(extension, "/name").eq_ignore_ascii_case(&name)) {
+    if json::named(&extensions, &name).is_none() {
         extensions.push(json!({
             "name": name,
             "properties": {

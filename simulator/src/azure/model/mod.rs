@@ -108,7 +108,10 @@ impl Model {
 
     /// The part of the model that instances copy. A bare Flexible set has none.
     pub fn vm_model(&self, created_at: Timestamp) -> Option<VmModel> {
-        let profile = Some(self.profile()).filter(|profile| profile.is_object())?;
+        let profile = self.profile();
+        if !profile.is_object() {
+            return None;
+        }
         let size = json::text(&self.0, "/sku/name").to_owned();
         let print = |pointers: &[&str]| {
             let parts = pointers.iter().map(|pointer| json::fingerprint(json::at(profile, pointer)));
@@ -166,10 +169,6 @@ impl VmModel {
 
     pub fn extensions(&self) -> &[Value] {
         json::items(&self.profile, "/extensionProfile/extensions")
-    }
-
-    pub fn custom_data(&self) -> Option<String> {
-        custom_data(&self.profile)
     }
 }
 

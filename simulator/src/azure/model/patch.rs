@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::json;
 
 /// The members that PATCH may set in the object called `name`, where those are fewer than PUT's.
@@ -48,11 +48,11 @@ fn members(parent: &str, name: &str) -> Option<&'static str> {
 }
 
 /// Refuses a body with a member that the PATCH schema lacks.
-pub(crate) fn check_patch(body: &Value) -> Result<(), ArmError> {
+pub(crate) fn check_patch(body: &Value) -> Checked {
     check(body, "", "")
 }
 
-fn check(value: &Value, parent: &str, name: &str) -> Result<(), ArmError> {
+fn check(value: &Value, parent: &str, name: &str) -> Checked {
     let Some(allowed) = members(parent, name) else { return Ok(()) };
     match value {
         Value::Array(items) => items.iter().try_for_each(|item| check(item, parent, name)),

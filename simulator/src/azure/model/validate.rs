@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::{HealthStates, MAX_CAPACITY, Model, Orchestration, PROFILE, UpgradeMode, orchestration};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::image::{Image, Source};
 use crate::json::{self, at, items, text};
 
@@ -24,8 +24,6 @@ pub(super) const IMMUTABLE: &[&str] = &[
 
 const MAX_CUSTOM_DATA: usize = 65_535;
 
-type Checked = Result<(), ArmError>;
-
 /// Refuses members that cannot be read at all.
 pub(super) fn shape(body: &Value) -> Checked {
     const TOP: &str =
@@ -36,9 +34,8 @@ pub(super) fn shape(body: &Value) -> Checked {
     }
     expect(body, "/sku/capacity", |capacity| capacity.as_u64().is_some_and(|n| n <= MAX_CAPACITY as u64))?;
     expect(body, "/properties/orchestrationMode", |mode| mode == "Uniform" || mode == "Flexible")?;
-    expect(body, "/properties/upgradePolicy/mode", |mode| {
-        mode == "Manual" || mode == "Automatic" || mode == "Rolling"
-    })?;
+    let is_upgrade_mode = |mode: &Value| mode == "Manual" || mode == "Automatic" || mode == "Rolling";
+    expect(body, "/properties/upgradePolicy/mode", is_upgrade_mode)?;
     expect(body, "/properties/virtualMachineProfile/osProfile/customData", is_custom_data)
 }
 
@@ -66,9 +63,8 @@ fn expect(body: &Value, pointer: &str, fits: impl Fn(&Value) -> bool) -> Checked
 }
 
 pub(crate) fn is_custom_data(data: &Value) -> bool {
-    data.as_str()
-        .and_then(|data| BASE64_STANDARD.decode(data).ok())
-        .is_some_and(|d| d.len() <= MAX_CUSTOM_DATA)
+    let decoded = data.as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
+    decoded.is_some_and(|bytes| bytes.len() <= MAX_CUSTOM_DATA)
 }
 
 /// Refuses a body that lacks something for which there is no default.
@@ -85,7 +81,10 @@ pub(super) fn complete(body: &Value) -> Checked {
     }
     require(body, &["/sku/name", PROFILE])?;
     complete_image(profile)?;
-    complete_os(profile)?;
+    if let Some(os) = profile.get("osProfile") {
+        require(os, &["/adminUsername", "/computerNamePrefix"])?;
+        complete_login(os)?;
+    }
 
     let nics = items(profile, "/networkProfile/networkInterfaceConfigurations");
     if nics.is_empty() {
@@ -118,12 +117,6 @@ pub(crate) fn complete_image(profile: &Value) -> Checked {
         )),
         _ => Ok(()),
     }
-}
-
-fn complete_os(profile: &Value) -> Checked {
-    let Some(os) = profile.get("osProfile") else { return Ok(()) };
-    require(os, &["/adminUsername", "/computerNamePrefix"])?;
-    complete_login(os)
 }
 
 pub(crate) fn complete_login(os: &Value) -> Checked {
@@ -159,10 +152,8 @@ pub(super) fn consistent(model: &Model) -> Checked {
         return Err(ArmError::uniform_only("overprovision"));
     }
     if model.is_on("/properties/singlePlacementGroup") && model.capacity() > 100 {
-        return Err(ArmError::invalid(
-            "sku.capacity",
-            "A single placement group holds at most 100 instances.",
-        ));
+        let message = "A single placement group holds at most 100 instances.";
+        return Err(ArmError::invalid("sku.capacity", message));
     }
     Ok(())
 }
@@ -217,8 +208,7 @@ pub(crate) fn require(value: &Value, pointers: &[&str]) -> Checked {
 
 /// A property as Compute's errors name it: dotted, and without the outer wrappers.
 pub(crate) fn target(pointer: &str) -> String {
-    let inner = [PROFILE, "/properties", ""]
-        .into_iter()
-        .find_map(|outer| pointer.strip_prefix(outer)?.strip_prefix('/'));
+    let wrappers = [PROFILE, "/properties", ""];
+    let inner = wrappers.into_iter().find_map(|outer| pointer.strip_prefix(outer)?.strip_prefix('/'));
     inner.unwrap_or(pointer).replace('/', ".")
 }

@@ -10,6 +10,8 @@ use crate::azure::world::World;
 use crate::json::{self, fill};
 use crate::time;
 
+const INSTANCE_TYPE: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
+
 fn instance_path(set: &ScaleSet, instance: &Instance) -> String {
     upper_case_group(&format!("{}/virtualMachines/{}", set.id, instance.id))
 }
@@ -19,7 +21,7 @@ pub(crate) fn member(set: &ScaleSet, instance: &Instance) -> Value {
     json!({
         "name": instance.name,
         "id": instance_path(set, instance),
-        "type": "Microsoft.Compute/virtualMachineScaleSets/virtualMachines",
+        "type": INSTANCE_TYPE,
         "location": set.model.location(),
         "instanceId": instance.id,
         "zones": [instance.zone],
@@ -32,7 +34,7 @@ pub(crate) fn instance_status(set: &ScaleSet, instance: &Instance, with_view: bo
         "id": instance_path(set, instance),
         "instanceId": instance.id,
         "properties": {
-            "latestModelApplied": set.has_latest_model(instance, world),
+            "latestModelApplied": set.is_latest(&instance.model, world),
             "provisioningState": instance.provisioning_state(),
             "hardwareProfile": {},
         },
@@ -43,15 +45,15 @@ pub(crate) fn instance_status(set: &ScaleSet, instance: &Instance, with_view: bo
 
 pub(crate) fn instance(set: &ScaleSet, instance: &Instance, with_view: bool, world: &mut World) -> Value {
     let id = instance_path(set, instance);
-    let kind = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
     let nics = json::at(&instance.model.profile, "/networkProfile/networkInterfaceConfigurations");
     let mut body =
-        machine(set, instance, (&id, kind), with_view, world, |nic| format!("{id}/networkInterfaces/{nic}"));
+        machine(set, instance, &id, with_view, world, |nic| format!("{id}/networkInterfaces/{nic}"));
+    body["type"] = INSTANCE_TYPE.into();
     body["instanceId"] = instance.id.as_str().into();
     body["sku"] = json!({ "name": instance.model.size, "tier": "Standard" });
     let properties = &mut body["properties"];
     if !set.is_flexible() {
-        properties["latestModelApplied"] = set.has_latest_model(instance, world).into();
+        properties["latestModelApplied"] = set.is_latest(&instance.model, world).into();
         properties["resilientVMDeletionStatus"] = "Disabled".into();
         properties["modelDefinitionApplied"] = "VirtualMachineScaleSet".into();
         properties["networkProfileConfiguration"]["networkInterfaceConfigurations"] = nics.clone();
@@ -73,7 +75,8 @@ pub(crate) fn vm(set: &ScaleSet, instance: &Instance, with_view: bool, world: &m
     let nic_id = |nic: &str| {
         set.id.sibling("Microsoft.Network/networkInterfaces", &format!("{nic}-{}", &instance.vm_id[..8]))
     };
-    let mut body = machine(set, instance, (&id, kind), with_view, world, nic_id);
+    let mut body = machine(set, instance, &id, with_view, world, nic_id);
+    body["type"] = kind.into();
     let renewed = world.settings.unconfirmed.upgrade_renews_profile_tag;
     let model_at = if renewed { instance.model.created_at } else { instance.first_model_at };
     body["tags"]["VirtualMachineProfileTimeCreated"] =
@@ -83,11 +86,11 @@ pub(crate) fn vm(set: &ScaleSet, instance: &Instance, with_view: bool, world: &m
     body
 }
 
-/// What both kinds have in common.
+/// What a Uniform set's instance and a Flexible set's VM have in common.
 fn machine(
     set: &ScaleSet,
     instance: &Instance,
-    (id, kind): (&str, &str),
+    id: &str,
     with_view: bool,
     world: &World,
     nic_id: impl Fn(&str) -> String,
@@ -99,7 +102,6 @@ fn machine(
     let mut body = json!({
         "name": instance.name,
         "id": id,
-        "type": kind,
         "location": set.model.location(),
         "tags": set.model.json().get("tags").unwrap_or(&json!({})),
         "etag": format!("\"{}\"", instance.etag),

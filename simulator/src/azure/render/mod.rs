@@ -39,7 +39,7 @@ pub(super) fn set(set: &ScaleSet, with_user_data: bool, world: &mut World) -> Va
 /// The version of the image on a disk, where Azure tells it.
 pub(super) fn exact_version(image: &Image, world: &World) -> Option<String> {
     let is_shown = image.source == Source::Marketplace || world.settings.unconfirmed.gallery_exact_version;
-    image.version.clone().filter(|_| is_shown)
+    if is_shown { image.version.clone() } else { None }
 }
 
 pub(super) fn withhold_secrets(profile: &mut Value) {
@@ -78,10 +78,8 @@ pub(super) fn add_noise(value: &mut Value, world: &mut World) {
                 match (key.as_str(), member) {
                     ("id", Value::String(id)) if noise.change_case => *id = upper_case_group(id),
                     ("userAssignedIdentities", Value::Object(ids)) if noise.change_case => {
-                        *ids = std::mem::take(ids)
-                            .into_iter()
-                            .map(|(id, v)| (upper_case_group(&id), v))
-                            .collect();
+                        let spelt = std::mem::take(ids).into_iter();
+                        *ids = spelt.map(|(id, identity)| (upper_case_group(&id), identity)).collect();
                     }
                     // Order matters in these, and tags may have any name.
                     ("dnsServers" | "tags", _) => {}

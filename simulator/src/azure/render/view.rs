@@ -11,7 +11,7 @@ use crate::azure::error::ArmError;
 use crate::azure::instance::{EXTENSION_FAILURE, Health, Instance, Power};
 use crate::azure::set::ScaleSet;
 use crate::azure::world::World;
-use crate::json::{self, fill};
+use crate::json::{fill, text};
 use crate::time;
 
 fn status(code: &str, level: &str, display: &str) -> Value {
@@ -49,11 +49,8 @@ pub(crate) fn instance_view(set: &ScaleSet, instance: &Instance, world: &World) 
 
 fn provisioning(instance: &Instance) -> Value {
     let failure = instance.failure.as_ref().map(|failure| &failure.error);
-    provisioning_status(
-        instance.provisioning_state(),
-        failure,
-        instance.jobs.is_empty().then_some(instance.settled_at),
-    )
+    let settled_at = instance.jobs.is_empty().then_some(instance.settled_at);
+    provisioning_status(instance.provisioning_state(), failure, settled_at)
 }
 
 /// Only a settled state has a time.
@@ -102,29 +99,23 @@ pub(crate) fn disk(name: &Value, written_at: Timestamp) -> Value {
 
 fn extensions(instance: &Instance) -> Vec<Value> {
     let failed = instance.failure.as_ref().and_then(|failure| failure.extension.as_deref());
-    let failure = || {
-        with(
-            status("ProvisioningState/failed/1", "Error", "Provisioning failed"),
-            "message",
-            EXTENSION_FAILURE,
-        )
-    };
-    let success = || with(succeeded(), "message", "Enable succeeded");
-    let mut views: Vec<_> = (instance.model.extensions().iter())
-        .map(|extension| {
-            let [name, publisher, kind, version] =
-                ["/name", "/properties/publisher", "/properties/type", "/properties/typeHandlerVersion"]
-                    .map(|pointer| json::text(extension, pointer));
-            json!({
-                "name": name,
-                "type": format!("{publisher}.{kind}"),
-                "typeHandlerVersion": version,
-                "statuses": [if failed == Some(name) { failure() } else { success() }],
-            })
-        })
-        .collect();
-    if let Some(name) = failed.filter(|_| views.is_empty()) {
-        views.push(json!({ "name": name, "statuses": [failure()] }));
+    let failure = status("ProvisioningState/failed/1", "Error", "Provisioning failed");
+    let failure = with(failure, "message", EXTENSION_FAILURE);
+    let success = with(succeeded(), "message", "Enable succeeded");
+    let mut views = Vec::new();
+    for extension in instance.model.extensions() {
+        let (name, properties) = (text(extension, "/name"), &extension["properties"]);
+        views.push(json!({
+            "name": name,
+            "type": format!("{}.{}", text(properties, "/publisher"), text(properties, "/type")),
+            "typeHandlerVersion": text(properties, "/typeHandlerVersion"),
+            "statuses": [if failed == Some(name) { &failure } else { &success }],
+        }));
+    }
+    if views.is_empty()
+        && let Some(name) = failed
+    {
+        views.push(json!({ "name": name, "statuses": [failure] }));
     }
     views
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Resource, ResourceId, ResourceKind, Standalone, network, security, vm};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::model;
 use crate::azure::world::World;
 use crate::json::{self, at, fill, items, text};
@@ -60,7 +60,7 @@ impl<'a> Draft<'a> {
         self.previous.is_some() && !same(self.before(pointer), at(&self.model, pointer))
     }
 
-    pub fn keep_fixed(&self, pointers: &[&str]) -> Result<(), ArmError> {
+    pub fn keep_fixed(&self, pointers: &[&str]) -> Checked {
         match pointers.iter().find(|pointer| self.changes(pointer)) {
             Some(pointer) => Err(ArmError::immutable(&model::target(pointer))),
             None => Ok(()),
@@ -126,7 +126,7 @@ impl Standalone {
         Ok(Accepted { model: draft.model, new_disks: draft.new_disks })
     }
 
-    pub(super) fn check_unused(&self, resource: &Resource) -> Result<(), ArmError> {
+    pub(super) fn check_unused(&self, resource: &Resource) -> Checked {
         let Some(user) = self.users(&resource.id).next() else { return Ok(()) };
         let message = format!("{} cannot be deleted, because {} uses it.", resource.id, user.id);
         Err(match resource.id.kind {
@@ -140,7 +140,7 @@ impl Standalone {
 
 impl Resource {
     /// Compute queues a write behind a running one. The other providers turn it away.
-    pub(super) fn check_free(&self) -> Result<(), ArmError> {
+    pub(super) fn check_free(&self) -> Checked {
         let message = || format!("Another operation on {} is in progress.", self.id);
         match self.id.kind {
             _ if self.pending.is_empty() => Ok(()),
@@ -156,18 +156,17 @@ impl Resource {
     }
 
     /// Refuses to let `user` refer to this resource unless it is `Succeeded`.
-    pub(super) fn check_provisioned(&self, user: &ResourceId) -> Result<(), ArmError> {
-        match self.state() {
-            "Succeeded" => Ok(()),
-            state => Err(retryable(
-                "ReferencedResourceNotProvisioned",
-                &format!("Resource {} used by resource {user} is in {state} state.", self.id),
-            )),
+    pub(super) fn check_provisioned(&self, user: &ResourceId) -> Checked {
+        let state = self.state();
+        if state == "Succeeded" {
+            return Ok(());
         }
+        let message = format!("Resource {} used by resource {user} is in {state} state.", self.id);
+        Err(retryable("ReferencedResourceNotProvisioned", &message))
     }
 }
 
-fn tidy(draft: &mut Draft<'_>) -> Result<(), ArmError> {
+fn tidy(draft: &mut Draft<'_>) -> Checked {
     const TOP: &str = "location tags sku kind plan identity zones extendedLocation properties";
     let body = &mut draft.model;
     json::drop_nulls(body);
@@ -185,7 +184,7 @@ fn tidy(draft: &mut Draft<'_>) -> Result<(), ArmError> {
     Ok(())
 }
 
-fn accept_availability_set(draft: &mut Draft<'_>) -> Result<(), ArmError> {
+fn accept_availability_set(draft: &mut Draft<'_>) -> Checked {
     const FAULT: &str = "/properties/platformFaultDomainCount";
     const UPDATE: &str = "/properties/platformUpdateDomainCount";
     draft.inherit(&["/sku", FAULT, UPDATE]);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::accept::{Draft, same};
 use super::vm::{DATA_DISKS, OS_DISK, SIZE};
 use super::{Resource, ResourceKind, Standalone, disk};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::model;
 use crate::azure::world::World;
 use crate::json::{self, at, fill, items, text};
@@ -19,7 +19,7 @@ pub(super) const TYPE: &str = "/managedDisk/storageAccountType";
 pub(super) const GB: &str = "/diskSizeGB";
 
 impl Standalone {
-    pub(super) fn attach_disks(&self, draft: &mut Draft<'_>, world: &mut World) -> Result<(), ArmError> {
+    pub(super) fn attach_disks(&self, draft: &mut Draft<'_>, world: &mut World) -> Checked {
         let mut os = at(&draft.model, OS_DISK).clone();
         let before = Some(draft.before(OS_DISK)).filter(|before| before.is_object());
         self.place(draft, &mut os, before, world)?;
@@ -32,8 +32,7 @@ impl Standalone {
             if !entry["lun"].as_u64().is_some_and(|lun| lun < 64 && luns.insert(lun)) {
                 return Err(ArmError::invalid("dataDisk.lun", "Each data disk needs its own LUN, below 64."));
             }
-            let mut earlier = draft.before(DATA_DISKS).as_array().into_iter().flatten();
-            let before = earlier.find(|before| before["lun"] == entry["lun"]);
+            let before = items(draft.before(DATA_DISKS), "").iter().find(|old| old["lun"] == entry["lun"]);
             self.place(draft, entry, before, world)?;
             fill(entry, "/caching", "None");
             fill(entry, "/toBeDetached", false);
@@ -49,7 +48,7 @@ impl Standalone {
         entry: &mut Value,
         before: Option<&Value>,
         world: &mut World,
-    ) -> Result<(), ArmError> {
+    ) -> Checked {
         let role = if entry["lun"].is_null() { "osDisk" } else { "dataDisk" };
         for option in ["FromImage", "Empty", "Attach"] {
             if text(entry, "/createOption").eq_ignore_ascii_case(option) {
@@ -113,9 +112,8 @@ impl Standalone {
         if disk.state() != "Succeeded" {
             return Err(ArmError::not_allowed(format!("Disk {id} is in {} state.", disk.state())));
         }
-        if !text(&disk.model, disk::SKU).ends_with("ZRS")
-            && !same(&disk.model["zones"], &draft.model["zones"])
-        {
+        let is_zone_redundant = text(&disk.model, disk::SKU).ends_with("ZRS");
+        if !is_zone_redundant && !same(&disk.model["zones"], &draft.model["zones"]) {
             return Err(ArmError::bad_request(format!("Disk {id} is not in the same zone as the VM.")));
         }
         Ok(disk)
@@ -127,9 +125,7 @@ impl Standalone {
             entry["lun"].as_u64().map_or_else(|| "OsDisk_1".to_owned(), |lun| format!("disk{}", lun + 2));
         fill(entry, "/name", format!("{}_{stem}_{}", draft.id.name, world.random.hex(32)));
         let id = draft.id.sibling(ResourceKind::Disk, text(entry, "/name"));
-        if self.all.contains_key(&id.key())
-            || draft.new_disks.iter().any(|(other, _)| other.key() == id.key())
-        {
+        if self.get(&id).is_some() || draft.new_disks.iter().any(|(other, _)| other.key() == id.key()) {
             let message = format!("Disk {} already exists. Only CreateOption.Attach is supported.", id.name);
             return Err(ArmError::new(409, "ConflictingUserInput", message).on(id.to_string()));
         }

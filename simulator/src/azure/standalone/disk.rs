@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::accept::Draft;
 use super::{Resource, Standalone};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::instance::Power;
 use crate::azure::model;
 use crate::azure::world::World;
@@ -20,7 +20,7 @@ const MAX_GB: u64 = 32_767;
 const ONLINE_BOUNDARY_GB: u64 = 4096;
 
 impl Standalone {
-    pub(super) fn accept_disk(&self, draft: &mut Draft<'_>, world: &World) -> Result<(), ArmError> {
+    pub(super) fn accept_disk(&self, draft: &mut Draft<'_>, world: &World) -> Checked {
         draft.inherit(&["/sku", "/zones", SIZE, OS_TYPE]);
         complete(&mut draft.model)?;
         draft.keep_fixed(&["/zones", "/properties/creationData/createOption"])?;
@@ -54,7 +54,7 @@ impl Standalone {
 }
 
 /// Checks a disk's model, and adds its defaults.
-pub(super) fn complete(disk: &mut Value) -> Result<(), ArmError> {
+pub(super) fn complete(disk: &mut Value) -> Checked {
     model::require(disk, &["/properties/creationData/createOption", SIZE])?;
     if !at(disk, SIZE).as_u64().is_some_and(|size| (1..=MAX_GB).contains(&size)) {
         return Err(ArmError::invalid("diskSizeGB", format!("The size must be from 1 to {MAX_GB} GB.")));

@@ -99,11 +99,10 @@ impl Resource {
     }
 
     fn state(&self) -> &'static str {
+        let shows_creating = !self.id.kind.is_network() && self.id.kind != ResourceKind::Disk;
         match self.pending.first().map(|pending| pending.phase) {
             Some(Phase::Deleting) => "Deleting",
-            Some(Phase::Creating) if !self.id.kind.is_network() && self.id.kind != ResourceKind::Disk => {
-                "Creating"
-            }
+            Some(Phase::Creating) if shows_creating => "Creating",
             Some(_) => "Updating",
             None if self.failure.is_some() => "Failed",
             None => "Succeeded",
@@ -116,11 +115,10 @@ impl Resource {
 
     /// Disks, availability sets and storage accounts have none.
     fn etag(&self) -> Option<String> {
+        let Self { unique_id, revision, .. } = self;
         match self.id.kind {
-            ResourceKind::Vm => Some(format!("\"{}\"", self.revision)),
-            kind if kind.is_network() => {
-                Some(format!("W/\"{}{:012x}\"", &self.unique_id[..24], self.revision))
-            }
+            ResourceKind::Vm => Some(format!("\"{revision}\"")),
+            kind if kind.is_network() => Some(format!("W/\"{}{revision:012x}\"", &unique_id[..24])),
             _ => None,
         }
     }

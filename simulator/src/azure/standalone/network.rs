@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::accept::{Draft, refusal};
 use super::{Resource, ResourceId, ResourceKind, Standalone};
-use crate::azure::error::ArmError;
+use crate::azure::error::Checked;
 use crate::azure::instance::Power;
 use crate::json::{self, at, fill, items, text};
 
@@ -30,22 +30,22 @@ const FIRST_PRIVATE: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 4);
 const FIRST_PUBLIC: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 
 impl Standalone {
-    pub(super) fn accept_nic(&self, draft: &mut Draft<'_>) -> Result<(), ArmError> {
+    pub(super) fn accept_nic(&self, draft: &mut Draft<'_>) -> Checked {
         let mut configurations = items(&draft.model, CONFIGURATIONS).to_vec();
         if configurations.is_empty() {
             let message = format!("Network interface {} must have an IP configuration.", draft.id);
             return Err(refusal("NetworkInterfaceMustHaveAtLeastOneIpConfiguration", message));
         }
-        let before = draft.before(CONFIGURATIONS).as_array().map_or(&[][..], Vec::as_slice);
+        let before = items(draft.before(CONFIGURATIONS), "");
         let primary = before.iter().find(|old| at(old, "/properties/primary") == true);
-        if primary.is_some_and(|primary| namesake(&configurations, primary).is_none()) {
+        if primary.is_some_and(|primary| json::named(&configurations, text(primary, "/name")).is_none()) {
             let message = format!("The primary IP configuration of {} cannot be deleted.", draft.id);
             return Err(refusal("IpConfigDeleteNotSupported", message));
         }
         for index in 0..configurations.len() {
             let (done, rest) = configurations.split_at_mut(index);
             let configuration = &mut rest[0];
-            self.address(draft, configuration, namesake(before, configuration), done)?;
+            self.assign_address(draft, configuration, done)?;
             fill(configuration, "/properties/primary", index == 0);
             fill(configuration, "/properties/privateIPAddressVersion", "IPv4");
             self.check_reference(draft, ResourceKind::PublicIp, text(configuration, PUBLIC_IP))?;
@@ -55,14 +55,10 @@ impl Standalone {
         *json::slot(&mut draft.model, CONFIGURATIONS) = configurations.into();
         fill(&mut draft.model, "/kind", "Regular");
         let properties = &mut draft.model["properties"];
-        for list in [
-            "/dnsSettings/dnsServers",
-            "/dnsSettings/appliedDnsServers",
-            "/hostedWorkloads",
-            "/tapConfigurations",
-        ] {
-            fill(properties, list, json!([]));
-        }
+        fill(properties, "/dnsSettings/dnsServers", json!([]));
+        fill(properties, "/dnsSettings/appliedDnsServers", json!([]));
+        fill(properties, "/hostedWorkloads", json!([]));
+        fill(properties, "/tapConfigurations", json!([]));
         for switch in ["/enableAcceleratedNetworking", "/enableIPForwarding", "/vnetEncryptionSupported"] {
             fill(properties, switch, false);
         }
@@ -72,21 +68,14 @@ impl Standalone {
     }
 
     /// Gives an IP configuration its private address: the one it asks for, the one it had, or the lowest free.
-    fn address(
-        &self,
-        draft: &Draft<'_>,
-        configuration: &mut Value,
-        before: Option<&Value>,
-        siblings: &[Value],
-    ) -> Result<(), ArmError> {
+    fn assign_address(&self, draft: &Draft<'_>, configuration: &mut Value, siblings: &[Value]) -> Checked {
         const METHOD: &str = "/properties/privateIPAllocationMethod";
         let subnet = text(configuration, SUBNET).to_lowercase();
         if text(configuration, "/name").is_empty() || !subnet.contains("/subnets/") {
-            return Err(refusal(
-                "InvalidRequestFormat",
-                "An IP configuration needs a name and a subnet's id.",
-            ));
+            let message = "An IP configuration needs a name and a subnet's id.";
+            return Err(refusal("InvalidRequestFormat", message));
         }
+        let before = json::named(items(draft.before(CONFIGURATIONS), ""), text(configuration, "/name"));
         let in_subnet = |other: &&Value| text(other, SUBNET).eq_ignore_ascii_case(&subnet);
         let key = draft.id.key();
         let others = self.all.iter().filter(|(other, _)| **other != key);
@@ -113,7 +102,7 @@ impl Standalone {
         Ok(())
     }
 
-    fn check_reference(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Result<(), ArmError> {
+    fn check_reference(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Checked {
         if id.is_empty() {
             return Ok(());
         }
@@ -123,17 +112,15 @@ impl Standalone {
             return Err(refusal("InvalidResourceReference", message));
         };
         used.check_provisioned(draft.id)?;
-        match self.other_user(used, draft.id).filter(|_| kind == ResourceKind::PublicIp) {
-            Some(other) => Err(refusal("PublicIPAddressInUse", format!("{id} is in use by {}.", other.id))),
-            None => Ok(()),
+        if kind == ResourceKind::PublicIp
+            && let Some(other) = self.other_user(used, draft.id)
+        {
+            return Err(refusal("PublicIPAddressInUse", format!("{id} is in use by {}.", other.id)));
         }
+        Ok(())
     }
 
-    pub(super) fn accept_public_ip(
-        &self,
-        draft: &mut Draft<'_>,
-        basic_is_retired: bool,
-    ) -> Result<(), ArmError> {
+    pub(super) fn accept_public_ip(&self, draft: &mut Draft<'_>, basic_is_retired: bool) -> Checked {
         draft.inherit(&["/sku", "/zones", ADDRESS]);
         let model = &mut draft.model;
         fill(model, "/sku/name", "Basic");
@@ -157,10 +144,8 @@ impl Standalone {
         let upgradable =
             draft.previous.is_some_and(|old| is_static(&old.model)) && self.users(id).next().is_none();
         if draft.changes("/sku/name") && (basic || !upgradable) {
-            return Err(refusal(
-                "PublicIPAddressSkuCannotBeChanged",
-                format!("The SKU of {id} cannot change."),
-            ));
+            let message = format!("The SKU of {id} cannot change.");
+            return Err(refusal("PublicIPAddressSkuCannotBeChanged", message));
         }
         if draft.changes("/zones") {
             let message = format!("The zones of {id} cannot change.");
@@ -169,7 +154,7 @@ impl Standalone {
         self.name_in_dns(draft)
     }
 
-    fn name_in_dns(&self, draft: &mut Draft<'_>) -> Result<(), ArmError> {
+    fn name_in_dns(&self, draft: &mut Draft<'_>) -> Checked {
         let Some(label) = at(&draft.model, LABEL).as_str() else {
             json::remove(&mut draft.model, "/properties/dnsSettings");
             return Ok(());
@@ -179,19 +164,15 @@ impl Standalone {
             && !label.ends_with('-')
             && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         if !valid {
-            return Err(refusal(
-                "InvalidDomainNameLabel",
-                format!("The domain name label {label} is invalid."),
-            ));
+            let message = format!("The domain name label {label} is invalid.");
+            return Err(refusal("InvalidDomainNameLabel", message));
         }
         let fqdn = format!("{label}.{}.cloudapp.azure.com", draft.location());
         let mut holders =
             self.of_kind(ResourceKind::PublicIp).filter(|other| text(&other.model, FQDN) == fqdn);
         if holders.any(|holder| holder.id.key() != draft.id.key()) {
-            return Err(refusal(
-                "DnsRecordInUse",
-                format!("DNS record {fqdn} is used by another public IP."),
-            ));
+            let message = format!("DNS record {fqdn} is used by another public IP.");
+            return Err(refusal("DnsRecordInUse", message));
         }
         *json::slot(&mut draft.model, FQDN) = fqdn.into();
         Ok(())
@@ -223,17 +204,12 @@ impl Standalone {
 
 impl Resource {
     /// Refuses to delete a NIC, or give it to `taker`, while it is held for another VM.
-    pub(super) fn check_not_reserved(
-        &self,
-        taker: Option<&ResourceId>,
-        now: Timestamp,
-    ) -> Result<(), ArmError> {
+    pub(super) fn check_not_reserved(&self, taker: Option<&ResourceId>, now: Timestamp) -> Checked {
         match &self.reserved {
             Some((vm, until)) if now < *until && taker.is_none_or(|taker| taker.key() != *vm) => {
-                Err(refusal(
-                    "NicReservedForAnotherVm",
-                    format!("{} is reserved for 180 seconds for the virtual machine {vm}.", self.id),
-                ))
+                let message =
+                    format!("{} is reserved for 180 seconds for the virtual machine {vm}.", self.id);
+                Err(refusal("NicReservedForAnotherVm", message))
             }
             _ => Ok(()),
         }
@@ -242,8 +218,4 @@ impl Resource {
 
 fn is_static(public_ip: &Value) -> bool {
     text(public_ip, ALLOCATION).eq_ignore_ascii_case("Static")
-}
-
-fn namesake<'a>(all: &'a [Value], one: &Value) -> Option<&'a Value> {
-    all.iter().find(|other| text(other, "/name").eq_ignore_ascii_case(text(one, "/name")))
 }

@@ -18,7 +18,7 @@ impl Standalone {
     pub fn put_as_outsider(&mut self, id: &str, body: Value, world: &mut World) -> Outcome {
         let id = ResourceId::parse(id).ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?;
         let accepted = self.accept(&id, body, Writer::Outsider, world)?;
-        let previous = self.all.get(&id.key());
+        let previous = self.get(&id);
         let then =
             if id.kind == ResourceKind::Vm { vm::boot_for(previous, &accepted.model) } else { Then::Nothing };
         self.log(&id, Change::of(previous.is_some(), &then), Writer::Outsider, world.now);
@@ -28,14 +28,9 @@ impl Standalone {
         Ok(())
     }
 
-    pub fn change_as_outsider(
-        &mut self,
-        id: &str,
-        world: &mut World,
-        change: impl FnOnce(&mut Value),
-    ) -> Outcome {
+    pub fn change_as_outsider(&mut self, id: &str, world: &mut World, edit: impl Fn(&mut Value)) -> Outcome {
         let mut body = self.existing_resource(id)?.model.clone();
-        change(&mut body);
+        edit(&mut body);
         self.put_as_outsider(id, body, world)
     }
 
@@ -49,9 +44,8 @@ impl Standalone {
     }
 
     pub fn set_power(&mut self, id: &str, power: Power, world: &World) -> Outcome {
-        let vm = self
-            .find(ResourceKind::Vm, id)
-            .ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?;
+        let vm = self.find(ResourceKind::Vm, id);
+        let vm = vm.ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?;
         let (id, then) = (vm.id.clone(), Then::Turns(power));
         self.log(&id, Change::of(true, &then), Writer::Outsider, world.now);
         self.all.entry(id.key()).and_modify(|vm| vm.finish(then, None, world));

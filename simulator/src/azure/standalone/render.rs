@@ -143,6 +143,7 @@ pub(super) fn instance_view(vm: &Resource, world: &World) -> Value {
 fn power(vm: &Resource) -> Option<&'static str> {
     let guest = vm.guest.as_ref()?;
     let is_turning = |to| vm.pending.first().is_some_and(|pending| pending.then == Then::Turns(to));
+    let will_boot = vm.pending.iter().any(|pending| matches!(pending.then, Then::Boots(_)));
     Some(match guest.power {
         _ if is_turning(Power::Deallocated) => "deallocating",
         _ if is_turning(Power::Stopped) => "stopping",
@@ -151,9 +152,7 @@ fn power(vm: &Resource) -> Option<&'static str> {
         Power::Deallocated => "deallocated",
         Power::Running if guest.defect == Some(Defect::Unhealthy) => "starting",
         Power::Running if vm.has_booted() => "running",
-        Power::Running if vm.pending.iter().any(|pending| matches!(pending.then, Then::Boots(_))) => {
-            "starting"
-        }
+        Power::Running if will_boot => "starting",
         Power::Running => return None,
     })
 }

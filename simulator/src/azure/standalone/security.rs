@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::accept::{Draft, refusal};
 use super::{ResourceId, Standalone, Verb};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::route::Incoming;
 use crate::azure::world::World;
 use crate::azure::{ServeResult, Served, found};
@@ -24,7 +24,7 @@ const ENDS: [(&str, &str); 4] = [
 ];
 
 /// A PUT that leaves the rules out deletes them.
-pub(super) fn accept(draft: &mut Draft<'_>) -> Result<(), ArmError> {
+pub(super) fn accept(draft: &mut Draft<'_>) -> Checked {
     let mut places = BTreeSet::new();
     let mut rules = Vec::new();
     for rule in items(&draft.model, RULES) {
@@ -41,7 +41,7 @@ pub(super) fn accept(draft: &mut Draft<'_>) -> Result<(), ArmError> {
     Ok(())
 }
 
-fn check_rule(name: &str, rule: &Value) -> Result<(), ArmError> {
+fn check_rule(name: &str, rule: &Value) -> Checked {
     let refuse = |code, problem: &str| Err(refusal(code, format!("Security rule '{name}' {problem}.")));
     if name.is_empty() || ["/protocol", "/access", "/direction"].iter().any(|key| text(rule, key).is_empty())
     {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::accept::{Draft, refusal};
 use super::{ResourceKind, Standalone};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::world::World;
 use crate::json::{at, fill, text};
 use crate::time;
@@ -14,11 +14,10 @@ const SKUS: &str = "Standard_LRS Standard_GRS Standard_RAGRS Standard_ZRS Standa
 const BLOB: &str = "/properties/primaryEndpoints/blob";
 
 impl Standalone {
-    pub(super) fn accept_account(&self, draft: &mut Draft<'_>, world: &World) -> Result<(), ArmError> {
+    pub(super) fn accept_account(&self, draft: &mut Draft<'_>, world: &World) -> Checked {
         let (id, name) = (draft.id, &draft.id.name);
-        if !(3..=24).contains(&name.len())
-            || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
-        {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+        if !(3..=24).contains(&name.len()) || !name.bytes().all(is_allowed) {
             let message = format!("{name} is not 3 to 24 digits and lower-case letters.");
             return Err(refusal("AccountNameInvalid", message));
         }
@@ -30,10 +29,8 @@ impl Standalone {
         let sku = text(&draft.model, "/sku/name").to_owned();
         let tier = |sku: &str| sku.split('_').next().unwrap_or_default().to_owned();
         if !SKUS.split_whitespace().any(|known| known == sku) || text(&draft.model, "/kind").is_empty() {
-            return Err(refusal(
-                "InvalidRequestPropertyValue",
-                "The account needs a kind and a known sku.name.",
-            ));
+            let message = "The account needs a kind and a known sku.name.";
+            return Err(refusal("InvalidRequestPropertyValue", message));
         }
         // A change of tier or of zone redundancy is a migration, not a write.
         let class = |sku: &str| (tier(sku), sku.ends_with("ZRS"));
@@ -57,15 +54,16 @@ impl Standalone {
     }
 
     /// Refuses a VM whose boot diagnostics go to an account that cannot take them.
-    pub(super) fn check_diagnostics(&self, draft: &Draft<'_>) -> Result<(), ArmError> {
+    pub(super) fn check_diagnostics(&self, draft: &Draft<'_>) -> Checked {
         let diagnostics = at(&draft.model, "/properties/diagnosticsProfile/bootDiagnostics");
         let uri = text(diagnostics, "/storageUri").trim_end_matches('/');
         if diagnostics["enabled"] != true || uri.is_empty() {
             return Ok(());
         }
-        let mut accounts =
-            self.of_kind(ResourceKind::StorageAccount).filter(|one| one.state() == "Succeeded");
-        let (code, problem) = match accounts.find(|one| text(&one.model, BLOB).trim_end_matches('/') == uri) {
+        let mut accounts = self.of_kind(ResourceKind::StorageAccount);
+        let account = accounts
+            .find(|one| one.state() == "Succeeded" && text(&one.model, BLOB).trim_end_matches('/') == uri);
+        let (code, problem) = match account {
             None => ("StorageAccountNotFound", "was not found"),
             Some(one) if one.location() != draft.location() => {
                 ("StorageAccountLocationMismatch", "is in another region")

@@ -141,9 +141,8 @@ impl Change {
 impl StandaloneTruth {
     /// The resource with this name, or this ARM id, in any case.
     pub fn resource(&self, name: &str) -> Option<&ResourceTruth> {
-        self.resources
-            .iter()
-            .find(|one| one.name.eq_ignore_ascii_case(name) || one.id.eq_ignore_ascii_case(name))
+        let is_it = |text: &str| text.eq_ignore_ascii_case(name);
+        self.resources.iter().find(|resource| is_it(&resource.name) || is_it(&resource.id))
     }
 
     /// The VM with this name, or this ARM id, in any case.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::accept::{Draft, refusal};
 use super::{Resource, ResourceKind, Standalone, Then, attach};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::image::{Defect, Image, Source};
 use crate::azure::instance::{Failure, Power};
 use crate::azure::model;
@@ -65,10 +65,7 @@ impl Guest {
     pub fn boot(&mut self, size: String, vm: &Value, world: &World) {
         match self.size.replace(size) {
             Some(_) => self.restarts += 1,
-            None => {
-                self.defect =
-                    world.images.defect(&self.image, model::custom_data(&vm["properties"]).as_deref());
-            }
+            None => self.defect = world.images.defect(&self.image, &vm["properties"]),
         }
     }
 
@@ -101,11 +98,9 @@ impl Resource {
     }
 
     pub(super) fn is_serving(&self) -> bool {
+        let is_sound = |guest: &Guest| guest.power == Power::Running && guest.defect.is_none();
         self.has_booted()
-            && self
-                .guest
-                .as_ref()
-                .is_some_and(|guest| guest.power == Power::Running && guest.defect.is_none())
+            && self.guest.as_ref().is_some_and(is_sound)
             && self.pending.iter().all(|pending| pending.then == Then::Nothing)
     }
 }
@@ -120,11 +115,8 @@ pub(super) fn boot_for(vm: Option<&Resource>, model: &Value) -> Then {
         queued.or(vm.guest.as_ref()?.size.as_ref())
     });
     let size = text(model, SIZE);
-    if heading_for.is_some_and(|other| other.eq_ignore_ascii_case(size)) {
-        Then::Nothing
-    } else {
-        Then::Boots(size.to_owned())
-    }
+    let has_size = heading_for.is_some_and(|other| other.eq_ignore_ascii_case(size));
+    if has_size { Then::Nothing } else { Then::Boots(size.to_owned()) }
 }
 
 /// The entries for the OS disk and the data disks.
@@ -141,7 +133,7 @@ pub(super) fn deleted_with(vm: &Value) -> Vec<String> {
 }
 
 impl Standalone {
-    pub(super) fn accept_vm(&self, draft: &mut Draft<'_>, world: &mut World) -> Result<(), ArmError> {
+    pub(super) fn accept_vm(&self, draft: &mut Draft<'_>, world: &mut World) -> Checked {
         json::remove(&mut draft.model, &format!("{IMAGE}/exactVersion"));
         draft.inherit(KEPT);
         draft.inherit(FIXED);
@@ -171,17 +163,16 @@ impl Standalone {
     /// The image that a new VM runs: its model's, or that of the OS disk which it attaches.
     pub(super) fn image_for(&self, vm: &Value, world: &World) -> Image {
         let os_disk = at(vm, OS_DISK);
-        let attached = self.find(ResourceKind::Disk, text(os_disk, attach::ID));
-        match attached.filter(|_| os_disk["createOption"] == "Attach") {
-            Some(disk) => {
-                let family = text(&disk.model, "/properties/creationData/imageReference/id").to_owned();
-                Image { source: Source::Single, family, version: None }
-            }
-            None => world.images.resolve(&Image::of(&vm["properties"]), text(vm, "/location"), world.now),
+        if os_disk["createOption"] == "Attach"
+            && let Some(disk) = self.find(ResourceKind::Disk, text(os_disk, attach::ID))
+        {
+            let family = text(&disk.model, "/properties/creationData/imageReference/id").to_owned();
+            return Image { source: Source::Single, family, version: None };
         }
+        world.images.resolve(&Image::of(&vm["properties"]), text(vm, "/location"), world.now)
     }
 
-    fn check_nics(&self, draft: &Draft<'_>, world: &World) -> Result<(), ArmError> {
+    fn check_nics(&self, draft: &Draft<'_>, world: &World) -> Checked {
         let entries = items(&draft.model, NICS);
         if entries.is_empty() {
             return Err(ArmError::required("networkProfile.networkInterfaces"));
@@ -190,8 +181,7 @@ impl Standalone {
             if draft.previous.is_some_and(|vm| vm.uses.contains(&id.to_lowercase())) {
                 continue;
             }
-            let nic = self.find_beside(draft, ResourceKind::Nic, id);
-            let nic = nic.ok_or_else(|| missing(id))?;
+            let nic = self.find_beside(draft, ResourceKind::Nic, id).ok_or_else(|| missing(id))?;
             if let Some(other) = self.other_user(nic, draft.id) {
                 return Err(refusal("NicInUse", format!("{id} is used by {}.", other.id)));
             }
@@ -199,16 +189,14 @@ impl Standalone {
             nic.check_provisioned(draft.id)?;
             if draft.previous.is_some_and(|vm| vm.power() != Some(Power::Deallocated)) {
                 let message = "The network interfaces of a VM can change only while it is deallocated.";
-                return Err(refusal(
-                    "AddingOrDeletingNetworkInterfacesOnARunningVirtualMachineNotSupported",
-                    message,
-                ));
+                let code = "AddingOrDeletingNetworkInterfacesOnARunningVirtualMachineNotSupported";
+                return Err(refusal(code, message));
             }
         }
         Ok(())
     }
 
-    fn check_availability_set(&self, draft: &Draft<'_>) -> Result<(), ArmError> {
+    fn check_availability_set(&self, draft: &Draft<'_>) -> Checked {
         let Some(id) = at(&draft.model, AVAILABILITY_SET).as_str() else { return Ok(()) };
         if !items(&draft.model, "/zones").is_empty() {
             return Err(ArmError::bad_request("A VM cannot have both an availability set and a zone."));
@@ -228,7 +216,7 @@ fn missing(id: &str) -> ArmError {
     ArmError::new(404, "NotFound", format!("Resource {id} not found.")).with_details(Vec::new())
 }
 
-fn check_identity(vm: &Value) -> Result<(), ArmError> {
+fn check_identity(vm: &Value) -> Checked {
     let listed = at(vm, "/identity/userAssignedIdentities").as_object().is_some_and(|ids| !ids.is_empty());
     if text(vm, "/identity/type").contains("UserAssigned") && !listed {
         return Err(refusal("MissingIdentityIds", "The identity ids must not be empty for 'UserAssigned'."));
@@ -236,14 +224,14 @@ fn check_identity(vm: &Value) -> Result<(), ArmError> {
     Ok(())
 }
 
-fn check_new(draft: &Draft<'_>, world: &World) -> Result<(), ArmError> {
+fn check_new(draft: &Draft<'_>, world: &World) -> Checked {
     let (profile, os) = (&draft.model["properties"], at(&draft.model, OS));
     if text(at(&draft.model, OS_DISK), "/createOption").eq_ignore_ascii_case("Attach") {
         let message = "Parameter 'osProfile' is not allowed with an OS disk that is attached.";
         return if os.is_null() { Ok(()) } else { Err(ArmError::invalid("osProfile", message)) };
     }
     model::complete_image(profile)?;
-    world.check_profile_image(profile, draft.location())?;
+    world.check_image(profile, draft.location())?;
     model::require(&draft.model, &[OS])?;
     model::require(os, &["/computerName", "/adminUsername"])?;
     model::complete_login(os)?;
@@ -252,17 +240,13 @@ fn check_new(draft: &Draft<'_>, world: &World) -> Result<(), ArmError> {
     }
     let longest = if model::is_windows(profile) { 15 } else { 64 };
     if text(os, "/computerName").len() > longest {
-        return Err(ArmError::invalid(
-            "computerName",
-            format!("The name may have at most {longest} characters."),
-        ));
+        let message = format!("The name may have at most {longest} characters.");
+        return Err(ArmError::invalid("computerName", message));
     }
     let path = json!(format!("/home/{}/.ssh/authorized_keys", text(os, "/adminUsername")));
     if items(os, "/linuxConfiguration/ssh/publicKeys").iter().any(|key| key["path"] != path) {
-        return Err(ArmError::invalid(
-            "linuxConfiguration.ssh.publicKeys.path",
-            format!("The path must be {path}."),
-        ));
+        let message = format!("The path must be {path}.");
+        return Err(ArmError::invalid("linuxConfiguration.ssh.publicKeys.path", message));
     }
     Ok(())
 }

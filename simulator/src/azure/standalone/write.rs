@@ -238,7 +238,7 @@ impl Standalone {
         let Some(mut resource) = self.all.remove(key) else { return };
         resource.preempt(world);
         self.note_death(&resource, world.now);
-        let holder = Some(&resource.id).filter(|_| world.settings.standalone.nic_reserved_after_delete);
+        let holder = world.settings.standalone.nic_reserved_after_delete.then_some(&resource.id);
         for used in &resource.uses {
             self.relink(used, holder, world);
         }
@@ -254,7 +254,9 @@ impl Standalone {
     fn relink(&mut self, key: &str, holder: Option<&ResourceId>, world: &World) {
         let Some(resource) = self.all.get_mut(key) else { return };
         resource.revision += 1;
-        if let Some(vm) = holder.filter(|_| resource.id.kind == ResourceKind::Nic) {
+        if resource.id.kind == ResourceKind::Nic
+            && let Some(vm) = holder
+        {
             // 180 s, where a create takes the recorded 160.
             let until = time::after(world.now, world.duration(|timing| timing.create * 9 / 8));
             resource.reserved = Some((vm.key(), until));
