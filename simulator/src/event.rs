@@ -56,7 +56,7 @@ pub fn write_event(resource_id: &str, schema: EventSchema, source: EventSource, 
         }
     };
     event["id"] = random.uuid().into();
-    event["subject"] = id.awkward().into();
+    event["subject"] = id.mixed_case().into();
     event["data"] = data;
     event
 }
@@ -65,7 +65,7 @@ fn write_data(id: &ResourceId<'_>, correlation: &str) -> Value {
     let kind = id.kind();
     let operation = format!("{kind}/write");
     json!({
-        "authorization": { "scope": id.awkward(), "action": operation, "evidence": { "role": "Contributor" } },
+        "authorization": { "scope": id.mixed_case(), "action": operation, "evidence": { "role": "Contributor" } },
         "claims": { "name": "Build pipeline", "ipaddr": "192.0.2.1" },
         "correlationId": correlation,
         "resourceProvider": kind.split('/').next(),
@@ -104,7 +104,7 @@ impl ResourceId<'_> {
     }
 
     /// With `resourcegroups` in lower case, and the group's name in upper.
-    fn awkward(&self) -> String {
+    fn mixed_case(&self) -> String {
         let mut segments: Vec<_> = self.0.iter().map(|segment| (*segment).to_owned()).collect();
         if let [_, _, _, label, group, ..] = segments.as_mut_slice()
             && label.eq_ignore_ascii_case("resourceGroups")

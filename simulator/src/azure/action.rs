@@ -77,9 +77,9 @@ impl ScaleSet {
             }
         }
         if action == Action::ManualUpgrade {
-            self.note_activity(world);
+            self.move_etag(world);
         }
-        self.note_peak(world.now);
+        self.update_peak(world.now);
         self.disruptions.push(Disruption {
             time: world.now,
             action,

@@ -128,7 +128,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// As it arrives, before anything is known of its fate.
+    /// The log entry of a request as it arrives, before it has been answered.
     pub(super) fn of(time: Timestamp, request: &Request) -> Self {
         let address = request.url.split('?').next().unwrap_or_default();
         let path = address.match_indices('/').nth(2).map_or("/", |(start, _)| &address[start..]);

@@ -170,7 +170,7 @@ impl Azure {
         let set = self.sets.get_mut(&SetKey::new(id)).filter(|set| !set.is_deleting());
         let set = set.ok_or_else(|| InterventionError::NoSuchSet(id.to_owned()))?;
         change(set, &mut self.world)?;
-        set.note_peak(self.world.now);
+        set.update_peak(self.world.now);
         Ok(())
     }
 
@@ -212,7 +212,7 @@ impl ScaleSet {
             return Err(InterventionError::Refused(format!("the set cannot have {capacity} instances")));
         }
         self.model.set_capacity(capacity);
-        self.note_activity(world);
+        self.move_etag(world);
         self.reach_capacity(None, world);
         Ok(())
     }
@@ -220,7 +220,7 @@ impl ScaleSet {
     pub(super) fn remove(&mut self, id: &str, world: &mut World) -> Outcome {
         self.delete_instance(self.slot_of(id)?, None, world);
         self.model.set_capacity(self.active().count());
-        self.note_activity(world);
+        self.move_etag(world);
         Ok(())
     }
 }

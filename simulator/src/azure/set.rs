@@ -1,4 +1,4 @@
-//! A scale set: its model and the comings and goings of its instances.
+//! A scale set: its model, and the creation and deletion of its instances.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -110,11 +110,11 @@ impl ScaleSet {
     }
 
     /// To be called after anything that can take an instance down.
-    pub fn note_peak(&mut self, now: Timestamp) {
+    pub fn update_peak(&mut self, now: Timestamp) {
         self.peak_down = self.peak_down.max(self.down(now));
     }
 
-    pub fn note_activity(&mut self, world: &World) {
+    pub fn move_etag(&mut self, world: &World) {
         self.etag += u32::from(world.settings.unconfirmed.activity_moves_etag && !self.is_flexible());
     }
 
@@ -236,7 +236,7 @@ impl ScaleSet {
         }
         self.start_job(slot, world);
         if went_down {
-            self.note_peak(world.now);
+            self.update_peak(world.now);
         }
     }
 }

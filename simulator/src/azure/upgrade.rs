@@ -168,10 +168,10 @@ impl ScaleSet {
         let next = if upgrade.batch.is_empty() {
             self.start_batch(&mut upgrade, world)
         } else {
-            self.judge_batch(&mut upgrade, world)
+            self.check_batch(&mut upgrade, world)
         };
         self.upgrade = Some(upgrade);
-        self.note_peak(world.now);
+        self.update_peak(world.now);
         match next {
             Next::Wait(delay) => self.step_after(delay, operation, world),
             Next::End(status) => self.end(status, world),
@@ -185,10 +185,10 @@ impl ScaleSet {
         }
         let total = self.active().count();
         // Instances that are merely starting or warming up are not held against the set.
-        let sick = |instance: &Instance| {
+        let is_unhealthy = |instance: &Instance| {
             instance.jobs.is_empty() && instance.warm_at <= world.now && instance.is_down(world.now)
         };
-        let unhealthy = self.active().filter(|instance| sick(instance)).count();
+        let unhealthy = self.active().filter(|instance| is_unhealthy(instance)).count();
         if unhealthy * 100 > total * self.percent("maxUnhealthyInstancePercent") {
             let when = if upgrade.successful + upgrade.failed == 0 { "Before" } else { "In" };
             return Next::breach(&format!("MaxUnhealthyInstancePercentExceeded{when}RollingUpgrade"));
@@ -199,17 +199,17 @@ impl ScaleSet {
             let Some(work) = self.upgrade_work(slot, upgrade.purpose, world) else { continue };
             self.enqueue(slot, work, None, world);
         }
-        Next::look_again(world)
+        Next::check_again(world)
     }
 
-    fn judge_batch(&mut self, upgrade: &mut Upgrade, world: &mut World) -> Next {
-        let patience = world.duration(|timing| timing.health_wait);
+    fn check_batch(&mut self, upgrade: &mut Upgrade, world: &mut World) -> Next {
+        let health_wait = world.duration(|timing| timing.health_wait);
         let undecided = |instance: &Instance| {
             !instance.jobs.is_empty()
-                || instance.is_down(world.now) && world.now < time::after(instance.settled_at, patience)
+                || instance.is_down(world.now) && world.now < time::after(instance.settled_at, health_wait)
         };
         if upgrade.batch.iter().filter_map(|(slot, _)| self.instances.get(slot)).any(undecided) {
-            return Next::look_again(world);
+            return Next::check_again(world);
         }
         let restores = upgrade.purpose == Purpose::AutomaticOs && !self.model.is_on(NO_ROLLBACK);
         for (slot, old_image) in std::mem::take(&mut upgrade.batch) {
@@ -284,7 +284,7 @@ enum Next {
 }
 
 impl Next {
-    fn look_again(world: &World) -> Self {
+    fn check_again(world: &World) -> Self {
         Self::Wait(world.duration(|timing| timing.reimage / 8))
     }
 

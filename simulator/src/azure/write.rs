@@ -30,7 +30,7 @@ impl Azure {
         // A create that fails still leaves the set behind.
         if incoming.effect() == Effect::Whole {
             set.reach_capacity(Some(operation), world);
-            set.note_peak(world.now);
+            set.update_peak(world.now);
         }
         let served = set.written(201, operation, world);
         self.sets.insert(set.key.clone(), set);
@@ -98,7 +98,7 @@ impl ScaleSet {
         if effect == Effect::Whole {
             self.reach_capacity(Some(operation), world);
             self.follow_upgrade_policy(operation, world);
-            self.note_peak(world.now);
+            self.update_peak(world.now);
         }
         Ok(operation)
     }

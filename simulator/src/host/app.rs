@@ -1,6 +1,7 @@
 //! A Function App's `host.json` and `function.json` files, and what the host makes of them.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
@@ -8,6 +9,7 @@ use std::{fs, io};
 use croner::Cron;
 use croner::parser::{CronParser, Seconds};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::HostError;
@@ -30,8 +32,8 @@ impl FunctionApp {
             let folder = folder?;
             let file = folder.path().join("function.json");
             if file.is_file() {
-                app.functions
-                    .insert(folder.file_name().to_string_lossy().into_owned(), fs::read_to_string(file)?);
+                let name = folder.file_name().to_string_lossy().into_owned();
+                app.functions.insert(name, fs::read_to_string(file)?);
             }
         }
         Ok(app)
@@ -48,7 +50,7 @@ pub(super) struct HostConfig {
     pub auto_complete: bool,
     pub route_prefix: String,
     /// An HTTP request is to reach the handler as it is, and not in an invocation.
-    pub passes_http_on: bool,
+    pub forwards_http: bool,
 }
 
 impl HostConfig {
@@ -64,27 +66,24 @@ impl HostConfig {
         if json::text(&host, "/customHandler/description/defaultExecutablePath").is_empty() {
             return Err("customHandler.description.defaultExecutablePath is missing".into());
         }
-        let arguments =
-            Option::<Vec<String>>::deserialize(json::at(&host, "/customHandler/description/arguments"));
-        let bus = json::at(&host, "/extensions/serviceBus");
-        let calls = Option::<std::num::NonZeroU16>::deserialize(&bus["maxConcurrentCalls"]);
+        let (handler, extensions) = (&host["customHandler"], &host["extensions"]);
+        let bus = &extensions["serviceBus"];
         Ok(Self {
-            arguments: arguments.map_err(|error| format!("arguments: {error}"))?.unwrap_or_default(),
+            arguments: member(&handler["description"], "arguments")?.unwrap_or_default(),
             function_timeout: time_span(&host["functionTimeout"], Duration::from_mins(30))?,
-            max_concurrent_calls: calls
-                .map_err(|error| format!("maxConcurrentCalls: {error}"))?
-                .map_or(16, |n| n.get().into()),
+            max_concurrent_calls: member(bus, "maxConcurrentCalls")?.map_or(16, NonZeroU16::get).into(),
             max_lock_renewal: time_span(&bus["maxAutoLockRenewalDuration"], Duration::from_mins(5))?,
             auto_complete: bus["autoCompleteMessages"] != false,
-            route_prefix: json::at(&host, "/extensions/http/routePrefix")
-                .as_str()
-                .unwrap_or("api")
-                .to_owned(),
-            passes_http_on: ["enableForwardingHttpRequest", "enableProxyingHttpRequest"]
-                .iter()
-                .any(|key| host["customHandler"][key] == true),
+            route_prefix: extensions["http"]["routePrefix"].as_str().unwrap_or("api").to_owned(),
+            forwards_http: handler["enableForwardingHttpRequest"] == true
+                || handler["enableProxyingHttpRequest"] == true,
         })
     }
+}
+
+/// Reads an optional member, and names it if it has the wrong type.
+fn member<T: DeserializeOwned>(object: &Value, name: &str) -> Result<Option<T>, String> {
+    Option::deserialize(&object[name]).map_err(|error| format!("{name}: {error}"))
 }
 
 /// Reads .NET's `hh:mm:ss`.
@@ -105,15 +104,27 @@ pub(super) struct Function {
     pub trigger: Trigger,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Trigger {
-    Queue { name: String, data_type: DataType },
-    Timer { schedule: Box<Cron>, run_on_startup: bool },
+    Queue(QueueTrigger),
+    Timer(Box<TimerTrigger>),
     EventGrid,
     Http(HttpTrigger),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+pub(super) struct QueueTrigger {
+    pub name: String,
+    pub data_type: DataType,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct TimerTrigger {
+    pub schedule: Cron,
+    pub run_on_startup: bool,
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct HttpTrigger {
     pub route: String,
     /// With none, it takes any.
@@ -155,37 +166,27 @@ impl Function {
             return Err("a trigger's direction is \"in\"".into());
         }
         let setting = |pointer| expand(json::text(binding, pointer), settings);
+        let is_grouped = binding["cardinality"] == "many" || binding["isSessionsEnabled"] == true;
+        let http_output = bindings.iter().find(|other| other["type"] == "http");
         let trigger = match json::text(binding, "/type") {
-            "serviceBusTrigger"
-                if binding["cardinality"] == "many" || binding["isSessionsEnabled"] == true =>
-            {
-                return Err("batches and sessions are not simulated".into());
-            }
+            "serviceBusTrigger" if is_grouped => return Err("batches and sessions are not simulated".into()),
             "serviceBusTrigger" => {
-                let data_type = Option::deserialize(&binding["dataType"])
-                    .map_err(|error| format!("dataType: {error}"))?;
-                Trigger::Queue { name: setting("/queueName")?, data_type: data_type.unwrap_or_default() }
+                let data_type = member(binding, "dataType")?.unwrap_or_default();
+                Trigger::Queue(QueueTrigger { name: setting("/queueName")?, data_type })
             }
             "timerTrigger" => {
                 let parser = CronParser::builder().seconds(Seconds::Optional).dom_and_dow(true).build();
                 let schedule =
                     parser.parse(&setting("/schedule")?).map_err(|error| format!("schedule: {error}"))?;
-                Trigger::Timer {
-                    schedule: Box::new(schedule),
-                    run_on_startup: binding["runOnStartup"] == true,
-                }
+                let run_on_startup = binding["runOnStartup"] == true;
+                Trigger::Timer(Box::new(TimerTrigger { schedule, run_on_startup }))
             }
             "eventGridTrigger" => Trigger::EventGrid,
             "httpTrigger" => Trigger::Http(HttpTrigger {
                 route: binding["route"].as_str().unwrap_or(name).to_owned(),
-                methods: Option::deserialize(&binding["methods"])
-                    .map_err(|error| format!("methods: {error}"))?
-                    .unwrap_or_default(),
+                methods: member(binding, "methods")?.unwrap_or_default(),
                 is_anonymous: json::text(binding, "/authLevel").eq_ignore_ascii_case("anonymous"),
-                output: bindings
-                    .iter()
-                    .find(|other| other["type"] == "http")
-                    .map(|other| json::text(other, "/name").to_owned()),
+                output: http_output.map(|output| json::text(output, "/name").to_owned()),
             }),
             other => return Err(format!("{other} is not simulated")),
         };

@@ -12,7 +12,7 @@ use super::app::Function;
 use super::{Context, Outcome, envelope};
 
 const ATTEMPTS: u32 = 30;
-const PATIENCE: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 // Azure's pauses run from ten seconds to twelve hours, which no test could sit through.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ async fn deliver(context: Arc<Context>, function: Arc<Function>, event: Value) {
         let (context, function) = (Arc::clone(&context), Arc::clone(&function));
         let envelope = envelope::event(&function, &event);
         attempts.spawn(async move { context.invoke_any(&function, &envelope).await });
-        if let Ok(Some(Ok(Ok(Outcome::Succeeded)))) = timeout(PATIENCE, attempts.join_next()).await {
+        if let Ok(Some(Ok(Ok(Outcome::Succeeded)))) = timeout(RESPONSE_TIMEOUT, attempts.join_next()).await {
             break;
         }
         sleep(pause).await;

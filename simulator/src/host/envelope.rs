@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::app::{DataType, Function};
+use super::app::{DataType, Function, QueueTrigger};
 use crate::{Delivery, time};
 
 /// The host writes a scalar as JSON text and sends that text as a string, so a string gains quotes.
@@ -25,7 +25,7 @@ fn envelope(function: &Function, data: Value, mut metadata: Map<String, Value>) 
     envelope
 }
 
-pub(super) fn message(function: &Function, queue: &str, data_type: DataType, delivery: &Delivery) -> Value {
+pub(super) fn message(function: &Function, queue: &QueueTrigger, delivery: &Delivery) -> Value {
     let Delivery { message, enqueued_at, .. } = delivery;
     let text = |value: &Option<String>| value.as_deref().map_or(Value::Null, scalar);
     let client =
@@ -36,7 +36,7 @@ pub(super) fn message(function: &Function, queue: &str, data_type: DataType, del
         ("CorrelationId", text(&message.correlation_id)),
         ("Subject", text(&message.label)),
         ("Label", text(&message.label)),
-        ("DeadLetterSource", queue.split_once('/').map_or(Value::Null, |(source, _)| scalar(source))),
+        ("DeadLetterSource", queue.name.split_once('/').map_or(Value::Null, |(source, _)| scalar(source))),
         ("LockToken", scalar(Uuid::from_u64_pair(0, delivery.lock.0).to_string())),
         ("DeliveryCount", scalar(delivery.delivery_count)),
         ("SequenceNumber", scalar(delivery.sequence_number)),
@@ -52,7 +52,7 @@ pub(super) fn message(function: &Function, queue: &str, data_type: DataType, del
     let opaque = ["MessageReceiver", "MessageSession", "MessageActions", "SessionActions", "ReceiveActions"];
     let entries = entries.into_iter().chain(opaque.map(|name| (name, json!({}))));
     let mut metadata = entries.map(|(name, value)| (name.to_owned(), value)).collect();
-    let data = match data_type {
+    let data = match queue.data_type {
         DataType::Binary => BASE64_STANDARD.encode(&message.body).into(),
         DataType::String => {
             leak_body(&message.body, &mut metadata);
@@ -108,15 +108,10 @@ pub(super) fn http(function: &Function, head: &Parts, body: &[u8]) -> Value {
     if head.headers.contains_key("content-length") && !body.is_empty() {
         let kind = header("content-type").to_lowercase();
         let is_binary = kind.starts_with("application/octet-stream") || kind.contains("multipart/");
-        request["Body"] = if is_binary {
-            BASE64_STANDARD.encode(body).into()
-        } else {
-            String::from_utf8_lossy(body).into()
-        };
+        let body =
+            if is_binary { BASE64_STANDARD.encode(body).into() } else { String::from_utf8_lossy(body) };
+        request["Body"] = body.into();
     }
-    envelope(
-        function,
-        request,
-        Map::from_iter([("Query".to_owned(), query), ("Headers".to_owned(), headers)]),
-    )
+    let metadata = Map::from_iter([("Query".to_owned(), query), ("Headers".to_owned(), headers)]);
+    envelope(function, request, metadata)
 }

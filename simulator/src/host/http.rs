@@ -8,10 +8,11 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::app::{Function, HttpTrigger, Trigger};
-use super::{Context, Outcome, envelope};
+use super::invoke::Outputs;
+use super::{Context, envelope};
 use crate::identity::{PRINCIPAL, TENANT};
 use crate::{Audience, http, lock};
 
@@ -44,49 +45,42 @@ pub(super) struct Principal {
     pub roles: Vec<String>,
 }
 
-pub(super) struct Front {
-    pub context: Arc<Context>,
-    pub functions: Vec<Arc<Function>>,
-}
-
-pub(super) async fn answer(State(front): State<Arc<Front>>, request: Request) -> Response {
+pub(super) async fn answer(State(context): State<Arc<Context>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
-    if let Authentication::On { identity_roles } = &front.context.settings.authentication {
-        let Some(principal) = front.authenticate(&head.headers, identity_roles) else {
+    if let Authentication::On { identity_roles } = &context.settings.authentication {
+        let Some(principal) = context.authenticate(&head.headers, identity_roles) else {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")]).into_response();
         };
         principal.set_principal(&mut head.headers);
     }
     head.headers.append("x-forwarded-for", HeaderValue::from_static("127.0.0.1"));
-    let Some((function, trigger)) = front.route(&head) else { return StatusCode::NOT_FOUND.into_response() };
-    if front.context.config.passes_http_on || !trigger.is_anonymous {
+    let Some((function, trigger)) = context.route(&head) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    if context.config.forwards_http || !trigger.is_anonymous {
         return (StatusCode::NOT_IMPLEMENTED, "forwarding, proxying and function keys are not simulated")
             .into_response();
     }
     let Ok(body) = axum::body::to_bytes(body, MAX_BODY).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
-    let Ok((handler, process)) = front.context.any_ready().await else {
+    let Ok(process) = context.any_ready().await else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
-    let envelope = envelope::http(function, &head, &body);
-    match front.context.invoke_for_outputs(handler, process, function, &envelope).await {
-        (Outcome::Succeeded, outputs) => reply(trigger, &outputs),
-        _ => None,
-    }
-    .unwrap_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    let (_, outputs) = context.invoke(process, function, &envelope::http(function, &head, &body)).await;
+    reply(trigger, &outputs).unwrap_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
-impl Front {
+impl Context {
     fn authenticate(&self, headers: &HeaderMap, identity_roles: &[String]) -> Option<Principal> {
         let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
         let cookie =
             || text(header::COOKIE)?.split(';').find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE));
         let token = http::bearer(text(header::AUTHORIZATION)).or_else(cookie)?;
-        if let Some(person) = lock(&self.context.sessions).get(token) {
+        if let Some(person) = lock(&self.sessions).get(token) {
             return Some(person.clone());
         }
-        self.context.services.check_token(Audience::App, Some(token)).ok()?;
+        self.services.check_token(Audience::App, Some(token)).ok()?;
         Some(Principal { name: None, object_id: PRINCIPAL.to_owned(), roles: identity_roles.to_vec() })
     }
 
@@ -95,20 +89,21 @@ impl Front {
         let path = head.uri.path().trim_matches('/').to_lowercase();
         self.functions.iter().find_map(|function| {
             let Trigger::Http(trigger) = &function.trigger else { return None };
-            let route = format!("{}/{}", self.context.config.route_prefix, trigger.route).to_lowercase();
+            let route = format!("{}/{}", self.config.route_prefix, trigger.route).to_lowercase();
             let route = route.trim_matches('/');
-            let matches = route
-                .split_once("{*")
-                .map_or(route == path, |(start, _)| format!("{path}/").starts_with(start));
+            let matches = match route.split_once("{*") {
+                Some((start, _)) => format!("{path}/").starts_with(start),
+                None => route == path,
+            };
             let takes = |method: &String| method.eq_ignore_ascii_case(head.method.as_str());
-            (matches && (trigger.methods.is_empty() || trigger.methods.iter().any(takes)))
-                .then_some((&**function, trigger))
+            let takes_method = trigger.methods.is_empty() || trigger.methods.iter().any(takes);
+            (matches && takes_method).then_some((&**function, trigger))
         })
     }
 }
 
 impl Principal {
-    /// Puts the platform's word in the place of whatever the caller said of itself.
+    /// Replaces any identity headers that the caller sent with the platform's own.
     fn set_principal(&self, headers: &mut HeaderMap) {
         const NAME: &str = "http://schemas.xmlsoap.org/ws/2005/05/identity/claims/upn";
         let forged: Vec<_> =
@@ -135,28 +130,24 @@ impl Principal {
             ("-idp", Some("aad")),
             ("-name", self.name.as_deref()),
         ];
-        headers.extend(all.into_iter().filter_map(|(suffix, value)| {
-            Some((
-                HeaderName::try_from(format!("{IDENTITY_HEADERS}{suffix}")).ok()?,
-                HeaderValue::from_str(value?).ok()?,
-            ))
-        }));
+        for (suffix, value) in all {
+            if let Ok(name) = HeaderName::try_from(format!("{IDENTITY_HEADERS}{suffix}"))
+                && let Some(Ok(value)) = value.map(HeaderValue::from_str)
+            {
+                headers.append(name, value);
+            }
+        }
     }
 }
 
-/// `None` if the handler's output is not a reply.
-fn reply(trigger: &HttpTrigger, outputs: &Map<String, Value>) -> Option<Response> {
+/// `None` if the handler's output is not a reply. A failed invocation has no output.
+fn reply(trigger: &HttpTrigger, outputs: &Outputs) -> Option<Response> {
     let output = outputs.get(trigger.output.as_ref()?)?;
-    let status = output
-        .get("statusCode")
-        .map_or(Some(200), |status| status.to_string().trim_matches('"').parse().ok())?;
+    let parse = |status: &Value| status.to_string().trim_matches('"').parse::<u16>().ok();
+    let status = output.get("statusCode").map_or(Some(200), parse)?;
     let headers: Option<BTreeMap<String, String>> = serde_json::from_value(output["headers"].clone()).ok()?;
     let body = output["body"].as_str().map_or_else(|| output["body"].to_string(), str::to_owned);
-    let response = Response::builder().status::<u16>(status);
-    headers
-        .iter()
-        .flatten()
-        .fold(response, |response, (name, value)| response.header(name, value))
-        .body(body.into())
-        .ok()
+    let head = Response::builder().status(status);
+    let head = headers.iter().flatten().fold(head, |head, (name, value)| head.header(name, value));
+    head.body(body.into()).ok()
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Context;
 use super::app::Function;
-use super::process::Handler;
+use super::process::Process;
 use crate::lock;
 
 /// How an invocation ended.
@@ -46,76 +46,56 @@ impl Invocation {
     }
 }
 
+/// What a handler gives its output bindings, by their names.
+pub(super) type Outputs = Map<String, Value>;
+
 #[derive(Deserialize)]
 struct Answer {
     #[serde(rename = "Outputs", alias = "outputs")]
-    outputs: Option<Map<String, Value>>,
+    outputs: Option<Outputs>,
     #[serde(rename = "Logs", alias = "logs")]
     logs: Option<Vec<String>>,
 }
 
 impl Context {
+    /// Invokes `function` and logs the invocation. Only one that succeeds has outputs.
     pub(super) async fn invoke(
         &self,
-        handler: &Handler,
-        process: (u32, u16),
+        process: Process,
         function: &Function,
         envelope: &Value,
-    ) -> Outcome {
-        self.invoke_for_outputs(handler, process, function, envelope).await.0
-    }
-
-    /// The same, with what the handler gave its output bindings.
-    pub(super) async fn invoke_for_outputs(
-        &self,
-        handler: &Handler,
-        (pid, port): (u32, u16),
-        function: &Function,
-        envelope: &Value,
-    ) -> (Outcome, Map<String, Value>) {
-        let mut outputs = Map::new();
-        let call = self.call(handler, port, function, envelope, &mut outputs);
-        let outcome = match tokio::time::timeout(self.config.function_timeout, call).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(_)) => {
+    ) -> (Outcome, Outputs) {
+        let Process { handler, pid, .. } = process;
+        let call = self.call(process, &function.name, envelope);
+        let (outcome, outputs) = match tokio::time::timeout(self.config.function_timeout, call).await {
+            Ok(Ok(outputs)) => (Outcome::Succeeded, outputs),
+            Ok(Err(Outcome::Disconnected)) => {
                 // Time for a crash to be noticed. Otherwise a dead port would use up a message's deliveries.
                 tokio::time::sleep(Duration::from_millis(50)).await;
-                Outcome::Disconnected
+                (Outcome::Disconnected, Outputs::new())
             }
+            Ok(Err(failure)) => (failure, Outputs::new()),
             Err(_) => {
-                handler.signal(pid, Signal::KILL).await;
-                Outcome::TimedOut
+                self.handlers[handler].signal(pid, Signal::KILL).await;
+                (Outcome::TimedOut, Outputs::new())
             }
         };
         let function = function.name.clone();
-        lock(&self.invocations).push(Invocation {
-            function,
-            handler: handler.index,
-            pid,
-            outcome: outcome.clone(),
-        });
+        lock(&self.invocations).push(Invocation { function, handler, pid, outcome: outcome.clone() });
         (outcome, outputs)
     }
 
-    async fn call(
-        &self,
-        handler: &Handler,
-        port: u16,
-        function: &Function,
-        envelope: &Value,
-        outputs: &mut Map<String, Value>,
-    ) -> reqwest::Result<Outcome> {
-        let response = (self.client.post(format!("http://127.0.0.1:{port}/{}", function.name)))
+    async fn call(&self, process: Process, function: &str, envelope: &Value) -> Result<Outputs, Outcome> {
+        let request = (self.client.post(format!("http://127.0.0.1:{}/{function}", process.port)))
             .header("X-Azure-Functions-InvocationId", uuid::Uuid::new_v4().to_string())
             .header("X-Azure-Functions-HostVersion", "4.1036.0.0")
             .header("User-Agent", "Azure-Functions-Host/4.1036.0.0")
-            .json(envelope)
-            .send()
-            .await?;
+            .json(envelope);
+        let response = request.send().await.map_err(|_| Outcome::Disconnected)?;
         if !response.status().is_success() {
-            return Ok(Outcome::Status(response.status().as_u16()));
+            return Err(Outcome::Status(response.status().as_u16()));
         }
-        let body = response.bytes().await?;
+        let body = response.bytes().await.map_err(|_| Outcome::Disconnected)?;
         let reply =
             if body.trim_ascii().is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body) };
         let answer = match reply {
@@ -124,11 +104,10 @@ impl Context {
             Ok(object @ Value::Object(_)) => Answer::deserialize(object).ok(),
             _ => None,
         };
-        let Some(answer) = answer else { return Ok(Outcome::UnreadableReply) };
+        let answer = answer.ok_or(Outcome::UnreadableReply)?;
         for line in answer.logs.unwrap_or_default() {
-            self.log(handler.index, &line);
+            self.log(process.handler, &line);
         }
-        *outputs = answer.outputs.unwrap_or_default();
-        Ok(Outcome::Succeeded)
+        Ok(answer.outputs.unwrap_or_default())
     }
 }

@@ -15,7 +15,6 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use croner::Cron;
 use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -23,11 +22,11 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 pub use self::app::FunctionApp;
-use self::app::{Function, HostConfig, Trigger};
+use self::app::{Function, HostConfig, QueueTrigger, Trigger};
 pub use self::http::Authentication;
-use self::http::{Front, Principal};
+use self::http::Principal;
 pub use self::invoke::{Invocation, Outcome};
-use self::process::Handler;
+use self::process::{Handler, Process};
 use crate::server::Services;
 use crate::{Simulator, lock};
 
@@ -46,11 +45,9 @@ pub struct HostSettings {
     pub timer_period: Option<Duration>,
     /// The periods of single timer functions, by name. They win over `timer_period`.
     pub timer_periods: BTreeMap<String, Duration>,
-    /// The wait before a dead handler is replaced.
-    pub restart_delay: Duration,
     /// Where the handlers' output goes.
     pub output: Output,
-    /// What stands before [`Host::url`].
+    /// The authentication in front of [`Host::url`].
     pub authentication: Authentication,
 }
 
@@ -64,7 +61,6 @@ impl HostSettings {
             handlers: 1,
             timer_period: None,
             timer_periods: BTreeMap::new(),
-            restart_delay: Duration::from_millis(100),
             output: Output::Capture,
             authentication: Authentication::Off,
         }
@@ -129,6 +125,7 @@ pub enum HostError {
 struct Context {
     settings: HostSettings,
     config: HostConfig,
+    functions: Vec<Arc<Function>>,
     env: Vec<(String, String)>,
     services: Arc<Services>,
     client: reqwest::Client,
@@ -148,23 +145,20 @@ impl Context {
         lock(&self.output).push(line);
     }
 
-    /// The first handler to be ready, with its process id and port.
-    async fn any_ready(&self) -> Result<(&Handler, (u32, u16)), HostError> {
-        let waits = self
-            .handlers
-            .iter()
-            .map(|handler| Box::pin(async move { Ok((handler, handler.ready().await?)) }));
+    /// The process of the first handler to be ready.
+    async fn any_ready(&self) -> Result<Process, HostError> {
+        let waits = self.handlers.iter().map(|handler| Box::pin(handler.ready()));
         futures::future::select_ok(waits).await.map(|(first, _)| first)
     }
 
     async fn invoke_any(&self, function: &Function, envelope: &Value) -> Result<Outcome, HostError> {
-        let (handler, process) = self.any_ready().await?;
-        Ok(self.invoke(handler, process, function, envelope).await)
+        let (outcome, _) = self.invoke(self.any_ready().await?, function, envelope).await;
+        Ok(outcome)
     }
 }
 
 fn timer<'a>(functions: &'a [Arc<Function>], name: &str) -> Result<&'a Arc<Function>, HostError> {
-    let found = functions.iter().find(|f| f.name == name && matches!(f.trigger, Trigger::Timer { .. }));
+    let found = functions.iter().find(|f| f.name == name && matches!(f.trigger, Trigger::Timer(_)));
     found.ok_or_else(|| HostError::NoSuchTimer(name.to_owned()))
 }
 
@@ -172,7 +166,6 @@ fn timer<'a>(functions: &'a [Arc<Function>], name: &str) -> Result<&'a Arc<Funct
 #[derive(Debug)]
 pub struct Host {
     context: Arc<Context>,
-    functions: Vec<Arc<Function>>,
     tasks: JoinSet<()>,
     url: String,
 }
@@ -188,7 +181,7 @@ impl Host {
             settings.app.functions.iter().map(|(name, text)| Function::parse(name, text, &env).map(Arc::new));
         let functions = functions.collect::<Result<Vec<_>, _>>()?;
         for function in &functions {
-            if let Trigger::Queue { name, .. } = &function.trigger
+            if let Trigger::Queue(QueueTrigger { name, .. }) = &function.trigger
                 && !simulator.with_broker(|broker, _| broker.has_queue(name))
             {
                 let file = format!("{}/function.json", function.name);
@@ -198,17 +191,15 @@ impl Host {
         for name in settings.timer_periods.keys() {
             timer(&functions, name)?;
         }
-        let (handlers, inboxes): (_, Vec<_>) = (0..settings.handlers.max(1)).map(Handler::new).unzip();
+        let (handlers, receivers): (_, Vec<_>) = (0..settings.handlers.max(1)).map(Handler::new).unzip();
+        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let context = Arc::new(Context {
             config: HostConfig::parse(&settings.app.host_json)?,
             settings,
+            functions,
             env,
             services: simulator.services(),
-            client: reqwest::Client::builder()
-                .no_proxy()
-                .redirect(reqwest::redirect::Policy::none())
-                .tls_certs_only([])
-                .build()?,
+            client: client.tls_certs_only([]).build()?,
             handlers,
             invocations: Mutex::default(),
             output: Mutex::default(),
@@ -217,42 +208,38 @@ impl Host {
 
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
-        let front = Arc::new(Front { context: Arc::clone(&context), functions: functions.clone() });
-        let mut host = Self { context, functions, tasks: JoinSet::new(), url };
-        let front = axum::Router::new().fallback(http::answer).with_state(front);
-        host.tasks.spawn(async move { drop(axum::serve(listener, front).await) });
-        for (index, orders) in inboxes.into_iter().enumerate() {
+        let routes = axum::Router::new().fallback(http::answer).with_state(Arc::clone(&context));
+        let mut host = Self { context, tasks: JoinSet::new(), url };
+        host.tasks.spawn(async move { drop(axum::serve(listener, routes).await) });
+        for (index, signals) in receivers.into_iter().enumerate() {
             let context = Arc::clone(&host.context);
-            host.tasks.spawn(async move { context.handlers[index].supervise(&context, orders).await });
+            host.tasks.spawn(async move { context.handlers[index].supervise(&context, signals).await });
         }
-        host.ready()
-            .await
-            .map_err(|error| HostError::Start { source: Box::new(error), output: host.output() })?;
+        if let Err(error) = host.ready().await {
+            return Err(HostError::Start { source: Box::new(error), output: host.output() });
+        }
         host.start_triggers();
         Ok(host)
     }
 
     fn start_triggers(&mut self) {
-        for function in &self.functions {
-            let shared = || (Arc::clone(&self.context), Arc::clone(function));
-            match &function.trigger {
-                Trigger::Queue { name, data_type } => {
-                    for handler in 0..self.context.handlers.len() {
-                        let (context, function) = shared();
-                        self.tasks.spawn(trigger::pump(context, handler, function, name.clone(), *data_type));
+        for function in &self.context.functions {
+            let (context, function) = (Arc::clone(&self.context), Arc::clone(function));
+            match function.trigger.clone() {
+                Trigger::Queue(queue) => {
+                    for handler in 0..context.handlers.len() {
+                        self.tasks.spawn(trigger::pump(
+                            context.clone(),
+                            handler,
+                            function.clone(),
+                            queue.clone(),
+                        ));
                     }
                 }
-                Trigger::Timer { schedule, run_on_startup } => {
-                    let (context, function) = shared();
-                    self.tasks.spawn(trigger::tick(
-                        context,
-                        function,
-                        Cron::clone(schedule),
-                        *run_on_startup,
-                    ));
+                Trigger::Timer(timer) => {
+                    self.tasks.spawn(trigger::tick(context, function, *timer));
                 }
                 Trigger::EventGrid => {
-                    let (context, function) = shared();
                     let events = context.services.subscribe();
                     self.tasks.spawn(delivery::deliver_all(context, function, events));
                 }
@@ -284,20 +271,19 @@ impl Host {
     pub fn sign_in(&self, name: &str, roles: &[&str]) -> String {
         let [token, object_id] = [(); 2].map(|()| uuid::Uuid::new_v4().to_string());
         let roles = roles.iter().map(ToString::to_string).collect();
-        lock(&self.context.sessions)
-            .insert(token.clone(), Principal { name: Some(name.to_owned()), object_id, roles });
+        let principal = Principal { name: Some(name.to_owned()), object_id, roles };
+        lock(&self.context.sessions).insert(token.clone(), principal);
         token
     }
 
     /// Where a handler listens, once it does. Only the host can reach that in Azure.
     pub async fn handler_url(&self, index: usize) -> Result<String, HostError> {
-        let (_, port) = self.handler(index)?.ready().await?;
-        Ok(format!("http://127.0.0.1:{port}"))
+        Ok(format!("http://127.0.0.1:{}", self.handler(index)?.ready().await?.port))
     }
 
     /// A handler's process id, once it has a process that answers.
     pub async fn handler_pid(&self, index: usize) -> Result<u32, HostError> {
-        Ok(self.handler(index)?.ready().await?.0)
+        Ok(self.handler(index)?.ready().await?.pid)
     }
 
     /// Sends SIGKILL to a handler and returns its process id once it is dead. It is then replaced.
@@ -313,7 +299,7 @@ impl Host {
     async fn signal(&self, index: usize, signal: Signal) -> Result<(u32, ExitStatus), HostError> {
         let handler = self.handler(index)?;
         loop {
-            let (pid, _) = handler.ready().await?;
+            let pid = handler.ready().await?.pid;
             // If it has just died by itself, the signal is for its successor.
             if let Some(status) = handler.signal(pid, signal).await {
                 return Ok((pid, status));
@@ -327,15 +313,15 @@ impl Host {
 
     /// Delivers one Event Grid event to a function, once.
     pub async fn deliver_event(&self, function: &str, event: &Value) -> Result<Outcome, HostError> {
-        let found =
-            self.functions.iter().find(|f| f.name == function && matches!(f.trigger, Trigger::EventGrid));
+        let mut functions = self.context.functions.iter();
+        let found = functions.find(|f| f.name == function && matches!(f.trigger, Trigger::EventGrid));
         let function = found.ok_or_else(|| HostError::NoSuchFunction(function.to_owned()))?;
         self.context.invoke_any(function, &envelope::event(function, event)).await
     }
 
     /// Invokes a timer function now. Its schedule is left alone, so this can overlap one of its ticks.
     pub async fn fire_timer(&self, function: &str) -> Result<Outcome, HostError> {
-        let function = timer(&self.functions, function)?;
+        let function = timer(&self.context.functions, function)?;
         self.context.invoke_any(function, &envelope::tick(function, None, Timestamp::now())).await
     }
 

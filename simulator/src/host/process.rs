@@ -19,21 +19,28 @@ use super::{Context, HostError};
 const START_DEADLINE: Duration = Duration::from_secs(30);
 /// The host shuts down at the third crash.
 const CRASH_LIMIT: u32 = 3;
+/// The wait before a dead handler is replaced.
+const RESTART_DELAY: Duration = Duration::from_millis(100);
 /// The exit code with which a handler asks to be restarted.
-const RESTART_PLEASE: i32 = 200;
+const RESTART_EXIT_CODE: i32 = 200;
+
+/// A handler's process that answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Process {
+    /// The index of its [`Handler`].
+    pub handler: usize,
+    pub pid: u32,
+    pub port: u16,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum State {
     /// No process, but there will be one.
     Absent,
     /// A process that is given no work: it is starting, or has been signalled.
-    Unready {
-        pid: u32,
-    },
-    Ready {
-        pid: u32,
-        port: u16,
-    },
+    Unready { pid: u32 },
+    /// A process that is given work.
+    Ready(Process),
     /// No process, for the reason given, and none to come.
     Ended(String),
 }
@@ -41,35 +48,35 @@ pub(super) enum State {
 impl State {
     pub fn pid(&self) -> Option<u32> {
         match self {
-            Self::Unready { pid } | Self::Ready { pid, .. } => Some(*pid),
+            Self::Unready { pid } | Self::Ready(Process { pid, .. }) => Some(*pid),
             Self::Absent | Self::Ended(_) => None,
         }
     }
 }
 
-/// An order to signal the process with that id. The answer is its exit status.
-type Control = (u32, Signal, oneshot::Sender<ExitStatus>);
+/// A request to signal the process with that id. The answer is its exit status.
+type SignalRequest = (u32, Signal, oneshot::Sender<ExitStatus>);
 
 /// The host's end of one supervised process and its successors.
 #[derive(Debug)]
 pub(super) struct Handler {
     pub index: usize,
     pub state: watch::Sender<State>,
-    orders: mpsc::UnboundedSender<Control>,
+    signals: mpsc::UnboundedSender<SignalRequest>,
 }
 
 impl Handler {
-    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<Control>) {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        (Self { index, state: watch::Sender::new(State::Absent), orders }, inbox)
+    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<SignalRequest>) {
+        let (signals, receiver) = mpsc::unbounded_channel();
+        (Self { index, state: watch::Sender::new(State::Absent), signals }, receiver)
     }
 
-    /// The process id and port, once there is a process that answers.
-    pub async fn ready(&self) -> Result<(u32, u16), HostError> {
+    /// Waits for a process that answers.
+    pub async fn ready(&self) -> Result<Process, HostError> {
         let mut states = self.state.subscribe();
         loop {
             match states.borrow_and_update().clone() {
-                State::Ready { pid, port } => return Ok((pid, port)),
+                State::Ready(process) => return Ok(process),
                 State::Ended(reason) => return Err(HostError::Ended { handler: self.index, reason }),
                 State::Absent | State::Unready { .. } => {}
             }
@@ -81,32 +88,38 @@ impl Handler {
     /// Signals process `pid` and waits for its end, unless it has ended already.
     pub async fn signal(&self, pid: u32, signal: Signal) -> Option<ExitStatus> {
         let (answer, status) = oneshot::channel();
-        self.orders.send((pid, signal, answer)).ok()?;
+        self.signals.send((pid, signal, answer)).ok()?;
         status.await.ok()
     }
 
     /// Keeps a process running for as long as the real host would.
-    pub async fn supervise(&self, context: &Arc<Context>, mut orders: mpsc::UnboundedReceiver<Control>) {
+    pub async fn supervise(
+        &self,
+        context: &Arc<Context>,
+        mut signals: mpsc::UnboundedReceiver<SignalRequest>,
+    ) {
         let mut crashes = 0;
         let reason = loop {
-            let (status, asker) = match self.run_once(context, &mut orders).await {
+            let (status, requester) = match self.run_once(context, &mut signals).await {
                 Ok(ended) => ended,
                 Err(error) => break format!("cannot run {}: {error}", context.settings.executable.display()),
             };
-            // A test's own signals stand for the platform's doings, and do not count as crashes.
-            crashes += u32::from(asker.is_none() && status.code() != Some(RESTART_PLEASE));
+            // A test's own signals stand for the platform's restarts, and do not count as crashes.
+            crashes += u32::from(requester.is_none() && status.code() != Some(RESTART_EXIT_CODE));
             let last = match status.code() {
                 Some(0) => Some("it exited with code 0".to_owned()),
-                _ => (crashes >= CRASH_LIMIT)
-                    .then(|| format!("it crashed {crashes} times, last with {status}")),
+                _ if crashes >= CRASH_LIMIT => {
+                    Some(format!("it crashed {crashes} times, last with {status}"))
+                }
+                _ => None,
             };
             self.state.send_replace(last.clone().map_or(State::Absent, State::Ended));
-            if let Some(asker) = asker {
-                asker.send(status).ok();
+            if let Some(requester) = requester {
+                requester.send(status).ok();
             }
             match last {
                 Some(reason) => break reason,
-                None => sleep(context.settings.restart_delay).await,
+                None => sleep(RESTART_DELAY).await,
             }
         };
         self.state.send_replace(State::Ended(reason));
@@ -116,7 +129,7 @@ impl Handler {
     async fn run_once(
         &self,
         context: &Arc<Context>,
-        orders: &mut mpsc::UnboundedReceiver<Control>,
+        signals: &mut mpsc::UnboundedReceiver<SignalRequest>,
     ) -> io::Result<(ExitStatus, Option<oneshot::Sender<ExitStatus>>)> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let mut child = spawn(context, port)?;
@@ -126,30 +139,31 @@ impl Handler {
         child.stdout.take().map(|pipe| readers.spawn(capture(Arc::clone(context), self.index, pipe)));
         child.stderr.take().map(|pipe| readers.spawn(capture(Arc::clone(context), self.index, pipe)));
 
+        let process = Process { handler: self.index, pid, port };
         let mut readiness = std::pin::pin!(timeout(START_DEADLINE, answers(context, port)));
-        let (mut starting, mut asker) = (true, None);
+        let (mut starting, mut requester) = (true, None);
         let status = loop {
             tokio::select! {
                 status = child.wait() => break status?,
                 ready = &mut readiness, if starting => {
                     starting = false;
                     match ready {
-                        Ok(()) => drop(self.state.send_replace(State::Ready { pid, port })),
+                        Ok(()) => drop(self.state.send_replace(State::Ready(process))),
                         Err(_) => child.start_kill()?,
                     }
                 }
-                Some((target, signal, answer)) = orders.recv() => if target == pid {
+                Some((target, signal, answer)) = signals.recv() => if target == pid {
                     // First, so that no message is handed to a process that is already dead.
                     self.state.send_replace(State::Unready { pid });
                     send(pid, signal);
-                    asker = Some(answer);
+                    requester = Some(answer);
                 },
             }
         };
         self.state.send_replace(State::Absent);
-        // Its last words are worth a short wait, but a grandchild could keep the pipes open for ever.
+        // The process's last output is worth a short wait, but a grandchild could keep the pipes open for ever.
         timeout(Duration::from_secs(1), readers.join_all()).await.ok();
-        Ok((status, asker))
+        Ok((status, requester))
     }
 }
 
@@ -165,8 +179,7 @@ fn spawn(context: &Context, port: u16) -> io::Result<Child> {
     for (name, _) in std::env::vars_os() {
         // These could point the handler at real Azure, or at a proxy.
         let upper = name.to_string_lossy().to_uppercase();
-        if ["ROLLSET_", "AZURE_"].iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY")
-        {
+        if upper.starts_with("ROLLSET_") || upper.starts_with("AZURE_") || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }

@@ -1,15 +1,14 @@
-//! What sets functions off: queues and timers.
+//! Queue and timer triggers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use croner::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::app::{DataType, Function};
+use super::app::{Function, QueueTrigger, TimerTrigger};
 use super::{Context, Outcome, envelope};
 use crate::{Delivery, LockToken, time};
 
@@ -18,8 +17,7 @@ pub(super) async fn pump(
     context: Arc<Context>,
     handler: usize,
     function: Arc<Function>,
-    queue: String,
-    data_type: DataType,
+    queue: QueueTrigger,
 ) {
     let mut running = JoinSet::new();
     loop {
@@ -31,17 +29,20 @@ pub(super) async fn pump(
         // Made before looking, so that a message sent in between is not missed.
         let changed = context.services.broker_changed.notified();
         let (delivery, idle) = context.services.with_broker_quietly(|broker, now| {
-            (broker.receive(now, &queue), broker.next_event_at().map(|next| time::between(now, next)))
+            (broker.receive(now, &queue.name), broker.next_event_at().map(|next| time::between(now, next)))
         });
         let Some(delivery) = delivery else {
             timeout(idle.unwrap_or(Duration::MAX), changed).await.ok();
             continue;
         };
-        let envelope = envelope::message(&function, &queue, data_type, &delivery);
+        let envelope = envelope::message(&function, &queue, &delivery);
         let (context, function) = (Arc::clone(&context), Arc::clone(&function));
         running.spawn(async move {
-            let invocation = context.invoke(&context.handlers[handler], process, &function, &envelope);
-            settle(&context, &delivery, invocation).await;
+            let (outcome, _) = tokio::select! {
+                invoked = context.invoke(process, &function, &envelope) => invoked,
+                never = keep_locked(&context, delivery.lock) => match never {},
+            };
+            settle(&context, &delivery, &outcome);
         });
         // Lets the other handlers' pumps have their share of a burst.
         tokio::task::yield_now().await;
@@ -49,11 +50,7 @@ pub(super) async fn pump(
     running.join_all().await;
 }
 
-async fn settle(context: &Context, delivery: &Delivery, invocation: impl Future<Output = Outcome>) {
-    let outcome = tokio::select! {
-        outcome = invocation => outcome,
-        never = keep_locked(context, delivery.lock) => match never {},
-    };
+fn settle(context: &Context, delivery: &Delivery, outcome: &Outcome) {
     let settled = context.services.with_broker(|broker, now| match outcome {
         Outcome::Succeeded if context.config.auto_complete => broker.complete(now, delivery.lock),
         // A custom handler has no way to complete a message itself, so the lock runs out.
@@ -79,14 +76,9 @@ async fn keep_locked(context: &Context, lock: LockToken) -> std::convert::Infall
 }
 
 /// Runs a timer function on one handler at a time. A tick never overlaps the one before.
-pub(super) async fn tick(
-    context: Arc<Context>,
-    function: Arc<Function>,
-    schedule: Cron,
-    run_on_startup: bool,
-) {
-    let period =
-        context.settings.timer_periods.get(&function.name).copied().or(context.settings.timer_period);
+pub(super) async fn tick(context: Arc<Context>, function: Arc<Function>, timer: TimerTrigger) {
+    let (settings, TimerTrigger { schedule, run_on_startup }) = (&context.settings, timer);
+    let period = settings.timer_periods.get(&function.name).copied().or(settings.timer_period);
     let mut last = None;
     loop {
         let now = Timestamp::now();
@@ -99,8 +91,8 @@ pub(super) async fn tick(
             },
         };
         sleep(time::between(now, due)).await;
-        let Ok((handler, process)) = context.any_ready().await else { return };
-        context.invoke(handler, process, &function, &envelope::tick(&function, last, due)).await;
+        let Ok(process) = context.any_ready().await else { return };
+        context.invoke(process, &function, &envelope::tick(&function, last, due)).await;
         last = Some(due);
     }
 }

@@ -1,7 +1,5 @@
 //! Azure Resource Manager over HTTP.
 
-use std::sync::Arc;
-
 use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
@@ -9,24 +7,24 @@ use axum::http::request::Parts;
 use axum::http::uri::PathAndQuery;
 use axum::response::{IntoResponse, Response};
 
-use super::Services;
 use super::listen::{HangUp, Origin};
 use super::trap::TrapPoint;
+use super::{Services, Shared};
 use crate::{CallKind, Reply, Request, lock};
 
 pub(super) async fn handle(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Extension(Origin(origin)): Extension<Origin>,
     parts: Parts,
     body: Bytes,
 ) -> Response {
     let headers = parts.headers.iter();
+    let headers =
+        headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
     let request = Request {
         method: parts.method.to_string(),
         url: format!("{origin}{}", parts.uri.path_and_query().map_or("/", PathAndQuery::as_str)),
-        headers: headers
-            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
-            .collect(),
+        headers: headers.collect(),
         body: body.into(),
     };
     // In a task of its own, because a request that Azure has received does not die with its sender.
@@ -38,7 +36,7 @@ pub(super) async fn handle(
 }
 
 async fn exchange(services: &Services, request: &Request) -> Reply {
-    if !gets_past(services, &[TrapPoint::Arrival(CallKind::of(request))]).await {
+    if !passes_traps(services, &[TrapPoint::Arrival(CallKind::of(request))]).await {
         return Reply::Dropped;
     }
     let (reply, points) = services.with_azure(|azure, now| {
@@ -46,10 +44,10 @@ async fn exchange(services: &Services, request: &Request) -> Reply {
         services.clock.skip_wait(&mut reply);
         (reply, azure.calls().last().map(TrapPoint::after).unwrap_or_default())
     });
-    if gets_past(services, &points).await { reply } else { Reply::Dropped }
+    if passes_traps(services, &points).await { reply } else { Reply::Dropped }
 }
 
-async fn gets_past(services: &Services, points: &[TrapPoint]) -> bool {
+async fn passes_traps(services: &Services, points: &[TrapPoint]) -> bool {
     let armed = lock(&services.traps).offer(points);
     match armed {
         Some(armed) => armed.hold().await,

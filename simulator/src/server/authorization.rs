@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::Services;
+use super::{Services, Shared};
 use crate::{Audience, Simulator, lock};
 
 const PERMISSIONS: &str = "providers/Microsoft.Authorization/permissions";
@@ -29,11 +29,11 @@ impl Simulator {
 }
 
 /// Any subscription id will do here, so there is none to list.
-async fn subscriptions(State(services): State<Arc<Services>>, headers: HeaderMap) -> Response {
+async fn subscriptions(State(services): Shared, headers: HeaderMap) -> Response {
     list(&services, &headers, &[])
 }
 
-async fn permissions(State(services): State<Arc<Services>>, headers: HeaderMap) -> Response {
+async fn permissions(State(services): Shared, headers: HeaderMap) -> Response {
     let role = json!({ "actions": *lock(&services.actions), "notActions": [] });
     list(&services, &headers, &[role])
 }

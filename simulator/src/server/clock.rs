@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{Reply, lock, time};
 
-/// Once it skips, where it stands.
+/// The simulated time, once the clock has started to skip waits.
 #[derive(Debug, Default)]
 pub(super) struct Clock(Mutex<Option<Timestamp>>);
 

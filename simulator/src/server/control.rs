@@ -10,12 +10,10 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Services;
+use super::{Services, Shared};
 use crate::{
     Azure, Call, CallKind, Fault, FaultReport, Intervention, InterventionError, SetTruth, StandaloneTruth,
 };
-
-type Shared = State<Arc<Services>>;
 
 pub(super) fn routes() -> Router<Arc<Services>> {
     Router::new()

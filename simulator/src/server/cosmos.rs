@@ -1,6 +1,5 @@
 //! Microsoft's in-memory Cosmos DB emulator, served so that several processes can share it.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, Bytes};
@@ -16,10 +15,8 @@ use azure_data_cosmos_driver::in_memory_emulator::{
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::{Services, header_text};
+use super::{AnyError, Services, Shared, header_text};
 use crate::{Audience, lock};
-
-type AnyError = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug)]
 pub(super) struct Cosmos {
@@ -70,7 +67,7 @@ pub(super) fn routes() -> Router<Arc<Services>> {
     Router::new().fallback(handle).layer(DefaultBodyLimit::disable())
 }
 
-async fn handle(State(services): State<Arc<Services>>, parts: Parts, body: Bytes) -> Response {
+async fn handle(State(services): Shared, parts: Parts, body: Bytes) -> Response {
     let refuse = |status, code: &str, message: String| {
         (status, Json(json!({ "code": code, "message": message }))).into_response()
     };

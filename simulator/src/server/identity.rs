@@ -11,7 +11,7 @@ use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use super::listen::Origin;
-use super::{Services, header_text};
+use super::{Services, Shared, header_text};
 use crate::{Audience, time};
 
 pub(super) const MANAGED_IDENTITY: &str = "/msi/token";
@@ -38,7 +38,7 @@ impl Services {
 }
 
 async fn managed_identity(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Extension(Origin(origin)): Extension<Origin>,
     Query(query): Query<Fields>,
     headers: HeaderMap,
@@ -57,19 +57,18 @@ async fn managed_identity(
         return refuse(StatusCode::BAD_REQUEST, "The resource was not found in the tenant.");
     };
     let token = services.with_azure(|azure, now| azure.issue_token(now, audience));
-    let expires_on = token.expires_at.as_second().to_string();
-    Json(json!({
+    let reply = json!({
         "access_token": token.secret,
-        "expires_on": expires_on,
+        "expires_on": token.expires_at.as_second().to_string(),
         "resource": resource,
         "token_type": "Bearer",
-    }))
-    .into_response()
+    });
+    Json(reply).into_response()
 }
 
 /// Any client id and secret will do.
 async fn client_credentials(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Extension(Origin(origin)): Extension<Origin>,
     Form(form): Form<Fields>,
 ) -> Response {
@@ -79,17 +78,10 @@ async fn client_credentials(
     let Some(audience) = services.audience(resource, &origin).or(for_graph.then_some(Audience::Arm)) else {
         return (StatusCode::BAD_REQUEST, Json(json!({ "error": "invalid_scope" }))).into_response();
     };
-    services.with_azure(|azure, now| {
-        let token = azure.issue_token(now, audience);
-        let life = time::between(now, token.expires_at).as_secs();
-        Json(json!({
-            "access_token": token.secret,
-            "token_type": "Bearer",
-            "expires_in": life,
-            "ext_expires_in": life,
-        }))
-        .into_response()
-    })
+    let (token, now) = services.with_azure(|azure, now| (azure.issue_token(now, audience), now));
+    let life = time::between(now, token.expires_at).as_secs();
+    let reply = json!({ "access_token": token.secret, "token_type": "Bearer", "expires_in": life, "ext_expires_in": life });
+    Json(reply).into_response()
 }
 
 /// The description of a cloud from which Terraform's provider learns its endpoints.

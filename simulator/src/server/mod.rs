@@ -17,6 +17,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::HeaderMap;
 use jiff::Timestamp;
 use tokio::sync::Notify;
@@ -36,6 +37,8 @@ use crate::{
     SetTruth, Settings, http, lock,
 };
 
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a [`Simulator`] could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -49,10 +52,10 @@ pub enum StartError {
     },
     /// The Cosmos DB emulator refused its configuration.
     #[error("cannot set up the Cosmos DB emulator: {0}")]
-    Cosmos(#[source] Box<dyn std::error::Error + Send + Sync>),
+    Cosmos(#[source] AnyError),
     /// The certificate could not be made.
     #[error("cannot set up TLS: {0}")]
-    Tls(#[source] Box<dyn std::error::Error + Send + Sync>),
+    Tls(#[source] AnyError),
 }
 
 /// What the listeners, the [`Simulator`] and a [`Host`](crate::Host) share.
@@ -71,6 +74,9 @@ pub(crate) struct Services {
     endpoint: String,
     identity_header: String,
 }
+
+/// How a route gets the [`Services`].
+type Shared = State<Arc<Services>>;
 
 impl Services {
     pub fn with_azure<T>(&self, action: impl FnOnce(&mut Azure, Timestamp) -> T) -> T {
@@ -92,7 +98,7 @@ impl Services {
         result
     }
 
-    /// For receivers, who would otherwise keep each other awake.
+    /// Wakes no receiver. Receivers use it, because they would otherwise keep each other awake.
     pub fn with_broker_quietly<T>(&self, action: impl FnOnce(&mut Broker, Timestamp) -> T) -> T {
         action(&mut lock(&self.broker), Timestamp::now())
     }
@@ -151,7 +157,7 @@ impl Simulator {
         let mut listeners = JoinSet::new();
         let mut tls = None;
         if let Some(port) = tls_port {
-            let (acceptor, certificate) = tls::throw_away_identity().map_err(StartError::Tls)?;
+            let (acceptor, certificate) = tls::self_signed().map_err(StartError::Tls)?;
             let listener = Listener::bind(port).await?.with_tls(acceptor);
             tls = Some((listener.origin(), certificate));
             listeners.spawn(listener.serve(routes.clone()));

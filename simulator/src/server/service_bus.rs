@@ -13,7 +13,8 @@ use jiff::fmt::rfc2822;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Services, header_text};
+use super::{Services, Shared, header_text};
+use crate::identity::Denied;
 use crate::{Audience, LockToken, Message, SendError, time};
 
 /// Headers that belong to HTTP or to the broker. Every other becomes an application property.
@@ -45,19 +46,13 @@ pub(super) fn routes() -> Router<Arc<Services>> {
         .route("/{name}/$DeadLetterQueue/messages/{message}/{lock}", delete(complete))
 }
 
-fn authorize(services: &Services, headers: &HeaderMap) -> Result<(), Refusal> {
-    services
-        .authorize(Audience::ServiceBus, headers)
-        .map_err(|denied| Refusal(StatusCode::UNAUTHORIZED, denied.to_string()))
-}
-
 /// Answers at once, where Azure would wait for `timeout`.
 async fn lock_dead_letter(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Path(queue): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    authorize(&services, &headers)?;
+    services.authorize(Audience::ServiceBus, &headers)?;
     let delivery =
         services.with_broker_quietly(|broker, now| broker.receive(now, &format!("{queue}/$deadletterqueue")));
     let Some(delivery) = delivery else { return Ok(StatusCode::NO_CONTENT.into_response()) };
@@ -73,11 +68,11 @@ async fn lock_dead_letter(
 }
 
 async fn complete(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Path((_, _, lock)): Path<(String, String, String)>,
     headers: HeaderMap,
 ) -> Result<(), Refusal> {
-    authorize(&services, &headers)?;
+    services.authorize(Audience::ServiceBus, &headers)?;
     let lock = uuid::Uuid::parse_str(&lock).map_err(|_| Refusal::bad("The lock token is not a GUID."))?;
     let completed =
         services.with_broker_quietly(|broker, now| broker.complete(now, LockToken(lock.as_u64_pair().1)));
@@ -113,6 +108,12 @@ impl IntoResponse for Refusal {
     }
 }
 
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self(StatusCode::UNAUTHORIZED, denied.to_string())
+    }
+}
+
 impl From<SendError> for Refusal {
     fn from(error: SendError) -> Self {
         let status = match error {
@@ -125,12 +126,12 @@ impl From<SendError> for Refusal {
 }
 
 async fn send(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Path(queue): Path<String>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<StatusCode, Refusal> {
-    authorize(&services, &headers)?;
+    services.authorize(Audience::ServiceBus, &headers)?;
     let broker: BrokerProperties = match headers.get("brokerproperties") {
         Some(json) => serde_json::from_slice(json.as_bytes())
             .map_err(|error| Refusal::bad(format!("BrokerProperties is not valid: {error}")))?,
@@ -154,27 +155,24 @@ async fn send(
 
 /// Accepts the documented form alone, so neither `+0000` nor ISO 8601.
 fn parse_date(text: &str) -> Result<Timestamp, Refusal> {
-    let date = rfc2822::DateTimeParser::new()
-        .parse_timestamp(text)
-        .ok()
-        .filter(|date| time::http_date(*date) == text);
-    date.ok_or_else(|| {
-        Refusal::bad(format!("'{text}' is not a date such as 'Sun, 01 Mar 2026 08:00:00 GMT'."))
-    })
+    match rfc2822::DateTimeParser::new().parse_timestamp(text) {
+        Ok(date) if time::http_date(date) == text => Ok(date),
+        _ => Err(Refusal::bad(format!("'{text}' is not a date such as 'Sun, 01 Mar 2026 08:00:00 GMT'."))),
+    }
 }
 
 fn application_properties(headers: &HeaderMap) -> Result<Map<String, Value>, Refusal> {
-    let custom = headers
-        .iter()
-        .filter(|(name, _)| !RESERVED.contains(&name.as_str()) && !name.as_str().starts_with("x-ms-"));
-    custom
-        .map(|(name, value)| match serde_json::from_slice(value.as_bytes()) {
-            Ok(value @ (Value::String(_) | Value::Number(_) | Value::Bool(_))) => {
-                Ok((name.to_string(), value))
-            }
-            _ => Err(Refusal::bad(format!(
-                "The property '{name}' is not a quoted string, a number or a boolean."
-            ))),
-        })
-        .collect()
+    let mut properties = Map::new();
+    for (name, value) in headers {
+        if RESERVED.contains(&name.as_str()) || name.as_str().starts_with("x-ms-") {
+            continue;
+        }
+        let value: Value = serde_json::from_slice(value.as_bytes()).unwrap_or_default();
+        if !(value.is_string() || value.is_number() || value.is_boolean()) {
+            let problem = format!("The property '{name}' is not a quoted string, a number or a boolean.");
+            return Err(Refusal::bad(problem));
+        }
+        properties.insert(name.to_string(), value);
+    }
+    Ok(properties)
 }

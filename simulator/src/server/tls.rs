@@ -1,6 +1,5 @@
 //! A certificate for clients that refuse plain HTTP. Its key never leaves memory.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
@@ -8,8 +7,10 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 
+use super::AnyError;
+
 /// An acceptor for `localhost`, and its self-signed certificate in PEM.
-pub(super) fn throw_away_identity() -> Result<(TlsAcceptor, String), Box<dyn Error + Send + Sync>> {
+pub(super) fn self_signed() -> Result<(TlsAcceptor, String), AnyError> {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))

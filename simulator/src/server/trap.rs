@@ -37,11 +37,8 @@ pub(super) enum TrapPoint {
 impl TrapPoint {
     /// The trap points that a call passes once Azure has answered it.
     pub fn after(call: &Call) -> Vec<Self> {
-        call.accepted
-            .then_some(Self::Accepted(call.kind))
-            .into_iter()
-            .chain(call.finished.map(Self::Finished))
-            .collect()
+        let accepted = call.accepted.then_some(Self::Accepted(call.kind));
+        accepted.into_iter().chain(call.finished.map(Self::Finished)).collect()
     }
 }
 

@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Services;
 use super::listen::Origin;
+use super::{Services, Shared};
 use crate::identity::TENANT;
 use crate::{Audience, lock};
 
@@ -50,7 +50,7 @@ struct Secret {
 }
 
 async fn read(
-    State(services): State<Arc<Services>>,
+    State(services): Shared,
     Extension(Origin(origin)): Extension<Origin>,
     Path(Secret { name, version }): Path<Secret>,
     Query(query): Query<BTreeMap<String, String>>,
@@ -68,10 +68,9 @@ async fn read(
             .into_response();
     }
     let vault = lock(&services.vault);
-    let wanted =
-        |candidate: &&Version| version.as_ref().is_none_or(|id| id.eq_ignore_ascii_case(&candidate.id));
-    let Some(found) = vault.0.get(&name.to_lowercase()).and_then(|versions| versions.iter().rfind(wanted))
-    else {
+    let versions = vault.0.get(&name.to_lowercase()).map_or(&[][..], Vec::as_slice);
+    let wanted = |stored: &&Version| version.as_ref().is_none_or(|id| id.eq_ignore_ascii_case(&stored.id));
+    let Some(found) = versions.iter().rfind(wanted) else {
         let message = format!("A secret with (name/id) {name} was not found in this key vault.");
         return (StatusCode::NOT_FOUND, error("SecretNotFound", message)).into_response();
     };

@@ -47,7 +47,7 @@ const ENUMS: &[(&str, &[&str])] = &[
 ];
 
 /// Drops what Compute ignores or never echoes, and normalises spelling.
-pub(crate) fn tidy(body: &mut Value) {
+pub(crate) fn normalise(body: &mut Value) {
     for (pointer, names) in ENUMS {
         if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(text(body, pointer))) {
             *json::slot(body, pointer) = (*name).into();

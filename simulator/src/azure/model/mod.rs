@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(crate) use self::defaults::{
-    add_to_guest, assign_identity, default_storage, image_size_gb, is_windows, tidy,
+    add_to_guest, assign_identity, default_storage, image_size_gb, is_windows, normalise,
 };
 pub(crate) use self::patch::{check_patch, merge};
 pub(crate) use self::validate::{
@@ -45,7 +45,7 @@ impl Model {
     /// The model that results from writing `body` over `previous`.
     pub fn accept(mut body: Value, previous: Option<&Self>, world: &mut World) -> Result<Self, ArmError> {
         json::drop_nulls(&mut body);
-        defaults::tidy(&mut body);
+        defaults::normalise(&mut body);
         validate::shape(&body)?;
         if let Some(previous) = previous {
             defaults::inherit(&mut body, &previous.0);

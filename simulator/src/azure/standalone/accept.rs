@@ -107,7 +107,7 @@ impl Standalone {
         world: &mut World,
     ) -> Result<Accepted, ArmError> {
         let mut draft = Draft { id, model: body, previous: self.get(id), new_disks: Vec::new() };
-        tidy(&mut draft)?;
+        normalise(&mut draft)?;
         if world.settings.noise.policy_tags {
             fill(&mut draft.model, "/tags/azsecpack", "nonprod");
         }
@@ -166,13 +166,13 @@ impl Resource {
     }
 }
 
-fn tidy(draft: &mut Draft<'_>) -> Checked {
+fn normalise(draft: &mut Draft<'_>) -> Checked {
     const TOP: &str = "location tags sku kind plan identity zones extendedLocation properties";
     let body = &mut draft.model;
     json::drop_nulls(body);
     COMPUTED.split_whitespace().for_each(|pointer| json::remove(body, pointer));
     model::check_envelope(body, TOP)?;
-    model::tidy(body);
+    model::normalise(body);
     fill(body, "/properties", json!({}));
     if draft.location().is_empty() {
         return Err(refusal("LocationRequired", "The location property is required."));

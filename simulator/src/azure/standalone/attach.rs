@@ -22,7 +22,7 @@ impl Standalone {
     pub(super) fn attach_disks(&self, draft: &mut Draft<'_>, world: &mut World) -> Checked {
         let mut os = at(&draft.model, OS_DISK).clone();
         let before = Some(draft.before(OS_DISK)).filter(|before| before.is_object());
-        self.place(draft, &mut os, before, world)?;
+        self.resolve_disk(draft, &mut os, before, world)?;
         *json::slot(&mut draft.model, OS_DISK) = os;
 
         let mut data = items(&draft.model, DATA_DISKS).to_vec();
@@ -33,7 +33,7 @@ impl Standalone {
                 return Err(ArmError::invalid("dataDisk.lun", "Each data disk needs its own LUN, below 64."));
             }
             let before = items(draft.before(DATA_DISKS), "").iter().find(|old| old["lun"] == entry["lun"]);
-            self.place(draft, entry, before, world)?;
+            self.resolve_disk(draft, entry, before, world)?;
             fill(entry, "/caching", "None");
             fill(entry, "/toBeDetached", false);
         }
@@ -42,7 +42,7 @@ impl Standalone {
     }
 
     /// Settles which disk an entry means, and makes it name that disk.
-    fn place(
+    fn resolve_disk(
         &self,
         draft: &mut Draft<'_>,
         entry: &mut Value,
@@ -71,11 +71,11 @@ impl Standalone {
             return Ok(());
         }
         let sku = if before.is_some() || entry["createOption"] == "Attach" {
-            let disk = self.existing(draft, entry, before.is_some())?;
+            let disk = self.existing_disk(draft, entry, before.is_some())?;
             entry["name"] = disk.id.name.as_str().into();
             text(&disk.model, disk::SKU).to_owned()
         } else {
-            self.make(draft, entry, world)?
+            self.create_disk(draft, entry, world)?
         };
         let size = text(&draft.model, SIZE);
         if sku.starts_with("Premium") && !model::default_storage(size).starts_with("Premium") {
@@ -86,10 +86,10 @@ impl Standalone {
         Ok(())
     }
 
-    fn existing(&self, draft: &Draft<'_>, entry: &Value, attached: bool) -> Result<&Resource, ArmError> {
+    fn existing_disk(&self, draft: &Draft<'_>, entry: &Value, attached: bool) -> Result<&Resource, ArmError> {
         model::require(entry, &[ID])?;
         let id = text(entry, ID);
-        let disk = self.find_beside(draft, ResourceKind::Disk, id);
+        let disk = self.find_in_region(draft, ResourceKind::Disk, id);
         let disk = disk.ok_or_else(|| ArmError::new(404, "NotFound", format!("Disk {id} is not found.")))?;
         let differs = |own, disks| !at(entry, own).is_null() && at(entry, own) != at(&disk.model, disks);
         if differs(GB, disk::SIZE) {
@@ -120,7 +120,12 @@ impl Standalone {
     }
 
     /// Adds a new disk to the draft, with the VM's tags and zone. Returns its type.
-    fn make(&self, draft: &mut Draft<'_>, entry: &mut Value, world: &mut World) -> Result<String, ArmError> {
+    fn create_disk(
+        &self,
+        draft: &mut Draft<'_>,
+        entry: &mut Value,
+        world: &mut World,
+    ) -> Result<String, ArmError> {
         let stem =
             entry["lun"].as_u64().map_or_else(|| "OsDisk_1".to_owned(), |lun| format!("disk{}", lun + 2));
         fill(entry, "/name", format!("{}_{stem}_{}", draft.id.name, world.random.hex(32)));

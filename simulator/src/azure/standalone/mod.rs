@@ -87,10 +87,10 @@ struct Pending {
 enum Then {
     Nothing,
     /// The VM starts at this size, and is down until then.
-    Boots(String),
+    Boot(String),
     /// The VM is stopped, deallocated or started, and is down until then.
-    Turns(Power),
-    Vanishes,
+    SetPower(Power),
+    Delete,
 }
 
 impl Resource {
@@ -134,8 +134,8 @@ impl Standalone {
         self.all.get(&id.to_lowercase()).filter(|resource| resource.id.kind == kind)
     }
 
-    /// The same, if it is in the region of `draft`, which can refer to no other.
-    fn find_beside(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Option<&Resource> {
+    /// As `find`, within the region of `draft`: a resource cannot refer to one in another region.
+    fn find_in_region(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Option<&Resource> {
         self.find(kind, id).filter(|resource| resource.location() == draft.location())
     }
 

@@ -106,7 +106,7 @@ impl Standalone {
         if id.is_empty() {
             return Ok(());
         }
-        let Some(used) = self.find_beside(draft, kind, id) else {
+        let Some(used) = self.find_in_region(draft, kind, id) else {
             let message =
                 format!("Resource {id} referenced by resource {} was not found in its region.", draft.id);
             return Err(refusal("InvalidResourceReference", message));

@@ -46,7 +46,7 @@ impl Standalone {
     pub fn set_power(&mut self, id: &str, power: Power, world: &World) -> Outcome {
         let vm = self.find(ResourceKind::Vm, id);
         let vm = vm.ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?;
-        let (id, then) = (vm.id.clone(), Then::Turns(power));
+        let (id, then) = (vm.id.clone(), Then::SetPower(power));
         self.log(&id, Change::of(true, &then), Writer::Outsider, world.now);
         self.all.entry(id.key()).and_modify(|vm| vm.finish(then, None, world));
         self.lease_public_addresses();

@@ -142,12 +142,12 @@ pub(super) fn instance_view(vm: &Resource, world: &World) -> Value {
 /// None for a VM that was never given a host. One that is being resized goes on saying that it runs.
 fn power(vm: &Resource) -> Option<&'static str> {
     let guest = vm.guest.as_ref()?;
-    let is_turning = |to| vm.pending.first().is_some_and(|pending| pending.then == Then::Turns(to));
-    let will_boot = vm.pending.iter().any(|pending| matches!(pending.then, Then::Boots(_)));
+    let is_going_to = |to| vm.pending.first().is_some_and(|pending| pending.then == Then::SetPower(to));
+    let will_boot = vm.pending.iter().any(|pending| matches!(pending.then, Then::Boot(_)));
     Some(match guest.power {
-        _ if is_turning(Power::Deallocated) => "deallocating",
-        _ if is_turning(Power::Stopped) => "stopping",
-        _ if is_turning(Power::Running) => "starting",
+        _ if is_going_to(Power::Deallocated) => "deallocating",
+        _ if is_going_to(Power::Stopped) => "stopping",
+        _ if is_going_to(Power::Running) => "starting",
         Power::Stopped => "stopped",
         Power::Deallocated => "deallocated",
         Power::Running if guest.defect == Some(Defect::Unhealthy) => "starting",

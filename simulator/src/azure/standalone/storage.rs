@@ -21,8 +21,8 @@ impl Standalone {
             let message = format!("{name} is not 3 to 24 digits and lower-case letters.");
             return Err(refusal("AccountNameInvalid", message));
         }
-        let mut namesakes = self.of_kind(ResourceKind::StorageAccount).filter(|other| other.id.name == *name);
-        if namesakes.any(|other| other.id.key() != id.key()) {
+        let mut same_name = self.of_kind(ResourceKind::StorageAccount).filter(|other| other.id.name == *name);
+        if same_name.any(|other| other.id.key() != id.key()) {
             let message = format!("The storage account named {name} is already taken.");
             return Err(ArmError::new(409, "StorageAccountAlreadyTaken", message));
         }

@@ -130,10 +130,10 @@ impl Change {
         match then {
             _ if !exists => Self::Create,
             Then::Nothing => Self::Update,
-            Then::Boots(_) => Self::Restart,
-            Then::Turns(Power::Running) => Self::Start,
-            Then::Turns(_) => Self::Stop,
-            Then::Vanishes => Self::Delete,
+            Then::Boot(_) => Self::Restart,
+            Then::SetPower(Power::Running) => Self::Start,
+            Then::SetPower(_) => Self::Stop,
+            Then::Delete => Self::Delete,
         }
     }
 }
@@ -216,7 +216,7 @@ impl Standalone {
         });
     }
 
-    pub(super) fn note_birth(&mut self, resource: &Resource, model: &Value) {
+    pub(super) fn record_creation(&mut self, resource: &Resource, model: &Value) {
         if resource.id.kind == ResourceKind::Disk {
             self.disks.push(DiskLife {
                 name: resource.id.name.clone(),
@@ -228,7 +228,7 @@ impl Standalone {
         }
     }
 
-    pub(super) fn note_death(&mut self, resource: &Resource, now: Timestamp) {
+    pub(super) fn record_deletion(&mut self, resource: &Resource, now: Timestamp) {
         if let Some(life) = self.disks.iter_mut().find(|life| life.unique_id == resource.unique_id) {
             life.deleted = Some(now);
         }

@@ -70,7 +70,7 @@ impl Guest {
     }
 
     /// A VM starts at the size that its model has by then.
-    pub fn turn(&mut self, power: Power, vm: &Value, world: &World) {
+    pub fn set_power(&mut self, power: Power, vm: &Value, world: &World) {
         self.power = power;
         let size = text(vm, SIZE);
         if power == Power::Running && self.size.as_deref() != Some(size) {
@@ -109,14 +109,14 @@ impl Resource {
 pub(super) fn boot_for(vm: Option<&Resource>, model: &Value) -> Then {
     let heading_for = vm.and_then(|vm| {
         let queued = vm.pending.iter().rev().find_map(|pending| match &pending.then {
-            Then::Boots(size) => Some(size),
-            Then::Nothing | Then::Turns(_) | Then::Vanishes => None,
+            Then::Boot(size) => Some(size),
+            Then::Nothing | Then::SetPower(_) | Then::Delete => None,
         });
         queued.or(vm.guest.as_ref()?.size.as_ref())
     });
     let size = text(model, SIZE);
     let has_size = heading_for.is_some_and(|other| other.eq_ignore_ascii_case(size));
-    if has_size { Then::Nothing } else { Then::Boots(size.to_owned()) }
+    if has_size { Then::Nothing } else { Then::Boot(size.to_owned()) }
 }
 
 /// The entries for the OS disk and the data disks.
@@ -128,8 +128,8 @@ pub(super) fn disks(vm: &Value) -> impl Iterator<Item = &Value> {
 pub(super) fn deleted_with(vm: &Value) -> Vec<String> {
     let disks = disks(vm).map(|disk| (text(disk, "/deleteOption"), text(disk, attach::ID)));
     let nics = items(vm, NICS).iter().map(|nic| (text(nic, "/properties/deleteOption"), text(nic, "/id")));
-    let doomed = disks.chain(nics).filter(|(option, _)| option.eq_ignore_ascii_case("Delete"));
-    doomed.map(|(_, id)| id.to_lowercase()).collect()
+    let deleted = disks.chain(nics).filter(|(option, _)| option.eq_ignore_ascii_case("Delete"));
+    deleted.map(|(_, id)| id.to_lowercase()).collect()
 }
 
 impl Standalone {
@@ -181,7 +181,7 @@ impl Standalone {
             if draft.previous.is_some_and(|vm| vm.uses.contains(&id.to_lowercase())) {
                 continue;
             }
-            let nic = self.find_beside(draft, ResourceKind::Nic, id).ok_or_else(|| missing(id))?;
+            let nic = self.find_in_region(draft, ResourceKind::Nic, id).ok_or_else(|| missing(id))?;
             if let Some(other) = self.other_user(nic, draft.id) {
                 return Err(refusal("NicInUse", format!("{id} is used by {}.", other.id)));
             }
@@ -201,7 +201,7 @@ impl Standalone {
         if !items(&draft.model, "/zones").is_empty() {
             return Err(ArmError::bad_request("A VM cannot have both an availability set and a zone."));
         }
-        let set = self.find_beside(draft, ResourceKind::AvailabilitySet, id);
+        let set = self.find_in_region(draft, ResourceKind::AvailabilitySet, id);
         let aligned = text(&set.ok_or_else(|| missing(id))?.model, "/sku/name") == "Aligned";
         if aligned == at(&draft.model, OS_DISK)["vhd"].is_object() {
             return Err(ArmError::not_allowed(

@@ -136,8 +136,8 @@ impl Standalone {
             self.remove(&id.key(), world);
             return Ok(Response::empty(200).into());
         }
-        let then = if incoming.effect() == Effect::Whole { Then::Vanishes } else { Then::Nothing };
-        if then == Then::Vanishes {
+        let then = if incoming.effect() == Effect::Whole { Then::Delete } else { Then::Nothing };
+        if then == Then::Delete {
             self.log(id, Change::Delete, Writer::Client, world.now);
         }
         self.all.entry(id.key()).and_modify(|resource| resource.preempt(world));
@@ -158,7 +158,7 @@ impl Standalone {
         vm.check_free()?;
         let location = vm.location().to_owned();
         let changes = incoming.effect() == Effect::Whole && !(power == Power::Running && vm.is_serving());
-        let then = if changes { Then::Turns(power) } else { Then::Nothing };
+        let then = if changes { Then::SetPower(power) } else { Then::Nothing };
         if changes {
             self.log(id, Change::of(true, &then), Writer::Client, world.now);
         }
@@ -199,7 +199,7 @@ impl Standalone {
         let Some(resource) = self.all.get_mut(key) else { return };
         let Some(index) = resource.pending.iter().position(|one| one.operation == operation) else { return };
         let Pending { then, failure, .. } = resource.pending.remove(index);
-        if then == Then::Vanishes {
+        if then == Then::Delete {
             world.operations.release(operation, world.now, None);
             return self.remove(key, world);
         }
@@ -217,7 +217,7 @@ impl Standalone {
         if !self.all.contains_key(&id.key()) {
             let guest = (id.kind == ResourceKind::Vm).then(|| Guest::new(self.image_for(&model, world)));
             let resource = Resource::new(id, guest, world);
-            self.note_birth(&resource, &model);
+            self.record_creation(&resource, &model);
             self.all.insert(id.key(), resource);
         }
         let Some(resource) = self.all.get_mut(&id.key()) else { return };
@@ -237,7 +237,7 @@ impl Standalone {
     pub(super) fn remove(&mut self, key: &str, world: &mut World) {
         let Some(mut resource) = self.all.remove(key) else { return };
         resource.preempt(world);
-        self.note_death(&resource, world.now);
+        self.record_deletion(&resource, world.now);
         let holder = world.settings.standalone.nic_reserved_after_delete.then_some(&resource.id);
         for used in &resource.uses {
             self.relink(used, holder, world);
@@ -289,8 +289,8 @@ impl Resource {
 
     pub(super) fn finish(&mut self, then: Then, failure: Option<ArmError>, world: &World) {
         match (then, &mut self.guest) {
-            (Then::Boots(size), Some(guest)) => guest.boot(size, &self.model, world),
-            (Then::Turns(power), Some(guest)) => guest.turn(power, &self.model, world),
+            (Then::Boot(size), Some(guest)) => guest.boot(size, &self.model, world),
+            (Then::SetPower(power), Some(guest)) => guest.set_power(power, &self.model, world),
             _ => {}
         }
         self.failure = failure.or_else(|| self.guest.as_ref()?.failure(&self.id.name));
