@@ -228,8 +228,10 @@ impl Broker {
         mut message: Message,
     ) -> Result<Disposition, SendError> {
         let name = queue.to_lowercase();
-        let target = self.queues.get_mut(&name).filter(|_| !name.ends_with(DEAD_LETTER_SUFFIX));
-        let target = target.ok_or_else(|| SendError::NoSuchQueue(queue.to_owned()))?;
+        let target = match self.queues.get_mut(&name) {
+            Some(target) if !name.ends_with(DEAD_LETTER_SUFFIX) => target,
+            _ => return Err(SendError::NoSuchQueue(queue.to_owned())),
+        };
         if message.size() > MAX_MESSAGE_BYTES {
             return Err(SendError::TooLarge(message.size()));
         }

@@ -61,9 +61,7 @@ pub use crate::broker::{
     Broker, DeadLetter, Delivery, Disposition, LockLost, LockToken, Message, SendError, Sent,
 };
 pub use crate::event::{EventSchema, EventSource, write_event};
-pub use crate::host::{
-    Authentication, FunctionApp, Host, HostError, HostSettings, Invocation, Outcome, Output,
-};
+pub use crate::host::{Authentication, FunctionApp, Host, HostError, HostSettings, Invocation, Outcome};
 pub use crate::http::{Reply, Request, Response};
 pub use crate::identity::{Audience, Token};
 pub use crate::server::{EventRoute, Simulator, StartError, Trap};

@@ -113,52 +113,52 @@ impl Azure {
         let (standalone, world) = (&mut self.standalone, &mut self.world);
         match intervention {
             Intervention::Autoscale { set, capacity } => {
-                self.on_set(&set, |set, world| set.autoscale(capacity, world))?
+                self.on_set(&set, |set, world| set.autoscale(capacity, world))?;
             }
             Intervention::DeleteInstance { set, instance } => {
-                self.on_set(&set, |set, world| set.remove(&instance, world))?
+                self.on_set(&set, |set, world| set.remove(&instance, world))?;
             }
             Intervention::SetPower { set, instance, power } => {
-                self.on_instance(&set, &instance, |instance| instance.power = power)?
+                self.on_instance(&set, &instance, |instance| instance.power = power)?;
             }
             Intervention::Protect { set, instance, from } => {
-                self.on_instance(&set, &instance, |instance| instance.protection = from)?
+                self.on_instance(&set, &instance, |instance| instance.protection = from)?;
             }
             Intervention::MakeUnhealthy { set, instance } => {
-                self.on_instance(&set, &instance, |instance| instance.application_broken = true)?
+                self.on_instance(&set, &instance, |instance| instance.application_broken = true)?;
             }
             Intervention::MakeHealthy { set, instance } => {
-                self.on_instance(&set, &instance, |instance| instance.application_broken = false)?
+                self.on_instance(&set, &instance, |instance| instance.application_broken = false)?;
             }
             Intervention::AddTag { set, name, value } => {
-                self.on_model(&set, |model| model["tags"][name] = value.into())?
+                self.on_model(&set, |model| model["tags"][name] = value.into())?;
             }
             Intervention::AddExtension { set, name } => {
-                self.on_model(&set, |model| add_extension(model, &name))?
+                self.on_model(&set, |model| add_extension(model, &name))?;
             }
             Intervention::ChangeModel { set, patch } => {
-                self.on_model(&set, |model| model::merge(model, &patch))?
+                self.on_model(&set, |model| model::merge(model, &patch))?;
             }
             Intervention::PublishImage { image, version } => {
                 world.images.publish(&image, version);
                 self.sets.values_mut().for_each(|set| set.follow_new_image(&image, world));
             }
             Intervention::PublishVersion { image, version, exclude_from_latest, regions } => {
-                self.publish_version(&image, &version, exclude_from_latest, &regions)?
+                self.publish_version(&image, &version, exclude_from_latest, &regions)?;
             }
             Intervention::DeleteVersion { image, version } => self.delete_version(&image, &version)?,
             Intervention::BreakImage { image, defect } => world.images.defective.push((image, defect)),
             Intervention::BreakCustomData { containing, defect } => {
-                world.images.defective_data.push((containing, defect))
+                world.images.defective_data.push((containing, defect));
             }
             Intervention::BreakExtension { containing } => world.images.failing_extensions.push(containing),
             Intervention::MendAll => world.images.mend_all(),
             Intervention::PutResource { id, body } => standalone.put_as_outsider(&id, body, world)?,
             Intervention::ChangeResource { id, patch } => {
-                standalone.change_as_outsider(&id, world, |body| model::merge(body, &patch))?
+                standalone.change_as_outsider(&id, world, |body| model::merge(body, &patch))?;
             }
             Intervention::TagResource { id, name, value } => {
-                standalone.change_as_outsider(&id, world, |body| body["tags"][&name] = json!(value))?
+                standalone.change_as_outsider(&id, world, |body| body["tags"][&name] = json!(value))?;
             }
             Intervention::DeleteResource { id } => standalone.delete_as_outsider(&id, world)?,
             Intervention::SetVmPower { id, power } => standalone.set_power(&id, power, world)?,

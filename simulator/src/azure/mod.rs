@@ -44,7 +44,7 @@ use self::set::ScaleSet;
 pub use self::standalone::{
     Change, DiskLife, ResourceKind, ResourceTruth, ResourceWrite, StandaloneTruth, VmTruth,
 };
-use self::standalone::{ResourceId, Standalone};
+use self::standalone::{ResourceId, Standalone, Verb};
 pub use self::truth::{Disruption, InstanceTruth, Named, SetTruth};
 use self::world::{Event, World};
 use crate::http::Response;
@@ -209,7 +209,10 @@ impl Azure {
             Route::ListVms(scope) => self.list_vms(incoming, scope),
             Route::Group(scope) => Ok(standalone::resource_group(scope, world)),
             Route::ListResources(scope, kind) => Ok(self.standalone.list(incoming, scope, *kind, world)),
-            Route::Resource(id, verb) => self.standalone.serve(incoming, id, *verb, world),
+            Route::Resource(id, Verb::Get) => self.standalone.read(id, world),
+            Route::Resource(id, Verb::Put) => self.standalone.put(incoming, id, incoming.body()?, world),
+            Route::Resource(id, Verb::Patch) => self.standalone.patch(incoming, id, world),
+            Route::Resource(id, Verb::Delete) => self.standalone.delete(incoming, id, world),
             Route::Power(id, power) => self.standalone.change_power(incoming, id, *power, world),
             Route::Rule(group, name, verb) => self.standalone.serve_rule(incoming, group, name, *verb, world),
             Route::Vm(id, route) => match self.standalone.get(id) {

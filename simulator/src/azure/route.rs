@@ -224,11 +224,9 @@ impl SetRoute {
             ("POST", ["manualupgrade"]) => Self::Act(Action::ManualUpgrade, None),
             ("POST", ["reimage"]) => Self::Act(Action::Reimage, None),
             ("POST", ["reimageall"]) => Self::Act(Action::ReimageAll, None),
-            ("POST", ["virtualmachines", id, "reimage"]) => {
-                Self::Act(Action::Reimage, Some((*id).to_owned()))
-            }
-            ("POST", ["virtualmachines", id, "reimageall"]) => {
-                Self::Act(Action::ReimageAll, Some((*id).to_owned()))
+            ("POST", ["virtualmachines", id, action @ ("reimage" | "reimageall")]) => {
+                let action = if *action == "reimage" { Action::Reimage } else { Action::ReimageAll };
+                Self::Act(action, Some((*id).to_owned()))
             }
             ("GET", ["rollingupgrades", "latest"]) => Self::LatestUpgrade,
             ("POST", ["rollingupgrades", "cancel"]) => Self::CancelUpgrade,

@@ -226,7 +226,8 @@ impl ScaleSet {
         let Some(instance) = self.instances.get_mut(&slot) else { return };
         // A job that was preempted leaves its event behind.
         let Some(job) = instance.jobs.pop_front_if(|job| job.id == id) else { return };
-        let error = instance.finish(&job, world).filter(|_| !instance.surplus);
+        let failure = instance.finish(&job, world);
+        let error = if instance.surplus { None } else { failure };
         let went_down = !job.disruptive && error.is_some();
         if let Some(operation) = job.operation {
             world.operations.release(operation, world.now, error);

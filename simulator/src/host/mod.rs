@@ -45,14 +45,12 @@ pub struct HostSettings {
     pub timer_period: Option<Duration>,
     /// The periods of single timer functions, by name. They win over `timer_period`.
     pub timer_periods: BTreeMap<String, Duration>,
-    /// Where the handlers' output goes.
-    pub output: Output,
     /// The authentication in front of [`Host::url`].
     pub authentication: Authentication,
 }
 
 impl HostSettings {
-    /// One handler, the app's own schedules, and captured output.
+    /// One handler, the app's own schedules, and no authentication.
     pub fn new(app: FunctionApp, executable: impl Into<PathBuf>) -> Self {
         Self {
             app,
@@ -61,19 +59,9 @@ impl HostSettings {
             handlers: 1,
             timer_period: None,
             timer_periods: BTreeMap::new(),
-            output: Output::Capture,
             authentication: Authentication::Off,
         }
     }
-}
-
-/// Where the handlers' stdout, stderr and `Logs` go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
-    /// To [`Host::output`].
-    Capture,
-    /// There, and to this process's stderr as they come.
-    Echo,
 }
 
 /// What can go wrong with a [`Host`].
@@ -138,11 +126,7 @@ struct Context {
 
 impl Context {
     fn log(&self, handler: usize, line: &str) {
-        let line = format!("[handler {handler}] {line}\n");
-        if self.settings.output == Output::Echo {
-            eprint!("{line}");
-        }
-        lock(&self.output).push(line);
+        lock(&self.output).push(format!("[handler {handler}] {line}\n"));
     }
 
     /// The process of the first handler to be ready.
@@ -228,12 +212,8 @@ impl Host {
             match function.trigger.clone() {
                 Trigger::Queue(queue) => {
                     for handler in 0..context.handlers.len() {
-                        self.tasks.spawn(trigger::pump(
-                            context.clone(),
-                            handler,
-                            function.clone(),
-                            queue.clone(),
-                        ));
+                        let pump = trigger::pump(context.clone(), handler, function.clone(), queue.clone());
+                        self.tasks.spawn(pump);
                     }
                 }
                 Trigger::Timer(timer) => {

@@ -9,7 +9,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -62,12 +63,12 @@ type SignalRequest = (u32, Signal, oneshot::Sender<ExitStatus>);
 pub(super) struct Handler {
     pub index: usize,
     pub state: watch::Sender<State>,
-    signals: mpsc::UnboundedSender<SignalRequest>,
+    signals: UnboundedSender<SignalRequest>,
 }
 
 impl Handler {
-    pub fn new(index: usize) -> (Self, mpsc::UnboundedReceiver<SignalRequest>) {
-        let (signals, receiver) = mpsc::unbounded_channel();
+    pub fn new(index: usize) -> (Self, UnboundedReceiver<SignalRequest>) {
+        let (signals, receiver) = unbounded_channel();
         (Self { index, state: watch::Sender::new(State::Absent), signals }, receiver)
     }
 
@@ -93,11 +94,7 @@ impl Handler {
     }
 
     /// Keeps a process running for as long as the real host would.
-    pub async fn supervise(
-        &self,
-        context: &Arc<Context>,
-        mut signals: mpsc::UnboundedReceiver<SignalRequest>,
-    ) {
+    pub async fn supervise(&self, context: &Arc<Context>, mut signals: UnboundedReceiver<SignalRequest>) {
         let mut crashes = 0;
         let reason = loop {
             let (status, requester) = match self.run_once(context, &mut signals).await {
@@ -129,7 +126,7 @@ impl Handler {
     async fn run_once(
         &self,
         context: &Arc<Context>,
-        signals: &mut mpsc::UnboundedReceiver<SignalRequest>,
+        signals: &mut UnboundedReceiver<SignalRequest>,
     ) -> io::Result<(ExitStatus, Option<oneshot::Sender<ExitStatus>>)> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let mut child = spawn(context, port)?;

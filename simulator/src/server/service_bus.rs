@@ -63,8 +63,8 @@ async fn lock_dead_letter(
         "EnqueuedTimeUtc": time::http_date(delivery.enqueued_at),
         "LockToken": uuid::Uuid::from_u64_pair(0, delivery.lock.0).to_string(),
     });
-    Ok((StatusCode::CREATED, [("brokerproperties", properties.to_string())], delivery.message.body)
-        .into_response())
+    let headers = [("brokerproperties", properties.to_string())];
+    Ok((StatusCode::CREATED, headers, delivery.message.body).into_response())
 }
 
 async fn complete(

@@ -105,13 +105,14 @@ fn is_version_name(name: &str) -> bool {
 
 fn check_names(definition: &str, version: &str) -> Outcome {
     let lower = definition.to_lowercase();
-    let problem = match lower.split('/').collect::<Vec<_>>().as_slice() {
+    let segments: Vec<_> = lower.split('/').collect();
+    let resource = match segments.as_slice() {
+        ["", "subscriptions", _, "resourcegroups", _, "providers", resource @ ..] => resource,
+        _ => &[],
+    };
+    let problem = match resource {
         _ if !is_version_name(version) => format!("'{version}' is not major.minor.patch"),
-        ["", "subscriptions", _, "resourcegroups", _, "providers", resource @ ..]
-            if matches!(resource, ["microsoft.compute", "galleries", _, "images", _]) =>
-        {
-            return Ok(());
-        }
+        ["microsoft.compute", "galleries", _, "images", _] => return Ok(()),
         _ => format!("'{definition}' is not the id of a gallery's image definition"),
     };
     Err(InterventionError::Refused(problem))

@@ -32,7 +32,7 @@ impl Azure {
         definition: &str,
         name: &str,
     ) -> ServeResult {
-        let version = self.world.images.version(definition, name).filter(|_| is_version_name(name));
+        let version = if is_version_name(name) { self.world.images.version(definition, name) } else { None };
         let version = version.ok_or_else(|| {
             let segment = |index| definition.split('/').nth(index).unwrap_or_default();
             let kind = format!("galleries/{}/images/{}/versions", segment(8), segment(10));

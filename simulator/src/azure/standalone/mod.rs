@@ -153,12 +153,8 @@ impl Standalone {
         self.users(&used.id).find(|other| other.id.key() != besides.key())
     }
 
-    /// The resources of a kind in `scope`, each with its key, in the order of those.
-    pub fn within<'a>(
-        &'a self,
-        scope: &'a Scope,
-        kind: ResourceKind,
-    ) -> impl Iterator<Item = (String, &'a Resource)> {
+    /// The resources of a kind in `scope`, each with its key, in the order of the keys.
+    pub fn within(&self, scope: &Scope, kind: ResourceKind) -> impl Iterator<Item = (String, &Resource)> {
         let inside = self.of_kind(kind).filter(|found| scope.holds(&found.id.subscription, &found.id.group));
         inside.map(|resource| (resource.id.key(), resource))
     }
@@ -167,19 +163,8 @@ impl Standalone {
         page(incoming, self.within(scope, kind), world, |resource, world| self.render(resource, world))
     }
 
-    pub fn serve(
-        &mut self,
-        incoming: &Incoming,
-        id: &ResourceId,
-        verb: Verb,
-        world: &mut World,
-    ) -> ServeResult {
-        match verb {
-            Verb::Get => Ok(found(&self.show(&id.key(), world).ok_or_else(|| id.not_found())?)),
-            Verb::Put => self.put(incoming, id, incoming.body()?, world),
-            Verb::Patch => self.patch(incoming, id, world),
-            Verb::Delete => self.delete(incoming, id, world),
-        }
+    pub fn read(&self, id: &ResourceId, world: &mut World) -> ServeResult {
+        Ok(found(&self.show(&id.key(), world).ok_or_else(|| id.not_found())?))
     }
 
     pub fn show(&self, key: &str, world: &mut World) -> Option<Value> {

@@ -36,7 +36,7 @@ enum Pace {
 const BRIEFLY: Pace = Pace::Takes(|timing| timing.model_write);
 
 impl Standalone {
-    pub(super) fn put(
+    pub fn put(
         &mut self,
         incoming: &Incoming,
         id: &ResourceId,
@@ -67,7 +67,7 @@ impl Standalone {
         Ok(Served { started, ..response.into() })
     }
 
-    pub(super) fn patch(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
+    pub fn patch(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
         let mut body = self.get(id).ok_or_else(|| id.not_found())?.model.clone();
         let patch = incoming.body()?;
         if id.kind.is_network() && patch.as_object().is_some_and(|all| all.keys().any(|key| key != "tags")) {
@@ -94,12 +94,9 @@ impl Standalone {
             ResourceKind::Vm if incoming.effect() == Effect::Whole => vm::boot_for(previous, &accepted.model),
             _ => Then::Nothing,
         };
+        let is_faulty = incoming.effect() != Effect::Whole || incoming.operation_error().is_some();
         let pace = match pace(incoming.kind, id.kind, previous, &accepted.model, &then, world) {
-            Pace::AlreadyDone
-                if incoming.effect() != Effect::Whole || incoming.operation_error().is_some() =>
-            {
-                BRIEFLY
-            }
+            Pace::AlreadyDone if is_faulty => BRIEFLY,
             pace => pace,
         };
         // A create that fails still leaves the resource behind.
@@ -121,7 +118,7 @@ impl Standalone {
         Ok(operation.map(|operation| (operation, location)))
     }
 
-    pub(super) fn delete(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
+    pub fn delete(&mut self, incoming: &Incoming, id: &ResourceId, world: &mut World) -> ServeResult {
         let Some(resource) = self.get(id) else { return Ok(Response::empty(204).into()) };
         let location = resource.location().to_owned();
         let accepted = |operation| Served::accepted(operation, &location);
