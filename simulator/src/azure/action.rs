@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Served;
+use super::ServeResult;
 use super::call::Action;
 use super::error::ArmError;
-use super::fault::{Effect, Fate};
-use super::instance::{Protection, Slot, Work};
+use super::fault::Effect;
+use super::instance::{Slot, Work};
 use super::route::Incoming;
 use super::set::ScaleSet;
 use super::truth::{Disruption, Named};
@@ -28,45 +28,44 @@ enum Selection {
 impl ScaleSet {
     pub(super) fn act(
         &mut self,
-        incoming: &Incoming<'_>,
+        incoming: &Incoming,
         action: Action,
         instance: Option<&str>,
-        fate: &Fate,
         world: &mut World,
-    ) -> Result<Served, ArmError> {
+    ) -> ServeResult {
         self.check_not_deleting()?;
         let body = incoming.body()?;
-        self.check_mode_allows(action, instance.is_some(), world)?;
+        let vm_only = world.settings.unconfirmed.flexible_reimage == FlexibleReimage::VmOnly;
+        if self.is_flexible() && action == Action::ReimageAll {
+            return Err(ArmError::uniform_only("reimageall"));
+        }
+        if self.is_flexible() && action == Action::Reimage && vm_only && instance.is_none() {
+            return Err(ArmError::uniform_only("reimage"));
+        }
         let selection = match instance {
             Some(id) => Selection::Direct(self.active_slot(id)?),
             None => self.select(action, &body["instanceIds"])?,
         };
-        let slots: Vec<_> = match &selection {
-            Selection::All => self.active().map(|(slot, _)| slot).collect(),
-            Selection::Listed(slots) => slots.iter().copied().collect(),
-            Selection::Direct(slot) => vec![*slot],
-        };
-        let when_protected = match selection {
-            Selection::All => ProtectedInstances::Skip,
-            Selection::Listed(_) => world.settings.unconfirmed.protected,
-            Selection::Direct(_) => ProtectedInstances::Proceed,
+        let (slots, when_protected) = match &selection {
+            Selection::All => (self.active().map(|one| one.slot).collect(), ProtectedInstances::Skip),
+            Selection::Listed(slots) => (slots.clone(), world.settings.unconfirmed.protected),
+            Selection::Direct(slot) => (BTreeSet::from([*slot]), ProtectedInstances::Proceed),
         };
         let named: Vec<_> = slots.iter().map(|slot| Named::of(&self.instances[slot], world.now)).collect();
         if when_protected == ProtectedInstances::Refuse
             && let Some(protected) = named.iter().find(|instance| instance.protected)
         {
             let id = &protected.instance_id;
-            return Err(
-                ArmError::not_allowed(format!("Instance {id} is protected from scale set actions.")).on(id)
-            );
+            let message = format!("Instance {id} is protected from scale set actions.");
+            return Err(ArmError::not_allowed(message).on(id));
         }
 
         let down_before = self.down(world.now);
         let operation = world.start_operation(incoming.kind);
-        for slot in slots.iter().filter(|_| fate.effect == Effect::Whole) {
-            let protected = self.instances[slot].protection == Protection::ScaleSetActions;
+        for (slot, instance) in slots.iter().zip(&named) {
+            let skipped = instance.protected && when_protected == ProtectedInstances::Skip;
             let work = match action {
-                _ if protected && when_protected == ProtectedInstances::Skip => None,
+                _ if skipped || incoming.effect() != Effect::Whole => None,
                 Action::ManualUpgrade => self.vm_model.clone().map(Work::Update),
                 Action::Reimage | Action::ReimageAll => Some(Work::Reimage {
                     exact_version: body["exactVersion"].as_str().map(str::to_owned),
@@ -78,9 +77,9 @@ impl ScaleSet {
             }
         }
         if action == Action::ManualUpgrade {
-            self.note_activity(world);
+            self.move_etag(world);
         }
-        self.note_peak(world.now);
+        self.update_peak(world.now);
         self.disruptions.push(Disruption {
             time: world.now,
             action,
@@ -88,20 +87,9 @@ impl ScaleSet {
             instances: named,
             down_before,
             down_after: self.down(world.now),
-            total: self.active().filter(|(_, instance)| !instance.is_stopped()).count(),
+            total: self.active().filter(|instance| !instance.is_stopped()).count(),
         });
         Ok(self.accepted(operation, slots.len()))
-    }
-
-    fn check_mode_allows(&self, action: Action, direct: bool, world: &World) -> Result<(), ArmError> {
-        let vm_only = world.settings.unconfirmed.flexible_reimage == FlexibleReimage::VmOnly;
-        match action {
-            Action::ReimageAll if self.is_flexible() => Err(ArmError::uniform_only("reimageall")),
-            Action::Reimage if self.is_flexible() && vm_only && !direct => {
-                Err(ArmError::uniform_only("reimage"))
-            }
-            _ => Ok(()),
-        }
     }
 
     fn select(&self, action: Action, ids: &Value) -> Result<Selection, ArmError> {
@@ -116,20 +104,16 @@ impl ScaleSet {
             // What an empty list does is not documented, so it gets the reading that hurts most.
             [] => Ok(Selection::All),
             [id] if id == "*" => Ok(Selection::All),
-            ids => ids
-                .iter()
-                .map(|id| self.active_slot(id.as_str().ok_or_else(malformed)?))
-                .collect::<Result<_, _>>()
-                .map(Selection::Listed),
+            ids => {
+                let slots = ids.iter().map(|id| self.active_slot(id.as_str().ok_or_else(malformed)?));
+                Ok(Selection::Listed(slots.collect::<Result<_, _>>()?))
+            }
         }
     }
 
     fn active_slot(&self, id: &str) -> Result<Slot, ArmError> {
-        self.find_active(id).ok_or_else(|| {
-            let message = format!(
-                "The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId."
-            );
-            ArmError::invalid("instanceIds", message)
-        })
+        let message =
+            format!("The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId.");
+        self.find_active(id).ok_or_else(|| ArmError::invalid("instanceIds", message))
     }
 }

@@ -1,6 +1,5 @@
 //! Microsoft's in-memory Cosmos DB emulator, served so that several processes can share it.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, Bytes};
@@ -16,10 +15,8 @@ use azure_data_cosmos_driver::in_memory_emulator::{
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::{Services, header_text};
+use super::{AnyError, Services, Shared, header_text};
 use crate::{Audience, lock};
-
-type AnyError = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug)]
 pub(super) struct Cosmos {
@@ -70,7 +67,7 @@ pub(super) fn routes() -> Router<Arc<Services>> {
     Router::new().fallback(handle).layer(DefaultBodyLimit::disable())
 }
 
-async fn handle(State(services): State<Arc<Services>>, parts: Parts, body: Bytes) -> Response {
+async fn handle(State(services): Shared, parts: Parts, body: Bytes) -> Response {
     let refuse = |status, code: &str, message: String| {
         (status, Json(json!({ "code": code, "message": message }))).into_response()
     };
@@ -78,7 +75,7 @@ async fn handle(State(services): State<Arc<Services>>, parts: Parts, body: Bytes
     let authorization = header_text(&parts.headers, "authorization").unwrap_or_default();
     let authorization = percent_decode_str(authorization).decode_utf8_lossy();
     let token = authorization.strip_prefix("type=aad&ver=1.0&sig=");
-    if let Err(denied) = services.with_azure(|azure, now| azure.check_token(now, Audience::Cosmos, token)) {
+    if let Err(denied) = services.check_token(Audience::Cosmos, token) {
         return refuse(StatusCode::UNAUTHORIZED, "Unauthorized", denied.to_string());
     }
     // In a task of its own, so that a client's death cannot cancel a batch halfway.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(crate) use self::defaults::{
-    add_to_guest, assign_identity, default_storage, image_size_gb, is_windows, tidy,
+    add_to_guest, assign_identity, default_storage, image_size_gb, is_windows, normalise,
 };
 pub(crate) use self::patch::{check_patch, merge};
 pub(crate) use self::validate::{
@@ -45,7 +45,7 @@ impl Model {
     /// The model that results from writing `body` over `previous`.
     pub fn accept(mut body: Value, previous: Option<&Self>, world: &mut World) -> Result<Self, ArmError> {
         json::drop_nulls(&mut body);
-        defaults::tidy(&mut body);
+        defaults::normalise(&mut body);
         validate::shape(&body)?;
         if let Some(previous) = previous {
             defaults::inherit(&mut body, &previous.0);
@@ -108,7 +108,10 @@ impl Model {
 
     /// The part of the model that instances copy. A bare Flexible set has none.
     pub fn vm_model(&self, created_at: Timestamp) -> Option<VmModel> {
-        let profile = Some(self.profile()).filter(|profile| profile.is_object())?;
+        let profile = self.profile();
+        if !profile.is_object() {
+            return None;
+        }
         let size = json::text(&self.0, "/sku/name").to_owned();
         let print = |pointers: &[&str]| {
             let parts = pointers.iter().map(|pointer| json::fingerprint(json::at(profile, pointer)));
@@ -166,10 +169,6 @@ impl VmModel {
 
     pub fn extensions(&self) -> &[Value] {
         json::items(&self.profile, "/extensionProfile/extensions")
-    }
-
-    pub fn custom_data(&self) -> Option<String> {
-        custom_data(&self.profile)
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Resource, ResourceId, ResourceKind, Standalone, network, security, vm};
-use crate::azure::error::ArmError;
+use crate::azure::error::{ArmError, Checked};
 use crate::azure::model;
 use crate::azure::world::World;
 use crate::json::{self, at, fill, items, text};
@@ -60,7 +60,7 @@ impl<'a> Draft<'a> {
         self.previous.is_some() && !same(self.before(pointer), at(&self.model, pointer))
     }
 
-    pub fn keep_fixed(&self, pointers: &[&str]) -> Result<(), ArmError> {
+    pub fn keep_fixed(&self, pointers: &[&str]) -> Checked {
         match pointers.iter().find(|pointer| self.changes(pointer)) {
             Some(pointer) => Err(ArmError::immutable(&model::target(pointer))),
             None => Ok(()),
@@ -106,8 +106,8 @@ impl Standalone {
         writer: Writer,
         world: &mut World,
     ) -> Result<Accepted, ArmError> {
-        let mut draft = Draft { id, model: body, previous: self.all.get(&id.key()), new_disks: Vec::new() };
-        tidy(&mut draft)?;
+        let mut draft = Draft { id, model: body, previous: self.get(id), new_disks: Vec::new() };
+        normalise(&mut draft)?;
         if world.settings.noise.policy_tags {
             fill(&mut draft.model, "/tags/azsecpack", "nonprod");
         }
@@ -126,7 +126,7 @@ impl Standalone {
         Ok(Accepted { model: draft.model, new_disks: draft.new_disks })
     }
 
-    pub(super) fn check_unused(&self, resource: &Resource) -> Result<(), ArmError> {
+    pub(super) fn check_unused(&self, resource: &Resource) -> Checked {
         let Some(user) = self.users(&resource.id).next() else { return Ok(()) };
         let message = format!("{} cannot be deleted, because {} uses it.", resource.id, user.id);
         Err(match resource.id.kind {
@@ -140,7 +140,7 @@ impl Standalone {
 
 impl Resource {
     /// Compute queues a write behind a running one. The other providers turn it away.
-    pub(super) fn check_free(&self) -> Result<(), ArmError> {
+    pub(super) fn check_free(&self) -> Checked {
         let message = || format!("Another operation on {} is in progress.", self.id);
         match self.id.kind {
             _ if self.pending.is_empty() => Ok(()),
@@ -156,24 +156,23 @@ impl Resource {
     }
 
     /// Refuses to let `user` refer to this resource unless it is `Succeeded`.
-    pub(super) fn check_provisioned(&self, user: &ResourceId) -> Result<(), ArmError> {
-        match self.state() {
-            "Succeeded" => Ok(()),
-            state => Err(retryable(
-                "ReferencedResourceNotProvisioned",
-                &format!("Resource {} used by resource {user} is in {state} state.", self.id),
-            )),
+    pub(super) fn check_provisioned(&self, user: &ResourceId) -> Checked {
+        let state = self.state();
+        if state == "Succeeded" {
+            return Ok(());
         }
+        let message = format!("Resource {} used by resource {user} is in {state} state.", self.id);
+        Err(retryable("ReferencedResourceNotProvisioned", &message))
     }
 }
 
-fn tidy(draft: &mut Draft<'_>) -> Result<(), ArmError> {
+fn normalise(draft: &mut Draft<'_>) -> Checked {
     const TOP: &str = "location tags sku kind plan identity zones extendedLocation properties";
     let body = &mut draft.model;
     json::drop_nulls(body);
     COMPUTED.split_whitespace().for_each(|pointer| json::remove(body, pointer));
     model::check_envelope(body, TOP)?;
-    model::tidy(body);
+    model::normalise(body);
     fill(body, "/properties", json!({}));
     if draft.location().is_empty() {
         return Err(refusal("LocationRequired", "The location property is required."));
@@ -185,7 +184,7 @@ fn tidy(draft: &mut Draft<'_>) -> Result<(), ArmError> {
     Ok(())
 }
 
-fn accept_availability_set(draft: &mut Draft<'_>) -> Result<(), ArmError> {
+fn accept_availability_set(draft: &mut Draft<'_>) -> Checked {
     const FAULT: &str = "/properties/platformFaultDomainCount";
     const UPDATE: &str = "/properties/platformUpdateDomainCount";
     draft.inherit(&["/sku", FAULT, UPDATE]);

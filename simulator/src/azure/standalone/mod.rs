@@ -28,7 +28,6 @@ pub(super) use self::id::{ResourceId, Verb, route};
 pub use self::truth::{Change, DiskLife, ResourceTruth, ResourceWrite, StandaloneTruth, VmTruth};
 use self::vm::Guest;
 use super::error::ArmError;
-use super::fault::Fate;
 use super::id::Scope;
 use super::instance::Power;
 use super::operation::OperationId;
@@ -36,7 +35,7 @@ use super::page::page;
 use super::route::{Incoming, VmRoute};
 use super::set::Phase;
 use super::world::World;
-use super::{Served, found};
+use super::{ServeResult, Served, found};
 use crate::http::Response;
 use crate::json;
 
@@ -88,10 +87,10 @@ struct Pending {
 enum Then {
     Nothing,
     /// The VM starts at this size, and is down until then.
-    Boots(String),
+    Boot(String),
     /// The VM is stopped, deallocated or started, and is down until then.
-    Turns(Power),
-    Vanishes,
+    SetPower(Power),
+    Delete,
 }
 
 impl Resource {
@@ -100,11 +99,10 @@ impl Resource {
     }
 
     fn state(&self) -> &'static str {
+        let shows_creating = !self.id.kind.is_network() && self.id.kind != ResourceKind::Disk;
         match self.pending.first().map(|pending| pending.phase) {
             Some(Phase::Deleting) => "Deleting",
-            Some(Phase::Creating) if !self.id.kind.is_network() && self.id.kind != ResourceKind::Disk => {
-                "Creating"
-            }
+            Some(Phase::Creating) if shows_creating => "Creating",
             Some(_) => "Updating",
             None if self.failure.is_some() => "Failed",
             None => "Succeeded",
@@ -117,24 +115,27 @@ impl Resource {
 
     /// Disks, availability sets and storage accounts have none.
     fn etag(&self) -> Option<String> {
+        let Self { unique_id, revision, .. } = self;
         match self.id.kind {
-            ResourceKind::Vm => Some(format!("\"{}\"", self.revision)),
-            kind if kind.is_network() => {
-                Some(format!("W/\"{}{:012x}\"", &self.unique_id[..24], self.revision))
-            }
+            ResourceKind::Vm => Some(format!("\"{revision}\"")),
+            kind if kind.is_network() => Some(format!("W/\"{}{revision:012x}\"", &unique_id[..24])),
             _ => None,
         }
     }
 }
 
 impl Standalone {
+    pub fn get(&self, id: &ResourceId) -> Option<&Resource> {
+        self.all.get(&id.key())
+    }
+
     /// The resource with this id, in any case, if it is of that kind.
     fn find(&self, kind: ResourceKind, id: &str) -> Option<&Resource> {
         self.all.get(&id.to_lowercase()).filter(|resource| resource.id.kind == kind)
     }
 
-    /// The same, if it is in the region of `draft`, which can refer to no other.
-    fn find_beside(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Option<&Resource> {
+    /// As `find`, within the region of `draft`: a resource cannot refer to one in another region.
+    fn find_in_region(&self, draft: &Draft<'_>, kind: ResourceKind, id: &str) -> Option<&Resource> {
         self.find(kind, id).filter(|resource| resource.location() == draft.location())
     }
 
@@ -152,63 +153,33 @@ impl Standalone {
         self.users(&used.id).find(|other| other.id.key() != besides.key())
     }
 
-    /// The resources of a kind in `scope`, each with its key, in the order of those.
-    pub fn within<'a>(
-        &'a self,
-        scope: &'a Scope,
-        kind: ResourceKind,
-    ) -> impl Iterator<Item = (String, &'a Resource)> {
+    /// The resources of a kind in `scope`, each with its key, in the order of the keys.
+    pub fn within(&self, scope: &Scope, kind: ResourceKind) -> impl Iterator<Item = (String, &Resource)> {
         let inside = self.of_kind(kind).filter(|found| scope.holds(&found.id.subscription, &found.id.group));
         inside.map(|resource| (resource.id.key(), resource))
     }
 
-    pub fn list(
-        &self,
-        incoming: &Incoming<'_>,
-        origin: &str,
-        scope: &Scope,
-        kind: ResourceKind,
-        world: &mut World,
-    ) -> Served {
-        page(incoming, origin, self.within(scope, kind), world, |resource, world| {
-            self.render(resource, world)
-        })
+    pub fn list(&self, incoming: &Incoming, scope: &Scope, kind: ResourceKind, world: &mut World) -> Served {
+        page(incoming, self.within(scope, kind), world, |resource, world| self.render(resource, world))
     }
 
-    pub fn serve(
-        &mut self,
-        incoming: &Incoming<'_>,
-        id: &ResourceId,
-        verb: Verb,
-        fate: &Fate,
-        world: &mut World,
-    ) -> Result<Served, ArmError> {
-        match verb {
-            Verb::Get => Ok(found(&self.show(&id.key(), world).ok_or_else(|| id.not_found())?)),
-            Verb::Put => self.put(incoming, id, incoming.body()?, fate, world),
-            Verb::Patch => self.patch(incoming, id, fate, world),
-            Verb::Delete => self.delete(incoming, id, fate, world),
-        }
+    pub fn read(&self, id: &ResourceId, world: &mut World) -> ServeResult {
+        Ok(found(&self.show(&id.key(), world).ok_or_else(|| id.not_found())?))
     }
 
     pub fn show(&self, key: &str, world: &mut World) -> Option<Value> {
         self.all.get(key).map(|resource| self.render(resource, world))
     }
 
-    /// Answers a call on a VM's path, unless there is no such standalone VM.
     pub fn serve_vm(
         &self,
-        incoming: &Incoming<'_>,
-        scope: &Scope,
-        name: &str,
+        incoming: &Incoming,
+        vm: &Resource,
         route: &VmRoute,
         world: &mut World,
-    ) -> Option<Result<Served, ArmError>> {
-        let vm = self.all.get(&ResourceId::within(scope, ResourceKind::Vm, name)?.key())?;
+    ) -> ServeResult {
         let body = match route {
-            VmRoute::Get if !incoming.expands("instanceView") => {
-                return Some(Ok(found(&self.render(vm, world))));
-            }
+            VmRoute::Get if !incoming.expands("instanceView") => return Ok(found(&self.render(vm, world))),
             // Recorded: with an instance view, the etag is in the body alone.
             VmRoute::Get => {
                 let mut body = self.render(vm, world);
@@ -217,10 +188,10 @@ impl Standalone {
             }
             VmRoute::View => render::instance_view(vm, world),
             VmRoute::Reimage => {
-                return Some(Err(ArmError::not_allowed("The simulator does not reimage standalone VMs.")));
+                return Err(ArmError::not_allowed("The simulator does not reimage standalone VMs."));
             }
         };
-        Some(Ok(Response::of(200, &body).into()))
+        Ok(Response::of(200, &body).into())
     }
 }
 
