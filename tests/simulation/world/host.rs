@@ -161,7 +161,7 @@ fn invoke(shared: &Arc<Shared>, cause: Cause, delay: Duration, settles: bool) {
 
 async fn handle(rollset: &Rollset, shared: &Shared, cause: &Cause) -> Result<(), Error> {
     match cause {
-        Cause::Message(REQUESTS, delivery) => accept(rollset, delivery).await?,
+        Cause::Message(REQUESTS, delivery) => Box::pin(accept(rollset, delivery)).await?,
         Cause::Event(event) => {
             for image in images_in_events(event).unwrap() {
                 rollset.image_published(&image).await?;
@@ -177,7 +177,7 @@ async fn handle(rollset: &Rollset, shared: &Shared, cause: &Cause) -> Result<(),
         Cause::Sweep => {
             rollset.sweep().await?;
             while let Some(letter) = { shared.state().broker.receive(shared.now(), DEAD_LETTERS) } {
-                accept(rollset, &letter).await?;
+                Box::pin(accept(rollset, &letter)).await?;
                 let mut state = shared.state();
                 state.referee.acknowledged(letter.message.id.as_ref().unwrap());
                 state.broker.complete(shared.now(), letter.lock).ok();
