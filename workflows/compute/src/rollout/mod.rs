@@ -20,6 +20,8 @@ mod health;
 mod member;
 mod phase;
 mod stages;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
