@@ -12,7 +12,7 @@ use crate::{Clock, EngineError, LocalQueue, Target, Timing, after};
 /// How often to look for due targets. Only an index is read.
 const TICK: Duration = Duration::from_millis(100);
 
-/// How often to look in on targets that are not yet due, in case their claim's holder has died.
+/// How often to poll the targets that are not yet due, in case their claim's holder has died.
 const SWEEP: Duration = Duration::from_secs(4);
 
 /// A step spends its time waiting for the world and the disk, so this is about connections and memory, not cores. It
@@ -20,7 +20,7 @@ const SWEEP: Duration = Duration::from_secs(4);
 const MAX_STEPS: usize = 128;
 
 /// A target whose step fails stays due, and must not fill the log.
-const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
+const BACKOFF_AFTER_ERROR: Duration = Duration::from_secs(10);
 
 /// When a target is next due, or why its step failed.
 type Stepped = Result<Option<Timestamp>, EngineError>;
@@ -37,7 +37,7 @@ pub struct Driver<'a> {
 }
 
 impl Driver<'_> {
-    /// Runs until `shutdown` resolves, and then until the steps in hand have ended.
+    /// Runs until `shutdown` resolves, and then until the running steps have ended.
     ///
     /// `due` is [`Engine::due`](crate::Engine::due), and `step` is [`Engine::step`](crate::Engine::step) of
     /// whichever engine the target belongs to.
@@ -52,10 +52,10 @@ impl Driver<'_> {
     {
         let mut shutdown = std::pin::pin!(shutdown);
         let mut ready = ReadyQueue::default();
-        let (mut look_at, mut sweep_at) = (Instant::now(), Instant::now());
+        let (mut list_at, mut sweep_at) = (Instant::now(), Instant::now());
         loop {
             // A backlog is listed once, and not again after each of its steps.
-            if ready.waiting.is_empty() && look_at <= Instant::now() {
+            if ready.waiting.is_empty() && list_at <= Instant::now() {
                 let mut horizon = self.clock.now();
                 if sweep_at <= Instant::now() {
                     (horizon, sweep_at) = (after(horizon, self.timing.claim), Instant::now() + SWEEP);
@@ -64,7 +64,7 @@ impl Driver<'_> {
                     Ok(targets) => ready.join(targets),
                     Err(error) => tracing::error!("cannot look for due runs: {error}"),
                 }
-                look_at = Instant::now() + TICK;
+                list_at = Instant::now() + TICK;
             }
             ready.start(&step);
             tokio::select! {
@@ -75,11 +75,11 @@ impl Driver<'_> {
                     while let Some(ended) = ready.steps.try_join_next_with_id() {
                         ready.end(ended);
                     }
-                    // It may have rung for itself while it was still in hand.
-                    look_at = Instant::now();
+                    // A step may have scheduled its own wake-up while it was still running.
+                    list_at = Instant::now();
                 }
-                () = self.local_queue.notified() => look_at = Instant::now(),
-                () = tokio::time::sleep_until(look_at), if ready.waiting.is_empty() => {}
+                () = self.local_queue.notified() => list_at = Instant::now(),
+                () = tokio::time::sleep_until(list_at), if ready.waiting.is_empty() => {}
             }
         }
         while let Some(ended) = ready.steps.join_next_with_id().await {
@@ -88,24 +88,24 @@ impl Driver<'_> {
     }
 }
 
-/// The targets that are due, in the order in which they get their turn.
+/// The targets that are due, in the order in which they are stepped.
 #[derive(Default)]
 struct ReadyQueue {
     waiting: VecDeque<Target>,
     stepping: HashMap<Id, Target>,
     steps: JoinSet<Stepped>,
-    /// In the order in which their rest ends.
-    resting: VecDeque<(Instant, Target)>,
-    /// All that are waiting, stepping or resting.
-    in_hand: HashSet<Target>,
+    /// Targets whose step failed, in the order in which their backoff ends.
+    backing_off: VecDeque<(Instant, Target)>,
+    /// Every target that is waiting, stepping or backing off.
+    tracked: HashSet<Target>,
 }
 
 impl ReadyQueue {
     fn join(&mut self, due: Vec<Target>) {
-        while let Some((_, rested)) = self.resting.pop_front_if(|(until, _)| *until <= Instant::now()) {
-            self.in_hand.remove(&rested);
+        while let Some((_, target)) = self.backing_off.pop_front_if(|(until, _)| *until <= Instant::now()) {
+            self.tracked.remove(&target);
         }
-        self.waiting.extend(due.into_iter().filter(|target| self.in_hand.insert(target.clone())));
+        self.waiting.extend(due.into_iter().filter(|target| self.tracked.insert(target.clone())));
     }
 
     fn start<S: Future<Output = Stepped> + Send + 'static>(&mut self, step: impl Fn(Target) -> S) {
@@ -124,9 +124,9 @@ impl ReadyQueue {
         let Some(target) = self.stepping.remove(&id) else { return };
         if let Some(failure) = failure {
             tracing::error!(%target, "a step failed: {failure}");
-            self.resting.push_back((Instant::now() + REST_AFTER_ERROR, target));
+            self.backing_off.push_back((Instant::now() + BACKOFF_AFTER_ERROR, target));
         } else {
-            self.in_hand.remove(&target);
+            self.tracked.remove(&target);
         }
     }
 }

@@ -1,9 +1,11 @@
-//! The engine's dealings with its store and queue. The step loop itself is in `step`.
+//! The engine's reads and writes of its store and queue. The step loop itself is in `step`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use backon::Retryable;
+use futures::TryFutureExt;
 use jiff::Timestamp;
 use serde_json::Value;
 use tracing::Instrument;
@@ -11,9 +13,9 @@ use tracing::Instrument;
 use crate::checkpoint::{Checkpoint, Wake};
 use crate::{Clock, Commit, Item, Queue, QueueError, Store, StoreError, Target, WakeUp, Workflow};
 
-/// Pauses between attempts at a store or queue that is unavailable. A broker redelivers a failed invocation
-/// at once, so a passing fault that is not waited out here would use up every delivery in seconds.
-const PAUSES_MS: [u64; 6] = [50, 200, 500, 1000, 2000, 4000];
+/// Delays between attempts at a store or queue that is unavailable. A broker redelivers a failed invocation
+/// at once, so a transient fault that is not waited out here would use up every delivery in seconds.
+const RETRY_DELAYS_MS: [u64; 6] = [50, 200, 500, 1000, 2000, 4000];
 
 /// How often one piece of work may lose the race for a checkpoint. Each loss is somebody else's progress.
 pub(crate) const MAX_RACES: usize = 200;
@@ -47,7 +49,7 @@ pub enum EngineError {
     /// A newer build has written this target.
     #[error("{target} is stored in format {found} and this build reads up to {known}; use a newer rollset")]
     Newer {
-        /// Whose document it is.
+        /// The target that the document belongs to.
         target: Target,
         /// The document's format.
         found: u64,
@@ -57,9 +59,9 @@ pub enum EngineError {
     /// A stored document is not what its version promises.
     #[error("a stored document of {target} cannot be read: {cause}")]
     Corrupt {
-        /// Whose document it is.
+        /// The target that the document belongs to.
         target: Target,
-        /// What is wrong with it.
+        /// What is wrong with the document.
         cause: String,
     },
     /// Other writers won every race.
@@ -73,7 +75,7 @@ impl EngineError {
         Self::Corrupt { target: target.clone(), cause: cause.to_string() }
     }
 
-    /// Whether the same work may succeed later with nothing mended.
+    /// Whether the same work may succeed later with nothing fixed.
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -84,10 +86,10 @@ impl EngineError {
     }
 }
 
-/// What [`Engine::update`] is to do with the state that it lent.
+/// What [`Engine::update`] is to do with the state that it passed to its closure.
 #[derive(Debug)]
 pub enum StateUpdate<T> {
-    /// Commit it with these items, and wake the target.
+    /// Commit the state with these items, and wake the target.
     Commit(Vec<Item>, T),
     /// Write nothing.
     Unchanged(T),
@@ -153,7 +155,7 @@ impl<W: Workflow> Engine<W> {
         }
     }
 
-    /// The workflow that it drives.
+    /// The workflow that this engine drives.
     pub fn workflow(&self) -> &W {
         &self.workflow
     }
@@ -200,7 +202,7 @@ impl<W: Workflow> Engine<W> {
         change: impl Fn(&mut W::State, Option<Value>, Timestamp) -> StateUpdate<T>,
     ) -> Result<T, EngineError> {
         for _ in 0..MAX_RACES {
-            // In this order, a receipt that appears after it was looked for also spoils the etag.
+            // In this order, a receipt that is written after it was looked for also makes the etag stale.
             let mut checkpoint = self.load(target).await?;
             let found = match receipt {
                 Some(receipt) => self.item(target, receipt).await?,
@@ -211,7 +213,8 @@ impl<W: Workflow> Engine<W> {
                 StateUpdate::Commit(items, answer) => (items, answer),
                 StateUpdate::Unchanged(answer) => return Ok(answer),
             };
-            // A claim's holder meets this change when it next commits, and its wake-up guards its call.
+            // The worker that holds a claim sees this change when it next commits. The claim's own wake-up must
+            // stay, in case that worker dies.
             let unclaimed = checkpoint.claim.is_none();
             if unclaimed {
                 checkpoint.wake = Some(self.wake_at(now));
@@ -298,18 +301,15 @@ impl<W: Workflow> Engine<W> {
     }
 }
 
-/// Repeats `attempt` through a passing fault.
+/// Repeats `attempt` for as long as it fails with a transient error, up to a few seconds in all.
 async fn with_retry<T, E, F>(attempt: impl Fn() -> F) -> Result<T, EngineError>
 where
     E: Into<EngineError>,
     F: Future<Output = Result<T, E>>,
 {
-    for pause in PAUSES_MS {
-        match attempt().await.map_err(Into::into) {
-            Err(error) if error.is_transient() => tracing::debug!("trying again in {pause} ms: {error}"),
-            settled => return settled,
-        }
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-    }
-    attempt().await.map_err(Into::into)
+    (|| attempt().map_err(Into::into))
+        .retry(RETRY_DELAYS_MS.map(Duration::from_millis).into_iter())
+        .when(EngineError::is_transient)
+        .notify(|error, delay| tracing::debug!("trying again in {} ms: {error}", delay.as_millis()))
+        .await
 }

@@ -28,7 +28,7 @@ impl WakeUp {
 /// Why a message was not sent.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum QueueError {
-    /// A passing fault. The message may have been sent.
+    /// A transient fault. The message may have been sent.
     #[error("the queue is unavailable: {0}")]
     Unavailable(String),
     /// Trying again cannot help until a person has acted.

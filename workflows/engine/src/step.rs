@@ -22,7 +22,7 @@ pub enum Trigger<'a> {
     WakeUp(&'a str),
     /// A message has come again, so the worker that had it may have died before it sent the next wake-up.
     Redelivery,
-    /// A process that drives runs itself is looking in.
+    /// A process that drives runs itself is polling.
     Poll,
 }
 
@@ -42,7 +42,7 @@ impl<W: Workflow> Engine<W> {
     /// Advances a target if it is due, and returns when it next will be.
     ///
     /// Any number of workers may step one target at once. Only the winner of a commit schedules a wake-up,
-    /// and a prompt that finds nothing due schedules none, so duplicates die out.
+    /// and a trigger that finds nothing due schedules none, so duplicates die out.
     pub async fn step(
         &self,
         target: &Target,
@@ -140,7 +140,7 @@ impl<W: Workflow> Engine<W> {
         }
     }
 
-    /// A commit that seems lost may have landed and been amended since. If it held a claim, we still do.
+    /// A commit that seems lost may have landed and been updated since. If it held a claim, we still do.
     async fn claim_landed(
         &self,
         target: &Target,

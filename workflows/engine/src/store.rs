@@ -82,7 +82,7 @@ pub enum StoreError {
     /// its own write, so only reading back tells whose write is there.
     #[error("another write came first")]
     Conflict,
-    /// A passing fault. A write may have landed.
+    /// A transient fault. A write may have landed.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
     /// Trying again cannot help until a person has acted.
