@@ -73,8 +73,6 @@ impl DriftScan {
 }
 
 impl Workflow for DriftScan {
-    const VERSION: u32 = 1;
-
     type State = ScanState;
     type View = Option<Page>;
     type Read = String;

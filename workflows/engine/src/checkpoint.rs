@@ -56,8 +56,7 @@ impl<S: DeserializeOwned + Default> Checkpoint<S> {
         if let Some(found) = body["version"].as_u64().filter(|found| *found > u64::from(known)) {
             return Err(EngineError::Newer { target: target.clone(), found, known });
         }
-        let read = serde_json::from_value(body).map_err(|cause| EngineError::corrupt(target, &cause))?;
-        Ok(Self { version: known, ..read })
+        serde_json::from_value(body).map_err(|cause| EngineError::corrupt(target, &cause))
     }
 }
 

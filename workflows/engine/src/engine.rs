@@ -260,6 +260,7 @@ impl<W: Workflow> Engine<W> {
         checkpoint: &mut Checkpoint<W::State>,
         items: &mut Vec<Item>,
     ) -> Result<Race, EngineError> {
+        checkpoint.version = W::version(&checkpoint.state);
         checkpoint.write_id = self.fresh_id();
         let commit = Commit {
             target: target.clone(),

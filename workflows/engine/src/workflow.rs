@@ -51,8 +51,8 @@ impl<'a> Permit<'a> {
 /// # Assumptions
 /// `decide` and `record` are pure. Their work is thrown away whenever another write comes first.
 pub trait Workflow: Send + Sync {
-    /// The newest format of [`State`](Self::State). Newer checkpoints are left untouched.
-    const VERSION: u32;
+    /// The newest format of [`State`](Self::State) that this build reads. A newer checkpoint is left untouched.
+    const VERSION: u32 = 1;
 
     /// Everything that must survive a crash.
     type State: Serialize + DeserializeOwned + Default + Send + Sync;
@@ -64,6 +64,14 @@ pub trait Workflow: Send + Sync {
     type Call: Send;
     /// What came of a call.
     type Outcome: Send + Sync;
+
+    /// The oldest format that holds all of `state`, which is the version that its checkpoint is given.
+    ///
+    /// During a deployment or after a downgrade, older builds share the store. They go on with every run that uses
+    /// nothing new, and leave alone a run that holds something which they would drop.
+    fn version(_state: &Self::State) -> u32 {
+        Self::VERSION
+    }
 
     /// Advances the state as far as the view allows, and adds the items to store with it.
     fn decide(

@@ -22,7 +22,7 @@ use self::decide::{CampaignObservations, CampaignRead};
 use self::state::CampaignState;
 use self::waves::Limits;
 use crate::deployment::client::Deployments;
-use crate::run::log_committed;
+use crate::run::{NEWEST_FORMAT, format_for, log_committed};
 
 /// Each set takes some 400 bytes of the checkpoint, and Cosmos DB allows a document 2 MB.
 const MAX_SETS: usize = 2000;
@@ -35,13 +35,17 @@ pub(crate) struct CampaignWorkflow {
 }
 
 impl Workflow for CampaignWorkflow {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = NEWEST_FORMAT;
 
     type State = CampaignState;
     type View = CampaignObservations;
     type Read = Box<CampaignRead>;
     type Call = Infallible;
     type Outcome = Infallible;
+
+    fn version(state: &CampaignState) -> u32 {
+        format_for(state.campaign.iter().filter_map(|campaign| campaign.request.job.rules()))
+    }
 
     fn decide(
         &self,

@@ -64,6 +64,11 @@ impl Job {
         }
     }
 
+    /// The rules that the job itself gives.
+    pub fn rules(&self) -> Option<&Rollout> {
+        if let Self::Apply { rollout, .. } | Self::Roll { rollout, .. } = self { Some(rollout) } else { None }
+    }
+
     pub fn timeouts(&self) -> Timeouts {
         if let Self::Apply { timeouts, .. } = self { *timeouts } else { Timeouts::default() }
     }

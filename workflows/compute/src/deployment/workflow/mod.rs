@@ -16,7 +16,7 @@ use super::lifecycle::StepCache;
 use super::observations::{Observations, Read};
 use super::state::DeploymentState;
 use crate::ports::{OperationStatus, Write};
-use crate::run::{Config, Outbox, PortError, RunId, is_row, log_committed};
+use crate::run::{Config, NEWEST_FORMAT, Outbox, PortError, RunId, format_for, is_row, log_committed};
 
 /// The workflow that deploys, rolls and deletes scale sets and groups.
 pub(crate) struct DeploymentWorkflow {
@@ -96,13 +96,23 @@ impl DeploymentWorkflow {
 }
 
 impl Workflow for DeploymentWorkflow {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = NEWEST_FORMAT;
 
     type State = DeploymentState;
     type View = StepCache;
     type Read = Scoped<Read>;
     type Call = Scoped<Write>;
     type Outcome = Result<OperationStatus, PortError>;
+
+    fn version(state: &DeploymentState) -> u32 {
+        let requests = state.queue.iter().chain(state.run.as_ref().map(|run| &run.request));
+        let stored = [
+            state.run.as_ref().map(|run| &run.rollout),
+            state.set.undo.as_ref().map(|undo| &undo.rollout),
+            state.set.automation.as_ref().map(|automation| &automation.rollout),
+        ];
+        format_for(requests.map(|request| request.job.rules()).chain(stored).flatten())
+    }
 
     fn decide(
         &self,

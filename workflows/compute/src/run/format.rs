@@ -1,0 +1,66 @@
+//! Which version a checkpoint is given. It follows from the `rollout` keys that the checkpoint's rules set.
+//!
+//! A build drops the keys that it does not know when it reads a `Rollout`, and would then roll without them.
+
+use rollset_spec::Rollout;
+use serde_json::{Value, json};
+
+/// The `rollout` keys that each format added, from format 1 on. A released format's list never changes.
+const KEYS_BY_FORMAT: &[&str] = &["mode max_unavailable canary canary_soak require_approval health_timeout \
+    max_failed on_failure reimage max_disruption protected drain.url drain.timeout drain.on_timeout \
+    window.days window.start window.end window.time_zone"];
+
+#[expect(clippy::cast_possible_truncation, reason = "there are only a few formats")]
+pub(crate) const NEWEST_FORMAT: u32 = KEYS_BY_FORMAT.len() as u32;
+
+/// The oldest format that has every key which these rules set to something other than its default.
+pub(crate) fn format_for<'a>(rules: impl Iterator<Item = &'a Rollout>) -> u32 {
+    let defaults = json!(Rollout::default());
+    rules.map(|rules| format_of("", &json!(rules), &defaults, KEYS_BY_FORMAT)).max().unwrap_or(1)
+}
+
+/// A key that no list has counts as newer than every format, so that forgetting to list it is safe.
+fn format_of(key: &str, value: &Value, default: &Value, formats: &[&str]) -> u32 {
+    let newest = match value {
+        _ if value == default => None,
+        Value::Array(items) => items.iter().map(|item| format_of(key, item, &Value::Null, formats)).max(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, value)| {
+                format_of(format!("{key}.{name}").trim_start_matches('.'), value, &default[name], formats)
+            })
+            .max(),
+        _ => {
+            let lacking = formats.iter().take_while(|keys| !keys.split(' ').any(|known| known == key));
+            Some(lacking.fold(1, |format, _| format + 1))
+        }
+    };
+    newest.unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_new_key_that_is_set_raises_the_version() {
+        let (formats, defaults) =
+            (["canary drain.url", "max_surge drain.secret"], json!({ "canary": 1, "max_surge": 0 }));
+        for (rules, format) in [
+            (json!({ "canary": 2, "max_surge": 0, "drain": { "url": "a" } }), 1),
+            (json!({ "canary": 1, "max_surge": 1 }), 2),
+            (json!({ "drain": { "url": "a", "secret": "b" } }), 2),
+            (json!({ "stages": [{ "bake": "1m" }] }), 3),
+        ] {
+            assert_eq!(format_of("", &rules, &defaults, &formats), format, "{rules}");
+        }
+    }
+
+    #[test]
+    fn every_rollout_key_is_in_a_format() {
+        let window = json!({ "days": ["monday"], "start": "01:00", "end": "02:00" });
+        let rules = json!({ "drain": { "url": "https://hooks.test" }, "window": [window] });
+        let rules: Rollout = serde_json::from_value(rules).unwrap();
+        assert_eq!(format_of("", &json!(rules), &Value::Null, KEYS_BY_FORMAT), NEWEST_FORMAT);
+    }
+}
