@@ -130,7 +130,7 @@ impl Settings {
             has_managed_identity: env("IDENTITY_ENDPOINT").is_some(),
             sealing_key: env("ROLLSET_SEALING_KEY").map(SecretString::from),
             // Service Bus schedules to the second, so a wake-up is overdue only after at least two seconds.
-            timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)) },
+            timing: Timing { claim, overdue: (poll * 3).max(Duration::from_secs(2)), ..Timing::default() },
             state_dir,
             arm,
             cosmos,

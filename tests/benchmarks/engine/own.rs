@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use rollset_adapters::SqliteStore;
 use rollset_engine::{
-    Driver, Engine, Item, LocalQueue, Next, Permit, StateUpdate, SystemClock, Target, Timing, Trigger,
-    Workflow,
+    Driver, Engine, Item, LocalQueue, Next, Permit, StateUpdate, SystemClock, Target, TimedOut, Timing,
+    Trigger, Workflow,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,11 +72,10 @@ struct Progress {
 }
 
 impl Workflow for FiveSteps {
-    const VERSION: u32 = 1;
-
     type State = Progress;
     type View = ();
     type Read = ();
+    type Observation = ();
     type Call = u32;
     type Outcome = u32;
 
@@ -95,7 +94,9 @@ impl Workflow for FiveSteps {
         Next::Idle
     }
 
-    async fn observe(&self, (): (), (): &mut ()) {}
+    async fn observe(&self, (): &()) {}
+
+    fn absorb(&self, (): &mut (), (): (), _: Result<(), TimedOut>) {}
 
     async fn act(&self, count: u32, _: Permit<'_>) -> u32 {
         count + 1

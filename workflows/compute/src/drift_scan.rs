@@ -1,14 +1,15 @@
-//! Goes down the register a page at a time, waking each set and image on it.
+//! The drift scan: goes through the index a page at a time, and asks each set and image in it to check itself.
 //!
-//! The timer only starts a round. So no invocation grows with the fleet, Azure sees the checks spread out,
-//! and a set that cannot be checked holds up no other.
+//! The timer only starts a scan. So no invocation grows with the fleet, Azure sees the checks spread out, and a set
+//! that cannot be checked holds up no other. Asking is the scan's one effect, and is idempotent.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
-use rollset_engine::{EngineError, Item, Next, Permit, Target, Workflow, after};
+use rollset_engine::{EngineError, Item, Next, Permit, TimedOut, Workflow, after};
 use rollset_spec::TargetId;
 use serde::{Deserialize, Serialize};
 
@@ -16,33 +17,33 @@ use crate::campaign::client::Campaigns;
 use crate::deployment::client::Deployments;
 use crate::run::{Source, index};
 
-/// With the default poll interval, 7,200 sets an hour, and four reads of Azure a second.
+/// With the default poll interval, this checks 7,200 sets an hour, with four reads of Azure a second.
 const PAGE: usize = 20;
 
 /// What the drift scan's checkpoint holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ScanState {
-    /// While a round is under way: the last entry that it has dealt with.
+    /// While a scan is under way: the last entry that it has dealt with.
     cursor: Option<String>,
-    /// When the next page is due, or the next round.
+    /// When the next page is due, or the next scan.
     next_at: Option<Timestamp>,
     started_at: Option<Timestamp>,
-    /// If the rounds keep their own time.
+    /// The time between scans, if they start by themselves.
     every: Option<Duration>,
 }
 
 impl ScanState {
-    /// Sets how often rounds start by themselves, if they are to. Says whether that is news.
+    /// Sets how often scans start by themselves, if they are to. Says whether that changed anything.
     pub fn schedule(&mut self, every: Option<Duration>, now: Timestamp) -> bool {
-        let is_news = std::mem::replace(&mut self.every, every) != every;
-        // A round that has been asked for, and has not had its first step, must not be put off.
-        if is_news && self.cursor.is_none() && self.next_at.is_none_or(|at| now < at) {
+        let is_changed = std::mem::replace(&mut self.every, every) != every;
+        // A scan that has been asked for, and has not had its first step, must not be put off.
+        if is_changed && self.cursor.is_none() && self.next_at.is_none_or(|at| now < at) {
             self.next_at = every.map(|every| after(self.started_at.unwrap_or(now), every));
         }
-        is_news
+        is_changed
     }
 
-    /// Starts a round, unless one is under way. Says whether it did.
+    /// Starts a scan, unless one is under way. Says whether it did.
     pub fn start(&mut self, now: Timestamp) -> bool {
         if self.cursor.is_none() {
             self.next_at = Some(now);
@@ -64,7 +65,7 @@ pub(crate) enum Page {
 }
 
 impl DriftScan {
-    async fn wake(&self, target: Result<TargetId, EngineError>) -> Result<(), EngineError> {
+    async fn request_check(&self, target: Result<TargetId, EngineError>) -> Result<(), EngineError> {
         match target? {
             TargetId::Set(id) => self.deployments.request_drift_check(&id).await,
             TargetId::Campaign(id) => self.campaigns.request_gallery_check(&id, Source::Timer).await,
@@ -76,6 +77,7 @@ impl Workflow for DriftScan {
     type State = ScanState;
     type View = Option<Page>;
     type Read = String;
+    type Observation = Result<Page, EngineError>;
     type Call = Infallible;
     type Outcome = Infallible;
 
@@ -92,7 +94,7 @@ impl Workflow for DriftScan {
                 if scan.cursor.is_none() {
                     scan.started_at = Some(now);
                 }
-                return Next::Observe(scan.cursor.get_or_insert_default().clone());
+                return Next::Observe(vec![scan.cursor.get_or_insert_default().clone()]);
             }
             None => {}
             Some(Page::Through(cursor)) => {
@@ -108,20 +110,28 @@ impl Workflow for DriftScan {
         scan.next_at.map_or(Next::Idle, Next::Wait)
     }
 
-    async fn observe(&self, cursor: String, page: &mut Option<Page>) {
-        let entries = match index::watched(&*self.deployments.config().store, &cursor, PAGE).await {
-            Ok(entries) => entries,
-            Err(error) => {
-                tracing::warn!("cannot read which sets to check: {error}");
-                return *page = Some(Page::Unreadable);
-            }
-        };
-        *page = Some(entries.get(PAGE - 1).map_or(Page::Last, |(last, _)| Page::Through(last.clone())));
-        for (entry, target) in entries {
-            if let Err(error) = self.wake(target).await {
-                tracing::warn!(entry, "passing over one check until the next round: {error}");
+    async fn observe(&self, cursor: &String) -> Self::Observation {
+        let entries = index::watched(&*self.deployments.config().store, cursor, PAGE).await?;
+        let page = entries.get(PAGE - 1).map_or(Page::Last, |(last, _)| Page::Through(last.clone()));
+        let (keys, targets): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+        for (entry, asked) in
+            keys.iter().zip(join_all(targets.into_iter().map(|it| self.request_check(it))).await)
+        {
+            if let Err(error) = asked {
+                tracing::warn!(entry, "passing over one check until the next scan: {error}");
             }
         }
+        Ok(page)
+    }
+
+    fn absorb(&self, page: &mut Option<Page>, _: String, answer: Result<Self::Observation, TimedOut>) {
+        let answer = answer
+            .map_err(|error| error.to_string())
+            .and_then(|read| read.map_err(|error| error.to_string()));
+        *page = Some(answer.unwrap_or_else(|error| {
+            tracing::warn!("cannot read which sets to check: {error}");
+            Page::Unreadable
+        }));
     }
 
     async fn act(&self, call: Infallible, _: Permit<'_>) -> Infallible {
@@ -137,10 +147,6 @@ impl Workflow for DriftScan {
         _: Timestamp,
     ) {
         match *outcome {}
-    }
-
-    fn span(&self, target: &Target, _: &ScanState) -> tracing::Span {
-        tracing::error_span!("step", %target)
     }
 }
 

@@ -46,7 +46,7 @@ pub use drift_scan::ScanState;
 pub use ports::{
     ArmError, Azure, Batch, ChangeMarkers, CheckResult, ErrorClass, GroupSnapshot, Health, HealthReading,
     ImageVersion, Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power, Provisioning,
-    Replication, ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
+    RateLimitUsage, Replication, ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
 };
 pub use run::{
     ActionKind, Admission, AllowList, BadEntry, Config, Drift, DriftedField, Error, Event, Forbidden,

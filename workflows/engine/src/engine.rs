@@ -26,14 +26,22 @@ pub struct Timing {
     /// How long a claim keeps other workers away. The call must be sent in the first quarter, which leaves
     /// the rest for it to land.
     pub claim: Duration,
+    /// How long after the start of a step its reads may go on. A worker that gets no further for a fifth longer
+    /// than this was frozen, and reads again before it decides anything.
+    pub reads: Duration,
     /// How late a wake-up must be before the sweep takes it for lost.
     pub overdue: Duration,
 }
 
 impl Default for Timing {
-    /// Leaves a late call 67 s to land; ARM gives up on one after 60 s.
+    /// Leaves a late call 67 s to land, where ARM gives up on one after 60 s. The reads leave a step time to
+    /// make a call and commit within the five minutes that the Functions host allows.
     fn default() -> Self {
-        Self { claim: Duration::from_secs(90), overdue: Duration::from_secs(30) }
+        Self {
+            claim: Duration::from_secs(90),
+            reads: Duration::from_secs(100),
+            overdue: Duration::from_secs(30),
+        }
     }
 }
 

@@ -4,18 +4,7 @@
 //! workflow observe and decide, stores the intent to make a call *before* making it, and ends by scheduling
 //! its own wake-up. Nothing is replayed and nothing sleeps, so any process may die at any line.
 //!
-//! ```
-//! use rollset_engine::{Commit, MemoryStore, Store, StoreError, Target};
-//!
-//! # tokio::runtime::Runtime::new().unwrap().block_on(async {
-//! let store = MemoryStore::new("worker-1");
-//! let body = serde_json::json!({ "phase": "planning" });
-//! let first = Commit { target: Target::new("web"), replaces: None, body, due: None, items: vec![] };
-//! assert!(store.commit(&first).await.is_ok());
-//! // A second writer who has not seen the first cannot commit.
-//! assert!(matches!(store.commit(&first).await, Err(StoreError::Conflict)));
-//! # });
-//! ```
+//! [`Workflow`] states the contract. `cargo run --example certificate` runs a small workflow through a crash.
 
 mod checkpoint;
 mod clock;
@@ -34,4 +23,4 @@ pub use memory::MemoryStore;
 pub use queue::{LocalQueue, Queue, QueueError, WakeUp};
 pub use step::Trigger;
 pub use store::{Commit, Etag, Item, Store, StoreError, Stored, Target, WorkerId};
-pub use workflow::{Next, Permit, Workflow};
+pub use workflow::{Next, Permit, TimedOut, Workflow};

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use tracing::Instrument;
 
 use crate::checkpoint::{Checkpoint, Claim};
 use crate::engine::{MAX_RACES, Race};
-use crate::{Engine, EngineError, Next, Permit, Target, Workflow, after};
+use crate::{Engine, EngineError, Next, Permit, Target, TimedOut, Workflow, after};
 
 /// After this long a step hands over to a fresh one. A function that times out restarts the whole handler.
 const STEP_BUDGET: Duration = Duration::from_secs(20);
-
-/// A worker that was frozen for this long while it observed must look again before it decides anything.
-const VIEW_LIFETIME: Duration = Duration::from_mins(2);
 
 /// Why a step is being asked for.
 #[derive(Clone, Copy, Debug)]
@@ -87,7 +85,8 @@ impl<W: Workflow> Engine<W> {
     ) -> Result<Attempt, EngineError> {
         let workflow = &self.workflow;
         let mut view = W::View::default();
-        let stale_at = after(self.clock.now(), VIEW_LIFETIME);
+        let read_by = after(self.clock.now(), self.timing.reads);
+        let stale_at = after(read_by, self.timing.reads / 5);
         let mut items = Vec::new();
         loop {
             let now = self.clock.now();
@@ -98,11 +97,14 @@ impl<W: Workflow> Engine<W> {
             if let Some(call) = unrecorded {
                 workflow.record(&mut checkpoint.state, &mut view, &mut items, &call.outcome, now);
             }
-            // Only a step that has made a call hands over, so that slow reads cannot starve a run.
+            // Only a step that has made a call hands over, so that a run whose reads are slow still gets to make one.
             let next = if unrecorded.is_some() && now > stop_by {
                 Next::Wait(now)
             } else {
-                workflow.decide(&mut checkpoint.state, &mut view, &mut items, now)
+                match workflow.decide(&mut checkpoint.state, &mut view, &mut items, now) {
+                    Next::Observe(_) if now >= read_by => Next::Wait(now),
+                    next => next,
+                }
             };
             let span = workflow.span(target, &checkpoint.state);
 
@@ -125,7 +127,7 @@ impl<W: Workflow> Engine<W> {
             }
 
             match (next, checkpoint.claim.clone()) {
-                (Next::Observe(read), _) => workflow.observe(read, &mut view).instrument(span).await,
+                (Next::Observe(reads), _) => self.observe(reads, &mut view, read_by).instrument(span).await,
                 (Next::Act(call), Some(claim)) => {
                     // A crash from here to the next commit leaves an intent that its finder must resolve.
                     let permit = Permit::new(&*self.clock, after(now, self.timing.claim / 4));
@@ -137,6 +139,15 @@ impl<W: Workflow> Engine<W> {
                     return Ok(Attempt::Ended(checkpoint.wake.map(|wake| wake.at)));
                 }
             }
+        }
+    }
+
+    async fn observe(&self, reads: Vec<W::Read>, view: &mut W::View, read_by: Timestamp) {
+        let time_left = read_by.duration_since(self.clock.now()).try_into().unwrap_or_default();
+        let answers = reads.iter().map(|read| tokio::time::timeout(time_left, self.workflow.observe(read)));
+        let answers = join_all(answers.collect::<Vec<_>>()).await;
+        for (read, answer) in reads.into_iter().zip(answers) {
+            self.workflow.absorb(view, read, answer.map_err(|_| TimedOut));
         }
     }
 

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
 use rollset_compute::{
     ArmError, Azure, ErrorClass, GroupSnapshot, ImageVersion, Instance, InstanceId, Operation,
-    OperationStatus, Replication, Upgrade, Write,
+    OperationStatus, RateLimitUsage, Replication, Upgrade, Write,
 };
 use rollset_engine::Permit;
 use rollset_spec::{Image, Live, Orchestration, ResourceKey, ScaleSetId, Scope};
@@ -239,12 +239,8 @@ impl Azure for Arm {
         }
     }
 
-    fn take_pressure(&self, id: &ScaleSetId) -> u32 {
-        self.gauges.take(id)
-    }
-
-    fn take_pages(&self, id: &ScaleSetId) -> u32 {
-        self.pages.take(id)
+    fn take_usage(&self, id: &ScaleSetId) -> RateLimitUsage {
+        RateLimitUsage { pressure: self.gauges.take(id), pages: self.pages.take(id) }
     }
 }
 

@@ -10,8 +10,8 @@ use azure_data_cosmos::fault_injection::{
 use jiff::Timestamp;
 use rollset_adapters::CosmosStore;
 use rollset_engine::{
-    Engine, Item, LocalQueue, Next, Permit, StateUpdate, Store, StoreError, SystemClock, Target, Timing,
-    Workflow,
+    Engine, Item, LocalQueue, Next, Permit, StateUpdate, Store, StoreError, SystemClock, Target, TimedOut,
+    Timing, Workflow,
 };
 use serde_json::json;
 
@@ -123,10 +123,10 @@ async fn an_amendment_lands_once_through_any_fault() {
 struct Counter;
 
 impl Workflow for Counter {
-    const VERSION: u32 = 1;
     type State = u32;
     type View = ();
     type Read = ();
+    type Observation = ();
     type Call = ();
     type Outcome = ();
 
@@ -134,13 +134,11 @@ impl Workflow for Counter {
         Next::Idle
     }
 
-    async fn observe(&self, (): (), (): &mut ()) {}
+    async fn observe(&self, (): &()) {}
+
+    fn absorb(&self, (): &mut (), (): (), _: Result<(), TimedOut>) {}
 
     async fn act(&self, (): (), _: Permit<'_>) {}
 
     fn record(&self, _: &mut u32, (): &mut (), _: &mut Vec<Item>, (): &(), _: Timestamp) {}
-
-    fn span(&self, _: &Target, _: &u32) -> tracing::Span {
-        tracing::Span::none()
-    }
 }

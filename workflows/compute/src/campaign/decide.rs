@@ -10,19 +10,29 @@ use super::select::{Follower, VersionsByRegion, select_version};
 use super::state::{Campaign, CampaignMember, CampaignState, Direction};
 use super::waves::{Limits, MemberReport, NextStep};
 use crate::ports::{ErrorClass, Replication};
-use crate::run::{Event, HistoryRow, HistoryWriter, Job, PortError, RunEvent, RunRequest, Waiting, retry_at};
+use crate::run::{
+    Event, HistoryRow, HistoryWriter, Job, PortError, RegionalImage, RunEvent, RunRequest, Waiting, retry_at,
+};
 
 pub(crate) enum CampaignRead {
     /// The followers of an image, and the versions that are meant for their regions.
     Gallery(CampaignId, Image),
-    /// Whether a version has reached these regions. Each comes with one of its sets, whose subscription is used.
-    Replication(Image, BTreeMap<String, ScaleSetId>),
-    /// An idempotent effect: gives each set in flight its run and the last control, and reads how it is doing.
-    SyncMembers {
-        request: Box<RunRequest>,
-        last_control: Option<(u32, Control)>,
-        members: Vec<CampaignMember>,
-    },
+    /// Whether a version has reached a region. The set is one in that region, whose subscription is used to ask.
+    Replication(RegionalImage, ScaleSetId),
+    /// An idempotent effect: gives a set in flight its run and the last control, and reads how it is doing.
+    SyncMember(Box<MemberSync>),
+}
+
+pub(crate) struct MemberSync {
+    pub campaign: RunRequest,
+    pub member: CampaignMember,
+    pub last_control: Option<(u32, Control)>,
+}
+
+pub(crate) enum CampaignAnswer {
+    Gallery(Vec<Follower>, VersionsByRegion),
+    Replication(String, Replication),
+    Report(MemberReport),
 }
 
 #[derive(Default)]
@@ -30,7 +40,7 @@ pub(crate) struct CampaignObservations {
     pub(super) gallery: Option<(Vec<Follower>, VersionsByRegion)>,
     pub(super) replication: BTreeMap<String, Replication>,
     /// For the sets in flight, in their order. A set that could not be reached is asked again at the next step.
-    pub(super) reports: Option<Vec<Option<MemberReport>>>,
+    pub(super) reports: Vec<Option<MemberReport>>,
     has_synced: bool,
     pub(super) read_error: Option<PortError>,
 }
@@ -42,7 +52,7 @@ pub(super) fn decide(
     items: &mut Vec<Item>,
     limits: Limits,
     now: Timestamp,
-) -> Result<Option<Timestamp>, Box<CampaignRead>> {
+) -> Result<Option<Timestamp>, Vec<CampaignRead>> {
     let is_idle = !state.campaign.as_ref().is_some_and(Campaign::is_active);
     // A campaign under way outlasts any error. A check of the gallery gives up on a permanent one.
     if let Some(error) =
@@ -63,7 +73,10 @@ pub(super) fn decide(
     let (Some(id), Some(campaign)) = (&state.id, active) else { return Ok(None) };
     let (waiting, until) = match advance(campaign, observed, limits, now)? {
         NextStep::CheckReplication(image, regions) => {
-            return Err(Box::new(CampaignRead::Replication(image, regions)));
+            let read = |(location, id)| {
+                CampaignRead::Replication(RegionalImage { image: image.clone(), location }, id)
+            };
+            return Err(regions.into_iter().map(read).collect());
         }
         NextStep::Wait(waiting, until) => (waiting, Some(until)),
         NextStep::Checkpoint(waiting) => (waiting, Some(now)),
@@ -92,7 +105,7 @@ fn check_gallery(
     observed: &mut CampaignObservations,
     items: &mut Vec<Item>,
     now: Timestamp,
-) -> Result<(), Box<CampaignRead>> {
+) -> Result<(), Vec<CampaignRead>> {
     let (Some(id), Some(sender)) = (state.id.clone(), state.gallery_check.clone()) else { return Ok(()) };
     let Some(family) = id.image() else { return Ok(()) };
     if let Some(error) = observed.read_error.take() {
@@ -103,7 +116,8 @@ fn check_gallery(
         return Ok(());
     }
     let gallery = observed.gallery.take();
-    let (followers, versions) = gallery.ok_or_else(|| CampaignRead::Gallery(id.clone(), family.clone()))?;
+    let (followers, versions) =
+        gallery.ok_or_else(|| vec![CampaignRead::Gallery(id.clone(), family.clone())])?;
     state.gallery_check = None;
     let Some((version, members)) = select_version(state, &followers, &versions) else { return Ok(()) };
     let (image, request_id) = (family.at(&version), format!("version-{version}-{}", state.history_rows));
@@ -123,21 +137,20 @@ fn advance(
     observed: &mut CampaignObservations,
     limits: Limits,
     now: Timestamp,
-) -> Result<NextStep, Box<CampaignRead>> {
+) -> Result<NextStep, Vec<CampaignRead>> {
     let seq = campaign.control_seq;
     let in_flight = campaign.members.iter_mut().filter(|member| member.is_in_flight());
-    for (member, report) in in_flight.zip(observed.reports.take().unwrap_or_default()) {
+    for (member, report) in in_flight.zip(observed.reports.drain(..)) {
         if let Some(report) = report {
             member.apply_report(report, seq);
         }
     }
-    let members: Vec<_> = campaign.in_flight().cloned().collect();
-    if !std::mem::replace(&mut observed.has_synced, true) && !members.is_empty() {
-        let (request, last_control) =
-            (Box::new(campaign.request.clone()), campaign.last_control.map(|it| (seq, it)));
-        return Err(Box::new(CampaignRead::SyncMembers { request, last_control, members }));
+    if !std::mem::replace(&mut observed.has_synced, true) && campaign.in_flight().next().is_some() {
+        let last_control = campaign.last_control.map(|control| (seq, control));
+        let sync = |member| Box::new(MemberSync { campaign: campaign.request.clone(), member, last_control });
+        return Err(campaign.in_flight().cloned().map(sync).map(CampaignRead::SyncMember).collect());
     }
-    if campaign.direction == Direction::Paused && members.iter().any(|member| member.acked_seq < seq) {
+    if campaign.direction == Direction::Paused && campaign.in_flight().any(|member| member.acked_seq < seq) {
         return Ok(NextStep::Wait(Waiting::PauseToReachSets, after(now, limits.poll.interval)));
     }
     Ok(campaign.advance(&observed.replication, limits, now))

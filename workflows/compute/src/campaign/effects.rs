@@ -2,64 +2,46 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use rollset_engine::EngineError;
 use rollset_spec::{CampaignId, Control, Image, ScaleSetId};
 
-use super::decide::{CampaignObservations, CampaignRead};
+use super::decide::{CampaignAnswer, MemberSync};
 use super::select::Follower;
-use super::state::{CampaignMember, MemberState, member_request_id};
+use super::state::{MemberState, member_request_id};
 use super::waves::MemberReport;
 use super::{CampaignWorkflow, MAX_SETS};
 use crate::deployment::submission::{Intent, Submission};
 use crate::ports::{ArmError, ErrorClass, Replication};
-use crate::run::{Admission, Config, Event, HistoryRow, PortError, RunId, RunRequest, Sender, Source, index};
+use crate::run::{
+    Admission, Config, Event, HistoryRow, PortError, RegionalImage, RunId, Sender, Source, index,
+};
 use crate::secrets::Scrubber;
 
+/// How many followers' checkpoints are read at once. An image may have thousands of followers.
+const FOLLOWERS_AT_ONCE: usize = 20;
+
 impl CampaignWorkflow {
-    pub(super) async fn read(
-        &self,
-        read: CampaignRead,
-        observed: &mut CampaignObservations,
-    ) -> Result<(), PortError> {
-        match read {
-            CampaignRead::Gallery(id, family) => {
-                let followers = self.followers(&id, &family).await?;
-                let regions: BTreeMap<_, _> = followers.iter().map(|it| (&it.location, &it.id)).collect();
-                let mut versions = BTreeMap::new();
-                for (location, id) in regions {
-                    let listed = self.deployments.config().azure.versions(id, &family, location).await?;
-                    versions
-                        .insert(location.clone(), listed.into_iter().map(|version| version.name).collect());
-                }
-                observed.gallery = Some((followers, versions));
-            }
-            CampaignRead::Replication(image, regions) => {
-                for (location, id) in regions {
-                    let replication = self.replication(&id, &image, &location).await?;
-                    observed.replication.insert(location, replication);
-                }
-            }
-            CampaignRead::SyncMembers { request, last_control, members } => {
-                let mut reports = Vec::new();
-                for member in &members {
-                    let report = self.sync_member(&request, member, last_control).await;
-                    let warn = |error: &EngineError| tracing::warn!(set = %member.id, "cannot reach a set's run: {error}");
-                    reports.push(report.inspect_err(warn).ok());
-                }
-                observed.reports = Some(reports);
-            }
-        }
-        Ok(())
+    pub(super) async fn gallery(&self, id: &CampaignId, family: &Image) -> Result<CampaignAnswer, PortError> {
+        let followers = self.followers(id, family).await?;
+        let regions: BTreeMap<_, _> = followers.iter().map(|it| (it.location.clone(), &it.id)).collect();
+        let azure = &self.deployments.config().azure;
+        let listed =
+            try_join_all(regions.iter().map(|(location, id)| azure.versions(id, family, location))).await?;
+        let names =
+            listed.into_iter().map(|versions| versions.into_iter().map(|version| version.name).collect());
+        let versions = regions.into_keys().zip(names).collect();
+        Ok(CampaignAnswer::Gallery(followers, versions))
     }
 
     async fn followers(&self, id: &CampaignId, family: &Image) -> Result<Vec<Follower>, PortError> {
         let mut followers = Vec::new();
-        for id in index::followers(&*self.deployments.config().store, id).await? {
-            if let Some(follower) =
-                self.deployments.state(&id).await?.and_then(|state| Follower::of(&state, family))
-                && self.may_follow(&id).await
-            {
-                followers.push(follower);
+        for ids in index::followers(&*self.deployments.config().store, id).await?.chunks(FOLLOWERS_AT_ONCE) {
+            let states = try_join_all(ids.iter().map(|id| self.deployments.state(id))).await?;
+            for follower in states.iter().filter_map(|state| Follower::of(state.as_ref()?, family)) {
+                if self.may_follow(&follower.id).await {
+                    followers.push(follower);
+                }
             }
         }
         // Leaving some sets out could roll the later waves with no evidence from the earlier ones.
@@ -69,7 +51,8 @@ impl CampaignWorkflow {
         Ok(followers)
     }
 
-    /// A follower that the allow-lists no longer admit is left out of campaigns, and its history says so once.
+    /// A follower that the allow-lists no longer admit is left out of campaigns, and its history says so.
+    /// That row is an idempotent effect, since its id follows from its content.
     async fn may_follow(&self, id: &ScaleSetId) -> bool {
         let allowed = &self.deployments.config().allowed;
         let Err(forbidden) = allowed.set(id).and_then(|()| allowed.action("roll")) else { return true };
@@ -87,17 +70,16 @@ impl CampaignWorkflow {
         false
     }
 
-    async fn replication(
+    pub(super) async fn replication(
         &self,
         id: &ScaleSetId,
-        image: &Image,
-        location: &str,
+        asked: &RegionalImage,
     ) -> Result<Replication, ArmError> {
         let Config { azure, allowed, .. } = self.deployments.config();
         if let Err(forbidden) = allowed.set(id) {
             return Ok(Replication::Failed(forbidden.to_string()));
         }
-        let mut replication = match azure.replication(id, image, location).await {
+        let mut replication = match azure.replication(id, &asked.image, &asked.location).await {
             Err(error) if error.class == ErrorClass::Permanent => {
                 Replication::Failed(format!("the version cannot be read: {error}"))
             }
@@ -110,12 +92,8 @@ impl CampaignWorkflow {
     }
 
     /// Each request here has an id of its own, and so counts once however often it is sent.
-    async fn sync_member(
-        &self,
-        campaign: &RunRequest,
-        member: &CampaignMember,
-        last_control: Option<(u32, Control)>,
-    ) -> Result<MemberReport, EngineError> {
+    pub(super) async fn sync_member(&self, sync: &MemberSync) -> Result<MemberReport, EngineError> {
+        let MemberSync { campaign, member, last_control } = sync;
         let submit = async |request_id: String, intent: Intent| {
             let mut submission =
                 Submission::internal(&member.id, request_id, campaign.sender.clone(), intent);
@@ -136,7 +114,7 @@ impl CampaignWorkflow {
                 return Ok(MemberReport::Declined(reason));
             }
         }
-        match last_control {
+        match *last_control {
             Some((seq, _)) if member.state == MemberState::RollingBack => {
                 // Of several tries at one version, only the one that wrote the model can be rolled back.
                 for number in (1..=member.runs).rev() {

@@ -16,13 +16,13 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rollset_engine::{Item, Next, Permit, Target, Workflow};
+use rollset_engine::{Item, Next, Permit, Target, TimedOut, Workflow};
 
-use self::decide::{CampaignObservations, CampaignRead};
+use self::decide::{CampaignAnswer, CampaignObservations, CampaignRead};
 use self::state::CampaignState;
 use self::waves::Limits;
 use crate::deployment::client::Deployments;
-use crate::run::{NEWEST_FORMAT, format_for, log_committed};
+use crate::run::{NEWEST_FORMAT, PortError, format_for, log_committed};
 
 /// Each set takes some 400 bytes of the checkpoint, and Cosmos DB allows a document 2 MB.
 const MAX_SETS: usize = 2000;
@@ -39,7 +39,8 @@ impl Workflow for CampaignWorkflow {
 
     type State = CampaignState;
     type View = CampaignObservations;
-    type Read = Box<CampaignRead>;
+    type Read = CampaignRead;
+    type Observation = Result<CampaignAnswer, PortError>;
     type Call = Infallible;
     type Outcome = Infallible;
 
@@ -57,17 +58,44 @@ impl Workflow for CampaignWorkflow {
         let config = self.deployments.config();
         let sets_in_flight = config.sets_in_flight.map_or(DEFAULT_SETS_IN_FLIGHT, NonZeroUsize::get);
         match decide::decide(state, observed, items, Limits { poll: config.poll(), sets_in_flight }, now) {
-            Err(read) => Next::Observe(read),
+            Err(reads) => Next::Observe(reads),
             Ok(Some(wake_at)) => Next::Wait(wake_at),
             Ok(None) => Next::Idle,
         }
     }
 
-    async fn observe(&self, read: Self::Read, observed: &mut CampaignObservations) {
-        if let Err(error) = self.read(*read, observed).await {
-            let error = error.cleaned();
-            tracing::warn!("reading the gallery did not succeed: {error}");
-            observed.read_error = Some(error);
+    async fn observe(&self, read: &CampaignRead) -> Self::Observation {
+        Ok(match read {
+            CampaignRead::Gallery(id, family) => self.gallery(id, family).await?,
+            CampaignRead::Replication(asked, id) => {
+                CampaignAnswer::Replication(asked.location.clone(), self.replication(id, asked).await?)
+            }
+            CampaignRead::SyncMember(sync) => CampaignAnswer::Report(self.sync_member(sync).await?),
+        })
+    }
+
+    fn absorb(
+        &self,
+        observed: &mut CampaignObservations,
+        read: CampaignRead,
+        answer: Result<Self::Observation, TimedOut>,
+    ) {
+        match (answer.map_err(PortError::from).flatten().map_err(PortError::cleaned), read) {
+            (Ok(CampaignAnswer::Gallery(followers, versions)), _) => {
+                observed.gallery = Some((followers, versions))
+            }
+            (Ok(CampaignAnswer::Replication(region, state)), _) => {
+                observed.replication.extend([(region, state)])
+            }
+            (Ok(CampaignAnswer::Report(report)), _) => observed.reports.push(Some(report)),
+            (Err(error), CampaignRead::SyncMember(sync)) => {
+                tracing::warn!(set = %sync.member.id, "cannot reach a set's run: {error}");
+                observed.reports.push(None);
+            }
+            (Err(error), _) => {
+                tracing::warn!("reading the gallery did not succeed: {error}");
+                observed.read_error.get_or_insert(error);
+            }
         }
     }
 

@@ -9,11 +9,11 @@ use crate::deployment::{DeploymentState, Following, compare_versions, highest_ve
 use crate::run::{Author, Job, RunId, RunState};
 
 /// The versions that each region is meant to get, whether or not they have reached it.
-pub(super) type VersionsByRegion = BTreeMap<String, Vec<String>>;
+pub(crate) type VersionsByRegion = BTreeMap<String, Vec<String>>;
 
 /// A set that follows the image, as its own checkpoint describes it.
 #[derive(Clone, Debug)]
-pub(super) struct Follower {
+pub(crate) struct Follower {
     pub id: ScaleSetId,
     pub location: String,
     following: Following,

@@ -11,7 +11,7 @@ use crate::ports::{Replication, abridge};
 use crate::run::{InstanceCounts, Job, PollPolicy, RunState, RunStatus, Waiting};
 
 /// How a set in flight is doing.
-pub(super) enum MemberReport {
+pub(crate) enum MemberReport {
     Run(Box<RunStatus>),
     /// The set cannot take the run, or has nothing of this campaign's to roll back.
     Declined(String),

@@ -143,11 +143,16 @@ impl Deployments {
             match (decide(&observed), wanted) {
                 (Ok(answer), _) => return Ok(answer),
                 (Err(Read::Models(of)), Some(wanted)) => {
-                    observed.models = Some(workflow.pin(id, wanted, &of).await?);
+                    observed.models = Some(workflow.pin(id, wanted, &of).await?)
                 }
-                (Err(what), _) => {
-                    let read = Scoped { id: id.clone(), models: set.previous_runs(), what };
-                    workflow.read(&read, &mut observed).await?;
+                (Err(read), _) => {
+                    for what in read.into_parts() {
+                        observed.absorb(
+                            workflow
+                                .read(&Scoped { id: id.clone(), models: set.previous_runs(), what })
+                                .await?,
+                        );
+                    }
                 }
             }
         }

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use rollset_engine::{Item, after};
 use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
-use super::observations::{Observations, Read};
+use super::observations::{Effect, Observations, Read};
 use super::record::{Backoff, Restore, RunProgress, TargetRecord, Undo};
 use crate::ports::{ArmError, ErrorClass, Instance, Write};
 use crate::rollout::{Decision, Inputs, Member, OtherWork, Progress};
 use crate::run::{
     Event, FailureStreak, HistoryRow, HistoryWriter, Hold, Job, LONGEST_OPERATION, LONGEST_OUTAGE,
-    PollPolicy, PortError, RunId, RunRecord, RunRequest, Stop, Waiting, retry_at,
+    MAX_CALLS_IN_FLIGHT, PollPolicy, PortError, RunId, RunRecord, RunRequest, Stop, Waiting, retry_at,
 };
 
 /// What a phase has decided. `Exit` is how that phase can end; `lifecycle` maps each exit to the next phase.
@@ -216,9 +216,12 @@ impl<'a> Context<'a> {
             &mut warnings,
         ) {
             Decision::RunCheck(request) => {
-                return Err(Read::Check(self.request.run_id.clone(), Box::new(request)));
+                return Err(Read::Effect(Effect::Check(self.request.run_id.clone(), Box::new(request))));
             }
-            Decision::ReadProtection(vms) => Err(Read::Protection(vms)),
+            // A few at a time, since a large budget would otherwise empty the subscription's bucket of reads.
+            Decision::ReadProtection(ids) => {
+                Err(Read::All(ids.into_iter().take(MAX_CALLS_IN_FLIGHT).map(Read::Protection).collect()))
+            }
             Decision::Start(instances) => Ok(RolloutStep::Start(instances)),
             Decision::InFlight(waiting) => Ok(RolloutStep::InFlight(waiting)),
             Decision::Done => Ok(RolloutStep::Done),

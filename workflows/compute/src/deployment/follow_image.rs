@@ -4,7 +4,7 @@ use rollset_spec::{CampaignId, FollowImage, Image};
 
 use super::automation::compare_versions;
 use super::context::Context;
-use super::observations::{Observations, Read};
+use super::observations::{Effect, Observations, Read};
 use crate::run::{Job, Stop};
 
 /// Why a run that is about following an image should go no further.
@@ -49,5 +49,5 @@ pub(crate) fn ensure_indexed(
     let will_follow = follows.is_some() || given.is_some_and(|given| given.follow_image.is_some());
     let to_follow = if will_follow { image.map(CampaignId::from) } else { None };
     let is_new = (given.is_some() && cx.set.automation.is_none()) || to_follow != follows;
-    if is_new && !observed.is_indexed { Err(Read::AddToIndex(to_follow)) } else { Ok(()) }
+    if is_new && !observed.is_indexed { Err(Read::Effect(Effect::AddToIndex(to_follow))) } else { Ok(()) }
 }

@@ -114,7 +114,7 @@ impl DeploymentState {
                 None => advance_phase(&mut cx, phase, cache, goal.as_ref()),
             };
             match transition {
-                Err(read) => return Next::Observe(read),
+                Err(read) => return Next::Observe(read.into_parts()),
                 Ok(Transition::Exit((next, call))) => {
                     *phase = next;
                     if let Some(write) = call {
@@ -142,7 +142,7 @@ impl DeploymentState {
         if cx.set.backoff.is_none() {
             cx.reset_failures();
         }
-        let until = until.max(after(now, cache.observed.usage.delay(poll)));
+        let until = until.max(after(now, poll.rate_limit_delay(cache.observed.usage)));
         cx.record.wait(&waiting, Some(until));
         Next::Wait(until)
     }

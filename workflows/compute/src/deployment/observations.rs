@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey};
@@ -10,13 +9,14 @@ use secrecy::SecretString;
 
 use super::record::TargetRecord;
 use crate::ports::{
-    ArmError, GroupSnapshot, Instance, Operation, OperationStatus, Replication, Upgrade, VmId,
+    ArmError, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, RateLimitUsage, Replication,
+    Upgrade, VmId,
 };
 use crate::rollout::{CheckRequest, CheckResults};
 use crate::run::{Delivered, OperationState, PollPolicy, PortError, RegionalImage, RunId};
 use crate::secrets::{Digest, Pinned};
 
-/// A question for Azure, Key Vault or the store, or an idempotent effect whose result the decision needs.
+/// A question for Azure, Key Vault or the store.
 #[derive(Clone, Debug)]
 pub(crate) enum Read {
     Models(ModelsOf),
@@ -26,16 +26,22 @@ pub(crate) enum Read {
     ModelDigests(Vec<RunId>),
     Set,
     Instances(Orchestration),
-    /// Whether these VMs of a Flexible set are protected, which their listing does not say.
-    Protection(Vec<VmId>),
+    /// Whether a VM of a Flexible set is protected, which its listing does not say.
+    Protection(InstanceId),
     Upgrade,
     /// A group's resources. Those named have just been created, and are asked for by name if no listing has them.
     Group(Vec<ResourceKey>),
     Operation(Operation),
     Versions(RegionalImage),
     Replication(RegionalImage),
+    Effect(Effect),
+    /// Reads that do not depend on one another, to be made side by side.
+    All(Vec<Read>),
+}
 
-    // The rest have effects, each of which is safe to repeat.
+/// The idempotent effects of a deployment. The engine makes them like reads, so each must be safe to repeat.
+#[derive(Clone, Debug)]
+pub(crate) enum Effect {
     /// The store's name. The first worker to ask chooses it.
     Owner,
     /// Adds the set to the index, and as a follower if it has a campaign.
@@ -49,21 +55,42 @@ pub(crate) enum Read {
 }
 
 impl Read {
+    pub fn into_parts(self) -> Vec<Self> {
+        if let Self::All(parts) = self { parts } else { vec![self] }
+    }
+
     /// Completes "another try at …", for a read that has failed.
     pub fn doing(&self) -> &'static str {
         match self {
-            Self::Owner
-            | Self::AddToIndex(_)
-            | Self::StoredModel(_)
-            | Self::ModelDigests(_)
-            | Self::Notify { .. } => "reading the store",
             Self::Models(_) => "reading the spec's secrets",
-            Self::Set | Self::Upgrade | Self::Operation(_) => "reading the scale set",
-            Self::Instances(_) | Self::Protection(_) | Self::Check(..) => "listing the instances",
+            Self::Set | Self::Upgrade | Self::Operation(_) | Self::All(_) => "reading the scale set",
+            Self::Instances(_) | Self::Protection(_) | Self::Effect(Effect::Check(..)) => {
+                "listing the instances"
+            }
             Self::Group(_) => "reading the group's resources",
             Self::Versions(_) | Self::Replication(_) => "listing the image's versions",
+            Self::StoredModel(_) | Self::ModelDigests(_) | Self::Effect(_) => "reading the store",
         }
     }
+}
+
+/// The answer to a [`Read`].
+pub(crate) enum Answer {
+    Models(Box<Models>),
+    StoredModel(RunId, Model<Pinned>),
+    ModelDigests(Vec<RunId>, Vec<Model<Digest>>),
+    Set(Option<Live>),
+    Instances(Vec<Instance>),
+    Protection(InstanceId, bool),
+    Upgrade(Option<Upgrade>),
+    Group(GroupSnapshot),
+    Operation(Operation, Result<OperationStatus, ArmError>),
+    Versions(RegionalImage, Vec<String>),
+    Replication(RegionalImage, Replication),
+    Owner(String),
+    Indexed,
+    Checked(CheckResults),
+    Notified(Delivered),
 }
 
 /// Which models a plan is made from.
@@ -109,28 +136,6 @@ pub(crate) struct GroupListing {
     pub is_reviewed: bool,
 }
 
-/// How much of Azure's rate limits this step has seen used.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RateLimitUsage {
-    /// For how many poll intervals Azure's counters ask that the set be left alone.
-    pub pressure: u32,
-    /// How many pages the listing of the instances took.
-    pub pages: u32,
-}
-
-impl RateLimitUsage {
-    /// How long the set should be left alone after this step.
-    ///
-    /// A set's bucket gains ten pages of listing a minute, and running it down blinds the run for a minute. So long
-    /// listings are spaced to use just under that:
-    /// <https://learn.microsoft.com/azure/virtual-machines/compute-throttling-limits>
-    pub fn delay(self, poll: PollPolicy) -> Duration {
-        let listing =
-            if self.pages > 1 { poll.interval.saturating_mul(self.pages) / 8 * 5 } else { Duration::ZERO };
-        listing.max(poll.interval.saturating_mul(self.pressure))
-    }
-}
-
 /// What one step has observed. An accessor that has no answer yet returns the read that would give one.
 #[derive(Default)]
 pub(crate) struct Observations {
@@ -138,11 +143,11 @@ pub(crate) struct Observations {
     pub models: Option<Models>,
     pub stored_models: BTreeMap<RunId, Model<Pinned>>,
     pub model_digests: Option<(Vec<RunId>, Vec<Model<Digest>>)>,
-    pub set: Answer<Option<Live>>,
-    pub listing: Answer<InstanceListing>,
-    pub upgrade: Answer<Option<Upgrade>>,
-    pub group: Answer<GroupListing>,
-    pub poll: Option<(Operation, Result<OperationStatus, ArmError>)>,
+    pub set: Fetched<Option<Live>>,
+    pub listing: Fetched<InstanceListing>,
+    pub upgrade: Fetched<Option<Upgrade>>,
+    pub group: Fetched<GroupListing>,
+    pub polls: Vec<(Operation, Result<OperationStatus, ArmError>)>,
     /// An image whose versions cannot be listed has none here.
     pub versions: Vec<(RegionalImage, Vec<String>)>,
     pub replication: Vec<(RegionalImage, Replication)>,
@@ -156,11 +161,11 @@ pub(crate) struct Observations {
 }
 
 /// `None` until Azure has been asked, and again once Azure may have changed.
-type Answer<T> = Option<T>;
+type Fetched<T> = Option<T>;
 
 impl Observations {
     pub fn owner(&self) -> Result<&str, Read> {
-        self.owner.as_deref().ok_or(Read::Owner)
+        self.owner.as_deref().ok_or(Read::Effect(Effect::Owner))
     }
 
     /// A step pins its run's model once. It keeps that answer, because the store has it only after the commit.
@@ -207,24 +212,63 @@ impl Observations {
         answer_for(&self.replication, image, location).map_err(Read::Replication)
     }
 
-    /// Polls an operation, if that is due. Once it has ended, whatever was seen of Azure before is out of date.
-    pub fn poll(
+    /// Polls the operations that are due, side by side. Once one has ended, what was seen of Azure is out of date.
+    pub fn poll<'a>(
         &mut self,
-        state: &mut OperationState,
+        states: impl IntoIterator<Item = &'a mut OperationState>,
         policy: PollPolicy,
         now: Timestamp,
     ) -> Result<(), Read> {
-        let OperationState::Polling { operation, at } = state else { return Ok(()) };
-        if *at > now {
-            return Ok(());
+        let mut unasked = Vec::new();
+        for state in states {
+            let OperationState::Polling { operation, at } = state else { continue };
+            if now < *at {
+                continue;
+            }
+            let Some((operation, answer)) = self.polls.extract_if(.., |(asked, _)| asked == operation).next()
+            else {
+                unasked.push(Read::Operation(operation.clone()));
+                continue;
+            };
+            *state = OperationState::from_poll(operation, answer, policy, now);
+            if state.has_ended() {
+                self.forget_azure();
+            }
         }
-        let answer = self.poll.take_if(|(asked, _)| asked == operation);
-        let (operation, answer) = answer.ok_or_else(|| Read::Operation(operation.clone()))?;
-        *state = OperationState::from_poll(operation, answer, policy, now);
-        if state.has_ended() {
-            self.forget_azure();
+        if unasked.is_empty() { Ok(()) } else { Err(Read::All(unasked)) }
+    }
+
+    pub fn absorb(&mut self, answer: Answer) {
+        match answer {
+            Answer::Models(models) => self.models = Some(*models),
+            Answer::StoredModel(run, model) => self.stored_models.extend([(run, model)]),
+            Answer::ModelDigests(runs, models) => self.model_digests = Some((runs, models)),
+            Answer::Set(live) => self.set = Some(live),
+            Answer::Instances(instances) => {
+                self.listing = Some(InstanceListing { instances, ..Default::default() })
+            }
+            Answer::Protection(id, is_protected) => {
+                let Some(listing) = &mut self.listing else { return };
+                for instance in listing.instances.iter_mut().filter(|instance| instance.id == id) {
+                    instance.protected = is_protected;
+                    listing.protection_read.insert(instance.vm_id.clone());
+                }
+            }
+            Answer::Upgrade(upgrade) => self.upgrade = Some(upgrade),
+            Answer::Group(snapshot) => self.group = Some(GroupListing { snapshot, is_reviewed: false }),
+            Answer::Operation(operation, status) => self.polls.push((operation, status)),
+            Answer::Versions(image, versions) => self.versions.push((image, versions)),
+            Answer::Replication(image, replication) => self.replication.push((image, replication)),
+            Answer::Owner(name) => self.owner = Some(name),
+            Answer::Indexed => self.is_indexed = true,
+            Answer::Checked(results) => self.checks.extend(results),
+            Answer::Notified(delivered) => self.delivered = Some(delivered),
         }
-        Ok(())
+    }
+
+    pub fn add_usage(&mut self, usage: RateLimitUsage) {
+        self.usage.pressure = self.usage.pressure.max(usage.pressure);
+        self.usage.pages = self.usage.pages.max(usage.pages);
     }
 
     /// After a write to the set, the next plan starts from nothing.

@@ -61,14 +61,17 @@ pub trait Azure: Send + Sync {
         permit: Permit<'_>,
     ) -> Result<OperationStatus, ArmError>;
 
-    /// For how many poll intervals to leave the set alone, going by the counters in the replies since this
-    /// was last asked.
-    fn take_pressure(&self, id: &ScaleSetId) -> u32;
+    /// What the replies about the set have shown of Azure's rate limits, since this was last asked.
+    fn take_usage(&self, id: &ScaleSetId) -> RateLimitUsage;
+}
 
-    /// How many pages the set's latest listing has cost its own allowance, if this has not been asked since.
-    fn take_pages(&self, _id: &ScaleSetId) -> u32 {
-        0
-    }
+/// How much of Azure's rate limits a set has been seen to use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RateLimitUsage {
+    /// For how many poll intervals Azure's counters ask that the set be left alone.
+    pub pressure: u32,
+    /// How many pages the listing of the set's instances took.
+    pub pages: u32,
 }
 
 /// A change to a scale set. Bodies hold secrets, so this has no `Debug`.

@@ -8,8 +8,8 @@ mod webhooks;
 
 pub use self::arm_error::{ArmError, ErrorClass};
 pub use self::azure::{
-    Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, Replication,
-    ResourceWrite, Upgrade, UpgradeState, Write,
+    Azure, Batch, GroupSnapshot, ImageVersion, InstanceAction, Operation, OperationStatus, RateLimitUsage,
+    Replication, ResourceWrite, Upgrade, UpgradeState, Write,
 };
 pub use self::instance::{
     ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,

@@ -22,7 +22,7 @@ pub(crate) struct Evidence {
 
 /// What a call has done to one instance.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Effect<'a> {
+pub(crate) enum CallEffect<'a> {
     /// It is too early to say.
     Pending,
     Complete,
@@ -68,10 +68,10 @@ impl Evidence {
         action: InstanceAction,
         operation: &'a OperationState,
         is_overdue: bool,
-    ) -> Effect<'a> {
+    ) -> CallEffect<'a> {
         use OperationState::{Ended, Intended, Lost, Polling, Unpollable};
         if instance.is_busy() {
-            return Effect::Pending;
+            return CallEffect::Pending;
         }
         let has_worked = self.shows_work(instance);
         // While the operation still runs for other instances, only clear evidence frees this one's place.
@@ -81,28 +81,28 @@ impl Evidence {
         let took_effect =
             if action == InstanceAction::Update { self.shows_update(instance) } else { has_worked };
         match (operation, &instance.provisioning) {
-            (Polling { .. }, Provisioning::Succeeded) if is_clear && took_effect => Effect::Complete,
+            (Polling { .. }, Provisioning::Succeeded) if is_clear && took_effect => CallEffect::Complete,
             // A failure waits for the operation, whose error says more than the instance does.
-            (Polling { .. } | Intended, _) => Effect::Pending,
+            (Polling { .. } | Intended, _) => CallEffect::Pending,
             (Ended { error: Some(error) }, Provisioning::Failed(_))
                 if error.class != ErrorClass::Permanent =>
             {
-                Effect::None(Some(error))
+                CallEffect::None(Some(error))
             }
             (Ended { error }, Provisioning::Failed(reason)) => {
-                Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: error.clone() })
+                CallEffect::Failed(Failure::Provisioning { reason: reason.clone(), operation: error.clone() })
             }
             (_, Provisioning::Failed(reason)) if has_worked => {
-                Effect::Failed(Failure::Provisioning { reason: reason.clone(), operation: None })
+                CallEffect::Failed(Failure::Provisioning { reason: reason.clone(), operation: None })
             }
-            (Ended { error: None }, _) => Effect::Complete,
-            _ if took_effect && !instance.has_failed() => Effect::Complete,
+            (Ended { error: None }, _) => CallEffect::Complete,
+            _ if took_effect && !instance.has_failed() => CallEffect::Complete,
             (Ended { error: Some(error) }, _) if error.class == ErrorClass::Permanent => {
-                Effect::Failed(Failure::Operation(error.clone()))
+                CallEffect::Failed(Failure::Operation(error.clone()))
             }
-            (Ended { error }, _) => Effect::None(error.as_ref()),
-            (Lost { .. } | Unpollable { .. }, _) if is_overdue => Effect::None(None),
-            (Lost { .. } | Unpollable { .. }, _) => Effect::Pending,
+            (Ended { error }, _) => CallEffect::None(error.as_ref()),
+            (Lost { .. } | Unpollable { .. }, _) if is_overdue => CallEffect::None(None),
+            (Lost { .. } | Unpollable { .. }, _) => CallEffect::Pending,
         }
     }
 

@@ -33,13 +33,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::checks::{Check, CheckRequest, CheckResults};
 pub(crate) use self::counts::{Counted, count_instances};
-pub(crate) use self::evidence::{Effect, Evidence};
+pub(crate) use self::evidence::{CallEffect, Evidence};
 pub(crate) use self::failure::Failure;
 pub(crate) use self::health::{HealthVerdict, Recovery};
 pub(crate) use self::member::{Availability, Member, SkipReason, Work};
 pub(crate) use self::phase::InstancePhase;
 use self::stages::{Allowance, Stage};
-use crate::ports::{Instance, VmId};
+use crate::ports::{Instance, InstanceId, VmId};
 use crate::run::{Activity, Hold, PollPolicy, Stop, Waiting};
 
 /// What a decision depends on, apart from the instances.
@@ -73,7 +73,7 @@ pub(crate) enum Decision<'a> {
     /// Run this check, and ask again with its results.
     RunCheck(CheckRequest),
     /// Find out whether these instances are protected, and ask again.
-    ReadProtection(Vec<VmId>),
+    ReadProtection(Vec<InstanceId>),
     /// Make the next call for these instances, in this order.
     Start(Vec<&'a Instance>),
     /// Instances have been given a place in the budget, which must be committed before their checks run.
@@ -138,7 +138,7 @@ impl Progress {
 
         let new: Vec<_> = chosen.iter().filter(|it| !it.is_in_progress).map(|it| it.member).collect();
         let unread = new.iter().filter(|member| !member.is_protection_known);
-        let unread: Vec<_> = unread.map(|member| member.instance.vm_id.clone()).collect();
+        let unread: Vec<_> = unread.map(|member| member.instance.id.clone()).collect();
         if !unread.is_empty() {
             return Decision::ReadProtection(unread);
         }

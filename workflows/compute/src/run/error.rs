@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollset_engine::EngineError;
+use rollset_engine::{EngineError, TimedOut};
 
 use super::allow_list::Forbidden;
 use crate::ports::{ArmError, ErrorClass};
@@ -26,6 +26,9 @@ pub enum PortError {
     /// The allow-lists forbid the call.
     #[error("NotAllowed: {0}")]
     Forbidden(#[from] Forbidden),
+    /// A read took too long.
+    #[error("Timeout: {0}")]
+    TimedOut(#[from] TimedOut),
     /// More sets follow an image than one campaign can hold.
     #[error(
         "TooManyFollowers: {found} sets follow this image, and a campaign takes at most {limit}; \
@@ -50,6 +53,7 @@ impl PortError {
     pub(crate) fn class(&self) -> ErrorClass {
         match self {
             Self::Azure(error) => error.class,
+            Self::TimedOut(_) => ErrorClass::Retry,
             Self::Store(error) if error.is_transient() => ErrorClass::Retry,
             _ => ErrorClass::Permanent,
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_engine::after;
 
-use crate::ports::ErrorClass;
+use crate::ports::{ErrorClass, RateLimitUsage};
 
 /// How long Azure may be unreachable before a run halts, where the request sets no limit.
 pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
@@ -32,6 +32,16 @@ impl PollPolicy {
     /// <https://github.com/Azure/azure-resource-manager-rpc/blob/master/v1.0/common-api-details.md>
     pub fn grace_period(self) -> Duration {
         self.interval.saturating_mul(6)
+    }
+
+    /// How long a set should be left alone after a step that has seen this usage.
+    ///
+    /// A set's bucket gains ten pages of listing a minute, and running it down blinds the run for a minute. So long
+    /// listings are spaced to use just under that:
+    /// <https://learn.microsoft.com/azure/virtual-machines/compute-throttling-limits>
+    pub fn rate_limit_delay(self, RateLimitUsage { pressure, pages }: RateLimitUsage) -> Duration {
+        let listing = if pages > 1 { self.interval.saturating_mul(pages) / 8 * 5 } else { Duration::ZERO };
+        listing.max(self.interval.saturating_mul(pressure))
     }
 
     /// The delay after this many failures in a row.

@@ -9,7 +9,7 @@ use rollset_spec::{Image, Reimage};
 use super::roll::{BatchCall, Roll, skip_reason};
 use crate::deployment::{Context, Ledger, Need, Observations, Read};
 use crate::ports::{Instance, InstanceAction, Power};
-use crate::rollout::{Effect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
+use crate::rollout::{CallEffect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
 use crate::run::LONGEST_OPERATION;
 
 /// How often the same action is sent for one instance.
@@ -26,9 +26,7 @@ impl Roll {
     pub(super) fn list(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> Result<bool, Read> {
         // After a long absence, calls may have ended unseen, and polling them first saves a second listing.
         if observed.listing.is_none() && cx.has_passed(self.progress.next_poll_at, cx.poll.grace_period()) {
-            for call in &mut self.calls {
-                observed.poll(&mut call.operation, cx.poll, cx.now)?;
-            }
+            observed.poll(self.calls.iter_mut().map(|call| &mut call.operation), cx.poll, cx.now)?;
         }
         // Listings have Azure's tightest rate limit, so a step that was woken early goes without one.
         let has_news = self.calls.is_empty() || self.calls.iter().any(|call| call.operation.has_ended());
@@ -48,9 +46,8 @@ impl Roll {
         let idle = listing.instances.iter().filter(|instance| !instance.is_busy());
         let unclear: BTreeSet<_> =
             idle.filter_map(|instance| self.progress.phase(&instance.vm_id)?.call()).collect();
-        for call in self.calls.iter_mut().filter(|call| unclear.contains(&call.number)) {
-            observed.poll(&mut call.operation, cx.poll, cx.now)?;
-        }
+        let calls = self.calls.iter_mut().filter(|call| unclear.contains(&call.number));
+        observed.poll(calls.map(|call| &mut call.operation), cx.poll, cx.now)?;
         Ok(true)
     }
 
@@ -125,18 +122,18 @@ impl Roll {
         let reimage = InstancePhase::Due { action: InstanceAction::Reimage, tries: 0 };
 
         Ok(Some(match evidence.effect(instance, action, &operation, is_overdue) {
-            Effect::Pending if cx.has_passed(sent_at, LONGEST_OPERATION) => {
+            CallEffect::Pending if cx.has_passed(sent_at, LONGEST_OPERATION) => {
                 return Err(Failure::OperationTimeout(action));
             }
-            Effect::Pending => InstancePhase::Called { call: number, tries, evidence },
+            CallEffect::Pending => InstancePhase::Called { call: number, tries, evidence },
             // Azure can go on calling an instance stale after it has the change, so the update is repeated only once:
             // https://github.com/Azure/azure-cli/issues/28008
-            Effect::Complete
+            CallEffect::Complete
                 if is_update && !evidence.shows_update(instance) && self.updated_twice.insert(vm.clone()) =>
             {
                 InstancePhase::Due { action, tries }
             }
-            Effect::Complete => {
+            CallEffect::Complete => {
                 cx.set.ledger.mark_done(vm, action);
                 if !may_reimage {
                     cx.set.ledger.mark_image_delivered(vm);
@@ -147,12 +144,12 @@ impl Roll {
                     InstancePhase::Recovering { since: cx.now, after: action, evidence: Some(evidence) }
                 }
             }
-            Effect::None(_) if tries + 1 < MAX_TRIES => InstancePhase::Due { action, tries: tries + 1 },
-            Effect::None(error) => {
+            CallEffect::None(_) if tries + 1 < MAX_TRIES => InstancePhase::Due { action, tries: tries + 1 },
+            CallEffect::None(error) => {
                 let error = error.or(cx.progress.last_error.as_ref()).cloned();
                 return Err(Failure::NoEffect { action, tries: MAX_TRIES, error });
             }
-            Effect::Failed(failure) => {
+            CallEffect::Failed(failure) => {
                 let has_model = instance.latest_model.unwrap_or(evidence.had_failed);
                 if is_update && has_model {
                     cx.set.ledger.mark_done(vm, action);

@@ -247,7 +247,7 @@ impl Writing {
         if cx.is_cancelled() && moved_by_azure.is_some() {
             return Ok(replan);
         }
-        observed.poll(&mut self.operation, cx.poll, cx.now)?;
+        observed.poll([&mut self.operation], cx.poll, cx.now)?;
         Ok(match &self.operation {
             OperationState::Ended { error: None } => self.succeed(cx, observed)?,
             OperationState::Ended { error: Some(error) } => {

@@ -105,9 +105,7 @@ impl Converging {
         plans: &mut GroupPlanCache,
     ) -> PhaseResult {
         self.record_lost_intent();
-        for operation in self.calls.values_mut().filter_map(|call| call.operation.as_mut()) {
-            observed.poll(operation, cx.poll, cx.now)?;
-        }
+        observed.poll(self.calls.values_mut().filter_map(|call| call.operation.as_mut()), cx.poll, cx.now)?;
         let has_news = self.open_calls().next().is_none() || self.has_call_ended();
         if observed.group.is_none() && !has_news && cx.now < self.progress().next_poll_at {
             return Ok(self.wait(cx, cx.record.last_wait()));

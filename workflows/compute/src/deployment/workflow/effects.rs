@@ -8,13 +8,28 @@ use rollset_spec::ScaleSetId;
 use serde_json::json;
 
 use super::DeploymentWorkflow;
+use crate::deployment::observations::{Answer, Effect};
 use crate::ports::Instance;
 use crate::rollout::{Check, CheckRequest, CheckResults};
-use crate::run::{Config, Delivered, Forbidden, RunId, items, target_of};
+use crate::run::{Config, Delivered, Forbidden, PortError, RunId, index, items, target_of};
 
 impl DeploymentWorkflow {
+    pub(super) async fn make_effect(&self, id: &ScaleSetId, effect: &Effect) -> Result<Answer, PortError> {
+        Ok(match effect {
+            Effect::Owner => Answer::Owner(self.owner().await?),
+            Effect::AddToIndex(follows) => {
+                index::add(&*self.config.store, id, follows.as_ref()).await?;
+                Answer::Indexed
+            }
+            Effect::Check(run, request) => Answer::Checked(self.run_check(id, run, request).await?),
+            Effect::Notify { rows, committed } => {
+                Answer::Notified(self.notify(id, rows.clone(), *committed).await)
+            }
+        })
+    }
+
     /// Runs a check on all of its instances at once.
-    pub(super) async fn run_check(
+    async fn run_check(
         &self,
         id: &ScaleSetId,
         run: &RunId,
@@ -38,12 +53,7 @@ impl DeploymentWorkflow {
     }
 
     /// Sends the notifications among `rows` in order, and stops at the first that is not accepted.
-    pub(super) async fn notify(
-        &self,
-        id: &ScaleSetId,
-        rows: RangeInclusive<u64>,
-        committed: u64,
-    ) -> Delivered {
+    async fn notify(&self, id: &ScaleSetId, rows: RangeInclusive<u64>, committed: u64) -> Delivered {
         let mut through = rows.start().saturating_sub(1);
         for row in rows {
             let sent = match self.config.store.item(&target_of(id), &items::row_id(row)).await {
@@ -65,7 +75,7 @@ impl DeploymentWorkflow {
     }
 
     /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.
-    pub(super) async fn owner(&self) -> Result<String, EngineError> {
+    async fn owner(&self) -> Result<String, EngineError> {
         if let Some(name) = self.owner.get() {
             return Ok(name.clone());
         }

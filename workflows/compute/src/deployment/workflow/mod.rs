@@ -7,16 +7,18 @@ mod reads;
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use rollset_engine::{Item, Next, Permit, Target, Workflow};
+use rollset_engine::{Item, Next, Permit, Target, TimedOut, Workflow};
 use rollset_spec::ScaleSetId;
 
 use super::drift;
 use super::goal::Goal;
 use super::lifecycle::StepCache;
-use super::observations::{Observations, Read};
+use super::observations::{Answer, Effect, Observations, Read};
 use super::state::DeploymentState;
-use crate::ports::{OperationStatus, Write};
-use crate::run::{Config, NEWEST_FORMAT, Outbox, PortError, RunId, format_for, is_row, log_committed};
+use crate::ports::{CheckResult, Instance, OperationStatus, RateLimitUsage, Write};
+use crate::run::{
+    Config, Delivered, NEWEST_FORMAT, Outbox, PortError, RunId, format_for, is_row, log_committed,
+};
 
 /// The workflow that deploys, rolls and deletes scale sets and groups.
 pub(crate) struct DeploymentWorkflow {
@@ -68,7 +70,10 @@ impl DeploymentWorkflow {
             return Ok(());
         }
         let uncommitted = items.iter().filter(|item| is_row(item)).count() as u64;
-        Err(Read::Notify { rows: outbox.next_rows(rows), committed: rows.saturating_sub(uncommitted) })
+        Err(Read::Effect(Effect::Notify {
+            rows: outbox.next_rows(rows),
+            committed: rows.saturating_sub(uncommitted),
+        }))
     }
 
     /// Serves the outbox, the drift check and the run, in that order, and wakes for whichever needs it soonest.
@@ -84,7 +89,7 @@ impl DeploymentWorkflow {
             .flush_outbox(state, observed, items, now)
             .and_then(|()| drift::check_if_due(state, observed, items, &self.config.allowed, now));
         if let Err(read) = chores {
-            return Next::Observe(read);
+            return Next::Observe(read.into_parts());
         }
         let (next, rows) = (state.decide(cache, items, self.config.poll(), now), state.history_rows);
         match (next, self.outbox(state).and_then(|outbox| outbox.due(rows, now))) {
@@ -92,6 +97,32 @@ impl DeploymentWorkflow {
             (Next::Idle, Some(due)) => Next::Wait(due),
             (next, _) => next,
         }
+    }
+
+    async fn write(&self, call: &Scoped<Write>, permit: Permit<'_>) -> Result<OperationStatus, PortError> {
+        self.config.allowed.set(&call.id)?;
+        tracing::info!("{}", call.what.doing());
+        let mut reply = self.config.azure.send(&call.id, &call.what, permit).await;
+        if let Err(error) | Ok(OperationStatus::Failed(error)) = &mut reply {
+            self.scrub(call, vec![&mut error.message]).await;
+            tracing::warn!("a write did not succeed: {error}");
+        }
+        Ok(reply?)
+    }
+}
+
+/// A slow check, or a slow receiver of notifications, is no fault of Azure's, and must not make the whole set back off.
+fn timed_out_answer(read: &Read, timed_out: TimedOut) -> Result<Answer, PortError> {
+    match read {
+        Read::Effect(Effect::Check(_, request)) => {
+            let unavailable =
+                |it: &Instance| (it.vm_id.clone(), CheckResult::Unavailable(timed_out.to_string()));
+            Ok(Answer::Checked(request.instances.iter().map(unavailable).collect()))
+        }
+        Read::Effect(Effect::Notify { rows, .. }) => {
+            Ok(Answer::Notified(Delivered { through: rows.start().saturating_sub(1), was_refused: true }))
+        }
+        _ => Err(timed_out.into()),
     }
 }
 
@@ -101,8 +132,9 @@ impl Workflow for DeploymentWorkflow {
     type State = DeploymentState;
     type View = StepCache;
     type Read = Scoped<Read>;
+    type Observation = (Result<Answer, PortError>, RateLimitUsage);
     type Call = Scoped<Write>;
-    type Outcome = Result<OperationStatus, PortError>;
+    type Outcome = (Result<OperationStatus, PortError>, RateLimitUsage);
 
     fn version(state: &DeploymentState) -> u32 {
         let requests = state.queue.iter().chain(state.run.as_ref().map(|run| &run.request));
@@ -122,9 +154,6 @@ impl Workflow for DeploymentWorkflow {
         now: Timestamp,
     ) -> Next<Self::Read, Self::Call> {
         let Some(id) = state.id.clone() else { return Next::Idle };
-        let usage = &mut cache.observed.usage;
-        usage.pressure = usage.pressure.max(self.config.azure.take_pressure(&id));
-        usage.pages = usage.pages.max(self.config.azure.take_pages(&id));
         let next = self.decide_all(state, cache, items, now);
         let mut models = state.set.previous_runs();
         if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set))
@@ -133,30 +162,38 @@ impl Workflow for DeploymentWorkflow {
             models.push(model);
         }
         match next {
-            Next::Observe(what) => Next::Observe(Scoped { id, models, what }),
+            Next::Observe(reads) => Next::Observe(
+                reads
+                    .into_iter()
+                    .map(|what| Scoped { id: id.clone(), models: models.clone(), what })
+                    .collect(),
+            ),
             Next::Act(what) => Next::Act(Scoped { id, models, what }),
             Next::Wait(until) => Next::Wait(until),
             Next::Idle => Next::Idle,
         }
     }
 
-    async fn observe(&self, read: Scoped<Read>, cache: &mut StepCache) {
-        if let Err(error) = self.read(&read, &mut cache.observed).await {
-            let (doing, error) = (read.what.doing(), error.cleaned());
-            tracing::warn!("{doing} did not succeed: {error}");
-            cache.observed.read_error = Some((doing, error));
+    async fn observe(&self, read: &Scoped<Read>) -> Self::Observation {
+        (self.read(read).await, self.config.azure.take_usage(&read.id))
+    }
+
+    fn absorb(&self, cache: &mut StepCache, read: Scoped<Read>, answer: Result<Self::Observation, TimedOut>) {
+        let (answer, usage) = answer
+            .unwrap_or_else(|timed_out| (timed_out_answer(&read.what, timed_out), RateLimitUsage::default()));
+        cache.observed.add_usage(usage);
+        match answer {
+            Ok(answer) => cache.observed.absorb(answer),
+            Err(error) => {
+                let (doing, error) = (read.what.doing(), error.cleaned());
+                tracing::warn!("{doing} did not succeed: {error}");
+                cache.observed.read_error.get_or_insert((doing, error));
+            }
         }
     }
 
     async fn act(&self, call: Scoped<Write>, permit: Permit<'_>) -> Self::Outcome {
-        self.config.allowed.set(&call.id)?;
-        tracing::info!("{}", call.what.doing());
-        let mut outcome = self.config.azure.send(&call.id, &call.what, permit).await;
-        if let Err(error) | Ok(OperationStatus::Failed(error)) = &mut outcome {
-            self.scrub(&call, vec![&mut error.message]).await;
-            tracing::warn!("a write did not succeed: {error}");
-        }
-        Ok(outcome?)
+        (self.write(&call, permit).await, self.config.azure.take_usage(&call.id))
     }
 
     fn record(
@@ -164,10 +201,11 @@ impl Workflow for DeploymentWorkflow {
         state: &mut DeploymentState,
         cache: &mut StepCache,
         items: &mut Vec<Item>,
-        outcome: &Self::Outcome,
+        (reply, usage): &Self::Outcome,
         now: Timestamp,
     ) {
-        state.record(&mut cache.observed, items, outcome, self.config.poll(), now);
+        cache.observed.add_usage(*usage);
+        state.record(&mut cache.observed, items, reply, self.config.poll(), now);
     }
 
     fn span(&self, target: &Target, state: &DeploymentState) -> tracing::Span {

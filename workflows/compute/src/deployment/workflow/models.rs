@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use rollset_engine::EngineError;
 use rollset_spec::{Model, ScaleSetId, Slot};
 use secrecy::SecretString;
@@ -26,11 +27,7 @@ impl DeploymentWorkflow {
         id: &ScaleSetId,
         runs: &[RunId],
     ) -> Result<Vec<Model<Pinned>>, EngineError> {
-        let mut models = Vec::new();
-        for run in runs {
-            models.push(self.stored_model(id, run).await?);
-        }
-        Ok(models)
+        try_join_all(runs.iter().map(|run| self.stored_model(id, run))).await
     }
 
     pub(super) async fn models(&self, id: &ScaleSetId, of: &ModelsOf) -> Result<Models, PortError> {
