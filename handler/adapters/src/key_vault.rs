@@ -9,8 +9,7 @@ use azure_core::http::headers::WWW_AUTHENTICATE;
 use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport};
 use azure_security_keyvault_secrets::models::{Secret, SecretClientGetSecretOptions};
 use azure_security_keyvault_secrets::{SecretClient, SecretClientOptions};
-use rollset_compute::{ArmError, ErrorClass, Vault};
-use secrecy::SecretString;
+use rollset_compute::{FetchedSecret, Vault, VaultError};
 use url::{Position, Url};
 
 use crate::document::is_name;
@@ -26,26 +25,6 @@ const MAX_NAME: usize = 127;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A secret and the version that it came from.
-#[derive(Debug)]
-pub struct FetchedSecret {
-    /// The URL that gives this same value later, on the origin that was asked.
-    pub pinned: Url,
-    /// The value.
-    pub value: SecretString,
-}
-
-/// Why a secret was not read.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum VaultError {
-    /// A passing fault.
-    #[error("Key Vault is unavailable: {0}")]
-    Unavailable(String),
-    /// Trying again cannot help until a person has acted.
-    #[error("the secret cannot be read: {0}")]
-    Refused(String),
-}
-
 /// Reads secrets from any vault that the identity may read.
 #[derive(Clone, Debug)]
 pub struct KeyVault {
@@ -58,30 +37,6 @@ impl KeyVault {
     /// `allow_loopback` also admits vaults at `http` addresses on this machine, which is for the simulator.
     pub fn new(tokens: Tokens, allow_loopback: bool) -> Self {
         Self { tokens, allow_loopback, http: LazyHttp::new(TIMEOUT) }
-    }
-
-    /// Reads `https://VAULT/secrets/NAME`, or one version of it at `.../NAME/VERSION`.
-    ///
-    /// The URL may come from anybody's request: unless it names a vault, nothing is sent.
-    pub async fn fetch(&self, url: &Url) -> Result<FetchedSecret, VaultError> {
-        let wanted = Reference::parse(url, self.allow_loopback).map_err(VaultError::Refused)?;
-        let reply = self.get(&wanted).await.map_err(|error| classify(url, &error))?;
-        let malformed =
-            || VaultError::Refused(format!("{url}: the reply is not the secret that was asked for"));
-        // The parser's error is dropped, since it may quote the value.
-        let secret = reply.into_model().map_err(|_| malformed())?;
-        let id = secret.id.and_then(|id| Url::parse(&id).ok()).ok_or_else(malformed)?;
-        let version = match name_and_version(&id) {
-            Some((_, Some(found)))
-                if wanted.version.is_none_or(|asked| asked.eq_ignore_ascii_case(found)) =>
-            {
-                found
-            }
-            _ => return Err(malformed()),
-        };
-        let mut pinned = url.clone();
-        pinned.set_path(&format!("/secrets/{}/{version}", wanted.name));
-        Ok(FetchedSecret { pinned, value: secret.value.ok_or_else(malformed)?.into() })
     }
 
     async fn get(&self, wanted: &Reference<'_>) -> azure_core::Result<azure_core::http::Response<Secret>> {
@@ -114,15 +69,28 @@ impl KeyVault {
 
 #[async_trait]
 impl Vault for KeyVault {
-    async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError> {
-        let FetchedSecret { pinned, value } = self.fetch(url).await.map_err(|error| {
-            let (class, code, message) = match error {
-                VaultError::Unavailable(message) => (ErrorClass::Retry, "KeyVaultUnavailable", message),
-                VaultError::Refused(message) => (ErrorClass::Permanent, "SecretUnreadable", message),
-            };
-            ArmError::new(class, code, message)
-        })?;
-        Ok((pinned, value))
+    /// Reads `https://VAULT/secrets/NAME`, or one version of it at `.../NAME/VERSION`.
+    ///
+    /// The URL may come from anybody's request: unless it names a vault, nothing is sent.
+    async fn fetch(&self, url: &Url) -> Result<FetchedSecret, VaultError> {
+        let wanted = Reference::parse(url, self.allow_loopback).map_err(VaultError::Refused)?;
+        let reply = self.get(&wanted).await.map_err(|error| classify(url, &error))?;
+        let malformed =
+            || VaultError::Refused(format!("{url}: the reply is not the secret that was asked for"));
+        // The parser's error is dropped, since it may quote the value.
+        let secret = reply.into_model().map_err(|_| malformed())?;
+        let id = secret.id.and_then(|id| Url::parse(&id).ok()).ok_or_else(malformed)?;
+        let version = match name_and_version(&id) {
+            Some((_, Some(found)))
+                if wanted.version.is_none_or(|asked| asked.eq_ignore_ascii_case(found)) =>
+            {
+                found
+            }
+            _ => return Err(malformed()),
+        };
+        let mut pinned = url.clone();
+        pinned.set_path(&format!("/secrets/{}/{version}", wanted.name));
+        Ok(FetchedSecret { pinned, value: secret.value.ok_or_else(malformed)?.into() })
     }
 }
 

@@ -42,7 +42,7 @@ pub use endpoint::Endpoint;
 pub use error::{SetupError, explain};
 pub use http::{LazyHttp, http_client};
 pub use key_file::key_file;
-pub use key_vault::{FetchedSecret, KeyVault, VaultError};
+pub use key_vault::KeyVault;
 pub use service_bus::{DeadLetter, ServiceBus};
 pub use sqlite::SqliteStore;
 pub use tokens::Tokens;

@@ -1,7 +1,8 @@
 //! One harmless call to each service, of the kind that a run makes.
 
 use jiff::Timestamp;
-use rollset_adapters::{Arm, CosmosStore, Endpoint, KeyVault, ServiceBus, SqliteStore, Tokens, VaultError};
+use rollset_adapters::{Arm, CosmosStore, Endpoint, KeyVault, ServiceBus, SqliteStore, Tokens};
+use rollset_compute::{Vault, VaultError};
 use rollset_engine::{Commit, Etag, Queue, QueueError, Store, StoreError, Target, WakeUp};
 use serde_json::json;
 use url::Url;

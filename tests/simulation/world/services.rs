@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
 use azure_core::time::{Duration, OffsetDateTime};
-use rollset_compute::{ArmError, ErrorClass, Vault};
+use rollset_compute::{FetchedSecret, Vault, VaultError};
 use rollset_engine::{Queue, QueueError, WakeUp};
 use rollset_simulator::{Audience, Message};
-use secrecy::SecretString;
 use url::Url;
 
 use super::chaos::Trouble;
@@ -38,14 +37,14 @@ impl Queue for Process {
 /// Each secret is named for the revision of the password that it holds, and has one version.
 #[async_trait]
 impl Vault for Process {
-    async fn fetch(&self, url: &Url) -> Result<(Url, SecretString), ArmError> {
+    async fn fetch(&self, url: &Url) -> Result<FetchedSecret, VaultError> {
         self.travel(50, 1).await;
         if self.strikes(Trouble::VaultError) {
-            return Err(ArmError::new(ErrorClass::Retry, "KeyVault", "the vault is unavailable"));
+            return Err(VaultError::Unavailable("the vault is unavailable".to_owned()));
         }
         let name = url.path_segments().unwrap().nth(1).unwrap();
         let version = url.join(&format!("/secrets/{name}/0123456789abcdef")).unwrap();
-        Ok((version, crate::set::password(name.parse().unwrap()).into()))
+        Ok(FetchedSecret { pinned: version, value: crate::set::password(name.parse().unwrap()).into() })
     }
 }
 

@@ -44,9 +44,10 @@ pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun, InstanceImpa
 pub use deployment::state::DeploymentState;
 pub use drift_scan::ScanState;
 pub use ports::{
-    ArmError, Azure, Batch, ChangeMarkers, CheckResult, ErrorClass, GroupSnapshot, Health, HealthReading,
-    ImageVersion, Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power, Provisioning,
-    RateLimitUsage, Replication, ResourceWrite, Upgrade, UpgradeState, Vault, VmId, Webhooks, Write,
+    ArmError, Azure, Batch, ChangeMarkers, CheckResult, ErrorClass, FetchedSecret, GroupSnapshot, Health,
+    HealthReading, ImageVersion, Instance, InstanceAction, InstanceId, Operation, OperationStatus, Power,
+    Provisioning, RateLimitUsage, Replication, ResourceWrite, Upgrade, UpgradeState, Vault, VaultError, VmId,
+    Webhooks, Write,
 };
 pub use run::{
     ActionKind, Admission, AllowList, BadEntry, Config, Drift, DriftedField, Error, Event, Forbidden,

@@ -1,4 +1,5 @@
-use rollset_adapters::{Endpoint, FetchedSecret, KeyVault, VaultError};
+use rollset_adapters::{Endpoint, KeyVault};
+use rollset_compute::{FetchedSecret, Vault, VaultError};
 use secrecy::ExposeSecret;
 
 use crate::fixtures::tokens;

@@ -15,5 +15,5 @@ pub use self::instance::{
     ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
 };
 pub(crate) use self::instance::{Unhealthy, abridge, name_instances};
-pub use self::vault::Vault;
+pub use self::vault::{FetchedSecret, Vault, VaultError};
 pub use self::webhooks::{CheckResult, Webhooks};

@@ -14,6 +14,12 @@ pub enum PortError {
     /// Azure Resource Manager failed or refused.
     #[error(transparent)]
     Azure(#[from] ArmError),
+    /// Key Vault could not be reached for a secret.
+    #[error("KeyVaultUnavailable: {}", clean(.0))]
+    VaultUnavailable(String),
+    /// Key Vault will not give a secret.
+    #[error("SecretUnreadable: {}", clean(.0))]
+    SecretUnreadable(String),
     /// A secret from Key Vault is no valid value for its argument.
     #[error("InvalidSecret: {}", clean(.0))]
     InvalidSecret(String),
@@ -53,7 +59,7 @@ impl PortError {
     pub(crate) fn class(&self) -> ErrorClass {
         match self {
             Self::Azure(error) => error.class,
-            Self::TimedOut(_) => ErrorClass::Retry,
+            Self::TimedOut(_) | Self::VaultUnavailable(_) => ErrorClass::Retry,
             Self::Store(error) if error.is_transient() => ErrorClass::Retry,
             _ => ErrorClass::Permanent,
         }

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 
 use super::{DeploymentWorkflow, Scoped};
 use crate::deployment::observations::{Models, ModelsOf};
-use crate::ports::ArmError;
+use crate::ports::{FetchedSecret, VaultError};
 use crate::run::{PortError, RunId, StoredRequest, items, target_of};
 use crate::secrets::{KeyError, Pinned, Scrubber, StoredSecret};
 
@@ -84,13 +84,15 @@ impl DeploymentWorkflow {
             StoredSecret::KeyVault(url) => url,
         };
         self.config.allowed.vault(url)?;
-        let fetched = self.config.vault.fetch(url).await;
-        let (version, value) =
-            fetched.map_err(|error| ArmError { message: format!("{slot}: {}", error.message), ..error })?;
+        let FetchedSecret { pinned, value } =
+            self.config.vault.fetch(url).await.map_err(|error| match error {
+                VaultError::Unavailable(why) => PortError::VaultUnavailable(format!("{slot}: {why}")),
+                VaultError::Refused(why) => PortError::SecretUnreadable(format!("{slot}: {why}")),
+            })?;
         let value = slot
             .accept(value)
             .map_err(|why| PortError::InvalidSecret(format!("{url} will not do for {slot}: {why}")))?;
-        Ok((StoredSecret::KeyVault(version), value))
+        Ok((StoredSecret::KeyVault(pinned), value))
     }
 
     /// Makes Azure's messages fit to store. If the secrets to look for cannot be read, the messages are dropped.
