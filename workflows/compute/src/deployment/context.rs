@@ -235,9 +235,6 @@ impl<'a> Context<'a> {
             self.record.warn(warning);
         }
         self.record.counts = progress.counts(members);
-        if matches!(step, Ok(RolloutStep::Other(Transition::Stop(_)))) {
-            progress.retain(|_, phase| !phase.is_in_progress());
-        }
         step
     }
 }

@@ -107,6 +107,7 @@ impl Progress {
         if !inputs.has_passed(*self.blocked_since.get_or_insert(inputs.now), *health_timeout) {
             return Decision::Wait(Waiting::Budget(blockers), self.next_poll_at);
         }
+        self.phases.retain(|_, phase| !phase.is_in_progress());
         Decision::Stop(Stop::Halted(format!(
             "no slot within max_unavailable ({max_unavailable}) came free in {}, with {blockers}. \
              Mend them and `resume`, or send a request that allows more.",

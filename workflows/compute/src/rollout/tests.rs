@@ -121,8 +121,11 @@ fn a_budget_that_stays_used_up_halts_the_run() {
     fleet.instances[0].power = Power::Unsettled;
     let blockers = Blockers::OutOfService(vec![InstanceId("0".to_owned())]);
     assert_eq!(fleet.step(), Err(Decision::Wait(Waiting::Budget(blockers), Timestamp::UNIX_EPOCH)));
+    let reimage = InstancePhase::Due { action: InstanceAction::Reimage, tries: 0 };
+    fleet.progress.set_phase(&VmId::new("1"), Some(reimage));
     fleet.pass(10);
     assert!(matches!(fleet.step(), Err(Decision::Stop(Stop::Halted(_)))));
+    assert!(fleet.progress.is_idle(), "a halted run has nothing in progress");
 }
 
 #[test]
