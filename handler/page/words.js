@@ -1,6 +1,6 @@
 // Formats states, ids and times for display.
 
-/** @import { Counts, RunState, InstanceState, MemberState } from "./types.js" */
+/** @import { RunState, InstanceState, MemberState } from "./types.js" */
 
 /**
  * @typedef {"good" | "busy" | "held" | "bad" | "idle"} Tone
@@ -62,13 +62,12 @@ export const needsPerson = (state) =>
 
 /**
  * What a run waits for. Where that is a person, the server names a command, but the page has a button.
- * @param {{ state: RunState, waiting_for: string | null, waiting_until?: string | null, instances: Counts }} run
+ * @param {{ state: RunState, waiting_for: string | null, waiting_until: string | null }} run
  */
-export function waiting({ state, waiting_for, waiting_until, instances }) {
+export function waiting({ state, waiting_for, waiting_until }) {
   if (state === "awaiting_approval") return "Waiting for a person to approve the canary";
-  // A paused run first finishes its work in flight. A row of the fleet has no `waiting_until` to show that.
-  const isBusy = waiting_until === undefined ? instances.in_progress > 0 : waiting_until !== null;
-  if (state === "paused" && !isBusy) return "Waiting for a person to resume it";
+  // A paused run goes on polling until its work in flight has ended.
+  if (state === "paused" && waiting_until === null) return "Waiting for a person to resume it";
   return waiting_for && `Waiting for ${waiting_for}`;
 }
 

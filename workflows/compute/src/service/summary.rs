@@ -35,6 +35,8 @@ pub struct TargetSummary {
     pub reason: Option<String>,
     /// What the run is waiting for.
     pub waiting_for: Option<String>,
+    /// When the run next polls. There is no such time while it waits for a person.
+    pub waiting_until: Option<Timestamp>,
     /// The run's counts of instances, with `exceptions` left empty.
     pub instances: InstanceCounts,
     /// How many requests wait behind the run.
@@ -101,6 +103,7 @@ fn summarize(
         state: run.state,
         reason: run.reason,
         waiting_for: run.waiting_for,
+        waiting_until: run.waiting_until,
         instances: InstanceCounts { exceptions: Vec::new(), ..run.instances },
         queued: queued.len(),
         started_at: run.started_at,
