@@ -38,7 +38,7 @@ impl PollPolicy {
     ///
     /// A set's bucket gains ten pages of listing a minute, and running it down blinds the run for a minute. So long
     /// listings are spaced to use just under that:
-    /// <https://learn.microsoft.com/azure/virtual-machines/compute-throttling-limits>
+    /// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/554276c659/articles/virtual-machines/compute-throttling-limits.md>
     pub fn rate_limit_delay(self, RateLimitUsage { pressure, pages }: RateLimitUsage) -> Duration {
         let listing = if pages > 1 { self.interval.saturating_mul(pages) / 8 * 5 } else { Duration::ZERO };
         listing.max(self.interval.saturating_mul(pressure))
