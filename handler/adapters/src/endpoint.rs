@@ -1,14 +1,14 @@
 //! Where a token may be sent.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use url::{Host, Url};
 
 use crate::SetupError;
 
 /// The base URL of a service: `https`, or `http` on loopback, where a token cannot be overheard.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct Endpoint(Url);
 
 impl Endpoint {
@@ -53,12 +53,6 @@ impl FromStr for Endpoint {
             url.set_path(&format!("{}/", url.path()));
         }
         Ok(Self(url))
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

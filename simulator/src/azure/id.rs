@@ -1,10 +1,12 @@
 //! ARM ids, which keep their case and are compared without it.
 
-use std::fmt;
 use std::sync::Arc;
 
+use derive_more::Display;
+
 /// A scale set's id, spelt as the caller spelt it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{}", self.sibling("Microsoft.Compute/virtualMachineScaleSets", name))]
 pub(crate) struct SetId {
     pub subscription: String,
     pub group: String,
@@ -33,12 +35,6 @@ impl SetId {
     /// The id of another resource in the same group.
     pub fn sibling(&self, kind: &str, name: &str) -> String {
         format!("/subscriptions/{}/resourceGroups/{}/providers/{kind}/{name}", self.subscription, self.group)
-    }
-}
-
-impl fmt::Display for SetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.sibling("Microsoft.Compute/virtualMachineScaleSets", &self.name))
     }
 }
 

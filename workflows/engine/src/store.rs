@@ -1,14 +1,13 @@
 //! Where checkpoints and their immutable items are kept.
 
-use std::fmt;
-
 use async_trait::async_trait;
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// What a run works on. It is the unit of ordering and of atomicity.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 pub struct Target(String);
 
 impl Target {
@@ -20,12 +19,6 @@ impl Target {
     /// The key, as it was given.
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The identity of a scale set, or of a group of plain VMs.
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::problem::ParseError;
@@ -19,7 +19,9 @@ const GROUP: &str = "Rollset/virtualMachineGroups";
 /// Every segment obeys Azure's name rules, so none can alter a URL. `Display` keeps the given spelling, but
 /// comparisons ignore case, because Compute often returns the resource group in capitals:
 /// <https://github.com/Azure/azure-rest-api-specs/issues/10016>
-#[derive(Clone, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, SerializeDisplay, DeserializeFromStr, Display, derive_more::Debug)]
+#[display("{text}")]
+#[debug("ScaleSetId({text:?})")]
 pub struct ScaleSetId {
     text: Box<str>,
     is_group: bool,
@@ -133,18 +135,6 @@ impl FromStr for ScaleSetId {
             resource_group: group.into(),
             name: name.into(),
         })
-    }
-}
-
-impl fmt::Display for ScaleSetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.text)
-    }
-}
-
-impl fmt::Debug for ScaleSetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ScaleSetId").field(&self.text).finish()
     }
 }
 

@@ -1,8 +1,8 @@
 //! The image that instances boot from.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde_json::{Value, json};
 
 use crate::catalog::storage;
@@ -13,7 +13,7 @@ use crate::problem::ParseError;
 const MAX_LENGTH: usize = 1024;
 
 /// An image, in any of the ways that ARM can name one. Comparisons ignore case, as Azure does.
-#[derive(Clone, Debug, Eq)]
+#[derive(Clone, Debug, Eq, Display)]
 pub enum Image {
     /// The ARM id of a managed image, a gallery definition or a gallery version.
     Id(String),
@@ -22,6 +22,7 @@ pub enum Image {
     /// `/communityGalleries/…`: a public gallery.
     Community(String),
     /// An image from the marketplace.
+    #[display("{publisher}:{offer}:{sku}:{version}")]
     Marketplace {
         /// Such as `Canonical`.
         publisher: String,
@@ -129,17 +130,6 @@ impl Image {
 impl PartialEq for Image {
     fn eq(&self, other: &Self) -> bool {
         self.to_string().to_lowercase() == other.to_string().to_lowercase()
-    }
-}
-
-impl fmt::Display for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) | Self::Shared(id) | Self::Community(id) => f.write_str(id),
-            Self::Marketplace { publisher, offer, sku, version } => {
-                write!(f, "{publisher}:{offer}:{sku}:{version}")
-            }
-        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! What is wrong with an input, and where.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -28,8 +27,9 @@ impl From<ParseError> for String {
 }
 
 /// One problem in an input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema, Display)]
 #[schema(as = InputProblem)]
+#[display("{line}:{column}: {field}: {message}")]
 pub struct Problem {
     /// The field's path, such as `spec.network_interface[0].name`, or `document` for the whole input.
     pub field: String,
@@ -41,14 +41,9 @@ pub struct Problem {
     pub message: String,
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}: {}: {}", self.line, self.column, self.field, self.message)
-    }
-}
-
 /// Every problem found in an input, in the order of the text.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Display)]
+#[display("{}", self.lines(|found| found.problem.to_string()))]
 pub struct Problems {
     found: Vec<Entry>,
     left_out: usize,
@@ -120,12 +115,6 @@ impl Problems {
 
     pub(crate) fn count(&self) -> usize {
         self.found.len() + self.left_out
-    }
-}
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.lines(|found| found.problem.to_string()))
     }
 }
 

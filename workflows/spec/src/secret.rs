@@ -1,8 +1,8 @@
 //! Secret values, and the places in a body where they go.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -78,8 +78,9 @@ impl SecretKind {
 ///
 /// A slot names list items by key, and is the same for every resource type, so neither reordering a spec nor moving
 /// it to another type looks like a new secret.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
+#[display("{}", printable(_0))]
 pub struct Slot(String);
 
 impl Slot {
@@ -111,12 +112,6 @@ impl Slot {
             Kind::Secret(kind) => Some(kind),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for Slot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&printable(&self.0))
     }
 }
 

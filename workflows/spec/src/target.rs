@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::problem::ParseError;
@@ -55,7 +56,7 @@ impl fmt::Display for Scope {
 }
 
 /// Names a campaign: by its image, less any version, or by its scope if it brings no image.
-#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, Display)]
 pub struct CampaignId(String);
 
 impl CampaignId {
@@ -92,12 +93,6 @@ impl FromStr for CampaignId {
             (_, Ok(scope)) if text.starts_with('/') => Ok(Self::from(&scope)),
             _ => Err(ParseError("a campaign goes by its image's id, or by its scope")),
         }
-    }
-}
-
-impl fmt::Display for CampaignId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -151,6 +151,8 @@ impl Transport {
 }
 
 /// Checks the permit after the token has been fetched, just before sending, and notes whether the call was sent.
+#[derive(derive_more::Debug)]
+#[debug("PermitCheck")]
 struct PermitCheck<'a> {
     http: &'a dyn HttpClient,
     permit: Option<Permit<'a>>,
@@ -197,11 +199,5 @@ fn count(method: Method, status: Option<u16>) {
     tracing::trace!(target: "metrics", metric = "rollset.arm.calls", %method, status = %reply);
     if status == Some(429) {
         tracing::trace!(target: "metrics", metric = "rollset.throttles", service = "arm");
-    }
-}
-
-impl fmt::Debug for PermitCheck<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PermitCheck").finish_non_exhaustive()
     }
 }

@@ -10,12 +10,13 @@ use crate::error::{explain, is_transient, is_transient_status};
 const NO_TOKEN: [SubStatusCode; 2] = [SubStatusCode::new(20401), SubStatusCode::new(20402)];
 
 /// A failed request, or the failed operation of a batch.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub(super) enum Failure {
     /// The document does not exist, which is an answer to a read and a conflict to a write.
     Absent,
     /// The token was rejected, and a fresh one may be accepted.
     Unauthorised,
+    #[from]
     Other(StoreError),
 }
 
@@ -55,12 +56,6 @@ impl From<CosmosError> for Failure {
         }
         let sub_status = status.sub_status().map_or(0, |code| code.value().into());
         Self::from_status(status.status_code().into(), sub_status, &explain(&error))
-    }
-}
-
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        Self::Other(error)
     }
 }
 

@@ -5,7 +5,6 @@ mod failure;
 mod layout;
 mod pack;
 
-use std::fmt;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -46,6 +45,8 @@ type Result<T, E = StoreError> = std::result::Result<T, E>;
 /// Both must exist, in an account with one write region and Strong consistency (or bounded staleness, if it
 /// has no other region). The process's environment must hold `COSMOS_DISABLE_IMDS`, the only way to keep
 /// the client from probing the VM metadata address. Until all that holds, every call is refused.
+#[derive(derive_more::Debug)]
+#[debug("CosmosStore({})", connector.endpoint)]
 pub struct CosmosStore {
     connector: Connector,
     container: OnceCell<ContainerClient>,
@@ -53,12 +54,6 @@ pub struct CosmosStore {
     request_charge: Mutex<f64>,
     lifetimes: Box<Lifetimes>,
     bases: Bases,
-}
-
-impl fmt::Debug for CosmosStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CosmosStore").field("endpoint", &self.connector.endpoint).finish_non_exhaustive()
-    }
 }
 
 impl CosmosStore {

@@ -16,6 +16,8 @@ use crate::lock;
 const MAX_GROUP: usize = 256;
 
 /// A connection that runs jobs on tokio's blocking pool, where it takes one thread at most and none when idle.
+#[derive(derive_more::Debug)]
+#[debug("GroupCommit")]
 pub(super) struct GroupCommit(Arc<Shared>);
 
 struct Shared {
@@ -84,12 +86,6 @@ impl GroupCommit {
             tokio::task::spawn_blocking(move || drainer.drain());
         }
         result.await.unwrap_or_else(|_| Err(StoreError::Unavailable("SQLite: interrupted".to_owned())))
-    }
-}
-
-impl std::fmt::Debug for GroupCommit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("GroupCommit").finish_non_exhaustive()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The kinds of standalone resource, their ids, and the paths that name them.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::azure::call::CallKind;
@@ -76,7 +75,8 @@ impl ResourceKind {
 }
 
 /// A standalone resource's id, spelt as the caller spelt it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{name}", kind.arm_type())]
 pub(crate) struct ResourceId {
     pub subscription: String,
     pub group: String,
@@ -111,13 +111,6 @@ impl ResourceId {
 
     pub fn not_found(&self) -> ArmError {
         ArmError::no_resource(self.kind.arm_type(), &self.group, &self.name)
-    }
-}
-
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { subscription, group, kind, name } = self;
-        write!(f, "/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{name}", kind.arm_type())
     }
 }
 

@@ -11,17 +11,12 @@ use crate::run::{
 use crate::secrets::StoredSecret;
 
 /// What a submission asks of a set.
-#[derive(Clone)]
+#[derive(Clone, derive_more::From)]
 pub(crate) enum Intent {
+    #[from(Job)]
     Run(Box<Job>),
     /// With the run that the control names, if it names one.
     Control(Control, Option<RunId>),
-}
-
-impl From<Job> for Intent {
-    fn from(job: Job) -> Self {
-        Self::Run(Box::new(job))
-    }
 }
 
 pub(crate) struct Submission {

@@ -1,7 +1,6 @@
 //! An instance, as one listing shows it.
 
-use std::fmt;
-
+use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
@@ -20,19 +19,13 @@ impl VmId {
 }
 
 /// What calls and people name an instance by: a number in a Uniform set, the VM's name in a Flexible one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
 pub struct InstanceId(pub String);
 
 impl InstanceId {
     /// A sort key that puts 9 before 10.
     pub(crate) fn rank(&self) -> (usize, &str) {
         (self.0.len(), &self.0)
-    }
-}
-
-impl fmt::Display for InstanceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A request: how it arrives, what became of it, and the form in which a checkpoint holds it.
 
-use std::fmt;
-
+use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::ScaleSetId;
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use super::job::Job;
 use crate::secrets::{Digest, short_hash};
 
 /// Names a run. It follows from the target and the request id, so every copy of a request names the same run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, Display)]
 pub struct RunId(String);
 
 impl RunId {
@@ -44,12 +43,6 @@ impl std::str::FromStr for RunId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         rollset_spec::check_run_id(text).map(|()| Self::named(text))
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What `status` and the API say of a run. The JSON forms of these types are a contract with users.
 
-use std::fmt;
-
+use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
@@ -91,7 +90,8 @@ pub struct InstanceCounts {
 }
 
 /// Instances that lack the change for the same reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
+#[display("{} {verdict}: {reason}", name_instances(instances))]
 pub struct InstanceIssue {
     /// Whether the instances failed or were skipped.
     pub verdict: IssueKind,
@@ -99,12 +99,6 @@ pub struct InstanceIssue {
     pub reason: String,
     /// The instances' ids, in numerical order.
     pub instances: Vec<InstanceId>,
-}
-
-impl fmt::Display for InstanceIssue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", name_instances(&self.instances), self.verdict, self.reason)
-    }
 }
 
 /// How an instance came to lack the change.

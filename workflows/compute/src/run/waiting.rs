@@ -1,59 +1,106 @@
 //! Everything that a run can wait for. `status` shows each as the words after "waiting for".
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::{ScaleSetId, printable};
 
 use super::request::RunId;
 use crate::ports::{InstanceId, abridge, name_instances};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub(crate) enum Waiting {
     // In the queue.
+    #[display("a worker to start it")]
     Worker,
+    #[display("run {_0} to end")]
     EarlierRun(RunId),
 
     // For a person, or for the clock.
+    #[display("`resume`")]
     Resume,
+    #[display("`rollset approve '{_0}'`")]
     Approval(ScaleSetId),
+    #[display("`approve`")]
     CampaignApproval,
+    #[display("the maintenance window to open")]
     MaintenanceWindow,
 
     // After an error.
-    Throttling { code: String },
-    RetryAfter { code: String },
-    Retry { doing: String, error: String },
+    #[display("Azure's throttling to end ({code})")]
+    Throttling {
+        code: String,
+    },
+    #[display("the pause that Azure asked for with {code}")]
+    RetryAfter {
+        code: String,
+    },
+    #[display("another try at {doing}, after {error}")]
+    Retry {
+        doing: String,
+        error: String,
+    },
 
     // For Azure's work on a set as a whole.
+    #[display("Azure")]
     Azure,
-    Write { doing: &'static str },
-    LostWrite { doing: &'static str },
-    OtherOperation { provisioning_state: String },
+    #[display("Azure to finish {doing}")]
+    Write {
+        doing: &'static str,
+    },
+    #[display("a sign that Azure is {doing}")]
+    LostWrite {
+        doing: &'static str,
+    },
+    #[display("Azure to finish {} the scale set", provisioning_state.to_lowercase())]
+    OtherOperation {
+        provisioning_state: String,
+    },
+    #[display("Azure to finish its earlier upgrade")]
     EarlierUpgrade,
+    #[display("Azure to upgrade {}", name_instances(_0))]
     UpgradeOf(Vec<InstanceId>),
+    #[display("Azure's upgrade to end")]
     UpgradeToEnd,
 
     // In a rollout.
+    #[display("{}", join(_0, |(what, ids)| format!("{what} {}", name_instances(ids))))]
     Instances(BTreeMap<Activity, Vec<InstanceId>>),
+    #[display("{}", printable(&join(_0, |(what, names)| format!("{what} {}", abridge(names)))))]
     Resources(BTreeMap<Activity, Vec<String>>),
-    CanarySoak { until: Timestamp },
+    #[display("the canary to stay healthy until {until:.0}")]
+    CanarySoak {
+        until: Timestamp,
+    },
+    #[display("a free slot, with {_0}")]
     Budget(Blockers),
+    #[display("the protection to be lifted from the instances that are left")]
     ProtectionLifted,
+    #[display("the calls in flight to end")]
     CallsInFlight,
+    #[display("a second listing, to be sure that an instance is gone")]
     SecondListing,
 
     // In a campaign. The strings are names of sets or regions.
+    #[display("wave {_0}: {}", abridge(_1))]
     Wave(u32, Vec<String>),
+    #[display("the soak before wave {_0} to end")]
     WaveSoak(u32),
+    #[display("wave {_0} to start")]
     WaveToStart(u32),
+    #[display("the image to be replicated to {}", Vec::from_iter(_0.clone()).join(", "))]
     Replication(BTreeSet<String>),
+    #[display("every set to hear of the pause")]
     PauseToReachSets,
+    #[display("{} to stop", abridge(_0))]
     SetsToStop(Vec<String>),
+    #[display("the rollback to start")]
     RollbackToStart,
+    #[display("{} to roll back", abridge(_0))]
     SetsToRollBack(Vec<String>),
 
+    #[display("{}", printable(&join(_0, Self::to_string)))]
     All(Vec<Waiting>),
 
     // The words of an earlier step, as the checkpoint holds them.
@@ -88,72 +135,15 @@ pub(crate) enum Activity {
 }
 
 /// Why the budget has no room.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub(crate) enum Blockers {
+    #[display("{} out of service", name_instances(_0))]
     OutOfService(Vec<InstanceId>),
     /// No instance is down, and yet these cannot be started.
+    #[display("{} waiting", name_instances(_0))]
     NotStartable(Vec<InstanceId>),
-}
-
-impl fmt::Display for Waiting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Worker => write!(f, "a worker to start it"),
-            Self::EarlierRun(run) => write!(f, "run {run} to end"),
-            Self::Resume => write!(f, "`resume`"),
-            Self::Approval(id) => write!(f, "`rollset approve '{id}'`"),
-            Self::CampaignApproval => write!(f, "`approve`"),
-            Self::MaintenanceWindow => write!(f, "the maintenance window to open"),
-            Self::Throttling { code } => write!(f, "Azure's throttling to end ({code})"),
-            Self::RetryAfter { code } => write!(f, "the pause that Azure asked for with {code}"),
-            Self::Retry { doing, error } => write!(f, "another try at {doing}, after {error}"),
-            Self::Azure => write!(f, "Azure"),
-            Self::Write { doing } => write!(f, "Azure to finish {doing}"),
-            Self::LostWrite { doing } => write!(f, "a sign that Azure is {doing}"),
-            Self::OtherOperation { provisioning_state } => {
-                write!(f, "Azure to finish {} the scale set", provisioning_state.to_lowercase())
-            }
-            Self::EarlierUpgrade => write!(f, "Azure to finish its earlier upgrade"),
-            Self::UpgradeOf(ids) => write!(f, "Azure to upgrade {}", name_instances(ids)),
-            Self::UpgradeToEnd => write!(f, "Azure's upgrade to end"),
-            Self::Instances(work) => {
-                f.write_str(&join(work, |(what, ids)| format!("{what} {}", name_instances(ids))))
-            }
-            Self::Resources(work) => {
-                f.write_str(&printable(&join(work, |(what, names)| format!("{what} {}", abridge(names)))))
-            }
-            Self::CanarySoak { until } => write!(f, "the canary to stay healthy until {until:.0}"),
-            Self::Budget(blockers) => write!(f, "a free slot, with {blockers}"),
-            Self::ProtectionLifted => {
-                write!(f, "the protection to be lifted from the instances that are left")
-            }
-            Self::CallsInFlight => write!(f, "the calls in flight to end"),
-            Self::SecondListing => write!(f, "a second listing, to be sure that an instance is gone"),
-            Self::Wave(wave, sets) => write!(f, "wave {wave}: {}", abridge(sets)),
-            Self::WaveSoak(wave) => write!(f, "the soak before wave {wave} to end"),
-            Self::WaveToStart(wave) => write!(f, "wave {wave} to start"),
-            Self::Replication(regions) => {
-                write!(f, "the image to be replicated to {}", Vec::from_iter(regions.clone()).join(", "))
-            }
-            Self::PauseToReachSets => write!(f, "every set to hear of the pause"),
-            Self::SetsToStop(sets) => write!(f, "{} to stop", abridge(sets)),
-            Self::RollbackToStart => write!(f, "the rollback to start"),
-            Self::SetsToRollBack(sets) => write!(f, "{} to roll back", abridge(sets)),
-            Self::All(parts) => f.write_str(&printable(&join(parts, Self::to_string))),
-            Self::Stored(words) => f.write_str(words),
-        }
-    }
 }
 
 fn join<T>(items: impl IntoIterator<Item = T>, describe: impl Fn(T) -> String) -> String {
     items.into_iter().map(describe).collect::<Vec<_>>().join("; ")
-}
-
-impl fmt::Display for Blockers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OutOfService(ids) => write!(f, "{} out of service", name_instances(ids)),
-            Self::NotStartable(ids) => write!(f, "{} waiting", name_instances(ids)),
-        }
-    }
 }

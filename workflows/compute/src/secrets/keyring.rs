@@ -1,11 +1,10 @@
 //! Encrypts secrets for the store, and makes keyed digests by which to compare them.
 
-use std::fmt;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chacha20poly1305::aead::{Aead, OsRng};
 use chacha20poly1305::{AeadCore, KeyInit, XChaCha20Poly1305, XNonce};
+use derive_more::Display;
 use hmac::{Hmac, Mac};
 use secrecy::zeroize::Zeroizing;
 use secrecy::{ExposeSecret, SecretString};
@@ -34,16 +33,11 @@ pub(crate) struct Sealed {
 }
 
 /// Stands for a secret in comparisons. A digest is keyed, so that a stolen store is no help in guessing a password.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{key}:{mac}")]
 pub(crate) struct Digest {
     key: String,
     mac: String,
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.key, self.mac)
-    }
 }
 
 /// Why a secret could not be sealed, opened or compared.

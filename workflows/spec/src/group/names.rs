@@ -1,9 +1,9 @@
 //! The names of a group's resources. rollset stores no list of them, and finds them by these names.
 
 use std::cmp::Ordering;
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::ScaleSetId;
@@ -57,7 +57,8 @@ impl ResourceKind {
 }
 
 /// One resource in a group's resource group. Comparisons ignore case, as Azure does.
-#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, Display)]
+#[display("{}/{name}", kind.arm_type()[1])]
 pub struct ResourceKey {
     /// The resource's type.
     pub kind: ResourceKind,
@@ -150,12 +151,6 @@ impl PartialEq for ResourceKey {
 impl Eq for ResourceKey {}
 
 /// Formats as `virtualMachines/web-vmLinux-0`, which is also the stored form.
-impl fmt::Display for ResourceKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind.arm_type()[1], self.name)
-    }
-}
-
 impl FromStr for ResourceKey {
     type Err = ParseError;
 

@@ -44,21 +44,14 @@ const READ_ONLY: [&str; 12] = [
 const READ_ONLY_IN_EXTENSION: [&str; 3] = ["id", "type", "properties.provisioningState"];
 
 /// A write to an existing set. Its body may hold secrets, so `Debug` leaves it out.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 pub enum Update {
     /// Only the changed fields. This assumes that a PATCH replaces `tags` and any array whole.
+    #[debug("Patch(..)")]
     Patch(Value),
     /// The whole resource, for a change that a PATCH cannot express.
+    #[debug("Put(..)")]
     Put(Value),
-}
-
-impl std::fmt::Debug for Update {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Patch(_) => "Patch(..)",
-            Self::Put(_) => "Put(..)",
-        })
-    }
 }
 
 /// The write that makes `live` what is `wanted`. `plan` must come from the same three versions.

@@ -3,11 +3,11 @@
 //! To add a key, give [`Rollout`] a field and [`KEYS`] a line of the same name. Its default is the field's, and its
 //! checks, its schema and its line in the reference follow. A test keeps the two lists in step.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
@@ -247,11 +247,12 @@ pub enum Reimage {
 }
 
 /// How many instances may be down at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, Display)]
 pub enum MaxUnavailable {
     /// A number of instances.
     Count(usize),
     /// A percentage of the set's instances.
+    #[display("{_0}%")]
     Percent(u8),
 }
 
@@ -277,14 +278,5 @@ impl FromStr for MaxUnavailable {
             None => text.trim().parse().ok().filter(|&count| count > 0).map(Self::Count),
         };
         parsed.ok_or(ParseError("must be a count of at least 1, or a percentage from 1% to 100%"))
-    }
-}
-
-impl fmt::Display for MaxUnavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
     }
 }

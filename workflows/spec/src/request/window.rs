@@ -1,8 +1,8 @@
 //! Maintenance windows, in the local time of whoever is on call.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
@@ -67,7 +67,8 @@ impl Window {
 }
 
 /// A day of the week, counted from Monday as 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, Display)]
+#[display("{}", &DAYS[usize::from(*_0)][..3])]
 struct Day(u8);
 
 impl FromStr for Day {
@@ -80,13 +81,8 @@ impl FromStr for Day {
     }
 }
 
-impl fmt::Display for Day {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&DAYS[usize::from(self.0)][..3])
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, Display)]
+#[display("{}", _0.strftime("%H:%M"))]
 struct TimeOfDay(Time);
 
 impl FromStr for TimeOfDay {
@@ -101,13 +97,8 @@ impl FromStr for TimeOfDay {
     }
 }
 
-impl fmt::Display for TimeOfDay {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.strftime("%H:%M").fmt(f)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, Display)]
+#[display("{}", _0.iana_name().unwrap_or("UTC"))]
 struct Zone(TimeZone);
 
 impl Default for Zone {
@@ -123,12 +114,6 @@ impl FromStr for Zone {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let zone = TimeZoneDatabase::bundled().get(text.trim());
         zone.map(Self).map_err(|_| ParseError("must be an IANA time zone, such as `Europe/Berlin` or `UTC`"))
-    }
-}
-
-impl fmt::Display for Zone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.iana_name().unwrap_or("UTC"))
     }
 }
 
