@@ -164,14 +164,8 @@ pub struct Broker {
 }
 
 impl Default for Broker {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Broker {
     /// Empty queues with duplicate detection, and Azure's defaults otherwise.
-    pub fn new() -> Self {
+    fn default() -> Self {
         let names =
             ["deployments", "steps"].map(|name| [name.to_owned(), format!("{name}{DEAD_LETTER_SUFFIX}")]);
         Self {
@@ -183,7 +177,9 @@ impl Broker {
             serial: 0,
         }
     }
+}
 
+impl Broker {
     /// Whether there is a queue of that name.
     pub fn has_queue(&self, queue: &str) -> bool {
         self.queues.contains_key(&queue.to_lowercase())

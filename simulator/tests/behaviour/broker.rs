@@ -17,7 +17,7 @@ fn next_id(broker: &mut Broker, second: i64) -> Option<String> {
 
 #[test]
 fn a_scheduled_message_is_hidden_until_due_and_then_joins_the_back() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::default();
     broker
         .send(at(0), "steps", Message { scheduled_for: Some(at(30)), ..Message::new("").with_id("later") })
         .unwrap();
@@ -28,7 +28,7 @@ fn a_scheduled_message_is_hidden_until_due_and_then_joins_the_back() {
 
 #[test]
 fn a_reused_id_is_dropped_for_ten_minutes_even_after_its_message_was_consumed() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::default();
     send(&mut broker, 0, "a");
     let lock = broker.receive(at(0), "steps").unwrap().lock;
     broker.complete(at(1), lock).unwrap();
@@ -40,7 +40,7 @@ fn a_reused_id_is_dropped_for_ten_minutes_even_after_its_message_was_consumed() 
 
 #[test]
 fn a_lock_that_is_not_renewed_is_lost_and_the_message_comes_again() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::default();
     send(&mut broker, 0, "a");
     let first = broker.receive(at(0), "steps").unwrap();
     broker.renew(at(50), first.lock).unwrap();
@@ -51,7 +51,7 @@ fn a_lock_that_is_not_renewed_is_lost_and_the_message_comes_again() {
 
 #[test]
 fn an_abandoned_message_returns_to_the_head_until_it_is_dead_lettered() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::default();
     send(&mut broker, 0, "poison");
     send(&mut broker, 0, "good");
     for count in 1..=10 {
@@ -66,7 +66,7 @@ fn an_abandoned_message_returns_to_the_head_until_it_is_dead_lettered() {
 
 #[test]
 fn messages_can_be_lost_on_purpose_and_their_ids_stay_used() {
-    let mut broker = Broker::new();
+    let mut broker = Broker::default();
     broker.drop_next("steps", 1);
     let fates = ["a", "a", "b"].map(|id| send(&mut broker, 0, id));
     assert_eq!(fates, [Disposition::Dropped, Disposition::Duplicate, Disposition::Queued]);

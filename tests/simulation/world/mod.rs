@@ -150,7 +150,7 @@ impl World {
             chaos: Chaos::new(setup.azure.seed),
             referee: Referee::new(setup.azure.unconfirmed.clone()),
             azure: Azure::new(setup.azure),
-            broker: Broker::new(),
+            broker: Broker::default(),
             hooks: Hooks::default(),
             store_down_until: Timestamp::MIN,
             store_trace: None,

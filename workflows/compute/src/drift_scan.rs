@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::campaign::client::Campaigns;
 use crate::deployment::client::Deployments;
-use crate::run::{Source, index};
+use crate::run::{PortError, Source, index};
 
 /// With the default poll interval, this checks 7,200 sets an hour, with four reads of Azure a second.
 const PAGE: usize = 20;
@@ -77,7 +77,7 @@ impl Workflow for DriftScan {
     type State = ScanState;
     type View = Option<Page>;
     type Read = String;
-    type Observation = Result<Page, EngineError>;
+    type Observation = Result<Page, PortError>;
     type Call = Infallible;
     type Outcome = Infallible;
 
@@ -114,9 +114,8 @@ impl Workflow for DriftScan {
         let entries = index::watched(&*self.deployments.config().store, cursor, PAGE).await?;
         let page = entries.get(PAGE - 1).map_or(Page::Last, |(last, _)| Page::Through(last.clone()));
         let (keys, targets): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
-        for (entry, asked) in
-            keys.iter().zip(join_all(targets.into_iter().map(|it| self.request_check(it))).await)
-        {
+        let answers = join_all(targets.into_iter().map(|target| self.request_check(target))).await;
+        for (entry, asked) in keys.iter().zip(answers) {
             if let Err(error) = asked {
                 tracing::warn!(entry, "passing over one check until the next scan: {error}");
             }
@@ -125,10 +124,7 @@ impl Workflow for DriftScan {
     }
 
     fn absorb(&self, page: &mut Option<Page>, _: String, answer: Result<Self::Observation, TimedOut>) {
-        let answer = answer
-            .map_err(|error| error.to_string())
-            .and_then(|read| read.map_err(|error| error.to_string()));
-        *page = Some(answer.unwrap_or_else(|error| {
+        *page = Some(answer.map_err(PortError::from).flatten().unwrap_or_else(|error| {
             tracing::warn!("cannot read which sets to check: {error}");
             Page::Unreadable
         }));

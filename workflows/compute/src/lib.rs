@@ -1,18 +1,7 @@
 //! The workflows that deploy Azure VM scale sets and roll changes through them.
 //!
-//! Each layer imports only those listed before it:
-//!
-//! | Layer | Holds |
-//! | --- | --- |
-//! | `ports` | the traits that the adapters implement: [`Azure`], [`Vault`] and [`Webhooks`] |
-//! | `secrets` | sealing, keyed digests, and scrubbing secrets from messages |
-//! | `run` | what workflows share: requests, run states, controls, retries, status and history |
-//! | `rollout` | the pure loop that decides which instances may be worked on |
-//! | `deployment` | the workflow of one scale set or group of VMs |
-//! | `campaign` | the workflow that rolls one image over many sets, in waves |
-//! | `drift_scan` | the workflow that schedules drift checks |
-//! | `service` | [`Rollset`], which is what a front end calls |
-//!
+//! A front end calls [`Rollset`], and the adapters implement [`Azure`], [`Vault`] and [`Webhooks`].
+//! `docs/architecture.md` has the layers.
 //!
 //! ```
 //! use rollset_compute::{Admission, RequestMeta, Error, Rollset, target_of};

@@ -97,12 +97,8 @@ impl Store for MemoryStore {
     }
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
-        let contents = self.contents();
-        Ok(contents
-            .checkpoints
-            .iter()
-            .map(|(target, (stored, _))| (target.clone(), stored.body.clone()))
-            .collect())
+        let checkpoints = &self.contents().checkpoints;
+        Ok(checkpoints.iter().map(|(target, (stored, _))| (target.clone(), stored.body.clone())).collect())
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {

@@ -26,10 +26,8 @@ impl CampaignWorkflow {
         let followers = self.followers(id, family).await?;
         let regions: BTreeMap<_, _> = followers.iter().map(|it| (it.location.clone(), &it.id)).collect();
         let azure = &self.deployments.config().azure;
-        let listed =
-            try_join_all(regions.iter().map(|(location, id)| azure.versions(id, family, location))).await?;
-        let names =
-            listed.into_iter().map(|versions| versions.into_iter().map(|version| version.name).collect());
+        let listed = try_join_all(regions.iter().map(|(at, id)| azure.versions(id, family, at))).await?;
+        let names = listed.into_iter().map(|versions| versions.into_iter().map(|it| it.name).collect());
         let versions = regions.into_keys().zip(names).collect();
         Ok(CampaignAnswer::Gallery(followers, versions))
     }
@@ -57,12 +55,8 @@ impl CampaignWorkflow {
         let allowed = &self.deployments.config().allowed;
         let Err(forbidden) = allowed.set(id).and_then(|()| allowed.action("roll")) else { return true };
         let reason = format!("it no longer gets the versions of its image: {forbidden}");
-        let row = HistoryRow::bare(
-            Some(id.into()),
-            Event::Refused,
-            Sender::anonymous(Source::Timer),
-            self.deployments.now(),
-        );
+        let (timer, now) = (Sender::anonymous(Source::Timer), self.deployments.now());
+        let row = HistoryRow::bare(Some(id.into()), Event::Refused, timer, now);
         let row = HistoryRow { detail: Some(reason.clone()), ..row };
         if let Err(error) = self.deployments.record_refusal(&row, &reason).await {
             tracing::warn!(set = %id, "cannot record that {reason}: {error}");
@@ -109,8 +103,7 @@ impl CampaignWorkflow {
         let mut run = member.run_id(&campaign.run_id, member.runs);
         if self.deployments.status_of(&member.id, &run).await?.is_none() {
             let request_id = member_request_id(&campaign.run_id, member.runs);
-            if let Admission::Refused(reason) = submit(request_id, Intent::from(campaign.job.clone())).await?
-            {
+            if let Admission::Refused(reason) = submit(request_id, campaign.job.clone().into()).await? {
                 return Ok(MemberReport::Declined(reason));
             }
         }

@@ -81,12 +81,8 @@ impl Workflow for CampaignWorkflow {
         answer: Result<Self::Observation, TimedOut>,
     ) {
         match (answer.map_err(PortError::from).flatten().map_err(PortError::cleaned), read) {
-            (Ok(CampaignAnswer::Gallery(followers, versions)), _) => {
-                observed.gallery = Some((followers, versions))
-            }
-            (Ok(CampaignAnswer::Replication(region, state)), _) => {
-                observed.replication.extend([(region, state)])
-            }
+            (Ok(CampaignAnswer::Gallery(sets, versions)), _) => observed.gallery = Some((sets, versions)),
+            (Ok(CampaignAnswer::Replication(at, state)), _) => observed.replication.extend([(at, state)]),
             (Ok(CampaignAnswer::Report(report)), _) => observed.reports.push(Some(report)),
             (Err(error), CampaignRead::SyncMember(sync)) => {
                 tracing::warn!(set = %sync.member.id, "cannot reach a set's run: {error}");

@@ -147,11 +147,8 @@ impl Deployments {
                 }
                 (Err(read), _) => {
                     for what in read.into_parts() {
-                        observed.absorb(
-                            workflow
-                                .read(&Scoped { id: id.clone(), models: set.previous_runs(), what })
-                                .await?,
-                        );
+                        let read = Scoped { id: id.clone(), models: set.previous_runs(), what };
+                        observed.absorb(workflow.read(&read).await?);
                     }
                 }
             }

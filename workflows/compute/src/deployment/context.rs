@@ -207,14 +207,8 @@ impl<'a> Context<'a> {
         observed: &Observations,
         other_work: OtherWork,
     ) -> Result<RolloutStep<'m>, Read> {
-        let mut warnings = Vec::new();
-        let step = match progress.next(
-            self.rollout_inputs(),
-            members,
-            &observed.checks,
-            other_work,
-            &mut warnings,
-        ) {
+        let (inputs, mut warnings) = (self.rollout_inputs(), Vec::new());
+        let step = match progress.next(inputs, members, &observed.checks, other_work, &mut warnings) {
             Decision::RunCheck(request) => {
                 return Err(Read::Effect(Effect::Check(self.request.run_id.clone(), Box::new(request))));
             }

@@ -117,9 +117,8 @@ impl Converging {
         let write = match &task.action {
             TaskAction::Create => {
                 let Some(body) = create_body(cx, observed, planned, task, os_disk.as_ref())? else {
-                    return Ok(Transition::Stop(Stop::Failed(format!(
-                        "the stored model does not have {key}"
-                    ))));
+                    let reason = format!("the stored model does not have {key}");
+                    return Ok(Transition::Stop(Stop::Failed(reason)));
                 };
                 ResourceWrite::Create(body)
             }

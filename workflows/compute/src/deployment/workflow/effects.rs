@@ -39,12 +39,10 @@ impl DeploymentWorkflow {
         let results = match &request.check {
             Check::Drain(drain) => {
                 allowed.hook(&drain.url)?;
-                let ask = async |instance: &Instance| {
-                    let instance =
-                        json!({ "id": instance.id, "vm_id": instance.vm_id, "zone": instance.zone });
-                    webhooks
-                        .drain(&drain.url, &json!({ "target": id, "run_id": run, "instance": instance }))
-                        .await
+                let ask = async |it: &Instance| {
+                    let instance = json!({ "id": it.id, "vm_id": it.vm_id, "zone": it.zone });
+                    let body = json!({ "target": id, "run_id": run, "instance": instance });
+                    webhooks.drain(&drain.url, &body).await
                 };
                 join_all(request.instances.iter().map(ask).collect::<Vec<_>>()).await
             }

@@ -45,11 +45,8 @@ impl DeploymentWorkflow {
         if !self.config.webhooks.has_notify_url() {
             return None;
         }
-        Some(
-            state
-                .outbox
-                .get_or_insert(Outbox::after(state.history_rows.saturating_sub(state.queue.len() as u64))),
-        )
+        let before_queue = state.history_rows.saturating_sub(state.queue.len() as u64);
+        Some(state.outbox.get_or_insert(Outbox::after(before_queue)))
     }
 
     /// Delivers the notifications that are due, once a step. Rows in `items` have not been committed yet.
@@ -69,11 +66,8 @@ impl DeploymentWorkflow {
         if has_tried || outbox.due(rows, now).is_none_or(|due| now < due) {
             return Ok(());
         }
-        let uncommitted = items.iter().filter(|item| is_row(item)).count() as u64;
-        Err(Read::Effect(Effect::Notify {
-            rows: outbox.next_rows(rows),
-            committed: rows.saturating_sub(uncommitted),
-        }))
+        let committed = rows.saturating_sub(items.iter().filter(|item| is_row(item)).count() as u64);
+        Err(Read::Effect(Effect::Notify { rows: outbox.next_rows(rows), committed }))
     }
 
     /// Serves the outbox, the drift check and the run, in that order, and wakes for whichever needs it soonest.
@@ -83,20 +77,16 @@ impl DeploymentWorkflow {
         cache: &mut StepCache,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Next<Read, Write> {
+    ) -> Result<Next<Read, Write>, Read> {
         let observed = &mut cache.observed;
-        let chores = self
-            .flush_outbox(state, observed, items, now)
-            .and_then(|()| drift::check_if_due(state, observed, items, &self.config.allowed, now));
-        if let Err(read) = chores {
-            return Next::Observe(read.into_parts());
-        }
+        self.flush_outbox(state, observed, items, now)?;
+        drift::check_if_due(state, observed, items, &self.config.allowed, now)?;
         let (next, rows) = (state.decide(cache, items, self.config.poll(), now), state.history_rows);
-        match (next, self.outbox(state).and_then(|outbox| outbox.due(rows, now))) {
+        Ok(match (next, self.outbox(state).and_then(|outbox| outbox.due(rows, now))) {
             (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
             (Next::Idle, Some(due)) => Next::Wait(due),
             (next, _) => next,
-        }
+        })
     }
 
     async fn write(&self, call: &Scoped<Write>, permit: Permit<'_>) -> Result<OperationStatus, PortError> {
@@ -154,20 +144,17 @@ impl Workflow for DeploymentWorkflow {
         now: Timestamp,
     ) -> Next<Self::Read, Self::Call> {
         let Some(id) = state.id.clone() else { return Next::Idle };
-        let next = self.decide_all(state, cache, items, now);
+        let next =
+            self.decide_all(state, cache, items, now).unwrap_or_else(|read| Next::Observe(read.into_parts()));
         let mut models = state.set.previous_runs();
         if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set))
             && !models.contains(&model)
         {
             models.push(model);
         }
+        let scoped = |what| Scoped { id: id.clone(), models: models.clone(), what };
         match next {
-            Next::Observe(reads) => Next::Observe(
-                reads
-                    .into_iter()
-                    .map(|what| Scoped { id: id.clone(), models: models.clone(), what })
-                    .collect(),
-            ),
+            Next::Observe(reads) => Next::Observe(reads.into_iter().map(scoped).collect()),
             Next::Act(what) => Next::Act(Scoped { id, models, what }),
             Next::Wait(until) => Next::Wait(until),
             Next::Idle => Next::Idle,

@@ -61,13 +61,9 @@ impl DeploymentWorkflow {
                 _ => Ok::<_, KeyError>(old.digest.clone()),
             })
         };
+        let previous = self.stored_models(id, &of.previous).await?;
         Ok(Models {
-            previous: self
-                .stored_models(id, &of.previous)
-                .await?
-                .iter()
-                .map(comparable)
-                .collect::<Result<_, _>>()?,
+            previous: previous.iter().map(comparable).collect::<Result<_, _>>()?,
             pinned: wanted.map_secrets(|slot, _| resolved[slot].0.clone()),
             plain: wanted.map_secrets(|slot, _| resolved[slot].1.clone()),
         })

@@ -21,10 +21,10 @@ impl DeploymentWorkflow {
         Ok(match &read.what {
             Read::Models(of) => Answer::Models(Box::new(self.models(id, of).await?)),
             Read::StoredModel(run) => Answer::StoredModel(run.clone(), self.stored_model(id, run).await?),
-            Read::ModelDigests(runs) => Answer::ModelDigests(
-                runs.clone(),
-                self.stored_models(id, runs).await?.iter().map(digests).collect(),
-            ),
+            Read::ModelDigests(runs) => {
+                let models = self.stored_models(id, runs).await?;
+                Answer::ModelDigests(runs.clone(), models.iter().map(digests).collect())
+            }
             Read::Set => Answer::Set(azure.scale_set(id).await?),
             Read::Instances(kind) => {
                 let mut instances = azure.instances(id, *kind).await?;
