@@ -38,15 +38,8 @@ pub(crate) struct Wake {
 impl<S: DeserializeOwned + Default> Checkpoint<S> {
     pub fn open(target: &Target, stored: Option<Stored>, known: u32) -> Result<Self, EngineError> {
         let Some(Stored { body, etag }) = stored else {
-            let state = S::default();
-            return Ok(Self {
-                version: known,
-                write_id: String::new(),
-                claim: None,
-                wake: None,
-                state,
-                etag: None,
-            });
+            let (write_id, state) = Default::default();
+            return Ok(Self { version: known, write_id, claim: None, wake: None, state, etag: None });
         };
         Ok(Self { etag: Some(etag), ..Self::read(target, body, known)? })
     }

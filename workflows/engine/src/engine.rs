@@ -151,16 +151,10 @@ impl<W: Workflow> Engine<W> {
     }
 
     /// An engine for another workflow on the same store and queue. The two must not share a target.
-    pub fn with_workflow<V>(&self, workflow: V) -> Engine<V> {
+    pub fn with_workflow<V: Workflow>(&self, workflow: V) -> Engine<V> {
         let Self { store, clock, timing, queue, ids, workflow: _ } = self;
-        Engine {
-            workflow,
-            store: store.clone(),
-            clock: clock.clone(),
-            timing: *timing,
-            queue: queue.clone(),
-            ids: ids.clone(),
-        }
+        let engine = Engine::new(workflow, store.clone(), queue.clone(), clock.clone(), *timing);
+        Engine { ids: ids.clone(), ..engine }
     }
 
     /// The workflow that this engine drives.

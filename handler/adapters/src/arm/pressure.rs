@@ -2,7 +2,7 @@
 //! limit without coordination, and leave a reserve for the subscription's other users.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rollset_spec::ScaleSetId;
 
@@ -52,14 +52,14 @@ impl Gauge {
 
     pub fn raise(&self, id: &ScaleSetId, figure: u32) {
         if figure > 0 {
-            let mut gauges = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut gauges = crate::lock(&self.0);
             let gauge = gauges.entry(id.key()).or_default();
             *gauge = figure.max(*gauge);
         }
     }
 
     pub fn take(&self, id: &ScaleSetId) -> u32 {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&id.key()).unwrap_or(0)
+        crate::lock(&self.0).remove(&id.key()).unwrap_or(0)
     }
 }
 

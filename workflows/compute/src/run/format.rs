@@ -24,12 +24,10 @@ fn format_of(key: &str, value: &Value, default: &Value, formats: &[&str]) -> u32
     let newest = match value {
         _ if value == default => None,
         Value::Array(items) => items.iter().map(|item| format_of(key, item, &Value::Null, formats)).max(),
-        Value::Object(members) => members
-            .iter()
-            .map(|(name, value)| {
-                format_of(format!("{key}.{name}").trim_start_matches('.'), value, &default[name], formats)
-            })
-            .max(),
+        Value::Object(members) => {
+            let path = |name| if key.is_empty() { String::clone(name) } else { format!("{key}.{name}") };
+            members.iter().map(|(name, value)| format_of(&path(name), value, &default[name], formats)).max()
+        }
         _ => {
             let lacking = formats.iter().take_while(|keys| !keys.split(' ').any(|known| known == key));
             Some(lacking.fold(1, |format, _| format + 1))

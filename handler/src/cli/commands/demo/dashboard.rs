@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Lines};
 
 use super::subprocess::Subprocess;
-use super::{DemoOptions, definition, image, request, set_id};
+use super::{DemoOptions, definition, image, publish, request, set_id};
 use crate::cli::output::Output;
 use crate::error::{Error, Exit, Result};
 use crate::{console, signals};
@@ -172,13 +172,7 @@ impl Fleet {
         let followers = async {
             for version in (1..=LAST_RELEASE).map(version) {
                 let expected = image(FOLLOWED, &version);
-                let publish = Intervention::PublishVersion {
-                    image: definition(FOLLOWED),
-                    version,
-                    exclude_from_latest: false,
-                    regions: Vec::new(),
-                };
-                self.intervene(publish)?;
+                self.intervene(publish(FOLLOWED, version, Vec::new()))?;
                 self.await_end(&expected, |campaign| campaign["image"] == expected).await?;
             }
             Ok(())

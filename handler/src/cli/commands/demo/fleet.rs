@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollset_simulator::{Intervention, Replica, SetTruth};
 use serde_json::{Value, json};
 
-use super::{Demo, ROLLOUT, definition, request, serves};
+use super::{Demo, ROLLOUT, definition, publish, request, serves};
 use crate::error::{Error, Result};
 
 /// Each set with its wave.
@@ -22,13 +22,7 @@ impl Demo {
         tokio::try_join!(self.sandbox.request(&staging), self.sandbox.request(&production))?;
 
         let regions = vec![Replica::after("westeurope", 0.5)];
-        let publish = Intervention::PublishVersion {
-            image: definition(IMAGE),
-            version: "1.1.0".to_owned(),
-            exclude_from_latest: false,
-            regions,
-        };
-        self.sandbox.azure.intervene(publish).map_err(Error::other)?;
+        self.sandbox.azure.intervene(publish(IMAGE, "1.1.0".to_owned(), regions)).map_err(Error::other)?;
         let is_image = |id: &str| id.eq_ignore_ascii_case(&definition(IMAGE));
         self.await_status(|row| row["target"].as_str().is_some_and(is_image)).await?;
         let campaign = self.sandbox.rollset(&["wait", &definition(IMAGE), "--timeout", "2m"], "").await?;

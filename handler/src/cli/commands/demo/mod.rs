@@ -6,7 +6,7 @@ mod fleet;
 mod sandbox;
 mod subprocess;
 
-use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, SetTruth};
+use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, Replica, SetTruth};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -64,6 +64,10 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
 
 fn definition(name: &str) -> String {
     format!("{GROUP}/galleries/images/images/{name}")
+}
+
+fn publish(name: &str, version: String, regions: Vec<Replica>) -> Intervention {
+    Intervention::PublishVersion { image: definition(name), version, exclude_from_latest: false, regions }
 }
 
 fn image(name: &str, version: &str) -> String {

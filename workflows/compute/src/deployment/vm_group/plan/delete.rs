@@ -41,11 +41,8 @@ impl Planner<'_> {
                     if let Some(disk) = &os_disk {
                         self.summary.delete(disk, machine);
                     }
-                    self.add(
-                        key,
-                        machine,
-                        removal_of(live, PendingReplacement { os_disk, carried_over: None }),
-                    );
+                    let removal = removal_of(live, PendingReplacement { os_disk, carried_over: None });
+                    self.add(key, machine, removal);
                     continue;
                 }
                 ResourceKind::Nic | ResourceKind::Disk => {
