@@ -10,8 +10,8 @@ use azure_data_cosmos::fault_injection::{
 use jiff::Timestamp;
 use rollset_adapters::CosmosStore;
 use rollset_engine::{
-    Engine, Item, LocalQueue, Next, Permit, StateUpdate, Store, StoreError, SystemClock, Target, TimedOut,
-    Timing, Workflow,
+    Engine, Item, LocalQueue, Next, Permit, StateUpdate, Store, StoreError, SystemClock, TimedOut, Timing,
+    Workflow,
 };
 use serde_json::json;
 
