@@ -110,6 +110,7 @@ export interface components {
       state: components["schemas"]["State"];
       target: components["schemas"]["ScaleSetId"];
       waiting_for: string | null;
+      waiting_until: string | null;
       wave: number | null;
     };
     Health: "healthy" | "unhealthy" | "initializing" | "unknown";

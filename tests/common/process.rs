@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use rollset_simulator::Trap;
 use rustix::fs::{Mode, OFlags};
@@ -15,6 +16,15 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::{assert_mentions, patiently, until};
+
+/// One root certificate that signs nothing. Loading the system's is most of the work of an unoptimised command.
+static ROOT_CERTIFICATES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let (draft, path) = (NamedTempFile::new_in(folder).unwrap(), folder.join("roots.pem"));
+    std::fs::write(&draft, rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).unwrap();
+    draft.persist(&path).unwrap();
+    path
+});
 
 /// A program to run. It inherits no variable, so nothing can lead it to real Azure or to a proxy.
 #[must_use]
@@ -27,6 +37,10 @@ impl Command {
     pub fn new(program: impl AsRef<OsStr>, arguments: &[&str], folder: &Path) -> Self {
         let mut inner = tokio::process::Command::new(program);
         inner.args(arguments).current_dir(folder).env_clear().env("HOME", folder).process_group(0);
+        // The benchmarks are optimised, and must pay for the system's certificates as a user does.
+        if cfg!(debug_assertions) {
+            inner.env("SSL_CERT_FILE", &*ROOT_CERTIFICATES);
+        }
         Self { inner, input: String::new() }
     }
 

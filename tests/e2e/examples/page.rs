@@ -9,7 +9,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use super::{ROOT, files};
 
 /// A block in any other, such as `bash` or none, would escape the tests unnoticed.
-const LANGUAGES: [&str; 6] = ["sh", "yaml", "json", "hcl", "kusto", "text"];
+const LANGUAGES: [&str; 7] = ["sh", "yaml", "json", "hcl", "kusto", "mermaid", "text"];
 
 #[derive(Default)]
 pub struct Page {
