@@ -62,11 +62,14 @@ pub async fn run(port: u16) -> Result<Exit> {
 
 /// Runs the embedded queue and timers until `stop`, and then until the steps in progress have ended.
 async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Output = ()>) {
-    let schedule = async {
-        let every = app.settings.drift_interval.unwrap_or(DRIFT_INTERVAL);
-        while let Err(error) = app.rollset.schedule_drift_scans(Some(every)).await {
+    let schedule = || app.rollset.schedule_drift_scans(app.settings.drift_interval.or(Some(DRIFT_INTERVAL)));
+    // This comes before any step, or its commit could overtake a scan's, which would then check a page twice.
+    let mut scheduled = schedule().await;
+    let retry = async {
+        while let Err(error) = scheduled {
             tracing::error!("drift checks are not scheduled yet: {error}");
             tokio::time::sleep(SCHEDULING_PAUSE).await;
+            scheduled = schedule().await;
         }
         std::future::pending::<()>().await;
     };
@@ -76,7 +79,7 @@ async fn drive(app: &Arc<App>, local_queue: &LocalQueue, stop: impl Future<Outpu
     };
     let driver = Driver { local_queue, clock: &SystemClock, timing: app.settings.timing };
     tokio::select! {
-        () = schedule => {}
+        () = retry => {}
         () = driver.run(|time| app.rollset.due(time), poll, stop) => {}
     }
 }
