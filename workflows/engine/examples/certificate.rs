@@ -54,25 +54,21 @@ impl Workflow for Renewal {
         &self,
         state: &mut State,
         view: &mut Vec<bool>,
-        items: &mut Vec<Item>,
+        _: &mut Vec<Item>,
         now: Timestamp,
     ) -> Next<Read, ()> {
-        let answers = std::mem::take(view);
-        *state = match (&*state, answers.as_slice()) {
-            (State::Requested, _) | (State::Ordering, [false]) => {
-                *state = State::Ordering;
-                return Next::Act(());
+        let check_servers = Next::Observe(SERVERS.map(Read::IsServedBy).into());
+        let next;
+        (*state, next) = match (&*state, std::mem::take(view).as_slice()) {
+            (State::Requested, _) | (State::Ordering, [false]) => (State::Ordering, Next::Act(())),
+            (State::Ordering, []) => (State::Ordering, Next::Observe(vec![Read::OrderExists])),
+            (State::Ordering, _) | (State::Ordered, []) => (State::Ordered, check_servers),
+            (State::Ordered, answers) if answers != [true; SERVERS.len()] => {
+                (State::Ordered, Next::Wait(after(now, Duration::from_millis(50))))
             }
-            (State::Ordering, []) => return Next::Observe(vec![Read::OrderExists]),
-            (State::Ordering, _) => State::Ordered,
-            (State::Ordered, []) => return Next::Observe(SERVERS.map(Read::IsServedBy).into()),
-            (State::Ordered, _) if answers != [true; SERVERS.len()] => {
-                return Next::Wait(after(now, Duration::from_millis(50)));
-            }
-            (State::Ordered, _) => State::Served,
-            (State::Served, _) => return Next::Idle,
+            (State::Ordered | State::Served, _) => (State::Served, Next::Idle),
         };
-        self.decide(state, view, items, now)
+        next
     }
 
     async fn observe(&self, read: &Read) -> bool {

@@ -245,7 +245,7 @@ impl Observations {
             Answer::ModelDigests(runs, models) => self.model_digests = Some((runs, models)),
             Answer::Set(live) => self.set = Some(live),
             Answer::Instances(instances) => {
-                self.listing = Some(InstanceListing { instances, ..Default::default() })
+                self.listing = Some(InstanceListing { instances, ..Default::default() });
             }
             Answer::Protection(id, is_protected) => {
                 let Some(listing) = &mut self.listing else { return };

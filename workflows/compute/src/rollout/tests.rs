@@ -52,6 +52,7 @@ impl Fleet {
     }
 
     /// Asks the rollout, starts what it says, and returns the numbers started or else the decision.
+    #[expect(clippy::result_large_err, reason = "a test matches on the decision, which a box would hide")]
     fn step(&mut self) -> Result<Vec<usize>, Decision<'_>> {
         let Self { instances, changed, rules, hold, is_approved, results, progress, now } = self;
         let members = instances.iter().map(|instance| Member {
@@ -66,7 +67,9 @@ impl Fleet {
         let other_work = if has_calls { OtherWork::InFlight } else { OtherWork::None };
         match progress.next(inputs, &members.collect::<Vec<_>>(), results, other_work, &mut Vec::new()) {
             Decision::Start(chosen) => {
-                chosen.iter().for_each(|instance| progress.start(&instance.vm_id, InstancePhase::Working));
+                for instance in &chosen {
+                    progress.start(&instance.vm_id, InstancePhase::Working);
+                }
                 Ok(chosen.iter().map(|instance| instance.id.0.parse().unwrap()).collect())
             }
             other => Err(other),
@@ -184,7 +187,9 @@ proptest! {
         let zones: Vec<_> = instances.iter().map(|(zone, _)| *zone).collect();
         let mut fleet = Fleet::new(&zones, rules(max_unavailable, canary));
         let mut down: BTreeSet<_> = (0..zones.len()).filter(|number| instances[*number].1).collect();
-        down.iter().for_each(|number| fleet.set_health(*number, Health::Unhealthy));
+        for number in &down {
+            fleet.set_health(*number, Health::Unhealthy);
+        }
         let (mut in_flight, mut started) = (Vec::new(), BTreeSet::new());
         for (next_to_end, is_paused) in turns {
             fleet.hold = is_paused.then_some(Hold::Pause);
