@@ -81,9 +81,7 @@ impl Settings {
         let duration = |name: &str, longest: Duration| {
             let Some(text) = env(name) else { return Ok(None) };
             match humantime::parse_duration(text.trim()) {
-                Ok(duration) if (Duration::from_millis(1)..=longest).contains(&duration) => {
-                    Ok(Some(duration))
-                }
+                Ok(given) if (Duration::from_millis(1)..=longest).contains(&given) => Ok(Some(given)),
                 _ => Err(Error::Usage(format!(
                     "{name}: give a duration with its unit, such as 10s or 200ms, of at most {}",
                     humantime::format_duration(longest)

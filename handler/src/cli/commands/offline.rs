@@ -45,8 +45,8 @@ pub fn convert(path: &Path, subscription: Option<&str>, output: Output) -> Resul
 pub fn print_requests(converted: &[Converted], output: Output) -> Result<Exit> {
     converted.iter().flat_map(|one| &one.warnings).for_each(console::warn);
     if output.json {
-        output
-            .print_each(&converted.iter().map(|one| &one.request).collect::<Vec<_>>(), |_| String::new())?;
+        let requests: Vec<_> = converted.iter().map(|one| &one.request).collect();
+        output.print_each(&requests, |_| String::new())?;
     } else {
         console::print(&converted.iter().map(Converted::to_yaml).collect::<Vec<_>>().join("---\n"))?;
     }

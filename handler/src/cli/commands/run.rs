@@ -92,10 +92,7 @@ impl Runner {
 }
 
 fn control_of(request: &Request) -> Option<Control> {
-    match request.action {
-        Action::Control { control, .. } => Some(control),
-        _ => None,
-    }
+    if let Action::Control { control, .. } = request.action { Some(control) } else { None }
 }
 
 pub fn meta() -> RequestMeta {

@@ -66,9 +66,7 @@ pub async fn wait(runner: &Runner, id: &str, request_id: Option<String>) -> Resu
     };
     let run = match request_id {
         Some(request_id) => RunId::of(&id, &request_id),
-        None => {
-            backend.require_set(&id).await.map(|mut status| status.queued.pop().unwrap_or(status.run).id)?
-        }
+        None => backend.require_set(&id).await.map(|mut set| set.queued.pop().unwrap_or(set.run).id)?,
     };
     let statuses = follow(backend.as_ref(), &[(id, run)], options.timeout).await?;
     let Some(status) = statuses.first() else {

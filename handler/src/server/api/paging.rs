@@ -39,10 +39,9 @@ impl<S: Sync> FromRequestParts<S> for Paging {
 
 impl Paging {
     fn read(limit: Option<&str>, after: Option<&str>) -> Result<Self, Problem> {
-        let limit = limit
-            .map_or(Some(DEFAULT_PAGE), |limit| limit.parse().ok().filter(|n| (1..=MAX_PAGE).contains(n)));
-        let limit =
-            limit.ok_or_else(|| Problem::bad_input(format!("limit: give a number from 1 to {MAX_PAGE}")))?;
+        let Ok(limit @ 1..=MAX_PAGE) = limit.map_or(Ok(DEFAULT_PAGE), str::parse) else {
+            return Err(Problem::bad_input(format!("limit: give a number from 1 to {MAX_PAGE}")));
+        };
         let key = |cursor| {
             let key = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|key| String::from_utf8(key).ok());
             key.ok_or_else(|| Problem::bad_input("after: give the `next` of the page before"))
