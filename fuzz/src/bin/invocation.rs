@@ -8,8 +8,8 @@ use rollset_spec::CampaignId;
 // The binary has no library, and the workflows would be a large build for one function.
 #[path = "../../../handler/src/server/functions/envelope.rs"]
 mod envelope;
-#[path = "../../../workflows/compute/src/event.rs"]
-mod event;
+#[path = "../../../workflows/compute/src/service/event_grid.rs"]
+mod event_grid;
 
 fuzz_target!(|bytes: &[u8]| {
     // A dead letter comes with no invocation round it.
@@ -30,7 +30,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
 /// An image that an event names becomes a key in the store, so it must read back as itself.
 fn check_events(body: &[u8]) {
     let Ok(body) = serde_json::from_slice(body) else { return };
-    for image in event::images_in_events(&body).unwrap_or_default() {
+    for image in event_grid::images_in_events(&body).unwrap_or_default() {
         assert_eq!(image.to_string().parse::<CampaignId>().as_ref(), Ok(&image));
     }
 }
