@@ -13,8 +13,9 @@ const LAYERS: &[(&str, &str)] = &[
     ("workflows/compute/src", "ports secrets run rollout deployment campaign drift_scan service"),
     (
         "workflows/compute/src/deployment",
-        "fingerprint ledger group_state automation record dry_run observations context goal follow_image \
-         scale_set vm_group state finish lifecycle submission control queue drift workflow client",
+        "fingerprint known_good ledger group_state automation last_change health_signal record observations goal \
+         rollback policy dry_run context success follow_image scale_set vm_group enrolment state finish lifecycle \
+         submission configure control queue drift workflow client",
     ),
     ("handler/src", "error signals console settings wire telemetry app doctor backend server cli"),
     ("handler/src/backend", "requests live_sets lookup local remote"),

@@ -21,6 +21,7 @@ const LOOKS = {
   rolled_back: ["Rolled back", "idle", "back"],
   superseded: ["Superseded", "idle", "skip"],
   pending: ["Pending", "idle", "ring"],
+  blocked: ["Blocked", "idle", "stop"],
   skipped: ["Skipped", "held", "skip"],
   current: ["Untouched", "idle", "dot"],
   draining: ["Draining", "busy", "down"],

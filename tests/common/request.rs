@@ -82,7 +82,7 @@ impl Request {
                 "admin_password": "First-Passw0rd",
                 "vnet_subnet_id": subnet("net"),
             },
-            "rollout": { "max_unavailable": 1 },
+            "rollout": { "max_unavailable": 1, "health": "running" },
         }))
     }
 

@@ -190,12 +190,14 @@ async fn a_dry_run_writes_and_stores_nothing() {
 }
 
 #[tokio::test]
-async fn ci_is_warned_that_a_default_store_will_be_lost() {
+async fn ci_may_read_with_a_default_store_and_may_not_write() {
     let world = World::new().await;
-    let in_ci = || world.feed("apply", Request::web()).args(&["--no-wait"]).env("CI", "true");
-    in_ci().without("ROLLSET_STATE_DIR").run().await.exits(0).says(&["warning", "ROLLSET_STATE_DIR"]);
-    let kept = in_ci().run().await.exits(0);
-    assert!(!kept.stderr.contains("warning"), "{kept}");
+    let in_ci = |command| world.feed(command, Request::web()).env("CI", "true");
+    let ways = ["--server", "ROLLSET_COSMOS_ENDPOINT", "ROLLSET_STATE_DIR"];
+    in_ci("apply").without("ROLLSET_STATE_DIR").run().await.exits(2).says(&ways);
+    in_ci("plan").without("ROLLSET_STATE_DIR").run().await.exits(0);
+    assert_eq!(world.writes(), []);
+    in_ci("apply").run().await.exits(0);
 }
 
 #[tokio::test]

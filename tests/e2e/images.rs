@@ -128,7 +128,7 @@ async fn a_region_waits_for_its_replica_and_fails_untouched_if_that_does() {
         vec![Replica::ready("westeurope"), Replica { fails: true, ..Replica::after("eastus", 0.01) }],
     );
     let halted = world.campaign_ends("1.1.0", "halted").await;
-    assert_eq!(set_states(&halted), ["failed", "succeeded", "pending"]);
+    assert_eq!(set_states(&halted), ["failed", "succeeded", "blocked"]);
     assert_mentions(text(&halted["sets"][0]["reason"]), &["replication to eastus failed"]);
     assert!(world.writes().iter().all(|call| call.path.contains("/near")));
 
@@ -175,7 +175,7 @@ async fn a_failed_wave_blocks_the_next_and_its_version_is_not_tried_again() {
     world.hint_in_vain(&handler, "1.1.0").await;
 
     handler.deploy("undo", json!({ "action": "rollback", "target": image("1.1.0").to_uppercase() })).await;
-    assert_eq!(set_states(&world.campaign_ends("1.1.0", "rolled_back").await), ["rolled_back", "pending"]);
+    assert_eq!(set_states(&world.campaign_ends("1.1.0", "rolled_back").await), ["rolled_back", "skipped"]);
     assert_eq!(world.versions_of("first"), ["1.0.0"; 2]);
     world.hint_in_vain(&handler, "1.1.0").await;
     assert_eq!(world.truth("second").disruptions, []);

@@ -29,6 +29,7 @@ mod offline;
 mod ownership;
 mod packaging;
 mod plan_diffs;
+mod policy;
 mod reattaching;
 mod rolling;
 mod secret_leaks;

@@ -69,8 +69,12 @@ async fn autoscaled_capacity_survives_even_when_it_moves_between_read_and_write(
     }
     assert_unchanged(&world, &request).await;
 
-    world.apply(request.with("spec.instances", 4)).await.exits(0);
-    assert_eq!(world.truth("web").instances.len(), 4, "a count that is itself changed is sent");
+    world.apply(request.clone().with("spec.instances", 4)).await.exits(0);
+    assert_eq!(world.truth("web").instances.len(), 45, "raising the count never lowers the capacity");
+    let fewer = request.with("spec.instances", 2);
+    world.apply(&fewer).await.exits(1).prints(&["deletes 43 instances", "allow_data_loss"]);
+    world.feed("apply", &fewer).args(&["--allow-data-loss"]).run().await.exits(0);
+    assert_eq!(world.truth("web").instances.len(), 2);
 }
 
 #[tokio::test]

@@ -79,3 +79,32 @@ async fn a_run_that_rolls_itself_back_still_exits_with_1() {
     assert_eq!(world.versions(), ["1.0.0"; 3]);
     assert_eq!(world.each(|it| (it.serving, it.reimages)), [(true, 2), (true, 0), (true, 0)]);
 }
+
+#[tokio::test]
+async fn a_rollback_goes_where_it_is_told() {
+    let world = World::new().await;
+    for version in ["1.0.0", "2.0.0", "3.0.0"] {
+        world.given(Request::web().image(version)).await;
+    }
+    world.run(&["rollback", "web", "--dry-run"]).await.exits(0).prints(&["Going back to", "2.0.0"]);
+    world.run(&["rollback", "web", "--to", "0123456789abcdef"]).await.exits(1).says(&["0123456789abcdef"]);
+    assert_eq!(world.writes(), []);
+    world.run(&["rollback", "web", "--to", "1.0.0", "--max-unavailable", "100%"]).await.exits(0);
+    assert_eq!((world.versions(), world.truth("web").peak_down), (vec!["1.0.0".to_owned(); 3], 3));
+}
+
+#[tokio::test]
+async fn resuming_a_rollback_to_its_end_is_a_success() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    world.given(Request::web().image("2.0.0").with("rollout.health_timeout", "1s")).await;
+    world.intervene(Intervention::BreakImage { image: image("1.0.0"), defect: Defect::Unhealthy });
+    world.run(&["rollback", "web"]).await.exits(1);
+
+    world.intervene(Intervention::MendAll);
+    for instance in world.each(|it| it.instance_id) {
+        world.intervene(Intervention::MakeHealthy { set: id("web"), instance });
+    }
+    assert_eq!(world.run(&["resume", "web", "--json"]).await.exits(0).json()["run"]["state"], "rolled_back");
+    assert_eq!(world.versions(), ["1.0.0"; 3]);
+}

@@ -108,7 +108,11 @@ async fn the_listener_gets_the_status_at_each_change_of_state() {
     world.set("ROLLSET_NOTIFY_URL", &hook.url);
     world.apply(Request::web().image("2.0.0").with("rollout.require_approval", true)).await.exits(4);
     assert_eq!(states_heard(&hook), ["queued", "running", "awaiting_approval"]);
-    let status = world.run(&["approve", "web", "--json"]).await.exits(0).json();
+    let mut status = world.run(&["approve", "web", "--json"]).await.exits(0).json();
+    status
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["health", "policy", "controls"].contains(&key.as_str()));
     world.assert_rolled_once_to("2.0.0");
 
     assert_eq!(states_heard(&hook), ["queued", "running", "awaiting_approval", "running", "succeeded"]);

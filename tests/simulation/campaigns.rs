@@ -85,6 +85,10 @@ struct SeededRun {
     followers: Vec<Follower>,
     newest: u32,
     bad_versions: Vec<u32>,
+    /// Versions whose instances pass, and then die within the soak of their wave.
+    late_versions: Vec<u32>,
+    soak: Duration,
+    has_sent_control: bool,
 }
 
 impl SeededRun {
@@ -104,16 +108,25 @@ impl SeededRun {
             Follower { is_owned: random.u8(..4) > 0, repairs: random.bool(), ..follower }
         };
         let followers = (0..3).map(follower).collect();
-        Self { world, random, followers, newest: 0, bad_versions: Vec::new() }
+        let soak = Duration::from_mins(pick(&mut random, &[0, 1, 4]));
+        Self {
+            world,
+            random,
+            followers,
+            newest: 0,
+            bad_versions: Vec::new(),
+            late_versions: Vec::new(),
+            soak,
+            has_sent_control: false,
+        }
     }
 
     fn play(&mut self) {
-        let soak = Duration::from_mins(self.random.u64(..2));
         for follower in &self.followers {
             if !follower.is_owned {
                 self.world.create_foreign(&follower.set);
             }
-            self.world.send(&follower.request(soak));
+            self.world.send(&follower.request(self.soak));
         }
         self.world.settle();
         self.world.wait(Duration::from_mins(3));
@@ -148,6 +161,9 @@ impl SeededRun {
             self.bad_versions.push(self.newest);
             let defect = pick(&mut self.random, &[Defect::FailsExtension, Defect::Unhealthy]);
             self.world.intervene(Intervention::BreakImage { image: set::image(self.newest), defect });
+        } else if self.soak > Duration::from_mins(3) && self.random.bool() {
+            self.late_versions.push(self.newest);
+            self.world.break_image_later(self.newest, pick(&mut self.random, &[30.0, 150.0]), 1);
         }
         let replica = |region: &&str| Replica {
             fails: self.random.u8(..12) == 0,
@@ -159,6 +175,7 @@ impl SeededRun {
 
     fn control_at_random(&mut self) {
         let control = pick(&mut self.random, &["pause", "resume", "resume", "cancel", "rollback"]);
+        self.has_sent_control = true;
         self.control(control);
     }
 
@@ -183,6 +200,10 @@ impl SeededRun {
         let first_wave = self.followers.iter().map(|follower| follower.wave).min();
         // `inactive_instance` deletes an instance, and a wave with no instances cannot catch a bad version.
         let may_be_empty = self.world.fired().contains_key("inactive_instance");
+        // A person can send a campaign on, and scale-in can take away the instances that it watches.
+        let may_pass_late = self.has_sent_control || self.world.fired().contains_key("autoscale");
+        let bad_versions =
+            [&self.bad_versions[..], if may_pass_late { &[] } else { &self.late_versions }].concat();
         for follower in &self.followers {
             let name = &follower.set.name;
             let is_repair =
@@ -194,7 +215,7 @@ impl SeededRun {
             let bodies: String = writes.filter_map(|call| call.body.as_ref().map(Value::to_string)).collect();
             let was_given = |version: &u32| bodies.contains(&format!("/versions/1.{version}.0"));
             assert!(
-                Some(follower.wave) == first_wave || may_be_empty || !self.bad_versions.iter().any(was_given),
+                Some(follower.wave) == first_wave || may_be_empty || !bad_versions.iter().any(was_given),
                 "a bad version got past the first wave, to {name}"
             );
         }
@@ -236,7 +257,8 @@ impl SeededRun {
             }
             _ => row.event.to_string(),
         };
-        self.world.history().into_iter().map(told).chain(self.world.fired().into_keys()).collect()
+        let late = (!self.late_versions.is_empty()).then(|| "dies late".to_owned());
+        self.world.history().into_iter().map(told).chain(self.world.fired().into_keys()).chain(late).collect()
     }
 }
 
@@ -254,7 +276,15 @@ fn campaigns_and_repairs_keep_the_promises_under_any_mix_of_faults() {
     if seeds.count() as u64 >= DEFAULT_SEEDS {
         let ends =
             ["succeeded", "halted", "cancelled", "rolled_back"].map(|end| format!("campaign ended {end}"));
-        let others = ["drifted", "repair ended succeeded", "Crash", "Freeze", "DropMessage", "StoreOutage"];
+        let others = [
+            "dies late",
+            "drifted",
+            "repair ended succeeded",
+            "Crash",
+            "Freeze",
+            "DropMessage",
+            "StoreOutage",
+        ];
         let expected = ends.iter().map(String::as_str).chain(others);
         let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");

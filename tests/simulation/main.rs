@@ -1,6 +1,6 @@
 //! The real engine, workflow and ARM client against a simulated Azure, on virtual time.
 //!
-//! A `world` runs them, and its `referee` holds every run in every test to the seven promises of
+//! A `world` runs them, and its `referee` holds every run in every test to the ten promises of
 //! `docs/reliability.md`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]

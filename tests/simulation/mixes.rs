@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use rollset_compute::{Event, HistoryRow, RunState};
+use rollset_compute::{Event, HistoryRow, InstanceIssue, RunState};
 use rollset_simulator::{
-    Defect, FlexibleReimage, Intervention, Noise, Power, ProtectedInstances, Protection, RateLimits,
-    Settings, Unconfirmed,
+    Defect, FlexibleReimage, InstanceTruth, Intervention, Noise, Power, ProtectedInstances, Protection,
+    RateLimits, Settings, Unconfirmed,
 };
 use rollset_spec::OWNER_TAG;
 use serde_json::{Value, json};
 
-use crate::referee::Build;
+use crate::referee::{Build, assert_few_are_waived};
 use crate::seeds;
 use crate::set::{self, Health, Kind, Set};
 use crate::world::{NotifyEndpoint, Setup, Trouble, World};
@@ -27,12 +27,16 @@ const EXPECTED: &[&str] = &[
     "expire_operation", "quota_exceeded", "allocation_failed", "expire_tokens", "foreign_link", "inactive_instance",
     "autoscale", "delete_instance", "set_power", "protect", "make_unhealthy", "add_tag", "add_extension",
     "change_model", "ended succeeded", "ended failed", "ended halted", "ended cancelled", "ended rolled_back",
-    "ended superseded", "held awaiting_approval", "reimage_repeated running", "checked success", "checked budget",
-    "checked wipe", "checked writer", "checked consent", "checked late call",
+    "ended superseded", "held awaiting_approval", "reimage_repeated running", "restoring_model running",
+    "replace_instance", "break_image_later", "publish_image", "promise 2 checked success", "promise 3 checked budget",
+    "promise 4 checked wipe", "promise 5 waived writer for LateCall", "promise 6 checked capacity",
+    "promise 6 checked data disks", "promise 8 checked serving", "promise 8 checked growth",
+    "promise 9 checked destination", "promise 10 checked soak", "promise 10 checked approval",
+    "promise 10 checked window", "promise 10 checked zone",
 ];
 
-/// Disks made from this image have a defect.
-const BAD_IMAGE: u32 = 9;
+/// Disks made from these versions have defects.
+const BAD_IMAGES: [u32; 2] = [8, 9];
 
 struct SeededRun {
     world: World,
@@ -44,6 +48,8 @@ struct SeededRun {
     faults_began: Timestamp,
     /// Adoption assumes that the set has the spec's secrets, so a seed that may adopt never changes them.
     keeps_secrets: bool,
+    /// The newest version that `latest` has meant.
+    newest: u32,
 }
 
 pub fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
@@ -97,7 +103,8 @@ fn any_set(random: &mut Rng) -> Set {
         zones: if random.u8(..3) == 0 { vec![1, 2] } else { Vec::new() },
         script: (random.u8(..3) == 0).then_some(0),
         password_in_vault: random.u8(..4) == 0,
-        ..Set::new(pick(random, &Kind::BOTH), pick(random, &[1, 2, 2, 3, 3, 4, 5]))
+        image: (random.u8(..10) > 0).then_some(0),
+        ..Set::new(pick(random, &Kind::BOTH), pick(random, &[0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5]))
     }
 }
 
@@ -121,6 +128,7 @@ impl SeededRun {
             answers,
             faults_began: Timestamp::MAX,
             keeps_secrets: false,
+            newest: 10,
         }
     }
 
@@ -136,11 +144,12 @@ impl SeededRun {
         if self.random.u8(..4) == 0 {
             self.world.state().hooks.endpoint = NotifyEndpoint::Up;
         }
-        let defects = [Defect::FailsExtension, Defect::FailsProvisioning, Defect::Unhealthy];
-        // Nothing can see an application fail in a set with no health source.
-        let defect =
-            pick(&mut self.random, if self.set.health == Health::None { &defects[..2] } else { &defects });
-        self.world.intervene(Intervention::BreakImage { image: set::image(BAD_IMAGE), defect });
+        for version in BAD_IMAGES {
+            self.spoil(version);
+        }
+        if self.random.u8(..6) == 0 {
+            self.external_change();
+        }
 
         // Each seed enables about half of the faults, so that none is always drowned out by the others.
         let fault_rates = Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
@@ -162,16 +171,53 @@ impl SeededRun {
         self.world.state().azure.clear_faults();
         self.world.release_held_runs(&self.set);
         self.world.audit();
+        self.mend();
+        if self.random.bool() {
+            self.roll_back();
+        }
         self.converge();
         self.check_notifications();
+    }
+
+    fn spoil(&mut self, version: u32) {
+        let random = &mut self.random;
+        // Nothing can see an application fail in a set with no health source.
+        match random.u8(..if self.set.health == Health::None { 2 } else { 6 }) {
+            0 => self.world.break_image(version, Defect::FailsExtension),
+            1 => self.world.break_image(version, Defect::FailsProvisioning),
+            2 => self.world.break_image(version, Defect::Unhealthy),
+            _ => self.world.break_image_later(
+                version,
+                pick(random, &[0.0, 15.0, 60.0, 200.0]),
+                random.u32(1..=2),
+            ),
+        }
     }
 
     fn control(&mut self) {
         let control = pick(
             &mut self.random,
-            &["pause", "resume", "resume", "approve", "cancel", "rollback", "rollback"],
+            &[
+                "pause",
+                "resume",
+                "resume",
+                "approve",
+                "approve",
+                "cancel",
+                "rollback",
+                "rollback",
+                "configure",
+            ],
         );
-        self.world.send(&self.set.ask(control));
+        let mut request = self.set.ask(control);
+        if control == "configure" {
+            request["rollout"] = self.any_rollout();
+            request["rollout"]
+                .as_object_mut()
+                .unwrap()
+                .retain(|key, _| !["mode", "reimage"].contains(&key.as_str()));
+        }
+        self.world.send(&request);
     }
 
     fn check_notifications(&self) {
@@ -193,9 +239,10 @@ impl SeededRun {
     fn ask(&mut self) {
         let is_foreign =
             self.world.find_truth(&self.set).is_some_and(|truth| truth.model["tags"][OWNER_TAG].is_null());
-        if self.random.u8(..10) < if is_foreign { 7 } else { 1 } {
-            let image = pick(&mut self.random, &[None, Some(1), Some(2), Some(BAD_IMAGE)]);
-            let rollout = self.any_rollout();
+        if self.random.u8(..10) < if is_foreign { 7 } else { 2 } {
+            let image =
+                pick(&mut self.random, &[None, Some(1), Some(2), Some(BAD_IMAGES[0]), Some(BAD_IMAGES[1])]);
+            let rollout = if self.random.u8(..3) == 0 { json!({}) } else { self.any_rollout() };
             return drop(self.world.send(&self.set.with_rollout(rollout).roll(image)));
         }
         let (set, random) = (&mut self.set, &mut self.random);
@@ -209,8 +256,10 @@ impl SeededRun {
                 );
             }
             2 => return drop(self.world.send_text(&json!({ "spec": set::password(0) }).to_string())),
-            3..=8 => set.image = Some(random.u32(..3)),
-            9 | 10 => set.image = Some(BAD_IMAGE),
+            3..=5 => set.image = Some(random.u32(..3)),
+            6 => (set.image, set.instances) = (Some(pick(random, &[0, 1, BAD_IMAGES[0]])), random.usize(..6)),
+            7 => set.arguments["data_disk"] = (0..random.u8(..3)).map(set::data_disk).collect(),
+            8..=10 => set.image = Some(pick(random, &BAD_IMAGES)),
             13..=16 => set.data = random.u32(..3),
             17 => set.password = random.u32(..3),
             18 => set.script = Some(random.u32(..3)),
@@ -228,11 +277,14 @@ impl SeededRun {
         if random.u8(..4) == 0 {
             rollout["on_failure"] = json!("rollback");
         }
+        if self.set.health == Health::None && random.u8(..3) > 0 {
+            rollout["health"] = json!("running");
+        }
         if self.set.upgrade_mode == "Manual" {
             rollout["max_unavailable"] =
                 random.choice([json!(1), json!(2), json!("50%"), json!("100%")]).unwrap();
             rollout["canary"] = json!(random.u8(..3));
-            match random.u8(..16) {
+            match random.u8(..12) {
                 0 => rollout["mode"] = json!("model_only"),
                 1 => rollout["reimage"] = json!("always"),
                 2 => rollout["require_approval"] = json!(true),
@@ -253,13 +305,26 @@ impl SeededRun {
     }
 
     fn external_change(&mut self) {
+        if self.set.image.is_none() && self.random.u8(..3) == 0 {
+            self.newest += 1;
+            if self.random.bool() {
+                self.spoil(self.newest);
+            }
+            let (image, version) = (set::image_definition(), format!("1.{}.0", self.newest));
+            return self.world.intervene(Intervention::PublishImage { image, version });
+        }
         let (set, random) = (self.set.id(), &mut self.random);
         let instances = self.world.find_truth(&self.set).map(|truth| truth.instances).unwrap_or_default();
-        let Some(instance) = random.choice(instances).map(|instance| instance.instance_id) else { return };
+        let sick = instances
+            .iter()
+            .find(|it| !it.serving && !it.busy && !it.stopped)
+            .map(|it| it.instance_id.clone());
+        let instance = random.choice(instances).map(|instance| instance.instance_id).unwrap_or_default();
         let name = format!("added{}", random.u8(..3));
         let can_protect = self.set.kind == Kind::Uniform;
-        self.world.try_to_intervene(match random.u8(..14) {
-            0..=2 => Intervention::Autoscale { set, capacity: random.usize(1..=6) },
+        self.world.try_to_intervene(match random.u8(..17) {
+            14..=16 if let Some(instance) = sick => Intervention::ReplaceInstance { set, instance },
+            0..=2 => Intervention::Autoscale { set, capacity: random.usize(..=6) },
             3 | 4 => Intervention::DeleteInstance { set, instance },
             5 | 6 => {
                 let power = pick(random, &[Power::Stopped, Power::Deallocated, Power::Running]);
@@ -279,13 +344,13 @@ impl SeededRun {
         });
     }
 
-    /// Whatever the faults have left behind, one more request must repair all of it.
-    fn converge(&mut self) {
+    /// Undoes what other people have done to instances, and leaves those that a bad image has broken.
+    fn mend(&self) {
         let world = &self.world;
         // Long enough for a frozen worker to wake, and for the last of its calls to end.
         world.wait(Duration::from_mins(8));
         world.intervene(Intervention::MendAll);
-        for instance in world.find_truth(&self.set).into_iter().flat_map(|truth| truth.instances) {
+        for instance in self.instances() {
             let (set, id) = (|| self.set.id(), || instance.instance_id.clone());
             if instance.stopped {
                 world.intervene(Intervention::SetPower { set: set(), instance: id(), power: Power::Running });
@@ -293,25 +358,61 @@ impl SeededRun {
             if instance.protected {
                 world.intervene(Intervention::Protect { set: set(), instance: id(), from: Protection::None });
             }
-            if !instance.serving && !instance.image.ends_with(&format!("1.{BAD_IMAGE}.0")) {
+            if !BAD_IMAGES.map(set::image).iter().any(|bad| instance.image.eq_ignore_ascii_case(bad)) {
                 world.intervene(Intervention::MakeHealthy { set: set(), instance: id() });
             }
         }
-        let mut rollout = json!({ "max_disruption": "replace" });
+    }
+
+    fn instances(&self) -> Vec<InstanceTruth> {
+        self.world.find_truth(&self.set).map(|truth| truth.instances).unwrap_or_default()
+    }
+
+    /// Once the faults have stopped, a rollback that has somewhere to go brings back every instance.
+    fn roll_back(&self) {
+        let asked = self.world.send(&self.set.ask("rollback"));
+        self.world.settle();
+        // It is refused where no model is known to be good, or where the model is somebody else's.
+        let Some(run) = self.world.find(&asked).filter(|run| run.state != RunState::Failed) else { return };
+        let (model, instances) = (self.world.truth(&self.set), self.instances());
+        // A version that dies late can have passed for good, and then no instance on it can be cured.
+        let model = Build::of_model(&model, &format!("1.{}.0", self.newest));
+        let is_curable = |it: &&InstanceTruth| !it.serving && Build::of_instance(it).disk != model.disk;
+        let left: Vec<_> = instances.iter().filter(is_curable).map(|it| &it.instance_id).collect();
+        assert!(
+            left.is_empty() || self.set.upgrade_mode != "Manual",
+            "promise 9: {left:?} are left down by {run:?}"
+        );
+    }
+
+    /// Whatever the faults have left behind, one more request must repair all of it.
+    fn converge(&mut self) {
+        let world = &self.world;
+        let mut rollout = json!({ "max_disruption": "replace", "allow_data_loss": true });
         let is_manual = self.set.upgrade_mode == "Manual";
         if is_manual {
             rollout = set::merged(rollout, &json!({ "max_unavailable": "100%", "canary": 0 }));
         }
-        let image = self.set.image.filter(|image| *image != BAD_IMAGE).unwrap_or(3);
+        if self.set.health == Health::None {
+            rollout["health"] = json!("running");
+        }
+        let image = self.set.image.filter(|image| !BAD_IMAGES.contains(image)).unwrap_or(3);
         let request = self.set.with_image(image).with_rollout(rollout).adopt();
-        let run = world.run(&request);
+        let asked = world.send(&request);
+        world.release_held_runs(&self.set);
+        let run = world.status(&asked);
         // Azure's own upgrade will not start on a set that is too broken.
         let is_refused = !is_manual && run.reason.as_ref().is_some_and(|why| why.contains("MaxUnhealthy"));
         assert!(run.state == RunState::Succeeded || is_refused, "promise 1: the last run is {run:?}");
-        if is_manual && run.instances.skipped == 0 {
-            let wanted = Build::of_request(&request, "").unwrap();
-            for instance in world.truth(&self.set).instances {
-                assert_eq!(Build::of_instance(&instance), wanted, "promise 2: {}", instance.instance_id);
+        let wanted = Build::of_request(&request, "").unwrap();
+        for instance in self.instances().iter().filter(|_| is_manual) {
+            // An instance that was made from somebody else's model is named, and left to `roll`.
+            let is_named = |issue: &InstanceIssue| {
+                issue.reason.contains("cannot explain")
+                    && issue.instances.iter().any(|id| id.0 == instance.instance_id)
+            };
+            if !run.instances.exceptions.iter().any(is_named) {
+                assert_eq!(Build::of_instance(instance), wanted, "promise 2: {}", instance.instance_id);
             }
         }
     }
@@ -337,6 +438,7 @@ fn the_promises_hold_under_any_mix_of_faults() {
         let expected = troubles.iter().map(String::as_str).chain(EXPECTED.iter().copied());
         let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");
+        assert_few_are_waived(&total);
         // Ten questions have two answers, and two more have three and two.
         assert_eq!(total.keys().filter(|what| what.contains(':')).count(), 25);
     }

@@ -20,6 +20,7 @@ use crate::wire::{Outcome, Receipt};
 #[async_trait]
 impl Backend for App {
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt> {
+        self.require_lasting_store()?;
         let is_allowed = self.rollset.allowed().ask(&request).is_ok();
         let target = request.target_id();
         let action = request.action();
@@ -49,6 +50,7 @@ impl Backend for App {
     }
 
     async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
+        self.require_lasting_store()?;
         let roll = &campaign.roll;
         let meta = campaign.meta(meta);
         let admission = self.rollset.start_campaign(roll, &meta).await?;
@@ -90,7 +92,7 @@ impl Backend for App {
 
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Vec<Drift>> {
         let Some(id) = id else { return self.check_for_drift(self.rollset.watched().await?).await };
-        let cure = "`apply` it, or `roll` it with --drift report";
+        let cure = "`apply` it, or `configure` it with --drift report";
         let unknown =
             || Error::NotFound(format!("rollset wants nothing of {id}, so it cannot drift; {cure}"));
         Ok(vec![self.rollset.drift(id).await?.ok_or_else(unknown)?])
@@ -125,12 +127,7 @@ impl Backend for App {
     }
 
     fn warning(&self) -> Option<&'static str> {
-        if self.settings.is_ephemeral {
-            Some(
-                "this looks like a CI job, so the state will be lost with it, and the next job will neither \
-                 resume this run nor own its sets. Set ROLLSET_STATE_DIR to a folder that is kept.",
-            )
-        } else if self.has_workers() && self.settings.sealing_key.is_none() {
+        if self.has_workers() && self.settings.sealing_key.is_none() {
             Some(
                 "ROLLSET_SEALING_KEY is not set, so this is sealed with a key of this machine's, and a run halts \
                  where the Function App must open it. Set it to the app's keys, or use --server.",
@@ -142,6 +139,17 @@ impl Backend for App {
 }
 
 impl App {
+    /// Only the store knows what an instance still owes, so a job that loses it could later report a false success.
+    fn require_lasting_store(&self) -> Result<()> {
+        if !self.settings.is_ephemeral {
+            return Ok(());
+        }
+        Err(Error::usage(
+            "this is a CI job with no store named, so what rollset knows of the run would be lost with the runner. \
+             Use --server, set ROLLSET_COSMOS_ENDPOINT, or set ROLLSET_STATE_DIR to a folder that is kept between jobs.",
+        ))
+    }
+
     /// Stores a request or a control, or else its refusal.
     pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission> {
         Ok(match request {

@@ -34,11 +34,27 @@ impl CampaignRequest {
         ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)
     }
 
-    pub fn new(each: Request, scope: Scope, tags: Vec<(String, String)>) -> Result<Self> {
-        let Action::Roll { image, rollout, .. } = each.action.clone() else {
+    pub fn new(
+        each: Request,
+        scope: Scope,
+        tags: Vec<(String, String)>,
+        changes_image: bool,
+    ) -> Result<Self> {
+        let Action::Roll { image, rollout, waivers, .. } = each.action.clone() else {
             return Err(Error::usage("only a roll can be given to many sets"));
         };
-        Ok(Self { roll: ScopeRoll { scope, tags, image, rollout: *rollout, note: each.note.clone() }, each })
+        Ok(Self {
+            roll: ScopeRoll {
+                scope,
+                tags,
+                image,
+                changes_image,
+                rollout: *rollout,
+                waivers,
+                note: each.note.clone(),
+            },
+            each,
+        })
     }
 
     /// A campaign takes its id from the metadata, so the request's own id goes there.

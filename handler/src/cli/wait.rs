@@ -106,11 +106,20 @@ async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<()> {
         let Some(status) = backend.campaign(id).await?.filter(|status| status.run.is_moving()) else {
             return Ok(());
         };
-        let sets =
-            |states: [MemberState; 2]| status.sets.iter().filter(move |set| states.contains(&set.state));
-        let pauses =
-            try_join_all(sets([MemberState::Running, MemberState::RollingBack]).map(step_set)).await?;
-        let done = sets([MemberState::Succeeded, MemberState::RolledBack]).count();
+        let sets = |states: &'static [MemberState]| {
+            status.sets.iter().filter(move |set| states.contains(&set.state))
+        };
+        let pauses = try_join_all(
+            sets(&[
+                MemberState::Running,
+                MemberState::AwaitingApproval,
+                MemberState::Paused,
+                MemberState::RollingBack,
+            ])
+            .map(step_set),
+        )
+        .await?;
+        let done = sets(&[MemberState::Succeeded, MemberState::RolledBack]).count();
         progress.show(done, status.sets.len(), "sets done", &status.run);
         tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -74,6 +75,11 @@ impl Image {
         self.family.eq_ignore_ascii_case(family)
     }
 
+    /// Whether `name` is that of this version, or of its whole family.
+    fn is_named(&self, name: &str) -> bool {
+        self.is_of(name) || name.eq_ignore_ascii_case(&self.to_string())
+    }
+
     pub fn same_as(&self, other: &Self) -> bool {
         self.is_of(&other.family) && self.version == other.version
     }
@@ -97,6 +103,16 @@ fn numbers(version: &str) -> Vec<Option<u64>> {
     version.split('.').map(|part| part.parse().ok()).collect()
 }
 
+/// An image whose application stops serving some time after it starts.
+#[derive(Debug)]
+pub(crate) struct LateDefect {
+    pub image: String,
+    pub after: Duration,
+    /// One disk in this many has the defect.
+    pub every: u32,
+    pub disks_written: u32,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Images {
     /// Each family's versions after the first, with `latest` last.
@@ -106,6 +122,7 @@ pub(crate) struct Images {
     pub defective: Vec<(String, Defect)>,
     pub defective_data: Vec<(String, Defect)>,
     pub failing_extensions: Vec<String>,
+    pub late_defects: Vec<LateDefect>,
 }
 
 impl Images {
@@ -186,13 +203,20 @@ impl Images {
     pub fn defect(&self, image: &Image, profile: &Value) -> Option<Defect> {
         let custom_data = model::custom_data(profile);
         let in_data = |text: &str| custom_data.as_ref().is_some_and(|data| data.contains(text));
-        let named = |name: &str| image.is_of(name) || name.eq_ignore_ascii_case(&image.to_string());
-        let of_image = self.defective.iter().rfind(|(name, _)| named(name));
+        let of_image = self.defective.iter().rfind(|(name, _)| image.is_named(name));
         let of_data = self.defective_data.iter().rfind(|(text, _)| in_data(text));
         of_image.or(of_data).map(|(_, defect)| *defect)
     }
 
+    /// For how long the next disk that is written from `image` will serve, if not for ever.
+    pub fn next_lifespan(&mut self, image: &Image) -> Option<Duration> {
+        let defect = self.late_defects.iter_mut().rfind(|defect| image.is_named(&defect.image))?;
+        defect.disks_written += 1;
+        defect.disks_written.is_multiple_of(defect.every).then_some(defect.after)
+    }
+
     pub fn mend_all(&mut self) {
+        self.late_defects.clear();
         self.defective.clear();
         self.defective_data.clear();
         self.failing_extensions.clear();

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -118,6 +119,8 @@ pub(crate) struct Instance {
     /// What was wrong with the image or custom data when the disk was written.
     defect: Option<Defect>,
     pub application_broken: bool,
+    /// For how long after each warm-up the application serves, if not for ever.
+    pub lifespan: Option<Duration>,
     pub failure: Option<Failure>,
     /// The first is in progress.
     pub jobs: VecDeque<Job>,
@@ -151,6 +154,7 @@ impl Instance {
             surplus: false,
             defect: None,
             application_broken: false,
+            lifespan: None,
             failure: None,
             jobs: VecDeque::new(),
             settled_at: world.now,
@@ -180,6 +184,9 @@ impl Instance {
             && !self.application_broken
             && self.failure.is_none()
             && self.warm_at <= now
+            && self
+                .lifespan
+                .is_none_or(|lifespan| now < time::after(self.warm_at.max(self.disk.written_at), lifespan))
     }
 
     /// Whether it should be serving and is not.
@@ -310,7 +317,8 @@ impl Instance {
         self.boot_new_disk(world);
     }
 
-    fn boot_new_disk(&mut self, world: &World) {
+    fn boot_new_disk(&mut self, world: &mut World) {
+        self.lifespan = world.images.next_lifespan(&self.disk.image);
         self.disk.written_at = world.now;
         self.defect = world.images.defect(&self.disk.image, &self.disk.provisioned_from.profile);
         self.application_broken = self.defect == Some(Defect::Unhealthy);

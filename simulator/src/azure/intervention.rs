@@ -1,5 +1,7 @@
 //! What other people and systems do to a scale set while a client is at work on it.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use super::error::ArmError;
 use super::fault::Effect;
 use super::gallery::Replica;
 use super::id::SetKey;
-use super::image::Defect;
+use super::image::{Defect, LateDefect};
 use super::instance::{Instance, Power, Protection, Slot};
 use super::model::{self, EXTENSIONS};
 use super::set::ScaleSet;
@@ -28,6 +30,8 @@ pub enum Intervention {
     Autoscale { set: String, capacity: usize },
     /// Deletes an instance and lowers the capacity. Operations that wait for it end as preempted.
     DeleteInstance { set: String, instance: String },
+    /// Does what automatic repairs do: deletes an instance and makes another from the model, at the same capacity.
+    ReplaceInstance { set: String, instance: String },
     /// Stops, deallocates or starts an instance.
     SetPower { set: String, instance: String, power: Power },
     /// Changes an instance's protection.
@@ -62,6 +66,9 @@ pub enum Intervention {
     /// Spoils every disk written from now on from `image`: one version, as in
     /// [`InstanceTruth::image`](crate::InstanceTruth::image), or all, as in `PublishImage`.
     BreakImage { image: String, defect: Defect },
+    /// From now on, one in `every` of the disks that a scale set writes from `image` serves for `after` seconds, and
+    /// then stops. With `after` 0, it never serves.
+    BreakImageLater { image: String, after: f64, every: u32 },
     /// Spoils every disk provisioned from now on with custom data that contains this text.
     BreakCustomData { containing: String, defect: Defect },
     /// From now on, fails every extension whose name or settings contain this text when it runs.
@@ -79,6 +86,8 @@ pub enum Intervention {
     DeleteResource { id: String },
     /// Stops, deallocates or starts a standalone VM.
     SetVmPower { id: String, power: Power },
+    /// Breaks a standalone VM's guest, for as long as it has this OS disk.
+    BreakVm { id: String },
 }
 
 /// Why an [`Intervention`] could not be made.
@@ -118,6 +127,11 @@ impl Azure {
             Intervention::DeleteInstance { set, instance } => {
                 self.on_set(&set, |set, world| set.remove(&instance, world))?;
             }
+            Intervention::ReplaceInstance { set, instance } => self.on_set(&set, |set, world| {
+                set.delete_instance(set.slot_of(&instance)?, None, world);
+                set.reach_capacity(None, world);
+                Ok(())
+            })?,
             Intervention::SetPower { set, instance, power } => {
                 self.on_instance(&set, &instance, |instance| instance.power = power)?;
             }
@@ -128,7 +142,9 @@ impl Azure {
                 self.on_instance(&set, &instance, |instance| instance.application_broken = true)?;
             }
             Intervention::MakeHealthy { set, instance } => {
-                self.on_instance(&set, &instance, |instance| instance.application_broken = false)?;
+                self.on_instance(&set, &instance, |instance| {
+                    (instance.application_broken, instance.lifespan) = (false, None);
+                })?;
             }
             Intervention::AddTag { set, name, value } => {
                 self.on_model(&set, |model| model["tags"][name] = value.into())?;
@@ -148,6 +164,15 @@ impl Azure {
             }
             Intervention::DeleteVersion { image, version } => self.delete_version(&image, &version)?,
             Intervention::BreakImage { image, defect } => world.images.defective.push((image, defect)),
+            Intervention::BreakImageLater { image, after, every } => {
+                let after =
+                    Duration::try_from_secs_f64(after).ok().filter(|_| every > 0).ok_or_else(|| {
+                        InterventionError::Refused(
+                            "`after` must be 0 or more, and `every` 1 or more".to_owned(),
+                        )
+                    })?;
+                world.images.late_defects.push(LateDefect { image, after, every, disks_written: 0 });
+            }
             Intervention::BreakCustomData { containing, defect } => {
                 world.images.defective_data.push((containing, defect));
             }
@@ -162,6 +187,7 @@ impl Azure {
             }
             Intervention::DeleteResource { id } => standalone.delete_as_outsider(&id, world)?,
             Intervention::SetVmPower { id, power } => standalone.set_power(&id, power, world)?,
+            Intervention::BreakVm { id } => standalone.break_guest(&id)?,
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::instance::{Instance, Protection};
 use super::model;
 use super::set::ScaleSet;
 use super::world::World;
+use crate::json;
 
 /// The ground truth of one scale set.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,6 +58,8 @@ pub struct InstanceTruth {
     pub size: String,
     /// The name of its OS disk.
     pub disk_name: String,
+    /// The LUNs of its data disks.
+    pub data_disks: Vec<u64>,
     /// Whether its application is up, whether or not anything reports that.
     pub serving: bool,
     /// Whether Azure is working on it.
@@ -156,6 +159,10 @@ impl InstanceTruth {
             extensions: instance.model.extensions().to_vec(),
             size: instance.model.size.clone(),
             disk_name: instance.disk.name.clone(),
+            data_disks: json::items(&instance.model.profile, "/storageProfile/dataDisks")
+                .iter()
+                .filter_map(|disk| disk["lun"].as_u64())
+                .collect(),
             serving,
             busy: !instance.jobs.is_empty(),
             stopped,

@@ -216,6 +216,27 @@ fn each_defect_shows_in_its_own_way_and_a_good_image_cures_it() {
 }
 
 #[test]
+fn a_late_defect_strikes_some_disks_after_they_have_served() {
+    let mut rig = Rig::of(&with_health(uniform(4), "1.0"));
+    rig.intervene(Intervention::BreakImageLater { image: "contoso:web:lts".into(), after: 600.0, every: 2 });
+    rig.run("reimage", &["0", "1", "2", "3"]);
+    let serving = |rig: &mut Rig| rig.each(|it| it.serving).into_iter().filter(|serves| *serves).count();
+    assert_eq!(serving(&mut rig), 4);
+    rig.wait(601);
+    assert_eq!(serving(&mut rig), 2);
+}
+
+#[test]
+fn a_repair_replaces_an_instance_from_the_model() {
+    let mut rig = Rig::of(&uniform(2));
+    rig.patch(&image_patch("2.0.0"));
+    rig.external_change(json!({ "kind": "replace_instance", "instance": "0" }));
+    rig.settle();
+    let images = rig.each(|it| (it.instance_id.clone(), it.image.ends_with("2.0.0")));
+    assert_eq!(images, [("1".to_owned(), false), ("2".to_owned(), true)]);
+}
+
+#[test]
 fn bad_custom_data_bites_at_the_reimage() {
     let mut rig = Rig::of(&uniform(1));
     rig.intervene(Intervention::BreakCustomData { containing: "two".into(), defect: Defect::Unhealthy });

@@ -90,7 +90,7 @@ async fn each_instance_is_shown_where_it_stands_through_a_roll_and_its_controls(
     let world = World::new().await;
     world.given(Request::web()).await;
     let (_handler, caller) = world.serve_api().await;
-    assert_eq!(caller.each("stage").await, ["current"; 3]);
+    assert_eq!(caller.each("stage").await, ["done"; 3]);
     let steer = async |control: &str| {
         caller.post(&format!("controls/{control}"), json!({ "target": id("web") })).await
     };

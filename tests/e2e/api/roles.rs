@@ -95,6 +95,34 @@ async fn an_operator_rolls_an_approver_approves_and_the_history_names_both() {
 }
 
 #[tokio::test]
+async fn passing_over_a_stored_approval_takes_an_approver() {
+    let (world, host) = World::in_azure(entra(&[])).await;
+    let operator = Caller::new(host.url(), &host.sign_in("olu@example.test", &["Operator"])).await;
+    let both = operator.holding(&host.sign_in("ana@example.test", &["Operator", "Approver"]));
+    world.given(Request::web().with("rollout.require_approval", true)).await;
+
+    let roll = || Request::action("roll").with("image", image("2.0.0"));
+    for request in [
+        roll().with("emergency", "CVE-1"),
+        roll().with("rollout.require_approval", false),
+        Request::web().image("2.0.0"),
+        Request::action("configure").with("rollout.require_approval", false),
+        Request::action("configure").with("unset", ["require_approval"]),
+    ] {
+        operator.post("requests", &request).await.refuses(403, "no-role", &["Approver"]);
+    }
+    for keys in [json!({ "emergency": "CVE-1" }), json!({ "rollout": { "require_approval": false } })] {
+        let mut campaign = json!({ "scope": SCOPE, "image": image("2.0.0") });
+        campaign.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        operator.post("campaigns", campaign).await.refuses(403, "no-role", &["Approver"]);
+    }
+    assert_eq!(world.writes(), []);
+
+    both.post("requests", &roll().with("emergency", "CVE-1")).await.is(202);
+    until("every instance to be rolled", async || world.versions() == ["2.0.0"; 3]).await;
+}
+
+#[tokio::test]
 async fn in_azure_with_authentication_off_nobody_gets_in() {
     let (world, host) = World::in_azure(Authentication::Off).await;
     let request = client().post(format!("{}/api/v1/requests", host.url())).bearer_auth(TOKEN);

@@ -128,8 +128,10 @@ pub fn fixture<S: TestTarget>(name: &str, set: &S, reach: impl FnOnce(&World, &S
         reach(&world, set);
         std::fs::write(&path, serde_json::to_string(&world.snapshot(set)).unwrap() + "\n").unwrap();
     }
-    let text = std::fs::read_to_string(&path);
-    serde_json::from_str(&text.unwrap_or_else(|error| panic!("{}: {error}", path.display()))).unwrap()
+    let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let fixture: Snapshot = serde_json::from_str(&text).unwrap();
+    assert_eq!(fixture.checkpoint["version"], 1, "{name} must be made by a build that writes format 1");
+    fixture
 }
 
 /// A later build may add members, and may neither lose nor change one.
@@ -205,6 +207,46 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
             world.tick();
             world.settle();
             assert!(world.drift(&set).is_some_and(|drift| drift.checked_at >= since && !drift.drifted));
+        }
+    }
+}
+
+/// Format 1 recorded the model that a change replaced, and here that is one which failed.
+#[test]
+fn a_rollback_never_guesses_what_an_earlier_format_did_not_record() {
+    let set = Set::new(Kind::Uniform, 3);
+    let fixture = fixture("halted-twice", &set, |world, set| {
+        world.create(set);
+        for version in [1, 2] {
+            world.intervene(Intervention::BreakImage {
+                image: set::image(version),
+                defect: Defect::Unhealthy,
+            });
+            world.run(&set.with_image(version).with_rollout(json!({ "health_timeout": "1m" })).apply());
+        }
+    });
+    assert_all_opens_whole(&fixture);
+    let world = World::restore(&fixture, &set);
+    let images = || world.truth(&set).instances.into_iter().map(|it| it.image).collect::<Vec<_>>();
+    let before = images();
+    let run = world.run(&set.ask("rollback"));
+    assert!(run.state == RunState::Failed && run.reason.as_ref().unwrap().contains("--to"), "{run:?}");
+    assert_eq!(images(), before);
+
+    let run = world.run(&set::merged(set.ask("rollback"), &json!({ "to": "1.0.0" })));
+    assert_eq!((run.state, images()), (RunState::RolledBack, vec![set::image(0); 3]));
+}
+
+#[test]
+fn a_paused_or_running_run_of_an_earlier_format_rolls_back() {
+    for moment in MOMENTS.iter().filter(|it| ["paused", "reimaging", "awaiting-approval"].contains(&it.name))
+    {
+        let set = moment.set();
+        let world = World::restore(&moment.fixture(), &set);
+        assert_eq!(world.control(&set, "rollback").state, RunState::RolledBack, "{}", moment.name);
+        for instance in world.truth(&set).instances {
+            let has = (instance.image, instance.custom_data, instance.serving);
+            assert_eq!(has, (set::image(0), Some(set::custom_data(0)), true), "{}", moment.name);
         }
     }
 }

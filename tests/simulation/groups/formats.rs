@@ -93,9 +93,12 @@ fn a_group_stopped_in_any_phase_finishes() {
         world.settle();
         let run =
             control.map_or_else(|| world.current(&group).unwrap(), |control| world.control(&group, control));
+        // Format 1 had no `health` key, and these VMs report none, so a change now waits for its canary to be approved.
+        let is_held = run.state == RunState::AwaitingApproval && control != Some("approve");
+        let run = if is_held { world.control(&group, "approve") } else { run };
         assert_eq!(run.state, ends, "{run:?}");
         assert_eq!(
-            world.state().referee.checks["success"],
+            world.state().referee.verdicts.times("success"),
             1,
             "the referee has compared the group with its spec"
         );

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{BAD_IMAGE, Group, LARGER};
 use crate::mixes::{any_azure, any_setup, pick};
+use crate::referee::assert_few_are_waived;
 use crate::world::{TestTarget, Trouble, World};
 use crate::{seeds, set};
 
@@ -20,7 +21,9 @@ const EXPECTED: &[&str] = &[
     "Crash", "Freeze", "LandLate", "throttle", "server_error", "refuse", "lose_request", "lose_reply",
     "fail_operation", "tag_resource", "change_resource", "delete_resource",
     "set_vm_power", "ended succeeded", "ended halted", "ended cancelled", "ended rolled_back",
-    "checked success", "checked budget", "checked replacement", "checked data disk deletion",
+    "promise 2 checked success", "promise 3 checked budget", "promise 4 checked replacement",
+    "promise 6 checked data disk deletion", "promise 8 checked serving", "promise 9 checked destination",
+    "promise 10 checked approval",
 ];
 
 struct SeededRun {
@@ -49,6 +52,9 @@ impl SeededRun {
             .with("boot_diagnostics", random.u8(..4) == 0)
             .with("delete_os_disk_on_termination", random.bool())
             .with("delete_data_disks_on_termination", random.bool());
+        if random.u8(..3) == 0 {
+            group = group.with("zone", "1");
+        }
         if random.u8(..4) == 0 {
             group = group.with(
                 "admin_password",
@@ -111,12 +117,18 @@ impl SeededRun {
             13 => group.with("data_disk_size_gb", pick(random, &[64, 128])),
             14 => group
                 .with("boot_diagnostics", random.bool())
+                .with("source_address_prefixes", json!(["10.0.0.0/8"]))
                 .with("remote_port", pick(random, &["22", "443"])),
             _ => group.with("tags", json!({ "release": random.u8(..).to_string() })),
         };
         self.group = changed
-            .with_rule("max_unavailable", random.u8(1..=2))
+            .with_rule(
+                "max_unavailable",
+                random.choice([json!(1), json!(2), json!("20%"), json!("50%")]).unwrap(),
+            )
             .with_rule("canary", random.u8(..2))
+            .with_rule("canary_soak", pick(random, &["0s", "0s", "1m"]))
+            .with_rule("health", pick(random, &["running", "running", "running", "auto"]))
             .with_rule("on_failure", pick(random, &["halt", "halt", "rollback"]))
             .with_rule("require_approval", random.u8(..10) == 0);
         self.world.send(&self.group.apply());
@@ -155,8 +167,8 @@ impl SeededRun {
         }
         let is_bad = self.group.spec["vm_os_id"] == set::image(BAD_IMAGE);
         let group = if is_bad { self.group.with_image(3) } else { self.group.clone() };
-        let group =
-            group.with_rule("max_unavailable", 4).with_rule("canary", 0).with_rule("require_approval", false);
+        let group = group.with_rule("max_unavailable", "100%").with_rule("canary", 0);
+        let group = group.with_rule("require_approval", false).with_rule("health", "running");
         let run = world.run(&group.apply());
         assert_eq!(run.state, RunState::Succeeded, "promise 1: the last run is {run:?}");
         assert!(!world.has_work(&group.apply()), "promise 2: {:?}", world.plan(&group.apply()));
@@ -176,5 +188,6 @@ fn the_promises_hold_for_a_group_under_any_mix_of_faults() {
     if seeds.count() as u64 >= DEFAULT_SEEDS {
         let missing: Vec<_> = EXPECTED.iter().filter(|what| !total.contains_key(**what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");
+        assert_few_are_waived(&total);
     }
 }

@@ -45,7 +45,7 @@ impl Group {
         });
         Self {
             spec,
-            rollout: json!({ "max_unavailable": 1, "max_disruption": "replace", "health_timeout": "2m" }),
+            rollout: json!({ "max_disruption": "replace", "health": "running", "health_timeout": "2m" }),
         }
     }
 

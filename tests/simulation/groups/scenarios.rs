@@ -1,10 +1,14 @@
 //! One behaviour of a group a test.
 
+use std::time::Duration;
+
 use rollset_compute::RunState;
 use rollset_simulator::{CallKind, Change, Defect, Fault, Intervention, Power, ResourceKind};
 use serde_json::json;
 
 use super::{BAD_IMAGE, Group, LARGER, fast, id_of};
+use crate::scenarios::assert_stopped;
+use crate::set;
 use crate::world::{TestTarget, Trouble, World};
 
 fn made(group: &Group) -> World {
@@ -118,19 +122,109 @@ fn a_vm_comes_back_without_a_disk_that_its_owner_deleted_meanwhile() {
 }
 
 #[test]
-fn rolling_back_a_growth_keeps_the_new_data_disks() {
+fn a_rollback_keeps_every_vm_and_data_disk() {
     let group = Group::of(1);
     let world = made(&group);
-    world.make(&group.with("nb_instances", 2));
-    assert_eq!(world.run(&json!({ "action": "rollback", "target": group.id() })).state, RunState::RolledBack);
-    let left = world.resources();
-    assert!(left.vms.len() == 1 && left.resource("web-datadisk-1-0").is_some());
+    world.make(&group.with_image(1).with("nb_instances", 2).with("nb_data_disk", 2));
+    assert_eq!(world.control(&group, "rollback").state, RunState::RolledBack);
+    let vms = world.resources().vms;
+    assert!(vms.len() == 2 && vms.iter().all(|vm| vm.data_disks.len() == 2 && vm.image == set::image(0)));
+}
+
+#[test]
+fn two_bad_versions_in_a_row_are_both_passed_over() {
+    let group = Group::of(2);
+    let world = made(&group);
+    for version in [2, 3] {
+        world.break_image(version, Defect::Unhealthy);
+        assert_eq!(world.run(&group.with_image(version).apply()).state, RunState::Halted);
+    }
+    assert_eq!(world.control(&group, "rollback").state, RunState::RolledBack);
+    assert!(world.resources().vms.iter().all(|vm| vm.serving && vm.image == set::image(0)));
+}
+
+#[test]
+fn under_latest_a_rollback_rebuilds_the_canary_on_the_version_that_worked() {
+    let group = Group::of(3).with("vm_os_id", set::image_definition());
+    let world = made(&group);
+    world.intervene(Intervention::PublishImage {
+        image: set::image_definition(),
+        version: "1.1.0".to_owned(),
+    });
+    let rollout = json!({ "reimage": "always", "max_disruption": "replace", "require_approval": true });
+    let run = world.run(&json!({ "action": "roll", "target": group.id(), "rollout": rollout }));
+    assert_eq!(
+        (run.state, world.control(&group, "rollback").state),
+        (RunState::AwaitingApproval, RunState::RolledBack)
+    );
+    assert!(world.resources().vms.iter().all(|vm| vm.serving && vm.image == set::image(0)));
+    assert_eq!(world.done_to_vms(Change::Delete), [2, 0]);
+}
+
+#[test]
+fn a_vm_that_dies_after_it_was_healthy_fails_the_run() {
+    let group = Group::of(4);
+    let world = made(&group);
+    let asked = world.send(&group.with_image(1).apply());
+    world.until("two VMs", || world.find(&asked).is_some_and(|run| run.instances.updated == 2));
+    world.intervene(Intervention::BreakVm { id: id_of(ResourceKind::Vm, "web-vmLinux-0") });
+    assert_stopped(&world.finish(&asked), RunState::Halted, &["web-vmLinux-0", "was healthy"]);
+}
+
+#[test]
+fn a_group_with_no_health_signal_holds_after_its_canary() {
+    let group = Group::of(3).with_rule("health", "auto");
+    let world = made(&group);
+    let run = world.run(&group.with_image(1).apply());
+    assert_eq!((run.state, world.done_to_vms(Change::Delete)), (RunState::AwaitingApproval, [1, 0]));
+    assert_eq!(world.control(&group, "approve").state, RunState::Succeeded);
+}
+
+#[test]
+fn with_a_change_a_group_grows_only_after_its_canary() {
+    let group = Group::of(2);
+    let world = made(&group);
+    world.break_image(BAD_IMAGE, Defect::Unhealthy);
+    let larger = group.with("nb_instances", 6);
+    assert_eq!(world.run(&larger.with_image(BAD_IMAGE).apply()).state, RunState::Halted);
+    assert_eq!(world.resources().vms.len(), 2);
+    world.make(&larger.with_image(1));
+    assert_eq!(world.resources().vms.iter().filter(|vm| vm.serving).count(), 6);
+}
+
+#[test]
+fn leaving_out_nb_instances_changes_nothing() {
+    let world = made(&Group::of(3));
+    let mut silent = Group::of(3).with_rule("max_disruption", "none");
+    silent.spec.as_object_mut().unwrap().remove("nb_instances");
+    assert!(!world.has_work(&silent.apply()));
+    world.make(&silent);
+    assert_eq!(world.resources().vms.len(), 3);
+}
+
+#[test]
+fn vms_leave_a_group_only_with_consent_approval_and_their_hook() {
+    let group = Group::of(3);
+    let world = made(&group);
+    let smaller = group.with("nb_instances", 1);
+    let run = world.run(&smaller.with_rule("max_disruption", "update").apply());
+    assert_stopped(&run, RunState::Failed, &["deletes 2 VMs", "max_disruption"]);
+
+    let drain = json!({ "url": "https://hooks.test/drain" });
+    let run = world.run(&smaller.with_rule("require_approval", true).with_rule("drain", drain).apply());
+    world.wait(Duration::from_mins(30));
+    assert_eq!((run.state, world.resources().vms.len()), (RunState::AwaitingApproval, 3));
+    assert_eq!(
+        (world.control(&group, "approve").state, world.resources().vms.len()),
+        (RunState::Succeeded, 1)
+    );
+    assert_eq!(world.state().hooks.first_asked.len(), 2);
 }
 
 #[test]
 #[ignore = "takes minutes without optimisation"]
 fn the_largest_group_is_made_rolled_and_deleted() {
-    let group = Group::of(200).with_rule("max_unavailable", 40);
+    let group = Group::of(200).with_rule("max_unavailable", "20%").with("zone", "1");
     let world = World::new(fast());
     world.state().referee.checkpoint_sizes = Some(Vec::new());
     for (request, machines) in [(group.apply(), 200), (group.with_image(1).apply(), 200), (group.delete(), 0)]

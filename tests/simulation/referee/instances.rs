@@ -5,26 +5,44 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, InstanceTruth, SetTruth};
-use serde_json::Value;
 
-use super::{Build, Dispatch, Invocation, Listing, Referee, is_manual, is_owned};
+use super::runs::Direction;
+use super::verdicts::{Check, Waiver};
+use super::{
+    Build, CONSENT, Dispatch, Invocation, Listing, Referee, is_flexible, is_manual, is_owned, reports_health,
+};
 
-/// What rollset has done to one VM.
+const BUDGET: Check = Check(3, "budget");
+const RUNNING: Check = Check(3, "running");
+const WIPE: Check = Check(4, "wipe");
+pub const DRAIN: Check = Check(10, "drain");
+
+/// What rollset has done to one VM, and what it can know of it.
 #[derive(Default)]
 pub struct Record {
     /// When a call last found it in service and set to work on it.
     taken_at: Option<Timestamp>,
-    /// A reimage has been demanded, or nobody could say what its disk holds, and no reimage has followed.
-    is_suspect: bool,
-    /// An update was intended that would have changed it, and as a Flexible VM it cannot say whether that came.
-    may_lack_model: bool,
+    /// A request has demanded its reimage, or a roll of a stale instance has, and none has followed.
+    owes_reimage: bool,
+    /// Why nobody can say what its disk holds, until it is next reimaged.
+    unknown_disk: Option<Waiver>,
+    /// Why nobody can say which model it has, until it is next updated.
+    pub unknown_model: Option<Waiver>,
     /// The request and the goal of the last call.
     purpose: String,
     /// The purposes for which it has been sent a reimage, and those for which one took effect.
     sent_by: BTreeSet<String>,
     reimaged_by: BTreeSet<String>,
+    /// How many updates it has been sent since its last purpose began.
+    updates: u32,
     /// A late call has reached it, which rollset knows nothing of.
     pub was_hit_late: bool,
+}
+
+impl Record {
+    pub fn waiver(&self) -> Option<Waiver> {
+        Waiver::LateCall.when(self.was_hit_late).or(self.unknown_disk).or(self.unknown_model)
+    }
 }
 
 /// Azure working on an instance counts, since an update can end in failure.
@@ -32,65 +50,91 @@ fn is_out(instance: &InstanceTruth) -> bool {
     !instance.stopped && (!instance.serving || instance.busy)
 }
 
-fn budget(request: &Value, set: &SetTruth) -> usize {
-    let total = set.instances.iter().filter(|instance| !instance.stopped).count();
-    let asked = &request["rollout"]["max_unavailable"];
-    let allowed = match asked.as_u64() {
-        Some(count) => count.try_into().unwrap(),
-        None => total * asked.as_str().unwrap_or("20%").trim_end_matches('%').parse::<usize>().unwrap() / 100,
-    };
-    allowed.max(1)
-}
-
-pub(super) fn is_flexible(set: &SetTruth) -> bool {
-    set.model["properties"]["orchestrationMode"] == "Flexible"
-}
-
 /// Azure may go on showing a bad reading of an instance that has recovered.
 fn looked_down(listing: &Listing, vm: &str) -> bool {
-    let reading = |entry: Value| entry["properties"]["instanceView"]["vmHealth"]["status"]["code"].clone();
-    listing.at_some_point(vm, is_out)
-        || listing
-            .entry(vm)
-            .map(reading)
-            .is_some_and(|code| code.is_string() && code != "HealthState/healthy")
+    listing.at_some_point(vm, is_out) || listing.shows_unhealthy(vm)
 }
 
 impl Referee {
-    /// Notes the instances that nobody in rollset's place could know to be current.
-    pub(super) fn planned_on(&mut self, invocation: &Invocation, target: &Target, turns: &Value) {
-        let Some(set) = invocation.listing.pages.last() else { return };
-        let Some(request) = self.requests.get(&invocation.request_id) else { return };
-        let (is_roll, wants_all) = (request["action"] == "roll", request["rollout"]["reimage"] == "always");
-        let called = turns.as_array().into_iter().flatten().filter(|group| group["each"]["turn"] == "called");
-        let called: Vec<_> = called.flat_map(|group| group["vms"].as_array().unwrap()).collect();
-        let goal = (!called.is_empty() && invocation.has_claim).then(|| self.goal(target, set));
+    /// Takes in a listing that a commit has followed.
+    pub(super) fn listed(&mut self, invocation: &Invocation, target: &Target) {
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
+        let Some(set) = listing.set().filter(|_| listing.began != self.sets[target].listing.began) else {
+            return;
+        };
+        let (goal, is_roll) = (self.goal(target, set), turn.request["action"] == "roll");
         let keeps_old_stamp = is_flexible(set) && !self.unconfirmed.upgrade_renews_profile_tag;
+        let sees_health = reports_health(set) && !turn.rules.any(|rules| rules["health"] == "running");
+        let hides_versions =
+            !self.unconfirmed.gallery_exact_version && Build::of_model(set, "a") != Build::of_model(set, "b");
         let history = self.history(target);
-        history.was_foreign |= !is_owned(set);
+        history.hides_versions |= hides_versions;
+        history.listing = listing.clone();
+        history.has_foreign_past |= !is_owned(set);
+        let (waiver, progress, mut serving) = (history.waiver(), &mut history.turns.progress, Vec::new());
         for instance in &set.instances {
-            // Somebody else's change hides which model a newcomer was born on. So does a lost reply, where no
-            // flag tells.
-            let is_suspect = history.changed_externally
-                || (history.unconfirmed_writes > 0 && is_flexible(set))
+            let (vm, has) = (&instance.vm_id, Build::of_instance(instance));
+            // Somebody else's change hides which model a newcomer was born on. So does a lost reply, where no flag tells.
+            let no_flag_tells =
+                is_flexible(set) || !turn.request["action"].is_null() || progress.was_interrupted;
+            let is_unknown = (history.has_unconfirmed_write && no_flag_tells)
                 || (history.has_unseen_past && instance.updates > instance.reimages);
-            let record = history
-                .vms
-                .entry(instance.vm_id.clone())
-                .or_insert_with(|| Record { is_suspect, ..Record::default() });
+            let unknown_disk = waiver.or(Waiver::UnknownDisk.when(is_unknown));
+            let record =
+                history.vms.entry(vm.clone()).or_insert_with(|| Record { unknown_disk, ..Record::default() });
             // Nothing says why Azure calls an instance stale, so `roll` is right to presume new custom data.
-            if is_roll
-                && !history.has_written_this_turn
-                && !record.purpose.starts_with(&format!("{} ", invocation.request_id))
-            {
-                record.is_suspect |=
-                    wants_all || !instance.latest_model || (keeps_old_stamp && history.changed_externally);
+            let may_look_stale =
+                is_flexible(set) && (waiver.is_some() || (keeps_old_stamp && history.has_foreign_past));
+            if is_roll && !progress.has_written && !progress.attempted.contains(vm) {
+                let wants_all = turn.request["rollout"]["reimage"] == "always";
+                record.owes_reimage |= wants_all || !instance.latest_model || may_look_stale;
             }
-            // Whoever finds a stored intent cannot know that its worker died before sending.
-            if let Some(goal) = goal.as_ref().filter(|_| called.iter().any(|vm| **vm == *instance.vm_id)) {
-                let has = Build::of_instance(instance);
-                record.is_suspect |= wants_all || has.disk != goal.disk;
-                record.may_lack_model |= has != *goal && is_flexible(set);
+
+            if has.disk.image != goal.disk.image {
+                progress.lacking.insert(vm.clone());
+            } else if progress.lacking.contains(vm) && progress.has_written {
+                progress.moved.insert(vm.clone());
+            }
+            if instance.stopped || instance.protected {
+                progress.started.remove(vm);
+            }
+            let is_up = |it: &InstanceTruth| it.serving || (!sees_health && !it.busy && !it.stopped);
+            if !listing.at_some_point(vm, is_up) {
+                continue;
+            }
+            // Under `latest`, an `apply` asks for no version in particular.
+            if has.with_image(&goal.disk.image) == goal && (has == goal || progress.changed.contains(vm)) {
+                progress.proven_at.get_or_insert(listing.began);
+                if progress.started.contains(vm) && !instance.busy && listing.entry(vm).is_some() {
+                    *progress.served.entry(vm.clone()).or_default() += 1;
+                }
+            }
+            if !serving.contains(&has) {
+                serving.push(has);
+            }
+        }
+        history.models.seen_serving(serving);
+    }
+
+    /// A worker has died, frozen or lost the store. Whoever goes on cannot know whether it sent the call that it meant to.
+    pub fn interrupted(&mut self) {
+        for (target, history) in &mut self.sets {
+            history.turns.progress.was_interrupted = true;
+            if !super::is_group(target)
+                && history.turns.progress.attempted.is_empty()
+                && history.turns.is_open
+            {
+                history.may_have_written();
+            }
+            let Some(set) = history.listing.set().filter(|_| history.turns.is_open) else { continue };
+            let goal = Build::of_model(set, &self.versions[history.version_at_start]);
+            for instance in &set.instances {
+                let (has, record) =
+                    (Build::of_instance(instance), history.vms.entry(instance.vm_id.clone()).or_default());
+                let wants_all = history.turns.current.request["rollout"]["reimage"] == "always";
+                record.unknown_disk =
+                    record.unknown_disk.or(Waiver::Interruption.when(wants_all || has.disk != goal.disk));
+                record.unknown_model = record.unknown_model.or(Waiver::Interruption.when(has != goal));
             }
         }
     }
@@ -98,67 +142,95 @@ impl Referee {
     /// Judges a call as it is sent, by the listing that it was decided on.
     pub(super) fn named(&mut self, dispatch: &Dispatch, kind: CallKind) {
         let Dispatch { named, invocation, target, .. } = dispatch;
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
         if named.is_empty() || named.iter().any(|id| id == "*") || kind == CallKind::ReimageAll {
             return self.breach(4, format!("{kind:?} was sent for {named:?}"));
         }
-        let Some(set) = invocation.listing.pages.last() else {
+        let Some(set) = listing.set() else {
             return self.breach(3, format!("{kind:?} was sent with no listing"));
         };
-        let (request, goal) = (self.request(&invocation.request_id), self.goal(target, set));
-        if !is_manual(set) || request["rollout"]["mode"] == "model_only" {
-            self.breach(6, format!("{kind:?} was sent where rollset is to move no instance"));
+        let moves_none = !is_manual(set)
+            || turn.direction == Direction::RestoringModel
+            || (turn.direction == Direction::Forward && turn.request["rollout"]["mode"] == "model_only");
+        self.judge(
+            CONSENT,
+            moves_none.then(|| format!("{kind:?} was sent where rollset is to move no instance")),
+            None,
+        );
+        let goal = self.goal(target, set);
+        let history = self.history(target);
+        history.confirm_write(set);
+        if turn.direction == Direction::Forward {
+            history.models.tried(&goal);
         }
-        let is_reimage = kind != CallKind::ManualUpgrade;
         let must_drain =
-            request["rollout"]["drain"]["on_timeout"].as_str().is_some_and(|then| then != "proceed");
-        // A run that undoes its own change has a second goal.
-        let purpose = format!("{} {:?}", invocation.request_id, goal.disk);
+            turn.rules.all(|rules| rules["drain"].is_object() && rules["drain"]["on_timeout"] != "proceed");
         for instance in named.iter().filter_map(|id| set.instance(id)) {
-            let (vm, id, has) = (&instance.vm_id, &instance.instance_id, Build::of_instance(instance));
-            if invocation.listing.throughout(vm, |instance| instance.stopped) {
-                self.breach(3, format!("{kind:?} names {id}, which is stopped"));
-            }
-            if invocation.listing.throughout(vm, |instance| instance.protected) {
-                self.breach(6, format!("{kind:?} names {id}, which is protected"));
-            }
-            if must_drain && !self.history(target).drained.contains(vm) {
-                self.breach(3, format!("{kind:?} names {id}, which has not been drained"));
-            }
+            let (vm, id) = (&instance.vm_id, &instance.instance_id);
+            let fault = |is_so: bool, what: &str| is_so.then(|| format!("{kind:?} names {id}, which {what}"));
+            self.judge(RUNNING, fault(listing.throughout(vm, |it| it.stopped), "is stopped"), None);
+            self.judge(CONSENT, fault(listing.throughout(vm, |it| it.protected), "is protected"), None);
             let history = self.history(target);
-            // A Flexible set's VMs do not say whether they were given what somebody else wrote.
-            let may_be_stale = !instance.latest_model
-                || ((history.changed_externally || history.was_foreign) && is_flexible(set));
-            let record = history.vms.entry(vm.clone()).or_default();
-            // What an instance that failed to provision has on its disk is anybody's guess.
-            if !instance.serving
-                && invocation
-                    .listing
-                    .entry(vm)
-                    .is_some_and(|entry| entry["properties"]["provisioningState"] == "Failed")
-            {
-                record.is_suspect = true;
-                record.reimaged_by.remove(&purpose);
+            let is_undrained = must_drain && !history.drained.contains(vm) && !history.has_unseen_past;
+            if history.turns.progress.attempted.insert(vm.clone()) {
+                if looked_down(listing, vm) && history.models.has_worked(&Build::of_instance(instance)) {
+                    history.turns.progress.sick.insert(vm.clone());
+                }
+                if !history.has_unseen_past {
+                    self.judge_start(dispatch, set, instance);
+                }
             }
-            let is_demanded =
-                request["rollout"]["reimage"] == "always" && !record.reimaged_by.contains(&purpose);
-            record.is_suspect |= is_demanded;
-            let is_current = !record.is_suspect
-                && !record.was_hit_late
-                && if is_reimage {
-                    has.disk == goal.disk
-                } else {
-                    has == goal && !may_be_stale && !record.may_lack_model
-                };
-            let is_repeat = is_reimage && !record.sent_by.insert(purpose.clone());
-            record.is_suspect |= has.disk != goal.disk;
-            let was_reimaged = record.reimaged_by.contains(&purpose);
-            record.purpose.clone_from(&purpose);
-            self.count("wipe");
-            if is_current {
-                self.breach(4, format!("{kind:?} names {id}, which is current"));
-            } else if is_repeat && was_reimaged && !invocation.recorded_repeat {
-                self.breach(4, format!("{id} is reimaged again, and the history does not say so"));
-            }
+            self.judge(DRAIN, fault(is_undrained, "has not been drained"), None);
+            self.judge_need(dispatch, kind, instance, &goal);
+        }
+    }
+
+    fn judge_need(&mut self, dispatch: &Dispatch, kind: CallKind, instance: &InstanceTruth, goal: &Build) {
+        let Invocation { listing, turn, recorded_repeat, .. } = &dispatch.invocation;
+        let (vm, id, has) = (&instance.vm_id, &instance.instance_id, Build::of_instance(instance));
+        let renames_disks = self.unconfirmed.reimage_renames_disk;
+        let history = self.history(&dispatch.target);
+        let is_reimage = kind != CallKind::ManualUpgrade;
+        // A Flexible set's VMs do not say whether they were given what somebody else wrote.
+        let hides_model = listing.set().is_some_and(is_flexible) && !is_reimage;
+        let open_waiver = history.waiver().filter(|_| hides_model);
+        let open_waiver = open_waiver.or(Waiver::UnknownDisk.when(history.hides_versions));
+        let record = history.vms.entry(vm.clone()).or_default();
+        // A run that undoes its own change has a second goal.
+        let purpose = format!("{} {:?}", turn.request_id, goal.disk);
+        // What an instance that failed to provision has on its disk is anybody's guess, and a new one is its cure.
+        if !instance.serving && listing.shows_failed(vm) {
+            record.owes_reimage = true;
+            record.reimaged_by.remove(&purpose);
+        }
+        let was_reimaged = record.reimaged_by.contains(&purpose);
+        record.owes_reimage |= turn.request["rollout"]["reimage"] == "always" && !was_reimaged;
+        let is_current = !record.owes_reimage
+            && if is_reimage { has.disk == goal.disk } else { has == *goal && instance.latest_model };
+        let is_repeat = is_reimage && !record.sent_by.insert(purpose.clone());
+        let waiver = if is_reimage {
+            Waiver::LateCall.when(record.was_hit_late).or(record.unknown_disk)
+        } else {
+            record.waiver()
+        };
+        record.updates = if record.purpose == purpose { record.updates } else { 0 } + u32::from(!is_reimage);
+        // While a lost update may yet land, only a new disk's name can show that a lost reimage has taken effect.
+        let may_be_stray = !renames_disks
+            && *recorded_repeat
+            && (record.updates > 1 || history.turns.progress.was_interrupted);
+        let waiver = waiver.or(Waiver::UnknownDisk.when(is_repeat && may_be_stray));
+        // An update may replace the disk, and nothing says with which secrets, so a reimage must follow it.
+        record.owes_reimage |= has.disk != goal.disk;
+        record.purpose = purpose;
+        if is_current {
+            self.judge(WIPE, Some(format!("{kind:?} names {id}, which is current")), waiver.or(open_waiver));
+        } else {
+            let is_silent = is_repeat && was_reimaged && !recorded_repeat;
+            self.judge(
+                WIPE,
+                is_silent.then(|| format!("{id} is reimaged again, and the history does not say so")),
+                waiver,
+            );
         }
     }
 
@@ -172,23 +244,31 @@ impl Referee {
         is_excused: bool,
     ) {
         let Dispatch { named, invocation, target, .. } = dispatch;
-        let (rules, listing) = (self.rules(dispatch), &invocation.listing);
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
         let history = self.history(target);
-        let mut takes_any_down = false;
+        let (open_waiver, mut takes_any_down) = (history.waiver(), false);
         for instance in named.iter().filter_map(|id| after.instance(id)).filter(|instance| instance.busy) {
-            let record = history.vms.entry(instance.vm_id.clone()).or_default();
+            let vm = &instance.vm_id;
+            let record = history.vms.entry(vm.clone()).or_default();
             // An id that has been reused since the listing names an instance that rollset has never seen.
-            if is_excused || !listing.at_some_point(&instance.vm_id, |_| true) {
+            if is_excused || !listing.at_some_point(vm, |_| true) {
                 record.was_hit_late = true;
                 continue;
             }
-            record.may_lack_model = false;
-            if call.kind != CallKind::ManualUpgrade {
-                record.is_suspect = invocation.secrets_unconfirmed;
+            history.turns.progress.started.insert(vm.clone());
+            history.turns.progress.changed.insert(vm.clone());
+            history.turns.progress.served.remove(vm);
+            if call.kind == CallKind::ManualUpgrade {
+                record.unknown_model = open_waiver;
+                record.unknown_disk = record.unknown_disk.or(open_waiver);
+            } else {
+                record.owes_reimage = false;
+                record.unknown_disk =
+                    record.unknown_model.or(Waiver::UnknownDisk.when(history.has_unconfirmed_write));
                 record.reimaged_by.insert(record.purpose.clone());
             }
             if before.instance(&instance.instance_id).is_some_and(|was| !was.stopped && !is_out(was))
-                && !looked_down(listing, &instance.vm_id)
+                && !looked_down(listing, vm)
             {
                 (record.taken_at, takes_any_down) = (Some(call.time), true);
             }
@@ -196,19 +276,27 @@ impl Referee {
         if !takes_any_down {
             return;
         }
-        // What others have broken since the listing is not held against the call.
+        // What others have broken since the listing is not held against the call, nor what Azure does not report.
+        let is_visible = |vm: &str| {
+            let sees_health = !turn.rules.any(|rules| rules["health"] == "running");
+            listing.throughout(vm, |it| it.busy)
+                || listing.shows_failed(vm)
+                || (sees_health && reports_health(after))
+        };
         let counts = |instance: &&InstanceTruth| match history.vms.get(&instance.vm_id) {
             Some(record) if record.taken_at.is_some_and(|at| at >= listing.began) => true,
             Some(record) if record.was_hit_late => false,
-            _ => listing.throughout(&instance.vm_id, is_out) && listing.entry(&instance.vm_id).is_some(),
+            _ => {
+                let vm = &instance.vm_id;
+                listing.throughout(vm, is_out) && listing.entry(vm).is_some() && is_visible(vm)
+            }
         };
         let out = after.instances.iter().filter(|instance| is_out(instance)).filter(counts);
         let out: Vec<_> = out.map(|instance| &instance.instance_id).collect();
-        let sets = listing.pages.iter().chain([after]);
-        let allowed = sets.flat_map(|set| rules.iter().map(|request| budget(request, set))).max().unwrap();
-        self.count("budget");
-        if out.len() > allowed {
-            self.breach(3, format!("{:?} of {named:?} leaves {out:?} down, and {allowed} may be", call.kind));
-        }
+        let running = |set: &SetTruth| set.instances.iter().filter(|instance| !instance.stopped).count();
+        let sets = listing.pages.iter().map(|page| &**page).chain([after]);
+        let allowed = turn.rules.budget(sets.map(running).max().unwrap());
+        let fault = format!("{:?} of {named:?} leaves {out:?} down, and {allowed} may be", call.kind);
+        self.judge(BUDGET, (out.len() > allowed).then_some(fault), None);
     }
 }

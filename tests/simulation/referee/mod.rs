@@ -1,86 +1,66 @@
-//! Holds rollset to its seven promises, from the simulator's ground truth and the requests as they were sent.
+//! Holds rollset to its ten promises, from the simulator's ground truth and the requests as they were sent.
 //!
-//! It takes three things from the checkpoint: which request a step is working for, which calls it has stored
-//! the intent to make, and what a run claims when it ends, which is the thing to be checked.
+//! It reads no checkpoint, except to search it for secrets. From the history, as any user can read it, it takes
+//! whose turn it is and what each run claims, which is the thing to be checked.
 
 mod build;
+mod gates;
 mod group;
 mod instances;
+mod known_good;
+mod listing;
 mod model;
 mod outcome;
-mod own;
+mod runs;
 mod secrets;
+mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use rollset_engine::{Commit, Item, Target};
 use rollset_simulator::{
-    Azure, Call, CallKind, InstanceTruth, Intervention, Request, SetTruth, StandaloneTruth, Unconfirmed,
+    Azure, Call, CallKind, Intervention, Request, SetTruth, StandaloneTruth, Unconfirmed,
 };
 use serde_json::Value;
 
 pub use self::build::Build;
 pub use self::group::is_group;
+use self::listing::Listing;
+use self::runs::{Turn, Turns};
+pub use self::verdicts::assert_few_are_waived;
+use self::verdicts::{Check, Verdicts, Waiver};
+
+const STORED: Check = Check(1, "acknowledgement");
+const WRITER: Check = Check(5, "writer");
+const CONSENT: Check = Check(6, "consent");
+const SECRET: Check = Check(7, "text");
 
 /// One invocation of a function.
 #[derive(Clone, Default)]
 pub struct Invocation {
     number: u64,
+    began: Timestamp,
     /// The target whose run it is advancing. An invocation that takes a request in has none.
     pub stepping: Option<Target>,
-    /// The request that its last commit was working for.
-    request_id: String,
+    /// The run that its last commit was working for.
+    turn: Turn,
     /// Whether its last commit recorded the repeat of a reimage.
     recorded_repeat: bool,
-    has_claim: bool,
     committed_at: Timestamp,
-    /// Nothing has confirmed which secrets the model holds, since a write to it failed or was lost.
-    secrets_unconfirmed: bool,
+    /// Its latest listing.
     listing: Listing,
     /// What its run wants of a group.
     goal: Option<group::Goal>,
 }
 
-/// What was so at each page of an invocation's latest listing, which is what it is judged by.
-#[derive(Clone, Default)]
-struct Listing {
-    began: Timestamp,
-    pages: Vec<SetTruth>,
-    replies: Vec<Arc<(Vec<u8>, OnceLock<Value>)>>,
-}
-
 impl Invocation {
     pub fn list(&mut self, is_first_page: bool, reply: &[u8], azure: &mut Azure, now: Timestamp) {
         if is_first_page {
-            self.listing = Listing { began: now, ..Listing::default() };
+            self.listing = Listing::new(now);
         }
-        self.listing
-            .pages
-            .extend(self.stepping.as_ref().and_then(|target| azure.truth(now, target.as_str())));
-        self.listing.replies.push(Arc::new((reply.to_vec(), OnceLock::new())));
-    }
-}
-
-impl Listing {
-    fn throughout(&self, vm: &str, is_so: impl Fn(&InstanceTruth) -> bool) -> bool {
-        let on = |page: &SetTruth| page.instances.iter().any(|each| each.vm_id == vm && is_so(each));
-        !self.pages.is_empty() && self.pages.iter().all(on)
-    }
-
-    fn at_some_point(&self, vm: &str, is_so: impl Fn(&InstanceTruth) -> bool) -> bool {
-        self.pages.iter().flat_map(|page| &page.instances).any(|each| each.vm_id == vm && is_so(each))
-    }
-
-    /// The instance's entry as Azure gave it, which may be out of date, or missing if the pages shifted.
-    fn entry(&self, vm: &str) -> Option<Value> {
-        let pages = self
-            .replies
-            .iter()
-            .map(|reply| reply.1.get_or_init(|| serde_json::from_slice(&reply.0).unwrap()));
-        let mut entries = pages.flat_map(|page| page["value"].as_array().unwrap());
-        entries.find(|entry| entry["properties"]["vmId"] == vm).cloned()
+        let truth = self.stepping.as_ref().and_then(|target| azure.truth(now, target.as_str()));
+        self.listing.add_page(truth, reply);
     }
 }
 
@@ -93,39 +73,75 @@ pub struct Dispatch {
     invocation: Invocation,
 }
 
+/// A change to the model that rollset did not make in its turn. Its waiver ends at rollset's next confirmed write and
+/// full listing, and from then on covers only the instances of that listing.
+#[derive(Clone, Copy)]
+struct OpenWaiver {
+    waiver: Waiver,
+    has_written_since: bool,
+}
+
 /// What is remembered of one scale set.
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is an independent fact about the set's past")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and all can hold at once")]
 struct SetHistory {
     last_to_step: u64,
-    /// The requests that have had their turn, in order.
-    turns: Vec<String>,
+    turns: Turns,
     vms: BTreeMap<String, instances::Record>,
-    /// The value of `instances` in each request whose model has been sent.
-    capacities: Vec<Value>,
-    /// What the model has given before, which is what a rollback may restore.
-    earlier_models: Vec<Build>,
+    models: known_good::Models,
+    /// The last listing that a commit followed.
+    listing: Listing,
+    /// The value of `instances` in each request whose model may have been sent.
+    capacities: Vec<u64>,
     /// The VMs that the hook has emptied.
     drained: BTreeSet<String>,
     /// The place among the published versions of the one that `latest` meant when the present turn began.
     version_at_start: usize,
     foreign_tags: BTreeSet<String>,
-    /// Somebody else has changed what the model gives an instance.
-    changed_externally: bool,
-    was_resized: bool,
-    has_had_late_write: bool,
-    has_written_this_turn: bool,
-    /// Writes to the set that were intended, and whose reply was never stored.
-    unconfirmed_writes: usize,
-    was_foreign: bool,
+    open_waiver: Option<OpenWaiver>,
+    /// The last invocation that had begun when somebody else last changed the capacity.
+    scaled_during: u64,
+    /// A write of the whole model may or may not have landed, and none has been confirmed since.
+    has_unconfirmed_write: bool,
+    /// Somebody else has owned or written the model, so that rollset may know no more of it than its image.
+    has_foreign_past: bool,
+    /// The model has said `latest`, in a world where Azure does not show which version an instance has.
+    hides_versions: bool,
     /// Calls were made before this referee began to watch.
     has_unseen_past: bool,
+}
+
+impl SetHistory {
+    fn open(&mut self, waiver: Waiver) {
+        self.open_waiver = Some(OpenWaiver { waiver, has_written_since: false });
+        self.has_foreign_past = true;
+        self.models.forget_order();
+    }
+
+    fn waiver(&self) -> Option<Waiver> {
+        self.open_waiver.map(|open| open.waiver)
+    }
+
+    /// rollset goes on to the instances, or succeeds, only when it has confirmed its write and listed them all.
+    fn confirm_write(&mut self, set: &SetTruth) {
+        if !self.turns.progress.has_written {
+            return;
+        }
+        self.has_unconfirmed_write &= !self.turns.current.request["action"].is_null();
+        if let Some(OpenWaiver { waiver, .. }) = self.open_waiver.take_if(|open| open.has_written_since) {
+            for instance in &set.instances {
+                self.vms.entry(instance.vm_id.clone()).or_default().unknown_model = Some(waiver);
+            }
+        }
+    }
 }
 
 pub struct Referee {
     unconfirmed: Unconfirmed,
     /// By request id.
     requests: BTreeMap<String, Value>,
+    /// The request that each campaign gives its sets, by the campaign's run id.
+    campaigns: BTreeMap<String, Value>,
     /// The request id that each message stands for.
     messages: BTreeMap<String, String>,
     stored: BTreeSet<String>,
@@ -135,9 +151,7 @@ pub struct Referee {
     /// What `latest` has meant, oldest first.
     versions: Vec<String>,
     invocations: u64,
-    breaches: Vec<String>,
-    /// How often each check was made, so that a test can tell that it was.
-    pub checks: BTreeMap<&'static str, u32>,
+    pub verdicts: Verdicts,
     /// The size of each checkpoint, if a test has asked for that.
     pub checkpoint_sizes: Option<Vec<usize>>,
 }
@@ -147,6 +161,7 @@ impl Referee {
         Self {
             unconfirmed,
             requests: BTreeMap::new(),
+            campaigns: BTreeMap::new(),
             messages: BTreeMap::new(),
             stored: BTreeSet::new(),
             acknowledged: BTreeSet::new(),
@@ -154,26 +169,17 @@ impl Referee {
             group: group::Record::default(),
             versions: vec!["1.0.0".to_owned()],
             invocations: 0,
-            breaches: Vec::new(),
-            checks: BTreeMap::new(),
+            verdicts: Verdicts::default(),
             checkpoint_sizes: None,
         }
     }
 
-    pub fn breaches(&self) -> &[String] {
-        &self.breaches
-    }
-
     pub fn breach(&mut self, promise: u8, what: impl std::fmt::Display) {
-        self.breaches.push(format!("promise {promise}: {what}"));
+        self.verdicts.breaches.push(format!("promise {promise}: {what}"));
     }
 
-    fn count(&mut self, check: &'static str) {
-        *self.checks.entry(check).or_default() += 1;
-    }
-
-    fn latest(&self) -> &str {
-        self.versions.last().unwrap()
+    fn judge(&mut self, check: Check, fault: Option<String>, waiver: Option<Waiver>) {
+        self.verdicts.judge(check, fault, waiver);
     }
 
     /// What the model gives, where `latest` means what it did when the run began.
@@ -185,23 +191,9 @@ impl Referee {
         self.sets.entry(target.clone()).or_default()
     }
 
-    fn request(&self, id: &str) -> Value {
-        self.requests.get(id).cloned().unwrap_or_default()
-    }
-
-    /// The requests whose `rollout` may be in force. A rollback keeps that of whichever run it undoes.
-    fn rules(&self, dispatch: &Dispatch) -> Vec<Value> {
-        let request = self.request(&dispatch.invocation.request_id);
-        if request["action"] != "rollback" {
-            return vec![request];
-        }
-        let earlier = self.sets[&dispatch.target].turns.iter().map(|id| self.request(id));
-        earlier.filter(|request| request.get("rollout").is_some()).collect()
-    }
-
-    pub fn invocation(&mut self) -> Invocation {
+    pub fn invocation(&mut self, began: Timestamp) -> Invocation {
         self.invocations += 1;
-        Invocation { number: self.invocations, ..Invocation::default() }
+        Invocation { number: self.invocations, began, ..Invocation::default() }
     }
 
     /// Notes a request, and returns an id for its message.
@@ -213,23 +205,26 @@ impl Referee {
         message_id
     }
 
-    /// Starts from a store that an earlier world has left.
-    pub fn take_over(&mut self, target: &Target, requests: &[Value], standalone: &StandaloneTruth) {
-        self.group.take_over(requests, standalone);
+    /// Starts from a store that an earlier world has left. `rows` is its history, the campaign's first.
+    pub fn take_over(&mut self, requests: &[Value], rows: &[(Target, &Value)], standalone: &StandaloneTruth) {
         for request in requests {
-            let id = self.asked(request.clone());
-            self.history(target).turns.extend(request.get("spec").map(|_| id));
+            self.asked(request.clone());
         }
-        // The last may not have had its turn yet.
-        self.history(target).turns.pop();
-        self.history(target).has_unseen_past = true;
+        for (target, row) in rows {
+            self.follow(target, row);
+            if is_group(target) {
+                self.follow_group(target, row, standalone);
+            }
+            let history = self.history(target);
+            (history.has_unseen_past, history.turns.progress.was_interrupted) = (true, true);
+        }
+        self.group.take_over(standalone);
     }
 
     pub fn acknowledged(&mut self, message_id: &str) {
         let request_id = self.messages[message_id].clone();
-        if !self.stored.contains(&request_id) {
-            self.breach(1, format!("{message_id} was acknowledged and is not stored"));
-        }
+        let is_lost = !self.stored.contains(&request_id);
+        self.judge(STORED, is_lost.then(|| format!("{message_id} was acknowledged and is not stored")), None);
         self.acknowledged.insert(request_id);
     }
 
@@ -239,15 +234,17 @@ impl Referee {
 
     /// Checks that text which has left a worker holds no secret.
     pub fn published(&mut self, place: &str, text: &str) {
-        if secrets::is_in_text(text) {
-            self.breach(7, format!("a secret is in {place}: {text}"));
-        }
+        self.judge(
+            SECRET,
+            secrets::is_in_text(text).then(|| format!("a secret is in {place}: {text}")),
+            None,
+        );
     }
 
     pub fn stored(&mut self, item: &Item) {
-        if secrets::is_in(&item.body) {
-            self.breach(7, format!("a secret is in the item {}: {}", item.id, item.body));
-        }
+        let leak =
+            secrets::is_in(&item.body).then(|| format!("a secret is in the item {}: {}", item.id, item.body));
+        self.judge(SECRET, leak, None);
         self.stored.extend(item.body["record"]["request_id"].as_str().map(str::to_owned));
     }
 
@@ -256,84 +253,72 @@ impl Referee {
     }
 
     pub fn intervened(&mut self, intervention: &Intervention) {
+        let (invocations, target) = (self.invocations, |set: &String| Target::new(set.to_lowercase()));
         match intervention {
             Intervention::PublishImage { version, .. } => self.versions.push(version.clone()),
             Intervention::AddTag { set, name, .. } => {
-                self.history(&Target::new(set.to_lowercase())).foreign_tags.insert(name.clone());
-            }
-            Intervention::ChangeModel { set, patch } if patch.get("sku").is_some() => {
-                let history = self.history(&Target::new(set.to_lowercase()));
-                (history.changed_externally, history.was_resized) = (true, true);
+                self.history(&target(set)).foreign_tags.insert(name.clone());
             }
             Intervention::ChangeModel { set, .. } | Intervention::AddExtension { set, .. } => {
-                self.history(&Target::new(set.to_lowercase())).changed_externally = true;
+                self.history(&target(set)).open(Waiver::ForeignChange);
+            }
+            Intervention::Autoscale { set, .. } | Intervention::DeleteInstance { set, .. } => {
+                self.history(&target(set)).scaled_during = invocations;
             }
             _ => {}
         }
     }
 
+    /// `invocation` is absent for a commit that the test itself has caused.
     pub fn committed(
         &mut self,
-        invocation: &mut Invocation,
+        invocation: Option<&mut Invocation>,
         commit: &Commit,
         azure: &mut Azure,
         now: Timestamp,
     ) {
-        if secrets::is_in(&commit.body) {
-            self.breach(7, format!("a secret is in a checkpoint: {}", commit.body));
-        }
+        let (target, body) = (&commit.target, &commit.body);
+        self.judge(
+            SECRET,
+            secrets::is_in(body).then(|| format!("a secret is in a checkpoint: {body}")),
+            None,
+        );
         commit.items.iter().for_each(|item| self.stored(item));
         if let Some(sizes) = &mut self.checkpoint_sizes {
-            sizes.push(commit.body.to_string().len());
+            sizes.push(body.to_string().len());
         }
-        // A campaign or the drift scan can update a set's checkpoint, which is not a step of that set.
-        if invocation.stepping.as_ref() != Some(&commit.target) {
-            return;
+        // A campaign, the drift scan or a request can update a set's checkpoint, which is not a step of that set.
+        let mut step =
+            invocation.filter(|it| it.stepping.as_ref() == Some(target) && target.as_str().starts_with('/'));
+        let rows =
+            || commit.items.iter().filter(|item| item.id.starts_with("history-")).map(|item| &item.body);
+        let is_end = |row: &Value| row["event"] == "ended";
+        for row in rows().map(|item| &item["record"]).filter(|row| step.is_none() || !is_end(row)) {
+            self.follow(target, row);
+            if is_group(target) && row["event"] == "planned" {
+                self.follow_group(target, row, &azure.standalone(now));
+            }
         }
-        let run = &commit.body["state"]["run"];
-        let Some(request_id) = run["ticket"]["request_id"].as_str() else { return };
-        let rows = || commit.items.iter().map(|item| &item.body["record"]);
-        self.meet_own_run(&commit.target, request_id, &run["ticket"]["job"]);
-        request_id.clone_into(&mut invocation.request_id);
-        let had_claim = std::mem::replace(&mut invocation.has_claim, !commit.body["claim"].is_null());
-        // A reply that is stored late says as little about when the write landed as one that is lost.
-        let is_prompt =
-            now.duration_since(std::mem::replace(&mut invocation.committed_at, now)).as_secs() < 5;
-        invocation.secrets_unconfirmed = commit.body["state"]["set"]["doubts"].get(0).is_some();
-        if run["phase"]["phase"] == "writing" {
-            self.writing(
-                invocation,
-                &commit.target,
-                had_claim && is_prompt && run["phase"]["watch"]["watch"] == "polling",
-            );
-        }
-        invocation.recorded_repeat = rows().any(|row| row["event"] == "reimage_repeated");
-
-        let newest = self.versions.len() - 1;
-        let history = self.history(&commit.target);
+        let Some(invocation) = step.as_mut() else { return };
+        let history = self.history(target);
         history.last_to_step = invocation.number;
-        if history.turns.last() != Some(&invocation.request_id) {
-            let is_back = history.turns.contains(&invocation.request_id);
-            history.turns.push(invocation.request_id.clone());
-            (history.version_at_start, history.has_written_this_turn) = (newest, false);
-            if is_back {
-                self.breach(5, format!("{request_id} went on after another run had started"));
+        (invocation.turn, invocation.committed_at) = (history.turns.current.clone(), now);
+        invocation.recorded_repeat = rows().any(|item| item["record"]["event"] == "reimage_repeated");
+        if is_group(target) {
+            self.group_stepped(invocation, || azure.standalone(now));
+        } else {
+            self.listed(invocation, target);
+        }
+        for item in rows().filter(|item| is_end(&item["record"])) {
+            let claim = &item["notice"]["run"];
+            if claim["request_id"] != *invocation.turn.request_id {
+                // The run never started.
+            } else if is_group(target) {
+                self.group_ended(invocation, claim, &azure.standalone(now));
+            } else {
+                self.ended(invocation, claim, azure.truth(now, target.as_str()).as_ref());
             }
-        }
-        self.planned_on(invocation, &commit.target, &run["phase"]["turns"]);
-        if is_group(&commit.target) {
-            self.group_committed(invocation, &commit.body["state"], || azure.standalone(now));
-        }
-        let ending = rows().find(|row| row["event"] == "ended" && row["request_id"] == request_id);
-        if ending.is_some() && is_group(&commit.target) {
-            self.check_what_must_last(&azure.standalone(now));
-        }
-        if let Some(state @ ("succeeded" | "rolled_back")) = ending.and_then(|row| row["state"].as_str()) {
-            if is_group(&commit.target) {
-                return self.group_succeeded(invocation, &run["report"]["tally"], &azure.standalone(now));
-            }
-            let truth = azure.truth(now, commit.target.as_str());
-            self.succeeded(invocation, state == "rolled_back", &run["report"]["tally"], truth.as_ref());
+            self.follow(target, &item["record"]);
         }
     }
 
@@ -345,13 +330,17 @@ impl Referee {
         if kind == CallKind::ReimageVm {
             named.extend(request.url.rsplit('/').nth(1).map(str::to_owned));
         }
-        self.count("writer");
-        if self.history(&target).last_to_step != invocation.number {
-            self.breach(5, format!("a worker sent {kind:?} after another had taken over"));
-        }
+        let is_overtaken = self.history(&target).last_to_step != invocation.number;
+        self.judge(
+            WRITER,
+            is_overtaken.then(|| format!("a worker sent {kind:?} after another had taken over")),
+            None,
+        );
         let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
         if !dispatch.named.is_empty() || is_about_instances(kind) {
             self.named(&dispatch, kind);
+        } else if !is_group(&dispatch.target) {
+            self.history(&dispatch.target).may_have_written();
         }
         dispatch
     }
@@ -363,26 +352,18 @@ impl Referee {
         before: Option<&SetTruth>,
         after: Option<&SetTruth>,
     ) {
-        let history = self.history(&dispatch.target);
-        let is_overtaken = history.last_to_step != dispatch.invocation.number;
-        let is_excused = dispatch.is_late && is_overtaken;
-        let is_out_of_turn = history.turns.last() != Some(&dispatch.invocation.request_id);
         if !call.accepted {
             return;
         }
-        if is_excused {
-            history.has_had_late_write |= !is_about_instances(call.kind);
-            history.changed_externally |= history.has_had_late_write;
-            self.count("late call");
-        } else if is_out_of_turn && is_about_instances(call.kind) {
-            self.breach(
-                5,
-                format!(
-                    "a {:?} for {} landed in another run's turn",
-                    call.kind, dispatch.invocation.request_id
-                ),
-            );
+        let (history, id) = (self.history(&dispatch.target), &dispatch.invocation.turn.request_id);
+        let is_excused = dispatch.is_late && history.last_to_step != dispatch.invocation.number;
+        let is_out_of_turn = history.turns.current.request_id != *id && is_about_instances(call.kind);
+        if is_excused && !is_about_instances(call.kind) {
+            history.open(Waiver::LateCall);
         }
+        let fault =
+            (is_excused || is_out_of_turn).then(|| format!("a {:?} for {id} landed out of turn", call.kind));
+        self.judge(WRITER, fault, Waiver::LateCall.when(is_excused));
         match (before, after) {
             (Some(before), Some(after)) if is_about_instances(call.kind) => {
                 self.moved_instances(dispatch, call, before, after, is_excused);
@@ -401,6 +382,18 @@ fn is_manual(set: &SetTruth) -> bool {
     set.model["properties"]["upgradePolicy"]["mode"].as_str().is_none_or(|mode| mode == "Manual")
 }
 
+fn is_flexible(set: &SetTruth) -> bool {
+    set.model["properties"]["orchestrationMode"] == "Flexible"
+}
+
 fn is_owned(set: &SetTruth) -> bool {
     set.model["tags"].get(rollset_spec::OWNER_TAG).is_some()
+}
+
+fn reports_health(set: &SetTruth) -> bool {
+    let extensions =
+        set.model["properties"]["virtualMachineProfile"]["extensionProfile"]["extensions"].as_array();
+    let mut types =
+        extensions.into_iter().flatten().filter_map(|extension| extension["properties"]["type"].as_str());
+    types.any(|name| name.starts_with("ApplicationHealth"))
 }

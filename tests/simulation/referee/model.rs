@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, SetTruth};
 use serde_json::Value;
 
-use super::{Build, Dispatch, Invocation, Referee, is_owned};
+use super::gates::{WINDOW, is_shut};
+use super::runs::{Direction, Turn};
+use super::verdicts::{Check, Waiver};
+use super::{CONSENT, Dispatch, Referee, SetHistory, is_manual, is_owned};
+
+const CAPACITY: Check = Check(6, "capacity");
+const DATA_DISKS: Check = Check(6, "data disks");
+const GROWTH: Check = Check(8, "growth");
 
 const PROFILE: &str = "/properties/virtualMachineProfile";
 
@@ -24,19 +30,46 @@ fn without_image(set: &SetTruth) -> Value {
     model
 }
 
-impl Referee {
-    /// Follows a write from its intent to its reply. One that never lands leaves nothing to roll back.
-    pub(super) fn writing(&mut self, invocation: &Invocation, target: &Target, has_reply: bool) {
-        let model = invocation.listing.pages.last().map(|set| Build::of_model(set, self.latest()));
-        let history = self.history(target);
-        if invocation.has_claim {
-            history.unconfirmed_writes += 1;
-            history.earlier_models.extend(model);
-        } else if has_reply {
-            history.unconfirmed_writes -= 1;
-        }
+fn capacity(set: &SetTruth) -> u64 {
+    set.model["sku"]["capacity"].as_u64().unwrap_or(0)
+}
+
+fn luns(set: &SetTruth) -> BTreeSet<u64> {
+    let disks =
+        set.model.pointer(PROFILE).and_then(|profile| profile["storageProfile"]["dataDisks"].as_array());
+    disks.into_iter().flatten().filter_map(|disk| disk["lun"].as_u64()).collect()
+}
+
+/// Whether the request consents to losing data. The consent does not reach to undoing its change.
+fn allows_data_loss(turn: &Turn) -> bool {
+    turn.direction == Direction::Forward && turn.request["rollout"]["allow_data_loss"] == true
+}
+
+impl SetHistory {
+    /// The current run has sent a write to the set, or may have.
+    pub(super) fn may_have_written(&mut self) {
+        let Turn { request, direction, .. } = &self.turns.current;
+        self.has_unconfirmed_write |= request["action"] != "roll" || *direction != Direction::Forward;
+        self.capacities.extend(request["spec"]["instances"].as_u64());
     }
 
+    fn fault_in_capacity(&self, turn: &Turn, from: u64, to: u64) -> Option<String> {
+        let asked =
+            turn.request["spec"]["instances"].as_u64().filter(|_| turn.direction == Direction::Forward);
+        let earlier = || self.capacities.iter().filter(|earlier| Some(**earlier) != asked);
+        let is_allowed = match asked {
+            _ if from == to || self.has_unseen_past => true,
+            Some(asked) if from < to => to <= asked && (earlier().next().is_some() || self.has_foreign_past),
+            Some(asked) => {
+                to == asked && (allows_data_loss(turn) || earlier().any(|earlier| *earlier >= from))
+            }
+            None => false,
+        };
+        (!is_allowed).then(|| format!("took the capacity from {from} to {to}"))
+    }
+}
+
+impl Referee {
     pub(super) fn wrote_set(
         &mut self,
         dispatch: &Dispatch,
@@ -44,49 +77,68 @@ impl Referee {
         before: Option<&SetTruth>,
         after: Option<&SetTruth>,
     ) {
-        let id = &dispatch.invocation.request_id;
-        let (request, latest) = (self.request(id), self.latest().to_owned());
-        let action = request["action"].as_str().unwrap_or("apply");
-        let capacity = request["spec"].get("instances");
-        let is_cancelled = self
-            .requests
-            .values()
-            .any(|asked| matches!(asked["action"].as_str(), Some("cancel" | "rollback")));
-        let history = self.history(&dispatch.target);
-        history.has_written_this_turn = true;
-        let may_scale = action != "roll"
-            && (request["adopt"] == true
-                || history
-                    .capacities
-                    .iter()
-                    .any(|earlier| Some(earlier) != capacity.or(history.capacities.first())));
-        history.capacities.extend(capacity.cloned());
+        let (invocation, target) = (&dispatch.invocation, &dispatch.target);
+        let turn @ Turn { request_id, request, rules, direction } = &invocation.turn;
+        let (action, is_forward) =
+            (request["action"].as_str().unwrap_or("apply"), *direction == Direction::Forward);
+        let blame = |fault: Option<String>| {
+            fault.map(|fault| format!("the {:?} for {request_id} {fault}", call.kind))
+        };
+        let builds = [before, after].map(|set| set.map(|set| self.goal(target, set)));
+        let is_cancelled =
+            self.requests.values().any(|it| matches!(it["action"].as_str(), Some("cancel" | "rollback")));
+
+        let history = self.history(target);
+        history.turns.progress.has_written = true;
+        history.open_waiver.iter_mut().for_each(|open| open.has_written_since = true);
+        let is_new =
+            |vm: &&String| before.is_none_or(|set| set.instances.iter().all(|old| old.vm_id != **vm));
+        let created =
+            after.into_iter().flat_map(|set| &set.instances).map(|instance| &instance.vm_id).filter(is_new);
+        history.turns.progress.changed.extend(created.cloned());
+        let is_change = builds[0] != builds[1];
+        if let (Some(build), true) = (&builds[1], is_change && is_forward) {
+            history.models.tried(build);
+        }
         let (Some(before), Some(after)) = (before, after) else { return };
-        history.earlier_models.push(Build::of_model(before, &latest));
 
         let tags = |set: &SetTruth, name: &String| set.model["tags"].get(name).is_some();
         let lost_tag = history.foreign_tags.iter().find(|name| tags(before, name) && !tags(after, name));
         let may_take = is_owned(before) || request["adopt"] == true;
         let may_delete = action == "delete" || request["rollout"]["max_disruption"] == "replace";
-        let wrong = if call.kind == CallKind::CancelRollingUpgrade && is_cancelled {
+        let is_removal = matches!(call.kind, CallKind::DeleteSet | CallKind::CancelRollingUpgrade);
+        let fault = if call.kind == CallKind::CancelRollingUpgrade
+            && (is_cancelled || request_id.starts_with("campaign-"))
+        {
             None
-        } else if matches!(call.kind, CallKind::DeleteSet | CallKind::CancelRollingUpgrade) {
+        } else if is_removal {
             (!(may_take && may_delete)).then(|| "had no consent".to_owned())
-        } else if !may_scale && before.model["sku"]["capacity"] != after.model["sku"]["capacity"] {
-            Some("changed the capacity".to_owned())
         } else if let Some(name) = lost_tag {
             Some(format!("removed the tag {name}"))
         } else if !foreign_extensions(before).is_subset(&foreign_extensions(after)) {
             Some("removed somebody else's extension".to_owned())
-        } else if (!may_take || action == "roll") && without_image(before) != without_image(after) {
+        } else if (!may_take || (action == "roll" && is_forward))
+            && without_image(before) != without_image(after)
+        {
             Some("changed more than the image".to_owned())
         } else {
             (!may_take && !["roll", "rollback", "repair"].contains(&action))
                 .then(|| "wrote a foreign set".to_owned())
         };
-        self.count("consent");
-        if let Some(wrong) = wrong {
-            self.breach(6, format!("the {:?} for {id} ({action}) {wrong}", call.kind));
+        let (from, to) = (capacity(before), capacity(after));
+        let resize = history.fault_in_capacity(turn, from, to);
+        let race = Waiver::Race.when(history.scaled_during >= invocation.number);
+        let open_waiver = history.waiver();
+        self.judge(CONSENT, blame(fault), None);
+        self.judge(CAPACITY, blame(resize), race);
+        let loses_disk = !luns(before).is_subset(&luns(after)) && !allows_data_loss(turn);
+        self.judge(DATA_DISKS, blame(loses_disk.then(|| "removed a data disk".to_owned())), None);
+        if is_change && is_forward {
+            let is_untried = to > from && is_manual(after) && rules.all(|rules| rules["canary"] != 0);
+            let fault = is_untried.then(|| format!("added {} instances on an untried model", to - from));
+            self.judge(GROWTH, blame(fault), race.or(open_waiver));
+            let is_late = is_shut(rules, &[invocation.began, invocation.committed_at]);
+            self.judge(WINDOW, blame(is_late.then(|| "was sent outside the window".to_owned())), None);
         }
     }
 }

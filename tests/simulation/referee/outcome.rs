@@ -1,135 +1,184 @@
-//! Promise 2: each claim of success.
+//! Promises 2, 8 and 9: each claim of success.
 
 use rollset_engine::Target;
 use rollset_simulator::{InstanceTruth, SetTruth};
 use serde_json::Value;
 
 use super::build::resolve;
-use super::instances::is_flexible;
-use super::{Build, Invocation, Referee, is_manual, is_owned};
+use super::runs::{Direction, Turn};
+use super::verdicts::Check;
+use super::{Build, Invocation, Referee, is_manual, is_owned, reports_health};
 
-pub(super) fn reason_for_skipping<'a>(tally: &'a Value, instance: &str) -> Option<&'a str> {
+pub const SUCCESS: Check = Check(2, "success");
+const APPLIED: Check = Check(2, "instance");
+pub const SERVING: Check = Check(8, "serving");
+pub const EVIDENCE: Check = Check(8, "evidence");
+pub const DESTINATION: Check = Check(9, "destination");
+
+/// The claim's entry for an instance that it names as failed or skipped.
+pub fn exception<'a>(claim: &'a Value, instance: &str) -> Option<&'a Value> {
     let names =
         |exception: &&Value| exception["instances"].as_array().unwrap().iter().any(|id| id == instance);
-    let exception = tally["exceptions"].as_array().unwrap().iter().find(names)?;
-    exception["reason"].as_str().filter(|reason| !reason.is_empty())
+    let exception = claim["instances"]["exceptions"].as_array().unwrap().iter().find(names)?;
+    (exception["reason"] != "").then_some(exception)
 }
 
 impl Referee {
-    pub(super) fn succeeded(
-        &mut self,
-        invocation: &Invocation,
-        is_undone: bool,
-        tally: &Value,
-        now: Option<&SetTruth>,
-    ) {
-        let (id, request) = (&invocation.request_id, self.request(&invocation.request_id));
-        let target = invocation.stepping.as_ref().unwrap();
-        let is_fenced = !self.history(target).has_had_late_write;
-        let wrong = match (request["action"].as_str(), invocation.listing.pages.last()) {
-            (Some("delete"), _) => (now.is_some() && is_fenced).then(|| "the set exists".to_owned()),
-            (Some("release"), _) => {
-                (now.is_some_and(is_owned) && is_fenced).then(|| "the set is owned".to_owned())
-            }
-            // A late write may have changed the model again, and set Azure moving the instances.
-            _ if !is_fenced => None,
-            (_, None) => Some("took no final listing".to_owned()),
-            (_, Some(set)) => match self.wanted(target, &request, is_undone, set) {
-                Ok(wanted) => {
-                    wanted.and_then(|wanted| self.unapplied(invocation, &request, is_undone, &wanted, tally))
-                }
-                Err(wrong) => Some(wrong),
-            },
-        };
-        self.count("success");
-        if let Some(wrong) = wrong {
-            self.breach(2, format!("{id} succeeded, and {wrong}"));
+    pub(super) fn ended(&mut self, invocation: &Invocation, claim: &Value, now: Option<&SetTruth>) {
+        let (target, turn) = (invocation.stepping.as_ref().unwrap(), &invocation.turn);
+        let blame =
+            |fault: Option<String>| fault.map(|fault| format!("{} succeeded, and {fault}", turn.request_id));
+        if claim["reason"].as_str().is_some_and(|reason| reason.contains("model is back on")) {
+            return now.into_iter().for_each(|set| self.judge_destination(target, turn, claim, set));
+        } else if !matches!(claim["state"].as_str(), Some("succeeded" | "rolled_back")) {
+            return;
         }
+        let history = self.history(target);
+        invocation.listing.set().into_iter().for_each(|set| history.confirm_write(set));
+        let waiver = history.waiver();
+        let is_left_alone = || {
+            claim["warnings"].as_array().unwrap().iter().any(|it| it.to_string().contains("left as it is"))
+        };
+        let fault = match (turn.request["action"].as_str(), invocation.listing.set()) {
+            (Some("delete"), _) => now.map(|_| "the set exists".to_owned()),
+            (Some("release"), _) => now.is_some_and(is_owned).then(|| "the set is owned".to_owned()),
+            _ if is_left_alone() => None,
+            (_, None) => Some("took no final listing".to_owned()),
+            (_, Some(set)) => {
+                let (model, wanted) = (self.goal(target, set), self.wanted(target, turn, set));
+                if let Some(wanted) = &wanted {
+                    self.judge_instances(invocation, claim, wanted, set);
+                }
+                self.judge_health(invocation, claim, set);
+                if turn.direction == Direction::RollingBack {
+                    self.judge_destination(target, turn, claim, set);
+                }
+                let all_serve = set.instances.iter().all(|it| it.serving && Build::of_instance(it) == model);
+                self.history(target).models.succeeded(&model, all_serve && !set.instances.is_empty());
+                wanted
+                    .filter(|wanted| *wanted != model)
+                    .map(|wanted| format!("the model is {model:?} and not {wanted:?}"))
+            }
+        };
+        self.judge(SUCCESS, blame(fault), waiver);
     }
 
     /// What the instances should run, if the request is one whose terms are known here.
-    fn wanted(
-        &self,
-        target: &Target,
-        request: &Value,
-        is_undone: bool,
-        set: &SetTruth,
-    ) -> Result<Option<Build>, String> {
-        let history = &self.sets[target];
-        let (model, latest) = (self.goal(target, set), &self.versions[history.version_at_start]);
-        let wanted = match (request["action"].as_str(), request.get("image")) {
-            // A rollback of a write that never landed has nothing to restore.
-            _ if is_undone && (history.earlier_models.is_empty() || history.has_unseen_past) => {
-                Some(model.clone())
-            }
-            _ if is_undone => {
-                let mut earlier = history.earlier_models.iter();
-                // Of an adoption, only the image can be undone.
-                let restored = |earlier: &Build| {
-                    *earlier == model || (history.was_foreign && earlier.disk.image == model.disk.image)
-                };
-                if earlier.any(restored) {
-                    Some(model.clone())
-                } else {
-                    history.earlier_models.last().cloned()
-                }
-            }
+    fn wanted(&self, target: &Target, turn: &Turn, set: &SetTruth) -> Option<Build> {
+        let (model, latest) = (self.goal(target, set), &self.versions[self.sets[target].version_at_start]);
+        match (turn.request["action"].as_str(), turn.request.get("image")) {
+            _ if turn.direction == Direction::RollingBack => Some(model),
             (Some(_), Some(image)) => Some(model.with_image(&resolve(image, latest))),
-            (Some(_), None) => Some(model.clone()),
-            (None, _) => Build::of_request(request, latest),
-        };
-        match wanted {
-            Some(wanted) if wanted != model && !history.changed_externally => {
-                Err(format!("the model is {model:?} and not {wanted:?}"))
+            (Some(_), None) => Some(model),
+            // A follower's spec stands for the version that the set was last rolled to.
+            (None, _) if turn.request["follow_image"].is_object() => {
+                Some(Build::of_request(&turn.request, latest)?.with_image(&model.disk.image))
             }
-            Some(_) if is_undone => Ok(Some(model)),
-            wanted => Ok(wanted),
+            (None, _) => Build::of_request(&turn.request, latest),
         }
     }
 
-    fn unapplied(
-        &self,
-        invocation: &Invocation,
-        request: &Value,
-        is_undone: bool,
-        wanted: &Build,
-        tally: &Value,
-    ) -> Option<String> {
-        let (listing, rollout) = (&invocation.listing, &request["rollout"]);
-        let (set, history) = (listing.pages.last()?, &self.sets[invocation.stepping.as_ref()?]);
-        let may_skip_any = !is_manual(set)
-            || history.changed_externally
-            || request["action"] == "rollback"
-            || rollout["mode"] == "model_only"
-            || rollout["max_failed"].is_number()
-            || rollout["drain"]["on_timeout"] == "skip";
+    fn judge_destination(&mut self, target: &Target, turn: &Turn, claim: &Value, set: &SetTruth) {
+        // A campaign takes its own image out, whatever has been changed since.
+        if turn.request["to"].is_string() || turn.request_id.ends_with("-withdraw") {
+            self.history(target).models.forget_order();
+        }
+        let (model, history) = (self.goal(target, set), &self.sets[target]);
+        if history.has_unseen_past || turn.request["to"].is_string() {
+            return;
+        }
+        let only_image = history.has_foreign_past
+            || turn.request["by_campaign"] == true
+            || claim["warnings"].to_string().contains("only the image");
+        let fault = history.models.fault_in_destination(&model, only_image);
+        self.judge(
+            DESTINATION,
+            fault.map(|fault| format!("{} went back, and {fault}", turn.request_id)),
+            history.waiver(),
+        );
+    }
+
+    fn judge_instances(&mut self, invocation: &Invocation, claim: &Value, wanted: &Build, set: &SetTruth) {
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
+        let history = &self.sets[invocation.stepping.as_ref().unwrap()];
+        let may_skip = !is_manual(set)
+            || turn.rules.any(|rules| {
+                rules["mode"] == "model_only"
+                    || rules["drain"]["on_timeout"] == "skip"
+                    || rules["reimage"] == "never"
+                    || rules["max_disruption"] == "update"
+            });
         // Only `roll` has a version of `latest` in mind, and an instance born since may have a newer one.
-        let knows_version = request["action"] == "roll" && self.unconfirmed.gallery_exact_version;
+        let knows_version = turn.request["action"] == "roll" && self.unconfirmed.gallery_exact_version;
         let versions = &self.versions[if knows_version { history.version_at_start } else { 0 }..];
         let is_unpinned = Build::of_model(set, "a") != Build::of_model(set, "b");
         let lacks_it = |instance: &InstanceTruth| {
-            let mut has = Build::of_instance(instance);
-            // A Flexible VM does not say that it lacks what somebody else wrote, and a rollback does not deliver that.
-            if history.was_resized && (is_flexible(set) || is_undone) {
-                has.size.clone_from(&wanted.size);
-            }
-            // For somebody else's image Azure may replace a disk, and then again, between two listings.
-            if history.changed_externally && !is_manual(set) {
-                has.disk = wanted.with_image(&has.disk.image).disk;
-            }
+            let has = Build::of_instance(instance);
             has != *wanted
                 && !(is_unpinned && versions.iter().any(|version| has == Build::of_model(set, version)))
         };
-        let mut lacking =
-            set.instances.iter().filter(|instance| listing.throughout(&instance.vm_id, lacks_it));
-        lacking.find_map(|instance| {
+        let verdict = |instance: &InstanceTruth| {
             let (vm, id) = (&instance.vm_id, &instance.instance_id);
             let is_untouchable = listing.at_some_point(vm, |instance| instance.stopped || instance.protected);
-            match reason_for_skipping(tally, id) {
-                Some(_) if is_untouchable || may_skip_any => None,
-                Some(reason) => Some(format!("{id} is skipped for no good reason: {reason}")),
+            let fault = match exception(claim, id) {
+                _ if !listing.throughout(vm, lacks_it) => None,
+                Some(named) if is_untouchable || may_skip || named["verdict"] == "failed" => None,
+                Some(named) => Some(format!("{id} is skipped for no good reason: {}", named["reason"])),
                 None => Some(format!("{id} has {:?} and not {wanted:?}", Build::of_instance(instance))),
-            }
-        })
+            };
+            // That rollset may have sent a call is no reason to think that it has.
+            let unknown = history.vms.get(vm).and_then(|record| record.unknown_model);
+            let unknown = unknown.filter(|why| *why != super::Waiver::Interruption);
+            (
+                fault.map(|fault| format!("{} succeeded, and {fault}", turn.request_id)),
+                history.waiver().or(unknown),
+            )
+        };
+        for (fault, waiver) in set.instances.iter().map(verdict).collect::<Vec<_>>() {
+            self.judge(APPLIED, fault, waiver);
+        }
+    }
+
+    fn judge_health(&mut self, invocation: &Invocation, claim: &Value, set: &SetTruth) {
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
+        let history = &self.sets[invocation.stepping.as_ref().unwrap()];
+        let (progress, id) = (&history.turns.progress, &turn.request_id);
+        let trusts_running = turn.rules.any(|rules| rules["health"] == "running");
+        // Where Azure moves the instances, the run has changed those that it found without its model.
+        let is_changed = |it: &&InstanceTruth| {
+            progress.changed.contains(&it.vm_id) || (!is_manual(set) && progress.moved.contains(&it.vm_id))
+        };
+        let is_running =
+            |it: &&InstanceTruth| listing.throughout(&it.vm_id, |it| !it.stopped && !it.protected);
+        let changed: Vec<_> = set.instances.iter().filter(is_changed).filter(is_running).collect();
+        let is_dead = |vm: &str| listing.shows_dead(vm) && (!trusts_running || listing.shows_failed(vm));
+
+        let (mut verdicts, mut tolerated) = (Vec::new(), turn.rules.most("max_failed", 0));
+        for InstanceTruth { vm_id, instance_id, .. } in &changed {
+            let fault = match exception(claim, instance_id) {
+                _ if !is_dead(vm_id) || progress.sick.contains(vm_id) => None,
+                Some(_) if tolerated > 0 => {
+                    tolerated -= 1;
+                    None
+                }
+                _ => Some(format!("{id} succeeded, and {instance_id} does not serve")),
+            };
+            let waiver =
+                super::Waiver::LateCall.when(history.vms.get(vm_id).is_some_and(|it| it.was_hit_late));
+            verdicts.push((SERVING, fault, waiver.or(history.waiver())));
+        }
+        let any_serves = set.instances.iter().any(|it| !is_dead(&it.vm_id) && !it.stopped);
+        let has_moved_any = changed.iter().any(|it| progress.attempted.contains(&it.vm_id));
+        let is_blind = has_moved_any && !reports_health(set) && !trusts_running && !progress.is_approved;
+        let fault = if !changed.is_empty() && !any_serves {
+            Some(format!("{id} succeeded, and nothing serves"))
+        } else {
+            (is_blind && turn.direction == Direction::Forward)
+                .then(|| format!("{id} succeeded with no health signal"))
+        };
+        verdicts.push((EVIDENCE, fault, history.waiver()));
+        for (check, fault, waiver) in verdicts {
+            self.judge(check, fault, waiver);
+        }
     }
 }

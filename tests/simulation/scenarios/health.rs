@@ -81,15 +81,11 @@ fn a_failed_extension_is_reported_with_its_name_instance_and_message() {
 }
 
 #[test]
-fn with_no_health_source_the_plan_names_the_weaker_check_and_the_roll_uses_it() {
+fn under_health_running_an_instance_that_fails_to_provision_still_stops_the_run() {
     in_both_kinds(2, |set| {
-        let warns = |notes: &[String]| notes.iter().any(|note| note.contains("healthy once it is running"));
-        assert!(!warns(&with(set).plan(&set.with_image(1).apply()).plan.notes));
-
-        let set = &Set { health: Health::None, ..set.clone() };
+        let set = &Set { health: Health::None, ..set.with_rollout(json!({ "health": "running" })) };
         let world = with(set);
-        assert!(warns(&world.plan(&set.with_image(1).apply()).plan.notes));
-        assert!(warns(&world.succeed(&set.with_image(1).apply()).warnings));
+        assert!(world.succeed(&set.with_image(1).apply()).warnings.is_empty());
         world.break_image(2, Defect::FailsProvisioning);
         assert_stopped(&world.run(&set.with_image(2).apply()), RunState::Halted, &["OSProvisioningTimedOut"]);
         assert!(world.on_image(set, 2) <= 1);

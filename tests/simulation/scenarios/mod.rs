@@ -2,23 +2,31 @@
 
 mod arm_faults;
 mod azure_upgrades;
+mod consent;
 mod controls;
 mod drain;
 mod durability;
+mod halts;
 mod health;
+mod judging;
+mod known_good;
 mod notifications;
 mod pacing;
+mod policy;
 mod recovery;
 mod rollback;
 mod scale;
 mod speed;
+mod status;
 mod unconfirmed_writes;
 mod unowned_sets;
+mod waves;
 
 use std::time::Duration;
 
 use rollset_compute::{RunState, RunStatus};
 use rollset_simulator::{Action, Defect, InstanceTruth, Intervention, Settings};
+use serde_json::{Value, json};
 
 use crate::set::{self, Kind, Set};
 use crate::world::{Setup, World};
@@ -30,6 +38,28 @@ const fn minutes(count: u64) -> Duration {
 /// A world in which rollset has created the set.
 fn with(set: &Set) -> World {
     with_azure(set, |_| {})
+}
+
+/// A world in which another tool has created the set.
+fn with_foreign(set: &Set) -> World {
+    let world = World::default();
+    world.create_foreign(set);
+    world
+}
+
+/// Runs a test on both kinds of set, as rollset's own and as another tool's. `roll` changes either.
+fn in_any_set(instances: usize, test: impl Fn(&World, &Set)) {
+    in_both_kinds(instances, |set| {
+        for (owner, create) in [("rollset", with as fn(&Set) -> World), ("another tool", with_foreign)] {
+            println!("made by {owner}");
+            test(&create(set), set);
+        }
+    });
+}
+
+#[track_caller]
+fn assert_mentions(lines: &[String], words: &str) {
+    assert!(lines.iter().any(|line| line.contains(words)), "{words:?} is not in {lines:#?}");
 }
 
 fn with_azure(set: &Set, change: impl FnOnce(&mut Settings)) -> World {
@@ -49,7 +79,7 @@ fn in_both_kinds(instances: usize, test: impl Fn(&Set)) {
 }
 
 #[track_caller]
-fn assert_stopped(run: &RunStatus, state: RunState, words: &[&str]) {
+pub fn assert_stopped(run: &RunStatus, state: RunState, words: &[&str]) {
     let reason = run.reason.as_deref().unwrap_or_default();
     assert!(run.state == state && words.iter().all(|word| reason.contains(word)), "{}: {reason}", run.state);
 }
@@ -58,6 +88,51 @@ fn assert_stopped(run: &RunStatus, state: RunState, words: &[&str]) {
 impl World {
     pub fn break_image(&self, version: u32, defect: Defect) {
         self.intervene(Intervention::BreakImage { image: set::image(version), defect });
+    }
+
+    /// One in `every` of the disks made from this version serves for so many seconds, and then stops.
+    pub fn break_image_later(&self, version: u32, after: f64, every: u32) {
+        self.intervene(Intervention::BreakImageLater { image: set::image(version), after, every });
+    }
+
+    /// Changes the model as its owner's tool would.
+    fn write_profile(&self, set: &Set, profile: &Value) {
+        let patch = json!({ "properties": { "virtualMachineProfile": profile } });
+        self.intervene(Intervention::ChangeModel { set: set.id(), patch });
+        self.wait(minutes(1));
+    }
+
+    fn write_image(&self, set: &Set, version: u32) {
+        self.write_profile(
+            set,
+            &json!({ "storageProfile": { "imageReference": { "id": set::image(version) } } }),
+        );
+    }
+
+    /// Waits until the new instances have had time to serve.
+    fn autoscale(&self, set: &Set, capacity: usize) {
+        self.intervene(Intervention::Autoscale { set: set.id(), capacity });
+        self.wait(minutes(5));
+    }
+
+    fn make_unhealthy(&self, set: &Set, instance: &str) {
+        self.intervene(Intervention::MakeUnhealthy { set: set.id(), instance: instance.to_owned() });
+    }
+
+    /// Keeps an instance unhealthy, whatever disk it is given, until everything has stopped.
+    fn finish_with_sick(&self, set: &Set, instance: &str, request: &Value) -> RunStatus {
+        let asked = self.send(request);
+        self.until("the run to stop", || {
+            if self.ids_where(set, |it| it.instance_id == instance && !it.busy).len() == 1 {
+                self.make_unhealthy(set, instance);
+            }
+            self.find(&asked).is_some_and(|run| !run.is_moving())
+        });
+        self.finish(&asked)
+    }
+
+    fn serving(&self, set: &Set) -> usize {
+        self.ids_where(set, |instance| instance.serving).len()
     }
 
     fn ids(&self, set: &Set) -> Vec<String> {
@@ -95,6 +170,8 @@ impl World {
 
     fn model_image(&self, set: &Set) -> String {
         let profile = &self.truth(set).model["properties"]["virtualMachineProfile"];
-        profile["storageProfile"]["imageReference"]["id"].as_str().unwrap().to_owned()
+        let image = profile["storageProfile"]["imageReference"]["id"].as_str().unwrap();
+        // Azure does not keep the case of an id, and a rollback may go by what Azure has reported.
+        (0..20).map(crate::set::image).find(|it| it.eq_ignore_ascii_case(image)).unwrap_or(image.to_owned())
     }
 }

@@ -12,7 +12,7 @@ use crate::world::{Setup, World};
 fn instances_that_are_already_down_count_against_the_budget() {
     in_both_kinds(6, |set| {
         let world = with(set);
-        let rollout = json!({ "max_unavailable": 2, "canary": 0 });
+        let rollout = json!({ "max_unavailable": 2, "canary": 0, "max_failed": 1 });
         let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
         world.until("two to be done", || world.find(&asked).is_some_and(|run| run.instances.updated >= 2));
         let broken = world.touched(set)[0].clone();

@@ -119,6 +119,7 @@ fn a_rollback_of_an_adoption_says_that_it_restores_only_the_image() {
 fn a_rollback_reaches_an_instance_that_was_born_with_the_change_and_made_stale_by_somebody_else() {
     in_both_kinds(1, |set| {
         let world = with(set);
+        let created = world.current(set).unwrap().id;
         world.send(&set.with_data(1).apply());
         world.until("the write", || world.calls(CallKind::PatchSet) == 1);
         world.intervene(Intervention::Autoscale { set: set.id(), capacity: 2 });
@@ -129,7 +130,11 @@ fn a_rollback_reaches_an_instance_that_was_born_with_the_change_and_made_stale_b
             Kind::Flexible => Intervention::ChangeModel { set: set.id(), patch },
         });
         world.wait(std::time::Duration::from_secs(15));
-        assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
+        let to = (set.kind == Kind::Flexible).then_some(created);
+        assert_eq!(
+            world.run(&set::merged(set.ask("rollback"), &json!({ "to": to }))).state,
+            RunState::RolledBack
+        );
         assert_eq!(
             world.ids_where(set, |instance| instance.custom_data == Some(set::custom_data(0))).len(),
             2

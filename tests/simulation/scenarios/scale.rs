@@ -12,12 +12,16 @@ use crate::world::{Setup, World};
 
 fn large(instances: usize) -> Set {
     let arguments = json!({ "single_placement_group": false });
-    Set { health: Health::None, arguments, ..Set::new(Kind::Uniform, instances) }
+    Set {
+        health: Health::None,
+        arguments,
+        ..Set::new(Kind::Uniform, instances).with_rollout(json!({ "health": "running" }))
+    }
 }
 
 #[test]
 fn a_hundred_instances_of_five_minutes_each_roll_in_five_rounds() {
-    let set = large(100).with_rollout(json!({ "canary": 0, "max_unavailable": "20%" }));
+    let set = large(100).with_rollout(json!({ "canary": 0, "max_unavailable": "20%", "health": "running" }));
     let world = with_azure(&set, |azure| {
         (azure.timing.update, azure.timing.reimage, azure.timing.spread) = (minutes(1), minutes(4), 0.0);
         azure.page_size = 100;

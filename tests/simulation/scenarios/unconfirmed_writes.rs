@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rollset_compute::RunState;
-use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, Power};
+use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, Power, Request};
 use serde_json::json;
 
 use super::{assert_stopped, in_both_kinds, minutes, with, with_azure};
@@ -128,4 +128,33 @@ fn an_instance_whose_good_reading_is_old_is_not_taken_for_one_that_is_down_anywa
         world.intervene(Intervention::MakeUnhealthy { set: set.id(), instance });
         assert_eq!((world.finish(&asked).state, world.reimages(set)), (RunState::Succeeded, vec![1, 1]));
     });
+}
+
+#[test]
+fn a_late_update_is_not_taken_for_the_sign_of_a_lost_reimage() {
+    in_both_kinds(1, |set| {
+        let world = with(set);
+        // The first update is held up, as by a frozen worker, until just after the reimage has been lost.
+        world.arm_fault(CallKind::ManualUpgrade, 1, Fault::LoseRequest);
+        world.arm_fault(CallKind::Reimage, 1, Fault::LoseRequest);
+        let asked = world.send(&set.with_data(1).apply());
+        world.until("the reimage", || world.calls(CallKind::Reimage) == 1);
+        let url = format!("https://management.azure.com{}/manualupgrade?api-version=2025-04-01", set.id());
+        world.call_azure(Request::new("POST", url).with_json(&json!({ "instanceIds": world.ids(set) })));
+        assert_eq!((world.finish(&asked).state, world.reimages(set)), (RunState::Succeeded, vec![1]));
+    });
+}
+
+#[test]
+fn a_rollback_spares_an_instance_after_a_failed_write_of_secrets_and_a_roll() {
+    let set = Set::new(Kind::Uniform, 3);
+    let world = with(&set);
+    fail_write(&world, &set.with_data(1), false);
+    world.succeed(&set.roll(None));
+    world.send(&set.with_data(2).apply());
+    world.until_sent(&set, Action::Reimage, 1);
+    assert_eq!(
+        (world.control(&set, "rollback").state, world.reimages(&set)),
+        (RunState::RolledBack, vec![2, 0, 0])
+    );
 }

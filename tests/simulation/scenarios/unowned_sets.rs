@@ -4,15 +4,9 @@ use rollset_compute::RunState;
 use rollset_simulator::{Action, CallKind, Defect, Intervention};
 use serde_json::json;
 
-use super::{assert_stopped, in_both_kinds};
+use super::{assert_stopped, in_both_kinds, with_foreign};
 use crate::set::{self, Kind, Set};
 use crate::world::World;
-
-fn with_foreign(set: &Set) -> World {
-    let world = World::default();
-    world.create_foreign(set);
-    world
-}
 
 fn publish(world: &World, version: u32) {
     world.intervene(Intervention::PublishImage {
@@ -98,17 +92,15 @@ fn a_roll_halts_when_somebody_changes_the_model_under_it() {
 fn a_bad_roll_of_a_foreign_set_can_be_rolled_back() {
     in_both_kinds(3, |set| {
         let world = with_foreign(set);
-        let before = world.truth(set).model;
+        let model = || world.truth(set).model.to_string().to_lowercase();
+        let before = model();
         world.break_image(1, Defect::Unhealthy);
         let run = world.run(&set.with_rollout(json!({ "health_timeout": "1m" })).roll(Some(1)));
         assert_eq!(
             [run.state, world.control(set, "rollback").state],
             [RunState::Halted, RunState::RolledBack]
         );
-        assert_eq!(
-            (world.truth(set).model, world.on_image(set, 0), world.touched(set).len()),
-            (before, 3, 1)
-        );
+        assert_eq!((model(), world.on_image(set, 0), world.touched(set).len()), (before, 3, 1));
     });
 }
 

@@ -30,11 +30,12 @@ fn setting(name: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-/// `ROLLSET_SIM_SEED` alone, or as many as `ROLLSET_SIM_SEEDS` says, or else `usual`.
+/// `ROLLSET_SIM_SEED` alone, or else `ROLLSET_SIM_SEEDS` or `usual` seeds from `ROLLSET_SIM_FIRST_SEED`.
 pub fn chosen(usual: u64) -> Range<u64> {
+    let first = setting("ROLLSET_SIM_FIRST_SEED").unwrap_or(0);
     match setting("ROLLSET_SIM_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..setting("ROLLSET_SIM_SEEDS").unwrap_or(usual),
+        None => first..first + setting("ROLLSET_SIM_SEEDS").unwrap_or(usual),
     }
 }
 

@@ -31,6 +31,10 @@ pub fn command(revision: u32) -> String {
     format!("start --key={MARKER}-script-{revision}")
 }
 
+pub fn data_disk(lun: impl Into<Value>) -> Value {
+    json!({ "lun": lun.into(), "caching": "None", "disk_size_gb": 32, "storage_account_type": "Premium_LRS" })
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Uniform,

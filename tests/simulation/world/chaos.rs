@@ -183,7 +183,7 @@ impl Chaos {
         }
         // After two such updates rollset believes the operation over the flag, as one recording demands.
         if kind == CallKind::ManualUpgrade && !self.has_had_no_effect {
-            faults.push(Fault::NoEffect);
+            faults.extend(vec![Fault::NoEffect; 3]);
         }
         let fault = random.choice(faults);
         self.has_had_no_effect |= fault == Some(Fault::NoEffect);

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use rollset_compute::{CampaignStatus, Drift};
+use rollset_compute::{CampaignStatus, Drift, ScopeRoll};
 use rollset_engine::{Commit, Item, Store, Target};
 use rollset_simulator::{Intervention, Replica};
-use serde_json::Value;
+use rollset_spec::Action;
+use serde_json::{Value, json};
 
+use super::operator::{by_hand, read};
 use super::{World, host};
 use crate::set::{self, Set};
 
@@ -25,6 +27,33 @@ impl World {
             host::announce(&self.shared, event);
         }
         self.wait(Duration::from_secs(1));
+    }
+
+    /// Starts a campaign over the subscription, from a body as the API takes it.
+    pub fn start_campaign(&self, body: &Value) {
+        let mut each = set::merged(Set::new(set::Kind::Uniform, 0).ask("roll"), body);
+        let [tags, change_image] =
+            ["tags", "change_image"].map(|key| each.as_object_mut().unwrap().remove(key));
+        let tags: Vec<String> = serde_json::from_value(tags.unwrap_or(json!([]))).unwrap();
+        let tags = tags.iter().map(|tag| tag.split_once('=').unwrap());
+        let Action::Roll { image, rollout, waivers, .. } = read(&each).action else { unreachable!() };
+        let roll = ScopeRoll {
+            scope: set::SUBSCRIPTION.parse().unwrap(),
+            tags: tags.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            image,
+            changes_image: change_image.is_some(),
+            rollout: *rollout,
+            waivers,
+            note: None,
+        };
+        let meta = by_hand(&self.state().referee.asked(each));
+        self.runtime.block_on(self.console.rollset.start_campaign(&roll, &meta)).unwrap();
+    }
+
+    pub fn run_campaign(&self, body: &Value) -> CampaignStatus {
+        self.start_campaign(body);
+        self.settle();
+        self.campaign().unwrap()
     }
 
     /// Fires the timer of `drift_check`.

@@ -130,7 +130,7 @@ fn invoke(shared: &Arc<Shared>, cause: Cause, delay: Duration, settles: bool) {
     let (worker, invocation) = {
         let state = &mut *shared.state();
         let worker = state.workers[state.chaos.random.usize(..state.workers.len())].clone();
-        (worker, state.referee.invocation())
+        (worker, state.referee.invocation(shared.now()))
     };
     let task = RefCell::new(Task { cause: cause.clone(), invocation, settles });
     let process = worker.process.clone();

@@ -195,7 +195,7 @@ impl World {
         let breaches = {
             let referee = &mut self.state().referee;
             self.shared.trace.take_log().iter().for_each(|line| referee.published("the log", line));
-            referee.breaches().join("\n")
+            referee.verdicts.breaches.join("\n")
         };
         assert!(breaches.is_empty(), "{breaches}");
     }

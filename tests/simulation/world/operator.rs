@@ -28,9 +28,15 @@ impl Asked {
 }
 
 #[track_caller]
-fn read(request: &Value) -> rollset_spec::Request {
+pub(super) fn read(request: &Value) -> rollset_spec::Request {
     let requests = rollset_spec::read(request.to_string().as_bytes(), Origin::Message);
     requests.unwrap_or_else(|problems| panic!("{problems}\nin {request}")).remove(0)
+}
+
+/// A request from the command line.
+pub(super) fn by_hand(request_id: &str) -> RequestMeta {
+    let sender = Sender { source: Source::Cli, actor: None, actor_verified: false };
+    RequestMeta { sender, default_id: request_id.to_owned(), sent: None }
 }
 
 impl World {
@@ -155,8 +161,7 @@ impl World {
             let state = row.state.map(|state| state.to_string()).unwrap_or_default();
             *coverage.entry(format!("{} {state}", row.event)).or_default() += 1;
         }
-        let checks = self.state().referee.checks.clone();
-        coverage.extend(checks.into_iter().map(|(check, count)| (format!("checked {check}"), count)));
+        coverage.extend(self.state().referee.verdicts.counts());
         coverage
     }
 
@@ -165,13 +170,53 @@ impl World {
     }
 
     #[track_caller]
+    fn preview(&self, request: &Value) -> DryRun {
+        let dry_run =
+            self.runtime.block_on(self.console.rollset.preview(read(request), &by_hand("plan"))).unwrap();
+        self.state().referee.published("a plan", &serde_json::to_string(&dry_run).unwrap());
+        dry_run
+    }
+
+    #[track_caller]
+    pub fn dry_run(&self, request: &Value) -> Value {
+        json!(self.preview(request))
+    }
+
+    #[track_caller]
     pub fn plan(&self, request: &Value) -> ChangePreview {
-        let sender = Sender { source: Source::Cli, actor: None, actor_verified: false };
-        let meta = RequestMeta { sender, default_id: "plan".to_owned(), sent: None };
-        let dry_run = self.runtime.block_on(self.console.rollset.preview(read(request), &meta));
-        let DryRun::Change(preview) = dry_run.unwrap() else { panic!("the request has no plan") };
-        self.state().referee.published("a plan", &serde_json::to_string(&preview).unwrap());
-        *preview
+        match self.preview(request) {
+            DryRun::Change(preview) => *preview,
+            DryRun::Other(other) => panic!("the request has no plan: {other:?}"),
+        }
+    }
+
+    /// Sends a request that is to make no run, and returns the reason that the history gives.
+    #[track_caller]
+    pub fn refusal(&self, request: &Value) -> String {
+        let asked = self.send(request);
+        self.wait(std::time::Duration::from_secs(2));
+        let row = self.history().into_iter().find(|row| row.request_id == asked.request_id).unwrap();
+        assert_eq!(row.event, Event::Refused);
+        row.detail.unwrap()
+    }
+
+    /// As `status --json` prints it.
+    pub fn status_json(&self, set: &Set) -> Value {
+        json!(self.runtime.block_on(self.console.rollset.status(&set.id().parse().unwrap())).unwrap())
+    }
+
+    /// The set's row of the fleet, as the API gives it.
+    pub fn summary(&self, set: &Set) -> Value {
+        let summaries = self.runtime.block_on(self.console.rollset.summaries()).unwrap();
+        json!(summaries.into_iter().flatten().find(|summary| summary.name == set.name))
+    }
+
+    /// Each instance's stage, as the API gives it.
+    pub fn stages(&self, set: &Set) -> Vec<Value> {
+        let (rollset, id) = (&self.console.rollset, set.id().parse().unwrap());
+        let listing = self.runtime.block_on(rollset.listing(&id)).unwrap();
+        let instances = self.runtime.block_on(rollset.instance_list(&id, &listing)).unwrap().items;
+        instances.iter().map(|instance| json!(instance.stage)).collect()
     }
 
     #[track_caller]

@@ -138,6 +138,7 @@ impl Process {
 
     pub fn freeze(&self, pause: Duration) {
         self.note(&format!("freezes for {pause:?}"));
+        self.state().referee.interrupted();
         self.life.lock().unwrap().frozen_until = Some(self.shared.clock.instant() + pause);
     }
 
@@ -148,6 +149,7 @@ impl Process {
             life.tasks.drain(..).for_each(|task| task.abort());
             drop(life);
             self.note("dies");
+            self.state().referee.interrupted();
             host::replace(&self.shared, &self.name);
         }
     }

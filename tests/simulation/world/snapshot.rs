@@ -144,7 +144,12 @@ impl World {
             world.state().due.insert(target, due);
         }
         let standalone = world.state().azure.standalone(snapshot.time);
-        world.state().referee.take_over(&target, &snapshot.requests, &standalone);
+        let histories = snapshot.others.iter().map(|(target, other)| (Target::new(target), &other.items));
+        let rows = histories.chain([(target, &snapshot.items)]).flat_map(|(target, items)| {
+            let rows = items.iter().filter(|(id, _)| id.starts_with("history-"));
+            rows.map(move |(_, item)| (target.clone(), &item["record"]))
+        });
+        world.state().referee.take_over(&snapshot.requests, &rows.collect::<Vec<_>>(), &standalone);
         world.shared.post("steps", Message::new(snapshot.wake_up.to_string()));
         world
     }

@@ -13,11 +13,20 @@ use crate::seeds;
 
 pub struct FaultyStore(pub Process);
 
-fn unavailable() -> StoreError {
-    StoreError::Unavailable("the connection was reset".to_owned())
+/// Whether the commit leaves nothing to do but to watch the canaries until a person approves.
+fn awaits_approval(commit: &Commit) -> bool {
+    let state = &commit.body["state"];
+    let has_notified = state["outbox"].is_null() || state["outbox"]["through"] == state["rows"];
+    let run = if state["campaign"].is_null() { &state["run"] } else { &state["campaign"] };
+    run["report"]["state"] == "awaiting_approval" && has_notified && state["check_is_due"] != true
 }
 
 impl FaultyStore {
+    fn unavailable(&self) -> StoreError {
+        self.0.state().referee.interrupted();
+        StoreError::Unavailable("the connection was reset".to_owned())
+    }
+
     async fn reach(&self) -> Result<&MemoryStore, StoreError> {
         let process = &self.0;
         process.travel(20, 1).await;
@@ -28,7 +37,7 @@ impl FaultyStore {
         }
         let is_down = host::is_invocation() && now < process.state().store_down_until;
         if is_down || process.strikes(Trouble::StoreErrorBefore) {
-            return Err(unavailable());
+            return Err(self.unavailable());
         }
         Ok(&process.shared.store)
     }
@@ -43,7 +52,7 @@ impl FaultyStore {
 
     async fn reply<T>(&self, step: String, risk: u32, answer: T) -> Result<T, StoreError> {
         let is_lost = self.0.stepped(step, risk).await || self.0.strikes(Trouble::StoreErrorAfter);
-        if is_lost { Err(unavailable()) } else { Ok(answer) }
+        if is_lost { Err(self.unavailable()) } else { Ok(answer) }
     }
 }
 
@@ -71,14 +80,15 @@ impl Store for FaultyStore {
         self.0.shared.trace.note_commit(commit);
         {
             let state = &mut *self.0.state();
-            state.due.insert(commit.target.clone(), commit.due);
+            state.due.insert(commit.target.clone(), commit.due.filter(|_| !awaits_approval(commit)));
             if *seeds::IS_ONE && !commit.body["claim"].is_null() {
                 self.0.note(&format!("has the ledger {}", commit.body["state"]["set"]["ledger"]));
             }
             let now = self.0.shared.now();
-            host::with_invocation(|invocation| {
+            let mut judge = |invocation: Option<&mut _>| {
                 state.referee.committed(invocation, commit, &mut state.azure, now);
-            });
+            };
+            host::with_invocation(|invocation| judge(Some(invocation))).unwrap_or_else(|| judge(None));
         }
         self.reply(describe(commit), if commit.body["claim"].is_null() { 1 } else { 6 }, etag).await
     }

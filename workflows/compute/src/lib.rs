@@ -28,7 +28,8 @@ mod secrets;
 mod service;
 
 pub use campaign::client::ScopeRoll;
-pub use campaign::state::{CampaignState, CampaignStatus, MemberState, SetStatus};
+pub use campaign::state::{CampaignState, MemberState};
+pub use campaign::status::{CampaignStatus, SetStatus};
 pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
 pub use deployment::state::DeploymentState;
 pub use drift_scan::ScanState;
@@ -39,9 +40,10 @@ pub use ports::{
     Webhooks, Write,
 };
 pub use run::{
-    ActionKind, Admission, AllowList, BadEntry, Config, Drift, DriftedField, Error, Event, Forbidden,
-    HistoryRow, InstanceCounts, InstanceIssue, IssueKind, Outputs, PortError, RequestMeta, RunId, RunState,
-    RunStatus, Sender, Sent, Source, Status, StoredRequest, Unset, may_expire, target_of, target_of_any,
+    ActionKind, Admission, AllowList, BadEntry, Condition, Config, Drift, DriftedField, Error, Event,
+    Forbidden, HistoryRow, InstanceCounts, InstanceIssue, IssueKind, Outputs, Policy, PortError, RequestMeta,
+    RunId, RunState, RunStatus, Sender, Sent, SetHealth, Source, Status, StoredRequest, Unset, describe_keys,
+    may_expire, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
 pub use service::Rollset;

@@ -67,17 +67,20 @@ pub use image::Image;
 pub use live::{HealthSource, Live, Orchestration, UpgradeMode};
 pub use model::{Model, OWNER_TAG};
 pub use plan::image::{plan_image, update_image};
-pub use plan::update::{Update, release, update};
+pub use plan::update::{Update, release, update, update_capacity};
 pub use plan::{Change, Disruption, Plan, PlanKind, plan};
 pub use problem::{ParseError, Problem, Problems};
 pub use read::{Origin, Sources};
 pub use request::automation::{Automation, DriftPolicy, FollowImage};
 pub use request::drain::{Drain, OnTimeout};
 pub use request::envelope::check_run_id;
-pub use request::rollout::{MaxUnavailable, OnFailure, Protected, Reimage, Rollout, RolloutMode};
+pub use request::rollback::{RollbackOptions, RollbackTo};
+pub use request::rollout::{HealthRule, MaxUnavailable, OnFailure, Protected, Reimage, Rollout, RolloutMode};
+pub use request::rollout_keys::RolloutKeys;
 pub use request::window::Window;
 pub use request::{
-    Action, AnyRequest, Apply, CampaignControl, Control, MAX_REQUEST_BYTES, Request, Timeouts, read, read_all,
+    Action, AnyRequest, Apply, CampaignControl, Configure, Control, MAX_REQUEST_BYTES, Request, Timeouts,
+    Waivers, read, read_all, read_policy,
 };
 pub use secret::{Secret, Slot};
 pub use target::{CampaignId, Scope, TargetId};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::catalog::{extensions, network, scale_set, upgrades};
+use crate::catalog::{extensions, network, scale_set, spot, storage, upgrades};
 use crate::{Image, OWNER_TAG, json};
 
 /// A resource as a GET returned it. Most of the methods apply only to a scale set.
@@ -125,6 +125,37 @@ impl Live {
     /// The number of instances that the scale set should have.
     pub fn capacity(&self) -> Option<u64> {
         scale_set::INSTANCES.get(&self.0)?.as_u64()
+    }
+
+    /// The LUNs of the data disks in the model.
+    pub fn data_disks(&self) -> Vec<u64> {
+        storage::luns(&self.0)
+    }
+
+    /// Whether Azure may evict the instances.
+    pub fn is_spot(&self) -> bool {
+        spot::PRIORITY.is(&self.0, "Spot") || spot::PRIORITY.is(&self.0, "Low")
+    }
+
+    /// The service that makes and replaces the set's instances, if one does.
+    ///
+    /// - <https://learn.microsoft.com/en-us/azure/aks/use-tags>
+    /// - <https://learn.microsoft.com/en-us/azure/devops/pipelines/agents/scale-set-agents>
+    /// - <https://learn.microsoft.com/en-us/azure/service-fabric/service-fabric-cluster-nodetypes>
+    pub fn managed_by(&self) -> Option<&'static str> {
+        let tags: Vec<_> = json::members(&self.0["tags"]).map(|(name, _)| name.to_lowercase()).collect();
+        let installed = json::items(&self.0, extensions::LIST.path).iter();
+        let mut publishers = installed.filter_map(|extension| json::text(extension, "properties.publisher"));
+        if tags.iter().any(|name| name.starts_with("aks-managed-")) {
+            Some("AKS")
+        } else if tags.iter().any(|name| name == "__azuredevopselasticpool") {
+            Some("Azure DevOps")
+        } else if publishers.any(|publisher| publisher.eq_ignore_ascii_case("Microsoft.Azure.ServiceFabric"))
+        {
+            Some("Service Fabric")
+        } else {
+            None
+        }
     }
 
     /// Tells this set from an earlier one of the same name.

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::catalog::{self, os, scale_set, storage};
@@ -91,6 +91,70 @@ impl<S> Model<S> {
         model
     }
 
+    fn capacity_field(&self) -> &'static Field {
+        if self.resource_type == ResourceType::Group {
+            &catalog::group::INSTANCES
+        } else {
+            &scale_set::INSTANCES
+        }
+    }
+
+    /// How many instances or VMs the spec asks for, if it says.
+    pub fn capacity(&self) -> Option<u64> {
+        self.capacity_field().get(&self.body)?.as_u64()
+    }
+
+    /// The same model with another number of instances or VMs, or with none stated.
+    #[must_use]
+    pub fn with_capacity(mut self, capacity: Option<u64>) -> Self {
+        match (self.capacity_field(), capacity) {
+            (field, Some(capacity)) => field.set(&mut self.body, &capacity.into()),
+            (field, None) => drop(json::remove(&mut self.body, field.path)),
+        }
+        self.body.sort_all_objects();
+        self
+    }
+
+    /// The LUNs of a scale set's data disks.
+    pub fn data_disks(&self) -> Vec<u64> {
+        storage::luns(&self.body)
+    }
+
+    /// A scale set's model that says nothing of the data disks with these LUNs.
+    #[must_use]
+    pub fn without_data_disks(mut self, luns: &[u64]) -> Self {
+        if let Some(Value::Array(disks)) = json::get_mut(&mut self.body, storage::DATA_DISKS.path) {
+            disks.retain(|disk| disk["lun"].as_u64().is_none_or(|lun| !luns.contains(&lun)));
+        }
+        self
+    }
+
+    /// A group's model with the data disks of another.
+    #[must_use]
+    pub fn with_data_disks_of(mut self, other: &Self) -> Self {
+        let paths = [catalog::group::DATA_DISKS.path, catalog::group::EXTRA_DISKS.path];
+        json::remove_all(&mut self.body, &paths);
+        json::copy(&other.body, &mut self.body, paths);
+        self
+    }
+
+    /// Sixteen hex digits that change when an edit reaches the instances, the image aside.
+    pub fn configuration_fingerprint(&self) -> String
+    where
+        S: Display,
+    {
+        let fields: Vec<_> = match self.resource_type {
+            ResourceType::Group => catalog::group::FIELDS.iter().collect(),
+            _ => catalog::compared_fields().collect(),
+        };
+        let reaching = fields.into_iter().filter(|it| it.disruption > Disruption::None && it.is_compared());
+        let without_image = reaching.filter(|field| !json::is_within(field.path, storage::IMAGE.path));
+        let values =
+            without_image.filter_map(|field| Some((field.path, field.comparable(&field.get(&self.body)?))));
+        let secrets = self.secrets.iter().map(|(slot, secret)| format!("{slot} {secret}"));
+        short_digest(json!([values.collect::<Value>(), secrets.collect::<Value>()]))
+    }
+
     /// Sixteen hex digits that change exactly when a change needs a reimage. Secrets count by their
     /// `Display`.
     pub fn disk_fingerprint(&self) -> String
@@ -114,7 +178,7 @@ impl<S> Model<S> {
                 on_disk[field.path] = value;
             }
         }
-        hex::encode(&Sha256::digest(json::canonical(on_disk).to_string())[..8])
+        short_digest(on_disk)
     }
 
     /// The body, plus the fields that Azure requires at creation and that a spec may leave out.
@@ -178,6 +242,10 @@ impl Model<SecretString> {
         set_owner(&mut body, Some(owner));
         json::canonical(body)
     }
+}
+
+fn short_digest(value: Value) -> String {
+    hex::encode(&Sha256::digest(json::canonical(value).to_string())[..8])
 }
 
 pub(crate) fn set_owner(body: &mut Value, owner: Option<&str>) {

@@ -80,8 +80,9 @@ impl ApiClient {
 fn campaign_body(CampaignRequest { roll, each }: &CampaignRequest) -> Result<String> {
     let each: Value = serde_json::from_str(each.to_message().expose_secret()).map_err(Error::other)?;
     let tags: Vec<_> = roll.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let mut body = json!({ "scope": roll.scope.to_string(), "tags": tags });
-    for key in ["image", "rollout", "note", "request_id"] {
+    let mut body =
+        json!({ "scope": roll.scope.to_string(), "tags": tags, "change_image": roll.changes_image });
+    for key in ["image", "rollout", "emergency", "allow_managed", "note", "request_id"] {
         body[key] = each[key].clone();
     }
     Ok(body.to_string())

@@ -12,7 +12,7 @@ use clap::{Args, Parser, Subcommand};
 use rollset_spec::Scope;
 use url::Url;
 
-pub use self::roll::RollOptions;
+pub use self::roll::{ConsentOptions, PolicyOptions, RollOptions};
 #[cfg(feature = "simulator")]
 pub use self::simulator::{DemoOptions, Durations, SimulateOptions};
 
@@ -49,6 +49,8 @@ pub enum Command {
         /// Exit with 3 if there is anything to do
         #[arg(long)]
         check: bool,
+        #[command(flatten)]
+        consent: ConsentOptions,
     },
     /// Run requests and follow them; run again, it picks up where it stopped
     Apply {
@@ -56,6 +58,8 @@ pub enum Command {
         file: File,
         #[command(flatten)]
         options: WriteOptions,
+        #[command(flatten)]
+        consent: ConsentOptions,
     },
     /// Roll any scale set, even Terraform's, to an image; with none, roll its stale instances
     Roll {
@@ -68,6 +72,8 @@ pub enum Command {
         #[command(flatten)]
         roll: Box<RollOptions>,
     },
+    /// Store the policy of any scale set, and change nothing in Azure; with no flags, print it
+    Configure(Box<ConfigureOptions>),
     /// Start no more instances; those in flight are finished
     Pause(ControlOptions),
     /// Go on from a pause or a halt, and follow the run
@@ -76,8 +82,17 @@ pub enum Command {
     Approve(ControlOptions),
     /// Stop a run for good, leaving the model as it is
     Cancel(ControlOptions),
-    /// Restore the model from before the last run that changed it
-    Rollback(ControlOptions),
+    /// Go back to the newest model that was seen to work
+    Rollback {
+        #[command(flatten)]
+        flags: ControlOptions,
+        /// Go there instead: a version of the set's image, any image, or the model of a run
+        #[arg(long, value_name = "VERSION|IMAGE|RUN")]
+        to: Option<String>,
+        /// How many instances may be down at once; by default, as in the run that is undone
+        #[arg(long, value_name = "COUNT|PERCENT")]
+        max_unavailable: Option<String>,
+    },
     /// Delete a scale set that rollset owns
     Delete(SetAction),
     /// Give up a scale set, leaving it as it is
@@ -208,6 +223,31 @@ pub struct RollTargets {
     /// Only those with this tag; may be repeated
     #[arg(long, value_name = "NAME=VALUE", conflicts_with = "id", value_parser = crate::wire::tag)]
     pub tag: Vec<(String, String)>,
+    /// Also those that run another image definition than --image
+    #[arg(long, conflicts_with = "id", requires = "image")]
+    pub change_image: bool,
+}
+
+#[derive(Args)]
+pub struct ConfigureOptions {
+    #[command(flatten)]
+    pub set: Set,
+    /// Take `rollout`, `drift` and `follow_image` from YAML or JSON, in place of flags; `-` for standard input
+    #[arg(long, conflicts_with_all = ["PolicyOptions", "unset", "allow_managed"])]
+    pub file: Option<PathBuf>,
+    /// Drop a key from the policy, such as `window` or `drift`; may be repeated
+    #[arg(long, value_name = "KEY")]
+    pub unset: Vec<String>,
+    /// Let a set that AKS, Service Fabric or Azure DevOps manages be repaired, or follow its image
+    #[arg(long)]
+    pub allow_managed: bool,
+    /// Check the request, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub labels: Labels,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
 }
 
 #[derive(Args, Clone, Copy, Default)]

@@ -1,15 +1,51 @@
-//! The flags of `roll`, which stand for the keys of a request.
+//! The flags of `roll` and `configure`, which stand for the keys of a request.
+//!
+//! They stay text here, so that only the request reader validates them.
 
 use clap::Args;
 use serde_json::{Value, json};
 
-/// The `rollout` keys. They stay text here, so that only the request reader validates them.
 #[derive(Args)]
-#[command(next_help_heading = "Rollout")]
+#[command(next_help_heading = "This roll")]
 pub struct RollOptions {
     /// An image's id, or publisher:offer:sku:version
     #[arg(long)]
     image: Option<String>,
+    /// `rolling`, or `model_only` to touch no instance
+    #[arg(long)]
+    mode: Option<String>,
+    /// Which instances are reimaged [default: when_needed]
+    #[arg(long, value_name = "when_needed|always|never")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    reimage: Option<String>,
+    /// The most that the plan may disrupt; a new image for a group of VMs needs `replace` [default: reimage]
+    #[arg(long, value_name = "none|update|reimage|replace")]
+    max_disruption: Option<String>,
+    #[command(flatten)]
+    consent: ConsentOptions,
+    #[command(flatten)]
+    policy: PolicyOptions,
+}
+
+/// What `apply` and `roll` may set aside.
+#[derive(Args)]
+#[command(next_help_heading = "Consent")]
+pub struct ConsentOptions {
+    /// Pass over windows, soaks and approvals; the reason is recorded and notified
+    #[arg(long, value_name = "REASON", value_parser = reason)]
+    pub emergency: Option<String>,
+    /// Let data disks be removed, and a set that has grown be scaled in
+    #[arg(long)]
+    pub allow_data_loss: bool,
+    /// Change a set that AKS, Service Fabric or Azure DevOps manages
+    #[arg(long)]
+    pub allow_managed: bool,
+}
+
+/// The keys of a set's policy.
+#[derive(Args)]
+#[command(next_help_heading = "Policy (a key that is not given stays as the set has it)")]
+pub struct PolicyOptions {
     /// From now on, roll out each new version of the set's image
     #[arg(long)]
     follow_image: bool,
@@ -22,9 +58,6 @@ pub struct RollOptions {
     /// From now on, check the set for drift
     #[arg(long, value_name = "report|repair|off")]
     drift: Option<String>,
-    /// `rolling`, or `model_only` to touch no instance
-    #[arg(long)]
-    mode: Option<String>,
     /// How many instances may be down at once [default: 20%]
     #[arg(long, value_name = "COUNT|PERCENT")]
     max_unavailable: Option<String>,
@@ -37,6 +70,9 @@ pub struct RollOptions {
     /// Hold after the canary until `rollset approve`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     require_approval: Option<String>,
+    /// What counts as healthy; with `auto`, a set that reports nothing holds after the canary [default: auto]
+    #[arg(long, value_name = "auto|extension|running")]
+    health: Option<String>,
     /// How long an instance has to turn healthy [default: 10m]
     #[arg(long, value_name = "DURATION")]
     health_timeout: Option<String>,
@@ -46,13 +82,6 @@ pub struct RollOptions {
     /// What to do past that [default: halt]
     #[arg(long, value_name = "halt|rollback")]
     on_failure: Option<String>,
-    /// Which instances are reimaged [default: when_needed]
-    #[arg(long, value_name = "when_needed|always|never")]
-    #[expect(clippy::doc_markdown, reason = "this is help text")]
-    reimage: Option<String>,
-    /// The most that the plan may disrupt; a new image for a group of VMs needs `replace` [default: reimage]
-    #[arg(long, value_name = "none|update|reimage|replace")]
-    max_disruption: Option<String>,
     /// What to do about protected instances [default: skip]
     #[arg(long, value_name = "skip|wait")]
     protected: Option<String>,
@@ -73,35 +102,49 @@ pub struct RollOptions {
 impl RollOptions {
     /// The flags as the keys of a request.
     pub fn keys(&self) -> Value {
-        let follows = self.follow_image || self.wave.is_some() || self.wave_soak.is_some();
-        json!({
-            "action": "roll",
-            "image": self.image,
-            "follow_image": follows.then(|| json!({ "wave": self.wave, "wave_soak": self.wave_soak })),
-            "drift": self.drift,
-            "rollout": self.rollout(),
-        })
+        let mut keys = self.policy.keys();
+        keys["action"] = json!("roll");
+        keys["image"] = json!(self.image);
+        keys["emergency"] = json!(self.consent.emergency);
+        keys["allow_managed"] = json!(self.consent.allow_managed.then_some(true));
+        keys["rollout"]["mode"] = json!(self.mode);
+        keys["rollout"]["reimage"] = json!(self.reimage);
+        keys["rollout"]["max_disruption"] = json!(self.max_disruption);
+        keys["rollout"]["allow_data_loss"] = json!(self.consent.allow_data_loss.then_some(true));
+        keys
     }
+}
 
-    fn rollout(&self) -> Value {
+impl PolicyOptions {
+    /// The flags as the keys of a request.
+    pub fn keys(&self) -> Value {
+        let follows = self.follow_image || self.wave.is_some() || self.wave_soak.is_some();
         let drain =
             [&self.drain_url, &self.drain_timeout, &self.drain_on_timeout].iter().any(|flag| flag.is_some());
         json!({
-            "mode": self.mode,
-            "max_unavailable": self.max_unavailable,
-            "canary": self.canary,
-            "canary_soak": self.canary_soak,
-            "require_approval": self.require_approval,
-            "health_timeout": self.health_timeout,
-            "max_failed": self.max_failed,
-            "on_failure": self.on_failure,
-            "reimage": self.reimage,
-            "max_disruption": self.max_disruption,
-            "protected": self.protected,
-            "drain": drain.then(|| json!({ "url": self.drain_url, "timeout": self.drain_timeout, "on_timeout": self.drain_on_timeout })),
-            "window": self.window,
+            "follow_image": follows.then(|| json!({ "wave": self.wave, "wave_soak": self.wave_soak })),
+            "drift": self.drift,
+            "rollout": {
+                "max_unavailable": self.max_unavailable,
+                "canary": self.canary,
+                "canary_soak": self.canary_soak,
+                "require_approval": self.require_approval,
+                "health": self.health,
+                "health_timeout": self.health_timeout,
+                "max_failed": self.max_failed,
+                "on_failure": self.on_failure,
+                "protected": self.protected,
+                "drain": drain.then(|| json!({ "url": self.drain_url, "timeout": self.drain_timeout, "on_timeout": self.drain_on_timeout })),
+                "window": self.window,
+            },
         })
     }
+}
+
+/// A blank reason is usually an unset variable, and must not pass for a request with no emergency, or with one.
+fn reason(text: &str) -> Result<String, &'static str> {
+    let is_valid = !text.trim().is_empty() && text.chars().count() <= 1000;
+    if is_valid { Ok(text.to_owned()) } else { Err("give the reason, in at most 1000 characters") }
 }
 
 fn window(text: &str) -> Result<Value, &'static str> {
@@ -133,7 +176,7 @@ mod tests {
         let keys = |object: Value| {
             object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
         };
-        assert_eq!(keys(roll.rollout()), keys(json!(rollset_spec::Rollout::default())));
+        assert_eq!(keys(roll.keys()["rollout"].take()), keys(json!(rollset_spec::Rollout::default())));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Starts, controls and waits for campaigns.
 
-use rollset_compute::{DryRun, MemberState};
+use rollset_compute::{DryRun, MemberState, RunState};
 use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
@@ -73,5 +73,10 @@ pub async fn wait_and_report(runner: &Runner, id: &CampaignId, control: Option<C
     };
     wait::hint_if_unfinished(backend.as_ref(), &id.into(), &status.run);
     output.print(&status, || output::campaign(&status))?;
-    Ok(runner.exit(&status.run, control))
+    // A campaign rolls back only when it is told to.
+    Ok(if status.run.state == RunState::RolledBack && control.is_some() {
+        Exit::Success
+    } else {
+        runner.exit(&status.run, control)
+    })
 }

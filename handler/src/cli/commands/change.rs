@@ -1,12 +1,12 @@
 //! The commands that make a request of their flags, and run it.
 
-use rollset_spec::{AnyRequest, Control, Origin, Problem, Request, ScaleSetId, TargetId};
+use rollset_spec::{Action, AnyRequest, Control, Origin, Problem, Request, ScaleSetId, TargetId};
 use serde_json::{Value, json};
 
 use super::campaign;
 use super::run::Runner;
 use crate::backend::CampaignRequest;
-use crate::cli::args::{ControlOptions, Labels, RollTargets, SetAction};
+use crate::cli::args::{ConsentOptions, ControlOptions, Labels, RollTargets, SetAction};
 use crate::cli::input;
 use crate::error::{Error, Exit, Result};
 
@@ -17,7 +17,24 @@ pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, keys: 
     };
     let each = request(&CampaignRequest::any_set()?, labels, keys)?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
-    campaign::roll(runner, &CampaignRequest::new(each, scope, targets.tag)?).await
+    campaign::roll(runner, &CampaignRequest::new(each, scope, targets.tag, targets.change_image)?).await
+}
+
+/// Adds the consent that the flags give to each request of a file.
+pub fn with_consent(mut requests: Vec<Request>, consent: &ConsentOptions) -> Vec<Request> {
+    for request in &mut requests {
+        let (rollout, waivers) = match &mut request.action {
+            Action::Apply(apply) => (&mut apply.rollout, &mut apply.waivers),
+            Action::Roll { rollout, waivers, .. } => (&mut **rollout, waivers),
+            _ => continue,
+        };
+        if consent.allow_data_loss {
+            rollout.allow_data_loss();
+        }
+        waivers.allow_managed |= consent.allow_managed;
+        waivers.emergency = consent.emergency.clone().or(waivers.emergency.take());
+    }
+    requests
 }
 
 pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
@@ -42,15 +59,27 @@ pub async fn release(runner: &Runner, action: &SetAction) -> Result<Exit> {
     runner.run(vec![request(&id, &action.labels, json!({ "action": "release" }))?]).await
 }
 
-pub async fn control(runner: &Runner, control: Control, flags: &ControlOptions) -> Result<Exit> {
+/// `keys` holds what the control takes besides the flags that all have.
+pub async fn control(
+    runner: &Runner,
+    control: Control,
+    flags: &ControlOptions,
+    mut keys: Value,
+) -> Result<Exit> {
     let target = runner.backend.resolve_target(&flags.action.set.id).await?;
-    match parse_flags(&target, &flags.action.labels, json!({ "action": control, "run_id": flags.run_id }))? {
+    // An unset variable must not turn a named destination into the default one.
+    if keys["to"].as_str().is_some_and(|to| to.trim().is_empty()) {
+        return Err(Error::usage("--to: is blank; name a version, an image or a run"));
+    }
+    keys["action"] = json!(control);
+    keys["run_id"] = json!(flags.run_id);
+    match parse_flags(&target, &flags.action.labels, keys)? {
         AnyRequest::Set(request) => runner.run(vec![request]).await,
         AnyRequest::Campaign(request) => campaign::control(runner, &request).await,
     }
 }
 
-fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request> {
+pub(super) fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request> {
     match parse_flags(&id.into(), labels, keys)? {
         AnyRequest::Set(request) => Ok(request),
         AnyRequest::Campaign(_) => Err(Error::Usage(format!("{id} is not a scale set"))),

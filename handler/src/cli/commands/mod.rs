@@ -2,6 +2,7 @@
 
 mod campaign;
 mod change;
+mod configure;
 #[cfg(feature = "simulator")]
 mod demo;
 mod doctor;
@@ -17,6 +18,7 @@ mod status;
 mod submit;
 
 use rollset_spec::Control;
+use serde_json::json;
 
 use self::run::Runner;
 use crate::backend::BackendChoice;
@@ -28,7 +30,7 @@ use crate::error::{Exit, Result};
 pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit> {
     let runner = |options| choice.open().map(|backend| Runner { backend, options, output });
     let control = async |control, flags: ControlOptions| {
-        change::control(&runner(flags.action.options)?, control, &flags).await
+        change::control(&runner(flags.action.options)?, control, &flags, json!({})).await
     };
     match command {
         #[cfg(feature = "simulator")]
@@ -39,23 +41,34 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         Command::Convert { file, subscription } => {
             offline::convert(&file.path, subscription.as_deref(), output)
         }
-        Command::Plan { file, check } => {
-            let requests = input::requests(&file.path)?;
+        Command::Plan { file, check, consent } => {
+            let requests = change::with_consent(input::requests(&file.path)?, &consent);
             runner(WriteOptions::default())?.preview(requests, check).await
         }
-        Command::Apply { file, options } => {
-            let requests = input::requests(&file.path)?;
+        Command::Apply { file, options, consent } => {
+            let requests = change::with_consent(input::requests(&file.path)?, &consent);
             runner(options)?.run(requests).await
         }
         Command::Roll { targets, labels, options, roll } => {
             change::roll(&runner(options)?, targets, &labels, roll.keys()).await
+        }
+        Command::Configure(options) => {
+            configure::run(
+                &runner(WriteOptions { dry_run: options.dry_run, ..WriteOptions::default() })?,
+                &options,
+            )
+            .await
         }
         Command::Drift { set, check } => live_sets::drift(&*choice.open()?, set.id, check, output).await,
         Command::Pause(flags) => control(Control::Pause, flags).await,
         Command::Resume(flags) => control(Control::Resume, flags).await,
         Command::Approve(flags) => control(Control::Approve, flags).await,
         Command::Cancel(flags) => control(Control::Cancel, flags).await,
-        Command::Rollback(flags) => control(Control::Rollback, flags).await,
+        Command::Rollback { flags, to, max_unavailable } => {
+            let rollout = max_unavailable.map(|budget| json!({ "max_unavailable": budget }));
+            let keys = json!({ "to": to, "rollout": rollout });
+            change::control(&runner(flags.action.options)?, Control::Rollback, &flags, keys).await
+        }
         Command::Delete(action) => change::delete(&runner(action.options)?, &action).await,
         Command::Release(action) => change::release(&runner(action.options)?, &action).await,
         Command::List { scope } => live_sets::list(choice, &scope, output).await,

@@ -1,6 +1,6 @@
 //! What the commands that change something share: preview, confirm, store, wait and exit.
 
-use rollset_compute::{DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
+use rollset_compute::{ActionKind, DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
 use rollset_spec::{Action, AnyRequest, Control, Disruption, PlanKind, Request};
 
 use crate::backend::Backend;
@@ -78,14 +78,14 @@ impl Runner {
         input::confirm_yes(&output::dry_run(&dry_run), "Go on?")
     }
 
-    /// The exit code for a run. A run that was cancelled or rolled back by this command's control counts as a
-    /// success.
+    /// The exit code for a run. A cancellation or a rollback that was asked for counts as a success.
     pub fn exit(&self, run: &RunStatus, control: Option<Control>) -> Exit {
         match (Exit::from(run.state), run.state, control) {
             (Exit::Unfinished, ..) if self.options.no_wait => Exit::Success,
             (Exit::Unfinished, _, Some(Control::Pause))
             | (_, RunState::Cancelled, Some(Control::Cancel))
             | (_, RunState::RolledBack, Some(Control::Rollback)) => Exit::Success,
+            (_, RunState::RolledBack, _) if run.action == ActionKind::Rollback => Exit::Success,
             (exit, ..) => exit,
         }
     }

@@ -1,6 +1,6 @@
 //! The commands that report from the store.
 
-use rollset_compute::{Drift, Event, HistoryRow, RunId, RunStatus, Sender};
+use rollset_compute::{Condition, Drift, Event, HistoryRow, RunId, RunState, RunStatus, Sender, SetHealth};
 use rollset_spec::TargetId;
 use serde_json::json;
 
@@ -29,21 +29,28 @@ pub async fn status(backend: &dyn Backend, id: Option<String>, output: Output) -
 
 /// Prints every set and then every campaign. Unreadable ones are reported, and do not hide the rest.
 async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
-    let row = |name: String, run: &RunStatus, drift: Option<&Drift>| {
+    let row = |name: String, run: &RunStatus, drift: Option<&Drift>, health: Option<SetHealth>| {
+        let health =
+            health.filter(|health| health.condition != Condition::Healthy).as_ref().map(output::health);
         let drift =
             drift.filter(|drift| drift.drifted).map(|drift| format!("drifted: {}", drift.lines().join("; ")));
         let waiting = run.waiting_for.as_ref().map(|what| format!("waiting for {what}"));
-        let detail = waiting.or(run.reason.clone()).or(drift).unwrap_or_default();
+        let detail = waiting
+            .or(health.filter(|_| run.reason.is_none() || run.state == RunState::RolledBack))
+            .or(run.reason.clone())
+            .or(drift)
+            .unwrap_or_default();
         [name, run.action.to_string(), run.state.to_string(), output::counts(&run.instances), detail]
     };
     let sets = backend.statuses().await?;
     let campaigns = backend.campaigns().await?;
     let unreadable = [sets.unreadable, campaigns.unreadable].concat();
     unreadable.iter().for_each(console::error);
-    let sets = (sets.items.iter())
-        .map(|set| (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref())));
+    let sets = (sets.items.iter()).map(|set| {
+        (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref(), set.health))
+    });
     let campaigns = (campaigns.items.iter()).map(|one| {
-        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None))
+        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None, None))
     });
     let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
     output
@@ -74,7 +81,7 @@ pub async fn wait(runner: &Runner, id: &str, request_id: Option<String>) -> Resu
         return Ok(Exit::Unfinished);
     };
     output.print(status, || output::status(status))?;
-    Ok(status.run.state.into())
+    Ok(runner.exit(&status.run, None))
 }
 
 pub async fn history(backend: &dyn Backend, id: Option<String>, output: Output) -> Result<Exit> {

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use rollset_compute::{
-    ActionPreview, CampaignStatus, ChangePreview, Drift, DryRun, InstanceCounts, InstanceImpact, RunState,
-    RunStatus, SetStatus, Status,
+    ActionPreview, CampaignStatus, ChangePreview, Condition, Drift, DryRun, InstanceCounts, InstanceImpact,
+    Policy, RunState, RunStatus, SetHealth, SetStatus, Status, describe_keys,
 };
-use rollset_spec::ScaleSetId;
+use rollset_spec::{Rollout, ScaleSetId};
+use serde_json::json;
 
 use super::table;
 
@@ -59,8 +60,9 @@ impl Details {
 }
 
 pub fn status(status: &Status) -> String {
-    let Status { target, run, queued, outputs, drift } = status;
+    let Status { target, run, queued, outputs, drift, health: found, .. } = status;
     let mut details = Details::new(target.name(), target, run);
+    details.add("health", found.as_ref().map(health));
     details.add("unique_id", &outputs.unique_id);
     details.add("principal_id", &outputs.principal_id);
     // A group's outputs are long, and would bury the reason why a run did not succeed.
@@ -72,6 +74,26 @@ pub fn status(status: &Status) -> String {
     details.0
 }
 
+pub fn health(SetHealth { checked_at, condition, serving, down, stopped }: &SetHealth) -> String {
+    let others = counted(&[(*down, "down"), (*stopped, "stopped")]);
+    match condition {
+        Condition::Deleted => format!("deleted, as of {checked_at:.0}"),
+        _ => format!(
+            "{condition}: {}, as of {checked_at:.0}",
+            [vec![format!("{serving} serving")], others].concat().join(", ")
+        ),
+    }
+}
+
+pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image }: &Policy) -> String {
+    let mut details = Details(format!("{id}\n"));
+    let keys = rollout.iter().map(|key| describe_keys([key]));
+    details.add("rollout", keys.chain(rollout.is_empty().then(|| "the defaults".to_owned())));
+    details.add("drift", [drift]);
+    details.add("follow_image", [follow_image.as_ref().map_or("no".to_owned(), describe_keys)]);
+    details.0
+}
+
 pub fn campaign(status: &CampaignStatus) -> String {
     let mut details = Details::new("campaign", &status.target, &status.run);
     details.add("image", &status.image);
@@ -80,7 +102,8 @@ pub fn campaign(status: &CampaignStatus) -> String {
 
 pub fn campaign_sets(status: &CampaignStatus) -> String {
     let row = |set: &SetStatus| {
-        let reason = set.reason.clone().unwrap_or_default();
+        let has = set.image.as_ref().map(|image| format!("has {image}"));
+        let reason = set.reason.clone().into_iter().chain(has).collect::<Vec<_>>().join("; ");
         [set.wave.to_string(), short_name(&set.target), set.state.to_string(), reason]
     };
     table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
@@ -104,9 +127,12 @@ pub fn dry_run(dry_run: &DryRun) -> String {
 }
 
 fn preview(preview: &ChangePreview) -> String {
-    let InstanceImpact { total, update, reimage, replace, delete, skip } = preview.instances;
+    let InstanceImpact { total, update, reimage, replace, delete, skip, fewest_serving } = preview.instances;
     let mut text =
         format!("{}\n{}\n", preview.target, preview.plan.of(&preview.target).to_string().trim_end());
+    if let Some(destination) = &preview.destination {
+        let _ = writeln!(text, "Going back to {destination}.");
+    }
     if preview.adopts {
         let noun = if preview.target.is_group() { "group" } else { "set" };
         let _ = writeln!(text, "rollset will take the {noun} over, and tag it as its own.");
@@ -122,5 +148,12 @@ fn preview(preview: &ChangePreview) -> String {
         let impacts = if impacts.is_empty() { "none to touch".to_owned() } else { impacts.join(", ") };
         let _ = writeln!(text, "Instances: {impacts}, of {total}.");
     }
+    if update + reimage + replace + delete > 0 {
+        let _ = writeln!(text, "Fewest serving at any moment: {fewest_serving}.");
+    }
+    let defaults = json!(Rollout::default());
+    let is_shown = |key: &str| ["max_unavailable", "canary", "health", "on_failure"].contains(&key);
+    let rules = preview.rules.iter().filter(|(key, value)| is_shown(key) || defaults[key] != **value);
+    let _ = writeln!(text, "Rules: {}.", describe_keys(rules));
     text
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-pub use self::details::{campaign, campaign_sets, counts, dry_run, short_name, status};
+pub use self::details::{campaign, campaign_sets, counts, dry_run, health, policy, short_name, status};
 use crate::console::{self, print, sanitize, say};
 use crate::error::{Error, Exit, Result};
 

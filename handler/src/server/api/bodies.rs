@@ -34,6 +34,21 @@ pub struct ControlBody {
 
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct RollbackBody {
+    target: TargetId,
+    /// Act only on this run.
+    run_id: Option<String>,
+    /// Where a set goes back to: a version, an image or a run. By default, the newest known-good model.
+    to: Option<String>,
+    /// Only `max_unavailable`.
+    #[schema(schema_with = rollout_schema)]
+    rollout: Option<Value>,
+    note: Option<String>,
+    request_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct CampaignBody {
     #[schema(value_type = Scope)]
     scope: String,
@@ -41,6 +56,12 @@ pub struct CampaignBody {
     #[schema(max_items = 50, required = false)]
     tags: Vec<String>,
     image: Option<String>,
+    /// Also take the sets that run another image definition.
+    change_image: Option<bool>,
+    /// Also take the sets that AKS, Service Fabric or Azure DevOps manages.
+    allow_managed: Option<bool>,
+    /// The reason for passing over windows, soaks and approvals. It needs Approver as well.
+    emergency: Option<String>,
     #[schema(schema_with = rollout_schema)]
     rollout: Option<Value>,
     note: Option<String>,
@@ -65,8 +86,8 @@ pub fn requests(body: &[u8]) -> Result<Vec<AnyRequest>, Problem> {
     Ok(requests)
 }
 
-pub fn control(body: &[u8], control: Control) -> Result<Vec<AnyRequest>, Problem> {
-    let mut keys = object::<ControlBody>(body)?;
+pub fn control<Body: ToSchema>(body: &[u8], control: Control) -> Result<Vec<AnyRequest>, Problem> {
+    let mut keys = object::<Body>(body)?;
     keys.insert("action".to_owned(), json!(control));
     requests(json!(keys).to_string().as_bytes())
 }
@@ -82,10 +103,16 @@ pub fn campaign(body: &[u8]) -> Result<CampaignRequest, Problem> {
     let tags =
         tags.ok_or_else(|| bad_body(format!("tags: give a list of at most {MAX_TAGS}, each as NAME=VALUE")))?;
 
+    let changes_image =
+        serde_json::from_value::<Option<bool>>(keys.remove("change_image").unwrap_or_default());
+    let changes_image = changes_image.map_err(|_| bad_body("change_image: give true or false".to_owned()))?;
+
     keys.insert("action".to_owned(), json!("roll"));
     keys.insert("target".to_owned(), json!(CampaignRequest::any_set()?));
     match requests(json!(keys).to_string().as_bytes())?.pop() {
-        Some(AnyRequest::Set(each)) => Ok(CampaignRequest::new(each, scope, tags)?),
+        Some(AnyRequest::Set(each)) => {
+            Ok(CampaignRequest::new(each, scope, tags, changes_image.unwrap_or(false))?)
+        }
         _ => Err(bad_body("the body makes no roll".to_owned())),
     }
 }

@@ -7,7 +7,7 @@ use rollset_spec::{AnyRequest, Control};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::bodies::{self, CampaignBody, ControlBody, Requests};
+use super::bodies::{self, CampaignBody, ControlBody, Requests, RollbackBody};
 use super::guard::{Call, IdempotencyKey};
 use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, meta_for_each};
@@ -26,7 +26,8 @@ pub enum AnyPlan {
 
 /// Stores up to 100 requests
 ///
-/// `approve` needs Approver, and every other action Operator.
+/// `approve` needs Approver, and every other action Operator. An `emergency` needs both, and so does a request that
+/// drops an approval which the set's policy holds.
 #[utoipa::path(post, path = "/api/v1/requests", params(IdempotencyKey),
     request_body(content((Requests = "application/json"), (Requests = "application/yaml"))),
     responses((status = ACCEPTED, body = Items<Receipt>)))]
@@ -63,7 +64,11 @@ pub(super) async fn plan(api: ApiState, call: Extension<Call>) -> Reply<Items<An
 #[utoipa::path(post, path = "/api/v1/campaigns", operation_id = "startCampaign", params(IdempotencyKey),
     request_body = inline(CampaignBody), responses((status = ACCEPTED, body = Receipt)))]
 pub(super) async fn start_campaign(api: ApiState, call: Extension<Call>) -> Accepted<Receipt> {
-    let started = api.app.start_campaign(&bodies::campaign(&call.body)?, &call.meta).await;
+    let campaign = bodies::campaign(&call.body)?;
+    if api.app.rollset.campaign_waives_approval(&campaign.roll, &call.meta).await? {
+        call.caller.needs_one_of(&[Role::Approver])?;
+    }
+    let started = api.app.start_campaign(&campaign, &call.meta).await;
     Ok((StatusCode::ACCEPTED, Json(started.map_err(|error| Problem::from(error).audited_as(None))?)))
 }
 
@@ -76,21 +81,21 @@ pub(super) async fn plan_campaign(api: ApiState, call: Extension<Call>) -> Reply
 
 /// Each control has a route of its own, because its role and its summary are its own.
 macro_rules! control_route {
-    ($name:ident, $control:ident, $summary:literal) => {
+    ($name:ident, $control:ident, $body:ident, $summary:literal) => {
         #[utoipa::path(post, path = concat!("/api/v1/controls/", stringify!($name)), summary = $summary,
-            params(IdempotencyKey), request_body = inline(ControlBody), responses((status = ACCEPTED, body = Receipt)))]
+            params(IdempotencyKey), request_body = inline($body), responses((status = ACCEPTED, body = Receipt)))]
         pub(super) async fn $name(api: ApiState, call: Extension<Call>) -> Accepted<Option<Receipt>> {
-            let mut receipts = store(&api, bodies::control(&call.body, Control::$control)?, &call).await?;
+            let mut receipts = store(&api, bodies::control::<$body>(&call.body, Control::$control)?, &call).await?;
             Ok((StatusCode::ACCEPTED, Json(receipts.pop())))
         }
     };
 }
 
-control_route!(pause, Pause, "Starts no more instances");
-control_route!(resume, Resume, "Goes on from a pause or a halt");
-control_route!(approve, Approve, "Goes on past the canary");
-control_route!(cancel, Cancel, "Stops a run for good, leaving the model as it is");
-control_route!(rollback, Rollback, "Restores the model from before the last run that changed it");
+control_route!(pause, Pause, ControlBody, "Starts no more instances");
+control_route!(resume, Resume, ControlBody, "Goes on from a pause or a halt");
+control_route!(approve, Approve, ControlBody, "Goes on past the canary");
+control_route!(cancel, Cancel, ControlBody, "Stops a run for good, leaving the model as it is");
+control_route!(rollback, Rollback, RollbackBody, "Goes back to the newest model that was seen to work");
 
 fn authorize(api: &Api, request: &AnyRequest, call: &Call) -> Result<(), Problem> {
     let role = if request.action() == Control::Approve.name() { Role::Approver } else { Role::Operator };
@@ -103,7 +108,13 @@ fn authorize(api: &Api, request: &AnyRequest, call: &Call) -> Result<(), Problem
 async fn store(api: &Api, requests: Vec<AnyRequest>, call: &Call) -> Result<Vec<Receipt>, Problem> {
     let metas = meta_for_each(&requests, &call.meta);
     for (request, meta) in requests.iter().zip(&metas) {
-        if let Err(problem) = authorize(api, request, call) {
+        let mut authorized = authorize(api, request, call);
+        if let (Ok(()), AnyRequest::Set(request)) = (&authorized, request)
+            && api.app.rollset.waives_approval(request, meta).await?
+        {
+            authorized = call.caller.needs_one_of(&[Role::Approver]);
+        }
+        if let Err(problem) = authorized {
             api.app.rollset.reject(request, meta, &problem.detail).await?;
             return Err(problem.audited_as(None));
         }

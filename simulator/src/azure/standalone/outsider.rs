@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::accept::Writer;
 use super::truth::Change;
 use super::{Resource, ResourceId, ResourceKind, Standalone, Then, vm};
+use crate::azure::image::Defect;
 use crate::azure::instance::Power;
 use crate::azure::intervention::{InterventionError, Outcome};
 use crate::azure::world::World;
@@ -32,6 +33,13 @@ impl Standalone {
         let mut body = self.existing_resource(id)?.model.clone();
         edit(&mut body);
         self.put_as_outsider(id, body, world)
+    }
+
+    pub fn break_guest(&mut self, id: &str) -> Outcome {
+        let guest = self.all.get_mut(&id.to_lowercase()).and_then(|vm| vm.guest.as_mut());
+        guest.ok_or_else(|| InterventionError::NoSuchResource(id.to_owned()))?.defect =
+            Some(Defect::Unhealthy);
+        Ok(())
     }
 
     pub fn delete_as_outsider(&mut self, id: &str, world: &mut World) -> Outcome {

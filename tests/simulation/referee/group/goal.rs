@@ -3,14 +3,17 @@
 use rollset_simulator::{ResourceKind, ResourceTruth, VmTruth};
 use serde_json::Value;
 
+use crate::referee::build::resolve;
 use crate::set;
 
 const HOST: &str = "web";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Goal {
-    spec: Value,
-    is_deleted: bool,
+    pub(super) spec: Value,
+    pub(super) is_deleted: bool,
+    /// What `latest` means, for a spec that names no version.
+    pub(super) latest: String,
 }
 
 /// The numbers in a name: of its VM, and for a data disk its LUN.
@@ -19,8 +22,18 @@ pub(super) fn numbers(name: &str) -> Vec<u64> {
 }
 
 impl Goal {
-    pub fn of(request: &Value) -> Option<Self> {
-        Some(Self { spec: request.get("spec")?.clone(), is_deleted: false })
+    /// A spec that leaves out `nb_instances` keeps that of the goal before it.
+    pub fn of(request: &Value, before: Option<&Self>, latest: &str) -> Option<Self> {
+        let mut spec = request.get("spec")?.clone();
+        if spec["nb_instances"].is_null() {
+            spec["nb_instances"] = before.map_or(1, |before| before.count("nb_instances")).into();
+        }
+        Some(Self { spec, is_deleted: false, latest: latest.to_owned() })
+    }
+
+    pub fn with_machines(mut self, count: u64) -> Self {
+        self.spec["nb_instances"] = count.into();
+        self
     }
 
     pub fn deleted(self) -> Self {
@@ -70,8 +83,10 @@ impl Goal {
 
     /// Everything that is to exist, but for OS disks and the storage account, whose names vary.
     pub(super) fn resources(&self) -> Vec<String> {
-        let shared =
-            ["nsg", "avset"].into_iter().filter(|_| !self.is_deleted).map(|end| format!("{HOST}-{end}"));
+        let shared = ["nsg", "avset"]
+            .into_iter()
+            .filter(|end| !self.is_deleted && (*end == "nsg" || self.spec["zone"].is_null()))
+            .map(|end| format!("{HOST}-{end}"));
         let of_machine = |number| self.data_disks(number).chain([Self::vm(number), Self::nic(number)]);
         let addresses = self.below("nb_public_ip").filter_map(|number| self.public_ip(number));
         shared.chain(self.machines().flat_map(of_machine)).chain(addresses).collect()
@@ -103,8 +118,24 @@ impl Goal {
         let from_vault = |url: &str| set::password(url.rsplit('/').next().unwrap().parse().unwrap());
         let password =
             password["key_vault_secret"].as_str().map(from_vault).or(password.as_str().map(str::to_owned));
-        vm.image.eq_ignore_ascii_case(self.spec["vm_os_id"].as_str().unwrap())
+        vm.image.eq_ignore_ascii_case(&resolve(&self.spec["vm_os_id"], &self.latest))
             && vm.password == password
             && vm.custom_data.as_deref() == self.spec["custom_data"].as_str()
+    }
+}
+
+impl Goal {
+    /// Whether a VM has all that the spec gives to a VM itself.
+    pub(super) fn is_met_by(&self, vm: &VmTruth) -> bool {
+        self.was_born_right(vm) && vm.size.as_deref() == Some(self.size())
+    }
+
+    /// Whether both give a VM the same image, secrets and size.
+    pub(super) fn builds_like(&self, other: &Self) -> bool {
+        let image = |goal: &Self| resolve(&goal.spec["vm_os_id"], &goal.latest);
+        image(self) == image(other)
+            && ["admin_password", "custom_data", "vm_size"]
+                .iter()
+                .all(|key| self.spec[key] == other.spec[key])
     }
 }

@@ -1,7 +1,7 @@
-//! The promises as they apply to a group of plain VMs, and an eighth: no data disk is ever lost.
+//! The promises as they apply to a group of plain VMs.
 //!
-//! Each write is judged by the spec that its run is heading for. The checkpoint says when a run takes a spec on and
-//! whether it is undoing one; which spec that is comes from the requests as they were sent.
+//! Each write is judged by the spec that its run is heading for. The history says when a run takes a spec on, and a
+//! rollback names its destination there. What each spec holds comes from the requests as they were sent.
 
 mod goal;
 mod outcome;
@@ -14,6 +14,8 @@ use rollset_simulator::{Change, Intervention, Power, ResourceKind, StandaloneTru
 use serde_json::Value;
 
 pub use self::goal::Goal;
+use super::outcome::DESTINATION;
+use super::runs::Direction;
 use super::{Invocation, Referee};
 
 pub fn is_group(target: &Target) -> bool {
@@ -24,10 +26,14 @@ pub fn is_group(target: &Target) -> bool {
 #[derive(Default)]
 pub(super) struct Record {
     goal: Option<Goal>,
-    /// What a rollback would restore.
+    /// The goal of each run, under the name by which a rollback would go back to it.
+    goals: BTreeMap<String, Goal>,
+    /// The goals that a VM has been seen to serve with.
+    worked: Vec<Goal>,
+    /// The goal before the present one, for a rollback that began before this referee did.
     before: Option<Goal>,
-    /// How the checkpoint last named the model that it wants.
-    applied: Value,
+    /// The data disks that a rollback has left attached, though its spec lacks them.
+    kept_disks: BTreeSet<String>,
     /// Disks by unique id, once something has settled what may become of them.
     fates: BTreeMap<String, Fate>,
     /// The VMs whose absence counts against the budget: they have served, and are meant to again.
@@ -43,7 +49,8 @@ pub(super) struct Record {
     parked: BTreeSet<String>,
     /// The last invocation that had begun when somebody else last acted.
     changed_during: u64,
-    has_had_late_write: bool,
+    /// How many runs had had their turn when a late write last landed. Its waiver ends when a later run succeeds.
+    late_write_in_turn: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,18 +74,8 @@ fn name_of(id: &str) -> String {
 }
 
 impl Record {
-    fn take_on(&mut self, request: &Value) {
-        let goal = Goal::of(request);
-        if goal.is_some() && goal != self.goal {
-            self.before = std::mem::replace(&mut self.goal, goal);
-        }
-    }
-
     /// An earlier world's referee has judged these deletions.
-    pub(super) fn take_over(&mut self, requests: &[Value], truth: &StandaloneTruth) {
-        for request in requests {
-            self.take_on(request);
-        }
+    pub(super) fn take_over(&mut self, truth: &StandaloneTruth) {
         let deletions = || truth.writes.iter().filter(|write| write.change == Change::Delete);
         let deleted = truth.disks.iter().filter(|disk| deletions().any(|write| write.name == disk.name));
         self.fates.extend(deleted.map(|disk| (disk.unique_id.clone(), Fate::Goes)));
@@ -101,31 +98,60 @@ impl Record {
 
 impl Referee {
     /// Follows a run from one spec to another.
-    pub(super) fn group_committed(
-        &mut self,
-        invocation: &mut Invocation,
-        state: &Value,
-        truth: impl FnOnce() -> StandaloneTruth,
-    ) {
-        let (request, record) = (self.request(&invocation.request_id), &mut self.group);
-        let applied = &state["set"]["applied"];
-        if *applied != std::mem::replace(&mut record.applied, applied.clone()) && !applied.is_null() {
-            let is_undoing = !state["run"]["restore"].is_null();
-            match record.before.clone() {
-                before @ Some(_) if is_undoing => record.goal = before,
-                _ => record.take_on(&request),
+    pub(super) fn follow_group(&mut self, target: &Target, row: &Value, truth: &StandaloneTruth) {
+        let (turn, latest) =
+            (self.history(target).turns.current.clone(), self.versions.last().unwrap().clone());
+        let (detail, record) = (row["detail"].as_str().unwrap_or_default(), &mut self.group);
+        let word_after = |words| Some(detail.split_once(words)?.1.split([' ', ',', ';']).next()?.to_owned());
+        let (is_undoing, run) =
+            (turn.direction == Direction::RollingBack, row["run_id"].as_str().unwrap_or_default());
+        let goal = match (word_after("model of run "), word_after("keeping ")) {
+            _ if row["event"] != "planned" => return,
+            (Some(run), Some(count)) => {
+                Some(record.goals[&run].clone().with_machines(count.parse().unwrap()))
             }
-            // A disk that the spec no longer lists is detached and kept, and a rollback deletes none.
-            for disk in truth().disks.into_iter().filter(|disk| !disk.is_os) {
-                if record.goal.as_ref().is_some_and(|goal| {
-                    !goal.has_lun_of(&disk.name) || (is_undoing && !goal.resources().contains(&disk.name))
-                }) {
-                    record.fates.entry(disk.unique_id).or_insert(Fate::Either);
-                }
+            _ if is_undoing => record.before.clone(),
+            _ if turn.request["action"] == "roll" => record.goal.clone().map(|goal| Goal { latest, ..goal }),
+            _ => Goal::of(&turn.request, record.goal.as_ref(), &latest),
+        };
+        let Some(goal) = goal else { return };
+        record.goals.insert(if is_undoing { format!("{run}-undone") } else { run.to_owned() }, goal.clone());
+        // A disk that the spec no longer lists is detached and kept, and a rollback neither detaches nor deletes one.
+        for disk in truth.disks.iter().filter(|disk| !disk.is_os) {
+            if !goal.has_lun_of(&disk.name) || (is_undoing && !goal.resources().contains(&disk.name)) {
+                record.fates.entry(disk.unique_id.clone()).or_insert(Fate::Either);
+                record.kept_disks.extend(is_undoing.then(|| disk.name.clone()));
             }
         }
-        let is_deleting = request["action"] == "delete";
+        let has_worked = record.worked.iter().any(|other| other.builds_like(&goal));
+        let dropped = truth.vms.iter().find(|vm| vm.serving && !goal.resources().contains(&vm.name));
+        record.before = record.goal.replace(goal);
+        if is_undoing && !self.sets[target].has_unseen_past {
+            let fault = dropped.map(|vm| format!("would delete {}", vm.name));
+            let fault =
+                fault.or((!has_worked).then(|| "goes to a spec that was never seen to work".to_owned()));
+            self.judge(
+                DESTINATION,
+                fault.map(|fault| format!("{} {fault}", turn.request_id)),
+                self.late_write_waiver(),
+            );
+        }
+    }
+
+    pub(super) fn group_stepped(
+        &mut self,
+        invocation: &mut Invocation,
+        truth: impl FnOnce() -> StandaloneTruth,
+    ) {
+        let (record, is_deleting) = (&mut self.group, invocation.turn.request["action"] == "delete");
         invocation.goal = record.goal.clone().map(|goal| if is_deleting { goal.deleted() } else { goal });
+        let progress = &mut self.sets.get_mut(invocation.stepping.as_ref().unwrap()).unwrap().turns.progress;
+        if let (Some(goal), None) = (&record.goal, progress.proven_at)
+            && truth().vms.iter().any(|vm| vm.serving && goal.is_met_by(vm))
+        {
+            progress.proven_at = Some(invocation.began);
+            record.worked.push(goal.clone());
+        }
     }
 
     pub fn was_stopped_by_others(&self, vm: &str) -> bool {
@@ -134,7 +160,7 @@ impl Referee {
 
     /// `before` is the truth just before somebody else's act.
     pub fn intervened_in_group(&mut self, intervention: &Intervention, before: &StandaloneTruth) {
-        let (record, turns) = (&mut self.group, self.sets.values().map(|set| set.turns.len()).sum());
+        let (record, turns) = (&mut self.group, self.sets.values().map(|set| set.turns.order.len()).sum());
         record.changed_during = self.invocations;
         match intervention {
             Intervention::TagResource { id, name, .. } => {

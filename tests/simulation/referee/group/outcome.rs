@@ -1,4 +1,4 @@
-//! Promise 2 for a group: at each claim of success, all that is asked for is there, and nothing else.
+//! Promises 2 and 8 for a group: at each claim of success, all that is asked for is there and serves, and nothing else.
 
 use rollset_simulator::{ResourceKind, ResourceTruth, StandaloneTruth};
 use serde_json::Value;
@@ -6,32 +6,51 @@ use serde_json::Value;
 use super::goal::numbers;
 use super::writes::{disks_of, is_os_disk};
 use super::{Fate, Goal, name_of};
-use crate::referee::outcome::reason_for_skipping;
+use crate::referee::outcome::{EVIDENCE, SERVING, SUCCESS, exception};
+use crate::referee::runs::Direction;
+use crate::referee::verdicts::Waiver;
 use crate::referee::{Invocation, Referee};
 
 impl Referee {
-    pub(in crate::referee) fn group_succeeded(
+    pub(in crate::referee) fn group_ended(
         &mut self,
         invocation: &Invocation,
-        tally: &Value,
+        claim: &Value,
         truth: &StandaloneTruth,
     ) {
-        let request = self.request(&invocation.request_id);
+        self.check_what_must_last(truth);
+        if !matches!(claim["state"].as_str(), Some("succeeded" | "rolled_back")) {
+            return;
+        }
+        let (turn, turns) = (&invocation.turn, &self.sets[invocation.stepping.as_ref().unwrap()].turns);
+        let (changed, is_approved) = (turns.progress.changed.clone(), turns.progress.is_approved);
+        self.group.late_write_in_turn.take_if(|late| *late < turns.order.len());
         // Somebody else may have acted since the final look.
-        if let Some(goal) = invocation.goal.as_ref().filter(|_| self.group.changed_during < invocation.number)
-        {
-            self.count("success");
+        let waiver =
+            self.late_write_waiver().or(Waiver::Race.when(self.group.changed_during >= invocation.number));
+        let blame =
+            |flaw: Option<String>| flaw.map(|flaw| format!("{} succeeded, and {flaw}", turn.request_id));
+        if let Some(goal) = &invocation.goal {
             let machines =
-                goal.machines().filter_map(|number| self.flaw_in_machine(goal, number, tally, truth));
+                goal.machines().filter_map(|number| self.flaw_in_machine(goal, number, claim, truth));
             let orphans = truth.resources.iter().filter(|resource| self.is_orphan(goal, resource, truth));
             let orphans = orphans.map(|orphan| format!("{} is an orphan", orphan.name));
-            for flaw in
-                flaws_in_resources(goal, truth).into_iter().chain(machines).chain(orphans).collect::<Vec<_>>()
-            {
-                self.breach_unless_late(2, format!("{} succeeded, and {flaw}", invocation.request_id));
+            let flaw = flaws_in_resources(goal, truth).into_iter().chain(machines).chain(orphans).next();
+            self.judge(SUCCESS, blame(flaw), waiver);
+            for vm in truth.vms.iter().filter(|vm| changed.contains(&vm.name) && !vm.stopped) {
+                self.judge(
+                    SERVING,
+                    blame((!vm.serving).then(|| format!("{} does not serve", vm.name))),
+                    waiver,
+                );
             }
+            let is_blind = truth.vms.iter().any(|vm| changed.contains(&vm.name) && !vm.stopped)
+                && turn.direction == Direction::Forward
+                && !is_approved
+                && turn.rules.all(|rules| rules["health"] != "running");
+            self.judge(EVIDENCE, blame(is_blind.then(|| "had no health signal".to_owned())), None);
         }
-        if request["action"] == "delete" {
+        if turn.request["action"] == "delete" {
             (self.group.goal, self.group.before) = (None, None);
         }
     }
@@ -40,7 +59,7 @@ impl Referee {
         &self,
         goal: &Goal,
         number: u64,
-        tally: &Value,
+        claim: &Value,
         truth: &StandaloneTruth,
     ) -> Option<String> {
         let (vm, nic) = (truth.vm(&Goal::vm(number))?, truth.resource(&Goal::nic(number))?);
@@ -49,17 +68,19 @@ impl Referee {
             return Some(format!("{} has the public IP {address}, or not its own NIC", vm.name));
         }
         let is_left_stopped = self.group.stopped.contains_key(&vm.name);
-        let own = disks_of(truth, vm).filter(|disk| !is_os_disk(disk) && Goal::names(&disk.name));
+        let is_kept =
+            |disk: &ResourceTruth| !goal.has_lun_of(&disk.name) && self.group.kept_disks.contains(&disk.name);
+        let own =
+            disks_of(truth, vm).filter(|disk| !is_os_disk(disk) && Goal::names(&disk.name) && !is_kept(disk));
         let is_small = |disk: &ResourceTruth| {
             disk.body["properties"]["diskSizeGB"].as_u64() < Some(goal.count("data_disk_size_gb"))
         };
-        let is_current = goal.was_born_right(vm)
-            && vm.size.as_deref() == Some(goal.size())
+        let is_current = goal.is_met_by(vm)
             && own
                 .map(|disk| (disk.name.clone(), is_small(disk)))
                 .eq(goal.data_disks(number).map(|name| (name, false)));
-        match reason_for_skipping(tally, &vm.name) {
-            _ if is_current && (vm.serving || is_left_stopped) => None,
+        match exception(claim, &vm.name).map(|named| &named["reason"]) {
+            _ if is_current && (!vm.stopped || is_left_stopped) => None,
             Some(_) if is_left_stopped => None,
             Some(reason) => Some(format!("{} is skipped for no good reason: {reason}", vm.name)),
             None => Some(format!("{vm:?} is not as in {goal:?}")),

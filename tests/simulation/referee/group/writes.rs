@@ -1,11 +1,21 @@
-//! Promises 3, 4, 6 and 8: each write to a group's resources.
+//! Promises 3, 4, 6 and 10: each write to a group's resources.
 
 use rollset_simulator::{Call, CallKind, Change, ResourceKind, ResourceTruth, StandaloneTruth, VmTruth};
 use serde_json::Value;
 
 use super::goal::numbers;
 use super::{Fate, Goal, name_of};
-use crate::referee::{Dispatch, Referee};
+use crate::referee::gates::Start;
+use crate::referee::instances::DRAIN;
+use crate::referee::runs::Direction;
+use crate::referee::verdicts::{Check, Waiver};
+use crate::referee::{CONSENT, Dispatch, Referee, WRITER};
+
+const BUDGET: Check = Check(3, "budget");
+const RUNNING: Check = Check(3, "running");
+const REPLACEMENT: Check = Check(4, "replacement");
+const DATA_DISK: Check = Check(6, "data disk deletion");
+const LASTING: Check = Check(6, "what must last");
 
 fn address(resource: &ResourceTruth) -> &Value {
     let properties = &resource.body["properties"];
@@ -36,6 +46,7 @@ impl Referee {
     ) {
         let history = self.history(&dispatch.target);
         let is_excused = dispatch.is_late && history.last_to_step != dispatch.invocation.number;
+        let turn = history.turns.order.len();
         self.group.look(before);
         if call.kind == CallKind::StopVm {
             self.group.parked.insert(name_of(call.path.trim_end_matches("/deallocate")));
@@ -45,9 +56,13 @@ impl Referee {
             return self.breach(6, format!("{} was written with no spec in force", write.name));
         };
         if is_excused {
-            self.group.has_had_late_write = true;
-            self.count("late call");
+            self.group.late_write_in_turn = Some(turn);
         }
+        self.judge(
+            WRITER,
+            is_excused.then(|| format!("{} was written late", write.name)),
+            Some(Waiver::LateCall),
+        );
         match (before.resource(&write.id), before.vm(&write.id), write.change) {
             (_, Some(vm), change) if change != Change::Update => {
                 self.moved_vm(dispatch, goal, before, vm, change);
@@ -76,9 +91,38 @@ impl Referee {
     }
 
     /// For what a frozen worker's late write, which nothing can fence, may have brought about.
-    pub(super) fn breach_unless_late(&mut self, promise: u8, what: String) {
-        if !self.group.has_had_late_write {
-            self.breach(promise, what);
+    pub(super) fn late_write_waiver(&self) -> Option<Waiver> {
+        self.group.late_write_in_turn.map(|_| Waiver::LateCall)
+    }
+
+    fn judge_unless_late(&mut self, check: Check, is_wrong: bool, what: impl FnOnce() -> String) {
+        self.judge(check, is_wrong.then(what), self.late_write_waiver());
+    }
+
+    /// Judges the first write of a run that takes a VM out of service, or out of the group.
+    fn started_vm(&mut self, dispatch: &Dispatch, truth: &StandaloneTruth, name: &String, is_staying: bool) {
+        let (turn, late) = (&dispatch.invocation.turn, self.late_write_waiver());
+        let history = self.history(&dispatch.target);
+        let progress = &mut history.turns.progress;
+        if late.is_some() || history.has_unseen_past || !progress.attempted.insert(name.clone()) {
+            return;
+        }
+        progress.changed.extend(is_staying.then(|| name.clone()));
+        let is_there = |name: &&String| truth.vm(name).is_some_and(|vm| !vm.stopped);
+        let count = progress.attempted.iter().filter(is_there).count();
+        let is_undrained = turn.rules.all(|rules| rules["drain"].is_object())
+            && !history.drained.contains(&name.to_lowercase());
+        let is_unapproved =
+            !progress.is_approved && turn.rules.all(|rules| rules["require_approval"] == true);
+        self.judge(DRAIN, is_undrained.then(|| format!("{name} has not been drained")), None);
+        match (turn.direction, is_staying) {
+            (Direction::Forward, true) => {
+                self.judge_stages(dispatch, &Start { name, count, has_health_signal: false });
+            }
+            (Direction::Forward, false) => {
+                self.judge(CONSENT, is_unapproved.then(|| format!("{name} left without approval")), None);
+            }
+            _ => self.judge(CONSENT, (!is_staying).then(|| format!("a rollback deleted {name}")), None),
         }
     }
 
@@ -90,8 +134,11 @@ impl Referee {
         vm: &VmTruth,
         change: Change,
     ) {
-        let (name, rules) = (&vm.name, self.rules(dispatch));
+        let (name, turn) = (&vm.name, &dispatch.invocation.turn);
         let is_staying = goal.resources().contains(name);
+        if turn.request["action"] != "delete" && change != Change::Start {
+            self.started_vm(dispatch, before, name, is_staying);
+        }
         if change == Change::Delete {
             let goes = is_staying || goal.is("delete_os_disk_on_termination");
             let os_disk = disks_of(before, vm).filter(|disk| is_os_disk(disk));
@@ -102,35 +149,35 @@ impl Referee {
                 return self.group.forget(name);
             }
         }
-        let turn = self.history(&dispatch.target).turns.len();
-        let was_stopped = self.group.stopped.get(name).is_some_and(|since| *since < turn);
+        let turns = self.history(&dispatch.target).turns.order.len();
+        let was_stopped = self.group.stopped.get(name).is_some_and(|since| *since < turns);
         let could_see = self.group.changed_during < dispatch.invocation.number;
-        if was_stopped && could_see && !self.group.parked.contains(name) {
-            self.breach_unless_late(3, format!("{name} was stopped by somebody else, and got a {change:?}"));
-        }
+        self.judge_unless_late(
+            RUNNING,
+            was_stopped && could_see && !self.group.parked.contains(name),
+            || format!("{name} was stopped by somebody else, and got a {change:?}"),
+        );
         self.group
             .stopped
             .retain(|stopped, _| stopped != name || !matches!(change, Change::Delete | Change::Start));
         if change == Change::Delete {
-            self.count("replacement");
-            if goal.was_born_right(vm) {
-                self.breach_unless_late(4, format!("{name} was current, and was replaced"));
-            }
-            if !rules.iter().any(|request| request["rollout"]["max_disruption"] == "replace") {
-                self.breach_unless_late(6, format!("{name} was replaced without consent"));
-            }
+            let is_current = goal.was_born_right(vm) && turn.request["rollout"]["reimage"] != "always";
+            self.judge_unless_late(REPLACEMENT, is_current, || {
+                format!("{name} was current, and was replaced")
+            });
+            let has_consent = turn.rules.any(|rules| rules["max_disruption"] == "replace");
+            self.judge_unless_late(CONSENT, !has_consent, || format!("{name} was replaced without consent"));
         }
         if vm.serving {
-            self.count("budget");
             let is_down = |other: &String| {
                 before.vm(other).is_none_or(|vm| !vm.serving) && !self.group.stopped.contains_key(other)
             };
             let wanted = goal.machines().map(Goal::vm).filter(|other| self.group.in_service.contains(other));
             let down: Vec<_> = wanted.filter(is_down).collect();
-            let budgets = rules.iter().filter_map(|request| request["rollout"]["max_unavailable"].as_u64());
-            if down.len() as u64 >= budgets.max().unwrap_or(1) {
-                self.breach_unless_late(3, format!("{name} got a {change:?} while {down:?} were down"));
-            }
+            let allowed = turn.rules.budget(goal.machines().count().max(before.vms.len()));
+            self.judge_unless_late(BUDGET, down.len() >= allowed, || {
+                format!("{name} got a {change:?} while {down:?} were down")
+            });
         }
     }
 
@@ -138,15 +185,14 @@ impl Referee {
         let name = &resource.name;
         self.group.forget(name);
         if is_os_disk(resource) {
-            if self.group.fates.get(&resource.unique_id) == Some(&Fate::Stays) {
-                self.breach_unless_late(6, format!("{name} was to be kept, and was deleted"));
-            }
+            let was_to_stay = self.group.fates.get(&resource.unique_id) == Some(&Fate::Stays);
+            self.judge_unless_late(CONSENT, was_to_stay, || {
+                format!("{name} was to be kept, and was deleted")
+            });
         } else if resource.kind == ResourceKind::Disk {
-            self.count("data disk deletion");
             let has_left = Goal::names(name) && !goal.machines().contains(&numbers(name)[0]);
-            if !(has_left && goal.is("delete_data_disks_on_termination")) {
-                self.breach(8, format!("the data disk {name} was deleted"));
-            }
+            let has_consent = has_left && goal.is("delete_data_disks_on_termination");
+            self.judge(DATA_DISK, (!has_consent).then(|| format!("the data disk {name} was deleted")), None);
             self.group.fates.insert(resource.unique_id.clone(), Fate::Goes);
         } else if goal.wants(resource) || !Goal::names(name) {
             self.breach(6, format!("{name} is wanted, and was deleted"));
@@ -157,7 +203,7 @@ impl Referee {
     pub(in crate::referee) fn check_what_must_last(&mut self, truth: &StandaloneTruth) {
         for disk in truth.disks.iter().filter(|disk| !disk.is_os && disk.deleted.is_some()) {
             if self.group.fates.insert(disk.unique_id.clone(), Fate::Goes) != Some(Fate::Goes) {
-                self.breach(8, format!("the data disk {} has been lost", disk.name));
+                self.breach(6, format!("the data disk {} has been lost", disk.name));
             }
         }
         self.group.look(truth);
@@ -165,7 +211,9 @@ impl Referee {
             let (name, has) = (&resource.name, address(resource));
             if let Some(had) = self.group.addresses.insert(name.clone(), has.clone()).filter(|had| had != has)
             {
-                self.breach_unless_late(6, format!("{name} had the address {had}, and has {has}"));
+                self.judge_unless_late(LASTING, true, || {
+                    format!("{name} had the address {had}, and has {has}")
+                });
             }
         }
         let lost_tags = self.group.tags.iter().filter_map(|tag| {
@@ -176,8 +224,12 @@ impl Referee {
             let is_lost = !disks_of(truth, truth.vm(vm)?).any(|disk| disk.name == *name);
             is_lost.then(|| format!("{vm} has lost somebody else's disk {name}"))
         });
-        for loss in lost_tags.chain(lost_disks).collect::<Vec<_>>() {
-            self.breach_unless_late(6, loss);
+        let loss = lost_tags.chain(lost_disks).next();
+        // A loss is judged once, so that its waiver need not outlast the late write.
+        if loss.is_some() {
+            self.group.tags.clear();
+            self.group.foreign_disks.clear();
         }
+        self.judge(LASTING, loss, self.late_write_waiver());
     }
 }

@@ -1,10 +1,11 @@
 //! The way in to campaigns from outside their runs: an image event, a person's roll, and a control.
 
 use rollset_engine::{Engine, EngineError, StateUpdate};
-use rollset_spec::{Automation, CampaignControl, CampaignId, Image, Rollout, Scope};
+use rollset_spec::{Automation, CampaignControl, CampaignId, Control, Image, RolloutKeys, Scope, Waivers};
 
 use super::select::select_set;
 use super::state::{Campaign, CampaignState};
+use super::status::CampaignStatus;
 use super::{CampaignWorkflow, MAX_SETS};
 use crate::run::{
     Admission, AllowList, Error, Event, Forbidden, HistoryRow, HistoryWriter, Job, PortError, RequestMeta,
@@ -20,8 +21,12 @@ pub struct ScopeRoll {
     pub tags: Vec<(String, String)>,
     /// The image to roll. With none, each set's stale instances are rolled.
     pub image: Option<Image>,
-    /// The rules for each set.
-    pub rollout: Rollout,
+    /// Whether sets that run another image definition are moved to this one.
+    pub changes_image: bool,
+    /// The keys that override each set's policy.
+    pub rollout: RolloutKeys,
+    /// The safeguards that the roll sets aside.
+    pub waivers: Waivers,
     /// Free text for the history.
     pub note: Option<String>,
 }
@@ -65,13 +70,27 @@ impl Campaigns {
         for live in deployments.config().azure.scale_sets(&roll.scope).await.map_err(PortError::from)? {
             let Some(id) = live.body()["id"].as_str().and_then(|id| id.parse().ok()) else { continue };
             let state = deployments.state(&id).await?;
-            members.extend(select_set(&live, id, state.as_ref(), &roll.tags, roll.image.as_ref()));
+            members.extend(select_set(&live, id, state.as_ref(), roll));
         }
-        let ScopeRoll { image, rollout, note, .. } = roll.clone();
-        let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default() };
+        let ScopeRoll { image, rollout, waivers, note, .. } = roll.clone();
+        let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default(), waivers };
         let request =
             RunRequest::internal(&roll.id().key(), meta.default_id.clone(), meta.sender.clone(), job, now);
         Ok(Campaign::new(RunRequest { note, ..request }, image, members, now))
+    }
+
+    /// The status of the current campaign, with each set as it is now.
+    pub async fn status(&self, state: CampaignState) -> Result<Option<CampaignStatus>, EngineError> {
+        let (Some(id), Some(mut campaign)) = (state.id, state.campaign) else { return Ok(None) };
+        for place in 0..campaign.members.len() {
+            let member = &campaign.members[place];
+            if campaign.may_be_out_of_date(member)
+                && let Some(set) = self.engine.workflow().deployments.state(&member.id).await?
+            {
+                campaign.members[place].refresh(&campaign.request.run_id, &set);
+            }
+        }
+        Ok(Some(campaign.status(&id)))
     }
 
     /// Stores a drafted campaign, or joins the same one if it is under way.
@@ -115,13 +134,19 @@ impl Campaigns {
         let receipt = items::request_id(&RunId::within(&id.key(), request_id));
         let named = run_id.as_deref().map(RunId::named);
         let apply = |state: &mut CampaignState, earlier: Option<_>, now| {
+            if *control == Control::Rollback
+                && earlier.is_none()
+                && let Err(reason) = state.recall(named.as_ref())
+            {
+                return StateUpdate::Unchanged(Admission::Declined(reason));
+            }
             let Some(campaign) = &mut state.campaign else {
                 return StateUpdate::Unchanged(Admission::Declined("it has had no campaign".to_owned()));
             };
             let run = campaign.request.run_id.clone();
             if earlier.is_some() {
                 return StateUpdate::Unchanged(Admission::Known(run));
-            } else if let Err(reason) = campaign.control(*control, named.as_ref(), meta.sent) {
+            } else if let Err(reason) = campaign.control(*control, named.as_ref(), meta.sent, now) {
                 return StateUpdate::Unchanged(Admission::Declined(reason));
             } else if dry_run {
                 return StateUpdate::Unchanged(Admission::Accepted(run));

@@ -1,5 +1,6 @@
 //! A control for a whole campaign. It reaches each set in flight at the campaign's next step.
 
+use jiff::Timestamp;
 use rollset_spec::Control;
 
 use super::state::{Campaign, Direction, MemberState};
@@ -12,6 +13,7 @@ impl Campaign {
         control: Control,
         named: Option<&RunId>,
         sent: Option<Sent>,
+        now: Timestamp,
     ) -> Result<(), String> {
         let state = self.record.state();
         let run = ControlledRun {
@@ -22,11 +24,12 @@ impl Campaign {
             last_control_sent: self.last_control_sent,
         };
         run.check_order(named, sent)?;
+        let has_taken_over = self.members.iter().any(|it| it.rolled_by.is_some() && it.acked_seq == 0);
         self.direction = match (run.check_state(control)?, control, self.direction) {
             (ControlEffect::AlreadyDone, ..) => return Ok(()),
             (_, Control::Cancel, Direction::Cancelling) if state == RunState::Running => return Ok(()),
             (_, Control::Rollback, Direction::RollingBack)
-                if matches!(state, RunState::Running | RunState::RolledBack) =>
+                if state == RunState::Running || (state == RunState::RolledBack && !has_taken_over) =>
             {
                 return Ok(());
             }
@@ -55,6 +58,10 @@ impl Campaign {
             }
         }
         self.check_replication_at = None;
+        // Nothing has been watched while the campaign stood still.
+        if control == Control::Resume {
+            self.checks_since = self.checks_since.max(Some(now));
+        }
         self.record.reopen(control);
         // A time that has passed makes even a paused campaign count as moving, until the pause has reached its sets.
         self.record.waiting_until = self.record.started_at;

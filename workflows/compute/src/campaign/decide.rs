@@ -8,6 +8,7 @@ use rollset_spec::{CampaignId, Change, Control, Disruption, Image, ScaleSetId};
 
 use super::select::{Follower, VersionsByRegion, select_version};
 use super::state::{Campaign, CampaignMember, CampaignState, Direction};
+use super::watch::Finding;
 use super::waves::{Limits, MemberReport, NextStep};
 use crate::ports::{ErrorClass, Replication};
 use crate::run::{
@@ -21,10 +22,13 @@ pub(crate) enum CampaignRead {
     Replication(RegionalImage, ScaleSetId),
     /// An idempotent effect: gives a set in flight its run and the last control, and reads how it is doing.
     SyncMember(Box<MemberSync>),
+    /// Whether the instances of a set that is done still serve.
+    CheckMember(ScaleSetId, Option<Image>),
 }
 
 pub(crate) struct MemberSync {
     pub campaign: RunRequest,
+    pub image: Option<Image>,
     pub member: CampaignMember,
     pub last_control: Option<(u32, Control)>,
 }
@@ -33,6 +37,7 @@ pub(crate) enum CampaignAnswer {
     Gallery(Vec<Follower>, VersionsByRegion),
     Replication(String, Replication),
     Report(MemberReport),
+    Checked(ScaleSetId, Finding),
 }
 
 #[derive(Default)]
@@ -42,6 +47,8 @@ pub(crate) struct CampaignObservations {
     /// For the sets in flight, in their order. A set that could not be reached is asked again at the next step.
     pub(super) reports: Vec<Option<MemberReport>>,
     has_synced: bool,
+    pub(super) findings: Vec<(ScaleSetId, Finding)>,
+    has_checked: bool,
     pub(super) read_error: Option<PortError>,
 }
 
@@ -96,7 +103,9 @@ pub(super) fn decide(
     };
     campaign.record.apply(RunEvent::Continue);
     campaign.record.wait(&waiting, until);
-    Ok(until)
+    let is_watching = campaign.members.iter().any(CampaignMember::is_watched);
+    Ok(until
+        .map(|until| if is_watching { until.min(after(now, limits.poll.slow_interval())) } else { until }))
 }
 
 /// If a check of the gallery has been asked for, starts a campaign for any version that followers lack.
@@ -143,15 +152,39 @@ fn advance(
     for (member, report) in in_flight.zip(observed.reports.drain(..)) {
         if let Some(report) = report {
             member.apply_report(report, seq);
+            member.checked_at = Some(now);
         }
     }
     if !std::mem::replace(&mut observed.has_synced, true) && campaign.in_flight().next().is_some() {
         let last_control = campaign.last_control.map(|control| (seq, control));
-        let sync = |member| Box::new(MemberSync { campaign: campaign.request.clone(), member, last_control });
+        let sync = |member| {
+            Box::new(MemberSync {
+                campaign: campaign.request.clone(),
+                image: campaign.image.clone(),
+                member,
+                last_control,
+            })
+        };
         return Err(campaign.in_flight().cloned().map(sync).map(CampaignRead::SyncMember).collect());
     }
     if campaign.direction == Direction::Paused && campaign.in_flight().any(|member| member.acked_seq < seq) {
         return Ok(NextStep::Wait(Waiting::PauseToReachSets, after(now, limits.poll.interval)));
+    }
+    campaign.stop_if_harmed();
+    campaign.enter_next_wave(now);
+    let due = campaign.checks_due(limits, now);
+    if !due.is_empty() && !std::mem::replace(&mut observed.has_checked, true) {
+        return Err(due
+            .into_iter()
+            .map(|id| CampaignRead::CheckMember(id, campaign.image.clone()))
+            .collect());
+    }
+    let mut has_news = false;
+    for (id, finding) in observed.findings.drain(..) {
+        has_news |= campaign.apply_finding(&id, finding, now);
+    }
+    if has_news {
+        return Ok(NextStep::Checkpoint(Waiting::FinishedSets));
     }
     Ok(campaign.advance(&observed.replication, limits, now))
 }

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use rollset_engine::EngineError;
-use rollset_spec::{CampaignId, Control, Image, ScaleSetId};
+use rollset_spec::{CampaignId, Control, Image, RollbackOptions, RollbackTo, ScaleSetId};
 
 use super::decide::{CampaignAnswer, MemberSync};
 use super::select::Follower;
-use super::state::{MemberState, member_request_id};
+use super::state::{Errand, MemberState, member_request_id};
 use super::waves::MemberReport;
 use super::{CampaignWorkflow, MAX_SETS};
+use crate::deployment::KnownModel;
 use crate::deployment::submission::{Intent, Submission};
 use crate::ports::{ArmError, ErrorClass, Replication};
 use crate::run::{
-    Admission, Config, Event, HistoryRow, PortError, RegionalImage, RunId, Sender, Source, index,
+    Admission, Config, Event, HistoryRow, Job, PortError, RegionalImage, RunId, Sender, Source, index,
 };
 use crate::secrets::Scrubber;
 
@@ -87,47 +88,125 @@ impl CampaignWorkflow {
 
     /// Each request here has an id of its own, and so counts once however often it is sent.
     pub(super) async fn sync_member(&self, sync: &MemberSync) -> Result<MemberReport, EngineError> {
-        let MemberSync { campaign, member, last_control } = sync;
-        let submit = async |request_id: String, intent: Intent| {
-            let mut submission =
-                Submission::internal(&member.id, request_id, campaign.sender.clone(), intent);
-            submission.request.note.clone_from(&campaign.note);
-            self.deployments.submit(&submission, None).await
-        };
-        let send = async |seq: u32, control: Control, run: RunId| {
-            let request_id = format!("{}-{control}-{run}", member_request_id(&campaign.run_id, seq));
-            submit(request_id, Intent::Control(control, Some(run))).await
-        };
-
+        let MemberSync { campaign, image, member, last_control } = sync;
         // Even a run that is about to be cancelled is stored first, or a slower worker could start it later.
-        let mut run = member.run_id(&campaign.run_id, member.runs);
+        let run = member.run_id(&campaign.run_id, member.runs);
         if self.deployments.status_of(&member.id, &run).await?.is_none() {
+            let mut job = campaign.job.clone();
+            if member.errand == Some(Errand::Verify) {
+                let watched = self.deployments.state(&member.id).await?.and_then(|state| state.set.watched);
+                job = Job::Verify {
+                    of: watched.map_or(run.clone(), |watched| watched.run),
+                    image: image.clone(),
+                };
+            }
             let request_id = member_request_id(&campaign.run_id, member.runs);
-            if let Admission::Refused(reason) = submit(request_id, campaign.job.clone().into()).await? {
-                return Ok(MemberReport::Declined(reason));
+            match self.submit(sync, request_id, job.into()).await? {
+                Admission::Refused(reason)
+                    if member.state == MemberState::RollingBack && member.runs == 1 =>
+                {
+                    return Ok(MemberReport::Unaffected(reason));
+                }
+                Admission::Refused(reason) => return Ok(MemberReport::Declined(reason)),
+                _ => {}
             }
         }
         match *last_control {
             Some((seq, _)) if member.state == MemberState::RollingBack => {
-                // Of several tries at one version, only the one that wrote the model can be rolled back.
-                for number in (1..=member.runs).rev() {
-                    match send(seq, Control::Rollback, member.run_id(&campaign.run_id, number)).await? {
-                        Admission::Accepted(rollback) | Admission::Known(rollback) => {
-                            run = rollback;
-                            break;
-                        }
-                        Admission::Refused(reason) | Admission::Declined(reason) if number == 1 => {
-                            send(seq, Control::Cancel, run).await?;
-                            return Ok(MemberReport::Declined(format!("not rolled back: {reason}")));
-                        }
-                        Admission::Refused(_) | Admission::Declined(_) => {}
+                return self.roll_back(sync, seq, run).await;
+            }
+            _ if member.errand == Some(Errand::Stop) => {
+                drop(self.send(sync, 0, Control::Cancel, run.clone()).await?);
+            }
+            Some((seq, control)) if member.acked_seq < seq => {
+                drop(self.send(sync, seq, control, run.clone()).await?);
+            }
+            _ => {}
+        }
+        self.report(&member.id, &run).await
+    }
+
+    /// Undoes the campaign's run, or if the set has had other changes since, takes only the image out again.
+    async fn roll_back(
+        &self,
+        sync: &MemberSync,
+        seq: u32,
+        last_run: RunId,
+    ) -> Result<MemberReport, EngineError> {
+        let MemberSync { campaign, image, member, .. } = sync;
+        let request_id = format!("{}-withdraw", member_request_id(&campaign.run_id, seq));
+        if let Some(status) =
+            self.deployments.status_of(&member.id, &RunId::of(&member.id, &request_id)).await?
+        {
+            return Ok(MemberReport::Run(Box::new(status.run)));
+        }
+        // Of several tries at one version, only the last that changed the set can be rolled back.
+        let mut refusal = String::new();
+        for number in (1..=member.runs).rev() {
+            match self.send(sync, seq, Control::Rollback, member.run_id(&campaign.run_id, number)).await? {
+                Admission::Accepted(rollback) | Admission::Known(rollback) => {
+                    return self.report(&member.id, &rollback).await;
+                }
+                Admission::Refused(reason) | Admission::Declined(reason) => refusal = reason,
+            }
+        }
+        self.send(sync, seq, Control::Cancel, last_run.clone()).await?;
+
+        let state = self.deployments.state(&member.id).await?.unwrap_or_default();
+        let is_stopping = state.runs().any(|run| run.id == last_run && run.is_moving());
+        let before = state
+            .set
+            .known_good
+            .iter()
+            .filter_map(KnownModel::exact_image)
+            .find(|it| image.as_ref().is_some_and(|image| image.is_pinned() && it != image));
+        let not_rolled_back = format!("not rolled back: {refusal}");
+        match before {
+            _ if is_stopping => Ok(MemberReport::Stopping),
+            _ if image.is_none() || state.set.image() != image.as_ref() => {
+                Ok(MemberReport::Unaffected(not_rolled_back))
+            }
+            Some(before) if state.runs().all(|run| !run.state.is_active() && !run.is_moving()) => {
+                let options = RollbackOptions { to: Some(RollbackTo::Image(before)), max_unavailable: None };
+                match self.submit(sync, request_id, Intent::Control(Control::Rollback, None, options)).await?
+                {
+                    Admission::Accepted(rollback) | Admission::Known(rollback) => {
+                        self.report(&member.id, &rollback).await
+                    }
+                    Admission::Refused(reason) | Admission::Declined(reason) => {
+                        Ok(MemberReport::Declined(reason))
                     }
                 }
             }
-            Some((seq, control)) if member.acked_seq < seq => drop(send(seq, control, run.clone()).await?),
-            _ => {}
+            _ => Ok(MemberReport::Declined(not_rolled_back)),
         }
-        Ok(match self.deployments.status_of(&member.id, &run).await? {
+    }
+
+    async fn send(
+        &self,
+        sync: &MemberSync,
+        seq: u32,
+        control: Control,
+        run: RunId,
+    ) -> Result<Admission, EngineError> {
+        let request_id = format!("{}-{control}-{run}", member_request_id(&sync.campaign.run_id, seq));
+        self.submit(sync, request_id, Intent::Control(control, Some(run), RollbackOptions::default())).await
+    }
+
+    async fn submit(
+        &self,
+        sync: &MemberSync,
+        request_id: String,
+        intent: Intent,
+    ) -> Result<Admission, EngineError> {
+        let mut submission =
+            Submission::internal(&sync.member.id, request_id, sync.campaign.sender.clone(), intent);
+        submission.request.note.clone_from(&sync.campaign.note);
+        self.deployments.submit(&submission, None).await
+    }
+
+    async fn report(&self, set: &ScaleSetId, run: &RunId) -> Result<MemberReport, EngineError> {
+        Ok(match self.deployments.status_of(set, run).await? {
             Some(status) => MemberReport::Run(Box::new(status.run)),
             None => MemberReport::Declined(format!("its run {run} cannot be found")),
         })

@@ -9,6 +9,8 @@ mod decide;
 mod effects;
 mod select;
 pub(crate) mod state;
+pub(crate) mod status;
+mod watch;
 mod waves;
 
 use std::convert::Infallible;
@@ -45,7 +47,9 @@ impl Workflow for CampaignWorkflow {
     type Outcome = Infallible;
 
     fn version(state: &CampaignState) -> u32 {
-        format_for(state.campaign.iter().filter_map(|campaign| campaign.request.job.rules()))
+        format_for(
+            state.campaign.iter().filter_map(|campaign| campaign.request.job.rules()).map(|keys| &**keys),
+        )
     }
 
     fn decide(
@@ -71,6 +75,9 @@ impl Workflow for CampaignWorkflow {
                 CampaignAnswer::Replication(asked.location.clone(), self.replication(id, asked).await?)
             }
             CampaignRead::SyncMember(sync) => CampaignAnswer::Report(self.sync_member(sync).await?),
+            CampaignRead::CheckMember(id, image) => {
+                CampaignAnswer::Checked(id.clone(), self.check_member(id, image.as_ref()).await?)
+            }
         })
     }
 
@@ -84,6 +91,10 @@ impl Workflow for CampaignWorkflow {
             (Ok(CampaignAnswer::Gallery(sets, versions)), _) => observed.gallery = Some((sets, versions)),
             (Ok(CampaignAnswer::Replication(at, state)), _) => observed.replication.extend([(at, state)]),
             (Ok(CampaignAnswer::Report(report)), _) => observed.reports.push(Some(report)),
+            (Ok(CampaignAnswer::Checked(id, finding)), _) => observed.findings.push((id, finding)),
+            (Err(error), CampaignRead::CheckMember(id, _)) => {
+                tracing::warn!(set = %id, "cannot check on a set that is done: {error}");
+            }
             (Err(error), CampaignRead::SyncMember(sync)) => {
                 tracing::warn!(set = %sync.member.id, "cannot reach a set's run: {error}");
                 observed.reports.push(None);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollset_spec::{Image, Live, ScaleSetId};
 
+use super::client::ScopeRoll;
 use super::state::{Campaign, CampaignMember, CampaignState, MemberState};
 use crate::deployment::{DeploymentState, Following, compare_versions, highest_version};
 use crate::run::{Author, Job, RunId, RunState};
@@ -30,7 +31,10 @@ impl Follower {
         }
         let halted = state.run.as_ref().filter(|run| {
             run.record.state() == RunState::Halted
-                && !matches!(run.request.job, Job::Follow { .. } | Job::Roll { .. } | Job::Repair { .. })
+                && !matches!(
+                    run.request.job,
+                    Job::Follow { .. } | Job::Roll { .. } | Job::Verify { .. } | Job::Repair { .. }
+                )
                 && run.request.author != Author::Rollset
         });
         Some(Self {
@@ -106,14 +110,13 @@ pub(super) fn select_set(
     live: &Live,
     id: ScaleSetId,
     state: Option<&DeploymentState>,
-    tags: &[(String, String)],
-    image: Option<&Image>,
+    roll: &ScopeRoll,
 ) -> Option<CampaignMember> {
     let has_tag = |(name, value): &(String, String)| {
         let mut own_tags = live.body()["tags"].as_object().into_iter().flatten();
         own_tags.any(|(key, has)| key.eq_ignore_ascii_case(name) && has == value)
     };
-    if !tags.iter().all(has_tag) {
+    if !roll.tags.iter().all(has_tag) {
         return None;
     }
     // Azure often lists a resource group in capitals, so the spelling that a person gave is the better one:
@@ -121,14 +124,18 @@ pub(super) fn select_set(
     let id = state.and_then(|state| state.id.clone()).unwrap_or(id);
     let settings = state.and_then(|state| state.set.following()).map(|following| following.settings);
     let mut member = CampaignMember::new(id, settings.unwrap_or_default(), live.location().to_owned());
-    match (live.image(), image) {
-        (None, _) => member.set_state(MemberState::Skipped, "it has no image".to_owned()),
-        // With no tags to go by, only the sets that already run this image are meant.
-        (Some(has), Some(image)) if tags.is_empty() && has.family() != image.family() => {
-            let reason = "it runs another image; choose sets by --tag to move them to this one";
-            member.set_state(MemberState::Skipped, reason.to_owned());
+    member.image = live.image();
+    let definition = |image: &Image| image.family().unwrap_or_else(|| image.clone());
+    let reason = match (&member.image, &roll.image, live.managed_by()) {
+        (None, ..) => "it has no image".to_owned(),
+        (.., Some(service)) if !roll.waivers.allow_managed => {
+            format!("{service} manages it; `--allow-managed` takes it all the same")
         }
-        _ => {}
-    }
+        (Some(has), Some(image), _) if !roll.changes_image && definition(has) != definition(image) => {
+            "it runs another image; `--change-image` moves it to this one".to_owned()
+        }
+        _ => return Some(member),
+    };
+    member.set_state(MemberState::Skipped, reason);
     Some(member)
 }

@@ -1,4 +1,4 @@
-//! A campaign's checkpoint, which is a stored format, and its status.
+//! A campaign's checkpoint, which is a stored format.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,11 @@ use rollset_spec::{CampaignId, Control, FollowImage, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::run::{
-    Event, HistoryRow, HistoryWriter, RunId, RunRecord, RunRequest, RunState, RunStatus, Sender, Sent,
-};
+use super::MAX_SETS;
+use crate::run::{Event, HistoryRow, HistoryWriter, RunId, RunRecord, RunRequest, RunState, Sender, Sent};
+
+/// How many earlier campaigns are kept, as long as their sets leave room in the checkpoint.
+const MAX_EARLIER: usize = 10;
 
 /// The campaigns of one image or scope: the one under way or else the last, and the versions not to try again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct CampaignState {
     /// The versions whose campaigns were cancelled, rolled back or overtaken.
     pub(crate) given_up: BTreeSet<String>,
     pub(crate) campaign: Option<Campaign>,
+    /// The campaigns before that one which can still be rolled back, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier: Vec<Campaign>,
     #[serde(rename = "rows")]
     pub(crate) history_rows: u64,
 }
@@ -51,6 +56,9 @@ pub(crate) struct Campaign {
     pub replicated: BTreeSet<String>,
     #[serde(rename = "ask_at")]
     pub check_replication_at: Option<Timestamp>,
+    /// No wave starts, and the campaign does not end, until each set that is done has been checked since this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks_since: Option<Timestamp>,
     #[serde(rename = "report")]
     pub record: RunRecord,
 }
@@ -80,6 +88,27 @@ pub(crate) struct CampaignMember {
     #[serde(rename = "heard")]
     pub acked_seq: u32,
     pub counts: MemberCounts,
+    /// For a set that is done: when its instances were last seen to serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errand: Option<Errand>,
+    /// The campaign that rolled the set, if this one has only taken over its rollback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_by: Option<RunId>,
+    /// The image that the set has, in a draft.
+    #[serde(skip)]
+    pub image: Option<Image>,
+}
+
+/// What a set's present run is for, where it is not to roll the campaign's image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Errand {
+    /// The set was done, and some of its instances have been seen down since.
+    Verify,
+    /// The image has harmed a set of an earlier wave, so the run is being cancelled.
+    Stop,
 }
 
 /// Why a set failed or was skipped, or what it waits for.
@@ -88,6 +117,9 @@ pub(crate) enum MemberReason {
     #[serde(rename = "awaiting approval")]
     #[strum(to_string = "awaiting approval")]
     AwaitingApproval,
+    #[serde(rename = "paused")]
+    #[strum(to_string = "paused")]
+    Paused,
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
     Other(String),
@@ -112,6 +144,12 @@ pub enum MemberState {
     Pending,
     /// The set has been given its run.
     Running,
+    /// The set's canary waits for `approve`.
+    AwaitingApproval,
+    /// The set's run is paused.
+    Paused,
+    /// The set will not be started while the campaign is halted.
+    Blocked,
     /// The set has the image.
     Succeeded,
     /// The set's run did not succeed, or could not start. That blocks the later waves.
@@ -127,7 +165,20 @@ pub enum MemberState {
 impl CampaignMember {
     pub fn new(id: ScaleSetId, settings: FollowImage, location: String) -> Self {
         let (state, counts) = (MemberState::Pending, MemberCounts::default());
-        Self { id, settings, location, state, reason: None, runs: 0, acked_seq: 0, counts }
+        Self {
+            id,
+            settings,
+            location,
+            state,
+            reason: None,
+            runs: 0,
+            acked_seq: 0,
+            counts,
+            checked_at: None,
+            errand: None,
+            rolled_by: None,
+            image: None,
+        }
     }
 
     pub fn set_state(&mut self, state: MemberState, reason: impl Into<Option<String>>) {
@@ -141,7 +192,7 @@ impl CampaignMember {
 
     /// The id of the set's run of this number.
     pub fn run_id(&self, campaign: &RunId, number: u32) -> RunId {
-        RunId::of(&self.id, &member_request_id(campaign, number))
+        RunId::of(&self.id, &member_request_id(self.rolled_by.as_ref().unwrap_or(campaign), number))
     }
 }
 
@@ -170,6 +221,7 @@ impl Campaign {
             not_before: None,
             replicated: BTreeSet::new(),
             check_replication_at: None,
+            checks_since: None,
             record: RunRecord::started(now),
         }
     }
@@ -190,36 +242,62 @@ impl Campaign {
         HistoryRow { detail, ..HistoryRow::new(id, &self.request, event, self.record.state(), now) }
     }
 
-    pub fn status(&self, id: &CampaignId) -> CampaignStatus {
-        let mut run = self.record.status(&self.request);
-        let mut sets = Vec::new();
-        for member in &self.members {
-            run.instances.total += member.counts.total;
-            run.instances.updated += member.counts.updated;
-            run.instances.failed += member.counts.failed;
-            run.instances.skipped += member.counts.skipped;
-            sets.push(SetStatus {
-                target: member.id.clone(),
-                wave: member.settings.wave,
-                state: member.state,
-                reason: member.reason.as_ref().map(MemberReason::to_string),
-                run_id: if member.runs > 0 { Some(member.run_id(&run.id, member.runs)) } else { None },
-            });
+    fn take_over(&mut self, earlier: Self) {
+        let rolled: BTreeSet<_> =
+            self.members.iter().filter(|it| it.runs > 0).map(|it| it.id.key()).collect();
+        let mut taken = earlier.members;
+        taken.retain(|it| {
+            it.runs > 0 && it.state != MemberState::RolledBack && !rolled.contains(&it.id.key())
+        });
+        let keys: BTreeSet<_> = taken.iter().map(|member| member.id.key()).collect();
+        self.members.retain(|member| !keys.contains(&member.id.key()));
+        for mut member in taken {
+            member.rolled_by.get_or_insert_with(|| earlier.request.run_id.clone());
+            self.members.push(CampaignMember { acked_seq: 0, ..member });
         }
-        CampaignStatus { target: id.clone(), image: self.image.as_ref().map(Image::to_string), run, sets }
+        self.members.sort_by(|a, b| (a.settings.wave, &a.id).cmp(&(b.settings.wave, &b.id)));
+    }
+
+    /// Whether any set has been given a run that has not been rolled back.
+    fn has_changes(&self) -> bool {
+        self.members.iter().any(|member| member.runs > 0 && member.state != MemberState::RolledBack)
     }
 }
 
 impl CampaignState {
-    pub(crate) fn status(&self) -> Option<CampaignStatus> {
-        Some(self.campaign.as_ref()?.status(self.id.as_ref()?))
+    /// Makes the named campaign the current one, so that it can be rolled back. With no name, the current one takes over
+    /// the sets of every earlier campaign for the same image.
+    pub(super) fn recall(&mut self, named: Option<&RunId>) -> Result<(), String> {
+        let Some(current) = &mut self.campaign else { return Ok(()) };
+        if let Some(earlier) = self.earlier.iter_mut().find(|earlier| Some(&earlier.request.run_id) == named)
+        {
+            if current.is_active() {
+                return Err(format!(
+                    "campaign {} is under way; let it end, or cancel it",
+                    current.request.run_id
+                ));
+            }
+            std::mem::swap(current, earlier);
+        } else if named.is_none() && current.image.is_some() {
+            let image = current.image.clone();
+            for earlier in self.earlier.extract_if(.., |earlier| earlier.image == image) {
+                current.take_over(earlier);
+            }
+        }
+        Ok(())
     }
 
     /// Puts a new campaign in the place of the last.
     pub(super) fn begin(&mut self, campaign: Campaign, items: &mut Vec<Item>, now: Timestamp) {
         let Some(id) = &self.id else { return };
-        let unfinished = self.campaign.take().filter(|last| last.record.state() != RunState::Succeeded);
-        self.given_up.extend(unfinished.as_ref().and_then(Campaign::version).map(str::to_owned));
+        let unfinished = self.campaign.as_ref().filter(|last| last.record.state() != RunState::Succeeded);
+        self.given_up.extend(unfinished.and_then(Campaign::version).map(str::to_owned));
+        self.earlier.extend(self.campaign.take().filter(Campaign::has_changes));
+        while self.earlier.len() > MAX_EARLIER
+            || self.earlier.iter().map(|it| it.members.len()).sum::<usize>() > MAX_SETS / 2
+        {
+            self.earlier.remove(0);
+        }
         // Only a person can start a version that was given up, and that gives it another chance.
         self.given_up.retain(|version| Some(version.as_str()) != campaign.version());
         let image = campaign.image.as_ref().map_or("their own models".to_owned(), Image::to_string);
@@ -228,34 +306,4 @@ impl CampaignState {
         HistoryWriter { rows: &mut self.history_rows, items }.append(&row);
         self.campaign = Some(campaign);
     }
-}
-
-/// The status of a campaign.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = Campaign)]
-pub struct CampaignStatus {
-    /// The campaign's id: its image, or else its scope.
-    pub target: CampaignId,
-    /// The image version that the campaign rolls.
-    pub image: Option<String>,
-    /// The campaign as a whole. Its instances are those of the sets that it has started.
-    pub run: RunStatus,
-    /// The campaign's sets, by wave.
-    pub sets: Vec<SetStatus>,
-}
-
-/// The status of one set in a campaign.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = CampaignMember)]
-pub struct SetStatus {
-    /// The set's ARM id.
-    pub target: ScaleSetId,
-    /// The set's wave.
-    pub wave: u32,
-    /// The set's state in the campaign.
-    pub state: MemberState,
-    /// Why the set failed or was skipped, or what it waits for.
-    pub reason: Option<String>,
-    /// The last run that the campaign gave the set.
-    pub run_id: Option<RunId>,
 }

@@ -6,15 +6,19 @@ use jiff::Timestamp;
 use rollset_engine::after;
 use rollset_spec::{Image, ScaleSetId};
 
-use super::state::{Campaign, CampaignMember, Direction, MemberCounts, MemberReason, MemberState};
+use super::state::{Campaign, CampaignMember, Direction, Errand, MemberCounts, MemberReason, MemberState};
 use crate::ports::{Replication, abridge};
 use crate::run::{InstanceCounts, Job, PollPolicy, RunState, RunStatus, Waiting};
 
 /// How a set in flight is doing.
 pub(crate) enum MemberReport {
     Run(Box<RunStatus>),
-    /// The set cannot take the run, or has nothing of this campaign's to roll back.
+    /// The set cannot take the run, or cannot be rolled back.
     Declined(String),
+    /// The set has nothing of this campaign's to roll back.
+    Unaffected(String),
+    /// The set's run must stop before it is known whether there is anything to roll back.
+    Stopping,
 }
 
 /// What a campaign needs next.
@@ -39,22 +43,40 @@ impl CampaignMember {
     pub(super) fn apply_report(&mut self, report: MemberReport, control_seq: u32) {
         self.acked_seq = control_seq;
         let is_undoing = self.state == MemberState::RollingBack;
-        let if_declined = if is_undoing { MemberState::Skipped } else { MemberState::Failed };
         let run = match report {
             MemberReport::Run(run) => run,
-            MemberReport::Declined(reason) => return self.set_state(if_declined, reason),
+            MemberReport::Declined(reason) => return self.set_state(MemberState::Failed, reason),
+            MemberReport::Stopping => return,
+            MemberReport::Unaffected(reason) => return self.set_state(MemberState::Skipped, reason),
         };
         let InstanceCounts { total, updated, failed, skipped, .. } = run.instances;
-        self.counts = MemberCounts { total, updated, failed, skipped };
+        if total > 0 || self.errand.is_none() {
+            self.counts = MemberCounts { total, updated, failed, skipped };
+        }
         match run.state {
             RunState::Succeeded => self.set_state(MemberState::Succeeded, None),
             RunState::RolledBack if is_undoing => self.set_state(MemberState::RolledBack, None),
+            RunState::Cancelled if self.errand == Some(Errand::Stop) => {
+                self.set_state(
+                    MemberState::Pending,
+                    "stopped, since the image has harmed an earlier wave".to_owned(),
+                );
+            }
             state if state.is_final() || state == RunState::Halted => {
                 self.set_state(MemberState::Failed, run.reason.unwrap_or_else(|| state.to_string()));
             }
             RunState::AwaitingApproval => self.reason = Some(MemberReason::AwaitingApproval),
+            RunState::Paused => self.reason = Some(MemberReason::Paused),
             _ => self.set_state(self.state, run.waiting_for.map(|what| format!("waiting for {what}"))),
         }
+    }
+
+    /// Gives the set another run.
+    pub(super) fn start(&mut self, control_seq: u32) {
+        self.set_state(MemberState::Running, None);
+        self.runs += 1;
+        self.acked_seq = control_seq;
+        self.errand = None;
     }
 
     /// A set that failed without starting lacked the image or was busy, which says nothing against the version.
@@ -104,6 +126,38 @@ impl Campaign {
         }
     }
 
+    /// Whether a set has failed, or one that was done may be about to.
+    fn is_held_up(&self) -> bool {
+        let is_in_doubt =
+            |it: &CampaignMember| it.state == MemberState::Running && it.errand == Some(Errand::Verify);
+        self.members.iter().any(|member| member.has_failed_a_run() || is_in_doubt(member))
+    }
+
+    /// The first wave that is not done.
+    fn open_wave(&self) -> Option<u32> {
+        let is_open = |member: &&CampaignMember| {
+            matches!(member.state, MemberState::Pending | MemberState::Running | MemberState::Failed)
+        };
+        self.members.iter().find(is_open).map(|member| member.settings.wave)
+    }
+
+    /// Begins the soak before the next wave, once the present wave is done. After the last comes a wave with no sets.
+    pub(super) fn enter_next_wave(&mut self, now: Timestamp) {
+        let open = self.open_wave();
+        let wave = open.unwrap_or(u32::MAX);
+        if wave == self.wave || self.direction != Direction::Forward || self.is_held_up() {
+            return;
+        }
+        let rolled = self.members.iter().filter(|it| it.settings.wave == self.wave && it.counts.updated > 0);
+        let soaks = open.is_some() && wave > self.wave && self.request.job.emergency().is_none();
+        self.not_before = rolled.map(|member| after(now, member.settings.wave_soak)).max().filter(|_| soaks);
+        self.checks_since = self.not_before.max(Some(now));
+        self.wave = wave;
+        // The version may have been withdrawn since the last wave.
+        self.replicated.clear();
+        self.check_replication_at = None;
+    }
+
     /// `None` if nothing more can be started.
     fn start_sets(
         &mut self,
@@ -112,24 +166,15 @@ impl Campaign {
         limits: Limits,
         now: Timestamp,
     ) -> Option<NextStep> {
-        let is_open = |member: &&CampaignMember| {
-            matches!(member.state, MemberState::Pending | MemberState::Running | MemberState::Failed)
-        };
-        let wave = self.members.iter().find(is_open)?.settings.wave;
-        if self.members.iter().any(CampaignMember::has_failed_a_run) {
+        let open = self.open_wave();
+        if self.is_held_up() {
             return None;
-        } else if wave != self.wave {
-            let rolled =
-                self.members.iter().filter(|it| it.settings.wave == self.wave && it.counts.updated > 0);
-            self.not_before = rolled.map(|member| after(now, member.settings.wave_soak)).max();
-            self.wave = wave;
-            // The version may have been withdrawn since the last wave.
-            self.replicated.clear();
-            self.check_replication_at = None;
-        }
-        if let Some(until) = self.not_before.filter(|until| now < *until) {
+        } else if let Some((wave, until)) = open.zip(self.not_before.filter(|until| now < *until)) {
             return Some(NextStep::Wait(Waiting::WaveSoak(wave), until));
+        } else if !self.has_fresh_checks() {
+            return Some(NextStep::Wait(Waiting::FinishedSets, after(now, limits.poll.interval)));
         }
+        let wave = open?;
 
         let unreplicated = self.apply_replication(replication);
         if let Some(image) = &self.image
@@ -147,9 +192,7 @@ impl Campaign {
         let ready = pending.filter(|member| !unreplicated.contains(&member.location));
         let mut next = None;
         for member in ready.take(room) {
-            member.state = MemberState::Running;
-            member.runs += 1;
-            member.acked_seq = self.control_seq;
+            member.start(self.control_seq);
             next = Some(NextStep::Checkpoint(Waiting::WaveToStart(wave)));
         }
         if next.is_none() && !unreplicated.is_empty() {
@@ -180,12 +223,15 @@ impl Campaign {
         unreplicated
     }
 
-    /// Starts with the latest waves, since those serve the most.
+    /// One wave at a time, and the last first, since it serves the most.
     fn start_rollbacks(&mut self, room: usize) -> Option<NextStep> {
-        let needs_rollback =
-            |it: &&mut CampaignMember| it.runs > 0 && it.acked_seq < self.control_seq && !it.is_in_flight();
+        let seq = self.control_seq;
+        let needs_rollback = |it: &CampaignMember| it.runs > 0 && it.acked_seq < seq && !it.is_in_flight();
+        let wave = self.members.iter().rfind(|it| it.is_in_flight() || needs_rollback(it))?.settings.wave;
         let mut next = None;
-        for member in self.members.iter_mut().rev().filter(needs_rollback).take(room) {
+        for member in
+            self.members.iter_mut().filter(|it| it.settings.wave == wave && needs_rollback(it)).take(room)
+        {
             member.set_state(MemberState::RollingBack, None);
             next = Some(NextStep::Checkpoint(Waiting::RollbackToStart));
         }

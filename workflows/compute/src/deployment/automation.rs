@@ -1,25 +1,36 @@
-//! A set's `drift` and `follow_image` settings: what rollset goes on doing for it between requests.
+//! What a set's requests have stored: its `rollout` policy, and its `drift` and `follow_image` settings.
 
 use std::cmp::Ordering;
 
-use rollset_spec::{Automation, Disruption, DriftPolicy, FollowImage, Image, Rollout};
+use rollset_spec::{Automation, Configure, DriftPolicy, FollowImage, Image, RolloutKeys};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Disk;
-use crate::run::Job;
+use crate::run::{Job, Sent};
 
 /// Only the newest few can matter, since a campaign never goes back to an older version.
 const MAX_BAD_VERSIONS: usize = 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct AutomationSettings {
-    /// The rules of the request that gave the settings.
-    pub rollout: Rollout,
+    /// The keys that the last `apply` gave.
+    pub rollout: RolloutKeys,
+    #[serde(default)]
+    pub configured: Configured,
     pub drift: DriftPolicy,
     /// The image that the last run left in the model. For a set that rollset does not own, this is all that is wanted.
     pub image: Option<Image>,
     pub location: String,
     pub following: Option<Following>,
+}
+
+/// What `configure` has stored, which no `apply` drops.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Configured {
+    pub rollout: RolloutKeys,
+    pub automation: Automation,
+    /// When the last `configure` was sent.
+    pub sent: Option<Sent>,
 }
 
 /// The state of a set that follows its image.
@@ -50,28 +61,64 @@ pub(crate) fn highest_version<'a>(versions: impl Iterator<Item = &'a str>) -> Op
 }
 
 impl AutomationSettings {
-    /// The rules for a run that rollset starts by itself. Consent to replace a set held for one request only.
-    pub fn rules(&self) -> Rollout {
-        let max_disruption = self.rollout.max_disruption.min(Disruption::Reimage);
-        Rollout { max_disruption, ..self.rollout.clone() }
+    /// The settings of a set that nobody has asked rollset to check.
+    pub fn unwatched() -> Self {
+        Self { drift: DriftPolicy::Off, ..Self::default() }
     }
 
-    /// Takes the settings that `job` gives. An `apply` resets those that it omits, and a `roll` keeps them.
-    pub fn configure(&mut self, job: &Job, mut given: Automation) {
-        let earlier = self.following.take();
-        let spec_image = if let Job::Apply { followed, .. } = job {
-            followed.as_ref().map(|followed| followed.image.clone())
-        } else {
-            given.drift = given.drift.or(Some(self.drift));
-            given.follow_image = given.follow_image.or(earlier.as_ref().map(|earlier| earlier.settings));
-            earlier.as_ref().and_then(|earlier| earlier.spec_image.clone())
-        };
-        self.drift = given.drift.unwrap_or_default();
-        if let Some(settings) = given.follow_image {
-            self.following = Some(Following { settings, spec_image, ..earlier.unwrap_or_default() });
+    pub fn only_configured(self) -> Self {
+        Self { configured: self.configured, ..Self::unwatched() }
+    }
+
+    pub fn policy(&self) -> RolloutKeys {
+        self.rollout.over(&self.configured.rollout).policy()
+    }
+
+    /// Stores the keys of a `configure`, in place of any that an `apply` gave.
+    pub fn configure(&mut self, Configure { rollout, automation, unset, .. }: &Configure) {
+        let (given, is_unset) = (rollout.given(), |key: &str| unset.iter().any(|other| other == key));
+        self.rollout = self.rollout.filter(|key| !given.contains_key(key) && !is_unset(key));
+        self.configured.rollout = rollout.over(&self.configured.rollout.filter(|key| !is_unset(key)));
+
+        let stored = &mut self.configured.automation;
+        if is_unset("drift") {
+            stored.drift = None;
+            self.drift = DriftPolicy::Off;
         }
-        if let Job::Apply { rollout, .. } | Job::Roll { rollout, .. } = job {
-            self.rollout = rollout.clone();
+        if is_unset("follow_image") {
+            stored.follow_image = None;
+            self.following = None;
+        }
+        stored.drift = automation.drift.or(stored.drift);
+        stored.follow_image = automation.follow_image.or(stored.follow_image);
+        self.drift = automation.drift.unwrap_or(self.drift);
+        if let Some(settings) = automation.follow_image {
+            let spec_image = self.image.clone();
+            self.following.get_or_insert(Following { spec_image, ..Following::default() }).settings =
+                settings;
+        }
+    }
+
+    /// Takes the settings that `job` gives. An `apply` drops those that an earlier `apply` gave and it omits.
+    pub fn take_from(&mut self, job: &Job) {
+        match job {
+            Job::Apply { rollout, automation, followed, .. } => {
+                let (stored, earlier) =
+                    (self.configured.automation, self.following.take().unwrap_or_default());
+                let spec_image = followed.as_ref().map(|followed| followed.image.clone());
+                let settings = automation.follow_image.or(stored.follow_image);
+                self.rollout = rollout.policy();
+                self.drift = automation.drift.or(stored.drift).unwrap_or_default();
+                self.following = settings.map(|settings| Following { settings, spec_image, ..earlier });
+            }
+            Job::Roll { rollout, automation, .. } => {
+                self.configure(&Configure {
+                    rollout: rollout.policy(),
+                    automation: *automation,
+                    ..Configure::default()
+                });
+            }
+            _ => {}
         }
     }
 
@@ -80,8 +127,12 @@ impl AutomationSettings {
         location.clone_into(&mut self.location);
         let family = |image: Option<&Image>| image.and_then(Image::family);
         let is_same_family = family(self.image.as_ref()) == family(goal.image.as_ref());
-        self.image.clone_from(&goal.image);
+        let replaced = std::mem::replace(&mut self.image, goal.image.clone());
         let Some(following) = &mut self.following else { return };
+        // A version that the spec named and that has been undone takes effect again when that spec is next applied.
+        following
+            .spec_image
+            .take_if(|named| is_undoing && replaced.as_ref() == Some(named) && replaced != goal.image);
         if !is_same_family {
             let (settings, spec_image) = (following.settings, following.spec_image.take());
             *following = Following { settings, spec_image, ..Following::default() };

@@ -7,13 +7,17 @@ use jiff::Timestamp;
 use rollset_engine::{Item, after};
 use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
+use super::goal::Terms;
+use super::health_signal::NO_HEALTH_SIGNAL;
+use super::last_change::{LastChange, ModelWriter};
 use super::observations::{Effect, Observations, Read};
-use super::record::{Backoff, Restore, RunProgress, TargetRecord, Undo};
+use super::record::{Backoff, RunProgress, TargetRecord};
 use crate::ports::{ArmError, ErrorClass, Instance, Write};
-use crate::rollout::{Decision, Inputs, Member, OtherWork, Progress};
+use crate::rollout::{Approval, Decision, Growth, Inputs, Member, OtherWork, Progress};
 use crate::run::{
     Event, FailureStreak, HistoryRow, HistoryWriter, Hold, Job, LONGEST_OPERATION, LONGEST_OUTAGE,
-    MAX_CALLS_IN_FLIGHT, PollPolicy, PortError, RunId, RunRecord, RunRequest, Stop, Waiting, retry_at,
+    MAX_CALLS_IN_FLIGHT, PollPolicy, PortError, RunId, RunRecord, RunRequest, SetHealth, Stop, Waiting,
+    retry_at,
 };
 
 /// What a phase has decided. `Exit` is how that phase can end; `lifecycle` maps each exit to the next phase.
@@ -55,6 +59,8 @@ pub(crate) struct Context<'a> {
     pub hold: Option<&'a Hold>,
     /// Whether the run is restoring an earlier model.
     pub is_undoing: bool,
+    /// Whether it is doing so only to halt, and so is to touch no instance.
+    pub is_halting: bool,
     pub record: &'a mut RunRecord,
     pub progress: &'a mut RunProgress,
     pub set: &'a mut TargetRecord,
@@ -85,10 +91,14 @@ impl Context<'_> {
 
     /// Reports the run's first plan, and stores the model that it pinned. Later plans show only what is left to do.
     pub fn report_plan(&mut self, plan: &Plan, pinned: Option<Item>, summary: String) {
-        if std::mem::replace(&mut self.progress.is_planned, true) {
+        let is_first = !std::mem::replace(&mut self.progress.is_planned, true);
+        if is_first || self.progress.lacks_model {
+            self.progress.lacks_model = pinned.is_none();
+            self.history.items.extend(pinned);
+        }
+        if !is_first || self.is_halting {
             return;
         }
-        self.history.items.extend(pinned);
         self.record.changes.clone_from(&plan.changes);
         for note in &plan.notes {
             self.record.warn(note.clone());
@@ -96,19 +106,29 @@ impl Context<'_> {
         self.add_history(Event::Planned, summary);
     }
 
-    /// The id under which the run stores its model. A run that rolls itself back has two models.
+    /// The id under which the run stores a model that it derives from another.
     pub fn model_id(&self) -> RunId {
-        if self.is_undoing { self.request.run_id.undone() } else { self.request.run_id.clone() }
+        self.request.run_id.model(self.is_undoing, self.progress.attempt)
     }
 
-    /// Whether the run brings about something newly wanted, which a rollback and a repair do not.
-    pub fn is_new_change(&self) -> bool {
-        !self.is_undoing && !matches!(self.request.job, Job::Repair { .. })
+    pub fn terms(&self) -> Terms<'_> {
+        let Self { id, rollout, is_undoing, .. } = *self;
+        Terms {
+            id,
+            job: &self.request.job,
+            rollout,
+            set: self.set,
+            is_undoing,
+            is_planned: self.progress.is_planned,
+        }
     }
 
-    /// The record by which this run's change can be rolled back.
-    pub fn undo(&self, to: Restore, is_partial: bool) -> Undo {
-        Undo { by: self.request.run_id.clone(), to, is_partial, rollout: self.rollout.clone() }
+    /// The set's last change, if it is this run's.
+    pub fn own_change(&self) -> Option<&LastChange> {
+        self.set
+            .last_change
+            .as_ref()
+            .filter(|change| change.belongs_to(&self.request.run_id, &self.request.job))
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -116,10 +136,13 @@ impl Context<'_> {
     }
 
     pub fn cancellation(&self) -> Stop {
-        let has_written = self.set.undo.as_ref().is_some_and(|undo| undo.by == self.request.run_id);
+        let write = self.own_change().map(|change| change.write);
         Stop::Cancelled(match self.hold {
             Some(Hold::Cancel(Some(rollback))) => format!("pre-empted by the rollback in run {rollback}"),
-            _ if has_written => {
+            _ if write == Some(ModelWriter::Reverted) => {
+                "cancelled. The model no longer has the change; `rollback` takes it from the instances too.".to_owned()
+            }
+            _ if write.is_some() => {
                 "cancelled. The model keeps the change, so scale-out will use it; `rollback` restores the old one."
                     .to_owned()
             }
@@ -189,14 +212,23 @@ impl Context<'_> {
 pub(crate) enum RolloutStep<'a> {
     Start(Vec<&'a Instance>),
     InFlight(Option<Waiting>),
+    Grow(Growth),
     Done,
     Other(Transition),
 }
 
 impl<'a> Context<'a> {
     pub fn rollout_inputs(&self) -> Inputs<'a> {
-        let Self { rollout: rules, hold, poll, now, .. } = *self;
-        Inputs { rules, hold, is_approved: self.progress.approved, poll, now }
+        let Self { rollout: rules, hold, is_undoing: is_rollback, poll, now, .. } = *self;
+        Inputs {
+            rules,
+            hold,
+            is_approved: self.progress.approved,
+            is_rollback,
+            holds_growth: false,
+            poll,
+            now,
+        }
     }
 
     /// Asks the rollout what comes next, and puts its counts and warnings in the run's record.
@@ -206,8 +238,9 @@ impl<'a> Context<'a> {
         members: &[Member<'m>],
         observed: &Observations,
         other_work: OtherWork,
+        holds_growth: bool,
     ) -> Result<RolloutStep<'m>, Read> {
-        let (inputs, mut warnings) = (self.rollout_inputs(), Vec::new());
+        let (inputs, mut warnings) = (Inputs { holds_growth, ..self.rollout_inputs() }, Vec::new());
         let step = match progress.next(inputs, members, &observed.checks, other_work, &mut warnings) {
             Decision::RunCheck(request) => {
                 return Err(Read::Effect(Effect::Check(self.request.run_id.clone(), Box::new(request))));
@@ -221,7 +254,11 @@ impl<'a> Context<'a> {
             Decision::Done => Ok(RolloutStep::Done),
             Decision::Checkpoint(waiting) => Ok(RolloutStep::Other(Transition::Checkpoint(waiting))),
             Decision::Wait(waiting, until) => Ok(RolloutStep::Other(Transition::Wait(waiting, until))),
-            Decision::AwaitApproval => Ok(RolloutStep::Other(Transition::AwaitApproval)),
+            Decision::Grow(growth) => Ok(RolloutStep::Grow(growth)),
+            Decision::AwaitApproval(approval) => {
+                warnings.extend((approval == Approval::NoHealthSignal).then(|| NO_HEALTH_SIGNAL.to_owned()));
+                Ok(RolloutStep::Other(Transition::AwaitApproval))
+            }
             Decision::Settled => Ok(RolloutStep::Other(Transition::Settled)),
             Decision::Stop(stop) => Ok(RolloutStep::Other(Transition::Stop(stop))),
         };
@@ -229,6 +266,7 @@ impl<'a> Context<'a> {
             self.record.warn(warning);
         }
         self.record.counts = progress.counts(members);
+        self.set.health = Some(SetHealth::of(members.iter().map(|member| member.instance), self.now));
         step
     }
 }

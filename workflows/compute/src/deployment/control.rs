@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use rollset_engine::{Item, StateUpdate};
-use rollset_spec::Control;
+use rollset_spec::{Control, RollbackOptions};
 
 use super::state::{DeploymentState, Phase, Run};
 use super::submission::Submission;
 use crate::run::{
-    Admission, ControlEffect, ControlledRun, Event, HistoryRow, Hold, Job, RunEvent, RunId, RunKind,
-    RunRecord, RunRequest, RunState, RunStatus, items,
+    ActionKind, Admission, ControlEffect, ControlledRun, Event, HistoryRow, Hold, Job, RunEvent, RunId,
+    RunKind, RunRecord, RunRequest, RunState, RunStatus, items,
 };
 
 /// Carries out a control, or says why it does not apply. `named` is the run that the control names, if any.
@@ -17,6 +17,7 @@ pub(crate) fn control(
     submission: &Submission,
     control: Control,
     named: Option<&RunId>,
+    options: &RollbackOptions,
     now: Timestamp,
 ) -> StateUpdate<Admission> {
     let mut items = Vec::new();
@@ -25,7 +26,7 @@ pub(crate) fn control(
     let controlled = match state.queue.iter().position(|queued| Some(&queued.run_id) == named) {
         Some(position) if control == Control::Cancel => Ok(dequeue(state, position, &mut items, now)),
         Some(_) => Err("that run has not started, so it can only be cancelled".to_owned()),
-        None if control == Control::Rollback => roll_back(state, submission, named),
+        None if control == Control::Rollback => roll_back(state, submission, named, options),
         None => addressed_run(state, submission, named).and_then(|run| {
             apply(run, control, now)?;
             run.last_control_sent = Some(submission.request.sent);
@@ -66,7 +67,28 @@ fn addressed_run<'a>(
     Ok(run)
 }
 
-fn apply(run: &mut Run, control: Control, now: Timestamp) -> Result<(), String> {
+impl DeploymentState {
+    /// The controls that would have an effect now.
+    pub(super) fn controls(&self) -> Vec<ActionKind> {
+        let Some(run) = &self.run else { return Vec::new() };
+        let is_cancelled = matches!(run.hold, Some(Hold::Cancel(_)));
+        let has_effect = |control: &Control| match control {
+            Control::Rollback => {
+                let is_done = run.restore.is_some()
+                    && run.halting.is_none()
+                    && (run.is_active() || run.record.state() == RunState::RolledBack);
+                !is_done
+                    && !matches!(run.hold, Some(Hold::Cancel(Some(_))))
+                    && (is_writing_change(run) || self.set.destination(None).is_ok())
+            }
+            _ => !is_cancelled && effect_of(run, *control) == Ok(ControlEffect::Changes),
+        };
+        let all = [Control::Approve, Control::Pause, Control::Resume, Control::Cancel, Control::Rollback];
+        all.into_iter().filter(has_effect).map(ActionKind::from).collect()
+    }
+}
+
+fn effect_of(run: &Run, control: Control) -> Result<ControlEffect, String> {
     // What the table of transitions allows, and this run cannot do.
     match (control, run.record.state()) {
         _ if matches!(run.hold, Some(Hold::Cancel(_))) && control != Control::Cancel => {
@@ -79,11 +101,17 @@ fn apply(run: &mut Run, control: Control, now: Timestamp) -> Result<(), String> 
         (Control::Resume, RunState::AwaitingApproval) => {
             return Err("the run awaits approval; use `approve`".to_owned());
         }
-        (Control::Approve, RunState::Running) if run.progress.approved => return Ok(()),
+        (Control::Approve, RunState::Running) if run.progress.approved => {
+            return Ok(ControlEffect::AlreadyDone);
+        }
         (Control::Approve, RunState::Running) => return Err(controlled(run).nothing_to(control)),
         _ => {}
     }
-    if controlled(run).check_state(control)? == ControlEffect::AlreadyDone {
+    controlled(run).check_state(control)
+}
+
+fn apply(run: &mut Run, control: Control, now: Timestamp) -> Result<(), String> {
+    if effect_of(run, control)? == ControlEffect::AlreadyDone {
         return Ok(());
     }
     match control {
@@ -125,34 +153,70 @@ fn dequeue(state: &mut DeploymentState, position: usize, items: &mut Vec<Item>, 
     status
 }
 
+/// A write in flight may or may not have landed, and a rollback will follow it either way.
+fn is_writing_change(run: &Run) -> bool {
+    matches!(&run.phase, Phase::Writing(writing) if writing.can_be_undone())
+}
+
 /// Puts a rollback at the head of the queue, and cancels the active run to make way for it.
 fn roll_back(
     state: &mut DeploymentState,
     submission: &Submission,
     named: Option<&RunId>,
+    options: &RollbackOptions,
 ) -> Result<RunStatus, String> {
-    if let Some(earlier @ RunRequest { job: Job::Rollback, .. }) = state.queue.front() {
-        return Ok(RunRecord::default().status(earlier));
-    }
-    let last_change = state.set.undo.as_ref().map(|undo| undo.by.clone());
-    // The named run may be long over, provided that no other has changed the model since.
-    let run = addressed_run(state, submission, named.filter(|named| Some(*named) != last_change.as_ref()))?;
-    // A write in flight may or may not have landed, and the rollback will follow it either way.
-    let is_writing = matches!(&run.phase, Phase::Writing(writing) if writing.can_be_undone());
-    let has_changed_model = is_writing || last_change.as_ref() == Some(named.unwrap_or(&run.request.run_id));
-    if !has_changed_model && let Some(named) = named {
-        return Err(format!("run {named} is not the last that changed the model; `cancel` stops a run"));
-    } else if !has_changed_model && last_change.is_none() {
-        return Err("no run has changed this set's model since it was created or adopted".to_owned());
-    }
-    if run.is_active() {
-        if run.restore.is_some() && run.hold.is_none() {
-            return Ok(run.status());
+    let is_asked = |job: &Job| {
+        *options == RollbackOptions::default()
+            || matches!(job, Job::Rollback { options: its, .. } if its == options)
+    };
+    match state.queue.front().filter(|earlier| matches!(earlier.job, Job::Rollback { .. })) {
+        Some(earlier) if is_asked(&earlier.job) => return Ok(RunRecord::default().status(earlier)),
+        Some(earlier) => {
+            return Err(format!(
+                "the rollback in run {} is about to start; send this again when it has",
+                earlier.run_id
+            ));
         }
+        None => {}
+    }
+    let (last_change, destination) =
+        (state.set.last_change.clone(), state.set.destination(options.to.as_ref()));
+    let is_last_change = |run: &RunId| last_change.as_ref().is_some_and(|change| change.by == *run);
+    // The named run may be long over, provided that no other has changed the instances since.
+    let run = addressed_run(state, submission, named.filter(|named| !is_last_change(named)))?;
+    let RunRequest { run_id, job, .. } = &run.request;
+    if run.is_active()
+        && run.restore.is_some()
+        && run.halting.is_none()
+        && run.hold.is_none()
+        && is_asked(job)
+    {
+        return Ok(run.status());
+    }
+    let is_writing = is_writing_change(run) && options.to.is_none();
+    let is_own =
+        run.restore.is_some() || last_change.as_ref().is_some_and(|change| change.belongs_to(run_id, job));
+    match named {
+        Some(named) if run.is_active() && named != run_id && !is_own => {
+            return Err(format!(
+                "run {run_id} is {}; let it end, or `cancel` it, before you roll back run {named}",
+                run.record.state()
+            ));
+        }
+        Some(named) if !is_writing && !is_last_change(named) => {
+            return Err(format!(
+                "run {named} is not the last that changed the instances; `cancel` stops a run"
+            ));
+        }
+        _ if is_writing => {}
+        _ => drop(destination?),
+    }
+    let job = Job::Rollback { of: is_writing.then(|| run_id.clone()), options: options.clone() };
+    if run.is_active() {
         reopen(run, Control::Rollback, Some(Hold::Cancel(Some(submission.request.run_id.clone()))));
     }
     // The rollback jumps the queue, and must not supersede the requests that it passes.
-    let request = RunRequest { sent: run.request.sent, ..submission.request.clone().with_job(Job::Rollback) };
+    let request = RunRequest { sent: run.request.sent, ..submission.request.clone().with_job(job) };
     let status = RunRecord::default().status(&request);
     state.queue.push_front(request);
     Ok(status)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::{Item, after};
-use rollset_spec::DriftPolicy;
+use rollset_spec::{DriftPolicy, HealthRule};
 
 use super::observations::{Observations, Read};
 use super::queue;
@@ -13,7 +13,9 @@ use super::scale_set::drift::detect_set_drift;
 use super::state::DeploymentState;
 use super::submission::Submission;
 use super::vm_group::preview::detect_group_drift;
-use crate::run::{AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, Sender, Source, Waiting};
+use crate::run::{
+    AllowList, Drift, Event, HistoryRow, Job, Repair, RunState, Sender, SetHealth, Source, Waiting,
+};
 use crate::secrets::short_hash;
 
 /// After this many repairs of the same drift, something else is writing the set, and rollset stops fighting it.
@@ -40,7 +42,7 @@ pub(crate) fn detect_drift(
             let skipped = Some(format!("run {} is {}", run.id, run.state));
             (Drift { skipped, ..Drift::none(id, now) }, None)
         }
-        None if id.is_group() => detect_group_drift(id, &state.set, automation, observed, now)?,
+        None if id.is_group() => detect_group_drift(id, &state.set, observed, now)?,
         None => detect_set_drift(id, &state.set, automation, observed, now)?,
     }))
 }
@@ -61,7 +63,13 @@ pub(crate) fn check_if_due(
             let waiting = Waiting::Throttling { code: error.code.clone() };
             Some(Backoff::new(after(now, error.retry_after?), &waiting))
         });
-        Some((Drift { error: Some(format!("{doing} failed with {error}")), ..Drift::none(&id, now) }, None))
+        // A check that fails has not shown that known drift is gone.
+        let known = state
+            .drift
+            .clone()
+            .filter(|known| known.skipped.is_none())
+            .unwrap_or_else(|| Drift::none(&id, now));
+        Some((Drift { error: Some(format!("{doing} failed with {error}")), ..known }, None))
     } else if state.set.backoff.as_ref().is_some_and(|backoff| now < backoff.until) {
         None
     } else {
@@ -70,9 +78,12 @@ pub(crate) fn check_if_due(
     state.is_drift_check_due = false;
     let Some((mut drift, possible_repair)) = found else { return Ok(()) };
 
+    if drift.skipped.is_none() && drift.error.is_none() {
+        state.set.health = Some(health_found(&drift, state.set.policy().health, observed, now));
+    }
     let mut repair = None;
     let policy = state.set.automation.as_ref().map(|automation| automation.drift);
-    if drift.drifted && policy == Some(DriftPolicy::Repair) {
+    if drift.drifted && drift.error.is_none() && policy == Some(DriftPolicy::Repair) {
         match allow_repair(state, &drift, possible_repair, allowed, now) {
             Ok(job) => repair = Some(job),
             Err(why_not) => drift.notes.push(format!("not repaired: {why_not}")),
@@ -92,6 +103,16 @@ pub(crate) fn check_if_due(
         observed.forget_all();
     }
     Ok(())
+}
+
+/// Counts the instances that the check has listed.
+fn health_found(drift: &Drift, rule: HealthRule, observed: &Observations, now: Timestamp) -> SetHealth {
+    if drift.deleted {
+        return SetHealth::deleted(now);
+    }
+    let of_set = observed.listing.iter().flat_map(|listing| &listing.instances);
+    let of_group = observed.group.iter().flat_map(|listing| listing.snapshot.machines.values());
+    SetHealth::of(&of_set.chain(of_group).map(|instance| instance.judged_by(rule)).collect::<Vec<_>>(), now)
 }
 
 /// Counts a repair and returns its job, or says why there is to be none.

@@ -1,12 +1,17 @@
 //! What a request would do, as `plan` and `--dry-run` show it. The JSON forms are a contract with users.
 
-use rollset_spec::{Disruption, Plan, PlanKind, ScaleSetId};
+use rollset_spec::{Disruption, Plan, PlanKind, Rollout, RolloutKeys, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::goal::Terms;
 use crate::run::ActionKind;
 
 pub(crate) const NOTHING_TO_ROLL_BACK: &str = "there is no change to roll back";
+
+pub(crate) const NOWHERE_TO_GO: &str = "on_failure: rollback would have nowhere to go, since no other model is known \
+    to work, so a failure halts the run";
 
 /// What a request would do if it were sent now.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,9 +43,25 @@ impl DryRun {
         }
     }
 
-    pub(crate) fn change(id: &ScaleSetId, plan: Plan, adopts: bool, instances: InstanceImpact) -> Self {
-        let disruption = plan.disruption();
-        Self::Change(Box::new(ChangePreview { target: id.clone(), plan, disruption, adopts, instances }))
+    pub(crate) fn change(
+        terms: Terms<'_>,
+        plan: Plan,
+        adopts: bool,
+        instances: InstanceImpact,
+        destination: Option<String>,
+    ) -> Self {
+        let mut rules = json!(Rollout::default()).as_object().cloned().unwrap_or_default();
+        rules.extend(RolloutKeys::from(terms.rollout.clone()).shown());
+        let (target, disruption) = (terms.id.clone(), plan.disruption());
+        Self::Change(Box::new(ChangePreview {
+            target,
+            plan,
+            disruption,
+            adopts,
+            instances,
+            destination,
+            rules,
+        }))
     }
 
     pub(crate) fn other(
@@ -50,6 +71,13 @@ impl DryRun {
         refusal: Option<String>,
     ) -> Self {
         Self::Other(ActionPreview { target: id.clone(), action, has_work, refusal, details: Vec::new() })
+    }
+
+    pub(crate) fn with_details(mut self, details: impl IntoIterator<Item = String>) -> Self {
+        if let Self::Other(preview) = &mut self {
+            preview.details.extend(details);
+        }
+        self
     }
 }
 
@@ -65,7 +93,7 @@ pub struct ActionPreview {
     pub has_work: bool,
     /// Why the request would be refused.
     pub refusal: Option<String>,
-    /// For a group: a line for each thing that would be deleted, and for what would be left.
+    /// A line for each thing that would be deleted or stored, and for what would be left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
 }
@@ -86,6 +114,14 @@ pub struct ChangePreview {
     pub adopts: bool,
     /// What would become of the instances.
     pub instances: InstanceImpact,
+    /// For a rollback: the model that it goes back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub destination: Option<String>,
+    /// The `rollout` keys in force: the request's, over the set's policy. Of a hook's URL, only the origin is shown.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Value>)]
+    pub rules: serde_json::Map<String, Value>,
 }
 
 /// How many instances a plan touches, and how.
@@ -100,8 +136,11 @@ pub struct InstanceImpact {
     /// VMs of a group that would be deleted and created again.
     #[serde(default)]
     pub replace: usize,
-    /// Instances that would be deleted with the set, or as a group shrinks.
+    /// Instances that would be deleted with the set, or as it shrinks.
     pub delete: usize,
     /// Instances that would be left without the change.
     pub skip: usize,
+    /// The fewest instances that would be in service at any moment, if each came back healthy.
+    #[serde(default)]
+    pub fewest_serving: usize,
 }

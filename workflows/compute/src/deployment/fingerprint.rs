@@ -4,6 +4,7 @@ use rollset_spec::{Image, Model};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::ports::exact_image;
 use crate::secrets::{Digest, short_hash};
 
 /// What an OS disk was made from. In the ledger, `None` means unknown, which falls short of any goal.
@@ -33,7 +34,8 @@ impl Disk {
 
     /// A goal that names no version is met by any version.
     pub fn has_other_image_than(&self, goal: &Self) -> bool {
-        self.image != goal.image || (goal.version.is_some() && self.version != goal.version)
+        let exact = |disk: &Self| Some(exact_image(disk.image.as_ref()?, disk.version.as_deref()));
+        exact(self) != exact(goal) && (self.image != goal.image || goal.version.is_some())
     }
 }
 
@@ -76,8 +78,10 @@ impl ConfigFingerprint {
 
     /// Forgets whatever differs from `goal`, for an instance that may now have either.
     pub fn mark_uncertain(&mut self, goal: &Self) {
-        self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
-        self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
+        if self.disk.has_other_image_than(&goal.disk) || self.disk.image == goal.disk.image {
+            self.disk.image.take_if(|image| Some(&*image) != goal.disk.image.as_ref());
+            self.disk.version.take_if(|version| Some(&*version) != goal.disk.version.as_ref());
+        }
         self.disk.os_profile.take_if(|os_profile| Some(&*os_profile) != goal.disk.os_profile.as_ref());
         self.model = None;
     }

@@ -28,6 +28,20 @@ pub(crate) fn reason_to_stop(cx: &mut Context<'_>, observed: &Observations) -> R
             cx.record.warn(warning.to_owned());
             Ok(Some(Stop::Succeeded))
         }
+        Job::Verify { of, image } if !cx.progress.is_planned => {
+            let has_image = observed.set()?.is_some_and(|live| image.is_none() || live.image() == *image);
+            let Some(watched) = cx.set.watched.as_ref().filter(|watched| watched.run == *of && has_image)
+            else {
+                cx.record
+                    .warn("left as it is: the set has been changed since the campaign rolled it".to_owned());
+                cx.set.watched = None;
+                return Ok(Some(Stop::Succeeded));
+            };
+            cx.progress.passed.clone_from(&watched.instances);
+            // The campaign's own run has had any approval that it needed.
+            cx.progress.approved = true;
+            Ok(None)
+        }
         Job::Roll { image, automation, .. } if automation.follow_image.is_some() => {
             let Some(live) = observed.set()? else { return Ok(None) };
             let refusal = FollowImage::refusal(live, image.clone().or(live.image()).as_ref());
@@ -46,7 +60,10 @@ pub(crate) fn ensure_indexed(
     let given = cx.request.job.automation();
     let followed = cx.set.automation.as_ref().filter(|automation| automation.following.is_some());
     let follows = followed.and_then(|automation| automation.image.as_ref()).map(CampaignId::from);
-    let will_follow = follows.is_some() || given.is_some_and(|given| given.follow_image.is_some());
+    let is_configured =
+        cx.set.automation.as_ref().is_some_and(|it| it.configured.automation.follow_image.is_some());
+    let will_follow =
+        follows.is_some() || is_configured || given.is_some_and(|given| given.follow_image.is_some());
     let to_follow = if will_follow { image.map(CampaignId::from) } else { None };
     let is_new = (given.is_some() && cx.set.automation.is_none()) || to_follow != follows;
     if is_new && !observed.is_indexed { Err(Read::Effect(Effect::AddToIndex(to_follow))) } else { Ok(()) }

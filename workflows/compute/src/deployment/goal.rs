@@ -1,12 +1,32 @@
 //! What a run is to bring about, and which version of an image that comes to.
 
-use rollset_spec::{Image, Live};
+use rollset_spec::{Image, Live, Rollout, ScaleSetId};
 
 use super::automation::highest_version;
+use super::last_change::Restore;
 use super::observations::{Observations, Read};
-use super::record::{Restore, RunProgress, TargetRecord};
+use super::record::{RunProgress, TargetRecord};
 use crate::ports::Instance;
 use crate::run::{Job, RegionalImage, Repair, RunId, RunRequest};
+
+/// What a plan depends on, apart from its goal and from what is observed.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms<'a> {
+    pub id: &'a ScaleSetId,
+    pub job: &'a Job,
+    pub rollout: &'a Rollout,
+    pub set: &'a TargetRecord,
+    pub is_undoing: bool,
+    /// Whether the run has been planned before, and so may already have changed the set.
+    pub is_planned: bool,
+}
+
+impl Terms<'_> {
+    /// Whether the run brings about something newly wanted, which a rollback, a repair and a verification do not.
+    pub fn is_new_change(self) -> bool {
+        !self.is_undoing && !matches!(self.job, Job::Repair { .. } | Job::Verify { .. })
+    }
+}
 
 pub(crate) enum Goal {
     /// A whole model.
@@ -17,6 +37,10 @@ pub(crate) enum Goal {
         is_stored: bool,
         adopt: bool,
         followed: Option<RegionalImage>,
+        /// For a rollback: the model's image, if it says `latest`, and the version that this meant.
+        latest_meant: Option<(Image, String)>,
+        /// The version that new disks are to get, if the image says `latest`.
+        version: Version,
     },
     /// An image and nothing else.
     Image {
@@ -42,30 +66,47 @@ impl Goal {
         progress: &RunProgress,
         set: &TargetRecord,
     ) -> Option<Self> {
-        let stored = |model| Self::Spec { model, is_stored: true, adopt: false, followed: None };
+        let settled =
+            || if progress.is_planned { Version::Settled(progress.version.clone()) } else { Version::Newest };
+        let stored = |model, latest_meant| Self::Spec {
+            model,
+            is_stored: true,
+            adopt: false,
+            followed: None,
+            latest_meant,
+            version: settled(),
+        };
         let only_image =
             |image, version| Self::Image { image, version: Version::Settled(version), rolls_stale: false };
         let is_planned = progress.is_planned;
         Some(match (restore, &request.job) {
-            (Some(Restore::Model(model)), _) => stored(model.clone()),
+            (Some(Restore::Model(model)), _) => stored(model.clone(), None),
+            (Some(Restore::ModelAt { model, image, version }), _) => {
+                stored(model.clone(), Some((image.clone(), version.clone())))
+            }
             (Some(Restore::Image { image, version }), _) => only_image(Some(image.clone()), version.clone()),
-            (None, Job::Apply { adopt, followed, .. }) => Self::Spec {
-                model: request.run_id.clone(),
-                is_stored: is_planned,
-                adopt: *adopt,
-                followed: if is_planned { None } else { followed.clone() },
-            },
+            (None, Job::Apply { adopt, followed, automation, .. }) => {
+                let configured = set.automation.as_ref().and_then(|it| it.configured.automation.follow_image);
+                let follows = automation.follow_image.or(configured).is_some();
+                Self::Spec {
+                    model: request.run_id.clone(),
+                    is_stored: is_planned,
+                    adopt: *adopt,
+                    followed: followed.clone().filter(|_| follows && !is_planned),
+                    latest_meant: None,
+                    version: settled(),
+                }
+            }
             (None, Job::Roll { image, .. }) => {
-                let version =
-                    if is_planned { Version::Settled(progress.version.clone()) } else { Version::Newest };
-                Self::Image { image: image.clone(), version, rolls_stale: true }
+                Self::Image { image: image.clone(), version: settled(), rolls_stale: true }
             }
             (None, Job::Follow { image }) => only_image(Some(image.clone()), None),
-            (None, Job::Repair { what: Repair::Model }) => stored(set.applied.clone()?),
+            (None, Job::Verify { image, .. }) => only_image(image.clone(), None),
+            (None, Job::Repair { what: Repair::Model }) => stored(set.applied.clone()?, None),
             (None, Job::Repair { what: Repair::Image }) => {
                 only_image(set.automation.as_ref()?.image.clone(), None)
             }
-            (None, Job::Delete | Job::Release | Job::Rollback) => return None,
+            (None, Job::Configure | Job::Delete | Job::Release | Job::Rollback { .. }) => return None,
         })
     }
 }
@@ -88,6 +129,22 @@ pub(crate) fn followed_image(
             highest_version(published).map(|version| image.at(&version))
         }
     })
+}
+
+/// The image at `version`, if `latest` no longer means that. Scale-out would otherwise go on using the newer one.
+pub(crate) fn pin_if_moved(
+    observed: &Observations,
+    location: &str,
+    image: &Image,
+    version: &str,
+    notes: &mut Vec<String>,
+) -> Result<Option<Image>, Read> {
+    let newest = highest_version(observed.versions(image, location)?.iter().map(String::as_str));
+    if newest.as_deref() == Some(version) {
+        return Ok(None);
+    }
+    notes.push(format!("`latest` no longer means {version}, so the model is pinned to that version"));
+    Ok(Some(image.at(version)))
 }
 
 /// The version that `latest` means now. It must be looked up, because publishing a version marks no instance as

@@ -8,6 +8,8 @@
 //!              └─► Converging (a group of plain VMs) ─► Over
 //! ```
 //!
+//! A run that has done harm goes round again from Planning: to roll back, or to put only the model back and halt.
+//!
 //! A phase returns `Err(read)` when it lacks an observation, and is run again once that has been read. So whatever
 //! a phase changes before its last `?` must be safe to repeat.
 
@@ -26,7 +28,8 @@ use super::state::{DeploymentState, Phase, Run};
 use super::vm_group::{GroupPlanCache, begin};
 use crate::ports::{ErrorClass, OperationStatus, Write};
 use crate::run::{
-    Event, HistoryRow, Hold, Job, OperationState, PollPolicy, PortError, RunEvent, Stop, Waiting, items,
+    Event, HistoryRow, Hold, Job, OperationState, PollPolicy, PortError, RunEvent, RunState, Stop, Waiting,
+    items,
 };
 
 /// What one step has found out. None of it is stored.
@@ -109,10 +112,16 @@ impl DeploymentState {
                 cx.record.wait(&Waiting::Resume, None);
                 return Next::Idle;
             }
+            let is_held = cx.record.state() == RunState::AwaitingApproval;
             let transition = match interruption(&mut cx, phase, &mut cache.observed) {
+                Some(Transition::Wait(_, until)) if is_held => return Next::Wait(until),
                 Some(transition) => Ok(transition),
                 None => advance_phase(&mut cx, phase, cache, goal.as_ref()),
             };
+            // A canary that has died or gone is no longer anything to approve.
+            if is_held && !matches!(transition, Err(_) | Ok(Transition::AwaitApproval)) {
+                cx.record.apply(RunEvent::Continue);
+            }
             match transition {
                 Err(read) => return Next::Observe(read.into_parts()),
                 Ok(Transition::Exit((next, call))) => {
@@ -127,9 +136,12 @@ impl DeploymentState {
                 Ok(Transition::Settled) => {}
                 Ok(Transition::AwaitApproval) => {
                     cx.record.wait(&Waiting::Approval(cx.id.clone()), None);
-                    cx.record.apply(RunEvent::NeedApproval);
-                    cx.report_state(Event::Held);
-                    return Next::Idle;
+                    cx.reset_failures();
+                    if !is_held {
+                        cx.record.apply(RunEvent::NeedApproval);
+                        cx.report_state(Event::Held);
+                    }
+                    return Next::Wait(after(now, poll.watch_interval()));
                 }
                 Ok(Transition::Stop(stop)) => {
                     finish(self, stop, items, poll, now);
@@ -144,7 +156,8 @@ impl DeploymentState {
         }
         let until = until.max(after(now, poll.rate_limit_delay(cache.observed.usage)));
         cx.record.wait(&waiting, Some(until));
-        Next::Wait(until)
+        let has_instances_to_watch = waiting == Waiting::MaintenanceWindow && cx.record.counts.updated > 0;
+        Next::Wait(if has_instances_to_watch { until.min(after(now, poll.watch_interval())) } else { until })
     }
 
     /// Records the reply to the call that [`decide`](Self::decide) last asked for.
@@ -199,12 +212,14 @@ impl DeploymentState {
             return record.apply(RunEvent::WindDown);
         }
         let (Some(request), Some(id)) = (self.queue.pop_front(), self.id.clone()) else { return };
+        self.set.ledger.drop_presumptions();
         let mut run = Run::new(request, &self.set, now);
         if let Some(previous) = self.run.take() {
             run.previous_ended_at = previous.record.ended_at;
             items.push(items::archive(&previous.status()));
         }
         let row = HistoryRow::new(&id, &run.request, Event::Started, run.record.state(), now);
+        let row = HistoryRow { detail: self.set.overrides(&run.request.job), ..row };
         self.report_state(items, &id, &row, run.status());
         self.run = Some(run);
         self.drift = None;

@@ -24,6 +24,8 @@ pub(crate) enum Read {
     StoredModel(RunId),
     /// Stored models, with a digest for each secret. Key Vault is not asked.
     ModelDigests(Vec<RunId>),
+    /// Whether a run that is over succeeded on every instance.
+    Outcome(RunId),
     Set,
     Instances(Orchestration),
     /// Whether a VM of a Flexible set is protected, which its listing does not say.
@@ -69,7 +71,9 @@ impl Read {
             }
             Self::Group(_) => "reading the group's resources",
             Self::Versions(_) | Self::Replication(_) => "listing the image's versions",
-            Self::StoredModel(_) | Self::ModelDigests(_) | Self::Effect(_) => "reading the store",
+            Self::StoredModel(_) | Self::ModelDigests(_) | Self::Outcome(_) | Self::Effect(_) => {
+                "reading the store"
+            }
         }
     }
 }
@@ -79,6 +83,7 @@ pub(crate) enum Answer {
     Models(Box<Models>),
     StoredModel(RunId, Model<Pinned>),
     ModelDigests(Vec<RunId>, Vec<Model<Digest>>),
+    Outcome(RunId, bool),
     Set(Option<Live>),
     Instances(Vec<Instance>),
     Protection(InstanceId, bool),
@@ -102,12 +107,33 @@ pub(crate) struct ModelsOf {
     pub previous: Vec<RunId>,
     /// An image to use in place of the one that the model names.
     pub image: Option<Box<Image>>,
+    pub vm_count: Option<VmCount>,
+}
+
+/// What decides how many VMs a group's model is given, besides the model itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct VmCount {
+    /// One more than the highest number of a VM that exists.
+    pub existing: u64,
+    pub is_undoing: bool,
+}
+
+impl VmCount {
+    /// Neither a rollback nor a spec that names no count changes the size of a group.
+    pub fn resolve(self, asked: Option<u64>, applied: Option<u64>) -> u64 {
+        match (asked, applied) {
+            (Some(asked), Some(applied)) if self.is_undoing => self.existing.max(asked.min(applied)),
+            (Some(asked), _) => asked,
+            (None, Some(applied)) => self.existing.max(applied),
+            (None, None) => self.existing.max(1),
+        }
+    }
 }
 
 impl ModelsOf {
     /// The model of `run`, to be compared with every model that the set may have.
     pub fn new(run: &RunId, pinned: bool, set: &TargetRecord) -> Self {
-        Self { run: run.clone(), pinned, previous: set.previous_runs(), image: None }
+        Self { run: run.clone(), pinned, previous: set.previous_runs(), image: None, vm_count: None }
     }
 }
 
@@ -143,6 +169,7 @@ pub(crate) struct Observations {
     pub models: Option<Models>,
     pub stored_models: BTreeMap<RunId, Model<Pinned>>,
     pub model_digests: Option<(Vec<RunId>, Vec<Model<Digest>>)>,
+    pub outcomes: BTreeMap<RunId, bool>,
     pub set: Fetched<Option<Live>>,
     pub listing: Fetched<InstanceListing>,
     pub upgrade: Fetched<Option<Upgrade>>,
@@ -182,6 +209,10 @@ impl Observations {
             Some((asked, models)) if *asked == runs => Ok(models),
             _ => Err(Read::ModelDigests(runs)),
         }
+    }
+
+    pub fn has_proved_its_model(&self, run: &RunId) -> Result<bool, Read> {
+        self.outcomes.get(run).copied().ok_or_else(|| Read::Outcome(run.clone()))
     }
 
     pub fn set(&self) -> Result<Option<&Live>, Read> {
@@ -243,6 +274,7 @@ impl Observations {
             Answer::Models(models) => self.models = Some(*models),
             Answer::StoredModel(run, model) => self.stored_models.extend([(run, model)]),
             Answer::ModelDigests(runs, models) => self.model_digests = Some((runs, models)),
+            Answer::Outcome(run, has_succeeded) => self.outcomes.extend([(run, has_succeeded)]),
             Answer::Set(live) => self.set = Some(live),
             Answer::Instances(instances) => {
                 self.listing = Some(InstanceListing { instances, ..Default::default() });

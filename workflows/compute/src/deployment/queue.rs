@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use rollset_engine::StateUpdate;
 
-use super::control;
 use super::state::DeploymentState;
 use super::submission::{Intent, Submission};
+use super::{configure, control};
 use crate::run::{Admission, Author, Event, HistoryRow, Hold, Job, RunRecord, RunRequest, RunState, items};
 
 /// Waiting requests are in the checkpoint, which is rewritten at every step.
@@ -23,7 +23,12 @@ pub(crate) fn admit(
     }
     match &request.job {
         Intent::Run(job) => enqueue(state, submission, request.clone().with_job(Job::clone(job)), now),
-        Intent::Control(control, named) => control::control(state, submission, *control, named.as_ref(), now),
+        Intent::Control(control, named, options) => {
+            control::control(state, submission, *control, named.as_ref(), options, now)
+        }
+        Intent::Configure(keys, enrolment) => {
+            configure::configure(state, submission, keys, enrolment.as_deref(), now)
+        }
     }
 }
 
@@ -57,7 +62,7 @@ fn enqueue(
         );
         return StateUpdate::Unchanged(Admission::Refused(reason));
     }
-    let started = state.run.as_ref().map(|run| &run.request);
+    let started = state.run.as_ref().map(|run| &run.request).filter(|started| started.job != Job::Configure);
     if submission.is_direct
         && let Some(last) = state.queue.back().or(started)
     {

@@ -1,18 +1,19 @@
 //! What a checkpoint remembers about the set itself, and the counters of its run. These are stored formats.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, Image, OnFailure, Protected, Reimage, Rollout, RolloutMode};
+use rollset_spec::Image;
 use serde::{Deserialize, Serialize};
 
 use super::automation::{AutomationSettings, Following};
 use super::fingerprint::Disk;
 use super::group_state::GroupState;
+use super::known_good::KnownGood;
+use super::last_change::LastChange;
 use super::ledger::Ledger;
-use crate::ports::ArmError;
-use crate::run::{Job, Outputs, RunId, Waiting};
+use crate::ports::{ArmError, VmId};
+use crate::run::{Job, Outputs, RunId, SetHealth, Waiting};
 
 /// What is known of a set or group, whichever run is working on it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,7 +26,17 @@ pub(crate) struct TargetRecord {
     pub ledger: Ledger,
     /// For a Flexible set: the time of the VM profile against which the ledger last entered every instance.
     pub accounted_profile: Option<Timestamp>,
-    pub undo: Option<Undo>,
+    #[serde(rename = "undo")]
+    pub last_change: Option<LastChange>,
+    #[serde(default)]
+    pub known_good: KnownGood,
+    /// The capacity that the applied spec asks for, while it is held back until the spec's change has been tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owed_capacity: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watched: Option<Watched>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<SetHealth>,
     #[serde(rename = "orders")]
     pub automation: Option<AutomationSettings>,
     pub repairs: Option<RepairCount>,
@@ -53,27 +64,29 @@ impl TargetRecord {
     pub fn forget_models(&mut self) {
         self.applied = None;
         self.unconfirmed_writes.clear();
-        self.undo = None;
+    }
+
+    /// Forgets an earlier set of the same name. What `configure` stored is meant for whichever set has the name.
+    pub fn start_afresh(&mut self) {
+        *self = Self {
+            automation: self.automation.take().map(AutomationSettings::only_configured),
+            ..Self::default()
+        };
+    }
+
+    /// The image that the last run left in the model.
+    pub fn image(&self) -> Option<&Image> {
+        self.ledger.goal().disk.image.as_ref().or_else(|| self.automation.as_ref()?.image.as_ref())
     }
 
     pub fn following(&self) -> Option<&Following> {
         self.automation.as_ref()?.following.as_ref()
     }
 
-    /// The rules under which `job` would run on this set.
-    pub fn rules_for(&self, job: &Job) -> Rollout {
-        match (job, &self.automation, &self.undo) {
-            (Job::Apply { rollout, .. } | Job::Roll { rollout, .. }, ..) => rollout.clone(),
-            (Job::Follow { .. } | Job::Repair { .. }, Some(automation), _) => automation.rules(),
-            (Job::Rollback, _, Some(undo)) => undo.rules(),
-            _ => Rollout::default(),
-        }
-    }
-
     /// Updates the automation settings, now that Azure holds the model that `job` wrote or restored.
     pub fn update_automation(&mut self, job: &Job, goal: &Disk, location: &str, is_undoing: bool) {
-        if !is_undoing && let Some(given) = job.automation() {
-            self.automation.get_or_insert_default().configure(job, given);
+        if !is_undoing && job.automation().is_some() {
+            self.automation.get_or_insert_default().take_from(job);
             self.repairs = None;
         }
         if let Some(automation) = &mut self.automation {
@@ -82,50 +95,11 @@ impl TargetRecord {
     }
 }
 
-/// What a rollback would restore. A rollback leaves this as it is, so that a second rollback changes nothing,
-/// where it would otherwise bring the bad model back.
+/// The instances that a campaign's run has changed, which the campaign watches until it ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Undo {
-    /// The last run that changed the model.
-    pub by: RunId,
-    pub to: Restore,
-    /// That run adopted the set, so only the image of the earlier model is known.
-    #[serde(default)]
-    pub is_partial: bool,
-    pub rollout: Rollout,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Restore {
-    /// The stored model of this run, with its secrets.
-    Model(RunId),
-    /// An image alone, with the version that `latest` is to mean.
-    Image { image: Image, version: Option<String> },
-}
-
-impl Undo {
-    /// The budget and health rules of the run that is undone, without anything that would make a fix wait.
-    ///
-    /// Every key is named, so that whoever adds one must decide whether a rollback inherits it.
-    pub fn rules(&self) -> Rollout {
-        let undone = &self.rollout;
-        Rollout {
-            max_unavailable: undone.max_unavailable,
-            canary: undone.canary,
-            health_timeout: undone.health_timeout,
-            max_failed: undone.max_failed,
-            drain: undone.drain.clone(),
-            reimage: if undone.reimage == Reimage::Never { Reimage::Never } else { Reimage::WhenNeeded },
-            mode: RolloutMode::Rolling,
-            canary_soak: Duration::ZERO,
-            require_approval: false,
-            on_failure: OnFailure::Halt,
-            max_disruption: Disruption::Reimage,
-            protected: Protected::Skip,
-            window: Vec::new(),
-        }
-    }
+pub(crate) struct Watched {
+    pub run: RunId,
+    pub instances: BTreeSet<VmId>,
 }
 
 /// A time before which Azure is not to be called for this set.
@@ -152,6 +126,7 @@ pub(crate) struct RepairCount {
 
 /// What a run keeps from one plan to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and all can hold at once")]
 pub(crate) struct RunProgress {
     /// Whether the run has reported its plan, and has pinned and stored its model.
     #[serde(rename = "announced")]
@@ -172,13 +147,30 @@ pub(crate) struct RunProgress {
     pub failures: u32,
     #[serde(rename = "troubled_since")]
     pub failing_since: Option<Timestamp>,
+    /// How often the run has halted and put the model back.
+    #[serde(default)]
+    pub attempt: u32,
+    /// Whether the run has been planned without storing a model for this attempt.
+    #[serde(default)]
+    pub lacks_model: bool,
+    /// The instances that passed in an earlier attempt, until the next roll takes them on.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed: BTreeSet<VmId>,
+    /// Where Azure moves the instances: those that were failing on a known-good model before the write.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sick: BTreeSet<VmId>,
+    /// What the run is going back to, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
 }
 
 impl RunProgress {
     /// Gives a halted run that is resumed its full number of tries again.
     pub fn reset_tries(&mut self) {
-        let Self { is_planned, approved, moved_by_azure, .. } = *self;
-        *self =
-            Self { is_planned, approved, moved_by_azure, version: self.version.take(), ..Self::default() };
+        self.writes = 0;
+        self.last_error = None;
+        self.blocked_by_operation_since = None;
+        self.failures = 0;
+        self.failing_since = None;
     }
 }

@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::goal::Goal;
-use super::record::{Restore, RunProgress, TargetRecord};
+use super::last_change::Restore;
+use super::record::{RunProgress, TargetRecord};
 use super::scale_set::azure_upgrade::AzureUpgrade;
 use super::scale_set::roll::Roll;
 use super::scale_set::wait::Writing;
 use super::vm_group::Converging;
 use crate::run::{
-    Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest, RunState,
-    RunStatus, Sent, Status, Waiting,
+    Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest, RunStatus, Sent,
+    Status, Waiting,
 };
 
 /// Everything that rollset remembers of one scale set or group, apart from its immutable items.
@@ -48,6 +49,8 @@ pub(crate) struct Run {
     pub rollout: Rollout,
     /// What the run is restoring, if it is a rollback or has become one.
     pub restore: Option<Restore>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halting: Option<Box<Halting>>,
     /// Where the run is, or where it halted.
     pub phase: Phase,
     pub hold: Option<Hold>,
@@ -58,6 +61,14 @@ pub(crate) struct Run {
     #[serde(rename = "report")]
     pub record: RunRecord,
     #[serde(rename = "effort")]
+    pub progress: RunProgress,
+}
+
+/// What a run sets aside while it puts the model back, before it halts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Halting {
+    pub cause: String,
+    pub rollout: Rollout,
     pub progress: RunProgress,
 }
 
@@ -84,7 +95,7 @@ impl Phase {
     pub fn is_idle(&self) -> bool {
         match self {
             Self::Planning | Self::Over => true,
-            Self::Rolling(roll) => roll.progress.is_idle(),
+            Self::Rolling(roll) => roll.is_idle(),
             Self::Converging(group) => group.is_idle(),
             Self::Writing(_) | Self::AzureUpgrade(_) => false,
         }
@@ -93,19 +104,29 @@ impl Phase {
 
 impl Run {
     pub fn new(request: RunRequest, set: &TargetRecord, now: Timestamp) -> Self {
-        let restore = match (&request.job, &set.undo) {
-            (Job::Rollback, Some(undo)) => Some(undo.to.clone()),
+        let is_last_change = |run| set.last_change.as_ref().is_some_and(|change| change.by == run);
+        let restore = match &request.job {
+            // The write that the sender meant to undo may have been refused, and then an older change must stay.
+            Job::Rollback { of, options } if of.clone().is_none_or(is_last_change) => {
+                set.destination(options.to.as_ref()).ok()
+            }
             _ => None,
         };
+        let mut record = RunRecord::started(now);
+        if let Some(reason) = request.job.emergency() {
+            let reason = rollset_spec::printable(reason);
+            record.warn(format!("an emergency, which passes over windows, soaks and approvals: {reason}"));
+        }
         Self {
             rollout: set.rules_for(&request.job),
             request,
             restore,
+            halting: None,
             phase: Phase::Planning,
             hold: None,
             last_control_sent: None,
             previous_ended_at: None,
-            record: RunRecord::started(now),
+            record,
             progress: RunProgress::default(),
         }
     }
@@ -144,8 +165,15 @@ impl DeploymentState {
     pub(crate) fn status(&self) -> Option<Status> {
         let is_over = self.run.as_ref().is_some_and(|run| !run.is_active());
         let mut runs = self.runs().skip(usize::from(is_over && !self.queue.is_empty()));
-        let (target, outputs) = (self.id.clone()?, self.set.outputs.clone());
-        Some(Status { target, run: runs.next()?, queued: runs.collect(), outputs, drift: self.drift.clone() })
+        let status = Status::of_run(self.id.as_ref()?, runs.next()?, &self.set.outputs);
+        Some(Status {
+            queued: runs.collect(),
+            drift: self.drift.clone(),
+            health: self.set.health,
+            policy: Some(self.set.shown_policy()),
+            controls: Some(self.controls()),
+            ..status
+        })
     }
 
     pub(crate) fn history<'a>(&'a mut self, items: &'a mut Vec<Item>) -> HistoryWriter<'a> {
@@ -163,21 +191,21 @@ impl DeploymentState {
         HistoryWriter { rows: &mut self.history_rows, items }.append_change(row, id, run, &self.set.outputs);
     }
 
-    /// Lends the current run to its phase, unless the run has stopped or waits for approval.
+    /// Lends the current run to its phase, unless the run has stopped.
     pub(crate) fn context<'a>(
         &'a mut self,
         items: &'a mut Vec<Item>,
         poll: PollPolicy,
         now: Timestamp,
     ) -> Option<(Context<'a>, &'a mut Phase)> {
-        let is_going = |run: &&mut Run| matches!(run.record.state(), RunState::Running | RunState::Paused);
-        let run = self.run.as_mut().filter(is_going)?;
+        let run = self.run.as_mut().filter(|run| run.is_active())?;
         let cx = Context {
             id: self.id.as_ref()?,
             request: &run.request,
             rollout: &run.rollout,
             hold: run.hold.as_ref(),
             is_undoing: run.restore.is_some(),
+            is_halting: run.halting.is_some(),
             record: &mut run.record,
             progress: &mut run.progress,
             set: &mut self.set,

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use rollset_engine::Item;
-use rollset_spec::{Control, Model, ScaleSetId};
+use rollset_spec::{Configure, Control, Model, RollbackOptions, ScaleSetId};
 
+use super::enrolment::Enrolment;
 use super::record::TargetRecord;
 use crate::run::{
     ActionKind, AllowList, Event, Forbidden, HistoryRow, Job, RunId, RunRequest, Sender, StoredRequest, items,
@@ -16,7 +17,8 @@ pub(crate) enum Intent {
     #[from(Job)]
     Run(Box<Job>),
     /// With the run that the control names, if it names one.
-    Control(Control, Option<RunId>),
+    Control(Control, Option<RunId>, RollbackOptions),
+    Configure(Box<Configure>, Option<Box<Enrolment>>),
 }
 
 pub(crate) struct Submission {
@@ -39,7 +41,8 @@ impl Submission {
     pub fn action(&self) -> ActionKind {
         match &self.request.job {
             Intent::Run(job) => job.kind(),
-            Intent::Control(control, _) => (*control).into(),
+            Intent::Control(control, ..) => (*control).into(),
+            Intent::Configure(..) => ActionKind::Configure,
         }
     }
 
@@ -47,7 +50,9 @@ impl Submission {
     pub fn authorize(&self, allowed: &AllowList, set: &TargetRecord) -> Result<(), Forbidden> {
         match &self.request.job {
             Intent::Run(job) => allowed.job(&self.id, job, &set.rules_for(job)),
-            Intent::Control(control, _) => allowed.set(&self.id).and(allowed.action(control.name())),
+            Intent::Control(..) | Intent::Configure(..) => {
+                allowed.set(&self.id).and(allowed.action(&self.action().to_string()))
+            }
         }
     }
 

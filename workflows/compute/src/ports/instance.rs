@@ -2,7 +2,7 @@
 
 use derive_more::Display;
 use jiff::Timestamp;
-use rollset_spec::Image;
+use rollset_spec::{HealthRule, Image};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -200,6 +200,15 @@ impl Instance {
         self.unhealthy_reason().is_some()
     }
 
+    /// The instance without the reports that `rule` says to pass over.
+    pub(crate) fn judged_by(&self, rule: HealthRule) -> Self {
+        Self { health: self.health.clone().filter(|_| rule != HealthRule::Running), ..self.clone() }
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        !self.is_down()
+    }
+
     pub(crate) fn has_other_version_than(&self, version: Option<&str>) -> bool {
         self.exact_version.as_deref().zip(version).is_some_and(|(has, wanted)| has != wanted)
     }
@@ -208,6 +217,11 @@ impl Instance {
     pub fn has_other_image_than(&self, image: Option<&Image>) -> bool {
         matches!((&self.image, image), (Some(has), Some(wanted)) if has.is_pinned() && wanted.is_pinned() && has != wanted)
     }
+}
+
+/// The image, pinned to `version` if it says `latest`.
+pub(crate) fn exact_image(image: &Image, version: Option<&str>) -> Image {
+    version.filter(|_| !image.is_pinned()).map_or_else(|| image.clone(), |version| image.at(version))
 }
 
 /// Why an instance does not count as healthy. Each is worded to follow "it".

@@ -14,6 +14,6 @@ pub use self::azure::{
 pub use self::instance::{
     ChangeMarkers, Health, HealthReading, Instance, InstanceId, Power, Provisioning, VmId,
 };
-pub(crate) use self::instance::{Unhealthy, abridge, name_instances};
+pub(crate) use self::instance::{Unhealthy, abridge, exact_image, name_instances};
 pub use self::vault::{FetchedSecret, Vault, VaultError};
 pub use self::webhooks::{CheckResult, Webhooks};

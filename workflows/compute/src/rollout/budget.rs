@@ -7,7 +7,8 @@ use rollset_spec::Rollout;
 use super::member::{Availability, Member, Work};
 use super::phase::InstancePhase;
 use super::{Decision, Inputs, Progress};
-use crate::run::{Blockers, Stop, Waiting};
+use crate::ports::name_instances;
+use crate::run::{Blockers, LONGEST_OPERATION, Stop, Waiting};
 
 /// An instance that is waiting for a call.
 #[derive(Clone, Copy, Debug)]
@@ -27,11 +28,21 @@ pub(super) struct Budget<'a> {
     starts: usize,
     /// The zones of the instances that are in progress.
     zones: BTreeSet<Option<&'a str>>,
+    /// Whether the instances that start now are canaries.
+    is_at_canary: bool,
 }
 
 impl<'a> Budget<'a> {
     /// Picks first the instances in progress, then those that are down anyway, and then the rest by zone and id.
     pub fn choose<'m>(mut self, mut candidates: Vec<Candidate<'m, 'a>>) -> Vec<Candidate<'m, 'a>> {
+        // A canary must be able to show that the change is good, which a sick instance cannot.
+        if self.is_at_canary {
+            candidates.retain(|it| it.member.work != Work::Removal);
+            let is_fit = |it: &Candidate<'_, '_>| !it.member.is_sick && (self.room > 0 || is_free(it.member));
+            if candidates.iter().any(is_fit) {
+                candidates.retain(|it| it.is_in_progress || !it.member.is_sick);
+            }
+        }
         candidates.sort_by_key(|&Candidate { member, is_in_progress }| {
             (!is_in_progress, !is_free(member), &member.instance.zone, member.instance.id.rank())
         });
@@ -66,10 +77,9 @@ fn is_free(member: &Member<'_>) -> bool {
 impl Progress {
     pub(super) fn candidates<'m, 'a>(&self, members: &'m [Member<'a>]) -> Vec<Candidate<'m, 'a>> {
         let candidate = |member: &'m Member<'a>| match (self.phase(&member.instance.vm_id), member.work) {
-            (None, Work::Needed) => Some(Candidate { member, is_in_progress: false }),
-            (Some(InstancePhase::Checked), Work::Needed) | (Some(InstancePhase::Due { .. }), _) => {
-                Some(Candidate { member, is_in_progress: true })
-            }
+            (None, Work::Needed | Work::Removal) => Some(Candidate { member, is_in_progress: false }),
+            (Some(InstancePhase::Checked), Work::Needed | Work::Removal)
+            | (Some(InstancePhase::Due { .. }), _) => Some(Candidate { member, is_in_progress: true }),
             _ => None,
         };
         members.iter().filter_map(candidate).collect()
@@ -86,7 +96,13 @@ impl Progress {
         let in_progress =
             members.iter().filter(|member| phase(member).is_some_and(InstancePhase::is_in_progress));
         let zones = in_progress.map(|member| member.instance.zone.as_deref()).collect();
-        Budget { room: limit.saturating_sub(used), is_exceeded: used > limit, starts, zones }
+        Budget {
+            room: limit.saturating_sub(used),
+            is_exceeded: used > limit,
+            starts,
+            zones,
+            is_at_canary: self.is_at_canary(),
+        }
     }
 
     /// Instances are waiting, and the budget has no room. The run halts if that lasts for `health_timeout`.
@@ -96,22 +112,53 @@ impl Progress {
         members: &[Member<'a>],
         waiting: &[Candidate<'_, 'a>],
     ) -> Decision<'a> {
-        let down = members.iter().filter(|member| member.is_out_of_service());
-        let down: Vec<_> = down.map(|member| member.instance.id.clone()).collect();
+        let down: Vec<_> = members.iter().filter(|member| member.is_out_of_service()).collect();
         let blockers = if down.is_empty() {
             Blockers::NotStartable(waiting.iter().map(|it| it.member.instance.id.clone()).collect())
         } else {
-            Blockers::OutOfService(down)
+            Blockers::OutOfService(down.iter().map(|member| member.instance.id.clone()).collect())
         };
+        // An instance that Azure is still working on has not begun to use up its time to turn healthy.
+        let is_azure_busy = down.iter().any(|member| member.instance.is_busy());
+        if std::mem::replace(&mut self.is_blocked_by_azure, is_azure_busy) != is_azure_busy {
+            self.blocked_since = None;
+        }
         let Rollout { max_unavailable, health_timeout, .. } = inputs.rules;
-        if !inputs.has_passed(*self.blocked_since.get_or_insert(inputs.now), *health_timeout) {
+        let limit = if is_azure_busy { LONGEST_OPERATION } else { *health_timeout };
+        let has_failed =
+            |it: &&Member<'_>| matches!(self.phase(&it.instance.vm_id), Some(InstancePhase::Failed { .. }));
+        let is_hopeless = !down.is_empty() && down.iter().all(has_failed);
+        if !is_hopeless && !inputs.has_passed(*self.blocked_since.get_or_insert(inputs.now), limit) {
             return Decision::Wait(Waiting::Budget(blockers), self.next_poll_at);
         }
         self.phases.retain(|_, phase| !phase.is_in_progress());
+
+        // Scale-out and repairs make instances from the new model, and those are evidence too.
+        let is_harmed = |it: &&&Member<'_>| {
+            it.work == Work::None
+                && it.availability == Availability::Down
+                && !it.is_sick
+                && self.phase(&it.instance.vm_id).is_none()
+        };
+        let harmed: Vec<_> = down.iter().filter(is_harmed).map(|member| &member.instance.id).collect();
+        if !harmed.is_empty() && !self.only_verifies && !inputs.is_rollback {
+            return Decision::Stop(Stop::Unhealthy(format!(
+                "{} had the change, and stayed down",
+                name_instances(harmed)
+            )));
+        }
+        let cause = match self.describe_failures(0, |_| true) {
+            Some(failures) if is_hopeless => {
+                format!("{failures}. That leaves no slot within max_unavailable ({max_unavailable})")
+            }
+            _ => format!(
+                "no slot within max_unavailable ({max_unavailable}) came free in {}, with {blockers}",
+                humantime::format_duration(limit)
+            ),
+        };
         Decision::Stop(Stop::Halted(format!(
-            "no slot within max_unavailable ({max_unavailable}) came free in {}, with {blockers}. \
-             Mend them and `resume`, or send a request that allows more.",
-            humantime::format_duration(*health_timeout),
+            "{cause}. Mend what is down and `resume`, or ask again with `--max-unavailable {}`.",
+            down.len() + 1
         )))
     }
 }

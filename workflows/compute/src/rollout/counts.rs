@@ -58,12 +58,12 @@ impl Progress {
                 (Some(InstancePhase::Done), _) => Counted::Updated,
                 (Some(InstancePhase::Skipped { reason }), _) => Counted::Skipped(reason),
                 (Some(_), _) | (None, Work::InFlight) => Counted::InProgress,
-                (None, Work::Needed | Work::Deferred) => Counted::Pending,
+                (None, Work::Needed | Work::Removal | Work::Deferred) => Counted::Pending,
                 (None, Work::Skipped(reason)) => Counted::Skipped(reason.text()),
             };
             (&instance.id, counted)
         });
-        let failed = self.failures().map(|(id, reason)| (id, Counted::Failed(reason)));
+        let failed = self.failures().map(|failure| (failure.id, Counted::Failed(failure.reason)));
         InstanceCounts { gone: self.gone, ..count_instances(members.len(), listed.chain(failed)) }
     }
 }

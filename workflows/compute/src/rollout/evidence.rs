@@ -11,6 +11,7 @@ use crate::run::OperationState;
 
 /// What an instance looked like before a call, and what has been seen of it since. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate finding, and all can hold at once")]
 pub(crate) struct Evidence {
     before: ChangeMarkers,
     last_reading: Option<Timestamp>,
@@ -18,6 +19,9 @@ pub(crate) struct Evidence {
     seen_busy: bool,
     #[serde(rename = "seen_unwell")]
     seen_unhealthy: bool,
+    /// An earlier call may yet land, and would show as work. So only a new disk shows a reimage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_new_disk: bool,
 }
 
 /// What a call has done to one instance.
@@ -39,7 +43,13 @@ impl Evidence {
             had_failed: instance.has_failed(),
             seen_busy: false,
             seen_unhealthy: false,
+            needs_new_disk: false,
         }
+    }
+
+    /// Whether the instance had a health reading that could be believed before the call.
+    pub fn had_reading(&self) -> bool {
+        self.last_reading.is_some()
     }
 
     pub fn observe(&mut self, instance: &Instance) {
@@ -78,8 +88,11 @@ impl Evidence {
         let is_clear = self.seen_busy
             || instance.markers.has_new_disk(&self.before)
             || (action == InstanceAction::Update && instance.latest_model.is_some() && has_worked);
-        let took_effect =
-            if action == InstanceAction::Update { self.shows_update(instance) } else { has_worked };
+        let took_effect = match action {
+            InstanceAction::Update => self.shows_update(instance),
+            InstanceAction::Reimage if self.needs_new_disk => instance.markers.has_new_disk(&self.before),
+            InstanceAction::Reimage => has_worked,
+        };
         match (operation, &instance.provisioning) {
             (Polling { .. }, Provisioning::Succeeded) if is_clear && took_effect => CallEffect::Complete,
             // A failure waits for the operation, whose error says more than the instance does.

@@ -20,8 +20,14 @@ pub(crate) enum Failure {
     WrongImage { image: String, after: InstanceAction },
     /// The instance was not healthy within `health_timeout`. A group's VM has no single action to name.
     HealthTimeout { problem: Unhealthy, timeout: Duration, after: Option<InstanceAction> },
-    /// A canary had passed its health check, and then fell out of service.
-    CanaryTurnedUnhealthy(Unhealthy),
+    /// The instance had passed its health check, and then fell out of service and stayed so.
+    Relapsed(Unhealthy),
+    /// The instance reported unhealthy, and then somebody removed it, as automatic repairs do.
+    Deleted,
+    /// The instance reported unhealthy, and then somebody gave it a new disk.
+    Repaired,
+    /// The instance was unhealthy when its run was cancelled.
+    LeftUnhealthy,
     /// A write to a group's VM, or to its NIC or disks, has failed.
     ResourceCall { doing: String, error: ArmError },
     /// A group's VM was created from the spec, and still differs from it.
@@ -61,7 +67,12 @@ impl fmt::Display for Failure {
             Self::HealthTimeout { problem, timeout, after: None } => {
                 write!(f, "it {problem} after {}", format_duration(*timeout))
             }
-            Self::CanaryTurnedUnhealthy(problem) => write!(f, "it was healthy, and now {problem}"),
+            Self::Relapsed(problem) => write!(f, "it was healthy, and now {problem}"),
+            Self::Deleted => write!(f, "it reported unhealthy, and was then deleted"),
+            Self::Repaired => write!(f, "it reported unhealthy, and was then repaired"),
+            Self::LeftUnhealthy => {
+                write!(f, "it had the change and was unhealthy when the run was cancelled")
+            }
             Self::ResourceCall { doing, error } => write!(f, "{doing} failed with {error}"),
             Self::NotAsCreated => write!(f, "it was made from the spec, and Azure reports something else"),
         }

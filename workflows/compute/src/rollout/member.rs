@@ -12,6 +12,8 @@ pub(crate) struct Member<'a> {
     pub call: Option<Activity>,
     /// Whether `instance.protected` can be believed. A Flexible set's listing does not say.
     pub is_protection_known: bool,
+    /// Whether the instance is down on a known-good model, so that the change cannot be the cause.
+    pub is_sick: bool,
 }
 
 /// What an instance needs, apart from anything that the rollout has started for it.
@@ -20,6 +22,8 @@ pub(crate) enum Work {
     None,
     /// The instance needs a call that may take it out of service.
     Needed,
+    /// A group's VM is to be deleted for good. It can be no canary, and waits for the approval.
+    Removal,
     /// The instance is unfinished and cannot be started now, as under `protected: wait`.
     Deferred,
     /// Azure is working on the instance, in a call that needed no place in the budget.
@@ -82,6 +86,8 @@ pub(crate) enum SkipReason {
     #[strum(to_string = "has the model, but Azure's upgrade does not reimage, and only a reimage delivers \
         custom data, passwords and keys; apply with upgrade_mode: Manual to roll it")]
     AzureDoesNotReimage,
+    #[strum(to_string = "has the model, and is still down, as it was before the run")]
+    SickBefore,
 }
 
 impl SkipReason {

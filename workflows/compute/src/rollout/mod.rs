@@ -8,7 +8,7 @@
 //! | `stages` | how many instances may start: the canary, its soak, approval and the maintenance window |
 //! | `budget` | which instances start, within `max_unavailable` and one zone at a time |
 //! | `checks` | whether an instance that has been chosen may be taken down yet |
-//! | `health` | whether an instance that has been changed is healthy, or has failed |
+//! | `health` | whether each instance that has been changed is healthy, until the run ends |
 
 mod budget;
 mod checks;
@@ -23,12 +23,12 @@ mod stages;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{HealthSource, Rollout};
+use rollset_spec::{HealthRule, HealthSource, Rollout};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::checks::{Check, CheckRequest, CheckResults};
@@ -37,7 +37,8 @@ pub(crate) use self::evidence::{CallEffect, Evidence};
 pub(crate) use self::failure::Failure;
 pub(crate) use self::health::{HealthVerdict, Recovery};
 pub(crate) use self::member::{Availability, Member, SkipReason, Work};
-pub(crate) use self::phase::InstancePhase;
+pub(crate) use self::phase::{BadReport, InstancePhase};
+pub(crate) use self::stages::Approval;
 use self::stages::{Allowance, Stage};
 use crate::ports::{Instance, InstanceId, VmId};
 use crate::run::{Activity, Hold, PollPolicy, Stop, Waiting};
@@ -48,6 +49,9 @@ pub(crate) struct Inputs<'a> {
     pub rules: &'a Rollout,
     pub hold: Option<&'a Hold>,
     pub is_approved: bool,
+    pub is_rollback: bool,
+    /// Whether the caller has instances to add, which wait until the change has been tried.
+    pub holds_growth: bool,
     pub poll: PollPolicy,
     pub now: Timestamp,
 }
@@ -58,7 +62,7 @@ impl Inputs<'_> {
     }
 }
 
-/// The caller's own work, which belongs to no instance's rollout. Only a group has any.
+/// The caller's own work, which belongs to no instance's rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OtherWork {
     None,
@@ -82,12 +86,23 @@ pub(crate) enum Decision<'a> {
     InFlight(Option<Waiting>),
     /// Nothing is in flight, and nothing can start before this time.
     Wait(Waiting, Timestamp),
-    AwaitApproval,
+    /// Nothing is in flight, and the instances that are done must be watched while a person decides.
+    AwaitApproval(Approval),
+    /// Add instances, and ask again once they are listed.
+    Grow(Growth),
     /// Nothing is in flight, so the operator's pause or cancellation can take effect.
     Settled,
     Stop(Stop),
     /// Every instance has the change, or has been skipped, or has failed within `max_failed`.
     Done,
+}
+
+/// How much of the growth that has been held back may go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Growth {
+    /// No instance can be the canary, so a new one is.
+    One,
+    All,
 }
 
 /// How far a rollout has got. This is a stored format.
@@ -107,12 +122,50 @@ pub(crate) struct Progress {
     blocked_since: Option<Timestamp>,
     /// Once this is set, nothing new starts, and the run stops when what is in flight has ended.
     stopping: Option<Stop>,
+    /// Whether that wait is for instances that Azure is still working on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_blocked_by_azure: bool,
+    /// Whether the run has changed no instance so far, and has only waited for the health of some.
+    #[serde(default)]
+    only_verifies: bool,
+    /// The instances that were down when the run started them, for no fault of its goal.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    down_before: BTreeSet<VmId>,
+    /// How many canaries have been deleted before they served.
+    #[serde(default)]
+    lost_canaries: usize,
 }
 
 impl Progress {
-    pub fn new(health: HealthSource, now: Timestamp) -> Self {
-        let (phases, stage) = (BTreeMap::new(), Stage::Canary);
-        Self { health, phases, stage, next_poll_at: now, gone: 0, blocked_since: None, stopping: None }
+    pub fn new(source: HealthSource, rules: &Rollout, now: Timestamp) -> Self {
+        Self {
+            health: if rules.health == HealthRule::Running { HealthSource::None } else { source },
+            phases: BTreeMap::new(),
+            stage: Stage::Canary,
+            next_poll_at: now,
+            gone: 0,
+            blocked_since: None,
+            stopping: None,
+            is_blocked_by_azure: false,
+            only_verifies: true,
+            down_before: BTreeSet::new(),
+            lost_canaries: 0,
+        }
+    }
+
+    /// Takes on instances that have passed under the same change, so that they are watched.
+    pub fn watch_also(&mut self, passed: BTreeSet<VmId>) {
+        self.only_verifies &= passed.is_empty();
+        self.phases.extend(passed.into_iter().map(|vm| (vm, InstancePhase::Done)));
+    }
+
+    /// The instances that have passed.
+    pub fn passed(&self) -> BTreeSet<VmId> {
+        self.phases().filter(|(_, phase)| **phase == InstancePhase::Done).map(|(vm, _)| vm.clone()).collect()
+    }
+
+    pub fn only_verifies(&self) -> bool {
+        self.only_verifies
     }
 
     /// Decides what to do next. Asking again with the same arguments is safe.
@@ -128,11 +181,13 @@ impl Progress {
         if let Err(request) = self.apply_check_results(inputs, members, results, warnings) {
             return Decision::RunCheck(*request);
         }
-        let candidates = self.candidates(members);
-        let allowance = if other_work == OtherWork::Blocking || self.is_stopping(inputs) {
+        // An instance may have been drained, or have had its update, and still serve. So a relapse holds those up too.
+        let candidates = if self.has_relapse() { Vec::new() } else { self.candidates(members) };
+        let allowance = if other_work == OtherWork::Blocking || self.is_stopping(inputs) || self.has_relapse()
+        {
             Allowance::Start(0)
         } else {
-            self.allowance(inputs, members, !candidates.is_empty())
+            self.allowance(inputs, members, &candidates)
         };
         let chosen = self.budget(inputs.rules, members, allowance.starts()).choose(candidates);
 
@@ -141,6 +196,14 @@ impl Progress {
         let unread: Vec<_> = unread.map(|member| member.instance.id.clone()).collect();
         if !unread.is_empty() {
             return Decision::ReadProtection(unread);
+        }
+        for member in &new {
+            let vm = &member.instance.vm_id;
+            if member.is_sick || (inputs.is_rollback && member.availability == Availability::Down) {
+                self.down_before.insert(vm.clone());
+            } else {
+                self.down_before.remove(vm);
+            }
         }
         let has_started_checks = self.start_checks(inputs, &new);
         match self.in_flight(members) {
@@ -168,14 +231,23 @@ impl Progress {
             self.phases.retain(|_, phase| !phase.is_in_progress());
             return self.stopping.clone().map_or(Decision::Settled, Decision::Stop);
         }
-        let waiting = self.candidates(members);
+        let mut waiting = self.candidates(members);
+        waiting.retain(|it| it.member.work != Work::Removal || !self.is_at_canary());
         let decision = match allowance {
             Allowance::Start(_) if !waiting.is_empty() => {
                 return self.wait_for_budget(inputs, members, &waiting);
             }
-            Allowance::Start(_) => Decision::Done,
+            Allowance::Start(_) if inputs.holds_growth && self.is_at_canary() => {
+                self.only_verifies = false;
+                Decision::Grow(Growth::One)
+            }
+            Allowance::Start(_) => match self.lack_of_evidence(inputs, members) {
+                Some(stop) => Decision::Stop(stop),
+                None if inputs.holds_growth => Decision::Grow(Growth::All),
+                None => Decision::Done,
+            },
             Allowance::Wait(waiting, until) => Decision::Wait(waiting, until),
-            Allowance::AwaitApproval => Decision::AwaitApproval,
+            Allowance::AwaitApproval(approval) => Decision::AwaitApproval(approval),
         };
         self.blocked_since = None;
         decision
@@ -188,7 +260,9 @@ impl Progress {
             let activity = match (self.phase(&member.instance.vm_id), member.call) {
                 (Some(InstancePhase::Checking { .. }), _) => Activity::Drain,
                 (Some(InstancePhase::Called { .. }), Some(call)) => call,
-                (Some(InstancePhase::Recovering { .. }), _) => Activity::HealthCheck,
+                (Some(InstancePhase::Recovering { .. } | InstancePhase::Relapsed { .. }), _) => {
+                    Activity::HealthCheck
+                }
                 _ => continue,
             };
             work.entry(activity).or_default().push(member.instance.id.clone());
@@ -215,19 +289,12 @@ impl Progress {
     /// Records that a call is about to be made for an instance.
     pub fn start(&mut self, vm: &VmId, phase: InstancePhase) {
         self.blocked_since = None;
+        self.only_verifies = false;
         self.set_phase(vm, Some(phase));
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&VmId, &mut InstancePhase) -> bool) {
         self.phases.retain(keep);
-    }
-
-    /// An instance has been deleted. If it had failed, it still counts against `max_failed`.
-    pub fn mark_gone(&mut self, vm: &VmId) {
-        self.gone += 1;
-        if self.phase(vm).is_some_and(InstancePhase::is_in_progress) {
-            self.phases.remove(vm);
-        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -246,13 +313,25 @@ impl Progress {
 
     /// Calls in flight are always seen to their end. What else is finished depends on why the run is stopping.
     pub fn abandon_unwanted(&mut self, inputs: Inputs<'_>) {
-        use InstancePhase::{Called, Checked, Checking, Done, Due, Failed, Recovering, Skipped, Working};
-        let is_stopping = self.is_stopping(inputs);
+        use InstancePhase::{
+            Called, Checked, Checking, Done, Due, Failed, Recovering, Relapsed, Skipped, Working,
+        };
+        let (is_stopping, is_cancelled) =
+            (self.is_stopping(inputs), matches!(inputs.hold, Some(Hold::Cancel(_))));
+        if is_cancelled {
+            let down =
+                self.phases().filter_map(|(vm, phase)| Some((vm.clone(), phase.bad_report()?.id.clone())));
+            for (vm, id) in down.collect::<Vec<_>>() {
+                self.fail(&vm, &id, &Failure::LeftUnhealthy);
+            }
+        }
+        let is_withdrawn = matches!(inputs.hold, Some(Hold::Cancel(Some(_))))
+            || (!inputs.is_rollback && matches!(self.stopping, Some(Stop::Unhealthy(_))));
         self.phases.retain(|_, phase| match phase {
             Checking { .. } | Checked => !is_stopping,
-            Recovering { .. } => !matches!(inputs.hold, Some(Hold::Cancel(_))),
-            // A reimage to a model that a rollback is about to withdraw would be wasted.
-            Due { .. } => !matches!(inputs.hold, Some(Hold::Cancel(Some(_)))),
+            Recovering { .. } | Relapsed { .. } => !is_cancelled,
+            // A reimage to a model that has done harm, or is about to be rolled back, could only do more.
+            Due { .. } => !is_withdrawn,
             Called { .. } | Working | Done | Failed { .. } | Skipped { .. } => true,
         });
     }
@@ -261,6 +340,7 @@ impl Progress {
     pub fn resume(&mut self, retries_failed: bool) {
         self.stopping = None;
         self.blocked_since = None;
+        self.lost_canaries = 0;
         if retries_failed {
             self.phases.retain(|_, phase| !matches!(phase, InstancePhase::Failed { .. }));
         }

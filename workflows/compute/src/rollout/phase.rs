@@ -1,8 +1,8 @@
 //! One instance's way through a rollout.
 //!
 //! ```text
-//! (pending) ─► [Checking ─► Checked] ─► calls ─► Recovering ─► Done
-//!                  └─► Skipped            └──────────┴──────────┴─► Failed
+//! (pending) ─► [Checking ─► Checked] ─► calls ─► Recovering ─► Done ◄─► Relapsed
+//!                  └─► Skipped            └──────────┴────► Failed ◄───────┘
 //!
 //! The calls of a scale set:  Called(update) ─► Due(reimage) ─► Called(reimage); one with no effect is Due again
 //! The calls of a group:      Working
@@ -12,8 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::failure::Failure;
-use crate::ports::{InstanceAction, InstanceId};
+use crate::ports::{ChangeMarkers, Instance, InstanceAction, InstanceId};
 
 /// This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,18 +47,44 @@ pub(crate) enum InstancePhase {
         /// `None` for a group's VM, and for an instance that an earlier run changed.
         #[serde(rename = "witness")]
         evidence: Option<Evidence>,
+        /// Once the instance has reported unhealthy.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        report: Option<BadReport>,
     },
-    /// The instance has the change, and has been seen healthy.
+    /// The instance has the change, and has been seen healthy. It is watched until the run ends.
     Done,
+    /// The instance was done, and is unhealthy now. Nothing starts until it has recovered or failed.
+    Relapsed { since: Timestamp, report: BadReport },
     /// The instance's check timed out, and the rules say to leave it alone.
     Skipped { reason: String },
     /// The id is kept so that the failure can be named after the instance has been deleted.
     Failed { id: InstanceId, reason: String },
 }
 
+/// What is kept of an instance that reports unhealthy, in case somebody deletes or repairs it before it has failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BadReport {
+    pub id: InstanceId,
+    pub markers: ChangeMarkers,
+}
+
+impl BadReport {
+    pub fn of(instance: &Instance) -> Self {
+        Self { id: instance.id.clone(), markers: instance.markers.clone() }
+    }
+}
+
 impl InstancePhase {
-    pub fn failed(id: &InstanceId, failure: &Failure) -> Self {
-        Self::Failed { id: id.clone(), reason: failure.to_string() }
+    pub fn recovering(since: Timestamp, after: InstanceAction, evidence: Option<Evidence>) -> Self {
+        Self::Recovering { since, after, evidence, report: None }
+    }
+
+    pub fn bad_report(&self) -> Option<&BadReport> {
+        match self {
+            Self::Recovering { report, .. } => report.as_ref(),
+            Self::Relapsed { report, .. } => Some(report),
+            _ => None,
+        }
     }
 
     pub fn is_in_progress(&self) -> bool {
@@ -68,7 +93,14 @@ impl InstancePhase {
 
     /// Whether the instance counts as out of service, however healthy it looks.
     pub fn uses_budget(&self) -> bool {
-        matches!(self, Self::Checking { .. } | Self::Called { .. } | Self::Working | Self::Recovering { .. })
+        matches!(
+            self,
+            Self::Checking { .. }
+                | Self::Called { .. }
+                | Self::Working
+                | Self::Recovering { .. }
+                | Self::Relapsed { .. }
+        )
     }
 
     pub fn call(&self) -> Option<u32> {

@@ -34,11 +34,11 @@ impl Fleet {
         Self {
             instances: zones.iter().enumerate().map(instance).collect(),
             changed: BTreeSet::new(),
+            progress: Progress::new(HealthSource::None, &rules, now),
             rules,
             hold: None,
             is_approved: false,
             results: CheckResults::new(),
-            progress: Progress::new(HealthSource::None, now),
             now,
         }
     }
@@ -61,8 +61,17 @@ impl Fleet {
             availability: Availability::of(instance, false),
             call: None,
             is_protection_known: true,
+            is_sick: false,
         });
-        let inputs = Inputs { rules, hold: hold.as_ref(), is_approved: *is_approved, poll: POLL, now: *now };
+        let inputs = Inputs {
+            rules,
+            hold: hold.as_ref(),
+            is_approved: *is_approved,
+            is_rollback: false,
+            holds_growth: false,
+            poll: POLL,
+            now: *now,
+        };
         let has_calls = progress.phases().any(|(_, phase)| *phase == InstancePhase::Working);
         let other_work = if has_calls { OtherWork::InFlight } else { OtherWork::None };
         match progress.next(inputs, &members.collect::<Vec<_>>(), results, other_work, &mut Vec::new()) {
@@ -104,7 +113,7 @@ fn the_rest_wait_for_the_canary_its_soak_and_approval() {
     fleet.succeed(0);
     assert!(matches!(fleet.step(), Err(Decision::Wait(Waiting::CanarySoak { .. }, _))));
     fleet.pass(5);
-    assert_eq!(fleet.step(), Err(Decision::AwaitApproval));
+    assert_eq!(fleet.step(), Err(Decision::AwaitApproval(Approval::Required)));
     fleet.is_approved = true;
     assert_eq!(fleet.step(), Ok(vec![1, 2, 3]));
 }
@@ -135,7 +144,7 @@ fn a_budget_that_stays_used_up_halts_the_run() {
 fn a_failure_stops_the_run_once_the_calls_in_flight_have_ended() {
     let mut fleet = Fleet::new(&[1; 4], rules(2, 0));
     assert_eq!(fleet.step(), Ok(vec![0, 1]));
-    fleet.finish(0, InstancePhase::failed(&InstanceId("0".to_owned()), &Failure::NotAsCreated));
+    fleet.finish(0, InstancePhase::Failed { id: InstanceId("0".to_owned()), reason: String::new() });
     assert_eq!(fleet.step(), Err(Decision::InFlight(None)));
     fleet.succeed(1);
     assert!(matches!(fleet.step(), Err(Decision::Stop(Stop::Unhealthy(_)))));
@@ -163,13 +172,22 @@ fn an_old_reading_is_believed_in_time_after_an_update_and_never_after_a_reimage(
     fleet.set_health(0, Health::Healthy);
     let verdict = |action, minutes| {
         let now = after(fleet.now, Duration::from_mins(minutes));
-        let inputs = Inputs { rules: &fleet.rules, hold: None, is_approved: false, poll: POLL, now };
-        let recovery = Recovery { since: fleet.now, after: Some(action), has_fresh_reading: false };
+        let inputs = Inputs {
+            rules: &fleet.rules,
+            hold: None,
+            is_approved: false,
+            is_rollback: false,
+            holds_growth: false,
+            poll: POLL,
+            now,
+        };
+        let recovery =
+            Recovery { since: fleet.now, after: Some(action), has_fresh_reading: false, report: None };
         fleet.progress.judge_recovery(inputs, &fleet.instances[0], recovery)
     };
-    assert_eq!(verdict(InstanceAction::Update, 0), HealthVerdict::Pending);
+    assert_eq!(verdict(InstanceAction::Update, 0), HealthVerdict::Pending(None));
     assert_eq!(verdict(InstanceAction::Update, 1), HealthVerdict::Healthy);
-    assert_eq!(verdict(InstanceAction::Reimage, 9), HealthVerdict::Pending);
+    assert_eq!(verdict(InstanceAction::Reimage, 9), HealthVerdict::Pending(None));
     assert!(matches!(verdict(InstanceAction::Reimage, 10), HealthVerdict::Failed(_)));
 }
 

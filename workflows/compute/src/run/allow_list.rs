@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use rollset_spec::{Action, AnyRequest, Disruption, Request, Rollout, ScaleSetId, Scope, Secret};
+use rollset_spec::{
+    Action, AnyRequest, Disruption, Request, RollbackOptions, RollbackTo, Rollout, ScaleSetId, Scope, Secret,
+};
 use url::Url;
 
 use super::job::Job;
@@ -19,8 +21,19 @@ const ACTIONS: &str = "ROLLSET_ALLOWED_ACTIONS";
 const REPLACE: &str = "replace";
 
 /// The two actions that destroy a set come last, so that the default can leave them out.
-const EVERY_ACTION: [&str; 10] =
-    ["apply", "roll", "release", "pause", "resume", "approve", "cancel", "rollback", "delete", REPLACE];
+const EVERY_ACTION: [&str; 11] = [
+    "apply",
+    "roll",
+    "configure",
+    "release",
+    "pause",
+    "resume",
+    "approve",
+    "cancel",
+    "rollback",
+    "delete",
+    REPLACE,
+];
 
 /// What a list that is not set allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +134,12 @@ impl AllowList {
                 }
                 self.rollout(rollout)
             }
+            Action::Configure(configure) => self.rollout(&configure.rollout),
+            // A rollback that names an image can bring any image to the set, as a roll can.
+            Action::Control {
+                rollback: RollbackOptions { to: Some(RollbackTo::Version(_) | RollbackTo::Image(_)), .. },
+                ..
+            } => self.action("roll"),
             Action::Delete {} | Action::Release {} | Action::Control { .. } => Ok(()),
         }
     }
@@ -156,6 +175,8 @@ impl AllowList {
             canary: _,
             canary_soak: _,
             require_approval: _,
+            health: _,
+            allow_data_loss: _,
             health_timeout: _,
             max_failed: _,
             on_failure: _,

@@ -6,9 +6,15 @@ use rollset_spec::Rollout;
 use serde_json::{Value, json};
 
 /// The `rollout` keys that each format added, from format 1 on. A released format's list never changes.
-const KEYS_BY_FORMAT: &[&str] = &["mode max_unavailable canary canary_soak require_approval health_timeout \
+const KEYS_BY_FORMAT: &[&str] = &[
+    "mode max_unavailable canary canary_soak require_approval health_timeout \
     max_failed on_failure reimage max_disruption protected drain.url drain.timeout drain.on_timeout \
-    window.days window.start window.end window.time_zone"];
+    window.days window.start window.end window.time_zone",
+    "health allow_data_loss",
+];
+
+/// Every checkpoint may hold known-good models and a policy, which a build of format 1 would drop.
+const OLDEST_WRITTEN: u32 = 2;
 
 #[expect(clippy::cast_possible_truncation, reason = "there are only a few formats")]
 pub(crate) const NEWEST_FORMAT: u32 = KEYS_BY_FORMAT.len() as u32;
@@ -16,7 +22,7 @@ pub(crate) const NEWEST_FORMAT: u32 = KEYS_BY_FORMAT.len() as u32;
 /// The oldest format that has every key which these rules set to something other than its default.
 pub(crate) fn format_for<'a>(rules: impl Iterator<Item = &'a Rollout>) -> u32 {
     let defaults = json!(Rollout::default());
-    rules.map(|rules| format_of("", &json!(rules), &defaults, KEYS_BY_FORMAT)).max().unwrap_or(1)
+    rules.map(|rules| format_of("", &json!(rules), &defaults, KEYS_BY_FORMAT)).fold(OLDEST_WRITTEN, u32::max)
 }
 
 /// A key that no list has counts as newer than every format, so that forgetting to list it is safe.

@@ -32,6 +32,8 @@ pub enum Event {
     Held,
     /// A run began to roll its own change back.
     RollingBack,
+    /// A run that is halting began to take back its write of the model.
+    RestoringModel,
     /// The scheduled drift check found something new, or failed.
     Drifted,
     /// A run stopped.
@@ -130,8 +132,7 @@ impl HistoryWriter<'_> {
     /// Appends a change of state, with the status that the outbox is to deliver.
     pub fn append_change(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
         self.append(row);
-        let status =
-            Status { target: id.clone(), run, queued: Vec::new(), outputs: outputs.clone(), drift: None };
+        let status = Status::of_run(id, run, outputs);
         if let Some(item) = self.items.last_mut() {
             item.body[items::NOTIFICATION] = json!(status);
         }

@@ -1,39 +1,59 @@
 //! What a request asks for.
 
-use rollset_spec::{Automation, Control, Image, Rollout, Timeouts};
+use rollset_spec::{Automation, Control, Image, RollbackOptions, RollbackTo, RolloutKeys, Timeouts, Waivers};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::request::RunId;
 
 /// The work of one run. Controls other than `rollback` act on an existing run, and so have no job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub(crate) enum Job {
     Apply {
-        rollout: Rollout,
+        rollout: RolloutKeys,
         adopt: bool,
         timeouts: Timeouts,
         #[serde(rename = "watch")]
         automation: Automation,
-        /// With `follow_image`: the spec's image and region, from which the version to apply is worked out.
+        /// The spec's image and region, from which the version to apply is worked out if the set follows its image.
         #[serde(rename = "origin")]
         followed: Option<RegionalImage>,
+        #[serde(flatten)]
+        waivers: Waivers,
     },
     Roll {
         image: Option<Image>,
-        rollout: Rollout,
+        rollout: RolloutKeys,
         #[serde(rename = "watch")]
         automation: Automation,
+        #[serde(flatten)]
+        waivers: Waivers,
     },
     /// A campaign's roll of a follower: under the set's own rules, and never to a lower version.
     Follow {
         image: Image,
     },
+    /// A campaign has seen an instance down that its run `of` changed. This takes up that run's watch, and touches
+    /// no instance.
+    Verify {
+        of: RunId,
+        image: Option<Image>,
+    },
     Repair {
         what: Repair,
     },
+    /// It is carried out as it is accepted, and so is never queued.
+    Configure,
     Delete,
     Release,
-    Rollback,
+    Rollback {
+        /// The run whose change the sender meant, if that run was still writing it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        of: Option<RunId>,
+        #[serde(flatten)]
+        options: RollbackOptions,
+    },
 }
 
 /// An image as one region has it. Regions can differ in their versions.
@@ -57,15 +77,34 @@ impl Job {
     pub fn kind(&self) -> ActionKind {
         match self {
             Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,
-            Self::Roll { .. } | Self::Follow { .. } | Self::Repair { .. } => ActionKind::Roll,
-            Self::Rollback => ActionKind::Rollback,
+            Self::Roll { .. } | Self::Follow { .. } | Self::Verify { .. } | Self::Repair { .. } => {
+                ActionKind::Roll
+            }
+            Self::Configure => ActionKind::Configure,
+            Self::Rollback { .. } => ActionKind::Rollback,
             Self::Delete => ActionKind::Delete,
             Self::Release => ActionKind::Release,
         }
     }
 
-    /// The rules that the job itself gives.
-    pub fn rules(&self) -> Option<&Rollout> {
+    pub fn named_destination(&self) -> Option<&RollbackTo> {
+        if let Self::Rollback { options, .. } = self { options.to.as_ref() } else { None }
+    }
+
+    pub fn emergency(&self) -> Option<&str> {
+        let (Self::Apply { waivers, .. } | Self::Roll { waivers, .. }) = self else { return None };
+        waivers.emergency.as_deref()
+    }
+
+    /// Whether the job may change a set that another service manages. One that follows from a policy or from an
+    /// earlier run has the consent that was given for that.
+    pub fn allows_managed(&self) -> bool {
+        let (Self::Apply { waivers, .. } | Self::Roll { waivers, .. }) = self else { return true };
+        waivers.allow_managed
+    }
+
+    /// The `rollout` keys that the job itself gives.
+    pub fn rules(&self) -> Option<&RolloutKeys> {
         if let Self::Apply { rollout, .. } | Self::Roll { rollout, .. } = self { Some(rollout) } else { None }
     }
 
@@ -94,6 +133,8 @@ pub enum ActionKind {
     Apply,
     /// Bring the instances of any set to an image.
     Roll,
+    /// Store the set's policy.
+    Configure,
     /// Delete the set.
     Delete,
     /// Give up ownership of the set.
@@ -106,7 +147,7 @@ pub enum ActionKind {
     Approve,
     /// Stop the run for good.
     Cancel,
-    /// Restore the earlier model.
+    /// Go back to the newest known-good model.
     Rollback,
 }
 

@@ -27,9 +27,10 @@ impl RunId {
         Self(text.to_ascii_lowercase())
     }
 
-    /// Names the model with which this run rolls itself back.
-    pub(crate) fn undone(&self) -> Self {
-        Self(format!("{self}-undone"))
+    /// Names a further model of this run. `attempt` counts how often the run has put the model back and resumed.
+    pub(crate) fn model(&self, is_undoing: bool, attempt: u32) -> Self {
+        let direction = if is_undoing { "-undone" } else { "" };
+        Self(if attempt == 0 { format!("{self}{direction}") } else { format!("{self}{direction}-{attempt}") })
     }
 
     /// The id as text.
@@ -143,6 +144,11 @@ impl<J> RunRequest<J> {
     pub fn internal(key: &str, request_id: String, sender: Sender, job: J, at: Timestamp) -> Self {
         let (run_id, sent) = (RunId::within(key, &request_id), Sent { at, sequence: None });
         Self { run_id, request_id, author: Author::Rollset, sender, note: None, sent, job }
+    }
+
+    /// Whether a campaign made the request.
+    pub fn is_of_campaign(&self) -> bool {
+        self.author == Author::Rollset && self.request_id.starts_with("campaign-")
     }
 
     pub fn with_job<K>(self, job: K) -> RunRequest<K> {

@@ -27,6 +27,11 @@ impl PollPolicy {
         self.interval.saturating_mul(3)
     }
 
+    /// The interval at which changed instances are watched while a run waits for a person or for its window.
+    pub fn watch_interval(self) -> Duration {
+        self.interval.saturating_mul(6)
+    }
+
     /// How long a call whose reply was lost is given to show an effect. By default this is the 60 s after which
     /// ARM gives up on a call:
     /// <https://github.com/Azure/azure-resource-manager-rpc/blob/master/v1.0/common-api-details.md>

@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 
 use super::drift_report::Drift;
 use super::job::ActionKind;
+use super::policy::Policy;
 use super::request::RunId;
+use super::set_health::SetHealth;
 use super::state::RunState;
 use crate::ports::{InstanceId, name_instances};
 
@@ -26,6 +28,35 @@ pub struct Status {
     pub outputs: Outputs,
     /// What the last scheduled drift check found, if there has been one since the last run.
     pub drift: Option<Drift>,
+    /// How the instances were when a run or a drift check last listed them. A notification leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub health: Option<SetHealth>,
+    /// The policy that `apply` and `configure` have stored. A notification leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub policy: Option<Policy>,
+    /// The controls that would have an effect now. A notification leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub controls: Option<Vec<ActionKind>>,
+}
+
+impl Status {
+    /// What a notification says.
+    pub(crate) fn of_run(id: &ScaleSetId, run: RunStatus, outputs: &Outputs) -> Self {
+        let (target, outputs) = (id.clone(), outputs.clone());
+        Self {
+            target,
+            run,
+            queued: Vec::new(),
+            outputs,
+            drift: None,
+            health: None,
+            policy: None,
+            controls: None,
+        }
+    }
 }
 
 /// The status of one run.

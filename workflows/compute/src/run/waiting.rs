@@ -85,6 +85,8 @@ pub(crate) enum Waiting {
     // In a campaign. The strings are names of sets or regions.
     #[display("wave {_0}: {}", abridge(_1))]
     Wave(u32, Vec<String>),
+    #[display("a fresh look at the sets that are done")]
+    FinishedSets,
     #[display("the soak before wave {_0} to end")]
     WaveSoak(u32),
     #[display("wave {_0} to start")]

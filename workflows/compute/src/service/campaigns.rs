@@ -4,7 +4,8 @@ use rollset_spec::{AnyRequest, CampaignControl, CampaignId};
 
 use super::Rollset;
 use crate::campaign::client::ScopeRoll;
-use crate::campaign::state::CampaignStatus;
+use crate::campaign::state::MemberState;
+use crate::campaign::status::CampaignStatus;
 use crate::run::{ActionKind, Admission, Error, Event, HistoryRow, RequestMeta, Source, index};
 
 impl Rollset {
@@ -24,6 +25,25 @@ impl Rollset {
         meta: &RequestMeta,
     ) -> Result<CampaignStatus, Error> {
         Ok(self.campaigns.draft(roll, meta).await?.status(&roll.id()))
+    }
+
+    /// Whether a roll over a scope is an emergency, or would take any set past an approval that its policy holds.
+    pub async fn campaign_waives_approval(
+        &self,
+        roll: &ScopeRoll,
+        meta: &RequestMeta,
+    ) -> Result<bool, Error> {
+        if roll.waivers.emergency.is_some() || !roll.rollout.given().contains_key("require_approval") {
+            return Ok(roll.waivers.emergency.is_some());
+        }
+        let campaign = self.campaigns.draft(roll, meta).await?;
+        for member in campaign.members.iter().filter(|member| member.state == MemberState::Pending) {
+            let state = self.deployments.state(&member.id).await?;
+            if state.is_some_and(|state| state.set.waives_approval(&campaign.request.job)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Starts a roll over a scope, or joins the same roll if it is under way.

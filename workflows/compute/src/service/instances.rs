@@ -150,7 +150,9 @@ fn state_in_run<'a>(
         (Some(InstancePhase::Skipped { reason }), _) => return (InstanceState::Skipped, Some(reason)),
         (Some(InstancePhase::Failed { reason, .. }), _) => return (InstanceState::Failed, Some(reason)),
         (Some(InstancePhase::Checking { .. } | InstancePhase::Checked), _) => InstanceState::Draining,
-        (Some(InstancePhase::Recovering { .. }), _) => InstanceState::Recovering,
+        (Some(InstancePhase::Recovering { .. } | InstancePhase::Relapsed { .. }), _) => {
+            InstanceState::Recovering
+        }
         (Some(InstancePhase::Done), _) => InstanceState::Done,
         (Some(InstancePhase::Due { action: InstanceAction::Reimage, .. }), _)
         | (_, Some(InstanceAction::Reimage)) => InstanceState::Reimaging,
@@ -178,11 +180,22 @@ fn infer_state<'a>(
     let times = instance.markers.provisioned_at.zip(run.record.started_at);
     let is_touched = times.is_some_and(|(worked_on, started)| worked_on.as_second() >= started.as_second());
     let has_reached_all = counts.updated + counts.failed + counts.skipped >= counts.total;
+    let is_moved_by_azure =
+        run.progress.moved_by_azure && matches!(run.phase, Phase::Writing(_) | Phase::AzureUpgrade(_));
     let state = match (&run.phase, set.ledger.need(instance)) {
-        (Phase::AzureUpgrade(_), _) if instance.is_busy() => InstanceState::Updating,
-        (Phase::AzureUpgrade(_) | Phase::Converging(_), _) if is_stale => InstanceState::Pending,
-        (Phase::AzureUpgrade(_), _) if is_touched && instance.is_down() => InstanceState::Recovering,
-        (Phase::AzureUpgrade(_), _) if is_touched => InstanceState::Done,
+        _ if is_moved_by_azure && instance.is_busy() => InstanceState::Updating,
+        _ if is_stale && (is_moved_by_azure || matches!(run.phase, Phase::Converging(_))) => {
+            InstanceState::Pending
+        }
+        _ if is_moved_by_azure && is_touched && instance.is_down() => InstanceState::Recovering,
+        _ if is_moved_by_azure && is_touched => InstanceState::Done,
+        // Nothing is checking the instance any more.
+        (_, Some(Need::HealthCheck)) if !run.is_active() && !instance.is_stopped() => {
+            if instance.is_down() {
+                return (InstanceState::Failed, Some("it has the change, and is not healthy"));
+            }
+            InstanceState::Done
+        }
         (_, Some(need)) => match skip_reason(instance, need, &set.ledger, &run.rollout) {
             Some(reason) => return (InstanceState::Skipped, Some(reason.text())),
             None if need == Need::HealthCheck => InstanceState::Recovering,

@@ -50,7 +50,7 @@ impl Rollset {
         trigger: Trigger<'_>,
     ) -> Result<Option<Timestamp>, EngineError> {
         match WorkflowKind::of(target) {
-            Some(WorkflowKind::Deployment) => self.deployments.engine.step(target, trigger).await,
+            Some(WorkflowKind::Deployment) => Box::pin(self.deployments.engine.step(target, trigger)).await,
             Some(WorkflowKind::Campaign) => self.campaigns.engine.step(target, trigger).await,
             Some(WorkflowKind::DriftScan) => self.drift_scan.step(target, trigger).await,
             None if self.deployments.config().store.load(target).await?.is_none() => Ok(None),

@@ -4,7 +4,7 @@ use rollset_engine::EngineError;
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use super::Rollset;
-use crate::campaign::state::CampaignStatus;
+use crate::campaign::status::CampaignStatus;
 use crate::deployment::DeploymentState;
 use crate::run::{Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any, target_of_campaign};
 
@@ -31,13 +31,17 @@ impl Rollset {
 
     /// The campaign that is under way for an image or scope, or else its last campaign.
     pub async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
-        Ok(self.campaigns.engine.state(&target_of_campaign(id)).await?.and_then(|state| state.status()))
+        let state = self.campaigns.engine.state(&target_of_campaign(id)).await?;
+        Ok(self.campaigns.status(state.unwrap_or_default()).await?)
     }
 
     /// The latest campaign of every image and scope, or the reason that it cannot be read.
     pub async fn campaigns(&self) -> Result<Vec<Result<CampaignStatus, EngineError>>, Error> {
-        let states = self.campaigns.engine.states(WorkflowKind::Campaign.prefix()).await?;
-        Ok(states.into_iter().filter_map(|state| state.map(|state| state.status()).transpose()).collect())
+        let mut statuses = Vec::new();
+        for state in self.campaigns.engine.states(WorkflowKind::Campaign.prefix()).await? {
+            statuses.extend(async { self.campaigns.status(state?).await }.await.transpose());
+        }
+        Ok(statuses)
     }
 
     /// The history of one set or campaign, or of everything, oldest first.

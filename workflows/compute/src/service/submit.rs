@@ -3,17 +3,19 @@
 use std::convert::Infallible;
 
 use rollset_engine::StateUpdate;
-use rollset_spec::{Action, AnyRequest, Apply, CampaignControl, Control, Live, Request, Secret};
+use rollset_spec::{Action, AnyRequest, Apply, CampaignControl, CampaignId, Control, Live, Request, Secret};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Rollset;
+use crate::deployment::enrolment::Enrolment;
 use crate::deployment::scale_set::preview::preview_set;
 use crate::deployment::vm_group::preview::preview_group;
-use crate::deployment::vm_group::rules::Rules;
-use crate::deployment::{DryRun, Intent, Observations, Run, Submission, queue};
+use crate::deployment::{DryRun, Intent, Observations, Run, Submission, TargetRecord, Terms, queue};
+use crate::ports::ErrorClass;
 use crate::run::{
-    Admission, Author, Error, Event, HistoryRow, Job, RegionalImage, RequestMeta, RunId, RunRequest, Sent,
+    Admission, Author, Error, Event, HistoryRow, Job, PortError, RegionalImage, RequestMeta, RunId,
+    RunRequest, Sent, index,
 };
 use crate::secrets::{KeyError, Scrubber, StoredSecret};
 
@@ -21,12 +23,60 @@ impl Rollset {
     /// Stores a request, once however often it comes. When this returns, its message may be acknowledged.
     pub async fn accept(&self, request: Request, meta: &RequestMeta) -> Result<Admission, Error> {
         let (authorized, content) = (self.allowed().request(&request), content_of(&request.action));
-        let submission = self.submission(request, meta, &content)?;
-        if let Err(forbidden) = authorized {
-            self.deployments.reject(&submission, &forbidden.to_string()).await?;
-            return Ok(Admission::Refused(forbidden.to_string()));
+        let mut submission = self.submission(request, meta, &content)?;
+        let refusal = match authorized {
+            Ok(()) => self.enrol(&mut submission).await?,
+            Err(forbidden) => Some(forbidden.to_string()),
+        };
+        if let Some(reason) = refusal {
+            self.deployments.reject(&submission, &reason).await?;
+            return Ok(Admission::Refused(reason));
+        }
+        if let Intent::Configure(configure, enrolment) = &submission.request.job {
+            let followed =
+                configure.automation.follow_image.and(enrolment.as_ref().and_then(|it| it.image()));
+            index::add(
+                &*self.deployments.config().store,
+                &submission.id,
+                followed.map(CampaignId::from).as_ref(),
+            )
+            .await?;
         }
         Ok(self.deployments.submit(&submission, Some(&content)).await?)
+    }
+
+    /// Gives a `configure` what it needs to know of the live set, or says why it is refused.
+    async fn enrol(&self, submission: &mut Submission) -> Result<Option<String>, PortError> {
+        let (id, Intent::Configure(configure, enrolment)) = (&submission.id, &mut submission.request.job)
+        else {
+            return Ok(None);
+        };
+        let read = |observed: &Observations| Enrolment::of(id, configure, observed);
+        match self.deployments.resolve_reads(id, &TargetRecord::default(), None, read).await {
+            Ok(Ok(found)) => *enrolment = found.map(Box::new),
+            Ok(Err(refusal)) => return Ok(Some(refusal)),
+            Err(error) if error.class() == ErrorClass::Permanent => {
+                return Ok(Some(format!("reading the scale set failed with {}", error.cleaned())));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// Whether a request is an emergency, or would take a set past an approval that its policy holds.
+    pub async fn waives_approval(&self, request: &Request, meta: &RequestMeta) -> Result<bool, Error> {
+        let submission = self.submission(request.clone(), meta, &SecretString::default())?;
+        let set = self.deployments.state(&submission.id).await?.unwrap_or_default().set;
+        let is_held = set.policy().require_approval;
+        Ok(match submission.request.job {
+            Intent::Run(job) => set.waives_approval(&job) || (is_held && *job == Job::Release),
+            Intent::Control(_, _, options) => is_held && options.to.is_some(),
+            Intent::Configure(configure, _) => {
+                let mut automation = set.automation.unwrap_or_default();
+                automation.configure(&configure);
+                is_held && !automation.policy().require_approval
+            }
+        })
     }
 
     /// Records that a request was refused, in the history of its set or campaign.
@@ -62,32 +112,31 @@ impl Rollset {
     pub async fn preview(&self, request: Request, meta: &RequestMeta) -> Result<DryRun, Error> {
         self.allowed().request(&request)?;
         let (now, content) = (self.deployments.now(), content_of(&request.action));
-        let submission = self.submission(request, meta, &content)?;
+        let mut submission = self.submission(request, meta, &content)?;
+        let refusal = self.enrol(&mut submission).await?;
         let (id, action) = (&submission.id, submission.action());
         let mut state = self.deployments.state(id).await?.unwrap_or_default();
         let job = match &submission.request.job {
+            _ if refusal.is_some() => return Ok(DryRun::other(id, action, false, refusal)),
             Intent::Run(job) => Job::clone(job),
-            Intent::Control(control, _) => match queue::admit(&mut state, &submission, now) {
-                StateUpdate::Unchanged(Admission::Declined(reason)) => {
+            intent => match (queue::admit(&mut state, &submission, now), intent) {
+                (StateUpdate::Unchanged(Admission::Declined(reason) | Admission::Refused(reason)), _) => {
                     return Ok(DryRun::other(id, action, false, Some(reason)));
                 }
-                _ if *control == Control::Rollback => Job::Rollback,
+                (_, Intent::Control(Control::Rollback, _, options)) => {
+                    Job::Rollback { of: None, options: options.clone() }
+                }
                 _ => return Ok(DryRun::other(id, action, true, None)),
             },
         };
 
         let set = &state.set;
         let run = Run::new(submission.request.clone().with_job(job), set, now);
-        let (goal, rollout) = (run.goal(set), &run.rollout);
-        let preview = |observed: &Observations| {
-            if id.is_group() {
-                let rules =
-                    Rules { id, job: &run.request.job, rollout, set, is_undoing: run.restore.is_some() };
-                preview_group(rules, goal.as_ref(), observed)
-            } else {
-                preview_set(id, action, goal.as_ref(), rollout, set, observed, now)
-            }
-        };
+        let (goal, is_undoing) = (run.goal(set), run.restore.is_some());
+        let terms =
+            Terms { id, job: &run.request.job, rollout: &run.rollout, set, is_undoing, is_planned: false };
+        let preview = if id.is_group() { preview_group } else { preview_set };
+        let preview = |observed: &Observations| preview(terms, goal.as_ref(), observed);
         Ok(self.deployments.resolve_reads(id, set, submission.model.as_ref(), preview).await?)
     }
 
@@ -106,20 +155,21 @@ impl Rollset {
         let mut model = None;
         let intent = match action.try_map_secrets(|_, secret| StoredSecret::new(secret, keyring))? {
             Action::Apply(apply) => {
-                let Apply { model: wanted, rollout, adopt, timeouts, automation } = *apply;
+                let Apply { model: wanted, rollout, adopt, timeouts, automation, waivers } = *apply;
                 let location = || Live::new(wanted.render()).location().to_owned();
-                let image = automation.follow_image.and(wanted.image());
+                let image = wanted.image().filter(|image| image.family().is_some() && !id.is_group());
                 let followed = image.map(|image| RegionalImage { image, location: location() });
                 model = Some(wanted);
-                Job::Apply { rollout, adopt, timeouts, automation, followed }.into()
+                Job::Apply { rollout, adopt, timeouts, automation, followed, waivers }.into()
             }
-            Action::Roll { image, rollout, automation } => {
-                Job::Roll { image, rollout: *rollout, automation }.into()
+            Action::Roll { image, rollout, automation, waivers } => {
+                Job::Roll { image, rollout: *rollout, automation, waivers }.into()
             }
+            Action::Configure(configure) => Intent::Configure(configure, None),
             Action::Delete {} => Job::Delete.into(),
             Action::Release {} => Job::Release.into(),
-            Action::Control { control, run_id } => {
-                Intent::Control(control, run_id.as_deref().map(RunId::named))
+            Action::Control { control, run_id, rollback } => {
+                Intent::Control(control, run_id.as_deref().map(RunId::named), rollback)
             }
         };
         let request = RunRequest {
@@ -143,5 +193,16 @@ fn content_of(action: &Action<Secret>) -> SecretString {
             Secret::KeyVault(url) => json!([url]),
         })
     });
-    json!(exposed).to_string().into()
+    let mut content = json!(exposed);
+    // A request that format 1 stored must still match its repeat, so what has been added counts only where it is set.
+    if let (Some(Value::Object(rollout)), Action::Apply(_) | Action::Roll { .. }) =
+        (content.get_mut("rollout"), action)
+    {
+        rollout.retain(|key, value| match key.as_str() {
+            "health" => value != "auto",
+            "allow_data_loss" => value == true,
+            other => other != "restated",
+        });
+    }
+    content.to_string().into()
 }

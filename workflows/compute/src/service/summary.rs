@@ -9,9 +9,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Rollset;
-use crate::campaign::state::{MemberState, SetStatus};
+use crate::campaign::state::MemberState;
+use crate::campaign::status::SetStatus;
 use crate::deployment::DeploymentState;
-use crate::run::{ActionKind, Drift, Error, InstanceCounts, RunId, RunState, Status};
+use crate::run::{ActionKind, Condition, Drift, Error, InstanceCounts, RunId, RunState, Status};
 
 /// The summary of one scale set, from the store alone.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -45,6 +46,10 @@ pub struct TargetSummary {
     pub started_at: Option<Timestamp>,
     /// When the run stopped.
     pub ended_at: Option<Timestamp>,
+    /// Whether the set served when a run or a drift check last listed its instances.
+    pub condition: Option<Condition>,
+    /// The controls that would have an effect now.
+    pub controls: Vec<ActionKind>,
     /// Whether the last scheduled check found drift, if there has been a check since the last run.
     pub drifted: Option<bool>,
     /// A line for each finding of that check.
@@ -88,11 +93,11 @@ fn summarize(
     state: &DeploymentState,
     memberships: &mut HashMap<String, CampaignMembership>,
 ) -> Option<TargetSummary> {
-    let Status { target, run, queued, drift, .. } = state.status()?;
-    let (automation, campaign) = (state.set.automation.as_ref(), memberships.remove(&target.key()));
-    let image = state.set.ledger.goal().disk.image.as_ref().or_else(|| automation?.image.as_ref());
+    let Status { target, run, queued, drift, health, controls, .. } = state.status()?;
+    let (image, campaign) = (state.set.image(), memberships.remove(&target.key()));
     let followed = state.set.following().map(|following| following.settings.wave);
-    let checked = drift.as_ref().filter(|drift| drift.skipped.is_none() && drift.error.is_none());
+    let checked =
+        drift.as_ref().filter(|drift| drift.skipped.is_none() && (drift.drifted || drift.error.is_none()));
     Some(TargetSummary {
         name: target.name().to_owned(),
         resource_group: target.resource_group().to_owned(),
@@ -108,6 +113,8 @@ fn summarize(
         queued: queued.len(),
         started_at: run.started_at,
         ended_at: run.ended_at,
+        condition: health.map(|health| health.condition),
+        controls: controls.unwrap_or_default(),
         drifted: checked.map(|drift| drift.drifted),
         drift: drift.iter().flat_map(Drift::lines).collect(),
         wave: followed.or(campaign.as_ref().map(|membership| membership.wave)),

@@ -29,8 +29,7 @@ pub const ZONE: Field = input("zone", Text(Zone)).doc(
     "The zone of the VMs, their disks and public IPs, in place of an availability set. It cannot change.",
 );
 pub const INSTANCES: Field = input("nb_instances", Int(0, MAX_MACHINES))
-    .doc("How many VMs. Lowering it deletes the last ones.")
-    .default(GROUP, Number(1));
+    .doc("How many VMs. Lowering it deletes the last ones. If it is left out, a new group gets 1 and any other stays as it is.");
 pub const SIZE: Field =
     input("vm_size", Text(Name)).doc("The VM size.").default(GROUP, Word("Standard_D2s_v3")).updates();
 pub const FAULT_DOMAINS: Field = input("as_platform_fault_domain_count", Int(1, 3))
@@ -163,7 +162,7 @@ pub const DNS_LABELS: Field = input("public_ip_dns", Sequence(DnsLabel))
 pub const PORT: Field = input("remote_port", Text(Checked(formats::check_port)))
     .doc("A TCP port or range to open in the security group.");
 pub const SOURCES: Field = input("source_address_prefixes", Set(Checked(formats::check_prefix)))
-    .doc("Who may reach that port. By default `0.0.0.0/0`, which is everyone and draws a warning.");
+    .doc("Who may reach that port, which cannot be opened without this. `0.0.0.0/0` is everyone.");
 
 pub const DIAGNOSTICS: Field = input("boot_diagnostics", Bool)
     .doc("Keep each VM's console log, in a storage account of the group's own.");

@@ -13,7 +13,7 @@ pub const SIZE: Field = Field::new("sku.name", Text(Name))
 pub const INSTANCES: Field = Field::new("sku.capacity", Int(0, 1000))
     .doc(
         "How many instances. Sent at creation (as 0 if left out) and when it is \
-     edited, so an autoscaler's count stands.",
+     edited, so an autoscaler's count stands. Raising it never lowers the capacity.",
     )
     .named(MODERN, "instances")
     .named(LEGACY, "sku.capacity")

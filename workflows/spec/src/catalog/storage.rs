@@ -179,7 +179,8 @@ pub const DATA_DISKS: Field = Field::new(
             .named(MODERN, "write_accelerator_enabled"),
     ]),
 )
-.doc("Data disks. A reimage leaves them alone.")
+.doc("Data disks. A reimage leaves them alone, and so does a spec that never listed them. Removing one takes `rollout.allow_data_loss`.")
+.tracking(Shared)
 .named(MODERN, "data_disk")
 .named(LEGACY, "storage_profile_data_disk");
 
@@ -280,4 +281,9 @@ pub fn marketplace_block(kind: ResourceType) -> &'static str {
         ResourceType::Group => "image",
         _ => MARKETPLACE_IMAGE[0].name(kind, false).trim_end_matches(".publisher"),
     }
+}
+
+/// The LUNs of the data disks in a scale set's body.
+pub fn luns(body: &serde_json::Value) -> Vec<u64> {
+    crate::json::items(body, DATA_DISKS.path).iter().filter_map(|disk| disk["lun"].as_u64()).collect()
 }

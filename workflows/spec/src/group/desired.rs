@@ -259,7 +259,7 @@ impl<S> DesiredResources<S> {
 
     /// The desired number of VMs.
     pub fn vm_count(&self) -> u32 {
-        self.count(&input::INSTANCES)
+        if self.model.capacity().is_some() { self.count(&input::INSTANCES) } else { 1 }
     }
 
     /// The key of the VM with this number, even if the number is past the desired count.

@@ -111,6 +111,7 @@ pub const DISK_SIZE: Field = field("properties.diskSizeGB", "size_gb", Int(1, 32
 
 const DISK: &[Field] = &[LOCATION, ZONES, field("sku.name", "type", Text(Name)), DISK_SIZE, TAGS];
 
+pub const IMAGE_REFERENCE: &str = "properties.storageProfile.imageReference";
 pub const OS_DISK: &str = "properties.storageProfile.osDisk";
 pub const OS_DISK_NAME: &str = "properties.storageProfile.osDisk.name";
 
@@ -136,7 +137,7 @@ const VM: &[Field] = &[
     ZONES,
     field("properties.availabilitySet.id", "zone", Text(Name)).no_impact().classify(cannot_move),
     field("properties.hardwareProfile.vmSize", "vm_size", Text(Name)),
-    field("properties.storageProfile.imageReference", "image", Text(ImageId)).wire(Wire::Image).replaces(),
+    field(IMAGE_REFERENCE, "image", Text(ImageId)).wire(Wire::Image).replaces(),
     field("properties.osProfile.adminUsername", "admin_username", Text(Name)).replaces(),
     field("properties.osProfile.adminPassword", "admin_password", Secret(SecretKind::Text)).replaces(),
     field("properties.osProfile.customData", "custom_data", Secret(SecretKind::Data)).replaces(),

@@ -12,7 +12,7 @@ use crate::model::{MASK, set_owner};
 use crate::plan::merge::{self, Merged};
 use crate::plan::update::without_read_only;
 use crate::secret::SecretKind;
-use crate::{Change, Disruption, Live, Model, Slot, Update, json};
+use crate::{Change, Disruption, Image, Live, Model, Slot, Update, json};
 
 /// The desired state of one resource. `S` stands for a secret, as in [`Model`].
 pub struct Resource<S> {
@@ -72,6 +72,15 @@ impl<S> Resource<S> {
                 "Azure cannot shrink a disk, so one of {live_gb} GB stays so, and not {wanted_gb} GB"
             ));
             json::remove(&mut wanted.body, fields::DISK_SIZE.path);
+        }
+        // A VM that was made from `latest` already has the version that `latest` meant then.
+        if let Some(reference) = json::get(live.body(), fields::IMAGE_REFERENCE)
+            && let Some((has, version)) =
+                Image::from_arm(reference).zip(json::text(reference, "exactVersion"))
+            && json::get(&wanted.body, fields::IMAGE_REFERENCE).and_then(Image::from_arm)
+                == Some(has.at(version))
+        {
+            json::set(&mut wanted.body, fields::IMAGE_REFERENCE, has.to_arm());
         }
         let differs = |slot: &Slot, _: &str| {
             made_from.is_some_and(|model| model.secrets.get(slot) != self.model.secrets.get(slot))

@@ -107,6 +107,13 @@ pub fn update<D>(
     Update::Patch(json::canonical(patch))
 }
 
+/// The write that sets the number of instances, and nothing else.
+pub fn update_capacity(capacity: u64) -> Update {
+    let mut patch = json::object();
+    scale_set::INSTANCES.set(&mut patch, &capacity.into());
+    Update::Patch(patch)
+}
+
 /// The write that removes the owner tag, and nothing else.
 pub fn release(live: &Live) -> Update {
     let mut patch = json!({ "tags": live.body().get("tags") });

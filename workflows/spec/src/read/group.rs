@@ -5,9 +5,8 @@ use serde_json::json;
 use super::draft::{Argument, Parsed};
 use super::{Draft, Origin, Reader};
 use crate::catalog::group::{
-    CUSTOM_DATA, DELETES_DATA_DISKS, DNS_LABELS, HOSTNAME, IDENTITY_IDS, IDENTITY_TYPE, IMAGE, INSTANCES,
-    IS_WINDOWS, KEY_FILE, KEYS, LICENSE, MARKETPLACE_IMAGE, MORE_KEY_FILES, SIMPLE_IMAGE, SOURCES, TAGS,
-    USES_KEYS,
+    CUSTOM_DATA, DELETES_DATA_DISKS, DNS_LABELS, HOSTNAME, IDENTITY_IDS, IDENTITY_TYPE, IMAGE, IS_WINDOWS,
+    KEY_FILE, KEYS, LICENSE, MARKETPLACE_IMAGE, MORE_KEY_FILES, SIMPLE_IMAGE, SOURCES, TAGS, USES_KEYS,
 };
 use crate::document::{Node, Shape};
 use crate::field::{Field, Format, Kind, ResourceType, Via};
@@ -26,13 +25,11 @@ impl Reader<'_> {
             }
             _ => true,
         };
-        // A template's unset variable leaves a blank, and these defaults name another group or delete VMs.
-        for field in [&HOSTNAME, &INSTANCES] {
-            if !omits(field) && inputs.written_at(field).is_none() {
-                let default = inputs.value(field).map(json::plain).unwrap_or_default();
-                self.warnings
-                    .push(format!("{}: is blank, which means {default}; give it a value", name(field)));
-            }
+        // A template's unset variable leaves a blank, and this default names another group.
+        if !omits(&HOSTNAME) && inputs.written_at(&HOSTNAME).is_none() {
+            let default = inputs.value(&HOSTNAME).map(json::plain).unwrap_or_default();
+            self.warnings
+                .push(format!("{}: is blank, which means {default}; give it a value", name(&HOSTNAME)));
         }
         // A blank usually equals an omitted input. For these and `ssh_key`, omitting means the module's default.
         if omits(&TAGS) {

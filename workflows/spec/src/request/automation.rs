@@ -10,7 +10,7 @@ use crate::read::{Draft, Reader};
 use crate::{Image, Live};
 
 pub const DRIFT: Field = Field::plain("drift", Kind::Choice(&["report", "repair", "off"])).doc(
-    "What the scheduled check does about drift. With `apply`, by default `report`; with `roll`, as it was.",
+    "What the scheduled check does about drift. With `apply`, by default `report`; otherwise as it was.",
 );
 pub const FOLLOW: Field = Field::new("follow_image.on", Kind::Bool)
     .doc("Roll out each new version of the set's image.")
@@ -30,8 +30,9 @@ pub struct Automation {
 }
 
 /// What the scheduled check does about drift.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum DriftPolicy {
     /// Report the differences.
     #[default]

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Action, AnyRequest, Apply, CampaignControl, Control, Request, automation, rollout};
+use super::rollout_keys::REQUEST_ONLY;
+use super::{Action, AnyRequest, Apply, CampaignControl, Configure, Control, Request, Waivers, automation};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
@@ -16,14 +17,18 @@ use crate::problem::{ParseError, Place};
 use crate::read::spec::Spec;
 use crate::read::{Draft, Naming, Reader};
 use crate::text::{closest, one_of};
-use crate::{Automation, Image, Live, ScaleSetId, Secret, TargetId, id, json, write};
+use crate::{
+    Automation, Image, Live, RollbackOptions, RollbackTo, Rollout, RolloutKeys, ScaleSetId, Secret, TargetId,
+    id, json, write,
+};
 
 pub const ACTIONS: &[&str] =
-    &["apply", "roll", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
+    &["apply", "roll", "configure", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
 /// All but `apply` name their set by its id, and the last five are the controls.
 const BY_TARGET: &[&str] = ACTIONS.split_at(1).1;
-const CONTROLS: &[&str] = ACTIONS.split_at(4).1;
+const CONTROLS: &[&str] = ACTIONS.split_at(5).1;
 const ROLLING: &[&str] = ACTIONS.split_at(2).0;
+const WITH_POLICY: &[&str] = ACTIONS.split_at(3).0;
 pub const DEFAULT_ACTION: &str = "apply";
 
 const VERSION: Field = Field::plain("version", Kind::Int(1, 1)).doc("The request format's version.");
@@ -48,8 +53,16 @@ const NOTE: Field = Field::plain("note", Kind::Text(Format::Checked(check_note))
 const ADOPT: Field =
     Field::plain("adopt", Kind::Bool).doc("Take over the set if it exists and is not rollset's.");
 const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Name)).doc("The set's name, as consent.");
-pub const ROLLOUT: Field =
-    Field::plain("rollout", Kind::Section).doc("How the change reaches the instances.");
+pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section)
+    .doc("How a change reaches the instances. A `rollback` takes only `max_unavailable`.");
+const TO: Field = Field::plain("to", Kind::Text(Format::parsed_as::<RollbackTo>()))
+    .doc("Where a set goes back to: a version, an image or a run. By default, the newest known-good model.");
+const UNSET: Field = Field::plain("unset", Kind::Set(Format::Checked(check_policy_key)))
+    .doc("The keys to drop from the set's policy, such as `[window, follow_image]`.");
+const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note)))
+    .doc("The reason for passing over windows, soaks and approvals. It is recorded and notified.");
+const ALLOW_MANAGED: Field = Field::plain("allow_managed", Kind::Bool)
+    .doc("The consent to change a set that AKS, Service Fabric or Azure DevOps manages.");
 
 /// A key, and the actions that go with it.
 pub struct Key {
@@ -68,16 +81,20 @@ pub static KEYS: &[Key] = &[
     required(&TARGET, BY_TARGET),
     optional(&IMAGE, &["roll"]),
     optional(&RUN_ID, CONTROLS),
+    optional(&TO, &["rollback"]),
     required(&CONFIRM, &["delete"]),
     optional(&REQUEST_ID, ACTIONS),
     optional(&NOTE, ACTIONS),
     optional(&ADOPT, &["apply"]),
+    optional(&EMERGENCY, ROLLING),
+    optional(&ALLOW_MANAGED, WITH_POLICY),
     required(&SPEC, &["apply"]),
-    optional(&ROLLOUT, ROLLING),
-    optional(&automation::DRIFT, ROLLING),
-    optional(&automation::FOLLOW, ROLLING),
-    optional(&automation::WAVE, ROLLING),
-    optional(&automation::WAVE_SOAK, ROLLING),
+    optional(&ROLLOUT, &["apply", "roll", "configure", "rollback"]),
+    optional(&automation::DRIFT, WITH_POLICY),
+    optional(&automation::FOLLOW, WITH_POLICY),
+    optional(&automation::WAVE, WITH_POLICY),
+    optional(&automation::WAVE_SOAK, WITH_POLICY),
+    optional(&UNSET, &["configure"]),
 ];
 
 pub static BLOCK: LazyLock<Block> = LazyLock::new(|| Block::of_keys(KEYS.iter().map(|key| &key.field)));
@@ -105,29 +122,70 @@ fn check_note(text: &str) -> Result<(), ParseError> {
     ParseError::unless(text.chars().count() <= 1000, "must be at most 1000 characters; link to the rest")
 }
 
+fn check_policy_key(text: &str) -> Result<(), ParseError> {
+    let is_rollout_key = json!(Rollout::default()).get(text).is_some() && !REQUEST_ONLY.contains(&text);
+    ParseError::unless(
+        is_rollout_key || ["drift", "follow_image"].contains(&text),
+        "must be `drift`, `follow_image`, or a key that a policy's `rollout` can have, such as `window`",
+    )
+}
+
+fn waivers(keys: &Draft) -> Waivers {
+    Waivers {
+        emergency: keys.text(&EMERGENCY).map(str::to_owned),
+        allow_managed: keys.is(&ALLOW_MANAGED, true),
+    }
+}
+
 impl Reader<'_> {
     /// Reads one request. The result is complete only if reading it added no problem.
     pub fn request(&mut self, document: &Node, place: Place) -> Option<AnyRequest> {
         self.items = 0;
         let keys = self.scope(&BLOCK, document, place, Naming::KEYS)?;
+        self.request_of(&keys)
+    }
+
+    /// Reads a `configure` that may leave out its action and its target.
+    pub fn policy(&mut self, document: &Node, place: Place, target: &ScaleSetId) -> Option<AnyRequest> {
+        let mut keys = self.scope(&BLOCK, document, place, Naming::KEYS)?;
+        for (field, value) in [(&ACTION, "configure".to_owned()), (&TARGET, target.to_string())] {
+            match keys.written_at(field) {
+                None => keys.imply(field, value),
+                Some(_) if keys.text(field).is_some_and(|given| given.eq_ignore_ascii_case(&value)) => {}
+                Some(place) => self.problems.add(place, format!("must be `{value}` here; remove it")),
+            }
+        }
+        self.request_of(&keys)
+    }
+
+    fn request_of(&mut self, keys: &Draft) -> Option<AnyRequest> {
         let action = if keys.has(&ACTION) { keys.text(&ACTION)? } else { DEFAULT_ACTION };
-        self.check_keys(action, &keys);
+        self.check_keys(action, keys);
         let text = |field| keys.text(field).map(str::to_owned);
         let request_id = text(&REQUEST_ID);
         let note = text(&NOTE);
         let run_id = text(&RUN_ID);
         let (target, action) = match (action, action.parse::<Control>()) {
             (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
-                TargetId::Set(target) => (target, Action::Control { control, run_id }),
+                TargetId::Set(target) => {
+                    (target, Action::Control { control, run_id, rollback: self.rollback(keys)? })
+                }
                 TargetId::Campaign(target) => {
+                    for place in [&TO, &ROLLOUT].into_iter().filter_map(|field| keys.written_at(field)) {
+                        self.problems.add(
+                            place,
+                            "is for the rollback of one set; remove it, or name a set in `target`",
+                        );
+                    }
                     let request = CampaignControl { target, control, run_id, request_id, note };
                     return Some(AnyRequest::Campaign(request));
                 }
             },
-            ("delete", _) => (self.confirmed_target(&keys)?, Action::Delete {}),
-            ("release", _) => (self.target(&keys)?, Action::Release {}),
-            ("roll", _) => self.roll(&keys)?,
-            _ => self.apply(&keys)?,
+            ("delete", _) => (self.confirmed_target(keys)?, Action::Delete {}),
+            ("release", _) => (self.target(keys)?, Action::Release {}),
+            ("roll", _) => self.roll(keys)?,
+            ("configure", _) => self.configure(keys)?,
+            _ => self.apply(keys)?,
         };
         if target.is_group()
             && let Some(place) = keys.written_at(&automation::FOLLOW)
@@ -141,7 +199,7 @@ impl Reader<'_> {
 
     fn target(&mut self, keys: &Draft) -> Option<ScaleSetId> {
         let target = keys.text(&TARGET)?.parse();
-        let place = keys.written_at(&TARGET)?;
+        let place = keys.written_at(&TARGET).unwrap_or(&keys.place);
         target.map_err(|rule: ParseError| self.problems.add(place, rule.to_string())).ok()
     }
 
@@ -153,7 +211,7 @@ impl Reader<'_> {
                     let cure = "remove it, or change the action";
                     self.problems.add(place, format!("goes with `action` {actions}, not `{action}`; {cure}"));
                 }
-                (None, true) if *is_required => {
+                (None, true) if *is_required && keys.value(field).is_none() => {
                     let rule = format!("is required to {action}; add it. {}", field.doc);
                     self.problems.add(&keys.place.child(field.path), rule);
                 }
@@ -174,7 +232,37 @@ impl Reader<'_> {
     fn roll(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
         let rollout = Box::new(self.rollout(keys.section(&ROLLOUT), None)?);
         let image = keys.text(&IMAGE).and_then(|image| image.parse().ok());
-        Some((self.target(keys)?, Action::Roll { image, rollout, automation: self.automation(keys, None) }))
+        let automation = self.automation(keys, None);
+        Some((self.target(keys)?, Action::Roll { image, rollout, automation, waivers: waivers(keys) }))
+    }
+
+    /// Reads the `rollout` of an action that takes only some of its keys.
+    fn some_rollout_keys(
+        &mut self,
+        keys: &Draft,
+        takes: fn(&str) -> bool,
+        why_not: &str,
+    ) -> Option<RolloutKeys> {
+        let rollout = self.rollout(keys.section(&ROLLOUT), None)?;
+        for key in rollout.given().keys().filter(|key| !takes(key)) {
+            self.problems.add(&keys.written_at(&ROLLOUT)?.child(key), format!("{why_not}; remove it"));
+        }
+        Some(rollout)
+    }
+
+    fn configure(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
+        let why_not = "holds for one `apply` or `roll`, and cannot be stored";
+        let rollout = self.some_rollout_keys(keys, |key| !REQUEST_ONLY.contains(&key), why_not)?;
+        let (automation, unset) = (self.automation(keys, None), keys.texts(&UNSET));
+        let configure = Configure { rollout, automation, unset, allow_managed: waivers(keys).allow_managed };
+        Some((self.target(keys)?, Action::Configure(Box::new(configure))))
+    }
+
+    fn rollback(&mut self, keys: &Draft) -> Option<RollbackOptions> {
+        let why_not = "is not for a rollback, which keeps the rules of the run that it undoes";
+        let rollout = self.some_rollout_keys(keys, |key| key == "max_unavailable", why_not)?;
+        let max_unavailable = if rollout.is_empty() { None } else { Some(rollout.max_unavailable) };
+        Some(RollbackOptions { to: keys.text(&TO).and_then(|to| to.parse().ok()), max_unavailable })
     }
 
     fn apply(&mut self, keys: &Draft) -> Option<(ScaleSetId, Action<Secret>)> {
@@ -188,7 +276,8 @@ impl Reader<'_> {
         let Spec { model, resource_group, timeouts, .. } = spec?;
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
         let target = identify(keys.text(&SUBSCRIPTION)?, &resource_group, &model.name).ok()?;
-        let apply = Apply { model, rollout: rollout?, adopt: keys.is(&ADOPT, true), timeouts, automation };
+        let (adopt, waivers) = (keys.is(&ADOPT, true), waivers(keys));
+        let apply = Apply { model, rollout: rollout?, adopt, timeouts, automation, waivers };
         Some((target, Action::Apply(Box::new(apply))))
     }
 
@@ -228,21 +317,36 @@ pub fn write(request: &Request) -> Value {
             put(&SUBSCRIPTION, target.subscription().into());
             put(&ADOPT, apply.adopt.into());
             put(&SPEC, write::spec(&secrets, target.resource_group(), apply.timeouts));
-            put(&ROLLOUT, rollout::write(&apply.rollout));
+            put(&ROLLOUT, apply.rollout.given().into());
         }
         Action::Roll { image, rollout, .. } => {
             put(&IMAGE, image.as_ref().map(Image::to_string).into());
-            put(&ROLLOUT, rollout::write(rollout));
+            put(&ROLLOUT, rollout.given().into());
+        }
+        Action::Configure(configure) => {
+            put(&ROLLOUT, configure.rollout.given().into());
+            put(&UNSET, configure.unset.clone().into());
         }
         Action::Delete {} => put(&CONFIRM, target.name().into()),
         Action::Release {} => {}
-        Action::Control { run_id, .. } => put(&RUN_ID, run_id.clone().into()),
+        Action::Control { run_id, rollback: RollbackOptions { to, max_unavailable }, .. } => {
+            put(&RUN_ID, run_id.clone().into());
+            put(&TO, json!(to));
+            put(&ROLLOUT, max_unavailable.map(|budget| json!({ "max_unavailable": budget })).into());
+        }
     }
-    let automation = match action {
-        Action::Apply(apply) => apply.automation,
-        Action::Roll { automation, .. } => *automation,
-        _ => Automation::default(),
+    let (automation, emergency, allow_managed) = match action {
+        Action::Apply(apply) => {
+            (apply.automation, apply.waivers.emergency.clone(), apply.waivers.allow_managed)
+        }
+        Action::Roll { automation, waivers, .. } => {
+            (*automation, waivers.emergency.clone(), waivers.allow_managed)
+        }
+        Action::Configure(configure) => (configure.automation, None, configure.allow_managed),
+        _ => (Automation::default(), None, false),
     };
+    put(&EMERGENCY, emergency.into());
+    put(&ALLOW_MANAGED, allow_managed.then_some(true).into());
     put(&automation::DRIFT, json!(automation.drift));
     put(&automation::WAVE, json!(automation.follow_image)["wave"].take());
     put(&automation::WAVE_SOAK, json!(automation.follow_image)["wave_soak"].take());

@@ -3,7 +3,9 @@
 pub mod automation;
 pub mod drain;
 pub mod envelope;
+pub mod rollback;
 pub mod rollout;
+pub mod rollout_keys;
 pub mod window;
 
 use std::time::Duration;
@@ -15,8 +17,8 @@ use strum::{Display, EnumString, IntoStaticStr};
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
 use crate::{
-    Automation, CampaignId, DesiredResources, Image, Inventory, Model, Rollout, ScaleSetId, Secret, Slot,
-    TargetId, document,
+    Automation, CampaignId, DesiredResources, Image, Inventory, Model, RollbackOptions, RolloutKeys,
+    ScaleSetId, Secret, Slot, TargetId, document,
 };
 
 /// The most that [`read`] takes: room for some hundreds of ordinary requests.
@@ -47,12 +49,17 @@ pub enum Action<S> {
     Roll {
         /// The image to put in the model first.
         image: Option<Image>,
-        /// How the change should reach the instances.
-        rollout: Box<Rollout>,
+        /// The keys that override the set's policy.
+        rollout: Box<RolloutKeys>,
         /// What to go on doing for the set.
         #[serde(default, rename = "watch")]
         automation: Automation,
+        /// The safeguards that the request sets aside.
+        #[serde(default, flatten)]
+        waivers: Waivers,
     },
+    /// Store a policy for any set, and change nothing in Azure.
+    Configure(Box<Configure>),
     /// Delete the set. Reading has checked that `confirm` names it.
     Delete {},
     /// Stop managing the set, and leave it running.
@@ -63,7 +70,34 @@ pub enum Action<S> {
         control: Control,
         /// The run to control. By default, the run that was active when the request was sent.
         run_id: Option<String>,
+        /// What a rollback says besides. Any other control has the default.
+        #[serde(default, flatten)]
+        rollback: RollbackOptions,
     },
+}
+
+/// The safeguards that a request sets aside, in so many words. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waivers {
+    /// The reason for passing over windows, soaks and approvals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emergency: Option<String>,
+    /// Whether a set that another service manages may be changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_managed: bool,
+}
+
+/// The content of a `configure` request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Configure {
+    /// The `rollout` keys to store.
+    pub rollout: RolloutKeys,
+    /// The `drift` and `follow_image` settings to store.
+    pub automation: Automation,
+    /// The keys to drop from the policy: those of `rollout`, `drift` and `follow_image`.
+    pub unset: Vec<String>,
+    /// Whether a set that another service manages may be repaired or follow an image.
+    pub allow_managed: bool,
 }
 
 /// An operator's command to a run.
@@ -79,7 +113,7 @@ pub enum Control {
     Approve,
     /// Stop for good, leaving the model as it is.
     Cancel,
-    /// Restore the model from before the last run that changed it.
+    /// Go back to the newest model that was seen to work.
     Rollback,
 }
 
@@ -97,7 +131,7 @@ pub struct Apply<S> {
     pub model: Model<S>,
     /// How the change should reach its instances.
     #[serde(default)]
-    pub rollout: Rollout,
+    pub rollout: RolloutKeys,
     /// Whether a set that rollset did not create may be taken over.
     #[serde(default)]
     pub adopt: bool,
@@ -107,6 +141,9 @@ pub struct Apply<S> {
     /// What to go on doing for the set.
     #[serde(default, rename = "watch")]
     pub automation: Automation,
+    /// The safeguards that the request sets aside.
+    #[serde(default, flatten)]
+    pub waivers: Waivers,
 }
 
 /// How long each kind of operation may take, where the spec says.
@@ -144,6 +181,7 @@ pub struct CampaignControl {
 
 /// Any request that a message may hold.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every request is for a set")]
 pub enum AnyRequest {
     /// A request for one scale set or group.
     Set(Request),
@@ -205,6 +243,24 @@ pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Pro
     }
 }
 
+/// Reads a policy for `target`: one mapping with the keys of a `configure` request.
+pub fn read_policy(bytes: &[u8], target: &ScaleSetId) -> Result<Request, Problems> {
+    let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
+    let mut reader = Reader::new(Some(Origin::Message));
+    let request = match &documents[..] {
+        [node] => reader.policy(node, Place::document(node.position), target),
+        _ => None,
+    };
+    match request {
+        _ if reader.problems.count() > 0 => Err(reader.problems),
+        Some(AnyRequest::Set(request)) => Ok(request),
+        _ => Err(document::refuse(
+            Position::START,
+            "must be one mapping, with keys such as `rollout` and `drift`",
+        )),
+    }
+}
+
 impl Request {
     /// What an `apply` would create, with secrets masked: a scale set's ARM body, or a group's bodies by id.
     pub fn render(&self) -> Option<serde_json::Value> {
@@ -237,6 +293,7 @@ impl<S> Action<S> {
         match self {
             Self::Apply(_) => "apply",
             Self::Roll { .. } => "roll",
+            Self::Configure(_) => "configure",
             Self::Control { control, .. } => control.name(),
             Self::Delete {} => "delete",
             Self::Release {} => "release",
@@ -250,15 +307,18 @@ impl<S> Action<S> {
     ) -> Result<Action<T>, E> {
         Ok(match self {
             Self::Apply(apply) => {
-                let Apply { model, rollout, adopt, timeouts, automation } = *apply;
+                let Apply { model, rollout, adopt, timeouts, automation, waivers } = *apply;
                 let Model { resource_type, name, body, secrets } = model;
                 let secrets =
                     secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
-                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, automation }))
+                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, automation, waivers }))
             }
-            Self::Roll { image, rollout, automation } => Action::Roll { image, rollout, automation },
-            Self::Control { control, run_id } => Action::Control { control, run_id },
+            Self::Roll { image, rollout, automation, waivers } => {
+                Action::Roll { image, rollout, automation, waivers }
+            }
+            Self::Configure(configure) => Action::Configure(configure),
+            Self::Control { control, run_id, rollback } => Action::Control { control, run_id, rollback },
             Self::Delete {} => Action::Delete {},
             Self::Release {} => Action::Release {},
         })

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::drain::{self, Drain};
+use super::rollout_keys::RolloutKeys;
 use super::window::{self, Window};
 use crate::document::Node;
 use crate::field::block::Block;
@@ -37,6 +38,8 @@ pub struct Rollout {
     pub canary_soak: Duration,
     /// Whether the other instances wait for approval after the canaries.
     pub require_approval: bool,
+    /// What counts as healthy.
+    pub health: HealthRule,
     /// How long an instance has to become healthy.
     #[serde(with = "humantime_serde")]
     pub health_timeout: Duration,
@@ -48,6 +51,8 @@ pub struct Rollout {
     pub reimage: Reimage,
     /// The most that the plan may disrupt.
     pub max_disruption: Disruption,
+    /// Whether data disks may be removed, and instances deleted that the spec never asked for.
+    pub allow_data_loss: bool,
     /// What to do about instances that are protected from scale set actions.
     pub protected: Protected,
     /// The webhook that drains each instance before it is taken down.
@@ -59,10 +64,16 @@ pub struct Rollout {
 impl Rollout {
     /// A refusal for each key that is set and that `mode` cannot honour. A `roll` learns the mode only from Azure.
     pub fn refusals_in(&self, mode: UpgradeMode) -> Vec<String> {
-        let set = write(self);
+        let set = Value::Object(RolloutKeys::from(self.clone()).given());
         let pacing = pacing_fields().chain([&MODE]);
         let refused = pacing.filter(|field| mode != UpgradeMode::Manual && field.get(&set).is_some());
         refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
+    }
+
+    /// The same rules without what makes a fix wait: the window, the soak and the approval.
+    #[must_use]
+    pub fn without_delays(self) -> Self {
+        Self { canary_soak: Duration::ZERO, require_approval: false, window: Vec::new(), ..self }
     }
 }
 
@@ -85,9 +96,11 @@ impl Default for Rollout {
             protected: Protected::Skip,
             drain: None,
             window: Vec::new(),
+            health: HealthRule::Auto,
             health_timeout: Duration::from_mins(10),
             reimage: Reimage::WhenNeeded,
             max_disruption: Disruption::Reimage,
+            allow_data_loss: false,
         }
     }
 }
@@ -112,6 +125,12 @@ pub static KEYS: &[Key] = &[
     pacing("canary", Kind::Int(0, 1000), "How many instances go first, on their own; 0 for none."),
     pacing("canary_soak", Kind::Text(Format::Duration), "How long the canary must stay healthy."),
     pacing("require_approval", Kind::Bool, "Hold after the canary until `approve`."),
+    any_mode(
+        "health",
+        Kind::Choice(&["auto", "extension", "running"]),
+        "What counts as healthy. `auto` takes the health extension or the set's probe, and with neither holds \
+         after the canary until `approve`. `running` takes a running instance for a healthy one.",
+    ),
     any_mode("health_timeout", Kind::Text(Format::Duration), "How long an instance has to turn healthy."),
     pacing("max_failed", Kind::Int(0, 1000), "How many instances may fail before the run stops."),
     any_mode(
@@ -129,6 +148,11 @@ pub static KEYS: &[Key] = &[
         "max_disruption",
         Kind::Choice(&["none", "update", "reimage", "replace"]),
         "The most that the plan may disrupt. `replace` is the consent to delete the set and create it again.",
+    ),
+    any_mode(
+        "allow_data_loss",
+        Kind::Bool,
+        "The consent to remove a data disk or change its LUN, and to lower `instances` on a set that has grown.",
     ),
     pacing(
         "protected",
@@ -157,14 +181,14 @@ const fn any_mode(name: &'static str, kind: Kind, doc: &'static str) -> Key {
 
 impl Reader<'_> {
     /// Reads the optional `rollout` section, and checks it against `spec` if the request has one.
-    pub fn rollout(&mut self, section: Option<(&Node, &Place)>, spec: Option<&Spec>) -> Option<Rollout> {
-        let mut rollout = Rollout::default();
+    pub fn rollout(&mut self, section: Option<(&Node, &Place)>, spec: Option<&Spec>) -> Option<RolloutKeys> {
+        let mut rollout = RolloutKeys::default();
         let mut paced: Vec<Place> = Vec::new();
         let mut asks_to_roll = false;
         if let Some((node, place)) = section {
             let reported = self.problems.count();
             let keys = self.scope(&BLOCK, node, place.clone(), Naming::KEYS)?;
-            match serde_json::from_value(keys.to_body(Naming::KEYS.kind).0) {
+            match RolloutKeys::read(keys.to_body(Naming::KEYS.kind).0) {
                 Ok(given) => rollout = given,
                 // An invalid key has been reported already, and the gap that it leaves is not a second problem.
                 Err(_) if self.problems.count() > reported => {}
@@ -182,7 +206,7 @@ impl Reader<'_> {
             if asks_to_roll {
                 self.problems.add(place, "conflicts with `rollout.mode`; remove it");
             }
-            rollout.mode = RolloutMode::ModelOnly;
+            rollout.values.mode = RolloutMode::ModelOnly;
             paced.push(place.clone());
         }
         if mode != UpgradeMode::Manual {
@@ -194,14 +218,16 @@ impl Reader<'_> {
     }
 }
 
-/// The keys that differ from their defaults.
-pub fn write(rollout: &Rollout) -> Value {
-    let mut keys = json!(rollout);
-    let defaults = json!(Rollout::default());
-    if let Some(keys) = keys.as_object_mut() {
-        keys.retain(|key, value| defaults[key] != *value);
-    }
-    keys
+/// What counts as healthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HealthRule {
+    /// Whatever the set reports. If it reports nothing, a person must approve the canary.
+    Auto,
+    /// The Application Health extension, which must be there.
+    Extension,
+    /// Provisioned and running, whatever the application reports.
+    Running,
 }
 
 /// Whether a rollout touches instances.

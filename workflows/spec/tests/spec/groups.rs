@@ -93,6 +93,7 @@ fn a_message_means_what_the_file_did() {
     let everything = json!({
         "zone": 2, "tags": {}, "custom_data": "#cloud-config", "extra_ssh_keys": ["other.pub"],
         "nb_public_ip": 3, "public_ip_dns": ["one", null, "three"], "remote_port": "8000-8080",
+        "source_address_prefixes": ["0.0.0.0/0"],
         "extra_disks": [{ "name": "z", "size": 4 }, { "name": "a", "size": 8 }],
         "identity_ids": [id("ManagedIdentity/userAssignedIdentities/web")],
     });
@@ -135,22 +136,15 @@ fn a_short_name_for_an_image_that_is_gone_is_refused_with_an_alternative() {
 }
 
 #[test]
-fn warnings_name_an_open_port_and_inputs_that_do_nothing() {
+fn warnings_name_inputs_that_do_nothing() {
     let warnings = |request: Value| support::read(&request).warnings;
-    assert_eq!(
-        warnings(group(&json!({ "remote_port": 22 }))),
-        ["remote_port: 22 is open to everyone; list who needs it in `source_address_prefixes`"]
-    );
     assert_eq!(
         warnings(group(&json!({ "remote_port": 22, "source_address_prefixes": ["10.0.0.0/8"] }))).len(),
         0
     );
     assert_eq!(
         warnings(group(&json!({ "vm_hostname": "", "nb_instances": "" }))),
-        [
-            "vm_hostname: is blank, which means myvm; give it a value",
-            "nb_instances: is blank, which means 1; give it a value"
-        ]
+        ["vm_hostname: is blank, which means myvm; give it a value"]
     );
     assert_eq!(
         warnings(windows(&json!({ "custom_data": "x" }))),
@@ -178,6 +172,7 @@ fn each_mistake_is_one_problem_that_names_its_input() {
             json!({ "source_address_prefixes": ["10.1.2.3", "9.0.0.0/8", "10.0.0.0/8"] }),
             "source_address_prefixes: has a range within",
         ),
+        (json!({ "remote_port": 22 }), "remote_port: needs `source_address_prefixes`"),
         (json!({ "remote_port": "ssh" }), "remote_port: must be a port"),
         (json!({ "remote_port": 22, "source_address_prefixes": [] }), "source_address_prefixes: is empty"),
         (

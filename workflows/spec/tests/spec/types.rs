@@ -112,7 +112,7 @@ fn the_stored_forms_do_not_change() {
     }"#;
     let Action::<String>::Apply(apply) = serde_json::from_str(stored).unwrap() else { panic!() };
     assert_eq!(
-        (&apply.rollout, apply.timeouts.create.unwrap().as_secs()),
+        (&*apply.rollout, apply.timeouts.create.unwrap().as_secs()),
         (&rollset_spec::Rollout::default(), 2700)
     );
     assert_eq!(apply.model.disk_fingerprint(), "e379a7b36ffdace1");

@@ -15,7 +15,7 @@ const IMAGE: &str = "api";
 
 impl Demo {
     pub(super) async fn follow_an_image(&mut self) -> Result<()> {
-        self.say("\n6. Two more sets follow another image, in waves. A pipeline publishes version 1.1.0.");
+        self.say("\n7. Two more sets follow another image, in waves. A pipeline publishes version 1.1.0.");
         let [staging, production] = SETS.map(|(name, wave)| {
             request(name, 1, &definition(IMAGE), &format!("{ROLLOUT}\nfollow_image: {{ wave: {wave} }}"))
         });
@@ -38,7 +38,7 @@ impl Demo {
     }
 
     pub(super) async fn find_drift(&mut self) -> Result<()> {
-        self.say("\n7. Somebody resizes production in the portal, and the hourly timer fires.");
+        self.say("\n8. Somebody resizes production in the portal, and the hourly timer fires.");
         let set = self.truth_of(SETS[1].0)?.id;
         let resize =
             Intervention::ChangeModel { set, patch: json!({ "sku": { "name": "Standard_D8s_v5" } }) };

@@ -48,6 +48,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
     demo.roll_through_a_crash().await?;
     demo.stop_a_bad_image().await?;
     demo.roll_back().await?;
+    demo.catch_a_late_death().await?;
     demo.follow_an_image().await?;
     demo.find_drift().await?;
 
@@ -103,12 +104,7 @@ impl Demo {
         let run = self.sandbox.request(&apply("1.0.0")).await?;
         self.check_state(&run, "succeeded");
         let truth = self.truth()?;
-        self.check_all(&truth, "run image 1.0.0", |instance| runs(instance, "1.0.0"));
-        // The next roll's peak of unavailable instances is measured from a set in which all are serving.
-        while !self.truth()?.instances.iter().all(|instance| instance.serving) && run["state"] == "succeeded"
-        {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        }
+        self.check_all(&truth, "run image 1.0.0 and serve", |instance| serves(instance, "1.0.0"));
         self.sandbox.azure.reset_peak();
         Ok(())
     }
@@ -178,6 +174,20 @@ impl Demo {
         let touched =
             pairs.filter(|(now, then)| (now.updates, now.reimages) != (then.updates, then.reimages));
         self.check("only the canary was touched", touched.count() == 1);
+        Ok(())
+    }
+
+    async fn catch_a_late_death(&mut self) -> Result<()> {
+        self.say("\n6. Image 4.0.0 serves, passes as the canary, and dies two seconds later. The rules say `on_failure: rollback`.");
+        let dies_late = Intervention::BreakImageLater { image: image("web", "4.0.0"), after: 2.0, every: 1 };
+        self.sandbox.azure.intervene(dies_late).map_err(Error::other)?;
+        let rules = "rollout: { max_unavailable: 1, health_timeout: 3s, on_failure: rollback }";
+        let run = self.sandbox.request(&request("web", INSTANCES, &image("web", "4.0.0"), rules)).await?;
+        let truth = self.show_truth()?;
+        self.check_state(&run, "rolled_back");
+        let was_caught_late = run["reason"].as_str().is_some_and(|reason| reason.contains("was healthy"));
+        self.check("an instance that had passed was seen to die", was_caught_late);
+        self.check_all(&truth, "run image 2.0.0 and serve", |instance| serves(instance, "2.0.0"));
         Ok(())
     }
 

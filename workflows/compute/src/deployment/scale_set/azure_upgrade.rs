@@ -1,13 +1,18 @@
 //! Sets in `Rolling` or `Automatic` mode, where Azure moves the instances, and rollset watches and verifies.
 
 use jiff::Timestamp;
-use rollset_spec::{Live, Orchestration, UpgradeMode};
+use rollset_engine::after;
+use rollset_spec::{HealthRule, HealthSource, Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::{Context, Ledger, Need, Observations, PhaseResult, Read, Transition};
-use crate::ports::{Instance, InstanceAction, Provisioning, Upgrade, UpgradeState, name_instances};
+use crate::deployment::{
+    Context, FinalListing, Ledger, Need, Observations, PhaseResult, Read, Transition, success,
+};
+use crate::ports::{
+    Health, HealthReading, Instance, InstanceAction, Provisioning, Upgrade, UpgradeState, name_instances,
+};
 use crate::rollout::{Counted, SkipReason, count_instances};
-use crate::run::{InstanceCounts, IssueKind, LONGEST_OPERATION, Stop, Waiting};
+use crate::run::{InstanceCounts, IssueKind, LONGEST_OPERATION, SetHealth, Stop, Waiting};
 
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +22,9 @@ pub(crate) struct AzureUpgrade {
     earlier_upgrade: Option<Timestamp>,
     /// When an instance was last seen to finish.
     moved_at: Timestamp,
+    /// Whether the instances have the health extension, so that one without a reading is not healthy yet.
+    #[serde(default)]
+    reports_health: bool,
 }
 
 /// Counts by Azure's own flags, while the write that started the upgrade is still running.
@@ -40,11 +48,19 @@ pub(super) fn latest_upgrade<'a>(
 
 impl AzureUpgrade {
     pub(super) fn new(live: &Live, earlier_upgrade: Option<Timestamp>, now: Timestamp) -> Self {
-        Self { kind: live.orchestration(), earlier_upgrade, moved_at: now }
+        let reports_health = live.health_source() == HealthSource::Extension;
+        Self { kind: live.orchestration(), earlier_upgrade, moved_at: now, reports_health }
+    }
+
+    fn judged(&self, instance: &Instance, rule: HealthRule) -> Instance {
+        let no_report = self.reports_health.then_some(HealthReading { health: Health::Unknown, at: None });
+        Instance { health: instance.health.clone().or(no_report), ..instance.clone() }.judged_by(rule)
     }
 
     pub fn advance(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
         let (upgrade, instances) = (observed.upgrade()?, observed.instances(self.kind)?);
+        let instances = &instances.iter().map(|it| self.judged(it, cx.rollout.health)).collect::<Vec<_>>();
+        cx.set.health = Some(SetHealth::of(instances, cx.now));
         let is_running = upgrade.is_some_and(|upgrade| upgrade.state == UpgradeState::Running);
         let fault = match upgrade.filter(|upgrade| upgrade.started_at != self.earlier_upgrade) {
             Some(Upgrade { state: UpgradeState::Stopped(error), .. }) => Some(error),
@@ -53,7 +69,12 @@ impl AzureUpgrade {
 
         let ledger = &mut cx.set.ledger;
         ledger.admit(instances);
-        for instance in instances.iter().filter(|instance| !instance.is_down()) {
+        ledger.admit_growth(instances);
+        let has_had_time = !cx.is_undoing && cx.now >= after(self.moved_at, cx.rollout.health_timeout);
+        let is_sick = |it: &Instance| {
+            has_had_time && cx.progress.sick.contains(&it.vm_id) && it.is_down() && !it.is_busy()
+        };
+        for instance in instances.iter().filter(|instance| instance.is_serving() || is_sick(instance)) {
             // A Flexible set has no flag, so the only evidence is that Azure's upgrade has ended well.
             let has_model =
                 instance.latest_model.unwrap_or(!is_running && fault.is_none() && !instance.protected);
@@ -61,11 +82,20 @@ impl AzureUpgrade {
                 ledger.mark_upgraded(&instance.vm_id);
             }
         }
-        let counted: Vec<_> =
-            instances.iter().map(|instance| (&instance.id, classify(instance, ledger))).collect();
+        let counted: Vec<_> = instances
+            .iter()
+            .map(|instance| (&instance.id, classify(instance, ledger, is_sick(instance))))
+            .collect();
         let unfinished =
             counted.iter().filter(|(_, counted)| matches!(counted, Counted::Pending | Counted::InProgress));
         let unfinished: Vec<_> = unfinished.map(|(id, _)| (*id).clone()).collect();
+        let with_goal = instances
+            .iter()
+            .zip(&counted)
+            .filter(|(_, (_, it))| matches!(it, Counted::Current | Counted::Updated));
+        let with_goal: Vec<_> = with_goal.map(|(instance, _)| instance).collect();
+        let is_unproven =
+            counted.iter().any(|(_, it)| *it == Counted::Skipped(SkipReason::SickBefore.text()));
         let counts = count_instances(instances.len(), counted.into_iter());
         if counts.updated > cx.record.counts.updated {
             self.moved_at = cx.now;
@@ -79,12 +109,26 @@ impl AzureUpgrade {
             Transition::Stop(Stop::from_error("Azure's upgrade", &error.clone().into()))
         } else if !is_running && let Some(failure) = failure {
             Transition::Stop(Stop::Unhealthy(failure.to_string().trim_end_matches('.').to_owned()))
+        } else if !is_running
+            && unfinished.is_empty()
+            && is_unproven
+            && !with_goal.iter().any(|it| it.is_serving())
+        {
+            let reason = "every instance that has the change was down before the run, and still is. Mend them, then `resume`.";
+            Transition::Stop(Stop::Halted(reason.to_owned()))
         } else if !is_running && unfinished.is_empty() {
+            let passed = with_goal.iter().filter(|it| it.is_serving() && cx.set.ledger.knows(it));
+            let passed = passed.map(|instance| instance.vm_id.clone()).collect();
+            cx.set.ledger.end_growth();
             cx.set.ledger.close(instances, cx.set.applied.is_some());
             for vm in cx.set.ledger.absent_from(instances) {
                 cx.set.ledger.forget(&vm);
             }
-            Transition::Stop(Stop::Succeeded)
+            let (instances, has_changed) = (instances.iter().collect(), cx.progress.writes > 0);
+            Transition::Stop(success::conclude(
+                cx,
+                FinalListing { instances, with_goal, passed, has_changed },
+            ))
         } else if cx.has_passed(self.moved_at, timeout) {
             let (unfinished, timeout) = (name_instances(&unfinished), humantime::format_duration(timeout));
             Transition::Stop(Stop::Unhealthy(format!(
@@ -104,11 +148,12 @@ fn has_other_image(instance: &Instance, ledger: &Ledger) -> bool {
         || instance.has_other_version_than(goal.version.as_deref())
 }
 
-fn classify<'a>(instance: &'a Instance, ledger: &Ledger) -> Counted<'a> {
+fn classify<'a>(instance: &'a Instance, ledger: &Ledger, is_sick: bool) -> Counted<'a> {
     let skipped = |reason: SkipReason| Counted::Skipped(reason.text());
     match (ledger.need(instance), &instance.provisioning) {
         _ if ledger.cannot_explain(instance) => skipped(SkipReason::Unexplained),
         _ if !ledger.knows(instance) => Counted::Current,
+        (None, _) if is_sick => skipped(SkipReason::SickBefore),
         (_, Provisioning::Failed(reason)) => Counted::Failed(reason),
         (None, _) if instance.is_stopped() => Counted::Current,
         (Some(_), _) if instance.is_stopped() => skipped(SkipReason::StoppedDuringAzureUpgrade),

@@ -2,7 +2,7 @@
 
 use super::plan::{SetPlan, WriteMode};
 use super::wait::{ModelWrite, Purpose, SetExit, Writing};
-use crate::deployment::{Context, Goal, TargetRecord, Transition};
+use crate::deployment::{Context, Goal, KnownModel, Transition};
 use crate::ports::Write;
 use crate::run::Stop;
 
@@ -13,15 +13,18 @@ pub(super) fn create(
     owner: &str,
 ) -> Transition<SetExit> {
     let (WriteMode::Spec { models, .. }, Goal::Spec { model, .. }, true) =
-        (&planned.mode, goal, cx.is_new_change())
+        (&planned.mode, goal, cx.terms().is_new_change())
     else {
         let reason = "the scale set has been deleted, and only `apply` creates it again";
         return Transition::Stop(Stop::Failed(reason.to_owned()));
     };
     planned.report(cx, goal);
     // Whatever is remembered under this name was about an earlier set.
-    *cx.set = TargetRecord::default();
+    cx.set.start_afresh();
+    cx.set.ledger.expect_growth(&[]);
+    cx.set.known_good.reject(&planned.model);
     let (model, goal) = (Some(model.clone()), planned.goal.clone());
-    let write = ModelWrite { model, is_whole: true, goal, ..ModelWrite::default() };
+    let known = Some(Box::new(KnownModel { stored_as: model.clone(), ..planned.model.clone() }));
+    let write = ModelWrite { model, is_whole: true, goal, known, ..ModelWrite::default() };
     Writing::begin(cx, Purpose::Create(write), Write::Create(models.plain.create_body(owner)))
 }

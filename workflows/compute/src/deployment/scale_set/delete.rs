@@ -7,11 +7,11 @@ use super::validate::validate_removal;
 use super::wait::{Purpose, SetResult, Writing, wait_until_idle};
 use crate::deployment::{Context, Observations, Read, TargetRecord, Transition};
 use crate::ports::{UpgradeState, Write};
-use crate::run::{ActionKind, Stop};
+use crate::run::{ActionKind, SetHealth, Stop};
 
 pub(crate) fn delete(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
     let Some(live) = observed.set()? else {
-        *cx.set = TargetRecord::default();
+        *cx.set = TargetRecord { health: Some(SetHealth::deleted(cx.now)), ..TargetRecord::default() };
         return Ok(Transition::Stop(Stop::Succeeded));
     };
     match validate_removal(ActionKind::Delete, live, observed.owner()?) {
@@ -39,7 +39,11 @@ pub(super) fn remove(cx: &mut Context<'_>, observed: &Observations, live: &Live)
 pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
     let Some(live) = observed.set()?.filter(|live| live.owner().is_some()) else {
         // The ledger stays: an instance that owes a reimage owes it whoever owns the set.
+        if let Some(warning) = cx.set.left_by_release() {
+            cx.record.warn(warning);
+        }
         cx.set.forget_models();
+        cx.set.forget_changes();
         cx.set.automation = None;
         return Ok(Transition::Stop(Stop::Succeeded));
     };

@@ -43,10 +43,10 @@ pub(crate) fn detect_set_drift(
     // An extension that Azure Policy adds makes every instance stale, and is no more drift than an added tag is.
     let has_foreign_extension =
         applied.is_some_and(|model| extensions(live) > extensions(&Live::new(model.render())));
-    let (rules, mut has_work) = (automation.rules(), false);
+    let (rules, mut has_work) = (set.policy(), false);
     for instance in instances {
         let mut need = set.ledger.need(instance).filter(|need| *need != Need::HealthCheck);
-        let is_unexplained = instance.is_stale() && !set.ledger.knows(instance) && !has_foreign_extension;
+        let is_unexplained = instance.is_stale() && !set.ledger.explains(instance) && !has_foreign_extension;
         if need.is_some() || is_unexplained {
             drift.stale.push(instance.id.clone());
         }

@@ -4,19 +4,16 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{Image, Reimage};
+use rollset_spec::{Image, Live, Reimage};
 
 use super::roll::{BatchCall, Roll, skip_reason};
-use crate::deployment::{Context, Ledger, Need, Observations, Read};
-use crate::ports::{Instance, InstanceAction, Power};
-use crate::rollout::{CallEffect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
+use crate::deployment::{Context, Need, Observations, Read};
+use crate::ports::{Instance, InstanceAction, Power, VmId};
+use crate::rollout::{BadReport, CallEffect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
 use crate::run::LONGEST_OPERATION;
 
 /// How often the same action is sent for one instance.
 const MAX_TRIES: u8 = 5;
-
-/// Each failure is kept in the checkpoint. Past this many, Azure's messages would add size and no news.
-const FAILURES_IN_FULL: usize = 20;
 
 /// An instance's next phase, or why it has failed. With no phase, the ledger alone says what it needs.
 type Reviewed = Result<Option<InstancePhase>, Failure>;
@@ -33,10 +30,19 @@ impl Roll {
         if observed.listing.is_none() && !has_news && cx.now < self.progress.next_poll_at {
             return Ok(false);
         }
+        let scaled_in = if observed.listing(self.kind)?.is_reviewed {
+            BTreeSet::new()
+        } else {
+            self.scaled_in(observed)?
+        };
         let listing = observed.listing.as_mut().ok_or(Read::Instances(self.kind))?;
         if !std::mem::replace(&mut listing.is_reviewed, true) {
             self.progress.next_poll_at = after(cx.now, cx.poll.interval);
-            self.review(cx, &listing.instances);
+            listing
+                .instances
+                .iter_mut()
+                .for_each(|instance| *instance = instance.judged_by(cx.rollout.health));
+            self.review(cx, &listing.instances, &scaled_in);
             let outdated = listing.instances.iter().filter(|instance| has_outdated_health(cx, instance));
             listing.outdated_health = outdated.map(|instance| instance.vm_id.clone()).collect();
         }
@@ -51,17 +57,36 @@ impl Roll {
         Ok(true)
     }
 
-    fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance]) {
+    /// Of the unhealthy instances that have gone missing, those that left by scale-in or eviction.
+    ///
+    /// Deleting an instance lowers the capacity too, and a repair does not. So a canary is taken to be scaled in only if
+    /// it is the one that Azure's default policy would choose, since a bad canary must never pass for bad luck.
+    fn scaled_in(&self, observed: &Observations) -> Result<BTreeSet<VmId>, Read> {
+        let reports = self.missing.iter().filter_map(|vm| Some((vm, self.progress.phase(vm)?.bad_report()?)));
+        let reports: Vec<_> = reports.collect();
+        if reports.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let (live, instances) = (observed.set()?, observed.instances(self.kind)?);
+        let has_shrunk = live.and_then(Live::capacity) < self.capacity;
+        let is_last = |report: &BadReport| instances.iter().all(|other| other.id.rank() < report.id.rank());
+        let is_scaled_in = |report| {
+            live.is_some_and(Live::is_spot)
+                || (has_shrunk
+                    && (!self.progress.is_at_canary() || self.progress.only_verifies() || is_last(report)))
+        };
+        Ok(reports.into_iter().filter(|(_, report)| is_scaled_in(report)).map(|(vm, _)| vm.clone()).collect())
+    }
+
+    fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance], scaled_in: &BTreeSet<VmId>) {
         cx.set.ledger.admit(instances);
-        self.forget_deleted(&mut cx.set.ledger, instances);
-        let mut failures = self.progress.failures().count();
+        cx.set.ledger.admit_growth(instances);
+        self.forget_deleted(cx, instances, scaled_in);
         for instance in instances {
-            let phase = self.review_instance(cx, instance).unwrap_or_else(|failure| {
-                failures += 1;
-                let reason = if failures > FAILURES_IN_FULL { failure.brief() } else { failure.to_string() };
-                Some(InstancePhase::Failed { id: instance.id.clone(), reason })
-            });
-            self.progress.set_phase(&instance.vm_id, phase);
+            match self.review_instance(cx, instance) {
+                Ok(phase) => self.progress.set_phase(&instance.vm_id, phase),
+                Err(failure) => self.progress.fail(&instance.vm_id, &instance.id, &failure),
+            }
         }
         let open: BTreeSet<_> = self.progress.phases().filter_map(|(_, phase)| phase.call()).collect();
         self.calls.retain(|call| open.contains(&call.number));
@@ -69,24 +94,36 @@ impl Roll {
     }
 
     /// A paged listing can miss an instance when the set changes between pages, so one must be missing twice.
-    fn forget_deleted(&mut self, ledger: &mut Ledger, instances: &[Instance]) {
-        let absent = ledger.absent_from(instances);
+    fn forget_deleted(&mut self, cx: &mut Context<'_>, instances: &[Instance], scaled_in: &BTreeSet<VmId>) {
+        let listed: BTreeSet<_> = instances.iter().map(|instance| &instance.vm_id).collect();
+        let watched = self
+            .progress
+            .phases()
+            .filter(|(_, phase)| phase.is_in_progress() || **phase == InstancePhase::Done);
+        let mut absent = cx.set.ledger.absent_from(instances);
+        absent.extend(watched.filter(|(vm, _)| !listed.contains(vm)).map(|(vm, _)| vm.clone()));
         for vm in absent.intersection(&self.missing) {
-            ledger.forget(vm);
-            self.progress.mark_gone(vm);
+            cx.set.ledger.forget(vm);
+            self.progress.mark_gone(vm, scaled_in.contains(vm));
         }
         self.missing = &absent - &self.missing;
     }
 
     fn review_instance(&mut self, cx: &mut Context<'_>, instance: &Instance) -> Reviewed {
-        use InstancePhase::{Called, Checked, Checking, Done, Due, Recovering};
+        use InstancePhase::{Called, Checked, Checking, Done, Due, Recovering, Relapsed};
+        let needs_call = matches!(cx.set.ledger.need(instance), Some(Need::Action(_)));
         let phase = match self.progress.phase(&instance.vm_id).cloned() {
             Some(Called { tries, evidence, .. }) => self.review_call(cx, instance, tries, evidence)?,
-            Some(Checked) if !matches!(cx.set.ledger.need(instance), Some(Need::Action(_))) => None,
-            Some(Done) if let Some(failure) = self.progress.judge_done(instance) => {
-                cx.set.ledger.mark_unverified(&instance.vm_id);
-                return Err(failure);
-            }
+            Some(Checked) if !needs_call => None,
+            Some(Done | Relapsed { .. }) => match self.progress.watch(cx.rollout_inputs(), instance) {
+                // Somebody has changed the instance since it passed.
+                Ok(Done) if needs_call => None,
+                Ok(phase) => Some(phase),
+                Err(failure) => {
+                    cx.set.ledger.mark_unverified(&instance.vm_id);
+                    return Err(failure);
+                }
+            },
             None => review_unstarted(cx, instance),
             other => other,
         };
@@ -95,8 +132,8 @@ impl Roll {
             Some(Due { .. } | Checking { .. } | Checked) if instance.is_stopped() || instance.protected => {
                 Ok(None)
             }
-            Some(Recovering { since, after, evidence }) => {
-                self.review_recovery(cx, instance, since, after, evidence)
+            Some(Recovering { since, after, evidence, report }) => {
+                self.review_recovery(cx, instance, (since, after), evidence, report)
             }
             other => Ok(other),
         }
@@ -134,6 +171,11 @@ impl Roll {
                 InstancePhase::Due { action, tries }
             }
             CallEffect::Complete => {
+                // An update does not make a reading from before the last reimage any newer.
+                let is_reimaged = cx.set.ledger.unverified_after(vm) == Some(InstanceAction::Reimage)
+                    && !cx.set.ledger.owes_reimage(vm);
+                let action =
+                    if is_reimaged && !evidence.had_reading() { InstanceAction::Reimage } else { action };
                 cx.set.ledger.mark_done(vm, action);
                 if !may_reimage {
                     cx.set.ledger.mark_image_delivered(vm);
@@ -141,10 +183,15 @@ impl Roll {
                 if reimage_follows {
                     reimage
                 } else {
-                    InstancePhase::Recovering { since: cx.now, after: action, evidence: Some(evidence) }
+                    InstancePhase::recovering(cx.now, action, Some(evidence))
                 }
             }
-            CallEffect::None(_) if tries + 1 < MAX_TRIES => InstancePhase::Due { action, tries: tries + 1 },
+            CallEffect::None(_) if tries + 1 < MAX_TRIES => {
+                if is_update && is_overdue {
+                    self.stray_updates.insert(vm.clone());
+                }
+                InstancePhase::Due { action, tries: tries + 1 }
+            }
             CallEffect::None(error) => {
                 let error = error.or(cx.progress.last_error.as_ref()).cloned();
                 return Err(Failure::NoEffect { action, tries: MAX_TRIES, error });
@@ -168,9 +215,9 @@ impl Roll {
         &self,
         cx: &mut Context<'_>,
         instance: &Instance,
-        since: Timestamp,
-        after: InstanceAction,
+        (since, after): (Timestamp, InstanceAction),
         mut evidence: Option<Evidence>,
+        report: Option<BadReport>,
     ) -> Reviewed {
         if instance.power == Power::Deallocated {
             return Ok(None);
@@ -188,15 +235,23 @@ impl Roll {
             evidence.observe(instance);
             has_fresh_reading = evidence.has_fresh_reading(instance);
         }
-        let recovery = Recovery { since, after: Some(after), has_fresh_reading };
+        let recovery = Recovery { since, after: Some(after), has_fresh_reading, report };
         match self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery) {
             HealthVerdict::Healthy => {
                 cx.set.ledger.mark_healthy(vm);
                 // Under `reimage: never`, a healthy instance may still lack an earlier change.
                 Ok(if cx.set.ledger.owes_reimage(vm) { None } else { Some(InstancePhase::Done) })
             }
-            HealthVerdict::Pending => Ok(Some(InstancePhase::Recovering { since, after, evidence })),
-            HealthVerdict::Failed(failure) => Err(failure),
+            HealthVerdict::Pending(report) => {
+                Ok(Some(InstancePhase::Recovering { since, after, evidence, report }))
+            }
+            HealthVerdict::Failed(failure) => {
+                // It is as it was found, so no later run has anything to verify.
+                if self.progress.is_excused(vm) {
+                    cx.set.ledger.mark_healthy(vm);
+                }
+                Err(failure)
+            }
         }
     }
 }
@@ -214,7 +269,7 @@ fn review_unstarted(cx: &mut Context<'_>, instance: &Instance) -> Option<Instanc
         return None;
     }
     let after = ledger.unverified_after(&instance.vm_id)?;
-    Some(InstancePhase::Recovering { since: cx.now, after, evidence: None })
+    Some(InstancePhase::recovering(cx.now, after, None))
 }
 
 /// Whether the instance's health was last read before rollset changed it. An update need not restart anything, so

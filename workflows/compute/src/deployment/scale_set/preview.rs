@@ -1,62 +1,66 @@
 //! What a run would do to a scale set, worked out as the run itself would.
 
-use jiff::Timestamp;
-use rollset_spec::{PlanKind, Reimage, Rollout, ScaleSetId};
+use rollset_spec::{Live, OnFailure, PlanKind, Rollout, UpgradeMode};
 
+use super::account::Fate;
+use super::kept::Kept;
 use super::plan::SetPlan;
-use super::roll::skip_reason;
-use super::update_reimage::weak_health_warning;
 use super::validate::validate_removal;
-use crate::deployment::{DryRun, Goal, InstanceImpact, Need, Observations, Read, TargetRecord};
-use crate::ports::Instance;
-use crate::run::ActionKind;
+use crate::deployment::{DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, Terms};
+use crate::ports::InstanceAction;
+use crate::run::{ActionKind, SetHealth};
 
 pub(crate) fn preview_set(
-    id: &ScaleSetId,
-    action: ActionKind,
+    terms: Terms<'_>,
     goal: Option<&Goal>,
-    rules: &Rollout,
-    set: &TargetRecord,
     observed: &Observations,
-    now: Timestamp,
 ) -> Result<DryRun, Read> {
+    let (id, action) = (terms.id, terms.job.kind());
     let Some(goal) = goal else {
         let Some(live) = observed.set()? else { return Ok(DryRun::other(id, action, false, None)) };
         let refusal = validate_removal(action, live, observed.owner()?);
-        return Ok(DryRun::other(id, action, live.owner().is_some(), refusal));
+        let details = terms.set.left_by_release().filter(|_| action == ActionKind::Release);
+        return Ok(DryRun::other(id, action, live.owner().is_some(), refusal).with_details(details));
     };
-    let planned = SetPlan::new(goal, rules, set, observed)?;
-    let instances = planned.live.map_or(Ok(&[][..]), |live| observed.instances(live.orchestration()))?;
-    let mut ledger = set.ledger.clone();
-    ledger.close(instances, set.applied.is_some());
-    ledger.rename_os_profile(&planned.current.disk);
-    if planned.concerns_instances() {
-        planned.enter(&mut ledger, instances, rules);
-        ledger.confirm(planned.current.clone(), now..now);
+    let mut planned = SetPlan::new(goal, terms, observed)?;
+    let total = planned.instances.len();
+    let mut impact = InstanceImpact { total, delete: total, ..InstanceImpact::default() };
+    if planned.plan.kind != PlanKind::Replace {
+        let fates = planned.fates(terms);
+        let count = |fate| fates.iter().filter(|other| **other == fate).count();
+        impact.update = count(Fate::Touched(InstanceAction::Update));
+        impact.reimage = count(Fate::Touched(InstanceAction::Reimage));
+        impact.skip = count(Fate::Skipped);
+        impact.delete = planned.kept().map_or(0, Kept::deleted_instances);
+        impact.fewest_serving = fewest_serving(&planned, &fates, terms.rollout).saturating_sub(impact.delete);
     }
-    ledger.set_goal(planned.goal.clone());
+    let may_roll_back = impact.update + impact.reimage > 0 && terms.rollout.on_failure == OnFailure::Rollback;
+    if may_roll_back && !planned.known_good(terms).has_way_back_from(&planned.model) {
+        planned.plan.notes.push(NOWHERE_TO_GO.to_owned());
+    }
+    let adopts = planned.adopts();
+    Ok(DryRun::change(terms, planned.plan, adopts, impact, planned.destination))
+}
 
-    let mut impact = InstanceImpact { total: instances.len(), ..InstanceImpact::default() };
-    for instance in instances {
-        // The instance as Azure would show it after the write.
-        let latest_model = instance.latest_model.map(|latest| latest && !planned.moves_instances());
-        let instance = Instance { latest_model, ..instance.clone() };
-        let reimages = match rules.reimage {
-            Reimage::Always => true,
-            Reimage::WhenNeeded => ledger.owes_reimage(&instance.vm_id),
-            Reimage::Never => false,
-        };
-        match ledger.need(&instance) {
-            _ if planned.plan.kind == PlanKind::Replace => impact.delete += 1,
-            None | Some(Need::HealthCheck) => impact.skip += usize::from(ledger.cannot_explain(&instance)),
-            Some(need) if skip_reason(&instance, need, &ledger, rules).is_some() => impact.skip += 1,
-            Some(_) if reimages => impact.reimage += 1,
-            Some(_) => impact.update += 1,
+fn fewest_serving(planned: &SetPlan<'_>, fates: &[Fate], rules: &Rollout) -> usize {
+    let instances: Vec<_> =
+        planned.instances.iter().map(|instance| instance.judged_by(rules.health)).collect();
+    let SetHealth { serving, down, .. } = SetHealth::of(&instances, jiff::Timestamp::UNIX_EPOCH);
+    let touched =
+        instances.iter().zip(fates).filter(|(it, fate)| it.is_serving() && matches!(fate, Fate::Touched(_)));
+    let set = planned.set_after_write();
+    let at_once = match set.as_ref().map(Live::upgrade_mode) {
+        Some(UpgradeMode::Automatic) => serving,
+        Some(UpgradeMode::Rolling) => {
+            (instances.len() * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
         }
-    }
-    let (adopts, mut plan) = (planned.adopts(), planned.plan);
-    if impact.update + impact.reimage > 0 {
-        plan.notes.extend(planned.live.and_then(weak_health_warning));
-    }
-    Ok(DryRun::change(id, plan, adopts, impact))
+        _ => rules.max_unavailable.of(serving + down).saturating_sub(down),
+    };
+    serving - at_once.min(touched.count())
+}
+
+/// The share of the instances that Azure's rolling upgrade takes at once.
+fn batch_percent(set: &Live) -> usize {
+    let policy = &set.body()["properties"]["upgradePolicy"]["rollingUpgradePolicy"];
+    policy["maxBatchInstancePercent"].as_u64().and_then(|percent| percent.try_into().ok()).unwrap_or(20)
 }

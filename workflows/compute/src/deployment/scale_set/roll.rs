@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use rollset_spec::{Disruption, Live, Orchestration, Protected, Reimage, Rollout, RolloutMode};
 use serde::{Deserialize, Serialize};
 
+use super::grow::Growing;
 use super::model_fingerprint;
 use crate::deployment::{
-    Context, InstanceListing, Ledger, Need, Observations, PhaseResult, RolloutStep, Transition,
+    Context, FinalListing, InstanceListing, Ledger, Need, Observations, PhaseResult, Presumed, RolloutStep,
+    Transition, success,
 };
 use crate::ports::{Instance, InstanceAction, VmId, name_instances};
-use crate::rollout::{Availability, Member, OtherWork, Progress, SkipReason, Work};
-use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};
+use crate::rollout::{Availability, InstancePhase, Member, OtherWork, Progress, SkipReason, Work};
+use crate::run::{Activity, Job, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};
 
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +38,14 @@ pub(crate) struct Roll {
     wound_down: bool,
     /// Azure has refused this Flexible set's own `reimage`, so each VM is reimaged by a call of its own.
     pub(super) one_by_one: bool,
+    /// The instances for which an update was lost and showed no effect, so that it may yet land.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) stray_updates: BTreeSet<VmId>,
+    /// The set's capacity when it was last read.
+    #[serde(default)]
+    pub(super) capacity: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) growing: Option<Growing>,
 }
 
 /// One call for some instances, whose phases hold its number.
@@ -50,9 +60,14 @@ pub(super) struct BatchCall {
 }
 
 impl Roll {
-    pub fn new(live: &Live, now: Timestamp) -> Self {
+    pub fn new(cx: &mut Context<'_>, live: &Live) -> Self {
+        let mut progress = Progress::new(live.health_source(), cx.rollout, cx.now);
+        for vm in &cx.progress.passed {
+            cx.set.ledger.presume(vm, Presumed::default());
+        }
+        progress.watch_also(std::mem::take(&mut cx.progress.passed));
         Self {
-            progress: Progress::new(live.health_source(), now),
+            progress,
             kind: live.orchestration(),
             model_fingerprint: Some(model_fingerprint::fingerprint(live)),
             calls: Vec::new(),
@@ -61,7 +76,14 @@ impl Roll {
             updated_twice: BTreeSet::new(),
             wound_down: false,
             one_by_one: false,
+            stray_updates: BTreeSet::new(),
+            capacity: live.capacity(),
+            growing: None,
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.progress.is_idle() && self.growing.is_none()
     }
 
     pub fn advance(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> PhaseResult {
@@ -69,27 +91,50 @@ impl Roll {
             // The worker that intended this call died, before or after sending it.
             self.record(cx, observed, Ok(OperationState::Lost { since: sent_at }));
         }
-        if !self.list(cx, observed)? {
+        if let Some(transition) = self.wait_for_growth(cx, observed)? {
+            return Ok(transition);
+        } else if !self.list(cx, observed)? {
             return Ok(self.wait(cx.record.last_wait()));
         }
         let listing = observed.listing(self.kind)?;
         let members: Vec<_> =
             listing.instances.iter().map(|instance| self.member(cx, listing, instance)).collect();
-        Ok(match cx.next_in_rollout(&mut self.progress, &members, observed, OtherWork::None)? {
-            RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
-                self.update_or_reimage(cx, observed, &chosen, &members)?
-            }
-            RolloutStep::Start(_) => {
-                self.wait(self.progress.in_flight(&members).unwrap_or(Waiting::CallsInFlight))
-            }
-            RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::CallsInFlight)),
-            RolloutStep::Done if !self.missing.is_empty() => self.wait(Waiting::SecondListing),
-            RolloutStep::Done => match self.check_model_unchanged(observed.set()?) {
-                Ok(()) => succeed(cx, &listing.instances),
-                Err(stop) => Transition::Stop(stop),
+        // Nothing goes on from a listing that lacks an instance whose health the run depends on.
+        let is_evidence = |vm| {
+            self.progress.phase(vm).is_some_and(|it| *it == InstancePhase::Done || it.bad_report().is_some())
+        };
+        let other_work =
+            if self.missing.iter().any(is_evidence) { OtherWork::Blocking } else { OtherWork::None };
+        let owed_capacity =
+            cx.set.owed_capacity.filter(|_| matches!(cx.request.job, Job::Apply { .. }) && !cx.is_undoing);
+        Ok(
+            match cx.next_in_rollout(
+                &mut self.progress,
+                &members,
+                observed,
+                other_work,
+                owed_capacity.is_some(),
+            )? {
+                RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
+                    self.update_or_reimage(cx, observed, &chosen, &members)?
+                }
+                RolloutStep::Start(_) => {
+                    self.wait(self.progress.in_flight(&members).unwrap_or(Waiting::CallsInFlight))
+                }
+                RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::SecondListing)),
+                RolloutStep::Done | RolloutStep::Grow(_) if !self.missing.is_empty() => {
+                    self.wait(Waiting::SecondListing)
+                }
+                RolloutStep::Grow(growth) => {
+                    self.grow(cx, observed, growth, owed_capacity.unwrap_or_default())?
+                }
+                RolloutStep::Done => match self.check_model_unchanged(observed.set()?) {
+                    Ok(()) => Transition::Stop(self.succeed(cx, &listing.instances)),
+                    Err(stop) => Transition::Stop(stop),
+                },
+                RolloutStep::Other(transition) => transition,
             },
-            RolloutStep::Other(transition) => transition,
-        })
+        )
     }
 
     fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
@@ -111,7 +156,9 @@ impl Roll {
         });
         let availability = Availability::of(instance, listing.outdated_health.contains(vm));
         let is_protection_known = self.kind == Orchestration::Uniform || listing.protection_read.contains(vm);
-        Member { instance, work, availability, call, is_protection_known }
+        let is_sick =
+            self.progress.phase(vm).is_none() && cx.set.known_good.is_sick(&ledger.sighting(instance));
+        Member { instance, work, availability, call, is_protection_known, is_sick }
     }
 
     pub(super) fn call_of(&self, vm: &VmId) -> Option<&BatchCall> {
@@ -128,6 +175,7 @@ impl Roll {
     pub(super) fn check_model_unchanged(&mut self, live: Option<&Live>) -> Result<(), Stop> {
         let live =
             live.ok_or_else(|| Stop::Failed("the scale set was deleted during the roll".to_owned()))?;
+        self.capacity = live.capacity().max(self.capacity.filter(|_| !self.missing.is_empty()));
         if self.model_fingerprint == Some(model_fingerprint::fingerprint(live)) {
             return Ok(());
         }
@@ -148,12 +196,39 @@ impl Roll {
 
     /// Whether a halted roll can go on where it stopped. If the model has changed, the run must plan again.
     pub fn can_resume(&self) -> bool {
-        self.model_fingerprint.is_some() || !self.progress.is_idle()
+        self.model_fingerprint.is_some() || !self.is_idle()
     }
 
     pub fn resume(&mut self, retries_failed: bool) {
         self.wound_down = false;
         self.progress.resume(retries_failed);
+    }
+
+    /// Ends the run on its final listing, which was taken after the last call ended and shows nothing left to do.
+    fn succeed(&self, cx: &mut Context<'_>, instances: &[Instance]) -> Stop {
+        let ledger = &cx.set.ledger;
+        let with_goal: Vec<_> =
+            instances.iter().filter(|it| ledger.need(it).is_none() && !ledger.cannot_explain(it)).collect();
+        let falsely_stale: Vec<_> =
+            with_goal.iter().filter(|it| it.is_stale()).map(|instance| &instance.id).collect();
+        if !falsely_stale.is_empty() {
+            cx.record.warn(format!(
+                "Azure still shows {} as lacking the latest model, though there is nothing left to change",
+                name_instances(falsely_stale)
+            ));
+        }
+        let failed: Vec<_> =
+            instances.iter().filter(|it| it.has_failed()).map(|instance| &instance.id).collect();
+        if !failed.is_empty() {
+            cx.record.warn(format!("Azure shows {} as failed", name_instances(failed)));
+        }
+        cx.set.ledger.close(instances, cx.set.applied.is_some());
+        cx.set.ledger.end_growth();
+        let (passed, has_changed) = (self.progress.passed(), !self.progress.only_verifies());
+        success::conclude(
+            cx,
+            FinalListing { instances: instances.iter().collect(), with_goal, passed, has_changed },
+        )
     }
 }
 
@@ -169,7 +244,7 @@ pub(crate) fn skip_reason(
         Need::Action(_) if ledger.owes_reimage(&instance.vm_id) => Disruption::Reimage,
         Need::Action(_) => Disruption::Update,
     };
-    if rules.mode == RolloutMode::ModelOnly {
+    if rules.mode == RolloutMode::ModelOnly && need != Need::HealthCheck {
         Some(SkipReason::ModelOnly)
     } else if instance.is_stopped() {
         Some(SkipReason::Stopped)
@@ -182,24 +257,4 @@ pub(crate) fn skip_reason(
     } else {
         None
     }
-}
-
-/// Ends the run on its final listing, which was taken after the last call ended and shows nothing left to do.
-fn succeed(cx: &mut Context<'_>, instances: &[Instance]) -> Transition {
-    let ledger = &cx.set.ledger;
-    let falsely_stale =
-        instances.iter().filter(|it| it.is_stale() && ledger.knows(it) && ledger.need(it).is_none());
-    let falsely_stale: Vec<_> = falsely_stale.map(|instance| &instance.id).collect();
-    if !falsely_stale.is_empty() {
-        cx.record.warn(format!(
-            "Azure still shows {} as lacking the latest model, though there is nothing left to change",
-            name_instances(falsely_stale)
-        ));
-    }
-    let failed: Vec<_> = instances.iter().filter(|it| it.has_failed()).map(|instance| &instance.id).collect();
-    if !failed.is_empty() {
-        cx.record.warn(format!("Azure shows {} as failed", name_instances(failed)));
-    }
-    cx.set.ledger.close(instances, cx.set.applied.is_some());
-    Transition::Stop(Stop::Succeeded)
 }

@@ -3,11 +3,12 @@
 use rollset_spec::{Live, Orchestration, PlanKind, UpgradeMode};
 
 use super::azure_upgrade::latest_upgrade;
+use super::kept::Kept;
 use super::plan::{SetPlan, WriteMode};
 use super::wait::{ModelWrite, Purpose, SetResult, Writing, wait_until_idle};
 use super::{create, delete};
 use crate::deployment::{
-    ConfigFingerprint, Context, Goal, Need, Observations, Restore, Transition, follow_image,
+    ConfigFingerprint, Context, Goal, KnownModel, LastChange, Need, Observations, Transition, follow_image,
 };
 use crate::ports::{Instance, InstanceAction, Write};
 use crate::run::{Stop, Waiting};
@@ -16,20 +17,28 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
     if let Some(stop) = follow_image::reason_to_stop(cx, observed)? {
         return Ok(Transition::Stop(stop));
     }
-    let planned = SetPlan::new(goal, cx.rollout, cx.set, observed)?;
+    let planned = SetPlan::new(goal, cx.terms(), observed)?;
+    if is_unconfirmed_write_disproved(cx, &planned) {
+        cx.set.unconfirmed_writes.clear();
+        return plan_and_write(cx, observed, goal);
+    }
     let plan = &planned.plan;
     if !plan.refusals.is_empty() {
-        cx.record.changes.clone_from(&plan.changes);
+        if !cx.is_halting {
+            cx.record.changes.clone_from(&plan.changes);
+        }
         return Ok(Transition::Stop(Stop::Failed(plan.refusals.join("; "))));
     }
     follow_image::ensure_indexed(cx, observed, planned.goal.disk.image.as_ref())?;
     let owner = observed.owner()?;
     let Some(live) = planned.live else { return Ok(create::create(cx, &planned, goal, owner)) };
     let earlier_upgrade = latest_upgrade(observed, live)?.and_then(|upgrade| upgrade.started_at);
-    let instances = observed.instances(live.orchestration())?;
+    let instances = planned.instances;
 
     planned.report(cx, goal);
+    let only_grows = plan.changes.len() == 1 && planned.kept().and_then(Kept::growth).is_some();
     if plan.kind != PlanKind::Unchanged
+        && !only_grows
         && let Some(wait) = cx.wait_for_window()
     {
         return Ok(wait);
@@ -51,12 +60,13 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
         return Ok(cx.wait(Waiting::EarlierUpgrade));
     }
 
-    let write = ModelWrite { earlier_upgrade, ..prepare(cx, &planned, goal, instances) };
-    let Some(call) = choose_call(cx, &planned, &write, live, instances, owner) else {
+    let write = ModelWrite { earlier_upgrade, ..prepare(cx, &planned) };
+    let Some(call) = choose_call(cx, &planned, &write, live, owner) else {
         write.mark_sent(cx, cx.now..cx.now);
         return Ok(write.conclude(cx, live));
     };
     if write.moved_by_azure.is_some()
+        && !only_grows
         && let Some(wait) = cx.wait_for_window()
     {
         cx.set.ledger.withdraw();
@@ -66,15 +76,25 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
     Ok(Writing::begin(cx, purpose(write), call))
 }
 
+/// Whether an instance shows that the one write of a whole model that is in doubt never landed. After this run's own
+/// write, nothing could show it any more.
+fn is_unconfirmed_write_disproved(cx: &Context<'_>, planned: &SetPlan<'_>) -> bool {
+    let ledger = &cx.set.ledger;
+    matches!(planned.mode, WriteMode::Image { unconfirmed_cost: Some(_), .. })
+        && cx.set.unconfirmed_writes.len() == 1
+        && !ledger.has_guessed_os_profiles()
+        && ledger.proven_model(planned.instances).is_some()
+}
+
 /// `None` if the model is as wanted, and Azure needs no prompting.
 fn choose_call(
     cx: &Context<'_>,
     planned: &SetPlan<'_>,
     write: &ModelWrite,
     live: &Live,
-    instances: &[Instance],
     owner: &str,
 ) -> Option<Write> {
+    let instances = planned.instances;
     let may_prompt_azure = write.moved_by_azure.is_some() && cx.progress.writes == 0;
     // Any write makes Azure try again where its own work failed, or its upgrade stopped short.
     let restarts_upgrade = may_prompt_azure && {
@@ -86,8 +106,11 @@ fn choose_call(
     let version = write.goal.disk.version.as_deref();
     let is_behind_latest = instances.iter().any(|instance| instance.has_other_version_than(version));
     let update = match (&planned.mode, &write.goal.disk.image) {
-        (WriteMode::Spec { models, previous, adopts }, _) if is_changed || live.has_failed() || *adopts => {
-            rollset_spec::update(&planned.plan, previous, &models.plain, live, owner)
+        (WriteMode::Spec { models, previous, kept, adopts, .. }, _)
+            if is_changed || live.has_failed() || *adopts =>
+        {
+            let wanted = kept.wanted(&models.plain, write.held_capacity.is_none());
+            rollset_spec::update(&planned.plan, &kept.previous(previous), &wanted, live, owner)
         }
         (WriteMode::Image { .. }, Some(image)) if is_changed => rollset_spec::update_image(live, image),
         (WriteMode::Image { .. }, _) if may_prompt_azure && is_behind_latest => {
@@ -98,33 +121,54 @@ fn choose_call(
     Some(Write::Update(update, live.etag().map(str::to_owned)))
 }
 
-/// Brings the ledger up to date, and gathers what must be remembered across the write.
-fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>, goal: &Goal, instances: &[Instance]) -> ModelWrite {
-    // A rollback and a repair change nothing that was wanted, so the way back stays that of the last real change.
-    let mut undo = None;
-    if cx.is_new_change()
-        && let Some(to) = planned.way_back(cx.set, instances)
-    {
-        let is_partial = matches!((&planned.mode, &to), (WriteMode::Spec { .. }, Restore::Image { .. }));
-        undo = Some(Box::new(cx.undo(to, is_partial)));
+/// Notes what works as the run finds the set, and returns the run's change if it tries something else.
+fn note_change(cx: &mut Context<'_>, planned: &SetPlan<'_>, model: &KnownModel) -> Option<LastChange> {
+    // A run's later plans see the work of its first, which says nothing of what worked before.
+    if !cx.terms().is_new_change() || cx.own_change().is_some() {
+        return None;
     }
-    let (model, wanted) = match (&planned.mode, goal) {
-        (WriteMode::Spec { models, previous, .. }, Goal::Spec { model, .. }) => {
-            if previous.is_empty() {
-                cx.set.forget_models();
-            }
-            (Some(model.clone()), Some(Live::new(models.pinned.render())))
-        }
-        (WriteMode::Image { model: Some(_), .. }, _) => (Some(cx.model_id()), None),
-        _ => (None, None),
+    cx.set.known_good = planned.known_good(cx.terms());
+    let is_whole = matches!(planned.mode, WriteMode::Spec { .. });
+    let change = || {
+        LastChange::new(
+            &cx.request.run_id,
+            model.clone(),
+            cx.rollout,
+            cx.set,
+            is_whole,
+            planned.moves_instances(),
+        )
     };
-    let ledger = &mut cx.set.ledger;
+    cx.set.known_good.is_trial(model).then(change)
+}
+
+/// Brings the ledger up to date, and gathers what must be remembered across the write.
+fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>) -> ModelWrite {
+    let (instances, is_whole) = (planned.instances, matches!(planned.mode, WriteMode::Spec { .. }));
+    if matches!(planned.mode, WriteMode::Spec { previous: [], .. }) {
+        cx.set.forget_models();
+    }
+    let model = planned.model_id(cx);
+    let stored_as = model.clone().or(planned.applied.as_ref().and_then(|applied| applied.stored_as.clone()));
+    let known = KnownModel { stored_as, ..planned.model.clone() };
+    let (change, held_capacity) = (note_change(cx, planned, &known), planned.held_growth(cx.terms()));
+    if !planned.is_manual() && cx.progress.writes == 0 {
+        let is_sick = |it: &&Instance| {
+            cx.set.known_good.is_sick(&cx.set.ledger.sighting(it)) && !cx.progress.passed.contains(&it.vm_id)
+        };
+        cx.progress.sick = instances.iter().filter(is_sick).map(|instance| instance.vm_id.clone()).collect();
+    }
+
+    let mut ledger = std::mem::take(&mut cx.set.ledger);
+    if held_capacity.is_none() && planned.kept().and_then(Kept::growth).is_some() {
+        ledger.expect_growth(instances);
+    }
     ledger.close(instances, cx.set.applied.is_some());
     ledger.rename_os_profile(&planned.current.disk);
     if cx.progress.writes == 0 && planned.live.and_then(moved_by_azure).is_some() {
         ledger.mark_earlier_upgrades(instances);
     }
-    let moved_by_azure = wanted.as_ref().or(planned.live).and_then(moved_by_azure);
+    let moved_by_azure = planned.set_after_write().as_ref().and_then(moved_by_azure);
     cx.progress.moved_by_azure = moved_by_azure.is_some();
 
     // An instance that was created since our own lost write may have either model. Where `latestModelApplied` will
@@ -135,11 +179,22 @@ fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>, goal: &Goal, instances: 
     let keeps_entries = is_unsettled && cx.progress.writes > 0 && flag_will_tell;
     let mut unlisted = None;
     if planned.concerns_instances() && !keeps_entries {
-        planned.enter(ledger, instances, cx.rollout);
+        planned.enter(&mut ledger, cx.terms());
         unlisted = Some(if is_unsettled { ConfigFingerprint::default() } else { planned.current.clone() });
     }
-    let (is_whole, goal) = (wanted.is_some(), planned.goal.clone());
-    ModelWrite { model, is_whole, goal, unlisted, undo, moved_by_azure, earlier_upgrade: None }
+    cx.set.ledger = ledger;
+    ModelWrite {
+        model,
+        is_whole,
+        goal: planned.goal.clone(),
+        unpinned_goal: planned.unpinned_goal(cx.is_undoing),
+        known: Some(Box::new(known)),
+        unlisted,
+        change: change.map(Box::new),
+        held_capacity,
+        moved_by_azure,
+        earlier_upgrade: None,
+    }
 }
 
 /// If Azure moves the set's instances: how to list them.

@@ -4,7 +4,7 @@
 //! data needs both, in that order:
 //! <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/custom-data.md>
 
-use rollset_spec::{HealthSource, Live, Orchestration, Reimage};
+use rollset_spec::{Orchestration, Reimage};
 
 use super::roll::{BatchCall, Roll};
 use crate::deployment::{Context, InstanceListing, Need, Observations, PhaseResult, Read, Transition};
@@ -68,17 +68,13 @@ impl Roll {
         if action == InstanceAction::Reimage && foreign.is_empty() {
             return Ok(true);
         }
-        let live = observed.set()?;
-        if let Err(stop) = self.check_model_unchanged(live) {
+        if let Err(stop) = self.check_model_unchanged(observed.set()?) {
             self.progress.stop(stop);
             self.progress.retain(|vm, phase| {
                 !matches!(phase, InstancePhase::Due { action: InstanceAction::Update, .. })
                     && !foreign.contains(&vm)
             });
             return Ok(false);
-        }
-        if let Some(warning) = live.and_then(weak_health_warning) {
-            cx.record.warn(warning);
         }
         Ok(true)
     }
@@ -100,7 +96,9 @@ impl Roll {
             if action == InstanceAction::Reimage && tries > 0 {
                 repeated.push(&instance.id);
             }
-            let evidence = Evidence::before_call(instance, listing.outdated_health.contains(&instance.vm_id));
+            let mut evidence =
+                Evidence::before_call(instance, listing.outdated_health.contains(&instance.vm_id));
+            evidence.needs_new_disk = self.stray_updates.contains(&instance.vm_id);
             let phase = InstancePhase::Called { call: self.call_count, tries, evidence };
             self.progress.start(&instance.vm_id, phase);
         }
@@ -119,6 +117,10 @@ impl Roll {
         observed: &mut Observations,
         reply: Result<OperationState, &PortError>,
     ) {
+        if self.growing.is_some() {
+            observed.forget_azure();
+            return self.record_growth(cx, reply);
+        }
         let Some(call) = self.calls.pop() else { return };
         match reply {
             Ok(operation) => {
@@ -164,18 +166,4 @@ impl Roll {
             _ => true,
         });
     }
-}
-
-pub(super) fn weak_health_warning(live: &Live) -> Option<String> {
-    let source = match live.health_source() {
-        HealthSource::Extension => return None,
-        HealthSource::Probe => {
-            "only a load balancer probe, which Azure may not report for an instance; where it does not,"
-        }
-        HealthSource::None => "no health source, so",
-    };
-    Some(format!(
-        "the set has {source} an instance counts as healthy once it is running. \
-         The Application Health extension would stop an image that boots and does not serve."
-    ))
 }

@@ -3,13 +3,133 @@
 //! This is the last of three validations. `rollset_spec::read` checks a request by itself, and the allow-lists
 //! check it when it arrives.
 
-use rollset_spec::{Change, Disruption, Live, Plan, Reimage, Rollout, RolloutMode};
+use rollset_spec::{
+    Change, Disruption, HealthRule, HealthSource, Live, Plan, PlanKind, Reimage, Rollout, RolloutMode,
+    UpgradeMode,
+};
 
-use crate::deployment::NOTHING_TO_ROLL_BACK;
+use super::account::Fate;
+use super::plan::{RollScope, SetPlan, WriteMode};
+use crate::deployment::health_signal::{NO_HEALTH_SIGNAL, refusal_without_signal};
+use crate::deployment::rollback::{lacks_evidence, never_rolled, version_unknown};
+use crate::deployment::{ModelWriter, NOTHING_TO_ROLL_BACK, Need, Terms};
+use crate::ports::{Instance, InstanceAction};
 use crate::run::ActionKind;
 
+/// Adds the plan's refusals, and its notes on what the rules will make of it.
+pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_evidence: bool) {
+    let (Some(live), Some(after)) = (planned.live, planned.set_after_write()) else { return };
+    let mut refusals = too_disruptive(&planned.plan, terms.rollout);
+    // A rollback has the consent of the change that it undoes, if there is one.
+    let has_consent =
+        if terms.is_undoing { terms.set.last_change.is_some() } else { terms.job.allows_managed() };
+    refusals.extend(managed_elsewhere(live).filter(|_| !has_consent));
+    if planned.plan.kind == PlanKind::Replace {
+        return planned.plan.refusals.extend(refusals);
+    }
+    refusals.extend(planned.kept().into_iter().flat_map(|kept| kept.refusals(terms.rollout)));
+    if terms.is_undoing {
+        refusals.extend(check_destination(planned, live, terms, needs_evidence));
+    } else {
+        let is_touched = |fate: &Fate| matches!(fate, Fate::Touched(_));
+        let has_canary = planned.fates(terms).iter().any(is_touched) || planned.held_growth(terms).is_some();
+        let is_roll = matches!(planned.mode, WriteMode::Image { scope: RollScope::Stale, .. });
+        if has_canary || is_roll {
+            refusals.extend(terms.rollout.refusals_in(after.upgrade_mode()));
+        }
+        if has_canary {
+            refusals.extend(check_health_signal(planned, &after, terms.rollout));
+        }
+        if has_canary && after.upgrade_mode() == UpgradeMode::Automatic {
+            planned.plan.notes.push(
+                "in Automatic mode Azure moves the instances, and they may all go down together".to_owned(),
+            );
+        }
+    }
+    planned.plan.refusals.extend(refusals);
+}
+
+/// Refuses a change whose instances nothing could vouch for, or notes that a person will have to.
+fn check_health_signal(planned: &mut SetPlan<'_>, after: &Live, rules: &Rollout) -> Option<String> {
+    let reports = |instance: &Instance| instance.health.is_some();
+    // A spec need not list an extension that a policy adds.
+    let keeps_extension =
+        !planned.plan.changes.iter().any(|it| it.field.starts_with("extension") && it.new.is_none());
+    let has_extension = |set: &Live| set.health_source() == HealthSource::Extension;
+    let has_extension = has_extension(after) || (keeps_extension && planned.live.is_some_and(has_extension));
+    let has_signal = has_extension || (keeps_extension && planned.instances.iter().any(reports));
+    if rules.health == HealthRule::Running
+        || has_extension
+        || (has_signal && rules.health == HealthRule::Auto)
+    {
+        return None;
+    }
+    let refusal = refusal_without_signal(rules, planned.is_manual());
+    if refusal.is_none() {
+        planned.plan.notes.push(NO_HEALTH_SIGNAL.to_owned());
+    }
+    refusal
+}
+
+/// Refuses a rollback whose destination would be a guess.
+fn check_destination(
+    planned: &mut SetPlan<'_>,
+    live: &Live,
+    terms: Terms<'_>,
+    needs_evidence: bool,
+) -> Option<String> {
+    let (set, image) = (terms.set, live.image());
+    if terms.is_planned || terms.job.named_destination().is_some() {
+        return None;
+    }
+    let is_known = |image: &_| {
+        set.known_good.has_seen(image)
+            || [set.image(), planned.goal.disk.image.as_ref()].contains(&Some(image))
+    };
+    let is_format_1 = set.last_change.as_ref().is_some_and(|change| change.model.is_none());
+    let is_unpinned = planned.goal.disk.image.as_ref().is_some_and(|image| !image.is_pinned());
+    let reimages = || planned.fates(terms).contains(&Fate::Touched(InstanceAction::Reimage));
+    if let Some(image) =
+        image.as_ref().filter(|image| !(is_known(*image) || is_format_1 && set.ledger.is_unsettled()))
+    {
+        return Some(never_rolled(image));
+    } else if is_unpinned && planned.goal.disk.version.is_none() && reimages() {
+        return Some(version_unknown());
+    } else if needs_evidence {
+        let goal = &planned.goal.disk;
+        let serving = planned.instances.iter().filter(|instance| instance.is_serving());
+        let (with_it, others): (Vec<_>, Vec<_>) = serving
+            .partition(|it| set.ledger.has_disk(it, goal) && !it.has_other_image_than(goal.image.as_ref()));
+        let is_unreached = |it: &&&Instance| {
+            let lacks_change =
+                !set.ledger.is_unsettled() && matches!(set.ledger.need(it), Some(Need::Action(_)));
+            lacks_change || it.has_other_image_than(image.as_ref())
+        };
+        return lacks_evidence(
+            planned.destination.as_deref()?,
+            with_it.len(),
+            others.iter().filter(is_unreached).count(),
+        );
+    }
+    let is_theirs = set.last_change.as_ref().is_some_and(|change| change.write == ModelWriter::Others);
+    if is_theirs && planned.moves_instances() {
+        let note = "rollset did not write the image that it is taking out, so the tool that manages the set will see a \
+            difference; change the image there too";
+        planned.plan.notes.push(note.to_owned());
+    }
+    None
+}
+
+pub(crate) fn managed_elsewhere(live: &Live) -> Option<String> {
+    Some(format!(
+        "{} manages this scale set, and a change behind its back can break it; change it there, or set \
+         allow_managed: true (`--allow-managed`)",
+        live.managed_by()?
+    ))
+}
+
 /// A refusal for each change that would disrupt more than the rules allow.
-pub(super) fn validate(plan: &Plan, rules: &Rollout) -> Vec<String> {
+fn too_disruptive(plan: &Plan, rules: &Rollout) -> Vec<String> {
     let limit = rules.max_disruption;
     let always_reimages = rules.reimage == Reimage::Always && rules.mode == RolloutMode::Rolling;
     let mut refusals = Vec::new();

@@ -14,12 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::azure_upgrade::{AzureUpgrade, count_by_flags};
 use super::plan::profile_at;
 use super::roll::Roll;
-use crate::deployment::{ConfigFingerprint, Context, Observations, PhaseResult, Read, Transition, Undo};
+use crate::deployment::{
+    ConfigFingerprint, Context, KnownModel, LastChange, ModelWriter, Observations, PhaseResult, Read,
+    Transition,
+};
 use crate::ports::{ArmError, ErrorClass, Write};
 use crate::run::{LONGEST_OPERATION, OperationState, Outputs, RunId, Stop, Waiting};
 
 /// How many writes one run may make to the set. It needs three at most, to replace a set that is upgrading.
-const MAX_WRITES: u32 = 10;
+pub(super) const MAX_WRITES: u32 = 10;
 
 /// How planning, or a write, can end for a scale set.
 pub(crate) enum SetExit {
@@ -93,9 +96,20 @@ pub(super) struct ModelWrite {
     /// Whether all of that model is sent, with the secrets that no later read can confirm.
     pub is_whole: bool,
     pub goal: ConfigFingerprint,
+    /// For a rollback that pins `latest`: the hash by which the ledger has known the goal's model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpinned_goal: Option<String>,
+    /// The goal, as it will be remembered if it works. Format 1 lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known: Option<Box<KnownModel>>,
+    /// The capacity that the model asks for and the write leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_capacity: Option<u64>,
     /// If the instances are to be brought to the goal: what an instance that the listing missed would have.
     pub unlisted: Option<ConfigFingerprint>,
-    pub undo: Option<Box<Undo>>,
+    /// The run's change, if this write begins it.
+    #[serde(rename = "undo")]
+    pub change: Option<Box<LastChange>>,
     /// If Azure moves the instances as part of the write: how to list them.
     pub moved_by_azure: Option<Orchestration>,
     /// When Azure's last upgrade began, so that its failure is not taken for this run's.
@@ -118,11 +132,15 @@ impl ModelWrite {
                 set.ledger.leave_to_azure();
             }
         }
-        // A run's second write sees the work of its first, and must not take that for the way back.
-        if let Some(undo) = &self.undo
-            && set.undo.as_ref().is_none_or(|last| last.by != undo.by)
+        if let Some(change) = &self.change {
+            set.begin_change(change);
+        } else if let Some(destination) = self.known.as_deref().filter(|_| cx.is_undoing) {
+            set.withdraw(destination);
+        } else if let Some(change) = &mut set.last_change
+            && change.write == ModelWriter::Reverted
+            && change.belongs_to(&cx.request.run_id, &cx.request.job)
         {
-            set.undo = Some((**undo).clone());
+            change.write = ModelWriter::Rollset;
         }
     }
 
@@ -137,7 +155,9 @@ impl ModelWrite {
         set.applied = self.model.clone().or(set.applied.take());
         if self.is_whole {
             set.unconfirmed_writes.clear();
+            set.owed_capacity = self.held_capacity;
         }
+        set.known_good.current = self.known.as_deref().cloned();
         if set.ledger.is_unsettled() {
             set.accounted_profile = profile_at(live);
             if let Some(changed_at) = set.accounted_profile {
@@ -145,6 +165,9 @@ impl ModelWrite {
             }
         }
         set.ledger.set_goal(self.goal.clone());
+        if let Some(unpinned) = &self.unpinned_goal {
+            set.ledger.rename_model(unpinned);
+        }
         set.update_automation(&cx.request.job, &self.goal.disk, live.location(), cx.is_undoing);
         set.outputs = Outputs {
             id: Some(cx.id.clone()),
@@ -153,11 +176,13 @@ impl ModelWrite {
             ..Outputs::default()
         };
         cx.progress.moved_by_azure = live.upgrade_mode() != UpgradeMode::Manual;
-        Transition::Exit(if cx.progress.moved_by_azure {
-            SetExit::WatchUpgrade(AzureUpgrade::new(live, self.earlier_upgrade, cx.now))
+        if cx.is_halting {
+            Transition::Stop(Stop::Succeeded)
+        } else if cx.progress.moved_by_azure {
+            Transition::Exit(SetExit::WatchUpgrade(AzureUpgrade::new(live, self.earlier_upgrade, cx.now)))
         } else {
-            SetExit::Roll(Box::new(Roll::new(live, cx.now)))
-        })
+            Transition::Exit(SetExit::Roll(Box::new(Roll::new(cx, live))))
+        }
     }
 }
 
@@ -167,7 +192,7 @@ fn has_succeeded(live: &Live) -> bool {
 }
 
 /// Waits for an operation that holds the set: an autoscaler's, or our own whose reply was lost.
-pub(super) fn wait_until_idle(cx: &mut Context<'_>, live: &Live) -> Option<Transition<SetExit>> {
+pub(super) fn wait_until_idle<Exit>(cx: &mut Context<'_>, live: &Live) -> Option<Transition<Exit>> {
     let Some(state) = live.busy_with() else {
         cx.progress.blocked_by_operation_since = None;
         return None;
@@ -214,7 +239,7 @@ impl Writing {
     }
 
     pub fn can_be_undone(&self) -> bool {
-        self.model().is_some_and(|model| model.undo.is_some())
+        self.model().is_some_and(|model| model.change.is_some())
     }
 
     /// Records that the write has reached Azure, or may have.

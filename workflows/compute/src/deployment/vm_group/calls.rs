@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::plan::{GroupPlan, Task, TaskAction, versions_of};
-use super::rules::Rules;
 use super::{Converging, fail, vm_id};
 use crate::deployment::{Backoff, Context, ModelsOf, Observations, PhaseResult, Read, Transition};
 use crate::ports::{ArmError, ErrorClass, ResourceWrite, Write};
@@ -147,11 +146,11 @@ impl Converging {
                 TaskAction::Deallocate => machine.is_deallocated_by_us = true,
                 _ => {}
             }
-            machine.is_unverified |= task.disturbs;
+            machine.is_unverified |= task.disturbs && planned.vm(task.machine).is_some();
         }
         let mut starts_vm = false;
         if task.disturbs
-            && let Some(vm) = planned.vm(task.machine).map(vm_id)
+            && let Some(vm) = planned.member(task.machine).map(vm_id)
         {
             starts_vm = self.progress().phase(&vm) != Some(&InstancePhase::Working);
             self.roll.progress.start(&vm, InstancePhase::Working);
@@ -232,7 +231,7 @@ impl Converging {
             };
             call.operation = None;
             if let Some(error) = error {
-                retry_or_give_up(cx, &mut self.roll.progress, key, planned.vm(call.machine), call, error);
+                retry_or_give_up(cx, &mut self.roll.progress, key, planned.member(call.machine), call, error);
             }
         }
     }
@@ -296,12 +295,13 @@ fn create_body(
     os_disk: Option<&ResourceKey>,
 ) -> Result<Option<Value>, Read> {
     let Some(run) = cx.set.applied.clone() else { return Ok(None) };
-    let models = observed.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None })?;
+    let models =
+        observed.models(ModelsOf { run, pinned: true, previous: Vec::new(), image: None, vm_count: None })?;
     let (inventory, owner) = (&observed.group()?.inventory, observed.owner()?);
     let with_secrets = || DesiredResources::new(cx.id, &models.plain, inventory, &planned.storage);
     let Some(resource) = planned.to_send.get_or_init(with_secrets).get(&task.key) else { return Ok(None) };
     let number = if task.key.kind == ResourceKind::Vm { task.machine } else { None };
-    let pending = number.and_then(|number| Rules::of(cx).machine(number)?.pending_replacement.as_ref());
+    let pending = number.and_then(|number| cx.terms().machine(number)?.pending_replacement.as_ref());
     let carried_over = pending.and_then(|pending| pending.carried_over.as_ref());
     let carried_over = carried_over.map(|settings| settings.without_deleted(inventory, cx.id));
     let os_disk = os_disk.map(|disk| disk.name.as_str());

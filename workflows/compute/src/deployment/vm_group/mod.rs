@@ -9,7 +9,7 @@ pub(crate) mod begin;
 mod calls;
 mod plan;
 pub(crate) mod preview;
-pub(crate) mod rules;
+mod rules;
 mod schedule;
 mod vms;
 
@@ -23,11 +23,11 @@ use serde_json::{Value, json};
 
 use self::calls::{ResourceCall, Verb};
 use self::plan::{GroupPlan, GroupPurpose};
-use self::rules::Rules;
-use super::{Context, Observations, PhaseResult, Read, TargetRecord, Transition};
+use self::vms::Vm;
+use super::{Context, FinalListing, Observations, PhaseResult, Read, TargetRecord, Transition, success};
 use crate::ports::{GroupSnapshot, InstanceId, VmId, abridge};
-use crate::rollout::{Failure, InstancePhase, Progress};
-use crate::run::{OperationState, Outputs, Stop, Waiting};
+use crate::rollout::{Failure, Progress};
+use crate::run::{OperationState, Outputs, SetHealth, Stop, Waiting};
 
 /// Each listing reads every VM by itself, so a group with more VMs than this is polled less often.
 const VMS_A_POLL: usize = 50;
@@ -40,6 +40,9 @@ pub(crate) struct Converging {
     calls: BTreeMap<ResourceKey, ResourceCall>,
     /// The numbers of the VMs that this run has created, none of which it will replace.
     made: BTreeSet<u32>,
+    /// The numbers of the new VMs that wait until the change has been tried.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    held: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,13 +69,13 @@ fn vm_id(vm: &ResourceKey) -> VmId {
 }
 
 impl Converging {
-    fn new(purpose: GroupPurpose, now: Timestamp) -> Self {
+    fn new(cx: &Context<'_>, purpose: GroupPurpose, held: BTreeSet<u32>) -> Self {
         let unused = json!({
             "kind": "uniform", "guard": "a01aec3f142dec31", "flights": [], "flown": 0,
             "missing": [], "doubted": [], "wound_down": false, "one_by_one": false,
         });
-        let roll = GroupRollout { progress: Progress::new(HealthSource::None, now), unused };
-        Self { purpose, roll, calls: BTreeMap::new(), made: BTreeSet::new() }
+        let roll = GroupRollout { progress: Progress::new(HealthSource::None, cx.rollout, cx.now), unused };
+        Self { purpose, roll, calls: BTreeMap::new(), made: BTreeSet::new(), held }
     }
 
     pub fn progress(&self) -> &Progress {
@@ -137,7 +140,7 @@ impl Converging {
             let is_new = |number| self.made.contains(&number);
             let planned = match plans.initial.take() {
                 Some(initial) => initial,
-                None => Rules::of(cx).plan_from_store(self.purpose, &is_new, observed)?,
+                None => cx.terms().plan_from_store(self.purpose, &is_new, observed)?,
             };
             if let Some(listing) = &mut observed.group {
                 listing.is_reviewed = true;
@@ -198,9 +201,10 @@ impl Converging {
     }
 
     /// Ends the run on its final listing, which was taken after the last call ended.
-    fn succeed(&self, cx: &mut Context<'_>, planned: &GroupPlan) -> Transition {
+    fn succeed(&self, cx: &mut Context<'_>, planned: &GroupPlan, vms: &[Vm]) -> Stop {
         if matches!(self.purpose, GroupPurpose::Delete | GroupPurpose::Release) {
-            *cx.set = TargetRecord::default();
+            let health = (self.purpose == GroupPurpose::Delete).then(|| SetHealth::deleted(cx.now));
+            *cx.set = TargetRecord { health, ..TargetRecord::default() };
         } else if planned.tasks.is_empty() {
             cx.set.unconfirmed_writes.clear();
         }
@@ -211,7 +215,10 @@ impl Converging {
             let warning = format!("waiting for a VM that failed or was skipped: {}", abridge(&blocked));
             cx.record.warn(printable(&warning));
         }
-        Transition::Stop(Stop::Succeeded)
+        let instances = vms.iter().map(|vm| &vm.instance).collect();
+        let with_goal = vms.iter().filter(|vm| !vm.lacks_change).map(|vm| &vm.instance).collect();
+        let (passed, has_changed) = (self.progress().passed(), !self.progress().only_verifies());
+        success::conclude(cx, FinalListing { instances, with_goal, passed, has_changed })
     }
 
     /// Waits until the next listing, poll or retry, whichever is first.
@@ -222,10 +229,7 @@ impl Converging {
     }
 }
 
-/// Fails a VM. If it has failed already, the first reason stands.
 fn fail(progress: &mut Progress, rules: &Rollout, vm: &ResourceKey, failure: &Failure) {
-    if !matches!(progress.phase(&vm_id(vm)), Some(InstancePhase::Failed { .. })) {
-        progress.set_phase(&vm_id(vm), Some(InstancePhase::failed(&InstanceId(vm.name.clone()), failure)));
-    }
+    progress.fail(&vm_id(vm), &InstanceId(vm.name.clone()), failure);
     progress.stop_if_too_many_failed(rules);
 }

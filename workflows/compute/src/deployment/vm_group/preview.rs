@@ -1,40 +1,39 @@
 //! What `rollset plan`, the drift check and the list of instances say of a group. Nothing here writes.
 
 use jiff::Timestamp;
-use rollset_spec::{Change, Disruption, Plan, PlanKind, ResourceKind, Rollout, ScaleSetId};
+use rollset_spec::{Change, Disruption, OnFailure, Plan, PlanKind, Rollout, ScaleSetId};
 
+use super::begin::known_good;
 use super::plan::{GroupPlan, GroupPurpose, Task, TaskAction, VmSlot};
-use super::rules::{InitialPlan, Rules};
+use super::rules::InitialPlan;
 use super::vm_id;
 use crate::deployment::{
-    ActionPreview, AutomationSettings, DryRun, Goal, InstanceImpact, Observations, Read, TargetRecord,
+    ActionPreview, DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, TargetRecord, Terms,
 };
 use crate::ports::{GroupSnapshot, Instance, InstanceId};
-use crate::run::{Drift, DriftedField, Job, Repair};
+use crate::run::{Drift, DriftedField, Job, Repair, SetHealth};
 
 const REPAIR: Job = Job::Repair { what: Repair::Model };
 
 pub(crate) fn preview_group(
-    rules: Rules<'_>,
+    rules: Terms<'_>,
     goal: Option<&Goal>,
     observed: &Observations,
 ) -> Result<DryRun, Read> {
-    let InitialPlan { planned, .. } = rules.initial_plan(goal, observed)?;
+    let InitialPlan { mut planned, models, known, destination, .. } = rules.initial_plan(goal, observed)?;
     if goal.is_none() {
         let Plan { changes, notes, refusals, .. } = planned.plan;
+        let left = rules.set.left_by_release().filter(|_| *rules.job == Job::Release);
         return Ok(DryRun::Other(ActionPreview {
             target: rules.id.clone(),
             action: rules.job.kind(),
             has_work: !planned.tasks.is_empty(),
             refusal: if refusals.is_empty() { None } else { Some(refusals.join("; ")) },
-            details: changes.iter().map(Change::to_string).chain(notes).collect(),
+            details: changes.iter().map(Change::to_string).chain(notes).chain(left).collect(),
         }));
     }
     let snapshot = observed.group()?;
-    let is_surplus = |task: &&Task| {
-        task.key.kind == ResourceKind::Vm && task.machine.is_some() && planned.vm(task.machine).is_none()
-    };
-    let delete = planned.tasks.values().filter(is_surplus).count();
+    let delete = planned.leaving.len();
     let mut impact = InstanceImpact { total: snapshot.machines.len(), delete, ..InstanceImpact::default() };
     for (slot, is_skipped) in stale_vms(rules, &planned, snapshot) {
         match slot.cost {
@@ -44,18 +43,35 @@ pub(crate) fn preview_group(
             _ => impact.update += 1,
         }
     }
-    Ok(DryRun::change(rules.id, planned.plan, planned.adopts, impact))
+    let SetHealth { serving, down, .. } = SetHealth::of(snapshot.machines.values(), Timestamp::UNIX_EPOCH);
+    let at_once = rules.rollout.max_unavailable.of(serving + down).saturating_sub(down);
+    impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.update + impact.replace));
+    if let Some(models) = models
+        .filter(|_| impact.update + impact.replace > 0 && rules.rollout.on_failure == OnFailure::Rollback)
+    {
+        let good = known_good(rules, models, snapshot);
+        if !good.has_way_back_from(&known) {
+            planned.plan.notes.push(NOWHERE_TO_GO.to_owned());
+        }
+    }
+    Ok(DryRun::change(rules, planned.plan, planned.adopts, impact, destination))
 }
 
 /// What has drifted, and the repair that would undo it, if one would.
 pub(crate) fn detect_group_drift(
     id: &ScaleSetId,
     set: &TargetRecord,
-    automation: &AutomationSettings,
     observed: &Observations,
     now: Timestamp,
 ) -> Result<(Drift, Option<Repair>), Read> {
-    let rules = Rules { id, job: &REPAIR, rollout: &automation.rules(), set, is_undoing: false };
+    let rules = Terms {
+        id,
+        job: &REPAIR,
+        rollout: &set.rules_for(&REPAIR),
+        set,
+        is_undoing: false,
+        is_planned: false,
+    };
     let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
     let mut drift = Drift::none(id, now);
     if planned.plan.kind == PlanKind::Create {
@@ -81,7 +97,8 @@ pub(crate) fn list_group(
     set: &TargetRecord,
     observed: &Observations,
 ) -> Result<Vec<Instance>, Read> {
-    let rules = Rules { id, job: &REPAIR, rollout: &Rollout::default(), set, is_undoing: false };
+    let rules =
+        Terms { id, job: &REPAIR, rollout: &Rollout::default(), set, is_undoing: false, is_planned: false };
     let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
     let instance = |slot: &VmSlot| {
         let found = snapshot.machines.get(&slot.vm).cloned();
@@ -93,13 +110,13 @@ pub(crate) fn list_group(
 }
 
 /// Compares the group with the model that was last applied. Even under `reimage: always`, a current VM is no drift.
-fn plan_to_applied(rules: Rules<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
+fn plan_to_applied(rules: Terms<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
     rules.plan_from_store(GroupPurpose::Apply, &|_| true, observed)
 }
 
 /// The VMs that lack a change, and whether a run would skip each.
 fn stale_vms<'a>(
-    rules: Rules<'a>,
+    rules: Terms<'a>,
     planned: &'a GroupPlan,
     snapshot: &'a GroupSnapshot,
 ) -> impl Iterator<Item = (&'a VmSlot, bool)> {

@@ -1,26 +1,20 @@
 //! Planning a group under a run's rules. A run, `rollset plan` and the drift check share this.
 
 use rollset_spec::{
-    DesiredResources, Disruption, Image, Model, Plan, Reimage, Rollout, RolloutMode, ScaleSetId,
+    DesiredResources, Disruption, HealthRule, Image, Model, Plan, Reimage, ResourceKind, RolloutMode,
 };
 
 use super::plan::{GroupPlan, GroupPurpose, PlanInputs, TaskAction, VmSlot};
+use crate::deployment::health_signal::{NO_HEALTH_SIGNAL, refusal_without_signal};
+use crate::deployment::rollback::{describe_destination, lacks_evidence, version_unknown};
 use crate::deployment::{
-    Context, Goal, Models, ModelsOf, NOTHING_TO_ROLL_BACK, Observations, Read, TargetRecord, VmRecord,
+    Goal, KnownModel, Models, ModelsOf, NOTHING_TO_ROLL_BACK, Observations, Read, Terms, Version, VmCount,
+    VmRecord, highest_version, pin_if_moved,
 };
-use crate::ports::{Instance, Replication};
+use crate::ports::{GroupSnapshot, Instance, Replication};
 use crate::rollout::SkipReason;
 use crate::run::Job;
 use crate::secrets::{Digest, digests};
-
-#[derive(Clone, Copy)]
-pub(crate) struct Rules<'a> {
-    pub id: &'a ScaleSetId,
-    pub job: &'a Job,
-    pub rollout: &'a Rollout,
-    pub set: &'a TargetRecord,
-    pub is_undoing: bool,
-}
 
 /// The plan that a run begins with, refusals included.
 pub(super) struct InitialPlan<'a> {
@@ -28,13 +22,13 @@ pub(super) struct InitialPlan<'a> {
     pub planned: GroupPlan,
     /// `None` for a run that changes no model.
     pub models: Option<&'a Models>,
+    /// The wanted model, in the form in which it can become known to be good.
+    pub known: KnownModel,
+    /// For a rollback: where it goes, in words.
+    pub destination: Option<String>,
 }
 
-impl<'a> Rules<'a> {
-    pub(super) fn of(cx: &'a Context<'_>) -> Self {
-        Self { id: cx.id, job: &cx.request.job, rollout: cx.rollout, set: cx.set, is_undoing: cx.is_undoing }
-    }
-
+impl<'a> Terms<'a> {
     pub(super) fn machine(self, number: u32) -> Option<&'a VmRecord> {
         self.set.group.as_ref()?.machines.get(&number)
     }
@@ -84,21 +78,89 @@ impl<'a> Rules<'a> {
         goal: Option<&Goal>,
         observed: &'o Observations,
     ) -> Result<InitialPlan<'o>, Read> {
-        let (purpose, run, pinned, image) = match (goal, &self.set.applied) {
-            (Some(Goal::Spec { model, is_stored, adopt, .. }), _) => {
-                (if *adopt { GroupPurpose::Adopt } else { GroupPurpose::Apply }, model, *is_stored, None)
+        let (purpose, run, pinned, image, version) = match (goal, &self.set.applied) {
+            (Some(Goal::Spec { model, is_stored, adopt, latest_meant, .. }), _) => {
+                let purpose = if *adopt { GroupPurpose::Adopt } else { GroupPurpose::Apply };
+                let (image, version) = latest_meant.as_ref().map(|(image, version)| (image, version)).unzip();
+                (purpose, model, *is_stored, image, version)
             }
-            (Some(Goal::Image { image, .. }), Some(applied)) => {
-                (GroupPurpose::Apply, applied, true, image.clone())
+            (Some(Goal::Image { image, version, .. }), Some(applied)) => {
+                let version = if let Version::Settled(version) = version { version.as_ref() } else { None };
+                (GroupPurpose::Apply, applied, true, image.as_ref(), version)
             }
             _ => return self.plan_without_model(goal, observed),
         };
-        let of = ModelsOf { image: image.map(Box::new), ..ModelsOf::new(run, pinned, self.set) };
-        let models = observed.models(of)?;
-        let mut planned =
-            self.plan(purpose, Some(&digests(&models.pinned)), &models.previous, &|_| false, observed)?;
-        self.validate(&mut planned, models.pinned.image().as_ref(), observed)?;
-        Ok(InitialPlan { purpose, planned, models: Some(models) })
+        let (snapshot, mut notes) = (observed.group()?, Vec::from_iter(self.set.dropped_keys(self.job)));
+        let location = self.set.automation.as_ref().map_or("", |automation| &automation.location);
+        let mut image = image.cloned();
+        if let Some((latest, version)) = image.as_ref().zip(version) {
+            image = pin_if_moved(observed, location, latest, version, &mut notes)?.or(image);
+        }
+        let vm_count = Some(VmCount { existing: self.existing_vms(snapshot), is_undoing: self.is_undoing });
+        let models = observed.models(ModelsOf {
+            image: image.map(Box::new),
+            vm_count,
+            ..ModelsOf::new(run, pinned, self.set)
+        })?;
+        let wanted = digests(&models.pinned);
+        let mut planned = self.plan(purpose, Some(&wanted), &models.previous, &|_| false, observed)?;
+        planned.plan.notes.extend(notes);
+        self.validate(&mut planned, wanted.image().as_ref(), observed)?;
+
+        let mut known = known_model(&wanted);
+        // A new VM gets whichever version `latest` means now.
+        if let Some(image) = known.image.as_ref().filter(|image| !image.is_pinned())
+            && planned.slots.iter().any(|slot| slot.cost == Disruption::Replace)
+        {
+            known.version = highest_version(observed.versions(image, location)?.iter().map(String::as_str));
+        }
+        let destination = self.is_undoing.then(|| {
+            let model = describe_destination(known.image.as_ref(), version.map(String::as_str), Some(run));
+            format!("{model}, keeping {} VMs", planned.slots.len())
+        });
+        let replaces = planned.slots.iter().any(|slot| slot.cost == Disruption::Replace);
+        if self.is_undoing
+            && replaces
+            && version.is_none()
+            && known.image.as_ref().is_some_and(|it| !it.is_pinned())
+            && self.job.named_destination().is_none()
+        {
+            planned.plan.refusals.push(version_unknown());
+        } else if let Some(destination) = &destination
+            && self.needs_evidence(observed)?
+        {
+            let refusal = self.lacks_evidence(destination, &planned, snapshot);
+            planned.plan.refusals.extend(refusal);
+        }
+        Ok(InitialPlan { purpose, planned, models: Some(models), known, destination })
+    }
+
+    /// One more than the highest number of a VM that exists, or is being replaced.
+    fn existing_vms(self, snapshot: &GroupSnapshot) -> u64 {
+        let vms = snapshot.inventory.resources.keys().filter(|key| key.kind == ResourceKind::Vm);
+        let records = self.set.group.iter().flat_map(|group| &group.machines);
+        let replaced = records.filter(|(_, vm)| vm.is_being_replaced()).map(|(number, _)| *number);
+        vms.filter_map(|vm| vm.number_in(self.id))
+            .chain(replaced)
+            .max()
+            .map_or(0, |number| u64::from(number) + 1)
+    }
+
+    fn lacks_evidence(
+        self,
+        destination: &str,
+        planned: &GroupPlan,
+        snapshot: &GroupSnapshot,
+    ) -> Option<String> {
+        let vms = planned.slots.iter().filter_map(|slot| Some((slot, snapshot.machines.get(&slot.vm)?)));
+        let (with_it, others): (Vec<_>, Vec<_>) =
+            vms.filter(|(_, vm)| vm.is_serving()).partition(|(slot, _)| slot.cost == Disruption::None);
+        let is_unreached =
+            |slot: &VmSlot| self.machine(slot.number).is_none_or(|vm| vm.made_from != self.set.applied);
+        let unreached = others
+            .iter()
+            .filter(|(slot, vm)| is_unreached(slot) || vm.has_other_image_than(self.set.image()));
+        lacks_evidence(destination, with_it.len(), unreached.count())
     }
 
     /// A deletion or a release. Any other job that has no model to work towards is refused.
@@ -113,13 +175,13 @@ impl<'a> Rules<'a> {
             let refusals = vec![if goal.is_some() { NO_SPEC } else { NOTHING_TO_ROLL_BACK }.to_owned()];
             planned.plan = Plan { changes: Vec::new(), notes: Vec::new(), refusals, ..planned.plan };
         }
-        Ok(InitialPlan { purpose, planned, models: None })
+        Ok(InitialPlan { purpose, planned, models: None, known: KnownModel::default(), destination: None })
     }
 
     /// The most that the run may disrupt. Consent to replace VMs holds for their rollback too.
     pub(super) fn max_disruption(self) -> Disruption {
-        let limit = match &self.set.undo {
-            Some(undo) if self.is_undoing => undo.rollout.max_disruption,
+        let limit = match &self.set.last_change {
+            Some(change) if self.is_undoing => change.rollout.max_disruption.max(self.rollout.max_disruption),
             _ => self.rollout.max_disruption,
         };
         if self.rollout.reimage == Reimage::Never { limit.min(Disruption::Update) } else { limit }
@@ -150,9 +212,22 @@ impl<'a> Rules<'a> {
         let running =
             planned.slots.iter().filter(|slot| machines.get(&slot.vm).is_some_and(|vm| !vm.is_stopped()));
         let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
-        let plan = &mut planned.plan;
-        if cost > Disruption::None {
-            plan.notes.push(NO_HEALTH_SOURCE.to_owned());
+        let (plan, leaving, limit) = (&mut planned.plan, planned.leaving.len(), self.rollout.max_disruption);
+        // A VM that is replaced loses its extensions.
+        let has_signal = cost < Disruption::Replace && machines.values().any(|vm| vm.health.is_some());
+        let is_rolled = cost > Disruption::None && self.rollout.mode == RolloutMode::Rolling;
+        if is_rolled && !has_signal && !self.is_undoing && self.rollout.health != HealthRule::Running {
+            match refusal_without_signal(self.rollout, true) {
+                Some(refusal) => plan.refusals.push(refusal),
+                None => plan.notes.push(NO_HEALTH_SIGNAL.to_owned()),
+            }
+        }
+        if leaving > 0 && limit < Disruption::Reimage {
+            plan.refusals.push(format!(
+                "lowering nb_instances deletes {leaving} VM{}, and rollout.max_disruption is {limit}; raise it, or leave \
+                 nb_instances out",
+                if leaving == 1 { "" } else { "s" }
+            ));
         }
         if matches!(self.job, Job::Repair { .. }) {
             if planned.tasks.values().any(|task| matches!(task.action, TaskAction::Create)) {
@@ -198,5 +273,7 @@ impl<'a> Rules<'a> {
 
 const NO_SPEC: &str = "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
 
-const NO_HEALTH_SOURCE: &str = "a VM counts as healthy once it is running, unless it has the Application Health \
-    extension, which one that is replaced does not. Use canary_soak or require_approval to look at the canary yourself.";
+/// A group has no ledger, so a VM's fingerprint is that of its model's configuration.
+pub(super) fn known_model(model: &Model<Digest>) -> KnownModel {
+    KnownModel::of_model(model, None, Some(model.configuration_fingerprint()))
+}

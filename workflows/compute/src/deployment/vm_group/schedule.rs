@@ -10,7 +10,7 @@ use super::plan::{GroupPlan, Task, TaskAction};
 use super::vms::Vm;
 use super::{Converging, vm_id};
 use crate::deployment::{Context, Observations, PhaseResult, RolloutStep, Transition};
-use crate::rollout::{InstancePhase, OtherWork};
+use crate::rollout::{Growth, InstancePhase, OtherWork};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Stop, Waiting};
 
 impl Converging {
@@ -40,30 +40,45 @@ impl Converging {
         let backoff = allowed.iter().copied().chain(to_start).find_map(backoff_of);
         let mut waiting = Vec::from_iter(self.calls_in_flight(planned, is_stopping));
         waiting.extend(backoff.map(|backoff| Waiting::Stored(backoff.waiting_for.clone())));
-        // No VM is taken down while anything else is being created or deleted, so a new VM is the first canary.
+        // No VM is taken down while anything that the group needs is being created or changed.
         let to_retry = allowed.iter().filter(|task| backoff_of(task).is_some()).map(|task| task.machine);
         let mut unfinished = self.open_calls().map(|(_, call)| call.machine).chain(to_retry);
-        let other_work = if unfinished.any(|machine| !self.is_working_on(machine, planned)) {
-            OtherWork::Blocking
-        } else if waiting.is_empty() {
-            OtherWork::None
-        } else {
-            OtherWork::InFlight
-        };
+        let is_needed = |machine: Option<u32>| machine.is_none() || planned.vm(machine).is_some();
+        let other_work =
+            if unfinished.any(|machine| is_needed(machine) && !self.is_working_on(machine, planned)) {
+                OtherWork::Blocking
+            } else if waiting.is_empty() {
+                OtherWork::None
+            } else {
+                OtherWork::InFlight
+            };
         drop(unfinished);
 
-        match cx.next_in_rollout(&mut self.roll.progress, &members, observed, other_work)? {
+        match cx.next_in_rollout(
+            &mut self.roll.progress,
+            &members,
+            observed,
+            other_work,
+            !self.held.is_empty(),
+        )? {
             RolloutStep::Start(chosen) => {
                 let chosen: BTreeSet<_> = chosen.iter().map(|instance| &instance.vm_id).collect();
                 let is_chosen =
-                    |task: &Task| planned.vm(task.machine).is_some_and(|vm| chosen.contains(&vm_id(vm)));
+                    |task: &Task| planned.member(task.machine).is_some_and(|vm| chosen.contains(&vm_id(vm)));
                 let mut tasks = planned.tasks.values().filter(|task| task.disturbs && is_chosen(task));
                 if has_room && let Some(task) = tasks.find(|task| self.is_ready(task, planned, cx.now)) {
                     return self.call(cx, observed, planned, task);
                 }
             }
             RolloutStep::InFlight(instances) => waiting.extend(instances),
-            RolloutStep::Done => return Ok(self.succeed(cx, planned)),
+            RolloutStep::Grow(growth) => {
+                match growth {
+                    Growth::One => drop(self.held.pop_first()),
+                    Growth::All => self.held.clear(),
+                }
+                return self.schedule(cx, observed, planned);
+            }
+            RolloutStep::Done => return Ok(Transition::Stop(self.succeed(cx, planned, &vms))),
             RolloutStep::Other(transition) => return Ok(transition),
         }
         let waiting = if waiting.is_empty() { Waiting::Azure } else { Waiting::All(waiting) };
@@ -71,7 +86,7 @@ impl Converging {
     }
 
     fn phase_of(&self, machine: Option<u32>, planned: &GroupPlan) -> Option<&InstancePhase> {
-        self.progress().phase(&vm_id(planned.vm(machine)?))
+        self.progress().phase(&vm_id(planned.member(machine)?))
     }
 
     fn is_working_on(&self, machine: Option<u32>, planned: &GroupPlan) -> bool {
@@ -88,7 +103,8 @@ impl Converging {
                 && task.machine.is_none_or(|number| !self.busy_machines(planned).contains(&number));
         }
         let has_failed = matches!(self.phase_of(task.machine, planned), Some(InstancePhase::Failed { .. }));
-        is_started || !(is_stopping || task.disturbs || has_failed)
+        let is_held = task.machine.is_some_and(|number| self.held.contains(&number));
+        is_started || !(is_stopping || task.disturbs || has_failed || is_held)
     }
 
     fn has_open_call(&self, key: &ResourceKey) -> bool {

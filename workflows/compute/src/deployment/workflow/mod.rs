@@ -128,12 +128,14 @@ impl Workflow for DeploymentWorkflow {
 
     fn version(state: &DeploymentState) -> u32 {
         let requests = state.queue.iter().chain(state.run.as_ref().map(|run| &run.request));
-        let stored = [
-            state.run.as_ref().map(|run| &run.rollout),
-            state.set.undo.as_ref().map(|undo| &undo.rollout),
-            state.set.automation.as_ref().map(|automation| &automation.rollout),
-        ];
-        format_for(requests.map(|request| request.job.rules()).chain(stored).flatten())
+        let automation = state.set.automation.iter().flat_map(|it| [&it.rollout, &it.configured.rollout]);
+        let given = requests.filter_map(|request| request.job.rules()).chain(automation).map(|keys| &**keys);
+        let in_force = state
+            .run
+            .iter()
+            .map(|run| &run.rollout)
+            .chain(state.set.last_change.iter().map(|it| &it.rollout));
+        format_for(given.chain(in_force))
     }
 
     fn decide(
@@ -196,7 +198,12 @@ impl Workflow for DeploymentWorkflow {
     }
 
     fn span(&self, target: &Target, state: &DeploymentState) -> tracing::Span {
-        let run = state.status().map(|status| status.run.id);
+        let run = state
+            .active_run()
+            .map(|run| &run.request)
+            .or(state.queue.front())
+            .or(state.run.as_ref().map(|run| &run.request))
+            .map(|request| &request.run_id);
         tracing::error_span!("step", run = run.as_ref().map(tracing::field::display), %target)
     }
 

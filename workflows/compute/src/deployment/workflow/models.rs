@@ -49,7 +49,12 @@ impl DeploymentWorkflow {
         of: &ModelsOf,
     ) -> Result<Models, PortError> {
         let keyring = &self.config.keyring;
-        let wanted = &of.image.as_ref().map_or_else(|| wanted.clone(), |image| wanted.with_image(image));
+        let previous = self.stored_models(id, &of.previous).await?;
+        let mut wanted = of.image.as_ref().map_or_else(|| wanted.clone(), |image| wanted.with_image(image));
+        if let Some(count) = of.vm_count {
+            let count = count.resolve(wanted.capacity(), previous.first().and_then(Model::capacity));
+            wanted = wanted.with_capacity(Some(count));
+        }
         let mut resolved = BTreeMap::new();
         for (slot, secret) in wanted.secrets() {
             let (source, value) = self.resolve(slot, secret).await?;
@@ -61,7 +66,6 @@ impl DeploymentWorkflow {
                 _ => Ok::<_, KeyError>(old.digest.clone()),
             })
         };
-        let previous = self.stored_models(id, &of.previous).await?;
         Ok(Models {
             previous: previous.iter().map(comparable).collect::<Result<_, _>>()?,
             pinned: wanted.map_secrets(|slot, _| resolved[slot].0.clone()),

@@ -8,7 +8,7 @@ use crate::deployment::observations::{Answer, Effect, Read};
 use crate::ports::{
     ArmError, ErrorClass, Instance, OperationStatus, Provisioning, Replication, Upgrade, UpgradeState,
 };
-use crate::run::{Config, PortError, items};
+use crate::run::{Config, PortError, RunState, RunStatus, items, target_of};
 use crate::secrets::digests;
 
 impl DeploymentWorkflow {
@@ -24,6 +24,22 @@ impl DeploymentWorkflow {
             Read::ModelDigests(runs) => {
                 let models = self.stored_models(id, runs).await?;
                 Answer::ModelDigests(runs.clone(), models.iter().map(digests).collect())
+            }
+            Read::Outcome(run) => {
+                let target = target_of(id);
+                let archived = self
+                    .config
+                    .store
+                    .item(&target, &items::archive_id(run))
+                    .await
+                    .map_err(EngineError::from)?;
+                let status = archived.map(|body| items::read::<RunStatus>(&target, body)).transpose()?;
+                let is_whole = |run: RunStatus| {
+                    run.state == RunState::Succeeded
+                        && run.instances.total > 0
+                        && run.instances.exceptions.is_empty()
+                };
+                Answer::Outcome(run.clone(), status.is_some_and(is_whole))
             }
             Read::Set => Answer::Set(azure.scale_set(id).await?),
             Read::Instances(kind) => {

@@ -75,7 +75,7 @@ impl Rules<'_, '_> {
         if self.is_windows() {
             self.refuse(!spec.has(&PASSWORD), &PASSWORD, "is required on Windows; give it a value", &[]);
             let host = spec.text(&HOSTNAME).unwrap_or_default();
-            let last = format!("{host}-{}", self.count(&INSTANCES).saturating_sub(1));
+            let last = format!("{host}-{}", self.count(&INSTANCES).max(1).saturating_sub(1));
             let rule = "must leave room for `-` and the VM's number in a Windows computer name, which has at most \
                         15 letters, digits and hyphens; shorten it";
             self.refuse(last.len() > 15 || last.contains('.'), &HOSTNAME, rule, &[]);
@@ -123,10 +123,13 @@ impl Rules<'_, '_> {
         let rule = format!(
             "with {{}} comes to more than {MAX_DISKS_EACH} disks a VM, or {MAX_DISKS} in all; ask for fewer"
         );
-        let too_many = each > MAX_DISKS_EACH || each * self.count(&INSTANCES) > MAX_DISKS;
+        let too_many = each > MAX_DISKS_EACH || each * self.count(&INSTANCES).max(1) > MAX_DISKS;
         self.refuse(too_many, &DATA_DISKS, &rule, &[&EXTRA_DISKS]);
-        let stem =
-            format!("{}-extradisk-{}-", spec.text(&HOSTNAME).unwrap_or_default(), self.count(&INSTANCES));
+        let stem = format!(
+            "{}-extradisk-{}-",
+            spec.text(&HOSTNAME).unwrap_or_default(),
+            self.count(&INSTANCES).max(1)
+        );
         let mut names = HashMap::new();
         for disk in spec.items(&EXTRA_DISKS) {
             let Some(name) = disk.text(&EXTRA_DISK_NAME) else { continue };
@@ -163,12 +166,12 @@ impl Rules<'_, '_> {
         let rule = "has a range within another, which Azure refuses; keep the wider";
         self.refuse(overlaps, &SOURCES, rule, &[]);
 
-        if let Some(port) = spec.text(&PORT) {
+        if spec.text(&PORT).is_some() {
             let rule = "is empty, so nobody could reach {}; list who may, or remove the port";
             self.refuse(!spec.has(&SOURCES), &SOURCES, rule, &[&PORT]);
-            let is_everyone = spec.texts(&SOURCES).iter().any(|prefix| prefix.ends_with("/0"));
-            let advice = format!("{port} is open to everyone; list who needs it in {{}}");
-            self.warn(is_everyone, &PORT, &advice, &[&SOURCES]);
+            // The module opens the port to everyone by default. Here that has to be asked for.
+            let rule = "needs {}; list who may reach the port, or `0.0.0.0/0` for everyone";
+            self.refuse(spec.written_at(&SOURCES).is_none(), &PORT, rule, &[&SOURCES]);
         }
     }
 }

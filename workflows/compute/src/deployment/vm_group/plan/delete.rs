@@ -42,7 +42,9 @@ impl Planner<'_> {
                         self.summary.delete(disk, machine);
                     }
                     let removal = removal_of(live, PendingReplacement { os_disk, carried_over: None });
-                    self.add(key, machine, removal);
+                    self.add(key, machine, removal).disturbs = kept.is_some();
+                    self.leaving
+                        .extend(machine.filter(|_| kept.is_some()).map(|number| (number, key.clone())));
                     continue;
                 }
                 ResourceKind::Nic | ResourceKind::Disk => {

@@ -89,6 +89,8 @@ pub(super) struct GroupPlan {
     /// A start for each VM that rollset has deallocated, to be made once the VM needs no other write.
     pub starts: Vec<Task>,
     pub slots: Vec<VmSlot>,
+    /// The VMs that a smaller count takes out of the group, by number.
+    pub leaving: BTreeMap<u32, ResourceKey>,
     /// The group's resources that Azure is working on, for us or for anybody.
     pub busy: BTreeMap<ResourceKey, Option<u32>>,
     pub adopts: bool,
@@ -112,6 +114,7 @@ struct Planner<'a> {
     foreign: Vec<ResourceKey>,
     starts: Vec<Task>,
     slots: Vec<VmSlot>,
+    leaving: BTreeMap<u32, ResourceKey>,
 }
 
 impl GroupPlan {
@@ -119,9 +122,14 @@ impl GroupPlan {
         let PlanInputs { id, inventory, purpose, .. } = *inputs;
         let known_storage = inputs.group_state.and_then(|group| group.storage.clone());
         let storage = known_storage.unwrap_or_else(|| inventory.storage_of(id));
-        let resources_of = |model| DesiredResources::new(id, model, inventory, &storage);
+        let resources_of = |model: &Model<Digest>| DesiredResources::new(id, model, inventory, &storage);
         let wanted = inputs.wanted.map(resources_of);
-        let previous: Vec<_> = inputs.previous.iter().map(resources_of).collect();
+        // A rollback takes the data disks that its model lacks for somebody else's, and so leaves them attached.
+        let previous = inputs.previous.iter().map(|model| match inputs.wanted {
+            Some(wanted) if inputs.is_undoing => resources_of(&model.clone().with_data_disks_of(wanted)),
+            _ => resources_of(model),
+        });
+        let previous: Vec<_> = previous.collect();
         let mut planner = Planner {
             inputs,
             wanted: wanted.as_ref(),
@@ -133,6 +141,7 @@ impl GroupPlan {
             foreign: Vec::new(),
             starts: Vec::new(),
             slots: Vec::new(),
+            leaving: BTreeMap::new(),
         };
         let mut to_create = None;
         match (purpose, &wanted) {
@@ -146,18 +155,35 @@ impl GroupPlan {
             _ => planner.delete_unwanted(None),
         }
 
-        let Planner { mut summary, tasks, busy, foreign, starts, slots, .. } = planner;
+        let Planner { mut summary, tasks, busy, foreign, starts, slots, leaving, .. } = planner;
         let adopts = purpose == GroupPurpose::Adopt && !foreign.is_empty();
         if let (Some(first), GroupPurpose::Apply) = (foreign.first(), purpose) {
             summary.refuse(not_ours(first, foreign.len()));
         }
         let plan = summary.plan(to_create);
-        Self { plan, tasks, starts, slots, busy, adopts, storage, wanted, previous, to_send: OnceLock::new() }
+        Self {
+            plan,
+            tasks,
+            starts,
+            slots,
+            leaving,
+            busy,
+            adopts,
+            storage,
+            wanted,
+            previous,
+            to_send: OnceLock::new(),
+        }
     }
 
     /// The VM of this number, if it is one that is wanted. A shared resource has no number.
     pub fn vm(&self, number: Option<u32>) -> Option<&ResourceKey> {
         self.slots.get(number? as usize).map(|slot| &slot.vm)
+    }
+
+    /// The VM of this number, if the rollout decides when it may be taken down.
+    pub fn member(&self, number: Option<u32>) -> Option<&ResourceKey> {
+        self.vm(number).or_else(|| self.leaving.get(&number?))
     }
 
     /// Every write that is wanted, whether or not it can be made yet.

@@ -4,13 +4,16 @@
 //! disk was *made from*. An instance owes the difference between that and the goal. The difference outlives any run,
 //! and vanishes by itself when the model returns to what the instance still has.
 
+mod listings;
+mod writes;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{ConfigFingerprint, Disk, OsProfile};
+use super::known_good::Sighting;
 use crate::ports::{Instance, InstanceAction, VmId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,9 +21,32 @@ struct Entry {
     has: ConfigFingerprint,
     #[serde(rename = "standing")]
     state: EntryState,
+    /// The instance was stale when it was entered, for a reason that nobody knows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_unexplained: bool,
+    #[serde(default, skip_serializing_if = "Presumed::is_nothing")]
+    presumed: Presumed,
+}
+
+/// What the present run takes an instance to need, without evidence. It is no debt, and ends with the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Presumed {
+    pub update: bool,
+    pub reimage: bool,
+}
+
+impl Presumed {
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Entry {
+    fn new(has: ConfigFingerprint, state: EntryState) -> Self {
+        Self { has, state, is_unexplained: false, presumed: Presumed::default() }
+    }
+
     fn is_unverified(&self) -> bool {
         matches!(self.state, EntryState::Unverified(_))
     }
@@ -72,6 +98,9 @@ pub(crate) struct Ledger {
     /// Whether a roll ran while the model's secrets were uncertain, so that an entry's OS profile may be wrong.
     #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "guesses_setups")]
     has_guessed_os_profiles: bool,
+    /// While a run is adding instances: those that the set had already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    before_growth: Option<BTreeSet<VmId>>,
 }
 
 impl Ledger {
@@ -112,151 +141,14 @@ impl Ledger {
         }
     }
 
-    pub fn mark_os_profiles_guessed(&mut self) {
-        self.has_guessed_os_profiles = true;
-    }
-
-    /// Forgets guessed OS profiles before a write of known secrets, since a wrong guess would skip an instance.
-    pub fn forget_guesses(&mut self) {
-        if std::mem::take(&mut self.has_guessed_os_profiles) {
-            for Entry { has, .. } in self.entries.values_mut() {
-                has.disk.os_profile = None;
-                has.model = None;
-            }
-            self.goal.model = None;
-        }
-    }
-
-    /// Records what each instance has before a write. An instance that already has an entry keeps it.
-    pub fn enter(&mut self, instances: &[Instance], has: impl Fn(&Instance) -> ConfigFingerprint) {
-        for instance in instances {
-            let entry = || Entry { has: has(instance), state: EntryState::Provisional };
-            self.entries.entry(instance.vm_id.clone()).or_insert_with(entry);
-        }
-    }
-
-    /// Records that the write may have landed at some time in `lands`, so that every instance is behind the model.
-    pub fn confirm(&mut self, unlisted: ConfigFingerprint, lands: Range<Timestamp>) {
-        for entry in self.entries.values_mut().filter(|entry| !entry.is_unverified()) {
-            entry.state = EntryState::Behind;
-        }
-        self.is_unsettled = true;
-        self.unlisted =
-            Some(Unlisted { has: unlisted, created_before: lands.end, in_doubt_from: Some(lands.start) });
-    }
-
-    /// Takes Azure's time of the model's last change. If our write made that change, only older instances lack it.
-    pub fn set_write_time(&mut self, changed_at: Timestamp) {
-        if let Some(Unlisted { created_before, in_doubt_from, .. }) = &mut self.unlisted
-            && in_doubt_from.take_if(|sent_at| (*sent_at..*created_before).contains(&changed_at)).is_some()
-        {
-            *created_before = changed_at;
-        }
-    }
-
-    /// The goal, if some instance proves that an unconfirmed write has not landed. Such an instance has the earlier
-    /// model, Azure has not worked on it since the write, and Azure still calls it current.
-    pub fn proven_model(&self, instances: &[Instance]) -> Option<ConfigFingerprint> {
-        let lands_by = self.unlisted.as_ref()?.created_before;
-        let is_evidence = |instance: &Instance| {
-            let has = self.entries.get(&instance.vm_id).map(|entry| &entry.has.model);
-            instance.latest_model == Some(true)
-                && instance.markers.provisioned_at.is_some_and(|at| at < lands_by)
-                && has.is_some_and(|has| has.is_some() && *has == self.goal.model)
-        };
-        if self.is_unsettled && instances.iter().any(is_evidence) { Some(self.goal.clone()) } else { None }
-    }
-
-    /// Drops the entries that were made for a write which certainly did not land.
-    pub fn withdraw(&mut self) {
-        self.entries.retain(|_, entry| entry.state != EntryState::Provisional);
-    }
-
-    /// Records the disks that Azure's own upgrade has already replaced, since they lack the coming write.
-    pub fn mark_earlier_upgrades(&mut self, instances: &[Instance]) {
-        for instance in instances.iter().filter(|instance| instance.image.is_some()) {
-            let is_of_goal = !self.is_unsettled && instance.image == self.goal.disk.image;
-            self.update_entry(&instance.vm_id, |entry, goal| {
-                if entry.has.disk.image != instance.image {
-                    let unknown = Disk { image: instance.image.clone(), ..Disk::default() };
-                    entry.has.disk = if is_of_goal { goal.disk.clone() } else { unknown };
-                }
-            });
-        }
-    }
-
-    /// Forgets each instance's model. Azure may now upgrade any instance, so only `latestModelApplied` can tell.
-    pub fn leave_to_azure(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.has.model = None);
-    }
-
-    /// Resets the entry of each instance that somebody else has given another image.
-    fn reconcile(&mut self, instances: &[Instance]) {
-        for instance in instances {
-            let Some(entry) = self.entries.get_mut(&instance.vm_id) else { continue };
-            if instance.has_other_image_than(entry.has.disk.image.as_ref()) {
-                entry.has = ConfigFingerprint::default();
-                // An unverified entry stays so, because its health reading may predate our last call.
-                if !entry.is_unverified() {
-                    entry.state = EntryState::Behind;
-                }
+    /// Tells the ledger that a model whose `latest` is now pinned is the one that was hashed as `unpinned`.
+    pub fn rename_model(&mut self, unpinned: &str) {
+        for Entry { has, .. } in self.entries.values_mut() {
+            // An instance that is to be reimaged must first be given the pinned image.
+            if has.model.as_deref() == Some(unpinned) && !has.disk.falls_short_of(&self.goal.disk) {
+                has.model.clone_from(&self.goal.model);
             }
         }
-    }
-
-    /// Updates the ledger from a listing, and adds an entry for each instance that has appeared since the write.
-    pub fn admit(&mut self, instances: &[Instance]) {
-        self.add_new_instances(instances);
-        self.reconcile(instances);
-    }
-
-    fn add_new_instances(&mut self, instances: &[Instance]) {
-        let Some(unlisted) = &self.unlisted else { return };
-        let goal_image = self.goal.disk.image.as_ref();
-        for instance in instances {
-            let is_old = match instance.latest_model {
-                Some(latest) => !latest,
-                None if unlisted.has.disk.image.as_ref() != goal_image && instance.image.is_some() => {
-                    instance.image.as_ref() != goal_image
-                }
-                None => instance.created_at.is_none_or(|created| created < unlisted.created_before),
-            };
-            self.entries.entry(instance.vm_id.clone()).or_insert_with(|| {
-                if is_old {
-                    let mut has = unlisted.has.clone();
-                    // An instance created after our write is stale because of somebody else's. One created during our
-                    // write may have either model. Its entry is left uncertain, so that a rollback does not skip it.
-                    let in_doubt_from = match (unlisted.in_doubt_from, instance.latest_model) {
-                        (Some(sent_at), None) => sent_at,
-                        _ => unlisted.created_before,
-                    };
-                    if instance.created_at.is_some_and(|created| created >= in_doubt_from) {
-                        let image = has.disk.image.clone().filter(|has| Some(has) == instance.image.as_ref());
-                        has.mark_uncertain(&self.goal);
-                        has.disk.image = has.disk.image.or(image);
-                    }
-                    Entry { has, state: EntryState::Behind }
-                } else {
-                    Entry { has: self.goal.clone(), state: EntryState::Current }
-                }
-            });
-        }
-    }
-
-    /// Stops adding new instances, and forgets the instances that need nothing.
-    ///
-    /// On a set that rollset owns, the entries of instances that Azure wrongly calls stale are kept to explain them.
-    pub fn close(&mut self, instances: &[Instance], is_ours: bool) {
-        if self.is_unsettled {
-            return;
-        }
-        self.admit(instances);
-        for instance in instances {
-            if self.need(instance).is_none() && !(is_ours && instance.is_stale()) {
-                self.forget(&instance.vm_id);
-            }
-        }
-        self.unlisted = None;
     }
 
     /// The instances that have an entry and are not in the listing.
@@ -271,22 +163,59 @@ impl Ledger {
 
     /// Whether the instance lacks the model, and no entry says why.
     pub fn cannot_explain(&self, instance: &Instance) -> bool {
-        !self.knows(instance)
+        !self.explains(instance)
+            && self.need(instance).is_none()
             && (instance.is_stale() || instance.has_other_image_than(self.goal.disk.image.as_ref()))
     }
 
-    /// Whether the instance has an entry, which explains its being stale.
+    /// Whether the instance's entry says why it is stale.
+    pub fn explains(&self, instance: &Instance) -> bool {
+        self.knows(instance) && !self.is_unexplained(&instance.vm_id)
+    }
+
+    pub fn is_unexplained(&self, vm: &VmId) -> bool {
+        self.entries.get(vm).is_some_and(|entry| entry.is_unexplained)
+    }
+
+    /// Records that nobody knows why an instance that has just been entered is stale.
+    pub fn mark_unexplained(&mut self, vm: &VmId) {
+        self.update_entry(vm, |entry, _| entry.is_unexplained |= entry.state == EntryState::Provisional);
+    }
+
+    pub fn presume(&mut self, vm: &VmId, presumed: Presumed) {
+        self.update_entry(vm, |entry, _| entry.presumed = presumed);
+    }
+
+    pub fn drop_presumptions(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.presumed = Presumed::default());
+    }
+
+    pub fn sighting<'a>(&'a self, instance: &'a Instance) -> Sighting<'a> {
+        let entry = self.entries.get(&instance.vm_id);
+        let fingerprint = entry.map_or(&self.goal, |entry| &entry.has).model.as_deref();
+        Sighting { instance, fingerprint, is_unverified: entry.is_some_and(Entry::is_unverified) }
+    }
+
+    /// Whether the instance's disk is known to have been made from `disk`.
+    pub fn has_disk(&self, instance: &Instance, disk: &Disk) -> bool {
+        let has = self.entries.get(&instance.vm_id).map_or(&self.goal, |entry| &entry.has);
+        let has = Disk { version: instance.exact_version.clone(), ..has.disk.clone() };
+        !has.has_other_image_than(disk)
+            && (has.os_profile == disk.os_profile || disk.os_profile == Some(OsProfile::Foreign))
+    }
+
     pub fn knows(&self, instance: &Instance) -> bool {
         self.entries.contains_key(&instance.vm_id)
     }
 
     pub fn need(&self, instance: &Instance) -> Option<Need> {
-        let Entry { has, state } = self.entries.get(&instance.vm_id)?;
+        let Entry { has, state, presumed, .. } = self.entries.get(&instance.vm_id)?;
         let owes_reimage = self.owes_reimage(&instance.vm_id);
         // An update gives an instance whatever the model is at that moment, which may be somebody else's change.
         let has_other_image = instance.has_other_image_than(self.goal.disk.image.as_ref());
         // Azure may go on calling an instance stale after the model has come back to the one that it has.
-        let has_model = has.model.is_some() && has.model == self.goal.model && !has_other_image;
+        let has_model =
+            has.model.is_some() && has.model == self.goal.model && !has_other_image && !presumed.update;
         let lacks_model = match (state, instance.latest_model) {
             (EntryState::Provisional | EntryState::Behind, latest) => latest != Some(true) && !has_model,
             (EntryState::Unverified(_), latest) => {
@@ -315,7 +244,9 @@ impl Ledger {
     }
 
     pub fn owes_reimage(&self, vm: &VmId) -> bool {
-        self.entries.get(vm).is_some_and(|entry| entry.has.disk.falls_short_of(&self.goal.disk))
+        self.entries
+            .get(vm)
+            .is_some_and(|entry| entry.presumed.reimage || entry.has.disk.falls_short_of(&self.goal.disk))
     }
 
     /// Makes the instance need a reimage, whatever its disk was made from.
@@ -335,7 +266,14 @@ impl Ledger {
 
     /// Records that a call may have reached the instance, which may now have either the old or the new values.
     pub fn mark_touched(&mut self, vm: &VmId) {
-        self.update_entry(vm, |entry, goal| entry.has.mark_uncertain(goal));
+        self.update_entry(vm, |entry, goal| {
+            entry.has.mark_uncertain(goal);
+            // An update ends the only sign that the instance may lack custom data, so from here on that is owed.
+            if std::mem::take(&mut entry.presumed).reimage {
+                entry.has.disk.os_profile = None;
+            }
+            entry.is_unexplained = false;
+        });
     }
 
     /// Records that `action` has taken effect on the instance.
@@ -343,7 +281,7 @@ impl Ledger {
         self.update_entry(vm, |entry, goal| {
             entry.state = EntryState::Unverified(action);
             entry.has.model.clone_from(&goal.model);
-            if action == InstanceAction::Reimage {
+            if action == InstanceAction::Reimage || !entry.has.disk.falls_short_of(&goal.disk) {
                 entry.has.disk = goal.disk.clone();
             }
         });
@@ -362,6 +300,7 @@ impl Ledger {
     pub fn mark_upgraded(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, goal| {
             entry.state = EntryState::Current;
+            entry.is_unexplained = false;
             entry.has.model = None;
             if entry.has.disk.has_other_image_than(&goal.disk) {
                 entry.has.disk = goal.disk.clone();

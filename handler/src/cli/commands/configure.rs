@@ -1,0 +1,37 @@
+//! `configure`, which stores or prints a set's policy.
+
+use rollset_spec::{Action, Configure, MAX_REQUEST_BYTES, Request};
+use serde_json::json;
+
+use super::change::request;
+use super::run::{Runner, accept};
+use crate::cli::args::ConfigureOptions;
+use crate::cli::{input, output};
+use crate::error::{Exit, Result};
+
+pub async fn run(runner: &Runner, options: &ConfigureOptions) -> Result<Exit> {
+    let ConfigureOptions { set, file, unset, allow_managed, dry_run, labels, policy } = options;
+    let id = runner.backend.resolve(&set.id).await?;
+    let mut keys = policy.keys();
+    keys["action"] = json!("configure");
+    keys["unset"] = json!(
+        unset.iter().map(|key| key.trim_start_matches("rollout.").replace('-', "_")).collect::<Vec<_>>()
+    );
+    keys["allow_managed"] = json!(allow_managed.then_some(true));
+    let mut request = request(&id, labels, keys)?;
+    if let Some(path) = file {
+        let read = input::parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read_policy(bytes, &id))?;
+        let (note, request_id) = (request.note.or(read.note), request.request_id.or(read.request_id));
+        request = Request { request_id, note, ..read };
+    }
+
+    if request.action != Action::Configure(Box::<Configure>::default()) {
+        if *dry_run {
+            return runner.preview(vec![request], false).await;
+        }
+        accept(runner.backend.as_ref(), vec![request]).await?;
+    }
+    let policy = runner.backend.require_set(&id).await?.policy.unwrap_or_default();
+    runner.output.print(&policy, || output::policy(&id, &policy))?;
+    Ok(Exit::Success)
+}

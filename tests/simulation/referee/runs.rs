@@ -1,0 +1,233 @@
+//! Whose turn it is, and under which rules, from the requests as they were sent and the history as users read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rollset_engine::Target;
+use serde_json::{Value, json};
+
+use super::Referee;
+use crate::set::merged;
+
+const REQUEST_ONLY: [&str; 4] = ["mode", "reimage", "max_disruption", "allow_data_loss"];
+
+/// What a run is doing with its change.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Direction {
+    #[default]
+    Forward,
+    RollingBack,
+    /// It is halting, and takes back its write of the model.
+    RestoringModel,
+}
+
+/// Each `rollout` that may be in force. There are several where a run that would have changed the policy was cut short.
+#[derive(Clone, Default)]
+pub struct Rules(Arc<Vec<Value>>);
+
+impl Rules {
+    pub fn any(&self, is_so: impl Fn(&Value) -> bool) -> bool {
+        self.0.iter().any(is_so)
+    }
+
+    pub fn all(&self, is_so: impl Fn(&Value) -> bool) -> bool {
+        !self.0.is_empty() && self.0.iter().all(is_so)
+    }
+
+    pub fn most(&self, key: &str, default: usize) -> usize {
+        let count = |rules: &Value| rules[key].as_u64().map_or(default, |count| count.try_into().unwrap());
+        self.0.iter().map(count).max().unwrap_or(default)
+    }
+
+    /// How many of `total` instances may be down.
+    pub fn budget(&self, total: usize) -> usize {
+        let allowed = |rules: &Value| match &rules["max_unavailable"] {
+            Value::Number(count) => count.to_string().parse().unwrap(),
+            share => {
+                total * share.as_str().unwrap_or("20%").trim_end_matches('%').parse::<usize>().unwrap() / 100
+            }
+        };
+        self.0.iter().map(allowed).max().unwrap_or(0).max(1)
+    }
+}
+
+/// One run's turn at a target.
+#[derive(Clone, Default)]
+pub struct Turn {
+    pub request_id: String,
+    pub request: Arc<Value>,
+    pub rules: Rules,
+    pub direction: Direction,
+}
+
+/// What the run has done to the instances in its present direction.
+#[derive(Default)]
+pub struct TurnProgress {
+    pub is_approved: bool,
+    pub was_interrupted: bool,
+    pub has_written: bool,
+    /// The instances that a call has been sent for.
+    pub attempted: BTreeSet<String>,
+    /// The instances that a call has reached since the run last halted, and that nobody has stopped since.
+    pub started: BTreeSet<String>,
+    /// The instances that the run has changed or created.
+    pub changed: BTreeSet<String>,
+    /// The instances that were seen with another image than the model's, and then with the model's.
+    pub moved: BTreeSet<String>,
+    pub lacking: BTreeSet<String>,
+    /// Those that were down beforehand, on a build that had been seen to serve.
+    pub sick: BTreeSet<String>,
+    /// In how many listings each has served since.
+    pub served: BTreeMap<String, u32>,
+    /// When an instance was first seen to serve with the change.
+    pub proven_at: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Turns {
+    pub current: Turn,
+    pub progress: TurnProgress,
+    /// Whether the current run has yet to end or halt.
+    pub is_open: bool,
+    /// The requests that have had their turn, in order.
+    pub order: Vec<String>,
+    /// The rules of each, since a rollback keeps those of whichever it undoes.
+    earlier_rules: Vec<Value>,
+    /// What the last `apply` stored, and what each since then may have.
+    applied: Vec<Value>,
+    configured: serde_json::Map<String, Value>,
+}
+
+fn keys_of(request: &Value) -> Value {
+    request.get("rollout").filter(|keys| keys.is_object()).cloned().unwrap_or(json!({}))
+}
+
+fn policy_of(request: &Value) -> Value {
+    let mut keys = keys_of(request);
+    keys.as_object_mut().unwrap().retain(|key, _| !REQUEST_ONLY.contains(&key.as_str()));
+    keys
+}
+
+impl Turns {
+    fn rules_for(&self, request: &Value) -> Vec<Value> {
+        let configured = Value::Object(self.configured.clone());
+        let policies = match request["action"].as_str() {
+            Some("rollback") if !self.earlier_rules.is_empty() => self.earlier_rules.clone(),
+            None => vec![configured],
+            Some(_) if self.applied.is_empty() => vec![configured],
+            Some(_) => self.applied.iter().map(|applied| merged(configured.clone(), applied)).collect(),
+        };
+        let passed = json!({ "window": null, "canary_soak": null, "require_approval": false });
+        let rules = policies.into_iter().map(|policy| merged(policy, &keys_of(request)));
+        rules
+            .map(|rules| if request["emergency"].is_string() { merged(rules, &passed) } else { rules })
+            .collect()
+    }
+
+    fn start(&mut self, request_id: &str, request: Value) {
+        let rules = self.rules_for(&request);
+        let is_rollback = request["action"] == "rollback";
+        if !is_rollback {
+            self.earlier_rules.extend(rules.iter().cloned());
+        }
+        if request["action"].is_null() {
+            if self.applied.is_empty() {
+                self.applied.push(json!({}));
+            }
+            self.applied.push(policy_of(&request));
+        }
+        self.order.push(request_id.to_owned());
+        (self.progress, self.is_open) = (TurnProgress::default(), true);
+        self.current = Turn {
+            request_id: request_id.to_owned(),
+            request: Arc::new(request),
+            rules: Rules(Arc::new(rules)),
+            direction: if is_rollback { Direction::RollingBack } else { Direction::Forward },
+        };
+    }
+
+    fn configure(&mut self, request: &Value) {
+        let (keys, unset) = (policy_of(request), request["unset"].as_array().cloned().unwrap_or_default());
+        let is_named = |key: &String| keys.get(key).is_some() || unset.contains(&json!(key));
+        for applied in &mut self.applied {
+            applied.as_object_mut().unwrap().retain(|key, _| !is_named(key));
+        }
+        self.configured.retain(|key, _| !is_named(key));
+        self.configured.extend(keys.as_object().unwrap().clone());
+    }
+
+    fn end(&mut self, state: &str) {
+        let request = Arc::clone(&self.current.request);
+        self.is_open = false;
+        match (state, request["action"].as_str()) {
+            ("succeeded", None) => self.applied = vec![policy_of(&request)],
+            ("succeeded", Some("delete" | "release")) => (self.applied, self.configured) = Default::default(),
+            ("succeeded", Some("roll")) if request.get("drift").or(request.get("follow_image")).is_some() => {
+                self.configure(&request);
+            }
+            ("halted", _) => {
+                (self.progress.attempted, self.progress.started, self.progress.served) = Default::default();
+                if self.current.direction == Direction::RestoringModel {
+                    self.current.direction = Direction::Forward;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Referee {
+    /// Follows one row of a set's, a group's or a campaign's history.
+    pub(super) fn follow(&mut self, target: &Target, row: &Value) {
+        let text = |key: &str| row[key].as_str().unwrap_or_default();
+        let (id, event) = (text("request_id"), text("event"));
+        if target.as_str().starts_with("campaign:") {
+            if event == "started" {
+                let image = text("detail").rsplit(' ').next();
+                let request = self.requests.get(id).cloned();
+                let request = request.unwrap_or_else(|| json!({ "action": "roll", "image": image }));
+                self.campaigns.insert(text("run_id").to_owned(), request);
+            }
+            return;
+        }
+        let was_approved = self.requests.values().any(|request| request["action"] == "approve");
+        let (request, newest) = (self.request_for(id, text("action")), self.versions.len() - 1);
+        let history = self.history(target);
+        let is_current = history.turns.current.request_id == id;
+        let turns = &mut history.turns;
+        match (event, text("action")) {
+            ("ended", "configure") if text("state") == "succeeded" => turns.configure(&request.unwrap()),
+            ("accepted", "resume") => turns.is_open = true,
+            ("accepted", "approve") => turns.progress.is_approved = was_approved,
+            ("started", _) => {
+                let is_back = turns.order.iter().any(|earlier| earlier == id);
+                let fault = request.is_none().then(|| format!("nobody asked for {id}"));
+                turns.start(id, request.unwrap_or_default());
+                history.version_at_start = newest;
+                history.models.run_started(history.turns.current.direction);
+                self.judge(super::CONSENT, fault, None);
+                self.judge(super::WRITER, is_back.then(|| format!("{id} was started twice")), None);
+            }
+            ("rolling_back", _) => {
+                (turns.current.direction, turns.progress) = (Direction::RollingBack, TurnProgress::default());
+                history.version_at_start = newest;
+            }
+            ("restoring_model", _) => turns.current.direction = Direction::RestoringModel,
+            ("ended", _) if is_current => turns.end(text("state")),
+            _ => {}
+        }
+    }
+
+    /// A run that rollset starts by itself is given the request that a person would have sent for it. The `campaigns`
+    /// tests judge whether it should have started.
+    fn request_for(&self, id: &str, action: &str) -> Option<Value> {
+        let mut parts = id.split('-');
+        self.requests.get(id).cloned().or_else(|| match (parts.next()?, action) {
+            ("campaign", "rollback") => Some(json!({ "action": "rollback", "by_campaign": true })),
+            ("campaign", _) => self.campaigns.get(parts.next()?).cloned(),
+            ("repair", _) => Some(json!({ "action": "repair" })),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! `configure`, which stores a set's policy. It waits for no run, takes over from none, and writes nothing to Azure.
+
+use jiff::Timestamp;
+use rollset_engine::StateUpdate;
+use rollset_spec::Configure;
+
+use super::automation::AutomationSettings;
+use super::enrolment::Enrolment;
+use super::fingerprint::Disk;
+use super::state::{DeploymentState, Phase, Run};
+use super::submission::Submission;
+use crate::run::{Admission, Event, HistoryRow, Job, RunState, describe_keys, items};
+
+pub(crate) fn configure(
+    state: &mut DeploymentState,
+    submission: &Submission,
+    configure: &Configure,
+    enrolment: Option<&Enrolment>,
+    now: Timestamp,
+) -> StateUpdate<Admission> {
+    let (id, request, set) =
+        (&submission.id, submission.request.clone().with_job(Job::Configure), &mut state.set);
+    let last_sent = set.automation.as_ref().and_then(|automation| automation.configured.sent);
+    if !submission.is_direct && last_sent.is_some_and(|last| request.sent.precedes(&last)) {
+        let reason = "a `configure` that was sent later has already been stored";
+        return StateUpdate::Unchanged(Admission::Declined(reason.to_owned()));
+    } else if id.is_group() && set.applied.is_none() && configure.automation.drift.is_some() {
+        let reason =
+            "drift: rollset has applied no spec to this group, so there is nothing to compare it with";
+        return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
+    }
+    let automation = set.automation.get_or_insert_with(AutomationSettings::unwatched);
+    automation.configure(configure);
+    automation.configured.sent = Some(request.sent);
+    if let Some(Enrolment { disk, location, unique_id }) = enrolment {
+        // What the set has now may be drift, if rollset owns it.
+        let wanted = automation
+            .image
+            .clone()
+            .filter(|image| set.applied.is_some() && disk.image.as_ref() != Some(image));
+        let disk =
+            wanted.map_or_else(|| disk.clone(), |image| Disk { image: Some(image), ..Disk::default() });
+        automation.record_image(&disk, location, false);
+        if set.applied.is_none() {
+            set.outputs.id = Some(id.clone());
+            set.outputs.unique_id.clone_from(unique_id);
+        }
+    }
+    set.repairs = None;
+
+    let mut run = Run { phase: Phase::Over, ..Run::new(request, set, now) };
+    run.record.end(RunState::Succeeded, None, now);
+    let mut stored = configure.rollout.shown();
+    stored.extend(configure.automation.drift.map(|drift| ("drift".to_owned(), drift.to_string().into())));
+    stored.extend(
+        configure.automation.follow_image.map(|it| ("follow_image".to_owned(), serde_json::json!(it))),
+    );
+    stored.extend(configure.unset.iter().map(|key| (key.clone(), "(unset)".into())));
+    let row = HistoryRow::new(id, &run.request, Event::Ended, RunState::Succeeded, now);
+    let (mut items, run_id) = (vec![submission.stored(None)], run.request.run_id.clone());
+    state.report_state(
+        &mut items,
+        id,
+        &HistoryRow { detail: Some(describe_keys(&stored)), ..row },
+        run.status(),
+    );
+    state.id.get_or_insert_with(|| id.clone());
+    // `status` goes on showing the last run that changed anything, which may be one to resume.
+    match state.run.take_if(|last| last.request.job == Job::Configure) {
+        None if state.run.is_some() => items.push(items::archive(&run.status())),
+        last => {
+            items.extend(last.map(|last| items::archive(&last.status())));
+            state.run = Some(run);
+        }
+    }
+    StateUpdate::Commit(items, Admission::Accepted(run_id))
+}

@@ -1,0 +1,83 @@
+//! The rules under which a job runs on a set: its own keys, over the set's policy.
+
+use rollset_spec::{DriftPolicy, Rollout, RolloutKeys, RolloutMode};
+use serde_json::json;
+
+use super::automation::AutomationSettings;
+use super::record::TargetRecord;
+use super::rollback::rules_to_undo;
+use crate::run::{Job, Policy, describe_keys};
+
+impl TargetRecord {
+    pub fn policy(&self) -> RolloutKeys {
+        self.automation.as_ref().map(AutomationSettings::policy).unwrap_or_default()
+    }
+
+    /// The keys that hold for `job` unless it gives them. An `apply` replaces those of the last `apply`.
+    fn keys_under(&self, job: &Job) -> RolloutKeys {
+        match (job, &self.automation) {
+            (Job::Apply { .. }, Some(automation)) => automation.configured.rollout.clone(),
+            _ => self.policy(),
+        }
+    }
+
+    pub fn rules_for(&self, job: &Job) -> Rollout {
+        let base = self.keys_under(job);
+        let rules = Rollout::clone(&job.rules().map_or_else(|| base.clone(), |own| own.over(&base)));
+        let of_last_change = self.last_change.as_ref().map(|change| change.rollout.clone());
+        match job {
+            Job::Rollback { options, .. } => {
+                let rules = rules_to_undo(&of_last_change.unwrap_or(rules));
+                Rollout { max_unavailable: options.max_unavailable.unwrap_or(rules.max_unavailable), ..rules }
+            }
+            Job::Verify { .. } => {
+                Rollout { mode: RolloutMode::ModelOnly, ..of_last_change.unwrap_or(rules).without_delays() }
+            }
+            Job::Delete | Job::Release => Rollout::default(),
+            _ if job.emergency().is_some() => rules.without_delays(),
+            _ => rules,
+        }
+    }
+
+    /// Whether `job` would take instances past an approval that the policy holds.
+    pub fn waives_approval(&self, job: &Job) -> bool {
+        job.emergency().is_some()
+            || (job.rules().is_some()
+                && self.policy().require_approval
+                && !self.rules_for(job).require_approval)
+    }
+
+    /// How `job` departs from the policy, for the history.
+    pub fn overrides(&self, job: &Job) -> Option<String> {
+        let (stored, given) = (self.keys_under(job).shown(), job.rules()?.shown());
+        let keys = describe_keys(
+            given.iter().filter(|(key, value)| stored.get(*key).is_some_and(|it| it != *value)),
+        );
+        let keys = (!keys.is_empty()).then(|| format!("overrides the policy with {keys}"));
+        let emergency =
+            job.emergency().map(|reason| format!("emergency: {}", rollset_spec::printable(reason)));
+        emergency.into_iter().chain(keys).reduce(|first, second| format!("{first}; {second}"))
+    }
+
+    /// A note for the plan of an `apply` that drops keys from the policy.
+    pub fn dropped_keys(&self, job: &Job) -> Option<String> {
+        let Job::Apply { rollout, .. } = job else { return None };
+        let kept = rollout.over(&self.keys_under(job)).given();
+        let dropped = self.policy().filter(|key| !kept.contains_key(key)).shown();
+        (!dropped.is_empty()).then(|| {
+            format!(
+                "the request leaves out {}, which an earlier apply gave, so the policy drops that",
+                describe_keys(&dropped)
+            )
+        })
+    }
+
+    pub fn shown_policy(&self) -> Policy {
+        let drift = self.automation.as_ref().map_or(DriftPolicy::Off, |automation| automation.drift);
+        Policy {
+            rollout: self.policy().shown(),
+            drift: drift.to_string(),
+            follow_image: self.following().and_then(|it| serde_json::from_value(json!(it.settings)).ok()),
+        }
+    }
+}

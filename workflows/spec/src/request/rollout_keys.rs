@@ -1,0 +1,122 @@
+//! The `rollout` keys that a request or a policy gives, as opposed to the rules that follow from them.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::rollout::Rollout;
+use crate::json;
+
+/// The keys that hold for one request, and are never part of a set's policy.
+pub const REQUEST_ONLY: [&str; 4] = ["mode", "reimage", "max_disruption", "allow_data_loss"];
+
+/// Some `rollout` keys. It dereferences to the rules that they make with the defaults. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolloutKeys {
+    #[serde(flatten)]
+    pub(crate) values: Rollout,
+    /// The keys that were given their default value, which overrides a policy as any other value does.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    restated: BTreeSet<String>,
+}
+
+impl RolloutKeys {
+    pub(crate) fn read(given: Value) -> Result<Self, serde_json::Error> {
+        let mut restated: BTreeSet<_> = json::members(&given).map(|(key, _)| key.clone()).collect();
+        let values: Rollout = serde_json::from_value(given)?;
+        let (all, defaults) = (json!(values), json!(Rollout::default()));
+        restated.retain(|key| all[key] == defaults[key]);
+        Ok(Self { values, restated })
+    }
+
+    /// Every member of `given` has been written from a valid `Rollout`, and so reads back.
+    fn of(given: Map<String, Value>) -> Self {
+        Self::read(given.into())
+            .unwrap_or_else(|error| unreachable!("a rollout key does not read back: {error}"))
+    }
+
+    /// The keys that are given, with their values.
+    pub fn given(&self) -> Map<String, Value> {
+        let (all, defaults) = (json!(self.values), json!(Rollout::default()));
+        let is_given =
+            |(key, value): &(&String, &Value)| defaults[*key] != **value || self.restated.contains(*key);
+        json::members(&all).filter(is_given).map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    /// As [`given`](Self::given), with only the origin of a hook's URL, since the rest is often its key.
+    pub fn shown(&self) -> Map<String, Value> {
+        let mut given = self.given();
+        if let Some((shown, drain)) = given.get_mut("drain").zip(self.values.drain.as_ref()) {
+            shown["url"] = drain.url.origin().ascii_serialization().into();
+        }
+        given
+    }
+
+    /// These keys, and those of `base` that they do not give.
+    #[must_use]
+    pub fn over(&self, base: &Self) -> Self {
+        Self::of(base.given().into_iter().chain(self.given()).collect())
+    }
+
+    /// The keys for which `keep` holds.
+    #[must_use]
+    pub fn filter(&self, keep: impl Fn(&str) -> bool) -> Self {
+        Self::of(self.given().into_iter().filter(|(key, _)| keep(key)).collect())
+    }
+
+    /// The keys that can be part of a set's policy.
+    #[must_use]
+    pub fn policy(&self) -> Self {
+        self.filter(|key| !REQUEST_ONLY.contains(&key))
+    }
+
+    /// Gives `allow_data_loss: true`.
+    pub fn allow_data_loss(&mut self) {
+        self.values.allow_data_loss = true;
+        self.restated.remove("allow_data_loss");
+    }
+
+    /// Whether no key is given.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Deref for RolloutKeys {
+    type Target = Rollout;
+
+    fn deref(&self) -> &Rollout {
+        &self.values
+    }
+}
+
+impl From<Rollout> for RolloutKeys {
+    fn from(values: Rollout) -> Self {
+        Self { values, restated: BTreeSet::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(given: Value) -> RolloutKeys {
+        RolloutKeys::read(given).unwrap()
+    }
+
+    #[test]
+    fn a_key_that_restates_its_default_overrides_the_policy_and_one_that_is_left_out_does_not() {
+        let policy = keys(json!({ "require_approval": true, "canary": 3 }));
+        let stored = json!(keys(json!({ "require_approval": false })));
+        let rules = serde_json::from_value::<RolloutKeys>(stored).unwrap().over(&policy);
+        assert_eq!((rules.require_approval, rules.canary), (false, 3));
+    }
+
+    #[test]
+    fn a_policy_holds_no_consent() {
+        let request = keys(json!({ "max_disruption": "replace", "allow_data_loss": true, "canary": 1 }));
+        assert_eq!(json!(request.policy().given()), json!({ "canary": 1 }));
+    }
+}
