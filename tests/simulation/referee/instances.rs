@@ -71,6 +71,7 @@ impl Referee {
         history.hides_versions |= hides_versions;
         history.listing = listing.clone();
         history.has_foreign_past |= !is_owned(set);
+        history.turns.progress.adopts |= !is_owned(set) && turn.request["adopt"] == true;
         let (waiver, progress, mut serving) = (history.waiver(), &mut history.turns.progress, Vec::new());
         for instance in &set.instances {
             let (vm, has) = (&instance.vm_id, Build::of_instance(instance));
@@ -94,6 +95,8 @@ impl Referee {
                 progress.lacking.insert(vm.clone());
             } else if progress.lacking.contains(vm) && progress.has_written {
                 progress.moved.insert(vm.clone());
+            } else {
+                progress.lacking.remove(vm);
             }
             if instance.stopped || instance.protected {
                 progress.started.remove(vm);
@@ -113,7 +116,16 @@ impl Referee {
                 serving.push(has);
             }
         }
-        history.models.seen_serving(serving);
+        let has_begun = progress.has_written || !progress.attempted.is_empty();
+        history.models.seen_serving(serving, has_begun);
+        // Where Azure moves the instances, no call names one, so the sick are those that the write finds.
+        let is_sick = |it: &&InstanceTruth| {
+            !has_begun
+                && !is_manual(set)
+                && listing.shows_dead(&it.vm_id)
+                && history.models.has_worked(&Build::of_instance(it))
+        };
+        progress.sick.extend(set.instances.iter().filter(is_sick).map(|it| it.vm_id.clone()));
     }
 
     /// A worker has died, frozen or lost the store. Whoever goes on cannot know whether it sent the call that it meant to.
@@ -134,7 +146,8 @@ impl Referee {
                 let wants_all = history.turns.current.request["rollout"]["reimage"] == "always";
                 record.unknown_disk =
                     record.unknown_disk.or(Waiver::Interruption.when(wants_all || has.disk != goal.disk));
-                record.unknown_model = record.unknown_model.or(Waiver::Interruption.when(has != goal));
+                record.unknown_model = record.unknown_model.or(Waiver::Interruption
+                    .when(has != goal || (history.turns.progress.adopts && is_flexible(set))));
             }
         }
     }
@@ -193,7 +206,8 @@ impl Referee {
         let is_reimage = kind != CallKind::ManualUpgrade;
         // A Flexible set's VMs do not say whether they were given what somebody else wrote.
         let hides_model = listing.set().is_some_and(is_flexible) && !is_reimage;
-        let open_waiver = history.waiver().filter(|_| hides_model);
+        let adoption = Waiver::ForeignChange.when(history.turns.progress.adopts);
+        let open_waiver = history.waiver().or(adoption).filter(|_| hides_model);
         let open_waiver = open_waiver.or(Waiver::UnknownDisk.when(history.hides_versions));
         let record = history.vms.entry(vm.clone()).or_default();
         // A run that undoes its own change has a second goal.

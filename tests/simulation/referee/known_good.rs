@@ -1,5 +1,7 @@
 //! Promise 9: each rollback ends on a model that was seen to work.
 
+use rollset_simulator::SetTruth;
+
 use super::Build;
 use super::runs::Direction;
 
@@ -14,6 +16,10 @@ pub struct Models {
     proven: Option<Build>,
     /// The builds that served when the present run began, once it has listed the set.
     at_start: Option<Vec<Build>>,
+    /// The builds that still served when it first changed anything.
+    at_first_change: Vec<Build>,
+    /// The builds on which a run succeeded while a write of secrets was in doubt, so that rollset may mistake them.
+    in_doubt: Vec<Build>,
     /// Where a rollback must go, if that is beyond doubt.
     expected: Option<Build>,
 }
@@ -31,7 +37,10 @@ impl Models {
         *if direction == Direction::Forward { &mut self.expected } else { &mut self.proven } = None;
     }
 
-    pub fn seen_serving(&mut self, builds: Vec<Build>) {
+    pub fn seen_serving(&mut self, builds: Vec<Build>, has_begun: bool) {
+        if !has_begun {
+            self.at_first_change.clone_from(&builds);
+        }
         for build in &builds {
             insert(&mut self.worked, build);
         }
@@ -47,14 +56,28 @@ impl Models {
         let served = |build: &Build| self.at_start.as_ref().is_some_and(|builds| builds.contains(build));
         if !served(build) && self.proven.as_ref() != Some(build) {
             let is_alone = self.at_start.iter().flatten().all(|other| Some(other) == self.proven.as_ref());
-            self.expected = self.proven.clone().filter(|proven| served(proven) && is_alone);
+            self.expected = self
+                .proven
+                .clone()
+                .filter(|proven| self.at_first_change.contains(proven) && served(proven) && is_alone);
             insert(&mut self.unproven, build);
         }
     }
 
-    pub fn succeeded(&mut self, build: &Build, all_serve: bool) {
+    /// A run has succeeded on `build`. One that has found no instance running has tried nothing.
+    pub fn succeeded(&mut self, build: &Build, set: &SetTruth, is_in_doubt: bool) {
         self.unproven.retain(|other| other != build);
+        if set.instances.iter().all(|it| it.stopped) {
+            return;
+        }
+        let all_serve = set.instances.iter().all(|it| it.serving && Build::of_instance(it) == *build);
         self.proven = all_serve.then(|| build.clone());
+        self.in_doubt.retain(|other| other != build);
+        self.in_doubt.extend(is_in_doubt.then(|| build.clone()));
+    }
+
+    pub fn is_expected_in_doubt(&self) -> bool {
+        self.expected.as_ref().is_some_and(|expected| self.in_doubt.contains(expected))
     }
 
     /// Somebody else has written the model.

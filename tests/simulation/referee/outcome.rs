@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::build::resolve;
 use super::runs::{Direction, Turn};
-use super::verdicts::Check;
+use super::verdicts::{Check, Waiver};
 use super::{Build, Invocation, Referee, is_manual, is_owned, reports_health};
 
 pub const SUCCESS: Check = Check(2, "success");
@@ -53,8 +53,8 @@ impl Referee {
                 if turn.direction == Direction::RollingBack {
                     self.judge_destination(target, turn, claim, set);
                 }
-                let all_serve = set.instances.iter().all(|it| it.serving && Build::of_instance(it) == model);
-                self.history(target).models.succeeded(&model, all_serve && !set.instances.is_empty());
+                let history = self.history(target);
+                history.models.succeeded(&model, set, history.has_unconfirmed_write);
                 wanted
                     .filter(|wanted| *wanted != model)
                     .map(|wanted| format!("the model is {model:?} and not {wanted:?}"))
@@ -91,10 +91,12 @@ impl Referee {
             || turn.request["by_campaign"] == true
             || claim["warnings"].to_string().contains("only the image");
         let fault = history.models.fault_in_destination(&model, only_image);
+        let says_latest = Build::of_model(set, "a") != Build::of_model(set, "b");
+        let is_hidden = (says_latest && history.hides_versions) || history.models.is_expected_in_doubt();
         self.judge(
             DESTINATION,
             fault.map(|fault| format!("{} went back, and {fault}", turn.request_id)),
-            history.waiver(),
+            history.waiver().or(Waiver::UnknownDisk.when(is_hidden)),
         );
     }
 
@@ -128,7 +130,7 @@ impl Referee {
             };
             // That rollset may have sent a call is no reason to think that it has.
             let unknown = history.vms.get(vm).and_then(|record| record.unknown_model);
-            let unknown = unknown.filter(|why| *why != super::Waiver::Interruption);
+            let unknown = unknown.filter(|why| *why != Waiver::Interruption);
             (
                 fault.map(|fault| format!("{} succeeded, and {fault}", turn.request_id)),
                 history.waiver().or(unknown),
@@ -163,8 +165,7 @@ impl Referee {
                 }
                 _ => Some(format!("{id} succeeded, and {instance_id} does not serve")),
             };
-            let waiver =
-                super::Waiver::LateCall.when(history.vms.get(vm_id).is_some_and(|it| it.was_hit_late));
+            let waiver = Waiver::LateCall.when(history.vms.get(vm_id).is_some_and(|it| it.was_hit_late));
             verdicts.push((SERVING, fault, waiver.or(history.waiver())));
         }
         let any_serves = set.instances.iter().any(|it| !is_dead(&it.vm_id) && !it.stopped);

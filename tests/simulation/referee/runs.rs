@@ -63,10 +63,13 @@ pub struct Turn {
 
 /// What the run has done to the instances in its present direction.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and all can hold at once")]
 pub struct TurnProgress {
     pub is_approved: bool,
     pub was_interrupted: bool,
     pub has_written: bool,
+    /// It has found the set without the owner tag, and is to adopt it.
+    pub adopts: bool,
     /// The instances that a call has been sent for.
     pub attempted: BTreeSet<String>,
     /// The instances that a call has reached since the run last halted, and that nobody has stopped since.
@@ -97,6 +100,8 @@ pub struct Turns {
     /// What the last `apply` stored, and what each since then may have.
     applied: Vec<Value>,
     configured: serde_json::Map<String, Value>,
+    /// For each request that has been accepted, the keys that have been configured since.
+    configured_since: BTreeMap<String, BTreeSet<String>>,
 }
 
 fn keys_of(request: &Value) -> Value {
@@ -135,7 +140,7 @@ impl Turns {
             if self.applied.is_empty() {
                 self.applied.push(json!({}));
             }
-            self.applied.push(policy_of(&request));
+            self.applied.push(self.stored_by(request_id, &request));
         }
         self.order.push(request_id.to_owned());
         (self.progress, self.is_open) = (TurnProgress::default(), true);
@@ -147,8 +152,19 @@ impl Turns {
         };
     }
 
+    /// What a request stores of its keys.
+    fn stored_by(&self, request_id: &str, request: &Value) -> Value {
+        let (mut keys, since) = (policy_of(request), self.configured_since.get(request_id));
+        keys.as_object_mut().unwrap().retain(|key, _| !since.is_some_and(|since| since.contains(key)));
+        keys
+    }
+
     fn configure(&mut self, request: &Value) {
         let (keys, unset) = (policy_of(request), request["unset"].as_array().cloned().unwrap_or_default());
+        for since in self.configured_since.values_mut().filter(|_| request["action"] == "configure") {
+            since.extend(keys.as_object().unwrap().keys().cloned());
+            since.extend(unset.iter().filter_map(Value::as_str).map(str::to_owned));
+        }
         let is_named = |key: &String| keys.get(key).is_some() || unset.contains(&json!(key));
         for applied in &mut self.applied {
             applied.as_object_mut().unwrap().retain(|key, _| !is_named(key));
@@ -159,12 +175,13 @@ impl Turns {
 
     fn end(&mut self, state: &str) {
         let request = Arc::clone(&self.current.request);
+        let stored = self.stored_by(&self.current.request_id, &request);
         self.is_open = false;
         match (state, request["action"].as_str()) {
-            ("succeeded", None) => self.applied = vec![policy_of(&request)],
+            ("succeeded", None) => self.applied = vec![stored],
             ("succeeded", Some("delete" | "release")) => (self.applied, self.configured) = Default::default(),
             ("succeeded", Some("roll")) if request.get("drift").or(request.get("follow_image")).is_some() => {
-                self.configure(&request);
+                self.configure(&json!({ "rollout": stored }));
             }
             ("halted", _) => {
                 (self.progress.attempted, self.progress.started, self.progress.served) = Default::default();
@@ -200,6 +217,7 @@ impl Referee {
             ("ended", "configure") if text("state") == "succeeded" => turns.configure(&request.unwrap()),
             ("accepted", "resume") => turns.is_open = true,
             ("accepted", "approve") => turns.progress.is_approved = was_approved,
+            ("accepted", _) => drop(turns.configured_since.entry(id.to_owned()).or_default()),
             ("started", _) => {
                 let is_back = turns.order.iter().any(|earlier| earlier == id);
                 let fault = request.is_none().then(|| format!("nobody asked for {id}"));

@@ -1,10 +1,12 @@
 //! Promise 8: a run succeeds only on evidence that the instances which it changed or created serve.
 
 use rollset_compute::RunState;
-use rollset_simulator::{Action, Defect, Intervention, Power};
+use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, Power};
 use serde_json::json;
 
-use super::{assert_mentions, assert_stopped, in_any_set, in_both_kinds, minutes, with, with_foreign};
+use super::{
+    assert_mentions, assert_stopped, in_any_set, in_both_kinds, minutes, with, with_azure, with_foreign,
+};
 use crate::set::{Health, Set};
 use crate::world::World;
 
@@ -317,5 +319,25 @@ fn a_plan_states_the_fewest_instances_that_will_serve() {
         let world = with(set);
         assert_eq!(fewest(&world, set), 0);
         assert_mentions(&world.plan(&set.roll(Some(1))).plan.notes, "all go down together");
+    });
+}
+
+#[test]
+fn a_creation_that_left_the_set_empty_is_not_a_success_until_the_instances_serve() {
+    in_both_kinds(3, |set| {
+        let world = World::default();
+        world.arm_fault(CallKind::PutSet, 1, Fault::Preempt { applied: false });
+        world.succeed(&set.apply());
+        assert_eq!(world.serving(set), 3);
+    });
+}
+
+#[test]
+fn a_reading_from_before_azures_own_upgrade_never_counts() {
+    in_both_kinds(2, |set| {
+        let set = &Set { upgrade_mode: "Automatic", ..set.clone() };
+        let world = with_azure(set, |azure| azure.unconfirmed.health_lingers = Some(minutes(60)));
+        world.break_image(1, Defect::Unhealthy);
+        assert_eq!(world.run(&set.roll(Some(1))).state, RunState::Halted);
     });
 }

@@ -132,3 +132,16 @@ fn an_emergency_passes_over_the_window_the_soak_and_the_approval_and_nothing_els
         world.run_campaign(&merged(emergency, &json!({ "image": set::image(2) })));
     assert_eq!((run.state, world.on_image(&set, 2)), (RunState::Halted, 1));
 }
+
+#[test]
+fn an_apply_that_was_waiting_does_not_replace_what_was_configured_meanwhile() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = with(&set);
+    let rollout = json!({ "max_unavailable": 2, "canary": 2, "window": strict()["window"] });
+    let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
+    world.wait(minutes(1));
+    world.send(&configure(&set, &json!({ "rollout": { "max_unavailable": 1 } })));
+    assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+    let stored = policy(&world, &set)["rollout"].take();
+    assert_eq!((&stored["max_unavailable"], &stored["canary"]), (&json!("1"), &json!(2)));
+}

@@ -1,12 +1,13 @@
 //! What a set's requests have stored: its `rollout` policy, and its `drift` and `follow_image` settings.
 
 use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollset_spec::{Automation, Configure, DriftPolicy, FollowImage, Image, RolloutKeys};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Disk;
-use crate::run::{Job, Sent};
+use crate::run::{Job, RunId, RunRequest, Sent};
 
 /// Only the newest few can matter, since a campaign never goes back to an older version.
 const MAX_BAD_VERSIONS: usize = 20;
@@ -31,6 +32,9 @@ pub(crate) struct Configured {
     pub automation: Automation,
     /// When the last `configure` was sent.
     pub sent: Option<Sent>,
+    /// For each unfinished run, the keys that have been configured since it was accepted, and that it may not store.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub since: BTreeMap<RunId, BTreeSet<String>>,
 }
 
 /// The state of a set that follows its image.
@@ -99,27 +103,24 @@ impl AutomationSettings {
         }
     }
 
-    /// Takes the settings that `job` gives. An `apply` drops those that an earlier `apply` gave and it omits.
-    pub fn take_from(&mut self, job: &Job) {
-        match job {
-            Job::Apply { rollout, automation, followed, .. } => {
-                let (stored, earlier) =
-                    (self.configured.automation, self.following.take().unwrap_or_default());
-                let spec_image = followed.as_ref().map(|followed| followed.image.clone());
-                let settings = automation.follow_image.or(stored.follow_image);
-                self.rollout = rollout.policy();
-                self.drift = automation.drift.or(stored.drift).unwrap_or_default();
-                self.following = settings.map(|settings| Following { settings, spec_image, ..earlier });
-            }
-            Job::Roll { rollout, automation, .. } => {
-                self.configure(&Configure {
-                    rollout: rollout.policy(),
-                    automation: *automation,
-                    ..Configure::default()
-                });
-            }
-            _ => {}
-        }
+    /// Takes the settings that a request gives. An `apply` drops those that an earlier `apply` gave and it omits.
+    pub fn take_from(&mut self, RunRequest { run_id, job, .. }: &RunRequest) {
+        let (Some(rollout), Some(given)) = (job.rules(), job.automation()) else { return };
+        let is_open = |key: &str| !self.configured.since.get(run_id).is_some_and(|keys| keys.contains(key));
+        let rollout = rollout.policy().filter(is_open);
+        let automation = Automation {
+            drift: given.drift.filter(|_| is_open("drift")),
+            follow_image: given.follow_image.filter(|_| is_open("follow_image")),
+        };
+        let Job::Apply { followed, .. } = job else {
+            return self.configure(&Configure { rollout, automation, ..Configure::default() });
+        };
+        let (stored, earlier) = (self.configured.automation, self.following.take().unwrap_or_default());
+        let spec_image = followed.as_ref().map(|followed| followed.image.clone());
+        let settings = automation.follow_image.or(stored.follow_image);
+        self.rollout = rollout;
+        self.drift = automation.drift.or(stored.drift).unwrap_or_default();
+        self.following = settings.map(|settings| Following { settings, spec_image, ..earlier });
     }
 
     /// Records the image that the model now has. A version that is rolled back from counts as bad.

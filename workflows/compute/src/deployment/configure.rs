@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 use rollset_engine::StateUpdate;
 use rollset_spec::Configure;
+use serde_json::{Map, Value, json};
 
 use super::automation::AutomationSettings;
 use super::enrolment::Enrolment;
 use super::fingerprint::Disk;
 use super::state::{DeploymentState, Phase, Run};
 use super::submission::Submission;
-use crate::run::{Admission, Event, HistoryRow, Job, RunState, describe_keys, items};
+use crate::run::{Admission, Event, HistoryRow, Job, RunRequest, RunState, describe_keys, items};
 
 pub(crate) fn configure(
     state: &mut DeploymentState,
@@ -32,6 +33,13 @@ pub(crate) fn configure(
     let automation = set.automation.get_or_insert_with(AutomationSettings::unwatched);
     automation.configure(configure);
     automation.configured.sent = Some(request.sent);
+    let stored = shown_keys(configure);
+    let active = state.run.iter().filter(|run| !run.record.state().is_final()).map(|run| &run.request);
+    let mut since = std::mem::take(&mut automation.configured.since);
+    for RunRequest { run_id, .. } in active.chain(&state.queue).filter(|it| it.job.automation().is_some()) {
+        let keys = since.remove(run_id).into_iter().flatten().chain(stored.keys().cloned());
+        automation.configured.since.insert(run_id.clone(), keys.collect());
+    }
     if let Some(Enrolment { disk, location, unique_id }) = enrolment {
         // What the set has now may be drift, if rollset owns it.
         let wanted = automation
@@ -50,12 +58,6 @@ pub(crate) fn configure(
 
     let mut run = Run { phase: Phase::Over, ..Run::new(request, set, now) };
     run.record.end(RunState::Succeeded, None, now);
-    let mut stored = configure.rollout.shown();
-    stored.extend(configure.automation.drift.map(|drift| ("drift".to_owned(), drift.to_string().into())));
-    stored.extend(
-        configure.automation.follow_image.map(|it| ("follow_image".to_owned(), serde_json::json!(it))),
-    );
-    stored.extend(configure.unset.iter().map(|key| (key.clone(), "(unset)".into())));
     let row = HistoryRow::new(id, &run.request, Event::Ended, RunState::Succeeded, now);
     let (mut items, run_id) = (vec![submission.stored(None)], run.request.run_id.clone());
     state.report_state(
@@ -74,4 +76,13 @@ pub(crate) fn configure(
         }
     }
     StateUpdate::Commit(items, Admission::Accepted(run_id))
+}
+
+/// Every key that `configure` stores or drops, as the history shows it.
+fn shown_keys(Configure { rollout, automation, unset, .. }: &Configure) -> Map<String, Value> {
+    let mut keys = rollout.shown();
+    keys.extend(automation.drift.map(|drift| ("drift".to_owned(), drift.to_string().into())));
+    keys.extend(automation.follow_image.map(|it| ("follow_image".to_owned(), json!(it))));
+    keys.extend(unset.iter().map(|key| (key.clone(), "(unset)".into())));
+    keys
 }

@@ -32,6 +32,11 @@ impl Disk {
         self.has_other_image_than(goal) || self.os_profile != goal.os_profile
     }
 
+    /// Whether `goal` is known to have another image. A disk whose version of `latest` is unknown may have the goal's.
+    pub fn gets_new_image_from(&self, goal: &Self) -> bool {
+        self.has_other_image_than(goal) && (self.image != goal.image || self.version.is_some())
+    }
+
     /// A goal that names no version is met by any version.
     pub fn has_other_image_than(&self, goal: &Self) -> bool {
         let exact = |disk: &Self| Some(exact_image(disk.image.as_ref()?, disk.version.as_deref()));

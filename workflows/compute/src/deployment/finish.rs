@@ -106,7 +106,12 @@ fn halt_after_restoring(run: &mut Run, set: &mut TargetRecord, halting: Halting,
     run.phase = Phase::Planning;
     match outcome {
         Stop::Succeeded => {
-            set.last_change.iter_mut().for_each(|change| change.write = ModelWriter::Reverted);
+            if let Some(change) = &mut set.last_change {
+                change.write = ModelWriter::Reverted;
+                if change.is_partial {
+                    run.record.warn(ONLY_THE_IMAGE.to_owned());
+                }
+            }
             Stop::Halted(format!(
                 "{cause}. The model is back on {destination}, so scale-out makes good instances. \
                  Use `rollback` to restore the instances too, send a corrected request, or `resume` to try again."

@@ -121,7 +121,10 @@ impl KnownGood {
             on_it().any(Instance::is_serving) || !on_it().any(is_failing)
         });
         let serving = sightings.iter().filter(|it| it.instance.is_serving() && it.instance.image.is_some());
-        let models = serving.map(|sighting| {
+        // A reading may linger from the disk before, so one that predates Azure's last work counts only as a last resort.
+        let is_fresh = |sighting: &&Sighting<'_>| sighting.instance.has_reading_since_work();
+        let has_better = !self.models.is_empty() || serving.clone().any(|it| is_fresh(&it));
+        let models = serving.filter(|it| is_fresh(it) || !has_better).map(|sighting| {
             let found = KnownModel::of_instance(sighting.instance);
             match applied.filter(|applied| applied.is_on(sighting)) {
                 Some(applied) => KnownModel { version: found.version, ..applied.clone() },

@@ -13,7 +13,7 @@ use super::known_good::KnownGood;
 use super::last_change::LastChange;
 use super::ledger::Ledger;
 use crate::ports::{ArmError, VmId};
-use crate::run::{Job, Outputs, RunId, SetHealth, Waiting};
+use crate::run::{Outputs, RunId, RunRequest, SetHealth, Waiting};
 
 /// What is known of a set or group, whichever run is working on it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -83,10 +83,10 @@ impl TargetRecord {
         self.automation.as_ref()?.following.as_ref()
     }
 
-    /// Updates the automation settings, now that Azure holds the model that `job` wrote or restored.
-    pub fn update_automation(&mut self, job: &Job, goal: &Disk, location: &str, is_undoing: bool) {
-        if !is_undoing && job.automation().is_some() {
-            self.automation.get_or_insert_default().take_from(job);
+    /// Updates the automation settings, now that Azure holds the model that `request` wrote or restored.
+    pub fn update_automation(&mut self, request: &RunRequest, goal: &Disk, location: &str, is_undoing: bool) {
+        if !is_undoing && request.job.automation().is_some() {
+            self.automation.get_or_insert_default().take_from(request);
             self.repairs = None;
         }
         if let Some(automation) = &mut self.automation {

@@ -80,20 +80,20 @@ impl Ledger {
     /// Makes each instance that has been added since [`expect_growth`](Self::expect_growth) need a health check.
     pub fn admit_growth(&mut self, instances: &[Instance]) {
         let Some(known) = &mut self.before_growth else { return };
-        for instance in instances.iter().filter(|instance| known.insert(instance.vm_id.clone())) {
+        let added: Vec<_> =
+            instances.iter().filter(|instance| known.insert(instance.vm_id.clone())).collect();
+        for instance in added {
             let has_goal =
                 !instance.is_stale() && !instance.has_other_image_than(self.goal.disk.image.as_ref());
-            let is_owing = |entry: &Entry| {
-                entry.is_unverified()
-                    || entry.is_unexplained
-                    || entry.has.model != self.goal.model
-                    || entry.has.disk.falls_short_of(&self.goal.disk)
-            };
-            if has_goal && !self.entries.get(&instance.vm_id).is_some_and(is_owing) {
+            if has_goal && self.need(instance).is_none() && !self.is_unexplained(&instance.vm_id) {
                 let entry = Entry::new(self.goal.clone(), EntryState::Unverified(InstanceAction::Update));
                 self.entries.insert(instance.vm_id.clone(), entry);
             }
         }
+    }
+
+    pub fn expects_growth(&self) -> bool {
+        self.before_growth.is_some()
     }
 
     pub fn end_growth(&mut self) {

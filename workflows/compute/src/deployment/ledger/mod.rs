@@ -249,6 +249,11 @@ impl Ledger {
             .is_some_and(|entry| entry.presumed.reimage || entry.has.disk.falls_short_of(&self.goal.disk))
     }
 
+    /// Whether Azure's own upgrade is sure to give the instance a new disk.
+    pub fn awaits_new_disk(&self, vm: &VmId) -> bool {
+        self.entries.get(vm).is_some_and(|entry| entry.has.disk.gets_new_image_from(&self.goal.disk))
+    }
+
     /// Makes the instance need a reimage, whatever its disk was made from.
     pub fn require_reimage(&mut self, vm: &VmId) {
         self.update_entry(vm, |entry, _| entry.has.disk.os_profile = None);
@@ -302,8 +307,10 @@ impl Ledger {
             entry.state = EntryState::Current;
             entry.is_unexplained = false;
             entry.has.model = None;
-            if entry.has.disk.has_other_image_than(&goal.disk) {
+            if entry.has.disk.gets_new_image_from(&goal.disk) {
                 entry.has.disk = goal.disk.clone();
+            } else if goal.disk.version.is_some() {
+                entry.has.disk.version.clone_from(&goal.disk.version);
             }
         });
     }

@@ -1,7 +1,7 @@
 //! What a run notes before it writes: which models work, and what each instance has.
 
 use jiff::Timestamp;
-use rollset_spec::{Reimage, RolloutMode};
+use rollset_spec::{Image, Reimage, RolloutMode};
 
 use super::plan::{RollScope, SetPlan, WriteMode};
 use crate::deployment::known_good::KnownGood;
@@ -59,6 +59,7 @@ impl SetPlan<'_> {
             times.is_some_and(|(instance, set)| instance.as_second() < set.as_second())
                 || instance.is_stale()
                 || instance.has_other_image_than(current.disk.image.as_ref())
+                || instance.has_other_version_than(current.disk.image.as_ref().and_then(Image::version))
         };
         ledger.enter(instances, |instance| {
             let by_image = self.with_image.iter().find(|(image, _)| instance.image.as_ref() == Some(image));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{HealthRule, HealthSource, Live, Orchestration, UpgradeMode};
+use rollset_spec::{HealthSource, Live, Orchestration, UpgradeMode};
 use serde::{Deserialize, Serialize};
 
 use crate::deployment::{
@@ -52,14 +52,19 @@ impl AzureUpgrade {
         Self { kind: live.orchestration(), earlier_upgrade, moved_at: now, reports_health }
     }
 
-    fn judged(&self, instance: &Instance, rule: HealthRule) -> Instance {
-        let no_report = self.reports_health.then_some(HealthReading { health: Health::Unknown, at: None });
-        Instance { health: instance.health.clone().or(no_report), ..instance.clone() }.judged_by(rule)
+    /// The instance, with its health unknown if it has no reading that speaks for its present disk.
+    fn judged(&self, cx: &Context<'_>, instance: &Instance) -> Instance {
+        let is_outdated =
+            cx.set.ledger.awaits_new_disk(&instance.vm_id) && !instance.has_reading_since_work();
+        let no_report = (self.reports_health || is_outdated)
+            .then_some(HealthReading { health: Health::Unknown, at: None });
+        let health = instance.health.clone().filter(|_| !is_outdated).or(no_report);
+        Instance { health, ..instance.clone() }.judged_by(cx.rollout.health)
     }
 
     pub fn advance(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
         let (upgrade, instances) = (observed.upgrade()?, observed.instances(self.kind)?);
-        let instances = &instances.iter().map(|it| self.judged(it, cx.rollout.health)).collect::<Vec<_>>();
+        let instances = &instances.iter().map(|it| self.judged(cx, it)).collect::<Vec<_>>();
         cx.set.health = Some(SetHealth::of(instances, cx.now));
         let is_running = upgrade.is_some_and(|upgrade| upgrade.state == UpgradeState::Running);
         let fault = match upgrade.filter(|upgrade| upgrade.started_at != self.earlier_upgrade) {

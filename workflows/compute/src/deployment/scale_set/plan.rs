@@ -337,6 +337,11 @@ impl<'a> SetPlan<'a> {
         mode == Some(UpgradeMode::Manual)
     }
 
+    /// Whether the set has fewer instances than its capacity, as after a write that failed. Any write then adds them.
+    pub fn lacks_instances(&self) -> bool {
+        self.live.and_then(Live::capacity).is_some_and(|capacity| capacity > self.instances.len() as u64)
+    }
+
     /// Whether the write makes the instances stale.
     pub fn moves_instances(&self) -> bool {
         self.plan.kind == PlanKind::Update && self.plan.disruption() >= Disruption::Update

@@ -60,8 +60,9 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
         return Ok(cx.wait(Waiting::EarlierUpgrade));
     }
 
+    let is_unfinished = live.has_failed() || (cx.set.ledger.expects_growth() && planned.lacks_instances());
     let write = ModelWrite { earlier_upgrade, ..prepare(cx, &planned) };
-    let Some(call) = choose_call(cx, &planned, &write, live, owner) else {
+    let Some(call) = choose_call(cx, &planned, &write, live, owner, is_unfinished) else {
         write.mark_sent(cx, cx.now..cx.now);
         return Ok(write.conclude(cx, live));
     };
@@ -86,13 +87,15 @@ fn is_unconfirmed_write_disproved(cx: &Context<'_>, planned: &SetPlan<'_>) -> bo
         && ledger.proven_model(planned.instances).is_some()
 }
 
-/// `None` if the model is as wanted, and Azure needs no prompting.
+/// `None` if the model is as wanted, and Azure needs no prompting. `is_unfinished` says that an earlier write has
+/// not done all its work.
 fn choose_call(
     cx: &Context<'_>,
     planned: &SetPlan<'_>,
     write: &ModelWrite,
     live: &Live,
     owner: &str,
+    is_unfinished: bool,
 ) -> Option<Write> {
     let instances = planned.instances;
     let may_prompt_azure = write.moved_by_azure.is_some() && cx.progress.writes == 0;
@@ -107,7 +110,7 @@ fn choose_call(
     let is_behind_latest = instances.iter().any(|instance| instance.has_other_version_than(version));
     let update = match (&planned.mode, &write.goal.disk.image) {
         (WriteMode::Spec { models, previous, kept, adopts, .. }, _)
-            if is_changed || live.has_failed() || *adopts =>
+            if is_changed || is_unfinished || *adopts =>
         {
             let wanted = kept.wanted(&models.plain, write.held_capacity.is_none());
             rollset_spec::update(&planned.plan, &kept.previous(previous), &wanted, live, owner)
@@ -160,7 +163,8 @@ fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>) -> ModelWrite {
     }
 
     let mut ledger = std::mem::take(&mut cx.set.ledger);
-    if held_capacity.is_none() && planned.kept().and_then(Kept::growth).is_some() {
+    let grows = held_capacity.is_none() && planned.kept().and_then(Kept::growth).is_some();
+    if grows || (planned.lacks_instances() && !cx.is_halting) {
         ledger.expect_growth(instances);
     }
     ledger.close(instances, cx.set.applied.is_some());

@@ -168,7 +168,7 @@ impl ModelWrite {
         if let Some(unpinned) = &self.unpinned_goal {
             set.ledger.rename_model(unpinned);
         }
-        set.update_automation(&cx.request.job, &self.goal.disk, live.location(), cx.is_undoing);
+        set.update_automation(cx.request, &self.goal.disk, live.location(), cx.is_undoing);
         set.outputs = Outputs {
             id: Some(cx.id.clone()),
             unique_id: live.unique_id().map(str::to_owned),

@@ -145,7 +145,7 @@ fn set_wanted_model(cx: &mut Context<'_>, planned: &GroupPlan, models: &Models, 
     }
     let location = planned.wanted.as_ref().and_then(DesiredResources::location).unwrap_or_default();
     let goal = Disk { image: wanted.image(), ..Disk::default() };
-    set.update_automation(&cx.request.job, &goal, location, cx.is_undoing);
+    set.update_automation(cx.request, &goal, location, cx.is_undoing);
 }
 
 fn summary(purpose: GroupPurpose, planned: &GroupPlan) -> String {
