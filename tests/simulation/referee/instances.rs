@@ -188,8 +188,12 @@ impl Referee {
             if history.turns.progress.attempted.insert(vm.clone()) {
                 if looked_down(listing, vm) && history.models.has_worked(&Build::of_instance(instance)) {
                     history.turns.progress.sick.insert(vm.clone());
+                } else if looked_down(listing, vm) && history.hides_versions {
+                    history.turns.progress.maybe_sick.insert(vm.clone());
                 }
-                if !history.has_unseen_past {
+                // Creation has no stages, and nor has a second try at an instance that it failed to provision.
+                let is_retry = history.turns.progress.created.contains(vm) && listing.shows_failed(vm);
+                if !history.has_unseen_past && !is_retry {
                     self.judge_start(dispatch, set, instance);
                 }
             }

@@ -76,6 +76,11 @@ impl Models {
         self.in_doubt.extend(is_in_doubt.then(|| build.clone()));
     }
 
+    /// A run that changed nothing has found the last one's instances failing.
+    pub fn proven_has_done_harm(&mut self) {
+        self.proven = None;
+    }
+
     pub fn is_expected_in_doubt(&self) -> bool {
         self.expected.as_ref().is_some_and(|expected| self.in_doubt.contains(expected))
     }

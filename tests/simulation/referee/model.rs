@@ -95,6 +95,7 @@ impl Referee {
             |vm: &&String| before.is_none_or(|set| set.instances.iter().all(|old| old.vm_id != **vm));
         let created =
             after.into_iter().flat_map(|set| &set.instances).map(|instance| &instance.vm_id).filter(is_new);
+        history.turns.progress.created.extend(created.clone().cloned());
         history.turns.progress.changed.extend(created.cloned());
         let is_change = builds[0] != builds[1];
         if let (Some(build), true) = (&builds[1], is_change && is_forward) {

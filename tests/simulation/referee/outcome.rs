@@ -166,7 +166,8 @@ impl Referee {
                 _ => Some(format!("{id} succeeded, and {instance_id} does not serve")),
             };
             let waiver = Waiver::LateCall.when(history.vms.get(vm_id).is_some_and(|it| it.was_hit_late));
-            verdicts.push((SERVING, fault, waiver.or(history.waiver())));
+            let hidden = Waiver::UnknownDisk.when(progress.maybe_sick.contains(vm_id));
+            verdicts.push((SERVING, fault, waiver.or(history.waiver()).or(hidden)));
         }
         let any_serves = set.instances.iter().any(|it| !is_dead(&it.vm_id) && !it.stopped);
         let has_moved_any = changed.iter().any(|it| progress.attempted.contains(&it.vm_id));

@@ -76,11 +76,14 @@ pub struct TurnProgress {
     pub started: BTreeSet<String>,
     /// The instances that the run has changed or created.
     pub changed: BTreeSet<String>,
+    pub created: BTreeSet<String>,
     /// The instances that were seen with another image than the model's, and then with the model's.
     pub moved: BTreeSet<String>,
     pub lacking: BTreeSet<String>,
     /// Those that were down beforehand, on a build that had been seen to serve.
     pub sick: BTreeSet<String>,
+    /// Those that were down beforehand, on a version of `latest` that Azure does not show.
+    pub maybe_sick: BTreeSet<String>,
     /// In how many listings each has served since.
     pub served: BTreeMap<String, u32>,
     /// When an instance was first seen to serve with the change.
@@ -213,6 +216,10 @@ impl Referee {
         let history = self.history(target);
         let is_current = history.turns.current.request_id == id;
         let turns = &mut history.turns;
+        let only_watched = !turns.progress.has_written && turns.progress.attempted.is_empty();
+        if only_watched && matches!(event, "restoring_model" | "rolling_back") {
+            history.models.proven_has_done_harm();
+        }
         match (event, text("action")) {
             ("ended", "configure") if text("state") == "succeeded" => turns.configure(&request.unwrap()),
             ("accepted", "resume") => turns.is_open = true,

@@ -57,6 +57,8 @@ pub(super) struct Record {
 enum Fate {
     /// The inputs, or somebody else, ask for its deletion.
     Goes,
+    /// It should go, and its VM was deleted by a late call, which rollset takes for somebody else's.
+    GoesUnseen,
     Stays,
     /// It has been left behind with reason, and a later run may or may not clear it away.
     Either,
@@ -126,6 +128,7 @@ impl Referee {
         let has_worked = record.worked.iter().any(|other| other.builds_like(&goal));
         let dropped = truth.vms.iter().find(|vm| vm.serving && !goal.resources().contains(&vm.name));
         record.before = record.goal.replace(goal);
+        self.history(target).turns.progress.proven_at = None;
         if is_undoing && !self.sets[target].has_unseen_past {
             let fault = dropped.map(|vm| format!("would delete {}", vm.name));
             let fault =

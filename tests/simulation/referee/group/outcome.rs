@@ -34,9 +34,15 @@ impl Referee {
             let machines =
                 goal.machines().filter_map(|number| self.flaw_in_machine(goal, number, claim, truth));
             let orphans = truth.resources.iter().filter(|resource| self.is_orphan(goal, resource, truth));
-            let orphans = orphans.map(|orphan| format!("{} is an orphan", orphan.name));
+            let (unseen, orphans): (Vec<_>, Vec<_>) =
+                orphans.partition(|it| self.group.fates.get(&it.unique_id) == Some(&Fate::GoesUnseen));
+            let name = |orphan: &ResourceTruth| format!("{} is an orphan", orphan.name);
+            let orphans = orphans.into_iter().map(name);
             let flaw = flaws_in_resources(goal, truth).into_iter().chain(machines).chain(orphans).next();
             self.judge(SUCCESS, blame(flaw), waiver);
+            for orphan in unseen {
+                self.judge(SUCCESS, blame(Some(name(orphan))), Some(Waiver::LateCall));
+            }
             for vm in truth.vms.iter().filter(|vm| changed.contains(&vm.name) && !vm.stopped) {
                 self.judge(
                     SERVING,

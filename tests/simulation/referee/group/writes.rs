@@ -140,11 +140,13 @@ impl Referee {
             self.started_vm(dispatch, before, name, is_staying);
         }
         if change == Change::Delete {
-            let goes = is_staying || goal.is("delete_os_disk_on_termination");
+            let fate = match is_staying || goal.is("delete_os_disk_on_termination") {
+                true if dispatch.is_late => Fate::GoesUnseen,
+                true => Fate::Goes,
+                false => Fate::Stays,
+            };
             let os_disk = disks_of(before, vm).filter(|disk| is_os_disk(disk));
-            self.group.fates.extend(
-                os_disk.map(|disk| (disk.unique_id.clone(), if goes { Fate::Goes } else { Fate::Stays })),
-            );
+            self.group.fates.extend(os_disk.map(|disk| (disk.unique_id.clone(), fate)));
             if !is_staying {
                 return self.group.forget(name);
             }

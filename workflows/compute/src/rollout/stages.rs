@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{HealthRule, Window};
+use rollset_spec::{HealthRule, HealthSource, Window};
 use serde::{Deserialize, Serialize};
 
 use super::budget::Candidate;
@@ -62,6 +62,15 @@ impl Progress {
         // However many canaries a request asks for, it cannot leave nothing to approve.
         let all_but_one = (done + in_progress + unstarted).saturating_sub(1).max(1);
         let canaries = if rules.require_approval { rules.canary.min(all_but_one) } else { rules.canary };
+        // A plan with no canary is refused where nothing reports health, but work can turn up after the plan.
+        let is_blind = self.health == HealthSource::None
+            && rules.health != HealthRule::Running
+            && !(inputs.is_rollback || inputs.is_approved)
+            && members.iter().all(|member| member.instance.health.is_none());
+        if is_blind && unstarted > 0 && self.stage == Stage::Remainder {
+            self.stage = Stage::Canary;
+        }
+        let canaries = canaries.max(usize::from(is_blind));
         // A set may have fewer instances to roll than there are to be canaries.
         let needs_new_canary = inputs.holds_growth && done == 0 && self.failures().next().is_none();
         let has_canaries = done >= canaries || (unstarted + in_progress == 0 && !needs_new_canary);

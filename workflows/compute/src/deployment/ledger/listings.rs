@@ -1,6 +1,6 @@
 //! What a listing of the instances means for the ledger: those that are new, changed by others, or gone.
 
-use super::{Entry, EntryState, Ledger};
+use super::{Entry, EntryState, Ledger, Need};
 use crate::deployment::fingerprint::ConfigFingerprint;
 use crate::ports::{Instance, InstanceAction};
 
@@ -88,8 +88,15 @@ impl Ledger {
             if has_goal && self.need(instance).is_none() && !self.is_unexplained(&instance.vm_id) {
                 let entry = Entry::new(self.goal.clone(), EntryState::Unverified(InstanceAction::Update));
                 self.entries.insert(instance.vm_id.clone(), entry);
+            } else {
+                self.added_behind.insert(instance.vm_id.clone());
             }
         }
+    }
+
+    /// Whether the run has added the instance, and has neither brought it to the goal nor judged its health.
+    pub fn is_added_and_unjudged(&self, instance: &Instance) -> bool {
+        self.added_behind.contains(&instance.vm_id) && matches!(self.need(instance), Some(Need::Action(_)))
     }
 
     pub fn expects_growth(&self) -> bool {
@@ -98,6 +105,7 @@ impl Ledger {
 
     pub fn end_growth(&mut self) {
         self.before_growth = None;
+        self.added_behind.clear();
     }
 
     /// Stops adding new instances, and forgets the instances that need nothing.

@@ -101,6 +101,9 @@ pub(crate) struct Ledger {
     /// While a run is adding instances: those that the set had already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     before_growth: Option<BTreeSet<VmId>>,
+    /// Those that it has added, and that lacked the goal when they were first listed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    added_behind: BTreeSet<VmId>,
 }
 
 impl Ledger {

@@ -196,7 +196,10 @@ impl<'a> SetPlan<'a> {
         let makes_disks = self.plan.kind == PlanKind::Create
             || self.plan.disruption() >= Disruption::Reimage
             || (self.moves_instances() && terms.rollout.reimage == Reimage::Always);
-        let is_wanted = makes_disks && terms.is_new_change() && terms.rollout.reimage != Reimage::Never;
+        // Azure's own upgrade makes a new disk only for another image.
+        let keeps_disks = !self.is_manual() && self.live.and_then(Live::image).as_ref() == Some(image);
+        let is_wanted =
+            makes_disks && !keeps_disks && terms.is_new_change() && terms.rollout.reimage != Reimage::Never;
         let Some(set) = self.set_after_write().filter(|_| is_wanted) else { return Ok(None) };
         Ok(highest_version(observed.versions(image, set.location())?.iter().map(String::as_str)))
     }

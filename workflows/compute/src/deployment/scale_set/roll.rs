@@ -207,6 +207,17 @@ impl Roll {
     /// Ends the run on its final listing, which was taken after the last call ended and shows nothing left to do.
     fn succeed(&self, cx: &mut Context<'_>, instances: &[Instance]) -> Stop {
         let ledger = &cx.set.ledger;
+        let is_dead = |it: &&Instance| {
+            ledger.is_added_and_unjudged(it)
+                && it.is_down()
+                && !it.is_stopped()
+                && !it.is_busy()
+                && self.progress.phase(&it.vm_id).is_none()
+        };
+        let dead: Vec<_> = instances.iter().filter(is_dead).map(|instance| &instance.id).collect();
+        if !dead.is_empty() && !cx.is_undoing {
+            return Stop::Unhealthy(format!("{} came with this run, and never served", name_instances(dead)));
+        }
         let with_goal: Vec<_> =
             instances.iter().filter(|it| ledger.need(it).is_none() && !ledger.cannot_explain(it)).collect();
         let falsely_stale: Vec<_> =
