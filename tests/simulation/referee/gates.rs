@@ -89,8 +89,11 @@ impl Referee {
         let elsewhere = started().filter(in_flight).find(|other| other.zone != instance.zone);
         let is_up =
             listing.throughout(&instance.vm_id, |it| it.serving) && !listing.shows_unhealthy(&instance.vm_id);
+        // One that was chosen while it was down keeps its place while it is drained.
+        let was_down =
+            progress.seen_down.contains(&instance.vm_id) && history.drained.contains(&instance.vm_id);
         let two_zones = elsewhere
-            .filter(|_| is_up)
+            .filter(|_| is_up && !was_down)
             .map(|other| format!("{id} is not in the zone of {}", other.instance_id));
 
         let dead = started().find(|it| has_served(&it.vm_id) && listing.shows_dead(&it.vm_id));

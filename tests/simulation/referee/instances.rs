@@ -98,6 +98,9 @@ impl Referee {
             } else {
                 progress.lacking.remove(vm);
             }
+            if looked_down(listing, vm) {
+                progress.seen_down.insert(vm.clone());
+            }
             if instance.stopped || instance.protected {
                 progress.started.remove(vm);
             }
@@ -118,6 +121,18 @@ impl Referee {
         }
         let has_begun = progress.has_written || !progress.attempted.is_empty();
         history.models.seen_serving(serving, has_begun);
+        for dead in set
+            .instances
+            .iter()
+            .filter(|it| !has_begun && listing.shows_dead(&it.vm_id))
+            .map(Build::of_instance)
+        {
+            let mut witnesses =
+                set.instances.iter().filter(|it| it.serving && Build::of_instance(it) == dead);
+            if witnesses.all(|it| history.vms[&it.vm_id].unknown_model.is_some()) {
+                history.models.doubt(&dead);
+            }
+        }
         // Where Azure moves the instances, no call names one, so the sick are those that the write finds.
         let is_sick = |it: &&InstanceTruth| {
             !has_begun
@@ -174,7 +189,7 @@ impl Referee {
         let history = self.history(target);
         history.confirm_write(set);
         if turn.direction == Direction::Forward {
-            history.models.tried(&goal);
+            history.models.tried(&goal, history.turns.progress.changes_data_disks);
         }
         let must_drain =
             turn.rules.all(|rules| rules["drain"].is_object() && rules["drain"]["on_timeout"] != "proceed");

@@ -18,7 +18,7 @@ pub struct Models {
     at_start: Option<Vec<Build>>,
     /// The builds that still served when it first changed anything.
     at_first_change: Vec<Build>,
-    /// The builds on which a run succeeded while a write of secrets was in doubt, so that rollset may mistake them.
+    /// The builds that rollset cannot know to be good, as when a run succeeded while a write of secrets was in doubt.
     in_doubt: Vec<Build>,
     /// Where a rollback must go, if that is beyond doubt.
     expected: Option<Build>,
@@ -52,7 +52,7 @@ impl Models {
     }
 
     /// A run has written this build to the model, or begun to roll it.
-    pub fn tried(&mut self, build: &Build) {
+    pub fn tried(&mut self, build: &Build, with_other_data_disks: bool) {
         let served = |build: &Build| self.at_start.as_ref().is_some_and(|builds| builds.contains(build));
         if !served(build) && self.proven.as_ref() != Some(build) {
             let is_alone = self.at_start.iter().flatten().all(|other| Some(other) == self.proven.as_ref());
@@ -60,7 +60,9 @@ impl Models {
                 .proven
                 .clone()
                 .filter(|proven| self.at_first_change.contains(proven) && served(proven) && is_alone);
-            insert(&mut self.unproven, build);
+            if !(with_other_data_disks && self.has_worked(build)) {
+                insert(&mut self.unproven, build);
+            }
         }
     }
 
@@ -79,6 +81,11 @@ impl Models {
     /// A run that changed nothing has found the last one's instances failing.
     pub fn proven_has_done_harm(&mut self) {
         self.proven = None;
+    }
+
+    /// An instance has failed with this build, and rollset cannot know that those which serve have it too.
+    pub fn doubt(&mut self, build: &Build) {
+        insert(&mut self.in_doubt, build);
     }
 
     pub fn is_expected_in_doubt(&self) -> bool {

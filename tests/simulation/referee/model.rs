@@ -98,8 +98,10 @@ impl Referee {
         history.turns.progress.created.extend(created.clone().cloned());
         history.turns.progress.changed.extend(created.cloned());
         let is_change = builds[0] != builds[1];
+        history.turns.progress.changes_data_disks |=
+            before.zip(after).is_some_and(|(before, after)| luns(before) != luns(after));
         if let (Some(build), true) = (&builds[1], is_change && is_forward) {
-            history.models.tried(build);
+            history.models.tried(build, history.turns.progress.changes_data_disks);
         }
         let (Some(before), Some(after)) = (before, after) else { return };
 

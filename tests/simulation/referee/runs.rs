@@ -77,6 +77,10 @@ pub struct TurnProgress {
     /// The instances that the run has changed or created.
     pub changed: BTreeSet<String>,
     pub created: BTreeSet<String>,
+    /// The instances that some listing has shown out of service.
+    pub seen_down: BTreeSet<String>,
+    /// Its write has changed the data disks, which makes another model of the same build.
+    pub changes_data_disks: bool,
     /// The instances that were seen with another image than the model's, and then with the model's.
     pub moved: BTreeSet<String>,
     pub lacking: BTreeSet<String>,
@@ -234,6 +238,7 @@ impl Referee {
                 self.judge(super::CONSENT, fault, None);
                 self.judge(super::WRITER, is_back.then(|| format!("{id} was started twice")), None);
             }
+            ("planned", _) if is_current => history.version_at_start = newest,
             ("rolling_back", _) => {
                 (turns.current.direction, turns.progress) = (Direction::RollingBack, TurnProgress::default());
                 history.version_at_start = newest;

@@ -120,7 +120,9 @@ impl KnownGood {
             let on_it = || sightings.iter().filter(|it| model.is_on(it)).map(|it| it.instance);
             on_it().any(Instance::is_serving) || !on_it().any(is_failing)
         });
-        let serving = sightings.iter().filter(|it| it.instance.is_serving() && it.instance.image.is_some());
+        let serving = sightings
+            .iter()
+            .filter(|it| it.instance.is_serving() && it.instance.image.is_some() && !it.is_unverified);
         // A reading may linger from the disk before, so one that predates Azure's last work counts only as a last resort.
         let is_fresh = |sighting: &&Sighting<'_>| sighting.instance.has_reading_since_work();
         let has_better = !self.models.is_empty() || serving.clone().any(|it| is_fresh(&it));

@@ -32,12 +32,7 @@ impl LastChange {
             by: by.clone(),
             replaced: None,
             is_whole,
-            is_partial: is_whole
-                && set
-                    .known_good
-                    .iter()
-                    .find(|it| !it.is_same_as(&model))
-                    .is_some_and(|it| it.stored_as.is_none()),
+            is_partial: false,
             write: if is_ours { ModelWriter::Rollset } else { ModelWriter::Others },
             rollout: rules.clone(),
             model: Some(model),
@@ -52,6 +47,9 @@ impl LastChange {
                 change.rollout.reimage = Reimage::WhenNeeded;
             }
         }
+        let way_back =
+            set.known_good.iter().find(|it| change.model.as_ref().is_some_and(|model| !it.is_same_as(model)));
+        change.is_partial = change.is_whole && way_back.is_some_and(|it| it.stored_as.is_none());
         change
     }
 }

@@ -205,6 +205,14 @@ impl Progress {
                 self.down_before.remove(vm);
             }
         }
+        // One that has recovered since, by itself or with the change, is as good a witness as any.
+        for Member { instance, .. } in
+            members.iter().filter(|it| it.availability == Availability::Serving && !inputs.is_rollback)
+        {
+            if matches!(self.phase(&instance.vm_id), Some(InstancePhase::Checked | InstancePhase::Done)) {
+                self.down_before.remove(&instance.vm_id);
+            }
+        }
         let has_started_checks = self.start_checks(inputs, &new);
         match self.in_flight(members) {
             Some(waiting) if has_started_checks => Decision::Checkpoint(waiting),

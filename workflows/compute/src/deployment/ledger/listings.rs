@@ -15,6 +15,12 @@ impl Ledger {
         let Some(unlisted) = &self.unlisted else { return };
         let goal_image = self.goal.disk.image.as_ref();
         for instance in instances {
+            let is_older = instance.created_at.is_some_and(|created| created < unlisted.created_before);
+            if unlisted.keeps_its_disk && is_older && self.before_growth.is_none() {
+                let has =
+                    ConfigFingerprint::of_disk(goal_image.cloned(), unlisted.has.disk.os_profile.clone());
+                self.entries.entry(instance.vm_id.clone()).or_insert(Entry::new(has, EntryState::Behind));
+            }
             let is_old = match instance.latest_model {
                 Some(latest) => !latest,
                 None if unlisted.has.disk.image.as_ref() != goal_image && instance.image.is_some() => {
@@ -88,15 +94,14 @@ impl Ledger {
             if has_goal && self.need(instance).is_none() && !self.is_unexplained(&instance.vm_id) {
                 let entry = Entry::new(self.goal.clone(), EntryState::Unverified(InstanceAction::Update));
                 self.entries.insert(instance.vm_id.clone(), entry);
-            } else {
-                self.added_behind.insert(instance.vm_id.clone());
             }
+            self.added.insert(instance.vm_id.clone());
         }
     }
 
     /// Whether the run has added the instance, and has neither brought it to the goal nor judged its health.
     pub fn is_added_and_unjudged(&self, instance: &Instance) -> bool {
-        self.added_behind.contains(&instance.vm_id) && matches!(self.need(instance), Some(Need::Action(_)))
+        self.added.contains(&instance.vm_id) && matches!(self.need(instance), Some(Need::Action(_)))
     }
 
     pub fn expects_growth(&self) -> bool {
@@ -105,7 +110,7 @@ impl Ledger {
 
     pub fn end_growth(&mut self) {
         self.before_growth = None;
-        self.added_behind.clear();
+        self.added.clear();
     }
 
     /// Stops adding new instances, and forgets the instances that need nothing.

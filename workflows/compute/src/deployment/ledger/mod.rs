@@ -76,6 +76,9 @@ struct Unlisted {
     /// When the write was sent, unless Azure has said when it landed. An instance created since may have either model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     in_doubt_from: Option<Timestamp>,
+    /// Azure moves the instances and the image stays, so it will call such an instance current and leave it its disk.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_its_disk: bool,
 }
 
 /// The next thing that an instance needs.
@@ -101,9 +104,9 @@ pub(crate) struct Ledger {
     /// While a run is adding instances: those that the set had already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     before_growth: Option<BTreeSet<VmId>>,
-    /// Those that it has added, and that lacked the goal when they were first listed.
+    /// Those that it has added.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    added_behind: BTreeSet<VmId>,
+    added: BTreeSet<VmId>,
 }
 
 impl Ledger {
@@ -252,7 +255,7 @@ impl Ledger {
             .is_some_and(|entry| entry.presumed.reimage || entry.has.disk.falls_short_of(&self.goal.disk))
     }
 
-    /// Whether Azure's own upgrade is sure to give the instance a new disk.
+    /// Whether the instance's disk is of another image than the goal's, as far as is known.
     pub fn awaits_new_disk(&self, vm: &VmId) -> bool {
         self.entries.get(vm).is_some_and(|entry| entry.has.disk.gets_new_image_from(&self.goal.disk))
     }

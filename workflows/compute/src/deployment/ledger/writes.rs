@@ -23,8 +23,12 @@ impl Ledger {
             entry.state = EntryState::Behind;
         }
         self.is_unsettled = true;
-        self.unlisted =
-            Some(Unlisted { has: unlisted, created_before: lands.end, in_doubt_from: Some(lands.start) });
+        self.unlisted = Some(Unlisted {
+            has: unlisted,
+            created_before: lands.end,
+            in_doubt_from: Some(lands.start),
+            keeps_its_disk: false,
+        });
     }
 
     /// Takes Azure's time of the model's last change. If our write made that change, only older instances lack it.
@@ -58,8 +62,9 @@ impl Ledger {
     pub fn mark_earlier_upgrades(&mut self, instances: &[Instance]) {
         for instance in instances.iter().filter(|instance| instance.image.is_some()) {
             let is_of_goal = !self.is_unsettled && instance.image == self.goal.disk.image;
+            let may_be_losing_its_disk = instance.is_busy() && !is_of_goal;
             self.update_entry(&instance.vm_id, |entry, goal| {
-                if entry.has.disk.image != instance.image {
+                if entry.has.disk.image != instance.image || may_be_losing_its_disk {
                     let unknown = Disk { image: instance.image.clone(), ..Disk::default() };
                     entry.has.disk = if is_of_goal { goal.disk.clone() } else { unknown };
                 }
@@ -68,7 +73,10 @@ impl Ledger {
     }
 
     /// Forgets each instance's model. Azure may now upgrade any instance, so only `latestModelApplied` can tell.
-    pub fn leave_to_azure(&mut self) {
+    pub fn leave_to_azure(&mut self, goal: &Disk) {
+        if let Some(unlisted) = &mut self.unlisted {
+            unlisted.keeps_its_disk = self.goal.disk.image == goal.image;
+        }
         self.entries.values_mut().for_each(|entry| entry.has.model = None);
     }
 

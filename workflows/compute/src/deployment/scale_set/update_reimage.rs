@@ -7,7 +7,9 @@
 use rollset_spec::{Orchestration, Reimage};
 
 use super::roll::{BatchCall, Roll};
-use crate::deployment::{Context, InstanceListing, Need, Observations, PhaseResult, Read, Transition};
+use crate::deployment::{
+    Context, InstanceListing, Need, Observations, PhaseResult, Read, Transition, highest_version,
+};
 use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
 use crate::rollout::{Evidence, InstancePhase, Member};
 use crate::run::{Event, OperationState, PortError, Waiting};
@@ -40,9 +42,10 @@ impl Roll {
         let Some(batch) = Batch::new(instances.iter().map(|instance| instance.id.clone()).collect()) else {
             return Ok(self.wait(Waiting::CallsInFlight));
         };
+        let version =
+            if action == InstanceAction::Reimage { version_to_name(cx, observed, instances)? } else { None };
         self.intend(cx, observed.listing(self.kind)?, action, instances);
         cx.record.counts = self.progress.counts(members);
-        let version = cx.set.ledger.goal().disk.version.clone();
         Ok(Transition::Call(match (action, instances) {
             (InstanceAction::Update, _) => Write::UpdateInstances(batch),
             (InstanceAction::Reimage, [instance]) if self.one_by_one => {
@@ -166,4 +169,20 @@ impl Roll {
             _ => true,
         });
     }
+}
+
+/// The version of `latest` that a reimage is to name. Without one, Azure may keep the version that the disk has.
+fn version_to_name(
+    cx: &Context<'_>,
+    observed: &Observations,
+    instances: &[&Instance],
+) -> Result<Option<String>, Read> {
+    let (ledger, goal) = (&cx.set.ledger, &cx.set.ledger.goal().disk);
+    let changes_image = instances.iter().any(|instance| ledger.awaits_new_disk(&instance.vm_id));
+    let unresolved = goal.image.as_ref().filter(|image| !image.is_pinned() && goal.version.is_none());
+    let Some(image) = unresolved.filter(|_| changes_image && !cx.is_undoing) else {
+        return Ok(goal.version.clone());
+    };
+    let Some(live) = observed.set()? else { return Ok(None) };
+    Ok(highest_version(observed.versions(image, live.location())?.iter().map(String::as_str)))
 }

@@ -129,7 +129,7 @@ impl ModelWrite {
         if let Some(unlisted) = &self.unlisted {
             set.ledger.confirm(unlisted.clone(), lands);
             if self.moved_by_azure.is_some() {
-                set.ledger.leave_to_azure();
+                set.ledger.leave_to_azure(&self.goal.disk);
             }
         }
         if let Some(change) = &self.change {
