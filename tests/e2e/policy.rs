@@ -28,7 +28,7 @@ async fn configure_refuses_a_key_of_one_request_and_keeps_what_it_had() {
     for (file, key) in [("rollout: { allow_data_loss: true }", "allow_data_loss"), ("rollot: {}", "rollot")] {
         world.command(&["configure", "web", "--file", "-"]).stdin(file).run().await.exits(2).says(&[key]);
     }
-    world.run(&["configure", "web", "--unset", "windows"]).await.exits(2).says(&["windows"]);
+    world.run(&["configure", "web", "--unset", "windows"]).await.exits(2).says(&["--unset", "`window`"]);
     assert_eq!(world.run(&["configure", "web", "--json"]).await.exits(0).json(), before);
 }
 

@@ -143,13 +143,15 @@ async fn a_rollback_deletes_no_data_disk_and_what_is_left_is_named() {
     let deleting = Request::group()
         .with("spec.delete_data_disks_on_termination", true)
         .with("spec.delete_os_disk_on_termination", true);
-    let (world, _) = given(&deleting.with("spec.nb_instances", 2)).await;
+    let deleting = deleting.with("spec.nb_instances", 2);
+    let (world, _) = given(&deleting).await;
     world.apply(Request::group().with("spec.vm_size", "Standard_D4s_v5")).await.exits(0);
     world.run(&["rollback", "db"]).await.exits(0);
     let vms = world.azure.standalone().vms.into_iter().map(|vm| (vm.size.unwrap(), vm.data_disks.len()));
     assert_eq!(vms.collect::<Vec<_>>(), vec![("Standard_D2s_v3".to_owned(), 1); 3]);
     let fewer = Request::group().with("spec.nb_instances", 2);
     world.apply(fewer).await.exits(0).prints(&["kept and unused", "db-datadisk-2-0"]);
+    world.apply(deleting).await.exits(0);
     let words = ["- vm[0-1]", "- disk[0-1] = db-datadisk-*-0", "takes its data back: db-datadisk-2-0"];
     world.run(&["delete", "db", "--dry-run"]).await.exits(0).prints(&words);
     world.run(&["release", "db"]).await.exits(0);

@@ -13,7 +13,7 @@ fn a_hundred_instances_roll_close_to_the_bound_with_few_calls_and_request_units(
     assert!(result.calls.len() <= 400, "{} calls", result.calls.len());
     assert!(result.calls.iter().all(|call| call.status != Some(429)));
     let units = result.request_units();
-    println!("{units:?}");
+    println!("{ratio:.3} times the bound, in {} calls and {units:?}", result.calls.len());
     assert!(units.by_emulator <= 5000.0 && units.total() <= 5500.0);
     assert!(result.store_trace.sizes().all(|size| size < 128 << 10));
 }

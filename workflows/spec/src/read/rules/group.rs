@@ -171,7 +171,7 @@ impl Rules<'_, '_> {
             self.refuse(!spec.has(&SOURCES), &SOURCES, rule, &[&PORT]);
             // The module opens the port to everyone by default. Here that has to be asked for.
             let rule = "needs {}; list who may reach the port, or `0.0.0.0/0` for everyone";
-            self.refuse(spec.written_at(&SOURCES).is_none(), &PORT, rule, &[&SOURCES]);
+            self.refuse(spec.has(&SOURCES) && spec.written_at(&SOURCES).is_none(), &PORT, rule, &[&SOURCES]);
         }
     }
 }
