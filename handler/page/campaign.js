@@ -14,10 +14,32 @@ const ROW = 3;
  * A wave shows the first of these states that any of its sets has.
  * @type {MemberState[]}
  */
-const GRAVITY = ["failed", "awaiting_approval", "paused", "rolling_back", "running", "blocked", "pending", "rolled_back", "succeeded", "skipped"];
+const GRAVITY = [
+  "failed",
+  "awaiting_approval",
+  "paused",
+  "rolling_back",
+  "running",
+  "blocked",
+  "pending",
+  "rolled_back",
+  "succeeded",
+  "skipped",
+];
 
 /** @type {MemberState[]} */
-const BAR = ["succeeded", "rolled_back", "running", "rolling_back", "awaiting_approval", "paused", "failed", "skipped", "blocked", "pending"];
+const BAR = [
+  "succeeded",
+  "rolled_back",
+  "running",
+  "rolling_back",
+  "awaiting_approval",
+  "paused",
+  "failed",
+  "skipped",
+  "blocked",
+  "pending",
+];
 
 /** @param {Campaign} campaign */
 export const campaignName = ({ image, target }) => (image ? shortImage(image) : nameOf(target));

@@ -4,7 +4,17 @@ export type paths = Record<string, never>;
 export type webhooks = Record<string, never>;
 export interface components {
   schemas: {
-    Action: "apply" | "roll" | "delete" | "release" | "pause" | "resume" | "approve" | "cancel" | "rollback";
+    Action:
+      | "apply"
+      | "roll"
+      | "configure"
+      | "delete"
+      | "release"
+      | "pause"
+      | "resume"
+      | "approve"
+      | "cancel"
+      | "rollback";
     AnyPlan:
       components["schemas"]["Plan"] | components["schemas"]["Outlook"] | components["schemas"]["Campaign"];
     Campaign: {
@@ -15,6 +25,7 @@ export interface components {
     };
     CampaignId: string;
     CampaignMember: {
+      image?: string;
       reason: string | null;
       run_id: components["schemas"]["RunId"] | null;
       state: components["schemas"]["Standing"];
@@ -49,6 +60,7 @@ export interface components {
       checks: components["schemas"]["Check"][];
       healthy: boolean;
     };
+    Condition: "healthy" | "degraded" | "down" | "deleted";
     Disruption: "none" | "update" | "reimage" | "replace";
     Drift: {
       checked_at: string;
@@ -82,6 +94,7 @@ export interface components {
       | "reimage_repeated"
       | "held"
       | "rolling_back"
+      | "restoring_model"
       | "drifted"
       | "ended";
     Export: {
@@ -96,6 +109,8 @@ export interface components {
     Glance: {
       action: components["schemas"]["Action"];
       campaign: components["schemas"]["CampaignMembership"] | null;
+      condition: components["schemas"]["Condition"] | null;
+      controls: components["schemas"]["Action"][];
       drift: string[];
       drifted: boolean | null;
       ended_at: string | null;
@@ -145,6 +160,7 @@ export interface components {
     InstanceId: string;
     InstanceImpact: {
       delete: number;
+      fewest_serving?: number;
       reimage: number;
       replace?: number;
       skip: number;
@@ -223,13 +239,26 @@ export interface components {
       refusals: string[];
     } & Record<string, unknown>) & {
       adopts: boolean;
+      destination?: string;
       disruption: components["schemas"]["Disruption"];
       instances: components["schemas"]["InstanceImpact"];
+      rules?: {
+        [key: string]: unknown;
+      };
       target: components["schemas"]["ScaleSetId"];
     };
     PlanKind: "create" | "update" | "replace" | "unchanged";
     Plans: {
       items: components["schemas"]["AnyPlan"][];
+    };
+    Policy: {
+      drift: string;
+      follow_image: {
+        [key: string]: unknown;
+      } | null;
+      rollout: {
+        [key: string]: unknown;
+      };
     };
     Power: "running" | "unsettled" | "stopped" | "deallocated";
     Problem: {
@@ -291,9 +320,26 @@ export interface components {
     RunId: string;
     ScaleSetId: string;
     Scope: string;
+    SetHealth: {
+      checked_at: string;
+      condition: components["schemas"]["Condition"];
+      down: number;
+      serving: number;
+      stopped: number;
+    };
     SignInMethod: "token" | "entra";
     Source: "cli" | "api" | "service_bus" | "event_grid" | "timer";
-    Standing: "pending" | "running" | "succeeded" | "failed" | "skipped" | "rolling_back" | "rolled_back";
+    Standing:
+      | "pending"
+      | "running"
+      | "awaiting_approval"
+      | "paused"
+      | "blocked"
+      | "succeeded"
+      | "failed"
+      | "skipped"
+      | "rolling_back"
+      | "rolled_back";
     State:
       | "queued"
       | "running"
@@ -306,8 +352,11 @@ export interface components {
       | "rolled_back"
       | "superseded";
     Status: {
+      controls?: components["schemas"]["Action"][];
       drift: components["schemas"]["Drift"] | null;
+      health?: components["schemas"]["SetHealth"];
       outputs: components["schemas"]["Outputs"];
+      policy?: components["schemas"]["Policy"];
       queued: components["schemas"]["Run"][];
       run: components["schemas"]["Run"];
       target: components["schemas"]["ScaleSetId"];

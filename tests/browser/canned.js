@@ -62,6 +62,8 @@ export function canned(size) {
     wave: at % 3,
     run_id: run.id,
     campaign: null,
+    condition: "healthy",
+    controls: [],
   }));
   /** @type {Instance[]} */
   const instances = sets.map((_, at) => ({

@@ -178,7 +178,7 @@ test("a campaign that halts shows its waves and the set that stopped it", async 
   await world.rollset(["roll", "--scope", scope, "--tag", "tier=api", "--image", image, "--no-wait"]);
   await visit(browser, { address }, async (page) => {
     await region(page, "Campaigns")
-      .getByText(/Wave 0\s*1 failed\s*Wave 1\s*1 pending/)
+      .getByText(/Wave 0\s*1 failed\s*Wave 1\s*1 blocked/)
       .waitFor();
     await page.getByRole("heading", { name: /1 campaign need a person/ }).waitFor();
     assert.equal((await setNames(page))[0], "api-0");
