@@ -152,7 +152,8 @@ async fn a_rollback_deletes_no_data_disk_and_what_is_left_is_named() {
     let fewer = Request::group().with("spec.nb_instances", 2);
     world.apply(fewer).await.exits(0).prints(&["kept and unused", "db-datadisk-2-0"]);
     world.apply(deleting).await.exits(0);
-    let words = ["- vm[0-1]", "- disk[0-1] = db-datadisk-*-0", "takes its data back: db-datadisk-2-0"];
+    let words =
+        ["- vm[0-1]", "- disk[0-1] = db-datadisk-*-0", "takes its data back: osdisk-db-2, db-datadisk-2-0"];
     world.run(&["delete", "db", "--dry-run"]).await.exits(0).prints(&words);
     world.run(&["release", "db"]).await.exits(0);
     assert!(
