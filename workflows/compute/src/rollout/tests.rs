@@ -119,6 +119,14 @@ fn the_rest_wait_for_the_canary_its_soak_and_approval() {
 }
 
 #[test]
+fn with_no_health_signal_there_is_a_canary_whatever_the_rules_say() {
+    let mut fleet = Fleet::new(&[1; 4], rules(4, 0));
+    assert_eq!(fleet.step(), Ok(vec![0]));
+    fleet.finish(0, InstancePhase::Done);
+    assert_eq!(fleet.step(), Err(Decision::AwaitApproval(Approval::NoHealthSignal)));
+}
+
+#[test]
 fn instances_that_are_down_go_first_and_the_rest_by_number() {
     let mut fleet = Fleet::new(&[1; 12], rules(4, 0));
     (0..9).filter(|number| *number != 2).for_each(|number| fleet.succeed(number));
@@ -142,7 +150,7 @@ fn a_budget_that_stays_used_up_halts_the_run() {
 
 #[test]
 fn a_failure_stops_the_run_once_the_calls_in_flight_have_ended() {
-    let mut fleet = Fleet::new(&[1; 4], rules(2, 0));
+    let mut fleet = Fleet::new(&[1; 4], Rollout { health: HealthRule::Running, ..rules(2, 0) });
     assert_eq!(fleet.step(), Ok(vec![0, 1]));
     fleet.finish(0, InstancePhase::Failed { id: InstanceId("0".to_owned()), reason: String::new() });
     assert_eq!(fleet.step(), Err(Decision::InFlight(None)));
@@ -154,7 +162,8 @@ fn a_failure_stops_the_run_once_the_calls_in_flight_have_ended() {
 fn a_check_runs_after_its_instance_is_committed_and_holds_up_no_other() {
     let url = "https://hooks.test/drain".parse().unwrap();
     let drain = Drain { url, timeout: Duration::from_mins(1), on_timeout: OnTimeout::Skip };
-    let mut fleet = Fleet::new(&[1; 2], Rollout { drain: Some(drain), ..rules(2, 0) });
+    let mut fleet =
+        Fleet::new(&[1; 2], Rollout { drain: Some(drain), health: HealthRule::Running, ..rules(2, 0) });
     assert!(matches!(fleet.step(), Err(Decision::Checkpoint(_))));
     assert!(matches!(fleet.step(), Err(Decision::RunCheck(request)) if request.instances.len() == 2));
     let results = [CheckResult::Unavailable("503".to_owned()), CheckResult::Passed];
