@@ -35,7 +35,8 @@ async fn a_minimal_states_values_create_and_roll_a_set() {
         // One of the states has no instances, as for a set that an autoscaler sizes.
         world.intervene(Intervention::Autoscale { set: text(&set["values"]["id"]).to_owned(), capacity: 2 });
         world.settle().await;
-        world.apply(request.with("spec.source_image_reference.0.version", "2.0.0")).await.exits(0);
+        let newer = request.with("spec.source_image_reference.0.version", "2.0.0");
+        world.apply(newer.with("rollout", json!({ "health": "running" }))).await.exits(0);
         let [truth] = world.sets().try_into().unwrap();
         let instances: Vec<_> =
             truth.instances.iter().map(|it| (it.exact_version.as_deref(), it.reimages)).collect();
