@@ -40,6 +40,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn owes_reimage(&self) -> bool {
+        self.owes_reimage
+    }
+
     pub fn waiver(&self) -> Option<Waiver> {
         Waiver::LateCall.when(self.was_hit_late).or(self.unknown_disk).or(self.unknown_model)
     }

@@ -5,6 +5,7 @@ use rollset_simulator::{InstanceTruth, SetTruth};
 use serde_json::Value;
 
 use super::build::resolve;
+use super::instances::Record;
 use super::runs::{Direction, Turn};
 use super::verdicts::{Check, Waiver};
 use super::{Build, Invocation, Referee, is_manual, is_owned, reports_health};
@@ -54,7 +55,11 @@ impl Referee {
                     self.judge_destination(target, turn, claim, set);
                 }
                 let history = self.history(target);
-                history.models.succeeded(&model, set, history.has_unconfirmed_write);
+                // Nothing says whether an update alone has put the image on the disk.
+                let is_only_updated =
+                    |it: &InstanceTruth| history.vms.get(&it.vm_id).is_some_and(Record::owes_reimage);
+                let is_in_doubt = history.has_unconfirmed_write || set.instances.iter().all(is_only_updated);
+                history.models.succeeded(&model, set, is_in_doubt);
                 wanted
                     .filter(|wanted| *wanted != model)
                     .map(|wanted| format!("the model is {model:?} and not {wanted:?}"))
