@@ -6,7 +6,11 @@ use crate::verdict::{Evidence, Verdict};
 
 /// The least spread between instances that the test assumes, as a share of their level. Machines of one size come
 /// in a few distinct speeds, so a handful that agree closely do not show that the next one will.
-const MIN_SPREAD: f64 = 0.05;
+const MIN_SPREAD: f64 = 0.03;
+
+/// How far one new instance may stray from the next before the excess counts: a factor of 2, on the log scale.
+/// A few VMs in a thousand run at half speed whatever their release, and one of them must not halt a roll.
+const STRAY: f64 = std::f64::consts::LN_2;
 
 /// A level under this share of the larger group's counts as near zero. It keeps a change from 0 finite.
 const NEAR_ZERO: f64 = 1e-3;
@@ -35,16 +39,16 @@ pub struct Test {
 }
 
 impl Test {
-    /// Finds harm if the new instances are worse by more than the margin, and the interval excludes no change.
+    /// Finds harm if the whole interval for the change lies beyond the margin, on the worse side.
     pub fn judge(&self, new: &[Series], old: &[Series]) -> Verdict {
         let levels = match Levels::of(new, old) {
             Ok(levels) => levels,
             Err(verdict) => return verdict,
         };
         let Estimate { new, old, change, low, high } = Estimate::of(&levels, self.false_alarm);
-        let (least, likely, most) = match self.worse {
-            Worse::Higher => (low, change, high),
-            Worse::Lower => (-high, -change, -low),
+        let (least, most) = match self.worse {
+            Worse::Higher => (low, high),
+            Worse::Lower => (-high, -low),
         };
         let margin = self.margin.max(0.0);
         let evidence = Evidence {
@@ -57,7 +61,7 @@ impl Test {
             high,
             could_miss: finite(most.max(margin)),
         };
-        if least > 0.0 && likely > margin { Verdict::Harm(evidence) } else { Verdict::NoHarmSeen(evidence) }
+        if least > margin { Verdict::Harm(evidence) } else { Verdict::NoHarmSeen(evidence) }
     }
 }
 
@@ -77,7 +81,8 @@ impl Estimate {
         let near_zero = (NEAR_ZERO * new_linear.mean.abs().max(old_linear.mean.abs())).max(TINY);
         // Levels that are within the old instances' spread of 0 have no meaningful ratio.
         let scale = LogScale { floor: old_linear.deviation.max(near_zero) };
-        let (new_logs, old_logs) = (scale.moments(&levels.new), scale.moments(&levels.old));
+        let new_logs = Moments::of(discount_strays(scale.logs(&levels.new)).iter().copied());
+        let old_logs = Moments::of(scale.logs(&levels.old).iter().copied());
         let (new, old) = (scale.level(new_logs.mean), scale.level(old_logs.mean));
 
         // The spread is the old instances' alone: a release that harms only some new ones must not widen it.
@@ -101,15 +106,25 @@ impl Estimate {
     }
 }
 
+/// Moves the lowest and the highest of three or more ascending logs towards their neighbours, by at most `STRAY`.
+fn discount_strays(mut logs: Vec<f64>) -> Vec<f64> {
+    if let [lowest, next, _, ..] = &mut logs[..] {
+        *lowest = next.min(*lowest + STRAY);
+    }
+    if let [.., _, next, highest] = &mut logs[..] {
+        *highest = next.max(*highest - STRAY);
+    }
+    logs
+}
+
 /// The inverse hyperbolic sine: logarithmic far from 0, linear within `floor` of it, and defined below it.
 struct LogScale {
     floor: f64,
 }
 
 impl LogScale {
-    fn moments(&self, group: &[Level]) -> Moments {
-        let logs: Vec<_> = group.iter().map(|level| (level.mean / self.floor).asinh()).collect();
-        Moments::of(logs.iter().copied())
+    fn logs(&self, group: &[Level]) -> Vec<f64> {
+        group.iter().map(|level| (level.mean / self.floor).asinh()).collect()
     }
 
     fn level(&self, log: f64) -> f64 {

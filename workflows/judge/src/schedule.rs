@@ -14,6 +14,9 @@ pub const SETTLING: Duration = Duration::from_mins(2);
 /// The chance that a good roll is halted, if the test's assumptions hold.
 const BUDGET: f64 = 0.01;
 
+/// The last look has the most data and decides the pass, so it gets most of the budget.
+const LAST_SHARE: f64 = 0.7;
+
 /// Fewer minutes than this cannot tell a burst from a lasting change.
 const FIRST_LOOK_MINUTES: u64 = 10;
 
@@ -37,8 +40,7 @@ pub fn looks(judged: Duration, comparisons: usize) -> Vec<Look> {
     let early: Vec<_> = successors(Some(FIRST_LOOK_MINUTES), |minutes| Some(minutes * 2))
         .take_while(|minutes| minutes + minutes / 4 <= last)
         .collect();
-    // The last look has the most data, and decides the pass, so it gets the largest share.
-    let last_share = if early.is_empty() { budget } else { budget / 2.0 };
+    let last_share = if early.is_empty() { budget } else { budget * LAST_SHARE };
     let look = |minutes, false_alarm| Look { after: Duration::from_mins(minutes), false_alarm };
     early
         .iter()

@@ -15,9 +15,9 @@ pub enum Verdict {
         /// How many exist.
         old: usize,
     },
-    /// Any change for the worse is within the margin, or could be chance.
+    /// Any change for the worse could be within the margin.
     NoHarmSeen(Evidence),
-    /// The new instances are worse by more than the margin, and by more than chance explains.
+    /// The new instances are worse by more than the margin and chance together explain.
     Harm(Evidence),
 }
 
@@ -33,7 +33,7 @@ pub struct Evidence {
     /// The old instances' typical level, in the metric's unit.
     pub old_value: f64,
     /// The relative change of new against old, in the metric's own direction: +0.5 is 50% higher. A change from 0
-    /// is at most 1,000.
+    /// is given as about 1,000.
     pub change: f64,
     /// The lower end of the interval for `change`.
     pub low: f64,
@@ -48,10 +48,10 @@ impl Display for Evidence {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let instances = if self.new_count == 1 { "instance" } else { "instances" };
         let (new, old) = (Rounded(self.new_value), Rounded(self.old_value));
+        let Self { new_count, old_count, .. } = self;
         write!(
             f,
-            "{} new {instances} averaged {new} against {old} on {} old ones",
-            self.new_count, self.old_count
+            "The typical level is {new} on {new_count} new {instances} and {old} on {old_count} old ones"
         )?;
         // A percentage of nothing would mislead.
         if self.old_value != 0.0 {
