@@ -55,9 +55,11 @@ mod variation;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use crate::azure::{
-    Action, Azure, Call, CallKind, Change, Defect, DiskLife, Disruption, Fault, FaultReport, InstanceTruth,
-    Intervention, InterventionError, InvalidFault, Moment, Named, Power, Protection, Replica, ResourceKind,
-    ResourceTruth, ResourceWrite, SetTruth, StandaloneTruth, ThrottleShape, VmTruth,
+    Action, AdminState, AlertRule, AppendSerialLog, ApplicationGateway, Azure, BalancingRule, Call, CallKind,
+    Change, CheckTruth, CustomMetrics, Defect, Degrade, DiskLife, Disruption, Execution, Fault, FaultReport,
+    GuestTruth, InstanceTruth, Intervention, InterventionError, InvalidFault, LoadBalancer, Metric, Moment,
+    Named, Power, Protection, Replica, ResourceKind, ResourceTruth, ResourceWrite, Script, SetAdminState,
+    SetTruth, SilenceMetrics, StandaloneTruth, ThrottleShape, VmTruth,
 };
 pub use crate::broker::{
     Broker, DeadLetter, Delivery, Disposition, LockLost, LockToken, Message, SendError, Sent,
@@ -68,8 +70,8 @@ pub use crate::http::{Reply, Request, Response};
 pub use crate::identity::{Audience, Token};
 pub use crate::server::{EventRoute, Simulator, StartError, Trap};
 pub use crate::settings::{
-    FlexibleReimage, Noise, ProtectedInstances, RateLimits, RetryAfter, Settings, StandaloneSettings, Timing,
-    Unconfirmed,
+    CheckSettings, FlexibleReimage, Noise, ProtectedInstances, RateLimits, RetryAfter, Settings,
+    StandaloneSettings, Timing, Unconfirmed,
 };
 pub use crate::variation::{Quartiles, Variation};
 

@@ -10,6 +10,21 @@ impl Random {
         Self(fastrand::Rng::with_seed(seed))
     }
 
+    /// A generator that depends on `seed` and `subject` alone, so that using it disturbs no other.
+    pub fn derived(seed: u64, subject: &[&[u8]]) -> Self {
+        // FNV-1a, because the standard library's hash may change between releases.
+        let bytes = subject.iter().flat_map(|part| part.iter().chain(&[0xff]));
+        let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+            (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3)
+        });
+        Self::new(fastrand::Rng::with_seed(seed).u64(..) ^ fastrand::Rng::with_seed(hash).u64(..))
+    }
+
+    /// A number from -1 to 1.
+    pub fn signed(&mut self) -> f64 {
+        2.0 * self.0.f64() - 1.0
+    }
+
     pub fn uuid(&mut self) -> String {
         uuid::Builder::from_random_bytes(self.0.u128(..).to_be_bytes()).into_uuid().to_string()
     }
@@ -32,7 +47,7 @@ impl Random {
 
     /// `duration`, give or take the fraction `spread`.
     pub fn around(&mut self, duration: Duration, spread: f64) -> Duration {
-        let factor = 1.0 + spread * (2.0 * self.0.f64() - 1.0);
+        let factor = 1.0 + spread * self.signed();
         Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(duration)
     }
 }

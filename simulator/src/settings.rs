@@ -32,6 +32,8 @@ pub struct Settings {
     pub unconfirmed: Unconfirmed,
     /// The same for resources outside scale sets, and the region of resource groups.
     pub standalone: StandaloneSettings,
+    /// The durations and unconfirmed facts of load balancers, metrics, alerts and Run Command.
+    pub checks: CheckSettings,
     /// Harmless differences between what is written and what is read.
     pub noise: Noise,
     /// The loopback port of a [`Simulator`](crate::Simulator); 0 picks a free one.
@@ -55,6 +57,14 @@ impl Settings {
                 health_wait: ms(1000),
                 spread: 0.25,
                 retry_after: None,
+            },
+            checks: CheckSettings {
+                health_result: ms(50),
+                command_start: ms(100),
+                command_delete: ms(50),
+                settling: ms(100),
+                alert_resolution: ms(500),
+                ..CheckSettings::default()
             },
             // A client that keeps up with these durations would empty the real buckets at once.
             rate_limits: RateLimits::Full,
@@ -87,6 +97,7 @@ impl Settings {
             rate_limits: RateLimits::Reported,
             unconfirmed: Unconfirmed::default(),
             standalone: StandaloneSettings::default(),
+            checks: CheckSettings::default(),
             noise: Noise::default(),
             port: 0,
             tls_port: None,
@@ -247,6 +258,46 @@ impl Default for StandaloneSettings {
             nic_reserved_after_delete: true,
             network_honours_if_none_match: false,
             data_disks_grow_online: true,
+        }
+    }
+}
+
+/// How the services that judge a release behave. [`Settings::speed`] divides the durations.
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent yes-or-no question")]
+pub struct CheckSettings {
+    /// From a call for a load balancer's or a gateway's health until its result.
+    pub health_result: Duration,
+    /// From the write of a Run Command until its script starts.
+    pub command_start: Duration,
+    /// Deleting a Run Command.
+    pub command_delete: Duration,
+    /// The time constant with which CPU and latency fall to their usual level after a boot.
+    pub settling: Duration,
+    /// How long after the last degraded instance a rule that watches its set resolves.
+    pub alert_resolution: Duration,
+    /// Whether a gateway says `Up` and `Down`, as its specification does, or `Healthy` and `Unhealthy`.
+    pub gateway_says_up_and_down: bool,
+    /// Whether a Flexible set's metrics split by `VMName`. If not, that filter gives no series.
+    pub flexible_metrics_split: bool,
+    /// Whether a PUT that changes nothing in a Run Command runs its script again.
+    pub identical_put_runs_again: bool,
+    /// Whether a Run Command that is left in place runs again on a new OS disk.
+    pub command_runs_after_reimage: bool,
+}
+
+impl Default for CheckSettings {
+    fn default() -> Self {
+        Self {
+            health_result: Duration::from_secs(12),
+            command_start: Duration::from_secs(26),
+            command_delete: Duration::from_secs(11),
+            settling: Duration::from_mins(5),
+            alert_resolution: Duration::from_mins(3),
+            gateway_says_up_and_down: false,
+            flexible_metrics_split: false,
+            identical_put_runs_again: true,
+            command_runs_after_reimage: true,
         }
     }
 }

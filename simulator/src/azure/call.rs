@@ -70,12 +70,49 @@ pub enum CallKind {
     StopVm,
     /// `POST start` on a standalone VM.
     StartVm,
+    /// List the NICs of a Uniform set or of one of its instances, or `GET` one of them.
+    ListSetNics,
+    /// `GET` a load balancer.
+    GetLoadBalancer,
+    /// `GET` a load balancer's backend pool.
+    GetBackendPool,
+    /// `POST health` on a load balancing rule.
+    RuleHealth,
+    /// `GET` an Application Gateway.
+    GetGateway,
+    /// `POST backendhealth` on an Application Gateway.
+    BackendHealth,
+    /// `GET` a resource's metrics from Azure Monitor.
+    GetMetrics,
+    /// `GET` an alert rule.
+    GetAlertRule,
+    /// List alerts.
+    ListAlerts,
+    /// `PUT` or `PATCH` a managed Run Command.
+    PutRunCommand,
+    /// `GET` a managed Run Command.
+    GetRunCommand,
+    /// List the managed Run Commands of an instance or a VM.
+    ListRunCommands,
+    /// `DELETE` a managed Run Command.
+    DeleteRunCommand,
+    /// `POST retrieveBootDiagnosticsData`.
+    RetrieveBootDiagnostics,
+    /// `GET` or `HEAD` a boot diagnostics blob. It does not pass through ARM.
+    GetSerialLog,
+    /// An instant or range query of the stand-in for Prometheus. It does not pass through ARM.
+    QueryPrometheus,
 }
 
 impl CallKind {
     /// What `request` asks for.
     pub fn of(request: &Request) -> Self {
         Incoming::parse(request).map_or(Self::Unknown, |incoming| incoming.kind)
+    }
+
+    /// Whether calls of this kind need ARM's token, and count against its rate limits.
+    pub(super) fn passes_arm(self) -> bool {
+        !matches!(self, Self::GetSerialLog | Self::QueryPrometheus)
     }
 
     /// Whether calls of this kind change anything.
@@ -96,6 +133,8 @@ impl CallKind {
                 | Self::Delete(_)
                 | Self::StopVm
                 | Self::StartVm
+                | Self::PutRunCommand
+                | Self::DeleteRunCommand
         )
     }
 }

@@ -73,6 +73,8 @@ pub enum Fault {
     ForeignLink { origin: String },
     /// The first instance that the call names is deleted just before it, so that it gets 400.
     InactiveInstance,
+    /// A call for metrics gets 200, in which the first metric has this `errorCode` and no series.
+    FailMetric { code: String },
 }
 
 impl Fault {

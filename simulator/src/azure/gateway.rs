@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::call::Call;
+use super::call::{Call, CallKind};
 use super::error::ArmError;
 use super::fault::{Fault, Moment, too_many_requests};
 use super::route::{Incoming, Route};
@@ -51,12 +51,17 @@ impl Azure {
     fn admit(&mut self, mut incoming: Incoming, call: &mut Call) -> Option<Response> {
         let now = self.world.now;
         call.kind = incoming.kind;
-        if let Err(refusal) = self.authenticate(&incoming.request) {
-            return Some(refusal);
+        if incoming.kind == CallKind::GetSerialLog && incoming.request.header("authorization").is_some() {
+            self.checks.leaked_tokens += 1;
         }
-        if incoming.query("api-version").is_none_or(|version| version.is_empty()) {
-            let message = "The api-version query parameter (?api-version=) is required for all requests.";
-            return Some(ArmError::new(400, "MissingApiVersionParameter", message).response());
+        if incoming.kind.passes_arm() {
+            if let Err(refusal) = self.authenticate(&incoming.request) {
+                return Some(refusal);
+            }
+            if incoming.query("api-version").is_none_or(|version| version.is_empty()) {
+                let message = "The api-version query parameter (?api-version=) is required for all requests.";
+                return Some(ArmError::new(400, "MissingApiVersionParameter", message).response());
+            }
         }
         if let Some(refusal) = self.faults.too_soon(now, &incoming) {
             return Some(refusal);
@@ -94,11 +99,15 @@ impl Azure {
 
     /// Charges the call to its buckets and has Compute answer it.
     fn forward(&mut self, incoming: &Incoming, call: &mut Call) -> Response {
-        let charges = self.charges(incoming);
-        if let Some(refusal) = self.rate_limit(&charges) {
+        let charges = incoming.kind.passes_arm().then(|| self.charges(incoming));
+        if let Some(refusal) = charges.as_ref().and_then(|charges| self.rate_limit(charges)) {
             return refusal;
         }
         let served = self.serve(incoming);
+        if incoming.kind.is_write() {
+            self.standalone.record_guests(&mut self.world);
+        }
+        self.follow_guests();
         call.accepted = served.is_ok();
         let Served { mut response, started, finished, instances } =
             served.unwrap_or_else(|error| error.response().into());
@@ -109,7 +118,10 @@ impl Azure {
             operation.url_expired |= incoming.fault == Some(Fault::ExpireOperation);
             response = self.world.with_polling_headers(response, incoming, id, &location);
         }
-        self.charge(&charges, instances, response)
+        match charges {
+            Some(charges) => self.charge(&charges, instances, response),
+            None => response,
+        }
     }
 
     fn expire_polled_operation(&mut self, incoming: &Incoming) {

@@ -36,7 +36,7 @@ pub(crate) enum Source {
 }
 
 /// An image, as a model names it or as a disk holds it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Image {
     pub source: Source,
     /// `publisher:offer:sku`, a gallery definition's id, or the whole name of a single image.
@@ -76,7 +76,7 @@ impl Image {
     }
 
     /// Whether `name` is that of this version, or of its whole family.
-    fn is_named(&self, name: &str) -> bool {
+    pub fn is_named(&self, name: &str) -> bool {
         self.is_of(name) || name.eq_ignore_ascii_case(&self.to_string())
     }
 
@@ -99,6 +99,10 @@ impl fmt::Display for Image {
     }
 }
 
+fn covers(only: Option<&str>, zone: Option<&str>) -> bool {
+    only.is_none() || only == zone
+}
+
 fn numbers(version: &str) -> Vec<Option<u64>> {
     version.split('.').map(|part| part.parse().ok()).collect()
 }
@@ -107,6 +111,8 @@ fn numbers(version: &str) -> Vec<Option<u64>> {
 #[derive(Debug)]
 pub(crate) struct LateDefect {
     pub image: String,
+    /// The only zone in which it shows, if there is one.
+    pub zone: Option<String>,
     pub after: Duration,
     /// One disk in this many has the defect.
     pub every: u32,
@@ -119,7 +125,8 @@ pub(crate) struct Images {
     published: BTreeMap<String, Vec<String>>,
     /// Versions with regions or flags of their own, and none for each that was deleted.
     galleries: BTreeMap<String, BTreeMap<String, Option<Version>>>,
-    pub defective: Vec<(String, Defect)>,
+    /// An image, the only zone in which its defect shows if there is one, and the defect.
+    pub defective: Vec<(String, Option<String>, Defect)>,
     pub defective_data: Vec<(String, Defect)>,
     pub failing_extensions: Vec<String>,
     pub late_defects: Vec<LateDefect>,
@@ -200,17 +207,23 @@ impl Images {
     }
 
     /// What is wrong with a disk that is written from `image` and provisioned from the VM profile `profile`.
-    pub fn defect(&self, image: &Image, profile: &Value) -> Option<Defect> {
+    pub fn defect(&self, image: &Image, profile: &Value, zone: Option<&str>) -> Option<Defect> {
         let custom_data = model::custom_data(profile);
         let in_data = |text: &str| custom_data.as_ref().is_some_and(|data| data.contains(text));
-        let of_image = self.defective.iter().rfind(|(name, _)| image.is_named(name));
+        let of_image = self
+            .defective
+            .iter()
+            .rfind(|(name, only, _)| image.is_named(name) && covers(only.as_deref(), zone));
         let of_data = self.defective_data.iter().rfind(|(text, _)| in_data(text));
-        of_image.or(of_data).map(|(_, defect)| *defect)
+        of_image.map(|(.., defect)| *defect).or(of_data.map(|(_, defect)| *defect))
     }
 
     /// For how long the next disk that is written from `image` will serve, if not for ever.
-    pub fn next_lifespan(&mut self, image: &Image) -> Option<Duration> {
-        let defect = self.late_defects.iter_mut().rfind(|defect| image.is_named(&defect.image))?;
+    pub fn next_lifespan(&mut self, image: &Image, zone: Option<&str>) -> Option<Duration> {
+        let defect = self
+            .late_defects
+            .iter_mut()
+            .rfind(|defect| image.is_named(&defect.image) && covers(defect.zone.as_deref(), zone))?;
         defect.disks_written += 1;
         defect.disks_written.is_multiple_of(defect.every).then_some(defect.after)
     }

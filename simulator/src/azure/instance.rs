@@ -131,6 +131,10 @@ pub(crate) struct Instance {
     pub name: String,
     pub vm_id: String,
     pub zone: Option<String>,
+    /// The number from which its private addresses follow.
+    pub address: u32,
+    /// The message that its application gives the health extension.
+    pub custom_metrics: Option<String>,
     pub created_at: Timestamp,
     pub model: Arc<VmModel>,
     /// When the model that it was created from was written.
@@ -142,7 +146,7 @@ pub(crate) struct Instance {
     /// One of the extra instances of overprovisioning, which is deleted as soon as it is ready.
     pub surplus: bool,
     /// What was wrong with the image or custom data when the disk was written.
-    defect: Option<Defect>,
+    pub defect: Option<Defect>,
     pub application_broken: bool,
     /// For how long after each warm-up the application serves, if not for ever.
     pub lifespan: Option<Duration>,
@@ -171,6 +175,8 @@ impl Instance {
             name,
             vm_id: world.random.uuid(),
             zone: None,
+            address: world.guests.issue_address(),
+            custom_metrics: None,
             created_at: world.now,
             model: Arc::clone(model),
             first_model_at: model.created_at,
@@ -359,9 +365,10 @@ impl Instance {
     }
 
     fn boot_new_disk(&mut self, world: &mut World) {
-        self.lifespan = world.images.next_lifespan(&self.disk.image);
+        self.lifespan = world.images.next_lifespan(&self.disk.image, self.zone.as_deref());
         self.disk.written_at = world.now;
-        self.defect = world.images.defect(&self.disk.image, &self.disk.provisioned_from.profile);
+        self.defect =
+            world.images.defect(&self.disk.image, &self.disk.provisioned_from.profile, self.zone.as_deref());
         self.application_broken = self.defect == Some(Defect::Unhealthy);
     }
 

@@ -8,6 +8,10 @@ use serde_json::{Value, json};
 
 use super::Azure;
 use super::call::CallKind;
+use super::checks::{
+    AlertRule, AppendSerialLog, ApplicationGateway, CustomMetrics, Degrade, LoadBalancer, Metric, Script,
+    SetAdminState, SilenceMetrics,
+};
 use super::error::ArmError;
 use super::fault::Effect;
 use super::gallery::Replica;
@@ -72,14 +76,19 @@ pub enum Intervention {
     /// Spoils every disk written from now on from `image`: one version, as in
     /// [`InstanceTruth::image`](crate::InstanceTruth::image), or all, as in `PublishImage`.
     BreakImage { image: String, defect: Defect },
-    /// From now on, one in `every` of the disks that a scale set writes from `image` serves for `after` seconds, and
+    /// From now on, one in `every` of the disks that are written from `image` serves for `after` seconds, and
     /// then stops. With `after` 0, it never serves.
     BreakImageLater { image: String, after: f64, every: u32 },
+    /// As `BreakImage`, for the instances and VMs of one zone.
+    BreakImageInZone { image: String, zone: String, defect: Defect },
+    /// As `BreakImageLater`, for the instances and VMs of one zone.
+    BreakImageLaterInZone { image: String, zone: String, after: f64, every: u32 },
     /// Spoils every disk provisioned from now on with custom data that contains this text.
     BreakCustomData { containing: String, defect: Defect },
     /// From now on, fails every extension whose name or settings contain this text when it runs.
     BreakExtension { containing: String },
-    /// Forgets all that was broken. Instances that have already suffered stay as they are.
+    /// Forgets all that was broken. Instances that have already suffered stay as they are, except that
+    /// `Degrade` and `SilenceMetrics` end at once.
     MendAll,
     /// Makes or replaces the standalone resource with the ARM id `id`, at once. Unlike a PUT, it may make a
     /// Basic public IP, to stand for one from before their retirement.
@@ -94,6 +103,30 @@ pub enum Intervention {
     SetVmPower { id: String, power: Power },
     /// Breaks a standalone VM's guest, for as long as it has this OS disk.
     BreakVm { id: String },
+    /// Declares a load balancer.
+    LoadBalancer(LoadBalancer),
+    /// Overrides the probe of a load balancer's member.
+    AdminState(SetAdminState),
+    /// Declares an Application Gateway.
+    ApplicationGateway(ApplicationGateway),
+    /// Has guests serve errors or serve slowly, while they pass their probe.
+    Degrade(Degrade),
+    /// Gives a resource a constant metric.
+    Metric(Metric),
+    /// Has guests report no metrics.
+    SilenceMetrics(SilenceMetrics),
+    /// Declares an alert rule.
+    AlertRule(AlertRule),
+    /// Fires an alert of the rule with the ARM id `id`, unless it is stateful and has fired already.
+    FireAlert { id: String },
+    /// Resolves the alerts that `FireAlert` fired. Those of a stateless rule go on saying `Fired`.
+    ResolveAlert { id: String },
+    /// Decides how Run Command scripts end.
+    Script(Script),
+    /// Adds text to serial logs.
+    AppendSerialLog(AppendSerialLog),
+    /// Sets an instance's custom metrics for rolling upgrades.
+    CustomMetrics(CustomMetrics),
 }
 
 /// Why an [`Intervention`] could not be made.
@@ -125,6 +158,13 @@ impl Azure {
     /// Makes a change on behalf of somebody other than the client under test.
     pub fn intervene(&mut self, now: Timestamp, intervention: Intervention) -> Outcome {
         self.advance(now);
+        let outcome = self.apply(intervention);
+        self.standalone.record_guests(&mut self.world);
+        self.follow_guests();
+        outcome
+    }
+
+    fn apply(&mut self, intervention: Intervention) -> Outcome {
         let (standalone, world) = (&mut self.standalone, &mut self.world);
         match intervention {
             Intervention::Autoscale { set, capacity } => {
@@ -177,21 +217,24 @@ impl Azure {
                 self.publish_version(&image, &version, exclude_from_latest, &regions)?;
             }
             Intervention::DeleteVersion { image, version } => self.delete_version(&image, &version)?,
-            Intervention::BreakImage { image, defect } => world.images.defective.push((image, defect)),
+            Intervention::BreakImage { image, defect } => world.images.defective.push((image, None, defect)),
+            Intervention::BreakImageInZone { image, zone, defect } => {
+                world.images.defective.push((image, Some(zone), defect));
+            }
             Intervention::BreakImageLater { image, after, every } => {
-                let after =
-                    Duration::try_from_secs_f64(after).ok().filter(|_| every > 0).ok_or_else(|| {
-                        InterventionError::Refused(
-                            "`after` must be 0 or more, and `every` 1 or more".to_owned(),
-                        )
-                    })?;
-                world.images.late_defects.push(LateDefect { image, after, every, disks_written: 0 });
+                world.break_later(image, None, after, every)?;
+            }
+            Intervention::BreakImageLaterInZone { image, zone, after, every } => {
+                world.break_later(image, Some(zone), after, every)?;
             }
             Intervention::BreakCustomData { containing, defect } => {
                 world.images.defective_data.push((containing, defect));
             }
             Intervention::BreakExtension { containing } => world.images.failing_extensions.push(containing),
-            Intervention::MendAll => world.images.mend_all(),
+            Intervention::MendAll => {
+                world.images.mend_all();
+                world.guests.workload.mend_all(world.now);
+            }
             Intervention::PutResource { id, body } => standalone.put_as_outsider(&id, body, world)?,
             Intervention::ChangeResource { id, patch } => {
                 standalone.change_as_outsider(&id, world, |body| model::merge(body, &patch))?;
@@ -202,6 +245,18 @@ impl Azure {
             Intervention::DeleteResource { id } => standalone.delete_as_outsider(&id, world)?,
             Intervention::SetVmPower { id, power } => standalone.set_power(&id, power, world)?,
             Intervention::BreakVm { id } => standalone.break_guest(&id)?,
+            Intervention::LoadBalancer(balancer) => self.declare_balancer(balancer)?,
+            Intervention::AdminState(change) => self.set_admin_state(&change)?,
+            Intervention::ApplicationGateway(gateway) => self.declare_gateway(gateway)?,
+            Intervention::Degrade(degrade) => self.degrade(degrade)?,
+            Intervention::Metric(metric) => self.set_metric(&metric)?,
+            Intervention::SilenceMetrics(silence) => self.silence_metrics(silence)?,
+            Intervention::AlertRule(rule) => self.declare_alert_rule(rule)?,
+            Intervention::FireAlert { id } => self.fire_alert(&id)?,
+            Intervention::ResolveAlert { id } => self.resolve_alert(&id)?,
+            Intervention::Script(script) => self.decide_script(script)?,
+            Intervention::AppendSerialLog(append) => self.append_serial_log(append)?,
+            Intervention::CustomMetrics(metrics) => self.set_custom_metrics(metrics)?,
         }
         Ok(())
     }
@@ -218,6 +273,7 @@ impl Azure {
         self.on_set(set, |set, world| {
             let slot = set.slot_of(id)?;
             set.instances.entry(slot).and_modify(change);
+            set.record(slot, world);
             set.schedule_repair(slot, world);
             Ok(())
         })
@@ -230,6 +286,16 @@ impl Azure {
             set.write(body, CallKind::PutSet, Effect::Whole, world)?;
             Ok(())
         })
+    }
+}
+
+impl World {
+    fn break_later(&mut self, image: String, zone: Option<String>, after: f64, every: u32) -> Outcome {
+        let refusal =
+            || InterventionError::Refused("`after` must be 0 or more, and `every` 1 or more".to_owned());
+        let after = Duration::try_from_secs_f64(after).ok().filter(|_| every > 0).ok_or_else(refusal)?;
+        self.images.late_defects.push(LateDefect { image, zone, after, every, disks_written: 0 });
+        Ok(())
     }
 }
 

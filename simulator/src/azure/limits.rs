@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::Azure;
 use super::call::CallKind;
 use super::fault::{ThrottleShape, too_many_requests};
+use super::id::SetKey;
 use super::instance::Power;
 use super::route::{Incoming, Route, SetRoute};
 use super::standalone::ResourceKind::{self, AvailabilitySet};
@@ -50,6 +51,8 @@ impl Policy {
 /// All principals together may use this many times what one may.
 const GLOBAL_FACTOR: u32 = 15;
 const BATCHED: Policy = compute("VMScaleSetBatchedVMRequestsSubscriptionMaximum", 2000);
+/// The list of alerts has an allowance of its own, which ARM reports in place of the reads.
+const ALERTS: Policy = window("resource-requests", 100, 1);
 const VIEWS: Policy = compute("VMScaleSetVMViewsSubscriptionMaximum", 10_000);
 
 /// The resource provider's buckets that lose one token to a call, the subscription's first.
@@ -67,6 +70,15 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
     match incoming.kind {
         _ if matches!(incoming.route, Route::Set(_, SetRoute::Act(_, Some(_)))) => {
             pair("VMScaleSetVMActionsSubscriptionMaximum", 500, "VMScaleSetVMActionsResource", 4)
+        }
+        CallKind::PutRunCommand if incoming.is_check_on_instance() => {
+            pair("VMScaleSetVMActionsSubscriptionMaximum", 500, "VMScaleSetVMActionsResource", 4)
+        }
+        CallKind::DeleteRunCommand if incoming.is_check_on_instance() => {
+            pair("DeleteVMScaleSetVMSubscriptionMaximum", 500, "DeleteVMScaleSetVMResource", 4)
+        }
+        _ if incoming.is_check_on_instance() => {
+            pair("GetVMScaleSetVMSubscriptionMaximum", 2000, "GetVMScaleSetVMResource", 12)
         }
         _ if deletes_vm => vec![vm_deletes, compute("DeleteVMResource", 4)],
         // Recordings show a PUT drawing on the create bucket even when the set exists.
@@ -91,12 +103,20 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
             pair("GetVMScaleSetVMSubscriptionMaximum", 2000, "GetVMScaleSetVMResource", 12)
         }
         CallKind::ListVms => vec![compute("HighCostGetSubscriptionMaximum", 300)],
-        CallKind::GetVm => vec![vm_reads, compute("LowCostGetResource", 12)],
+        CallKind::GetVm
+        | CallKind::GetRunCommand
+        | CallKind::ListRunCommands
+        | CallKind::RetrieveBootDiagnostics => vec![vm_reads, compute("LowCostGetResource", 12)],
         CallKind::Put(ResourceKind::Vm) => vec![vm_puts, compute("PutVMResource", 4)],
         CallKind::Put(AvailabilitySet) | CallKind::Patch(AvailabilitySet) => vec![vm_puts],
         CallKind::Delete(AvailabilitySet) => vec![vm_deletes],
         CallKind::Get(AvailabilitySet) | CallKind::List(AvailabilitySet) => vec![vm_reads],
-        CallKind::ReimageVm | CallKind::StopVm | CallKind::StartVm | CallKind::Patch(ResourceKind::Vm) => {
+        CallKind::PutRunCommand
+        | CallKind::DeleteRunCommand
+        | CallKind::ReimageVm
+        | CallKind::StopVm
+        | CallKind::StartVm
+        | CallKind::Patch(ResourceKind::Vm) => {
             pair("UpdateVMSubscriptionMaximum", 500, "UpdateVMResource", 4)
         }
         CallKind::Poll if !incoming.url.path().to_lowercase().contains("/microsoft.compute/") => Vec::new(),
@@ -115,11 +135,28 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
         CallKind::ListImageVersions
         | CallKind::Unknown
         | CallKind::GetGroup
+        | CallKind::ListSetNics
+        | CallKind::GetLoadBalancer
+        | CallKind::GetBackendPool
+        | CallKind::RuleHealth
+        | CallKind::GetGateway
+        | CallKind::BackendHealth
+        | CallKind::GetMetrics
+        | CallKind::GetAlertRule
+        | CallKind::ListAlerts
+        | CallKind::GetSerialLog
+        | CallKind::QueryPrometheus
         | CallKind::Get(_)
         | CallKind::List(_)
         | CallKind::Put(_)
         | CallKind::Patch(_)
         | CallKind::Delete(_) => Vec::new(),
+    }
+}
+
+impl Incoming {
+    fn is_check_on_instance(&self) -> bool {
+        matches!(&self.route, Route::Check(route) if route.is_on_instance())
     }
 }
 
@@ -143,6 +180,14 @@ impl Azure {
             Route::Vm(id, _) => (format!("{subscription}/{}", id.name), None),
             Route::Poll(operation) => (format!("{subscription}/{operation}"), None),
             Route::Resource(id, _) | Route::Power(id, _) | Route::Rule(id, ..) => (id.key(), None),
+            Route::Check(route) => {
+                let machine = route.machine().unwrap_or_default();
+                let set = SetKey::new(&machine.split('/').take(9).collect::<Vec<_>>().join("/"));
+                // These calls share their buckets with the other calls on the same instance or VM.
+                let name = machine.rsplit('/').next().unwrap_or_default();
+                let parent = if route.is_on_instance() { set.as_str() } else { &subscription };
+                (format!("{parent}/{name}"), self.sets.get(&set))
+            }
             _ => (String::new(), None),
         };
         // Compute counts by region. Calls that name no existing set share one count.
@@ -153,10 +198,16 @@ impl Azure {
         let by_instance = match incoming.kind {
             CallKind::ListInstances | CallKind::GetInstance => Some(VIEWS),
             kind if kind.is_write() && matches!(incoming.route, Route::Set(..)) => Some(BATCHED),
+            kind if kind.is_write() && incoming.is_check_on_instance() => Some(BATCHED),
             _ => None,
         };
         let arm = match incoming.kind {
-            CallKind::DeleteSet | CallKind::Delete(_) => arm("deletes", 200, 10),
+            CallKind::DeleteSet | CallKind::Delete(_) | CallKind::DeleteRunCommand => arm("deletes", 200, 10),
+            CallKind::ListAlerts => ALERTS,
+            // ARM counts every POST as a write, even one that changes nothing.
+            CallKind::RuleHealth | CallKind::BackendHealth | CallKind::RetrieveBootDiagnostics => {
+                arm("writes", 200, 10)
+            }
             kind if kind.is_write() => arm("writes", 200, 10),
             _ => arm("reads", 250, 25),
         };
@@ -251,9 +302,11 @@ impl Azure {
         if !levels.is_empty() {
             response = response.with_header(COMPUTE_HEADER, levels.join(","));
         }
-        response
-            .with_header(&arm_header(arm.name), left.to_string())
-            .with_header(&arm_header(&format!("global-{}", arm.name)), global.to_string())
+        response = response.with_header(&arm_header(arm.name), left.to_string());
+        if arm.name == ALERTS.name {
+            return response;
+        }
+        response.with_header(&arm_header(&format!("global-{}", arm.name)), global.to_string())
     }
 }
 

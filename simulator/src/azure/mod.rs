@@ -2,6 +2,7 @@
 
 mod action;
 mod call;
+mod checks;
 mod error;
 mod fault;
 mod gallery;
@@ -30,6 +31,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use self::call::{Action, Call, CallKind};
+use self::checks::Checks;
+pub use self::checks::{
+    AdminState, AlertRule, AppendSerialLog, ApplicationGateway, BalancingRule, CheckTruth, CustomMetrics,
+    Degrade, Execution, GuestTruth, LoadBalancer, Metric, Script, SetAdminState, SilenceMetrics,
+};
 use self::error::ArmError;
 use self::fault::Faults;
 pub use self::fault::{Fault, FaultReport, InvalidFault, Moment, ThrottleShape};
@@ -62,6 +68,7 @@ pub struct Azure {
     world: World,
     sets: BTreeMap<SetKey, ScaleSet>,
     standalone: Standalone,
+    checks: Checks,
     pub(crate) tokens: Tokens,
     faults: Faults,
     buckets: Buckets,
@@ -102,6 +109,7 @@ impl Azure {
             world: World::new(settings),
             sets: BTreeMap::new(),
             standalone: Standalone::default(),
+            checks: Checks::default(),
             tokens: Tokens::default(),
             faults: Faults::default(),
             buckets: Buckets::default(),
@@ -137,7 +145,7 @@ impl Azure {
     /// The ground truth of the VMs, NICs and other resources outside scale sets.
     pub fn standalone(&mut self, now: Timestamp) -> StandaloneTruth {
         self.advance(now);
-        self.standalone.truth()
+        self.standalone.truth(&self.world)
     }
 
     /// Starts every set's [`peak_down`](SetTruth::peak_down), and
@@ -193,14 +201,28 @@ impl Azure {
                 Event::SetDeleted(set) => {
                     if let Some(set) = self.sets.remove(&set) {
                         world.operations.release(set.last_write.0, world.now, None);
+                        for instance in set.instances.values() {
+                            world.guests.record_deletion(&instance.vm_id, world.now);
+                        }
                     }
                 }
-                Event::ResourceSettles { key, operation } => self.standalone.settle(&key, operation, world),
+                Event::ResourceSettles { key, operation } => {
+                    self.standalone.settle(&key, operation, world);
+                    self.standalone.record_guests(world);
+                }
+                Event::GuestDies { key, vm_id } => {
+                    self.standalone.end_lifespan(&key, &vm_id);
+                    self.standalone.record_guests(world);
+                }
+                Event::CommandStep { vm_id, name, serial, step } => {
+                    self.step_command(&vm_id, &name, serial, step);
+                }
                 Event::RequestLands(request) => self.land(&request),
                 Event::VersionArrives { family, name, region } => {
                     self.version_arrives(&family, &name, region.as_deref());
                 }
             }
+            self.follow_guests();
         }
     }
 
@@ -213,6 +235,12 @@ impl Azure {
             Route::ListVms(scope) => self.list_vms(incoming, scope),
             Route::Group(scope) => Ok(standalone::resource_group(scope, world)),
             Route::ListResources(scope, kind) => Ok(self.standalone.list(incoming, scope, *kind, world)),
+            Route::Check(route) => self.serve_check(incoming, route),
+            Route::Resource(id, Verb::Get)
+                if id.kind == ResourceKind::Nic && self.standalone.get(id).is_none() =>
+            {
+                Ok(found(&self.flexible_nic(id).ok_or_else(|| id.not_found())?))
+            }
             Route::Resource(id, Verb::Get) => self.standalone.read(id, world),
             Route::Resource(id, Verb::Put) => self.standalone.put(incoming, id, incoming.body()?, world),
             Route::Resource(id, Verb::Patch) => self.standalone.patch(incoming, id, world),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::call::CallKind;
 use super::error::ArmError;
@@ -27,6 +27,8 @@ pub(crate) enum Style {
     Disk,
     /// NICs, public IPs and security groups.
     Network,
+    /// An Application Gateway's backend health, which is polled by `Location` alone.
+    Gateway,
     /// Polled by `Location` alone, which in the end gives the account with this key.
     Storage { account: String },
 }
@@ -43,6 +45,8 @@ pub(crate) struct Operation {
     /// How many things have yet to finish.
     holds: usize,
     pub url_expired: bool,
+    /// What `Location` gives in the end.
+    pub result: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -95,8 +99,19 @@ impl World {
 
     /// An operation that runs until the caller [releases](Operations::release) it.
     pub fn open_operation(&mut self, started_by: CallKind, style: Style) -> OperationId {
-        let id = OperationId(self.operations.all.len());
         let name = self.random.uuid();
+        self.open_named_operation(name, started_by, style)
+    }
+
+    /// As `open_operation`, but it leaves the generator alone, so later ids and durations stay as they were.
+    pub fn open_derived_operation(&mut self, started_by: CallKind, style: Style) -> OperationId {
+        let place = self.operations.all.len().to_string();
+        let name = Random::derived(self.settings.seed, &[place.as_bytes()]).uuid();
+        self.open_named_operation(name, started_by, style)
+    }
+
+    fn open_named_operation(&mut self, name: String, started_by: CallKind, style: Style) -> OperationId {
+        let id = OperationId(self.operations.all.len());
         self.operations.by_name.insert(name.clone(), id);
         self.operations.all.push(Operation {
             name,
@@ -107,6 +122,7 @@ impl World {
             error: None,
             holds: 1,
             url_expired: false,
+            result: None,
         });
         id
     }
@@ -127,7 +143,9 @@ impl World {
             let (provider, collection, query) = match style {
                 Style::Compute => ("Compute", "operations", query.as_str()),
                 Style::Disk => ("Compute", "DiskOperations", query.as_str()),
-                Style::Network => ("Network", if monitor { "operationResults" } else { "operations" }, ""),
+                Style::Network | Style::Gateway => {
+                    ("Network", if monitor { "operationResults" } else { "operations" }, "")
+                }
                 Style::Storage { .. } => ("Storage", "asyncoperations", "monitor=true&"),
             };
             format!(
@@ -137,7 +155,7 @@ impl World {
                 self.operations.signature,
             )
         };
-        if !matches!(style, Style::Storage { .. }) {
+        if !matches!(style, Style::Storage { .. } | Style::Gateway) {
             response = response.with_header("azure-asyncoperation", url(false));
         }
         if response.status == 202 {
@@ -160,11 +178,19 @@ impl World {
         let response = match (by_location, operation.ended_at, &operation.error) {
             (false, ..) => operation.status(),
             (true, None, _) => Response::empty(202).with_header("location", incoming.url.as_str()),
-            (true, Some(_), None) => Response::empty(200),
+            (true, Some(_), None) => match &operation.result {
+                // Recorded: the result repeats its own URL.
+                Some(result) => Response::of(200, result).with_header("location", incoming.url.as_str()),
+                None => Response::empty(200),
+            },
             (true, Some(_), Some(error)) => error.response(),
         };
         if operation.ended_at.is_some() {
             return Ok((response, operation));
+        }
+        if operation.result.is_some() {
+            // The longer waits between polls were recorded from Compute.
+            return Ok((self.ask_to_wait(response, |wait| wait.first), operation));
         }
         let second = self.now.as_second().cast_unsigned();
         let varied = self.settings.variation.map(|variation| variation.wait(self.settings.seed, second));

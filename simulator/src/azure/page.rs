@@ -19,11 +19,22 @@ pub(super) fn page<T>(
     world: &mut World,
     render: impl Fn(T, &mut World) -> Value,
 ) -> Served {
+    page_of(world.settings.page_size, incoming, items, world, render)
+}
+
+/// As [`page`], for a list whose pages have a size of their own.
+pub(super) fn page_of<T>(
+    size: usize,
+    incoming: &Incoming,
+    items: impl Iterator<Item = (String, T)>,
+    world: &mut World,
+    render: impl Fn(T, &mut World) -> Value,
+) -> Served {
     let start = incoming.query(SKIP_TOKEN).unwrap_or_default();
     let after = start.trim_start_matches('!');
     let mut rest = items.filter(|(key, _)| key.as_str() > after).peekable();
     let empty = world.settings.empty_pages && !start.starts_with('!') && world.random.one_in(3);
-    let size = if empty { 0 } else { world.settings.page_size.max(1) };
+    let size = if empty { 0 } else { size.max(1) };
     let mut token = format!("!{after}");
     let mut value = Vec::new();
     for (key, item) in rest.by_ref().take(size) {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::call::{Action, CallKind};
+use super::checks::CheckRoute;
 use super::error::ArmError;
 use super::fault::{Effect, Fault};
 use super::id::{Scope, SetId};
@@ -32,6 +33,7 @@ pub(crate) enum Route {
     ImageVersions(String),
     /// The id of a gallery's image definition as the caller spelt it, and the version if the path names one.
     Gallery(String, Option<String>),
+    Check(CheckRoute),
     /// The name of an operation.
     Poll(String),
 }
@@ -135,6 +137,9 @@ impl Route {
         let lower: Vec<_> = spelt.iter().map(|segment| segment.to_lowercase()).collect();
         let lower: Vec<_> = lower.iter().map(String::as_str).collect();
         let spelt: Vec<_> = spelt.iter().map(Cow::as_ref).collect();
+        if let Some(route) = CheckRoute::parse(method, &spelt, &lower) {
+            return Some(Self::Check(route));
+        }
         let (group, rest) = match lower.as_slice() {
             ["subscriptions", _, "resourcegroups", _, rest @ ..] => (Some(spelt[3].to_owned()), rest),
             ["subscriptions", _, rest @ ..] => (None, rest),
@@ -205,6 +210,7 @@ impl Route {
             Self::Vm(_, VmRoute::Reimage) => CallKind::ReimageVm,
             Self::ImageVersions(_) | Self::Gallery(_, None) => CallKind::ListImageVersions,
             Self::Gallery(_, Some(_)) => CallKind::GetImageVersion,
+            Self::Check(route) => route.kind(),
             Self::Poll(_) => CallKind::Poll,
         }
     }

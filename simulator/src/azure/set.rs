@@ -184,6 +184,7 @@ impl ScaleSet {
         let mut vm = Instance::new(slot, name.clone(), name, &Arc::new(model), world);
         vm.origin = origin;
         self.instances.insert(slot, vm);
+        self.record(slot, world);
     }
 
     fn free_slot(&mut self, world: &World) -> Slot {
@@ -216,6 +217,7 @@ impl ScaleSet {
         if instance.jobs.len() == 1 {
             self.start_job(slot, world);
         }
+        self.record(slot, world);
     }
 
     fn start_job(&self, slot: Slot, world: &mut World) {
@@ -246,8 +248,10 @@ impl ScaleSet {
             world.operations.release(operation, world.now, error);
         }
         if matches!(job.work, Work::Delete) {
+            world.guests.record_deletion(&instance.vm_id, world.now);
             self.instances.remove(&slot);
         }
+        self.record(slot, world);
         self.start_job(slot, world);
         self.schedule_repair(slot, world);
         if went_down {

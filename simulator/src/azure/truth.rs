@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::call::Action;
 use super::instance::{Instance, Origin, Protection};
-use super::model;
 use super::set::ScaleSet;
 use super::world::World;
+use super::{checks, model, render};
 use crate::json;
 
 /// The ground truth of one scale set.
@@ -44,6 +44,10 @@ pub struct InstanceTruth {
     pub vm_id: String,
     /// Its availability zone.
     pub zone: Option<String>,
+    /// The address of its primary IP configuration, which it keeps for life.
+    pub private_address: String,
+    /// Its guest's host name.
+    pub computer_name: String,
     /// The image on its disk, with `latest` resolved: `publisher:offer:sku:version`, or an id.
     pub image: String,
     /// That image's version, if it has versions.
@@ -64,6 +68,8 @@ pub struct InstanceTruth {
     pub data_disks: Vec<u64>,
     /// Whether its application is up, whether or not anything reports that.
     pub serving: bool,
+    /// Whether it is serving, and yet serves errors or serves slowly.
+    pub degraded: bool,
     /// Whether Azure is working on it.
     pub busy: bool,
     /// Whether it is stopped or deallocated.
@@ -156,6 +162,8 @@ impl InstanceTruth {
             instance_id,
             vm_id,
             zone: instance.zone.clone(),
+            private_address: checks::address(instance.address, 0),
+            computer_name: render::computer_name(instance),
             image: instance.disk.image.to_string(),
             exact_version: instance.disk.image.version.clone(),
             custom_data: model::custom_data(&guest.profile),
@@ -169,6 +177,7 @@ impl InstanceTruth {
                 .filter_map(|disk| disk["lun"].as_u64())
                 .collect(),
             serving,
+            degraded: world.guests.is_degraded(&instance.vm_id, world.now),
             busy: !instance.jobs.is_empty(),
             stopped,
             protected,

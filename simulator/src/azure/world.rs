@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::checks::{Guests, Step};
 use super::id::SetKey;
 use super::image::{Image, Images};
 use super::instance::{JobId, Slot};
@@ -30,6 +31,10 @@ pub(crate) enum Event {
     UpgradeStep { set: SetKey, operation: OperationId },
     /// An operation on a standalone resource ends.
     ResourceSettles { key: String, operation: OperationId },
+    /// The application of a standalone VM stops serving.
+    GuestDies { key: String, vm_id: String },
+    /// A Run Command starts, ends or is removed, unless its `serial` has moved on.
+    CommandStep { vm_id: String, name: String, serial: u64, step: Step },
     /// A delayed request takes effect.
     RequestLands(Box<Request>),
     /// A gallery version may have become usable in a region, or in all.
@@ -43,6 +48,7 @@ pub(crate) struct World {
     pub random: Random,
     pub operations: Operations,
     pub images: Images,
+    pub guests: Guests,
     /// One timeline for all sets, so that events draw on `random` in the same order however often a client
     /// polls.
     timeline: BTreeMap<(Timestamp, u64), Event>,
@@ -56,6 +62,7 @@ impl World {
             now: Timestamp::MIN,
             operations: Operations::new(&mut random),
             images: Images::default(),
+            guests: Guests::default(),
             timeline: BTreeMap::new(),
             serial: 0,
             settings,

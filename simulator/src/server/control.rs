@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Services, Shared};
 use crate::{
-    Azure, Call, CallKind, Fault, FaultReport, Intervention, InterventionError, SetTruth, StandaloneTruth,
+    Azure, Call, CallKind, CheckTruth, Fault, FaultReport, Intervention, InterventionError, SetTruth,
+    StandaloneTruth,
 };
 
 pub(super) fn routes() -> Router<Arc<Services>> {
@@ -20,6 +21,7 @@ pub(super) fn routes() -> Router<Arc<Services>> {
         .route("/truth", get(truths))
         .route("/truth/{*id}", get(truth))
         .route("/standalone", get(standalone))
+        .route("/checks", get(checks))
         .route("/calls", get(calls))
         .route("/interventions", post(intervene))
         .route("/faults", get(fault_report).post(arm_fault).delete(clear_faults))
@@ -44,6 +46,10 @@ async fn truth(State(services): Shared, Path(id): Path<String>) -> Response {
 
 async fn standalone(State(services): Shared) -> Json<StandaloneTruth> {
     Json(services.with_azure(Azure::standalone))
+}
+
+async fn checks(State(services): Shared) -> Json<CheckTruth> {
+    Json(services.with_azure(Azure::check_truth))
 }
 
 async fn calls(State(services): Shared) -> Json<Vec<Call>> {

@@ -237,6 +237,11 @@ impl Simulator {
         self.with_azure(Azure::standalone)
     }
 
+    /// See [`Azure::check_truth`].
+    pub fn check_truth(&self) -> crate::CheckTruth {
+        self.with_azure(Azure::check_truth)
+    }
+
     /// See [`Azure::reset_peak`].
     pub fn reset_peak(&self) {
         self.with_azure(Azure::reset_peak);

@@ -207,6 +207,10 @@ impl VmModel {
         self.boot_fingerprint != other.boot_fingerprint
     }
 
+    pub fn health_extension(&self) -> Option<&Value> {
+        health_extension(&self.profile)
+    }
+
     pub fn extensions(&self) -> &[Value] {
         json::items(&self.profile, "/extensionProfile/extensions")
     }
@@ -244,11 +248,15 @@ impl HealthStates {
     }
 
     fn of_extension(profile: &Value) -> Option<Self> {
-        let extension = json::items(profile, "/extensionProfile/extensions").iter().find(|extension| {
-            json::text(extension, "/properties/publisher").eq_ignore_ascii_case("Microsoft.ManagedServices")
-                && json::text(extension, "/properties/type").to_lowercase().starts_with("applicationhealth")
-        })?;
+        let extension = health_extension(profile)?;
         let binary = json::text(extension, "/properties/typeHandlerVersion").starts_with('1');
         Some(if binary { Self::Binary } else { Self::Rich })
     }
+}
+
+fn health_extension(profile: &Value) -> Option<&Value> {
+    json::items(profile, "/extensionProfile/extensions").iter().find(|extension| {
+        json::text(extension, "/properties/publisher").eq_ignore_ascii_case("Microsoft.ManagedServices")
+            && json::text(extension, "/properties/type").to_lowercase().starts_with("applicationhealth")
+    })
 }

@@ -72,9 +72,7 @@ pub(crate) fn instance(set: &ScaleSet, instance: &Instance, with_view: bool, wor
 pub(crate) fn vm(set: &ScaleSet, instance: &Instance, with_view: bool, world: &mut World) -> Value {
     let kind = "Microsoft.Compute/virtualMachines";
     let id = set.id.sibling(kind, &instance.name);
-    let nic_id = |nic: &str| {
-        set.id.sibling("Microsoft.Network/networkInterfaces", &format!("{nic}-{}", &instance.vm_id[..8]))
-    };
+    let nic_id = |nic: &str| set.flexible_nic_id(instance, nic);
     let mut body = machine(set, instance, &id, with_view, world, nic_id);
     body["type"] = kind.into();
     let renewed = world.settings.unconfirmed.upgrade_renews_profile_tag;
@@ -159,7 +157,7 @@ fn describe_disks(storage: &mut Value, set: &ScaleSet, instance: &Instance, worl
     fill(storage, "/dataDisks", json!([]));
 }
 
-pub(super) fn computer_name(instance: &Instance) -> String {
+pub(crate) fn computer_name(instance: &Instance) -> String {
     let prefix = json::text(&instance.model.profile, "/osProfile/computerNamePrefix");
     match instance.id.parse::<u32>() {
         Ok(number) => {

@@ -5,7 +5,7 @@ mod view;
 
 use serde_json::Value;
 
-pub(super) use self::machine::{instance, instance_status, member, vm};
+pub(super) use self::machine::{computer_name, instance, instance_status, member, vm};
 pub(super) use self::view::{agent, disk, instance_view, power_status, provisioning_status, set_view};
 use super::id::upper_case_group;
 use super::image::{Image, Source};

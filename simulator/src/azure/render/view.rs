@@ -109,12 +109,19 @@ fn extensions(instance: &Instance) -> Vec<Value> {
     let mut views = Vec::new();
     for extension in instance.model.extensions() {
         let (name, properties) = (text(extension, "/name"), &extension["properties"]);
-        views.push(json!({
+        let mut view = json!({
             "name": name,
             "type": format!("{}.{}", text(properties, "/publisher"), text(properties, "/type")),
             "typeHandlerVersion": text(properties, "/typeHandlerVersion"),
             "statuses": [if failed == Some(name) { &failure } else { &success }],
-        }));
+        });
+        if let Some(message) = &instance.custom_metrics
+            && instance.model.health_extension() == Some(extension)
+        {
+            let custom = status("ComponentStatus/CustomMetrics/succeeded", "Info", "Provisioning succeeded");
+            view["substatuses"] = json!([with(custom, "message", message.as_str())]);
+        }
+        views.push(view);
     }
     if views.is_empty()
         && let Some(name) = failed

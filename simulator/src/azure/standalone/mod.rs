@@ -7,6 +7,7 @@
 mod accept;
 mod attach;
 mod disk;
+mod guest;
 mod id;
 mod network;
 mod outsider;

@@ -16,7 +16,7 @@ pub(super) const CONFIGURATIONS: &str = "/properties/ipConfigurations";
 pub(super) const SECURITY_GROUP: &str = "/properties/networkSecurityGroup/id";
 /// Within an IP configuration, as are the next two.
 pub(super) const PUBLIC_IP: &str = "/properties/publicIPAddress/id";
-const PRIVATE_ADDRESS: &str = "/properties/privateIPAddress";
+pub(super) const PRIVATE_ADDRESS: &str = "/properties/privateIPAddress";
 const SUBNET: &str = "/properties/subnet/id";
 
 const ADDRESS: &str = "/properties/ipAddress";

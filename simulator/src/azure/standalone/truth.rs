@@ -8,7 +8,8 @@ use super::accept::Writer;
 use super::{Resource, ResourceId, ResourceKind, Standalone, Then, attach, vm};
 use crate::azure::instance::Power;
 use crate::azure::model;
-use crate::json::{items, text};
+use crate::azure::world::World;
+use crate::json::{at, items, text};
 
 /// The ground truth of everything outside scale sets.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,6 +52,10 @@ pub struct VmTruth {
     pub name: String,
     /// Never reused.
     pub vm_id: String,
+    /// The address of its primary IP configuration.
+    pub private_address: Option<String>,
+    /// Its guest's host name, unless it was made from an existing disk.
+    pub computer_name: Option<String>,
     /// The image on its disk, with `latest` resolved: `publisher:offer:sku:version`, or an id.
     pub image: String,
     /// The size at which it last booted, whatever its model says; none if it never has.
@@ -67,6 +72,8 @@ pub struct VmTruth {
     pub data_disks: Vec<(u64, String)>,
     /// Whether it is in service: booted from a sound image, running, and not being resized or deleted.
     pub serving: bool,
+    /// Whether it is serving, and yet serves errors or serves slowly.
+    pub degraded: bool,
     /// Whether it is stopped or deallocated.
     pub stopped: bool,
     /// Finished resizes.
@@ -153,7 +160,7 @@ impl StandaloneTruth {
 }
 
 impl Standalone {
-    pub fn truth(&self) -> StandaloneTruth {
+    pub fn truth(&self, world: &World) -> StandaloneTruth {
         let resource = |resource: &Resource| ResourceTruth {
             id: resource.id.to_string(),
             kind: resource.id.kind,
@@ -164,14 +171,14 @@ impl Standalone {
         };
         StandaloneTruth {
             resources: self.all.values().map(resource).collect(),
-            vms: self.all.values().filter_map(|vm| self.vm_truth(vm)).collect(),
+            vms: self.all.values().filter_map(|vm| self.vm_truth(vm, world)).collect(),
             disks: self.disks.clone(),
             writes: self.writes.clone(),
             peak_operations: self.peak_operations,
         }
     }
 
-    fn vm_truth(&self, vm: &Resource) -> Option<VmTruth> {
+    fn vm_truth(&self, vm: &Resource, world: &World) -> Option<VmTruth> {
         let (guest, profile) = (vm.guest.as_ref()?, &vm.model["properties"]);
         let unique_id = |id: &str| Some(self.all.get(&id.to_lowercase())?.unique_id.clone());
         let data_disk = |disk: &Value| disk["lun"].as_u64().zip(unique_id(text(disk, attach::ID)));
@@ -179,6 +186,8 @@ impl Standalone {
             id: vm.id.to_string(),
             name: vm.id.name.clone(),
             vm_id: vm.unique_id.clone(),
+            private_address: self.private_address(vm).map(str::to_owned),
+            computer_name: at(&vm.model, super::guest::COMPUTER_NAME).as_str().map(str::to_owned),
             image: guest.image.to_string(),
             size: guest.size.clone(),
             custom_data: model::custom_data(profile),
@@ -187,6 +196,7 @@ impl Standalone {
             nics: items(&vm.model, vm::NICS).iter().filter_map(|nic| unique_id(text(nic, "/id"))).collect(),
             data_disks: items(&vm.model, vm::DATA_DISKS).iter().filter_map(data_disk).collect(),
             serving: vm.is_serving(),
+            degraded: world.guests.is_degraded(&vm.unique_id, world.now),
             stopped: guest.power != Power::Running,
             restarts: guest.restarts,
         })

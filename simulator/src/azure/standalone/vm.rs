@@ -55,17 +55,26 @@ pub(super) struct Guest {
     pub power: Power,
     pub defect: Option<Defect>,
     pub restarts: u32,
+    /// Whether it has been decided, at its first boot, if its application will stop by itself.
+    pub has_lifespan_drawn: bool,
 }
 
 impl Guest {
     pub fn new(image: Image) -> Self {
-        Self { image, size: None, power: Power::Running, defect: None, restarts: 0 }
+        Self {
+            image,
+            size: None,
+            power: Power::Running,
+            defect: None,
+            restarts: 0,
+            has_lifespan_drawn: false,
+        }
     }
 
     pub fn boot(&mut self, size: String, vm: &Value, world: &World) {
         match self.size.replace(size) {
             Some(_) => self.restarts += 1,
-            None => self.defect = world.images.defect(&self.image, &vm["properties"]),
+            None => self.defect = world.images.defect(&self.image, &vm["properties"], super::guest::zone(vm)),
         }
     }
 

@@ -235,6 +235,7 @@ impl Standalone {
         let Some(mut resource) = self.all.remove(key) else { return };
         resource.preempt(world);
         self.record_deletion(&resource, world.now);
+        world.guests.record_deletion(&resource.unique_id, world.now);
         let holder = world.settings.standalone.nic_reserved_after_delete.then_some(&resource.id);
         for used in &resource.uses {
             self.relink(used, holder, world);
