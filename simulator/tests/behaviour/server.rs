@@ -254,3 +254,26 @@ async fn the_tls_listener_serves_the_same_azure_to_a_service_principal() {
     assert!(created.headers()["azure-asyncoperation"].to_str().unwrap().starts_with(origin));
     assert!(simulator.truth(SET).is_some());
 }
+
+#[tokio::test]
+async fn prometheus_and_serial_logs_are_served_without_a_token() {
+    let rig = Rig::start().await;
+    assert_eq!(status(rig.arm(Method::PUT, "").json(&crate::fleet::equipped(uniform(1)))).await, 201);
+    while !rig.simulator.truth(SET).unwrap().instances[0].serving {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let query = rig.request(Method::POST, "/prometheus/api/v1/query").body("query=http_requests_total");
+    let query = query.header("content-type", "application/x-www-form-urlencoded");
+    let reply: Value = query.send().await.unwrap().json().await.unwrap();
+    assert_eq!(reply["data"]["result"][0]["value"][1], "0");
+
+    let retrieve = rig.arm(Method::POST, "/virtualMachines/0/retrieveBootDiagnosticsData");
+    let urls: Value = retrieve.send().await.unwrap().json().await.unwrap();
+    let url = urls["serialConsoleLogBlobUri"].as_str().unwrap();
+    assert_eq!(rig.client.head(url).send().await.unwrap().headers()["content-length"], "512");
+    let part = rig.client.get(url).header("range", "bytes=500-").send().await.unwrap();
+    assert_eq!((part.status().as_u16(), part.bytes().await.unwrap().len()), (206, 12));
+    let truth: Value =
+        rig.request(Method::GET, "/simulator/checks").send().await.unwrap().json().await.unwrap();
+    assert_eq!((&truth["leaked_tokens"], &truth["guests"][0]["name"]), (&json!(0), &json!("web_0")));
+}
