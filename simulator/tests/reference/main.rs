@@ -8,6 +8,7 @@
 
 mod gallery;
 mod replay;
+mod rollouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -12,16 +12,16 @@ use url::Url;
 
 #[derive(Deserialize)]
 pub struct Exchange {
-    method: String,
-    url: Url,
-    request_body: Value,
+    pub method: String,
+    pub url: Url,
+    pub request_body: Value,
     pub status: u16,
     pub response_headers: BTreeMap<String, String>,
     pub response_body: Value,
 }
 
 impl Exchange {
-    fn set_id(&self) -> String {
+    pub fn set_id(&self) -> String {
         self.url.path().split('/').take(9).collect::<Vec<_>>().join("/")
     }
 
@@ -32,7 +32,7 @@ impl Exchange {
 
 pub struct Replay {
     azure: Azure,
-    now: Timestamp,
+    pub now: Timestamp,
     /// The headers of the simulator's reply, by the path of the recorded operation.
     operations: BTreeMap<String, Response>,
 }
@@ -45,14 +45,18 @@ impl Replay {
         Self { azure: Azure::new(settings), now: Timestamp::UNIX_EPOCH, operations: BTreeMap::new() }
     }
 
-    fn call(&mut self, method: &str, url: &str, body: &Value) -> Response {
+    pub fn call(&mut self, method: &str, url: &str, body: &Value) -> Response {
         let request =
             Request::new(method, url).with_bearer(&self.azure.issue_token(self.now, Audience::Arm).secret);
         let request = if body.is_null() { request } else { request.with_json(body) };
         self.azure.handle(self.now, &request).into_response().unwrap()
     }
 
-    fn settle(&mut self) {
+    pub fn intervene(&mut self, intervention: Value) {
+        self.azure.intervene(self.now, serde_json::from_value(intervention).unwrap()).unwrap();
+    }
+
+    pub fn settle(&mut self) {
         self.now += SignedDuration::from_hours(1);
     }
 
@@ -205,16 +209,20 @@ impl Replay {
     }
 
     /// Sends a call, and remembers its operation under the recorded one's name.
-    fn forward(&mut self, recorded: &Exchange, url: &str, body: &Value) -> Response {
+    pub fn forward(&mut self, recorded: &Exchange, url: &str, body: &Value) -> Response {
         let response = self.call(&recorded.method, url, body);
-        if let Some(url) = recorded.response_headers.get("azure-asyncoperation") {
+        for url in ["azure-asyncoperation", "location"]
+            .iter()
+            .filter_map(|name| recorded.response_headers.get(*name))
+        {
             self.operations.insert(Url::parse(url).unwrap().path().to_owned(), response.clone());
         }
         response
     }
 
     fn poll(&mut self, recorded: &Exchange) -> Option<Response> {
-        let by_location = recorded.url.query_pairs().any(|(name, _)| name == "monitor");
+        let by_location = recorded.url.query_pairs().any(|(name, _)| name == "monitor")
+            || recorded.url.path().contains("/operationResults/");
         let header = if by_location { "location" } else { "azure-asyncoperation" };
         let url = self.operations.get(recorded.url.path())?.header(header)?.to_owned();
         if recorded.status != 202 && recorded.response_body["status"] != "InProgress" {
