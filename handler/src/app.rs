@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rollset_adapters::{Arm, HttpWebhooks, KeyVault, ServiceBus, SqliteStore, Tokens};
+use rollset_adapters::{Arm, HttpWebhooks, KeyVault, PrometheusClient, ServiceBus, SqliteStore, Tokens};
 use rollset_compute::{Config, Rollset};
 use rollset_engine::{LocalQueue, Queue, Store, SystemClock};
 
@@ -51,6 +51,7 @@ impl App {
         let arm = Arc::new(Arm::new(settings.arm.clone(), tokens.clone()));
         let rollset = Rollset::new(Config {
             azure: arm.clone(),
+            prometheus: Arc::new(PrometheusClient::new(tokens.clone())),
             vault: Arc::new(KeyVault::new(tokens, settings.arm.is_loopback())),
             webhooks: Arc::new(HttpWebhooks::new(settings.notify.clone())),
             store,

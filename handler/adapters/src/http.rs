@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use azure_core::error::ErrorKind;
+use azure_core::http::headers::CONTENT_LENGTH;
 use azure_core::http::{AsyncRawResponse, HttpClient, Request};
+use futures::TryStreamExt;
 use reqwest::{Client, NoProxy, Proxy, redirect};
 
 use crate::SetupError;
 use crate::error::explain;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The time limit for one call of a check, which a step waits for. A hook that needs longer answers 202.
+pub(crate) const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Hosts that bypass a proxy, which would see their tokens in the clear and could not reach them anyway. Managed
 /// identity answers on a link-local address.
@@ -90,4 +95,35 @@ impl HttpClient for LazyHttp {
         let client = self.client().map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?;
         client.execute_request(request).await
     }
+}
+
+/// A reply from a server that is not Azure Resource Manager.
+pub(crate) struct Fetched {
+    pub status: u16,
+    pub content_length: Option<u64>,
+    pub body: Vec<u8>,
+    /// Whether the body went on past the limit.
+    pub is_cut_short: bool,
+}
+
+/// Sends a request, and reads no more of its reply than `limit` bytes.
+///
+/// The URL may be a secret, so an error has only the innermost cause, which knows none.
+pub(crate) async fn fetch(http: &dyn HttpClient, request: &Request, limit: u64) -> Result<Fetched, String> {
+    let innermost = |error: azure_core::Error| {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let words = causes.last().map(ToString::to_string).unwrap_or_default();
+        words.split(' ').filter(|word| !word.contains("://")).collect::<Vec<_>>().join(" ")
+    };
+    let (status, headers, mut stream) = http.execute_request(request).await.map_err(innermost)?.deconstruct();
+    let (mut body, limit) = (Vec::new(), usize::try_from(limit).unwrap_or(usize::MAX));
+    while body.len() <= limit
+        && let Some(chunk) = stream.try_next().await.map_err(innermost)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let is_cut_short = body.len() > limit;
+    body.truncate(limit);
+    let content_length = headers.get_optional_str(&CONTENT_LENGTH).and_then(|length| length.parse().ok());
+    Ok(Fetched { status: status.into(), content_length, body, is_cut_short })
 }

@@ -1,4 +1,4 @@
-//! rollset's clients for ARM, Cosmos DB, Service Bus, Key Vault and SQLite.
+//! rollset's clients for ARM, Cosmos DB, Service Bus, Key Vault, Prometheus and SQLite.
 //!
 //! Azure's wire types stay inside this crate. Each client classifies its failures as transient or permanent, and
 //! none touches the network before its first call.
@@ -28,6 +28,7 @@ mod http;
 mod key_file;
 mod key_vault;
 mod private_files;
+mod prometheus;
 mod service_bus;
 mod sqlite;
 mod tokens;
@@ -43,6 +44,7 @@ pub use error::{SetupError, explain};
 pub use http::{LazyHttp, http_client};
 pub use key_file::{KEY_FILE, key_file};
 pub use key_vault::KeyVault;
+pub use prometheus::PrometheusClient;
 pub use service_bus::{DeadLetter, ServiceBus};
 pub use sqlite::SqliteStore;
 pub use tokens::Tokens;

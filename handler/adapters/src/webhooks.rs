@@ -1,23 +1,26 @@
-//! Posts to the user's own services. No token goes with them, and no redirect is followed.
+//! Calls the user's own services. No token goes with a call, and no redirect is followed.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::StatusCode;
-use rollset_compute::{CheckResult, Webhooks};
+use azure_core::http::headers::CONTENT_TYPE;
+use azure_core::http::{Method, Request};
+use rollset_compute::{HookReply, HookRequest, Webhooks};
+use secrecy::ExposeSecret;
 use serde_json::Value;
 use url::Url;
 
 use crate::LazyHttp;
 use crate::error::explain;
-
-/// A hook that needs longer answers 202, and is asked again.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+use crate::http::{CHECK_TIMEOUT, fetch};
 
 /// Kept short, because a step waits for the notification to be sent.
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Calls the drain webhooks that requests name, and the operator's notification webhook.
+/// How much of a reply is read.
+const LONGEST_REPLY: u64 = 64 << 10;
+
+/// Calls the hooks that checks name, and the operator's notification webhook.
 #[derive(Debug)]
 pub struct HttpWebhooks {
     notify_url: Option<Url>,
@@ -27,36 +30,35 @@ pub struct HttpWebhooks {
 impl HttpWebhooks {
     /// `notify_url` is sent every change of a run's state.
     pub fn new(notify_url: Option<Url>) -> Self {
-        Self { notify_url, http: LazyHttp::new(DRAIN_TIMEOUT) }
-    }
-
-    /// An error never holds the URL, whose query is often the hook's key, nor anything that the hook said.
-    async fn post(&self, url: &Url, body: &Value, timeout: Duration) -> Result<StatusCode, String> {
-        let client = self.http.client().map_err(|error| error.to_string())?;
-        let response = client.post(url.clone()).json(body).timeout(timeout).send().await;
-        match response.map_err(|error| explain(&error.without_url()))?.status() {
-            status if status.is_success() => Ok(status),
-            status => Err(status.to_string()),
-        }
+        Self { notify_url, http: LazyHttp::new(CHECK_TIMEOUT) }
     }
 }
 
 #[async_trait]
 impl Webhooks for HttpWebhooks {
-    async fn drain(&self, url: &Url, body: &Value) -> CheckResult {
-        match self.post(url, body, DRAIN_TIMEOUT).await {
-            Ok(StatusCode::ACCEPTED) => CheckResult::Pending("202, still draining".to_owned()),
-            Ok(_) => CheckResult::Passed,
-            Err(answer) => CheckResult::Unavailable(answer),
+    async fn call(&self, HookRequest { url, headers, body }: &HookRequest) -> Result<HookReply, String> {
+        let mut request = Request::new(url.clone(), if body.is_some() { Method::Post } else { Method::Get });
+        for (name, value) in headers {
+            request.insert_header(name.to_lowercase(), value.expose_secret().to_owned());
         }
+        if let Some(body) = body {
+            request.insert_header(CONTENT_TYPE, "application/json");
+            request.set_body(body.clone());
+        }
+        let reply = fetch(&self.http, &request, LONGEST_REPLY).await?;
+        Ok(HookReply { status: reply.status, body: String::from_utf8_lossy(&reply.body).into_owned() })
     }
 
     fn has_notify_url(&self) -> bool {
         self.notify_url.is_some()
     }
 
+    /// An error never holds the URL, whose query is often the receiver's key, nor anything that the receiver said.
     async fn notify(&self, status: &Value) -> Result<(), String> {
-        let notify_url = self.notify_url.as_ref().ok_or("there is no listener")?;
-        self.post(notify_url, status, NOTIFY_TIMEOUT).await.map(drop)
+        let url = self.notify_url.clone().ok_or("there is no listener")?;
+        let client = self.http.client().map_err(|error| error.to_string())?;
+        let response = client.post(url).json(status).timeout(NOTIFY_TIMEOUT).send().await;
+        let status = response.map_err(|error| explain(&error.without_url()))?.status();
+        if status.is_success() { Ok(()) } else { Err(status.to_string()) }
     }
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{BAD_IMAGE, Group, LARGER};
 use crate::mixes::{any_azure, any_setup, pick};
 use crate::referee::assert_few_are_waived;
+use crate::support::checks;
 use crate::world::{TestTarget, Trouble, World};
 use crate::{seeds, set};
 
@@ -73,6 +74,8 @@ impl SeededRun {
         }
         self.world
             .break_image(BAD_IMAGE, pick(&mut self.random, &[Defect::FailsProvisioning, Defect::Unhealthy]));
+        self.world.degrade(2);
+        self.world.declare(json!({ "kind": "alert_rule", "id": checks::alert_rule() }));
         self.world.state().chaos.fault_rates =
             Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
         if self.random.bool() {
@@ -133,6 +136,8 @@ impl SeededRun {
             .with_rule("require_approval", random.u8(..10) == 0)
             .with_rule("min_serving", pick(random, &[0, 0, 0, 1, 2]))
             .with_rule("stages", Value::Null);
+        let checks = if random.u8(..3) == 0 { checks::any(random) } else { Value::Null };
+        self.group = self.group.with_rule("checks", checks);
         if random.u8(..4) == 0 {
             let staged = self.group.with_rule("stages", set::any_stages(random));
             self.group = (["canary", "canary_soak", "require_approval"].into_iter())
@@ -179,7 +184,7 @@ impl SeededRun {
             .with_rule("canary", 0)
             .with_rule("stages", Value::Null);
         let group = group.with_rule("require_approval", false).with_rule("health", "running");
-        let group = group.with_rule("min_serving", 0);
+        let group = group.with_rule("min_serving", 0).with_rule("checks", Value::Null);
         let run = world.run(&group.apply());
         assert_eq!(run.state, RunState::Succeeded, "promise 1: the last run is {run:?}");
         assert!(!world.has_work(&group.apply()), "promise 2: {:?}", world.plan(&group.apply()));

@@ -5,10 +5,11 @@ use rollset_simulator::{InstanceTruth, SetTruth};
 use rollset_spec::Window;
 use serde_json::Value;
 
+use super::checks::{holds_places, judges_change};
 use super::runs::{Direction, Rules, TurnProgress};
-use super::stages::{Stage, stages};
+use super::stages::{Stage, has_fixed_sizes, stages};
 use super::verdicts::{Check, Waiver};
-use super::{Dispatch, Referee, reports_health};
+use super::{Build, Dispatch, Referee, reports_health};
 
 const NO_START_IN_DOUBT: Check = Check(8, "start after a death");
 const CANARY: Check = Check(10, "canary");
@@ -38,6 +39,8 @@ pub struct Start<'a> {
     /// At least as many as the set can have had when the stage was worked out.
     pub total: usize,
     pub has_health_signal: bool,
+    /// How many the run has started before, if those are all that have the change, and none has left.
+    pub exactly_before: Option<usize>,
 }
 
 impl Referee {
@@ -45,7 +48,7 @@ impl Referee {
     pub(super) fn judge_stages(&mut self, dispatch: &Dispatch, start: &Start<'_>) {
         let (invocation, name) = (&dispatch.invocation, start.name);
         let (rules, now) = (&invocation.turn.rules, invocation.committed_at);
-        let TurnProgress { approvals, was_interrupted, proven_at, ref sick, .. } =
+        let TurnProgress { approvals, was_interrupted, proven_at, last_start, ref sick, .. } =
             self.sets[&dispatch.target].turns.progress;
         let spare = rules.most("max_failed", 0) + sick.len();
         // The stages that have no place left for this instance, and so must have passed.
@@ -53,11 +56,11 @@ impl Referee {
             let is_full = |stage: &Stage| start.count > stage.size + spare;
             stages(rules, start.total).into_iter().take_while(is_full).collect::<Vec<_>>()
         };
+        self.history(&dispatch.target).turns.progress.last_start = Some(now);
         let is_past_canary = !rules.any(|rules| passed(rules).is_empty());
 
         // An instance keeps the place that it was given in the window while it is drained.
-        let is_late =
-            is_shut(rules, &[invocation.began, now]) && !rules.any(|rules| rules["drain"].is_object());
+        let is_late = is_shut(rules, &[invocation.began, now]) && !rules.any(holds_places);
         let fault = is_late.then(|| format!("{name} was started outside the window"));
         self.judge(WINDOW, fault, Waiver::Interruption.when(was_interrupted));
         if !is_past_canary {
@@ -71,9 +74,22 @@ impl Referee {
         let bakes = |rules: &Value| passed(rules).iter().map(|stage| stage.bake).sum::<SignedDuration>();
         let is_early = has_canary
             && proven_at.is_some_and(|at| rules.all(|rules| now.duration_since(at) < bakes(rules)));
+        // The first instance of a stage waits out the whole bake of the stage before, which began after its last start.
+        let is_in_bake = |rules: &Value| {
+            let ended =
+                passed(rules).pop().filter(|stage| spare == 0 && Some(stage.size) == start.exactly_before);
+            has_fixed_sizes(rules)
+                && ended
+                    .zip(last_start)
+                    .is_some_and(|(stage, at)| at < now && now.duration_since(at) < stage.bake)
+        };
+        let is_early = is_early || rules.all(is_in_bake);
+        if let Some(at) = proven_at.filter(|_| has_canary) {
+            self.judge_checks_after_stage(dispatch, name, at + rules.least(bakes));
+        }
         self.judge(bake, is_early.then(|| format!("{name} was started during a bake")), None);
         let lacks_approval = rules.all(|rules| {
-            let is_blind = !start.has_health_signal && rules["health"] != "running";
+            let is_blind = !start.has_health_signal && rules["health"] != "running" && !judges_change(rules);
             approvals < passed(rules).iter().filter(|stage| stage.approval).count().max(is_blind.into())
         });
         self.judge(approval, lacks_approval.then(|| format!("{name} was started without approval")), None);
@@ -99,8 +115,7 @@ impl Referee {
         let is_up =
             listing.throughout(&instance.vm_id, |it| it.serving) && !listing.shows_unhealthy(&instance.vm_id);
         // One that was chosen while it was down keeps its place while it is drained.
-        let was_down =
-            progress.seen_down.contains(&instance.vm_id) && history.drained.contains(&instance.vm_id);
+        let was_down = progress.seen_down.contains(&instance.vm_id) && turn.rules.any(holds_places);
         let two_zones = elsewhere
             .filter(|_| is_up && !was_down)
             .map(|other| format!("{id} is not in the zone of {}", other.instance_id));
@@ -114,13 +129,18 @@ impl Referee {
         let batch = dispatch.named.iter().filter_map(|id| set.instance(id));
         let count = started().count() + batch.filter(|it| !progress.started.contains(&it.vm_id)).count();
         let total = history.vms.len().max(set.instances.len());
+        let goal = self.goal(&dispatch.target, set);
+        let is_plain = started().count() == progress.changed.len()
+            && history.vms.len() == set.instances.len()
+            && set.instances.iter().all(|it| is_ours(&it) || (Build::of_instance(it) != goal && !it.stopped));
+        let exactly_before = is_plain.then(|| started().count());
 
         self.judge(ZONE, two_zones, waiver);
         if turn.direction == Direction::Forward {
             self.judge(NO_START_IN_DOUBT, death, waiver);
             self.judge_stages(
                 dispatch,
-                &Start { name: id, count, total, has_health_signal: reports_health(set) },
+                &Start { name: id, count, total, has_health_signal: reports_health(set), exactly_before },
             );
         }
     }

@@ -9,7 +9,8 @@ use rollset_simulator::{Call, CallKind, InstanceTruth, SetTruth};
 use super::runs::Direction;
 use super::verdicts::{Check, Waiver};
 use super::{
-    Build, CONSENT, Dispatch, Invocation, Listing, Referee, is_flexible, is_manual, is_owned, reports_health,
+    Build, CONSENT, Dispatch, Invocation, Listing, Referee, is_flexible, is_manual, is_owned, is_probed,
+    reports_health,
 };
 
 const BUDGET: Check = Check(3, "budget");
@@ -124,6 +125,8 @@ impl Referee {
             }
         }
         let has_begun = progress.has_written || !progress.attempted.is_empty();
+        let is_up = |it: &InstanceTruth| !looked_down(listing, &it.vm_id) && !it.stopped;
+        history.turns.found_none_serving |= !set.instances.iter().any(is_up);
         history.models.seen_serving(serving, has_begun);
         for dead in set
             .instances
@@ -206,7 +209,12 @@ impl Referee {
             self.judge(RUNNING, fault(listing.throughout(vm, |it| it.stopped), "is stopped"), None);
             self.judge(CONSENT, fault(listing.throughout(vm, |it| it.protected), "is protected"), None);
             let history = self.history(target);
-            let is_undrained = must_drain && !history.drained.contains(vm) && !history.has_unseen_past;
+            // No check holds back an instance that is down.
+            let is_undrained = must_drain
+                && !history.drained.contains(vm)
+                && !history.has_unseen_past
+                && !history.turns.progress.seen_down.contains(vm)
+                && !history.turns.overridden.contains("drain");
             if history.turns.progress.attempted.insert(vm.clone()) {
                 if looked_down(listing, vm) && history.models.has_worked(&Build::of_instance(instance)) {
                     history.turns.progress.sick.insert(vm.clone());
@@ -215,7 +223,9 @@ impl Referee {
                 }
                 // Creation has no stages, and nor has a second try at an instance that it failed to provision.
                 let is_retry = history.turns.progress.created.contains(vm) && listing.shows_failed(vm);
+                let was_down = history.turns.progress.seen_down.contains(vm) || looked_down(listing, vm);
                 if !history.has_unseen_past && !is_retry {
+                    self.judge_checks_before(dispatch, vm, was_down);
                     self.judge_start(dispatch, set, instance);
                 }
             }
@@ -298,6 +308,7 @@ impl Referee {
             history.turns.progress.started.insert(vm.clone());
             history.turns.progress.changed.insert(vm.clone());
             history.turns.progress.served.remove(vm);
+            history.turns.progress.called_at.insert(vm.clone(), invocation.committed_at);
             if call.kind == CallKind::ManualUpgrade {
                 record.unknown_model = open_waiver;
                 record.unknown_disk = record.unknown_disk.or(open_waiver);
@@ -321,7 +332,8 @@ impl Referee {
             let sees_health = !turn.rules.any(|rules| rules["health"] == "running");
             listing.throughout(vm, |it| it.busy)
                 || listing.shows_failed(vm)
-                || (sees_health && reports_health(after))
+                || (sees_health
+                    && if is_probed(after) { listing.fails_every_probe(vm) } else { reports_health(after) })
         };
         let counts = |instance: &&InstanceTruth| match history.vms.get(&instance.vm_id) {
             Some(record) if record.taken_at.is_some_and(|at| at >= listing.began) => true,

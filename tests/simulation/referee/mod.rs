@@ -4,6 +4,7 @@
 //! whose turn it is and what each run claims, which is the thing to be checked.
 
 mod build;
+mod checks;
 mod gates;
 mod group;
 mod instances;
@@ -98,6 +99,9 @@ struct SetHistory {
     capacities: Vec<u64>,
     /// The VMs that the hook has emptied.
     drained: BTreeSet<String>,
+    answers: checks::Answers,
+    /// What the load balancers have reported of late: when, and the addresses that were up.
+    probe_reports: Vec<(Timestamp, BTreeSet<String>)>,
     /// The place among the published versions of the one that `latest` meant when the present turn began.
     version_at_start: usize,
     foreign_tags: BTreeSet<String>,
@@ -154,6 +158,8 @@ pub struct Referee {
     /// What `latest` has meant, oldest first.
     versions: Vec<String>,
     invocations: u64,
+    /// The Run Commands whose PUT a frozen worker has sent late.
+    late_commands: BTreeSet<String>,
     pub verdicts: Verdicts,
     /// The size of each checkpoint, if a test has asked for that.
     pub checkpoint_sizes: Option<Vec<usize>>,
@@ -172,6 +178,7 @@ impl Referee {
             group: group::Record::default(),
             versions: vec!["1.0.0".to_owned()],
             invocations: 0,
+            late_commands: BTreeSet::new(),
             verdicts: Verdicts::default(),
             checkpoint_sizes: None,
         }
@@ -353,7 +360,9 @@ impl Referee {
         let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
         if !dispatch.named.is_empty() || is_about_instances(kind) {
             self.named(&dispatch, kind);
-        } else if !is_group(&dispatch.target) {
+        } else if !is_group(&dispatch.target)
+            && !matches!(kind, CallKind::PutRunCommand | CallKind::DeleteRunCommand)
+        {
             self.history(&dispatch.target).may_have_written();
         }
         dispatch
@@ -404,6 +413,17 @@ fn is_owned(set: &SetTruth) -> bool {
     set.model["tags"].get(rollset_spec::OWNER_TAG).is_some()
 }
 
+/// Whether the set is in the pool that the tests' load balancer or gateway probes.
+fn is_probed(set: &SetTruth) -> bool {
+    let nics =
+        &set.model["properties"]["virtualMachineProfile"]["networkProfile"]["networkInterfaceConfigurations"];
+    let pools = ["loadBalancerBackendAddressPools", "applicationGatewayBackendAddressPools"]
+        .map(|key| &nics[0]["properties"]["ipConfigurations"][0]["properties"][key]);
+    let mut ids =
+        pools.into_iter().filter_map(Value::as_array).flatten().filter_map(|pool| pool["id"].as_str());
+    ids.any(|id| id.to_lowercase().ends_with("/front/backendaddresspools/web"))
+}
+
 fn reports_health(set: &SetTruth) -> bool {
     let extensions =
         set.model["properties"]["virtualMachineProfile"]["extensionProfile"]["extensions"].as_array();
@@ -411,4 +431,5 @@ fn reports_health(set: &SetTruth) -> bool {
         extensions.into_iter().flatten().filter_map(|extension| extension["properties"]["type"].as_str());
     types.any(|name| name.starts_with("ApplicationHealth"))
         || set.model["properties"]["virtualMachineProfile"]["networkProfile"]["healthProbe"].is_object()
+        || is_probed(set)
 }

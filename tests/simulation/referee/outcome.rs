@@ -5,10 +5,11 @@ use rollset_simulator::{InstanceTruth, SetTruth};
 use serde_json::Value;
 
 use super::build::resolve;
+use super::checks::{self, Changed};
 use super::instances::Record;
 use super::runs::{Direction, Turn};
 use super::verdicts::{Check, Waiver};
-use super::{Build, Invocation, Referee, is_manual, is_owned, reports_health};
+use super::{Build, Invocation, Listing, Referee, is_manual, is_owned, reports_health};
 
 pub const SUCCESS: Check = Check(2, "success");
 const APPLIED: Check = Check(2, "instance");
@@ -22,6 +23,10 @@ pub fn exception<'a>(claim: &'a Value, instance: &str) -> Option<&'a Value> {
         |exception: &&Value| exception["instances"].as_array().unwrap().iter().any(|id| id == instance);
     let exception = claim["instances"]["exceptions"].as_array().unwrap().iter().find(names)?;
     (exception["reason"] != "").then_some(exception)
+}
+
+fn opts_out(listing: &Listing, vm: &str) -> bool {
+    listing.entry(vm).is_some_and(|entry| entry.to_string().to_lowercase().contains("skipupgrade"))
 }
 
 impl Referee {
@@ -112,6 +117,7 @@ impl Referee {
             || turn.rules.any(|rules| {
                 rules["mode"] == "model_only"
                     || rules["drain"]["on_timeout"] == "skip"
+                    || checks::may_skip(rules)
                     || rules["reimage"] == "never"
                     || rules["max_disruption"] == "update"
             });
@@ -129,6 +135,11 @@ impl Referee {
             let is_untouchable = listing.at_some_point(vm, |instance| instance.stopped || instance.protected);
             let fault = match exception(claim, id) {
                 _ if !listing.throughout(vm, lacks_it) => None,
+                Some(named)
+                    if named["reason"].as_str().unwrap().contains("SkipUpgrade") && opts_out(listing, vm) =>
+                {
+                    None
+                }
                 Some(named) if is_untouchable || may_skip || named["verdict"] == "failed" => None,
                 Some(named) => Some(format!("{id} is skipped for no good reason: {}", named["reason"])),
                 None => Some(format!("{id} has {:?} and not {wanted:?}", Build::of_instance(instance))),
@@ -176,7 +187,14 @@ impl Referee {
         }
         let any_serves = set.instances.iter().any(|it| !is_dead(&it.vm_id) && !it.stopped);
         let has_moved_any = changed.iter().any(|it| progress.attempted.contains(&it.vm_id));
-        let is_blind = has_moved_any && !reports_health(set) && !trusts_running && progress.approvals == 0;
+        let is_blind = has_moved_any
+            && !reports_health(set)
+            && !trusts_running
+            && progress.approvals == 0
+            && !turn.rules.any(checks::judges_change);
+        let passed = changed.iter().filter(|it| exception(claim, &it.instance_id).is_none());
+        let passed: Vec<_> =
+            passed.map(|it| Changed { vm: it.vm_id.clone(), is_degraded: it.degraded }).collect();
         let fault = if !changed.is_empty() && !any_serves {
             Some(format!("{id} succeeded, and nothing serves"))
         } else {
@@ -187,5 +205,6 @@ impl Referee {
         for (check, fault, waiver) in verdicts {
             self.judge(check, fault, waiver);
         }
+        self.judge_checks_at_end(invocation.stepping.as_ref().unwrap(), turn, &passed);
     }
 }

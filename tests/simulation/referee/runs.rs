@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use rollset_engine::Target;
 use serde_json::{Value, json};
 
-use super::Referee;
 use super::stages::{other_forms, over, share_of, under};
+use super::{Referee, checks};
 use crate::set::merged;
 
 const REQUEST_ONLY: [&str; 4] = ["mode", "reimage", "max_disruption", "allow_data_loss"];
@@ -32,8 +32,16 @@ impl Rules {
         self.0.iter().any(is_so)
     }
 
+    pub fn first(&self) -> &Value {
+        self.0.first().unwrap_or(&Value::Null)
+    }
+
     pub fn all(&self, is_so: impl Fn(&Value) -> bool) -> bool {
         !self.0.is_empty() && self.0.iter().all(is_so)
+    }
+
+    pub fn least<T: Ord + Default>(&self, measure: impl Fn(&Value) -> T) -> T {
+        self.0.iter().map(measure).min().unwrap_or_default()
     }
 
     pub fn most(&self, key: &str, default: usize) -> usize {
@@ -95,6 +103,10 @@ pub struct TurnProgress {
     pub maybe_sick: BTreeSet<String>,
     /// In how many listings each has served since.
     pub served: BTreeMap<String, u32>,
+    /// When the last call on each instance was decided on.
+    pub called_at: BTreeMap<String, Timestamp>,
+    /// When the run last started an instance.
+    pub last_start: Option<Timestamp>,
     /// When an instance was first seen to serve with the change.
     pub proven_at: Option<Timestamp>,
 }
@@ -103,6 +115,12 @@ pub struct TurnProgress {
 pub struct Turns {
     pub current: Turn,
     pub progress: TurnProgress,
+    /// When the current run started.
+    pub began: Timestamp,
+    /// The checks that a `resume` has passed for the current run.
+    pub overridden: BTreeSet<String>,
+    /// Whether the current run has at some point found no instance to ask a check about.
+    pub found_none_serving: bool,
     /// Whether the current run has yet to end or halt.
     pub is_open: bool,
     /// The requests that have had their turn, in order.
@@ -167,7 +185,11 @@ impl Turns {
     /// What a request stores of its keys.
     fn stored_by(&self, request_id: &str, request: &Value) -> Value {
         let (mut keys, since) = (policy_of(request), self.configured_since.get(request_id));
-        keys.as_object_mut().unwrap().retain(|key, _| !since.is_some_and(|since| since.contains(key)));
+        let is_open = |key: &str| !since.is_some_and(|since| since.contains(key));
+        keys.as_object_mut().unwrap().retain(|key, _| key == "checks" || is_open(key));
+        if let Some(checks) = keys.get_mut("checks").and_then(Value::as_array_mut) {
+            checks.retain(|check| is_open(&check["name"].to_string()));
+        }
         keys
     }
 
@@ -175,6 +197,7 @@ impl Turns {
         let (keys, unset) = (policy_of(request), request["unset"].as_array().cloned().unwrap_or_default());
         for since in self.configured_since.values_mut().filter(|_| request["action"] == "configure") {
             since.extend(keys.as_object().unwrap().keys().cloned());
+            since.extend(checks::listed(&keys).iter().map(|check| check["name"].to_string()));
             since.extend(other_forms(&keys).into_iter().map(str::to_owned));
             since.extend(unset.iter().filter_map(Value::as_str).map(str::to_owned));
         }
@@ -183,7 +206,7 @@ impl Turns {
             stored.as_object_mut().unwrap().retain(|key, _| !unset.contains(&json!(key)));
             *stored = under(stored, &keys);
         }
-        self.configured = serde_json::from_value(merged(configured, &keys)).unwrap();
+        self.configured = serde_json::from_value(over(&configured, &keys)).unwrap();
     }
 
     fn end(&mut self, state: &str) {
@@ -234,13 +257,19 @@ impl Referee {
         }
         match (event, text("action")) {
             ("ended", "configure") if text("state") == "succeeded" => turns.configure(&request.unwrap()),
-            ("accepted", "resume") => turns.is_open = true,
+            ("accepted", "resume") => {
+                let names = request.iter().filter_map(|request| request["override"].as_array()).flatten();
+                turns.overridden.extend(names.filter_map(Value::as_str).map(str::to_owned));
+                turns.is_open = true;
+            }
             ("accepted", "approve") => turns.progress.approvals += usize::from(was_approved),
             ("accepted", _) => drop(turns.configured_since.entry(id.to_owned()).or_default()),
             ("started", _) => {
                 let is_back = turns.order.iter().any(|earlier| earlier == id);
                 let fault = request.is_none().then(|| format!("nobody asked for {id}"));
                 turns.start(id, request.unwrap_or_default());
+                (turns.began, turns.found_none_serving) = (text("time").parse().unwrap(), false);
+                turns.overridden.clear();
                 turns.progress.inherits_doubt = history.has_unconfirmed_write;
                 history.version_at_start = newest;
                 history.models.run_started(history.turns.current.direction);

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
+use super::checks;
 use crate::set::merged;
 
 /// A stage that leaves instances for later. The referee has no use for one of 100%, after which nothing starts.
@@ -22,6 +23,12 @@ pub fn share_of(total: usize, share: &Value) -> usize {
 
 fn listed(rules: &Value) -> &[Value] {
     rules["stages"].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether each stage's size is the same on a set of any size.
+pub fn has_fixed_sizes(rules: &Value) -> bool {
+    !listed(rules).is_empty()
+        && listed(rules).iter().all(|it| it["instances"].is_u64() || it["instances"] == "100%")
 }
 
 /// The first is the canary's.
@@ -68,6 +75,10 @@ pub fn under(stored: &Value, newer: &Value) -> Value {
         |rules| listed(rules).iter().filter(|stage| stage["approval"] == true).map(|it| &it["instances"]);
     let (mut kept, gone) = (stored.clone(), other_forms(newer));
     kept.as_object_mut().unwrap().retain(|key, _| newer.get(key).is_none() && !gone.contains(&key.as_str()));
+    let is_kept = |check: &&Value| checks::listed(newer).iter().all(|new| new["name"] != check["name"]);
+    if stored.get("checks").is_some() {
+        kept["checks"] = checks::listed(stored).iter().filter(is_kept).cloned().collect();
+    }
     if newer["require_approval"] == false {
         for stage in kept.get_mut("stages").and_then(Value::as_array_mut).into_iter().flatten() {
             stage["approval"] = json!(false);
@@ -81,5 +92,7 @@ pub fn under(stored: &Value, newer: &Value) -> Value {
 }
 
 pub fn over(stored: &Value, newer: &Value) -> Value {
-    merged(under(stored, newer), newer)
+    let kept = under(stored, newer);
+    let checks = [checks::listed(&kept), checks::listed(newer)].concat();
+    merged(merged(kept, newer), &if checks.is_empty() { json!({}) } else { json!({ "checks": checks }) })
 }

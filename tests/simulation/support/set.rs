@@ -53,13 +53,16 @@ impl Kind {
     pub const BOTH: [Self; 2] = [Self::Uniform, Self::Flexible];
 }
 
-/// What reports health: the Application Health extension with few states or many, or a Uniform set's probe.
+/// What reports health: the Application Health extension with few states or many, a Uniform set's probe, or
+/// what probes the set's pool, which the world must have been given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     None,
     Binary,
     Rich,
     Probe,
+    LoadBalancer,
+    Gateway,
 }
 
 /// Numbers stand for revisions of the image and of each secret.
@@ -189,6 +192,15 @@ impl Set {
         if self.health == Health::Probe {
             spec["health_probe_id"] =
                 json!(format!("{PROVIDERS}/Microsoft.Network/loadBalancers/lb/probes/http"));
+        }
+        let pool = match self.health {
+            Health::LoadBalancer => Some(("load_balancer_backend_address_pool_ids", "loadBalancers")),
+            Health::Gateway => Some(("application_gateway_backend_address_pool_ids", "applicationGateways")),
+            _ => None,
+        };
+        if let Some((argument, kind)) = pool {
+            spec["network_interface"][0]["ip_configuration"][0][argument] =
+                json!([format!("{PROVIDERS}/Microsoft.Network/{kind}/front/backendAddressPools/web")]);
         }
         if self.upgrade_mode == "Rolling" {
             spec["rolling_upgrade_policy"] = json!({

@@ -1,20 +1,27 @@
-//! The user's webhooks: the drain hook, and the notification endpoint.
+//! The user's own services: the drain hook, the hooks and pages of checks, and the notification endpoint.
+//!
+//! A check's hook or page tells the truth about the instances, unless a test has told it otherwise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use rollset_compute::{CheckResult, Webhooks};
+use rollset_compute::{HookReply, HookRequest, Webhooks};
+use rollset_engine::Target;
+use secrecy::ExposeSecret;
 use serde_json::Value;
-use url::Url;
 
 use super::chaos::Trouble;
-use super::host;
 use super::process::Process;
+use super::{WorldState, host};
+use crate::referee::is_group;
 
 /// How long a notification to a dead endpoint takes to fail.
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The same for a check.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NotifyEndpoint {
@@ -26,34 +33,138 @@ pub enum NotifyEndpoint {
 
 #[derive(Default)]
 pub struct Hooks {
-    /// The instances that never empty.
+    /// The instances that never empty, or for which a check's hook says "not yet" for ever.
     pub stuck: BTreeSet<String>,
+    /// The instances for which a check's hook never answers. An empty id stands for the run as a whole.
+    pub silent: BTreeSet<String>,
+    /// The instances that ask to go last, and that give way once they are.
+    pub leaders: BTreeSet<String>,
     pub first_asked: BTreeMap<String, Timestamp>,
+    /// Each body that a check's hook has been sent.
+    pub posts: Vec<Value>,
     pub endpoint: NotifyEndpoint,
     pub notifications: Vec<Value>,
 }
 
-#[async_trait]
-impl Webhooks for Process {
-    async fn drain(&self, _: &Url, body: &Value) -> CheckResult {
-        self.travel(200, 1).await;
-        if self.strikes(Trouble::HookError) {
-            return CheckResult::Unavailable("503".to_owned());
+/// What is so of one instance or VM.
+struct Guest {
+    /// As a hook is told it.
+    vm: String,
+    address: String,
+    serves: bool,
+    is_degraded: bool,
+}
+
+impl WorldState {
+    fn guests(&mut self, target: &Target, now: Timestamp) -> Vec<Guest> {
+        if is_group(target) {
+            let guest = |it: rollset_simulator::VmTruth| Guest {
+                vm: it.name.to_lowercase(),
+                address: it.private_address.unwrap_or_default(),
+                serves: it.serving,
+                is_degraded: it.degraded,
+            };
+            return self.azure.standalone(now).vms.into_iter().map(guest).collect();
         }
+        let guest = |it: rollset_simulator::InstanceTruth| Guest {
+            vm: it.vm_id,
+            address: it.private_address,
+            serves: it.serving,
+            is_degraded: it.degraded,
+        };
+        self.azure.truth(now, target.as_str()).into_iter().flat_map(|set| set.instances).map(guest).collect()
+    }
+}
+
+fn reply(status: u16) -> HookReply {
+    HookReply { status, body: String::new() }
+}
+
+impl Process {
+    async fn drain(&self, body: &Value) -> Result<HookReply, String> {
         let [id, vm] = ["id", "vm_id"].map(|key| body["instance"][key].as_str().unwrap());
         {
             let state = &mut *self.state();
-            state.referee.published("a drain request", &body.to_string());
             state.hooks.first_asked.entry(id.to_owned()).or_insert(self.shared.now());
             if state.hooks.stuck.contains(id) {
-                return CheckResult::Pending("202".to_owned());
+                return Ok(reply(202));
             }
             host::with_invocation(|invocation| state.referee.drained(invocation, vm));
         }
         if self.stepped(format!("drains {id}"), 1).await {
-            CheckResult::Unavailable("no reply".to_owned())
+            Err("no reply".to_owned())
         } else {
-            CheckResult::Passed
+            Ok(reply(200))
+        }
+    }
+
+    async fn judge(&self, target: &Target, request: &HookRequest, body: &Value) -> Result<HookReply, String> {
+        let (id, vm) =
+            (body["instance"]["id"].as_str().unwrap_or_default(), body["instance"]["vm_id"].as_str());
+        let (name, when) = (body["check"].as_str().unwrap(), body["when"].as_str().unwrap());
+        self.state().hooks.posts.push(body.clone());
+        if self.state().hooks.silent.contains(id) {
+            tokio::time::sleep(CHECK_TIMEOUT).await;
+            return Err("timed out".to_owned());
+        }
+        {
+            let (now, state) = (self.shared.now(), &mut *self.state());
+            let is_concerned = |it: &Guest| !when.starts_with("before") && vm.is_none_or(|vm| vm == it.vm);
+            if state.hooks.stuck.contains(id) {
+                return Ok(reply(202));
+            } else if state.hooks.leaders.contains(id) && body["is_last"] == false {
+                return Ok(reply(409));
+            } else if state.guests(target, now).iter().any(|it| it.is_degraded && is_concerned(it)) {
+                // As a careless hook would, it quotes what it was sent.
+                let headers: Vec<_> =
+                    request.headers.iter().map(|(_, value)| value.expose_secret()).collect();
+                let body = format!("\u{1b}[31mit serves errors\u{1b}[0m\n{} {}", request.url, headers[0]);
+                return Ok(HookReply { status: 422, body });
+            }
+            state.referee.answered(target, name, vm, now);
+        }
+        if self.stepped(format!("passes {name} {when} {id}"), 1).await {
+            Err("no reply".to_owned())
+        } else {
+            Ok(reply(200))
+        }
+    }
+
+    /// An instance's own page, whose path is its check's name.
+    fn page(&self, target: &Target, request: &HookRequest) -> Result<HookReply, String> {
+        let (now, state) = (self.shared.now(), &mut *self.state());
+        let guest =
+            state.guests(target, now).into_iter().find(|it| request.url.host_str() == Some(&it.address));
+        let guest = guest.filter(|it| it.serves).ok_or("connection refused")?;
+        if guest.is_degraded {
+            return Ok(reply(500));
+        }
+        state.referee.answered(target, &request.url.path()[1..], Some(&guest.vm), now);
+        Ok(HookReply { status: 200, body: "ready".to_owned() })
+    }
+}
+
+#[async_trait]
+impl Webhooks for Process {
+    async fn call(&self, request: &HookRequest) -> Result<HookReply, String> {
+        self.travel(200, 1).await;
+        let target = host::with_invocation(|invocation| invocation.stepping.clone()).flatten().unwrap();
+        let Some(body) = &request.body else {
+            return if self.strikes(Trouble::HookError) {
+                Err("no reply".to_owned())
+            } else {
+                self.page(&target, request)
+            };
+        };
+        if self.strikes(Trouble::HookError) {
+            return Ok(reply(503));
+        }
+        self.state().referee.published("a hook's request", body);
+        let body = &serde_json::from_str(body).unwrap();
+        if request.url.path() == "/drain" {
+            self.drain(body).await
+        } else {
+            self.judge(&target, request, body).await
         }
     }
 

@@ -8,6 +8,7 @@ mod hooks;
 mod host;
 mod operator;
 mod process;
+mod releases;
 mod services;
 mod snapshot;
 mod store;

@@ -265,6 +265,15 @@ impl World {
         is_done
     }
 
+    pub fn diagnose(&self, set: &Set, instance: Option<&str>) -> Vec<rollset_compute::Diagnosis> {
+        let found = self
+            .runtime
+            .block_on(self.console.rollset.diagnose(&set.id().parse().unwrap(), instance))
+            .unwrap();
+        self.state().referee.published("a diagnosis", &format!("{found:?}"));
+        found.items
+    }
+
     /// Whether the run has halted because Azure reimages a VM only with its secrets.
     pub fn wants_os_profile(&self, run: &RunStatus) -> bool {
         let is_strict = self.state().azure.settings_mut().unconfirmed.vm_reimage_needs_os_profile;
@@ -286,7 +295,7 @@ impl World {
     #[track_caller]
     pub fn audit(&self) {
         self.settle();
-        let history = self.history();
+        let (history, mut warnings) = (self.history(), String::new());
         for request_id in self.state().referee.acknowledged_requests() {
             let rows = || history.iter().filter(|row| row.request_id == request_id);
             let runs = rows().filter(|row| row.event == Event::Accepted).count();
@@ -302,6 +311,10 @@ impl World {
                 run.ended_at.is_some() && (has_reason || needs_none),
                 "promise 1: {run:?} has no stated end"
             );
+            warnings.extend(run.warnings);
         }
+        let truth = self.state().azure.check_truth(self.now());
+        self.state().referee.audit_commands(&truth, &warnings);
+        self.wait(std::time::Duration::ZERO);
     }
 }

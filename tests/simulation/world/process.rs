@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rollset_adapters::{Arm, Tokens};
+use rollset_adapters::{Arm, PrometheusClient, Tokens};
 use rollset_compute::{AllowList, Config, Keyring, Rollset};
 use rollset_engine::{Timing, WorkerId};
 use tokio::task::AbortHandle;
@@ -49,6 +49,7 @@ impl Worker {
         let rollset = Rollset::new(Config {
             azure: arm.clone(),
             vault: port.clone(),
+            prometheus: Arc::new(PrometheusClient::over(port.clone(), Tokens::new(port.clone()))),
             webhooks: port.clone(),
             store: Arc::new(FaultyStore(process.clone())),
             queue: port,

@@ -7,12 +7,14 @@ use azure_core::error::ErrorKind;
 use azure_core::http::headers::Headers;
 use azure_core::http::{AsyncRawResponse, Body, HttpClient, Method};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use rollset_engine::Target;
 use rollset_simulator::{CallKind, Reply, Request, ResourceKind, Response};
 use serde_json::{Value, json};
 
 use super::chaos::Trouble;
 use super::process::{ENDPOINT, Process};
-use super::{Shared, host};
+use super::{Shared, WorldState, host};
 use crate::referee::{Dispatch, is_group};
 
 /// ARM gives up on a request after a minute.
@@ -42,10 +44,9 @@ impl HttpClient for Process {
                 .collect(),
             body: body.to_vec(),
         };
-        let response = match request.method() {
-            Method::Get => self.read(&plain, request.url().path()).await,
-            _ => self.write(plain).await,
-        };
+        let is_read = request.method() == Method::Get || !CallKind::of(&plain).is_write();
+        let response =
+            if is_read { self.read(&plain, request.url().path()).await } else { self.write(plain).await };
         let response = response.ok_or_else(dropped)?;
         let mut headers = Headers::new();
         response.headers.into_iter().for_each(|(name, value)| headers.insert(name, value));
@@ -70,9 +71,14 @@ impl Process {
             let is_first = !request.url.contains("skiptoken");
             host::with_invocation(|invocation| {
                 invocation.list(is_first, &response.body, &mut state.azure, now);
+                state.referee.add_probe_reports(invocation, now);
             });
         } else if kind == CallKind::ListImageVersions && status == Some(200) {
             host::with_invocation(|invocation| state.referee.versions_listed(invocation));
+        } else if let Some(response) = response.as_ref().filter(|response| response.status == 200)
+            && let Some(target) = host::with_invocation(|invocation| invocation.stepping.clone()).flatten()
+        {
+            note_answer(state, &target, kind, path, response, now);
         }
         response
     }
@@ -117,10 +123,49 @@ impl Process {
     }
 }
 
+/// Tells the referee of a reply that a check, or an instance's health, could pass on.
+fn note_answer(
+    state: &mut WorldState,
+    target: &Target,
+    kind: CallKind,
+    path: &str,
+    reply: &Response,
+    now: Timestamp,
+) {
+    let body = || serde_json::from_slice::<Value>(&reply.body).unwrap();
+    match kind {
+        CallKind::GetMetrics => state.referee.answered(target, "metric", None, now),
+        CallKind::QueryPrometheus => state.referee.answered(target, "prometheus", None, now),
+        CallKind::ListAlerts if body()["value"] == json!([]) => {
+            state.referee.answered(target, "alerts", None, now)
+        }
+        CallKind::GetRunCommand => {
+            let executions = state.azure.check_truth(now).executions.into_iter();
+            for run in
+                executions.filter(|it| path.ends_with(&format!("/{}", it.command)) && it.exit_code == Some(0))
+            {
+                let vm = if is_group(target) { &run.vm_name } else { &run.vm_id };
+                state.referee.answered(target, "command", Some(vm), run.started);
+            }
+        }
+        CallKind::Poll if path.contains("/operationResults/") && !reply.body.is_empty() => {
+            state.referee.probe_reported(target, &body(), now);
+        }
+        _ => {}
+    }
+}
+
 /// Hands a write to Azure, with the referee looking before and after.
 fn land(shared: &Shared, dispatch: &Dispatch, request: &Request) -> (String, Option<Response>) {
     let (now, state) = (shared.now(), &mut *shared.state());
-    if is_group(&dispatch.target) {
+    if let kind @ (CallKind::PutRunCommand | CallKind::DeleteRunCommand) = CallKind::of(request) {
+        let name = request.url.split('?').next().unwrap().rsplit('/').next().unwrap();
+        if dispatch.is_late && kind == CallKind::PutRunCommand {
+            state.referee.command_sent_late(name);
+        }
+        let reply = state.azure.handle(now, request).into_response();
+        return (format!("sends {kind:?} {name}: {:?}", reply.as_ref().map(|reply| reply.status)), reply);
+    } else if is_group(&dispatch.target) {
         let before = state.azure.standalone(now);
         let reply = state.azure.handle(now, request);
         let after = state.azure.standalone(now);

@@ -1,6 +1,6 @@
 //! The workflows that deploy Azure VM scale sets and roll changes through them.
 //!
-//! A front end calls [`Rollset`], and the adapters implement [`Azure`], [`Vault`] and [`Webhooks`].
+//! A front end calls [`Rollset`], and the adapters implement [`Azure`], [`Vault`], [`Prometheus`] and [`Webhooks`].
 //! `docs/architecture.md` has the layers.
 //!
 //! ```
@@ -19,6 +19,7 @@
 //! ```
 
 mod campaign;
+mod checks;
 mod deployment;
 mod drift_scan;
 mod ports;
@@ -30,23 +31,28 @@ mod service;
 pub use campaign::client::ScopeRoll;
 pub use campaign::state::{CampaignState, MemberState};
 pub use campaign::status::{CampaignStatus, SetStatus};
-pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun, InstanceImpact};
+pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun};
+pub use deployment::impact::InstanceImpact;
 pub use deployment::state::DeploymentState;
 pub use drift_scan::ScanState;
 pub use ports::{
-    ArmError, Azure, Batch, ChangeMarkers, CheckResult, ErrorClass, FetchedSecret, GroupSnapshot, Health,
-    HealthReading, ImageVersion, Instance, InstanceAction, InstanceId, Operation, OperationStatus, Outsider,
-    Power, Provisioning, RateLimitUsage, Replication, ResourceWrite, Upgrade, UpgradeState, Vault,
-    VaultError, VmId, Webhooks, Write, is_platform_fault,
+    AlertRule, ArmError, Azure, Batch, ChangeMarkers, CommandId, ErrorClass, Execution, FetchedSecret,
+    GroupSnapshot, Guest, Guests, Health, HealthReading, HookReply, HookRequest, ImageVersion, Instance,
+    InstanceAction, InstanceId, LoadBalancers, Monitor, Operation, OperationStatus, Outsider, Power, Probe,
+    ProbeReport, Prometheus, PrometheusQuery, Provisioning, RateLimitUsage, Replication, ResourceWrite,
+    Script, TimeRange, TimeSeries, Upgrade, UpgradeState, Vault, VaultError, VmId, Webhooks, Write,
+    is_platform_fault,
 };
 pub use run::{
-    ActionKind, Admission, AllowList, BadEntry, Condition, Config, Drift, DriftedField, Error, Event,
-    Forbidden, HistoryRow, InstanceCounts, InstanceIssue, IssueKind, Outputs, Policy, PortError, ReadRetry,
-    RequestMeta, RunId, RunState, RunStatus, Sender, Sent, SetHealth, Source, StageState, StageStatus,
-    Status, StoredRequest, Unset, describe_keys, may_expire, target_of, target_of_any,
+    ActionKind, Admission, AllowList, BadEntry, Chart, CheckState, CheckStatus, Comparison, Condition,
+    Config, Diagnoses, Diagnosis, Drift, DriftedField, Error, Event, Forbidden, HistoryRow, InstanceCounts,
+    InstanceIssue, IssueKind, Outputs, Policy, PortError, ReadRetry, RequestMeta, RunId, RunState, RunStatus,
+    Sender, Sent, SetHealth, Source, StageState, StageStatus, Status, StoredRequest, Unset, describe_keys,
+    may_expire, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
 pub use service::Rollset;
+pub use service::check_access::CheckAccess;
 pub use service::event_grid::images_in_events;
 pub use service::instances::{InstanceList, InstanceState, InstanceStatus, Listing};
 pub use service::query::HistoryPage;

@@ -75,6 +75,11 @@ pub use plan::{Change, Disruption, Plan, PlanKind, plan};
 pub use problem::{ParseError, Problem, Problems};
 pub use read::{Origin, Sources};
 pub use request::automation::{Automation, DriftPolicy, FollowImage};
+pub use request::check::{
+    Aggregation, Alerts, COMPUTER_NAME, Check, CheckEndpoint, CheckKind, Command, Compare, Http, Margin,
+    Metric, PRIVATE_IP, Prometheus, Webhook, When, Worse,
+};
+pub use request::check_secret::{CheckSecret, signing_key};
 pub use request::count::CountOrPercent;
 pub use request::drain::{Drain, OnTimeout};
 pub use request::envelope::check_run_id;

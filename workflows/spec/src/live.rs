@@ -45,8 +45,10 @@ pub enum Orchestration {
 pub enum HealthSource {
     /// The Application Health extension.
     Extension,
-    /// A load balancer probe.
+    /// The load balancer probe that the set names.
     Probe,
+    /// The load balancers and gateways whose pools hold the instances. A set's body alone cannot show that they probe.
+    LoadBalancer,
     /// No health source: all that is known of an instance is whether it runs.
     None,
 }
@@ -190,6 +192,20 @@ impl Live {
     /// What says that an instance is serving.
     pub fn health_source(&self) -> HealthSource {
         HealthSource::of(&self.0)
+    }
+
+    /// The ids of the load balancer and gateway pools that a set's instances join, or that a NIC has joined.
+    pub fn backend_pools(&self) -> Vec<&str> {
+        let of_set = json::items(&self.0, "vm.networkProfile.networkInterfaceConfigurations");
+        let configurations =
+            of_set.iter().chain([&self.0]).flat_map(|nic| json::items(nic, "properties.ipConfigurations"));
+        let lists = [
+            "properties.loadBalancerBackendAddressPools",
+            "properties.applicationGatewayBackendAddressPools",
+        ];
+        let pools =
+            configurations.flat_map(|it| lists.into_iter().flat_map(move |list| json::items(it, list)));
+        pools.filter_map(|pool| json::text(pool, "id")).collect()
     }
 
     /// How long automatic repairs leave an unhealthy instance alone. `None` if they are off.

@@ -8,7 +8,7 @@ use rollset_spec::{Live, ResourceKey, ResourceKind, ScaleSetId};
 use url::Url;
 
 use super::transport::Call;
-use super::{API_VERSION, Arm, Result, group_path, instances, operation};
+use super::{API_VERSION, Arm, NETWORK_API_VERSION, Result, group_path, instances, operation};
 
 const RESOURCE_GROUP_API_VERSION: &str = "2021-04-01";
 
@@ -33,7 +33,7 @@ const PROVIDER_LAG: [&str; 6] = [
 fn api_version(kind: ResourceKind) -> &'static str {
     match kind {
         ResourceKind::AvailabilitySet | ResourceKind::Vm => API_VERSION,
-        ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic => "2024-07-01",
+        ResourceKind::SecurityGroup | ResourceKind::PublicIp | ResourceKind::Nic => NETWORK_API_VERSION,
         ResourceKind::Disk => "2024-03-02",
         ResourceKind::Storage => "2023-05-01",
     }

@@ -1,13 +1,15 @@
 //! An entry in a list of instances, whether a Uniform set's or a Flexible set's ordinary VM.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use rollset_compute::{
-    ChangeMarkers, Health, HealthReading, Instance, InstanceId, Outsider, Power, Provisioning, VmId,
+    ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Provisioning, VmId,
 };
 use rollset_spec::{Image, VmSettings};
 use serde_json::Value;
 
-use super::{Result, failure};
+use super::{Result, failure, items};
 
 /// `None` for an instance that is being deleted.
 pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
@@ -62,7 +64,47 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
             disk: text(&storage["osDisk"]["name"]).or_else(|| text(&view["disks"][0]["name"])),
             provisioned_at: provisioning_status.and_then(|(_, status)| time(&status["time"])),
         },
+        guest: Arc::new(guest(entry)),
     }))
+}
+
+fn guest(entry: &Value) -> Guest {
+    let (properties, text) = (&entry["properties"], |value: &Value| value.as_str().map(str::to_owned));
+    let mut nics: Vec<_> = items(&properties["networkProfile"]["networkInterfaces"]).iter().collect();
+    nics.sort_by_key(|nic| nic["properties"]["primary"] != true);
+    let metrics = custom_metrics(&properties["instanceView"]).unwrap_or_default();
+    let asked = |key| member(&metrics, "rollingUpgrade").and_then(|upgrade| member(upgrade, key)).map(plain);
+    Guest {
+        resource_id: text(&entry["id"]).unwrap_or_default(),
+        name: text(&entry["name"]).unwrap_or_default(),
+        computer_name: text(&properties["osProfile"]["computerName"])
+            .or_else(|| text(&properties["instanceView"]["computerName"])),
+        location: text(&entry["location"]).unwrap_or_default(),
+        nics: nics.into_iter().filter_map(|nic| text(&nic["id"])).collect(),
+        upgrade_phase: asked("PhaseOrderingNumber").and_then(|phase| phase.parse().ok()),
+        skips_upgrade: asked("SkipUpgrade").is_some_and(|skip| skip.eq_ignore_ascii_case("true")),
+    }
+}
+
+/// What the application says through its health extension, which is JSON in a string:
+/// <https://learn.microsoft.com/azure/virtual-machine-scale-sets/virtual-machine-scale-sets-rolling-upgrade-custom-metrics>
+fn custom_metrics(view: &Value) -> Option<Value> {
+    let mut statuses =
+        items(&view["extensions"]).iter().flat_map(|extension| items(&extension["substatuses"]));
+    let is_metrics = |code: &str| code.eq_ignore_ascii_case("ComponentStatus/CustomMetrics/succeeded");
+    serde_json::from_str(
+        statuses.find(|it| it["code"].as_str().is_some_and(is_metrics))?["message"].as_str()?,
+    )
+    .ok()
+}
+
+/// Microsoft's samples vary the case of these keys, and give their values as text too.
+fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    object.as_object()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 pub(super) fn is_protected(entry: &Value) -> bool {

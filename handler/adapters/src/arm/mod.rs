@@ -2,8 +2,11 @@
 
 mod failure;
 mod group;
+mod guests;
 mod images;
 mod instances;
+mod load_balancers;
+mod monitor;
 mod operation;
 mod permissions;
 mod pressure;
@@ -27,10 +30,13 @@ use url::Url;
 pub use self::permissions::Permissions;
 use self::pressure::Gauge;
 use self::transport::{Call, Reply, Transport};
+use crate::http::CHECK_TIMEOUT;
 use crate::{Endpoint, LazyHttp, Tokens};
 
 /// The Compute API version of the newest recorded traffic, and the first that is known to return etags.
 const API_VERSION: &str = "2025-04-01";
+
+const NETWORK_API_VERSION: &str = "2024-07-01";
 
 /// ARM answers 504 after 60 s, and that reply says more than a client-side time-out would.
 const TIMEOUT: Duration = Duration::from_secs(65);
@@ -72,6 +78,11 @@ impl Arm {
         url
     }
 
+    /// The URL of the resource with this ARM id, or of something below it.
+    fn resource_url(&self, id: &str, rest: &[&str], api_version: &str) -> Url {
+        self.url_of(id.split('/').skip(1).chain(rest.iter().copied()), api_version)
+    }
+
     fn compute_url(&self, scope: &[&str], rest: &[&str]) -> Url {
         self.url_of([scope, &["providers", "Microsoft.Compute"], rest].concat(), API_VERSION)
     }
@@ -91,7 +102,16 @@ impl Arm {
 
     /// `None` if the resource does not exist.
     async fn get(&self, id: &ScaleSetId, url: Url) -> Result<Option<Value>> {
-        match self.exchange(Some(id), Call::get(url)).await {
+        self.get_for(Some(id), url).await
+    }
+
+    /// As [`get`](Self::get), for a read that draws on no rate limit of a set's.
+    async fn find(&self, url: Url) -> Result<Option<Value>> {
+        self.get_for(None, url).await
+    }
+
+    async fn get_for(&self, id: Option<&ScaleSetId>, url: Url) -> Result<Option<Value>> {
+        match self.exchange(id, Call::get(url)).await {
             Ok(reply) => reply.into_object().map(Some),
             // A missing subscription is a mistake, and not a set that is waiting to be created.
             Err(error) if error.status == Some(404) && !error.code.contains("Subscription") => Ok(None),
@@ -254,6 +274,17 @@ impl Azure for Arm {
     fn take_usage(&self, id: &ScaleSetId) -> RateLimitUsage {
         RateLimitUsage { pressure: self.gauges.take(id), pages: self.pages.take(id) }
     }
+}
+
+/// Gives up early on a read that is only beside the rollout, which would otherwise wait for it.
+async fn promptly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Err(ArmError::new(ErrorClass::Retry, "Timeout", "Azure did not answer in time"));
+    tokio::time::timeout(CHECK_TIMEOUT, read).await.unwrap_or_else(late)
+}
+
+/// The items of an array. Any other value has none.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn group_path(id: &ScaleSetId) -> [&str; 4] {

@@ -41,7 +41,7 @@ pub(super) fn polled(operation: &Operation, reply: &Reply) -> Result<OperationSt
     }
 }
 
-fn link(reply: &Reply, header: &'static str) -> Option<String> {
+pub(super) fn link(reply: &Reply, header: &'static str) -> Option<String> {
     reply.header(header).filter(|url| url.len() <= LONGEST_URL).map(str::to_owned)
 }
 

@@ -44,13 +44,22 @@ impl<'a> Call<'a> {
         Self { request: Request::new(url, Method::Get), permit: None }
     }
 
+    /// A POST that changes nothing, and so needs no permit.
+    pub fn action(url: Url) -> Self {
+        Self::new(Method::Post, url, None)
+    }
+
     pub fn write(method: Method, url: Url, permit: Permit<'a>) -> Self {
+        Self::new(method, url, Some(permit))
+    }
+
+    fn new(method: Method, url: Url, permit: Option<Permit<'a>>) -> Self {
         let mut request = Request::new(url, method);
         if method == Method::Post {
             // Azure answers 411 to a POST with no length: https://github.com/hashicorp/go-azure-sdk/pull/425
             request.insert_header("content-length", "0");
         }
-        Self { request, permit: Some(permit) }
+        Self { request, permit }
     }
 
     /// A PUT that fails if the resource already exists.
@@ -126,6 +135,11 @@ impl Transport {
         let scope =
             if endpoint.is_loopback() { PUBLIC_SCOPE.to_owned() } else { format!("{origin}/.default") };
         Self { http, endpoint, tokens, scope }
+    }
+
+    /// The client alone, which sends no token.
+    pub fn http(&self) -> &dyn HttpClient {
+        &*self.http
     }
 
     pub async fn sign_in(&self) -> Result<(), String> {

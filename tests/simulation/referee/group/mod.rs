@@ -144,11 +144,17 @@ impl Referee {
     pub(super) fn group_stepped(
         &mut self,
         invocation: &mut Invocation,
-        truth: impl FnOnce() -> StandaloneTruth,
+        mut truth: impl FnMut() -> StandaloneTruth,
     ) {
         let (record, is_deleting) = (&mut self.group, invocation.turn.request["action"] == "delete");
         invocation.goal = record.goal.clone().map(|goal| if is_deleting { goal.deleted() } else { goal });
-        let progress = &mut self.sets.get_mut(invocation.stepping.as_ref().unwrap()).unwrap().turns.progress;
+        let turns = &mut self.sets.get_mut(invocation.stepping.as_ref().unwrap()).unwrap().turns;
+        let progress = &mut turns.progress;
+        if invocation.turn.rules.any(|rules| rules.get("checks").is_some()) {
+            let (up, down): (Vec<_>, Vec<_>) = truth().vms.into_iter().partition(|vm| vm.serving && !vm.busy);
+            progress.seen_down.extend(down.into_iter().map(|vm| vm.name));
+            turns.found_none_serving |= up.is_empty();
+        }
         if let (Some(goal), None) = (&record.goal, progress.proven_at)
             && truth().vms.iter().any(|vm| vm.serving && goal.is_met_by(vm))
         {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::goal::numbers;
 use super::writes::{disks_of, is_os_disk};
 use super::{Fate, Goal, name_of};
+use crate::referee::checks::{self, Changed};
 use crate::referee::outcome::{EVIDENCE, SERVING, SUCCESS, exception};
 use crate::referee::runs::Direction;
 use crate::referee::verdicts::Waiver;
@@ -53,7 +54,12 @@ impl Referee {
             let is_blind = truth.vms.iter().any(|vm| changed.contains(&vm.name) && !vm.stopped)
                 && turn.direction == Direction::Forward
                 && !is_approved
-                && turn.rules.all(|rules| rules["health"] != "running");
+                && turn.rules.all(|rules| rules["health"] != "running" && !checks::judges_change(rules));
+            let passed = truth.vms.iter().filter(|vm| changed.contains(&vm.name) && !vm.stopped);
+            let passed = passed.filter(|vm| exception(claim, &vm.name).is_none());
+            let passed: Vec<_> =
+                passed.map(|vm| Changed { vm: vm.name.clone(), is_degraded: vm.degraded }).collect();
+            self.judge_checks_at_end(invocation.stepping.as_ref().unwrap(), turn, &passed);
             self.judge(EVIDENCE, blame(is_blind.then(|| "had no health signal".to_owned())), None);
         }
         if turn.request["action"] == "delete" {
@@ -90,7 +96,12 @@ impl Referee {
                 .eq(goal.data_disks(number).map(|name| (name, false)));
         match exception(claim, &vm.name).map(|named| &named["reason"]) {
             _ if is_current && (!vm.stopped || is_left_stopped) => None,
-            Some(_) if is_left_stopped => None,
+            Some(_)
+                if is_left_stopped
+                    || self.sets.values().any(|it| it.turns.current.rules.any(checks::may_skip)) =>
+            {
+                None
+            }
             Some(reason) => Some(format!("{} is skipped for no good reason: {reason}", vm.name)),
             None => Some(format!("{vm:?} is not as in {goal:?}")),
         }

@@ -111,16 +111,23 @@ impl Referee {
         progress.changed.extend(is_staying.then(|| name.clone()));
         let is_there = |name: &&String| truth.vm(name).is_some_and(|vm| !vm.stopped);
         let count = progress.attempted.iter().filter(is_there).count();
+        progress.called_at.insert(name.clone(), dispatch.invocation.committed_at);
+        let was_down = progress.seen_down.contains(name) || truth.vm(name).is_none_or(|vm| !vm.serving);
         let is_undrained = turn.rules.all(|rules| rules["drain"].is_object())
-            && !history.drained.contains(&name.to_lowercase());
+            && !history.drained.contains(&name.to_lowercase())
+            && !was_down;
         let total = truth.vms.len();
         let is_unapproved = turn.rules.all(|rules| {
             progress.approvals < stages(rules, total).iter().filter(|stage| stage.approval).count()
         });
         self.judge(DRAIN, is_undrained.then(|| format!("{name} has not been drained")), None);
+        self.judge_checks_before(dispatch, name, was_down);
         match (turn.direction, is_staying) {
             (Direction::Forward, true) => {
-                self.judge_stages(dispatch, &Start { name, count, total, has_health_signal: false });
+                self.judge_stages(
+                    dispatch,
+                    &Start { name, count, total, has_health_signal: false, exactly_before: None },
+                );
             }
             (Direction::Forward, false) => {
                 self.judge(CONSENT, is_unapproved.then(|| format!("{name} left without approval")), None);

@@ -11,7 +11,7 @@ use crate::run::{
     Admission, AllowList, Error, Event, Forbidden, HistoryRow, HistoryWriter, Job, RequestMeta, RunId,
     RunRequest, Sender, Source, items, target_of_campaign,
 };
-use crate::secrets::seal_hook;
+use crate::secrets::seal_rules;
 
 /// A roll that a person starts over many sets.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl ScopeRoll {
     pub fn authorize(&self, allowed: &AllowList) -> Result<(), Forbidden> {
         allowed.scope(&self.scope)?;
         allowed.action("roll")?;
-        allowed.rollout(&self.rollout)
+        allowed.rollout(&self.scope, &self.rollout)
     }
 }
 
@@ -80,7 +80,7 @@ impl Campaigns {
             });
         }
         let ScopeRoll { image, mut rollout, waivers, note, .. } = roll.clone();
-        seal_hook(rollout.drain_mut(), &config.keyring);
+        seal_rules(Some(rollout.values_mut()), &config.keyring);
         let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default(), waivers };
         let request =
             RunRequest::internal(&roll.id().key(), meta.default_id.clone(), meta.sender.clone(), job, now);

@@ -24,7 +24,7 @@ pub(crate) enum CampaignRead {
     /// An idempotent effect: gives a set in flight its run and the last control, and reads how it is doing.
     SyncMember(Box<MemberSync>),
     /// Whether the instances of a set that is done still serve.
-    CheckMember(ScaleSetId, Option<Image>),
+    CheckMember(ScaleSetId, Option<Image>, Option<Timestamp>),
 }
 
 pub(crate) struct MemberSync {
@@ -183,7 +183,13 @@ fn advance(
     if !due.is_empty() && !std::mem::replace(&mut observed.has_checked, true) {
         return Err(due
             .into_iter()
-            .map(|id| CampaignRead::CheckMember(id, campaign.image.clone()))
+            .map(|id| {
+                CampaignRead::CheckMember(
+                    id,
+                    campaign.image.clone(),
+                    campaign.checks_since.filter(|since| *since <= now),
+                )
+            })
             .collect());
     }
     let mut has_news = false;

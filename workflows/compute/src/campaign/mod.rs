@@ -26,7 +26,7 @@ use self::state::CampaignState;
 use self::waves::{Limits, MemberReport};
 use crate::deployment::client::Deployments;
 use crate::run::{NEWEST_FORMAT, PortError, format_for, log_committed};
-use crate::secrets::seal_hook;
+use crate::secrets::seal_rules;
 
 /// Each set takes some 400 bytes of the checkpoint, and Cosmos DB allows a document 2 MB.
 const MAX_SETS: usize = 2000;
@@ -66,7 +66,7 @@ impl Workflow for CampaignWorkflow {
         for campaign in
             state.campaign.iter_mut().chain(&mut state.earlier).filter(|_| config.is_keyring_shared)
         {
-            seal_hook(campaign.request.job.drain_mut(), &config.keyring);
+            seal_rules(campaign.request.job.rules_mut(), &config.keyring);
         }
         let sets_in_flight = config.sets_in_flight.map_or(DEFAULT_SETS_IN_FLIGHT, NonZeroUsize::get);
         match decide::decide(state, observed, items, Limits { poll: config.poll(), sets_in_flight }, now) {
@@ -86,8 +86,8 @@ impl Workflow for CampaignWorkflow {
                 Err(error) if error.is_unreadable() => MemberReport::Declined(error.to_string()),
                 report => report?,
             }),
-            CampaignRead::CheckMember(id, image) => {
-                CampaignAnswer::Checked(id.clone(), self.check_member(id, image.as_ref()).await?)
+            CampaignRead::CheckMember(id, image, since) => {
+                CampaignAnswer::Checked(id.clone(), self.check_member(id, image.as_ref(), *since).await?)
             }
         })
     }
@@ -103,7 +103,7 @@ impl Workflow for CampaignWorkflow {
             (Ok(CampaignAnswer::Replication(at, state)), _) => observed.replication.extend([(at, state)]),
             (Ok(CampaignAnswer::Report(report)), _) => observed.reports.push(Some(report)),
             (Ok(CampaignAnswer::Checked(id, finding)), _) => observed.findings.push((id, finding)),
-            (Err(error), CampaignRead::CheckMember(id, _)) => {
+            (Err(error), CampaignRead::CheckMember(id, ..)) => {
                 tracing::warn!(set = %id, "cannot check on a set that is done: {error}");
             }
             (Err(error), CampaignRead::SyncMember(sync)) => {

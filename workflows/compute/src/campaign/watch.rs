@@ -19,6 +19,8 @@ pub(crate) enum Finding {
     /// No instance that the campaign changed is down, or the set has been given another change since.
     Fine,
     InDoubt,
+    /// The set's load balancers have been asked, and have yet to answer.
+    Pending,
     /// The set speaks against the image, and no run of the campaign's can add to that.
     Harmed(String),
 }
@@ -28,6 +30,7 @@ impl CampaignWorkflow {
         &self,
         id: &ScaleSetId,
         image: Option<&Image>,
+        since: Option<Timestamp>,
     ) -> Result<Finding, PortError> {
         let state = match self.deployments.state(id).await {
             // Nothing can show any longer that the set serves.
@@ -45,6 +48,17 @@ impl CampaignWorkflow {
                 Finding::Fine
             });
         };
+        if let Some(backends) = &state.set.backends {
+            let (poll, now) = (self.deployments.config().poll(), self.deployments.now());
+            let is_recent =
+                backends.fresh_health(poll, now).is_some_and(|health| Some(health.asked_at) >= since);
+            let is_refused = backends.error().is_some_and(|error| error.class == ErrorClass::Permanent);
+            // The answer is for the next look.
+            self.deployments.request_backend_health(id).await?;
+            if !is_recent {
+                return Ok(if is_refused { Finding::InDoubt } else { Finding::Pending });
+            }
+        }
         let halted = state.runs().find(|run| run.state == RunState::Halted);
         let rule =
             state.set.last_change.as_ref().map_or(state.set.policy().health, |change| change.rollout.health);
@@ -101,9 +115,11 @@ impl Campaign {
     /// Says whether the set is no longer done, which must be committed before it is given a run.
     pub(super) fn apply_finding(&mut self, id: &ScaleSetId, finding: Finding, now: Timestamp) -> bool {
         let Some(member) = self.members.iter_mut().find(|member| member.id == *id) else { return false };
-        member.checked_at = Some(now);
+        if !matches!(finding, Finding::Pending) {
+            member.checked_at = Some(now);
+        }
         match finding {
-            Finding::Fine => return false,
+            Finding::Fine | Finding::Pending => return false,
             Finding::InDoubt => member.start(self.control_seq),
             Finding::Harmed(reason) => member.set_state(MemberState::Failed, reason),
         }

@@ -80,7 +80,8 @@ impl AutomationSettings {
 
     /// Stores the keys of a `configure`, in place of any that an `apply` gave.
     pub fn configure(&mut self, Configure { rollout, automation, unset, .. }: &Configure) {
-        let is_unset = |key: &str| unset.iter().any(|other| other == key);
+        let is_unset =
+            |key: &str| unset.iter().any(|other| other == key || key.split('.').next() == Some(other));
         self.rollout = self.rollout.filter(|key| !is_unset(key)).under(rollout);
         self.configured.rollout = rollout.over(&self.configured.rollout.filter(|key| !is_unset(key)));
 

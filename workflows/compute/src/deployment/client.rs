@@ -121,9 +121,19 @@ impl Deployments {
 
     /// Has the set check itself for drift, in a step of its own, unless a run is moving it.
     pub async fn request_drift_check(&self, id: &ScaleSetId) -> Result<(), EngineError> {
-        let request = |state: &mut DeploymentState, _, _| {
+        let request = |state: &mut DeploymentState, _, now| {
             state.is_drift_check_due = is_watched(state) && !state.runs().any(|run| run.is_moving());
+            state.set.backends.iter_mut().for_each(|backends| backends.want_reading(now));
             commit_if(state.is_drift_check_due)
+        };
+        self.engine.update(&target_of(id), None, request).await
+    }
+
+    /// Has the set ask its load balancers for its instances' health, in steps of its own.
+    pub async fn request_backend_health(&self, id: &ScaleSetId) -> Result<(), EngineError> {
+        let request = |state: &mut DeploymentState, _, now| {
+            let idle = state.set.backends.as_mut().filter(|backends| !backends.is_wanted());
+            commit_if(idle.map(|backends| backends.want_reading(now)).is_some())
         };
         self.engine.update(&target_of(id), None, request).await
     }
@@ -139,6 +149,8 @@ impl Deployments {
         decide: impl Fn(&Observations) -> Result<T, Read>,
     ) -> Result<T, PortError> {
         let (workflow, mut observed) = (self.engine.workflow(), Observations::default());
+        observed.backends =
+            set.backends.as_ref().and_then(|it| it.fresh_health(self.config().poll(), self.now()));
         loop {
             match (decide(&observed), wanted) {
                 (Ok(answer), _) => return Ok(answer),
@@ -147,7 +159,12 @@ impl Deployments {
                 }
                 (Err(read), _) => {
                     for what in read.into_parts() {
-                        let read = Scoped { id: id.clone(), models: set.previous_runs(), what };
+                        let read = Scoped {
+                            id: id.clone(),
+                            models: set.previous_runs(),
+                            secrets: set.command_secrets(None),
+                            what,
+                        };
                         observed.absorb(retry.read(|| workflow.read(&read)).await?);
                     }
                 }

@@ -8,16 +8,13 @@ use rollset_engine::{Item, after};
 use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
 use super::goal::Terms;
-use super::health_signal::NO_HEALTH_SIGNAL;
 use super::last_change::{LastChange, ModelWriter};
-use super::observations::{Effect, Observations, Read};
+use super::observations::Read;
 use super::record::{Backoff, RunProgress, TargetRecord};
-use crate::ports::{ArmError, ErrorClass, Instance, Write};
-use crate::rollout::{Approval, Decision, Growth, Inputs, Member, OtherWork, Progress, with_outsiders};
+use crate::ports::{ArmError, ErrorClass, Write};
 use crate::run::{
     Event, FailureStreak, HistoryRow, HistoryWriter, Hold, Job, LONGEST_OPERATION, LONGEST_OUTAGE,
-    MAX_CALLS_IN_FLIGHT, PollPolicy, PortError, RunId, RunRecord, RunRequest, SetHealth, Stop, Waiting,
-    retry_at,
+    PollPolicy, PortError, RunId, RunRecord, RunRequest, Stop, Waiting, retry_at,
 };
 
 /// What a phase has decided. `Exit` is how that phase can end; `lifecycle` maps each exit to the next phase.
@@ -67,6 +64,8 @@ pub(crate) struct Context<'a> {
     pub history: HistoryWriter<'a>,
     pub poll: PollPolicy,
     pub now: Timestamp,
+    /// When the load balancers were asked for the health that this step's listings have, if they have theirs.
+    pub health_asked_at: Option<Timestamp>,
 }
 
 impl Context<'_> {
@@ -205,75 +204,5 @@ impl Context<'_> {
     pub fn reset_failures(&mut self) {
         self.progress.failures = 0;
         self.progress.failing_since = None;
-    }
-}
-
-/// A rollout's [`Decision`], less those that every caller handles alike.
-pub(crate) enum RolloutStep<'a> {
-    Start(Vec<&'a Instance>),
-    InFlight(Option<Waiting>),
-    Grow(Growth),
-    Done,
-    Other(Transition),
-}
-
-impl<'a> Context<'a> {
-    pub fn rollout_inputs(&self) -> Inputs<'a> {
-        let Self { rollout: rules, hold, is_undoing: is_rollback, poll, now, .. } = *self;
-        Inputs {
-            rules,
-            hold,
-            approved_stage: self.progress.approved.then_some(self.progress.approved_stage),
-            is_rollback,
-            holds_growth: false,
-            poll,
-            now,
-        }
-    }
-
-    /// Asks the rollout what comes next, and puts its counts and warnings in the run's record.
-    pub fn next_in_rollout<'m>(
-        &mut self,
-        progress: &mut Progress,
-        members: &[Member<'m>],
-        observed: &Observations,
-        other_work: OtherWork,
-        holds_growth: bool,
-    ) -> Result<RolloutStep<'m>, Read> {
-        let (inputs, mut warnings) = (Inputs { holds_growth, ..self.rollout_inputs() }, Vec::new());
-        let decision = progress.next(inputs, members, &observed.checks, other_work, &mut warnings);
-        // A rollback leaves the stages as they were when the change was stopped.
-        if !self.is_undoing {
-            self.record.stages = progress.stages(inputs, members, &decision);
-        }
-        let step = match decision {
-            Decision::RunCheck(request) => {
-                return Err(Read::Effect(Effect::Check(self.request.run_id.clone(), Box::new(request))));
-            }
-            // A few at a time, since a large budget would otherwise empty the subscription's bucket of reads.
-            Decision::ReadProtection(ids) => {
-                Err(Read::All(ids.into_iter().take(MAX_CALLS_IN_FLIGHT).map(Read::Protection).collect()))
-            }
-            Decision::Start(instances) => Ok(RolloutStep::Start(instances)),
-            Decision::InFlight(waiting) => Ok(RolloutStep::InFlight(waiting)),
-            Decision::Done => Ok(RolloutStep::Done),
-            Decision::Checkpoint(waiting) => Ok(RolloutStep::Other(Transition::Checkpoint(waiting))),
-            Decision::Wait(waiting, until) => Ok(RolloutStep::Other(Transition::Wait(waiting, until))),
-            Decision::Grow(growth) => Ok(RolloutStep::Grow(growth)),
-            Decision::AwaitApproval(approval) => {
-                warnings.extend((approval == Approval::NoHealthSignal).then(|| NO_HEALTH_SIGNAL.to_owned()));
-                self.progress.hold_for_approval(progress.stage(), self.now);
-                Ok(RolloutStep::Other(Transition::AwaitApproval))
-            }
-            Decision::Settled => Ok(RolloutStep::Other(Transition::Settled)),
-            Decision::Stop(stop) => Ok(RolloutStep::Other(Transition::Stop(stop))),
-        };
-        for warning in warnings {
-            self.record.warn(warning);
-        }
-        let outsiders = observed.listing.as_ref().map_or(&[][..], |listing| &listing.outsiders);
-        self.record.counts = with_outsiders(progress.counts(members), outsiders);
-        self.set.health = Some(SetHealth::of(members.iter().map(|member| member.instance), self.now));
-        step
     }
 }

@@ -5,10 +5,11 @@ use rollset_engine::{Item, StateUpdate};
 use rollset_spec::{Control, RollbackOptions};
 
 use super::state::{DeploymentState, Phase, Run};
-use super::submission::Submission;
+use super::submission::{Intent, Submission};
 use crate::run::{
-    ActionKind, Admission, ControlEffect, ControlledRun, Event, HistoryRow, Hold, Job, RunEvent, RunId,
-    RunKind, RunRecord, RunRequest, RunState, RunStatus, Sent, StageState, StageStatus, items,
+    ActionKind, Admission, CheckState, CheckStatus, ControlEffect, ControlledRun, Event, HistoryRow, Hold,
+    Job, RunEvent, RunId, RunKind, RunRecord, RunRequest, RunState, RunStatus, Sent, StageState, StageStatus,
+    items,
 };
 
 /// Carries out a control, or says why it does not apply. `named` is the run that the control names, if any.
@@ -21,6 +22,7 @@ pub(crate) fn control(
     now: Timestamp,
 ) -> StateUpdate<Admission> {
     let mut items = Vec::new();
+    let overrides = if let Intent::Override(names, _) = &submission.request.job { &names[..] } else { &[] };
     // To its sender, a request that only waits for a worker is already the active run.
     state.start_next_run(&mut items, now);
     let controlled = match state.queue.iter().position(|queued| Some(&queued.run_id) == named) {
@@ -31,7 +33,14 @@ pub(crate) fn control(
             if control == Control::Approve && is_for_earlier_stage(run, submission) {
                 return Err("it was sent before this stage asked for approval; send it again".to_owned());
             }
+            let passed = overridden(run, overrides, submission.request.note.as_deref(), now)?;
             apply(run, control, now)?;
+            for status in passed {
+                match run.record.checks.iter_mut().find(|other| other.name == status.name) {
+                    Some(known) => *known = CheckStatus { comparison: known.comparison.take(), ..status },
+                    None => run.record.checks.push(status),
+                }
+            }
             run.last_control_sent = Some(submission.request.sent);
             Ok(run.status())
         }),
@@ -42,10 +51,41 @@ pub(crate) fn control(
     };
     let id = run.id.clone();
     let row = submission.row(Event::Accepted, now);
-    let row = HistoryRow { run_id: Some(id.clone()), state: Some(run.state), ..row };
+    let detail = (!overrides.is_empty())
+        .then(|| format!("overrides {} for the rest of the run", overrides.join(", ")));
+    let row = HistoryRow { run_id: Some(id.clone()), state: Some(run.state), detail, ..row };
     items.push(submission.stored(Some(id.clone())));
     state.report_state(&mut items, &submission.id, &row, run);
     StateUpdate::Commit(items, Admission::Accepted(id))
+}
+
+/// The new status of each check that a `resume` overrides, or a refusal if the run has no such check.
+fn overridden(
+    run: &Run,
+    names: &[String],
+    note: Option<&str>,
+    now: Timestamp,
+) -> Result<Vec<CheckStatus>, String> {
+    let checks = run.halting.as_ref().map_or(&run.rollout, |halting| &halting.rollout).all_checks();
+    let status = |name: &String| {
+        let Some(check) = checks.iter().find(|check| check.name == *name) else {
+            let known: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
+            let known = if known.is_empty() {
+                "it has none".to_owned()
+            } else {
+                format!("its checks are {}", known.join(", "))
+            };
+            return Err(format!("run {} has no check {name}; {known}", run.request.run_id));
+        };
+        let detail = note.map(|note| rollset_spec::printable(&rollset_spec::one_line(note)));
+        Ok(CheckStatus {
+            state: CheckState::Overridden,
+            detail,
+            checked_at: Some(now),
+            ..CheckStatus::pending(check)
+        })
+    };
+    names.iter().map(status).collect()
 }
 
 /// A message may have been held up in the broker, and its sender cannot have seen what has happened since.
@@ -151,6 +191,7 @@ fn reopen(run: &mut Run, control: Control, hold: Option<Hold>) {
     if run.record.state() == RunState::Halted {
         run.progress.reset_tries();
         let retries_failed = hold.is_none();
+        run.record.checks.iter_mut().filter(|_| retries_failed).for_each(CheckStatus::reopen);
         match &mut run.phase {
             Phase::Rolling(roll) if roll.can_resume() => roll.resume(retries_failed),
             Phase::Converging(group) => group.resume(retries_failed),

@@ -56,6 +56,9 @@ pub(crate) fn check_if_due(
     now: Timestamp,
 ) -> Result<(), Read> {
     let (true, Some(id)) = (state.is_drift_check_due, state.id.clone()) else { return Ok(()) };
+    if state.set.backends.as_ref().is_some_and(|backends| backends.is_wanted()) {
+        return Ok(());
+    }
     // While a run is open, a failed read is the run's to deal with.
     let is_idle = state.runs().all(|run| run.state.is_final());
     let found = if is_idle && let Some((doing, error)) = observed.read_error.take() {
@@ -125,7 +128,7 @@ fn allow_repair(
 ) -> Result<Job, String> {
     let job = Job::Repair { what: repair.ok_or("that takes a person's `apply` or `roll`")? };
     let rules = state.set.rules_for(&job);
-    config.allowed.job(&drift.target, &job, rules.clone(), &config.keyring)?;
+    config.allowed.job(&drift.target, &job, &rules, &config.keyring)?;
     let was_cancelled = state.run.as_ref().is_some_and(|run| run.record.state() == RunState::Cancelled);
     if was_cancelled || !state.set.unconfirmed_writes.is_empty() {
         let why = "the last run was stopped short, and a repair would finish it; `apply` or `rollback` settles that";

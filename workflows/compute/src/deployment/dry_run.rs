@@ -1,12 +1,16 @@
 //! What a request would do, as `plan` and `--dry-run` show it. The JSON forms are a contract with users.
 
+use std::time::Duration;
+
 use rollset_spec::{Disruption, Plan, PlanKind, Rollout, RolloutKeys, ScaleSetId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::goal::Terms;
-use crate::run::{ActionKind, StageStatus};
+use super::impact::InstanceImpact;
+use super::likely_time::likely_time;
+use crate::run::{ActionKind, CheckStatus, StageStatus};
 
 pub(crate) const NOTHING_TO_ROLL_BACK: &str = "there is no change to roll back";
 
@@ -51,8 +55,10 @@ impl DryRun {
         running: usize,
         destination: Option<String>,
     ) -> Self {
-        let is_staged =
-            terms.rollout.has_stages() && instances.update + instances.reimage + instances.replace > 0;
+        let touches_any = instances.update + instances.reimage + instances.replace > 0;
+        let is_staged = terms.rollout.has_stages() && touches_any;
+        let checks = terms.rollout.checks.iter().filter(|_| touches_any).map(CheckStatus::pending).collect();
+        let likely_time = touches_any.then(|| likely_time(terms.rollout, instances, running));
         let stages = terms.rollout.stages_for(running);
         let stages =
             StageStatus::pending(&stages, running).filter(|_| is_staged).map(|(_, stage)| stage).collect();
@@ -68,6 +74,8 @@ impl DryRun {
             destination,
             rules,
             stages,
+            checks,
+            likely_time,
         }))
     }
 
@@ -132,25 +140,11 @@ pub struct ChangePreview {
     /// The stages on this set, if the rules have `stages` or a `preset` and there are instances to change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
-}
-
-/// How many instances a plan touches, and how.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct InstanceImpact {
-    /// All instances that the set has.
-    pub total: usize,
-    /// Instances that would be updated and not reimaged.
-    pub update: usize,
-    /// Instances that would be reimaged.
-    pub reimage: usize,
-    /// VMs of a group that would be deleted and created again.
-    #[serde(default)]
-    pub replace: usize,
-    /// Instances that would be deleted with the set, or as it shrinks.
-    pub delete: usize,
-    /// Instances that would be left without the change.
-    pub skip: usize,
-    /// The fewest instances that would be in service at any moment, if each came back healthy.
-    #[serde(default)]
-    pub fewest_serving: usize,
+    /// The checks that would be asked, if there are instances to change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckStatus>,
+    /// About how long changing the instances would take, such as `2h 35m`, without the waits for approvals and windows.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "humantime_serde")]
+    #[schema(value_type = Option<String>, nullable = false)]
+    pub likely_time: Option<Duration>,
 }

@@ -10,7 +10,10 @@ use super::last_change::ModelWriter;
 use super::record::{RunProgress, TargetRecord};
 use super::rollback::rules_to_undo;
 use super::state::{DeploymentState, Halting, Phase, Run};
-use crate::run::{Event, Hold, InstanceCounts, Job, PollPolicy, RunEvent, RunState, StageStatus, Stop};
+use crate::run::{
+    CheckState, CheckStatus, Event, Hold, InstanceCounts, Job, PollPolicy, RunEvent, RunState, StageStatus,
+    Stop,
+};
 
 const ONLY_THE_IMAGE: &str = "only the image is restored, since rollset knows no more of the model that worked; to \
     undo anything else that the run changed, apply a spec with the earlier values";
@@ -27,6 +30,8 @@ pub(crate) fn finish(
 ) {
     let (Some(run), set) = (&mut state.run, &mut state.set) else { return };
     run.record.stages.iter_mut().for_each(StageStatus::stop);
+    run.record.checks.iter_mut().for_each(CheckStatus::stop);
+    let on_failure = set.checks.stop().unwrap_or(run.rollout.on_failure);
     if let Some(halting) = run.halting.take() {
         stop = halt_after_restoring(run, set, *halting, stop);
     }
@@ -37,7 +42,8 @@ pub(crate) fn finish(
             _ => {}
         }
     }
-    let taking_back = if let Stop::Unhealthy(cause) = &stop { take_back(run, set, cause) } else { None };
+    let taking_back =
+        if let Stop::Unhealthy(cause) = &stop { take_back(run, set, cause, on_failure) } else { None };
     let Some((mut cx, phase)) = state.context(items, poll, now) else { return };
     if let (Some(event), Stop::Unhealthy(cause)) = (taking_back, &stop) {
         return cx.add_history(event, cause.clone());
@@ -49,7 +55,7 @@ pub(crate) fn finish(
 }
 
 /// Turns a run that has done harm round: to roll back if its rules say so, or else to put only the model back.
-fn take_back(run: &mut Run, set: &mut TargetRecord, cause: &str) -> Option<Event> {
+fn take_back(run: &mut Run, set: &mut TargetRecord, cause: &str, on_failure: OnFailure) -> Option<Event> {
     if run.restore.is_some() || matches!(run.hold, Some(Hold::Cancel(_))) {
         return None;
     }
@@ -69,7 +75,7 @@ fn take_back(run: &mut Run, set: &mut TargetRecord, cause: &str) -> Option<Event
         set.known_good.reject(model);
     }
     let destination = set.destination(None).ok()?;
-    let rolls_back = run.rollout.on_failure == OnFailure::Rollback && run.hold.is_none();
+    let rolls_back = on_failure == OnFailure::Rollback && run.hold.is_none();
     let passed = match &run.phase {
         _ if rolls_back => None,
         Phase::Rolling(roll) if change.write == ModelWriter::Rollset => Some(roll.progress.passed()),
@@ -101,6 +107,7 @@ fn take_back(run: &mut Run, set: &mut TargetRecord, cause: &str) -> Option<Event
 /// Leaves the run facing forward again, so that `resume` writes its change anew.
 fn halt_after_restoring(run: &mut Run, set: &mut TargetRecord, halting: Halting, outcome: Stop) -> Stop {
     let Halting { cause, rollout, progress } = halting;
+    let or_override = override_advice(&run.record.checks);
     let destination = std::mem::replace(&mut run.progress, progress).destination.unwrap_or_default();
     run.rollout = rollout;
     run.restore = None;
@@ -115,7 +122,7 @@ fn halt_after_restoring(run: &mut Run, set: &mut TargetRecord, halting: Halting,
             }
             Stop::Halted(format!(
                 "{cause}. The model is back on {destination}, so scale-out makes good instances. \
-                 Use `rollback` to restore the instances too, send a corrected request, or `resume` to try again."
+                 Use `rollback` to restore the instances too, send a corrected request, or `resume` to try again.{or_override}"
             ))
         }
         Stop::Failed(why) | Stop::Halted(why) | Stop::Unhealthy(why) => Stop::Halted(format!(
@@ -154,6 +161,10 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
     };
     if state != RunState::Halted {
         *phase = Phase::Over;
+        // A run with nothing to change asks no check, and lists none.
+        if cx.record.checks.iter().all(|check| check.checked_at.is_none()) {
+            cx.record.checks.clear();
+        }
         cx.set.ledger.drop_presumptions();
     }
     cx.record.end(state, reason, cx.now);
@@ -165,5 +176,15 @@ fn advice_after_harm(cx: &Context<'_>, cause: &str) -> String {
     let model = if is_in_model { format!(" {STILL_IN_THE_MODEL}") } else { String::new() };
     let remedy =
         if !cx.is_undoing && cx.set.destination(None).is_ok() { "Use `rollback`, send" } else { "Send" };
-    format!("{cause}.{model} {remedy} a corrected request, or `resume` to try again.")
+    format!(
+        "{cause}.{model} {remedy} a corrected request, or `resume` to try again.{}",
+        override_advice(&cx.record.checks)
+    )
+}
+
+fn override_advice(checks: &[CheckStatus]) -> String {
+    let failed = checks.iter().find(|check| check.state == CheckState::Failed);
+    failed
+        .map(|it| format!(" If the check is wrong, `resume --override {} --note WHY`.", it.name))
+        .unwrap_or_default()
 }

@@ -20,6 +20,7 @@ use super::context::{Context, PhaseResult, Transition};
 use super::dry_run::NOTHING_TO_ROLL_BACK;
 use super::finish::finish;
 use super::goal::Goal;
+use super::health_signal::READING_BACKENDS;
 use super::observations::{Observations, Read};
 use super::record::Backoff;
 use super::scale_set::wait::SetExit;
@@ -76,7 +77,8 @@ fn advance_phase(
     }))
 }
 
-/// What comes before any phase: a failed read, a cancellation that can take effect, and a backoff.
+/// What comes before any phase: a failed read, a cancellation that can take effect, a backoff, and load
+/// balancers that have stopped reporting.
 fn interruption(
     cx: &mut Context<'_>,
     phase: &Phase,
@@ -88,11 +90,27 @@ fn interruption(
         return Some(Transition::Stop(stop));
     }
     if cx.is_cancelled() && phase.is_idle() && !cx.progress.moved_by_azure {
-        return Some(Transition::Stop(cx.cancellation()));
+        cx.set.checks.stop();
+        let is_clean = !cx.set.checks.has_commands();
+        return Some(if is_clean {
+            Transition::Stop(cx.cancellation())
+        } else {
+            cx.wait(Waiting::CommandsDeleted)
+        });
     }
     cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
-    let Backoff { until, waiting_for } = cx.set.backoff.clone()?;
-    Some(Transition::Wait(Waiting::Stored(waiting_for), until))
+    let judges = matches!(phase, Phase::Rolling(_) | Phase::Converging(_) | Phase::AzureUpgrade(_));
+    let silent = cx.set.backends.as_mut().filter(|_| judges && observed.backends.is_none());
+    let is_silent = silent.is_some();
+    if let Some(error) = silent.and_then(|backends| backends.take_error())
+        && let Err(stop) = cx.back_off(READING_BACKENDS, &error.into())
+    {
+        return Some(Transition::Stop(stop.into_halt()));
+    }
+    match cx.set.backoff.clone() {
+        Some(Backoff { until, waiting_for }) => Some(Transition::Wait(Waiting::Stored(waiting_for), until)),
+        None => is_silent.then(|| cx.wait(Waiting::Backends)),
+    }
 }
 
 impl DeploymentState {
@@ -108,7 +126,13 @@ impl DeploymentState {
         let goal = self.run.as_ref().and_then(|run| run.goal(&self.set));
         let Some((mut cx, phase)) = self.context(items, poll, now) else { return Next::Idle };
         let (waiting, until) = loop {
+            let backends = cache.observed.backends.as_ref().filter(|_| cx.set.backends.is_some());
+            cx.health_asked_at = backends.map(|backends| backends.asked_at);
             if cx.hold == Some(&Hold::Pause) && phase.is_idle() {
+                cx.set.checks.stop();
+                if cx.set.checks.has_commands() {
+                    break (Waiting::CommandsDeleted, after(now, poll.interval));
+                }
                 cx.record.wait(&Waiting::Resume, None);
                 return Next::Idle;
             }
@@ -151,7 +175,8 @@ impl DeploymentState {
                 }
             }
         };
-        if cx.set.backoff.is_none() {
+        // Waiting for a load balancer that keeps failing is no sign that it has recovered.
+        if cx.set.backoff.is_none() && waiting != Waiting::Backends {
             cx.reset_failures();
         }
         let until = until.max(after(now, poll.rate_limit_delay(cache.observed.usage)));
@@ -169,6 +194,9 @@ impl DeploymentState {
         poll: PollPolicy,
         now: Timestamp,
     ) {
+        if self.set.checks.record_command_call(reply.as_ref().err(), poll, now) {
+            return;
+        }
         let Some((mut cx, phase)) = self.context(items, poll, now) else { return };
         let operation = OperationState::from_reply(reply, poll, now);
         match reply {

@@ -7,13 +7,15 @@ use jiff::Timestamp;
 use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey, Slot};
 use secrecy::SecretString;
 
+use super::backends::{BackendHealth, ProbeCall};
+use super::health_signal::{Probes, READING_BACKENDS};
 use super::record::TargetRecord;
+use crate::checks::{Answered, CommandReply, ImageChange, Question};
 use crate::ports::{
-    ArmError, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, RateLimitUsage, Replication,
-    Upgrade, VmId,
+    ArmError, CommandId, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, ProbeReport,
+    RateLimitUsage, Replication, Upgrade, VmId,
 };
-use crate::rollout::{CheckRequest, CheckResults};
-use crate::run::{Delivered, OperationState, PollPolicy, PortError, RegionalImage, RunId};
+use crate::run::{Delivered, Diagnosis, OperationState, PollPolicy, PortError, RegionalImage, RunId};
 use crate::secrets::{Digest, Pinned};
 
 /// A question for Azure, Key Vault or the store.
@@ -38,6 +40,13 @@ pub(crate) enum Read {
     Operation(Operation),
     Versions(RegionalImage),
     Replication(RegionalImage),
+    /// What probes these pools.
+    Probes(Vec<String>),
+    BackendHealth(Box<ProbeCall>),
+    /// A Run Command, and the time of asking.
+    Command(CommandId, Timestamp),
+    /// The rest of what there is to know about an instance that has failed.
+    Diagnosis(Box<(Instance, Diagnosis)>),
     Effect(Effect),
     /// Reads that do not depend on one another, to be made side by side.
     All(Vec<Read>),
@@ -50,7 +59,7 @@ pub(crate) enum Effect {
     Owner,
     /// Adds the set to the index, and as a follower if it has a campaign.
     AddToIndex(Option<CampaignId>),
-    Check(RunId, Box<CheckRequest>),
+    Check(RunId, ImageChange, Box<Question>),
     /// Delivers the notifications among these rows of history. Rows up to `committed` are in the store.
     Notify {
         rows: RangeInclusive<u64>,
@@ -69,7 +78,9 @@ impl Read {
             Self::Models(_) => "reading the spec's secrets",
             Self::Set | Self::Upgrade | Self::Operation(_) | Self::All(_) => "reading the scale set",
             Self::Instances(_) | Self::Protection(_) => "listing the instances",
-            Self::Effect(Effect::Check(..)) => "asking the drain hook",
+            Self::Effect(Effect::Check(..)) | Self::Command(..) => "asking a check",
+            Self::Probes(_) | Self::BackendHealth(_) => READING_BACKENDS,
+            Self::Diagnosis(_) => "reading why an instance failed",
             Self::Group(_) | Self::Resource(_) => "reading the group's resources",
             Self::Versions(_) | Self::Replication(_) => "listing the image's versions",
             Self::StoredModel(_) | Self::ModelDigests(_) | Self::Outcome(_) | Self::Effect(_) => {
@@ -96,7 +107,11 @@ pub(crate) enum Answer {
     Replication(RegionalImage, Replication),
     Owner(String),
     Indexed,
-    Checked(CheckResults),
+    Probes(Vec<String>, Probes),
+    BackendHealth(Box<ProbeCall>, Result<ProbeReport, ArmError>),
+    Command(CommandReply),
+    Diagnosis(VmId, Box<Diagnosis>),
+    Checked(Box<Answered>),
     Notified(Delivered),
 }
 
@@ -195,7 +210,14 @@ pub(crate) struct Observations {
     /// An image whose versions cannot be listed has none here.
     pub versions: Vec<(RegionalImage, Vec<String>)>,
     pub replication: Vec<(RegionalImage, Replication)>,
-    pub checks: CheckResults,
+    pub probes: BTreeMap<Vec<String>, Probes>,
+    /// The health that listings are given as they come in.
+    pub backends: Option<BackendHealth>,
+    // These four are taken into the checkpoint before anything is decided.
+    pub probe_reports: Vec<(ProbeCall, Result<ProbeReport, ArmError>)>,
+    pub commands: Vec<CommandReply>,
+    pub diagnoses: Vec<(VmId, Diagnosis)>,
+    pub answers: Vec<Answered>,
     pub is_indexed: bool,
     pub has_tried_to_notify: bool,
     pub delivered: Option<Delivered>,
@@ -260,6 +282,15 @@ impl Observations {
         answer_for(&self.replication, image, location).map_err(Read::Replication)
     }
 
+    pub fn probes<'a>(&self, pools: impl IntoIterator<Item = &'a str>) -> Result<Probes, Read> {
+        let pools = Vec::from_iter(pools.into_iter().map(str::to_lowercase).collect::<BTreeSet<_>>());
+        if pools.is_empty() {
+            Ok(Probes::default())
+        } else {
+            self.probes.get(&pools).cloned().ok_or(Read::Probes(pools))
+        }
+    }
+
     /// Polls the operations that are due, side by side. Once one has ended, what was seen of Azure is out of date.
     pub fn poll<'a>(
         &mut self,
@@ -293,7 +324,8 @@ impl Observations {
             Answer::ModelDigests(runs, models) => self.model_digests = Some((runs, models)),
             Answer::Outcome(run, has_succeeded) => self.outcomes.extend([(run, has_succeeded)]),
             Answer::Set(live) => self.set = Some(live),
-            Answer::Instances(instances) => {
+            Answer::Instances(mut instances) => {
+                self.backends.iter().for_each(|backends| backends.give_to(&mut instances));
                 let (instances, outsiders) = instances.into_iter().partition(|vm| vm.outsider.is_none());
                 self.listing = Some(InstanceListing { instances, outsiders, ..Default::default() });
             }
@@ -305,7 +337,10 @@ impl Observations {
                 }
             }
             Answer::Upgrade(upgrade) => self.upgrade = Some(upgrade),
-            Answer::Group(snapshot) => self.group = Some(GroupListing { snapshot, is_reviewed: false }),
+            Answer::Group(mut snapshot) => {
+                self.backends.iter().for_each(|backends| backends.give_to(snapshot.machines.values_mut()));
+                self.group = Some(GroupListing { snapshot, is_reviewed: false });
+            }
             Answer::Resource(key, live) => {
                 let Some(GroupListing { snapshot, .. }) = &mut self.group else { return };
                 snapshot.inventory.resources.extend(live.map(|live| (key.clone(), live)));
@@ -316,7 +351,11 @@ impl Observations {
             Answer::Replication(image, replication) => self.replication.push((image, replication)),
             Answer::Owner(name) => self.owner = Some(name),
             Answer::Indexed => self.is_indexed = true,
-            Answer::Checked(results) => self.checks.extend(results),
+            Answer::Probes(pools, probes) => self.probes.extend([(pools, probes)]),
+            Answer::BackendHealth(call, report) => self.probe_reports.push((*call, report)),
+            Answer::Command(reply) => self.commands.push(reply),
+            Answer::Diagnosis(vm, diagnosis) => self.diagnoses.push((vm, *diagnosis)),
+            Answer::Checked(answer) => self.answers.push(*answer),
             Answer::Notified(delivered) => self.delivered = Some(delivered),
         }
     }

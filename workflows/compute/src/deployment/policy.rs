@@ -1,7 +1,7 @@
 //! The rules under which a job runs on a set: its own keys, over the set's policy.
 
-use rollset_spec::{DriftPolicy, Rollout, RolloutKeys, RolloutMode};
-use serde_json::json;
+use rollset_spec::{Check, CheckKind, CheckSecret, DriftPolicy, Rollout, RolloutKeys, RolloutMode};
+use serde_json::{Value, json};
 
 use super::automation::AutomationSettings;
 use super::record::TargetRecord;
@@ -13,6 +13,21 @@ const STAGE_KEYS: [&str; 5] = ["stages", "preset", "canary", "canary_soak", "req
 impl TargetRecord {
     pub fn policy(&self) -> RolloutKeys {
         self.automation.as_ref().map(AutomationSettings::policy).unwrap_or_default()
+    }
+
+    /// The secrets that checks may have handed to the guests.
+    pub fn command_secrets<'a>(&'a self, in_force: Option<&'a Rollout>) -> Vec<CheckSecret> {
+        let stored = self.automation.iter().flat_map(|it| [&*it.rollout, &*it.configured.rollout]);
+        let rules = stored.chain(self.last_change.iter().map(|change| &change.rollout)).chain(in_force);
+        let commands =
+            rules.flat_map(|rules| &rules.checks).filter(|it| matches!(it.kind, CheckKind::Command(_)));
+        let mut secrets = Vec::new();
+        for secret in commands.flat_map(Check::secrets) {
+            if !secrets.contains(secret) {
+                secrets.push(secret.clone());
+            }
+        }
+        secrets
     }
 
     /// The keys that hold for `job` unless it gives them. An `apply` replaces those of the last `apply`.
@@ -36,9 +51,11 @@ impl TargetRecord {
                     ..rules
                 }
             }
-            Job::Verify { .. } => {
-                Rollout { mode: RolloutMode::ModelOnly, ..of_last_change.unwrap_or(rules).without_delays() }
-            }
+            Job::Verify { .. } => Rollout {
+                mode: RolloutMode::ModelOnly,
+                checks: Vec::new(),
+                ..of_last_change.unwrap_or(rules).without_delays()
+            },
             Job::Delete | Job::Release => Rollout::default(),
             _ if job.emergency().is_some() => rules.without_delays(),
             _ => rules,
@@ -55,7 +72,13 @@ impl TargetRecord {
     pub fn overrides(&self, job: &Job) -> Option<String> {
         let (stored, given) = (self.keys_under(job).shown(), job.rules()?.shown());
         let kept = job.rules()?.over(&self.keys_under(job)).shown();
-        let is_lost = |key: &str| stored.get(key).is_some_and(|value| kept.get(key) != Some(value));
+        let is_lost = |key: &str| match (stored.get(key), kept.get(key)) {
+            // A check that is added overrides nothing.
+            (Some(Value::Array(old)), Some(Value::Array(new))) if key == "checks" => {
+                !old.iter().all(|it| new.contains(it))
+            }
+            (old, new) => old.is_some() && old != new,
+        };
         // Stages and the canary are forms of one thing, so any of their keys can override any other.
         let has_other_stages = STAGE_KEYS.into_iter().any(is_lost);
         let overrides = |key: &str| is_lost(key) || (has_other_stages && STAGE_KEYS.contains(&key));
@@ -71,8 +94,8 @@ impl TargetRecord {
         let Job::Apply { rollout, .. } = job else { return Vec::new() };
         let (policy, kept, replaced) =
             (self.policy(), rollout.over(&self.keys_under(job)), rollout.replaced_keys());
-        let given = kept.given();
-        let dropped = policy.filter(|key| !given.contains_key(key) && !replaced.contains(key)).shown();
+        let given = kept.names();
+        let dropped = policy.filter(|key| !given.contains(key) && !replaced.contains(key)).shown();
         let mut notes = Vec::new();
         if !dropped.is_empty() {
             let keys = describe_keys(&dropped);

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::StateUpdate;
+use rollset_spec::{Control, RollbackOptions};
 
 use super::state::DeploymentState;
 use super::submission::{Intent, Submission};
@@ -26,6 +27,14 @@ pub(crate) fn admit(
         Intent::Control(control, named, options) => {
             control::control(state, submission, *control, named.as_ref(), options, now)
         }
+        Intent::Override(_, named) => control::control(
+            state,
+            submission,
+            Control::Resume,
+            named.as_ref(),
+            &RollbackOptions::default(),
+            now,
+        ),
         Intent::Configure(keys, enrolment) => {
             configure::configure(state, submission, keys, enrolment.as_deref(), now)
         }

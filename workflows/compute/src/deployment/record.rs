@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::automation::{AutomationSettings, Following};
+use super::backends::Backends;
 use super::fingerprint::Disk;
 use super::group_state::GroupState;
 use super::known_good::KnownGood;
 use super::last_change::LastChange;
 use super::ledger::Ledger;
+use crate::checks::{Checking, ImageChange};
 use crate::ports::{ArmError, VmId};
 use crate::run::is_default;
 use crate::run::{Outputs, RunId, RunRequest, SetHealth, Waiting};
@@ -43,6 +45,13 @@ pub(crate) struct TargetRecord {
     pub lost_attachments: Attachments,
     pub watched: Option<Watched>,
     pub health: Option<SetHealth>,
+    /// The load balancers that the last run took the instances' health from.
+    pub backends: Option<Backends>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Checking,
+    /// The number and the run of each of the newest diagnoses, which are items.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diagnoses: Vec<(u64, RunId)>,
     #[serde(rename = "orders")]
     pub automation: Option<AutomationSettings>,
     pub repairs: Option<RepairCount>,
@@ -175,6 +184,14 @@ pub(crate) struct RunProgress {
     pub sick: BTreeSet<VmId>,
     /// What the run is going back to, in words.
     pub destination: Option<String>,
+    /// What webhooks are told that the run changes.
+    pub images: Option<ImageChange>,
+    /// The failed instances of which the run has kept a diagnosis.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub diagnosed: BTreeSet<VmId>,
+    /// Whether the load balancers have refused to report, and the run does without them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignores_backends: bool,
 }
 
 impl RunProgress {
@@ -193,6 +210,7 @@ impl RunProgress {
     /// Gives a halted run that is resumed its full number of tries again.
     pub fn reset_tries(&mut self) {
         self.writes = 0;
+        self.diagnosed.clear();
         self.preparatory_writes = 0;
         self.last_error = None;
         self.blocked_by_operation_since = None;

@@ -54,7 +54,7 @@ impl LastChange {
     }
 }
 
-/// The budget and health rules of the run that is undone, without anything that would make a fix wait.
+/// The budget, the health rules and the instances' own checks of the run that is undone, without anything that would make a fix wait.
 ///
 /// Every key is named, so that whoever adds one must decide whether a rollback inherits it.
 pub(crate) fn rules_to_undo(undone: &Rollout) -> Rollout {
@@ -65,6 +65,7 @@ pub(crate) fn rules_to_undo(undone: &Rollout) -> Rollout {
         health_timeout: undone.health_timeout,
         max_failed: undone.max_failed,
         drain: undone.drain.clone(),
+        checks: undone.instance_checks(),
         reimage: if undone.reimage == Reimage::Never { Reimage::Never } else { Reimage::WhenNeeded },
         mode: RolloutMode::Rolling,
         canary: 0,

@@ -17,8 +17,8 @@ use super::scale_set::roll::Roll;
 use super::scale_set::wait::Writing;
 use super::vm_group::Converging;
 use crate::run::{
-    Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest, RunStatus, Sent,
-    Status, Waiting,
+    CheckStatus, Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest,
+    RunStatus, Sent, Status, Waiting,
 };
 
 /// Everything that rollset remembers of one scale set or group, apart from its immutable items.
@@ -118,11 +118,13 @@ impl Run {
         if let Some(reason) = request.job.emergency() {
             let reason = rollset_spec::printable(reason);
             record.warn(format!(
-                "an emergency, which passes over windows, soaks, bakes and approvals: {reason}"
+                "an emergency, which passes over windows, soaks, bakes, approvals and most checks: {reason}"
             ));
         }
+        let rollout = set.rules_for(&request.job);
+        record.checks = rollout.checks.iter().map(CheckStatus::pending).collect();
         Self {
-            rollout: set.rules_for(&request.job),
+            rollout,
             request,
             restore,
             halting: None,
@@ -149,18 +151,21 @@ impl Run {
 }
 
 impl DeploymentState {
-    /// Every drain hook that the checkpoint holds.
-    pub(crate) fn hooks_mut(&mut self) -> impl Iterator<Item = &mut rollset_spec::Drain> {
-        let queued = self.queue.iter_mut().map(|request| request.job.drain_mut());
-        let of_run =
-            self.run.iter_mut().flat_map(|run| [run.request.job.drain_mut(), run.rollout.drain.as_mut()]);
+    /// Every set of rules that the checkpoint holds and that a run may yet follow, for the sake of their secrets.
+    pub(crate) fn rules_mut(&mut self) -> impl Iterator<Item = &mut Rollout> {
+        let queued = self.queue.iter_mut().filter_map(|request| request.job.rules_mut());
+        let of_run = self.run.iter_mut().flat_map(|Run { request, rollout, halting, .. }| {
+            [request.job.rules_mut(), Some(rollout), halting.as_mut().map(|it| &mut it.rollout)]
+                .into_iter()
+                .flatten()
+        });
         let policy = self
             .set
             .automation
             .iter_mut()
-            .flat_map(|it| [it.rollout.drain_mut(), it.configured.rollout.drain_mut()]);
-        let of_last_change = self.set.last_change.iter_mut().map(|change| change.rollout.drain.as_mut());
-        queued.chain(of_run).chain(policy).chain(of_last_change).flatten()
+            .flat_map(|it| [it.rollout.values_mut(), it.configured.rollout.values_mut()]);
+        let of_last_change = self.set.last_change.iter_mut().map(|change| &mut change.rollout);
+        queued.chain(of_run).chain(policy).chain(of_last_change)
     }
 
     pub(crate) fn active_run(&self) -> Option<&Run> {
@@ -230,6 +235,7 @@ impl DeploymentState {
             history: HistoryWriter { rows: &mut self.history_rows, items },
             poll,
             now,
+            health_asked_at: None,
         };
         Some((cx, &mut run.phase))
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::Item;
-use rollset_spec::{Configure, Control, Drain, Model, RollbackOptions, ScaleSetId};
+use rollset_spec::{Configure, Control, Model, RollbackOptions, Rollout, ScaleSetId};
 
 use super::enrolment::Enrolment;
 use super::record::TargetRecord;
@@ -18,15 +18,18 @@ pub(crate) enum Intent {
     Run(Box<Job>),
     /// With the run that the control names, if it names one.
     Control(Control, Option<RunId>, RollbackOptions),
+    /// A `resume` that passes these checks for the rest of the run.
+    #[from(skip)]
+    Override(Vec<String>, Option<RunId>),
     Configure(Box<Configure>, Option<Box<Enrolment>>),
 }
 
 impl Intent {
-    pub fn drain_mut(&mut self) -> Option<&mut Drain> {
+    pub fn rules_mut(&mut self) -> Option<&mut Rollout> {
         match self {
-            Self::Run(job) => job.drain_mut(),
-            Self::Configure(configure, _) => configure.rollout.drain_mut(),
-            Self::Control(..) => None,
+            Self::Run(job) => job.rules_mut(),
+            Self::Configure(configure, _) => Some(configure.rollout.values_mut()),
+            Self::Control(..) | Self::Override(..) => None,
         }
     }
 }
@@ -52,6 +55,7 @@ impl Submission {
         match &self.request.job {
             Intent::Run(job) => job.kind(),
             Intent::Control(control, ..) => (*control).into(),
+            Intent::Override(..) => ActionKind::Resume,
             Intent::Configure(..) => ActionKind::Configure,
         }
     }
@@ -60,8 +64,8 @@ impl Submission {
     pub fn authorize(&self, config: &Config, set: &TargetRecord) -> Result<(), String> {
         let Config { allowed, keyring, .. } = config;
         match &self.request.job {
-            Intent::Run(job) => allowed.job(&self.id, job, set.rules_for(job), keyring),
-            Intent::Control(..) | Intent::Configure(..) => {
+            Intent::Run(job) => allowed.job(&self.id, job, &set.rules_for(job), keyring),
+            Intent::Control(..) | Intent::Override(..) | Intent::Configure(..) => {
                 let verdict = allowed.set(&self.id).and(allowed.action(&self.action().to_string()));
                 verdict.map_err(|forbidden| forbidden.to_string())
             }

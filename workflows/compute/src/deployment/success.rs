@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rollset_spec::{HealthRule, RolloutMode};
+use rollset_spec::{Check, HealthRule, RolloutMode};
 
 use super::context::Context;
 use super::last_change::ModelWriter;
@@ -41,7 +41,11 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     }
     let is_blind =
         cx.rollout.health != HealthRule::Running && running.iter().all(|instance| instance.health.is_none());
-    if is_blind && !listing.passed.is_empty() && !cx.progress.approved {
+    if is_blind
+        && !cx.rollout.checks.iter().any(Check::judges_change)
+        && !listing.passed.is_empty()
+        && !cx.progress.approved
+    {
         cx.record.warn("nothing reports the instances' health, so they have passed as running".to_owned());
     }
 

@@ -11,11 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::arm_error::ArmError;
+use super::guests::Guests;
 use super::instance::{Instance, InstanceId, name_instances};
+use super::load_balancers::LoadBalancers;
+use super::monitor::Monitor;
 
 /// Azure Resource Manager. No method waits or repeats a write: both are the workflow's decisions.
 #[async_trait]
-pub trait Azure: Send + Sync {
+pub trait Azure: Guests + LoadBalancers + Monitor {
     /// Reads a scale set, if it exists.
     async fn scale_set(&self, id: &ScaleSetId) -> Result<Option<Live>, ArmError>;
 

@@ -1,5 +1,7 @@
 //! An instance, as one listing shows it.
 
+use std::sync::Arc;
+
 use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::{HealthRule, Image, VmSettings};
@@ -10,7 +12,7 @@ use super::arm_error::is_platform_fault;
 
 /// Azure's `vmId`, which is unique. The ledger is keyed by it, because Azure reuses an [`InstanceId`]:
 /// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machine-scale-sets/virtual-machine-scale-sets-instance-ids.md>
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub struct VmId(String);
 
 impl VmId {
@@ -66,6 +68,37 @@ pub struct Instance {
     pub has_ephemeral_disk: bool,
     /// The values that change when Azure works on the instance.
     pub markers: ChangeMarkers,
+    /// What the instance is called, and what it asks of an upgrade.
+    pub guest: Arc<Guest>,
+}
+
+/// The names by which others know an instance, and what its application asks of an upgrade.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guest {
+    /// The instance's ARM id.
+    pub resource_id: String,
+    /// Its name in Azure, such as `web_3`.
+    pub name: String,
+    /// Its host name.
+    pub computer_name: Option<String>,
+    /// Its region.
+    pub location: String,
+    /// The ARM ids of an ordinary VM's NICs, the primary one first.
+    pub nics: Vec<String>,
+    /// The `PhaseOrderingNumber` of its custom metrics. Lower phases go first, and instances with none last.
+    pub upgrade_phase: Option<u64>,
+    /// The `SkipUpgrade` of its custom metrics.
+    pub skips_upgrade: bool,
+}
+
+impl Guest {
+    /// Whether the instance is a child of its set, and no ordinary VM.
+    pub fn is_uniform(&self) -> bool {
+        self.resource_id
+            .split('/')
+            .nth(7)
+            .is_some_and(|kind| kind.eq_ignore_ascii_case("virtualMachineScaleSets"))
+    }
 }
 
 /// A VM that is listed with a Flexible set, and that no run may touch. Each is worded as the reason for a skip.
@@ -92,7 +125,7 @@ pub enum Provisioning {
 }
 
 /// Whether an instance is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
     /// The instance is running.
@@ -114,8 +147,8 @@ pub struct HealthReading {
     pub at: Option<Timestamp>,
 }
 
-/// The states of the Application Health extension.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+/// The states of the Application Health extension, which stand for those of load balancers too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     /// The application is serving.
@@ -168,6 +201,7 @@ impl Instance {
             outsider: None,
             has_ephemeral_disk: false,
             markers: ChangeMarkers::default(),
+            guest: Arc::default(),
         }
     }
 

@@ -1,14 +1,15 @@
-//! The user's own services that rollset calls: drain hooks, and the receiver of notifications.
+//! The user's own services that rollset calls: those of checks, and the receiver of notifications.
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 use serde_json::Value;
 use url::Url;
 
-/// Posts JSON. Either call may be made more than once for the same thing.
+/// Calls the user's services, with no token, and follows no redirect. Any call may be made more than once.
 #[async_trait]
 pub trait Webhooks: Send + Sync {
-    /// Asks a `rollout.drain` hook to empty an instance.
-    async fn drain(&self, url: &Url, body: &Value) -> CheckResult;
+    /// Makes a check's request. An error is for a person to read, and holds no part of the URL.
+    async fn call(&self, request: &HookRequest) -> Result<HookReply, String>;
 
     /// Whether there is a receiver for [`notify`](Self::notify).
     fn has_notify_url(&self) -> bool;
@@ -17,13 +18,21 @@ pub trait Webhooks: Send + Sync {
     async fn notify(&self, status: &Value) -> Result<(), String>;
 }
 
-/// What a check says of one instance. The text is the check's answer, for a person to read.
+/// A check's request. Its URL may be a secret, so it has no `Debug`.
+pub struct HookRequest {
+    /// Where it goes.
+    pub url: Url,
+    /// The headers to add.
+    pub headers: Vec<(String, SecretString)>,
+    /// The JSON to POST, exactly as it was signed. With none, the request is a GET.
+    pub body: Option<String>,
+}
+
+/// The answer to a [`HookRequest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CheckResult {
-    /// The instance may go ahead.
-    Passed,
-    /// The check is still at work, and is to be asked again.
-    Pending(String),
-    /// The check could not be reached, or gave an error.
-    Unavailable(String),
+pub struct HookReply {
+    /// The HTTP status.
+    pub status: u16,
+    /// The start of the body.
+    pub body: String,
 }

@@ -1,14 +1,16 @@
 //! Which instances may be worked on now: a sliding window of `max_unavailable`, above `min_serving`, one zone at a time.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollset_spec::Rollout;
+use serde::{Deserialize, Serialize};
 
 use super::member::{Availability, Member, Work};
 use super::phase::InstancePhase;
 use super::stages::Allowance;
 use super::{Decision, Inputs, Progress};
-use crate::ports::name_instances;
+use crate::ports::{Instance, name_instances};
 use crate::run::{Blockers, LONGEST_OPERATION, Stop, Waiting};
 
 /// An instance that is waiting for a call.
@@ -17,6 +19,16 @@ pub(super) struct Candidate<'m, 'a> {
     pub member: &'m Member<'a>,
     /// The instance has been started, and this is its next call.
     pub is_in_progress: bool,
+    pub rank: Rank,
+}
+
+/// Which instances go before which. One rank is finished before the next starts. This is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Rank {
+    /// How often a check has said to take the others first.
+    deferrals: u8,
+    /// The instance's `PhaseOrderingNumber`, reversed so that those with none come last.
+    phase: Reverse<Option<Reverse<u64>>>,
 }
 
 /// What is left to give out.
@@ -29,6 +41,8 @@ pub(super) struct Budget<'a> {
     starts: usize,
     /// The zones of the instances that are in progress.
     zones: BTreeSet<Option<&'a str>>,
+    /// Their rank, if there are any.
+    rank: Option<Rank>,
     /// Whether the instances that start now are canaries.
     is_at_canary: bool,
     /// Whether VMs may leave their group.
@@ -38,7 +52,7 @@ pub(super) struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
-    /// Picks first the instances in progress, then those that are down anyway, and then the rest by zone and id.
+    /// Picks first the instances in progress, then those that are down anyway, and then the rest by rank, zone and id.
     pub fn choose<'m>(mut self, mut candidates: Vec<Candidate<'m, 'a>>) -> Vec<Candidate<'m, 'a>> {
         candidates.retain(|it| self.may_remove || it.member.work != Work::Removal);
         // A canary must be able to show that the change is good, which a sick instance cannot.
@@ -48,7 +62,11 @@ impl<'a> Budget<'a> {
                 candidates.retain(|it| it.is_in_progress || !it.member.is_sick);
             }
         }
-        candidates.sort_by_key(|&Candidate { member, is_in_progress }| {
+        let is_ranked = |it: &Candidate<'_, '_>| !it.is_in_progress && !is_free(it.member);
+        let first = candidates.iter().filter(|it| is_ranked(it)).map(|it| it.rank).min();
+        let open = first.filter(|first| self.rank.is_none_or(|rank| rank == *first));
+        candidates.retain(|it| !is_ranked(it) || Some(it.rank) == open);
+        candidates.sort_by_key(|&Candidate { member, is_in_progress, .. }| {
             (!is_in_progress, !is_free(member), &member.instance.zone, member.instance.id.rank())
         });
         self.spread_over_zones(&mut candidates);
@@ -80,7 +98,7 @@ impl<'a> Budget<'a> {
         !member.instance.is_busy() && !is_in_doubt
     }
 
-    fn take(&mut self, Candidate { member, is_in_progress }: Candidate<'_, 'a>) -> bool {
+    fn take(&mut self, Candidate { member, is_in_progress, .. }: Candidate<'_, 'a>) -> bool {
         let zone = member.instance.zone.as_deref();
         let cost = usize::from(!is_free(member));
         let may_start = self.starts > 0 && (is_free(member) || self.zones.iter().all(|other| *other == zone));
@@ -97,17 +115,26 @@ impl<'a> Budget<'a> {
 }
 
 /// Whether the instance already counts against the budget, so that a call on it costs nothing more.
-fn is_free(member: &Member<'_>) -> bool {
+pub(super) fn is_free(member: &Member<'_>) -> bool {
     matches!(member.availability, Availability::Down | Availability::PresumedDown)
 }
 
 impl Progress {
     pub(super) fn candidates<'m, 'a>(&self, members: &'m [Member<'a>]) -> Vec<Candidate<'m, 'a>> {
-        let candidate = |member: &'m Member<'a>| match (self.phase(&member.instance.vm_id), member.work) {
-            (None, Work::Needed | Work::Removal) => Some(Candidate { member, is_in_progress: false }),
-            (Some(InstancePhase::Checked), Work::Needed | Work::Removal)
-            | (Some(InstancePhase::Due { .. }), _) => Some(Candidate { member, is_in_progress: true }),
-            _ => None,
+        let candidate = |member: &'m Member<'a>| {
+            let Instance { vm_id, guest, .. } = member.instance;
+            let is_in_progress = match (self.phase(vm_id), member.work) {
+                (None, Work::Needed | Work::Removal) => false,
+                (Some(InstancePhase::Checked), Work::Needed | Work::Removal)
+                | (Some(InstancePhase::Due { .. }), _) => true,
+                _ => return None,
+            };
+            let deferrals = self.deferrals.get(vm_id).copied().unwrap_or_default();
+            Some(Candidate {
+                member,
+                is_in_progress,
+                rank: Rank { deferrals, phase: Reverse(guest.upgrade_phase.map(Reverse)) },
+            })
         };
         members.iter().filter_map(candidate).collect()
     }
@@ -141,6 +168,7 @@ impl Progress {
             is_exceeded: used > limit || serving < rules.min_serving,
             starts,
             zones,
+            rank: (!self.is_idle()).then_some(self.rank),
             is_at_canary: self.is_at_canary(),
             may_remove: self.is_past_stages(),
             given_by_zone: spreads.then_some(given),

@@ -1,114 +1,252 @@
-//! The check that an instance must pass before it is taken down.
-//!
-//! A check has a result of its own for each instance. A check that cannot be reached is no failed read, so it holds
-//! up only the instances that it is about.
+//! Where a rollout waits for its checks: before and after each instance, after each stage, and at the end.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rollset_spec::{Drain, OnTimeout, Rollout};
+use jiff::Timestamp;
+use rollset_spec::{SizedStage, When};
 
-use super::member::Member;
+use super::failure::Failure;
+use super::member::{Availability, Member, Work};
 use super::phase::InstancePhase;
 use super::{Inputs, Progress};
-use crate::ports::{CheckResult, Instance, VmId};
+use crate::checks::{Bake, Checker, Outcome, Subject};
+use crate::ports::{Instance, VmId};
 use crate::run::Stop;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Check {
-    /// The user's hook has emptied the instance.
-    Drain(Drain),
+/// How often an instance may ask to go after the others. Leadership can move, but several that all ask must not take
+/// turns for ever.
+const MAX_DEFERRALS: u8 = 3;
+
+/// A stage that takes no instance and no time has nothing new to show.
+pub(super) fn is_judged(stages: &[SizedStage], place: usize) -> bool {
+    let before = place.checked_sub(1).map_or(Some(0), |before| stages[before].limit);
+    stages
+        .get(place)
+        .is_some_and(|it| it.limit != Some(0) && (it.limit != before || it.bake > Duration::ZERO))
 }
-
-impl Check {
-    fn before_instance(rules: &Rollout) -> Option<Self> {
-        rules.drain.clone().map(Self::Drain)
-    }
-
-    /// How long one instance has to pass, and what becomes of one that does not.
-    fn deadline(&self) -> (Duration, OnTimeout) {
-        match self {
-            Self::Drain(drain) => (drain.timeout, drain.on_timeout),
-        }
-    }
-
-    fn describe_timeout(&self, last_answer: &str) -> String {
-        let timeout = humantime::format_duration(self.deadline().0);
-        match self {
-            Self::Drain(_) => format!("not drained within {timeout} (the hook's last answer: {last_answer})"),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct CheckRequest {
-    pub check: Check,
-    pub instances: Vec<Instance>,
-}
-
-/// The results that this step has so far. An instance is checked once a step until it passes.
-pub(crate) type CheckResults = BTreeMap<VmId, CheckResult>;
 
 impl Progress {
     /// Gives each newly chosen instance its place in the budget, if there is a check, and says whether it did.
     ///
     /// The place is committed before the check runs, so that no crash can leave more drained than the budget allows.
-    pub(super) fn start_checks(&mut self, inputs: Inputs<'_>, chosen: &[&Member<'_>]) -> bool {
-        if Check::before_instance(inputs.rules).is_none() || chosen.is_empty() {
+    pub(super) fn start_checks(
+        &mut self,
+        inputs: Inputs<'_>,
+        checker: &Checker<'_>,
+        chosen: &[&Member<'_>],
+    ) -> bool {
+        if checker.at(When::BeforeInstance).next().is_none() || chosen.is_empty() {
             return false;
         }
         for member in chosen {
-            self.set_phase(&member.instance.vm_id, Some(InstancePhase::Checking { since: inputs.now }));
+            // A hook may drain an instance by failing its probe, so only what it was beforehand counts.
+            let was_down = member.availability == Availability::Down;
+            self.set_phase(
+                &member.instance.vm_id,
+                Some(InstancePhase::Checking { since: inputs.now, was_down }),
+            );
         }
         self.next_poll_at = inputs.now;
         true
     }
 
-    /// Moves on each instance that is being checked, or asks for the results that are missing.
-    pub(super) fn apply_check_results(
+    /// The phase of an instance that has turned healthy.
+    pub fn phase_when_healthy(inputs: Inputs<'_>) -> InstancePhase {
+        let has_checks = inputs.rules.checks.iter().any(|check| check.when == When::AfterInstance);
+        if has_checks { InstancePhase::Verifying { since: inputs.now } } else { InstancePhase::Done }
+    }
+
+    /// The instances that have passed their `after_instance` checks since this was last asked.
+    pub fn take_verified(&mut self) -> Vec<VmId> {
+        std::mem::take(&mut self.verified)
+    }
+
+    /// Moves on each instance that is waiting for its own checks.
+    pub(super) fn check_instances(
         &mut self,
         inputs: Inputs<'_>,
         members: &[Member<'_>],
-        results: &CheckResults,
-        warnings: &mut Vec<String>,
-    ) -> Result<(), Box<CheckRequest>> {
-        let Some(check) = Check::before_instance(inputs.rules) else { return Ok(()) };
-        let (mut answered, mut unasked) = (Vec::new(), Vec::new());
-        for Member { instance, .. } in members {
-            let Some(&InstancePhase::Checking { since }) = self.phase(&instance.vm_id) else { continue };
-            match results.get(&instance.vm_id) {
-                Some(result) => answered.push((instance, since, result)),
-                None => unasked.push((*instance).clone()),
-            }
-        }
-        if !unasked.is_empty() {
-            return Err(Box::new(CheckRequest { check, instances: unasked }));
-        }
-        let (timeout, on_timeout) = check.deadline();
-        for (instance, since, result) in answered {
-            let phase = match result {
-                CheckResult::Passed => Some(InstancePhase::Checked),
-                _ if !inputs.has_passed(since, timeout) => continue,
-                CheckResult::Pending(answer) | CheckResult::Unavailable(answer) => {
-                    let late = check.describe_timeout(answer);
-                    match on_timeout {
-                        OnTimeout::Halt => {
-                            let reason =
-                                format!("instance {} was {late}. Mend the hook, then `resume`.", instance.id);
-                            self.stop(Stop::Halted(reason));
-                            None
-                        }
-                        OnTimeout::Skip => Some(InstancePhase::Skipped { reason: late }),
-                        OnTimeout::Proceed => {
-                            warnings.push(format!("some instances were taken down though {late}"));
-                            Some(InstancePhase::Checked)
-                        }
+        checker: &mut Checker<'_>,
+    ) {
+        let unfinished = members.iter().filter(|member| match self.phase(&member.instance.vm_id) {
+            Some(phase) => phase.is_in_progress(),
+            None => matches!(member.work, Work::Needed | Work::Removal),
+        });
+        let is_alone = unfinished.count() == 1;
+        for &Member { instance, .. } in members {
+            let is_last = is_alone || self.deferrals.get(&instance.vm_id) >= Some(&MAX_DEFERRALS);
+            let subject = |since| Subject { instance, since, is_last };
+            match self.phase(&instance.vm_id) {
+                Some(&InstancePhase::Checking { since, was_down: true }) => {
+                    if checker.tell_hooks(subject(since)) {
+                        self.set_phase(&instance.vm_id, Some(InstancePhase::Checked));
                     }
                 }
-            };
-            self.set_phase(&instance.vm_id, phase);
+                Some(&InstancePhase::Checking { since, .. }) => {
+                    self.check_before(inputs, subject(since), checker)
+                }
+                Some(phase) if let Some(since) = phase.verifying_since() => {
+                    self.check_after(inputs, subject(since), checker);
+                }
+                _ => {}
+            }
         }
-        self.abandon_unwanted(inputs);
-        Ok(())
+    }
+
+    fn check_before(&mut self, inputs: Inputs<'_>, subject: Subject<'_>, checker: &mut Checker<'_>) {
+        let Instance { vm_id, id, .. } = subject.instance;
+        let phase = match checker.instance(When::BeforeInstance, subject) {
+            Outcome::Waiting => return,
+            Outcome::Passed => Some(InstancePhase::Checked),
+            Outcome::Skipped(reason) => Some(InstancePhase::Skipped { reason }),
+            Outcome::OthersFirst => {
+                *self.deferrals.entry(vm_id.clone()).or_default() += 1;
+                None
+            }
+            Outcome::Halted(stop) => {
+                self.stop(stop);
+                None
+            }
+            Outcome::Failed(check, reason) => {
+                let cause = format!(
+                    "the check {} failed before instance {id}: {}",
+                    check.name,
+                    reason.trim_end_matches('.')
+                );
+                if self.stopping.is_none() {
+                    checker.blame(check.on_failure);
+                }
+                self.stop(if inputs.is_rollback {
+                    Stop::Halted(format!(
+                        "{cause}. Mend it and `resume`, or `resume --override {} --note WHY`.",
+                        check.name
+                    ))
+                } else {
+                    Stop::Unhealthy(cause)
+                });
+                None
+            }
+        };
+        self.set_phase(vm_id, phase);
+    }
+
+    fn check_after(&mut self, inputs: Inputs<'_>, subject: Subject<'_>, checker: &mut Checker<'_>) {
+        let Instance { vm_id, id, .. } = subject.instance;
+        match checker.instance(When::AfterInstance, subject) {
+            Outcome::Waiting | Outcome::OthersFirst | Outcome::Skipped(_) => return,
+            Outcome::Passed => {}
+            // Going back must not depend on a check that may have been written for the change.
+            Outcome::Failed(check, reason) if inputs.is_rollback => {
+                checker
+                    .warnings
+                    .push(format!("instance {id} is back, and failed the check {}: {reason}", check.name));
+            }
+            Outcome::Halted(_) if inputs.is_rollback => {
+                checker
+                    .warnings
+                    .push("some instances are back, and their checks had no verdict in time".to_owned());
+            }
+            Outcome::Halted(stop) => return self.stop(stop),
+            Outcome::Failed(check, reason) => {
+                let was_stopping = self.stopping.is_some();
+                self.fail(vm_id, id, &Failure::Check { name: check.name.clone(), reason });
+                self.stop_if_too_many_failed(inputs.rules);
+                if self.stopping.is_some() && !was_stopping {
+                    checker.blame(check.on_failure);
+                }
+                return;
+            }
+        }
+        if matches!(self.phase(vm_id), Some(InstancePhase::Verifying { .. })) {
+            self.set_phase(vm_id, Some(InstancePhase::Done));
+            self.verified.push(vm_id.clone());
+        }
+    }
+
+    /// Whether the checks that are about the run apply. They do not to creation, plain growth or a run with no work.
+    fn is_change(&self, inputs: Inputs<'_>, members: &[Member<'_>]) -> bool {
+        inputs.is_trial
+            || !self.only_verifies
+            || members.iter().any(|it| matches!(it.work, Work::Needed | Work::Removal))
+    }
+
+    /// The instances that the run has changed, or if there are none, those that had the change already.
+    fn changed<'a>(&self, members: &[Member<'a>]) -> Vec<&'a Instance> {
+        let own: Vec<_> = self.proven(members).map(|member| member.instance).collect();
+        let has_work = || members.iter().any(|it| it.work == Work::Needed) || !self.is_idle();
+        if own.is_empty() && !has_work() { self.changed_by_others(members) } else { own }
+    }
+
+    /// Keeps asking the checks that are about the run, and names those that keep new instances from starting.
+    pub(super) fn check_run(
+        &self,
+        inputs: Inputs<'_>,
+        members: &[Member<'_>],
+        checker: &mut Checker<'_>,
+    ) -> Vec<String> {
+        if inputs.rules.checks.is_empty() || self.is_stopping(inputs) || !self.is_change(inputs, members) {
+            return Vec::new();
+        }
+        checker.note_work(self.phases().filter(|(_, phase)| phase.is_in_progress()).map(|(vm, _)| vm));
+        // Work can turn up in a run whose plan had none, and so asked nothing.
+        let serving: Vec<_> = members
+            .iter()
+            .filter(|it| it.availability == Availability::Serving)
+            .map(|it| it.instance)
+            .collect();
+        let mut holding = checker.before_run(&serving);
+        if let Some(since) = self.ending_since {
+            self.check_end(since, members, checker);
+        } else {
+            self.check_stage(inputs, members, checker);
+        }
+        holding.extend(checker.always(&self.changed(members), None, self.ending_since.is_none()));
+        holding
+    }
+
+    /// Asks the checks of a stage that is baking, and names those that keep it from ending.
+    pub(super) fn check_stage(
+        &self,
+        inputs: Inputs<'_>,
+        members: &[Member<'_>],
+        checker: &mut Checker<'_>,
+    ) -> Vec<String> {
+        let Some(since) = self.baking_since().filter(|_| !inputs.rules.checks.is_empty()) else {
+            return Vec::new();
+        };
+        let stages = Self::stages_of(inputs, members);
+        let changed: Vec<_> = self.proven(members).map(|member| member.instance).collect();
+        if !is_judged(&stages, self.stage) || changed.is_empty() || !self.is_change(inputs, members) {
+            return Vec::new();
+        }
+        let is_unchanged =
+            |it: &&Member<'_>| it.work == Work::Needed && self.phase(&it.instance.vm_id).is_none();
+        let unchanged: Vec<_> = members.iter().filter(is_unchanged).map(|member| member.instance).collect();
+        let compared =
+            (0..stages.len()).filter(|place| is_judged(&stages, *place) && stages[*place].limit.is_some());
+        let bake = Bake { since, length: stages[self.stage].bake, compared_stages: compared.count() };
+        checker.after_stage(bake, &changed, &unchanged)
+    }
+
+    /// Names the checks that keep a rollout with nothing left to do from ending.
+    pub(super) fn check_last(
+        &mut self,
+        inputs: Inputs<'_>,
+        members: &[Member<'_>],
+        checker: &mut Checker<'_>,
+    ) -> Vec<String> {
+        if inputs.rules.checks.is_empty() || !self.is_change(inputs, members) {
+            return Vec::new();
+        }
+        let since = *self.ending_since.get_or_insert(inputs.now);
+        self.check_end(since, members, checker)
+    }
+
+    fn check_end(&self, since: Timestamp, members: &[Member<'_>], checker: &mut Checker<'_>) -> Vec<String> {
+        let stage = checker.stage.take();
+        let unpassed =
+            checker.after_run(since, self.proven(members).next().is_some(), &self.changed(members));
+        checker.stage = stage;
+        unpassed
     }
 }

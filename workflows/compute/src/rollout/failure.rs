@@ -22,6 +22,8 @@ pub(crate) enum Failure {
     HealthTimeout { problem: Unhealthy, timeout: Duration, after: Option<InstanceAction> },
     /// The instance had passed its health check, and then fell out of service and stayed so.
     Relapsed(Unhealthy),
+    /// The instance was healthy, and failed an `after_instance` check.
+    Check { name: String, reason: String },
     /// The instance reported unhealthy, and then somebody removed it, as automatic repairs do.
     Deleted,
     /// The instance reported unhealthy, and then somebody gave it a new disk.
@@ -47,6 +49,7 @@ impl Failure {
             Self::Provisioning { reason, .. } => reason.split(':').next().unwrap_or_default().to_owned(),
             Self::Operation(error) => error.code.clone(),
             Self::NoEffect { action, tries, .. } => format!("its {action} had no effect in {tries} tries"),
+            Self::Check { name, .. } => format!("it failed the check {name}"),
             _ => self.to_string(),
         }
     }
@@ -74,6 +77,7 @@ impl fmt::Display for Failure {
                 write!(f, "it {problem} after {}", format_duration(*timeout))
             }
             Self::Relapsed(problem) => write!(f, "it was healthy, and now {problem}"),
+            Self::Check { name, reason } => write!(f, "it failed the check {name}: {reason}"),
             Self::Deleted => write!(f, "it reported unhealthy, and was then deleted"),
             Self::Repaired => write!(f, "it reported unhealthy, and was then repaired"),
             Self::LeftUnhealthy => {

@@ -8,7 +8,7 @@ use rollset_spec::{HealthSource, Rollout};
 use super::failure::Failure;
 use super::member::{Availability, Member, Work};
 use super::phase::{BadReport, InstancePhase};
-use super::{Inputs, Progress};
+use super::{Decision, Inputs, Progress};
 use crate::ports::{Instance, InstanceAction, InstanceId, Provisioning, Unhealthy, VmId, name_instances};
 use crate::run::Stop;
 
@@ -66,10 +66,15 @@ impl Progress {
         } else if report.as_ref().is_some_and(|report| instance.markers.has_new_disk(&report.markers)) {
             return HealthVerdict::Failed(Failure::Repaired);
         }
-        // Only a reimage is sure to restart an instance. After any other call, no new reading may ever come.
-        let trusts_reading = has_fresh_reading
-            || (after != Some(InstanceAction::Reimage)
-                && inputs.has_passed(since, inputs.poll.grace_period().min(timeout)));
+        let trusts_reading = if inputs.health_asked_at.is_some() {
+            // A load balancer takes a while to notice that an instance has restarted, and is asked again in any case.
+            instance.health_read_at() >= Some(since)
+        } else {
+            // Only a reimage is sure to restart an instance. After any other call, no new reading may ever come.
+            has_fresh_reading
+                || (after != Some(InstanceAction::Reimage)
+                    && inputs.has_passed(since, inputs.poll.grace_period().min(timeout)))
+        };
         let is_outdated = instance.health.is_some() && !trusts_reading;
         let problem = self.problem_of(instance).or(is_outdated.then_some(Unhealthy::OutdatedReport));
         // Repairs leave alone an instance that is still initializing.
@@ -79,7 +84,7 @@ impl Progress {
         let timeout = repair.map_or(timeout, |grace_period| timeout.min(time_before_repair(grace_period)));
         match problem {
             None => HealthVerdict::Healthy,
-            Some(problem) if inputs.has_passed(since, timeout) => {
+            Some(problem) if inputs.has_been_seen_for(since, timeout) => {
                 HealthVerdict::Failed(Failure::HealthTimeout { problem, timeout, after })
             }
             Some(Unhealthy::ProbeFails | Unhealthy::NoAnswer) => {
@@ -95,31 +100,39 @@ impl Progress {
         instance.unhealthy_reason().or(lacks_report.then_some(Unhealthy::NoReport))
     }
 
-    /// The next phase of an instance that is `Done` or `Relapsed`.
-    pub fn watch(&self, inputs: Inputs<'_>, instance: &Instance) -> Result<InstancePhase, Failure> {
+    /// The next phase of an instance that is `Verifying`, `Done` or `Relapsed`.
+    pub fn watch(&self, inputs: Inputs<'_>, instance: &Instance) -> Result<Option<InstancePhase>, Failure> {
         let limit = LONGEST_RELAPSE.min(inputs.rules.health_timeout);
         // The source may be an extension that somebody has added to the model since.
         let problem =
             if instance.is_stale() { instance.unhealthy_reason() } else { self.problem_of(instance) };
-        match (self.phase(&instance.vm_id), problem) {
-            _ if instance.is_stopped() => Ok(InstancePhase::Done),
+        let phase = self.phase(&instance.vm_id);
+        let verifying_since = phase.and_then(InstancePhase::verifying_since);
+        Ok(Some(match (phase, problem) {
+            _ if instance.is_stopped() => {
+                return Ok(verifying_since.is_none().then_some(InstancePhase::Done));
+            }
             (Some(InstancePhase::Relapsed { report, .. }), _)
                 if instance.markers.has_new_disk(&report.markers) =>
             {
-                Err(Failure::Repaired)
+                return Err(Failure::Repaired);
             }
             (Some(InstancePhase::Relapsed { since, .. }), Some(problem))
-                if inputs.has_passed(*since, limit) =>
+                if inputs.has_been_seen_for(*since, limit) =>
             {
-                Err(Failure::Relapsed(problem))
+                return Err(Failure::Relapsed(problem));
             }
-            (Some(phase @ InstancePhase::Relapsed { .. }), Some(_)) => Ok(phase.clone()),
+            (Some(phase @ InstancePhase::Relapsed { .. }), Some(_)) => phase.clone(),
             // Somebody else's work on an instance says nothing about the change.
-            (_, None | Some(Unhealthy::Provisioning)) => Ok(InstancePhase::Done),
-            (_, Some(_)) => {
-                Ok(InstancePhase::Relapsed { since: inputs.now, report: BadReport::of(instance) })
+            (_, None | Some(Unhealthy::Provisioning)) => {
+                verifying_since.map_or(InstancePhase::Done, |since| InstancePhase::Verifying { since })
             }
-        }
+            (_, Some(_)) => InstancePhase::Relapsed {
+                since: inputs.now,
+                report: BadReport::of(instance),
+                verifying_since,
+            },
+        }))
     }
 
     /// Whether an instance that was healthy may be about to fail.
@@ -194,6 +207,30 @@ impl Progress {
         members.iter().filter(|Member { instance, .. }| {
             self.phase(&instance.vm_id) == Some(&InstancePhase::Done) && !instance.is_stopped()
         })
+    }
+
+    /// The instances worth a diagnosis, each with the reason: those that have failed, or if the run stops for harm
+    /// that is no one instance's, some that have the change.
+    pub fn suspects<'s>(
+        &'s self,
+        members: &[Member<'s>],
+        decision: &'s Decision<'_>,
+    ) -> Vec<(&'s Instance, &'s str)> {
+        let failed =
+            members.iter().filter_map(|Member { instance, .. }| match self.phase(&instance.vm_id)? {
+                InstancePhase::Failed { reason, .. } => Some((*instance, reason.as_str())),
+                _ => None,
+            });
+        let (Decision::Stop(Stop::Unhealthy(cause)), None) = (decision, self.failures().next()) else {
+            return failed.collect();
+        };
+        let is_down = |it: &&Member<'_>| it.work == Work::None && it.is_out_of_service() && !it.is_sick;
+        members
+            .iter()
+            .filter(is_down)
+            .chain(self.proven(members))
+            .map(|it| (it.instance, cause.as_str()))
+            .collect()
     }
 
     /// Why a rollout that has nothing left to do has not succeeded, if it has not.

@@ -70,6 +70,8 @@ pub(crate) enum SkipReason {
     Stopped,
     #[strum(to_string = "protected from scale set actions")]
     Protected,
+    #[strum(to_string = "opted out, by SkipUpgrade in the custom metrics of its health extension")]
+    OptedOut,
     /// The instance lacks the model, and the ledger does not know why.
     #[strum(
         to_string = "stale for a reason that rollset cannot explain; `rollset roll` brings it up to date"

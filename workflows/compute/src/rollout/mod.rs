@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `stages` | how many instances may start: the stages, their bakes and approvals, and the maintenance window |
 //! | `budget` | which instances start, within `max_unavailable` and one zone at a time |
-//! | `checks` | whether an instance that has been chosen may be taken down yet |
+//! | `checks` | which checks an instance, a stage or the run's end is waiting for |
 //! | `health` | whether each instance that has been changed is healthy, until the run ends |
 
 mod budget;
@@ -32,7 +32,7 @@ use rollset_spec::{HealthRule, HealthSource, Rollout};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub(crate) use self::checks::{Check, CheckRequest, CheckResults};
+use self::budget::{Rank, is_free};
 pub(crate) use self::counts::{Counted, count_instances, with_outsiders};
 pub(crate) use self::evidence::{CallEffect, Evidence};
 pub(crate) use self::failure::Failure;
@@ -41,6 +41,7 @@ pub(crate) use self::member::{Availability, Member, SkipReason, Work};
 pub(crate) use self::phase::{BadReport, InstancePhase};
 pub(crate) use self::stages::Approval;
 use self::stages::{Allowance, Gate};
+use crate::checks::Checker;
 use crate::ports::{Instance, InstanceId, VmId};
 use crate::run::{Activity, Hold, PollPolicy, Stop, Waiting, is_default};
 
@@ -52,15 +53,24 @@ pub(crate) struct Inputs<'a> {
     /// The last stage that a person has approved, counted from 0.
     pub approved_stage: Option<usize>,
     pub is_rollback: bool,
+    /// Whether the run's model has yet to be proved, whether or not any instance still needs it.
+    pub is_trial: bool,
     /// Whether the caller has instances to add, which wait until the change has been tried.
     pub holds_growth: bool,
     pub poll: PollPolicy,
     pub now: Timestamp,
+    /// When the load balancers were asked for the members' health, if that is where it comes from.
+    pub health_asked_at: Option<Timestamp>,
 }
 
 impl Inputs<'_> {
     fn has_passed(&self, since: Timestamp, limit: Duration) -> bool {
         self.now >= after(since, limit)
+    }
+
+    /// Whether the members' health is from after that time has passed.
+    fn has_been_seen_for(&self, since: Timestamp, limit: Duration) -> bool {
+        self.health_asked_at.unwrap_or(self.now) >= after(since, limit)
     }
 }
 
@@ -76,8 +86,8 @@ pub(crate) enum OtherWork {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Decision<'a> {
-    /// Run this check, and ask again with its results.
-    RunCheck(CheckRequest),
+    /// Ask the checker's questions, and ask again.
+    AskChecks,
     /// Find out whether these instances are protected, and ask again.
     ReadProtection(Vec<InstanceId>),
     /// Make the next call for these instances, in this order.
@@ -141,6 +151,16 @@ pub(crate) struct Progress {
     lost_canaries: usize,
     /// How long automatic repairs leave an unhealthy instance alone, if they are on.
     pub repair_grace_period: Option<Duration>,
+    /// How often each instance's check has said to take the others first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    deferrals: BTreeMap<VmId, u8>,
+    /// The rank of the instance that was started last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    rank: Rank,
+    /// Since when there has been nothing left to do but the last checks.
+    ending_since: Option<Timestamp>,
+    #[serde(skip)]
+    verified: Vec<VmId>,
 }
 
 impl Progress {
@@ -159,6 +179,10 @@ impl Progress {
             down_before: BTreeSet::new(),
             lost_canaries: 0,
             repair_grace_period: None,
+            deferrals: BTreeMap::new(),
+            rank: Rank::default(),
+            ending_since: None,
+            verified: Vec::new(),
         }
     }
 
@@ -186,22 +210,31 @@ impl Progress {
         &mut self,
         inputs: Inputs<'_>,
         members: &[Member<'a>],
-        results: &CheckResults,
+        checker: &mut Checker<'_>,
         other_work: OtherWork,
-        warnings: &mut Vec<String>,
     ) -> Decision<'a> {
         self.abandon_unwanted(inputs);
-        if let Err(request) = self.apply_check_results(inputs, members, results, warnings) {
-            return Decision::RunCheck(*request);
-        }
+        checker.stage = self.stage_number(inputs, members);
+        self.check_instances(inputs, members, checker);
+        let holding = self.check_run(inputs, members, checker);
+        self.stop_for_checks(inputs, checker);
+        // A command that is left on an instance may run again after its reimage.
+        let is_blocked = other_work == OtherWork::Blocking || checker.has_stray_commands();
         // An instance may have been drained, or have had its update, and still serve. So a relapse holds those up too.
-        let candidates = if self.has_relapse() { Vec::new() } else { self.candidates(members) };
-        let allowance = if other_work == OtherWork::Blocking || self.is_stopping(inputs) || self.has_relapse()
-        {
+        let mut candidates = if self.has_relapse() { Vec::new() } else { self.candidates(members) };
+        let mut allowance = if is_blocked || self.is_stopping(inputs) || self.has_relapse() {
             Allowance::NONE
         } else {
-            self.allowance(inputs, members, &candidates)
+            self.allowance(inputs, members, &candidates, checker)
         };
+        if self.stop_for_checks(inputs, checker) {
+            allowance = Allowance::NONE;
+            candidates.retain(|it| self.phase(&it.member.instance.vm_id).is_some());
+        } else if checker.has_prompt_questions() {
+            return Decision::AskChecks;
+        } else if !holding.is_empty() && matches!(allowance, Allowance::Start { .. }) {
+            allowance = Allowance::Wait(Waiting::Checks(holding), self.next_poll_at);
+        }
         let chosen = self.budget(inputs.rules, members, &allowance).choose(candidates);
 
         let new: Vec<_> = chosen.iter().filter(|it| !it.is_in_progress).map(|it| it.member).collect();
@@ -209,6 +242,9 @@ impl Progress {
         let unread: Vec<_> = unread.map(|member| member.instance.id.clone()).collect();
         if !unread.is_empty() {
             return Decision::ReadProtection(unread);
+        }
+        if let Some(first) = chosen.iter().find(|it| !it.is_in_progress && !is_free(it.member)) {
+            self.rank = first.rank;
         }
         for member in &new {
             let vm = &member.instance.vm_id;
@@ -226,8 +262,8 @@ impl Progress {
                 self.down_before.remove(&instance.vm_id);
             }
         }
-        let has_started_checks = self.start_checks(inputs, &new);
-        match self.in_flight(members) {
+        let has_started_checks = self.start_checks(inputs, checker, &new);
+        match self.in_flight(inputs.rules, members) {
             Some(waiting) if has_started_checks => Decision::Checkpoint(waiting),
             _ if !chosen.is_empty() => Decision::Start(chosen.iter().map(|it| it.member.instance).collect()),
             Some(waiting) => {
@@ -235,8 +271,17 @@ impl Progress {
                 Decision::InFlight(Some(waiting))
             }
             None if other_work != OtherWork::None => Decision::InFlight(None),
-            None => self.conclude(inputs, members, allowance),
+            None if is_blocked => Decision::InFlight(Some(Waiting::CommandsDeleted)),
+            None => self.conclude(inputs, members, allowance, checker),
         }
+    }
+
+    /// Stops the run if a check that is about it says so, and says whether one has.
+    fn stop_for_checks(&mut self, inputs: Inputs<'_>, checker: &mut Checker<'_>) -> bool {
+        let stop = if self.stopping.is_none() { checker.take_stop() } else { None };
+        let has_stopped = stop.map(|stop| self.stop(stop)).is_some();
+        self.abandon_unwanted(inputs);
+        has_stopped
     }
 
     /// Decides for a rollout that has nothing in flight, and can start nothing.
@@ -245,6 +290,7 @@ impl Progress {
         inputs: Inputs<'_>,
         members: &[Member<'a>],
         allowance: Allowance,
+        checker: &mut Checker<'_>,
     ) -> Decision<'a> {
         // The caller has no call left to make for these, so they hold no place in the budget.
         self.phases.retain(|_, phase| *phase != InstancePhase::Working);
@@ -265,7 +311,14 @@ impl Progress {
             Allowance::Start { .. } => match self.lack_of_evidence(inputs, members) {
                 Some(stop) => Decision::Stop(stop),
                 None if inputs.holds_growth => Decision::Grow(Growth::All),
-                None => Decision::Done,
+                None => {
+                    let unpassed = self.check_last(inputs, members, checker);
+                    if unpassed.is_empty() {
+                        Decision::Done
+                    } else {
+                        Decision::Wait(Waiting::Checks(unpassed), self.next_poll_at)
+                    }
+                }
             },
             Allowance::Wait(waiting, until) => Decision::Wait(waiting, until),
             Allowance::AwaitApproval(approval) => Decision::AwaitApproval(approval),
@@ -275,11 +328,13 @@ impl Progress {
     }
 
     /// What the instances in flight are waiting for, or `None` if there are none.
-    pub fn in_flight(&self, members: &[Member<'_>]) -> Option<Waiting> {
+    pub fn in_flight(&self, rules: &Rollout, members: &[Member<'_>]) -> Option<Waiting> {
         let mut work: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for member in members {
             let activity = match (self.phase(&member.instance.vm_id), member.call) {
-                (Some(InstancePhase::Checking { .. }), _) => Activity::Drain,
+                (Some(InstancePhase::Checking { .. }), _) if rules.checks.is_empty() => Activity::Drain,
+                (Some(InstancePhase::Checking { .. }), _) => Activity::ChecksBefore,
+                (Some(InstancePhase::Verifying { .. }), _) => Activity::ChecksAfter,
                 (Some(InstancePhase::Called { .. }), Some(call)) => call,
                 (Some(InstancePhase::Recovering { .. } | InstancePhase::Relapsed { .. }), _) => {
                     Activity::HealthCheck
@@ -311,6 +366,7 @@ impl Progress {
     pub fn start(&mut self, vm: &VmId, phase: InstancePhase) {
         self.blocked_since = None;
         self.only_verifies = false;
+        self.ending_since = None;
         self.set_phase(vm, Some(phase));
     }
 
@@ -335,7 +391,7 @@ impl Progress {
     /// Calls in flight are always seen to their end. What else is finished depends on why the run is stopping.
     pub fn abandon_unwanted(&mut self, inputs: Inputs<'_>) {
         use InstancePhase::{
-            Called, Checked, Checking, Done, Due, Failed, Recovering, Relapsed, Skipped, Working,
+            Called, Checked, Checking, Done, Due, Failed, Recovering, Relapsed, Skipped, Verifying, Working,
         };
         let (is_stopping, is_cancelled) =
             (self.is_stopping(inputs), matches!(inputs.hold, Some(Hold::Cancel(_))));
@@ -348,7 +404,10 @@ impl Progress {
         }
         let is_withdrawn = matches!(inputs.hold, Some(Hold::Cancel(Some(_))))
             || (!inputs.is_rollback && matches!(self.stopping, Some(Stop::Unhealthy(_))));
+        let has_stop = self.stopping.is_some();
         self.phases.retain(|_, phase| match phase {
+            // Its checks are asked again by whichever run comes next. A pause waits for them.
+            Verifying { .. } => !is_cancelled && !has_stop,
             Checking { .. } | Checked => !is_stopping,
             Recovering { .. } | Relapsed { .. } => !is_cancelled,
             // A reimage to a model that has done harm, or is about to be rolled back, could only do more.
@@ -362,6 +421,8 @@ impl Progress {
         self.stopping = None;
         self.blocked_since = None;
         self.lost_canaries = 0;
+        self.ending_since = None;
+        self.deferrals.clear();
         if retries_failed {
             self.phases.retain(|_, phase| !matches!(phase, InstancePhase::Failed { .. }));
         }

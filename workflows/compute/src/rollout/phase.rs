@@ -1,8 +1,8 @@
 //! One instance's way through a rollout.
 //!
 //! ```text
-//! (pending) ─► [Checking ─► Checked] ─► calls ─► Recovering ─► Done ◄─► Relapsed
-//!                  └─► Skipped            └──────────┴────► Failed ◄───────┘
+//! (pending) ─► [Checking ─► Checked] ─► calls ─► Recovering ─► [Verifying] ─► Done ◄─► Relapsed
+//!                  └─► Skipped            └──────────┴──────────────┴───► Failed ◄───────┘
 //!
 //! The calls of a scale set:  Called(update) ─► Due(reimage) ─► Called(reimage); one with no effect is Due again
 //! The calls of a group:      Working
@@ -18,10 +18,15 @@ use crate::ports::{ChangeMarkers, Instance, InstanceAction, InstanceId};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "turn", rename_all = "snake_case")]
 pub(crate) enum InstancePhase {
-    /// The instance has its place in the budget, and must pass its check before it is taken down.
+    /// The instance has its place in the budget, and must pass its checks before it is taken down.
     #[serde(rename = "draining")]
-    Checking { since: Timestamp },
-    /// The check has passed, and the instance needs its first call.
+    Checking {
+        since: Timestamp,
+        /// It was down when it was chosen, so no check holds it back.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_down: bool,
+    },
+    /// The checks have passed, and the instance needs its first call.
     #[serde(rename = "drained")]
     Checked,
     /// The instance needs another call. `tries` calls of this action have had no effect.
@@ -51,10 +56,18 @@ pub(crate) enum InstancePhase {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         report: Option<BadReport>,
     },
+    /// The instance is healthy, and keeps its place in the budget until it has passed its `after_instance` checks.
+    Verifying { since: Timestamp },
     /// The instance has the change, and has been seen healthy. It is watched until the run ends.
     Done,
     /// The instance was done, and is unhealthy now. Nothing starts until it has recovered or failed.
-    Relapsed { since: Timestamp, report: BadReport },
+    Relapsed {
+        since: Timestamp,
+        report: BadReport,
+        /// If it was `Verifying`, and so is to be again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        verifying_since: Option<Timestamp>,
+    },
     /// The instance's check timed out, and the rules say to leave it alone.
     Skipped { reason: String },
     /// The id is kept so that the failure can be named after the instance has been deleted.
@@ -87,6 +100,15 @@ impl InstancePhase {
         }
     }
 
+    /// When the instance turned healthy, if it has yet to pass its `after_instance` checks.
+    pub fn verifying_since(&self) -> Option<Timestamp> {
+        match self {
+            Self::Verifying { since } => Some(*since),
+            Self::Relapsed { verifying_since, .. } => *verifying_since,
+            _ => None,
+        }
+    }
+
     pub fn is_in_progress(&self) -> bool {
         !matches!(self, Self::Done | Self::Skipped { .. } | Self::Failed { .. })
     }
@@ -99,6 +121,7 @@ impl InstancePhase {
                 | Self::Called { .. }
                 | Self::Working
                 | Self::Recovering { .. }
+                | Self::Verifying { .. }
                 | Self::Relapsed { .. }
         )
     }

@@ -15,6 +15,7 @@ use super::budget::Candidate;
 use super::member::{Availability, Member, Work};
 use super::phase::InstancePhase;
 use super::{Decision, Inputs, Progress};
+use crate::checks::Checker;
 use crate::ports::Instance;
 use crate::run::{StageState, StageStatus, Waiting};
 
@@ -85,6 +86,25 @@ impl Progress {
         self.stage == 0 && !self.is_past_stages()
     }
 
+    pub(super) fn baking_since(&self) -> Option<Timestamp> {
+        if let Gate::Baking { since } = self.gate { Some(since) } else { None }
+    }
+
+    pub(super) fn stages_of(inputs: Inputs<'_>, members: &[Member<'_>]) -> Vec<SizedStage> {
+        inputs.rules.stages_for(running(members))
+    }
+
+    /// The present stage as people count them: from 1, and without a canary of no instances.
+    pub(super) fn stage_number(&self, inputs: Inputs<'_>, members: &[Member<'_>]) -> Option<usize> {
+        if inputs.rules.checks.is_empty() || inputs.is_rollback {
+            return None;
+        }
+        let stages = Self::stages_of(inputs, members);
+        let present = if self.is_past_stages() { stages.len() } else { self.stage };
+        let earlier = StageStatus::pending(&stages, running(members)).filter(|(place, _)| *place < present);
+        Some(earlier.count() + 1)
+    }
+
     pub(super) fn is_past_stages(&self) -> bool {
         self.gate == Gate::Open
     }
@@ -97,7 +117,7 @@ impl Progress {
     }
 
     /// The instances that serve with the change, and that this run has not given it to.
-    fn changed_by_others<'a>(&self, members: &[Member<'a>]) -> Vec<&'a Instance> {
+    pub(super) fn changed_by_others<'a>(&self, members: &[Member<'a>]) -> Vec<&'a Instance> {
         let is_such = |Member { instance, work, availability, .. }: &&Member<'_>| {
             (*work, *availability) == (Work::None, Availability::Serving)
                 && !instance.is_stopped()
@@ -138,6 +158,7 @@ impl Progress {
         inputs: Inputs<'_>,
         members: &[Member<'_>],
         waiting: &[Candidate<'_, '_>],
+        checker: &mut Checker<'_>,
     ) -> Allowance {
         let Inputs { rules, now, .. } = inputs;
         let remaining = Remaining {
@@ -152,6 +173,7 @@ impl Progress {
                 .any(|it| it.work == Work::Deferred && self.phase(&it.instance.vm_id).is_none()),
             is_blind: self.health == HealthSource::None
                 && rules.health != HealthRule::Running
+                && !rules.has_judging_check()
                 && !(inputs.is_rollback || inputs.approved_stage.is_some())
                 && members.iter().all(|member| member.instance.health.is_none()),
         };
@@ -159,11 +181,12 @@ impl Progress {
         if remaining.is_blind && remaining.unstarted > 0 && !self.is_at_canary() {
             (self.stage, self.gate) = (0, Gate::Rolling);
         }
-        let stages = rules.stages_for(running(members));
+        let stages = Self::stages_of(inputs, members);
         let allowance = loop {
             let ahead = stages.get(self.stage..).filter(|_| !self.is_past_stages());
             let Some([stage, later @ ..]) = ahead else { break Allowance::ALL };
-            match self.advance_stage(inputs, members, remaining, *stage, later) {
+            checker.stage = self.stage_number(inputs, members);
+            match self.advance_stage(inputs, members, remaining, *stage, later, checker) {
                 ControlFlow::Break(allowance) => break allowance,
                 ControlFlow::Continue(()) if later.is_empty() => self.gate = Gate::Open,
                 ControlFlow::Continue(()) => (self.stage, self.gate) = (self.stage + 1, Gate::Rolling),
@@ -194,6 +217,7 @@ impl Progress {
         remaining: Remaining,
         stage: SizedStage,
         later: &[SizedStage],
+        checker: &mut Checker<'_>,
     ) -> ControlFlow<Allowance> {
         let Remaining { in_progress, unstarted, has_more, has_deferred, is_blind } = remaining;
         let mut limit = self.places(inputs, members, remaining, stage);
@@ -231,16 +255,20 @@ impl Progress {
             return stay;
         }
 
-        let until = after(since, stage.bake);
+        let (until, unpassed) = (after(since, stage.bake), self.check_stage(inputs, members, checker));
         if done > 0 && limit > 0 && inputs.now < until {
             let waiting =
                 if self.stage == 0 { Waiting::CanarySoak { until } } else { Waiting::Bake { until } };
             return ControlFlow::Break(Allowance::Wait(waiting, until.min(self.next_poll_at)));
+        } else if !unpassed.is_empty() {
+            return ControlFlow::Break(Allowance::Wait(Waiting::Checks(unpassed), self.next_poll_at));
+        } else if done > 0 && limit > 0 && !inputs.has_been_seen_for(since, stage.bake) {
+            return ControlFlow::Break(Allowance::Wait(Waiting::Backends, self.next_poll_at));
         }
         // With nothing left to do, the run stays in its last stage, so that work which turns up late is held too.
         let goes_on = has_more || (done > 0 && !later.is_empty());
         let is_held = stage.approval && (goes_on || (stage.limit.is_none() && done > 0));
-        match self.missing_approval(inputs, members, is_held) {
+        match self.missing_approval(inputs, members, is_held, checker) {
             Some(approval) => ControlFlow::Break(Allowance::AwaitApproval(approval)),
             None if goes_on => ControlFlow::Continue(()),
             None => stay,
@@ -252,10 +280,12 @@ impl Progress {
         inputs: Inputs<'_>,
         members: &[Member<'_>],
         is_held: bool,
+        checker: &Checker<'_>,
     ) -> Option<Approval> {
         let needs_signal = inputs.rules.health != HealthRule::Running
             && !inputs.is_rollback
-            && inputs.approved_stage.is_none();
+            && inputs.approved_stage.is_none()
+            && !(inputs.rules.has_judging_check() || checker.has_compared());
         let reports: Vec<_> = self.proven(members).map(|member| member.instance.health.is_some()).collect();
         if needs_signal && !reports.is_empty() && !reports.contains(&true) {
             Some(Approval::NoHealthSignal)

@@ -7,8 +7,9 @@ use rollset_spec::{CountOrPercent, Drain, OnTimeout};
 
 use super::health::{HealthVerdict, Recovery};
 use super::*;
-use crate::ports::{CheckResult, Health, HealthReading, InstanceAction, InstanceId, Power, Provisioning};
-use crate::run::Blockers;
+use crate::checks::{CheckResult, Checking, Question};
+use crate::ports::{Health, HealthReading, InstanceAction, InstanceId, Power, Provisioning};
+use crate::run::{Blockers, RunId};
 
 struct Fleet {
     instances: Vec<Instance>,
@@ -16,7 +17,8 @@ struct Fleet {
     rules: Rollout,
     hold: Option<Hold>,
     approved_stage: Option<usize>,
-    results: CheckResults,
+    checks: Checking,
+    questions: Vec<Question>,
     progress: Progress,
     now: Timestamp,
 }
@@ -38,7 +40,8 @@ impl Fleet {
             rules,
             hold: None,
             approved_stage: None,
-            results: CheckResults::new(),
+            checks: Checking::default(),
+            questions: Vec::new(),
             now,
         }
     }
@@ -54,7 +57,7 @@ impl Fleet {
     /// Asks the rollout, starts what it says, and returns the numbers started or else the decision.
     #[expect(clippy::result_large_err, reason = "a test matches on the decision, which a box would hide")]
     fn step(&mut self) -> Result<Vec<usize>, Decision<'_>> {
-        let Self { instances, changed, rules, hold, approved_stage, results, progress, now } = self;
+        let Self { instances, changed, rules, hold, approved_stage, checks, questions, progress, now } = self;
         let members = instances.iter().map(|instance| Member {
             instance,
             work: if changed.contains(&instance.vm_id) { Work::None } else { Work::Needed },
@@ -68,13 +71,19 @@ impl Fleet {
             hold: hold.as_ref(),
             approved_stage: *approved_stage,
             is_rollback: false,
+            is_trial: false,
+            health_asked_at: None,
             holds_growth: false,
             poll: POLL,
             now: *now,
         };
         let has_calls = progress.phases().any(|(_, phase)| *phase == InstancePhase::Working);
         let other_work = if has_calls { OtherWork::InFlight } else { OtherWork::None };
-        match progress.next(inputs, &members.collect::<Vec<_>>(), results, other_work, &mut Vec::new()) {
+        let (mut statuses, in_force, run) = (Vec::new(), rules.all_checks(), RunId::named("run"));
+        let mut checker = Checker::new(checks, &mut statuses, &in_force, &run, POLL, *now);
+        let decision = progress.next(inputs, &members.collect::<Vec<_>>(), &mut checker, other_work);
+        *questions = checker.finish();
+        match decision {
             Decision::Start(chosen) => {
                 for instance in &chosen {
                     progress.start(&instance.vm_id, InstancePhase::Working);
@@ -83,6 +92,14 @@ impl Fleet {
             }
             other => Err(other),
         }
+    }
+
+    /// Answers the questions of the last step, in their order.
+    fn answer(&mut self, results: &[CheckResult]) {
+        assert_eq!(self.questions.len(), results.len());
+        let answers =
+            self.questions.iter().zip(results).map(|(question, it)| question.answer(it.clone(), None));
+        self.checks.absorb(answers.collect(), &mut [], self.now);
     }
 
     fn finish(&mut self, number: usize, phase: InstancePhase) {
@@ -165,12 +182,14 @@ fn a_check_runs_after_its_instance_is_committed_and_holds_up_no_other() {
     let mut fleet =
         Fleet::new(&[1; 2], Rollout { drain: Some(drain), health: HealthRule::Running, ..rules(2, 0) });
     assert!(matches!(fleet.step(), Err(Decision::Checkpoint(_))));
-    assert!(matches!(fleet.step(), Err(Decision::RunCheck(request)) if request.instances.len() == 2));
-    let results = [CheckResult::Unavailable("503".to_owned()), CheckResult::Passed];
-    fleet.results = [VmId::new("0"), VmId::new("1")].into_iter().zip(results).collect();
+    assert_eq!(fleet.step(), Err(Decision::AskChecks));
+    let silence = CheckResult::NoAnswer("503".to_owned());
+    fleet.answer(&[silence.clone(), CheckResult::Passed("200".to_owned())]);
     assert_eq!(fleet.step(), Ok(vec![1]));
     fleet.succeed(1);
     fleet.pass(1);
+    assert!(matches!(fleet.step(), Err(Decision::InFlight(_))), "a slow check is asked last");
+    fleet.answer(&[silence]);
     assert_eq!(fleet.step(), Err(Decision::Done));
     assert!(matches!(fleet.progress.phase(&VmId::new("0")), Some(InstancePhase::Skipped { .. })));
 }
@@ -186,6 +205,8 @@ fn an_old_reading_is_believed_in_time_after_an_update_and_never_after_a_reimage(
             hold: None,
             approved_stage: None,
             is_rollback: false,
+            is_trial: false,
+            health_asked_at: None,
             holds_growth: false,
             poll: POLL,
             now,

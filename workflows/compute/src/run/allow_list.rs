@@ -4,18 +4,21 @@
 //! checked again when it is made, because a set's automation settings outlive the lists that admitted them.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use rollset_spec::{
-    Action, AnyRequest, Disruption, Request, RollbackOptions, RollbackTo, Rollout, ScaleSetId, Scope, Secret,
+    Action, AnyRequest, Check, CheckKind, CheckSecret, Disruption, Request, RollbackOptions, RollbackTo,
+    Rollout, ScaleSetId, Scope, Secret,
 };
 use url::Url;
 
 use super::job::Job;
-use crate::secrets::{Keyring, hook_url};
+use crate::secrets::{KeyError, Keyring, endpoint_url, hook_url, lock_on};
 
 const SCOPES: &str = "ROLLSET_ALLOWED_SCOPES";
 const VAULTS: &str = "ROLLSET_ALLOWED_VAULTS";
 const URLS: &str = "ROLLSET_ALLOWED_URLS";
+const COMMAND_SCOPES: &str = "ROLLSET_ALLOWED_COMMAND_SCOPES";
 const ACTIONS: &str = "ROLLSET_ALLOWED_ACTIONS";
 
 /// The action of a request that consents to deleting its set, or a group's VMs, and creating them again.
@@ -41,7 +44,7 @@ const EVERY_ACTION: [&str; 11] = [
 pub enum Unset {
     /// Everything, for a process that has only its user's own rights.
     Allows,
-    /// No scope, vault or URL, and no action that destroys a set, for a process that lends its identity to others.
+    /// No scope, vault, URL or command, and no action that destroys a set, for a process that lends its identity to others.
     Denies,
 }
 
@@ -57,6 +60,8 @@ pub struct AllowList {
     scopes: List<String>,
     vaults: List<Url>,
     urls: List<Url>,
+    /// Where a check may run a script in the guests, as root.
+    command_scopes: List<String>,
     actions: List<&'static str>,
 }
 
@@ -71,6 +76,15 @@ pub struct Forbidden {
     setting: &'static str,
 }
 
+/// Why a stored check may not, or cannot, be asked.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CheckRefusal {
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
 /// An entry of a list that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{setting}: entry {number} will not do: {rule}")]
@@ -81,13 +95,14 @@ pub struct BadEntry {
 }
 
 impl AllowList {
-    /// Reads the four settings. In any of them, `*` allows everything.
+    /// Reads the settings. In any of them, `*` allows everything.
     pub fn read(env: &dyn Fn(&str) -> Option<String>, unset: Unset) -> Result<Self, BadEntry> {
         let harmless = &EVERY_ACTION[..EVERY_ACTION.len() - 2];
         Ok(Self {
             scopes: list(env, SCOPES, unset.default_list(&[]), scope_entry)?,
             vaults: list(env, VAULTS, unset.default_list(&[]), vault_entry)?,
             urls: list(env, URLS, unset.default_list(&[]), url_entry)?,
+            command_scopes: list(env, COMMAND_SCOPES, unset.default_list(&[]), scope_entry)?,
             actions: list(env, ACTIONS, unset.default_list(harmless), action_entry)?,
         })
     }
@@ -113,16 +128,17 @@ impl AllowList {
         }
     }
 
-    /// Checks all that a request names: its action, its set, its hook and its secrets.
+    /// Checks all that a request names: its action, its set, its checks and its secrets.
     pub fn request(&self, request: &Request) -> Result<(), Forbidden> {
-        self.set(&request.target)?;
+        let id = &request.target;
+        self.set(id)?;
         self.action(request.action.name())?;
         match &request.action {
             Action::Apply(apply) => {
                 if apply.rollout.max_disruption == Disruption::Replace {
                     self.action(REPLACE)?;
                 }
-                self.rollout(&apply.rollout)?;
+                self.rollout(id, &apply.rollout)?;
                 apply.model.secrets().values().try_for_each(|secret| match secret {
                     Secret::KeyVault(url) => self.vault(url),
                     Secret::Inline(_) => Ok(()),
@@ -133,9 +149,9 @@ impl AllowList {
                 if request.target.is_group() && rollout.max_disruption == Disruption::Replace {
                     self.action(REPLACE)?;
                 }
-                self.rollout(rollout)
+                self.rollout(id, rollout)
             }
-            Action::Configure(configure) => self.rollout(&configure.rollout),
+            Action::Configure(configure) => self.rollout(id, &configure.rollout),
             // A rollback that names an image can bring any image to the set, as a roll can.
             Action::Control {
                 rollback: RollbackOptions { to: Some(RollbackTo::Version(_) | RollbackTo::Image(_)), .. },
@@ -155,6 +171,17 @@ impl AllowList {
         self.resource(scope.to_string())
     }
 
+    /// Checks that a `command` check may run in the guests of a set, or of all in a scope.
+    pub fn commands(&self, id: &dyn Display) -> Result<(), Forbidden> {
+        let what = || format!("running a command in the guests of {id}");
+        check(
+            self.command_scopes.as_deref(),
+            |entry| is_within(&id.to_string().to_lowercase(), entry),
+            COMMAND_SCOPES,
+            what,
+        )
+    }
+
     /// Checks an action by its name in a request.
     pub fn action(&self, name: &str) -> Result<(), Forbidden> {
         check(self.actions.as_deref(), |entry| *entry == name, ACTIONS, || format!("the action `{name}`"))
@@ -165,20 +192,56 @@ impl AllowList {
         &self,
         id: &ScaleSetId,
         job: &Job,
-        mut rules: Rollout,
+        rules: &Rollout,
         keyring: &Keyring,
     ) -> Result<(), String> {
-        if let Some(hook) = &mut rules.drain {
-            hook.url = hook_url(hook, keyring).map_err(|error| format!("rollout.drain.url: {error}"))?;
+        self.set(id).and(self.action(&job.kind().to_string())).map_err(|forbidden| forbidden.to_string())?;
+        rules.all_checks().iter().try_for_each(|check| {
+            self.check(id, check, keyring).map_err(|refusal| match (refusal, &check.kind) {
+                (CheckRefusal::Forbidden(forbidden), _) => forbidden.to_string(),
+                (CheckRefusal::Key(error), CheckKind::Drain(_)) => format!("rollout.drain.url: {error}"),
+                (CheckRefusal::Key(error), _) => format!("rollout.checks[{}]: {error}", check.name),
+            })
+        })
+    }
+
+    /// Checks a check as the store holds it.
+    pub(crate) fn check(
+        &self,
+        id: &ScaleSetId,
+        check: &Check,
+        keyring: &Keyring,
+    ) -> Result<(), CheckRefusal> {
+        lock_on(check, keyring).map_or(Ok(()), Err)?;
+        let url = match &check.kind {
+            CheckKind::Drain(drain) => Some(hook_url(drain, keyring)?.into()),
+            _ => check.endpoint().map(|endpoint| endpoint_url(endpoint, keyring)).transpose()?,
+        };
+        Ok(self.check_at(id, check, url.as_deref())?)
+    }
+
+    /// Checks all that a check reaches: `url`, its vaults, the resources that it names, and the guests.
+    fn check_at(&self, id: &dyn Display, check: &Check, url: Option<&str>) -> Result<(), Forbidden> {
+        if let Some(url) = url {
+            let unreadable =
+                |_| Forbidden { what: format!("the URL of the check {}", check.name), setting: URLS };
+            self.hook(&Url::parse(url).map_err(unreadable)?)?;
         }
-        let verdict = self.set(id).and(self.action(&job.kind().to_string())).and(self.rollout(&rules));
-        verdict.map_err(|forbidden| forbidden.to_string())
+        if matches!(check.kind, CheckKind::Command(_)) {
+            self.commands(id)?;
+        }
+        check.resources().iter().try_for_each(|resource| self.resource(resource.clone()))?;
+        check.secrets().into_iter().try_for_each(|secret| match secret {
+            CheckSecret::KeyVault { key_vault_secret } => self.vault(key_vault_secret),
+            CheckSecret::Plain(_) | CheckSecret::Sealed { .. } => Ok(()),
+        })
     }
 
     /// Every key is named, so that whoever adds one must decide whether it reaches outside Azure.
-    pub(crate) fn rollout(&self, rules: &Rollout) -> Result<(), Forbidden> {
+    pub(crate) fn rollout(&self, id: &dyn Display, rules: &Rollout) -> Result<(), Forbidden> {
         let Rollout {
             drain,
+            checks,
             mode: _,
             max_unavailable: _,
             min_serving: _,
@@ -197,12 +260,15 @@ impl AllowList {
             protected: _,
             window: _,
         } = rules;
-        drain.as_ref().map_or(Ok(()), |drain| self.hook(&drain.url))
+        drain.iter().try_for_each(|drain| self.hook(&drain.url))?;
+        checks
+            .iter()
+            .try_for_each(|check| self.check_at(id, check, check.endpoint().map(|it| it.url.as_str())))
     }
 
     /// Only the origin is named, since the rest of a hook's URL is often its key.
-    pub(crate) fn hook(&self, url: &Url) -> Result<(), Forbidden> {
-        let what = || format!("this drain hook at {}", url.origin().ascii_serialization());
+    fn hook(&self, url: &Url) -> Result<(), Forbidden> {
+        let what = || format!("this URL at {}", url.origin().ascii_serialization());
         check(self.urls.as_deref(), |entry| url_is_within(url, entry), URLS, what)
     }
 

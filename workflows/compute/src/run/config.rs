@@ -9,7 +9,7 @@ use rollset_engine::{Clock, Queue, Store, Timing};
 use super::allow_list::AllowList;
 use super::read_retry::ReadRetry;
 use super::retry::PollPolicy;
-use crate::ports::{Azure, Vault, Webhooks};
+use crate::ports::{Azure, Prometheus, Vault, Webhooks};
 use crate::secrets::Keyring;
 
 /// The ports and settings of one rollset process.
@@ -18,7 +18,9 @@ pub struct Config {
     pub azure: Arc<dyn Azure>,
     /// Key Vault.
     pub vault: Arc<dyn Vault>,
-    /// The user's drain hooks, and the receiver of notifications.
+    /// The Prometheus servers that checks name.
+    pub prometheus: Arc<dyn Prometheus>,
+    /// The user's hooks, and the receiver of notifications.
     pub webhooks: Arc<dyn Webhooks>,
     /// Where checkpoints and history are kept.
     pub store: Arc<dyn Store>,

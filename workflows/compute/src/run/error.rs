@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollset_engine::{EngineError, TimedOut};
 use rollset_spec::one_line;
 
-use super::allow_list::Forbidden;
+use super::allow_list::{CheckRefusal, Forbidden};
 use crate::ports::{ArmError, ErrorClass};
 use crate::secrets::KeyError;
 
@@ -45,6 +45,15 @@ pub enum PortError {
         /// The most that a campaign takes.
         limit: usize,
     },
+}
+
+impl From<CheckRefusal> for PortError {
+    fn from(refusal: CheckRefusal) -> Self {
+        match refusal {
+            CheckRefusal::Forbidden(forbidden) => forbidden.into(),
+            CheckRefusal::Key(error) => error.into(),
+        }
+    }
 }
 
 /// Text from another service, as one bounded line.

@@ -28,6 +28,8 @@ pub enum Event {
     Planned,
     /// A reimage was sent again, because nothing showed that the first had taken effect.
     ReimageRepeated,
+    /// A stage's instances were compared with the others, and no harm was seen.
+    Compared,
     /// A run began to wait for approval.
     Held,
     /// A run began to roll its own change back.

@@ -85,6 +85,10 @@ pub(crate) fn model(run: &RunId, model: &Model<Pinned>) -> Item {
     item(model_id(run), model)
 }
 
+pub(crate) fn diagnosis_id(run: &RunId, number: u64) -> String {
+    format!("diagnosis-{run}-{number}")
+}
+
 pub(crate) fn archive_id(run: &RunId) -> String {
     format!("run-{run}")
 }

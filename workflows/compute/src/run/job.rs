@@ -1,7 +1,7 @@
 //! What a request asks for.
 
 use rollset_spec::{
-    Automation, Control, Drain, Image, RollbackOptions, RollbackTo, RolloutKeys, Timeouts, Waivers,
+    Automation, Control, Image, RollbackOptions, RollbackTo, Rollout, RolloutKeys, Timeouts, Waivers,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -110,9 +110,9 @@ impl Job {
         if let Self::Apply { rollout, .. } | Self::Roll { rollout, .. } = self { Some(rollout) } else { None }
     }
 
-    pub fn drain_mut(&mut self) -> Option<&mut Drain> {
+    pub fn rules_mut(&mut self) -> Option<&mut Rollout> {
         let (Self::Apply { rollout, .. } | Self::Roll { rollout, .. }) = self else { return None };
-        rollout.drain_mut()
+        Some(rollout.values_mut())
     }
 
     pub fn timeouts(&self) -> Timeouts {

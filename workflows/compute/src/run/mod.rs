@@ -1,8 +1,10 @@
 //! What every workflow shares: requests, run states, controls, retries, status and history.
 
 mod allow_list;
+mod check_status;
 mod config;
 mod control;
+mod diagnosis;
 mod drift_report;
 mod error;
 mod format;
@@ -25,8 +27,10 @@ mod stop;
 mod waiting;
 
 pub use self::allow_list::{AllowList, BadEntry, Forbidden, Unset};
+pub use self::check_status::{Chart, CheckState, CheckStatus, Comparison};
 pub use self::config::Config;
 pub(crate) use self::control::{ControlEffect, ControlledRun, RunKind};
+pub use self::diagnosis::{Diagnoses, Diagnosis};
 pub use self::drift_report::{Drift, DriftedField};
 pub use self::error::{Error, PortError};
 pub(crate) use self::format::{NEWEST_FORMAT, format_for, is_default};

@@ -18,8 +18,14 @@ pub struct Policy {
     pub follow_image: Option<BTreeMap<String, Value>>,
 }
 
-/// Keys as one line, such as `canary: 2, require_approval: true`.
+/// Keys as one line, such as `canary: 2, require_approval: true`. Checks are only named.
 pub fn describe_keys<'a>(keys: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    keys.into_iter().map(|(key, value)| format!("{key}: {}", plain(value))).collect::<Vec<_>>().join(", ")
+    let describe = |(key, value): (&String, &Value)| match value.as_array().filter(|_| key == "checks") {
+        Some(checks) => {
+            format!("{key}: [{}]", checks.iter().map(|it| plain(&it["name"])).collect::<Vec<_>>().join(", "))
+        }
+        None => format!("{key}: {}", plain(value)),
+    };
+    keys.into_iter().map(describe).collect::<Vec<_>>().join(", ")
 }

@@ -5,6 +5,7 @@ use rollset_spec::{Change, Control};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::check_status::CheckStatus;
 use super::request::RunRequest;
 use super::stage_status::StageStatus;
 use super::state::{RunEvent, RunState};
@@ -27,6 +28,8 @@ pub(crate) struct RunRecord {
     pub counts: InstanceCounts,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckStatus>,
 }
 
 impl RunRecord {
@@ -101,6 +104,7 @@ impl RunRecord {
             ended_at: self.ended_at,
             instances: self.counts.clone(),
             stages: self.stages.clone(),
+            checks: self.checks.clone(),
             changes: self.changes.clone(),
             warnings: self.warnings.clone(),
         }

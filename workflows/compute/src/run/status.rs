@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::check_status::CheckStatus;
 use super::drift_report::Drift;
 use super::job::ActionKind;
 use super::policy::Policy;
@@ -89,6 +90,9 @@ pub struct RunStatus {
     /// The run's stages, if its rules have `stages` or a `preset` and it has instances to change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
+    /// The run's checks, in the order in which they are asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckStatus>,
     /// What the run changes in the model.
     pub changes: Vec<Change>,
     /// What a person should know, though it did not stop the run.

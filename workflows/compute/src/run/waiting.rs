@@ -77,6 +77,12 @@ pub(crate) enum Waiting {
     Bake {
         until: Timestamp,
     },
+    #[display("the check{} {} to pass", if _0.len() == 1 { "" } else { "s" }, abridge(_0))]
+    Checks(Vec<String>),
+    #[display("the checks' Run Commands to be deleted")]
+    CommandsDeleted,
+    #[display("the load balancers to report the instances' health")]
+    Backends,
     #[display("a free slot, with {_0}")]
     Budget(Blockers),
     #[display("more than {_0} instances to serve, which is min_serving")]
@@ -140,6 +146,10 @@ pub(crate) enum Activity {
     HealthCheck,
     #[strum(to_string = "the hook to drain")]
     Drain,
+    #[strum(to_string = "the checks before")]
+    ChecksBefore,
+    #[strum(to_string = "the checks after")]
+    ChecksAfter,
 }
 
 /// Why the budget has no room.

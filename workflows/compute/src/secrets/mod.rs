@@ -9,7 +9,7 @@ use rollset_spec::{Model, Secret};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-pub(crate) use self::hook::{hook_url, seal_hook};
+pub(crate) use self::hook::{endpoint_url, hook_url, lock_on, seal_rules};
 use self::keyring::Sealed;
 pub(crate) use self::keyring::{Digest, short_hash};
 pub use self::keyring::{KeyError, Keyring};

@@ -41,7 +41,7 @@ impl Scrubber {
         let words = whole.split(|c: char| c.is_whitespace() || "\"'<>=,;".contains(c));
         let mut terms: Vec<_> = whole.lines().map(str::trim).chain(words).collect();
         terms.retain(|fragment| fragment.len() >= SHORTEST_FRAGMENT);
-        if whole.len() >= shortest {
+        if whole.trim().len() >= shortest {
             terms.push(whole);
         }
         for term in terms {
@@ -60,13 +60,17 @@ impl Scrubber {
         }
     }
 
-    /// Hides the secrets, then makes one line of bounded length with no control characters.
-    pub fn clean(&self, message: &mut String) {
+    pub fn hide(&self, text: &mut String) {
         for (_, term) in &self.terms {
-            if message.contains(term) {
-                *message = message.replace(term, "(secret)");
+            if text.contains(term) {
+                *text = text.replace(term, "(secret)");
             }
         }
+    }
+
+    /// Hides the secrets, then makes one line of bounded length with no control characters.
+    pub fn clean(&self, message: &mut String) {
+        self.hide(message);
         *message = one_line(message);
     }
 }

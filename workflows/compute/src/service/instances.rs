@@ -16,9 +16,9 @@ use crate::run::{Error, IssueKind, ReadRetry, RunId};
 /// A set's instances as Azure listed them. A listing is costly, so one may serve for several [`InstanceList`]s.
 #[derive(Debug)]
 pub struct Listing {
-    at: Timestamp,
+    pub(super) at: Timestamp,
     image: Option<Image>,
-    instances: Vec<Instance>,
+    pub(super) instances: Vec<Instance>,
 }
 
 /// Every instance of a set, with its state in the set's run.
@@ -68,13 +68,13 @@ pub enum InstanceState {
     Current,
     /// The instance lacks the change, and the run has yet to start it.
     Pending,
-    /// The drain hook is emptying the instance.
+    /// The instance is waiting for the drain hook, or for its `before_instance` checks.
     Draining,
     /// The instance is being given the model.
     Updating,
     /// The instance is being given a new OS disk.
     Reimaging,
-    /// The instance has yet to be seen healthy.
+    /// The instance has yet to be seen healthy, or to pass its `after_instance` checks.
     Recovering,
     /// The instance has the change.
     Done,
@@ -156,9 +156,14 @@ fn state_in_run<'a>(
         (Some(InstancePhase::Skipped { reason }), _) => return (InstanceState::Skipped, Some(reason)),
         (Some(InstancePhase::Failed { reason, .. }), _) => return (InstanceState::Failed, Some(reason)),
         (Some(InstancePhase::Checking { .. } | InstancePhase::Checked), _) => InstanceState::Draining,
-        (Some(InstancePhase::Recovering { .. } | InstancePhase::Relapsed { .. }), _) => {
-            InstanceState::Recovering
-        }
+        (
+            Some(
+                InstancePhase::Recovering { .. }
+                | InstancePhase::Verifying { .. }
+                | InstancePhase::Relapsed { .. },
+            ),
+            _,
+        ) => InstanceState::Recovering,
         (Some(InstancePhase::Done), _) => InstanceState::Done,
         (Some(InstancePhase::Due { action: InstanceAction::Reimage, .. }), _)
         | (_, Some(InstanceAction::Reimage)) => InstanceState::Reimaging,

@@ -1,6 +1,8 @@
 //! rollset as its front ends see it: submit a request, ask what it would do, or report on it.
 
 mod campaigns;
+pub(crate) mod check_access;
+mod diagnose;
 mod drift_checks;
 pub(crate) mod event_grid;
 mod export;

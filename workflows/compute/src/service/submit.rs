@@ -19,7 +19,7 @@ use crate::run::{
     Admission, Author, Error, Event, HistoryRow, Job, PortError, RegionalImage, RequestMeta, RunId,
     RunRequest, Sent, index,
 };
-use crate::secrets::{StoredSecret, seal_hook};
+use crate::secrets::{StoredSecret, seal_rules};
 
 impl Rollset {
     /// Stores a request, once however often it comes. When this returns, its message may be acknowledged.
@@ -70,6 +70,7 @@ impl Rollset {
         Ok(match submission.request.job {
             Intent::Run(job) => set.waives_approval(&job) || (is_held && *job == Job::Release),
             Intent::Control(_, _, options) => is_held && options.to.is_some(),
+            Intent::Override(..) => false,
             Intent::Configure(configure, _) => {
                 let mut automation = set.automation.unwrap_or_default();
                 automation.configure(&configure);
@@ -164,11 +165,14 @@ impl Rollset {
             Action::Configure(configure) => Intent::Configure(configure, None),
             Action::Delete {} => Job::Delete.into(),
             Action::Release {} => Job::Release.into(),
-            Action::Control { control, run_id, rollback } => {
+            Action::Control { run_id, overrides, .. } if !overrides.is_empty() => {
+                Intent::Override(overrides, run_id.as_deref().map(RunId::named))
+            }
+            Action::Control { control, run_id, rollback, .. } => {
                 Intent::Control(control, run_id.as_deref().map(RunId::named), rollback)
             }
         };
-        seal_hook(intent.drain_mut(), keyring);
+        seal_rules(intent.rules_mut(), keyring);
 
         let request = RunRequest {
             run_id: RunId::of(&id, &request_id),
@@ -199,7 +203,7 @@ fn content_of(action: &Action<Secret>) -> SecretString {
         rollout.retain(|key, value| match key.as_str() {
             "health" => value != "auto",
             "allow_data_loss" => value == true,
-            "stages" => *value != json!([]),
+            "stages" | "checks" => *value != json!([]),
             "min_serving" => value != 0,
             "preset" => !value.is_null(),
             other => other != "restated",

@@ -154,7 +154,7 @@ impl Generator {
             (Kind::Int(least, most) | Kind::Size(least, most), _) => {
                 self.between(least, most.min(least + 60)).into()
             }
-            (Kind::Price, _) => self.pick(&[json!(-1), json!(0.25)]).clone(),
+            (Kind::Price | Kind::Decimal, _) => self.pick(&[json!(-1), json!(0.25)]).clone(),
             (Kind::Choice(choices), _) => (*self.pick(choices)).into(),
             (Kind::Text(format), _) => self.text(format).into(),
             (Kind::Set(format) | Kind::Sequence(format), _) => {
@@ -168,7 +168,7 @@ impl Generator {
             }
             (Kind::Secret(SecretKind::Data), _) => self.text(Format::Base64).into(),
             (Kind::Secret(SecretKind::Text), _) => format!("Generated-Pw-{n}!").into(),
-            (Kind::List(_) | Kind::Output | Kind::Section, _) => Value::Null,
+            (Kind::List(_) | Kind::Secrets(_) | Kind::Output | Kind::Section, _) => Value::Null,
         }
     }
 

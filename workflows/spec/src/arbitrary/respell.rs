@@ -59,7 +59,7 @@ impl Generator {
             _ if self.chance(25) => value.clone(),
             Kind::Bool | Kind::Choice(_) => text.to_uppercase().into(),
             Kind::Int(..) | Kind::Size(..) => format!("{text}.0").into(),
-            Kind::Price => text.into(),
+            Kind::Price | Kind::Decimal => text.into(),
             Kind::Text(format) => self.respell_text(format, &text).into(),
             Kind::Secret(SecretKind::Data) => self.respell_text(Format::Base64, &text).into(),
             Kind::Set(format) | Kind::Sequence(format) => {
@@ -71,7 +71,7 @@ impl Generator {
                 }
                 texts.into()
             }
-            Kind::Tags => {
+            Kind::Secrets(_) | Kind::Tags => {
                 json::members(value).map(|(name, value)| (name.to_uppercase(), value.clone())).collect()
             }
             Kind::Json | Kind::Secret(SecretKind::Settings) => {

@@ -8,6 +8,7 @@ use crate::field::format::MAX_SETTINGS_DEPTH;
 use crate::field::{Field, Format, Kind, ResourceType, Tracking, Via};
 use crate::read::MAX_ITEMS;
 use crate::read::spec::MAX_MODEL_BYTES;
+use crate::request::check_keys::{MAX_CHECKS, MAX_CHECKS_BYTES};
 use crate::request::{envelope, rollout};
 use crate::text::one_of;
 use crate::{MAX_CONVERT_BYTES, MAX_REQUEST_BYTES, Rollout, catalog, json};
@@ -40,7 +41,7 @@ fn table(title: &str, lead: &str, columns: &[&str], rows: impl IntoIterator<Item
     format!("\n## {title}\n\n{lead}| {} |\n", lines.join(" |\n| "))
 }
 
-fn limits() -> [Vec<String>; 6] {
+fn limits() -> [Vec<String>; 7] {
     let nesting = format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings");
     let size = |what: &str, bytes: usize| vec![what.to_owned(), format!("{} MiB", bytes >> 20)];
     [
@@ -49,6 +50,10 @@ fn limits() -> [Vec<String>; 6] {
         size("What YAML aliases expand to", MAX_ALIASED),
         size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
         vec!["The items of all lists in one request".to_owned(), MAX_ITEMS.to_string()],
+        vec![
+            "`rollout.checks`".to_owned(),
+            format!("{MAX_CHECKS} checks, and {} KiB", MAX_CHECKS_BYTES >> 10),
+        ],
         vec!["Nesting".to_owned(), nesting],
     ]
 }
@@ -130,7 +135,7 @@ fn value(field: &Field) -> String {
         Kind::Bool => "boolean".into(),
         Kind::Int(only, most) if only == most => format!("`{only}`"),
         Kind::Int(least, most) | Kind::Size(least, most) => format!("{least} to {most}"),
-        Kind::Price => "number".into(),
+        Kind::Price | Kind::Decimal => "number".into(),
         Kind::Text(Format::Period(least, most)) => format!("ISO 8601 duration, {least} to {most} minutes"),
         Kind::Text(format) => format.noun().into(),
         Kind::Choice(choices) => one_of(choices),
@@ -138,6 +143,7 @@ fn value(field: &Field) -> String {
         Kind::Tags | Kind::Section => "mapping".into(),
         Kind::Json => "settings".into(),
         Kind::Secret(_) => "secret".into(),
+        Kind::Secrets(_) => "secrets, by name".into(),
         Kind::List(_) => "blocks".into(),
         Kind::Output => "output".into(),
     }

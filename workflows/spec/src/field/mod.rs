@@ -16,6 +16,7 @@ use serde_json::Value;
 pub use value::choose;
 
 use crate::Disruption;
+use crate::problem::ParseError;
 use crate::secret::SecretKind;
 
 /// What an argument holds.
@@ -28,6 +29,8 @@ pub enum Kind {
     Size(i64, i64),
     /// US dollars an hour, or -1.
     Price,
+    /// Any finite number.
+    Decimal,
     Text(Format),
     Choice(&'static [&'static str]),
     /// Strings whose order does not matter.
@@ -38,6 +41,8 @@ pub enum Kind {
     /// A JSON object, written out or as text.
     Json,
     Secret(SecretKind),
+    /// A check's secrets, under names that this function accepts.
+    Secrets(fn(&str) -> Result<(), ParseError>),
     /// Repeated blocks, told apart by those of their fields that are marked [`Field::key`].
     List(&'static [Field]),
     /// A computed attribute in Terraform's state, such as `id`. It is accepted and ignored.

@@ -9,8 +9,8 @@ mod value;
 
 use std::collections::HashSet;
 
-pub use draft::Draft;
-use draft::{Argument, Parsed};
+use draft::Argument;
+pub use draft::{Draft, Parsed};
 pub use reference::REFERENCES;
 
 use crate::document::{Member, NO_BREAK_SPACE, Node, Shape};

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Reader;
 use super::draft::Parsed;
 use super::reference::{as_text, reference, reference_within};
 use crate::document::{self, Member, Node, Numbers, Shape};
 use crate::field::{Field, Format, Kind, Via, choose, format};
-use crate::problem::Place;
+use crate::problem::{ParseError, Place};
 use crate::secret::SecretKind;
 use crate::text::one_of;
-use crate::{OWNER_TAG, Secret, json};
+use crate::{CheckSecret, OWNER_TAG, Secret, json};
 
 /// Azure allows 50 tags, and the owner tag is one of them.
 const MAX_TAGS: usize = 49;
@@ -38,6 +38,7 @@ impl Reader<'_> {
         let read = match field.kind {
             Kind::Section => Ok(Parsed::Section(node.clone())),
             Kind::Secret(kind) => self.secret(kind, via, node, place).map(Parsed::Secret),
+            Kind::Secrets(check_name) => self.secrets(check_name, node, place).map(Parsed::Value),
             Kind::Json => self.json(node, place).map(Parsed::Value),
             Kind::Tags => self.tags(node, place).map(Parsed::Value),
             Kind::Set(format) | Kind::Sequence(format) => {
@@ -92,6 +93,10 @@ impl Reader<'_> {
                 Ok(_) if whole() == Some(0) => Value::Null,
                 _ => return Err("must be a price of at least 0.00001, or -1 for no limit".into()),
             },
+            Kind::Decimal => {
+                let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
+                json::canonical(number.ok_or("must be a number, such as 0.01 for a ratio of 1%")?.into())
+            }
             Kind::Choice(choices) => {
                 let choice =
                     choose(choices, text.trim()).ok_or_else(|| format!("must be {}", one_of(choices)))?;
@@ -183,6 +188,32 @@ impl Reader<'_> {
             _ => self.text(node, place)?,
         };
         Ok(format::json_object(text.as_bytes())?)
+    }
+
+    fn secrets(
+        &mut self,
+        check_name: fn(&str) -> Result<(), ParseError>,
+        node: &Node,
+        place: &Place,
+    ) -> ValueResult<Value> {
+        let (Shape::Map(members), None) = (&node.shape, reference(node)) else {
+            return Err(
+                "must be a mapping from names to secrets, such as `{ NAME: { env: VARIABLE } }`".into()
+            );
+        };
+        let mut secrets = Map::new();
+        for Member { key, position, value } in members.iter() {
+            let place = place.at(*position);
+            if let Err(rule) = check_name(key) {
+                // The name is not quoted, since a missing space after `:` makes the secret a part of it.
+                self.problems.add(&place, format!("has a name here that {rule}"));
+                continue;
+            }
+            let secret = self.secret(SecretKind::Text, Via::Same, value, &place.child(key));
+            let secret = self.report(secret, &place.child(key));
+            secrets.extend(secret.map(|secret| (key.to_string(), json!(CheckSecret::from(&secret)))));
+        }
+        Ok(secrets.into())
     }
 
     fn secret(&mut self, kind: SecretKind, via: Via, node: &Node, place: &Place) -> ValueResult<Secret> {

@@ -40,24 +40,24 @@ impl Drain {
     }
 }
 
-/// What to do about an instance that has not been drained in time.
+/// What to do about a check that has had no verdict in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnTimeout {
     /// Stop the run.
     #[default]
     Halt,
-    /// Leave the instance as it is, and go on.
+    /// Leave the instance as it is, or for a check that is about no one instance, stop asking it.
     Skip,
-    /// Take the instance down without waiting further.
+    /// Go on as if the check had passed.
     Proceed,
 }
 
-fn ten_minutes() -> Duration {
+pub(super) fn ten_minutes() -> Duration {
     Duration::from_mins(10)
 }
 
-fn check_url(text: &str) -> Result<(), ParseError> {
+pub(super) fn check_url(text: &str) -> Result<(), ParseError> {
     // A user name makes a URL easy to misread: `https://trusted.example@other.example`.
     let is_fit = |url: Url| {
         matches!(url.scheme(), "http" | "https")

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use super::check_keys::check_name;
 use super::rollout_keys::REQUEST_ONLY;
 use super::{Action, AnyRequest, Apply, CampaignControl, Configure, Control, Request, Waivers, automation};
 use crate::document::Node;
@@ -57,10 +58,13 @@ pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section)
     .doc("How a change reaches the instances. A `rollback` takes only `max_unavailable` and `min_serving`.");
 const TO: Field = Field::plain("to", Kind::Text(Format::parsed_as::<RollbackTo>()))
     .doc("Where a set goes back to: a version, an image or a run. By default, the newest known-good model.");
+const OVERRIDE: Field = Field::plain("override", Kind::Set(Format::Checked(check_name)))
+    .doc("The checks to pass for the rest of the run. `note` must say why.");
 const UNSET: Field = Field::plain("unset", Kind::Set(Format::Checked(check_policy_key)))
-    .doc("The keys to drop from the set's policy, such as `[window, follow_image]`.");
-const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note)))
-    .doc("The reason for passing over windows, soaks and approvals. It is recorded and notified.");
+    .doc("The keys to drop from the set's policy, such as `[window, checks.smoke]`.");
+const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note))).doc(
+    "The reason for passing over windows, soaks, approvals and most checks. It is recorded and notified.",
+);
 const ALLOW_MANAGED: Field = Field::plain("allow_managed", Kind::Bool)
     .doc("The consent to change a set that AKS, Service Fabric or Azure DevOps manages.");
 
@@ -82,6 +86,7 @@ pub static KEYS: &[Key] = &[
     optional(&IMAGE, &["roll"]),
     optional(&RUN_ID, CONTROLS),
     optional(&TO, &["rollback"]),
+    optional(&OVERRIDE, &["resume"]),
     required(&CONFIRM, &["delete"]),
     optional(&REQUEST_ID, ACTIONS),
     optional(&NOTE, ACTIONS),
@@ -124,9 +129,10 @@ fn check_note(text: &str) -> Result<(), ParseError> {
 
 fn check_policy_key(text: &str) -> Result<(), ParseError> {
     let is_rollout_key = json!(Rollout::default()).get(text).is_some() && !REQUEST_ONLY.contains(&text);
+    let is_check = text.strip_prefix("checks.").is_some_and(|name| check_name(name).is_ok());
     ParseError::unless(
-        is_rollout_key || ["drift", "follow_image"].contains(&text),
-        "must be `drift`, `follow_image`, or a key that a policy's `rollout` can have, such as `window`",
+        is_rollout_key || is_check || ["drift", "follow_image"].contains(&text),
+        "must be `drift`, `follow_image`, or a key that a policy's `rollout` can have, such as `window` or `checks.NAME`",
     )
 }
 
@@ -168,13 +174,20 @@ impl Reader<'_> {
         let (target, action) = match (action, action.parse::<Control>()) {
             (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
                 TargetId::Set(target) => {
-                    (target, Action::Control { control, run_id, rollback: self.rollback(keys)? })
+                    if let Some(place) = keys.written_at(&OVERRIDE).filter(|_| !keys.has(&NOTE)) {
+                        self.problems
+                            .add(place, "goes on the record with its reason; give a `note` (`--note WHY`)");
+                    }
+                    let (rollback, overrides) = (self.rollback(keys)?, keys.texts(&OVERRIDE));
+                    (target, Action::Control { control, run_id, rollback, overrides })
                 }
                 TargetId::Campaign(target) => {
-                    for place in [&TO, &ROLLOUT].into_iter().filter_map(|field| keys.written_at(field)) {
+                    for place in
+                        [&TO, &ROLLOUT, &OVERRIDE].into_iter().filter_map(|field| keys.written_at(field))
+                    {
                         self.problems.add(
                             place,
-                            "is for the rollback of one set; remove it, or name a set in `target`",
+                            "is for one set, and not for a campaign; remove it, or name a set in `target`",
                         );
                     }
                     let request = CampaignControl { target, control, run_id, request_id, note };
@@ -334,7 +347,8 @@ pub fn write(request: &Request) -> Value {
         }
         Action::Delete {} => put(&CONFIRM, target.name().into()),
         Action::Release {} => {}
-        Action::Control { run_id, rollback, .. } => {
+        Action::Control { run_id, rollback, overrides, .. } => {
+            put(&OVERRIDE, overrides.clone().into());
             put(&RUN_ID, run_id.clone().into());
             put(&TO, json!(rollback.to));
             put(&ROLLOUT, json!(RollbackOptions { to: None, ..rollback.clone() }));

@@ -1,6 +1,9 @@
 //! A request: what to do, and to which scale set.
 
 pub mod automation;
+pub mod check;
+pub mod check_keys;
+pub mod check_secret;
 pub mod count;
 pub mod drain;
 pub mod envelope;
@@ -19,7 +22,7 @@ use strum::{Display, EnumString, IntoStaticStr};
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
 use crate::{
-    Automation, CampaignId, DesiredResources, Drain, Image, Inventory, Model, RollbackOptions, RolloutKeys,
+    Automation, CampaignId, DesiredResources, Image, Inventory, Model, RollbackOptions, RolloutKeys,
     ScaleSetId, Secret, Slot, TargetId, document,
 };
 
@@ -75,13 +78,16 @@ pub enum Action<S> {
         /// What a rollback says besides. Any other control has the default.
         #[serde(default, flatten)]
         rollback: RollbackOptions,
+        /// The checks that a `resume` passes for the rest of the run.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        overrides: Vec<String>,
     },
 }
 
 /// The safeguards that a request sets aside, in so many words. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waivers {
-    /// The reason for passing over windows, soaks and approvals.
+    /// The reason for passing over windows, soaks, approvals and most checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub emergency: Option<String>,
     /// Whether a set that another service manages may be changed.
@@ -283,20 +289,19 @@ impl Request {
         secrets.find(|(_, secret)| matches!(secret, Secret::Inline(_))).map(|(slot, _)| slot.to_string())
     }
 
-    /// The drain hook that the request gives.
-    fn drain(&self) -> Option<&Drain> {
+    /// The `rollout` keys that the request gives.
+    fn rollout(&self) -> Option<&RolloutKeys> {
         match &self.action {
-            Action::Apply(apply) => apply.rollout.drain.as_ref(),
-            Action::Roll { rollout, .. } => rollout.drain.as_ref(),
-            Action::Configure(configure) => configure.rollout.drain.as_ref(),
+            Action::Apply(apply) => Some(&apply.rollout),
+            Action::Roll { rollout, .. } => Some(rollout),
+            Action::Configure(configure) => Some(&configure.rollout),
             Action::Delete {} | Action::Release {} | Action::Control { .. } => None,
         }
     }
 
     /// The first key whose value is stored only in sealed form.
     pub fn key_to_seal(&self) -> Option<String> {
-        let hook = self.drain().filter(|hook| hook.has_more_than_origin());
-        self.inline_secret().or(hook.map(|_| "rollout.drain.url".to_owned()))
+        self.inline_secret().or_else(|| self.rollout()?.key_to_seal())
     }
 
     /// The request as a JSON message, with its `env` and `file` references resolved.
@@ -343,7 +348,9 @@ impl<S> Action<S> {
                 Action::Roll { image, rollout, automation, waivers }
             }
             Self::Configure(configure) => Action::Configure(configure),
-            Self::Control { control, run_id, rollback } => Action::Control { control, run_id, rollback },
+            Self::Control { control, run_id, rollback, overrides } => {
+                Action::Control { control, run_id, rollback, overrides }
+            }
             Self::Delete {} => Action::Delete {},
             Self::Release {} => Action::Release {},
         })

@@ -9,6 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::check::Check;
+use super::check_keys;
 use super::count::CountOrPercent;
 use super::drain::{self, Drain};
 use super::rollout_keys::RolloutKeys;
@@ -62,6 +64,8 @@ pub struct Rollout {
     pub protected: Protected,
     /// The webhook that drains each instance before it is taken down.
     pub drain: Option<Drain>,
+    /// What must hold before, during and after the change.
+    pub checks: Vec<Check>,
     /// The maintenance windows in which work may start. With none, work may start at any time.
     pub window: Vec<Window>,
 }
@@ -75,7 +79,15 @@ impl Rollout {
         refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
     }
 
-    /// The same rules without what makes a fix wait: the window, the bakes and the approvals.
+    /// The first key whose value is stored only in sealed form.
+    pub fn key_to_seal(&self) -> Option<String> {
+        let hook = self.drain.as_ref().filter(|hook| hook.has_more_than_origin());
+        let check = self.checks.iter().find(|check| check.has_plain_secret());
+        hook.map(|_| "rollout.drain.url".to_owned())
+            .or(check.map(|it| format!("rollout.checks[{}]", it.name)))
+    }
+
+    /// The same rules without what makes a fix wait: the window, the bakes, the approvals and most checks.
     #[must_use]
     pub fn without_delays(self) -> Self {
         let hurried = |stage: &Stage| Stage { bake: Duration::ZERO, approval: false, ..*stage };
@@ -84,6 +96,7 @@ impl Rollout {
             require_approval: false,
             stages: self.stages.iter().map(hurried).collect(),
             preset: None,
+            checks: self.instance_checks(),
             window: Vec::new(),
             ..self
         }
@@ -111,6 +124,7 @@ impl Default for Rollout {
             on_failure: OnFailure::Halt,
             protected: Protected::Skip,
             drain: None,
+            checks: Vec::new(),
             window: Vec::new(),
             health: HealthRule::Auto,
             health_timeout: Duration::from_mins(10),
@@ -150,9 +164,10 @@ pub static KEYS: &[Key] = &[
     Key { field: stages::PRESET, needs_manual_mode: true },
     any_mode(
         "health",
-        Kind::Choice(&["auto", "extension", "running"]),
-        "What counts as healthy. `auto` takes the health extension or the set's probe, and with neither holds \
-         after the canary until `approve`. `running` takes a running instance for a healthy one.",
+        Kind::Choice(&["auto", "extension", "load_balancer", "running"]),
+        "What counts as healthy. `auto` takes the health extension, the set's probe, or its load balancers and \
+         gateways; with none of them and no check, it holds after the canary until `approve`. `running` takes a \
+         running instance for a healthy one.",
     ),
     any_mode("health_timeout", Kind::Text(Format::Duration), "How long an instance has to turn healthy."),
     pacing("max_failed", Kind::Int(0, 1000), "How many instances may fail before the run stops."),
@@ -186,6 +201,7 @@ pub static KEYS: &[Key] = &[
     Key { field: drain::URL, needs_manual_mode: true },
     Key { field: drain::TIMEOUT, needs_manual_mode: true },
     Key { field: drain::ON_TIMEOUT, needs_manual_mode: true },
+    Key { field: check_keys::CHECKS, needs_manual_mode: true },
     any_mode("window", Kind::List(window::FIELDS), "When the model may be written and instances started."),
 ];
 
@@ -213,7 +229,9 @@ impl Reader<'_> {
             let reported = self.problems.count();
             let keys = self.scope(&BLOCK, node, place.clone(), Naming::KEYS)?;
             self.check_stages(&keys);
-            match RolloutKeys::read(keys.to_body(Naming::KEYS.kind).0) {
+            let (mut body, _) = keys.to_body(Naming::KEYS.kind);
+            self.complete_checks(&keys, &mut body);
+            match RolloutKeys::read(body) {
                 Ok(given) => rollout = given,
                 // An invalid key has been reported already, and the gap that it leaves is not a second problem.
                 Err(_) if self.problems.count() > reported => {}
@@ -251,6 +269,8 @@ pub enum HealthRule {
     Auto,
     /// The Application Health extension, which must be there.
     Extension,
+    /// The probes of the load balancers and gateways whose pools hold the instances, which must be there.
+    LoadBalancer,
     /// Provisioned and running, whatever the application reports.
     Running,
 }

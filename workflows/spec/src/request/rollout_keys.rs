@@ -6,12 +6,19 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::drain::Drain;
+use super::check::Check;
 use super::rollout::Rollout;
 use crate::json;
 
 /// The keys that hold for one request, and are never part of a set's policy.
 pub const REQUEST_ONLY: [&str; 4] = ["mode", "reimage", "max_disruption", "allow_data_loss"];
+
+const CHECKS: &str = "checks";
+
+/// Checks merge by name, so each counts as a key of its own.
+fn key_of(check: &Check) -> String {
+    format!("{CHECKS}.{}", check.name)
+}
 
 /// Some `rollout` keys. It dereferences to the rules that they make with the defaults. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,20 +53,39 @@ impl RolloutKeys {
         json::members(&all).filter(is_given).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
-    /// As [`given`](Self::given), with only the origin of a hook's URL, since the rest is often its key.
+    /// As [`given`](Self::given), without the checks' secrets, and with only the origin of a hook's URL.
     pub fn shown(&self) -> Map<String, Value> {
         let mut given = self.given();
         if let Some((shown, drain)) = given.get_mut("drain").zip(self.values.drain.as_ref()) {
             shown["url"] = drain.url.origin().ascii_serialization().into();
             json::remove(shown, "sealed_url");
         }
+        if let Some(shown) = given.get_mut(CHECKS) {
+            *shown = json!(self.checks.iter().map(Check::without_secrets).collect::<Vec<_>>());
+        }
         given
+    }
+
+    /// The names of the keys that are given, with `checks.NAME` for each check.
+    pub fn names(&self) -> BTreeSet<String> {
+        let given = self.given().into_iter().map(|(key, _)| key).filter(|key| key != CHECKS);
+        given.chain(self.checks.iter().map(key_of)).collect()
     }
 
     /// These keys, and what they leave of `base`.
     #[must_use]
     pub fn over(&self, base: &Self) -> Self {
-        Self::of(base.under(self).given().into_iter().chain(self.given()).collect())
+        let mut merged = Self::of(base.under(self).given().into_iter().chain(self.given()).collect());
+        // The order is the order of asking, so a check that is replaced keeps its place.
+        let mut checks = base.checks.clone();
+        for check in &self.checks {
+            match checks.iter_mut().find(|other| other.name == check.name) {
+                Some(replaced) => replaced.clone_from(check),
+                None => checks.push(check.clone()),
+            }
+        }
+        merged.values.checks = checks;
+        merged
     }
 
     /// What `newer` leaves of these keys. An approval stays, unless `newer` says `require_approval: false`.
@@ -90,13 +116,16 @@ impl RolloutKeys {
         if self.has_approval() {
             others.push("require_approval");
         }
-        given.keys().cloned().chain(others.into_iter().map(str::to_owned)).collect()
+        self.names().into_iter().chain(others.into_iter().map(str::to_owned)).collect()
     }
 
-    /// The keys for which `keep` holds.
+    /// The keys for whose [names](Self::names) `keep` holds.
     #[must_use]
     pub fn filter(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self::of(self.given().into_iter().filter(|(key, _)| keep(key)).collect())
+        let mut kept =
+            Self::of(self.given().into_iter().filter(|(key, _)| key != CHECKS && keep(key)).collect());
+        kept.values.checks = self.checks.iter().filter(|check| keep(&key_of(check))).cloned().collect();
+        kept
     }
 
     /// The keys that can be part of a set's policy.
@@ -111,9 +140,9 @@ impl RolloutKeys {
         self.restated.remove("allow_data_loss");
     }
 
-    /// The drain hook, for its URL to be sealed.
-    pub fn drain_mut(&mut self) -> Option<&mut Drain> {
-        self.values.drain.as_mut()
+    /// The rules, for their secrets to be sealed.
+    pub fn values_mut(&mut self) -> &mut Rollout {
+        &mut self.values
     }
 
     /// Whether no key is given.
@@ -184,6 +213,16 @@ mod tests {
             assert_eq!(json!(request.over(&policy).given()), rules, "{request:?} over {policy:?}");
             assert!(request.over(&policy).keeps_approvals_of(&policy) || rules["require_approval"] == false);
         }
+    }
+
+    #[test]
+    fn checks_merge_by_name_and_keep_their_places() {
+        let check = |name, script| json!({ "name": name, "when": "always", "command": { "script": script } });
+        let policy = keys(json!({ "checks": [check("a", "old"), check("b", "old")] }));
+        let request = keys(json!({ "checks": [check("c", "new"), check("a", "new")] }));
+        let merged = keys(json!({ "checks": [check("a", "new"), check("b", "old"), check("c", "new")] }));
+        assert_eq!(request.over(&policy), merged);
+        assert_eq!(policy.under(&request), keys(json!({ "checks": [check("b", "old")] })));
     }
 
     #[test]

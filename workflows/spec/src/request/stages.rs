@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::check::When;
 use super::count::CountOrPercent;
 use super::rollout::Rollout;
 use crate::field::resource_type::ALL;
@@ -103,6 +104,12 @@ impl Rollout {
         if stages.first().is_none_or(|first| first.limit.is_none()) {
             let canaries = if stages.is_empty() { self.canary } else { 0 };
             stages.insert(0, SizedStage::new(canaries, Duration::ZERO));
+        }
+        // The last stage is implied, unless something is to be asked after it.
+        let is_judged =
+            self.checks.iter().any(|check| check.when == When::AfterStage || check.compare.is_some());
+        if is_judged && stages.last().is_some_and(|last| last.limit.is_some()) {
+            stages.push(SizedStage { limit: None, bake: Duration::ZERO, approval: false });
         }
         // These may come from a request, and the stages from the policy.
         stages[0].bake = stages[0].bake.max(self.canary_soak);

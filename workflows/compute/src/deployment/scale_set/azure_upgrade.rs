@@ -50,9 +50,15 @@ pub(super) fn latest_upgrade<'a>(
 }
 
 impl AzureUpgrade {
-    pub(super) fn new(live: &Live, earlier_upgrade: Option<Timestamp>, now: Timestamp) -> Self {
-        let reports_health = live.health_source() != HealthSource::None;
-        Self { kind: live.orchestration(), earlier_upgrade, moved_at: now, most_updated: 0, reports_health }
+    pub(super) fn new(cx: &Context<'_>, live: &Live, earlier_upgrade: Option<Timestamp>) -> Self {
+        let reports_health = live.health_source() != HealthSource::None || cx.set.backends.is_some();
+        Self {
+            kind: live.orchestration(),
+            earlier_upgrade,
+            moved_at: cx.now,
+            most_updated: 0,
+            reports_health,
+        }
     }
 
     /// The instance, with its health unknown if it has no reading that speaks for its present disk.
@@ -66,6 +72,15 @@ impl AzureUpgrade {
     }
 
     pub fn advance(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
+        let transition = self.judge(cx, observed)?;
+        if let Transition::Stop(Stop::Unhealthy(cause)) = &transition {
+            let down = observed.instances(self.kind)?.iter().filter(|it| it.is_down() && !it.is_stopped());
+            cx.diagnose(down.map(|instance| (instance, cause.as_str())))?;
+        }
+        Ok(transition)
+    }
+
+    fn judge(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
         let (upgrade, instances) = (observed.upgrade()?, observed.instances(self.kind)?);
         let instances = &instances.iter().map(|it| self.judged(cx, it)).collect::<Vec<_>>();
         cx.set.health = Some(SetHealth::of(instances, cx.now));

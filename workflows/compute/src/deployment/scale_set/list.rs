@@ -9,7 +9,9 @@ use rollset_spec::{HealthSource, Image, Live, Reimage};
 use super::roll::{BatchCall, Roll, skip_reason};
 use crate::deployment::{Context, Need, Observations, Read};
 use crate::ports::{Instance, InstanceAction, Power, VmId};
-use crate::rollout::{BadReport, CallEffect, Evidence, Failure, HealthVerdict, InstancePhase, Recovery};
+use crate::rollout::{
+    BadReport, CallEffect, Evidence, Failure, HealthVerdict, InstancePhase, Progress, Recovery,
+};
 use crate::run::{LONGEST_OPERATION, Stop};
 
 /// How often the same action is sent for one instance.
@@ -64,8 +66,10 @@ impl Roll {
     fn awaits_reading(&self, cx: &Context<'_>, instance: &Instance) -> bool {
         let has_source = match self.progress.health_source() {
             HealthSource::Probe => true,
-            // The change may be the one that adds the extension.
-            HealthSource::Extension => !instance.is_stale() && cx.set.ledger.need(instance).is_none(),
+            // The change may be the one that adds the extension, or joins the pool.
+            HealthSource::Extension | HealthSource::LoadBalancer => {
+                !instance.is_stale() && cx.set.ledger.need(instance).is_none()
+            }
             HealthSource::None => false,
         };
         has_source
@@ -136,20 +140,22 @@ impl Roll {
     }
 
     fn review_instance(&mut self, cx: &mut Context<'_>, instance: &Instance) -> Reviewed {
-        use InstancePhase::{Called, Checked, Checking, Done, Due, Recovering, Relapsed};
+        use InstancePhase::{Called, Checked, Checking, Done, Due, Recovering, Relapsed, Verifying};
         let needs_call = matches!(cx.set.ledger.need(instance), Some(Need::Action(_)));
         let phase = match self.progress.phase(&instance.vm_id).cloned() {
             Some(Called { tries, evidence, .. }) => self.review_call(cx, instance, tries, evidence)?,
             Some(Checked) if !needs_call => None,
-            Some(Done | Relapsed { .. }) => match self.progress.watch(cx.rollout_inputs(), instance) {
-                // Somebody has changed the instance since it passed.
-                Ok(Done) if needs_call => None,
-                Ok(phase) => Some(phase),
-                Err(failure) => {
-                    cx.set.ledger.mark_unverified(&instance.vm_id);
-                    return Err(failure);
+            Some(Verifying { .. } | Done | Relapsed { .. }) => {
+                match self.progress.watch(cx.rollout_inputs(), instance) {
+                    // Somebody has changed the instance since it passed.
+                    Ok(Some(Verifying { .. } | Done)) if needs_call => None,
+                    Ok(phase) => phase,
+                    Err(failure) => {
+                        cx.set.ledger.mark_unverified(&instance.vm_id);
+                        return Err(failure);
+                    }
                 }
-            },
+            }
             None => review_unstarted(cx, instance),
             other => other,
         };
@@ -265,9 +271,14 @@ impl Roll {
         let recovery = Recovery { since, after: Some(after), has_fresh_reading, report };
         match self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery) {
             HealthVerdict::Healthy => {
-                cx.set.ledger.mark_healthy(vm);
                 // Under `reimage: never`, a healthy instance may still lack an earlier change.
-                Ok(if cx.set.ledger.owes_reimage(vm) { None } else { Some(InstancePhase::Done) })
+                let phase = (!cx.set.ledger.owes_reimage(vm))
+                    .then(|| Progress::phase_when_healthy(cx.rollout_inputs()));
+                // Until it has passed its checks, any later run must verify it.
+                if !matches!(phase, Some(InstancePhase::Verifying { .. })) {
+                    cx.set.ledger.mark_healthy(vm);
+                }
+                Ok(phase)
             }
             HealthVerdict::Pending(report) => {
                 Ok(Some(InstancePhase::Recovering { since, after, evidence, report }))

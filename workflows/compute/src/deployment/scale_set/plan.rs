@@ -9,6 +9,7 @@ use rollset_spec::{
 use super::account::Fate;
 use super::kept::Kept;
 use super::validate::{not_ours, validate};
+use crate::deployment::health_signal::Probes;
 use crate::deployment::rollback::describe_destination;
 use crate::deployment::{
     ConfigFingerprint, Context, Disk, Goal, KnownModel, Models, ModelsOf, Observations, OsProfile, Read,
@@ -42,6 +43,8 @@ pub(super) struct SetPlan<'a> {
     pub profile_at: Option<Timestamp>,
     /// For a rollback: where it goes, in words.
     pub destination: Option<String>,
+    /// The load balancers that are to report the instances' health.
+    pub probes: Probes,
 }
 
 /// How the model is to be written.
@@ -128,7 +131,8 @@ impl<'a> SetPlan<'a> {
             planned.outsiders = &observed.listing(live.orchestration())?.outsiders;
             planned.profile_at = profile_at(live).filter(|at| Some(*at) != terms.set.accounted_profile);
         }
-        planned.plan.notes.extend(notes);
+        planned.probes = planned.find_probes(terms, observed)?;
+        planned.plan.notes.extend(notes.into_iter().chain(planned.probes.note.clone()));
         validate(&mut planned, terms, terms.needs_evidence(observed)?);
         if let Some(set) =
             planned.set_after_write().filter(|_| planned.plan.refusals.is_empty() && !terms.is_planned)
@@ -315,6 +319,7 @@ impl<'a> SetPlan<'a> {
             goal,
             outsiders: &[],
             profile_at: None,
+            probes: Probes::default(),
             destination: terms
                 .is_undoing
                 .then(|| describe_destination(Some(&image), version.as_deref(), None)),
@@ -341,6 +346,7 @@ impl<'a> SetPlan<'a> {
             outsiders: &[],
             profile_at: None,
             destination: None,
+            probes: Probes::default(),
         }
     }
 

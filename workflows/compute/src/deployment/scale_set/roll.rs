@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rollset_spec::{Disruption, Live, Orchestration, Protected, Reimage, Rollout, RolloutMode};
+use rollset_spec::{Disruption, HealthSource, Live, Orchestration, Protected, Reimage, Rollout, RolloutMode};
 use serde::{Deserialize, Serialize};
 
 use super::grow::Growing;
@@ -64,7 +64,9 @@ pub(super) struct BatchCall {
 
 impl Roll {
     pub fn new(cx: &mut Context<'_>, live: &Live) -> Self {
-        let mut progress = Progress::new(live.health_source(), cx.rollout, cx.now);
+        let source =
+            if cx.set.backends.is_some() { HealthSource::LoadBalancer } else { live.health_source() };
+        let mut progress = Progress::new(source, cx.rollout, cx.now);
         progress.repair_grace_period = live.repair_grace_period();
         for vm in &cx.progress.passed {
             cx.set.ledger.presume(vm, Presumed::default());
@@ -112,35 +114,32 @@ impl Roll {
             if self.missing.iter().any(is_evidence) { OtherWork::Blocking } else { OtherWork::None };
         let owed_capacity =
             cx.set.owed_capacity.filter(|_| matches!(cx.request.job, Job::Apply { .. }) && !cx.is_undoing);
-        Ok(
-            match cx.next_in_rollout(
-                &mut self.progress,
-                &members,
-                observed,
-                other_work,
-                owed_capacity.is_some(),
-            )? {
-                RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
-                    self.update_or_reimage(cx, observed, &chosen, &members)?
-                }
-                RolloutStep::Start(_) => {
-                    self.wait(self.progress.in_flight(&members).unwrap_or(Waiting::CallsInFlight))
-                }
-                RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::SecondListing)),
-                RolloutStep::Done | RolloutStep::Grow(_) if !self.missing.is_empty() => {
-                    self.wait(Waiting::SecondListing)
-                }
-                RolloutStep::Grow(growth) => {
-                    self.grow(cx, observed, growth, owed_capacity.unwrap_or_default())?
-                }
-                RolloutStep::Done if let Some(wait) = self.wait_for_additions(cx, &listing.instances) => wait,
-                RolloutStep::Done => match self.check_model_unchanged(observed.set()?, &listing.instances) {
-                    Ok(live) => Transition::Stop(self.succeed(cx, live, &listing.instances)),
-                    Err(stop) => Transition::Stop(stop),
-                },
-                RolloutStep::Other(transition) => transition,
+        let step =
+            cx.next_in_rollout(&mut self.progress, &members, observed, other_work, owed_capacity.is_some());
+        for vm in self.progress.take_verified() {
+            cx.set.ledger.mark_healthy(&vm);
+        }
+        Ok(match step? {
+            RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
+                self.update_or_reimage(cx, observed, &chosen, &members)?
+            }
+            RolloutStep::Start(_) => {
+                self.wait(self.progress.in_flight(cx.rollout, &members).unwrap_or(Waiting::CallsInFlight))
+            }
+            RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::SecondListing)),
+            RolloutStep::Done | RolloutStep::Grow(_) if !self.missing.is_empty() => {
+                self.wait(Waiting::SecondListing)
+            }
+            RolloutStep::Grow(growth) => {
+                self.grow(cx, observed, growth, owed_capacity.unwrap_or_default())?
+            }
+            RolloutStep::Done if let Some(wait) = self.wait_for_additions(cx, &listing.instances) => wait,
+            RolloutStep::Done => match self.check_model_unchanged(observed.set()?, &listing.instances) {
+                Ok(live) => Transition::Stop(self.succeed(cx, live, &listing.instances)),
+                Err(stop) => Transition::Stop(stop),
             },
-        )
+            RolloutStep::Other(transition) => transition,
+        })
     }
 
     fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
@@ -327,6 +326,8 @@ pub(crate) fn skip_reason(
         Some(SkipReason::Stopped)
     } else if instance.protected && need != Need::HealthCheck {
         Some(SkipReason::Protected)
+    } else if instance.guest.skips_upgrade && need != Need::HealthCheck {
+        Some(SkipReason::OptedOut)
     } else if cost > rules.max_disruption {
         Some(SkipReason::EarlierChangeTooDisruptive)
     } else if need == Need::Action(InstanceAction::Reimage) && rules.reimage == Reimage::Never {

@@ -2,6 +2,7 @@
 
 use rollset_spec::{ExpectedModel, Live, Orchestration, PlanKind, UpgradeMode};
 
+use super::account::Fate;
 use super::azure_upgrade::latest_upgrade;
 use super::kept::Kept;
 use super::model_write::ModelWrite;
@@ -11,7 +12,7 @@ use super::{create, delete};
 use crate::deployment::{
     ConfigFingerprint, Context, Goal, KnownModel, LastChange, Need, Observations, Transition, follow_image,
 };
-use crate::ports::{Instance, InstanceAction, Write};
+use crate::ports::{Instance, InstanceAction, Write, exact_image};
 use crate::run::{Stop, Waiting};
 
 pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal: &Goal) -> SetResult {
@@ -23,6 +24,12 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
         cx.set.unconfirmed_writes.clear();
         return plan_and_write(cx, observed, goal);
     }
+    // What serves decides what is refused, and what is known to be good.
+    if !cx.is_halting
+        && let Some(wait) = cx.wait_for_backends(&planned.probes, observed)
+    {
+        return Ok(wait);
+    }
     let plan = &planned.plan;
     if !plan.refusals.is_empty() {
         if !cx.is_halting {
@@ -31,7 +38,11 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
         return Ok(Transition::Stop(Stop::Failed(plan.refusals.join("; "))));
     }
     follow_image::ensure_indexed(cx, observed, planned.goal.disk.image.as_ref())?;
-    let owner = observed.owner()?;
+    let (owner, disk) = (observed.owner()?, &planned.goal.disk);
+    cx.note_images(
+        planned.instances,
+        disk.image.as_ref().map(|image| exact_image(image, disk.version.as_deref())),
+    );
     let Some(live) = planned.live else { return Ok(create::create(cx, &planned, goal, owner)) };
     if live.repair_grace_period().is_some() {
         cx.record.warnings.retain(|warning| warning != REPAIRS_ARE_OFF);
@@ -44,6 +55,10 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
     if plan.kind != PlanKind::Unchanged
         && !only_grows
         && let Some(wait) = cx.wait_for_window()
+    {
+        return Ok(wait);
+    } else if is_about_to_change(cx, &planned)
+        && let Some(wait) = cx.check_before_write(instances)?
     {
         return Ok(wait);
     } else if plan.kind == PlanKind::Replace {
@@ -90,6 +105,14 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
     }
     let expected = Some(Box::new(ExpectedModel::new(live, update)));
     Ok(Writing::begin(cx, Purpose::Update(ModelWrite { expected, ..write }), call))
+}
+
+/// Whether the run has checks to ask, and has yet to write a change that concerns the instances.
+fn is_about_to_change(cx: &Context<'_>, planned: &SetPlan<'_>) -> bool {
+    let touches_any = || planned.fates(cx.terms()).iter().any(|fate| matches!(fate, Fate::Touched(_)));
+    !cx.rollout.checks.is_empty()
+        && cx.progress.writes == 0
+        && (planned.plan.kind == PlanKind::Replace || planned.moves_instances() || touches_any())
 }
 
 /// Whether an instance shows that the one write of a whole model that is in doubt never landed. After this run's own

@@ -11,10 +11,10 @@ use rollset_spec::{
 use super::account::Fate;
 use super::kept::Kept;
 use super::plan::{RollScope, SetPlan, WriteMode};
-use crate::deployment::health_signal::{NO_HEALTH_SIGNAL, refusal_without_signal};
+use crate::deployment::health_signal::{Probes, wants_probes, without_signal};
 use crate::deployment::quorum::refusal_below_quorum;
 use crate::deployment::rollback::{lacks_evidence, never_rolled, version_unknown};
-use crate::deployment::{ModelWriter, NOTHING_TO_ROLL_BACK, Need, Terms};
+use crate::deployment::{ModelWriter, NOTHING_TO_ROLL_BACK, Need, Observations, Read, Terms};
 use crate::ports::{Instance, InstanceAction};
 use crate::rollout::time_before_repair;
 use crate::run::ActionKind;
@@ -27,12 +27,13 @@ pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_eviden
     let has_consent =
         if terms.is_undoing { terms.set.last_change.is_some() } else { terms.job.allows_managed() };
     refusals.extend(managed_elsewhere(live).filter(|_| !has_consent));
-    refusals.extend(check_quorum(planned, terms).filter(|_| !terms.is_undoing));
+    let fates = planned.fates(terms);
+    refusals.extend(check_quorum(planned, &fates, terms).filter(|_| !terms.is_undoing));
     if planned.plan.kind == PlanKind::Replace {
         return planned.plan.refusals.extend(refusals);
     }
     refusals.extend(planned.kept().into_iter().flat_map(|kept| kept.refusals(terms.rollout)));
-    let touches_instances = planned.fates(terms).iter().any(|fate| matches!(fate, Fate::Touched(_)));
+    let touches_instances = fates.iter().any(|fate| matches!(fate, Fate::Touched(_)));
     if touches_instances && !terms.rollout.allow_data_loss {
         refusals.extend(lost_in_a_write(terms, live, &after));
     }
@@ -58,7 +59,7 @@ pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_eviden
 }
 
 /// Azure deletes instances as the model is written, so only a refusal can keep that from breaking a quorum.
-fn check_quorum(planned: &SetPlan<'_>, terms: Terms<'_>) -> Option<String> {
+fn check_quorum(planned: &SetPlan<'_>, fates: &[Fate], terms: Terms<'_>) -> Option<String> {
     let rules = terms.rollout;
     if rules.min_serving == 0 {
         return None;
@@ -66,7 +67,6 @@ fn check_quorum(planned: &SetPlan<'_>, terms: Terms<'_>) -> Option<String> {
     let serves = |instance: &Instance| instance.judged_by(rules.health).is_serving();
     let (total, deleted) = (planned.instances.len(), planned.kept().map_or(0, Kept::deleted_instances));
     let serving = planned.instances.iter().filter(|instance| serves(instance)).count();
-    let fates = planned.fates(terms);
     let touched: Vec<_> =
         planned.instances.iter().zip(fates).filter(|(_, fate)| matches!(fate, Fate::Touched(_))).collect();
     // A fix must be able to reach the instances that are down, even if it can go no further.
@@ -111,8 +111,37 @@ fn note_on_repairs(planned: &SetPlan<'_>, live: &Live, after: &Live, rules: &Rol
     ))
 }
 
+impl SetPlan<'_> {
+    /// Finds the load balancers that are to report the instances' health, if any are.
+    pub(super) fn find_probes(&self, terms: Terms<'_>, observed: &Observations) -> Result<Probes, Read> {
+        let Some(after) = self.set_after_write() else { return Ok(Probes::default()) };
+        // An instance's report may be a load balancer's, from the last run.
+        let trusts_reports = observed.backends.is_none();
+        if !wants_probes(terms.rollout, own_source(self, &after, trusts_reports) != HealthSource::None) {
+            return Ok(Probes::default());
+        }
+        // The pools that others have added stay, and a spec need not list them.
+        let keeps_pools = !self.plan.changes.iter().any(|it| it.field.contains("backend_address_pool"));
+        let present = self.live.filter(|_| keeps_pools).map(Live::backend_pools).unwrap_or_default();
+        observed.probes(after.backend_pools().into_iter().chain(present))
+    }
+}
+
 /// Refuses a change whose instances nothing could vouch for, or notes that a person will have to.
 fn check_health_signal(planned: &mut SetPlan<'_>, after: &Live, rules: &Rollout) -> Option<String> {
+    let has_source = match (rules.health, own_source(planned, after, true)) {
+        _ if !planned.probes.found.is_empty() => true,
+        (HealthRule::Auto, source) => source != HealthSource::None,
+        (rule, source) => rule == HealthRule::Extension && source == HealthSource::Extension,
+    };
+    if has_source {
+        return None;
+    }
+    without_signal(rules, planned.is_manual()).map(|note| planned.plan.notes.extend(note)).err()
+}
+
+/// How the instances will report their own health. Where only their reports show that they do, it counts as a probe.
+fn own_source(planned: &SetPlan<'_>, after: &Live, trusts_reports: bool) -> HealthSource {
     let reports = |instance: &Instance| instance.health.is_some();
     // A spec need not list an extension that a policy adds.
     let keeps_extension =
@@ -124,18 +153,12 @@ fn check_health_signal(planned: &mut SetPlan<'_>, after: &Live, rules: &Rollout)
     let has_probe = |set: &Live| set.health_source() == HealthSource::Probe;
     let has_signal = has_probe(after)
         || (keeps_probe && planned.live.is_some_and(has_probe))
-        || (keeps_probe && keeps_extension && planned.instances.iter().any(reports));
-    if rules.health == HealthRule::Running
-        || has_extension
-        || (has_signal && rules.health == HealthRule::Auto)
-    {
-        return None;
+        || (keeps_probe && keeps_extension && trusts_reports && planned.instances.iter().any(reports));
+    match (has_extension, has_signal) {
+        (true, _) => HealthSource::Extension,
+        (false, true) => HealthSource::Probe,
+        (false, false) => HealthSource::None,
     }
-    let refusal = refusal_without_signal(rules, planned.is_manual());
-    if refusal.is_none() {
-        planned.plan.notes.push(NO_HEALTH_SIGNAL.to_owned());
-    }
-    refusal
 }
 
 /// Refuses a rollback whose destination would be a guess.

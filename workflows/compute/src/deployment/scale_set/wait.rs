@@ -96,7 +96,7 @@ pub(super) fn proceed(cx: &mut Context<'_>, write: &ModelWrite, live: &Live) -> 
     if cx.is_halting {
         Transition::Stop(Stop::Succeeded)
     } else if cx.progress.moved_by_azure {
-        Transition::Exit(SetExit::WatchUpgrade(AzureUpgrade::new(live, write.earlier_upgrade, cx.now)))
+        Transition::Exit(SetExit::WatchUpgrade(AzureUpgrade::new(cx, live, write.earlier_upgrade)))
     } else {
         Transition::Exit(SetExit::Roll(Box::new(Roll::new(cx, live))))
     }

@@ -12,7 +12,7 @@ use crate::deployment::{
     Context, Disk, Goal, KnownModel, LastChange, Models, Observations, PhaseResult, Sighting, Terms,
     Transition, follow_image,
 };
-use crate::ports::GroupSnapshot;
+use crate::ports::{GroupSnapshot, exact_image};
 use crate::run::{RunId, Stop, items};
 use crate::secrets::digests;
 
@@ -25,9 +25,12 @@ pub(crate) fn begin(
     plans: &mut GroupPlanCache,
     goal: Option<&Goal>,
 ) -> PhaseResult<Converging> {
-    let InitialPlan { purpose, planned, models, known, destination } =
+    let InitialPlan { purpose, planned, models, known, destination, probes } =
         cx.terms().initial_plan(goal, observed)?;
     let snapshot = observed.group()?;
+    if let Some(wait) = cx.wait_for_backends(&probes, observed) {
+        return Ok(wait);
+    }
     cx.record.changes.clone_from(&planned.plan.changes);
     if !planned.plan.refusals.is_empty() {
         return Ok(Transition::Stop(Stop::Failed(planned.plan.refusals.join("; "))));
@@ -50,6 +53,17 @@ pub(crate) fn begin(
     if matches!(planned.plan.kind, PlanKind::Update | PlanKind::Replace)
         && !only_grows
         && let Some(wait) = cx.wait_for_window()
+    {
+        return Ok(wait);
+    }
+    cx.note_images(
+        snapshot.machines.values(),
+        known.image.as_ref().map(|it| exact_image(it, known.version.as_deref())),
+    );
+    let is_changed = |slot: &VmSlot| slot.cost > Disruption::None && snapshot.machines.contains_key(&slot.vm);
+    if models.is_some()
+        && (planned.slots.iter().any(is_changed) || !planned.leaving.is_empty())
+        && let Some(wait) = cx.check_before_write(snapshot.machines.values())?
     {
         return Ok(wait);
     }

@@ -1,11 +1,12 @@
 //! Planning a group under a run's rules. A run, `rollset plan` and the drift check share this.
 
 use rollset_spec::{
-    DesiredResources, Disruption, HealthRule, Image, Model, Plan, Reimage, ResourceKind, RolloutMode,
+    DesiredResources, Disruption, HealthRule, Image, Model, Plan, Reimage, ResourceKey, ResourceKind,
+    RolloutMode,
 };
 
 use super::plan::{GroupPlan, GroupPurpose, PlanInputs, TaskAction, VmSlot};
-use crate::deployment::health_signal::{NO_HEALTH_SIGNAL, refusal_without_signal};
+use crate::deployment::health_signal::{Probes, wants_probes, without_signal};
 use crate::deployment::quorum::refusal_below_quorum;
 use crate::deployment::rollback::{describe_destination, lacks_evidence, version_unknown};
 use crate::deployment::{
@@ -27,6 +28,8 @@ pub(super) struct InitialPlan<'a> {
     pub known: KnownModel,
     /// For a rollback: where it goes, in words.
     pub destination: Option<String>,
+    /// The load balancers that are to report the VMs' health.
+    pub probes: Probes,
 }
 
 impl<'a> Terms<'a> {
@@ -126,7 +129,9 @@ impl<'a> Terms<'a> {
                 .map(|note| format!("{note}. The VMs are assumed to have the given values")),
         );
         planned.plan.notes.extend(notes);
-        self.validate(&mut planned, wanted.image().as_ref(), observed)?;
+        let probes = self.find_probes(&planned, observed)?;
+        planned.plan.notes.extend(probes.note.clone());
+        self.validate(&mut planned, wanted.image().as_ref(), &probes, observed)?;
 
         let mut known = known_model(&wanted);
         // A new VM gets whichever version `latest` means now.
@@ -156,7 +161,7 @@ impl<'a> Terms<'a> {
             let refusal = self.lacks_evidence(destination, &planned, snapshot);
             planned.plan.refusals.extend(refusal);
         }
-        Ok(InitialPlan { purpose, planned, models: Some(models), known, destination })
+        Ok(InitialPlan { purpose, planned, models: Some(models), known, destination, probes })
     }
 
     /// One more than the highest number of a VM that exists, or is being replaced.
@@ -199,7 +204,14 @@ impl<'a> Terms<'a> {
             let refusals = vec![if goal.is_some() { NO_SPEC } else { NOTHING_TO_ROLL_BACK }.to_owned()];
             planned.plan = Plan { changes: Vec::new(), notes: Vec::new(), refusals, ..planned.plan };
         }
-        Ok(InitialPlan { purpose, planned, models: None, known: KnownModel::default(), destination: None })
+        Ok(InitialPlan {
+            purpose,
+            planned,
+            models: None,
+            known: KnownModel::default(),
+            destination: None,
+            probes: Probes::default(),
+        })
     }
 
     /// The most that the run may disrupt. Consent to replace VMs holds for their rollback too.
@@ -225,11 +237,31 @@ impl<'a> Terms<'a> {
         }
     }
 
+    /// Finds the load balancers that others have put the VMs' NICs behind, if they are to report the VMs' health.
+    fn find_probes(self, planned: &GroupPlan, observed: &Observations) -> Result<Probes, Read> {
+        let GroupSnapshot { inventory, machines, .. } = observed.group()?;
+        // A VM that is replaced loses its extensions, and a report may be a load balancer's, from the last run.
+        let has_own_source = planned.slots.iter().all(|slot| slot.cost < Disruption::Replace)
+            && observed.backends.is_none()
+            && machines.values().any(|vm| vm.health.is_some());
+        if !wants_probes(self.rollout, has_own_source) {
+            return Ok(Probes::default());
+        }
+        let is_own = |key: &ResourceKey| key.kind == ResourceKind::Nic && key.number_in(self.id).is_some();
+        let nics = inventory.resources.iter().filter(|(key, _)| is_own(key));
+        let probes = observed.probes(nics.clone().flat_map(|(_, nic)| nic.backend_pools()))?;
+        let is_probed =
+            |pool: &&str| probes.found.iter().any(|probe| probe.pools.contains(&pool.to_lowercase()));
+        let probed = nics.filter(|(_, nic)| nic.backend_pools().iter().any(is_probed));
+        Ok(Probes { nics: probed.map(|(key, _)| key.name.clone()).collect(), ..probes })
+    }
+
     /// Refuses what the request has no consent for, and what would delete a VM that could not be created again.
     fn validate(
         self,
         planned: &mut GroupPlan,
         image: Option<&Image>,
+        probes: &Probes,
         observed: &Observations,
     ) -> Result<(), Read> {
         let machines = &observed.group()?.machines;
@@ -238,12 +270,14 @@ impl<'a> Terms<'a> {
         let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
         let (plan, leaving, limit) = (&mut planned.plan, planned.leaving.len(), self.rollout.max_disruption);
         // A VM that is replaced loses its extensions.
-        let has_signal = cost < Disruption::Replace && machines.values().any(|vm| vm.health.is_some());
+        let has_own_source = cost < Disruption::Replace && machines.values().any(|vm| vm.health.is_some());
+        let has_signal =
+            !probes.found.is_empty() || (has_own_source && self.rollout.health != HealthRule::LoadBalancer);
         let is_rolled = cost > Disruption::None && self.rollout.mode == RolloutMode::Rolling;
-        if is_rolled && !has_signal && !self.is_undoing && self.rollout.health != HealthRule::Running {
-            match refusal_without_signal(self.rollout, true) {
-                Some(refusal) => plan.refusals.push(refusal),
-                None => plan.notes.push(NO_HEALTH_SIGNAL.to_owned()),
+        if is_rolled && !has_signal && !self.is_undoing {
+            match without_signal(self.rollout, true) {
+                Ok(note) => plan.notes.extend(note),
+                Err(refusal) => plan.refusals.push(refusal),
             }
         }
         let takes_one_down = is_rolled && machines.values().all(Instance::is_serving);

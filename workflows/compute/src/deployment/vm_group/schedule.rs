@@ -54,13 +54,15 @@ impl Converging {
             };
         drop(unfinished);
 
-        match cx.next_in_rollout(
+        let step = cx.next_in_rollout(
             &mut self.roll.progress,
             &members,
             observed,
             other_work,
             !self.held.is_empty(),
-        )? {
+        );
+        self.note_verified(cx, &vms);
+        match step? {
             RolloutStep::Start(chosen) => {
                 let chosen: BTreeSet<_> = chosen.iter().map(|instance| &instance.vm_id).collect();
                 let is_chosen =

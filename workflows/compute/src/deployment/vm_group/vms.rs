@@ -148,10 +148,18 @@ impl Converging {
         progress.stop_if_too_many_failed(inputs.rules);
         progress.abandon_unwanted(inputs);
     }
+
+    /// Remembers the VMs that have just passed their `after_instance` checks.
+    pub(super) fn note_verified(&mut self, cx: &mut Context<'_>, vms: &[Vm]) {
+        let verified = self.roll.progress.take_verified();
+        for vm in vms.iter().filter(|vm| verified.contains(&vm.instance.vm_id)) {
+            cx.set.group.get_or_insert_default().machine(vm.number).is_unverified = false;
+        }
+    }
 }
 
 fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Result<Option<InstancePhase>, Failure> {
-    use InstancePhase::{Checked, Checking, Done, Recovering, Relapsed, Working};
+    use InstancePhase::{Checked, Checking, Done, Recovering, Relapsed, Verifying, Working};
     let Vm { instance, has_work, is_in_flight, .. } = vm;
     let (phase, is_skipped) = (progress.phase(&instance.vm_id).cloned(), vm.skip_reason.is_some());
     let (since, report) = match phase {
@@ -162,8 +170,12 @@ fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Result<Option
         Some(Working) if *has_work => return Ok(phase),
         Some(Checking { .. } | Checked) if is_skipped || !vm.lacks_change => return Ok(None),
         // Somebody has changed the VM back.
-        Some(Done | Recovering { .. } | Relapsed { .. }) if vm.lacks_change => return Ok(None),
-        Some(Done | Relapsed { .. }) if !is_in_flight => return progress.watch(inputs, instance).map(Some),
+        Some(Done | Recovering { .. } | Verifying { .. } | Relapsed { .. }) if vm.lacks_change => {
+            return Ok(None);
+        }
+        Some(Verifying { .. } | Done | Relapsed { .. }) if !is_in_flight => {
+            return progress.watch(inputs, instance);
+        }
         Some(Recovering { since, report, .. }) => (since, report),
         Some(Working) => (inputs.now, None),
         None if vm.is_unverified && !has_work && !is_in_flight && !is_skipped => (inputs.now, None),
@@ -172,7 +184,7 @@ fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Result<Option
     let recovery =
         Recovery { since, after: None, has_fresh_reading: instance.has_reading_since_work(), report };
     match progress.judge_recovery(inputs, instance, recovery) {
-        HealthVerdict::Healthy => Ok(Some(Done)),
+        HealthVerdict::Healthy => Ok(Some(Progress::phase_when_healthy(inputs))),
         HealthVerdict::Pending(report) => {
             Ok(Some(Recovering { since, after: InstanceAction::Update, evidence: None, report }))
         }

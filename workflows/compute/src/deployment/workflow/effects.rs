@@ -2,54 +2,33 @@
 
 use std::ops::RangeInclusive;
 
-use futures::future::join_all;
 use rollset_engine::{EngineError, StoreError};
 use rollset_spec::ScaleSetId;
-use serde_json::json;
 
-use super::DeploymentWorkflow;
-use crate::deployment::observations::{Answer, Effect};
-use crate::ports::Instance;
-use crate::rollout::{Check, CheckRequest, CheckResults};
-use crate::run::{Config, Delivered, PortError, RunId, index, items, target_of};
-use crate::secrets::hook_url;
+use super::{DeploymentWorkflow, Scoped};
+use crate::deployment::observations::{Answer, Effect, Read};
+use crate::run::{Delivered, PortError, index, items, target_of};
 
 impl DeploymentWorkflow {
-    pub(super) async fn make_effect(&self, id: &ScaleSetId, effect: &Effect) -> Result<Answer, PortError> {
+    pub(super) async fn make_effect(
+        &self,
+        read: &Scoped<Read>,
+        effect: &Effect,
+    ) -> Result<Answer, PortError> {
+        let id = &read.id;
         Ok(match effect {
             Effect::Owner => Answer::Owner(self.owner().await?),
             Effect::AddToIndex(follows) => {
                 index::add(&*self.config.store, id, follows.as_ref(), self.config.clock.now()).await?;
                 Answer::Indexed
             }
-            Effect::Check(run, request) => Answer::Checked(self.run_check(id, run, request).await?),
+            Effect::Check(run, images, question) => {
+                Answer::Checked(Box::new(self.answer(read, run, images, question).await?))
+            }
             Effect::Notify { rows, committed } => {
                 Answer::Notified(self.notify(id, rows.clone(), *committed).await)
             }
         })
-    }
-
-    /// Runs a check on all of its instances at once.
-    async fn run_check(
-        &self,
-        id: &ScaleSetId,
-        run: &RunId,
-        request: &CheckRequest,
-    ) -> Result<CheckResults, PortError> {
-        let Config { webhooks, allowed, keyring, .. } = &self.config;
-        let results = match &request.check {
-            Check::Drain(drain) => {
-                let url = hook_url(drain, keyring)?;
-                allowed.hook(&url)?;
-                let ask = async |it: &Instance| {
-                    let instance = json!({ "id": it.id, "vm_id": it.vm_id, "zone": it.zone });
-                    let body = json!({ "target": id, "run_id": run, "instance": instance });
-                    webhooks.drain(&url, &body).await
-                };
-                join_all(request.instances.iter().map(ask).collect::<Vec<_>>()).await
-            }
-        };
-        Ok(request.instances.iter().map(|instance| instance.vm_id.clone()).zip(results).collect())
     }
 
     /// Sends the notifications among `rows` in order, and stops at the first that is not accepted.

@@ -1,6 +1,9 @@
 //! Connects a deployment's pure decisions to the engine, and carries them out against Azure, Key Vault and the store.
 
+mod checks;
+mod diagnosis;
 mod effects;
+mod measurements;
 mod models;
 mod reads;
 
@@ -8,16 +11,17 @@ use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use rollset_engine::{Item, Next, Permit, Target, TimedOut, Workflow};
-use rollset_spec::{Drain, ScaleSetId};
+use rollset_spec::{CheckSecret, Drain, ScaleSetId};
 
 use super::drift;
 use super::goal::Goal;
 use super::lifecycle::StepCache;
 use super::observations::{Answer, Effect, Observations, Read};
 use super::state::DeploymentState;
-use crate::ports::{CheckResult, Instance, OperationStatus, RateLimitUsage, Write};
+use crate::checks::{CheckResult, CommandCall, CommandReply};
+use crate::ports::{ArmError, ErrorClass, OperationStatus, RateLimitUsage, Write};
 use crate::run::{Config, Delivered, NEWEST_FORMAT, Outbox, PortError, RunId, format_for, log_committed};
-use crate::secrets::{hook_url, seal_hook};
+use crate::secrets::{hook_url, lock_on, seal_rules};
 
 /// The workflow that deploys, rolls and deletes scale sets and groups.
 pub(crate) struct DeploymentWorkflow {
@@ -31,7 +35,32 @@ pub(crate) struct Scoped<T> {
     pub id: ScaleSetId,
     /// The runs whose secrets Azure's messages may quote.
     pub models: Vec<RunId>,
+    /// The checks' secrets that Azure or a guest may quote.
+    pub secrets: Vec<CheckSecret>,
     pub what: T,
+}
+
+impl<T> Scoped<T> {
+    pub fn new(id: &ScaleSetId, DeploymentState { run, set, .. }: &DeploymentState, what: T) -> Self {
+        let mut models = set.previous_runs();
+        if let Some(Goal::Spec { model, .. }) = run.as_ref().and_then(|run| run.goal(set))
+            && !models.contains(&model)
+        {
+            models.push(model);
+        }
+        Self {
+            id: id.clone(),
+            models,
+            secrets: set.command_secrets(run.as_ref().map(|run| &run.rollout)),
+            what,
+        }
+    }
+}
+
+/// A call that must not be repeated blindly.
+pub(crate) enum Call {
+    Write(Write),
+    Command(CommandCall),
 }
 
 impl DeploymentWorkflow {
@@ -48,20 +77,31 @@ impl DeploymentWorkflow {
         Some(state.outbox.get_or_insert(Outbox::after(before_queue)))
     }
 
-    /// Seals the URLs that format 1 stored in clear. One whose key is lost takes the policy's, if that has been given
-    /// again for the same host.
-    fn mend_hooks(&self, state: &mut DeploymentState) {
-        let Config { keyring, is_keyring_shared, .. } = &self.config;
+    /// Seals the URLs that format 1 stored in clear. A hook or a check whose key is lost takes the policy's, if that
+    /// has been given again for the same host or under the same name.
+    fn mend_secrets(&self, state: &mut DeploymentState) {
+        let Config { keyring, is_keyring_shared: true, .. } = &self.config else { return };
         let is_locked = |hook: &Drain| hook_url(hook, keyring).is_err();
-        let has_locked = state.hooks_mut().any(|hook| is_locked(hook));
-        let given =
-            has_locked.then(|| state.set.policy().drain.clone()).flatten().filter(|hook| !is_locked(hook));
-        for hook in state.hooks_mut().filter(|_| *is_keyring_shared) {
-            match &given {
-                Some(given) if given.url == hook.url && is_locked(hook) => {
-                    hook.sealed_url.clone_from(&given.sealed_url);
+        let has_locked = state.rules_mut().any(|rules| {
+            rules.drain.as_ref().is_some_and(is_locked)
+                || rules.checks.iter().any(|it| lock_on(it, keyring).is_some())
+        });
+        let policy = has_locked.then(|| state.set.policy());
+        for rules in state.rules_mut() {
+            seal_rules(Some(rules), keyring);
+            let Some(policy) = &policy else { continue };
+            if let Some((hook, given)) = rules.drain.as_mut().zip(policy.drain.as_ref())
+                && given.url == hook.url
+                && is_locked(hook)
+            {
+                hook.sealed_url.clone_from(&given.sealed_url);
+            }
+            for check in rules.checks.iter_mut().filter(|check| lock_on(check, keyring).is_some()) {
+                if let Some(given) =
+                    policy.checks.iter().find(|it| it.name == check.name && it.when == check.when)
+                {
+                    check.clone_from(given);
                 }
-                _ => seal_hook(Some(hook), keyring),
             }
         }
     }
@@ -87,29 +127,51 @@ impl DeploymentWorkflow {
         Err(Read::Effect(Effect::Notify { rows: outbox.next_rows(rows), committed }))
     }
 
-    /// Serves the outbox, the drift check and the run, in that order, and wakes for whichever needs it soonest.
+    /// Serves the outbox, the chores, the drift check and the run, and wakes for whichever needs it soonest.
     fn decide_all(
         &self,
         state: &mut DeploymentState,
         cache: &mut StepCache,
         items: &mut Vec<Item>,
         now: Timestamp,
-    ) -> Result<Next<Read, Write>, Read> {
-        let observed = &mut cache.observed;
+    ) -> Result<Next<Read, Call>, Read> {
+        let (observed, poll) = (&mut cache.observed, self.config.poll());
+        state.prepare_step(observed, items, poll, now)?;
         self.flush_outbox(state, observed, items, now)?;
         drift::check_if_due(state, observed, items, &self.config, now)?;
-        let (next, rows) = (state.decide(cache, items, self.config.poll(), now), state.history_rows);
-        Ok(match (next, self.outbox(state).and_then(|outbox| outbox.due(rows, now))) {
-            (Next::Wait(until), Some(due)) => Next::Wait(until.min(due)),
-            (Next::Idle, Some(due)) => Next::Wait(due),
-            (next, _) => next,
-        })
+        let run_due = match state.decide(cache, items, poll, now) {
+            Next::Observe(reads) => return Ok(Next::Observe(reads)),
+            Next::Act(write) => return Ok(Next::Act(Call::Write(write))),
+            // What follows a checkpoint or the end of a run needs a step of its own.
+            Next::Wait(until) if until <= now => return Ok(Next::Wait(until)),
+            Next::Wait(until) => Some(until),
+            Next::Idle => None,
+        };
+        if let Some(call) = state.next_command_call(poll, now) {
+            return Ok(Next::Act(Call::Command(call)));
+        }
+        let rows = state.history_rows;
+        let outbox_due = self.outbox(state).and_then(|outbox| outbox.due(rows, now));
+        Ok([run_due, outbox_due, state.chores_due(poll, now)]
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or(Next::Idle, Next::Wait))
     }
 
-    async fn write(&self, call: &Scoped<Write>, permit: Permit<'_>) -> Result<OperationStatus, PortError> {
+    async fn write(&self, call: &Scoped<Call>, permit: Permit<'_>) -> Result<OperationStatus, PortError> {
         self.config.allowed.set(&call.id)?;
-        tracing::info!("{}", call.what.doing());
-        let mut reply = self.config.azure.send(&call.id, &call.what, permit).await;
+        let write = match &call.what {
+            Call::Write(write) => write,
+            Call::Command(command) => {
+                return self
+                    .call_for_command(call, command, permit)
+                    .await
+                    .map(|()| OperationStatus::Succeeded);
+            }
+        };
+        tracing::info!("{}", write.doing());
+        let mut reply = self.config.azure.send(&call.id, write, permit).await;
         if let Err(error) | Ok(OperationStatus::Failed(error)) = &mut reply {
             self.scrub(call, vec![&mut error.message]).await;
             tracing::warn!("a write did not succeed: {error}");
@@ -118,13 +180,25 @@ impl DeploymentWorkflow {
     }
 }
 
-/// A slow check, or a slow receiver of notifications, is no fault of Azure's, and must not make the whole set back off.
+/// Nothing that is only beside the rollout, such as a slow check, may make the whole set back off.
 fn timed_out_answer(read: &Read, timed_out: TimedOut) -> Result<Answer, PortError> {
     match read {
-        Read::Effect(Effect::Check(_, request)) => {
-            let unavailable =
-                |it: &Instance| (it.vm_id.clone(), CheckResult::Unavailable(timed_out.to_string()));
-            Ok(Answer::Checked(request.instances.iter().map(unavailable).collect()))
+        Read::Effect(Effect::Check(.., question)) => {
+            Ok(Answer::Checked(Box::new(question.answer(CheckResult::NoAnswer(timed_out.to_string()), None))))
+        }
+        Read::Command(id, asked_at) => Ok(Answer::Command(CommandReply {
+            id: id.clone(),
+            asked_at: *asked_at,
+            execution: Err(timed_out.into()),
+        })),
+        Read::BackendHealth(call) => Ok(Answer::BackendHealth(
+            call.clone(),
+            Err(ArmError::new(ErrorClass::Retry, "Timeout", timed_out.to_string())),
+        )),
+        Read::Diagnosis(asked) => {
+            let (instance, mut known) = (&asked.0, asked.1.clone());
+            known.notes.push(timed_out.to_string());
+            Ok(Answer::Diagnosis(instance.vm_id.clone(), Box::new(known)))
         }
         Read::Effect(Effect::Notify { rows, .. }) => {
             Ok(Answer::Notified(Delivered { through: rows.start().saturating_sub(1), was_refused: true }))
@@ -140,7 +214,7 @@ impl Workflow for DeploymentWorkflow {
     type View = StepCache;
     type Read = Scoped<Read>;
     type Observation = (Result<Answer, PortError>, RateLimitUsage);
-    type Call = Scoped<Write>;
+    type Call = Scoped<Call>;
     type Outcome = (Result<OperationStatus, PortError>, RateLimitUsage);
 
     fn version(state: &DeploymentState) -> u32 {
@@ -163,19 +237,14 @@ impl Workflow for DeploymentWorkflow {
         now: Timestamp,
     ) -> Next<Self::Read, Self::Call> {
         let Some(id) = state.id.clone() else { return Next::Idle };
-        self.mend_hooks(state);
+        self.mend_secrets(state);
         let next =
             self.decide_all(state, cache, items, now).unwrap_or_else(|read| Next::Observe(read.into_parts()));
-        let mut models = state.set.previous_runs();
-        if let Some(Goal::Spec { model, .. }) = state.run.as_ref().and_then(|run| run.goal(&state.set))
-            && !models.contains(&model)
-        {
-            models.push(model);
-        }
-        let scoped = |what| Scoped { id: id.clone(), models: models.clone(), what };
         match next {
-            Next::Observe(reads) => Next::Observe(reads.into_iter().map(scoped).collect()),
-            Next::Act(what) => Next::Act(Scoped { id, models, what }),
+            Next::Observe(reads) => {
+                Next::Observe(reads.into_iter().map(|it| Scoped::new(&id, state, it)).collect())
+            }
+            Next::Act(what) => Next::Act(Scoped::new(&id, state, what)),
             Next::Wait(until) => Next::Wait(until),
             Next::Idle => Next::Idle,
         }
@@ -199,7 +268,7 @@ impl Workflow for DeploymentWorkflow {
         }
     }
 
-    async fn act(&self, call: Scoped<Write>, permit: Permit<'_>) -> Self::Outcome {
+    async fn act(&self, call: Scoped<Call>, permit: Permit<'_>) -> Self::Outcome {
         (self.write(&call, permit).await, self.config.azure.take_usage(&call.id))
     }
 

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 
 use super::{DeploymentWorkflow, Scoped};
 use crate::deployment::observations::{Models, ModelsOf};
-use crate::ports::{FetchedSecret, VaultError};
+use crate::ports::{ErrorClass, FetchedSecret, VaultError};
 use crate::run::{PortError, RunId, StoredRequest, items, target_of};
 use crate::secrets::{Keyring, Pinned, Scrubber, StoredSecret};
 
@@ -120,7 +120,7 @@ impl DeploymentWorkflow {
         if messages.is_empty() {
             return;
         }
-        let scrubber = self.scrubber(&scoped.id, &scoped.models).await;
+        let scrubber = self.scrubber(scoped).await;
         for message in messages {
             match &scrubber {
                 Ok(scrubber) => scrubber.clean(message),
@@ -129,10 +129,25 @@ impl DeploymentWorkflow {
         }
     }
 
-    async fn scrubber(&self, id: &ScaleSetId, runs: &[RunId]) -> Result<Scrubber, PortError> {
-        let target = target_of(id);
+    /// Hides the secrets in text from a guest or a hook, and leaves its lines as they are.
+    pub(super) async fn hide_secrets<T>(&self, scoped: &Scoped<T>, text: &mut String) {
+        match self.scrubber(scoped).await {
+            Ok(scrubber) => scrubber.hide(text),
+            Err(_) => "(withheld: it may quote a secret that cannot be read just now)".clone_into(text),
+        }
+    }
+
+    async fn scrubber<T>(&self, scoped: &Scoped<T>) -> Result<Scrubber, PortError> {
+        let target = target_of(&scoped.id);
         let mut secrets = Vec::new();
-        for run in runs {
+        for secret in &scoped.secrets {
+            match self.open(secret).await {
+                // One that rollset can never read is one that it does not send.
+                Err(error) if error.class() == ErrorClass::Permanent => {}
+                opened => secrets.push(opened?),
+            }
+        }
+        for run in &scoped.models {
             // A model that has not been stored has not been sent.
             let stored =
                 self.config.store.item(&target, &items::model_id(run)).await.map_err(EngineError::from)?;

@@ -1,9 +1,12 @@
 //! Answers each [`Read`], from Azure or the store.
 
 use rollset_engine::{EngineError, Target};
+use rollset_spec::printable;
 use serde::de::DeserializeOwned;
 
 use super::{DeploymentWorkflow, Scoped};
+use crate::checks::CommandReply;
+use crate::deployment::health_signal::Probes;
 use crate::deployment::observations::{Answer, Effect, Read};
 use crate::ports::{
     ArmError, ErrorClass, Instance, OperationStatus, Provisioning, Replication, Upgrade, UpgradeState,
@@ -15,7 +18,11 @@ impl DeploymentWorkflow {
     pub async fn read(&self, read: &Scoped<Read>) -> Result<Answer, PortError> {
         let (id, Config { azure, allowed, .. }) = (&read.id, &self.config);
         // The receiver of notifications is the operator's own, and must hear of a run that the allow-lists stop.
-        if !matches!(read.what, Read::Effect(Effect::Notify { .. })) {
+        // The chores take a refusal as their answer, since they go on when no run is there to halt.
+        if !matches!(
+            read.what,
+            Read::Effect(Effect::Notify { .. }) | Read::Command(..) | Read::BackendHealth(_)
+        ) {
             allowed.set(id)?;
         }
         Ok(match &read.what {
@@ -78,9 +85,43 @@ impl DeploymentWorkflow {
                 let replication = azure.replication(id, &asked.image, &asked.location).await;
                 Answer::Replication(asked.clone(), or_if_refused(replication, Replication::Complete)?)
             }
-            Read::Effect(effect) => self.make_effect(id, effect).await?,
+            Read::Probes(pools) => Answer::Probes(pools.clone(), self.probes(pools).await?),
+            Read::BackendHealth(call) => {
+                let report = match allowed.set(id) {
+                    Ok(()) => azure.backend_health(&call.probe, call.pending.as_deref()).await,
+                    Err(forbidden) => {
+                        Err(ArmError::new(ErrorClass::Permanent, "NotAllowed", forbidden.to_string()))
+                    }
+                };
+                Answer::BackendHealth(call.clone(), report)
+            }
+            Read::Command(command, asked_at) => {
+                let execution = self.read_command(read, command).await.map_err(PortError::cleaned);
+                Answer::Command(CommandReply { id: command.clone(), asked_at: *asked_at, execution })
+            }
+            Read::Diagnosis(asked) => {
+                let mut found = self.diagnose(read, &asked.0, &asked.1).await;
+                // Boot scripts print what they like, and rollset knows only some of a guest's secrets.
+                let seal = |log: String| self.config.keyring.seal_comparably(&log.into()).to_string();
+                found.serial_log = found.serial_log.map(seal);
+                Answer::Diagnosis(asked.0.vm_id.clone(), Box::new(found))
+            }
+            Read::Effect(effect) => self.make_effect(read, effect).await?,
             Read::All(_) => unreachable!("`Read::into_parts` is called first"),
         })
+    }
+
+    /// A role on the set need not reach its load balancers, and a run can do without them.
+    async fn probes(&self, pools: &[String]) -> Result<Probes, ArmError> {
+        match self.config.azure.probes(pools).await {
+            Err(error) if error.class == ErrorClass::Permanent => {
+                let note = printable(&format!(
+                    "the load balancers that hold the instances could not be read: {error}"
+                ));
+                Ok(Probes { note: Some(note), ..Probes::default() })
+            }
+            found => Ok(Probes { found: found?, ..Probes::default() }),
+        }
     }
 
     /// Reads an item that must exist.

@@ -1,0 +1,73 @@
+//! `diagnose`: what was kept of a set's instances when they failed, and how they are now.
+
+use futures::future::join_all;
+use rollset_spec::ScaleSetId;
+use secrecy::ExposeSecret;
+
+use super::Rollset;
+use crate::deployment::{DeploymentState, Scoped};
+use crate::ports::{Instance, InstanceId};
+use crate::run::{Diagnoses, Diagnosis, Error, items, target_of};
+
+/// How many instances that are down are looked at, where none is named.
+const MOST_LIVE: usize = 3;
+
+impl Rollset {
+    /// With no `instance`, this is about those of the last run in which any failed, and those that are down now.
+    pub async fn diagnose(&self, id: &ScaleSetId, instance: Option<&str>) -> Result<Diagnoses, Error> {
+        self.allowed().set(id)?;
+        let state = self.deployments.state(id).await?.unwrap_or_default();
+        let is_named = |own: &InstanceId, name: &str| {
+            instance.map(|wanted| [&own.0, name].iter().any(|it| it.eq_ignore_ascii_case(wanted)))
+        };
+        let mut items = self.kept_diagnoses(id, &state).await?;
+        let last_run = items.last().and_then(|kept| kept.failed_in.clone());
+        items.retain(|kept| is_named(&kept.instance, &kept.name).unwrap_or(kept.failed_in == last_run));
+
+        let listing = match (self.listing(id).await, items.last_mut()) {
+            // What was kept is worth the most when Azure cannot be asked.
+            (Err(error), Some(kept)) => {
+                kept.notes.push(format!("how the instances are now could not be read: {error}"));
+                return Ok(Diagnoses { target: id.clone(), items });
+            }
+            (listing, _) => listing?,
+        };
+        let is_news = |it: &Instance| {
+            it.is_down() && !it.is_stopped() && items.iter().all(|kept| kept.instance != it.id)
+        };
+        let wanted = listing
+            .instances
+            .iter()
+            .filter(|it| is_named(&it.id, &it.guest.name).unwrap_or_else(|| is_news(it)));
+        let (workflow, scoped) = (self.deployments.engine.workflow(), Scoped::new(id, &state, ()));
+        let checks = state.run.as_ref().map_or(&[][..], |run| &run.record.checks);
+        let look =
+            async |it| workflow.diagnose(&scoped, it, &Diagnosis::of(it, None, checks, listing.at)).await;
+        let live = join_all(wanted.take(MOST_LIVE).map(look).collect::<Vec<_>>()).await;
+        items.extend(live);
+        Ok(Diagnoses { target: id.clone(), items })
+    }
+
+    async fn kept_diagnoses(
+        &self,
+        id: &ScaleSetId,
+        state: &DeploymentState,
+    ) -> Result<Vec<Diagnosis>, Error> {
+        let (target, mut found) = (target_of(id), Vec::new());
+        for (number, run) in &state.set.diagnoses {
+            let Some(body) =
+                self.deployments.engine.item(&target, &items::diagnosis_id(run, *number)).await?
+            else {
+                continue;
+            };
+            let mut kept: Diagnosis = items::read(&target, body)?;
+            match kept.serial_log.take().map(|sealed| self.keyring().open(&sealed.parse()?)) {
+                Some(Ok(log)) => kept.serial_log = Some(log.expose_secret().to_owned()),
+                Some(Err(error)) => kept.notes.push(format!("its serial log cannot be opened: {error}")),
+                None => {}
+            }
+            found.push(kept);
+        }
+        Ok(found)
+    }
+}
