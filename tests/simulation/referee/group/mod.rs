@@ -151,7 +151,7 @@ impl Referee {
         let turns = &mut self.sets.get_mut(invocation.stepping.as_ref().unwrap()).unwrap().turns;
         let progress = &mut turns.progress;
         if invocation.turn.rules.any(|rules| rules.get("checks").is_some()) {
-            let (up, down): (Vec<_>, Vec<_>) = truth().vms.into_iter().partition(|vm| vm.serving && !vm.busy);
+            let (up, down): (Vec<_>, Vec<_>) = truth().vms.into_iter().partition(|vm| vm.serving);
             progress.seen_down.extend(down.into_iter().map(|vm| vm.name));
             turns.found_none_serving |= up.is_empty();
         }
