@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use rollset_compute::{
-    Admission, CampaignStatus, Drift, DryRun, HistoryPage, HistoryRow, RequestMeta, RunId, Status,
+    Admission, CampaignStatus, Diagnoses, Drift, DryRun, HistoryPage, HistoryRow, RequestMeta, RunId, Status,
     target_of_any,
 };
 use rollset_engine::{HistoryQuery, Trigger};
@@ -106,6 +106,29 @@ impl Backend for App {
         let unknown =
             || Error::NotFound(format!("rollset wants nothing of {id}, so it cannot drift; {cure}"));
         Ok(vec![self.rollset.drift(id).await?.ok_or_else(unknown)?].into())
+    }
+
+    async fn diagnose(&self, id: &ScaleSetId, instance: Option<&str>) -> Result<Diagnoses> {
+        let found = self.rollset.diagnose(id, instance).await?;
+        if !found.items.is_empty() {
+            return Ok(found);
+        } else if let Some(instance) = instance {
+            return Err(Error::NotFound(format!(
+                "{} has no instance {instance:?}, and no failure of one is on record; give an instance's id or \
+                 name, or leave it out",
+                id.name()
+            )));
+        }
+        // A mistyped id must not pass for a set in which nothing has failed.
+        if self.rollset.status(id).await?.is_none() {
+            let listing = self.rollset.listing(id).await?;
+            if self.rollset.instance_list(id, &listing).await?.items.is_empty() {
+                let unknown =
+                    format!("Azure has no instances of {id}, and this store has had no request for it");
+                return Err(Error::NotFound(format!("{unknown}; check the id")));
+            }
+        }
+        Ok(found)
     }
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted> {

@@ -12,7 +12,7 @@ mod requests;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
+use rollset_compute::{CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
 use rollset_engine::HistoryQuery;
 use rollset_spec::{
     AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
@@ -53,6 +53,9 @@ pub trait Backend: Send + Sync {
 
     /// Checks one set now, or every set that is watched.
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Found<Drift>>;
+
+    /// What is known of one instance, or of those that failed last and those that are down.
+    async fn diagnose(&self, id: &ScaleSetId, instance: Option<&str>) -> Result<Diagnoses>;
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted>;
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{IsTerminal, Read, Write};
 use std::path::Path;
 
-use rollset_spec::{MAX_REQUEST_BYTES, Origin, Request, Sources};
+use rollset_spec::{Check, MAX_REQUEST_BYTES, Origin, Problems, Request, Sources};
 
 use crate::console;
 use crate::error::{Error, Result};
@@ -17,11 +17,7 @@ fn bytes(source: impl Read, limit: usize) -> std::io::Result<Vec<u8>> {
 }
 
 /// Reads a file, or for `-` standard input, with `parse`, naming the file in whatever goes wrong.
-pub fn parsed<T>(
-    path: &Path,
-    limit: usize,
-    parse: impl FnOnce(&[u8]) -> Result<T, rollset_spec::Problems>,
-) -> Result<T> {
+pub fn parsed<T>(path: &Path, limit: usize, parse: impl FnOnce(&[u8]) -> Result<T, Problems>) -> Result<T> {
     let (file, bytes) = if path == "-" {
         ("standard input".to_owned(), bytes(std::io::stdin(), limit))
     } else {
@@ -31,10 +27,18 @@ pub fn parsed<T>(
     parse(&bytes).map_err(|problems| Error::Invalid { file, problems })
 }
 
-pub fn requests(path: &Path) -> Result<Vec<Request>> {
+/// As [`parsed`], for a file that may hold `{ env: NAME }` and `{ file: PATH }`.
+pub fn resolved<T>(path: &Path, read: impl FnOnce(&[u8], Origin<'_>) -> Result<T, Problems>) -> Result<T> {
     let sources = FileSources(path.parent().unwrap_or(Path::new("")));
-    let requests =
-        parsed(path, MAX_REQUEST_BYTES, |bytes| rollset_spec::read(bytes, Origin::File(&sources)))?;
+    parsed(path, MAX_REQUEST_BYTES, |bytes| read(bytes, Origin::File(&sources)))
+}
+
+pub fn checks(path: &Path) -> Result<Vec<Check>> {
+    resolved(path, rollset_spec::read_checks)
+}
+
+pub fn requests(path: &Path) -> Result<Vec<Request>> {
+    let requests = resolved(path, rollset_spec::read)?;
     for Request { target, warnings, .. } in &requests {
         for warning in warnings {
             console::warn(format!("{}: {warning}", target.name()));

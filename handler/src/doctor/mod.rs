@@ -1,5 +1,6 @@
 //! Tries what a run would need, with this process's own settings and identity.
 
+mod policies;
 mod roles;
 mod services;
 
@@ -111,7 +112,12 @@ pub async fn run_checks(scopes: &[Scope], secrets: &[Url]) -> Vec<Check> {
         checks.push(("queues", services::queues(endpoint, &settings, &tokens).boxed()));
     }
     checks.extend(secrets.iter().map(|url| ("secret", services::secret(url, &settings, &tokens).boxed())));
-    std::iter::once(credential).chain(join_all(checks.into_iter().map(with_timeout)).await).collect()
+    let (found, of_policies) = futures::join!(
+        join_all(checks.into_iter().map(with_timeout)),
+        policies::check(app.as_ref().ok()).boxed()
+    );
+    let of_policies = of_policies.into_iter().map(|finding| finding.of("check"));
+    std::iter::once(credential).chain(found).chain(of_policies).collect()
 }
 
 async fn with_timeout((name, finding): (&str, BoxFuture<'_, Finding>)) -> Check {

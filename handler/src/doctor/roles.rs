@@ -16,8 +16,27 @@ struct Actions {
     /// The actions needed on resources that a set refers to, which may be in another scope.
     #[serde(rename = "use")]
     refer: Vec<String>,
+    /// The actions that read health from load balancers and gateways, which may be in another scope too.
+    probes: Vec<String>,
+    /// The actions that checks and `diagnose` read with.
+    observe: Vec<String>,
+    /// Run Command's actions, on the instances of Uniform sets and on ordinary VMs.
+    commands: Vec<String>,
     delete: Vec<String>,
     groups: Vec<String>,
+}
+
+impl Actions {
+    fn built_in() -> Self {
+        serde_json::from_str(ACTIONS).expect("the built-in actions are well formed")
+    }
+}
+
+/// The actions that a `command` check needs on instances of this kind, or on any if the kind is not known.
+pub fn command_actions(is_uniform: Option<bool>) -> Vec<String> {
+    let mut actions = Actions::built_in().commands;
+    actions.retain(|action| is_uniform.is_none_or(|it| it == action.contains("/virtualMachineScaleSets/")));
+    actions
 }
 
 pub async fn check(arm: &Arm, scope: &Scope, retry: ReadRetry) -> Finding {
@@ -36,7 +55,7 @@ pub async fn check(arm: &Arm, scope: &Scope, retry: ReadRetry) -> Finding {
             return Finding::failed(format!("{scope}: {error}"), cure);
         }
     };
-    let actions: Actions = serde_json::from_str(ACTIONS).expect("the built-in actions are well formed");
+    let actions = Actions::built_in();
     let lacking = |actions: &[String]| -> Vec<_> {
         actions.iter().filter(|action| !permissions.allow(action)).cloned().collect()
     };
@@ -46,7 +65,12 @@ pub async fn check(arm: &Arm, scope: &Scope, retry: ReadRetry) -> Finding {
         let detail = format!("{scope} lacks\n{}", essential.join("\n"));
         return Finding::failed(detail, format!("give a role {grant}"));
     }
-    let extras = [(&actions.delete, ", delete them"), (&actions.groups, ", manage groups of VMs")];
+    let extras = [
+        (&actions.delete, ", delete them"),
+        (&actions.groups, ", manage groups of VMs"),
+        (&actions.probes, ", ask load balancers"),
+        (&actions.observe, ", read what checks and `diagnose` need"),
+    ];
     let extras: String =
         extras.iter().filter(|(needs, _)| lacking(needs).is_empty()).map(|it| it.1).collect();
     let may = format!("{scope}: may roll sets{extras}");

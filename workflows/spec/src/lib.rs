@@ -90,7 +90,7 @@ pub use request::stages::{Preset, SizedStage, Stage};
 pub use request::window::Window;
 pub use request::{
     Action, AnyRequest, Apply, CampaignControl, Configure, Control, MAX_REQUEST_BYTES, Request, Timeouts,
-    Waivers, read, read_all, read_policy,
+    Waivers, read, read_all, read_checks, read_policy,
 };
 pub use secret::{Secret, Slot};
 pub use target::{CampaignId, Scope, TargetId};

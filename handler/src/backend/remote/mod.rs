@@ -5,7 +5,7 @@ mod client;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{CampaignStatus, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
+use rollset_compute::{CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
 use rollset_engine::{HistoryQuery, Order};
 use rollset_spec::{
     AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
@@ -141,6 +141,11 @@ impl Backend for ApiClient {
 
     async fn drift(&self, id: Option<&ScaleSetId>) -> Result<Found<Drift>> {
         self.pages("drift", &[parameter("target", id)], COSTLY_PAGE).await
+    }
+
+    async fn diagnose(&self, id: &ScaleSetId, instance: Option<&str>) -> Result<Diagnoses> {
+        let query = [parameter("target", Some(id)), parameter("instance", instance.as_ref())];
+        Ok(self.get("diagnoses", &query).await?)
     }
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted> {

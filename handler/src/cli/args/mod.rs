@@ -78,7 +78,13 @@ pub enum Command {
     /// Start no more instances; those in flight are finished
     Pause(ControlOptions),
     /// Go on from a pause or a halt, and follow the run
-    Resume(ControlOptions),
+    Resume {
+        #[command(flatten)]
+        flags: ControlOptions,
+        /// Pass this check for the rest of the run; needs --note to say why; may be repeated
+        #[arg(long = "override", value_name = "CHECK")]
+        overrides: Vec<String>,
+    },
     /// Go on past the canary, and follow the run
     Approve(ControlOptions),
     /// Stop a run for good, leaving the model as it is
@@ -133,6 +139,13 @@ pub enum Command {
     },
     /// Show where runs stand, and what they wait for
     Status(AnySet),
+    /// Show why instances failed: statuses, checks and the end of the serial log
+    Diagnose {
+        /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+        id: String,
+        /// An instance's id or name; by default, those that failed last and those that are down
+        instance: Option<String>,
+    },
     /// Follow a scale set's runs to their end
     Wait {
         #[command(flatten)]
@@ -248,7 +261,7 @@ pub struct ConfigureOptions {
     /// Take `rollout`, `drift` and `follow_image` from YAML or JSON, in place of flags; `-` for standard input
     #[arg(long, conflicts_with_all = ["PolicyOptions", "unset", "allow_managed"])]
     pub file: Option<PathBuf>,
-    /// Drop a key from the policy, such as `window` or `drift`; may be repeated
+    /// Drop a key from the policy, such as `window`, `drift` or `checks.NAME`; may be repeated
     #[arg(long, value_name = "KEY")]
     pub unset: Vec<String>,
     /// Let a set that AKS, Service Fabric or Azure DevOps manages be repaired, or follow its image

@@ -2,8 +2,13 @@
 //!
 //! They stay text here, so that only the request reader validates them.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use serde_json::{Value, json};
+
+use crate::cli::input;
+use crate::error::Error;
 
 #[derive(Args)]
 #[command(next_help_heading = "This roll")]
@@ -80,11 +85,14 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "careful")]
     preset: Option<String>,
     /// What counts as healthy; with `auto`, a set that reports nothing holds after the canary [default: auto]
-    #[arg(long, value_name = "auto|extension|running")]
+    #[arg(long, value_name = "auto|extension|load_balancer|running")]
     health: Option<String>,
     /// How long an instance has to turn healthy [default: 10m]
     #[arg(long, value_name = "DURATION")]
     health_timeout: Option<String>,
+    /// A list of checks, in YAML or JSON, which merge with the policy's by name; `-` for standard input
+    #[arg(long, value_name = "FILE")]
+    checks: Option<PathBuf>,
     /// How many instances may fail [default: 0]
     #[arg(long, value_name = "COUNT")]
     max_failed: Option<String>,
@@ -110,8 +118,8 @@ pub struct PolicyOptions {
 
 impl RollOptions {
     /// The flags as the keys of a request.
-    pub fn keys(&self) -> Value {
-        let mut keys = self.policy.keys();
+    pub fn keys(&self) -> Result<Value, Error> {
+        let mut keys = self.policy.keys()?;
         keys["action"] = json!("roll");
         keys["image"] = json!(self.image);
         keys["emergency"] = json!(self.consent.emergency);
@@ -120,17 +128,18 @@ impl RollOptions {
         keys["rollout"]["reimage"] = json!(self.reimage);
         keys["rollout"]["max_disruption"] = json!(self.max_disruption);
         keys["rollout"]["allow_data_loss"] = json!(self.consent.allow_data_loss.then_some(true));
-        keys
+        Ok(keys)
     }
 }
 
 impl PolicyOptions {
-    /// The flags as the keys of a request.
-    pub fn keys(&self) -> Value {
+    /// The flags as the keys of a request. The file of `--checks` is read here, so that its faults name its lines.
+    pub fn keys(&self) -> Result<Value, Error> {
+        let checks = self.checks.as_deref().map(input::checks).transpose()?;
         let follows = self.follow_image || self.wave.is_some() || self.wave_soak.is_some();
         let drain =
             [&self.drain_url, &self.drain_timeout, &self.drain_on_timeout].iter().any(|flag| flag.is_some());
-        json!({
+        Ok(json!({
             "follow_image": follows.then(|| json!({ "wave": self.wave, "wave_soak": self.wave_soak })),
             "drift": self.drift,
             "rollout": {
@@ -148,8 +157,9 @@ impl PolicyOptions {
                 "protected": self.protected,
                 "drain": drain.then(|| json!({ "url": self.drain_url, "timeout": self.drain_timeout, "on_timeout": self.drain_on_timeout })),
                 "window": self.window,
+                "checks": checks,
             },
-        })
+        }))
     }
 }
 
@@ -202,7 +212,10 @@ mod tests {
         let keys = |object: Value| {
             object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
         };
-        assert_eq!(keys(roll.keys()["rollout"].take()), keys(json!(rollset_spec::Rollout::default())));
+        assert_eq!(
+            keys(roll.keys().unwrap()["rollout"].take()),
+            keys(json!(rollset_spec::Rollout::default()))
+        );
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod change;
 mod configure;
 #[cfg(feature = "simulator")]
 mod demo;
+mod diagnose;
 mod doctor;
 mod function_app;
 mod history;
@@ -51,7 +52,8 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
             runner(options)?.run(requests).await
         }
         Command::Roll { targets, labels, options, roll } => {
-            change::roll(&runner(options)?, targets, &labels, roll.keys()).await
+            let keys = roll.keys()?;
+            change::roll(&runner(options)?, targets, &labels, keys).await
         }
         Command::Configure(options) => {
             configure::run(
@@ -62,7 +64,10 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         }
         Command::Drift { set, check } => live_sets::drift(&*choice.open()?, set.id, check, output).await,
         Command::Pause(flags) => control(Control::Pause, flags).await,
-        Command::Resume(flags) => control(Control::Resume, flags).await,
+        Command::Resume { flags, overrides } => {
+            let keys = json!({ "override": overrides });
+            change::control(&runner(flags.action.options)?, Control::Resume, &flags, keys).await
+        }
         Command::Approve(flags) => control(Control::Approve, flags).await,
         Command::Cancel(flags) => control(Control::Cancel, flags).await,
         Command::Rollback { flags, to, max_unavailable, min_serving } => {
@@ -79,6 +84,9 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
             submit::run(choice, &file.path, dry_run, timeout, output).await
         }
         Command::Status(set) => status::status(&*choice.open()?, set.id, output).await,
+        Command::Diagnose { id, instance } => {
+            diagnose::run(&*choice.open()?, &id, instance.as_deref(), output).await
+        }
         Command::Wait { set, request_id, timeout } => {
             let options = WriteOptions { timeout, ..WriteOptions::default() };
             status::wait(&runner(options)?, &set.id, request_id).await

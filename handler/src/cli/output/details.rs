@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use rollset_compute::{
-    ActionPreview, CampaignStatus, ChangePreview, Condition, Drift, DryRun, InstanceCounts, InstanceImpact,
-    Policy, RunState, RunStatus, SetHealth, SetStatus, StageStatus, Status, describe_keys,
+    ActionPreview, CampaignStatus, ChangePreview, CheckStatus, Condition, Drift, DryRun, InstanceCounts,
+    InstanceImpact, Policy, RunState, RunStatus, SetHealth, SetStatus, StageStatus, Status, describe_keys,
 };
 use rollset_spec::{Rollout, ScaleSetId};
 use serde_json::json;
 
-use super::table;
+use super::{checks, table};
 
 fn counted(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
@@ -32,7 +32,7 @@ pub fn counts(counts: &InstanceCounts) -> String {
 }
 
 /// A heading, and under it labelled lines about a run.
-struct Details(String);
+pub(super) struct Details(pub String);
 
 impl Details {
     fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
@@ -53,11 +53,20 @@ impl Details {
             let until = stage.bake_ends_at.map(|until| format!(" until {until:.0}")).unwrap_or_default();
             details.add(&format!("stage {number}"), [format!("{}{until}: {stage}", stage.state)]);
         }
+        details.add_checks(&run.checks);
         details.add("warning", &run.warnings);
         details
     }
 
-    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
+    pub fn add_checks(&mut self, statuses: &[CheckStatus]) {
+        for check in statuses {
+            self.add("check", [format!("{}: {check}", check.state)]);
+            self.add("", &check.detail);
+            self.add("", check.comparison.iter().flat_map(checks::evidence));
+        }
+    }
+
+    pub fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
         for value in values {
             let _ = writeln!(self.0, "  {label:<12} {}", value.to_string().replace('\n', "\\n"));
         }
@@ -76,6 +85,9 @@ pub fn status(status: &Status) -> String {
     }
     details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
     details.add("drift", drift.iter().flat_map(Drift::lines));
+    if run.instances.failed > 0 && !run.is_moving() {
+        details.add("to see why", [format!("rollset diagnose '{}'", short_name(target))]);
+    }
     details.0
 }
 
@@ -92,8 +104,11 @@ pub fn health(SetHealth { checked_at, condition, serving, down, stopped }: &SetH
 
 pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image }: &Policy) -> String {
     let mut details = Details(format!("{id}\n"));
-    let keys = rollout.iter().map(|key| describe_keys([key]));
+    let checks = checks::rules(rollout.get("checks"));
+    let keys = rollout.iter().filter(|(key, _)| *key != "checks" || checks.is_empty());
+    let keys = keys.map(|key| describe_keys([key]));
     details.add("rollout", keys.chain(rollout.is_empty().then(|| "the defaults".to_owned())));
+    details.add("check", &checks);
     details.add("drift", [drift]);
     details.add("follow_image", [follow_image.as_ref().map_or("no".to_owned(), describe_keys)]);
     details.0
@@ -156,7 +171,16 @@ fn preview(preview: &ChangePreview) -> String {
     if update + reimage + replace + delete > 0 {
         let _ = writeln!(text, "Fewest serving at any moment: {fewest_serving}.");
     }
-    text + &stages(&preview.stages) + &rules(preview)
+    text += &stages(&preview.stages);
+    let asked = preview.rules.get("checks").filter(|_| !preview.checks.is_empty());
+    let checks = checks::rules(asked);
+    for check in &checks {
+        let _ = writeln!(text, "Check {check}.");
+    }
+    if let Some(time) = preview.likely_time.map(humantime::format_duration) {
+        let _ = writeln!(text, "Likely time: about {time}, without waits for approvals and windows.");
+    }
+    text + &rules(preview, !checks.is_empty())
 }
 
 fn stages(stages: &[StageStatus]) -> String {
@@ -171,13 +195,14 @@ fn stages(stages: &[StageStatus]) -> String {
     text
 }
 
-fn rules(ChangePreview { rules, stages, .. }: &ChangePreview) -> String {
+fn rules(ChangePreview { rules, stages, .. }: &ChangePreview, are_checks_listed: bool) -> String {
     let defaults = json!(Rollout::default());
     let is_set = |key: &str| rules.get(key).is_some_and(|value| defaults[key] != *value);
     let is_shown = |key: &str| match key {
         "max_unavailable" | "health" | "on_failure" => true,
         "canary" => !is_set("stages") && !is_set("preset"),
         "stages" => is_set(key) && stages.is_empty(),
+        "checks" => is_set(key) && !are_checks_listed,
         _ => is_set(key),
     };
     format!("Rules: {}.\n", describe_keys(rules.iter().filter(|(key, _)| is_shown(key))))

@@ -1,6 +1,8 @@
 //! Data on standard output, for a person or a program. Everything else goes to standard error.
 
+mod checks;
 mod details;
+mod diagnosis;
 
 use rollset_spec::printable;
 use serde::Serialize;
@@ -8,6 +10,7 @@ use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 pub use self::details::{campaign, campaign_sets, counts, dry_run, health, policy, short_name, status};
+pub use self::diagnosis::diagnoses;
 use crate::console::{self, print, sanitize, say};
 use crate::error::{Error, Exit, Result};
 

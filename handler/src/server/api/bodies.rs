@@ -34,6 +34,19 @@ pub struct ControlBody {
 
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct ResumeBody {
+    target: TargetId,
+    /// Act only on this run.
+    run_id: Option<String>,
+    /// The checks to pass for the rest of a set's run. `note` must say why.
+    #[serde(rename = "override")]
+    overrides: Option<Vec<String>>,
+    note: Option<String>,
+    request_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RollbackBody {
     target: TargetId,
     /// Act only on this run.

@@ -55,6 +55,7 @@ fn routes() -> Vec<(&'static [Role], UtoipaMethodRouter<Arc<Api>>)> {
         (&[Reader], routes!(reads::drift)),
         (&[Reader], routes!(reads::live_sets)),
         (&[Reader], routes!(reads::export)),
+        (&[Operator], routes!(reads::diagnoses)),
         (&[Operator, Approver], routes!(writes::submit)),
         (&[Operator, Approver], routes!(writes::plan)),
         (&[Operator], routes!(writes::start_campaign)),

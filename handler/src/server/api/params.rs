@@ -100,6 +100,13 @@ pub struct SetFilter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+pub struct InstanceFilter {
+    /// Only this instance, by its id or its name.
+    pub instance: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct RunFilter {
     /// Only this run.
     #[serde(default, deserialize_with = "parsed::<RunId, _, _>")]

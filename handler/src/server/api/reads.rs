@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::{Extension, Json};
-use rollset_compute::{CampaignStatus, Drift, HistoryRow, InstanceList, Status, TargetSummary};
+use rollset_compute::{CampaignStatus, Diagnoses, Drift, HistoryRow, InstanceList, Status, TargetSummary};
 use rollset_engine::HistoryQuery;
 use rollset_spec::{Converted, ScaleSetId, TargetId};
 use serde::Serialize;
@@ -14,7 +14,9 @@ use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use super::paging::{PageParams, Paging};
-use super::params::{OfScope, OfSet, OfTarget, Order, Params, RunFilter, SetFilter, TargetFilter, Timeline};
+use super::params::{
+    InstanceFilter, OfScope, OfSet, OfTarget, Order, Params, RunFilter, SetFilter, TargetFilter, Timeline,
+};
 use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, LiveSets};
 use crate::doctor::{Report, run_checks};
@@ -133,6 +135,20 @@ pub(super) async fn instances(api: ApiState, Params(OfSet { target }): Params<Of
     api.app.require_set(&target).await?;
     let listing = api.listings.of(&target, rollset.listing(&target)).await?;
     Ok(Json(rollset.instance_list(&target, &listing).await?))
+}
+
+/// Why a set's instances failed, as `rollset diagnose --json` prints it
+///
+/// It needs Operator, because a serial log holds whatever the guest has printed. Each call reads Azure.
+#[utoipa::path(get, path = "/api/v1/diagnoses", params(OfSet, InstanceFilter),
+    responses((status = OK, body = Diagnoses)))]
+pub(super) async fn diagnoses(
+    api: ApiState,
+    _permit: AzurePermit,
+    Params(OfSet { target }): Params<OfSet>,
+    Params(InstanceFilter { instance }): Params<InstanceFilter>,
+) -> Reply<Diagnoses> {
+    Ok(Json(api.app.diagnose(&target, instance.as_deref()).await?))
 }
 
 /// Who asked for what, and what came of it

@@ -7,7 +7,7 @@ use rollset_spec::{AnyRequest, Control};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::bodies::{self, CampaignBody, ControlBody, Requests, RollbackBody};
+use super::bodies::{self, CampaignBody, ControlBody, Requests, ResumeBody, RollbackBody};
 use super::guard::{Call, IdempotencyKey};
 use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, meta_for_each};
@@ -92,7 +92,7 @@ macro_rules! control_route {
 }
 
 control_route!(pause, Pause, ControlBody, "Starts no more instances");
-control_route!(resume, Resume, ControlBody, "Goes on from a pause or a halt");
+control_route!(resume, Resume, ResumeBody, "Goes on from a pause or a halt");
 control_route!(approve, Approve, ControlBody, "Goes on past the canary");
 control_route!(cancel, Cancel, ControlBody, "Stops a run for good, leaving the model as it is");
 control_route!(rollback, Rollback, RollbackBody, "Goes back to the newest model that was seen to work");

@@ -14,6 +14,8 @@ pub struct CheckAccess {
     pub target: ScaleSetId,
     /// The check, without its secrets.
     pub check: Check,
+    /// Whether the instances are a Uniform set's, which have actions of their own. Not known if none serves.
+    pub is_uniform: Option<bool>,
     /// What was tried and found, or what is wrong.
     pub outcome: Result<String, String>,
 }
@@ -28,10 +30,11 @@ impl Rollset {
             let listing =
                 self.listing(&id).await.map_err(|error| format!("listing the instances failed: {error}"));
             let witness = listing.map(|it| it.instances.into_iter().find(Instance::is_serving));
+            let is_uniform = witness.iter().flatten().next().map(|it| it.guest.is_uniform());
             let tried = checks.iter().map(async |check| {
                 let clean = |text: String| printable(&one_line(&text));
                 let outcome = self.try_check(&id, check, witness.as_ref()).await.map(clean).map_err(clean);
-                CheckAccess { target: id.clone(), check: check.without_secrets(), outcome }
+                CheckAccess { target: id.clone(), check: check.without_secrets(), is_uniform, outcome }
             });
             found.extend(futures::future::join_all(tried.collect::<Vec<_>>()).await);
         }
@@ -55,7 +58,12 @@ impl Rollset {
                 return Ok("it is allowed, and its secrets open; nothing was run".to_owned());
             }
             _ if check.goes_to_instance() || check.has_series_by_instance() => {
-                let instance = witness?.clone().ok_or("no instance serves, so there is none to try it on")?;
+                // A set that is scaled to nothing has no fault.
+                let Some(instance) = witness?.clone() else {
+                    return Ok(
+                        "it is allowed, and its secrets open; no instance serves to try it on".to_owned()
+                    );
+                };
                 About::Series(vec![instance])
             }
             _ => About::Run,

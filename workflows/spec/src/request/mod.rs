@@ -252,9 +252,9 @@ pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Pro
 }
 
 /// Reads a policy for `target`: one mapping with the keys of a `configure` request.
-pub fn read_policy(bytes: &[u8], target: &ScaleSetId) -> Result<Request, Problems> {
+pub fn read_policy(bytes: &[u8], origin: Origin<'_>, target: &ScaleSetId) -> Result<Request, Problems> {
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
-    let mut reader = Reader::new(Some(Origin::Message));
+    let mut reader = Reader::new(Some(origin));
     let request = match &documents[..] {
         [node] => reader.policy(node, Place::document(node.position), target),
         _ => None,
@@ -266,6 +266,36 @@ pub fn read_policy(bytes: &[u8], target: &ScaleSetId) -> Result<Request, Problem
             Position::START,
             "must be one mapping, with keys such as `rollout` and `drift`",
         )),
+    }
+}
+
+/// Reads the value of `rollout.checks`: a list of checks, or a mapping with the one key `checks`.
+pub fn read_checks(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<check::Check>, Problems> {
+    use document::{Member, Node, Shape};
+
+    let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
+    let key = check_keys::CHECKS.path;
+    let refuse = |position| {
+        document::refuse(position, "must be a list of checks, or a mapping with the one key `checks`")
+    };
+    let [node] = &documents[..] else { return Err(refuse(Position::START)) };
+    let position = node.position;
+    let member = match &node.shape {
+        Shape::List(_) => Member { key: key.into(), position, value: node.clone() },
+        Shape::Map(members) => match members.iter().find(|member| *member.key != *key) {
+            Some(other) => return Err(refuse(other.position)),
+            None => members.first().ok_or_else(|| refuse(position))?.clone(),
+        },
+        _ => return Err(refuse(position)),
+    };
+    let mut reader = Reader::new(Some(origin));
+    let section = Node { position, shape: Shape::Map([member].into()) };
+    let rollout = reader.rollout(Some((&section, &Place::document(position))), None);
+    match rollout {
+        _ if reader.problems.count() > 0 => Err(reader.problems),
+        Some(rollout) if !rollout.checks.is_empty() => Ok(rollout.checks.clone()),
+        // Checks merge by name, so an empty list would seem to drop the policy's, and would not.
+        _ => Err(document::refuse(position, "holds no check; `configure --unset checks.NAME` drops one")),
     }
 }
 
