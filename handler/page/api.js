@@ -1,6 +1,6 @@
 // The page's only network access: /api/v1, on its own origin.
 
-/** @import { Caller, Campaign, Control, FleetRow, DryRun, HistoryRow, Listing, Page, Status } from "./types.js" */
+/** @import { Caller, Campaign, Control, Diagnosis, FleetRow, DryRun, HistoryRow, Listing, Page, Status } from "./types.js" */
 
 /** Long enough for a Function App's cold start. */
 const PATIENCE_MS = 20_000;
@@ -107,10 +107,12 @@ export const api = {
   status: (target, run) => call("status", { target, run_id: run }),
   /** @type {(target: string) => Promise<Listing>} */
   instances: (target) => call("instances", { target }),
+  /** @type {(target: string, instance: string | null) => Promise<{ items: Diagnosis[] }>} */
+  diagnoses: (target, instance) => call("diagnoses", { target, instance }),
   /** @type {(target: string, limit: number) => Promise<Page<HistoryRow>>} */
   history: (target, limit) => call("history", { target, order: "newest", limit }),
   /** @type {(action: Control, aim: Aim) => Promise<{ items: DryRun[] }>} */
   plan: (action, aim) => call("plan", {}, { action, ...aim }),
-  /** @type {(control: Control, request: Aim & { request_id: string, note?: string }) => Promise<unknown>} */
+  /** @type {(control: Control, request: Aim & { request_id: string, note?: string, override?: string[] }) => Promise<unknown>} */
   control: (control, request) => call(`controls/${control}`, {}, request),
 };

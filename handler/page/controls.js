@@ -3,12 +3,13 @@
 // whether it applies.
 
 import { Problem, api } from "./api.js";
+import { describeCheck } from "./checks.js";
 import { h } from "./dom.js";
 import { changeTable, icon, notice, prose } from "./parts.js";
 import { counted, lookOf } from "./words.js";
 
 /** @import { Aim } from "./api.js" */
-/** @import { Caller, Control, DryRun, Role, RunState, Status } from "./types.js" */
+/** @import { Caller, Check, Control, DryRun, Role, RunState, Status } from "./types.js" */
 
 /**
  * @typedef {{ status: Status, name: string, caller: Caller | undefined, isLive: boolean }} Situation
@@ -18,6 +19,8 @@ import { counted, lookOf } from "./words.js";
  * @property {string} id stays the same if it is sent again, so that it cannot count twice
  * @property {string} name
  * @property {boolean} isCampaign
+ * @property {Check[]} failed the checks that a `resume` could override
+ * @property {Set<string>} overrides those that the person has chosen to
  * @property {DryRun | Problem} [dryRun]
  * @property {Problem | undefined} [problem]
  */
@@ -40,6 +43,16 @@ const CONTROLS = {
     states: ["running", "paused", "awaiting_approval", "halted", "succeeded", "failed", "cancelled"],
   },
 };
+
+/** @type {Partial<Record<Control, { verb: string, answer: string }>>} The words of the controls that ask first. */
+const QUESTIONS = {
+  resume: { verb: "Resume", answer: "Resume" },
+  cancel: { verb: "Cancel the run of", answer: "Cancel the run" },
+  rollback: { verb: "Roll back", answer: "Roll back" },
+};
+
+/** @param {Check} check */
+const hasFailed = ({ state }) => state === "failed" || state === "timed_out";
 
 /** @param {Control} control */
 const isDestructive = (control) => control === "cancel" || control === "rollback";
@@ -77,9 +90,11 @@ export function controls(redraw, steered) {
    */
   async function press(control, { status, name }) {
     const aim = { target: status.target, run_id: status.run.id };
+    const [id, isCampaign] = [`page-${crypto.randomUUID()}`, "sets" in status];
+    const failed = control === "resume" && !isCampaign ? (status.run.checks ?? []).filter(hasFailed) : [];
     /** @type {Order} */
-    const order = { control, aim, id: `page-${crypto.randomUUID()}`, name, isCampaign: "sets" in status };
-    if (!isDestructive(control)) return send(order, "");
+    const order = { control, aim, id, name, isCampaign, failed, overrides: new Set() };
+    if (!isDestructive(control) && failed.length === 0) return send(order, "");
     [unconfirmed, answered] = [order, undefined];
     redraw();
     if (control === "rollback" && !order.isCampaign) {
@@ -96,7 +111,8 @@ export function controls(redraw, steered) {
     if (isSending) return;
     [isSending, answered] = [true, undefined];
     redraw();
-    const request = { ...order.aim, request_id: order.id, ...(note && { note }) };
+    const override = order.overrides.size > 0 && { override: [...order.overrides] };
+    const request = { ...order.aim, request_id: order.id, ...(note && { note }), ...override };
     order.problem = await api.control(order.control, request).then(() => undefined, Problem.from);
     if (!order.problem) await steered(order.control);
     [isSending, answered] = [false, order];
@@ -129,8 +145,9 @@ export function controls(redraw, steered) {
 
   function dialog() {
     const order = unconfirmed;
-    if (!order) return null;
-    const verb = order.control === "rollback" ? "Roll back" : "Cancel the run of";
+    const question = order && QUESTIONS[order.control];
+    if (!order || !question) return null;
+    const isOverride = order.overrides.size > 0;
     /** @param {SubmitEvent} event */
     const onsubmit = (event) => {
       event.preventDefault();
@@ -151,10 +168,21 @@ export function controls(redraw, steered) {
       h(
         "form",
         { onsubmit },
-        h("h2", { id: "question" }, `${verb} ${order.name}?`),
+        h("h2", { id: "question" }, `${question.verb} ${order.name}?`),
         h("p", { class: "consequence" }, consequence(order)),
         order.control === "rollback" && !order.isCampaign && preview(order.dryRun),
-        h("label", {}, "Note for the history (optional)", h("input", { name: "note", autocomplete: "off" })),
+        order.failed.length > 0 && overrideChoices(order, redraw),
+        h(
+          "label",
+          {},
+          isOverride ? "Why, for the history (required)" : "Note for the history (optional)",
+          h("input", {
+            name: "note",
+            autocomplete: "off",
+            required: isOverride,
+            pattern: isOverride && ".*\\S.*",
+          }),
+        ),
         h("div", { class: "refusal", role: "alert" }, order.problem && verdict(order)),
         h(
           "div",
@@ -163,8 +191,12 @@ export function controls(redraw, steered) {
           h("button", { type: "button", autofocus: true, onclick: close }, "Leave it"),
           h(
             "button",
-            { class: "danger solid", "aria-disabled": isSending },
-            order.control === "rollback" ? verb : "Cancel the run",
+            {
+              key: "answer",
+              class: isOverride || isDestructive(order.control) ? "danger solid" : "primary",
+              "aria-disabled": isSending,
+            },
+            isOverride ? "Override and resume" : question.answer,
           ),
         ),
       ),
@@ -174,8 +206,36 @@ export function controls(redraw, steered) {
   return { buttons, outcome, dialog };
 }
 
+/**
+ * None is chosen to begin with, so that the default is to ask each check again.
+ * @param {Order} order
+ * @param {() => void} redraw
+ */
+function overrideChoices({ failed, overrides }, redraw) {
+  const choice = (/** @type {Check} */ check) => {
+    const onchange = () => {
+      if (!overrides.delete(check.name)) overrides.add(check.name);
+      redraw();
+    };
+    return h(
+      "div",
+      { key: check.name, class: "choice" },
+      h("label", {}, h("input", { type: "checkbox", onchange }), `Override ${check.name}`),
+      h("p", { class: "quiet" }, check.detail ?? describeCheck(check)),
+    );
+  };
+  return h(
+    "div",
+    { class: "choices", role: "group", "aria-label": "Checks that failed" },
+    failed.map(choice),
+  );
+}
+
 /** @param {Order} order */
 function consequence({ control, isCampaign }) {
+  if (control === "resume") {
+    return "Each check that failed is asked again. One that you override counts as passed for the rest of this run, whatever it would say.";
+  }
   if (control === "cancel") {
     return `It stops for good, once what is in flight has ended. Nothing is undone: ${isCampaign ? "each" : "the"} model stays as it is, and scale-out will use it.`;
   }
@@ -189,10 +249,17 @@ function consequence({ control, isCampaign }) {
 function preview(dryRun) {
   if (!dryRun) return h("p", { class: "quiet" }, "Working out what that would change…");
   if (dryRun instanceof Problem) return notice("held", "There is no preview. ", prose(dryRun.message));
-  const { changes = [], instances, notes = [], refusal, refusals = [] } = dryRun;
+  const { changes = [], instances, notes = [], refusal, refusals = [], checks = [], likely_time } = dryRun;
   return [
     changes.length > 0 && changeTable(changes),
     instances && h("p", { class: "cost" }, h("strong", {}, cost(instances))),
+    checks.length > 0 &&
+      h(
+        "p",
+        { class: "asked" },
+        `Checks: ${checks.map((it) => `${it.name} (${describeCheck(it)})`).join(", ")}.`,
+      ),
+    likely_time && h("p", { class: "time" }, `It is likely to take about ${likely_time}.`),
     notes.map((note) => notice("idle", prose(note))),
     [refusal, ...refusals].map((why) => why && notice("held", "It would be refused: ", prose(why))),
   ];

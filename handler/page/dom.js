@@ -16,6 +16,7 @@
  */
 
 const SVG = "http://www.w3.org/2000/svg";
+const SVG_TAGS = new Set(["svg", "use", "path"]);
 
 /** Control characters, and those that turn the text around them back to front. */
 const STEERING = /[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu;
@@ -133,8 +134,7 @@ function identity(view) {
 function create(view) {
   if (typeof view === "string") return document.createTextNode("");
   const { tag, props } = view;
-  const element =
-    tag === "svg" || tag === "use" ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  const element = SVG_TAGS.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
   const { attached } = props;
   if (typeof attached === "function") queueMicrotask(() => attached(element));
   return element;

@@ -4,6 +4,7 @@ import { h, lazy } from "./dom.js";
 import { ago, badge, grouped, icon, notice, panel, prose } from "./parts.js";
 import { INSTANCE_STATES, byName, counted, lookOf, shortImage } from "./words.js";
 
+/** @import { Content } from "./dom.js" */
 /** @import { Feed } from "./feed.js" */
 /** @import { Instance, Listing } from "./types.js" */
 
@@ -72,8 +73,11 @@ export function instanceGrid(redraw) {
       redraw();
     });
 
-  /** @param {Instance[]} unsorted */
-  function cells(unsorted) {
+  /**
+   * @param {Instance[]} unsorted
+   * @param {(id: string) => Content} offer
+   */
+  function cells(unsorted, offer) {
     const all = unsorted.toSorted((a, b) => byName(a.zone ?? "", b.zone ?? "") || byName(a.id, b.id));
     const chosen = all.find(({ id }) => id === chosenId);
     const isLabelled = all.length <= MOST_LABELLED;
@@ -112,7 +116,11 @@ export function instanceGrid(redraw) {
           "p",
           { class: "chosen" },
           chosen
-            ? describe(chosen)
+            ? [
+                describe(chosen),
+                (chosen.stage === "failed" || isAiling(chosen)) &&
+                  h("span", { class: "offer" }, offer(chosen.id)),
+              ]
             : h(
                 "span",
                 { class: "quiet" },
@@ -123,14 +131,17 @@ export function instanceGrid(redraw) {
     ];
   }
 
-  /** @param {Feed<Listing | null>} listing */
-  return ({ value, problem }) =>
+  /**
+   * @param {Feed<Listing | null>} listing
+   * @param {(id: string) => Content} offer what can be done about a chosen instance that has failed or is down
+   */
+  return ({ value, problem }, offer) =>
     panel(
       "Instances",
       value && ["listed ", ago(value.listed_at)],
       problem?.isAnswer && notice("held", "They cannot be listed just now. ", prose(problem.message)),
       value?.items.length
-        ? cells(value.items)
+        ? cells(value.items, offer)
         : !problem && h("p", { class: "quiet" }, value ? "There are none." : "Listing…"),
     );
 }

@@ -2,8 +2,10 @@
 
 import { PAGE_LIMIT, api } from "./api.js";
 import { campaignName, campaignProgress, wavePanels } from "./campaign.js";
+import { checksPanel } from "./checks.js";
 import { controls } from "./controls.js";
 import { detailsPanel, driftPanel, planPanel, queuePanel, stagesPanel } from "./details.js";
+import { diagnoses } from "./diagnosis.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
 import { instanceGrid } from "./grid.js";
@@ -41,6 +43,7 @@ export function runScreen(target, pinned, redraw) {
     redraw,
   );
   const [grid, steering] = [instanceGrid(redraw), controls(redraw, steered)];
+  const failures = diagnoses(target, redraw);
 
   /** The slower feeds follow a change of state at once, so that the screen agrees with itself. */
   function heard() {
@@ -95,7 +98,9 @@ export function runScreen(target, pinned, redraw) {
             : [
                 it.drift && driftPanel(it.drift),
                 stagesPanel(it.run),
-                !isOtherRun && grid(listing),
+                checksPanel(it.run),
+                !isOtherRun && grid(listing, (id) => failures.button(it.run, caller, id)),
+                failures.view(it.run, caller),
                 planPanel(it.run),
                 queuePanel(it),
               ],

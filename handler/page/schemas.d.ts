@@ -48,6 +48,12 @@ export interface components {
       new: string | null;
       old: string | null;
     };
+    Chart: {
+      new: (number | null)[];
+      old: (number | null)[];
+      start: string;
+      step_seconds: number;
+    };
     Check: {
       cure: string | null;
       detail: string;
@@ -56,11 +62,48 @@ export interface components {
       check: string;
     };
     CheckOutcome: "ok" | "warning" | "failed";
+    CheckState:
+      "pending" | "waiting" | "no_answer" | "passed" | "inconclusive" | "failed" | "timed_out" | "overridden";
+    CheckTime: "before_run" | "before_instance" | "after_instance" | "after_stage" | "after_run" | "always";
     Checkup: {
       checks: components["schemas"]["Check"][];
       healthy: boolean;
     };
+    Comparison: {
+      change: number;
+      chart: components["schemas"]["Chart"];
+      could_miss: number;
+      high: number;
+      is_worse: boolean;
+      low: number;
+      new_count: number;
+      new_value: number;
+      old_count: number;
+      old_value: number;
+      stage: number;
+    };
     Condition: "healthy" | "degraded" | "down" | "deleted";
+    Diagnoses: {
+      items: components["schemas"]["Diagnosis"][];
+      target: components["schemas"]["ScaleSetId"];
+    };
+    Diagnosis: {
+      checks: components["schemas"]["RolloutCheck"][];
+      failed_in: components["schemas"]["RunId"] | null;
+      health: components["schemas"]["Health"] | null;
+      image: string | null;
+      instance: components["schemas"]["InstanceId"];
+      name: string;
+      notes: string[];
+      portal_url: string;
+      power: components["schemas"]["Power"];
+      private_ip: string | null;
+      reason: string | null;
+      serial_log: string | null;
+      statuses: string[];
+      taken_at: string;
+      zone: string | null;
+    };
     Disruption: "none" | "update" | "reimage" | "replace";
     Drift: {
       checked_at: string;
@@ -92,6 +135,7 @@ export interface components {
       | "started"
       | "planned"
       | "reimage_repeated"
+      | "compared"
       | "held"
       | "rolling_back"
       | "restoring_model"
@@ -129,7 +173,7 @@ export interface components {
       wave: number | null;
     };
     Health: "healthy" | "unhealthy" | "initializing" | "unknown";
-    HealthSource: "extension" | "probe" | "none";
+    HealthSource: "extension" | "probe" | "load_balancer" | "none";
     HistoryPage: {
       items: components["schemas"]["HistoryRow"][];
       next: string | null;
@@ -239,9 +283,11 @@ export interface components {
       refusals: string[];
     } & Record<string, unknown>) & {
       adopts: boolean;
+      checks?: components["schemas"]["RolloutCheck"][];
       destination?: string;
       disruption: components["schemas"]["Disruption"];
       instances: components["schemas"]["InstanceImpact"];
+      likely_time?: string;
       rules?: {
         [key: string]: unknown;
       };
@@ -297,6 +343,15 @@ export interface components {
       items: components["schemas"]["Receipt"][];
     };
     Role: "Reader" | "Operator" | "Approver";
+    RolloutCheck: {
+      checked_at?: string;
+      comparison?: components["schemas"]["Comparison"];
+      detail?: string;
+      kind: string;
+      name: string;
+      state: components["schemas"]["CheckState"];
+      when: components["schemas"]["CheckTime"];
+    };
     RolloutStage: {
       approval: boolean;
       bake: string;
@@ -313,6 +368,7 @@ export interface components {
     Run: {
       action: components["schemas"]["Action"];
       changes: components["schemas"]["Change"][];
+      checks?: components["schemas"]["RolloutCheck"][];
       ended_at: string | null;
       id: components["schemas"]["RunId"];
       instances: components["schemas"]["Tally"];

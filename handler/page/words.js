@@ -1,13 +1,13 @@
 // Formats states, ids and times for display.
 
-/** @import { RunState, InstanceState, MemberState, StageState } from "./types.js" */
+/** @import { CheckState, RunState, InstanceState, MemberState, StageState } from "./types.js" */
 
 /**
  * @typedef {"good" | "busy" | "held" | "bad" | "idle"} Tone
  * @typedef {{ label: string, tone: Tone, shape: string }} Look
  */
 
-/** @type {Record<RunState | MemberState | InstanceState | StageState, [label: string, tone: Tone, shape: string]>} */
+/** @type {Record<RunState | MemberState | InstanceState | StageState | CheckState, [label: string, tone: Tone, shape: string]>} */
 const LOOKS = {
   queued: ["Queued", "idle", "ring"],
   running: ["Running", "busy", "turn"],
@@ -33,6 +33,11 @@ const LOOKS = {
   baking: ["Baking", "busy", "pulse"],
   passed: ["Passed", "good", "tick"],
   stopped: ["Stopped", "held", "stop"],
+  waiting: ["Waiting", "busy", "pulse"],
+  no_answer: ["No answer", "held", "alert"],
+  inconclusive: ["Inconclusive", "idle", "dot"],
+  timed_out: ["Timed out", "bad", "alert"],
+  overridden: ["Overridden", "held", "person"],
 };
 
 /** @type {InstanceState[]} In the order of the legend. */
@@ -85,6 +90,16 @@ export const sentence = (name) => name.charAt(0).toUpperCase() + name.slice(1).r
  * @param {string} noun
  */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/**
+ * A metric's value, to three significant digits whatever its unit.
+ * @param {number} value
+ */
+export function figure(value) {
+  const size = Math.abs(value);
+  const notation = size >= 1e12 || (size > 0 && size < 1e-5) ? "scientific" : "standard";
+  return value.toLocaleString("en", { maximumSignificantDigits: 3, notation });
+}
 
 /** Sorts 9 before 10. */
 export const byName = new Intl.Collator("en", { numeric: true }).compare;

@@ -5,7 +5,7 @@ import { INSTANCE_STATES } from "../../handler/page/words.js";
 import { idOf, imageOf } from "./world.js";
 
 /** @import { Page } from "playwright-core" */
-/** @import { Caller, Campaign, FleetRow, HistoryRow, Instance, Run, RunState, SetStatus } from "../../handler/page/types.js" */
+/** @import { Caller, Campaign, Check, Diagnosis, FleetRow, HistoryRow, Instance, Run, RunState, SetStatus } from "../../handler/page/types.js" */
 
 /** @type {RunState[]} */
 const RARE = [
@@ -23,6 +23,60 @@ const RARE = [
 export function canned(size) {
   const time = new Date().toISOString();
   const [target, image] = [idOf("set-0"), imageOf("web", "1.1.0")];
+  /** @type {Check[]} */
+  const checks = [
+    {
+      name: "smoke",
+      when: "after_instance",
+      kind: "webhook",
+      state: "passed",
+      detail: "it answered 200",
+      checked_at: time,
+    },
+    {
+      name: "errors",
+      when: "after_stage",
+      kind: "prometheus",
+      state: "passed",
+      checked_at: time,
+      comparison: {
+        stage: 1,
+        is_worse: false,
+        new_count: 2,
+        old_count: 8,
+        new_value: 0.020812,
+        old_value: 0.02,
+        change: 0.04,
+        low: -0.11,
+        high: 0.22,
+        could_miss: 0.22,
+        chart: {
+          start: time,
+          step_seconds: 60,
+          new: [0.024, 0.022, null, 0.019, null, 0.021, 0.02, 0.022],
+          old: [0.02, 0.019, 0.02, 0.021, 0.02, 0.018, 0.019, 0.02],
+        },
+      },
+    },
+  ];
+  /** @type {Diagnosis} */
+  const diagnosis = {
+    instance: "6",
+    name: "set-0_6",
+    zone: "1",
+    image,
+    taken_at: time,
+    failed_in: "4f1c9a7be02d",
+    reason: "it reports unhealthy",
+    power: "running",
+    health: "unhealthy",
+    private_ip: "10.0.0.10",
+    portal_url: `https://portal.azure.com/#@/resource${target}/virtualMachines/6`,
+    statuses: ["instance: PowerState/running", "VM agent: ProvisioningState/succeeded"],
+    checks: checks.slice(0, 1),
+    serial_log: `${"[  OK  ] Started a service.\n".repeat(40)}web[812]: disk full`,
+    notes: [],
+  };
   /** @type {Run} */
   const run = {
     id: "4f1c9a7be02d",
@@ -46,6 +100,7 @@ export function canned(size) {
       exceptions: [{ verdict: "failed", reason: "reports unhealthy", instances: ["6"] }],
     },
     changes: [{ field: "source_image_id", old: imageOf("web", "1.0.0"), new: image, disruption: "reimage" }],
+    checks,
     warnings: [],
   };
   /** @type {FleetRow[]} The last few have the rare states, the most urgent last of all. */
@@ -135,7 +190,8 @@ export function canned(size) {
     history: (query) => paged([row], query),
     status: (query) => (query.get("target") === image ? campaign : status),
     instances: () => ({ run_id: run.id, listed_at: time, items: instances }),
-    plan: () => ({ items: [{ changes: run.changes }] }),
+    diagnoses: () => ({ target, items: [diagnosis] }),
+    plan: () => ({ items: [{ changes: run.changes, checks: checks.slice(0, 1), likely_time: "12m" }] }),
   };
 
   /** @param {Page} page */
@@ -145,5 +201,5 @@ export function canned(size) {
       const json = routes[pathname.replace("/api/v1/", "")]?.(searchParams);
       return json ? route.fulfill({ json }) : route.abort();
     });
-  return { me, sets, status, instances, prepare };
+  return { me, sets, status, instances, checks, diagnosis, prepare };
 }

@@ -106,7 +106,9 @@ test("when Azure's session has run out, it offers to sign in again and come back
 
 for (const colorScheme of /** @type {const} */ (["light", "dark"])) {
   test(`axe finds no fault with any screen in ${colorScheme}`, async () => {
-    const { prepare } = canned(14);
+    const { status, checks, prepare } = canned(14);
+    status.run.state = "halted";
+    checks.push({ name: "pager", when: "always", kind: "alerts", state: "failed", detail: "5xx is firing" });
     await visit(browser, { address, prepare, colorScheme }, async (page) => {
       await page.evaluate(axe.source);
       const audit = async () => {
@@ -126,7 +128,14 @@ for (const colorScheme of /** @type {const} */ (["light", "dark"])) {
       await audit();
       await follow(page, "set-0");
       await page.getByRole("option").first().click();
+      await page.getByRole("button", { name: "Show why" }).click();
+      await page.getByRole("group", { name: "serial log" }).waitFor();
+      await page.getByText("Values").click();
       await audit();
+      await control(page, "Resume").click();
+      await page.getByLabel("Override pager").check();
+      await audit();
+      await page.getByRole("button", { name: "Leave it" }).click();
       await control(page, "Roll back").click();
       await page.getByRole("dialog").getByRole("table").waitFor();
       await audit();
