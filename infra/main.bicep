@@ -21,8 +21,11 @@ param galleryGroups array = []
 @description('The ids of the vaults whose secrets requests may name. They must use Azure RBAC.')
 param allowedVaults array = []
 
-@description('What the URL of a drain hook may start with.')
+@description('What the URL of a check or a drain hook may start with.')
 param allowedUrls array = []
+
+@description('The managed subscriptions and resource groups in whose guests a `command` check may run a script, as root.')
+param commandScopes array = []
 
 @description('Whether requests may delete or replace a set.')
 param allowDelete bool = false
@@ -121,6 +124,7 @@ var settings = {
   ROLLSET_ALLOWED_SCOPES: join(managedScopes, ',')
   ROLLSET_ALLOWED_VAULTS: join(vaultUrls, ',')
   ROLLSET_ALLOWED_URLS: join(allowedUrls, ',')
+  ROLLSET_ALLOWED_COMMAND_SCOPES: join(commandScopes, ',')
   ROLLSET_ALLOWED_ACTIONS: allowDelete ? '*' : ''
 }
 
@@ -144,13 +148,19 @@ module app 'modules/app.bicep' = {
 var fleetActions = concat(
   actions.roll,
   actions.use,
+  actions.probes,
+  actions.observe,
   actions.doctor,
   allowDelete ? actions.delete : [],
   vmGroups ? actions.groups : []
 )
+var sharedActions = concat(actions.use, actions.probes)
+
+// Run Command is a role of its own, so that it reaches only `commandScopes`, and can be taken away alone.
 var grants = concat(
   map(managedScopes, scope => { scope: scope, role: 'fleet', actions: fleetActions }),
-  map(union(sharedScopes, galleryGroups), scope => { scope: scope, role: 'shared', actions: actions.use })
+  map(union(sharedScopes, galleryGroups), scope => { scope: scope, role: 'shared', actions: sharedActions }),
+  map(commandScopes, scope => { scope: scope, role: 'commands', actions: actions.commands })
 )
 
 module groupGrants 'modules/grant-group.bicep' = [

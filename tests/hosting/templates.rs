@@ -230,6 +230,32 @@ fn the_roles_and_the_allow_lists_follow_the_parameters() {
 }
 
 #[test]
+fn checks_may_read_everywhere_and_run_commands_only_where_that_is_switched_on() {
+    let holders = |azure: &Deployment, action: &str| {
+        let roles = azure.all("/roleDefinitions").into_iter();
+        let holds = |role: &&Value| role["properties"]["permissions"].to_string().contains(action);
+        roles.filter(holds).map(|role| text(&role["home"]).to_owned()).collect::<BTreeSet<_>>()
+    };
+    let least = deployed(&json!({}));
+    for action in ["Insights/metrics/read", "AlertsManagement/alerts/read", "retrieveBootDiagnosticsData"] {
+        assert_eq!(holders(&least, action), [SCOPE.to_owned()].into(), "{action}");
+    }
+    for action in ["loadBalancingRules/health/action", "backendhealth/action"] {
+        let holders = holders(&least, action);
+        assert!(holders.contains(SCOPE) && holders.contains(&SCOPE.replace("prod", "network")), "{action}");
+    }
+    assert_eq!(holders(&least, "runCommand"), [].into());
+    assert_eq!(least.settings()["ROLLSET_ALLOWED_COMMAND_SCOPES"], "");
+
+    let staging = SCOPE.replace("prod", "staging");
+    let some = deployed(&json!({ "managedScopes": [SCOPE, staging], "commandScopes": [staging] }));
+    assert_eq!(some.settings()["ROLLSET_ALLOWED_COMMAND_SCOPES"], staging);
+    assert_eq!(holders(&some, "runCommand"), [staging.clone()].into());
+    let assignments = some.all("/roleAssignments").into_iter().filter(|it| it["home"] == *staging);
+    assert_eq!(assignments.count(), 2, "one for the fleet, and one for commands");
+}
+
+#[test]
 fn names_are_within_azures_limits_with_the_longest_prefix() {
     let longest = usize::try_from(MAIN["parameters"]["prefix"]["maxLength"].as_u64().unwrap()).unwrap();
     let azure = deployed(&json!({ "prefix": "a".repeat(longest) }));
