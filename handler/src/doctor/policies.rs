@@ -45,7 +45,8 @@ async fn try_all(app: &App) -> Vec<Finding> {
 fn cure(kind: &CheckKind) -> String {
     let own = match kind {
         CheckKind::Alerts(_) | CheckKind::Metric(_) => {
-            "check its names and ids, and give a role with the `observe` actions of infra/actions.json"
+            "check its names and ids, and give a role with the `observe` actions of infra/actions.json. A new \
+             instance has no data for some minutes"
         }
         CheckKind::Http(_) | CheckKind::Prometheus(_) => {
             "check its keys, and that this machine reaches its URL and may read its secrets"

@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use rollset_compute::{
-    ActionPreview, CampaignStatus, ChangePreview, CheckStatus, Condition, Drift, DryRun, InstanceCounts,
-    InstanceImpact, Policy, RunState, RunStatus, SetHealth, SetStatus, StageStatus, Status, describe_keys,
+    ActionKind, ActionPreview, CampaignStatus, ChangePreview, CheckStatus, Condition, Drift, DryRun,
+    InstanceCounts, InstanceImpact, Policy, RunState, RunStatus, SetHealth, SetStatus, StageStatus, Status,
+    describe_keys,
 };
 use rollset_spec::{Rollout, ScaleSetId};
 use serde_json::json;
@@ -85,7 +86,9 @@ pub fn status(status: &Status) -> String {
     }
     details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
     details.add("drift", drift.iter().flat_map(Drift::lines));
-    if run.instances.failed > 0 && !run.is_moving() {
+    // A run that has rolled itself back counts no failures, since it has mended them.
+    let has_undone_itself = run.state == RunState::RolledBack && run.action != ActionKind::Rollback;
+    if has_undone_itself || (run.instances.failed > 0 && !run.is_moving()) {
         details.add("to see why", [format!("rollset diagnose '{}'", short_name(target))]);
     }
     details.0
