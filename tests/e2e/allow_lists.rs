@@ -76,11 +76,12 @@ async fn a_request_outside_the_lists_is_recorded_and_causes_no_call_whichever_wa
         &["roll", "--scope", &subscription],
         &["export", &elsewhere],
         &["drift", &elsewhere],
+        &["diagnose", &elsewhere],
         &["cancel", &definition()],
     ] {
         world.run(arguments).await.exits(2).says(&["ROLLSET_ALLOWED_"]);
     }
-    for route in ["export", "drift", "instances"] {
+    for route in ["export", "drift", "instances", "diagnoses"] {
         caller.get(&format!("{route}?target={elsewhere}")).await.refuses(403, "not-allowed", &[]);
     }
     caller.get(&format!("live-sets?scope={subscription}")).await.refuses(403, "not-allowed", &[]);
@@ -90,6 +91,24 @@ async fn a_request_outside_the_lists_is_recorded_and_causes_no_call_whichever_wa
     assert_eq!((world.calls(), other.paths(), world.history("accepted").await), (vec![], vec![], vec![]));
 
     world.apply(Request::web().with("spec.resource_group_name", "PROD")).await.exits(0);
+}
+
+#[tokio::test]
+async fn commands_run_only_in_the_scopes_that_are_listed_for_them() {
+    let mut world = World::new().await;
+    world.given_all(&[Request::web(), Request::web().named("db")]).await;
+    world.set("ROLLSET_ALLOWED_COMMAND_SCOPES", id("web"));
+    world.write(
+        "checks.json",
+        json!([{ "name": "warm", "when": "after_instance", "command": { "script": "warm" } }]),
+    );
+    let roll = |sets| {
+        world.command(&["roll", "--image", &image("2.0.0"), "--checks", "checks.json"]).args(sets).run()
+    };
+    roll(&["db"]).await.exits(2).says(&["ROLLSET_ALLOWED_COMMAND_SCOPES"]);
+    roll(&["--scope", SCOPE]).await.exits(2).says(&["ROLLSET_ALLOWED_COMMAND_SCOPES"]);
+    assert_eq!(world.writes(), []);
+    roll(&["web"]).await.exits(0).prints(&["passed: warm"]);
 }
 
 #[tokio::test]

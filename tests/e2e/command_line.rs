@@ -3,11 +3,15 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode};
 use rollset_simulator::{CallKind, Fault};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::common::{Request, SCOPE, World, assert_mentions, client, id, image, items, text, until};
+use crate::common::{
+    Request, SCOPE, Store, World, assert_mentions, client, id, image, items, listen, text, until,
+};
 
 #[track_caller]
 fn assert_has(object: &Value, keys: &[&str]) {
@@ -231,4 +235,108 @@ async fn simulate_prints_the_variables_that_reach_it() {
     let truth: Value = client().get(url).send().await.unwrap().json().await.unwrap();
     assert_eq!(items(&truth[0]["instances"]).len(), 3);
     simulate.stop(Signal::INT).await.exits(0);
+}
+
+/// A webhook on loopback that passes whoever sends the header `x-key: Key-0f-the-hook`, and fails anybody else.
+pub async fn keyed_webhook() -> String {
+    let answer = async |headers: HeaderMap| match headers.get("x-key") {
+        Some(key) if key == "Key-0f-the-hook" => (StatusCode::OK, ""),
+        _ => (StatusCode::UNPROCESSABLE_ENTITY, "wrong \u{1b}[2Jkey\n  reason       forged"),
+    };
+    listen(Router::new().fallback(answer)).await
+}
+
+/// The check `smoke-test`, as a list in YAML.
+pub fn smoke_test(url: &str, key: &str) -> String {
+    format!(
+        "- name: smoke-test\n  when: after_instance\n  webhook:\n    url: {url}\n    headers: {{ x-key: {key} }}\n"
+    )
+}
+
+#[tokio::test]
+async fn checks_come_from_a_file_are_planned_and_shown_and_can_be_overridden_with_a_reason() {
+    let (world, url) = (World::new().await, keyed_webhook().await);
+    world.given(Request::web()).await;
+    world.write("ci/checks.yaml", smoke_test(&url, "{ file: key }"));
+    world.write("ci/key", "Key-0f-the-hook");
+    let roll =
+        |version| world.command(&["roll", "web", "--image", &image(version), "--checks", "ci/checks.yaml"]);
+    let line = format!("Check smoke-test (after_instance): a webhook at {url} must agree.");
+    let plan = roll("2.0.0").args(&["--dry-run"]).run().await.exits(0).prints(&[&line, "Likely time: about"]);
+    assert!(!plan.stdout.contains("checks:") && !plan.stdout.contains("Key-0f"), "{plan}");
+    roll("2.0.0").run().await.exits(0).prints(&["check        passed: smoke-test (webhook, after_instance)"]);
+
+    world.write("ci/key", "Another-key");
+    let halted = roll("3.0.0").run().await.exits(1).prints(&["check        failed: smoke-test", "wrong"]);
+    assert!(
+        !halted.to_string().contains('\u{1b}') && !halted.stdout.contains("\n  reason       forged"),
+        "{halted}"
+    );
+    let resume = |name| world.command(&["resume", "web", "--override", name]);
+    resume("smoke-test").run().await.exits(2).says(&["--override:", "--note WHY"]);
+    resume("smok").args(&["--note", "INC-7"]).run().await.exits(1).says(&["its checks are smoke-test"]);
+    assert_eq!(world.versions(), ["3.0.0", "2.0.0", "2.0.0"]);
+    resume("smoke-test")
+        .args(&["--note", "INC-7"])
+        .run()
+        .await
+        .exits(0)
+        .prints(&["overridden: smoke-test", "INC-7"]);
+    assert_eq!(world.versions(), ["3.0.0"; 3]);
+}
+
+#[tokio::test]
+async fn a_policy_takes_checks_from_either_file_and_drops_one_by_name() {
+    let (mut world, url) = (World::new().await, keyed_webhook().await);
+    world.given(Request::web()).await;
+    world.set("HOOK_KEY", "Key-0f-the-hook");
+    let check = json!({ "name": "first", "when": "before_run", "webhook": { "url": url, "headers": { "x-key": { "env": "HOOK_KEY" } } } });
+    world.write("policy.json", json!({ "rollout": { "checks": [check] } }));
+    world.run(&["configure", "web", "--file", "policy.json"]).await.exits(0);
+    let mapping = format!("checks:\n{}", smoke_test(&url, "{ env: HOOK_KEY }"));
+    let both = world.command(&["configure", "web", "--checks", "-"]).stdin(mapping).run().await.exits(0);
+    both.prints(&["check        first (before_run)", "check        smoke-test (after_instance)"]);
+    let roll = world.run(&["roll", "web", "--image", &image("2.0.0")]).await.exits(0);
+    roll.prints(&["passed: first", "passed: smoke-test"]);
+
+    let policy =
+        world.run(&["configure", "web", "--unset", "checks.smoke-test", "--json"]).await.exits(0).json();
+    let names: Vec<_> =
+        items(&policy["rollout"]["checks"]).iter().map(|check| text(&check["name"])).collect();
+    assert_eq!(names, ["first"]);
+    assert!(!policy.to_string().contains("Key-0f"));
+    let policy =
+        world.run(&["configure", "web", "--health", "load_balancer", "--json"]).await.exits(0).json();
+    assert_eq!(policy["rollout"]["health"], "load_balancer");
+}
+
+#[tokio::test]
+async fn a_fault_in_a_file_of_checks_is_named_by_its_line() {
+    let (world, url) = (World::new().await, keyed_webhook().await);
+    let good = smoke_test(&url, "key");
+    for (content, words) in [
+        (good.replace("after_instance", "later"), ["checks.yaml:2:3: checks[0].when", "after_instance"]),
+        (format!("checks:\n{}", smoke_test(&url, "{ env: NOT_SET }")), ["checks.yaml:6:", "not set"]),
+        (format!("checks:\n{good}canary: 2\n"), ["checks.yaml:7:1", "the one key `checks`"]),
+        ("[]".to_owned(), ["checks.yaml:1:1", "--unset checks.NAME"]),
+        (String::new(), ["checks.yaml:1:1", "a list of checks"]),
+    ] {
+        world.write("checks.yaml", content);
+        world.run(&["roll", &id("web"), "--checks", "checks.yaml"]).await.exits(2).says(&words);
+    }
+    world.run(&["configure", &id("web"), "--checks", "absent"]).await.exits(2).says(&["cannot read absent"]);
+    assert_eq!(world.calls(), []);
+}
+
+#[tokio::test]
+async fn a_checks_secret_is_not_sealed_with_a_key_that_the_workers_lack() {
+    let (world, url) = (World::on(Store::Hosted).await, keyed_webhook().await);
+    world.write("checks.yaml", smoke_test(&url, "Key-0f-the-hook"));
+    world.given_foreign("web").await;
+    for command in [&["roll", &id("web")][..], &["roll", "--scope", SCOPE], &["configure", &id("web")]] {
+        let command =
+            world.command(command).args(&["--checks", "checks.yaml"]).without("ROLLSET_SEALING_KEY");
+        command.run().await.exits(2).says(&["rollout.checks[smoke-test]", "ROLLSET_SEALING_KEY"]);
+    }
+    assert_eq!(world.history("accepted").await, [] as [Value; 0]);
 }

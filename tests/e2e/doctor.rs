@@ -1,8 +1,9 @@
 //! `rollset doctor` finds each kind of fault, and names its cure.
 
-use serde_json::Value;
+use rollset_simulator::{AlertRule, Intervention};
+use serde_json::{Value, json};
 
-use crate::common::{Command, SCOPE, Store, World, assert_mentions, closed_port, items, text};
+use crate::common::{Command, Request, SCOPE, Store, World, assert_mentions, closed_port, items, text};
 
 /// Fails unless `check` alone fails, and mentions each of `parts` in its finding or its cure.
 async fn assert_finds(doctor: Command, check: &str, parts: &[&str]) {
@@ -63,7 +64,43 @@ async fn a_role_that_falls_short_is_told_what_it_lacks() {
     world.azure.report_actions(&["*/read", "Microsoft.Compute/*"]);
     doctor().run().await.exits(0).prints(&[
         "warning roles",
-        "may roll sets, delete them, but",
+        "may roll sets, delete them, read what checks and `diagnose` need, but",
         "subnets/join",
     ]);
+}
+
+#[tokio::test]
+async fn each_stored_check_is_tried_and_nothing_is_posted_or_run() {
+    let world = World::new().await;
+    let socket = closed_port();
+    let hook = format!("http://{}", socket.local_addr().unwrap());
+    let rule = format!("{SCOPE}/providers/Microsoft.Insights/metricAlerts/web-5xx");
+    world.given(Request::web()).await;
+    let checks = json!([
+        { "name": "smoke", "when": "after_instance", "webhook": { "url": hook } },
+        { "name": "pager", "when": "always", "alerts": { "rules": [rule] } },
+        { "name": "step-down", "when": "before_instance", "command": { "script": "step-down" } },
+    ]);
+    world.command(&["configure", "web", "--checks", "-"]).stdin(checks).run().await.exits(0);
+    let doctor = || world.command(&["doctor"]);
+    assert_finds(doctor(), "check", &["prod/web, pager", "web-5xx", "`observe`"]).await;
+
+    world.intervene(Intervention::AlertRule(AlertRule { id: rule, ..AlertRule::default() }));
+    doctor().run().await.exits(0).prints(&[
+        "ok      check        prod/web, smoke",
+        "ok      check        prod/web, pager",
+        "the role has Run Command's actions",
+    ]);
+    let narrowed = [("ROLLSET_ALLOWED_URLS", "smoke"), ("ROLLSET_ALLOWED_COMMAND_SCOPES", "step-down")];
+    for (setting, check) in narrowed {
+        assert_finds(doctor().env(setting, ","), "check", &[check, setting]).await;
+    }
+
+    // The actions for ordinary VMs do not reach a Uniform set's instances, and are not needed there.
+    world.azure.report_actions(&["*/read", "Microsoft.Compute/virtualMachines/*"]);
+    let lacking = "virtualMachineScaleSets/virtualMachines/runCommands/write";
+    assert_finds(doctor(), "check", &["step-down", lacking, "commandScopes"]).await;
+    world.azure.report_actions(&["Microsoft.Compute/virtualMachineScaleSets/*"]);
+    doctor().run().await.exits(0);
+    assert_eq!(world.writes(), []);
 }

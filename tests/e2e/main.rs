@@ -17,6 +17,7 @@ mod campaigns;
 mod command_line;
 mod controls;
 mod crashes;
+mod diagnose;
 mod doctor;
 mod drift;
 mod examples;

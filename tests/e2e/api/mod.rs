@@ -1,6 +1,7 @@
 //! The HTTP API. Every reply that a [`Caller`] gets is held to the OpenAPI document that the server serves.
 
 mod access;
+mod checks;
 mod page;
 mod replies;
 mod roles;

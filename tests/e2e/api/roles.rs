@@ -33,7 +33,7 @@ async fn every_route_refuses_a_caller_with_no_role_or_the_wrong_one() {
         assert_eq!(stranger.bearer_auth(TOKEN).send().await.unwrap().status(), 401, "{method} {route}");
 
         let is_open = *roles == json!(["Reader"]);
-        assert_eq!(is_open, method == "GET", "{method} {route}");
+        assert_eq!(is_open, method == "GET" && route != "diagnoses", "{method} {route}");
         let lacks = |role: &&str| *role == "Owner" || !(is_open || items(roles).contains(&json!(role)));
         for role in ["Owner", "Reader", "Operator", "Approver"].into_iter().filter(lacks) {
             let caller = reader.holding(&host.sign_in(role, &[role]));

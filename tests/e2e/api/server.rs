@@ -15,7 +15,7 @@ use crate::common::{Command, Request, SCOPE, World, definition, id, image, items
 
 impl World {
     /// A command that has no store, no key and no way to Azure.
-    fn remote(&self, url: &str, arguments: &[&str]) -> Command {
+    pub(super) fn remote(&self, url: &str, arguments: &[&str]) -> Command {
         let command = Command::new(env!("CARGO_BIN_EXE_rollset"), arguments, self.folder());
         command.env("ROLLSET_SERVER", url).env("ROLLSET_TOKEN", TOKEN).env("USER", "sam")
     }
