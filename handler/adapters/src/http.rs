@@ -9,6 +9,8 @@ use azure_core::http::headers::CONTENT_LENGTH;
 use azure_core::http::{AsyncRawResponse, HttpClient, Request};
 use futures::TryStreamExt;
 use reqwest::{Client, NoProxy, Proxy, redirect};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 use crate::SetupError;
 use crate::error::explain;
@@ -115,7 +117,9 @@ pub(crate) async fn fetch(http: &dyn HttpClient, request: &Request, limit: u64) 
         let words = causes.last().map(ToString::to_string).unwrap_or_default();
         words.split(' ').filter(|word| !word.contains("://")).collect::<Vec<_>>().join(" ")
     };
-    let (status, headers, mut stream) = http.execute_request(request).await.map_err(innermost)?.deconstruct();
+    // The SDK's transport logs the URL's path at level `debug`.
+    let reply = http.execute_request(request).with_subscriber(Dispatch::none()).await;
+    let (status, headers, mut stream) = reply.map_err(innermost)?.deconstruct();
     let (mut body, limit) = (Vec::new(), usize::try_from(limit).unwrap_or(usize::MAX));
     while body.len() <= limit
         && let Some(chunk) = stream.try_next().await.map_err(innermost)?
