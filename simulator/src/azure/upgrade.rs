@@ -49,7 +49,8 @@ pub(crate) struct Upgrade {
     pending: Vec<Slot>,
     /// The instances in progress, each with the image that it had.
     batch: Vec<(Slot, Image)>,
-    successful: usize,
+    /// The instances that were healthy when their batch ended.
+    successful: Vec<Slot>,
     failed: usize,
 }
 
@@ -140,7 +141,7 @@ impl ScaleSet {
             started_at: world.now,
             pending,
             batch: Vec::new(),
-            successful: 0,
+            successful: Vec::new(),
             failed: 0,
         });
         self.step_after(world.duration(|timing| timing.model_write), operation, world);
@@ -184,22 +185,28 @@ impl ScaleSet {
             return Next::End(Status::Completed);
         }
         let total = self.active().count();
-        // Instances that are merely starting or warming up are not held against the set.
-        let is_unhealthy = |instance: &Instance| {
-            instance.jobs.is_empty() && instance.warm_at <= world.now && instance.is_down(world.now)
-        };
-        let unhealthy = self.active().filter(|instance| is_unhealthy(instance)).count();
+        let unhealthy = self.active().filter(|instance| is_unhealthy(instance, world.now)).count();
         if unhealthy * 100 > total * self.percent("maxUnhealthyInstancePercent") {
-            let when = if upgrade.successful + upgrade.failed == 0 { "Before" } else { "In" };
+            let when = if upgrade.successful.len() + upgrade.failed == 0 { "Before" } else { "In" };
             return Next::breach(&format!("MaxUnhealthyInstancePercentExceeded{when}RollingUpgrade"));
         }
-        let size = (total * self.percent("maxBatchInstancePercent") / 100).clamp(1, upgrade.pending.len());
+        let size =
+            (total * self.percent("maxBatchInstancePercent") / 100).clamp(1, self.gather_zone(upgrade));
         for slot in upgrade.pending.drain(..size) {
             upgrade.batch.push((slot, self.instances[&slot].disk.image.clone()));
             let Some(work) = self.upgrade_work(slot, upgrade.purpose, world) else { continue };
             self.enqueue(slot, work, None, world);
         }
         Next::check_again(world)
+    }
+
+    /// Moves the instances that may share the next batch to the front of those pending, and counts them.
+    fn gather_zone(&self, upgrade: &mut Upgrade) -> usize {
+        let spans_zones = self.model.is_on(&format!("{POLICY}/enableCrossZoneUpgrade"));
+        let zone = &self.instances[&upgrade.pending[0]].zone;
+        let may_join = |slot: &Slot| spans_zones || self.instances[slot].zone == *zone;
+        upgrade.pending.sort_by_key(|slot| !may_join(slot));
+        upgrade.pending.partition_point(may_join)
     }
 
     fn check_batch(&mut self, upgrade: &mut Upgrade, world: &mut World) -> Next {
@@ -215,7 +222,7 @@ impl ScaleSet {
         for (slot, old_image) in std::mem::take(&mut upgrade.batch) {
             let failed = self.instances.get(&slot).filter(|instance| instance.is_down(world.now));
             let Some(failed) = failed else {
-                upgrade.successful += 1;
+                upgrade.successful.push(slot);
                 continue;
             };
             upgrade.failed += 1;
@@ -223,8 +230,10 @@ impl ScaleSet {
                 self.enqueue(slot, Work::Replace(Arc::clone(&failed.model), old_image), None, world);
             }
         }
-        let upgraded = upgrade.successful + upgrade.failed;
-        if upgrade.failed * 100 > upgraded * self.percent("maxUnhealthyUpgradedInstancePercent") {
+        let upgraded = upgrade.successful.len() + upgrade.failed;
+        let passed = upgrade.successful.iter().filter_map(|slot| self.instances.get(slot));
+        let died = passed.filter(|instance| is_unhealthy(instance, world.now)).count();
+        if (upgrade.failed + died) * 100 > upgraded * self.percent("maxUnhealthyUpgradedInstancePercent") {
             return Next::breach("MaxUnhealthyUpgradedInstancePercentExceededInRollingUpgrade");
         }
         if upgrade.pending.is_empty() {
@@ -266,7 +275,7 @@ impl ScaleSet {
                     "lastActionTime": time::ticks(acted_at),
                 },
                 "progress": {
-                    "successfulInstanceCount": upgrade.successful,
+                    "successfulInstanceCount": upgrade.successful.len(),
                     "failedInstanceCount": upgrade.failed,
                     "inProgressInstanceCount": upgrade.batch.len(),
                     "pendingInstanceCount": upgrade.pending.len(),
@@ -276,6 +285,11 @@ impl ScaleSet {
         json::fill(&mut body, "/properties/error", upgrade.error().as_ref().map(ArmError::json));
         Ok(body)
     }
+}
+
+/// An instance that is merely starting or warming up is not held against an upgrade.
+fn is_unhealthy(instance: &Instance, now: Timestamp) -> bool {
+    instance.jobs.is_empty() && instance.warm_at <= now && instance.is_down(now)
 }
 
 enum Next {

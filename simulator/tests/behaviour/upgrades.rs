@@ -146,3 +146,34 @@ fn an_os_upgrade_can_be_asked_for() {
     assert_eq!(rig.outcome(&accepted)["status"], "Succeeded");
     assert_eq!(rig.versions(), ["1.1.0"; 3]);
 }
+
+#[test]
+fn a_batch_stays_within_one_zone_unless_the_policy_says_otherwise() {
+    for (spans_zones, in_first_batch) in [(false, 2), (true, 3)] {
+        let mut body = in_mode("Rolling", 6);
+        body["zones"] = json!(["1", "2", "3"]);
+        body["properties"]["upgradePolicy"]["rollingUpgradePolicy"] =
+            json!({ "maxBatchInstancePercent": 50, "enableCrossZoneUpgrade": spans_zones });
+        let mut rig = Rig::of(&body);
+        rig.patch(&image_patch("2.0.0"));
+        rig.wait(30);
+        let mut zones: Vec<_> = rig.each(|it| it.zone.filter(|_| it.busy)).into_iter().flatten().collect();
+        assert_eq!(zones.len(), in_first_batch);
+        zones.dedup();
+        assert_eq!(zones.len() > 1, spans_zones);
+    }
+}
+
+#[test]
+fn an_instance_that_dies_after_its_batch_counts_against_the_upgraded_ones() {
+    let mut rig = Rig::of(&in_mode("Rolling", 10));
+    rig.intervene(Intervention::BreakImageLater {
+        image: "contoso:web:lts:2.0.0".into(),
+        after: 80.0,
+        every: 1,
+    });
+    let written = rig.patch(&image_patch("2.0.0"));
+    let error = rig.outcome(&written)["error"]["code"].take();
+    assert_eq!(error, "MaxUnhealthyUpgradedInstancePercentExceededInRollingUpgrade");
+    assert_eq!(rig.versions().iter().filter(|version| *version == "2.0.0").count(), 4);
+}
