@@ -10,6 +10,7 @@
 mod common;
 
 mod actions;
+mod checks;
 mod events;
 mod groups;
 mod invocations;

@@ -1,6 +1,6 @@
 //! The real ARM client, over a transport that answers from a recording and opens no socket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -36,6 +36,21 @@ impl Exchange {
             .collect()
     }
 
+    /// An exchange that no recording has, with status 200.
+    pub fn made_up(method: &str, url: &str, body: Value) -> Self {
+        let (method, url) = (method.to_owned(), url.parse().unwrap());
+        Self { method, url, request_body: Value::Null, status: 200, headers: BTreeMap::new(), body }
+    }
+
+    fn response(&self) -> AsyncRawResponse {
+        let mut headers = Headers::new();
+        for (name, value) in &self.headers {
+            headers.insert(name.clone(), value.clone());
+        }
+        let body = if self.body.is_null() { String::new() } else { self.body.to_string() };
+        AsyncRawResponse::from_bytes(self.status.into(), headers, body)
+    }
+
     /// What the client makes of this reply, to a call that must have this method and path.
     pub async fn answer<T>(&self, call: impl AsyncFnOnce(&Arm) -> T) -> T {
         let (outcome, (method, url)) = self.answer_any(call).await;
@@ -57,7 +72,7 @@ impl Exchange {
     ) -> (T, (String, Url)) {
         let replay = Arc::new(Replay { reply: self.clone(), aside, asked: Mutex::default() });
         let endpoint = self.url.origin().ascii_serialization().parse().unwrap();
-        let outcome = call(&Arm::over(replay.clone(), endpoint, Tokens::new(replay.clone()))).await;
+        let outcome = call(&Arm::over(replay.clone(), endpoint, Tokens::new(Arc::new(AnyToken)))).await;
         let asked = replay.asked.lock().unwrap().take();
         (outcome, asked.expect("the client made no call"))
     }
@@ -79,18 +94,46 @@ impl HttpClient for Replay {
         let earlier =
             self.asked.lock().unwrap().replace((request.method().to_string(), request.url().clone()));
         assert_eq!(earlier, None, "the client made a second call");
-        let Exchange { status, headers: recorded, body, .. } = &self.reply;
-        let mut headers = Headers::new();
-        for (name, value) in recorded {
-            headers.insert(name.clone(), value.clone());
-        }
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        Ok(AsyncRawResponse::from_bytes((*status).into(), headers, body))
+        Ok(self.reply.response())
     }
 }
 
+/// What the client makes of these replies to calls that have their methods and paths, and the calls that it made.
+pub async fn play<T>(exchanges: &[Exchange], call: impl AsyncFnOnce(&Arm) -> T) -> (T, Vec<Request>) {
+    let left = Mutex::new(exchanges.iter().cloned().collect());
+    let sequence = Arc::new(Sequence { left, asked: Mutex::default() });
+    let endpoint = exchanges[0].url.origin().ascii_serialization().parse().unwrap();
+    let outcome = call(&Arm::over(sequence.clone(), endpoint, Tokens::new(Arc::new(AnyToken)))).await;
+    let asked = std::mem::take(&mut *sequence.asked.lock().unwrap());
+    assert_eq!(asked.len(), exchanges.len(), "the client left out a call");
+    (outcome, asked)
+}
+
+#[derive(Debug)]
+struct Sequence {
+    left: Mutex<VecDeque<Exchange>>,
+    asked: Mutex<Vec<Request>>,
+}
+
 #[async_trait]
-impl TokenCredential for Replay {
+impl HttpClient for Sequence {
+    async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let next = self.left.lock().unwrap().pop_front().expect("the client made a call too many");
+        let path = |url: &Url| url.path().to_lowercase();
+        assert_eq!(
+            (request.method().to_string(), path(request.url())),
+            (next.method.clone(), path(&next.url))
+        );
+        self.asked.lock().unwrap().push(request.clone());
+        Ok(next.response())
+    }
+}
+
+#[derive(Debug)]
+struct AnyToken;
+
+#[async_trait]
+impl TokenCredential for AnyToken {
     async fn get_token(
         &self,
         _: &[&str],
