@@ -24,6 +24,9 @@ use crate::run::{PollPolicy, PortError, RunId, is_default};
 /// For how many polls rollset tries to be rid of a command that nothing wants.
 const POLLS_TO_DELETE: u32 = 60;
 
+/// And with how many calls at least, since those polls may have passed while no worker was running.
+const FEWEST_DELETES: u32 = 3;
+
 /// This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct GuestCommand {
@@ -41,6 +44,9 @@ pub(super) struct GuestCommand {
     /// Since when nothing has wanted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unwanted_since: Option<Timestamp>,
+    /// How many times its DELETE has been intended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    deletes: u32,
     /// Whether the call that the last commit intended is for this command.
     #[serde(default, skip_serializing_if = "is_default")]
     is_calling: bool,
@@ -102,6 +108,7 @@ impl Checking {
             sent_at: Timestamp::UNIX_EPOCH,
             next_at: Timestamp::UNIX_EPOCH,
             unwanted_since: None,
+            deletes: 0,
             is_calling: false,
         });
     }
@@ -189,6 +196,7 @@ impl Checking {
             }
             let Some(since) = command.unwanted_since else { return true };
             let is_hopeless = now >= after(since, poll.interval.saturating_mul(POLLS_TO_DELETE))
+                && command.deletes >= FEWEST_DELETES
                 && command.state == State::Deleting;
             if is_hopeless {
                 warnings.push(format!(
@@ -233,6 +241,7 @@ impl Checking {
             };
             if matches!(call, CommandCall::Delete(_)) {
                 command.enter(State::Deleting, now);
+                command.deletes += 1;
             }
             command.is_calling = true;
             Some(call)
