@@ -91,6 +91,23 @@ impl World {
         self.azure.intervene(intervention).unwrap();
     }
 
+    /// Makes an intervention from the JSON form that `docs/simulator.md` describes.
+    pub fn declare(&self, intervention: Value) {
+        self.intervene(serde_json::from_value(intervention).unwrap());
+    }
+
+    /// Adds the load balancer or gateway that has this backend pool, with the quickest probe that there can be.
+    pub fn add_probed_pool(&self, pool: &str) {
+        let (id, pool) = pool.split_once("/backendAddressPools/").unwrap();
+        let mut owner = if id.contains("/applicationGateways/") {
+            json!({ "kind": "application_gateway", "id": id, "pools": [pool] })
+        } else {
+            json!({ "kind": "load_balancer", "id": id, "rules": [{ "name": "http", "pool": pool }] })
+        };
+        (owner["interval_seconds"], owner["threshold"]) = (json!(1), json!(1));
+        self.declare(owner);
+    }
+
     /// Has Azure start an upgrade of the set `web` whose first batch never turns healthy, and wait for it.
     pub fn start_endless_upgrade(&self) {
         self.azure.with_azure(|azure, _| azure.settings_mut().timing.health_wait = Duration::from_hours(24));

@@ -4,16 +4,20 @@
 
 mod external;
 mod handler;
+mod hook;
 mod process;
 mod request;
 mod truth;
+mod web_tier;
 mod world;
 
 use std::time::Duration;
 
 pub use self::handler::{Handler, client, invocation};
+pub use self::hook::{Hook, Received};
 pub use self::process::{Command, Ended, Running};
 pub use self::request::{Request, SCOPE, SUBSCRIPTION, definition, id, image, subnet};
+pub use self::web_tier::web_tier_rollout;
 pub use self::world::{KEY, Store, World};
 
 /// Only a hang takes this long, however loaded the machine is.

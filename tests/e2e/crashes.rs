@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use rollset_simulator::{CallKind, Host, Moment, Trap};
+use serde_json::json;
 
 use crate::common::{Request, Store, World, items, patiently};
 
@@ -130,4 +131,47 @@ async fn a_reimage_that_died_on_its_way_is_sent_again_and_recorded() {
         assert_eq!(world.history("reimage_repeated").await.len(), 1);
     })
     .await;
+}
+
+/// Changes the image through a crash at a call for the Run Command that comes before each instance.
+async fn a_script_runs_once_and_is_deleted(call: CallKind, moment: Moment, sent_at_death: usize) {
+    let check =
+        json!({ "name": "leave", "when": "before_instance", "command": { "script": "leave-cluster" } });
+    Worker::on_each_store(async |worker| {
+        let world = &worker.world;
+        world.given(Request::web()).await;
+        let request = Request::web().image("2.0.0").with("rollout.checks", [&check]);
+        let at_death = || {
+            assert_eq!(
+                world.write_kinds().iter().filter(|it| **it == CallKind::PutRunCommand).count(),
+                sent_at_death
+            )
+        };
+        worker.crash(&request, world.azure.trap(call, 0, moment), at_death).await;
+
+        world.assert_rolled_once_to("2.0.0");
+        let truth = world.azure.check_truth();
+        let mut ran_on: Vec<_> = truth.executions.iter().map(|it| (it.vm_id.clone(), it.exit_code)).collect();
+        let mut each_once = world.each(|instance| (instance.vm_id, Some(0)));
+        ran_on.sort_unstable();
+        each_once.sort_unstable();
+        assert_eq!(ran_on, each_once);
+        assert!(truth.guests.iter().all(|guest| guest.commands.is_empty()), "{:#?}", truth.guests);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_script_that_azure_accepted_from_a_dead_worker_is_not_run_again() {
+    a_script_runs_once_and_is_deleted(CallKind::PutRunCommand, Moment::AfterEffect, 1).await;
+}
+
+#[tokio::test]
+async fn a_script_that_died_on_its_way_is_sent_again() {
+    a_script_runs_once_and_is_deleted(CallKind::PutRunCommand, Moment::BeforeEffect, 0).await;
+}
+
+#[tokio::test]
+async fn a_command_that_a_dead_worker_left_is_deleted_before_the_reimage_could_repeat_it() {
+    a_script_runs_once_and_is_deleted(CallKind::DeleteRunCommand, Moment::BeforeEffect, 1).await;
 }

@@ -14,6 +14,7 @@ mod fleet;
 mod allow_lists;
 mod api;
 mod campaigns;
+mod checks;
 mod command_line;
 mod controls;
 mod crashes;

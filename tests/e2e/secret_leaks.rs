@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use axum::Router;
 use axum::http::Uri;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rollset_simulator::{CallKind, Defect, Fault, Intervention};
+use rollset_simulator::{CallKind, Defect, Fault, Host, Intervention};
 use serde_json::{Value, json};
 use zstd::bulk::Decompressor;
 
-use crate::common::{Request, SCOPE, Store, World, id, image, listen};
+use crate::common::{Ended, Hook, Request, SCOPE, Store, World, id, image, listen};
 
 /// Every planted secret holds this.
 const MARKER: &str = "Xk9marker7Qz";
@@ -66,34 +66,80 @@ fn planted(world: &World, hook: &str, round: u32) -> Request {
         .script("vaulted", json!({ "type": "Other", "protected_settings": { "key_vault_secret": url } }))
 }
 
-/// Runs commands that succeed and commands that fail, at the most talkative log level, and scans all that is left.
-async fn no_secret_leaks(store: Store) {
-    let mut world = World::on(store).await;
-    world.set("ROLLSET_LOG", "trace");
-    let host = if store == Store::Hosted { Some(world.host(1).await) } else { None };
-    let run = async |arguments: &[&str], input: &Request, code: i32| {
-        let ended = world.command(arguments).stdin(input).run().await;
+/// A world at the most talkative log level, in which all that is said or kept is scanned.
+struct Scanned {
+    world: World,
+    host: Option<Host>,
+}
+
+impl Scanned {
+    async fn on(store: Store) -> Self {
+        let mut world = World::on(store).await;
+        world.set("ROLLSET_LOG", "trace");
+        let host = if store == Store::Hosted { Some(world.host(1).await) } else { None };
+        Self { world, host }
+    }
+
+    async fn run(&self, arguments: &[&str], input: &Request, code: i32) -> Ended {
+        let ended = self.world.command(arguments).stdin(input).run().await;
         assert_eq!(
             leak([ended.stdout.as_bytes(), ended.stderr.as_bytes()].concat().as_slice()),
             None,
             "in the output of {arguments:?}"
         );
         // While a process has the database open, the newest pages are in its write-ahead log.
-        for path in files(&world.state_dir()) {
+        for path in files(&self.world.state_dir()) {
             assert_eq!(leak(&std::fs::read(&path).unwrap_or_default()), None, "in {}", path.display());
         }
         assert_eq!(ended.status.code(), Some(code), "{arguments:?}: {}", ended.stdout);
-    };
+        ended
+    }
+
+    /// Scans what the handler has sent and said.
+    async fn finish(&self) {
+        let Self { world, host } = self;
+        if let Some(host) = host {
+            world.drain().await;
+            let sent: Vec<_> = world.azure.with_broker(|broker, _| {
+                broker
+                    .sent()
+                    .iter()
+                    .filter(|sent| sent.message.id.as_deref() != Some("invalid"))
+                    .map(|sent| sent.message.clone())
+                    .collect()
+            });
+            let sent =
+                sent.iter().flat_map(|message| [format!("{message:?}").into_bytes(), message.body.clone()]);
+            for (place, bytes) in [
+                ("Cosmos DB", world.azure.cosmos_traffic()),
+                ("packed checkpoints", unpacked(&world.azure.cosmos_traffic())),
+                ("the handler's log", host.output().into_bytes()),
+                ("the queues", sent.flatten().collect()),
+            ] {
+                assert!(!bytes.is_empty(), "there is nothing to scan in {place}");
+                assert_eq!(leak(&bytes), None, "in {place}");
+            }
+        } else {
+            assert!(files(&world.state_dir()).len() >= 2, "there is nothing to scan in the state folder");
+        }
+    }
+}
+
+/// Runs commands that succeed and commands that fail.
+async fn no_secret_leaks(store: Store) {
+    let scanned = Scanned::on(store).await;
+    let world = &scanned.world;
+    let run = async |arguments: &[&str], input: &Request, code| scanned.run(arguments, input, code).await;
 
     let drain = async |uri: Uri| assert_eq!(uri.to_string(), format!("/{MARKER}?code={MARKER}"));
     let hook = format!("{}/{MARKER}?code={MARKER}", listen(Router::new().fallback(drain)).await);
-    let first = planted(&world, &hook, 1).with("request_id", "first");
+    let first = planted(world, &hook, 1).with("request_id", "first");
     for command in ["validate", "render", "plan", "submit"] {
         run(&[command, "-"], &first, 0).await;
     }
     run(&["wait", &id("web"), "--request-id", "first"], &first, 0).await;
 
-    let second = planted(&world, &hook, 2);
+    let second = planted(world, &hook, 2);
     run(&["plan", "-"], &second, 0).await;
     run(&["plan", "-", "--json"], &second, 0).await;
     run(&["apply", "-"], &second, 0).await;
@@ -108,49 +154,102 @@ async fn no_secret_leaks(store: Store) {
         "the scan can find a secret"
     );
 
-    let invalid = planted(&world, &hook, 3)
+    let invalid = planted(world, &hook, 3)
         .with("spec.custom_data", format!("not base64: {MARKER}"))
         .with("spec.sku", 5);
     run(&["apply", "-", "--json"], &invalid, 2).await;
     world.send("invalid", &invalid);
-    run(&["apply", "-"], &planted(&world, &hook, 3).with("request_id", "first"), 2).await;
-    run(&["apply", "-"], &planted(&world, &hook, 3).with("rollout.max_disruption", "none"), 1).await;
+    run(&["apply", "-"], &planted(world, &hook, 3).with("request_id", "first"), 2).await;
+    run(&["apply", "-"], &planted(world, &hook, 3).with("rollout.max_disruption", "none"), 1).await;
     let refusal = Fault::Refuse { status: 400, code: "InvalidParameter".to_owned() };
     for kind in [CallKind::PatchSet, CallKind::PutSet] {
         world.azure.arm_fault(kind, 1, refusal.clone()).unwrap();
     }
-    run(&["apply", "-"], &planted(&world, &hook, 4), 1).await;
+    run(&["apply", "-"], &planted(world, &hook, 4), 1).await;
     world.azure.with_azure(|azure, _| azure.clear_faults());
     world.intervene(Intervention::BreakImage { image: image("2.0.0"), defect: Defect::FailsExtension });
-    run(&["apply", "-"], &planted(&world, &hook, 5).image("2.0.0"), 1).await;
+    run(&["apply", "-"], &planted(world, &hook, 5).image("2.0.0"), 1).await;
     for command in ["status", "history", "export"] {
         run(&[command, "web", "--json"], &first, 0).await;
     }
+    scanned.finish().await;
+}
 
-    if let Some(host) = host {
-        world.drain().await;
-        let sent: Vec<_> = world.azure.with_broker(|broker, _| {
-            broker
-                .sent()
-                .iter()
-                .filter(|sent| sent.message.id.as_deref() != Some("invalid"))
-                .map(|sent| sent.message.clone())
-                .collect()
-        });
-        let sent =
-            sent.iter().flat_map(|message| [format!("{message:?}").into_bytes(), message.body.clone()]);
-        for (place, bytes) in [
-            ("Cosmos DB", world.azure.cosmos_traffic()),
-            ("packed checkpoints", unpacked(&world.azure.cosmos_traffic())),
-            ("the handler's log", host.output().into_bytes()),
-            ("the queues", sent.flatten().collect()),
-        ] {
-            assert!(!bytes.is_empty(), "there is nothing to scan in {place}");
-            assert_eq!(leak(&bytes), None, "in {place}");
-        }
-    } else {
-        assert!(files(&world.state_dir()).len() >= 2, "there is nothing to scan in the state folder");
+/// A check of each kind that has secrets, with each secret both inline and from Key Vault.
+fn planted_checks(world: &World, hook: &str) -> Value {
+    let vaulted =
+        |name: &str, value: &str| json!({ "key_vault_secret": world.azure.set_secret(name, value) });
+    let key = format!("whsec_{}", BASE64_STANDARD.encode(format!("{MARKER}-signing-key-of-32-b")));
+    let headers = json!({
+        "Authorization": format!("Bearer {MARKER}-header"),
+        "X-Key": vaulted("header", &format!("{MARKER}-vaulted-header")),
+    });
+    let secrets = json!({
+        "INLINE": format!("{MARKER}-token"),
+        "VAULTED": vaulted("token", &format!("{MARKER}-vaulted-token")),
+    });
+    let webhook = |secret: Value| json!({ "url": format!("{hook}/{MARKER}-path?code={MARKER}-query"), "secret": secret, "headers": headers });
+    let http = json!({ "url": format!("{hook}/ready?ip={{private_ip}}&code={MARKER}"), "headers": headers });
+    let url = format!("{}/prometheus", world.azure.arm_endpoint());
+    let prometheus = json!({ "url": url, "query": "http_requests_total", "headers": headers });
+    json!([
+        { "name": "inline", "when": "before_run", "webhook": webhook(json!(key)) },
+        { "name": "errors", "when": "before_run", "prometheus": prometheus, "max": 1 },
+        { "name": "ready", "when": "after_instance", "http": http },
+        { "name": "script", "when": "after_instance", "command": { "script": "verify", "secrets": secrets } },
+        { "name": "vaulted", "when": "after_instance", "webhook": webhook(vaulted("key", &key)) },
+    ])
+}
+
+/// The checks pass 2.0.0. The script fails 3.0.0 and the hook 4.0.0, and each quotes the secrets that it was sent.
+async fn no_secret_of_a_check_leaks(store: Store) {
+    let scanned = Scanned::on(store).await;
+    let world = &scanned.world;
+    let hook = Hook::start(|request, _| {
+        let is_refused = request.body.contains("versions/4.0.0") && request.body.contains("after_instance");
+        let [token, key] = ["authorization", "x-key"].map(|name| request.header(name));
+        (if is_refused { 422 } else { 200 }, format!("refused {} with {token} and {key}", request.uri))
+    })
+    .await;
+    let echo = format!("+ login {MARKER}-token {MARKER}-vaulted-token\n");
+    world.declare(json!({ "kind": "script", "image": image("3.0.0"), "exit_code": 3, "error": echo }));
+    world.declare(json!({ "kind": "append_serial_log", "text": echo }));
+
+    let checks = planted_checks(world, &hook.url);
+    let plain = Request::web().with("spec.instances", 1).with("spec.boot_diagnostics", json!({}));
+    let request = plain.clone().image("2.0.0").with("rollout.checks", &checks);
+    world.given(plain).await;
+    for command in ["validate", "render", "plan"] {
+        scanned.run(&[command, "-"], &request, 0).await;
     }
+    scanned.run(&["plan", "-", "--json"], &request, 0).await.prints(&["vaulted"]);
+    scanned.run(&["apply", "-"], &request, 0).await;
+    let delivered = world.azure.check_truth().executions.remove(0).protected_parameters;
+    assert_eq!(delivered.iter().filter(|(_, value)| value.contains(MARKER)).count(), 2);
+    let posted = hook.received().remove(0);
+    assert!([&posted.uri, posted.header("x-key")].iter().all(|secret| secret.contains(MARKER)));
+
+    world.write("checks.json", &checks);
+    scanned.run(&["configure", "web", "--checks", "checks.json"], &request, 0).await;
+    for (version, words) in [("3.0.0", "exit code 3: + login"), ("4.0.0", "refused")] {
+        let roll = ["roll", "web", "--image", &image(version), "--yes", "--json"];
+        scanned.run(&roll, &request, 1).await.prints(&[words]);
+        scanned.run(&["diagnose", "web"], &request, 0).await.prints(&["+ login"]);
+        for command in ["status", "history", "configure", "diagnose"] {
+            scanned.run(&[command, "web", "--json"], &request, 0).await;
+        }
+    }
+    scanned.finish().await;
+}
+
+#[tokio::test]
+async fn no_secret_of_a_check_leaks_on_sqlite() {
+    no_secret_of_a_check_leaks(Store::Sqlite).await;
+}
+
+#[tokio::test]
+async fn no_secret_of_a_check_leaks_on_cosmos_db_and_service_bus() {
+    no_secret_of_a_check_leaks(Store::Hosted).await;
 }
 
 #[tokio::test]
