@@ -2,6 +2,7 @@
 //!
 //! Each test finds its own material, so a new example, page or snippet needs no edit here.
 
+mod guides;
 mod page;
 mod reader;
 mod shell;
@@ -21,7 +22,8 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The files of one of the repository's folders, in order. There is at least one.
 fn files(folder: &str) -> BTreeSet<PathBuf> {
     let entries = Path::new(ROOT).join(folder).read_dir().unwrap();
-    let files: BTreeSet<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    let files: BTreeSet<_> =
+        entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
     assert!(!files.is_empty(), "{folder} is empty");
     files
 }
@@ -31,7 +33,11 @@ async fn every_example_applies_and_then_plans_as_unchanged() {
     for path in files("examples") {
         let mut world =
             World::start(Store::Sqlite, Settings { noise: Noise::ALL, ..World::settings() }).await;
-        world.supply_secrets(&std::fs::read_to_string(&path).unwrap());
+        let example = std::fs::read_to_string(&path).unwrap();
+        world.supply_secrets(&example);
+        for pool in example.split_whitespace().filter(|word| word.contains("/backendAddressPools/")) {
+            world.add_probed_pool(pool);
+        }
         let file = path.to_str().unwrap();
         world.run(&["apply", file]).await.exits(0);
         let sets = world.sets().into_iter().map(|set| set.provisioning_state);
@@ -78,9 +84,8 @@ async fn every_request_in_the_docs_is_valid() {
 #[tokio::test]
 async fn every_command_in_the_docs_works_when_its_page_is_followed() {
     let mut found = 0;
-    for page in Page::all() {
-        let scripts = page.blocks.iter().filter(|(language, _)| language == "sh");
-        let commands: Vec<_> = scripts.flat_map(|(_, script)| shell::commands(script)).collect();
+    for page in Page::all().iter().filter(|page| !guides::PAGES.iter().any(|it| page.path.ends_with(it))) {
+        let commands = page.commands();
         let ours = commands.iter().filter(|command| command.is_ours()).count();
         if ours > 0 {
             eprintln!("following {page}");

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
+use super::shell::{self, Command};
 use super::{ROOT, files};
 
 /// A block in any other, such as `bash` or none, would escape the tests unnoticed.
@@ -29,7 +30,13 @@ impl Page {
         std::iter::once(Path::new(ROOT).join("README.md")).chain(docs).map(|path| Self::read(&path)).collect()
     }
 
-    fn read(path: &Path) -> Self {
+    /// The commands of its `sh` blocks, in order.
+    pub fn commands(&self) -> Vec<Command> {
+        let scripts = self.blocks.iter().filter(|(language, _)| language == "sh");
+        scripts.flat_map(|(_, script)| shell::commands(script)).collect()
+    }
+
+    pub fn read(path: &Path) -> Self {
         let markdown = std::fs::read_to_string(path).unwrap();
         let mut page = Self { path: path.canonicalize().unwrap(), ..Self::default() };
         // Both are of the heading or block that started last.

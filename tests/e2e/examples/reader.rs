@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rollset_simulator::Settings;
 
-use super::files;
 use super::shell::Command;
+use super::{ROOT, files};
 use crate::common::{Handler, Request, SCOPE, Store, World, client, id, image};
 
 /// These never end or take long, and have tests of their own.
@@ -24,11 +24,11 @@ impl Reader {
         let mut world = World::start(Store::Sqlite, Settings { page_size: 50, ..World::settings() }).await;
         // A request may name a real vault or hook.
         world.set("ROLLSET_ALLOWED_VAULTS", ",");
-        world.set("ROLLSET_ALLOWED_URLS", ",");
-        for path in files("examples") {
+        world.set("ROLLSET_ALLOWED_URLS", world.azure.arm_endpoint().to_owned());
+        for path in files("examples").into_iter().chain(files("examples/checks")) {
             let example = std::fs::read_to_string(&path).unwrap();
             world.supply_secrets(&example);
-            world.write(&format!("examples/{}", path.file_name().unwrap().display()), example);
+            world.write(path.strip_prefix(ROOT).unwrap().to_str().unwrap(), example);
         }
         world.write("web.yaml", Request::web());
         world.given_foreign("shop").await;
@@ -42,7 +42,8 @@ impl Reader {
         }
     }
 
-    pub async fn follow(mut self, commands: &[Command]) {
+    /// Returns the world as the commands leave it.
+    pub async fn follow(mut self, commands: &[Command]) -> World {
         for command in commands {
             if !command.is_ours() {
                 let assignment = command.words[0].split_once('=');
@@ -66,6 +67,7 @@ impl Reader {
                 }
             }
         }
+        self.world
     }
 
     fn expand(&self, word: &str) -> String {
