@@ -1,7 +1,8 @@
-//! Real OpenTofu with the real azurerm provider, on the same simulated Azure as rollset.
+//! Real OpenTofu with the real azurerm provider, on the same simulated Azure as rollset; and a real Prometheus.
 //!
-//! `ROLLSET_INTEROP_PREFIX` names a conda environment with `opentofu` and `terraform-provider-azurerm`. The
-//! suite refuses to run with a route to anywhere; `.ci/run` shows how to give it a network of its own.
+//! `ROLLSET_INTEROP_PREFIX` names a conda environment with `opentofu` and `terraform-provider-azurerm`, and
+//! `prometheus` must be on `PATH`. The suite refuses to run with a route to anywhere; `.ci/run` shows how to give it
+//! a network of its own.
 
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
@@ -9,6 +10,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod metric_checks;
+mod prometheus;
 mod tofu;
 
 use rollset_simulator::{CallKind, Moment};

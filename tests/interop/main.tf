@@ -9,6 +9,10 @@ variable "subnet" { type = string }
 variable "image" { type = string }
 variable "instances" { default = 3 }
 variable "overprovision" { default = true }
+variable "zones" {
+  type    = list(string)
+  default = null
+}
 
 provider "azurerm" {
   features {}
@@ -30,6 +34,7 @@ resource "azurerm_linux_virtual_machine_scale_set" "web" {
   sku                             = "Standard_D2s_v5"
   instances                       = var.instances
   overprovision                   = var.overprovision
+  zones                           = var.zones
   admin_username                  = "azureuser"
   admin_password                  = "Supplied-Passw0rd"
   disable_password_authentication = false
