@@ -23,6 +23,7 @@ mod convert;
 mod engine;
 mod figure;
 mod fleet;
+mod harm;
 mod history;
 mod provider;
 mod rolls;
@@ -40,6 +41,7 @@ type Benchmark = (&'static str, fn() -> Vec<Figure>);
 /// In the order in which they run.
 const BENCHMARKS: &[Benchmark] = &[
     ("provider", provider::measure),
+    ("harm", harm::measure),
     ("bound", rolls::against_the_bound),
     ("lock-step", rolls::against_lock_step),
     ("store", rolls::in_the_store),
