@@ -46,7 +46,7 @@ async fn a_limit_passes_a_release_with_no_errors_and_fails_one_that_serves_them(
     assert_eq!(world.versions(), [GOOD; INSTANCES]);
 
     let failed = roll(&world, SERVES_ERRORS, &errors).await.exits(1);
-    failed.prints(&["the check errors failed: instance 0 has 0.", "max is 0.01"]);
+    failed.prints(&["the check errors failed: the value of instance 0 is 0.", "max is 0.01"]);
     assert_eq!(ever_ran(&world, SERVES_ERRORS), 1);
 }
 

@@ -78,7 +78,8 @@ async fn a_recorded_rule_is_found_and_the_official_example_gives_its_health() {
     let balancer = recording("load-balancer-uniform-pool").remove(0);
     let properties = &balancer.body["properties"];
     let pools = [text(&properties["backendAddressPools"][0]["id"]).to_lowercase()];
-    let probes = balancer.answer(async |arm| arm.probes(&pools).await.unwrap()).await;
+    let owner = text(&balancer.body["id"]).to_lowercase();
+    let probes = balancer.answer(async |arm| arm.probes(&owner, &pools).await.unwrap()).await;
     let id = text(&properties["loadBalancingRules"][0]["id"]).to_owned();
     // Two misses of 15 s, and one interval more.
     assert_eq!(probes, [Probe { id: id.clone(), pools: pools.to_vec(), lag: Duration::from_secs(45) }]);

@@ -204,6 +204,11 @@ impl Turns {
         let mut configured = Value::Object(std::mem::take(&mut self.configured));
         for stored in self.applied.iter_mut().chain([&mut configured]) {
             stored.as_object_mut().unwrap().retain(|key, _| !unset.contains(&json!(key)));
+            if let Some(checks) = stored.get_mut("checks").and_then(Value::as_array_mut) {
+                checks.retain(|check| {
+                    !unset.contains(&json!(format!("checks.{}", check["name"].as_str().unwrap())))
+                });
+            }
             *stored = under(stored, &keys);
         }
         self.configured = serde_json::from_value(over(&configured, &keys)).unwrap();
@@ -258,7 +263,9 @@ impl Referee {
         match (event, text("action")) {
             ("ended", "configure") if text("state") == "succeeded" => turns.configure(&request.unwrap()),
             ("accepted", "resume") => {
-                let names = request.iter().filter_map(|request| request["override"].as_array()).flatten();
+                let names = request.iter().map(|request| &request["override"]);
+                let names =
+                    names.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
                 turns.overridden.extend(names.filter_map(Value::as_str).map(str::to_owned));
                 turns.is_open = true;
             }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
 use crate::set::{self, Health, Kind, Set, merged};
 use crate::support::checks::{KINDS, TIMES, alert_rule, check};
-use crate::world::{FaultEveryStep, WorkerFault, World};
+use crate::world::{WorkerFault, World};
 
 const BAD: u32 = 2;
 
@@ -213,7 +213,11 @@ fn a_webhook_is_told_the_run_the_images_and_the_instance() {
         "target": set.id(), "run_id": run.id, "check": "webhook", "when": "after_instance", "stage": 1,
         "image": { "from": set::image(0), "to": set::image(1) }, "instance": instance,
     });
-    assert_eq!(world.state().hooks.posts, [expected]);
+    // Azure does not keep the case of an id.
+    assert_eq!(
+        json!(world.state().hooks.posts).to_string().to_lowercase(),
+        json!([expected]).to_string().to_lowercase()
+    );
 }
 
 #[test]
@@ -226,7 +230,7 @@ fn no_check_holds_back_an_instance_that_is_down() {
         }
         world.wait(minutes(1));
         world.succeed(&roll(set, 1, KINDS.map(|kind| check(kind, "before_instance")), &json!({})));
-        assert_eq!((world.state().hooks.posts.len(), scripts_run(&world)), (2, 0));
+        assert_eq!((scripts_run(&world), world.state().hooks.posts.len()), (0, 2));
     });
 }
 
@@ -258,20 +262,23 @@ fn an_instance_that_failed_its_check_is_asked_again_by_the_next_run() {
 }
 
 #[test]
-fn a_script_runs_once_for_each_instance_whatever_happens_to_the_worker() {
-    in_both_kinds(2, |set| {
-        for fault in [WorkerFault::Crash, WorkerFault::Repeat] {
-            for strikes_calls in [true, false] {
-                let world = watched(set);
-                world.state().chaos.every_step =
-                    Some(FaultEveryStep { fault, strikes_calls, struck: [].into() });
-                let check = merged(check("command", "before_instance"), &json!({ "timeout": "1h" }));
-                world.succeed(&roll_with(set, 1, check));
-                assert_eq!(scripts_run(&world), 2, "{fault:?} {strikes_calls}");
-                world.audit();
-            }
-        }
-    });
+fn a_script_runs_once_whichever_step_its_worker_dies_or_repeats_at() {
+    let set = Set::new(Kind::Uniform, 1);
+    let steps_of = |fault: Option<(WorkerFault, usize)>| {
+        let world = watched(&set);
+        let before = world.state().chaos.steps.len();
+        world.state().chaos.fault_at_index = fault.map(|(fault, step)| (fault, before + step));
+        world.succeed(&roll_with(&set, 1, check("command", "before_instance")));
+        assert_eq!(scripts_run(&world), 1, "{fault:?}");
+        world.audit();
+        world.state().chaos.steps.split_off(before)
+    };
+    let until_taken_down =
+        steps_of(None).iter().position(|step| step.starts_with("sends ManualUpgrade")).unwrap();
+    for step in 0..until_taken_down {
+        steps_of(Some((WorkerFault::Crash, step)));
+        steps_of(Some((WorkerFault::Repeat, step)));
+    }
 }
 
 #[test]

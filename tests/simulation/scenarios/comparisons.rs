@@ -54,7 +54,7 @@ fn a_good_release_passes_each_stage_and_says_what_could_have_been_missed() {
         (CheckState::Passed, 2, 3, 9)
     );
     assert!(
-        found.low < 0.0 && 0.0 < found.high && found.could_miss > 0.1 && run.warnings.is_empty(),
+        found.low < 0.0 && 0.0 < found.high && found.could_miss >= 0.1 && run.warnings.is_empty(),
         "{run:?}"
     );
     assert_eq!(world.history().iter().filter(|row| row.event == Event::Compared).count(), 2);

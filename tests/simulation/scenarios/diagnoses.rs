@@ -25,7 +25,7 @@ fn the_serial_log_outlives_the_rollback_that_erases_it_and_holds_no_secret() {
         let [kept] = &world.diagnose(&set, None)[..] else { panic!("one instance has failed") };
         let log = kept.serial_log.as_deref().unwrap();
         assert!(
-            log.contains("1.1.0") && log.ends_with("(secret)\ndisk full") && !log.contains('\u{1b}'),
+            log.contains("1.1.0") && log.ends_with("(secret)disk full") && !log.contains('\u{1b}'),
             "{log}"
         );
         assert_eq!((kept.failed_in.as_ref(), &kept.notes[..]), (Some(&run.id), &[][..]));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use rollset_compute::{Health, LoadBalancers, Probe, ProbeReport};
 use serde_json::Value;
 
@@ -109,22 +108,14 @@ fn members(probe: &Probe, report: &Value) -> Vec<(String, Health)> {
 
 #[async_trait]
 impl LoadBalancers for Arm {
-    async fn probes(&self, pools: &[String]) -> Result<Vec<Probe>> {
-        let mut owners: Vec<_> =
-            pools.iter().filter_map(|pool| Some(pool.rsplit_once("/backendaddresspools/")?.0)).collect();
-        owners.dedup();
-        let read = async |id: &str| -> Result<Vec<Probe>> {
-            let body = self
-                .exchange(None, Call::get(self.resource_url(id, &[], NETWORK_API_VERSION)))
-                .await?
-                .into_object()?;
-            Ok(if is_gateway(id) {
-                Vec::from_iter(gateway_probe(id, &body, pools))
-            } else {
-                rules_of(&body, pools)
-            })
-        };
-        Ok(try_join_all(owners.into_iter().map(read).collect::<Vec<_>>()).await?.concat())
+    async fn probes(&self, owner: &str, pools: &[String]) -> Result<Vec<Probe>> {
+        let url = self.resource_url(owner, &[], NETWORK_API_VERSION);
+        let body = self.exchange(None, Call::get(url)).await?.into_object()?;
+        Ok(if is_gateway(owner) {
+            Vec::from_iter(gateway_probe(owner, &body, pools))
+        } else {
+            rules_of(&body, pools)
+        })
     }
 
     async fn backend_health(&self, probe: &Probe, pending: Option<&str>) -> Result<ProbeReport> {

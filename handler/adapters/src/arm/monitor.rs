@@ -72,7 +72,10 @@ impl Arm {
             url.query_pairs_mut().extend_pairs(filters);
             for alert in self.list(None, url).await? {
                 let essentials = &alert["properties"]["essentials"];
-                if essentials["monitorCondition"] == "Fired" {
+                let names_other = |rule: &str| rule.starts_with('/') && !rule.eq_ignore_ascii_case(id);
+                if essentials["monitorCondition"] == "Fired"
+                    && !essentials["alertRule"].as_str().is_some_and(names_other)
+                {
                     fired_at.push(
                         time(&essentials["startDateTime"])
                             .ok_or_else(|| failure::malformed("an alert has no start"))?,

@@ -180,7 +180,11 @@ impl ComparePlan {
             Verdict::NoHarmSeen(evidence) => (evidence, false),
             Verdict::Harm(evidence) => (evidence, true),
         };
-        let text = evidence.to_string();
+        let mut text = evidence.to_string();
+        if !is_worse {
+            text =
+                format!("{text} A harm of up to {:.0}% could have been missed.", evidence.could_miss * 100.0);
+        }
         let Evidence { new_count, old_count, new_value, old_value, change, low, high, could_miss } = evidence;
         let (stage, chart) = (self.stage, self.chart(&new, &old));
         let comparison = Comparison {

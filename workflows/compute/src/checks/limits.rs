@@ -33,7 +33,11 @@ pub(crate) fn judge_limits(check: &Check, values: &[(String, Option<f64>)]) -> C
     let [min, max] = [&check.min, &check.max].map(|limit| limit.as_ref().and_then(Number::as_f64));
     let say = |name: &str, value: f64| {
         let value = format!("{value:.3e}").parse().unwrap_or(value);
-        if name.is_empty() { format!("the value is {value}") } else { format!("{name} has {value}") }
+        if name.is_empty() {
+            format!("the value is {value}")
+        } else {
+            format!("the value of {name} is {value}")
+        }
     };
     let known = || values.iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_nan())?)));
     let lowest = known().min_by(|a, b| a.1.total_cmp(&b.1));
@@ -112,9 +116,15 @@ mod tests {
                 &values.iter().zip('a'..).map(|(it, name)| (name.into(), *it)).collect::<Vec<_>>(),
             )
         };
-        assert_eq!(judged(&[Some(1.0), Some(2.0)]), CheckResult::Passed("b has 2".to_owned()));
-        assert_eq!(judged(&[None, Some(2.5)]), CheckResult::Failed("b has 2.5, and max is 2".to_owned()));
-        assert_eq!(judged(&[Some(0.123_456)]), CheckResult::Failed("a has 0.1235, and min is 1".to_owned()));
+        assert_eq!(judged(&[Some(1.0), Some(2.0)]), CheckResult::Passed("the value of b is 2".to_owned()));
+        assert_eq!(
+            judged(&[None, Some(2.5)]),
+            CheckResult::Failed("the value of b is 2.5, and max is 2".to_owned())
+        );
+        assert_eq!(
+            judged(&[Some(0.123_456)]),
+            CheckResult::Failed("the value of a is 0.1235, and min is 1".to_owned())
+        );
         assert!(matches!(judged(&[Some(f64::INFINITY)]), CheckResult::Failed(_)));
         for values in [&[][..], &[None], &[Some(f64::NAN)], &[Some(1.5), None]] {
             assert!(matches!(judged(values), CheckResult::NoAnswer(_)), "{values:?}");

@@ -84,6 +84,9 @@ impl TargetRecord {
     pub fn start_afresh(&mut self) {
         *self = Self {
             automation: self.automation.take().map(AutomationSettings::only_configured),
+            // These are the present run's.
+            backends: self.backends.take(),
+            checks: std::mem::take(&mut self.checks),
             ..Self::default()
         };
     }

@@ -122,7 +122,9 @@ impl<'a> Context<'a> {
         let is_first_look = !self.progress.is_planned && observed.backends.is_some();
         if backends.is_new() || (is_first_look && backends.ignore_dead_probes()) {
             return Some(Transition::Checkpoint(Waiting::Backends));
-        } else if observed.backends.is_some() {
+        } else if observed.backends.is_some()
+            && backends.error().is_none_or(|it| it.class != ErrorClass::Permanent)
+        {
             for Probe { id, .. } in backends.ignored() {
                 self.record.warn(printable(&format!(
                     "{id} passed no instance before the run, so its probe is left out"
@@ -134,7 +136,7 @@ impl<'a> Context<'a> {
         if error.class == ErrorClass::Permanent && (!is_only_source || self.is_undoing) {
             self.record.warn(format!("{READING_BACKENDS} failed, so the run does without it: {error}"));
             (self.set.backends, self.progress.ignores_backends) = (None, true);
-            return None;
+            return Some(Transition::Checkpoint(Waiting::Azure));
         }
         Some(
             self.back_off(READING_BACKENDS, &error.into())

@@ -11,8 +11,8 @@ use super::instance::Health;
 /// Load balancers and gateways.
 #[async_trait]
 pub trait LoadBalancers: Send + Sync {
-    /// Finds what probes the members of these backend pools.
-    async fn probes(&self, pools: &[String]) -> Result<Vec<Probe>, ArmError>;
+    /// Finds what probes the members of these backend pools, at the load balancer or gateway `owner`.
+    async fn probes(&self, owner: &str, pools: &[String]) -> Result<Vec<Probe>, ArmError>;
 
     /// Asks for a probe's findings, or with `pending`, whether an earlier asking has its answer. It changes nothing.
     async fn backend_health(&self, probe: &Probe, pending: Option<&str>) -> Result<ProbeReport, ArmError>;

@@ -49,7 +49,7 @@ impl Failure {
             Self::Provisioning { reason, .. } => reason.split(':').next().unwrap_or_default().to_owned(),
             Self::Operation(error) => error.code.clone(),
             Self::NoEffect { action, tries, .. } => format!("its {action} had no effect in {tries} tries"),
-            Self::Check { name, .. } => format!("it failed the check {name}"),
+            Self::Check { name, .. } => format!("it did not pass the check {name}"),
             _ => self.to_string(),
         }
     }
@@ -77,7 +77,7 @@ impl fmt::Display for Failure {
                 write!(f, "it {problem} after {}", format_duration(*timeout))
             }
             Self::Relapsed(problem) => write!(f, "it was healthy, and now {problem}"),
-            Self::Check { name, reason } => write!(f, "it failed the check {name}: {reason}"),
+            Self::Check { name, reason } => write!(f, "it did not pass the check {name}: {reason}"),
             Self::Deleted => write!(f, "it reported unhealthy, and was then deleted"),
             Self::Repaired => write!(f, "it reported unhealthy, and was then repaired"),
             Self::LeftUnhealthy => {

@@ -174,7 +174,8 @@ impl Reader<'_> {
         let (target, action) = match (action, action.parse::<Control>()) {
             (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
                 TargetId::Set(target) => {
-                    if let Some(place) = keys.written_at(&OVERRIDE).filter(|_| !keys.has(&NOTE)) {
+                    let lacks_reason = note.as_ref().is_none_or(|note| note.trim().is_empty());
+                    if let Some(place) = keys.written_at(&OVERRIDE).filter(|_| lacks_reason) {
                         self.problems
                             .add(place, "goes on the record with its reason; give a `note` (`--note WHY`)");
                     }

@@ -1,5 +1,7 @@
 //! Answers each [`Read`], from Azure or the store.
 
+use std::collections::BTreeSet;
+
 use rollset_engine::{EngineError, Target};
 use rollset_spec::printable;
 use serde::de::DeserializeOwned;
@@ -111,17 +113,20 @@ impl DeploymentWorkflow {
         })
     }
 
-    /// A role on the set need not reach its load balancers, and a run can do without them.
+    /// A role on the set need not reach its load balancers, and a run goes by those that it does reach.
     async fn probes(&self, pools: &[String]) -> Result<Probes, ArmError> {
-        match self.config.azure.probes(pools).await {
-            Err(error) if error.class == ErrorClass::Permanent => {
-                let note = printable(&format!(
-                    "the load balancers that hold the instances could not be read: {error}"
-                ));
-                Ok(Probes { note: Some(note), ..Probes::default() })
+        let owners = pools.iter().filter_map(|pool| Some(pool.rsplit_once("/backendaddresspools/")?.0));
+        let mut probes = Probes::default();
+        for owner in owners.collect::<BTreeSet<_>>() {
+            match self.config.azure.probes(owner, pools).await {
+                Err(error) if error.class == ErrorClass::Permanent => {
+                    let note = format!("a load balancer that holds the instances could not be read: {error}");
+                    probes.note = Some(printable(&note));
+                }
+                found => probes.found.extend(found?),
             }
-            found => Ok(Probes { found: found?, ..Probes::default() }),
         }
+        Ok(probes)
     }
 
     /// Reads an item that must exist.
