@@ -95,7 +95,9 @@ impl Referee {
         let Some(members) = report["loadBalancerBackendAddresses"].as_array().or(servers.as_array()) else {
             return;
         };
-        let up = members.iter().filter(|it| it["reason"] == "Up_Probe_Success" || it["health"] == "Healthy");
+        let up = members.iter().filter(|it| {
+            it["reason"] == "Up_Probe_Success" || it["health"] == "Healthy" || it["health"] == "Up"
+        });
         let up = up
             .filter_map(|it| it["ipAddress"].as_str().or(it["address"].as_str()))
             .map(str::to_owned)

@@ -313,6 +313,28 @@ fn a_script_is_stopped_and_deleted_when_its_run_is_cancelled_or_runs_out_of_time
 }
 
 #[test]
+fn a_script_that_has_run_out_of_time_is_deleted_before_its_instance_goes_on() {
+    let set = Set::new(Kind::Uniform, 1);
+    let world = watched(&set);
+    world.declare(json!({ "kind": "script", "seconds": 7200 }));
+    let script = merged(check("command", "before_instance"), &json!({ "on_timeout": "proceed" }));
+    world.send(&roll_with(&set, 1, script));
+    world.until("the update", || !world.touched(&set).is_empty());
+    assert!(world.state().azure.check_truth(world.now()).guests[0].commands.is_empty());
+}
+
+#[test]
+fn a_check_that_has_passed_after_the_run_is_not_asked_again_by_resume() {
+    let set = Set::new(Kind::Uniform, 1);
+    let world = watched(&set);
+    world.state().hooks.silent.insert(String::new());
+    let checks = [check("command", "after_run"), check("webhook", "after_run")];
+    assert_eq!(world.run(&roll(&set, 1, checks, &json!({}))).state, RunState::Halted);
+    world.state().hooks.silent.clear();
+    assert_eq!((world.control(&set, "resume").state, scripts_run(&world)), (RunState::Succeeded, 1));
+}
+
+#[test]
 fn a_role_that_cannot_run_commands_halts_the_run_at_once() {
     let set = Set::new(Kind::Uniform, 2);
     let world = watched(&set);
@@ -332,10 +354,16 @@ fn a_check_stands_in_for_a_health_signal() {
     let set = Set { health: Health::None, ..Set::new(Kind::Uniform, 3) };
     let world = watched(&set);
     assert!(world.succeed(&roll_with(&set, 1, check("http", "after_instance"))).warnings.is_empty());
-    assert_eq!(
-        world.run(&roll_with(&set, 3, check("webhook", "before_run"))).state,
-        RunState::AwaitingApproval
-    );
+    world.succeed(&roll(&set, 3, [check("alerts", "always")], &json!({ "canary_soak": "10m" })));
+}
+
+#[test]
+fn a_check_that_could_pass_a_dead_canary_does_not_stand_in_for_a_health_signal() {
+    let lenient = merged(check("http", "after_instance"), &json!({ "on_timeout": "proceed" }));
+    for check in [check("webhook", "before_run"), check("alerts", "always"), lenient] {
+        let set = Set { health: Health::None, ..Set::new(Kind::Uniform, 3) };
+        assert_eq!(watched(&set).run(&roll_with(&set, 1, check)).state, RunState::AwaitingApproval);
+    }
 }
 
 #[test]

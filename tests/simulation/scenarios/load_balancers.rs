@@ -1,7 +1,7 @@
 //! Health from Azure Load Balancer and Application Gateway.
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, Defect, Fault};
+use rollset_simulator::{CallKind, Defect, Fault, Intervention};
 use serde_json::json;
 
 use super::{assert_mentions, assert_stopped, minutes};
@@ -82,10 +82,55 @@ fn a_load_balancer_that_stops_answering_is_not_taken_for_harm() {
 }
 
 #[test]
+fn a_rollback_does_without_a_load_balancer_that_stops_answering() {
+    for has_begun in [false, true] {
+        let set = balanced(3);
+        let world = behind(&set, Setup::default());
+        world.succeed(&set.roll(Some(1)));
+        let (began, asked) = (world.now(), world.send(&set.ask("rollback")));
+        world.until("the first instance", || !has_begun || world.on_image(&set, 0) > 0);
+        world.arm_fault(CallKind::RuleHealth, 10_000, Fault::LoseRequest);
+        let run = world.finish(&asked);
+        assert_eq!((run.state, world.on_image(&set, 0)), (RunState::RolledBack, 3));
+        assert_mentions(&run.warnings, "so the run does without it");
+        assert!(world.since(began) < minutes(20));
+    }
+}
+
+fn fail_all_but_one(world: &World, set: &Set) {
+    for instance in world.truth(set).instances.into_iter().skip(1) {
+        world.intervene(Intervention::MakeUnhealthy { set: set.id(), instance: instance.instance_id });
+    }
+    world.wait(minutes(2));
+}
+
+#[test]
+fn a_probe_that_may_be_for_a_leader_alone_frees_no_instance_until_a_person_says_so() {
+    let (set, world) = (balanced(5), World::default());
+    world.add_load_balancers();
+    world.create_foreign(&set);
+    fail_all_but_one(&world, &set);
+    let run = world.run(&set.roll(Some(1)));
+    assert_eq!((run.state, world.touched(&set).len()), (RunState::Halted, 0));
+    assert_mentions(&run.warnings, "--health load_balancer");
+    world.succeed(&set.with_rollout(json!({ "health": "load_balancer" })).roll(Some(1)));
+}
+
+#[test]
+fn a_fix_reaches_the_instances_that_a_proven_probe_fails() {
+    let set = balanced(5);
+    let world = behind(&set, Setup::default());
+    fail_all_but_one(&world, &set);
+    world.succeed(&set.roll(Some(1)));
+}
+
+#[test]
 fn a_role_that_cannot_ask_holds_for_approval_unless_the_source_was_demanded() {
     for kind in [CallKind::GetLoadBalancer, CallKind::RuleHealth] {
         let set = balanced(2);
         let world = behind(&set, Setup::default());
+        // Until the creation's last reading is out of date, a run may begin on that.
+        world.wait(minutes(10));
         world.arm_fault(kind, 10_000, Fault::Refuse { status: 403, code: "AuthorizationFailed".to_owned() });
         let run = world.run(&set.with_rollout(json!({ "health": "load_balancer" })).roll(Some(1)));
         assert!(run.state != RunState::Succeeded && world.model_image(&set) == set::image(0), "{run:?}");

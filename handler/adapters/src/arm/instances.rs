@@ -145,7 +145,7 @@ fn reading(status: &Value) -> Option<HealthReading> {
         "initializing" => Health::Initializing,
         _ => Health::Unknown,
     };
-    Some(HealthReading { health, at: time(&status["time"]) })
+    Some(HealthReading { health, at: time(&status["time"]), may_be_serving: false })
 }
 
 /// Why provisioning failed: Azure's code, then the failed extension's message, or else the VM's.

@@ -243,7 +243,11 @@ impl<'a> Checker<'a> {
         let is_due =
             answer.as_ref().is_none_or(|it| now >= after(it.received_at, retry_pause(check, self.poll)));
         if is_due && !is_command && matches!(standing, Standing::Asking | Standing::Undecided { .. }) {
-            let is_slow = answer.is_some_and(|it| matches!(it.result, CheckResult::NoAnswer(_)));
+            // Were hooks that answer late asked first, some would be due at every decision, and none would be made.
+            let is_slow = answer.is_some_and(|it| {
+                matches!(it.result, CheckResult::NoAnswer(_))
+                    || it.received_at >= after(it.asked_at, self.poll.interval / 2)
+            });
             let (check, about, stage) = (check.clone(), about(), self.stage);
             let question = Question {
                 key: key.clone(),

@@ -117,6 +117,10 @@ impl Checking {
         self.commands.iter().any(|command| command.ask == key)
     }
 
+    pub(super) fn has_command_on(&self, instance: &InstanceId) -> bool {
+        self.commands.iter().any(|command| command.instance == *instance)
+    }
+
     pub fn has_commands(&self) -> bool {
         !self.commands.is_empty()
     }

@@ -35,7 +35,7 @@ pub(crate) use self::limits::{instance_named, judge_alerts, judge_limits};
 pub(crate) use self::question::{About, Answered, CheckResult, ImageChange, Question};
 pub(crate) use self::rounds::Bake;
 use self::rounds::Rounds;
-use crate::ports::VmId;
+use crate::ports::{Instance, VmId};
 use crate::run::{CheckState, CheckStatus, PollPolicy, RunId, Stop, is_default};
 
 /// What is being asked for a set. Only the commands outlive a run. This is a stored format.
@@ -152,6 +152,11 @@ impl<'a> Checker<'a> {
     /// Whether a command that nothing wants any more has yet to be deleted.
     pub fn has_stray_commands(&self) -> bool {
         self.state.commands.iter().any(|command| !self.wanted.contains(&command.ask))
+    }
+
+    /// Whether a command is in place on the instance, and so might run again after its reimage.
+    pub fn has_command_on(&self, instance: &Instance) -> bool {
+        self.state.has_command_on(&instance.id)
     }
 
     /// Forgets what the decision has not mentioned, and returns the questions that are due.

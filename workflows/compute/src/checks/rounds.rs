@@ -120,12 +120,18 @@ impl Checker<'_> {
     pub fn before_run(&mut self, serving: &[&Instance]) -> Vec<String> {
         let schedule =
             Schedule { from: None, needed_at: Some(Timestamp::MIN), repeats: false, is_before_write: true };
-        let has_passed = |state| matches!(state, CheckState::Passed | CheckState::Inconclusive);
-        let unpassed = self.at(When::BeforeRun).filter(|check| {
-            !self.status_of(check).is_some_and(|it| has_passed(it.state))
-                && !self.keep_passed(check, schedule, serving)
-        });
+        let unpassed = self
+            .at(When::BeforeRun)
+            .filter(|it| !self.is_over(it) && !self.keep_passed(it, schedule, serving));
         unpassed.map(|check| check.name.clone()).collect()
+    }
+
+    /// Whether the check is asked once in a run, and has been. Unlike its rounds, its status outlasts a halt.
+    fn is_over(&mut self, check: &Check) -> bool {
+        matches!(check.when, When::BeforeRun | When::AfterRun)
+            && self
+                .status_of(check)
+                .is_some_and(|it| matches!(it.state, CheckState::Passed | CheckState::Inconclusive))
     }
 
     /// Notes the instances that are being worked on, whose warm-up has yet to begin.
@@ -199,7 +205,7 @@ impl Checker<'_> {
             let repeats = self.now < needed_at;
             let schedule =
                 Schedule { from: Some(from), needed_at: Some(needed_at), repeats, is_before_write: false };
-            !self.keep_passed(check, schedule, changed)
+            !self.is_over(check) && !self.keep_passed(check, schedule, changed)
         });
         unpassed.map(|check| check.name.clone()).collect()
     }

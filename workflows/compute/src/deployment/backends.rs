@@ -12,11 +12,15 @@ use rollset_spec::ScaleSetId;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::health_signal::Probes;
 use crate::ports::{ArmError, ErrorClass, Health, HealthReading, Instance, Probe, ProbeReport};
 use crate::run::{PollPolicy, is_default};
 
 /// An asking that has had no answer for this long is made anew.
 const LONGEST_ASKING: Duration = Duration::from_mins(15);
+
+/// For how many polls a rollback waits for a reading.
+const POLLS_FOR_ROLLBACK: u32 = 30;
 
 /// This is a stored format.
 #[skip_serializing_none]
@@ -26,6 +30,11 @@ pub(crate) struct Backends {
     /// Whether the probes speak for an instance that reports its own health too.
     #[serde(default, skip_serializing_if = "is_default")]
     is_only_source: bool,
+    /// Whether the run is a rollback, which no doubt about a probe may hold up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_undoing: bool,
+    /// Since when a rollback has been waiting for a reading.
+    awaited_since: Option<Timestamp>,
     /// A group's NICs that are in a probed pool. Its other VMs have nothing to report.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     members: BTreeSet<String>,
@@ -45,6 +54,19 @@ struct Watch {
     /// The probe passed no instance when the run began, though another did.
     #[serde(default, skip_serializing_if = "is_default")]
     is_ignored: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    best: Passes,
+}
+
+/// How many instances a probe has been seen to pass at one time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Passes {
+    #[default]
+    None,
+    /// It may be meant to pass only a leader.
+    Some,
+    All,
 }
 
 /// An asking that has yet to be answered.
@@ -77,6 +99,8 @@ pub(crate) struct ProbeCall {
 #[derive(Clone, Debug)]
 pub(crate) struct BackendHealth {
     health: BTreeMap<String, Health>,
+    /// Those that are not healthy, and that may be serving all the same.
+    in_doubt: BTreeSet<String>,
     is_only_source: bool,
     /// When the oldest of the answers was asked for.
     pub asked_at: Timestamp,
@@ -110,7 +134,8 @@ fn worst(a: Health, b: Health) -> Health {
 
 impl Backends {
     /// Watches `probes`, and keeps what `earlier` knows of the same ones.
-    pub fn new(probes: &[Probe], is_only_source: bool, nics: &[String], earlier: Option<Self>) -> Self {
+    pub fn new(probes: &Probes, is_only_source: bool, is_undoing: bool, earlier: Option<Self>) -> Self {
+        let awaited_since = earlier.as_ref().and_then(|it| it.awaited_since).filter(|_| is_undoing);
         let mut known = earlier.map(|earlier| earlier.watches).unwrap_or_default();
         let watch = |probe: &Probe| {
             let new = Watch {
@@ -120,14 +145,29 @@ impl Backends {
                 reading: None,
                 error: None,
                 is_ignored: false,
+                best: Passes::None,
             };
             known.extract_if(.., |watch| watch.probe == *probe).next().unwrap_or(new)
         };
-        let members = nics.iter().map(|nic| nic_key(nic)).collect();
-        Self { watches: probes.iter().map(watch).collect(), is_only_source, members, wanted_since: None }
+        let (watches, members) =
+            (probes.found.iter().map(watch).collect(), probes.nics.iter().map(|nic| nic_key(nic)).collect());
+        Self { watches, is_only_source, is_undoing, awaited_since, members, wanted_since: None }
     }
 
-    /// Sets aside each probe that passes no instance, if another passes some. Says whether that has changed anything.
+    /// Whether the latest readings were judged for a run in the same direction.
+    pub fn is_for(&self, is_only_source: bool, is_undoing: bool) -> bool {
+        (self.is_only_source, self.is_undoing) == (is_only_source, is_undoing)
+    }
+
+    /// Notes that a rollback lacks a reading, and says whether it has waited long enough.
+    pub fn is_overdue(&mut self, poll: PollPolicy, now: Timestamp) -> bool {
+        let since = *self.awaited_since.get_or_insert(now);
+        let usual =
+            self.watches.iter().filter_map(|it| Some(it.reading.as_ref()?.took)).max().unwrap_or_default();
+        now >= after(since, poll.interval.saturating_mul(POLLS_FOR_ROLLBACK) + usual)
+    }
+
+    /// Sets aside each probe that has never passed an instance, if another passes some. Says whether that has changed anything.
     ///
     /// Its rule is probably for a port that is not in use. Going by it, every instance would be down, and so free to
     /// take, though they all serve.
@@ -136,7 +176,7 @@ impl Backends {
             |watch: &Watch| watch.reading.as_ref().is_some_and(|reading| reading.healthy.is_empty());
         let has_live = !self.watches.iter().all(is_dead);
         let ignore = |watch: &mut Watch| {
-            let is_ignored = has_live && is_dead(watch);
+            let is_ignored = has_live && is_dead(watch) && watch.best == Passes::None;
             std::mem::replace(&mut watch.is_ignored, is_ignored) != is_ignored
         };
         self.watches.iter_mut().map(ignore).fold(false, |any, has_changed| any | has_changed)
@@ -217,8 +257,14 @@ impl Backends {
                 {
                     others.entry(key).and_modify(|other| *other = worst(*other, health)).or_insert(health);
                 }
-                let healthy =
+                let healthy: BTreeSet<_> =
                     others.extract_if(.., |_, it| *it == Health::Healthy).map(|(key, _)| key).collect();
+                watch.best = watch.best.max(match (healthy.len(), others.len()) {
+                    (0, _) => Passes::None,
+                    (2.., 0) => Passes::All,
+                    _ => Passes::Some,
+                });
+                self.awaited_since = None;
                 let took = polled_at.duration_since(asked_at).unsigned_abs();
                 watch.reading = Some(Reading { asked_at, took, healthy, others });
                 // Asking again at once gives the next step a fresh answer.
@@ -252,8 +298,14 @@ impl Backends {
     /// What every probe last said, however long ago.
     pub fn last_health(&self) -> Option<BackendHealth> {
         let (mut health, mut asked_at, mut reflects) = (BTreeMap::new(), Timestamp::MAX, Timestamp::MAX);
-        for Watch { probe, reading, is_ignored, .. } in &self.watches {
+        let (mut passed, mut refuted) = (BTreeSet::new(), BTreeSet::new());
+        for Watch { probe, reading, is_ignored, best, .. } in &self.watches {
             let reading = reading.as_ref()?;
+            // Under `auto` nobody has said that this probe is for health, so it has to have shown that.
+            let is_trusted = self.is_only_source || *best == Passes::All;
+            passed.extend(reading.healthy.iter().filter(|_| !self.is_only_source));
+            let failed = reading.others.iter().filter(|(_, it)| **it == Health::Unhealthy);
+            refuted.extend(failed.filter(|_| is_trusted && !is_ignored).map(|(key, _)| key));
             let healthy = reading.healthy.iter().map(|key| (key, &Health::Healthy));
             for (key, its) in healthy.chain(&reading.others).filter(|_| !is_ignored) {
                 health.entry(key.clone()).and_modify(|other| *other = worst(*other, *its)).or_insert(*its);
@@ -264,16 +316,26 @@ impl Backends {
         for member in &self.members {
             health.entry(member.clone()).or_insert(Health::Initializing);
         }
-        Some(BackendHealth { health, is_only_source: self.is_only_source, asked_at, reflects })
+        let may_serve = |key: &&String| !self.is_undoing && (passed.contains(key) || !refuted.contains(key));
+        let unhealthy = health.iter().filter(|(_, it)| **it != Health::Healthy).map(|(key, _)| key);
+        let in_doubt = unhealthy.filter(may_serve).cloned().collect();
+        Some(BackendHealth { health, in_doubt, is_only_source: self.is_only_source, asked_at, reflects })
     }
 }
 
 impl BackendHealth {
+    /// Whether a probe fails an instance that may be serving all the same.
+    pub fn doubts_a_failure(&self) -> bool {
+        self.in_doubt.iter().any(|key| self.health.get(key) == Some(&Health::Unhealthy))
+    }
+
     pub fn give_to<'a>(&self, instances: impl IntoIterator<Item = &'a mut Instance>) {
         for instance in instances.into_iter().filter(|it| self.is_only_source || it.health.is_none()) {
             let keys = instance.guest.nics.iter().map(|nic| nic_key(nic)).chain([instance.id.0.clone()]);
+            let may_be_serving = keys.clone().any(|key| self.in_doubt.contains(&key));
             let health = keys.filter_map(|key| self.health.get(&key).copied()).reduce(worst);
-            instance.health = health.map(|health| HealthReading { health, at: Some(self.reflects) });
+            instance.health =
+                health.map(|health| HealthReading { health, at: Some(self.reflects), may_be_serving });
         }
     }
 }

@@ -5,8 +5,12 @@ use rollset_spec::{HealthRule, Rollout};
 use crate::ports::Probe;
 
 pub(crate) const NO_HEALTH_SIGNAL: &str = "nothing reports the instances' health, so the run holds after the canary \
-    until `approve`. To avoid that, add the Application Health extension, a load balancer's probe or a check, or set \
+    until `approve`. To avoid that, add the Application Health extension, a load balancer's probe or a check on each instance, or set \
     rollout.health: running";
+
+pub(crate) const PROBE_IN_DOUBT: &str = "a load balancer fails instances that may be serving, since another probe passes \
+    them or it has never passed them all. So they count as down, and are not taken beyond the budget. If they are down, \
+    ask again with `--health load_balancer`; if the probe is for a leader alone, with `--health running`";
 
 /// Completes "another try at …".
 pub(crate) const READING_BACKENDS: &str = "reading the load balancers' health";

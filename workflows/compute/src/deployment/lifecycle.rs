@@ -28,6 +28,7 @@ use super::scale_set::{delete, update_model};
 use super::state::{DeploymentState, Phase, Run};
 use super::vm_group::{GroupPlanCache, begin};
 use crate::ports::{ErrorClass, OperationStatus, Write};
+use crate::rollout::Progress;
 use crate::run::{
     Event, HistoryRow, Hold, Job, OperationState, PollPolicy, PortError, RunEvent, RunState, Stop, Waiting,
     items,
@@ -81,7 +82,7 @@ fn advance_phase(
 /// balancers that have stopped reporting.
 fn interruption(
     cx: &mut Context<'_>,
-    phase: &Phase,
+    phase: &mut Phase,
     observed: &mut Observations,
 ) -> Option<Transition<Entry>> {
     if let Some((doing, error)) = observed.read_error.take()
@@ -100,6 +101,9 @@ fn interruption(
     }
     cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
     let judges = matches!(phase, Phase::Rolling(_) | Phase::Converging(_) | Phase::AzureUpgrade(_));
+    if judges && observed.backends.is_none() && cx.gives_up_on_backends() {
+        phase.rollout().into_iter().for_each(Progress::lose_health_source);
+    }
     let silent = cx.set.backends.as_mut().filter(|_| judges && observed.backends.is_none());
     let is_silent = silent.is_some();
     if let Some(error) = silent.and_then(|backends| backends.take_error())

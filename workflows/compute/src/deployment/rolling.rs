@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use rollset_spec::{CheckKind, HealthRule, Image, printable};
 
-use super::backends::Backends;
+use super::backends::{BackendHealth, Backends};
 use super::context::{Context, Transition};
-use super::health_signal::{NO_HEALTH_SIGNAL, Probes, READING_BACKENDS};
+use super::health_signal::{NO_HEALTH_SIGNAL, PROBE_IN_DOUBT, Probes, READING_BACKENDS};
 use super::observations::{Effect, Observations, Read};
 use crate::checks::{Checker, ImageChange, Question, checks_in_force};
 use crate::ports::{ErrorClass, Instance, Probe, exact_image};
@@ -117,10 +117,11 @@ impl<'a> Context<'a> {
             return observed.backends.is_some().then_some(Transition::Checkpoint(Waiting::Azure));
         }
         let is_only_source = self.rollout.health == HealthRule::LoadBalancer;
+        let is_judged_anew = earlier.as_ref().is_some_and(|it| !it.is_for(is_only_source, self.is_undoing));
         let backends =
-            self.set.backends.insert(Backends::new(&probes.found, is_only_source, &probes.nics, earlier));
+            self.set.backends.insert(Backends::new(probes, is_only_source, self.is_undoing, earlier));
         let is_first_look = !self.progress.is_planned && observed.backends.is_some();
-        if backends.is_new() || (is_first_look && backends.ignore_dead_probes()) {
+        if backends.is_new() || is_judged_anew || (is_first_look && backends.ignore_dead_probes()) {
             return Some(Transition::Checkpoint(Waiting::Backends));
         } else if observed.backends.is_some()
             && backends.error().is_none_or(|it| it.class != ErrorClass::Permanent)
@@ -130,18 +131,41 @@ impl<'a> Context<'a> {
                     "{id} passed no instance before the run, so its probe is left out"
                 )));
             }
+            if is_first_look && observed.backends.as_ref().is_some_and(BackendHealth::doubts_a_failure) {
+                self.record.warn(PROBE_IN_DOUBT.to_owned());
+            }
             return None;
+        } else if self.gives_up_on_backends() {
+            return Some(Transition::Checkpoint(Waiting::Azure));
         }
-        let Some(error) = backends.take_error() else { return Some(self.wait(Waiting::Backends)) };
-        if error.class == ErrorClass::Permanent && (!is_only_source || self.is_undoing) {
-            self.record.warn(format!("{READING_BACKENDS} failed, so the run does without it: {error}"));
-            (self.set.backends, self.progress.ignores_backends) = (None, true);
+        let Some(error) = self.set.backends.as_mut().and_then(Backends::take_error) else {
+            return Some(self.wait(Waiting::Backends));
+        };
+        if error.class == ErrorClass::Permanent && !is_only_source {
+            self.do_without_backends(&error.to_string());
             return Some(Transition::Checkpoint(Waiting::Azure));
         }
         Some(
             self.back_off(READING_BACKENDS, &error.into())
                 .map_or_else(Transition::Stop, |()| self.wait(Waiting::Backends)),
         )
+    }
+
+    /// Lets a rollback go on without load balancers that give no reading, and says whether it now does.
+    pub fn gives_up_on_backends(&mut self) -> bool {
+        let Some(backends) = self.set.backends.as_mut().filter(|_| self.is_undoing) else { return false };
+        let is_refused = backends.error().is_some_and(|error| error.class == ErrorClass::Permanent);
+        if !is_refused && !backends.is_overdue(self.poll, self.now) {
+            return false;
+        }
+        let why = backends.error().map_or_else(|| "no answer has come".to_owned(), ToString::to_string);
+        self.do_without_backends(&why);
+        true
+    }
+
+    fn do_without_backends(&mut self, why: &str) {
+        self.record.warn(format!("{READING_BACKENDS} failed, so the run does without it: {why}"));
+        (self.set.backends, self.set.backoff, self.progress.ignores_backends) = (None, None, true);
     }
 
     /// Keeps a diagnosis of each of these instances that the run has none of, before anything can erase their disks.

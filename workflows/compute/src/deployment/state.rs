@@ -16,6 +16,7 @@ use super::scale_set::azure_upgrade::AzureUpgrade;
 use super::scale_set::roll::Roll;
 use super::scale_set::wait::Writing;
 use super::vm_group::Converging;
+use crate::rollout::Progress;
 use crate::run::{
     CheckStatus, Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest,
     RunStatus, Sent, Status, Waiting,
@@ -100,6 +101,14 @@ impl Phase {
             Self::Rolling(roll) => roll.is_idle(),
             Self::Converging(group) => group.is_idle(),
             Self::Writing(_) | Self::AzureUpgrade(_) => false,
+        }
+    }
+
+    pub fn rollout(&mut self) -> Option<&mut Progress> {
+        match self {
+            Self::Rolling(roll) => Some(&mut roll.progress),
+            Self::Converging(group) => Some(group.progress_mut()),
+            Self::Planning | Self::Writing(_) | Self::AzureUpgrade(_) | Self::Over => None,
         }
     }
 }

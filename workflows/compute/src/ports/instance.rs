@@ -145,6 +145,8 @@ pub struct HealthReading {
     pub health: Health,
     /// The time of the report, by Azure's clock.
     pub at: Option<Timestamp>,
+    /// The instance may be serving though this is not healthy, as when only one of its load balancers fails it.
+    pub may_be_serving: bool,
 }
 
 /// The states of the Application Health extension, which stand for those of load balancers too.

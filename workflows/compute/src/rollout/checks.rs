@@ -137,9 +137,11 @@ impl Progress {
             Outcome::Passed => {}
             // Going back must not depend on a check that may have been written for the change.
             Outcome::Failed(check, reason) if inputs.is_rollback => {
-                checker
-                    .warnings
-                    .push(format!("instance {id} is back, and failed the check {}: {reason}", check.name));
+                let name = &check.name;
+                checker.warnings.extend([
+                    format!("instance {id} is back, and failed the check {name}: {reason}"),
+                    format!("if {name} is only for the change, `resume --override {name} --note WHY` stops waiting for it"),
+                ]);
             }
             Outcome::Halted(_) if inputs.is_rollback => {
                 checker

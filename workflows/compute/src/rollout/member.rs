@@ -1,5 +1,7 @@
 //! One instance, as its set or group describes it to the rollout.
 
+use rollset_spec::HealthRule;
+
 use crate::ports::Instance;
 use crate::run::Activity;
 
@@ -37,7 +39,8 @@ pub(crate) enum Availability {
     Serving,
     /// Working on the instance costs nothing, which is how a fix reaches a broken set.
     Down,
-    /// The instance has not reported its health since it was changed or booted. It counts as down, and yet may be serving.
+    /// The instance has not reported its health since it was changed or booted, or its load balancers leave room for doubt.
+    /// It counts as down, and yet may be serving.
     PresumedDown,
     /// Azure does not say whether the instance is running. It counts as down, and is not touched.
     Unknown,
@@ -45,6 +48,12 @@ pub(crate) enum Availability {
 
 impl Availability {
     pub fn of(instance: &Instance, is_health_outdated: bool) -> Self {
+        if instance.health.as_ref().is_some_and(|reading| reading.may_be_serving) {
+            return match Self::of(&instance.judged_by(HealthRule::Running), false) {
+                Self::Serving => Self::PresumedDown,
+                by_azure => by_azure,
+            };
+        }
         match (instance.is_down(), is_health_outdated) {
             (false, false) => Self::Serving,
             (false, true) => Self::PresumedDown,

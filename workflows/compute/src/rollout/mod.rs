@@ -190,6 +190,11 @@ impl Progress {
         self.health
     }
 
+    /// From now on, an instance that runs and reports nothing is healthy.
+    pub fn lose_health_source(&mut self) {
+        self.health = HealthSource::None;
+    }
+
     /// Takes on instances that have passed under the same change, so that they are watched.
     pub fn watch_also(&mut self, passed: BTreeSet<VmId>) {
         self.only_verifies &= passed.is_empty();
@@ -235,6 +240,7 @@ impl Progress {
         } else if !holding.is_empty() && matches!(allowance, Allowance::Start { .. }) {
             allowance = Allowance::Wait(Waiting::Checks(holding), self.next_poll_at);
         }
+        candidates.retain(|it| !(it.is_in_progress && checker.has_command_on(it.member.instance)));
         let chosen = self.budget(inputs.rules, members, &allowance).choose(candidates);
 
         let new: Vec<_> = chosen.iter().filter(|it| !it.is_in_progress).map(|it| it.member).collect();

@@ -47,7 +47,7 @@ impl Fleet {
     }
 
     fn set_health(&mut self, number: usize, health: Health) {
-        self.instances[number].health = Some(HealthReading { health, at: None });
+        self.instances[number].health = Some(HealthReading { health, at: None, may_be_serving: false });
     }
 
     fn pass(&mut self, minutes: u64) {

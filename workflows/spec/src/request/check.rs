@@ -334,6 +334,19 @@ impl Rollout {
 
     /// Whether some check is sure to say whether the change works. A `compare` may have too few instances to go by.
     pub fn has_judging_check(&self) -> bool {
-        self.checks.iter().any(|check| check.judges_change() && check.has_own_verdict())
+        // A check of the service as a whole needs time to notice that one instance has changed.
+        let canary = self.stages_for(1).into_iter().find(|stage| stage.limit != Some(0));
+        let has_bake = canary.is_some_and(|stage| !stage.bake.is_zero());
+        self.checks.iter().any(|check| {
+            let is_told = matches!(check.kind, CheckKind::Webhook(_)) && check.when != When::Always;
+            let sees_change = is_told
+                || check.goes_to_instance()
+                || check.has_series_by_instance()
+                || (has_bake && check.when != When::AfterInstance);
+            check.judges_change()
+                && check.has_own_verdict()
+                && check.on_timeout == OnTimeout::Halt
+                && sees_change
+        })
     }
 }

@@ -55,6 +55,12 @@ impl Ledger {
 
     /// Drops the entries that were made for a write which certainly did not land.
     pub fn withdraw(&mut self) {
+        // While an earlier write is in doubt, they are all that says what an instance created under it has.
+        for entry in
+            self.entries.values_mut().filter(|it| self.is_unsettled && it.state == EntryState::Provisional)
+        {
+            entry.state = EntryState::Behind;
+        }
         self.entries.retain(|_, entry| entry.state != EntryState::Provisional);
     }
 

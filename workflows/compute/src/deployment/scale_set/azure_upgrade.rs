@@ -65,8 +65,11 @@ impl AzureUpgrade {
     fn judged(&self, cx: &Context<'_>, instance: &Instance) -> Instance {
         let is_outdated =
             cx.set.ledger.awaits_new_disk(&instance.vm_id) && !instance.has_reading_since_work();
-        let no_report = (self.reports_health || is_outdated)
-            .then_some(HealthReading { health: Health::Unknown, at: None });
+        let no_report = (self.reports_health || is_outdated).then_some(HealthReading {
+            health: Health::Unknown,
+            at: None,
+            may_be_serving: false,
+        });
         let health = instance.health.clone().filter(|_| !is_outdated).or(no_report);
         Instance { health, ..instance.clone() }.judged_by(cx.rollout.health)
     }

@@ -82,6 +82,10 @@ impl Converging {
         &self.roll.progress
     }
 
+    pub fn progress_mut(&mut self) -> &mut Progress {
+        &mut self.roll.progress
+    }
+
     pub fn is_idle(&self) -> bool {
         self.progress().is_idle() && self.open_calls().next().is_none()
     }
