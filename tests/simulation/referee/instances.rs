@@ -90,10 +90,6 @@ impl Referee {
             let unknown_disk = waiver.or(Waiver::UnknownDisk.when(is_unknown));
             let record =
                 history.vms.entry(vm.clone()).or_insert_with(|| Record { unknown_disk, ..Record::default() });
-            // Nothing says how far a reimage got that left its instance failed, even once somebody has mended it.
-            if !record.sent_by.is_empty() && progress.started.contains(vm) && listing.shows_failed(vm) {
-                record.unknown_disk.get_or_insert(Waiver::UnknownDisk);
-            }
             // Nothing says why Azure calls an instance stale, so `roll` is right to presume new custom data.
             if is_roll && !progress.has_written && !progress.attempted.contains(vm) {
                 let wants_all = turn.request["rollout"]["reimage"] == "always";

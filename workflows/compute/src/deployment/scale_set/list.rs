@@ -229,7 +229,8 @@ impl Roll {
                 return Err(Failure::NoEffect { action, tries: MAX_TRIES, error });
             }
             CallEffect::Failed(failure) => {
-                let has_model = instance.latest_model.unwrap_or(evidence.had_failed);
+                let lacks_image = instance.has_other_image_than(cx.set.ledger.goal().disk.image.as_ref());
+                let has_model = instance.latest_model.unwrap_or(evidence.had_failed && !lacks_image);
                 if is_update && has_model {
                     cx.set.ledger.mark_done(vm, action);
                 }
