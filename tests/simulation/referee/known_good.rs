@@ -75,7 +75,7 @@ impl Models {
                 |other: &Build| set.instances.iter().any(|it| it.serving && Build::of_instance(it) == *other);
             self.unproven.retain(|other| !(serves(other) && other.with_image(&build.disk.image) == *build));
         }
-        if set.instances.iter().all(|it| it.stopped) {
+        if set.instances.iter().all(|it| it.stopped || it.busy) {
             return;
         }
         let all_serve = set.instances.iter().all(|it| it.serving && Build::of_instance(it) == *build);

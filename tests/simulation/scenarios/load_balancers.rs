@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{assert_mentions, assert_stopped, minutes};
 use crate::set::{self, Health, Kind, PROVIDERS, Set};
+use crate::support::checks;
 use crate::world::{Setup, World};
 
 fn behind(set: &Set, setup: Setup) -> World {
@@ -95,6 +96,17 @@ fn a_rollback_does_without_a_load_balancer_that_stops_answering() {
         assert_mentions(&run.warnings, "so the run does without it");
         assert!(world.since(began) < minutes(20));
     }
+}
+
+#[test]
+fn a_run_that_a_check_has_stopped_ends_though_its_instances_turn_healthy_at_different_times() {
+    with_each_source(8, |world, set| {
+        world.degrade(1);
+        let checks = [checks::check("command", "after_instance")];
+        let rollout = json!({ "checks": checks, "canary": 0, "max_unavailable": "100%" });
+        let run = world.run(&set.with_rollout(rollout).roll(Some(1)));
+        assert_stopped(&run, RunState::Halted, &["did not pass the check command"]);
+    });
 }
 
 fn fail_all_but_one(world: &World, set: &Set) {

@@ -36,7 +36,7 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
         }
         cx.record.warn(format!("only {census} serve"));
     }
-    if listing.instances.iter().all(|instance| instance.is_stopped()) && cx.own_change().is_some() {
+    if running.is_empty() && cx.own_change().is_some() {
         cx.record.warn("no instance is running, so nothing was tried".to_owned());
     }
     let is_blind =

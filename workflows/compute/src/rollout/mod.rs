@@ -389,6 +389,12 @@ impl Progress {
         self.stopping.is_some() || inputs.hold.is_some()
     }
 
+    /// Whether to begin judging an instance that has the change and has not passed. A run that has failed leaves that to
+    /// the next, or it would take up again each instance whose checks it had just abandoned.
+    pub fn takes_on_unverified(&self) -> bool {
+        self.stopping.is_none()
+    }
+
     /// The first reason to stop is the one that the run reports.
     pub fn stop(&mut self, stop: Stop) {
         self.stopping.get_or_insert(stop);

@@ -156,7 +156,7 @@ impl Roll {
                     }
                 }
             }
-            None => review_unstarted(cx, instance),
+            None if self.progress.takes_on_unverified() => review_unstarted(cx, instance),
             other => other,
         };
         match phase {

@@ -178,6 +178,7 @@ fn next_phase(progress: &Progress, inputs: Inputs<'_>, vm: &Vm) -> Result<Option
         }
         Some(Recovering { since, report, .. }) => (since, report),
         Some(Working) => (inputs.now, None),
+        None if !progress.takes_on_unverified() => return Ok(None),
         None if vm.is_unverified && !has_work && !is_in_flight && !is_skipped => (inputs.now, None),
         other => return Ok(other),
     };
