@@ -145,7 +145,7 @@ async fn a_script_runs_once_and_is_deleted(call: CallKind, moment: Moment, sent_
             assert_eq!(
                 world.write_kinds().iter().filter(|it| **it == CallKind::PutRunCommand).count(),
                 sent_at_death
-            )
+            );
         };
         worker.crash(&request, world.azure.trap(call, 0, moment), at_death).await;
 

@@ -21,7 +21,7 @@ pub async fn check(app: Option<&App>) -> Vec<Finding> {
 }
 
 async fn try_all(app: &App) -> Vec<Finding> {
-    let tried = match app.rollset.try_checks().await {
+    let tried = match Box::pin(app.rollset.try_checks()).await {
         Ok(tried) => tried,
         Err(error) => return vec![Finding::warning(format!("not tried: {error}"), "mend the store first")],
     };

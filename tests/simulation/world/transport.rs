@@ -137,7 +137,7 @@ fn note_answer(
         CallKind::GetMetrics => state.referee.answered(target, "metric", None, now),
         CallKind::QueryPrometheus => state.referee.answered(target, "prometheus", None, now),
         CallKind::ListAlerts if body()["value"] == json!([]) => {
-            state.referee.answered(target, "alerts", None, now)
+            state.referee.answered(target, "alerts", None, now);
         }
         CallKind::GetRunCommand => {
             let executions = state.azure.check_truth(now).executions.into_iter();

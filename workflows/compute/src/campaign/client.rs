@@ -80,7 +80,7 @@ impl Campaigns {
             });
         }
         let ScopeRoll { image, mut rollout, waivers, note, .. } = roll.clone();
-        seal_rules(Some(rollout.values_mut()), &config.keyring);
+        seal_rules(rollout.values_mut(), &config.keyring);
         let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default(), waivers };
         let request =
             RunRequest::internal(&roll.id().key(), meta.default_id.clone(), meta.sender.clone(), job, now);

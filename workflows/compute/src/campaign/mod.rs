@@ -66,7 +66,9 @@ impl Workflow for CampaignWorkflow {
         for campaign in
             state.campaign.iter_mut().chain(&mut state.earlier).filter(|_| config.is_keyring_shared)
         {
-            seal_rules(campaign.request.job.rules_mut(), &config.keyring);
+            if let Some(rules) = campaign.request.job.rules_mut() {
+                seal_rules(rules, &config.keyring);
+            }
         }
         let sets_in_flight = config.sets_in_flight.map_or(DEFAULT_SETS_IN_FLIGHT, NonZeroUsize::get);
         match decide::decide(state, observed, items, Limits { poll: config.poll(), sets_in_flight }, now) {

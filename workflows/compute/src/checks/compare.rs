@@ -129,11 +129,11 @@ impl Checker<'_> {
         let has_ended = |checker: &Self| {
             checker.state.rounds.get(&key).is_some_and(|it| it.has_passed_since(due_at(last)))
         };
-        let had_ended = has_ended(self);
+        let was_over = has_ended(self);
         let schedule =
             Schedule { from: None, needed_at: Some(due_at(look)), repeats: false, is_before_write: false };
         let has_passed = self.run_rounds(check, &key, schedule, &[], about);
-        if has_ended(self) && !had_ended {
+        if has_ended(self) && !was_over {
             let verdict = self.status_of(check).and_then(|status| status.detail.clone()).unwrap_or_default();
             self.verdicts.push(format!("stage {stage}, check {}: {verdict}", check.name));
         }

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use rollset_engine::{Item, after};
 
+use super::backends::Backends;
 use super::observations::{Observations, Read};
 use super::rolling::MAX_DIAGNOSES;
 use super::state::{DeploymentState, Phase, Run};
@@ -75,7 +76,7 @@ impl DeploymentState {
     /// When the chores need the next step, whatever the run does.
     pub(crate) fn chores_due(&self, poll: PollPolicy, now: Timestamp) -> Option<Timestamp> {
         let is_busy =
-            self.set.checks.has_commands() || self.set.backends.as_ref().is_some_and(|it| it.is_wanted());
+            self.set.checks.has_commands() || self.set.backends.as_ref().is_some_and(Backends::is_wanted);
         is_busy.then(|| after(now, poll.interval))
     }
 }

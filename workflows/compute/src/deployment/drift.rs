@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rollset_engine::{Item, after};
 use rollset_spec::{DriftPolicy, HealthRule};
 
+use super::backends::Backends;
 use super::observations::{Observations, Read};
 use super::queue;
 use super::record::{Backoff, RepairCount};
@@ -56,7 +57,7 @@ pub(crate) fn check_if_due(
     now: Timestamp,
 ) -> Result<(), Read> {
     let (true, Some(id)) = (state.is_drift_check_due, state.id.clone()) else { return Ok(()) };
-    if state.set.backends.as_ref().is_some_and(|backends| backends.is_wanted()) {
+    if state.set.backends.as_ref().is_some_and(Backends::is_wanted) {
         return Ok(());
     }
     // While a run is open, a failed read is the run's to deal with.

@@ -16,6 +16,7 @@
 use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
 
+use super::backends::Backends;
 use super::context::{Context, PhaseResult, Transition};
 use super::dry_run::NOTHING_TO_ROLL_BACK;
 use super::finish::finish;
@@ -106,7 +107,7 @@ fn interruption(
     }
     let silent = cx.set.backends.as_mut().filter(|_| judges && observed.backends.is_none());
     let is_silent = silent.is_some();
-    if let Some(error) = silent.and_then(|backends| backends.take_error())
+    if let Some(error) = silent.and_then(Backends::take_error)
         && let Err(stop) = cx.back_off(READING_BACKENDS, &error.into())
     {
         return Some(Transition::Stop(stop.into_halt()));

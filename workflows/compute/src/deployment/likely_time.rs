@@ -11,11 +11,11 @@ use crate::checks::time_to_compare;
 const UPDATE: Duration = Duration::from_secs(35);
 const REIMAGE: Duration = Duration::from_secs(90);
 /// Deleting a VM, and creating it again.
-const REPLACE: Duration = Duration::from_secs(240);
+const REPLACE: Duration = Duration::from_mins(4);
 /// From the end of Azure's work to the first healthy report, for an application that starts at once.
 const RECOVERY: Duration = Duration::from_secs(30);
 /// Starting a script, and deleting its command.
-const COMMAND: Duration = Duration::from_secs(60);
+const COMMAND: Duration = Duration::from_mins(1);
 
 /// `running` is the number of instances that stages and the budget are shares of.
 pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usize) -> Duration {

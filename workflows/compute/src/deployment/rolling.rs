@@ -52,8 +52,12 @@ impl<'a> Context<'a> {
         let mut checker = Checker::new(state, statuses, &checks, &self.request.run_id, self.poll, self.now);
         let (result, questions) = (decide(&mut checker), checker.finish());
         let Checker { warnings, verdicts, .. } = checker;
-        warnings.into_iter().for_each(|warning| self.record.warn(warning));
-        verdicts.into_iter().for_each(|verdict| self.add_history(Event::Compared, verdict));
+        for warning in warnings {
+            self.record.warn(warning);
+        }
+        for verdict in verdicts {
+            self.add_history(Event::Compared, verdict);
+        }
         (result, questions)
     }
 

@@ -77,13 +77,13 @@ impl Progress {
             let is_last = is_alone || self.deferrals.get(&instance.vm_id) >= Some(&MAX_DEFERRALS);
             let subject = |since| Subject { instance, since, is_last };
             match self.phase(&instance.vm_id) {
-                Some(&InstancePhase::Checking { since, was_down: true }) => {
-                    if checker.tell_hooks(subject(since)) {
-                        self.set_phase(&instance.vm_id, Some(InstancePhase::Checked));
-                    }
+                Some(&InstancePhase::Checking { since, was_down: true })
+                    if checker.tell_hooks(subject(since)) =>
+                {
+                    self.set_phase(&instance.vm_id, Some(InstancePhase::Checked));
                 }
-                Some(&InstancePhase::Checking { since, .. }) => {
-                    self.check_before(inputs, subject(since), checker)
+                Some(&InstancePhase::Checking { since, was_down: false }) => {
+                    self.check_before(inputs, subject(since), checker);
                 }
                 Some(phase) if let Some(since) = phase.verifying_since() => {
                     self.check_after(inputs, subject(since), checker);

@@ -55,7 +55,6 @@ impl Fleet {
     }
 
     /// Asks the rollout, starts what it says, and returns the numbers started or else the decision.
-    #[expect(clippy::result_large_err, reason = "a test matches on the decision, which a box would hide")]
     fn step(&mut self) -> Result<Vec<usize>, Decision<'_>> {
         let Self { instances, changed, rules, hold, approved_stage, checks, questions, progress, now } = self;
         let members = instances.iter().map(|instance| Member {

@@ -7,10 +7,11 @@ use url::Url;
 use super::{KeyError, Keyring};
 
 /// Equal values stay equal, so that requests can still be compared.
-pub(crate) fn seal_rules(rules: Option<&mut Rollout>, keyring: &Keyring) {
-    let Some(Rollout { drain, checks, .. }) = rules else { return };
+pub(crate) fn seal_rules(Rollout { drain, checks, .. }: &mut Rollout, keyring: &Keyring) {
     let seal = |text: &str| keyring.seal_comparably(&text.into()).to_string();
-    checks.iter_mut().for_each(|check| check.seal(seal));
+    for check in checks {
+        check.seal(seal);
+    }
     if let Some(Drain { url, sealed_url, .. }) = drain.as_mut().filter(|hook| hook.has_more_than_origin()) {
         *sealed_url = Some(seal(url.as_str()));
         url.set_path("");

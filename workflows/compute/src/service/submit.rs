@@ -172,7 +172,9 @@ impl Rollset {
                 Intent::Control(control, run_id.as_deref().map(RunId::named), rollback)
             }
         };
-        seal_rules(intent.rules_mut(), keyring);
+        if let Some(rules) = intent.rules_mut() {
+            seal_rules(rules, keyring);
+        }
 
         let request = RunRequest {
             run_id: RunId::of(&id, &request_id),

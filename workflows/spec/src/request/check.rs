@@ -195,7 +195,7 @@ pub struct Prometheus {
     /// The server, without `/api/v1`.
     #[serde(flatten)]
     pub endpoint: CheckEndpoint,
-    /// The query, in PromQL.
+    /// The query, in Prometheus's query language.
     pub query: String,
     /// The label whose value names each series' instance.
     pub instance_label: Option<String>,

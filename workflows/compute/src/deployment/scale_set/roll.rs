@@ -136,7 +136,7 @@ impl Roll {
             RolloutStep::Done if let Some(wait) = self.wait_for_additions(cx, &listing.instances) => wait,
             RolloutStep::Done => match self.check_model_unchanged(observed.set()?, &listing.instances) {
                 Ok(live) => Transition::Stop(self.succeed(cx, live, &listing.instances)),
-                Err(stop) => Transition::Stop(stop),
+                Err(halt) => Transition::Stop(halt),
             },
             RolloutStep::Other(transition) => transition,
         })

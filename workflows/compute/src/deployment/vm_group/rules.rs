@@ -252,8 +252,8 @@ impl<'a> Terms<'a> {
         let probes = observed.probes(nics.clone().flat_map(|(_, nic)| nic.backend_pools()))?;
         let is_probed =
             |pool: &&str| probes.found.iter().any(|probe| probe.pools.contains(&pool.to_lowercase()));
-        let probed = nics.filter(|(_, nic)| nic.backend_pools().iter().any(is_probed));
-        Ok(Probes { nics: probed.map(|(key, _)| key.name.clone()).collect(), ..probes })
+        let members = nics.filter(|(_, nic)| nic.backend_pools().iter().any(is_probed));
+        Ok(Probes { nics: members.map(|(key, _)| key.name.clone()).collect(), ..probes })
     }
 
     /// Refuses what the request has no consent for, and what would delete a VM that could not be created again.

@@ -88,7 +88,7 @@ impl DeploymentWorkflow {
         });
         let policy = has_locked.then(|| state.set.policy());
         for rules in state.rules_mut() {
-            seal_rules(Some(rules), keyring);
+            seal_rules(rules, keyring);
             let Some(policy) = &policy else { continue };
             if let Some((hook, given)) = rules.drain.as_mut().zip(policy.drain.as_ref())
                 && given.url == hook.url
