@@ -101,7 +101,7 @@ impl SeededRun {
             answers,
             faults_began: Timestamp::MAX,
             keeps_secrets: false,
-            newest: 10,
+            newest: 0,
             has_checks,
         }
     }

@@ -10,7 +10,7 @@ use crate::support::checks;
 impl SeededRun {
     pub(super) fn external_change(&mut self) {
         if self.set.image.is_none() && self.random.u8(..3) == 0 {
-            self.newest += 1;
+            self.newest = self.newest.max(10) + 1;
             if self.random.bool() {
                 self.spoil(self.newest);
             }

@@ -1,7 +1,7 @@
 //! Sets with automatic instance repairs.
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, Defect, Fault};
+use rollset_simulator::{CallKind, Defect, Fault, Intervention};
 use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
@@ -23,6 +23,21 @@ fn a_bad_canary_is_judged_and_the_model_put_back_before_a_repair_takes_it() {
 
         world.wait(minutes(10));
         assert_eq!((world.serving(set), world.on_image(set, 0)), (3, 3));
+    });
+}
+
+#[test]
+fn repairs_that_keep_making_a_bad_instance_do_not_keep_the_run_waiting() {
+    in_both_kinds(3, |set| {
+        let set =
+            &repaired(set, &json!({ "enabled": true })).with_rollout(json!({ "health_timeout": "30m" }));
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        let asked = world.send(&set.roll(Some(1)));
+        world.until("the canary", || !world.touched(set).is_empty());
+        let instance = world.touched(set).remove(0);
+        world.intervene(Intervention::ReplaceInstance { set: set.id(), instance });
+        assert_stopped(&world.finish(&asked), RunState::Halted, &["stayed down", "model is back on"]);
     });
 }
 

@@ -206,7 +206,10 @@ impl Progress {
         let Rollout { max_unavailable, min_serving, health_timeout, .. } = inputs.rules;
         let serving = self.serving(members);
         let is_at_quorum = *min_serving > 0 && serving <= *min_serving;
-        let limit = if is_azure_busy { LONGEST_OPERATION } else { *health_timeout };
+        // Were repairs to replace an instance that has the change before its time was up, the wait would never end.
+        let changed = down.iter().filter(|it| it.work == Work::None && !it.is_sick);
+        let times = changed.map(|it| self.time_to_recover(inputs, it.instance.unhealthy_reason()));
+        let limit = if is_azure_busy { LONGEST_OPERATION } else { times.min().unwrap_or(*health_timeout) };
         let has_failed =
             |it: &&Member<'_>| matches!(self.phase(&it.instance.vm_id), Some(InstancePhase::Failed { .. }));
         let is_hopeless = !down.is_empty() && down.iter().all(has_failed);

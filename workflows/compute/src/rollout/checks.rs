@@ -197,10 +197,10 @@ impl Progress {
             .map(|it| it.instance)
             .collect();
         let mut holding = checker.before_run(&serving);
+        // A last stage can begin to bake again after the end seemed to have come.
+        self.check_stage(inputs, members, checker);
         if let Some(since) = self.ending_since {
             self.check_end(since, members, checker);
-        } else {
-            self.check_stage(inputs, members, checker);
         }
         holding.extend(checker.always(&self.changed(members), None, self.ending_since.is_none()));
         holding

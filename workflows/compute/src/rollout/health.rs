@@ -77,11 +77,7 @@ impl Progress {
         };
         let is_outdated = instance.health.is_some() && !trusts_reading;
         let problem = self.problem_of(instance).or(is_outdated.then_some(Unhealthy::OutdatedReport));
-        // Repairs leave alone an instance that is still initializing.
-        let repair = self
-            .repair_grace_period
-            .filter(|_| matches!(problem, Some(Unhealthy::ProbeFails | Unhealthy::NoAnswer)));
-        let timeout = repair.map_or(timeout, |grace_period| timeout.min(time_before_repair(grace_period)));
+        let timeout = self.time_to_recover(inputs, problem);
         match problem {
             None => HealthVerdict::Healthy,
             Some(problem) if inputs.has_been_seen_for(since, timeout) => {
@@ -92,6 +88,14 @@ impl Progress {
             }
             Some(_) => HealthVerdict::Pending(report),
         }
+    }
+
+    /// How long an instance with this problem has to turn healthy. Repairs leave alone one that is still initializing.
+    pub(super) fn time_to_recover(&self, inputs: Inputs<'_>, problem: Option<Unhealthy>) -> Duration {
+        let repair = self
+            .repair_grace_period
+            .filter(|_| matches!(problem, Some(Unhealthy::ProbeFails | Unhealthy::NoAnswer)));
+        repair.map_or(Duration::MAX, time_before_repair).min(inputs.rules.health_timeout)
     }
 
     /// Why an instance that has the change is not healthy. Where there is a health source, no report is no health.
