@@ -20,7 +20,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("handler/src", "error signals console settings wire telemetry app doctor backend server cli"),
     ("handler/src/backend", "requests live_sets lookup local remote"),
     ("handler/src/server", "connections headers auth page api functions"),
-    ("handler/src/cli", "args output input wait commands"),
+    ("handler/src/cli", "input args output wait commands"),
 ];
 
 #[test]

@@ -138,14 +138,13 @@ async fn a_metric_is_named_by_its_dimensions_and_can_fail_inside_a_200() {
 
 /// The recorded list was not filtered by rule. The rule and the second page have no recording.
 #[tokio::test]
-async fn the_alerts_that_have_not_resolved_are_read_through_every_page() {
+async fn a_rules_own_alerts_that_have_not_resolved_are_read_through_every_page() {
     let list = recording("excerpt-alerts").remove(0);
     let id = text(&list.body["value"][2]["properties"]["essentials"]["alertRule"]).to_owned();
     let rule = Exchange::made_up("GET", &format!("{ARM}{id}"), json!({ "properties": { "enabled": true } }));
     let last_page = Exchange::made_up("GET", text(&list.body["nextLink"]), json!({ "value": [] }));
     let (rule, asked) = play(&[rule, list, last_page], async |arm| arm.alert_rule(&id).await.unwrap()).await;
-    let fired_at = ["2019-06-24T23:36:43.823762Z", "2019-06-24T23:18:39.4599735Z"];
-    assert_eq!(rule.fired_at, fired_at.map(|time| time.parse::<Timestamp>().unwrap()));
+    assert_eq!(rule.fired_at, ["2019-06-24T23:18:39.4599735Z".parse::<Timestamp>().unwrap()]);
     assert!(asked[1].url().query_pairs().any(|(name, value)| name == "alertRule" && value == id));
 }
 

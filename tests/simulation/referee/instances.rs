@@ -111,6 +111,9 @@ impl Referee {
             }
             let is_up = |it: &InstanceTruth| it.serving || (!sees_health && !it.busy && !it.stopped);
             if !listing.at_some_point(vm, is_up) {
+                if !listing.probe_reports.is_empty() && !listing.fails_every_probe(vm) {
+                    history.models.passed_wrongly(&has);
+                }
                 continue;
             }
             // Under `latest`, an `apply` asks for no version in particular.

@@ -10,6 +10,8 @@ use super::runs::Direction;
 pub struct Models {
     /// Every build that an instance has been seen to serve with.
     worked: Vec<Build>,
+    /// The builds of instances that a load balancer has passed though they did not serve.
+    wrongly_passed: Vec<Build>,
     /// The builds that runs brought to the set, and on which none has succeeded since.
     unproven: Vec<Build>,
     /// The build of the last run that succeeded with every instance serving.
@@ -45,6 +47,14 @@ impl Models {
             insert(&mut self.worked, build);
         }
         self.at_start.get_or_insert(builds);
+    }
+
+    pub fn passed_wrongly(&mut self, build: &Build) {
+        insert(&mut self.wrongly_passed, build);
+    }
+
+    pub fn only_seemed_to_work(&self, build: &Build) -> bool {
+        self.wrongly_passed.contains(build) && !self.has_worked(build)
     }
 
     pub fn has_worked(&self, build: &Build) -> bool {

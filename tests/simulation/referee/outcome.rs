@@ -103,10 +103,11 @@ impl Referee {
         let fault = history.models.fault_in_destination(&model, only_image);
         let says_latest = Build::of_model(set, "a") != Build::of_model(set, "b");
         let is_hidden = (says_latest && history.hides_versions) || history.models.is_expected_in_doubt();
+        let slow_probe = Waiver::SlowProbe.when(history.models.only_seemed_to_work(&model));
         self.judge(
             DESTINATION,
             fault.map(|fault| format!("{} went back, and {fault}", turn.request_id)),
-            history.waiver().or(Waiver::UnknownDisk.when(is_hidden)),
+            history.waiver().or(Waiver::UnknownDisk.when(is_hidden)).or(slow_probe),
         );
     }
 

@@ -21,6 +21,8 @@ pub enum Waiver {
     Race,
     /// Azure reimages a VM only with secrets that rollset was never given, or is not sure of.
     UnknownSecrets,
+    /// A load balancer passed an instance, since its probe had yet to notice that the instance had died.
+    SlowProbe,
 }
 
 impl Waiver {

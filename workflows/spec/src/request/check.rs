@@ -107,9 +107,10 @@ pub enum CheckKind {
 
 /// Where a check sends its request.
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 pub struct CheckEndpoint {
     /// The URL, or only what may be shown of it if there is a `sealed_url`.
+    #[debug("(secret)")]
     pub url: String,
     /// The whole URL, encrypted, as the store holds it.
     pub sealed_url: Option<String>,

@@ -15,6 +15,7 @@ impl Sources for Machine {
         let value = match name {
             "MISSING" => return None,
             "ARM_SUBSCRIPTION_ID" => SUBSCRIPTION,
+            _ if name.ends_with("_URL") => "https://from-the-env.test",
             _ if name.contains("SSH") => "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5",
             _ if name.contains("SETTINGS") => r#"{"token": "from-env"}"#,
             _ => "From-The-Env-1!",
