@@ -20,7 +20,7 @@ pub struct Listing {
     pub pages: Vec<Arc<SetTruth>>,
     replies: Vec<Arc<(Vec<u8>, OnceLock<Value>)>>,
     /// The addresses that were up in each report of a load balancer that the worker may be going by.
-    probe_reports: Vec<BTreeSet<String>>,
+    pub probe_reports: Vec<BTreeSet<String>>,
 }
 
 impl Listing {

@@ -220,7 +220,10 @@ impl Turns {
         self.is_open = false;
         match (state, request["action"].as_str()) {
             ("succeeded", None) => self.applied = vec![stored],
-            ("succeeded", Some("delete" | "release")) => (self.applied, self.configured) = Default::default(),
+            ("succeeded", Some("delete" | "release")) => {
+                (self.applied, self.configured) = Default::default();
+                self.configured_since.values_mut().for_each(BTreeSet::clear);
+            }
             ("succeeded", Some("roll")) if request.get("drift").or(request.get("follow_image")).is_some() => {
                 self.configure(&json!({ "rollout": stored }));
             }

@@ -154,6 +154,11 @@ impl Backends {
         Self { watches, is_only_source, is_undoing, awaited_since, members, wanted_since: None }
     }
 
+    pub fn probes(&self) -> Probes {
+        let found = self.watches.iter().map(|watch| watch.probe.clone()).collect();
+        Probes { found, nics: self.members.iter().cloned().collect(), note: None }
+    }
+
     /// Whether the latest readings were judged for a run in the same direction.
     pub fn is_for(&self, is_only_source: bool, is_undoing: bool) -> bool {
         (self.is_only_source, self.is_undoing) == (is_only_source, is_undoing)

@@ -116,6 +116,12 @@ impl<'a> Context<'a> {
         observed: &Observations,
     ) -> Option<Transition<Exit>> {
         let earlier = self.set.backends.take();
+        // A run that has been planned on these probes does not go blind because one read of them is refused.
+        let kept = earlier
+            .as_ref()
+            .filter(|_| probes.note.is_some() && self.progress.is_planned)
+            .map(Backends::probes);
+        let probes = kept.as_ref().unwrap_or(probes);
         if probes.found.is_empty() || self.progress.ignores_backends {
             // This step's listing has health from a source that no longer counts.
             return observed.backends.is_some().then_some(Transition::Checkpoint(Waiting::Azure));
@@ -145,7 +151,7 @@ impl<'a> Context<'a> {
         let Some(error) = self.set.backends.as_mut().and_then(Backends::take_error) else {
             return Some(self.wait(Waiting::Backends));
         };
-        if error.class == ErrorClass::Permanent && !is_only_source {
+        if error.class == ErrorClass::Permanent && !is_only_source && !self.progress.is_planned {
             self.do_without_backends(&error.to_string());
             return Some(Transition::Checkpoint(Waiting::Azure));
         }
