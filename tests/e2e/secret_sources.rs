@@ -51,7 +51,7 @@ async fn a_drain_hook_whose_key_is_lost_works_again_once_it_is_configured() {
     std::fs::remove_file(world.state_dir().join("sealing.key")).unwrap();
 
     world.run(&["doctor"]).await.exits(1).prints(&[&id("web"), "`configure`"]);
-    world.run(&["rollback", "web"]).await.exits(1).prints(&["asking the drain hook", "`configure`"]);
+    world.run(&["rollback", "web"]).await.exits(1).prints(&["asking a check", "`configure`"]);
     world.run(&["configure", "web", "--drain-url", &hook]).await.exits(0);
     world.run(&["doctor"]).await.exits(0);
     world.run(&["resume", "web"]).await.exits(0);
