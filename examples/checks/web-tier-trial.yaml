@@ -1,4 +1,4 @@
-# For trying web-tier.yaml against the simulator: its `latency` check, counting in seconds and with no warm-up.
+# For trying web-tier.yaml against the simulator: its checks that take time, counting in seconds and with no warm-up.
 - name: latency
   when: after_stage
   prometheus:
@@ -8,4 +8,10 @@
       / sum by (instance) (rate(http_request_duration_seconds_count{job="web"}[2m]))
   compare: { worse: higher, margin: 10% }
   interval: 1s
+  warm_up: 0s
+- name: pager
+  when: always
+  alerts:
+    rules:
+      - /subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/prod/providers/Microsoft.Insights/metricAlerts/web-availability
   warm_up: 0s

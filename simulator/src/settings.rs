@@ -63,6 +63,7 @@ impl Settings {
                 command_start: ms(100),
                 command_delete: ms(50),
                 settling: ms(100),
+                alert_latency: ms(100),
                 alert_resolution: ms(500),
                 ..CheckSettings::default()
             },
@@ -274,7 +275,9 @@ pub struct CheckSettings {
     pub command_delete: Duration,
     /// The time constant with which CPU and latency fall to their usual level after a boot.
     pub settling: Duration,
-    /// How long after the last degraded instance a rule that watches its set resolves.
+    /// How long an instance is degraded before a rule that watches it fires: the rule's window and one evaluation.
+    pub alert_latency: Duration,
+    /// How long after the last degraded instance such a rule resolves.
     pub alert_resolution: Duration,
     /// Whether a gateway says `Up` and `Down`, as its specification does, or `Healthy` and `Unhealthy`.
     pub gateway_says_up_and_down: bool,
@@ -293,6 +296,7 @@ impl Default for CheckSettings {
             command_start: Duration::from_secs(26),
             command_delete: Duration::from_secs(11),
             settling: Duration::from_mins(5),
+            alert_latency: Duration::from_mins(2),
             alert_resolution: Duration::from_mins(3),
             gateway_says_up_and_down: false,
             flexible_metrics_split: false,

@@ -54,7 +54,7 @@ fn the_list_has_pages_of_25_and_covers_a_day_by_default() {
 }
 
 #[test]
-fn a_rule_that_watches_a_set_fires_while_it_is_degraded_and_for_three_minutes_more() {
+fn a_rule_that_watches_a_set_fires_two_minutes_late_and_resolves_three_minutes_late() {
     let mut rig = Rig::fleet(2, |_| {});
     rig.declare(json!({ "kind": "alert_rule", "id": rule("metricAlerts/on"), "watches": SET }));
     rig.declare(
@@ -63,8 +63,9 @@ fn a_rule_that_watches_a_set_fires_while_it_is_degraded_and_for_three_minutes_mo
     rig.external_change(
         json!({ "kind": "degrade", "instance": "1", "error_rate": 0.1, "after_seconds": 30 }),
     );
+    rig.wait(149);
     assert!(conditions(&mut rig, "").is_empty());
-    rig.wait(60);
+    rig.wait(1);
     assert_eq!(conditions(&mut rig, ""), ["Fired"]);
     rig.post("reimage", &["1"]);
     rig.wait(179);

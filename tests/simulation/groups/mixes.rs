@@ -75,7 +75,7 @@ impl SeededRun {
         self.world
             .break_image(BAD_IMAGE, pick(&mut self.random, &[Defect::FailsProvisioning, Defect::Unhealthy]));
         self.world.degrade(2);
-        self.world.declare(json!({ "kind": "alert_rule", "id": checks::alert_rule() }));
+        self.world.watch_with_alert(set::PROVIDERS.trim_end_matches("/providers"));
         self.world.state().chaos.fault_rates =
             Trouble::ALL.into_iter().filter(|_| self.random.bool()).collect();
         if self.random.bool() {

@@ -315,3 +315,30 @@ fn a_certificate_that_somebody_else_installs_stays_through_an_update_and_a_repla
         assert!(secrets()[0].to_string().contains("second") && secrets()[1] == theirs, "{}", secrets());
     }
 }
+
+#[test]
+fn a_vm_whose_call_had_no_effect_asks_the_quorum_again() {
+    let group = Group::of(2);
+    let world = made(&group);
+    let [first, second] = ["web-vmLinux-0", "web-vmLinux-1"].map(|name| id_of(ResourceKind::Vm, name));
+    world.arm_fault(CallKind::Delete(ResourceKind::Vm), 1, Fault::Preempt { applied: false });
+    let asked = world.send(&group.with_image(1).with_rule("min_serving", 1).apply());
+    world.until("the first call", || world.fired().contains_key("preempt"));
+    world.intervene(Intervention::SetVmPower { id: second, power: Power::Stopped });
+    let run = world.finish(&asked);
+    assert_stopped(&run, RunState::Halted, &["min_serving is 1"]);
+    assert!(world.resources().vm(&first).unwrap().serving);
+}
+
+#[test]
+fn work_that_turns_up_with_no_canary_and_no_health_signal_halts_the_run() {
+    let group = Group::of(2);
+    let world = made(&group);
+    let blind = group.with_rule("health", "auto").with_rule("canary", 0).with("nb_instances", 3);
+    let asked = world.send(&blind.apply());
+    world.until("the new VM", || world.resources().vms.len() == 3);
+    let patch = json!({ "properties": { "hardwareProfile": { "vmSize": LARGER } } });
+    world.intervene(Intervention::ChangeResource { id: id_of(ResourceKind::Vm, "web-vmLinux-0"), patch });
+    assert_stopped(&world.finish(&asked), RunState::Halted, &["no canary", "--health running"]);
+    assert_eq!(world.done_to_vms(Change::Restart), [0, 0]);
+}

@@ -10,6 +10,7 @@ use rollset_simulator::CheckTruth;
 use serde_json::Value;
 
 use super::runs::{Direction, Turn};
+use super::stages::stages;
 use super::verdicts::{Check, Waiver};
 use super::{Dispatch, Referee, SECRET, SetHistory};
 
@@ -41,13 +42,25 @@ pub fn listed(rules: &Value) -> &[Value] {
     rules["checks"].as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Whether a check stands in for a health signal.
+/// Whether a check stands in for a health signal, since it cannot pass a canary that is dead.
 pub fn judges_change(rules: &Value) -> bool {
-    let is_asked =
-        |when: &str| when == "after_instance" || (when != "before_instance" && rules["is_emergency"] != true);
-    let is_while_serving =
-        |when: &str| ["after_instance", "after_stage", "always"].contains(&when) && is_asked(when);
-    listed(rules).iter().any(|check| check["when"].as_str().is_some_and(is_while_serving))
+    let canary = stages(rules, 1).into_iter().find(|stage| stage.size > 0);
+    let only_bake = || rules["stages"][0]["bake"].as_str().is_some_and(|bake| bake != "0s");
+    let has_bake = canary.map_or_else(only_bake, |stage| !stage.bake.is_zero());
+    listed(rules).iter().any(|check| {
+        let when = check["when"].as_str().unwrap();
+        let is_asked = when == "after_instance"
+            || (["after_stage", "always"].contains(&when) && rules["is_emergency"] != true);
+        let is_about_instances = (check["webhook"].is_object() && when != "always")
+            || check["command"].is_object()
+            || check["http"]["url"].as_str().is_some_and(|url| url.contains('{'))
+            || (check["metric"].is_object() && check["metric"]["resource"].is_null())
+            || check["prometheus"]["instance_label"].is_string()
+            || check["compare"].is_object();
+        is_asked
+            && check["on_timeout"].as_str().is_none_or(|it| it == "halt")
+            && (is_about_instances || (has_bake && when != "after_instance"))
+    })
 }
 
 /// Whether an instance is given its place some time before its first call.
@@ -55,8 +68,15 @@ pub fn holds_places(rules: &Value) -> bool {
     rules["drain"].is_object() || listed(rules).iter().any(|check| check["when"] == "before_instance")
 }
 
-pub fn may_skip(rules: &Value) -> bool {
-    listed(rules).iter().any(|check| check["when"] == "before_instance" && check["on_timeout"] == "skip")
+/// Whether `reason` is that of a check or a drain which the rules let run out of time.
+pub fn may_skip(rules: &Value, reason: &Value) -> bool {
+    let reason = reason.as_str().unwrap();
+    let is_blamed = |check: &Value| {
+        (check["when"] == "before_instance" && check["on_timeout"] == "skip")
+            && reason.contains(&format!("the check {} had no verdict", check["name"].as_str().unwrap()))
+    };
+    listed(rules).iter().any(is_blamed)
+        || (rules["drain"]["on_timeout"] == "skip" && reason.contains("not drained"))
 }
 
 impl SetHistory {

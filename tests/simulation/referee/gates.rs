@@ -96,7 +96,13 @@ impl Referee {
     }
 
     /// Judges the first call of a run on an instance of a set.
-    pub(super) fn judge_start(&mut self, dispatch: &Dispatch, set: &SetTruth, instance: &InstanceTruth) {
+    pub(super) fn judge_start(
+        &mut self,
+        dispatch: &Dispatch,
+        set: &SetTruth,
+        instance: &InstanceTruth,
+        was_down: bool,
+    ) {
         let (listing, turn) = (&dispatch.invocation.listing, &dispatch.invocation.turn);
         let (id, history) = (&instance.instance_id, &self.sets[&dispatch.target]);
         let progress = &history.turns.progress;
@@ -112,12 +118,8 @@ impl Referee {
             !progress.served.contains_key(&other.vm_id) && listing.throughout(&other.vm_id, |it| it.busy)
         };
         let elsewhere = started().filter(in_flight).find(|other| other.zone != instance.zone);
-        let is_up =
-            listing.throughout(&instance.vm_id, |it| it.serving) && !listing.shows_unhealthy(&instance.vm_id);
-        // One that was chosen while it was down keeps its place while it is drained.
-        let was_down = progress.seen_down.contains(&instance.vm_id) && turn.rules.any(holds_places);
         let two_zones = elsewhere
-            .filter(|_| is_up && !was_down)
+            .filter(|_| !was_down && listing.throughout(&instance.vm_id, |it| it.serving))
             .map(|other| format!("{id} is not in the zone of {}", other.instance_id));
 
         let dead = started().find(|it| has_served(&it.vm_id) && listing.shows_dead(&it.vm_id));

@@ -104,7 +104,7 @@ impl Referee {
                 progress.lacking.remove(vm);
             }
             if looked_down(listing, vm) {
-                progress.seen_down.insert(vm.clone());
+                progress.see_down(vm);
             }
             if instance.stopped || instance.protected {
                 progress.started.remove(vm);
@@ -212,12 +212,6 @@ impl Referee {
             self.judge(RUNNING, fault(listing.throughout(vm, |it| it.stopped), "is stopped"), None);
             self.judge(CONSENT, fault(listing.throughout(vm, |it| it.protected), "is protected"), None);
             let history = self.history(target);
-            // No check holds back an instance that is down.
-            let is_undrained = must_drain
-                && !history.drained.contains(vm)
-                && !history.has_unseen_past
-                && !history.turns.progress.seen_down.contains(vm)
-                && !history.turns.overridden.contains("drain");
             if history.turns.progress.attempted.insert(vm.clone()) {
                 if looked_down(listing, vm) && history.models.has_worked(&Build::of_instance(instance)) {
                     history.turns.progress.sick.insert(vm.clone());
@@ -226,12 +220,20 @@ impl Referee {
                 }
                 // Creation has no stages, and nor has a second try at an instance that it failed to provision.
                 let is_retry = history.turns.progress.created.contains(vm) && listing.shows_failed(vm);
-                let was_down = history.turns.progress.seen_down.contains(vm) || looked_down(listing, vm);
+                let total = history.vms.len().max(set.instances.len());
+                let was_down = history.turns.progress.start(vm, looked_down(listing, vm), &turn.rules, total);
                 if !history.has_unseen_past && !is_retry {
                     self.judge_checks_before(dispatch, vm, was_down);
-                    self.judge_start(dispatch, set, instance);
+                    self.judge_start(dispatch, set, instance, was_down);
                 }
             }
+            let history = self.history(target);
+            // No check holds back an instance that is down.
+            let is_undrained = must_drain
+                && !history.drained.contains(vm)
+                && !history.has_unseen_past
+                && !history.turns.progress.chosen_down.contains(vm)
+                && !history.turns.overridden.contains("drain");
             self.judge(DRAIN, fault(is_undrained, "has not been drained"), None);
             self.judge_need(dispatch, kind, instance, &goal);
         }

@@ -117,8 +117,6 @@ impl Referee {
         let may_skip = !is_manual(set)
             || turn.rules.any(|rules| {
                 rules["mode"] == "model_only"
-                    || rules["drain"]["on_timeout"] == "skip"
-                    || checks::may_skip(rules)
                     || rules["reimage"] == "never"
                     || rules["max_disruption"] == "update"
             });
@@ -141,6 +139,7 @@ impl Referee {
                 {
                     None
                 }
+                Some(named) if turn.rules.any(|rules| checks::may_skip(rules, &named["reason"])) => None,
                 Some(named) if is_untouchable || may_skip || named["verdict"] == "failed" => None,
                 Some(named) => Some(format!("{id} is skipped for no good reason: {}", named["reason"])),
                 None => Some(format!("{id} has {:?} and not {wanted:?}", Build::of_instance(instance))),

@@ -90,8 +90,12 @@ pub struct TurnProgress {
     /// The instances that the run has changed or created.
     pub changed: BTreeSet<String>,
     pub created: BTreeSet<String>,
-    /// The instances that some listing has shown out of service.
-    pub seen_down: BTreeSet<String>,
+    /// The instances that some listing has shown out of service, each with what `serving_starts` last was then.
+    seen_down: BTreeMap<String, usize>,
+    /// How many instances the run has started while they served.
+    serving_starts: usize,
+    /// The instances that may have been down when they were given their place.
+    pub chosen_down: BTreeSet<String>,
     /// Its write has changed the data disks, which makes another model of the same build.
     pub changes_data_disks: bool,
     /// The instances that were seen with another image than the model's, and then with the model's.
@@ -109,6 +113,26 @@ pub struct TurnProgress {
     pub last_start: Option<Timestamp>,
     /// When an instance was first seen to serve with the change.
     pub proven_at: Option<Timestamp>,
+}
+
+impl TurnProgress {
+    pub fn see_down(&mut self, vm: &str) {
+        self.seen_down.insert(vm.to_owned(), self.serving_starts);
+    }
+
+    /// Notes the first call on an instance, and says whether it may have been down when it was given its place.
+    ///
+    /// One that has recovered since keeps that place, and goes before any that get theirs later. So no more serving
+    /// instances than the budget holds can have been started in between.
+    pub fn start(&mut self, vm: &str, is_down: bool, rules: &Rules, total: usize) -> bool {
+        let overtakers = self.seen_down.get(vm).map(|starts| self.serving_starts - starts);
+        let has_kept_place =
+            rules.any(checks::holds_places) && overtakers.is_some_and(|count| count <= rules.budget(total));
+        let was_down = is_down || has_kept_place;
+        self.serving_starts += usize::from(!was_down);
+        self.chosen_down.extend(was_down.then(|| vm.to_owned()));
+        was_down
+    }
 }
 
 #[derive(Default)]

@@ -1,5 +1,7 @@
 //! Checks of every kind, at every time. The referee sees to it that nothing goes ahead unasked.
 
+use std::time::Duration;
+
 use rollset_compute::{CheckState, Event, RunState, RunStatus};
 use rollset_simulator::{CallKind, Fault, Intervention};
 use serde_json::{Value, json};
@@ -174,6 +176,27 @@ fn a_hook_that_hangs_for_one_instance_holds_up_no_other() {
     world.wait(minutes(25));
     assert_eq!(world.status(&asked).instances.updated, 5);
     assert_eq!(world.finish(&asked).instances.skipped, 1);
+}
+
+#[test]
+fn hooks_that_are_slow_to_say_not_yet_hold_up_no_other_instance() {
+    let set = Set::new(Kind::Uniform, 6);
+    let world = watched(&set);
+    world.state().hooks.latency = Duration::from_secs(12);
+    world.state().hooks.stuck.extend(["0", "3"].map(str::to_owned));
+    let check = merged(check("webhook", "before_instance"), &json!({ "timeout": "1h" }));
+    let asked = world.send(&roll(&set, 1, [check], &json!({ "canary": 0, "max_unavailable": 3 })));
+    world.wait(minutes(30));
+    assert_eq!(world.status(&asked).instances.updated, 4);
+}
+
+#[test]
+fn an_instance_whose_check_ran_out_of_time_is_not_counted_as_pending() {
+    let set = Set::new(Kind::Uniform, 3);
+    let world = watched(&set);
+    world.state().hooks.silent.insert("0".to_owned());
+    let run = world.run(&roll_with(&set, 1, check("webhook", "after_instance")));
+    assert_eq!((run.state, run.instances.in_progress, run.instances.pending), (RunState::Halted, 1, 2));
 }
 
 #[test]

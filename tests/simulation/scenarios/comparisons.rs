@@ -4,7 +4,7 @@ use rollset_compute::{CheckState, Event, RunState};
 use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
-use crate::set::{self, Kind, Set, merged};
+use crate::set::{self, Health, Kind, Set, merged};
 use crate::support::checks::latency;
 use crate::world::World;
 
@@ -88,4 +88,14 @@ fn a_small_set_says_that_nothing_was_compared() {
     let run = slowed(&set, 0.5).succeed(&careful(&set, &latency()));
     assert_eq!(run.checks[0].state, CheckState::Inconclusive);
     assert_mentions(&run.warnings, "the check latency compared nothing");
+}
+
+#[test]
+fn a_comparison_stands_in_for_a_health_signal_and_its_stage_bakes_once() {
+    let set = Set { health: Health::None, ..Set::new(Kind::Uniform, 8) };
+    let rollout = json!({ "canary_soak": "30m", "max_unavailable": 1, "checks": [latency()] });
+    let (world, request) = (with(&set), set.with_rollout(rollout).roll(Some(1)));
+    let began = world.now();
+    world.succeed(&request);
+    assert!(world.since(began) < minutes(60), "{:?}", world.since(began));
 }

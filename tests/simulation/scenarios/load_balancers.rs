@@ -129,6 +129,26 @@ fn a_probe_that_may_be_for_a_leader_alone_frees_no_instance_until_a_person_says_
 }
 
 #[test]
+fn an_instance_that_one_probe_fails_and_another_passes_is_not_taken_beyond_the_budget() {
+    let (set, world) = (balanced(4), World::default());
+    world.add_load_balancers();
+    let (mut request, network) = (set.apply(), format!("{PROVIDERS}/Microsoft.Network"));
+    request["spec"]["network_interface"][0]["ip_configuration"][0]["application_gateway_backend_address_pool_ids"] =
+        json!([format!("{network}/applicationGateways/front/backendAddressPools/web")]);
+    world.succeed(&request);
+    let pool = format!("{network}/loadBalancers/front/backendAddressPools/web");
+    for instance in world.ids(&set).into_iter().skip(1) {
+        world.declare(
+            json!({ "kind": "admin_state", "pool": pool, "set": set.id(), "instance": instance, "state": "down" }),
+        );
+    }
+    world.wait(minutes(2));
+    let run = world.run(&set.with_rollout(json!({ "canary": 0 })).roll(Some(1)));
+    assert_eq!((run.state, world.touched(&set).len()), (RunState::Halted, 0));
+    assert_mentions(&run.warnings, "another probe passes them");
+}
+
+#[test]
 fn a_fix_reaches_the_instances_that_a_proven_probe_fails() {
     let set = balanced(5);
     let world = behind(&set, Setup::default());

@@ -57,7 +57,7 @@ pub fn any(random: &mut fastrand::Rng) -> Value {
             0 => check["on_timeout"] = json!("skip"),
             1 => check["on_timeout"] = json!("proceed"),
             2 => check["on_failure"] = json!("rollback"),
-            3 => check["warm_up"] = json!("40s"),
+            3 => check["warm_up"] = json!(if kind == "alerts" { "150s" } else { "40s" }),
             4 => check["interval"] = json!("20s"),
             _ => {}
         }

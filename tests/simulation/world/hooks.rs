@@ -39,6 +39,8 @@ pub struct Hooks {
     pub silent: BTreeSet<String>,
     /// The instances that ask to go last, and that give way once they are.
     pub leaders: BTreeSet<String>,
+    /// How long a check's hook takes over each answer.
+    pub latency: Duration,
     pub first_asked: BTreeMap<String, Timestamp>,
     /// Each body that a check's hook has been sent.
     pub posts: Vec<Value>,
@@ -106,6 +108,10 @@ impl Process {
         if self.state().hooks.silent.contains(id) {
             tokio::time::sleep(CHECK_TIMEOUT).await;
             return Err("timed out".to_owned());
+        }
+        let latency = self.state().hooks.latency;
+        if !latency.is_zero() {
+            tokio::time::sleep(latency).await;
         }
         {
             let (now, state) = (self.shared.now(), &mut *self.state());

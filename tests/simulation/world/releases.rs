@@ -24,9 +24,9 @@ impl World {
         );
     }
 
-    /// Adds the alert rule that the checks name, which fires while any instance of the set is degraded.
-    pub fn watch_with_alert(&self, set: &str) {
-        self.declare(json!({ "kind": "alert_rule", "id": alert_rule(), "watches": set }));
+    /// Adds the alert rule that the checks name, which fires while any instance of this set or resource group is degraded.
+    pub fn watch_with_alert(&self, scope: &str) {
+        self.declare(json!({ "kind": "alert_rule", "id": alert_rule(), "watches": scope }));
     }
 
     /// Adds the load balancer and the gateway that [`set::Health`] names.

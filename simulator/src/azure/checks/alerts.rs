@@ -60,21 +60,26 @@ impl Rule {
         self.declared.stateless || self.is_a(ACTIVITY_LOG)
     }
 
-    /// What the rule is about: the set that it watches, or else its own resource group.
+    /// What the rule is about: what it watches, or else its own resource group.
     fn scope(&self) -> String {
         let group = || self.declared.id.split('/').take(5).collect::<Vec<_>>().join("/");
         self.declared.watches.clone().unwrap_or_else(group)
     }
 
-    /// The alerts that the watched set has caused by now.
+    /// The alerts that the watched guests have caused by now.
     fn automatic_alerts(&self, world: &World) -> Vec<Alert> {
-        let Some(set) = self.declared.watches.as_deref().filter(|_| self.declared.enabled) else {
+        let Some(scope) = self.declared.watches.as_deref().filter(|_| self.declared.enabled) else {
             return Vec::new();
         };
-        let (set, guests) = (Some(SetKey::new(set)), &world.guests);
-        let watched = guests.all().filter(|guest| guest.identity.set == set);
-        let mut spans: Vec<_> = watched.flat_map(|guest| guests.workload.degraded_spans(guest)).collect();
-        spans.retain(|span| self.declared_at < span.end && span.start <= world.now);
+        let (set, prefix, guests) =
+            (Some(SetKey::new(scope)), format!("{scope}/").to_lowercase(), &world.guests);
+        let watched = guests
+            .all()
+            .filter(|it| it.identity.set == set || it.identity.id.to_lowercase().starts_with(&prefix));
+        let latency = world.settings.scaled(world.settings.checks.alert_latency);
+        let spans = watched.flat_map(|guest| guests.workload.degraded_spans(guest));
+        let mut spans: Vec<_> = spans.map(|span| time::after(span.start, latency)..span.end).collect();
+        spans.retain(|span| !span.is_empty() && self.declared_at < span.end && span.start <= world.now);
         spans.sort_by_key(|span| span.start);
         let mut alerts = Vec::<Alert>::new();
         for span in spans {

@@ -159,7 +159,7 @@ pub struct AlertRule {
     pub enabled: bool,
     /// Whether its alerts stay `Fired` for good. Those of an activity log rule always do.
     pub stateless: bool,
-    /// The ARM id of a scale set. The rule fires by itself while any instance of that set is degraded.
+    /// The ARM id of a scale set or a resource group. The rule fires by itself while any guest in that is degraded.
     pub watches: Option<String>,
 }
 

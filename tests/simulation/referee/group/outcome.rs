@@ -25,6 +25,7 @@ impl Referee {
         }
         let (turn, turns) = (&invocation.turn, &self.sets[invocation.stepping.as_ref().unwrap()].turns);
         let (changed, is_approved) = (turns.progress.changed.clone(), turns.progress.approvals > 0);
+        let changed_or_created = &changed | &turns.progress.created;
         self.group.late_write_in_turn.take_if(|late| *late < turns.order.len());
         // Somebody else may have acted since the final look.
         let waiver =
@@ -44,7 +45,7 @@ impl Referee {
             for orphan in unseen {
                 self.judge(SUCCESS, blame(Some(name(orphan))), Some(Waiver::LateCall));
             }
-            for vm in truth.vms.iter().filter(|vm| changed.contains(&vm.name) && !vm.stopped) {
+            for vm in truth.vms.iter().filter(|vm| changed_or_created.contains(&vm.name) && !vm.stopped) {
                 self.judge(
                     SERVING,
                     blame((!vm.serving).then(|| format!("{} does not serve", vm.name))),
@@ -94,14 +95,12 @@ impl Referee {
             && own
                 .map(|disk| (disk.name.clone(), is_small(disk)))
                 .eq(goal.data_disks(number).map(|name| (name, false)));
+        let may_skip = |reason| {
+            self.sets.values().any(|it| it.turns.current.rules.any(|rules| checks::may_skip(rules, reason)))
+        };
         match exception(claim, &vm.name).map(|named| &named["reason"]) {
             _ if is_current && (!vm.stopped || is_left_stopped) => None,
-            Some(_)
-                if is_left_stopped
-                    || self.sets.values().any(|it| it.turns.current.rules.any(checks::may_skip)) =>
-            {
-                None
-            }
+            Some(reason) if is_left_stopped || may_skip(reason) => None,
             Some(reason) => Some(format!("{} is skipped for no good reason: {reason}", vm.name)),
             None => Some(format!("{vm:?} is not as in {goal:?}")),
         }

@@ -64,6 +64,11 @@ impl Referee {
             is_excused.then(|| format!("{} was written late", write.name)),
             Some(Waiver::LateCall),
         );
+        if write.change == Change::Delete {
+            self.judge_foreign_disks(dispatch, &write.name, before);
+        } else if (write.kind, write.change, is_excused) == (ResourceKind::Vm, Change::Create, false) {
+            self.history(&dispatch.target).turns.progress.created.insert(write.name.clone());
+        }
         match (before.resource(&write.id), before.vm(&write.id), write.change) {
             (_, Some(vm), change) if change != Change::Update => {
                 self.moved_vm(dispatch, goal, before, vm, change);
@@ -81,14 +86,19 @@ impl Referee {
                 .tags
                 .retain(|tag| tag.resource != write.name || tag.added_during < dispatch.invocation.number);
         }
-        if write.change == Change::Delete && self.group.changed_during >= dispatch.invocation.number {
-            // Nor can a disk that was attached since, as Compute's DELETE takes no etag.
-            let theirs = self.group.foreign_disks.extract_if(.., |_, vm| *vm == write.name);
-            let ids: Vec<_> =
-                theirs.filter_map(|(disk, _)| Some(before.resource(&disk)?.unique_id.clone())).collect();
-            self.group.fates.extend(ids.into_iter().map(|id| (id, Fate::Goes)));
-        }
         self.check_what_must_last(after);
+    }
+
+    /// Compute's DELETE takes no etag, so a disk that somebody has attached since the worker's look cannot be saved.
+    fn judge_foreign_disks(&mut self, dispatch: &Dispatch, vm: &str, before: &StandaloneTruth) {
+        if self.group.changed_during < dispatch.invocation.number {
+            return;
+        }
+        let theirs: Vec<_> = self.group.foreign_disks.extract_if(.., |_, owner| owner == vm).collect();
+        for disk in theirs.iter().filter_map(|(name, _)| before.resource(name)) {
+            self.group.fates.insert(disk.unique_id.clone(), Fate::Goes);
+            self.judge(LASTING, Some(format!("{} may go with {vm}", disk.name)), Some(Waiver::Race));
+        }
     }
 
     /// For what a frozen worker's late write, which nothing can fence, may have brought about.
@@ -112,11 +122,11 @@ impl Referee {
         let is_there = |name: &&String| truth.vm(name).is_some_and(|vm| !vm.stopped);
         let count = progress.attempted.iter().filter(is_there).count();
         progress.called_at.insert(name.clone(), dispatch.invocation.committed_at);
-        let was_down = progress.seen_down.contains(name) || truth.vm(name).is_none_or(|vm| !vm.serving);
+        let (total, is_down) = (truth.vms.len(), truth.vm(name).is_none_or(|vm| !vm.serving));
+        let was_down = progress.start(name, is_down, &turn.rules, total);
         let is_undrained = turn.rules.all(|rules| rules["drain"].is_object())
             && !history.drained.contains(&name.to_lowercase())
             && !was_down;
-        let total = truth.vms.len();
         let is_unapproved = turn.rules.all(|rules| {
             progress.approvals < stages(rules, total).iter().filter(|stage| stage.approval).count()
         });
@@ -146,7 +156,12 @@ impl Referee {
     ) {
         let (name, turn) = (&vm.name, &dispatch.invocation.turn);
         let is_staying = goal.resources().contains(name);
-        if turn.request["action"] != "delete" && change != Change::Start {
+        // Creation has no stages, and nor has a second try at a VM that has never booted, if it changes nothing.
+        let model_size = &before.resource(name).unwrap().body["properties"]["hardwareProfile"]["vmSize"];
+        let is_retry = change == Change::Restart && vm.size.is_none() && model_size == goal.size();
+        if is_retry {
+            self.history(&dispatch.target).turns.progress.created.insert(name.clone());
+        } else if turn.request["action"] != "delete" && change != Change::Start {
             self.started_vm(dispatch, before, name, is_staying);
         }
         if change == Change::Delete {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::question::{About, Answered, CheckResult, Question};
-use super::{Checker, Checking, way_past};
+use super::{Checker, Checking, warm_up, way_past};
 use crate::ports::Instance;
 use crate::run::{CheckState, CheckStatus, PollPolicy, Stop};
 
@@ -123,8 +123,7 @@ impl<'a> Checker<'a> {
     pub fn instance(&mut self, when: When, subject: Subject<'_>) -> Outcome<'a> {
         let Subject { instance, since, is_last } = subject;
         for check in self.at(when) {
-            let warm_at =
-                (when == When::AfterInstance).then(|| after(since, check.warm_up.unwrap_or_default()));
+            let warm_at = (when == When::AfterInstance).then(|| after(since, warm_up(check)));
             if warm_at.is_some_and(|at| self.now < at) {
                 return Outcome::Waiting;
             }

@@ -33,8 +33,8 @@ pub(crate) use self::commands::{CommandCall, CommandReply};
 pub(crate) use self::compare::time_to_compare;
 pub(crate) use self::limits::{instance_named, judge_alerts, judge_limits};
 pub(crate) use self::question::{About, Answered, CheckResult, ImageChange, Question};
-pub(crate) use self::rounds::Bake;
 use self::rounds::Rounds;
+pub(crate) use self::rounds::{Bake, warm_up};
 use crate::ports::{Instance, VmId};
 use crate::run::{CheckState, CheckStatus, PollPolicy, RunId, Stop, is_default};
 

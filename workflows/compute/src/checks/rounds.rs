@@ -24,6 +24,10 @@ const WITNESSES: usize = 10;
 /// How long after a minute has begun Azure Monitor has its value, at the latest.
 const METRIC_DELAY: Duration = Duration::from_mins(3);
 
+/// How long an alert may take to fire, during which its silence shows nothing. A metric alert rule with Azure's default
+/// settings looks back 5 minutes, once a minute.
+const ALERT_DELAY: Duration = Duration::from_mins(6);
+
 /// How far back a check looks for a metric's newest value.
 pub(super) const METRIC_LOOKBACK: Duration = Duration::from_mins(5);
 
@@ -82,8 +86,13 @@ fn interval(check: &Check, poll: PollPolicy) -> Duration {
     check.interval.unwrap_or(usual).saturating_sub(poll.interval / 2).max(poll.interval / 2)
 }
 
-pub(super) fn warm_up(check: &Check) -> Duration {
-    check.warm_up.unwrap_or(if check.compare.is_some() { rollset_judge::WARM_UP } else { Duration::ZERO })
+/// How long after its change an instance is left out of a check.
+pub(crate) fn warm_up(check: &Check) -> Duration {
+    check.warm_up.unwrap_or(match check.kind {
+        _ if check.compare.is_some() => rollset_judge::WARM_UP,
+        CheckKind::Alerts(_) => ALERT_DELAY,
+        _ => Duration::ZERO,
+    })
 }
 
 /// How long after its change an instance can first be judged by an `always` check.

@@ -6,7 +6,7 @@ use rollset_spec::{CheckKind, Rollout, SizedStage, When};
 
 use super::impact::InstanceImpact;
 use super::quorum::most_at_once;
-use crate::checks::time_to_compare;
+use crate::checks::{time_to_compare, warm_up};
 
 const UPDATE: Duration = Duration::from_secs(35);
 const REIMAGE: Duration = Duration::from_secs(90);
@@ -28,7 +28,8 @@ pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usiz
         let checks = rules.checks.iter().filter(|check| check.when == when && check.has_own_verdict());
         let time = checks.map(|check| {
             let asking = if matches!(check.kind, CheckKind::Command(_)) { COMMAND } else { Duration::ZERO };
-            check.warm_up.unwrap_or_default().saturating_add(asking)
+            let is_before = matches!(when, When::BeforeRun | When::BeforeInstance);
+            if is_before { asking } else { warm_up(check).saturating_add(asking) }
         });
         time.fold(
             Duration::ZERO,
@@ -47,7 +48,7 @@ pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usiz
         done += count;
         let compared = rules.checks.iter().map(|check| time_to_compare(check, bake, total - done));
         let judged = if count > 0 {
-            compared.fold(checks_at(When::AfterStage), Duration::max)
+            compared.fold(checks_at(When::AfterStage).max(checks_at(When::Always)), Duration::max)
         } else {
             Duration::ZERO
         };

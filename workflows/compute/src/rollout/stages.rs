@@ -17,7 +17,10 @@ use super::phase::InstancePhase;
 use super::{Decision, Inputs, Progress};
 use crate::checks::Checker;
 use crate::ports::Instance;
-use crate::run::{StageState, StageStatus, Waiting};
+use crate::run::{StageState, StageStatus, Stop, Waiting};
+
+const BLIND_WITHOUT_CANARY: &str = "instances have come to need the change since the plan, nothing reports their health, \
+    and the run has no canary to look at. Ask again with a canary, or with `--health running`.";
 
 /// How far the present stage has got. This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,13 +71,18 @@ struct Remaining {
     has_more: bool,
     /// Whether an instance cannot be started until its protection is lifted.
     has_deferred: bool,
-    /// Whether nothing reports health, and nobody has approved.
-    is_blind: bool,
 }
 
 /// What a stage's percentage is of.
 fn running(members: &[Member<'_>]) -> usize {
     members.iter().filter(|member| !member.instance.is_stopped() && member.work != Work::Removal).count()
+}
+
+/// Whether nothing but the instances' health could show that the change serves: no check, and no person.
+fn needs_health_signal(inputs: Inputs<'_>, checker: &Checker<'_>) -> bool {
+    let is_judged =
+        inputs.rules.has_judging_check() || checker.has_compared() || inputs.approved_stage.is_some();
+    inputs.rules.health != HealthRule::Running && !inputs.is_rollback && !is_judged
 }
 
 impl Progress {
@@ -171,15 +179,18 @@ impl Progress {
             has_deferred: members
                 .iter()
                 .any(|it| it.work == Work::Deferred && self.phase(&it.instance.vm_id).is_none()),
-            is_blind: self.health == HealthSource::None
-                && rules.health != HealthRule::Running
-                && !rules.has_judging_check()
-                && !(inputs.is_rollback || inputs.approved_stage.is_some())
-                && members.iter().all(|member| member.instance.health.is_none()),
         };
+        let is_blind = self.health == HealthSource::None
+            && needs_health_signal(inputs, checker)
+            && members.iter().all(|member| member.instance.health.is_none());
         // A plan with no canary is refused where nothing reports health, but work can turn up after the plan.
-        if remaining.is_blind && remaining.unstarted > 0 && !self.is_at_canary() {
-            (self.stage, self.gate) = (0, Gate::Rolling);
+        if is_blind && remaining.unstarted > 0 {
+            if !rules.has_canary() {
+                self.stop(Stop::Halted(BLIND_WITHOUT_CANARY.to_owned()));
+                return Allowance::NONE;
+            } else if !self.is_at_canary() {
+                (self.stage, self.gate) = (0, Gate::Rolling);
+            }
         }
         let stages = Self::stages_of(inputs, members);
         let allowance = loop {
@@ -219,7 +230,7 @@ impl Progress {
         later: &[SizedStage],
         checker: &mut Checker<'_>,
     ) -> ControlFlow<Allowance> {
-        let Remaining { in_progress, unstarted, has_more, has_deferred, is_blind } = remaining;
+        let Remaining { in_progress, unstarted, has_more, has_deferred } = remaining;
         let mut limit = self.places(inputs, members, remaining, stage);
         let done = self.proven(members).count();
         // Something must be left to approve, even where only some of the instances need the change.
@@ -228,7 +239,6 @@ impl Progress {
         if needs_approval && (self.stage == 0 || !has_deferred) {
             limit = limit.min((done + in_progress + unstarted).saturating_sub(1).max(1));
         }
-        let limit = limit.max(usize::from(is_blind));
 
         // A set may have fewer instances to roll than the stage has places.
         let expects_more = match self.stage {
@@ -282,12 +292,8 @@ impl Progress {
         is_held: bool,
         checker: &Checker<'_>,
     ) -> Option<Approval> {
-        let needs_signal = inputs.rules.health != HealthRule::Running
-            && !inputs.is_rollback
-            && inputs.approved_stage.is_none()
-            && !(inputs.rules.has_judging_check() || checker.has_compared());
         let reports: Vec<_> = self.proven(members).map(|member| member.instance.health.is_some()).collect();
-        if needs_signal && !reports.is_empty() && !reports.contains(&true) {
+        if needs_health_signal(inputs, checker) && !reports.is_empty() && !reports.contains(&true) {
             Some(Approval::NoHealthSignal)
         } else {
             (is_held && inputs.approved_stage < Some(self.stage)).then_some(Approval::Required)

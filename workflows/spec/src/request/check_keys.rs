@@ -102,7 +102,7 @@ const FIELDS: &[Field] = &[
     ),
     INTERVAL,
     Field::plain("warm_up", Kind::Text(Format::Duration))
-        .doc("How long a changed instance is left out. By default `10m` with `compare`, and otherwise `0s`."),
+        .doc("How long a changed instance is left out. By default `10m` with `compare`, `6m` for `alerts`, and otherwise `0s`."),
 ];
 
 pub const CHECKS: Field = Field::plain("checks", Kind::List(FIELDS))

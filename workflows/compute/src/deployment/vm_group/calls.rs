@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::plan::{GroupPlan, Task, TaskAction, versions_of};
 use super::{Converging, fail, vm_id};
 use crate::deployment::{Backoff, Context, ModelsOf, Observations, PhaseResult, Read, Transition};
-use crate::ports::{ArmError, ErrorClass, ResourceWrite, Write};
+use crate::ports::{ArmError, ErrorClass, GroupSnapshot, ResourceWrite, Write};
 use crate::rollout::{Failure, InstancePhase, Progress};
 use crate::run::{
     Activity, FailureStreak, LONGEST_OPERATION, LONGEST_OUTAGE, OperationState, PortError, Stop, Waiting,
@@ -198,7 +198,7 @@ impl Converging {
     }
 
     /// Closes each call whose effect this listing must show, and decides whether to retry where it shows none.
-    pub(super) fn review_calls(&mut self, cx: &Context<'_>, planned: &GroupPlan) {
+    pub(super) fn review_calls(&mut self, cx: &Context<'_>, planned: &GroupPlan, snapshot: &GroupSnapshot) {
         use OperationState::{Ended, Intended, Lost, Polling, Unpollable};
         let wanted: BTreeSet<_> = planned.work().map(|task| (&task.key, Verb::of(&task.action))).collect();
         for (key, call) in &mut self.calls {
@@ -237,9 +237,16 @@ impl Converging {
                 _ => None,
             };
             call.operation = None;
-            if let Some(error) = error {
-                retry_or_give_up(cx, &mut self.roll.progress, key, planned.member(call.machine), call, error);
+            let (Some(error), vm) = (error, planned.member(call.machine)) else { continue };
+            // A VM that its first call has not taken out of service must ask the budget again.
+            let serves =
+                |vm| snapshot.machines.get(vm).is_some_and(|it| it.judged_by(cx.rollout.health).is_serving());
+            if let Some(vm) =
+                vm.filter(|vm| call.starts_vm && (call.was_refused || (is_still_wanted && serves(vm))))
+            {
+                self.roll.progress.set_phase(&vm_id(vm), None);
             }
+            retry_or_give_up(cx, &mut self.roll.progress, key, vm, call, error);
         }
     }
 }
@@ -252,13 +259,6 @@ fn retry_or_give_up(
     call: &mut ResourceCall,
     error: ArmError,
 ) {
-    // A refused call has not taken its VM out of service, so the VM must ask the budget again.
-    if call.was_refused
-        && call.starts_vm
-        && let Some(vm) = vm
-    {
-        progress.set_phase(&vm_id(vm), None);
-    }
     if is_throttling(&error) {
         call.tries -= 1;
         call.since = cx.now;

@@ -158,7 +158,7 @@ impl Converging {
     fn review(&mut self, cx: &mut Context<'_>, planned: &GroupPlan, snapshot: &GroupSnapshot) {
         let polls = u32::try_from(planned.slots.len().div_ceil(VMS_A_POLL)).unwrap_or(u32::MAX).max(1);
         self.roll.progress.next_poll_at = after(cx.now, cx.poll.interval.saturating_mul(polls));
-        self.review_calls(cx, planned);
+        self.review_calls(cx, planned, snapshot);
         self.forget_finished(cx.set, planned, snapshot);
         if !planned.plan.refusals.is_empty() {
             let cause = planned.plan.refusals.join("; ");
