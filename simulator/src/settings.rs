@@ -164,7 +164,7 @@ pub enum RateLimits {
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an independent yes-or-no question")]
 pub struct Unconfirmed {
-    /// Whether `manualupgrade` to a new image puts that image on the disk without a reimage.
+    /// Whether `manualupgrade` to a new image puts that image on a new disk, and so lasts as long as a reimage.
     pub upgrade_swaps_disk: bool,
     /// Whether a replaced OS disk has a new name. Its status time moves either way.
     pub reimage_renames_disk: bool,
@@ -198,6 +198,8 @@ pub struct Unconfirmed {
     pub vm_reimage_needs_os_profile: bool,
     /// Whether a marketplace image is refused if the set's purchase plan is that of another.
     pub plan_must_match_image: bool,
+    /// Whether deleting a Flexible set's VMs by id lowers its capacity, as it does a Uniform set's.
+    pub flexible_delete_lowers_capacity: bool,
     /// How long after a restart or reimage the health reading from before it is still shown.
     pub health_lingers: Option<Duration>,
     /// What a call on the set does with a protected instance that it names.
@@ -209,7 +211,7 @@ pub struct Unconfirmed {
 impl Default for Unconfirmed {
     fn default() -> Self {
         Self {
-            upgrade_swaps_disk: true,
+            upgrade_swaps_disk: false,
             reimage_renames_disk: true,
             reimage_resolves_latest: true,
             reimage_starts_stopped: true,
@@ -225,6 +227,7 @@ impl Default for Unconfirmed {
             partial_storage_patch_harms: false,
             vm_reimage_needs_os_profile: false,
             plan_must_match_image: false,
+            flexible_delete_lowers_capacity: true,
             health_lingers: None,
             protected: ProtectedInstances::Skip,
             flexible_reimage: FlexibleReimage::SetOrVm,

@@ -124,7 +124,7 @@ impl ScaleSet {
         }
     }
 
-    fn active_slot(&self, id: &str) -> Result<Slot, ArmError> {
+    pub(super) fn active_slot(&self, id: &str) -> Result<Slot, ArmError> {
         let message =
             format!("The provided instanceId {id} is not an active Virtual Machine Scale Set VM instanceId.");
         let outsider = self.find(id).filter(|vm| vm.origin != Origin::Profile).map(|vm| vm.slot);

@@ -40,6 +40,10 @@ pub enum CallKind {
     ReimageAll,
     /// `POST reimage` on an ordinary VM.
     ReimageVm,
+    /// `POST delete`, which deletes some of a set's instances.
+    DeleteInstances,
+    /// List autoscale settings.
+    ListAutoscaleSettings,
     /// `GET rollingUpgrades/latest`.
     GetRollingUpgrade,
     /// `POST rollingUpgrades/cancel`.
@@ -126,6 +130,7 @@ impl CallKind {
                 | Self::Reimage
                 | Self::ReimageAll
                 | Self::ReimageVm
+                | Self::DeleteInstances
                 | Self::CancelRollingUpgrade
                 | Self::StartOsUpgrade
                 | Self::Put(_)

@@ -287,6 +287,13 @@ impl Instance {
         self.jobs.push_back(Job { id: JobId(world.serial()), work, operation, disruptive });
     }
 
+    /// Whether an update to `model` makes a new OS disk by itself.
+    pub fn gets_new_disk_from(&self, model: &VmModel, world: &World) -> bool {
+        let unconfirmed = &world.settings.unconfirmed;
+        let keeps_image = unconfirmed.ephemeral_disk_keeps_image && self.model.has_ephemeral_disk();
+        unconfirmed.upgrade_swaps_disk && !keeps_image && !model.image.same_as(&self.model.image)
+    }
+
     /// Makes a finished job's change, and says how it failed if it did.
     pub fn finish(&mut self, job: &Job, world: &mut World) -> Option<ArmError> {
         let unconfirmed = world.settings.unconfirmed.clone();
@@ -296,10 +303,10 @@ impl Instance {
             Work::Fail(_) => {}
             Work::Create => self.boot_new_disk(world),
             Work::Update(model) => {
-                let new_image = !model.image.same_as(&self.model.image);
+                let swaps_disk = self.gets_new_disk_from(model, world);
                 self.model = Arc::clone(model);
                 self.counts.updates += 1;
-                if new_image && unconfirmed.upgrade_swaps_disk && !keeps_image {
+                if swaps_disk {
                     // Nothing says that the swap delivers new custom data, so no client may rely on it.
                     self.write_disk(world.current_image(model), world);
                 }

@@ -30,8 +30,11 @@ use crate::json;
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "each variant's documentation covers its fields")]
 pub enum Intervention {
-    /// Sets the capacity. New instances get the latest model; scale-in takes the highest ids.
+    /// Sets the capacity. New instances get the latest model; scale-in takes the highest ids, or under the policy
+    /// `OldestVM` the lowest.
     Autoscale { set: String, capacity: usize },
+    /// Gives the set an autoscale setting, which soon lowers any capacity that is written above `maximum`.
+    AutoscaleSetting { set: String, maximum: usize },
     /// Deletes an instance and lowers the capacity. Operations that wait for it end as preempted.
     DeleteInstance { set: String, instance: String },
     /// Does what automatic repairs do: deletes an instance and makes another from the model, at the same capacity.
@@ -170,6 +173,11 @@ impl Azure {
             Intervention::Autoscale { set, capacity } => {
                 self.on_set(&set, |set, world| set.autoscale(capacity, world))?;
             }
+            Intervention::AutoscaleSetting { set, maximum } => self.on_set(&set, |set, world| {
+                set.autoscale_maximum = Some(maximum);
+                set.schedule_autoscale(world);
+                Ok(())
+            })?,
             Intervention::DeleteInstance { set, instance } => {
                 self.on_set(&set, |set, world| set.remove(&instance, world))?;
             }
@@ -342,9 +350,7 @@ impl ScaleSet {
         if self.vm_model.is_none() || capacity > model::MAX_CAPACITY {
             return Err(InterventionError::Refused(format!("the set cannot have {capacity} instances")));
         }
-        self.model.set_capacity(capacity);
-        self.move_etag(world);
-        self.reach_capacity(None, world);
+        self.scale_to(capacity, world);
         Ok(())
     }
 

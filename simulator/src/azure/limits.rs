@@ -89,7 +89,11 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
         CallKind::PatchSet | CallKind::CancelRollingUpgrade => {
             vec![actions, compute("VMScaleSetActionsResource", 4)]
         }
-        CallKind::ManualUpgrade | CallKind::Reimage | CallKind::ReimageAll | CallKind::StartOsUpgrade => {
+        CallKind::ManualUpgrade
+        | CallKind::Reimage
+        | CallKind::ReimageAll
+        | CallKind::DeleteInstances
+        | CallKind::StartOsUpgrade => {
             vec![actions]
         }
         CallKind::GetSet | CallKind::GetRollingUpgrade => {
@@ -135,6 +139,7 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
         CallKind::ListImageVersions
         | CallKind::Unknown
         | CallKind::GetGroup
+        | CallKind::ListAutoscaleSettings
         | CallKind::ListSetNics
         | CallKind::GetLoadBalancer
         | CallKind::GetBackendPool

@@ -19,6 +19,7 @@ mod read;
 mod render;
 mod repair;
 mod route;
+mod scaling;
 mod set;
 mod standalone;
 mod truth;
@@ -198,6 +199,9 @@ impl Azure {
                 Event::RepairDue { set, slot } => {
                     self.sets.entry(set).and_modify(|set| set.repair(slot, world));
                 }
+                Event::AutoscaleRuns(set) => {
+                    self.sets.get_mut(&set).into_iter().for_each(|it| it.run_autoscale(world))
+                }
                 Event::SetDeleted(set) => {
                     if let Some(set) = self.sets.remove(&set) {
                         world.operations.release(set.last_write.0, world.now, None);
@@ -232,6 +236,7 @@ impl Azure {
         match &incoming.route {
             Route::Set(id, route) => self.serve_set(incoming, id, route),
             Route::ListSets(scope) => Ok(self.list_sets(incoming, scope)),
+            Route::ListAutoscaleSettings(scope) => Ok(self.list_autoscale_settings(scope)),
             Route::ListVms(scope) => self.list_vms(incoming, scope),
             Route::Group(scope) => Ok(standalone::resource_group(scope, world)),
             Route::ListResources(scope, kind) => Ok(self.standalone.list(incoming, scope, *kind, world)),
@@ -293,6 +298,7 @@ impl Azure {
             (SetRoute::Act(action, on), Some(set)) => {
                 return set.act(incoming, *action, on.as_deref(), world);
             }
+            (SetRoute::DeleteInstances, Some(set)) => return set.delete_instances(incoming, world),
             (SetRoute::CancelUpgrade, Some(set)) => return set.cancel_upgrade(incoming.effect(), world),
             (SetRoute::StartOsUpgrade, Some(set)) => return set.start_os_upgrade(incoming.effect(), world),
             (SetRoute::ListInstances, Some(set)) => return set.list_instances(incoming, world),

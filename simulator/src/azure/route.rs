@@ -21,6 +21,7 @@ pub(crate) enum Route {
     Set(SetId, SetRoute),
     ListSets(Scope),
     ListVms(Scope),
+    ListAutoscaleSettings(Scope),
     Group(Scope),
     ListResources(Scope, ResourceKind),
     Resource(ResourceId, Verb),
@@ -50,6 +51,7 @@ pub(crate) enum SetRoute {
     InstanceView(String),
     /// An action, with the instance if the path names one.
     Act(Action, Option<String>),
+    DeleteInstances,
     LatestUpgrade,
     CancelUpgrade,
     StartOsUpgrade,
@@ -148,6 +150,8 @@ impl Route {
         let scope = Scope { subscription: spelt[1].to_owned(), group };
         if let ("GET", ["providers", provider, "locations", _, rest @ ..]) = (method, rest) {
             return Self::regional(provider, rest);
+        } else if let ("GET", ["providers", "microsoft.insights", "autoscalesettings"]) = (method, rest) {
+            return Some(Self::ListAutoscaleSettings(scope));
         }
         if let Some(route) = standalone::route(method, scope.clone(), &spelt, rest) {
             return Some(route);
@@ -201,6 +205,7 @@ impl Route {
             Self::Set(_, route) => route.kind(),
             Self::ListSets(_) => CallKind::ListSets,
             Self::ListVms(_) => CallKind::ListVms,
+            Self::ListAutoscaleSettings(_) => CallKind::ListAutoscaleSettings,
             Self::Power(_, Power::Running) => CallKind::StartVm,
             Self::Power(..) => CallKind::StopVm,
             Self::Group(_) => CallKind::GetGroup,
@@ -234,6 +239,7 @@ impl SetRoute {
                 let action = if *action == "reimage" { Action::Reimage } else { Action::ReimageAll };
                 Self::Act(action, Some((*id).to_owned()))
             }
+            ("POST", ["delete"]) => Self::DeleteInstances,
             ("GET", ["rollingupgrades", "latest"]) => Self::LatestUpgrade,
             ("POST", ["rollingupgrades", "cancel"]) => Self::CancelUpgrade,
             ("POST", ["osrollingupgrade"]) => Self::StartOsUpgrade,
@@ -253,6 +259,7 @@ impl SetRoute {
             Self::Act(Action::ManualUpgrade, _) => CallKind::ManualUpgrade,
             Self::Act(Action::Reimage, _) => CallKind::Reimage,
             Self::Act(Action::ReimageAll, _) => CallKind::ReimageAll,
+            Self::DeleteInstances => CallKind::DeleteInstances,
             Self::LatestUpgrade => CallKind::GetRollingUpgrade,
             Self::CancelUpgrade => CallKind::CancelRollingUpgrade,
             Self::StartOsUpgrade => CallKind::StartOsUpgrade,

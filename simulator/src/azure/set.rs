@@ -30,6 +30,8 @@ pub(crate) struct ScaleSet {
     pub last_write: (OperationId, Phase),
     /// Azure's own latest rolling upgrade.
     pub upgrade: Option<Upgrade>,
+    /// The maximum of its autoscale setting, if it has one.
+    pub autoscale_maximum: Option<usize>,
     pub peak_down: usize,
     pub disruptions: Vec<Disruption>,
     next_slot: Slot,
@@ -56,6 +58,7 @@ impl ScaleSet {
             instances: BTreeMap::new(),
             last_write: (operation, Phase::Creating),
             upgrade: None,
+            autoscale_maximum: None,
             peak_down: 0,
             disruptions: Vec::new(),
             next_slot: 0,
@@ -146,10 +149,13 @@ impl ScaleSet {
         if wanted > present {
             self.scale_out(wanted - present, operation, world);
         }
-        // The default scale-in policy takes the highest ids.
         let unprotected = self.active().filter(|instance| instance.protection == Protection::None);
-        let unprotected: Vec<_> = unprotected.map(|instance| instance.slot).collect();
-        for slot in unprotected.into_iter().rev().take(present.saturating_sub(wanted)) {
+        let mut unprotected: Vec<_> = unprotected.map(|instance| instance.slot).collect();
+        // The default scale-in policy takes the highest ids.
+        if json::text(self.model.json(), "/properties/scaleInPolicy/rules/0") != "OldestVM" {
+            unprotected.reverse();
+        }
+        for slot in unprotected.into_iter().take(present.saturating_sub(wanted)) {
             self.delete_instance(slot, operation, world);
         }
     }
@@ -221,17 +227,22 @@ impl ScaleSet {
     }
 
     fn start_job(&self, slot: Slot, world: &mut World) {
-        let Some(job) = self.instances.get(&slot).and_then(|instance| instance.jobs.front()) else { return };
+        let Some(instance) = self.instances.get(&slot) else { return };
+        let Some(job) = instance.jobs.front() else { return };
+        let makes_disk = match &job.work {
+            Work::Update(model) => instance.gets_new_disk_from(model, world),
+            work => matches!(work, Work::Reimage(_) | Work::Replace(..)),
+        };
         let typical = world.duration(|timing| match job.work {
+            _ if makes_disk => timing.reimage,
             Work::Create => timing.create,
-            Work::Update(_) | Work::Fail(_) => timing.update,
-            Work::Reimage(_) | Work::Replace(..) => timing.reimage,
             Work::Delete => timing.delete,
+            _ => timing.update,
         });
         let varied = world.settings.variation.map(|variation| variation.work(world.settings.seed, slot));
         let duration = match (&job.work, varied) {
+            (_, Some([_, reimage])) if makes_disk => world.settings.scaled(reimage),
             (Work::Update(_), Some([update, _])) => world.settings.scaled(update),
-            (Work::Reimage(_) | Work::Replace(..), Some([_, reimage])) => world.settings.scaled(reimage),
             _ => world.random.around(typical, world.settings.timing.spread),
         };
         world.schedule(duration, Event::JobEnds { set: self.key.clone(), slot, job: job.id });

@@ -25,6 +25,8 @@ pub(crate) enum Event {
     OperationMayEnd(OperationId),
     /// Automatic repairs look at an instance.
     RepairDue { set: SetKey, slot: Slot },
+    /// Autoscale looks at a set whose capacity was above its maximum.
+    AutoscaleRuns(SetKey),
     /// The deletion of a set ends.
     SetDeleted(SetKey),
     /// A rolling upgrade starts or checks a batch.

@@ -100,6 +100,7 @@ impl ScaleSet {
         }
         if effect == Effect::Whole {
             self.reach_capacity(Some(operation), world);
+            self.schedule_autoscale(world);
             self.follow_upgrade_policy(operation, world);
             self.update_peak(world.now);
             self.instances.keys().for_each(|slot| self.schedule_repair(*slot, world));

@@ -302,8 +302,8 @@ fn the_promises_hold_under_any_mix_of_faults() {
         let missing: Vec<_> = expected.filter(|what| !total.contains_key(*what)).collect();
         assert!(missing.is_empty(), "no seed met {missing:?}");
         assert_few_are_waived(&total);
-        // Seventeen questions have two answers, and two more have three and two.
-        assert_eq!(total.keys().filter(|what| what.contains(':')).count(), 39);
+        // Eighteen questions have two answers, and two more have three and two.
+        assert_eq!(total.keys().filter(|what| what.contains(':')).count(), 41);
     }
 }
 

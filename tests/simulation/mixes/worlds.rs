@@ -40,6 +40,7 @@ pub fn any_azure(seed: u64, random: &mut Rng) -> Settings {
             &[FlexibleReimage::SetOrVm, FlexibleReimage::SetOrVm, FlexibleReimage::VmOnly],
         ),
         succeeded_while_replicating: seed.is_multiple_of(2),
+        flexible_delete_lowers_capacity: !seed.is_multiple_of(3),
     };
     Settings {
         seed,

@@ -222,3 +222,28 @@ fn an_image_that_the_purchase_plan_is_not_for_is_refused_before_azure_refuses_it
     let patch = json!({ "properties": { "virtualMachineProfile": storage } });
     assert!(!world.try_to_intervene(Intervention::ChangeModel { set: set.id(), patch }));
 }
+
+#[test]
+fn an_update_that_shows_a_new_disk_is_not_followed_by_a_reimage_unless_more_is_owed() {
+    in_both_kinds(2, |set| {
+        let always = set.with_rollout(json!({ "reimage": "always" }));
+        for (is_renamed, request, reimages) in [
+            (true, set.with_image(1).apply(), 0),
+            (true, set.roll(Some(1)), 0),
+            (false, set.roll(Some(1)), 1),
+            (true, set.with_image(1).with_data(1).apply(), 1),
+            (true, always.roll(Some(1)), 1),
+        ] {
+            let world = with_azure(set, |azure| {
+                (azure.unconfirmed.upgrade_swaps_disk, azure.unconfirmed.reimage_renames_disk) =
+                    (true, is_renamed);
+            });
+            assert_eq!(world.succeed(&request).instances.updated, 2);
+            assert_eq!(
+                (world.on_image(set, 1), world.ids_where(set, |it| it.reimages == reimages).len()),
+                (2, 2)
+            );
+            assert!(!world.has_work(&set.roll(Some(1))));
+        }
+    });
+}

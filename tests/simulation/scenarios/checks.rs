@@ -449,3 +449,67 @@ fn an_instance_that_dies_while_it_is_being_checked_has_failed() {
     world.intervene(Intervention::MakeUnhealthy { set: set.id(), instance: "0".to_owned() });
     assert_stopped(&world.finish(&asked), RunState::Halted, &["it was healthy, and now", "model is back on"]);
 }
+
+#[test]
+fn asking_again_for_a_change_that_failed_judges_the_same_canary_and_takes_no_other() {
+    in_both_kinds(5, |set| {
+        let world = watched(set);
+        for _ in 0..3 {
+            let run = world.run(&roll_with(set, BAD, check("prometheus", "after_stage")));
+            assert_eq!((run.state, world.on_image(set, BAD)), (RunState::Halted, 1));
+        }
+    });
+}
+
+#[test]
+fn asking_again_does_not_pass_on_other_instances_than_the_one_that_failed() {
+    let set = Set::new(Kind::Uniform, 4);
+    let world = with(&set);
+    let (image, id) = (set::image(1), set.id());
+    world
+        .declare(json!({ "kind": "degrade", "set": id, "instance": "0", "image": image, "error_rate": 0.5 }));
+    for _ in 0..2 {
+        let run = world.run(&roll_with(&set, 1, check("prometheus", "after_stage")));
+        assert_stopped(&run, RunState::Halted, &["instance 0 is 0.5"]);
+    }
+}
+
+#[test]
+fn a_rollback_takes_the_instance_that_failed_its_check_before_those_that_passed() {
+    let set = Set::new(Kind::Uniform, 4);
+    let world = with(&set);
+    let (image, id) = (set::image(1), set.id());
+    world
+        .declare(json!({ "kind": "degrade", "set": id, "instance": "2", "image": image, "error_rate": 0.5 }));
+    world.run(&roll(&set, 1, [check("webhook", "after_instance")], &json!({ "max_unavailable": 1 })));
+    let calls = world.truth(&set).disruptions.len();
+    assert_eq!(world.control(&set, "rollback").state, RunState::RolledBack);
+    assert_eq!(world.truth(&set).disruptions[calls].instances[0].instance_id, "2");
+}
+
+#[test]
+fn a_run_that_skips_every_instance_for_a_silent_check_has_not_succeeded() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = watched(&set);
+    let ids = world.ids(&set);
+    world.state().hooks.silent.extend(ids);
+    let check =
+        merged(check("webhook", "before_instance"), &json!({ "timeout": "1m", "on_timeout": "skip" }));
+    assert_stopped(
+        &world.run(&roll_with(&set, 1, check)),
+        RunState::Halted,
+        &["nothing has tried the change"],
+    );
+    world.state().hooks.silent.clear();
+    assert_eq!(world.control(&set, "resume").instances.updated, 2);
+}
+
+#[test]
+fn a_check_that_the_policy_lacks_cannot_be_unset() {
+    let set = Set::new(Kind::Uniform, 1).with_rollout(json!({ "checks": [check("webhook", "always")] }));
+    let world = watched(&set);
+    world.send(&merged(set.ask("configure"), &json!({ "unset": ["checks.webhok"] })));
+    world.settle();
+    let detail = world.history().pop().and_then(|row| row.detail).unwrap();
+    assert!(detail.contains("has no check webhok; its checks are webhook"), "{detail}");
+}

@@ -99,3 +99,9 @@ fn a_comparison_stands_in_for_a_health_signal_and_its_stage_bakes_once() {
     world.succeed(&request);
     assert!(world.since(began) < minutes(60), "{:?}", world.since(began));
 }
+
+#[test]
+fn the_plan_says_when_a_set_is_too_small_to_compare() {
+    let set = Set::new(Kind::Uniform, 5);
+    assert_mentions(&with(&set).plan(&careful(&set, &latency())).plan.notes, "latency will compare nothing");
+}

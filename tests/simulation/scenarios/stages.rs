@@ -148,8 +148,7 @@ fn a_second_run_of_the_same_change_stays_within_the_stage() {
         let request = staged(set, &json!([{ "instances": 1 }, { "instances": "50%", "approval": true }]));
         world.run(&request);
         world.control(set, "cancel");
-        // It needs a canary of its own, and no more.
-        assert_eq!((world.run(&request).state, world.touched(set).len()), (RunState::AwaitingApproval, 5));
+        assert_eq!((world.run(&request).state, world.touched(set).len()), (RunState::AwaitingApproval, 4));
     });
 }
 
@@ -284,6 +283,6 @@ fn neither_a_larger_stage_nor_a_second_run_gets_round_an_approval() {
     world.control(set, "cancel");
     assert_eq!(
         (world.run(&set.roll(Some(1))).state, world.touched(set).len()),
-        (RunState::AwaitingApproval, 4)
+        (RunState::AwaitingApproval, 3)
     );
 }

@@ -37,6 +37,30 @@ impl BenchConfig {
         Self { azure, instances, max_unavailable: instances / 5, canary: 1 }
     }
 
+    pub fn where_update_makes_disk(mut self, makes_disk: bool) -> Self {
+        self.azure.unconfirmed.upgrade_swaps_disk = makes_disk;
+        self
+    }
+
+    /// Sends a `roll` for each of `count` sets at once. Returns the time until the last has ended, and the number of 429s.
+    pub fn roll_many(&self, count: usize) -> (Duration, usize) {
+        let world = World::new(Setup { azure: self.azure.clone(), ..Setup::default() });
+        let set = |number| Set { name: format!("web{number}"), ..Set::new(Kind::Uniform, self.instances) };
+        let sets: Vec<_> = (0..count).map(set).collect();
+        for set in &sets {
+            world.put_foreign(set);
+            world.wait(Duration::from_secs(2));
+        }
+        world.wait(Duration::from_mins(10));
+        let sent_at = world.now();
+        let asked: Vec<_> = sets.iter().map(|set| world.send(&set.roll(Some(1)))).collect();
+        let runs: Vec<_> = asked.iter().map(|asked| world.finish(asked)).collect();
+        assert!(runs.iter().all(|run| run.instances.updated == self.instances));
+        let last = runs.iter().map(|run| run.ended_at.unwrap()).max().unwrap();
+        let refused = world.state().azure.calls().iter().filter(|call| call.status == Some(429)).count();
+        (last.duration_since(sent_at).unsigned_abs(), refused)
+    }
+
     pub fn roll(&self) -> BenchResult {
         let set = Set {
             arguments: json!({ "single_placement_group": false }),
@@ -63,8 +87,11 @@ impl BenchConfig {
 
     /// For how long each instance is out of service, if no time is lost between its steps.
     fn outages(&self) -> Vec<Duration> {
-        let Settings { seed, variation, timing, .. } = &self.azure;
-        let outage = |place| variation.unwrap().work(*seed, place).iter().sum::<Duration>() + timing.warm_up;
+        let Settings { seed, variation, timing, unconfirmed, .. } = &self.azure;
+        let outage = |place| {
+            let [update, reimage] = variation.unwrap().work(*seed, place);
+            reimage + timing.warm_up + if unconfirmed.upgrade_swaps_disk { Duration::ZERO } else { update }
+        };
         (0..self.instances).map(outage).collect()
     }
 

@@ -26,6 +26,9 @@ pub struct SimulateOptions {
     /// Run that many times as fast
     #[arg(long, default_value_t = 1.0, value_parser = speed)]
     pub speed: f64,
+    /// Let an update to a new image make the new OS disk by itself, so that no reimage is needed
+    #[arg(long)]
+    pub update_makes_disk: bool,
     /// Also print the variables for its Cosmos DB
     #[arg(long)]
     pub cosmos: bool,

@@ -15,7 +15,8 @@ pub async fn run(options: SimulateOptions, output: Output) -> Result<Exit> {
         Durations::Quick => (Settings::quick(), 200.0),
         Durations::Recorded => (Settings::recorded(), 10_000.0),
     };
-    let settings = Settings { port: options.port, ..settings.at_speed(options.speed) };
+    let mut settings = Settings { port: options.port, ..settings.at_speed(options.speed) };
+    settings.unconfirmed.upgrade_swaps_disk = options.update_makes_disk;
     let simulator = Simulator::start(settings).await.map_err(Error::other)?;
 
     let mut env: BTreeMap<_, _> = simulator.env().into_iter().collect();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::question::{About, Answered, CheckResult, Question};
-use super::{Checker, Checking, warm_up, way_past};
+use super::{Checker, Checking, KEEPS_CHECKS, warm_up, way_past};
 use crate::ports::Instance;
 use crate::run::{CheckState, CheckStatus, PollPolicy, Stop};
 
@@ -173,7 +173,10 @@ impl<'a> Checker<'a> {
             (OnTimeout::Halt, _) => Some(Outcome::Halted(Stop::Halted(if is_drain {
                 format!("instance {id} was {late}. Mend the hook, then `resume`.")
             } else {
-                format!("for instance {id}, {late}. Mend it and `resume`, or {}.", way_past(check))
+                format!(
+                    "for instance {id}, {late}. Mend it and `resume`, or {}. {KEEPS_CHECKS}",
+                    way_past(check)
+                )
             }))),
             (OnTimeout::Skip, When::BeforeInstance) => Some(Outcome::Skipped(late)),
             (_, when) => {
@@ -212,6 +215,10 @@ impl<'a> Checker<'a> {
             let patience = if check.when == When::AfterInstance { check.timeout } else { LONGEST_MISMATCH };
             let has_lasted =
                 is_late || mismatch_since.is_some_and(|since| *received_at >= after(since, patience));
+            if matches!(result, CheckResult::Mismatch(_)) && !check.when.is_for_each_instance() && !has_lasted
+            {
+                self.warnings.push(format!("the check {} has at times been answered wrongly", check.name));
+            }
             let (standing, state) = match result {
                 // A command that is left in place may run again after a reimage.
                 CheckResult::Passed(_) if self.state.has_command_for(&key) => return Standing::Asking,

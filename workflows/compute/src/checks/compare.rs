@@ -69,6 +69,17 @@ pub(crate) fn time_to_compare(check: &Check, bake: Duration, unchanged: usize) -
     }
 }
 
+/// What a plan says of a `compare` that has at most `unchanged` instances to go by, if that is too few.
+pub(crate) fn note_if_too_few(check: &Check, unchanged: usize) -> Option<String> {
+    (check.compare.is_some() && unchanged < MIN_OLD).then(|| {
+        format!(
+            "the check {} will compare nothing, since that takes a stage which leaves {MIN_OLD} instances unchanged; \
+             give it a `max` or `min`",
+            check.name
+        )
+    })
+}
+
 impl Checker<'_> {
     /// Makes each look at a stage as its time comes, and says whether the last has seen no harm.
     pub(super) fn compare(

@@ -30,7 +30,7 @@ use self::ask::Ask;
 pub(crate) use self::ask::{Outcome, Subject};
 use self::commands::GuestCommand;
 pub(crate) use self::commands::{CommandCall, CommandReply};
-pub(crate) use self::compare::time_to_compare;
+pub(crate) use self::compare::{note_if_too_few, time_to_compare};
 pub(crate) use self::limits::{instance_named, judge_alerts, judge_limits};
 pub(crate) use self::question::{About, Answered, CheckResult, ImageChange, Question};
 use self::rounds::Rounds;
@@ -96,6 +96,18 @@ pub(crate) fn checks_in_force(rules: &Rollout, statuses: &[CheckStatus]) -> Vec<
         |check: &Check| statuses.iter().any(|it| it.name == check.name && it.state == CheckState::Overridden);
     rules.all_checks().into_iter().filter(|check| !is_overridden(check)).collect()
 }
+
+/// The end of a refusal of a check's name, which follows what it is not a check of.
+pub(crate) fn lacks_check(name: &str, known: &[String]) -> String {
+    if known.is_empty() {
+        format!("has no check {name}; it has none")
+    } else {
+        format!("has no check {name}; its checks are {}", known.join(", "))
+    }
+}
+
+const KEEPS_CHECKS: &str =
+    "A run keeps the checks that it began with, so to change one, send the request again.";
 
 /// What a person can do about a check that has stopped a run.
 fn way_past(check: &Check) -> String {

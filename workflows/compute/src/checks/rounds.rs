@@ -14,7 +14,7 @@ use serde_with::skip_serializing_none;
 
 use super::ask::{Standing, describe_timeout, key_for};
 use super::question::About;
-use super::{Checker, way_past};
+use super::{Checker, KEEPS_CHECKS, way_past};
 use crate::ports::{Instance, VmId};
 use crate::run::{CheckState, PollPolicy, Stop};
 
@@ -339,11 +339,11 @@ impl Checker<'_> {
                 return true;
             }
             Standing::TimedOut(answer) => Stop::Halted(format!(
-                "{place}{}. That says nothing about the change. Mend it and `resume`, or {way_past}.",
+                "{place}{}. That says nothing about the change. Mend it and `resume`, or {way_past}. {KEEPS_CHECKS}",
                 describe_timeout(check, &answer)
             )),
             Standing::Failed(reason) if schedule.is_before_write => Stop::Halted(format!(
-                "the check {name} failed before anything was changed: {place}{}. If this change is the fix, ask again \
+                "the check {name} failed before the run wrote the model: {place}{}. If this change is the fix, ask again \
                  with `--emergency REASON`, or {way_past}.",
                 reason.trim_end_matches('.')
             )),

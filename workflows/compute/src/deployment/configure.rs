@@ -10,6 +10,7 @@ use super::enrolment::Enrolment;
 use super::fingerprint::Disk;
 use super::state::{DeploymentState, Phase, Run};
 use super::submission::Submission;
+use crate::checks::lacks_check;
 use crate::run::{Admission, Event, HistoryRow, Job, RunRequest, RunState, describe_keys, items};
 
 pub(crate) fn configure(
@@ -29,6 +30,12 @@ pub(crate) fn configure(
         let reason =
             "drift: rollset has applied no spec to this group, so there is nothing to compare it with";
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
+    }
+    let known: Vec<_> = set.policy().checks.iter().map(|check| check.name.clone()).collect();
+    let mut unset_checks = configure.unset.iter().filter_map(|key| key.strip_prefix("checks."));
+    if let Some(name) = unset_checks.find(|name| !known.iter().any(|it| it == name)) {
+        let reason = format!("unset: the policy {}", lacks_check(name, &known));
+        return StateUpdate::Unchanged(Admission::Refused(reason));
     }
     let automation = set.automation.get_or_insert_with(AutomationSettings::unwatched);
     automation.configure(configure);

@@ -6,6 +6,7 @@ use rollset_spec::{Control, RollbackOptions};
 
 use super::state::{DeploymentState, Phase, Run};
 use super::submission::{Intent, Submission};
+use crate::checks::lacks_check;
 use crate::run::{
     ActionKind, Admission, CheckState, CheckStatus, ControlEffect, ControlledRun, Event, HistoryRow, Hold,
     Job, RunEvent, RunId, RunKind, RunRecord, RunRequest, RunState, RunStatus, Sent, StageState, StageStatus,
@@ -69,13 +70,8 @@ fn overridden(
     let checks = run.halting.as_ref().map_or(&run.rollout, |halting| &halting.rollout).all_checks();
     let status = |name: &String| {
         let Some(check) = checks.iter().find(|check| check.name == *name) else {
-            let known: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
-            let known = if known.is_empty() {
-                "it has none".to_owned()
-            } else {
-                format!("its checks are {}", known.join(", "))
-            };
-            return Err(format!("run {} has no check {name}; {known}", run.request.run_id));
+            let known: Vec<_> = checks.iter().map(|check| check.name.clone()).collect();
+            return Err(format!("run {} {}", run.request.run_id, lacks_check(name, &known)));
         };
         let detail = note.map(|note| rollset_spec::printable(&rollset_spec::one_line(note)));
         Ok(CheckStatus {

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::goal::Terms;
 use super::impact::InstanceImpact;
 use super::likely_time::likely_time;
+use crate::checks::note_if_too_few;
 use crate::run::{ActionKind, CheckStatus, StageStatus};
 
 pub(crate) const NOTHING_TO_ROLL_BACK: &str = "there is no change to roll back";
@@ -49,17 +50,22 @@ impl DryRun {
 
     pub(crate) fn change(
         terms: Terms<'_>,
-        plan: Plan,
+        mut plan: Plan,
         adopts: bool,
         instances: InstanceImpact,
         running: usize,
         destination: Option<String>,
     ) -> Self {
-        let touches_any = instances.update + instances.reimage + instances.replace > 0;
+        let touched = instances.update + instances.reimage + instances.replace;
+        let touches_any = touched > 0;
         let is_staged = terms.rollout.has_stages() && touches_any;
         let checks = terms.rollout.checks.iter().filter(|_| touches_any).map(CheckStatus::pending).collect();
         let likely_time = touches_any.then(|| likely_time(terms.rollout, instances, running));
         let stages = terms.rollout.stages_for(running);
+        let first = stages.iter().map(|stage| stage.limit.unwrap_or(touched)).find(|size| *size > 0);
+        let unchanged = touched.saturating_sub(first.unwrap_or(touched));
+        let compared = terms.rollout.checks.iter().filter(|check| touches_any && !check.has_limits());
+        plan.notes.extend(compared.filter_map(|check| note_if_too_few(check, unchanged)));
         let stages =
             StageStatus::pending(&stages, running).filter(|_| is_staged).map(|(_, stage)| stage).collect();
         let mut rules = json!(Rollout::default()).as_object().cloned().unwrap_or_default();

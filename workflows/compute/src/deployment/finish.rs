@@ -160,6 +160,10 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
         (Stop::Cancelled(reason), _) => (RunState::Cancelled, Some(reason)),
     };
     if state != RunState::Halted {
+        let passed = phase.rollout().into_iter().flat_map(|rollout| rollout.passed());
+        cx.set
+            .on_trial
+            .extend(passed.filter(|_| !matches!(state, RunState::Succeeded | RunState::RolledBack)));
         *phase = Phase::Over;
         // A run with nothing to change asks no check, and lists none.
         if cx.record.checks.iter().all(|check| check.checked_at.is_none()) {

@@ -248,7 +248,9 @@ impl DeploymentState {
         let (Some(request), Some(id)) = (self.queue.pop_front(), self.id.clone()) else { return };
         self.set.ledger.drop_presumptions();
         let mut run = Run::new(request, &self.set, now);
-        if let Some(previous) = self.run.take() {
+        if let Some(mut previous) = self.run.take() {
+            self.set.on_trial.append(&mut previous.progress.passed);
+            self.set.on_trial.extend(previous.phase.rollout().into_iter().flat_map(|it| it.passed()));
             run.previous_ended_at = previous.record.ended_at;
             items.push(items::archive(&previous.status()));
         }

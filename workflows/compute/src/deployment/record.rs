@@ -43,6 +43,9 @@ pub(crate) struct TargetRecord {
     /// The same for pools, addresses, keys and certificates.
     #[serde(default, skip_serializing_if = "Attachments::is_empty")]
     pub lost_attachments: Attachments,
+    /// The instances that runs have changed since the last one succeeded. A run of the same change judges them again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub on_trial: BTreeSet<VmId>,
     pub watched: Option<Watched>,
     pub health: Option<SetHealth>,
     /// The load balancers that the last run took the instances' health from.

@@ -204,6 +204,9 @@ impl<'a> Context<'a> {
         holds_growth: bool,
     ) -> Result<RolloutStep<'m>, Read> {
         let inputs = Inputs { holds_growth, ..self.rollout_inputs() };
+        if inputs.is_trial && !inputs.is_rollback {
+            progress.take_on(members, &mut self.set.on_trial);
+        }
         let (decision, questions) =
             self.with_checker(|checker| progress.next(inputs, members, checker, other_work));
         // A rollback leaves the stages as they were when the change was stopped.

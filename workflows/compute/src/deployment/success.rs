@@ -52,6 +52,7 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     if let Some(change) = cx.set.last_change.as_mut().filter(|change| change.write == ModelWriter::Reverted) {
         change.write = ModelWriter::Undone;
     }
+    cx.set.on_trial.clear();
     listing.with_goal.retain(|instance| instance.is_serving());
     cx.set.known_good.succeed(&cx.request.run_id, &listing.with_goal);
     if cx.request.is_of_campaign() && !cx.is_undoing {

@@ -27,6 +27,9 @@ pub(super) struct Candidate<'m, 'a> {
 pub(super) struct Rank {
     /// How often a check has said to take the others first.
     deferrals: u8,
+    /// An instance that has not passed since it was last changed goes before those that have.
+    #[serde(default)]
+    is_unverified: Reverse<bool>,
     /// The instance's `PhaseOrderingNumber`, reversed so that those with none come last.
     phase: Reverse<Option<Reverse<u64>>>,
 }
@@ -133,7 +136,11 @@ impl Progress {
             Some(Candidate {
                 member,
                 is_in_progress,
-                rank: Rank { deferrals, phase: Reverse(guest.upgrade_phase.map(Reverse)) },
+                rank: Rank {
+                    deferrals,
+                    is_unverified: Reverse(member.is_unverified),
+                    phase: Reverse(guest.upgrade_phase.map(Reverse)),
+                },
             })
         };
         members.iter().filter_map(candidate).collect()

@@ -172,11 +172,16 @@ impl Progress {
             || members.iter().any(|it| matches!(it.work, Work::Needed | Work::Removal))
     }
 
-    /// The instances that the run has changed, or if there are none, those that had the change already.
-    fn changed<'a>(&self, members: &[Member<'a>]) -> Vec<&'a Instance> {
-        let own: Vec<_> = self.proven(members).map(|member| member.instance).collect();
+    /// The instances that the checks are to judge: those that the run has changed, and those that have the change from
+    /// elsewhere while it is on trial, or if the run has none to change.
+    fn changed<'a>(&self, inputs: Inputs<'_>, members: &[Member<'a>]) -> Vec<&'a Instance> {
+        let mut changed: Vec<_> = self.proven(members).map(|member| member.instance).collect();
         let has_work = || members.iter().any(|it| it.work == Work::Needed) || !self.is_idle();
-        if own.is_empty() && !has_work() { self.changed_by_others(members) } else { own }
+        let counts_others = if changed.is_empty() { !has_work() } else { inputs.is_trial };
+        if counts_others {
+            changed.extend(self.changed_by_others(members));
+        }
+        changed
     }
 
     /// Keeps asking the checks that are about the run, and names those that keep new instances from starting.
@@ -200,9 +205,9 @@ impl Progress {
         // A last stage can begin to bake again after the end seemed to have come.
         self.check_stage(inputs, members, checker);
         if let Some(since) = self.ending_since {
-            self.check_end(since, members, checker);
+            self.check_end(inputs, since, members, checker);
         }
-        holding.extend(checker.always(&self.changed(members), None, self.ending_since.is_none()));
+        holding.extend(checker.always(&self.changed(inputs, members), None, self.ending_since.is_none()));
         holding
     }
 
@@ -217,8 +222,8 @@ impl Progress {
             return Vec::new();
         };
         let stages = Self::stages_of(inputs, members);
-        let changed: Vec<_> = self.proven(members).map(|member| member.instance).collect();
-        if !is_judged(&stages, self.stage) || changed.is_empty() || !self.is_change(inputs, members) {
+        let has_own = self.proven(members).next().is_some();
+        if !is_judged(&stages, self.stage) || !has_own || !self.is_change(inputs, members) {
             return Vec::new();
         }
         let is_unchanged =
@@ -227,7 +232,7 @@ impl Progress {
         let compared =
             (0..stages.len()).filter(|place| is_judged(&stages, *place) && stages[*place].limit.is_some());
         let bake = Bake { since, length: stages[self.stage].bake, compared_stages: compared.count() };
-        checker.after_stage(bake, &changed, &unchanged)
+        checker.after_stage(bake, &self.changed(inputs, members), &unchanged)
     }
 
     /// Names the checks that keep a rollout with nothing left to do from ending.
@@ -241,13 +246,19 @@ impl Progress {
             return Vec::new();
         }
         let since = *self.ending_since.get_or_insert(inputs.now);
-        self.check_end(since, members, checker)
+        self.check_end(inputs, since, members, checker)
     }
 
-    fn check_end(&self, since: Timestamp, members: &[Member<'_>], checker: &mut Checker<'_>) -> Vec<String> {
+    fn check_end(
+        &self,
+        inputs: Inputs<'_>,
+        since: Timestamp,
+        members: &[Member<'_>],
+        checker: &mut Checker<'_>,
+    ) -> Vec<String> {
         let stage = checker.stage.take();
         let unpassed =
-            checker.after_run(since, self.proven(members).next().is_some(), &self.changed(members));
+            checker.after_run(since, self.proven(members).next().is_some(), &self.changed(inputs, members));
         checker.stage = stage;
         unpassed
     }

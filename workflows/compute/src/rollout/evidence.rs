@@ -22,6 +22,9 @@ pub(crate) struct Evidence {
     /// An earlier call may yet land, and would show as work. So only a new disk shows a reimage.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_new_disk: bool,
+    /// Nothing but this call is likely to give the instance a new disk, as an automatic repair would.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sole_cause: bool,
 }
 
 /// What a call has done to one instance.
@@ -44,6 +47,7 @@ impl Evidence {
             seen_busy: false,
             seen_unhealthy: false,
             needs_new_disk: false,
+            is_sole_cause: false,
         }
     }
 
@@ -67,6 +71,11 @@ impl Evidence {
     /// `latestModelApplied` says whether an update took effect. A Flexible set has none, so any sign of work must do.
     pub fn shows_update(&self, instance: &Instance) -> bool {
         instance.latest_model.unwrap_or(self.shows_work(instance))
+    }
+
+    /// Whether the call has given the instance a new OS disk.
+    pub fn has_made_disk(&self, instance: &Instance) -> bool {
+        self.is_sole_cause && instance.markers.has_new_disk(&self.before)
     }
 
     pub fn shows_reimage(&self, instance: &Instance) -> bool {

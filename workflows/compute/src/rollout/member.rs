@@ -16,6 +16,8 @@ pub(crate) struct Member<'a> {
     pub is_protection_known: bool,
     /// Whether the instance is down on a known-good model, so that the change cannot be the cause.
     pub is_sick: bool,
+    /// Whether an earlier run has changed the instance, and never saw it pass. It may be of no use, whatever its probe says.
+    pub is_unverified: bool,
 }
 
 /// What an instance needs, apart from anything that the rollout has started for it.

@@ -201,6 +201,13 @@ impl Progress {
         self.phases.extend(passed.into_iter().map(|vm| (vm, InstancePhase::Done)));
     }
 
+    /// Takes on those of `earlier` that serve with the change. They fill the first stages, and are judged in them again,
+    /// so that asking once more for a change that has failed takes it no further.
+    pub fn take_on(&mut self, members: &[Member<'_>], earlier: &mut BTreeSet<VmId>) {
+        let serving = self.changed_by_others(members).into_iter();
+        self.watch_also(serving.filter_map(|instance| earlier.take(&instance.vm_id)).collect());
+    }
+
     /// The instances that have passed.
     pub fn passed(&self) -> BTreeSet<VmId> {
         self.phases().filter(|(_, phase)| **phase == InstancePhase::Done).map(|(vm, _)| vm.clone()).collect()
@@ -436,7 +443,9 @@ impl Progress {
         self.ending_since = None;
         self.deferrals.clear();
         if retries_failed {
-            self.phases.retain(|_, phase| !matches!(phase, InstancePhase::Failed { .. }));
+            self.phases.retain(|_, phase| {
+                !matches!(phase, InstancePhase::Failed { .. } | InstancePhase::Skipped { .. })
+            });
         }
         if !self.is_past_stages() {
             self.gate = Gate::Rolling;

@@ -109,6 +109,10 @@ impl InstancePhase {
         }
     }
 
+    pub fn skip_reason(&self) -> Option<&str> {
+        if let Self::Skipped { reason } = self { Some(reason) } else { None }
+    }
+
     pub fn is_in_progress(&self) -> bool {
         !matches!(self, Self::Done | Self::Skipped { .. } | Self::Failed { .. })
     }

@@ -308,7 +308,8 @@ impl Progress {
         decision: &Decision<'_>,
     ) -> Vec<StageStatus> {
         let has_work = !self.only_verifies || members.iter().any(|member| member.work == Work::Needed);
-        if !inputs.rules.has_stages() || !has_work {
+        let has_tried_nothing = *decision == Decision::Done && self.proven(members).next().is_none();
+        if !inputs.rules.has_stages() || !has_work || has_tried_nothing {
             return Vec::new();
         }
         let total = running(members);

@@ -64,6 +64,7 @@ impl Fleet {
             call: None,
             is_protection_known: true,
             is_sick: false,
+            is_unverified: false,
         });
         let inputs = Inputs {
             rules,

@@ -13,7 +13,7 @@ pub(crate) use self::hook::{endpoint_url, hook_url, lock_on, seal_rules};
 use self::keyring::Sealed;
 pub(crate) use self::keyring::{Digest, short_hash};
 pub use self::keyring::{KeyError, Keyring};
-pub(crate) use self::scrub::Scrubber;
+pub(crate) use self::scrub::{SHORTEST_FRAGMENT, Scrubber};
 
 /// A secret as a stored request holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 /// A fragment of a secret that is shorter than this may be an ordinary word, and hiding those would leave no message.
-const SHORTEST_FRAGMENT: usize = 8;
+pub(crate) const SHORTEST_FRAGMENT: usize = 8;
 
 /// Makes text from outside fit to store, log and print.
 #[derive(Default)]

@@ -70,6 +70,8 @@ impl Rollset {
         };
         // Any value shows that the values can be read.
         let check = Check { min: None, max: Some(u64::MAX.into()), ..check.clone() };
-        workflow.try_reading(id, &Question::outside_run(check, about, self.deployments.now())).await
+        let answer =
+            workflow.try_reading(id, &Question::outside_run(check, about, self.deployments.now())).await?;
+        Ok(format!("it can be asked, and its answer is not judged here: {answer}"))
     }
 }

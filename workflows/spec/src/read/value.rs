@@ -95,7 +95,7 @@ impl Reader<'_> {
             },
             Kind::Decimal => {
                 let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
-                json::canonical(number.ok_or("must be a number, such as 0.01 for a ratio of 1%")?.into())
+                json::canonical(number.ok_or("must be a number in the metric's own unit, such as 80 for Percentage CPU, or 0.01 for a ratio")?.into())
             }
             Kind::Choice(choices) => {
                 let choice =

@@ -202,6 +202,14 @@ impl Roll {
             {
                 InstancePhase::Due { action, tries }
             }
+            CallEffect::Complete
+                if reimage_follows
+                    && evidence.has_made_disk(instance)
+                    && cx.set.ledger.is_met_by_new_disk(instance) =>
+            {
+                cx.set.ledger.mark_done(vm, InstanceAction::Reimage);
+                InstancePhase::recovering(cx.now, InstanceAction::Reimage, Some(evidence))
+            }
             CallEffect::Complete => {
                 // An update does not make a reading from before the last reimage any newer.
                 let is_reimaged = cx.set.ledger.unverified_after(vm) == Some(InstanceAction::Reimage)

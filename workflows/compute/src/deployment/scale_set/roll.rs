@@ -162,7 +162,8 @@ impl Roll {
         let is_protection_known = self.kind == Orchestration::Uniform || listing.protection_read.contains(vm);
         let is_sick =
             self.progress.phase(vm).is_none() && cx.set.known_good.is_sick(&ledger.sighting(instance));
-        Member { instance, work, availability, call, is_protection_known, is_sick }
+        let is_unverified = ledger.unverified_after(vm).is_some();
+        Member { instance, work, availability, call, is_protection_known, is_sick, is_unverified }
     }
 
     pub(super) fn call_of(&self, vm: &VmId) -> Option<&BatchCall> {

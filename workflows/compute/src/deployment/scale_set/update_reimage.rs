@@ -3,6 +3,8 @@
 //! An update gives an instance the set's model, and a reimage makes its OS disk anew from that model. New custom
 //! data needs both, in that order:
 //! <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/custom-data.md>
+//!
+//! Whether an update to a new image makes the new disk by itself is unconfirmed, so `list` looks at each instance.
 
 use rollset_spec::{Orchestration, Reimage};
 use serde_json::Value;
@@ -107,6 +109,8 @@ impl Roll {
             let mut evidence =
                 Evidence::before_call(instance, listing.outdated_health.contains(&instance.vm_id));
             evidence.needs_new_disk = self.stray_updates.contains(&instance.vm_id);
+            let may_be_repaired = self.progress.repair_grace_period.is_some() && instance.is_down();
+            evidence.is_sole_cause = action == InstanceAction::Update && !may_be_repaired;
             let phase = InstancePhase::Called { call: self.call_count, tries, evidence };
             self.progress.start(&instance.vm_id, phase);
         }

@@ -19,7 +19,7 @@ use crate::ports::{
     ArmError, CommandId, ErrorClass, Execution, HookReply, HookRequest, Instance, Script, VaultError,
 };
 use crate::run::{Comparison, PortError, RunId};
-use crate::secrets::{Scrubber, endpoint_url, hook_url, short_hash};
+use crate::secrets::{SHORTEST_FRAGMENT, Scrubber, endpoint_url, hook_url, short_hash};
 
 /// How much of a guest's or a hook's words is kept as the reason for a failure.
 const LONGEST_REASON: usize = 300;
@@ -141,7 +141,11 @@ impl DeploymentWorkflow {
             (self.open_endpoint(&webhook.endpoint).await?, body.to_string());
         let url = Url::parse(&url).map_err(|error| error.to_string())?;
         let mut secrets: Vec<_> = headers.iter().map(|(_, value)| value.clone()).collect();
-        secrets.push(url[Position::BeforePath..].replace(['/', '?', '&'], " ").into());
+        let path = url[Position::BeforePath..].trim_end_matches('/');
+        secrets.push(path.into());
+        secrets.extend(
+            path.split(['/', '?', '&']).filter(|part| part.len() >= SHORTEST_FRAGMENT).map(Into::into),
+        );
 
         let id = format!("msg_{}", short_hash(&format!("{run} {} {}", question.key, question.since)));
         let time = self.config.clock.now().as_second();
