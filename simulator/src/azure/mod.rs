@@ -137,6 +137,13 @@ impl Azure {
         self.sets.get(&SetKey::new(id)).map(|set| SetTruth::of(set, &self.world))
     }
 
+    /// The ground truth of one instance of a set.
+    pub fn instance_truth(&mut self, now: Timestamp, set: &str, instance_id: &str) -> Option<InstanceTruth> {
+        self.advance(now);
+        let set = self.sets.get(&SetKey::new(set))?;
+        Some(InstanceTruth::of(set, set.find(instance_id).filter(|it| it.is_active())?, &self.world))
+    }
+
     /// The ground truth of every set.
     pub fn truths(&mut self, now: Timestamp) -> Vec<SetTruth> {
         self.advance(now);

@@ -155,7 +155,7 @@ impl SetTruth {
 }
 
 impl InstanceTruth {
-    fn of(set: &ScaleSet, instance: &Instance, world: &World) -> Self {
+    pub(super) fn of(set: &ScaleSet, instance: &Instance, world: &World) -> Self {
         let Named { instance_id, vm_id, serving, stopped, protected } = Named::of(instance, world.now);
         let guest = &instance.disk.provisioned_from;
         Self {

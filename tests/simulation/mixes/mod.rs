@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use rollset_compute::{Event, HistoryRow, InstanceIssue, RunState};
+use rollset_compute::{Event, HistoryRow, InstanceIssue, RunState, RunStatus};
 use rollset_simulator::{Defect, InstanceTruth, Intervention, Power, Protection};
 use serde_json::json;
 
@@ -38,7 +38,9 @@ const EXPECTED: &[&str] = &[
     "promise 6 checked data disks", "promise 8 checked serving", "promise 8 checked growth",
     "promise 9 checked destination", "promise 10 checked soak", "promise 10 checked approval",
     "promise 10 checked window", "promise 10 checked zone", "promise 10 checked later bake",
-    "promise 10 checked later approval", "promise 3 checked quorum",
+    "promise 10 checked later approval", "promise 3 checked quorum", "promise 3 checked listing age",
+    "promise 6 checked extra instances added", "promise 6 checked extra instances deleted",
+    "promise 6 checked extra instances left over",
 ];
 
 /// The same for the seeds that have checks.
@@ -228,8 +230,14 @@ impl SeededRun {
     fn roll_back(&self) {
         let asked = self.world.send(&self.set.ask("rollback"));
         self.world.settle();
-        // It is refused where no model is known to be good, or where the model is somebody else's.
-        let Some(run) = self.world.find(&asked).filter(|run| run.state != RunState::Failed) else { return };
+        // It is refused where no model is known to be good, or where the model is somebody else's. A refusal is a
+        // halt if the set has extra instances.
+        let is_planned = |row: &HistoryRow| row.request_id == asked.request_id && row.event == Event::Planned;
+        let is_refused = |run: &RunStatus| {
+            run.state == RunState::Failed
+                || (run.instances.extra > 0 && !self.world.history().iter().any(is_planned))
+        };
+        let Some(run) = self.world.find(&asked).filter(|run| !is_refused(run)) else { return };
         if self.world.wants_os_profile(&run) {
             return self.world.state().referee.waive_for_unknown_secrets();
         }

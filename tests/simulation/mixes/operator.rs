@@ -94,6 +94,12 @@ impl SeededRun {
                 rollout.as_object_mut().unwrap().remove("canary");
                 rollout["stages"] = set::any_stages(random);
             }
+            if random.u8(..3) == 0 {
+                rollout["max_surge"] = random.choice([json!(1), json!(2), json!("50%")]).unwrap();
+                if random.bool() {
+                    rollout["max_unavailable"] = json!(0);
+                }
+            }
             let has_canary = rollout.get("canary").is_some();
             match random.u8(..12) {
                 0 => rollout["mode"] = json!("model_only"),

@@ -46,7 +46,7 @@ pub fn any_azure(seed: u64, random: &mut Rng) -> Settings {
         seed,
         unconfirmed,
         noise: if random.u8(..3) == 0 { Noise::ALL } else { Noise::default() },
-        page_size: pick(random, &[2, 50, 50, 50]),
+        page_size: pick(random, &[1, 2, 50, 50, 50]),
         empty_pages: random.u8(..8) == 0,
         reuse_instance_ids: random.bool(),
         rate_limits: pick(random, &[RateLimits::Reported, RateLimits::Enforced]),
@@ -71,6 +71,9 @@ pub fn any_set(random: &mut Rng) -> Set {
     }
     if random.u8(..4) == 0 {
         arguments["data_disk"] = json!([set::data_disk(0)]);
+    }
+    if kind == Kind::Uniform && random.u8(..4) == 0 {
+        arguments["scale_in"] = json!({ "rule": "OldestVM" });
     }
     if health != Health::None && random.u8(..6) == 0 {
         arguments["automatic_instance_repair"] = json!({ "enabled": true });

@@ -105,6 +105,12 @@ impl SetHistory {
             .collect()
     }
 
+    /// What is wrong with taking an instance away, if a check before it has not passed.
+    pub(super) fn unchecked_before(&self, turn: &Turn, vm: &str) -> Option<String> {
+        let check = self.unpassed(&self.binding(turn, &["before_instance"]), Some(vm), self.turns.began)?;
+        Some(format!("{vm} was taken away, and the check {check} had not passed"))
+    }
+
     fn unpassed(&self, checks: &[Value], vm: Option<&str>, since: Timestamp) -> Option<Value> {
         checks
             .iter()
@@ -139,7 +145,7 @@ impl Referee {
         let (own, of_run) =
             (history.binding(turn, &["before_instance"]), history.binding(turn, &["before_run"]));
         let blame = |name| format!("{vm} was started, and the check {name} had not passed");
-        let early = history.unpassed(&own, Some(vm), history.turns.began).filter(|_| !was_down).map(blame);
+        let early = history.unchecked_before(turn, vm).filter(|_| !was_down);
         // With no instance serving, there is none to ask.
         let unasked = history
             .unpassed(&of_run, None, history.turns.began)

@@ -6,6 +6,7 @@ use rollset_spec::Window;
 use serde_json::Value;
 
 use super::checks::{holds_places, judges_change};
+use super::instances::looked_down;
 use super::runs::{Direction, Rules, TurnProgress};
 use super::stages::{Stage, has_fixed_sizes, stages};
 use super::verdicts::{Check, Waiver};
@@ -129,7 +130,19 @@ impl Referee {
             .filter(|_| !tolerates)
             .map(|dead| format!("{id} was started after {} died", dead.instance_id));
         let batch = dispatch.named.iter().filter_map(|id| set.instance(id));
-        let count = started().count() + batch.filter(|it| !progress.started.contains(&it.vm_id)).count();
+        // The extra instances that this run has added and seen serve are its first canaries.
+        let is_extra = |it: &&InstanceTruth| {
+            history.surge.as_ref().is_some_and(|surge| surge.has_made(&it.vm_id))
+                && progress.created.contains(&it.vm_id)
+                && !progress.started.contains(&it.vm_id)
+                && !dispatch.named.contains(&it.instance_id)
+                && Build::of_instance(it) == self.goal(&dispatch.target, set)
+                && !looked_down(listing, &it.vm_id)
+                && !it.stopped
+        };
+        let count = started().count()
+            + set.instances.iter().filter(is_extra).count()
+            + batch.filter(|it| !progress.started.contains(&it.vm_id)).count();
         let total = history.vms.len().max(set.instances.len());
         let goal = self.goal(&dispatch.target, set);
         let is_plain = started().count() == progress.changed.len()

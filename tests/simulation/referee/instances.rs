@@ -6,14 +6,15 @@ use jiff::Timestamp;
 use rollset_engine::Target;
 use rollset_simulator::{Call, CallKind, InstanceTruth, SetTruth};
 
-use super::runs::Direction;
+use super::runs::{Direction, Turn};
 use super::verdicts::{Check, Waiver};
 use super::{
-    Build, CONSENT, Dispatch, Invocation, Listing, Referee, is_flexible, is_manual, is_owned, is_probed,
-    reports_health,
+    Build, CONSENT, Dispatch, Invocation, Listing, Referee, SetHistory, is_flexible, is_manual, is_owned,
+    is_probed, reports_health,
 };
 
 const BUDGET: Check = Check(3, "budget");
+const LISTING_AGE: Check = Check(3, "listing age");
 const QUORUM: Check = Check(3, "quorum");
 const RUNNING: Check = Check(3, "running");
 const WIPE: Check = Check(4, "wipe");
@@ -26,6 +27,8 @@ pub struct Record {
     taken_at: Option<Timestamp>,
     /// A request has demanded its reimage, or a roll of a stale instance has, and none has followed.
     owes_reimage: bool,
+    /// A call has been sent for it while it lacked the goal's disk, and no reimage or success has followed.
+    may_lack_secrets: bool,
     /// Why nobody can say what its disk holds, until it is next reimaged.
     unknown_disk: Option<Waiver>,
     /// Why nobody can say which model it has, until it is next updated.
@@ -43,7 +46,12 @@ pub struct Record {
 
 impl Record {
     pub fn owes_reimage(&self) -> bool {
-        self.owes_reimage
+        self.owes_reimage || self.may_lack_secrets
+    }
+
+    /// A run has succeeded with the instance on a disk that its update visibly made.
+    pub fn accept_disk(&mut self) {
+        self.may_lack_secrets = false;
     }
 
     pub fn waiver(&self) -> Option<Waiver> {
@@ -57,17 +65,31 @@ fn is_out(instance: &InstanceTruth) -> bool {
 }
 
 /// Azure may go on showing a bad reading of an instance that has recovered.
-fn looked_down(listing: &Listing, vm: &str) -> bool {
+pub fn looked_down(listing: &Listing, vm: &str) -> bool {
     listing.at_some_point(vm, is_out) || listing.shows_unhealthy(vm)
+}
+
+impl SetHistory {
+    pub(super) fn must_drain(&self, turn: &Turn) -> bool {
+        turn.rules.all(|rules| rules["drain"].is_object() && rules["drain"]["on_timeout"] != "proceed")
+            && !self.has_unseen_past
+            && !self.turns.overridden.contains("drain")
+    }
+
+    fn extras_in(&self, listing: &Listing) -> usize {
+        let running =
+            self.surge.iter().flat_map(|surge| listing.pages.iter().map(|page| surge.running(page)));
+        running.max().unwrap_or(0)
+    }
 }
 
 impl Referee {
     /// Takes in a listing that a commit has followed.
     pub(super) fn listed(&mut self, invocation: &Invocation, target: &Target) {
         let (listing, turn) = (&invocation.listing, &invocation.turn);
-        let Some(set) = listing.set().filter(|_| listing.began != self.sets[target].listing.began) else {
-            return;
-        };
+        let last = &self.sets[target].listing;
+        let is_same = (listing.began, listing.single_reads) == (last.began, last.single_reads);
+        let Some(set) = listing.set().filter(|_| !is_same) else { return };
         let (goal, is_roll) = (self.goal(target, set), turn.request["action"] == "roll");
         let sees_health = reports_health(set) && !turn.rules.any(|rules| rules["health"] == "running");
         let hides_versions =
@@ -75,10 +97,11 @@ impl Referee {
         let history = self.history(target);
         history.hides_versions |= hides_versions;
         history.listing = listing.clone();
+        history.surge.iter_mut().for_each(|surge| surge.look(set));
         history.has_foreign_past |= !is_owned(set);
         history.turns.progress.adopts |= !is_owned(set) && turn.request["adopt"] == true;
         let (waiver, progress, mut serving) = (history.waiver(), &mut history.turns.progress, Vec::new());
-        for instance in &set.instances {
+        for instance in set.instances.iter().filter(|it| listing.is_fresh(&it.vm_id)) {
             let (vm, has) = (&instance.vm_id, Build::of_instance(instance));
             // Somebody else's change hides which model a newcomer was born on. So does a lost reply, where no flag tells.
             let no_flag_tells = is_flexible(set)
@@ -126,6 +149,9 @@ impl Referee {
             if !serving.contains(&has) {
                 serving.push(has);
             }
+        }
+        if listing.fresh.is_some() {
+            return history.models.seen_serving(serving, true);
         }
         let has_begun = progress.has_written || !progress.attempted.is_empty();
         let is_up = |it: &InstanceTruth| !looked_down(listing, &it.vm_id) && !it.stopped;
@@ -204,11 +230,17 @@ impl Referee {
         if turn.direction == Direction::Forward {
             history.models.tried(&goal, history.turns.progress.changes_data_disks);
         }
-        let must_drain =
-            turn.rules.all(|rules| rules["drain"].is_object() && rules["drain"]["on_timeout"] != "proceed");
         for instance in named.iter().filter_map(|id| set.instance(id)) {
             let (vm, id) = (&instance.vm_id, &instance.instance_id);
             let fault = |is_so: bool, what: &str| is_so.then(|| format!("{kind:?} names {id}, which {what}"));
+            if listing.fresh.is_some() {
+                let is_old = invocation.committed_at.duration_since(listing.began) > listing.longest_life();
+                self.judge(
+                    LISTING_AGE,
+                    fault(is_old || !listing.is_fresh(vm), "was chosen on an old listing"),
+                    None,
+                );
+            }
             self.judge(RUNNING, fault(listing.throughout(vm, |it| it.stopped), "is stopped"), None);
             self.judge(CONSENT, fault(listing.throughout(vm, |it| it.protected), "is protected"), None);
             let history = self.history(target);
@@ -221,7 +253,9 @@ impl Referee {
                 // Creation has no stages, and nor has a second try at an instance that it failed to provision.
                 let is_retry = history.turns.progress.created.contains(vm) && listing.shows_failed(vm);
                 let total = history.vms.len().max(set.instances.len());
-                let was_down = history.turns.progress.start(vm, looked_down(listing, vm), &turn.rules, total);
+                let extras = history.extras_in(listing);
+                let was_down =
+                    history.turns.progress.start(vm, looked_down(listing, vm), &turn.rules, total, extras);
                 if !history.has_unseen_past && !is_retry {
                     self.judge_checks_before(dispatch, vm, was_down);
                     self.judge_start(dispatch, set, instance, was_down);
@@ -229,11 +263,9 @@ impl Referee {
             }
             let history = self.history(target);
             // No check holds back an instance that is down.
-            let is_undrained = must_drain
+            let is_undrained = history.must_drain(turn)
                 && !history.drained.contains(vm)
-                && !history.has_unseen_past
-                && !history.turns.progress.chosen_down.contains(vm)
-                && !history.turns.overridden.contains("drain");
+                && !history.turns.progress.chosen_down.contains(vm);
             self.judge(DRAIN, fault(is_undrained, "has not been drained"), None);
             self.judge_need(dispatch, kind, instance, &goal);
         }
@@ -260,7 +292,7 @@ impl Referee {
         }
         let was_reimaged = record.reimaged_by.contains(&purpose);
         record.owes_reimage |= turn.request["rollout"]["reimage"] == "always" && !was_reimaged;
-        let is_current = !record.owes_reimage
+        let is_current = !record.owes_reimage()
             && if is_reimage { has.disk == goal.disk } else { has == *goal && instance.latest_model };
         let is_repeat = is_reimage && !record.sent_by.insert(purpose.clone());
         let waiver = if is_reimage {
@@ -274,8 +306,8 @@ impl Referee {
             && *recorded_repeat
             && (record.updates > 1 || history.turns.progress.was_interrupted);
         let waiver = waiver.or(Waiver::UnknownDisk.when(is_repeat && may_be_stray));
-        // An update may replace the disk, and nothing says with which secrets, so a reimage must follow it.
-        record.owes_reimage |= has.disk != goal.disk;
+        // An update may replace the disk, and nothing says with which secrets, so a reimage may follow it.
+        record.may_lack_secrets |= has.disk != goal.disk;
         record.purpose = purpose;
         if is_current {
             self.judge(WIPE, Some(format!("{kind:?} names {id}, which is current")), waiver.or(open_waiver));
@@ -318,7 +350,7 @@ impl Referee {
                 record.unknown_model = open_waiver;
                 record.unknown_disk = record.unknown_disk.or(open_waiver);
             } else {
-                record.owes_reimage = false;
+                (record.owes_reimage, record.may_lack_secrets) = (false, false);
                 record.unknown_disk =
                     record.unknown_model.or(Waiver::UnknownDisk.when(history.has_unconfirmed_write));
                 record.reimaged_by.insert(record.purpose.clone());
@@ -353,7 +385,8 @@ impl Referee {
         let running = |set: &SetTruth| set.instances.iter().filter(|instance| !instance.stopped).count();
         let sets = listing.pages.iter().map(|page| &**page).chain([after]);
         let running = sets.map(running).max().unwrap();
-        let (allowed, quorum) = (turn.rules.budget(running), turn.rules.quorum());
+        let extras = history.extras_in(listing).min(running);
+        let (allowed, quorum) = (turn.rules.budget(running - extras) + extras, turn.rules.quorum());
         let is_below_quorum = running.saturating_sub(out.len()) < quorum;
         let fault = format!("{:?} of {named:?} leaves {out:?} down, and {allowed} may be", call.kind);
         let below = format!("{:?} of {named:?} leaves {out:?} down, and {quorum} must serve", call.kind);

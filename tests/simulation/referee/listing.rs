@@ -1,6 +1,6 @@
 //! What was so while a worker listed a set, which is what that worker is judged by.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,6 +19,11 @@ pub struct Listing {
     /// The truth at each page.
     pub pages: Vec<Arc<SetTruth>>,
     replies: Vec<Arc<(Vec<u8>, OnceLock<Value>)>>,
+    /// The instances that have been read one by one since, as they then were and as Azure gave them.
+    singles: BTreeMap<String, Arc<(InstanceTruth, Value)>>,
+    pub single_reads: usize,
+    /// Those that the present invocation has read, if it goes by an earlier one's listing for the rest.
+    pub fresh: Option<BTreeSet<String>>,
     /// The addresses that were up in each report of a load balancer that the worker may be going by.
     pub probe_reports: Vec<BTreeSet<String>>,
 }
@@ -33,21 +38,53 @@ impl Listing {
         self.replies.push(Arc::new((reply.to_vec(), OnceLock::new())));
     }
 
+    pub fn add_single(&mut self, truth: InstanceTruth, reply: &[u8]) {
+        let (vm, set) = (truth.vm_id.clone(), Arc::make_mut(self.pages.last_mut().unwrap()));
+        match set.instances.iter_mut().find(|other| other.instance_id == truth.instance_id) {
+            Some(listed) => listed.clone_from(&truth),
+            None => set.instances.push(truth.clone()),
+        }
+        if let Some(fresh) = &mut self.fresh {
+            fresh.insert(vm.clone());
+        }
+        self.single_reads += 1;
+        self.singles.insert(vm, Arc::new((truth, serde_json::from_slice(reply).unwrap())));
+    }
+
+    pub fn is_fresh(&self, vm: &str) -> bool {
+        self.fresh.as_ref().is_none_or(|fresh| fresh.contains(vm))
+    }
+
+    /// How old a listing of this many pages may be when an instance is started: Azure allows ten pages a minute, a
+    /// run may save up for the listing that ends a stage, and a step's reads take up to two minutes.
+    pub fn longest_life(&self) -> SignedDuration {
+        SignedDuration::from_secs(16 * i64::try_from(self.replies.len()).unwrap() + 120)
+    }
+
     pub fn set(&self) -> Option<&SetTruth> {
         self.pages.last().map(|page| &**page)
     }
 
     pub fn throughout(&self, vm: &str, is_so: impl Fn(&InstanceTruth) -> bool) -> bool {
+        if let Some(single) = self.singles.get(vm) {
+            return is_so(&single.0);
+        }
         let on = |page: &Arc<SetTruth>| page.instances.iter().any(|each| each.vm_id == vm && is_so(each));
         !self.pages.is_empty() && self.pages.iter().all(on)
     }
 
     pub fn at_some_point(&self, vm: &str, is_so: impl Fn(&InstanceTruth) -> bool) -> bool {
+        if let Some(single) = self.singles.get(vm) {
+            return is_so(&single.0);
+        }
         self.pages.iter().flat_map(|page| &page.instances).any(|each| each.vm_id == vm && is_so(each))
     }
 
     /// The instance's entry as Azure gave it, which may be out of date, or missing if the pages shifted.
     pub fn entry(&self, vm: &str) -> Option<&Value> {
+        if let Some(single) = self.singles.get(vm) {
+            return Some(&single.1);
+        }
         let pages = self
             .replies
             .iter()
@@ -89,6 +126,17 @@ impl Listing {
 }
 
 impl Referee {
+    /// Takes in the reading of one instance. The worker may judge the others by the last listing that was committed.
+    pub fn read_single(&self, invocation: &mut Invocation, truth: InstanceTruth, reply: &[u8]) {
+        if invocation.listing.pages.is_empty() {
+            let last = &self.sets[invocation.stepping.as_ref().unwrap()].listing;
+            invocation.listing = Listing { fresh: Some(BTreeSet::new()), ..last.clone() };
+        }
+        if !invocation.listing.pages.is_empty() {
+            invocation.listing.add_single(truth, reply);
+        }
+    }
+
     /// Takes in the result of a load balancer's or a gateway's health operation.
     pub fn probe_reported(&mut self, target: &Target, report: &Value, now: Timestamp) {
         let servers = &report["backendAddressPools"][0]["backendHttpSettingsCollection"][0]["servers"];

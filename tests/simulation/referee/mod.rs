@@ -15,6 +15,7 @@ mod outcome;
 mod runs;
 mod secrets;
 mod stages;
+mod surge;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -49,6 +50,8 @@ pub struct Invocation {
     turn: Turn,
     /// Whether its last commit recorded the repeat of a reimage.
     recorded_repeat: bool,
+    /// Whether it said that the run is adding extra instances.
+    adds_extras: bool,
     committed_at: Timestamp,
     /// Its latest listing.
     listing: Listing,
@@ -104,6 +107,7 @@ struct SetHistory {
     probe_reports: Vec<(Timestamp, BTreeSet<String>)>,
     /// The place among the published versions of the one that `latest` meant when the present turn began.
     version_at_start: usize,
+    surge: Option<surge::Surge>,
     foreign_tags: BTreeSet<String>,
     open_waiver: Option<OpenWaiver>,
     /// The last invocation that had begun when somebody else last changed the capacity.
@@ -330,6 +334,11 @@ impl Referee {
         } else {
             self.listed(invocation, target);
         }
+        let surges = rows().map(|item| &item["record"]).filter(|row| row["event"] == "surge");
+        let mut added = surges.filter_map(|row| {
+            row["detail"].as_str()?.strip_prefix("adding ")?.split(' ').next()?.parse().ok()
+        });
+        invocation.adds_extras = added.next().map(|count| self.announced_surge(target, count)).is_some();
         for item in rows().filter(|item| is_end(&item["record"])) {
             let claim = &item["notice"]["run"];
             if claim["request_id"] != *invocation.turn.request_id {
@@ -337,7 +346,9 @@ impl Referee {
             } else if is_group(target) {
                 self.group_ended(invocation, claim, &azure.standalone(now));
             } else {
-                self.ended(invocation, claim, azure.truth(now, target.as_str()).as_ref());
+                let truth = azure.truth(now, target.as_str());
+                self.ended(invocation, claim, truth.as_ref());
+                self.judge_leftovers(target, claim, truth.as_ref());
             }
             self.follow(target, &item["record"], None);
         }
@@ -358,9 +369,14 @@ impl Referee {
             None,
         );
         let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
-        if !dispatch.named.is_empty() || is_about_instances(kind) {
+        let is_of_surge = self.sets[&dispatch.target].surge.is_some()
+            && body.as_object().is_some_and(|it| it.keys().eq(["sku"]));
+        if kind == CallKind::DeleteInstances {
+            self.deleting_extras(&dispatch);
+        } else if !dispatch.named.is_empty() || is_about_instances(kind) {
             self.named(&dispatch, kind);
         } else if !is_group(&dispatch.target)
+            && !(is_of_surge && invocation.turn.request["spec"]["instances"] != body["sku"]["capacity"])
             && !matches!(kind, CallKind::PutRunCommand | CallKind::DeleteRunCommand)
         {
             self.history(&dispatch.target).may_have_written();
@@ -381,7 +397,7 @@ impl Referee {
         let (history, id) = (self.history(&dispatch.target), &dispatch.invocation.turn.request_id);
         let is_excused = dispatch.is_late && history.last_to_step != dispatch.invocation.number;
         let is_out_of_turn = history.turns.current.request_id != *id && is_about_instances(call.kind);
-        if is_excused && !is_about_instances(call.kind) {
+        if is_excused && !is_about_instances(call.kind) && call.kind != CallKind::DeleteInstances {
             history.open(Waiver::LateCall);
         }
         let fault =
@@ -390,6 +406,12 @@ impl Referee {
         match (before, after) {
             (Some(before), Some(after)) if is_about_instances(call.kind) => {
                 self.moved_instances(dispatch, call, before, after, is_excused);
+            }
+            (Some(before), Some(after)) if call.kind == CallKind::DeleteInstances => {
+                self.deleted_extras(&dispatch.target, before, after);
+            }
+            (Some(before), Some(after)) if dispatch.invocation.adds_extras => {
+                self.added_extras(dispatch, before, after, is_excused)
             }
             _ if is_excused => {}
             _ => self.wrote_set(dispatch, call, before, after),

@@ -43,7 +43,7 @@ fn without_image(set: &SetTruth) -> Value {
     model
 }
 
-fn capacity(set: &SetTruth) -> u64 {
+pub fn capacity(set: &SetTruth) -> u64 {
     set.model["sku"]["capacity"].as_u64().unwrap_or(0)
 }
 
@@ -102,6 +102,13 @@ impl Referee {
             self.requests.values().any(|it| matches!(it["action"].as_str(), Some("cancel" | "rollback")));
 
         let history = self.history(target);
+        let sent = call.body.as_ref().filter(|body| body.as_object().is_some_and(|it| it.keys().eq(["sku"])));
+        let to = sent.and_then(|body| body["sku"]["capacity"].as_u64());
+        if let (Some(surge), Some(before), Some(to)) = (&history.surge, before, to)
+            && surge.is_trim(before, to)
+        {
+            return self.judge(CAPACITY, None, None);
+        }
         history.turns.progress.has_written = true;
         history.open_waiver.iter_mut().for_each(|open| open.has_written_since = true);
         // One that only takes another's place is a repair's, which has fallen due in the same instant.

@@ -1,7 +1,7 @@
 //! Promises 2, 8 and 9: each claim of success.
 
 use rollset_engine::Target;
-use rollset_simulator::{InstanceTruth, SetTruth};
+use rollset_simulator::{InstanceTruth, SetTruth, Unconfirmed};
 use serde_json::Value;
 
 use super::build::resolve;
@@ -50,6 +50,7 @@ impl Referee {
             (Some("release"), _) => now.is_some_and(is_owned).then(|| "the set is owned".to_owned()),
             _ if is_left_alone() => None,
             (_, None) => Some("took no final listing".to_owned()),
+            _ if invocation.listing.fresh.is_some() => Some("ended on an old listing".to_owned()),
             (_, Some(set)) => {
                 let (model, wanted) = (self.goal(target, set), self.wanted(target, turn, set));
                 if let Some(wanted) = &wanted {
@@ -59,7 +60,20 @@ impl Referee {
                 if turn.direction == Direction::RollingBack {
                     self.judge_destination(target, turn, claim, set);
                 }
+                let Unconfirmed { upgrade_swaps_disk, reimage_renames_disk, .. } = self.unconfirmed;
                 let history = self.history(target);
+                let is_done = |it: &&InstanceTruth| {
+                    let has_passed = history.turns.progress.started.contains(&it.vm_id) && !it.busy;
+                    let may_reimage = turn.rules.all(|rules| rules["reimage"] != "never");
+                    upgrade_swaps_disk
+                        && reimage_renames_disk
+                        && has_passed
+                        && may_reimage
+                        && exception(claim, &it.instance_id).is_none()
+                };
+                for instance in set.instances.iter().filter(is_done) {
+                    history.vms.entry(instance.vm_id.clone()).or_default().accept_disk();
+                }
                 // Nothing says whether an update alone has put the image on the disk.
                 let is_only_updated =
                     |it: &InstanceTruth| history.vms.get(&it.vm_id).is_some_and(Record::owes_reimage);

@@ -44,6 +44,10 @@ impl Rules {
         self.0.iter().map(measure).min().unwrap_or_default()
     }
 
+    pub fn greatest(&self, measure: impl Fn(&Value) -> usize) -> usize {
+        self.0.iter().map(measure).max().unwrap_or(0)
+    }
+
     pub fn most(&self, key: &str, default: usize) -> usize {
         let count = |rules: &Value| rules[key].as_u64().map_or(default, |count| count.try_into().unwrap());
         self.0.iter().map(count).max().unwrap_or(default)
@@ -58,7 +62,7 @@ impl Rules {
     /// How many of `total` instances may be down.
     pub fn budget(&self, total: usize) -> usize {
         let allowed = |rules: &Value| share_of(total, rules.get("max_unavailable").unwrap_or(&json!("20%")));
-        self.0.iter().map(allowed).max().unwrap_or(0).max(1)
+        self.0.iter().map(allowed).max().unwrap_or(1)
     }
 }
 
@@ -124,10 +128,10 @@ impl TurnProgress {
     ///
     /// One that has recovered since keeps that place, and goes before any that get theirs later. So no more serving
     /// instances than the budget holds can have been started in between.
-    pub fn start(&mut self, vm: &str, is_down: bool, rules: &Rules, total: usize) -> bool {
+    pub fn start(&mut self, vm: &str, is_down: bool, rules: &Rules, total: usize, extras: usize) -> bool {
         let overtakers = self.seen_down.get(vm).map(|starts| self.serving_starts - starts);
-        let has_kept_place =
-            rules.any(checks::holds_places) && overtakers.is_some_and(|count| count <= rules.budget(total));
+        let has_kept_place = rules.any(checks::holds_places)
+            && overtakers.is_some_and(|count| count <= rules.budget(total) + extras);
         let was_down = is_down || has_kept_place;
         self.serving_starts += usize::from(!was_down);
         self.chosen_down.extend(was_down.then(|| vm.to_owned()));
@@ -147,6 +151,8 @@ pub struct Turns {
     pub found_none_serving: bool,
     /// Whether the current run has yet to end or halt.
     pub is_open: bool,
+    /// Whether somebody has cancelled the current run since it started.
+    pub is_cancelled: bool,
     /// The requests that have had their turn, in order.
     pub order: Vec<String>,
     /// The rules of each, since a rollback keeps those of whichever it undoes.
@@ -197,7 +203,7 @@ impl Turns {
             self.applied.push(self.stored_by(request_id, &request));
         }
         self.order.push(request_id.to_owned());
-        (self.progress, self.is_open) = (TurnProgress::default(), true);
+        (self.progress, self.is_open, self.is_cancelled) = (TurnProgress::default(), true, false);
         self.current = Turn {
             request_id: request_id.to_owned(),
             request: Arc::new(request),
@@ -296,6 +302,7 @@ impl Referee {
                 turns.overridden.extend(names.filter_map(Value::as_str).map(str::to_owned));
                 turns.is_open = true;
             }
+            ("accepted", "cancel") => turns.is_cancelled = true,
             ("accepted", "approve") => turns.progress.approvals += usize::from(was_approved),
             ("accepted", _) => drop(turns.configured_since.entry(id.to_owned()).or_default()),
             ("started", _) => {

@@ -28,6 +28,7 @@ mod scale;
 mod speed;
 mod stages;
 mod status;
+mod surge;
 mod unconfirmed_writes;
 mod unowned_sets;
 mod waves;

@@ -177,6 +177,9 @@ impl Chaos {
             let code = random.choice(["NetworkingInternalOperationError", "InternalDiskManagementError"]);
             faults.extend([Fault::InactiveInstance, Fault::FailInstances { code: code.unwrap().to_owned() }]);
         }
+        if kind == CallKind::DeleteInstances {
+            faults.extend([Fault::InactiveInstance, Fault::NoEffect]);
+        }
         if let CallKind::Put(resource) | CallKind::Delete(resource) = kind
             && resource.arm_type().starts_with("Microsoft.Network/")
         {

@@ -73,6 +73,16 @@ impl Process {
                 invocation.list(is_first, &response.body, &mut state.azure, now);
                 state.referee.add_probe_reports(invocation, now);
             });
+        } else if let Some(response) = response.as_ref().filter(|response| response.status == 200)
+            && kind == CallKind::GetInstance
+            && request.url.contains("expand=instanceView")
+            && let Some((set, id)) = path.rsplit_once("/virtualMachines/")
+            && let Some(truth) = state.azure.instance_truth(now, set, id)
+        {
+            host::with_invocation(|invocation| {
+                state.referee.read_single(invocation, truth, &response.body);
+                state.referee.add_probe_reports(invocation, now);
+            });
         } else if kind == CallKind::ListImageVersions && status == Some(200) {
             host::with_invocation(|invocation| state.referee.versions_listed(invocation));
         } else if let Some(response) = response.as_ref().filter(|response| response.status == 200)

@@ -10,6 +10,7 @@ mod monitor;
 mod operation;
 mod permissions;
 mod pressure;
+mod rate_limiter;
 mod transport;
 
 use std::collections::BTreeSet;
@@ -49,8 +50,7 @@ type Result<T, E = ArmError> = std::result::Result<T, E>;
 /// The client for the ARM calls that scale sets and groups of VMs need.
 pub struct Arm {
     transport: Transport,
-    gauges: Gauge,
-    pages: Gauge,
+    gauge: Gauge,
 }
 
 impl Arm {
@@ -61,11 +61,7 @@ impl Arm {
 
     /// A client over another transport, such as a recording or a simulator in the same process.
     pub fn over(http: Arc<dyn HttpClient>, endpoint: Endpoint, tokens: Tokens) -> Self {
-        Self {
-            transport: Transport::new(http, endpoint, tokens),
-            gauges: Gauge::default(),
-            pages: Gauge::default(),
-        }
+        Self { transport: Transport::new(http, endpoint, tokens), gauge: Gauge::default() }
     }
 
     /// Each segment is escaped, so that no name can reach another resource.
@@ -95,7 +91,7 @@ impl Arm {
         let is_write = call.permit.is_some();
         let reply = self.transport.send(call).await?;
         if let Some(id) = id {
-            self.gauges.read(id, &reply);
+            self.gauge.read(id, &reply);
         }
         if reply.is_success() { Ok(reply) } else { Err(failure::of_reply(&reply, is_write)) }
     }
@@ -180,7 +176,7 @@ impl Azure for Arm {
         if kind == Orchestration::Uniform {
             // One that was throttled halfway starts again, so it needs room for more pages than it got.
             let was_cut_short = entries.as_ref().is_err_and(|error| error.status == Some(429));
-            self.pages.raise(id, if was_cut_short { 2 * pages } else { pages });
+            self.gauge.note_pages(id, if was_cut_short { 2 * pages } else { pages });
         }
         let mut seen = BTreeSet::new();
         let mut listed = Vec::new();
@@ -189,6 +185,15 @@ impl Azure for Arm {
             listed.extend(instances::read(&entry)?.filter(|instance| seen.insert(instance.vm_id.clone())));
         }
         Ok(listed)
+    }
+
+    async fn instance(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<Option<Instance>> {
+        let mut url = self.set_url(id, &["virtualMachines", &instance.0]);
+        url.query_pairs_mut().append_pair("$expand", "instanceView");
+        match self.get(id, url).await {
+            Err(error) if error.code == "InvalidParameter" => Ok(None),
+            entry => entry?.map_or(Ok(None), |entry| instances::read(&entry)),
+        }
     }
 
     async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool> {
@@ -240,6 +245,9 @@ impl Azure for Arm {
             Write::UpdateInstances(batch) => {
                 call(Method::Post, &["manualupgrade"]).body(&json!({ "instanceIds": batch.instances() }))
             }
+            Write::DeleteInstances(batch) => {
+                call(Method::Post, &["delete"]).body(&json!({ "instanceIds": batch.instances() }))
+            }
             Write::Reimage { batch, version, is_ephemeral } => {
                 call(Method::Post, &["reimage"]).body(&without_nulls(json!({
                     "instanceIds": batch.instances(),
@@ -262,9 +270,13 @@ impl Azure for Arm {
             }
             // An instance was deleted after the listing. Azure answers 400, and a 404 is allowed for too:
             // https://github.com/hashicorp/terraform-provider-azurerm/issues/14499
-            (Err(error), Write::UpdateInstances(_) | Write::Reimage { .. } | Write::ReimageVm { .. })
-                if error.code == "InvalidParameter" || error.status == Some(404) =>
-            {
+            (
+                Err(error),
+                Write::UpdateInstances(_)
+                | Write::DeleteInstances(_)
+                | Write::Reimage { .. }
+                | Write::ReimageVm { .. },
+            ) if error.code == "InvalidParameter" || error.status == Some(404) => {
                 Err(ArmError { class: ErrorClass::Conflict, ..error })
             }
             (Err(error), _) => Err(error),
@@ -272,7 +284,7 @@ impl Azure for Arm {
     }
 
     fn take_usage(&self, id: &ScaleSetId) -> RateLimitUsage {
-        RateLimitUsage { pressure: self.gauges.take(id), pages: self.pages.take(id) }
+        self.gauge.take(id)
     }
 }
 

@@ -1,18 +1,19 @@
-//! Azure Monitor's metrics and alerts.
+//! Azure Monitor's metrics, alerts and autoscale settings.
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use jiff::SignedDuration;
 use rollset_compute::{AlertRule, ArmError, ErrorClass, Monitor, TimeRange, TimeSeries};
-use rollset_spec::Metric;
+use rollset_spec::{Metric, ScaleSetId};
 use serde_json::Value;
 
 use super::instances::time;
 use super::transport::Call;
-use super::{Arm, Result, failure, items, promptly};
+use super::{Arm, Result, failure, group_path, items, promptly};
 
 const METRICS_API_VERSION: &str = "2023-10-01";
+const AUTOSCALE_API_VERSION: &str = "2022-10-01";
 const ALERTS_API_VERSION: &str = "2019-03-01";
 
 /// With a filter, Azure gives only ten series unless it is asked for more. A set has at most 1,000 instances, and
@@ -133,6 +134,18 @@ impl Monitor for Arm {
             .iter()
             .map(|entry| series_of(entry, aggregation, by_instance))
             .collect())
+    }
+
+    async fn autoscale_maximums(&self, id: &ScaleSetId) -> Result<Vec<usize>> {
+        let path = group_path(id).into_iter().chain(["providers", "Microsoft.Insights", "autoscalesettings"]);
+        let (settings, target) =
+            (self.list(None, self.url_of(path, AUTOSCALE_API_VERSION)).await?, id.to_string());
+        let in_force = settings.iter().map(|setting| &setting["properties"]).filter(|it| {
+            it["enabled"] != false
+                && it["targetResourceUri"].as_str().is_some_and(|uri| uri.eq_ignore_ascii_case(&target))
+        });
+        let profiles = in_force.flat_map(|setting| items(&setting["profiles"]));
+        Ok(profiles.filter_map(|profile| profile["capacity"]["maximum"].as_str()?.parse().ok()).collect())
     }
 
     async fn alert_rule(&self, id: &str) -> Result<AlertRule> {

@@ -1,9 +1,10 @@
-//! Slows polling as ARM's rate-limit headers run low. Every worker sees the same headers, so workers share the
-//! limit without coordination, and leave a reserve for the subscription's other users.
+//! Slows polling as Compute's rate-limit headers run low. Every worker sees the same headers, so workers share a
+//! region's limits without coordination, and leave a reserve for the subscription's other users.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use rollset_compute::RateLimitUsage;
 use rollset_spec::ScaleSetId;
 
 use super::transport::Reply;
@@ -21,56 +22,55 @@ const RESERVE_PERCENT: u64 = 25;
 const COMPUTE_BUCKETS: [(&str, u64); 8] = [
     ("GetVMScaleSetResource", 36),
     ("GetVMScaleSetSubscriptionMaximum", 2400),
-    ("HighCostGetVMScaleSetResource", 30),
+    ("GetVMScaleSetVMSubscriptionMaximum", 6000),
     ("HighCostGetVMScaleSetSubscriptionMaximum", 1080),
     ("HighCostGetSubscriptionMaximum", 900),
     ("VMScaleSetActionsSubscriptionMaximum", 1500),
     ("VMScaleSetBatchedVMRequestsSubscriptionMaximum", 6000),
     ("VMScaleSetVMViewsSubscriptionMaximum", 30_000),
 ];
-const ARM_BUCKETS: [(&str, u64); 2] = [
-    ("x-ms-ratelimit-remaining-subscription-reads", 250),
-    ("x-ms-ratelimit-remaining-subscription-writes", 200),
-];
 
-/// The highest figure that each set has shown since it was last asked for.
+/// The bucket of one set's listings, by which a run paces itself.
+const LISTING_BUCKET: &str = "HighCostGetVMScaleSetResource";
+
+/// What each set's replies have shown since that was last asked for.
 #[derive(Default)]
-pub(super) struct Gauge(Mutex<HashMap<String, u32>>);
+pub(super) struct Gauge(Mutex<HashMap<String, RateLimitUsage>>);
 
 impl Gauge {
-    /// Notes the pressure that a reply shows.
     pub fn read(&self, id: &ScaleSetId, reply: &Reply) {
-        let arm = ARM_BUCKETS
-            .iter()
-            .filter_map(|(header, size)| Some(pressure(reply.header(header)?.parse().ok()?, *size)));
-        let highest = arm.fold(
-            of_compute(reply.header("x-ms-ratelimit-remaining-resource").unwrap_or_default()),
-            u32::max,
-        );
-        self.raise(id, highest);
+        let header = reply.header("x-ms-ratelimit-remaining-resource").unwrap_or_default();
+        let pages_left = levels(header).find(|(name, _)| *name == LISTING_BUCKET).map(|(_, left)| left);
+        let mut gauges = crate::lock(&self.0);
+        let usage = gauges.entry(id.key()).or_default();
+        usage.pressure = usage.pressure.max(of_compute(header));
+        usage.pages_left = pages_left.or(usage.pages_left);
     }
 
-    pub fn raise(&self, id: &ScaleSetId, figure: u32) {
-        if figure > 0 {
-            let mut gauges = crate::lock(&self.0);
-            let gauge = gauges.entry(id.key()).or_default();
-            *gauge = figure.max(*gauge);
-        }
+    pub fn note_pages(&self, id: &ScaleSetId, pages: u32) {
+        crate::lock(&self.0).entry(id.key()).or_default().pages = pages;
     }
 
-    pub fn take(&self, id: &ScaleSetId) -> u32 {
-        crate::lock(&self.0).remove(&id.key()).unwrap_or(0)
+    pub fn take(&self, id: &ScaleSetId) -> RateLimitUsage {
+        crate::lock(&self.0).remove(&id.key()).unwrap_or_default()
     }
+}
+
+/// The name of each bucket in the header, and what is left in it.
+fn levels(header: &str) -> impl Iterator<Item = (&str, u32)> {
+    header.split(',').filter_map(|entry| {
+        let (name, left) = entry.trim().strip_prefix("Microsoft.Compute/")?.split_once(';')?;
+        Some((name, left.parse().ok()?))
+    })
 }
 
 /// Unknown policies are ignored, because some are not budgets: successful calls show `VmssQueuedVMOperations;0`.
 fn of_compute(header: &str) -> u32 {
-    let policy = |entry: &str| {
-        let (name, left) = entry.trim().strip_prefix("Microsoft.Compute/")?.split_once(';')?;
+    let of_bucket = |(name, left): (&str, u32)| {
         let (_, size) = COMPUTE_BUCKETS.iter().find(|(known, _)| *known == name)?;
-        Some(pressure(left.parse().ok()?, *size))
+        Some(pressure(left.into(), *size))
     };
-    header.split(',').filter_map(policy).max().unwrap_or(0)
+    levels(header).filter_map(of_bucket).max().unwrap_or(0)
 }
 
 fn pressure(left: u64, size: u64) -> u32 {
@@ -92,9 +92,6 @@ mod tests {
     fn the_emptiest_known_bucket_counts_and_the_queue_length_does_not() {
         let full = "Microsoft.Compute/VMScaleSetActionsSubscriptionMaximum;1499,Microsoft.Compute/VmssQueuedVMOperations;0";
         assert_eq!(of_compute(full), 0);
-        assert_eq!(
-            of_compute(&format!("{full}, Microsoft.Compute/HighCostGetVMScaleSetResource;3")),
-            MAX_POLLS
-        );
+        assert_eq!(of_compute(&format!("{full}, Microsoft.Compute/GetVMScaleSetResource;3")), MAX_POLLS);
     }
 }

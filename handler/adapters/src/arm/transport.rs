@@ -16,6 +16,7 @@ use rollset_spec::Update;
 use serde_json::Value;
 use url::Url;
 
+use super::rate_limiter::RateLimiter;
 use super::{Result, failure};
 use crate::error::{explain, is_transient};
 use crate::{Endpoint, Tokens};
@@ -31,6 +32,7 @@ pub(super) struct Transport {
     pub endpoint: Endpoint,
     tokens: Tokens,
     scope: String,
+    limiter: RateLimiter,
 }
 
 pub(super) struct Call<'a> {
@@ -134,7 +136,7 @@ impl Transport {
         let origin = endpoint.url().origin().ascii_serialization();
         let scope =
             if endpoint.is_loopback() { PUBLIC_SCOPE.to_owned() } else { format!("{origin}/.default") };
-        Self { http, endpoint, tokens, scope }
+        Self { http, endpoint, tokens, scope, limiter: RateLimiter::default() }
     }
 
     /// The client alone, which sends no token.
@@ -156,6 +158,13 @@ impl Transport {
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Reply> {
+        let bucket = self.limiter.admit(&call.request).await?;
+        let reply = self.send_now(call).await;
+        bucket.settle(reply.as_ref().ok());
+        reply
+    }
+
+    async fn send_now(&self, call: Call<'_>) -> Result<Reply> {
         let checked = PermitCheck { http: &*self.http, permit: call.permit, sent: AtomicBool::new(false) };
         let response = self.tokens.send(&checked, &self.scope, call.request).await;
         let (status, headers, body) = response.map_err(|error| checked.failure(&error))?.deconstruct();

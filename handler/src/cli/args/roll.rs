@@ -66,6 +66,9 @@ pub struct PolicyOptions {
     /// How many instances may be down at once [default: 20%]
     #[arg(long, value_name = "COUNT|PERCENT")]
     max_unavailable: Option<String>,
+    /// How many extra instances serve meanwhile; with some, --max-unavailable may be 0 [default: 0]
+    #[arg(long, value_name = "COUNT|PERCENT")]
+    max_surge: Option<String>,
     /// How many must go on serving, as for a quorum [default: 0]
     #[arg(long, value_name = "COUNT")]
     min_serving: Option<String>,
@@ -144,6 +147,7 @@ impl PolicyOptions {
             "drift": self.drift,
             "rollout": {
                 "max_unavailable": self.max_unavailable,
+                "max_surge": self.max_surge,
                 "min_serving": self.min_serving,
                 "canary": self.canary,
                 "canary_soak": self.canary_soak,

@@ -18,13 +18,14 @@ fn counted(counts: &[(usize, &str)]) -> Vec<String> {
 }
 
 pub fn counts(counts: &InstanceCounts) -> String {
-    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, .. } = *counts;
+    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, extra, .. } = *counts;
     let others = [
         (in_progress, "in progress"),
         (pending, "pending"),
         (failed, "failed"),
         (skipped, "skipped"),
         (gone, "gone"),
+        (extra, "extra"),
     ];
     match counted(&others) {
         others if updated == 0 && others.is_empty() => format!("{total}, none to roll"),
@@ -150,7 +151,8 @@ pub fn dry_run(dry_run: &DryRun) -> String {
 }
 
 fn preview(preview: &ChangePreview) -> String {
-    let InstanceImpact { total, update, reimage, replace, delete, skip, fewest_serving } = preview.instances;
+    let InstanceImpact { total, update, reimage, replace, delete, skip, extra, fewest_serving } =
+        preview.instances;
     let mut text =
         format!("{}\n{}\n", preview.target, preview.plan.of(&preview.target).to_string().trim_end());
     if let Some(destination) = &preview.destination {
@@ -170,6 +172,12 @@ fn preview(preview: &ChangePreview) -> String {
     if total > 0 {
         let impacts = if impacts.is_empty() { "none to touch".to_owned() } else { impacts.join(", ") };
         let _ = writeln!(text, "Instances: {impacts}, of {total}.");
+    }
+    if extra > 0 {
+        let _ = writeln!(
+            text,
+            "Surge: {extra} extra, added first and deleted last. Their own disks go with them."
+        );
     }
     if update + reimage + replace + delete > 0 {
         let _ = writeln!(text, "Fewest serving at any moment: {fewest_serving}.");

@@ -123,7 +123,7 @@ impl Referee {
         let count = progress.attempted.iter().filter(is_there).count();
         progress.called_at.insert(name.clone(), dispatch.invocation.committed_at);
         let (total, is_down) = (truth.vms.len(), truth.vm(name).is_none_or(|vm| !vm.serving));
-        let was_down = progress.start(name, is_down, &turn.rules, total);
+        let was_down = progress.start(name, is_down, &turn.rules, total, 0);
         let is_undrained = turn.rules.all(|rules| rules["drain"].is_object())
             && !history.drained.contains(&name.to_lowercase())
             && !was_down;

@@ -151,6 +151,16 @@ impl Checker<'_> {
         worked_on.extend(in_progress.filter(|_| longest.is_some()).map(|vm| (vm.clone(), now)));
     }
 
+    /// Leaves the checks that are about the run as they stand, for a decision that has seen only some instances.
+    pub fn keep_rounds<'i>(&mut self, in_progress: impl Iterator<Item = &'i VmId>) {
+        self.note_work(in_progress);
+        let is_of_run = |key: &&String| {
+            let name = key.split(['/', ':']).next();
+            self.checks.iter().any(|check| name == Some(&check.name) && !check.when.is_for_each_instance())
+        };
+        self.wanted.extend(self.state.asks.keys().chain(self.state.rounds.keys()).filter(is_of_run).cloned());
+    }
+
     /// Keeps the `always` checks asked, and names those that keep new instances from starting.
     ///
     /// With `needed_at`, those are also the ones that have not passed since then, with every instance warm.

@@ -7,6 +7,7 @@ use rollset_engine::{Item, after};
 use super::backends::Backends;
 use super::observations::{Observations, Read};
 use super::rolling::MAX_DIAGNOSES;
+use super::scale_set::pace::ListingPace;
 use super::state::{DeploymentState, Phase, Run};
 use crate::checks::{CommandCall, checks_in_force};
 use crate::run::{Hold, PollPolicy, items};
@@ -30,6 +31,9 @@ impl DeploymentState {
                 kept.push((number, run.request.run_id.clone()));
                 kept.drain(..kept.len().saturating_sub(2 * MAX_DIAGNOSES));
             }
+        }
+        if let Some(usage) = observed.listing_usage.take() {
+            self.set.listing_pace = ListingPace::after(self.set.listing_pace, usage, poll, now);
         }
         let commands = self.set.checks.review_commands(std::mem::take(&mut observed.commands), poll, now);
         let mut reads: Vec<_> = commands.into_iter().map(|id| Read::Command(id, now)).collect();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::StateUpdate;
-use rollset_spec::Configure;
+use rollset_spec::{Configure, CountOrPercent};
 use serde_json::{Map, Value, json};
 
 use super::automation::AutomationSettings;
@@ -29,6 +29,10 @@ pub(crate) fn configure(
     } else if id.is_group() && set.applied.is_none() && configure.automation.drift.is_some() {
         let reason =
             "drift: rollset has applied no spec to this group, so there is nothing to compare it with";
+        return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
+    }
+    let surges = id.is_group() && configure.rollout.max_surge != CountOrPercent::NONE;
+    if let Some(reason) = configure.rollout.refusal_of_budget(true).filter(|_| surges) {
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     }
     let known: Vec<_> = set.policy().checks.iter().map(|check| check.name.clone()).collect();

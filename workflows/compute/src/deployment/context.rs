@@ -48,6 +48,13 @@ impl<Exit> Transition<Exit> {
     }
 }
 
+impl Transition {
+    /// The same decision, as one of a phase that has exits.
+    pub fn widen<Exit>(self) -> Transition<Exit> {
+        self.map(|never| match never {})
+    }
+}
+
 /// The parts of the checkpoint that a phase may read and change, apart from the phase itself.
 pub(crate) struct Context<'a> {
     pub id: &'a ScaleSetId,
@@ -132,6 +139,11 @@ impl Context<'_> {
 
     pub fn is_cancelled(&self) -> bool {
         matches!(self.hold, Some(Hold::Cancel(_)))
+    }
+
+    /// Whether the set has extra capacity that the run may not leave. Only its own rollback takes that over from it.
+    pub fn must_end_surge(&self) -> bool {
+        self.set.surge.is_some() && !matches!(self.hold, Some(Hold::Cancel(Some(_))))
     }
 
     pub fn cancellation(&self) -> Stop {

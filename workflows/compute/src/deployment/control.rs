@@ -202,6 +202,10 @@ fn dequeue(state: &mut DeploymentState, position: usize, items: &mut Vec<Item>, 
     let record = RunRecord::never_started(RunState::Cancelled, "cancelled before it started".to_owned(), now);
     let status = record.status(&state.queue[position]);
     state.queue.remove(position);
+    // The run that was giving way to this rollback is now just being cancelled.
+    if let Some(Run { hold: Some(Hold::Cancel(successor)), .. }) = &mut state.run {
+        successor.take_if(|it| *it == status.id);
+    }
     items.push(items::archive(&status));
     status
 }

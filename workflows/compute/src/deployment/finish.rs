@@ -9,6 +9,7 @@ use super::context::Context;
 use super::last_change::ModelWriter;
 use super::record::{RunProgress, TargetRecord};
 use super::rollback::rules_to_undo;
+use super::scale_set::surge::Surge;
 use super::state::{DeploymentState, Halting, Phase, Run};
 use crate::run::{
     CheckState, CheckStatus, Event, Hold, InstanceCounts, Job, PollPolicy, RunEvent, RunState, StageStatus,
@@ -134,10 +135,15 @@ fn halt_after_restoring(run: &mut Run, set: &mut TargetRecord, halting: Halting,
 
 fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
     // Whoever cancels a run does not want to resume it, whatever else has gone wrong with it meanwhile.
-    if matches!(stop, Stop::Halted(_) | Stop::Unhealthy(_)) && cx.is_cancelled() && phase.is_idle() {
+    let is_clear = !cx.must_end_surge();
+    if matches!(stop, Stop::Halted(_) | Stop::Unhealthy(_))
+        && cx.is_cancelled()
+        && phase.is_idle()
+        && is_clear
+    {
         stop = cx.cancellation();
     }
-    let (state, reason) = match (stop, cx.record.reason.take()) {
+    let (mut state, mut reason) = match (stop, cx.record.reason.take()) {
         (Stop::Succeeded, cause) if cx.is_undoing => {
             let is_partial = cx.set.last_change.as_ref().is_some_and(|change| change.is_partial);
             if is_partial && cx.request.job.named_destination().is_none() {
@@ -159,6 +165,12 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
         (Stop::Unhealthy(cause), _) => (RunState::Halted, Some(advice_after_harm(cx, &cause))),
         (Stop::Cancelled(reason), _) => (RunState::Cancelled, Some(reason)),
     };
+    cx.record.counts.extra = cx.set.extra_instances();
+    // No extra instance outlives a run that has ended, so a run that leaves any has only halted.
+    if let Some(held) = cx.set.surge.as_mut().map(Surge::stop).filter(|_| !is_clear) {
+        let cause = reason.map(|reason| format!("{}. ", reason.trim_end_matches('.'))).unwrap_or_default();
+        (state, reason) = (RunState::Halted, Some(cause + &held));
+    }
     if state != RunState::Halted {
         let passed = phase.rollout().into_iter().flat_map(|rollout| rollout.passed());
         cx.set

@@ -19,6 +19,9 @@ pub struct InstanceImpact {
     pub delete: usize,
     /// Instances that would be left without the change.
     pub skip: usize,
+    /// Extra instances that a surge would add, and then delete with their disks.
+    #[serde(default)]
+    pub extra: usize,
     /// The fewest instances that would be in service at any moment, if each came back healthy.
     #[serde(default)]
     pub fewest_serving: usize,

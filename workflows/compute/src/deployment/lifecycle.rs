@@ -13,6 +13,8 @@
 //! A phase returns `Err(read)` when it lacks an observation, and is run again once that has been read. So whatever
 //! a phase changes before its last `?` must be safe to repeat.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use rollset_engine::{Item, Next, after};
 
@@ -24,11 +26,12 @@ use super::goal::Goal;
 use super::health_signal::READING_BACKENDS;
 use super::observations::{Observations, Read};
 use super::record::Backoff;
+use super::scale_set::surge::{self, Surge};
 use super::scale_set::wait::SetExit;
 use super::scale_set::{delete, update_model};
 use super::state::{DeploymentState, Phase, Run};
 use super::vm_group::{GroupPlanCache, begin};
-use crate::ports::{ErrorClass, OperationStatus, Write};
+use crate::ports::{ErrorClass, OperationStatus, RateLimitUsage, Write};
 use crate::rollout::Progress;
 use crate::run::{
     Event, HistoryRow, Hold, Job, OperationState, PollPolicy, PortError, RunEvent, RunState, Stop, Waiting,
@@ -52,12 +55,17 @@ fn advance_phase(
     StepCache { observed, group: plans }: &mut StepCache,
     goal: Option<&Goal>,
 ) -> PhaseResult<Entry> {
+    if let Some(transition) = surge::settle(cx, observed)? {
+        return Ok(transition.widen());
+    } else if is_ready_to_cancel(cx, phase) {
+        return Ok(surge::remove(cx, observed)?.widen());
+    }
     let transition = match (phase, goal, &cx.request.job) {
         (Phase::Planning, ..) if cx.id.is_group() => {
             let planned = begin::begin(cx, observed, plans, goal)?;
             return Ok(planned.map(|group| (Phase::Converging(Box::new(group)), None)));
         }
-        (Phase::Converging(group), ..) => group.advance(cx, observed, plans)?.map(|never| match never {}),
+        (Phase::Converging(group), ..) => group.advance(cx, observed, plans)?.widen(),
 
         (Phase::Planning, ..) if cx.is_cancelled() => delete::cancel(cx, observed)?,
         (Phase::Planning, Some(goal), _) => update_model::plan_and_write(cx, observed, goal)?,
@@ -67,9 +75,9 @@ fn advance_phase(
             Transition::Stop(Stop::Failed(NOTHING_TO_ROLL_BACK.to_owned()))
         }
         (Phase::Writing(writing), ..) => writing.wait(cx, observed)?,
-        (Phase::Rolling(roll), ..) => roll.advance(cx, observed)?.map(|never| match never {}),
+        (Phase::Rolling(roll), ..) => roll.advance(cx, observed)?.widen(),
         (Phase::AzureUpgrade(_), ..) if cx.is_cancelled() => Transition::Exit(SetExit::Replan),
-        (Phase::AzureUpgrade(upgrade), ..) => upgrade.advance(cx, observed)?.map(|never| match never {}),
+        (Phase::AzureUpgrade(upgrade), ..) => upgrade.advance(cx, observed)?.widen(),
     };
     Ok(transition.map(|exit| match exit {
         SetExit::Replan => (Phase::Planning, None),
@@ -77,6 +85,11 @@ fn advance_phase(
         SetExit::Roll(roll) => (Phase::Rolling(roll), None),
         SetExit::WatchUpgrade(upgrade) => (Phase::AzureUpgrade(upgrade), None),
     }))
+}
+
+/// Whether the run is being cancelled, and nothing but a surge can be left to see to.
+fn is_ready_to_cancel(cx: &Context<'_>, phase: &Phase) -> bool {
+    cx.is_cancelled() && phase.is_idle() && !cx.progress.moved_by_azure
 }
 
 /// What comes before any phase: a failed read, a cancellation that can take effect, a backoff, and load
@@ -91,7 +104,8 @@ fn interruption(
     {
         return Some(Transition::Stop(stop));
     }
-    if cx.is_cancelled() && phase.is_idle() && !cx.progress.moved_by_azure {
+    let is_ending = is_ready_to_cancel(cx, phase);
+    if is_ending && !cx.must_end_surge() {
         cx.set.checks.stop();
         let is_clean = !cx.set.checks.has_commands();
         return Some(if is_clean {
@@ -101,7 +115,8 @@ fn interruption(
         });
     }
     cx.set.backoff.take_if(|backoff| backoff.until <= cx.now);
-    let judges = matches!(phase, Phase::Rolling(_) | Phase::Converging(_) | Phase::AzureUpgrade(_));
+    let judges =
+        !is_ending && matches!(phase, Phase::Rolling(_) | Phase::Converging(_) | Phase::AzureUpgrade(_));
     if judges && observed.backends.is_none() && cx.gives_up_on_backends() {
         phase.rollout().into_iter().for_each(Progress::lose_health_source);
     }
@@ -116,6 +131,18 @@ fn interruption(
         Some(Backoff { until, waiting_for }) => Some(Transition::Wait(Waiting::Stored(waiting_for), until)),
         None => is_silent.then(|| cx.wait(Waiting::Backends)),
     }
+}
+
+fn is_surge_busy(cx: &Context<'_>) -> bool {
+    cx.set.surge.as_ref().is_some_and(Surge::is_busy)
+}
+
+/// How long the rate limits ask that the next step be put off. A roll that has a pace keeps to it by itself.
+fn rate_limit_delay(cx: &Context<'_>, phase: &Phase, usage: RateLimitUsage) -> Duration {
+    let is_paced = matches!(phase, Phase::Rolling(_) | Phase::Writing(_)) && cx.set.listing_pace.is_some();
+    let is_surging = is_surge_busy(cx) || cx.set.surge.as_ref().is_some_and(Surge::is_leaving);
+    let only_pressure = RateLimitUsage { pressure: usage.pressure, ..RateLimitUsage::default() };
+    cx.poll.rate_limit_delay(if is_paced && !is_surging { only_pressure } else { usage })
 }
 
 impl DeploymentState {
@@ -133,7 +160,7 @@ impl DeploymentState {
         let (waiting, until) = loop {
             let backends = cache.observed.backends.as_ref().filter(|_| cx.set.backends.is_some());
             cx.health_asked_at = backends.map(|backends| backends.asked_at);
-            if cx.hold == Some(&Hold::Pause) && phase.is_idle() {
+            if cx.hold == Some(&Hold::Pause) && phase.is_idle() && !is_surge_busy(&cx) {
                 cx.set.checks.stop();
                 if cx.set.checks.has_commands() {
                     break (Waiting::CommandsDeleted, after(now, poll.interval));
@@ -184,7 +211,7 @@ impl DeploymentState {
         if cx.set.backoff.is_none() && waiting != Waiting::Backends {
             cx.reset_failures();
         }
-        let until = until.max(after(now, poll.rate_limit_delay(cache.observed.usage)));
+        let until = until.max(after(now, rate_limit_delay(&cx, phase, cache.observed.usage)));
         cx.record.wait(&waiting, Some(until));
         let has_instances_to_watch = waiting == Waiting::MaintenanceWindow && cx.record.counts.updated > 0;
         Next::Wait(if has_instances_to_watch { until.min(after(now, poll.watch_interval())) } else { until })
@@ -214,6 +241,10 @@ impl DeploymentState {
                 }
             }
             Err(_) => {}
+        }
+        if let Some(outcome) = surge::record(&mut cx, &operation) {
+            observed.forget_azure();
+            return outcome.unwrap_or_else(|stop| finish(self, stop, items, poll, now));
         }
         match (&mut *phase, operation) {
             (Phase::Rolling(roll), operation) => roll.record(&mut cx, observed, operation),

@@ -14,6 +14,8 @@ const REIMAGE: Duration = Duration::from_secs(90);
 const REPLACE: Duration = Duration::from_mins(4);
 /// From the end of Azure's work to the first healthy report, for an application that starts at once.
 const RECOVERY: Duration = Duration::from_secs(30);
+/// Creating the extra instances, and deleting them.
+const SURGE: Duration = Duration::from_mins(4);
 /// Starting a script, and deleting its command.
 const COMMAND: Duration = Duration::from_mins(1);
 
@@ -38,11 +40,14 @@ pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usiz
     };
     let each = [RECOVERY, checks_at(When::BeforeInstance), checks_at(When::AfterInstance)].into_iter();
     let each = each.fold(work, Duration::saturating_add);
-    let (total, at_once) =
-        (impact.update + impact.reimage + impact.replace, most_at_once(rules, running, 0).max(1));
+    let (total, at_once) = (
+        impact.update + impact.reimage + impact.replace,
+        most_at_once(rules, running, 0, impact.extra).max(1),
+    );
 
     let rest = SizedStage { limit: None, bake: Duration::ZERO, approval: false };
     let (mut done, mut time) = (0, checks_at(When::BeforeRun).saturating_add(checks_at(When::AfterRun)));
+    time = time.saturating_add(if impact.extra > 0 { SURGE } else { Duration::ZERO });
     for SizedStage { limit, bake, .. } in rules.stages_for(running).into_iter().chain([rest]) {
         let count = limit.unwrap_or(total).min(total).saturating_sub(done);
         done += count;

@@ -30,6 +30,9 @@ pub(crate) enum Read {
     Outcome(RunId),
     Set,
     Instances(Orchestration),
+    /// One instance of a Uniform set.
+    Instance(InstanceId),
+    Autoscale,
     /// Whether a VM of a Flexible set is protected, which its listing does not say.
     Protection(InstanceId),
     Upgrade,
@@ -77,7 +80,8 @@ impl Read {
         match self {
             Self::Models(_) => "reading the spec's secrets",
             Self::Set | Self::Upgrade | Self::Operation(_) | Self::All(_) => "reading the scale set",
-            Self::Instances(_) | Self::Protection(_) => "listing the instances",
+            Self::Instances(_) | Self::Instance(_) | Self::Protection(_) => "listing the instances",
+            Self::Autoscale => "reading the autoscale setting",
             Self::Effect(Effect::Check(..)) | Self::Command(..) => "asking a check",
             Self::Probes(_) | Self::BackendHealth(_) => READING_BACKENDS,
             Self::Diagnosis(_) => "reading why an instance failed",
@@ -98,6 +102,8 @@ pub(crate) enum Answer {
     Outcome(RunId, bool),
     Set(Option<Live>),
     Instances(Vec<Instance>),
+    Instance(InstanceId, Option<Box<Instance>>),
+    Autoscale(Vec<usize>),
     Protection(InstanceId, bool),
     Upgrade(Option<Upgrade>),
     Group(GroupSnapshot),
@@ -174,18 +180,31 @@ impl Models {
     }
 }
 
-/// One listing of a set's instances.
+/// One listing of a set's instances, or some of them that have been read one by one.
 #[derive(Default)]
 pub(crate) struct InstanceListing {
     pub instances: Vec<Instance>,
     /// The VMs that are listed with a Flexible set, and are not its instances.
     pub outsiders: Vec<Instance>,
-    /// Whether the roll has drawn its conclusions from this listing, which it must do only once.
-    pub is_reviewed: bool,
+    /// The instances that were asked for, unless all were.
+    pub asked: Option<Vec<InstanceId>>,
+    /// From how many of the instances the roll has drawn its conclusions, which it must do only once.
+    pub reviewed: Option<usize>,
     /// The instances whose health has not been read since they were changed or booted.
     pub outdated_health: BTreeSet<VmId>,
     /// The VMs of a Flexible set whose protection has been read since.
     pub protection_read: BTreeSet<VmId>,
+}
+
+impl InstanceListing {
+    pub fn is_partial(&self) -> bool {
+        self.asked.is_some()
+    }
+
+    /// Whether `instance.protected` can be believed. A Flexible set's listing does not say.
+    pub fn shows_protection(&self, instance: &Instance, kind: Orchestration) -> bool {
+        kind == Orchestration::Uniform || self.protection_read.contains(&instance.vm_id)
+    }
 }
 
 /// One listing of a group's resources.
@@ -224,6 +243,9 @@ pub(crate) struct Observations {
     /// What the last read was doing, and why it failed.
     pub read_error: Option<(&'static str, PortError)>,
     pub usage: RateLimitUsage,
+    /// The usage of a listing that the set's pace has yet to allow for.
+    pub listing_usage: Option<RateLimitUsage>,
+    pub autoscale_maximums: Option<Vec<usize>>,
 }
 
 /// `None` until Azure has been asked, and again once Azure may have changed.
@@ -259,7 +281,27 @@ impl Observations {
     }
 
     pub fn listing(&self, kind: Orchestration) -> Result<&InstanceListing, Read> {
+        self.listing.as_ref().filter(|listing| !listing.is_partial()).ok_or(Read::Instances(kind))
+    }
+
+    /// The whole listing, or else the instances that have been read in its place.
+    pub fn latest(&self, kind: Orchestration) -> Result<&InstanceListing, Read> {
         self.listing.as_ref().ok_or(Read::Instances(kind))
+    }
+
+    /// Reads those of these instances that this step has not.
+    pub fn read_instances(&mut self, ids: Vec<InstanceId>) -> Result<(), Read> {
+        let partial = || InstanceListing { asked: Some(Vec::new()), ..InstanceListing::default() };
+        let Some(asked) = &self.listing.get_or_insert_with(partial).asked else { return Ok(()) };
+        let unread: Vec<_> = ids.into_iter().filter(|id| !asked.contains(id)).map(Read::Instance).collect();
+        if unread.is_empty() { Ok(()) } else { Err(Read::All(unread)) }
+    }
+
+    /// The most that autoscale may allow a set of this capacity. Which profile is in force is not known, but none is
+    /// whose maximum the set is above.
+    pub fn autoscale_maximum(&self, capacity: usize) -> Result<Option<usize>, Read> {
+        let maximums = self.autoscale_maximums.as_ref().ok_or(Read::Autoscale)?.iter().copied();
+        Ok(maximums.clone().filter(|maximum| *maximum >= capacity).min().or(maximums.max().map(|_| capacity)))
     }
 
     pub fn instances(&self, kind: Orchestration) -> Result<&[Instance], Read> {
@@ -329,6 +371,15 @@ impl Observations {
                 let (instances, outsiders) = instances.into_iter().partition(|vm| vm.outsider.is_none());
                 self.listing = Some(InstanceListing { instances, outsiders, ..Default::default() });
             }
+            Answer::Instance(id, mut instance) => {
+                self.backends.iter().for_each(|backends| backends.give_to(instance.as_deref_mut()));
+                let Some(InstanceListing { instances, asked: Some(asked), .. }) = &mut self.listing else {
+                    return;
+                };
+                asked.push(id);
+                instances.extend(instance.map(|instance| *instance));
+            }
+            Answer::Autoscale(maximums) => self.autoscale_maximums = Some(maximums),
             Answer::Protection(id, is_protected) => {
                 let Some(listing) = &mut self.listing else { return };
                 for instance in listing.instances.iter_mut().filter(|instance| instance.id == id) {
@@ -362,7 +413,10 @@ impl Observations {
 
     pub fn add_usage(&mut self, usage: RateLimitUsage) {
         self.usage.pressure = self.usage.pressure.max(usage.pressure);
-        self.usage.pages = self.usage.pages.max(usage.pages);
+        if usage.pages > 0 {
+            self.usage = RateLimitUsage { pressure: self.usage.pressure, ..usage };
+            self.listing_usage = Some(usage);
+        }
     }
 
     /// After a write to the set, the next plan starts from nothing.

@@ -1,4 +1,4 @@
-//! What `min_serving` means for a plan. The rollout keeps to it as instances come and go.
+//! What `min_serving` and the budget mean for a plan. The rollout keeps to it as instances come and go.
 
 use rollset_spec::Rollout;
 
@@ -13,8 +13,14 @@ pub(crate) fn refusal_below_quorum(rules: &Rollout, left: usize) -> Option<Strin
     })
 }
 
-/// How many of `serving` instances the rules let a run take down at once, while `down` others are out of service.
-pub(crate) fn most_at_once(rules: &Rollout, serving: usize, down: usize) -> usize {
-    let budget = rules.max_unavailable.of(serving + down).saturating_sub(down);
-    budget.min(serving.saturating_sub(rules.min_serving))
+/// How many extra instances a surge adds to `running` ones, of which `to_roll` need the change.
+pub(crate) fn surge_size(rules: &Rollout, running: usize, to_roll: usize) -> usize {
+    rules.max_surge.rounded_up(running).min(to_roll)
+}
+
+/// How many of `serving` instances the rules let a run take down at once, while `down` others are out of service and
+/// `extra` more serve.
+pub(crate) fn most_at_once(rules: &Rollout, serving: usize, down: usize, extra: usize) -> usize {
+    let budget = (rules.max_unavailable.of(serving + down) + extra).saturating_sub(down);
+    budget.min((serving + extra).saturating_sub(rules.min_serving))
 }

@@ -14,6 +14,8 @@ use super::group_state::GroupState;
 use super::known_good::KnownGood;
 use super::last_change::LastChange;
 use super::ledger::Ledger;
+use super::scale_set::pace::ListingPace;
+use super::scale_set::surge::Surge;
 use crate::checks::{Checking, ImageChange};
 use crate::ports::{ArmError, VmId};
 use crate::run::is_default;
@@ -46,6 +48,9 @@ pub(crate) struct TargetRecord {
     /// The instances that runs have changed since the last one succeeded. A run of the same change judges them again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub on_trial: BTreeSet<VmId>,
+    pub surge: Option<Surge>,
+    /// For a set whose listing takes several pages.
+    pub listing_pace: Option<ListingPace>,
     pub watched: Option<Watched>,
     pub health: Option<SetHealth>,
     /// The load balancers that the last run took the instances' health from.
@@ -97,6 +102,11 @@ impl TargetRecord {
     /// The image that the last run left in the model.
     pub fn image(&self) -> Option<&Image> {
         self.ledger.goal().disk.image.as_ref().or_else(|| self.automation.as_ref()?.image.as_ref())
+    }
+
+    /// How many extra instances a surge has given the set.
+    pub fn extra_instances(&self) -> usize {
+        self.surge.as_ref().map_or(0, Surge::count)
     }
 
     pub fn following(&self) -> Option<&Following> {
@@ -195,6 +205,9 @@ pub(crate) struct RunProgress {
     /// The failed instances of which the run has kept a diagnosis.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub diagnosed: BTreeSet<VmId>,
+    /// Whether the run has had its extra instances. It adds them once, so that it never fights an autoscaler.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_surged: bool,
     /// Whether the load balancers have refused to report, and the run does without them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignores_backends: bool,
@@ -216,6 +229,7 @@ impl RunProgress {
     /// Gives a halted run that is resumed its full number of tries again.
     pub fn reset_tries(&mut self) {
         self.writes = 0;
+        self.has_surged = false;
         self.diagnosed.clear();
         self.preparatory_writes = 0;
         self.last_error = None;

@@ -60,6 +60,7 @@ impl LastChange {
 pub(crate) fn rules_to_undo(undone: &Rollout) -> Rollout {
     Rollout {
         max_unavailable: undone.max_unavailable,
+        max_surge: undone.max_surge,
         min_serving: undone.min_serving,
         health: undone.health,
         health_timeout: undone.health_timeout,

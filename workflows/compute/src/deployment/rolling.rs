@@ -9,6 +9,7 @@ use super::backends::{BackendHealth, Backends};
 use super::context::{Context, Transition};
 use super::health_signal::{NO_HEALTH_SIGNAL, PROBE_IN_DOUBT, Probes, READING_BACKENDS};
 use super::observations::{Effect, Observations, Read};
+use super::scale_set::pace::ListingPace;
 use crate::checks::{Checker, ImageChange, Question, checks_in_force};
 use crate::ports::{ErrorClass, Instance, Probe, exact_image};
 use crate::rollout::{Approval, Decision, Growth, Inputs, Member, OtherWork, Progress, with_outsiders};
@@ -24,6 +25,7 @@ pub(super) const MAX_DIAGNOSES: usize = 5;
 pub(crate) enum RolloutStep<'a> {
     Start(Vec<&'a Instance>),
     InFlight(Option<Waiting>),
+    Surge,
     Grow(Growth),
     Done,
     Other(Transition),
@@ -39,6 +41,9 @@ impl<'a> Context<'a> {
             is_rollback,
             is_trial: self.own_change().is_some(),
             holds_growth: false,
+            wants_surge: false,
+            has_extras: self.must_end_surge(),
+            keeps_backlog: self.set.listing_pace.is_some_and(ListingPace::is_long),
             poll,
             now,
             health_asked_at,
@@ -65,6 +70,12 @@ impl<'a> Context<'a> {
         let (run, images) = (&self.request.run_id, self.progress.images.clone().unwrap_or_default());
         let read = |question| Read::Effect(Effect::Check(run.clone(), images.clone(), Box::new(question)));
         Read::All(questions.into_iter().take(QUESTIONS_AT_ONCE).map(read).collect())
+    }
+
+    /// Lends the run's checks to a decision that is not the rollout's, and asks the questions that it leaves open.
+    pub fn ask_checks(&mut self, decide: impl FnOnce(&mut Checker<'_>)) -> Result<(), Read> {
+        let ((), questions) = self.with_checker(decide);
+        if questions.is_empty() { Ok(()) } else { Err(self.ask(questions)) }
     }
 
     /// Notes the images that webhooks are told of: the one that most instances have, and the run's.
@@ -201,9 +212,8 @@ impl<'a> Context<'a> {
         members: &[Member<'m>],
         observed: &Observations,
         other_work: OtherWork,
-        holds_growth: bool,
+        inputs: Inputs<'_>,
     ) -> Result<RolloutStep<'m>, Read> {
-        let inputs = Inputs { holds_growth, ..self.rollout_inputs() };
         if inputs.is_trial && !inputs.is_rollback {
             progress.take_on(members, &mut self.set.on_trial);
         }
@@ -213,16 +223,54 @@ impl<'a> Context<'a> {
         if !self.is_undoing {
             self.record.stages = progress.stages(inputs, members, &decision);
         }
-        let outsiders = observed.listing.as_ref().map_or(&[][..], |listing| &listing.outsiders);
-        self.record.counts = with_outsiders(progress.counts(members), outsiders);
+        self.count(progress, members, observed);
         self.set.health = Some(SetHealth::of(members.iter().map(|member| member.instance), self.now));
         // No read may come between a checkpoint's decision and its commit.
         if !matches!(decision, Decision::Checkpoint(_)) {
             self.diagnose(progress.suspects(members, &decision))?;
         }
+        self.carry_out(progress, decision, questions)
+    }
 
+    /// The same for a set of which only `members` have been read.
+    pub fn next_between_listings<'m>(
+        &mut self,
+        progress: &mut Progress,
+        members: &[Member<'m>],
+        observed: &Observations,
+        may_call: bool,
+    ) -> Result<RolloutStep<'m>, Read> {
+        let inputs = self.rollout_inputs();
+        let (decision, questions) =
+            self.with_checker(|checker| progress.next_between_listings(inputs, members, checker, may_call));
+        self.count(progress, members, observed);
+        self.carry_out(progress, decision, questions)
+    }
+
+    /// Brings the counts in the run's record up to date.
+    pub fn count(&mut self, progress: &Progress, members: &[Member<'_>], observed: &Observations) {
+        let (counts, surge) = (&mut self.record.counts, self.set.surge.as_ref());
+        match &observed.listing {
+            Some(listing) if listing.is_partial() => {
+                progress.recount(counts, |vm| surge.is_some_and(|it| it.is_extra(vm)))
+            }
+            Some(listing) => *counts = with_outsiders(progress.counts(members), &listing.outsiders),
+            None => *counts = progress.counts(members),
+        }
+    }
+
+    fn carry_out<'m>(
+        &mut self,
+        progress: &mut Progress,
+        decision: Decision<'m>,
+        questions: Vec<Question>,
+    ) -> Result<RolloutStep<'m>, Read> {
         let is_cleaning_up = self.set.checks.has_commands();
         Ok(match decision {
+            Decision::ReadInstances(ids) => {
+                return Err(Read::All(ids.into_iter().map(Read::Instance).collect()));
+            }
+            Decision::Surge => RolloutStep::Surge,
             Decision::AskChecks => return Err(self.ask(questions.into_iter().filter(|it| !it.is_slow))),
             // A check that had no answer last time is asked only once the step has nothing else to do.
             Decision::InFlight(_) | Decision::Wait(..) | Decision::AwaitApproval(_)

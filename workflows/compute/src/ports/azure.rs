@@ -28,6 +28,9 @@ pub trait Azure: Guests + LoadBalancers + Monitor {
     /// Lists every instance once, through every page. One that is being deleted is as good as gone.
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>, ArmError>;
 
+    /// Reads one instance of a Uniform set, as a listing would show it.
+    async fn instance(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<Option<Instance>, ArmError>;
+
     /// Whether one VM of a Flexible set is protected from scale set actions, which no listing of them says.
     async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError>;
 
@@ -77,8 +80,10 @@ pub trait Azure: Guests + LoadBalancers + Monitor {
 pub struct RateLimitUsage {
     /// For how many poll intervals Azure's counters ask that the set be left alone.
     pub pressure: u32,
-    /// How many pages the listing of the set's instances took.
+    /// How many pages the listing of a Uniform set's instances took, or 0 if there has been none.
     pub pages: u32,
+    /// How many more pages of it Azure would give now.
+    pub pages_left: Option<u32>,
 }
 
 /// A change to a scale set. Bodies hold secrets, so this has no `Debug`.
@@ -95,6 +100,8 @@ pub enum Write {
     StartOsUpgrade,
     /// Give some instances the set's model.
     UpdateInstances(Batch),
+    /// Delete some instances, with their disks.
+    DeleteInstances(Batch),
     /// Replace some instances' OS disks. `reimageall`, which wipes data disks too, cannot be expressed.
     Reimage {
         /// The instances to reimage.
@@ -142,6 +149,7 @@ impl Write {
             Self::CancelUpgrade => "cancelling Azure's upgrade".to_owned(),
             Self::StartOsUpgrade => "starting Azure's OS upgrade".to_owned(),
             Self::UpdateInstances(batch) => format!("updating {}", name_instances(batch.instances())),
+            Self::DeleteInstances(batch) => format!("deleting {}", name_instances(batch.instances())),
             Self::Reimage { batch, .. } => format!("reimaging {}", name_instances(batch.instances())),
             Self::ReimageVm { name, .. } => format!("reimaging instance {name}"),
             Self::Resource(key, write) => match **write {

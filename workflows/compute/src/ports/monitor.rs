@@ -1,10 +1,10 @@
-//! What checks need of Azure Monitor and of Prometheus.
+//! What checks and surge need of Azure Monitor and of Prometheus.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use rollset_spec::Metric;
+use rollset_spec::{Metric, ScaleSetId};
 use secrecy::SecretString;
 use url::Url;
 
@@ -21,6 +21,9 @@ pub trait Monitor: Send + Sync {
         by_instance: bool,
         range: TimeRange,
     ) -> Result<Vec<TimeSeries>, ArmError>;
+
+    /// The maximum of each profile of the set's autoscale setting, if its resource group has one that is enabled.
+    async fn autoscale_maximums(&self, id: &ScaleSetId) -> Result<Vec<usize>, ArmError>;
 
     /// Reads an alert rule, and its alerts that have not resolved.
     async fn alert_rule(&self, id: &str) -> Result<AlertRule, ArmError>;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::Rollout;
+use rollset_spec::{Rollout, When};
 use serde::{Deserialize, Serialize};
 
 use super::member::{Availability, Member, Work};
@@ -12,6 +12,9 @@ use super::stages::Allowance;
 use super::{Decision, Inputs, Progress};
 use crate::ports::{Instance, name_instances};
 use crate::run::{Blockers, LONGEST_OPERATION, Stop, Waiting};
+
+const NO_EXTRAS: &str = "max_unavailable is 0, and the set has no extra instance running. If autoscale has removed them, \
+    or has no room for them, raise its maximum and minimum, and `resume`. Or ask again with `--max-unavailable 1`.";
 
 /// An instance that is waiting for a call.
 #[derive(Clone, Copy, Debug)]
@@ -55,14 +58,41 @@ pub(super) struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
+    /// The budget for instances that a backlog has already put in order.
+    pub fn between_listings(room: usize, rank: Rank) -> Self {
+        Self {
+            room,
+            is_exceeded: true,
+            starts: usize::MAX,
+            zones: BTreeSet::new(),
+            rank: Some(rank),
+            is_at_canary: false,
+            may_remove: false,
+            given_by_zone: None,
+        }
+    }
+
+    /// How many more instances may go out of service, unless too many are already.
+    pub fn room(&self) -> Option<usize> {
+        (!self.is_exceeded).then_some(self.room)
+    }
+
     /// Picks first the instances in progress, then those that are down anyway, and then the rest by rank, zone and id.
-    pub fn choose<'m>(mut self, mut candidates: Vec<Candidate<'m, 'a>>) -> Vec<Candidate<'m, 'a>> {
+    ///
+    /// Returns those, and the ones that would follow them but for room.
+    pub fn choose<'m>(
+        mut self,
+        mut candidates: Vec<Candidate<'m, 'a>>,
+    ) -> (Vec<Candidate<'m, 'a>>, Vec<Candidate<'m, 'a>>) {
         candidates.retain(|it| self.may_remove || it.member.work != Work::Removal);
         // A canary must be able to show that the change is good, which a sick instance cannot.
         if self.is_at_canary {
             let is_fit = |it: &Candidate<'_, '_>| !it.member.is_sick && (self.room > 0 || is_free(it.member));
             if candidates.iter().any(is_fit) {
                 candidates.retain(|it| it.is_in_progress || !it.member.is_sick);
+            }
+            if candidates.iter().any(|it| it.member.is_extra && is_fit(it) && self.may_touch(it.member)) {
+                candidates.retain(|it| it.is_in_progress || it.member.is_extra);
             }
         }
         let is_ranked = |it: &Candidate<'_, '_>| !it.is_in_progress && !is_free(it.member);
@@ -73,8 +103,14 @@ impl<'a> Budget<'a> {
             (!is_in_progress, !is_free(member), &member.instance.zone, member.instance.id.rank())
         });
         self.spread_over_zones(&mut candidates);
-        candidates.retain(|candidate| self.take(*candidate));
-        candidates
+        let (chosen, mut waiting): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|it| self.take(*it));
+        waiting.retain(|it| {
+            is_ranked(it)
+                && self.may_touch(it.member)
+                && self.zones.iter().eq([&it.member.instance.zone.as_deref()])
+        });
+        waiting.truncate(self.starts);
+        (chosen, waiting)
     }
 
     /// Keeps only the stage's share of each zone, so that a change which fails in one zone fails in an early stage.
@@ -122,7 +158,49 @@ pub(super) fn is_free(member: &Member<'_>) -> bool {
     matches!(member.availability, Availability::Down | Availability::PresumedDown)
 }
 
+/// How many instances may be out of service, the extra ones included.
+fn limit(rules: &Rollout, members: &[Member<'_>]) -> usize {
+    let running = members.iter().filter(|member| !member.instance.is_stopped());
+    let extra = running.clone().filter(|member| member.is_extra).count();
+    rules.max_unavailable.of(running.count() - extra).saturating_add(extra)
+}
+
 impl Progress {
+    /// Keeps back the instances that serve, while something must come before them.
+    pub(super) fn hold_back(
+        &self,
+        inputs: Inputs<'_>,
+        members: &[Member<'_>],
+        candidates: &mut Vec<Candidate<'_, '_>>,
+    ) {
+        if inputs.wants_surge && candidates.iter().any(|it| !it.is_in_progress && !is_free(it.member)) {
+            candidates.retain(|it| it.is_in_progress || (is_free(it.member) && !it.member.is_sick));
+        }
+        // A check that stops a rollback must not keep it from an instance that is down.
+        let awaits_first_call = |Member { instance, work, availability, .. }: &Member<'_>| {
+            (*work, *availability) == (Work::Needed, Availability::Down)
+                && !instance.is_busy()
+                && matches!(
+                    self.phase(&instance.vm_id),
+                    None | Some(InstancePhase::Checking { .. } | InstancePhase::Checked)
+                )
+        };
+        let has_checks = inputs.rules.all_checks().iter().any(|check| check.when == When::BeforeInstance);
+        if inputs.is_rollback && has_checks && members.iter().any(awaits_first_call) {
+            candidates.retain(|it| it.is_in_progress || it.member.availability == Availability::Down);
+        }
+    }
+
+    /// How many places in the budget the instances in progress have. One that serves between two calls has none.
+    pub(super) fn places_in_use(&self, members: &[Member<'_>]) -> usize {
+        let is_down_between_calls = |member: &&Member<'_>| {
+            let phase = self.phase(&member.instance.vm_id);
+            member.is_out_of_service() && phase.is_some_and(|it| it.is_in_progress() && !it.uses_budget())
+        };
+        self.phases.values().filter(|phase| phase.uses_budget()).count()
+            + members.iter().filter(is_down_between_calls).count()
+    }
+
     pub(super) fn candidates<'m, 'a>(&self, members: &'m [Member<'a>]) -> Vec<Candidate<'m, 'a>> {
         let candidate = |member: &'m Member<'a>| {
             let Instance { vm_id, guest, .. } = member.instance;
@@ -161,8 +239,7 @@ impl Progress {
             member.is_out_of_service() && !phase(member).is_some_and(InstancePhase::uses_budget)
         });
         let used = self.phases.values().filter(|phase| phase.uses_budget()).count() + down_by_itself.count();
-        let limit =
-            rules.max_unavailable.of(members.iter().filter(|member| !member.instance.is_stopped()).count());
+        let limit = limit(rules, members);
         let in_progress =
             members.iter().filter(|member| phase(member).is_some_and(InstancePhase::is_in_progress));
         let zones = in_progress.map(|member| member.instance.zone.as_deref()).collect();
@@ -199,6 +276,10 @@ impl Progress {
         members: &[Member<'a>],
         waiting: &[Candidate<'_, 'a>],
     ) -> Decision<'a> {
+        if limit(inputs.rules, members) == 0 && waiting.iter().all(|it| !is_free(it.member)) {
+            self.phases.retain(|_, phase| !phase.is_in_progress());
+            return Decision::Stop(Stop::Halted(NO_EXTRAS.to_owned()));
+        }
         let down: Vec<_> = members.iter().filter(|member| member.is_out_of_service()).collect();
         let blockers = if down.is_empty() {
             Blockers::NotStartable(waiting.iter().map(|it| it.member.instance.id.clone()).collect())
@@ -261,7 +342,8 @@ impl Progress {
         };
         Decision::Stop(Stop::Halted(format!(
             "{cause}. Mend what is down and `resume`, or ask again with `--max-unavailable {}`.",
-            down.len() + 1
+            (down.len() + 1)
+                .saturating_sub(members.iter().filter(|it| it.is_extra && !it.instance.is_stopped()).count())
         )))
     }
 }

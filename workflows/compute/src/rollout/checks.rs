@@ -61,18 +61,19 @@ impl Progress {
         std::mem::take(&mut self.verified)
     }
 
-    /// Moves on each instance that is waiting for its own checks.
+    /// Moves on each instance that is waiting for its own checks. `are_all` says that the set has no other members.
     pub(super) fn check_instances(
         &mut self,
         inputs: Inputs<'_>,
         members: &[Member<'_>],
         checker: &mut Checker<'_>,
+        are_all: bool,
     ) {
         let unfinished = members.iter().filter(|member| match self.phase(&member.instance.vm_id) {
             Some(phase) => phase.is_in_progress(),
             None => matches!(member.work, Work::Needed | Work::Removal),
         });
-        let is_alone = unfinished.count() == 1;
+        let is_alone = are_all && unfinished.count() == 1;
         for &Member { instance, .. } in members {
             let is_last = is_alone || self.deferrals.get(&instance.vm_id) >= Some(&MAX_DEFERRALS);
             let subject = |since| Subject { instance, since, is_last };
@@ -194,7 +195,7 @@ impl Progress {
         if inputs.rules.checks.is_empty() || self.is_stopping(inputs) || !self.is_change(inputs, members) {
             return Vec::new();
         }
-        checker.note_work(self.phases().filter(|(_, phase)| phase.is_in_progress()).map(|(vm, _)| vm));
+        checker.note_work(self.in_progress());
         // Work can turn up in a run whose plan had none, and so asked nothing.
         let serving: Vec<_> = members
             .iter()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Progress;
 use super::member::{Member, Work};
 use super::phase::InstancePhase;
-use crate::ports::{Instance, InstanceId};
+use crate::ports::{Instance, InstanceId, VmId};
 use crate::run::{InstanceCounts, InstanceIssue, IssueKind};
 
 /// The count to which one instance belongs.
@@ -61,7 +61,8 @@ pub(crate) fn with_outsiders(mut counts: InstanceCounts, outsiders: &[Instance])
 
 impl Progress {
     pub fn counts(&self, members: &[Member<'_>]) -> InstanceCounts {
-        let listed = members.iter().map(|Member { instance, work, .. }| {
+        let own = members.iter().filter(|member| !member.is_extra);
+        let listed = own.clone().map(|Member { instance, work, .. }| {
             let counted = match (self.phase(&instance.vm_id), work) {
                 // Failures are counted below, so that one whose instance has been deleted still counts.
                 (Some(InstancePhase::Failed { .. }), _) | (None, Work::None) => Counted::Current,
@@ -76,6 +77,20 @@ impl Progress {
             (&instance.id, counted)
         });
         let failed = self.failures().map(|failure| (failure.id, Counted::Failed(failure.reason)));
-        InstanceCounts { gone: self.gone, ..count_instances(members.len(), listed.chain(failed)) }
+        let total = own.count();
+        InstanceCounts {
+            gone: self.gone,
+            extra: members.len() - total,
+            ..count_instances(total, listed.chain(failed))
+        }
+    }
+
+    /// Brings the counts of the last listing up to date with the instances that have started or passed since.
+    pub fn recount(&self, counts: &mut InstanceCounts, is_extra: impl Fn(&VmId) -> bool) {
+        let moving = counts.pending + counts.in_progress + counts.updated;
+        let phases = || self.phases().filter(|(vm, _)| !is_extra(vm)).map(|(_, phase)| phase);
+        counts.updated = phases().filter(|phase| **phase == InstancePhase::Done).count();
+        counts.in_progress = phases().filter(|phase| phase.is_in_progress()).count();
+        counts.pending = moving.saturating_sub(counts.updated + counts.in_progress);
     }
 }

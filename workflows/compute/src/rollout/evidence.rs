@@ -16,7 +16,7 @@ pub(crate) struct Evidence {
     before: ChangeMarkers,
     last_reading: Option<Timestamp>,
     pub had_failed: bool,
-    seen_busy: bool,
+    pub seen_busy: bool,
     #[serde(rename = "seen_unwell")]
     seen_unhealthy: bool,
     /// An earlier call may yet land, and would show as work. So only a new disk shows a reimage.

@@ -6,6 +6,7 @@ use crate::ports::Instance;
 use crate::run::Activity;
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate finding, and all can hold at once")]
 pub(crate) struct Member<'a> {
     pub instance: &'a Instance,
     pub work: Work,
@@ -18,6 +19,8 @@ pub(crate) struct Member<'a> {
     pub is_sick: bool,
     /// Whether an earlier run has changed the instance, and never saw it pass. It may be of no use, whatever its probe says.
     pub is_unverified: bool,
+    /// Whether a surge has added the instance. While it serves, one more of the set's own may be down.
+    pub is_extra: bool,
 }
 
 /// What an instance needs, apart from anything that the rollout has started for it.
@@ -106,6 +109,8 @@ pub(crate) enum SkipReason {
     AzureDoesNotReimage,
     #[strum(to_string = "has the model, and is still down, as it was before the run")]
     SickBefore,
+    #[strum(to_string = "an extra instance, which is to be deleted")]
+    Extra,
 }
 
 impl SkipReason {

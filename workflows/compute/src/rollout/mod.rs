@@ -7,9 +7,11 @@
 //! | --- | --- |
 //! | `stages` | how many instances may start: the stages, their bakes and approvals, and the maintenance window |
 //! | `budget` | which instances start, within `max_unavailable` and one zone at a time |
+//! | `backlog` | which of them start between two listings of a large set |
 //! | `checks` | which checks an instance, a stage or the run's end is waiting for |
 //! | `health` | whether each instance that has been changed is healthy, until the run ends |
 
+mod backlog;
 mod budget;
 mod checks;
 pub(crate) mod compact_map;
@@ -32,6 +34,8 @@ use rollset_spec::{HealthRule, HealthSource, Rollout};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use self::backlog::Backlog;
+pub(crate) use self::backlog::Lookahead;
 use self::budget::{Rank, is_free};
 pub(crate) use self::counts::{Counted, count_instances, with_outsiders};
 pub(crate) use self::evidence::{CallEffect, Evidence};
@@ -47,6 +51,7 @@ use crate::run::{Activity, Hold, PollPolicy, Stop, Waiting, is_default};
 
 /// What a decision depends on, apart from the instances.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and all can hold at once")]
 pub(crate) struct Inputs<'a> {
     pub rules: &'a Rollout,
     pub hold: Option<&'a Hold>,
@@ -57,6 +62,12 @@ pub(crate) struct Inputs<'a> {
     pub is_trial: bool,
     /// Whether the caller has instances to add, which wait until the change has been tried.
     pub holds_growth: bool,
+    /// Whether the caller has extra instances to add before any that serves is taken down.
+    pub wants_surge: bool,
+    /// Whether it has extra instances that it must delete before the run ends.
+    pub has_extras: bool,
+    /// Whether it will go on between listings.
+    pub keeps_backlog: bool,
     pub poll: PollPolicy,
     pub now: Timestamp,
     /// When the load balancers were asked for the members' health, if that is where it comes from.
@@ -90,6 +101,8 @@ pub(crate) enum Decision<'a> {
     AskChecks,
     /// Find out whether these instances are protected, and ask again.
     ReadProtection(Vec<InstanceId>),
+    /// Read these instances, and ask again with them among the members.
+    ReadInstances(Vec<InstanceId>),
     /// Make the next call for these instances, in this order.
     Start(Vec<&'a Instance>),
     /// Instances have been given a place in the budget, which must be committed before their checks run.
@@ -100,6 +113,8 @@ pub(crate) enum Decision<'a> {
     Wait(Waiting, Timestamp),
     /// Nothing is in flight, and the instances that are done must be watched while a person decides.
     AwaitApproval(Approval),
+    /// Add the extra instances, and ask again once they are listed.
+    Surge,
     /// Add instances, and ask again once they are listed.
     Grow(Growth),
     /// Nothing is in flight, so the operator's pause or cancellation can take effect.
@@ -159,6 +174,7 @@ pub(crate) struct Progress {
     rank: Rank,
     /// Since when there has been nothing left to do but the last checks.
     ending_since: Option<Timestamp>,
+    backlog: Option<Backlog>,
     #[serde(skip)]
     verified: Vec<VmId>,
 }
@@ -182,6 +198,7 @@ impl Progress {
             deferrals: BTreeMap::new(),
             rank: Rank::default(),
             ending_since: None,
+            backlog: None,
             verified: Vec::new(),
         }
     }
@@ -227,7 +244,7 @@ impl Progress {
     ) -> Decision<'a> {
         self.abandon_unwanted(inputs);
         checker.stage = self.stage_number(inputs, members);
-        self.check_instances(inputs, members, checker);
+        self.check_instances(inputs, members, checker, true);
         let holding = self.check_run(inputs, members, checker);
         self.stop_for_checks(inputs, checker);
         // A command that is left on an instance may run again after its reimage.
@@ -248,7 +265,13 @@ impl Progress {
             allowance = Allowance::Wait(Waiting::Checks(holding), self.next_poll_at);
         }
         candidates.retain(|it| !(it.is_in_progress && checker.has_command_on(it.member.instance)));
-        let chosen = self.budget(inputs.rules, members, &allowance).choose(candidates);
+        self.hold_back(inputs, members, &mut candidates);
+        let budget = self.budget(inputs.rules, members, &allowance);
+        let is_clear = !is_blocked && !self.is_stopping(inputs) && !self.has_relapse() && !inputs.wants_surge;
+        let may_go_on = inputs.keeps_backlog && is_clear && matches!(allowance, Allowance::Start { .. });
+        let places = budget.room().filter(|_| may_go_on).map(|room| room + self.places_in_use(members));
+        let (chosen, waiting) = budget.choose(candidates);
+        self.backlog = places.map(|places| Backlog::new(chosen.iter().chain(&waiting), places));
 
         let new: Vec<_> = chosen.iter().filter(|it| !it.is_in_progress).map(|it| it.member).collect();
         let unread = new.iter().filter(|member| !member.is_protection_known);
@@ -256,7 +279,9 @@ impl Progress {
         if !unread.is_empty() {
             return Decision::ReadProtection(unread);
         }
-        if let Some(first) = chosen.iter().find(|it| !it.is_in_progress && !is_free(it.member)) {
+        if let Some(first) =
+            chosen.iter().chain(&waiting).find(|it| !it.is_in_progress && !is_free(it.member))
+        {
             self.rank = first.rank;
         }
         for member in &new {
@@ -314,6 +339,10 @@ impl Progress {
         let mut waiting = self.candidates(members);
         waiting.retain(|it| it.member.work != Work::Removal || self.is_past_stages());
         let decision = match allowance {
+            Allowance::Start { .. } if inputs.wants_surge && waiting.iter().any(|it| !is_free(it.member)) => {
+                self.only_verifies = false;
+                Decision::Surge
+            }
             Allowance::Start { .. } if !waiting.is_empty() => {
                 return self.wait_for_budget(inputs, members, &waiting);
             }
@@ -342,9 +371,18 @@ impl Progress {
 
     /// What the instances in flight are waiting for, or `None` if there are none.
     pub fn in_flight(&self, rules: &Rollout, members: &[Member<'_>]) -> Option<Waiting> {
+        self.describe_work(rules, members.iter().map(|it| (&it.instance.vm_id, &it.instance.id, it.call)))
+    }
+
+    /// The same for these instances, each with what its call is doing.
+    pub fn describe_work<'i>(
+        &self,
+        rules: &Rollout,
+        instances: impl Iterator<Item = (&'i VmId, &'i InstanceId, Option<Activity>)>,
+    ) -> Option<Waiting> {
         let mut work: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for member in members {
-            let activity = match (self.phase(&member.instance.vm_id), member.call) {
+        for (vm, id, call) in instances {
+            let activity = match (self.phase(vm), call) {
                 (Some(InstancePhase::Checking { .. }), _) if rules.checks.is_empty() => Activity::Drain,
                 (Some(InstancePhase::Checking { .. }), _) => Activity::ChecksBefore,
                 (Some(InstancePhase::Verifying { .. }), _) => Activity::ChecksAfter,
@@ -354,7 +392,7 @@ impl Progress {
                 }
                 _ => continue,
             };
-            work.entry(activity).or_default().push(member.instance.id.clone());
+            work.entry(activity).or_default().push(id.clone());
         }
         if work.is_empty() { None } else { Some(Waiting::Instances(work)) }
     }
@@ -387,8 +425,12 @@ impl Progress {
         self.phases.retain(keep);
     }
 
+    pub fn in_progress(&self) -> impl Iterator<Item = &VmId> {
+        self.phases().filter(|(_, phase)| phase.is_in_progress()).map(|(vm, _)| vm)
+    }
+
     pub fn is_idle(&self) -> bool {
-        !self.phases.values().any(InstancePhase::is_in_progress)
+        self.in_progress().next().is_none()
     }
 
     /// Whether nothing new may start, for a failure or for an operator's control.
@@ -414,7 +456,9 @@ impl Progress {
         };
         let (is_stopping, is_cancelled) =
             (self.is_stopping(inputs), matches!(inputs.hold, Some(Hold::Cancel(_))));
-        if is_cancelled {
+        // Extra instances serve in the place of those that are coming back, and are deleted only when they have.
+        let leaves_unhealthy = is_cancelled && !inputs.has_extras;
+        if leaves_unhealthy {
             let down =
                 self.phases().filter_map(|(vm, phase)| Some((vm.clone(), phase.bad_report()?.id.clone())));
             for (vm, id) in down.collect::<Vec<_>>() {
@@ -428,7 +472,7 @@ impl Progress {
             // Its checks are asked again by whichever run comes next. A pause waits for them.
             Verifying { .. } => !is_cancelled && !has_stop,
             Checking { .. } | Checked => !is_stopping,
-            Recovering { .. } | Relapsed { .. } => !is_cancelled,
+            Recovering { .. } | Relapsed { .. } => !leaves_unhealthy,
             // A reimage to a model that has done harm, or is about to be rolled back, could only do more.
             Due { .. } => !is_withdrawn,
             Called { .. } | Working | Done | Failed { .. } | Skipped { .. } => true,
@@ -441,6 +485,7 @@ impl Progress {
         self.blocked_since = None;
         self.lost_canaries = 0;
         self.ending_since = None;
+        self.backlog = None;
         self.deferrals.clear();
         if retries_failed {
             self.phases.retain(|_, phase| {

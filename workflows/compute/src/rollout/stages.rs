@@ -75,7 +75,7 @@ struct Remaining {
 
 /// What a stage's percentage is of.
 fn running(members: &[Member<'_>]) -> usize {
-    members.iter().filter(|member| !member.instance.is_stopped() && member.work != Work::Removal).count()
+    members.iter().filter(|it| !it.instance.is_stopped() && it.work != Work::Removal && !it.is_extra).count()
 }
 
 /// Whether nothing but the instances' health could show that the change serves: no check, and no person.
@@ -248,10 +248,14 @@ impl Progress {
         let is_full = done >= limit || (unstarted + in_progress == 0 && !expects_more);
         // Were a middle stage to start again whenever one of its instances left, autoscale could hold it for ever.
         let must_stay_full = self.stage == 0 || stage.limit.is_none() || done <= limit / 2;
+        // A surge's extra instances are all canaries, however few the stage asks for.
+        let is_unproven = |it: &Member<'_>| {
+            it.is_extra && self.phase(&it.instance.vm_id).is_some_and(InstancePhase::is_in_progress)
+        };
+        let is_settled =
+            if self.stage == 0 { limit == 0 || !members.iter().any(is_unproven) } else { in_progress == 0 };
         self.gate = match self.gate {
-            Gate::Rolling if is_full && (self.stage == 0 || in_progress == 0) => {
-                Gate::Baking { since: inputs.now }
-            }
+            Gate::Rolling if is_full && is_settled => Gate::Baking { since: inputs.now },
             Gate::Baking { .. } if !is_full && must_stay_full => Gate::Rolling,
             gate => gate,
         };

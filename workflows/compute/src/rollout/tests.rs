@@ -64,6 +64,7 @@ impl Fleet {
             call: None,
             is_protection_known: true,
             is_sick: false,
+            is_extra: false,
             is_unverified: false,
         });
         let inputs = Inputs {
@@ -74,6 +75,9 @@ impl Fleet {
             is_trial: false,
             health_asked_at: None,
             holds_growth: false,
+            wants_surge: false,
+            has_extras: false,
+            keeps_backlog: false,
             poll: POLL,
             now: *now,
         };
@@ -208,6 +212,9 @@ fn an_old_reading_is_believed_in_time_after_an_update_and_never_after_a_reimage(
             is_trial: false,
             health_asked_at: None,
             holds_growth: false,
+            wants_surge: false,
+            has_extras: false,
+            keeps_backlog: false,
             poll: POLL,
             now,
         };

@@ -244,6 +244,7 @@ impl AllowList {
             checks,
             mode: _,
             max_unavailable: _,
+            max_surge: _,
             min_serving: _,
             canary: _,
             canary_soak: _,

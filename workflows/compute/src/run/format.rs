@@ -10,7 +10,7 @@ const KEYS_BY_FORMAT: &[&str] = &[
     "mode max_unavailable canary canary_soak require_approval health_timeout \
     max_failed on_failure reimage max_disruption protected drain.url drain.timeout drain.on_timeout \
     window.days window.start window.end window.time_zone",
-    "health allow_data_loss drain.sealed_url stages.instances stages.bake stages.approval preset min_serving \
+    "health allow_data_loss drain.sealed_url stages.instances stages.bake stages.approval preset min_serving max_surge \
     checks.name checks.when checks.min checks.max checks.compare.worse checks.compare.margin checks.timeout \
     checks.on_timeout checks.on_failure checks.interval checks.warm_up \
     checks.webhook.url checks.webhook.sealed_url checks.webhook.headers checks.webhook.secret \

@@ -30,6 +30,8 @@ pub enum Event {
     ReimageRepeated,
     /// A stage's instances were compared with the others, and no harm was seen.
     Compared,
+    /// A run began to add a surge's extra instances, or to delete them.
+    Surge,
     /// A run began to wait for approval.
     Held,
     /// A run began to roll its own change back.

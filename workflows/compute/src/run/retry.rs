@@ -15,6 +15,9 @@ pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
 /// How often Azure may answer "not in this state" and be asked again, before a person is needed.
 const MAX_CONFLICTS: u32 = 10;
 
+/// How many of the 30 pages in a set's bucket are left to others.
+const LISTING_RESERVE: u32 = 8;
+
 /// Every delay that Azure does not name is a multiple of the poll interval.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PollPolicy {
@@ -39,14 +42,25 @@ impl PollPolicy {
         self.interval.saturating_mul(6)
     }
 
-    /// How long a set should be left alone after a step that has seen this usage.
-    ///
-    /// A set's bucket gains ten pages of listing a minute, and running it down blinds the run for a minute. So long
-    /// listings are spaced to use just under that:
+    /// The time between listings of this many pages. A set's bucket gains ten pages a minute, and this uses just under that:
     /// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/554276c659/articles/virtual-machines/compute-throttling-limits.md>
-    pub fn rate_limit_delay(self, RateLimitUsage { pressure, pages }: RateLimitUsage) -> Duration {
-        let listing = if pages > 1 { self.interval.saturating_mul(pages) / 8 * 5 } else { Duration::ZERO };
-        listing.max(self.interval.saturating_mul(pressure))
+    pub fn listing_interval(self, pages: u32) -> Duration {
+        self.interval.saturating_mul(pages) / 8 * 5
+    }
+
+    /// How long a set should be left alone after a step that has seen this usage, if its next step is to list it again.
+    pub fn rate_limit_delay(
+        self,
+        RateLimitUsage { pressure, pages, pages_left }: RateLimitUsage,
+    ) -> Duration {
+        let steady = if pages > 1 { self.listing_interval(pages) } else { Duration::ZERO };
+        // Others are listing the set too, and running its bucket down would blind them all.
+        let refill = if pages_left.is_some_and(|left| left < LISTING_RESERVE) {
+            self.grace_period()
+        } else {
+            Duration::ZERO
+        };
+        steady.max(refill).max(self.interval.saturating_mul(pressure))
     }
 
     /// The delay after this many failures in a row.

@@ -110,7 +110,7 @@ impl RunStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Tally)]
 pub struct InstanceCounts {
-    /// All instances in the last listing.
+    /// All instances in the last listing, but for the extra ones.
     pub total: usize,
     /// Instances that this run has changed and seen healthy.
     pub updated: usize,
@@ -124,6 +124,9 @@ pub struct InstanceCounts {
     pub skipped: usize,
     /// Instances that were deleted during the run.
     pub gone: usize,
+    /// The extra instances that a surge has added, and that are yet to be deleted.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub extra: usize,
     /// Every failed and skipped instance, grouped by reason.
     pub exceptions: Vec<InstanceIssue>,
 }

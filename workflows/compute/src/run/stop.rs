@@ -36,6 +36,16 @@ impl Stop {
         }
     }
 
+    pub fn into_reason(self) -> Option<String> {
+        match self {
+            Self::Succeeded => None,
+            Self::Failed(reason)
+            | Self::Halted(reason)
+            | Self::Unhealthy(reason)
+            | Self::Cancelled(reason) => Some(reason),
+        }
+    }
+
     /// A run that has touched instances halts rather than fails, so that it can be resumed.
     pub fn into_halt(self) -> Self {
         match self {

@@ -93,6 +93,8 @@ pub(crate) enum Waiting {
     CallsInFlight,
     #[display("a second listing, to be sure that an instance is gone")]
     SecondListing,
+    #[display("Azure to allow another listing of the set")]
+    Listing,
 
     // In a campaign. The strings are names of sets or regions.
     #[display("wave {_0}: {}", abridge(_1))]

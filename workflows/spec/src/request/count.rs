@@ -21,6 +21,9 @@ impl CountOrPercent {
     /// Every instance.
     pub const ALL: Self = Self::Percent(100);
 
+    /// No instance.
+    pub const NONE: Self = Self::Count(0);
+
     /// Whether this is at least `other` in a set of any size.
     pub(super) fn always_covers(self, other: Self) -> bool {
         match (self, other) {
@@ -30,13 +33,21 @@ impl CountOrPercent {
         }
     }
 
-    /// How many that is in a set of `total`: rounded down, but at least 1, or a small set could never be rolled.
+    /// How many that is in a set of `total`. A percentage is rounded down, but to at least 1, or a small set could never
+    /// be rolled.
     pub fn of(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,
-            Self::Percent(percent) => total.saturating_mul(percent.into()) / 100,
+            Self::Percent(percent) => (total.saturating_mul(percent.into()) / 100).max(1),
         }
-        .max(1)
+    }
+
+    /// The same, with a percentage rounded up.
+    pub fn rounded_up(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => total.saturating_mul(percent.into()).div_ceil(100),
+        }
     }
 }
 
@@ -45,11 +56,10 @@ impl FromStr for CountOrPercent {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let parsed = match text.trim().strip_suffix('%') {
-            Some(share) => {
-                share.trim().parse().ok().filter(|share| (1..=100).contains(share)).map(Self::Percent)
-            }
-            None => text.trim().parse().ok().filter(|&count| count > 0).map(Self::Count),
+            Some(share) => (share.trim().parse().ok().filter(|share| *share <= 100))
+                .map(|share| if share == 0 { Self::NONE } else { Self::Percent(share) }),
+            None => text.trim().parse().ok().map(Self::Count),
         };
-        parsed.ok_or(ParseError("must be a count of at least 1, or a percentage from 1% to 100%"))
+        parsed.ok_or(ParseError("must be a count, or a percentage of at most 100%"))
     }
 }

@@ -32,6 +32,8 @@ pub struct Rollout {
     pub mode: RolloutMode,
     /// How many instances may be down at once.
     pub max_unavailable: CountOrPercent,
+    /// How many extra instances serve while the set's own are rolled.
+    pub max_surge: CountOrPercent,
     /// How many instances must go on serving, as for a quorum.
     pub min_serving: usize,
     /// How many instances are rolled first, as canaries.
@@ -79,6 +81,20 @@ impl Rollout {
         refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
     }
 
+    /// Why the budget cannot work, for a scale set or for a group of VMs.
+    pub fn refusal_of_budget(&self, is_group: bool) -> Option<&'static str> {
+        match (self.max_surge == CountOrPercent::NONE, is_group) {
+            (false, true) => Some(
+                "rollout.max_surge: a group cannot surge, since each of its VMs has a name, an address and disks of its \
+                 own, and nothing would send traffic to an extra one; remove it, and raise nb_instances first if you need room",
+            ),
+            (true, _) if self.max_unavailable == CountOrPercent::NONE => Some(
+                "rollout.max_unavailable: 0 leaves no room to roll any instance; raise it, or give a scale set rollout.max_surge",
+            ),
+            _ => None,
+        }
+    }
+
     /// The first key whose value is stored only in sealed form.
     pub fn key_to_seal(&self) -> Option<String> {
         let hook = self.drain.as_ref().filter(|hook| hook.has_more_than_origin());
@@ -114,6 +130,7 @@ impl Default for Rollout {
         Self {
             mode: RolloutMode::Rolling,
             max_unavailable: CountOrPercent::Percent(20),
+            max_surge: CountOrPercent::NONE,
             min_serving: 0,
             canary: 1,
             canary_soak: Duration::ZERO,
@@ -150,7 +167,13 @@ pub static KEYS: &[Key] = &[
         "max_unavailable",
         Kind::Text(Format::parsed_as::<CountOrPercent>()),
         "How many instances may be down at once: a count, \
-         or a percentage that is rounded down to at least 1.",
+         or a percentage that is rounded down to at least 1. It may be 0 only with `max_surge`.",
+    ),
+    pacing(
+        "max_surge",
+        Kind::Text(Format::parsed_as::<CountOrPercent>()),
+        "How many extra instances serve while the set's own are rolled: a count, or a percentage that is rounded up. \
+         They go first, as the canary, and are deleted at the end.",
     ),
     pacing(
         "min_serving",

@@ -180,7 +180,11 @@ impl Reader<'_> {
         for stage in stages {
             let size = stage.text(&INSTANCES).and_then(|text| text.parse::<CountOrPercent>().ok());
             let Some((size, place)) = size.zip(stage.written_at(&INSTANCES)) else { continue };
-            if let Some(larger) = earlier.iter().find(|other: &&CountOrPercent| other.always_covers(size)) {
+            if size == CountOrPercent::NONE {
+                self.problems.add(place, "must be at least 1, or 1%");
+            } else if let Some(larger) =
+                earlier.iter().find(|other: &&CountOrPercent| other.always_covers(size))
+            {
                 let rule = format!(
                     "must be more than an earlier stage's {larger}, since each counts from the start"
                 );

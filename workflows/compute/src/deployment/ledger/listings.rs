@@ -107,13 +107,17 @@ impl Ledger {
         let added: Vec<_> =
             instances.iter().filter(|instance| known.insert(instance.vm_id.clone())).collect();
         for instance in added {
-            let has_goal =
-                !instance.is_stale() && !instance.has_other_image_than(self.goal.disk.image.as_ref());
-            if has_goal && self.need(instance).is_none() && !self.is_unexplained(&instance.vm_id) {
-                let entry = Entry::new(self.goal.clone(), EntryState::Unverified(InstanceAction::Update));
-                self.entries.insert(instance.vm_id.clone(), entry);
-            }
+            self.expect_health(instance);
             self.added.insert(instance.vm_id.clone());
+        }
+    }
+
+    /// Makes a new instance need a health check, unless it needs more.
+    pub fn expect_health(&mut self, instance: &Instance) {
+        let has_goal = !instance.is_stale() && !instance.has_other_image_than(self.goal.disk.image.as_ref());
+        if has_goal && self.need(instance).is_none() && !self.is_unexplained(&instance.vm_id) {
+            let entry = Entry::new(self.goal.clone(), EntryState::Unverified(InstanceAction::Update));
+            self.entries.insert(instance.vm_id.clone(), entry);
         }
     }
 

@@ -176,6 +176,8 @@ impl SetPlan<'_> {
         };
         let is_untried =
             self.moves_instances() || ledger.is_unsettled() || self.instances.iter().any(is_behind);
-        self.kept()?.growth().filter(|_| is_untried && self.is_manual() && rules.holds_growth())
+        let is_held = is_untried && self.is_manual() && rules.holds_growth();
+        // A write of the spec's count would count a surge's extra instances, which are yet to be deleted.
+        self.kept()?.growth().filter(|_| is_held || terms.set.surge.is_some())
     }
 }

@@ -3,6 +3,7 @@
 use rollset_spec::Live;
 
 use super::azure_upgrade::latest_upgrade;
+use super::surge;
 use super::validate::validate_removal;
 use super::wait::{Purpose, SetResult, Writing, wait_until_idle};
 use crate::deployment::{Context, Observations, Read, TargetRecord, Transition};
@@ -37,6 +38,9 @@ pub(super) fn remove(cx: &mut Context<'_>, observed: &Observations, live: &Live)
 }
 
 pub(crate) fn release(cx: &mut Context<'_>, observed: &Observations) -> SetResult {
+    if cx.set.surge.is_some() {
+        return Ok(surge::remove(cx, observed)?.widen());
+    }
     let Some(live) = observed.set()?.filter(|live| live.owner().is_some()) else {
         // The ledger stays: an instance that owes a reimage owes it whoever owns the set.
         if let Some(warning) = cx.set.left_by_release() {

@@ -7,7 +7,7 @@ use crate::secrets::Digest;
 
 #[derive(Default)]
 pub(super) struct Kept {
-    /// The set's capacity, unless the models are to be compared as they are.
+    /// The set's capacity without a surge's extra instances, unless the models are to be compared as they are.
     capacity: Option<u64>,
     /// The capacity that the write is to set, if it is to set one.
     resize: Option<u64>,
@@ -28,7 +28,8 @@ impl Kept {
         live: Option<&Live>,
     ) -> Self {
         let Some(live) = live.filter(|_| !previous.is_empty()) else { return Self::default() };
-        let mut kept = Self { capacity: live.capacity(), ..Self::default() };
+        let own = |capacity| terms.set.surge.as_ref().map_or(capacity, |surge| surge.own_capacity(capacity));
+        let mut kept = Self { capacity: live.capacity().map(own), ..Self::default() };
         if terms.is_undoing {
             return Self { data_disks: live.data_disks(), ..kept };
         }

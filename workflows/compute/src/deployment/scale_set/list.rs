@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rollset_engine::after;
 use rollset_spec::{HealthSource, Image, Live, Reimage};
 
+use super::pace::Look;
 use super::roll::{BatchCall, Roll, skip_reason};
 use crate::deployment::{Context, Need, Observations, Read};
 use crate::ports::{Instance, InstanceAction, Power, VmId};
@@ -21,35 +22,35 @@ const MAX_TRIES: u8 = 5;
 type Reviewed = Result<Option<InstancePhase>, Failure>;
 
 impl Roll {
-    /// Lists and reviews the instances, or says that it is too early for another listing.
+    /// Reads and reviews the instances, or says that it is too early for another look.
     pub(super) fn list(&mut self, cx: &mut Context<'_>, observed: &mut Observations) -> Result<bool, Read> {
-        // After a long absence, calls may have ended unseen, and polling them first saves a second listing.
-        if observed.listing.is_none() && cx.has_passed(self.progress.next_poll_at, cx.poll.grace_period()) {
-            observed.poll(self.calls.iter_mut().map(|call| &mut call.operation), cx.poll, cx.now)?;
+        if observed.listing.is_none() {
+            // After a long absence, calls may have ended unseen, and polling them first saves a second listing.
+            if cx.has_passed(self.progress.next_poll_at, cx.poll.grace_period()) {
+                observed.poll(self.calls.iter_mut().map(|call| &mut call.operation), cx.poll, cx.now)?;
+            }
+            match self.choose_look(cx) {
+                Look::Nothing => return Ok(false),
+                Look::Instances(ids) => observed.read_instances(ids)?,
+                Look::Listing => return Err(Read::Instances(self.kind)),
+            }
         }
-        // Listings have Azure's tightest rate limit, so a step that was woken early goes without one.
-        let has_news = self.calls.is_empty() || self.calls.iter().any(|call| call.operation.has_ended());
-        if observed.listing.is_none() && !has_news && cx.now < self.progress.next_poll_at {
-            return Ok(false);
-        }
-        let scaled_in = if observed.listing(self.kind)?.is_reviewed {
-            BTreeSet::new()
-        } else {
-            self.scaled_in(observed)?
-        };
+        let is_new_listing = observed.listing(self.kind).is_ok_and(|listing| listing.reviewed.is_none());
+        let scaled_in = if is_new_listing { Some(self.scaled_in(observed)?) } else { None };
         let listing = observed.listing.as_mut().ok_or(Read::Instances(self.kind))?;
-        if !std::mem::replace(&mut listing.is_reviewed, true) {
+        let (count, is_partial) = (listing.instances.len(), listing.is_partial());
+        if listing.asked.as_ref().is_some_and(|asked| asked.len() > count) {
+            self.progress.drop_backlog();
+        }
+        let first = listing.reviewed.replace(count);
+        if first != Some(count) {
+            let new = &mut listing.instances[first.unwrap_or(0)..];
             self.progress.next_poll_at = after(cx.now, cx.poll.interval);
-            listing
-                .instances
-                .iter_mut()
-                .for_each(|instance| *instance = instance.judged_by(cx.rollout.health));
-            self.review(cx, &listing.instances, &scaled_in);
-            let outdated = listing
-                .instances
-                .iter()
-                .filter(|it| has_outdated_health(cx, it) || self.awaits_reading(cx, it));
-            listing.outdated_health = outdated.map(|instance| instance.vm_id.clone()).collect();
+            new.iter_mut().for_each(|instance| *instance = instance.judged_by(cx.rollout.health));
+            self.review(cx, new, scaled_in.as_ref());
+            let outdated = new.iter().filter(|it| has_outdated_health(cx, it) || self.awaits_reading(cx, it));
+            listing.outdated_health.extend(outdated.map(|instance| instance.vm_id.clone()));
+            self.plan_look(cx, new, is_partial);
         }
 
         // One listing answers for every call in flight. So an operation is polled only if one of its instances is
@@ -99,10 +100,14 @@ impl Roll {
         Ok(reports.into_iter().filter(|(_, report)| is_scaled_in(report)).map(|(vm, _)| vm.clone()).collect())
     }
 
-    fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance], scaled_in: &BTreeSet<VmId>) {
+    /// `scaled_in` is `None` unless these are all the instances, since only then can any be found to be gone.
+    fn review(&mut self, cx: &mut Context<'_>, instances: &[Instance], scaled_in: Option<&BTreeSet<VmId>>) {
         cx.set.ledger.admit(instances);
         cx.set.ledger.admit_growth(instances);
-        self.forget_deleted(cx, instances, scaled_in);
+        if let Some(scaled_in) = scaled_in {
+            self.forget_deleted(cx, instances, scaled_in);
+            cx.forget_gone_extras(instances);
+        }
         for instance in instances {
             match self.review_instance(cx, instance) {
                 Ok(phase) => self.progress.set_phase(&instance.vm_id, phase),
@@ -120,6 +125,7 @@ impl Roll {
         }
         let open: BTreeSet<_> = self.progress.phases().filter_map(|(_, phase)| phase.call()).collect();
         self.calls.retain(|call| open.contains(&call.number));
+        self.make_room_for_calls(cx.now);
         self.progress.stop_if_too_many_failed(cx.rollout);
     }
 
@@ -208,9 +214,13 @@ impl Roll {
                     && cx.set.ledger.is_met_by_new_disk(instance) =>
             {
                 cx.set.ledger.mark_done(vm, InstanceAction::Reimage);
+                self.forecast.note_disk(action, sent_at, instance);
                 InstancePhase::recovering(cx.now, InstanceAction::Reimage, Some(evidence))
             }
             CallEffect::Complete => {
+                if !is_update {
+                    self.forecast.note_disk(action, sent_at, instance);
+                }
                 // An update does not make a reading from before the last reimage any newer.
                 let is_reimaged = cx.set.ledger.unverified_after(vm) == Some(InstanceAction::Reimage)
                     && !cx.set.ledger.owes_reimage(vm);
@@ -253,7 +263,7 @@ impl Roll {
     }
 
     fn review_recovery(
-        &self,
+        &mut self,
         cx: &mut Context<'_>,
         instance: &Instance,
         (since, after): (Timestamp, InstanceAction),
@@ -278,7 +288,11 @@ impl Roll {
             has_fresh_reading = evidence.has_fresh_reading(instance);
         }
         let recovery = Recovery { since, after: Some(after), has_fresh_reading, report };
-        match self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery) {
+        let verdict = self.progress.judge_recovery(cx.rollout_inputs(), instance, recovery);
+        if after == InstanceAction::Reimage && cx.set.listing_pace.is_some() {
+            self.forecast.note_health(instance, verdict == HealthVerdict::Healthy, cx.now);
+        }
+        match verdict {
             HealthVerdict::Healthy => {
                 // Under `reimage: never`, a healthy instance may still lack an earlier change.
                 let phase = (!cx.set.ledger.owes_reimage(vm))

@@ -133,7 +133,9 @@ impl<'a> SetPlan<'a> {
         }
         planned.probes = planned.find_probes(terms, observed)?;
         planned.plan.notes.extend(notes.into_iter().chain(planned.probes.note.clone()));
+        let autoscale_room = planned.autoscale_room(terms, observed)?;
         validate(&mut planned, terms, terms.needs_evidence(observed)?);
+        planned.check_surge(terms, autoscale_room);
         if let Some(set) =
             planned.set_after_write().filter(|_| planned.plan.refusals.is_empty() && !terms.is_planned)
             && planned.makes_disks(terms)

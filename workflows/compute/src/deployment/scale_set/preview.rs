@@ -1,6 +1,6 @@
 //! What a run would do to a scale set, worked out as the run itself would.
 
-use rollset_spec::{Live, OnFailure, PlanKind, Rollout, UpgradeMode};
+use rollset_spec::{Live, OnFailure, PlanKind, UpgradeMode};
 
 use super::account::Fate;
 use super::kept::Kept;
@@ -33,7 +33,9 @@ pub(crate) fn preview_set(
         impact.reimage = count(Fate::Touched(InstanceAction::Reimage));
         impact.skip = count(Fate::Skipped) + outsiders;
         impact.delete = planned.kept().map_or(0, Kept::deleted_instances);
-        impact.fewest_serving = fewest_serving(&planned, &fates, terms.rollout).saturating_sub(impact.delete);
+        impact.extra = planned.extra_instances(&fates, terms);
+        impact.fewest_serving =
+            fewest_serving(&planned, &fates, terms, impact.extra).saturating_sub(impact.delete);
     }
     let may_roll_back = impact.update + impact.reimage > 0 && terms.rollout.on_failure == OnFailure::Rollback;
     if may_roll_back && !planned.known_good(terms).has_way_back_from(&planned.model) {
@@ -44,21 +46,23 @@ pub(crate) fn preview_set(
     Ok(DryRun::change(terms, planned.plan, adopts, impact, running, planned.destination))
 }
 
-fn fewest_serving(planned: &SetPlan<'_>, fates: &[Fate], rules: &Rollout) -> usize {
+fn fewest_serving(planned: &SetPlan<'_>, fates: &[Fate], terms: Terms<'_>, extra: usize) -> usize {
+    let rules = terms.rollout;
     let instances: Vec<_> =
         planned.instances.iter().map(|instance| instance.judged_by(rules.health)).collect();
     let SetHealth { serving, down, .. } = SetHealth::of(&instances, jiff::Timestamp::UNIX_EPOCH);
     let touched =
         instances.iter().zip(fates).filter(|(it, fate)| it.is_serving() && matches!(fate, Fate::Touched(_)));
-    let set = planned.set_after_write();
+    let (set, held) = (planned.set_after_write(), terms.set.extra_instances());
     let at_once = match set.as_ref().map(Live::upgrade_mode) {
         Some(UpgradeMode::Automatic) => serving,
         Some(UpgradeMode::Rolling) => {
             (instances.len() * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
         }
-        _ => most_at_once(rules, serving, down),
+        _ => most_at_once(rules, serving.saturating_sub(held), down, extra.max(held)),
     };
-    serving - at_once.min(touched.count())
+    let own = serving.saturating_sub(held);
+    own.min((own + extra.max(held)).saturating_sub(at_once.min(touched.count())))
 }
 
 /// The share of the instances that Azure's rolling upgrade takes at once.

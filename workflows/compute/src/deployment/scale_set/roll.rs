@@ -8,13 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::grow::Growing;
 use super::model_fingerprint;
+use super::pace::Forecast;
+use super::surge::{self, Surge};
+use crate::deployment::quorum::surge_size;
 use crate::deployment::{
     Context, FinalListing, InstanceListing, Ledger, Need, Observations, PhaseResult, Presumed, RolloutStep,
     Transition, success,
 };
 use crate::ports::{Instance, InstanceAction, VmId, name_instances};
-use crate::rollout::{Availability, Evidence, InstancePhase, Member, OtherWork, Progress, SkipReason, Work};
-use crate::run::{Activity, Job, MAX_CALLS_IN_FLIGHT, OperationState, Stop, Waiting};
+use crate::rollout::{
+    Availability, Evidence, Inputs, InstancePhase, Member, OtherWork, Progress, SkipReason, Work,
+};
+use crate::run::{Activity, Job, OperationState, RunState, Stop, Waiting, is_default};
 
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +54,8 @@ pub(crate) struct Roll {
     pub(super) capacity: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) growing: Option<Growing>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) forecast: Forecast,
 }
 
 /// One call for some instances, whose phases hold its number.
@@ -86,6 +93,7 @@ impl Roll {
             stray_updates: BTreeSet::new(),
             capacity: live.capacity(),
             growing: None,
+            forecast: Forecast::default(),
         }
     }
 
@@ -101,11 +109,43 @@ impl Roll {
         if let Some(transition) = self.wait_for_growth(cx, observed)? {
             return Ok(transition);
         } else if !self.list(cx, observed)? {
-            return Ok(self.wait(cx.record.last_wait()));
+            let is_held = cx.record.state() == RunState::AwaitingApproval;
+            return Ok(if is_held { Transition::AwaitApproval } else { self.wait(cx.record.last_wait()) });
         }
-        let listing = observed.listing(self.kind)?;
-        let members: Vec<_> =
-            listing.instances.iter().map(|instance| self.member(cx, listing, instance)).collect();
+        let listing = observed.latest(self.kind)?;
+        let transition = if listing.is_partial() {
+            self.decide_on_some(cx, observed, listing)
+        } else {
+            self.decide(cx, observed, listing)
+        };
+        for vm in self.progress.take_verified() {
+            cx.set.ledger.mark_healthy(&vm);
+        }
+        self.plan_look(cx, &listing.instances, listing.is_partial());
+        Ok(match transition? {
+            Transition::Wait(waiting, until) if cx.set.listing_pace.is_some() => {
+                let next_look = self.progress.next_poll_at;
+                Transition::Wait(
+                    waiting,
+                    if self.progress.is_idle() { until.max(next_look) } else { next_look },
+                )
+            }
+            other => other,
+        })
+    }
+
+    /// Decides on a whole listing.
+    fn decide(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &Observations,
+        listing: &InstanceListing,
+    ) -> PhaseResult {
+        let is_quiet = self.progress.is_idle() && !self.progress.is_stopping(cx.rollout_inputs());
+        if is_quiet && cx.set.surge.as_ref().is_some_and(Surge::is_leaving) {
+            return self.remove_extras(cx, observed);
+        }
+        let members = self.members(cx, listing);
         // Nothing goes on from a listing that lacks an instance whose health the run depends on.
         let is_evidence = |vm| {
             self.progress.phase(vm).is_some_and(|it| *it == InstancePhase::Done || it.bad_report().is_some())
@@ -114,21 +154,29 @@ impl Roll {
             if self.missing.iter().any(is_evidence) { OtherWork::Blocking } else { OtherWork::None };
         let owed_capacity =
             cx.set.owed_capacity.filter(|_| matches!(cx.request.job, Job::Apply { .. }) && !cx.is_undoing);
-        let step =
-            cx.next_in_rollout(&mut self.progress, &members, observed, other_work, owed_capacity.is_some());
-        for vm in self.progress.take_verified() {
-            cx.set.ledger.mark_healthy(&vm);
-        }
-        Ok(match step? {
-            RolloutStep::Start(chosen) if self.calls.len() < MAX_CALLS_IN_FLIGHT => {
+        let wanted_extras = wanted_extras(cx, &members);
+        let inputs = Inputs {
+            holds_growth: owed_capacity.is_some(),
+            wants_surge: wanted_extras.is_some(),
+            ..cx.rollout_inputs()
+        };
+        Ok(match cx.next_in_rollout(&mut self.progress, &members, observed, other_work, inputs)? {
+            RolloutStep::Start(chosen) if self.has_room_for_call() => {
                 self.update_or_reimage(cx, observed, &chosen, &members)?
             }
             RolloutStep::Start(_) => {
                 self.wait(self.progress.in_flight(cx.rollout, &members).unwrap_or(Waiting::CallsInFlight))
             }
             RolloutStep::InFlight(waiting) => self.wait(waiting.unwrap_or(Waiting::SecondListing)),
-            RolloutStep::Done | RolloutStep::Grow(_) if !self.missing.is_empty() => {
+            RolloutStep::Done | RolloutStep::Grow(_) | RolloutStep::Surge if !self.missing.is_empty() => {
                 self.wait(Waiting::SecondListing)
+            }
+            RolloutStep::Surge => match self.check_model_unchanged(observed.set()?, &listing.instances) {
+                Ok(live) => surge::add(cx, observed, live, wanted_extras.unwrap_or_default())?,
+                Err(halt) => Transition::Stop(halt),
+            },
+            RolloutStep::Done | RolloutStep::Grow(_) if cx.set.surge.is_some() => {
+                self.remove_extras(cx, observed)?
             }
             RolloutStep::Grow(growth) => {
                 self.grow(cx, observed, growth, owed_capacity.unwrap_or_default())?
@@ -138,8 +186,63 @@ impl Roll {
                 Ok(live) => Transition::Stop(self.succeed(cx, live, &listing.instances)),
                 Err(halt) => Transition::Stop(halt),
             },
+            // A rollback that cannot finish has no use for extra instances that are down.
+            RolloutStep::Other(Transition::Stop(_)) if cx.is_undoing && are_extras_down(&members) => {
+                self.remove_extras(cx, observed)?
+            }
             RolloutStep::Other(transition) => transition,
         })
+    }
+
+    /// Decides between two listings, on the instances that have been read one by one.
+    fn decide_on_some(
+        &mut self,
+        cx: &mut Context<'_>,
+        observed: &Observations,
+        some: &InstanceListing,
+    ) -> PhaseResult {
+        let members: Vec<_> = some.instances.iter().map(|instance| self.member(cx, some, instance)).collect();
+        let may_call = self.has_room_for_call();
+        match cx.next_between_listings(&mut self.progress, &members, observed, may_call)? {
+            RolloutStep::Start(chosen) if may_call => self.update_or_reimage(cx, observed, &chosen, &members),
+            RolloutStep::Other(transition) => Ok(transition),
+            _ => {
+                let known = self.progress.phases().filter_map(|(vm, _)| Some((vm, self.forecast.id_of(vm)?)));
+                let work = self
+                    .progress
+                    .describe_work(cx.rollout, known.map(|(vm, id)| (vm, id, self.activity_on(vm))));
+                Ok(self.wait(work.unwrap_or(Waiting::Listing)))
+            }
+        }
+    }
+
+    /// The extra instances are not missed once rollset has asked for their deletion.
+    fn remove_extras(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
+        let transition = surge::remove(cx, observed)?;
+        if let (Transition::Call(_), Some(surge)) = (&transition, &cx.set.surge) {
+            self.progress.retain(|vm, phase| !(surge.is_extra(vm) && *phase == InstancePhase::Done));
+        }
+        Ok(transition)
+    }
+
+    fn members<'a>(&self, cx: &Context<'_>, listing: &'a InstanceListing) -> Vec<Member<'a>> {
+        let extras = cx.set.surge.iter().flat_map(|surge| surge.spare_in(listing));
+        let extras: BTreeSet<_> = extras.map(|instance| &instance.vm_id).collect();
+        let member = |instance: &'a Instance| Member {
+            is_extra: extras.contains(&instance.vm_id),
+            ..self.member(cx, listing, instance)
+        };
+        let mut members: Vec<_> = listing.instances.iter().map(member).collect();
+        // An extra instance is worth a call only to try the change, or to serve, for the sake of the set's own.
+        let has_own_work = members.iter().any(|it| {
+            !it.is_extra && it.work == Work::Needed && self.progress.phase(&it.instance.vm_id).is_none()
+        });
+        for member in members.iter_mut().filter(|it| it.is_extra && it.work == Work::Needed) {
+            if !has_own_work || (cx.is_undoing && member.availability == Availability::Serving) {
+                member.work = Work::Skipped(SkipReason::Extra);
+            }
+        }
+        members
     }
 
     fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
@@ -153,17 +256,30 @@ impl Roll {
                 None => Work::Needed,
             },
         };
-        let call = self.call_of(vm).map(|call| match (&call.operation, call.action) {
-            (OperationState::Lost { .. }, _) => Activity::LostCall,
-            (_, InstanceAction::Update) => Activity::Update,
-            (_, InstanceAction::Reimage) => Activity::Reimage,
-        });
+        let call = self.activity_on(vm);
         let availability = Availability::of(instance, listing.outdated_health.contains(vm));
-        let is_protection_known = self.kind == Orchestration::Uniform || listing.protection_read.contains(vm);
+        let is_protection_known = listing.shows_protection(instance, self.kind);
         let is_sick =
             self.progress.phase(vm).is_none() && cx.set.known_good.is_sick(&ledger.sighting(instance));
         let is_unverified = ledger.unverified_after(vm).is_some();
-        Member { instance, work, availability, call, is_protection_known, is_sick, is_unverified }
+        Member {
+            instance,
+            work,
+            availability,
+            call,
+            is_protection_known,
+            is_sick,
+            is_unverified,
+            is_extra: false,
+        }
+    }
+
+    fn activity_on(&self, vm: &VmId) -> Option<Activity> {
+        self.call_of(vm).map(|call| match (&call.operation, call.action) {
+            (OperationState::Lost { .. }, _) => Activity::LostCall,
+            (_, InstanceAction::Update) => Activity::Update,
+            (_, InstanceAction::Reimage) => Activity::Reimage,
+        })
     }
 
     pub(super) fn call_of(&self, vm: &VmId) -> Option<&BatchCall> {
@@ -307,6 +423,21 @@ impl Roll {
             FinalListing { instances: instances.iter().collect(), with_goal, passed, has_changed },
         )
     }
+}
+
+fn are_extras_down(members: &[Member<'_>]) -> bool {
+    let mut extras = members.iter().filter(|it| it.is_extra).peekable();
+    extras.peek().is_some() && extras.all(|it| it.availability == Availability::Down)
+}
+
+/// How many extra instances the set is to have, if the run has yet to add some.
+fn wanted_extras(cx: &Context<'_>, members: &[Member<'_>]) -> Option<usize> {
+    let own = members.iter().filter(|it| !it.is_extra && !it.instance.is_stopped());
+    let to_roll =
+        own.clone().filter(|it| it.work == Work::Needed && it.availability == Availability::Serving);
+    let held = members.iter().filter(|it| it.is_extra).count();
+    Some(surge_size(cx.rollout, own.count(), to_roll.count()))
+        .filter(|wanted| *wanted > held && !cx.progress.has_surged)
 }
 
 /// Why the rules leave alone an instance that needs something, if they do.

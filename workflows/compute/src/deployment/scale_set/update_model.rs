@@ -8,7 +8,7 @@ use super::kept::Kept;
 use super::model_write::ModelWrite;
 use super::plan::{SetPlan, WriteMode, profile_at};
 use super::wait::{Purpose, REPAIRS_ARE_OFF, SetResult, Writing, proceed, wait_until_idle};
-use super::{create, delete};
+use super::{create, delete, surge};
 use crate::deployment::{
     ConfigFingerprint, Context, Goal, KnownModel, LastChange, Need, Observations, Transition, follow_image,
 };
@@ -57,6 +57,9 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
         && let Some(wait) = cx.wait_for_window()
     {
         return Ok(wait);
+    } else if plan.kind != PlanKind::Replace && !cx.is_halting && planned.must_delete_extras_first(cx.terms())
+    {
+        return Ok(surge::remove(cx, observed)?.widen());
     } else if is_about_to_change(cx, &planned)
         && let Some(wait) = cx.check_before_write(instances)?
     {

@@ -6,6 +6,9 @@
 //!
 //! Whether an update to a new image makes the new disk by itself is unconfirmed, so `list` looks at each instance.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
 use rollset_spec::{Orchestration, Reimage};
 use serde_json::Value;
 
@@ -14,8 +17,8 @@ use crate::deployment::{
     Context, InstanceListing, ModelsOf, Need, Observations, PhaseResult, Read, Transition, highest_version,
 };
 use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
-use crate::rollout::{Evidence, InstancePhase, Member, with_outsiders};
-use crate::run::{Event, OperationState, PortError, Waiting};
+use crate::rollout::{Evidence, InstancePhase, Member};
+use crate::run::{Event, MAX_CALLS_IN_FLIGHT, OperationState, PortError, Waiting};
 
 impl Roll {
     /// Records the intent for one call. Reimages go first; if updates are wanted too, the next decision makes them.
@@ -50,9 +53,9 @@ impl Roll {
         let is_ephemeral = instances.iter().any(|instance| instance.has_ephemeral_disk);
         let needs_secrets = action == InstanceAction::Reimage && self.one_by_one && !is_ephemeral;
         let os_profile = if needs_secrets { known_secrets(cx, observed)? } else { None };
-        let listing = observed.listing(self.kind)?;
+        let listing = observed.latest(self.kind)?;
         self.intend(cx, listing, action, instances);
-        cx.record.counts = with_outsiders(self.progress.counts(members), &listing.outsiders);
+        cx.count(&self.progress, members, observed);
         Ok(Transition::Call(match (action, instances) {
             (InstanceAction::Update, _) => Write::UpdateInstances(batch),
             (InstanceAction::Reimage, [instance]) if self.one_by_one => {
@@ -60,6 +63,32 @@ impl Roll {
             }
             (InstanceAction::Reimage, _) => Write::Reimage { batch, version, is_ephemeral },
         }))
+    }
+
+    fn polled_calls(&self) -> usize {
+        self.calls.iter().filter(|call| call.operation.next_poll().is_some()).count()
+    }
+
+    pub(super) fn has_room_for_call(&self) -> bool {
+        self.polled_calls() < MAX_CALLS_IN_FLIGHT
+    }
+
+    /// Keeps room for an update and a reimage, by forgetting the polling URLs of the oldest calls that Azure has been seen
+    /// to work on. Their slowest instances would otherwise hold up all the rest, and show their own outcome.
+    pub(super) fn make_room_for_calls(&mut self, now: Timestamp) {
+        let unseen = self.progress.phases().filter_map(|(_, phase)| match phase {
+            InstancePhase::Called { call, evidence, .. } if !evidence.seen_busy => Some(*call),
+            _ => None,
+        });
+        let (unseen, excess): (BTreeSet<_>, _) =
+            (unseen.collect(), (self.polled_calls() + 2).saturating_sub(MAX_CALLS_IN_FLIGHT));
+        let seen = self
+            .calls
+            .iter_mut()
+            .filter(|it| it.operation.next_poll().is_some() && !unseen.contains(&it.number));
+        for call in seen.take(excess) {
+            call.operation = OperationState::Unpollable { since: now };
+        }
     }
 
     /// Checks that the call would not spread somebody else's change, and stops the roll if it would.
@@ -78,7 +107,8 @@ impl Roll {
         if action == InstanceAction::Reimage && foreign.is_empty() {
             return Ok(true);
         }
-        if let Err(stop) = self.check_model_unchanged(observed.set()?, observed.instances(self.kind)?) {
+        if let Err(stop) = self.check_model_unchanged(observed.set()?, &observed.latest(self.kind)?.instances)
+        {
             self.progress.stop(stop);
             self.progress.retain(|vm, phase| {
                 !matches!(phase, InstancePhase::Due { action: InstanceAction::Update, .. })

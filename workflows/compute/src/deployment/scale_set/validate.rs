@@ -21,6 +21,7 @@ use crate::run::ActionKind;
 
 /// Adds the plan's refusals, and its notes on what the rules will make of it.
 pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_evidence: bool) {
+    planned.plan.refusals.extend(terms.rollout.refusal_of_budget(false).map(str::to_owned));
     let (Some(live), Some(after)) = (planned.live, planned.set_after_write()) else { return };
     let mut refusals = too_disruptive(&planned.plan, terms.rollout);
     // A rollback has the consent of the change that it undoes, if there is one.
@@ -74,7 +75,7 @@ fn check_quorum(planned: &SetPlan<'_>, fates: &[Fate], terms: Terms<'_>) -> Opti
     let left = match planned.plan.kind {
         PlanKind::Replace if serving > 0 => 0,
         _ if deleted > 0 => serving.saturating_sub(deleted + usize::from(takes_one_down)),
-        _ if takes_one_down => total - 1,
+        _ if takes_one_down => total - 1 + planned.extra_instances(fates, terms),
         _ => return None,
     };
     refusal_below_quorum(rules, left)

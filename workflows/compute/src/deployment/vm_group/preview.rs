@@ -45,7 +45,7 @@ pub(crate) fn preview_group(
         }
     }
     let SetHealth { serving, down, .. } = SetHealth::of(snapshot.machines.values(), Timestamp::UNIX_EPOCH);
-    let at_once = most_at_once(rules.rollout, serving, down);
+    let at_once = most_at_once(rules.rollout, serving, down, 0);
     impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.update + impact.replace));
     if let Some(models) = models
         .filter(|_| impact.update + impact.replace > 0 && rules.rollout.on_failure == OnFailure::Rollback)

@@ -269,6 +269,7 @@ impl<'a> Terms<'a> {
             planned.slots.iter().filter(|slot| machines.get(&slot.vm).is_some_and(|vm| !vm.is_stopped()));
         let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
         let (plan, leaving, limit) = (&mut planned.plan, planned.leaving.len(), self.rollout.max_disruption);
+        plan.refusals.extend(self.rollout.refusal_of_budget(true).map(str::to_owned));
         // A VM that is replaced loses its extensions.
         let has_own_source = cost < Disruption::Replace && machines.values().any(|vm| vm.health.is_some());
         let has_signal =

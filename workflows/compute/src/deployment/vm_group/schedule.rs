@@ -10,7 +10,7 @@ use super::plan::{GroupPlan, Task, TaskAction};
 use super::vms::Vm;
 use super::{Converging, vm_id};
 use crate::deployment::{Context, Observations, PhaseResult, RolloutStep, Transition};
-use crate::rollout::{Growth, InstancePhase, OtherWork};
+use crate::rollout::{Growth, Inputs, InstancePhase, OtherWork};
 use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Stop, Waiting};
 
 impl Converging {
@@ -54,13 +54,8 @@ impl Converging {
             };
         drop(unfinished);
 
-        let step = cx.next_in_rollout(
-            &mut self.roll.progress,
-            &members,
-            observed,
-            other_work,
-            !self.held.is_empty(),
-        );
+        let inputs = Inputs { holds_growth: !self.held.is_empty(), ..cx.rollout_inputs() };
+        let step = cx.next_in_rollout(&mut self.roll.progress, &members, observed, other_work, inputs);
         self.note_verified(cx, &vms);
         match step? {
             RolloutStep::Start(chosen) => {
@@ -73,6 +68,7 @@ impl Converging {
                 }
             }
             RolloutStep::InFlight(instances) => waiting.extend(instances),
+            RolloutStep::Surge => unreachable!("a group never asks for a surge"),
             RolloutStep::Grow(growth) => {
                 match growth {
                     Growth::One => drop(self.held.pop_first()),

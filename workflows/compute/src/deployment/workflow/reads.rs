@@ -56,6 +56,14 @@ impl DeploymentWorkflow {
                 self.scrub(read, failure_messages(&mut instances)).await;
                 Answer::Instances(instances)
             }
+            Read::Instance(asked) => {
+                let mut instance = azure.instance(id, asked).await?;
+                self.scrub(read, failure_messages(&mut instance)).await;
+                Answer::Instance(asked.clone(), instance.map(Box::new))
+            }
+            Read::Autoscale => {
+                Answer::Autoscale(or_if_refused(azure.autoscale_maximums(id).await, Vec::new())?)
+            }
             Read::Protection(vm) => Answer::Protection(vm.clone(), azure.is_protected(id, vm).await?),
             Read::Upgrade => {
                 let mut upgrade = azure.upgrade(id).await?;
@@ -140,8 +148,8 @@ impl DeploymentWorkflow {
     }
 }
 
-/// A role on the set need not reach its gallery, which may even be another tenant's, and a run can do without the
-/// gallery's answers.
+/// A role on the set need not reach its autoscale setting or its gallery, which may even be another tenant's, and a run
+/// can do without their answers.
 fn or_if_refused<T>(answer: Result<T, ArmError>, assumed: T) -> Result<T, ArmError> {
     let is_refusal =
         |error: &ArmError| error.class == ErrorClass::Permanent || error.code.ends_with("Tenant");

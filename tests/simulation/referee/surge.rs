@@ -1,0 +1,170 @@
+//! Promise 6, for a surge: how many instances are added, which are deleted, and that none is left over.
+
+use std::collections::BTreeSet;
+
+use rollset_engine::Target;
+use rollset_simulator::SetTruth;
+use serde_json::Value;
+
+use super::instances::{DRAIN, looked_down};
+use super::model::capacity;
+use super::runs::Rules;
+use super::verdicts::{Check, Waiver};
+use super::{Dispatch, Referee};
+
+const ADDED: Check = Check(6, "extra instances added");
+const DELETED: Check = Check(6, "extra instances deleted");
+const LEFT_OVER: Check = Check(6, "extra instances left over");
+
+/// What rollset's writes of the capacity have done, since a run last ended with none of it left.
+#[derive(Default)]
+pub struct Surge {
+    /// The capacity without the extra instances.
+    base: usize,
+    /// How many of those it has asked for, and has yet to delete.
+    asked: usize,
+    /// The fewest that the set has had above `base` since. What others take away counts against the extra instances.
+    least_spare: usize,
+    /// The instances that the set had before.
+    own: BTreeSet<String>,
+    /// Those that the writes made.
+    made: BTreeSet<String>,
+    /// A frozen worker's write has landed late, so rollset takes its instances for somebody else's.
+    has_late_write: bool,
+}
+
+fn vms(set: &SetTruth) -> BTreeSet<String> {
+    set.instances.iter().map(|instance| instance.vm_id.clone()).collect()
+}
+
+fn size(set: &SetTruth) -> usize {
+    set.instances.len().min(capacity(set).try_into().unwrap())
+}
+
+fn most_extras(rules: &Rules, total: usize) -> usize {
+    let size = |rules: &Value| match rules["max_surge"].as_str() {
+        Some(percent) => (total * percent.trim_end_matches('%').parse::<usize>().unwrap()).div_ceil(100),
+        None => rules["max_surge"].as_u64().unwrap_or(0).try_into().unwrap(),
+    };
+    rules.greatest(size)
+}
+
+impl Surge {
+    /// How many of the set's running instances can be extra ones.
+    pub fn running(&self, set: &SetTruth) -> usize {
+        let new = set.instances.iter().filter(|it| !it.stopped && !self.own.contains(&it.vm_id));
+        new.count().min(self.asked)
+    }
+
+    pub fn has_made(&self, vm: &str) -> bool {
+        self.made.contains(vm)
+    }
+
+    pub fn look(&mut self, set: &SetTruth) {
+        self.least_spare = self.least_spare.min(size(set).saturating_sub(self.base));
+    }
+
+    /// Whether a write from one capacity to another only takes back what no instance fills.
+    pub fn is_trim(&self, before: &SetTruth, to: u64) -> bool {
+        let to = usize::try_from(to).unwrap();
+        (to as u64) < capacity(before) && to >= self.base.max(before.instances.len())
+    }
+}
+
+impl Referee {
+    /// A run has said that it is adding `count` extra instances to the set as it last listed it.
+    pub(super) fn announced_surge(&mut self, target: &Target, count: usize) {
+        let history = self.history(target);
+        let set = history.listing.set().unwrap();
+        let surge =
+            history.surge.get_or_insert_with(|| Surge { own: vms(set), base: size(set), ..Surge::default() });
+        surge.asked += count;
+    }
+
+    pub(super) fn added_extras(
+        &mut self,
+        dispatch: &Dispatch,
+        before: &SetTruth,
+        after: &SetTruth,
+        is_late: bool,
+    ) {
+        let (history, invocation) = (self.history(&dispatch.target), &dispatch.invocation);
+        let race = Waiver::Race.when(history.scaled_during >= invocation.number);
+        let (surge, made) = (history.surge.get_or_insert_default(), &vms(after) - &vms(before));
+        let [from, to] = [before, after].map(|set| usize::try_from(capacity(set)).unwrap());
+        surge.look(before);
+        let held = (&surge.made & &vms(before)).len().min(surge.least_spare);
+        let added = held + to.saturating_sub(from);
+        (surge.base, surge.least_spare) = (if to > from { from - held } else { surge.base }, added);
+        surge.made.extend(made.iter().cloned());
+        surge.has_late_write |= is_late;
+        let waiver = race.or(Waiver::LateCall.when(surge.has_late_write));
+        history.turns.progress.created.extend(made.iter().cloned());
+        history.turns.progress.changed.extend(made);
+        let listed = invocation.listing.pages.iter().map(|page| page.instances.len());
+        let most = most_extras(&invocation.turn.rules, listed.max().unwrap());
+        let fault = (added > most || to < from)
+            .then(|| format!("a surge of at most {most} went from {from} to {to}"));
+        self.judge(ADDED, fault, waiver);
+    }
+
+    /// Judges a deletion of instances as it is sent.
+    pub(super) fn deleting_extras(&mut self, dispatch: &Dispatch) {
+        let Dispatch { named, invocation, target, .. } = dispatch;
+        let (listing, turn, history) = (&invocation.listing, &invocation.turn, &self.sets[target]);
+        let (Some(set), Some(surge)) = (listing.set(), &history.surge) else {
+            return self.breach(6, format!("{named:?} were deleted with no surge"));
+        };
+        let race = Waiver::Race.when(history.scaled_during >= invocation.number);
+        let most = listing.pages.iter().map(|page| page.instances.len()).max().unwrap();
+        let is_too_many = named.is_empty() || named.len() > surge.asked || most < surge.base + named.len();
+        let mut verdicts =
+            vec![(DELETED, is_too_many.then(|| format!("deleting {named:?} is too many")), race)];
+        for instance in named.iter().filter_map(|id| set.instance(id)) {
+            let (vm, id) = (&instance.vm_id, &instance.instance_id);
+            let is_wrong = !surge.made.contains(vm) || listing.throughout(vm, |it| it.protected);
+            // Azure does not say which write made an instance, so one that others added meanwhile can pass for ours.
+            let is_doubtful = !surge.own.contains(vm) && !instance.protected;
+            let fault = is_wrong.then(|| format!("{id} was deleted, and is not rollset's to delete"));
+            verdicts.push((DELETED, fault, Waiver::Race.when(is_doubtful)));
+            if !history.turns.is_cancelled && !looked_down(listing, vm) && !instance.stopped {
+                let is_undrained = history.must_drain(turn) && !history.drained.contains(vm);
+                let fault = is_undrained.then(|| format!("{id} was deleted, and has not been drained"));
+                verdicts.push((DRAIN, fault.or(history.unchecked_before(turn, vm)), None));
+            }
+        }
+        for (check, fault, waiver) in verdicts {
+            self.judge(check, fault, waiver);
+        }
+    }
+
+    pub(super) fn deleted_extras(&mut self, target: &Target, before: &SetTruth, after: &SetTruth) {
+        if let Some(surge) = &mut self.history(target).surge {
+            surge.look(before);
+            let deleted = before.instances.len().saturating_sub(after.instances.len());
+            surge.least_spare = surge.least_spare.saturating_sub(deleted);
+        }
+    }
+
+    /// Judges a run's end. Only a halted run, or one that gives way to its rollback, may leave extra instances.
+    pub(super) fn judge_leftovers(&mut self, target: &Target, claim: &Value, now: Option<&SetTruth>) {
+        let history = self.history(target);
+        let is_handed_over =
+            claim["reason"].as_str().is_some_and(|it| it.starts_with("pre-empted by the rollback"));
+        let may_leave = claim["state"] == "halted" || is_handed_over;
+        let (Some(mut surge), Some(set)) = (history.surge.take_if(|_| !may_leave), now) else { return };
+        surge.look(set);
+        let left = set.instances.iter().filter(|it| surge.made.contains(&it.vm_id) && !it.protected);
+        let left: Vec<_> = left.take(surge.least_spare).map(|instance| &instance.instance_id).collect();
+        let asked_for = history.capacities.iter().max().copied().unwrap_or(0);
+        let is_unfilled = capacity(set) > asked_for.max(surge.base.max(set.instances.len()) as u64);
+        let fault = (!left.is_empty() || is_unfilled).then(|| {
+            format!(
+                "{} ended with the extra {left:?} left, at a capacity of {}",
+                claim["request_id"],
+                capacity(set)
+            )
+        });
+        self.judge(LEFT_OVER, fault, Waiver::LateCall.when(surge.has_late_write));
+    }
+}

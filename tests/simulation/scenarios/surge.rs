@@ -1,0 +1,253 @@
+//! Surge: extra instances that serve while the set's own are rolled. The referee sees to it that none is left over.
+
+use rollset_compute::{RunState, RunStatus};
+use rollset_simulator::{CallKind, Defect, Fault, Intervention, Power, Protection};
+use serde_json::{Value, json};
+
+use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with, with_azure};
+use crate::set::{self, Kind, Set, merged};
+use crate::support::checks::check;
+use crate::world::{Asked, World};
+
+fn surging(set: &Set, max_surge: impl Into<Value>, more: &Value) -> Set {
+    set.with_rollout(merged(json!({ "max_surge": max_surge.into(), "max_unavailable": 0 }), more))
+}
+
+fn roll(set: &Set, max_surge: impl Into<Value>) -> Value {
+    surging(set, max_surge, &json!({})).roll(Some(1))
+}
+
+fn vms(world: &World, set: &Set) -> Vec<String> {
+    world.truth(set).instances.into_iter().map(|instance| instance.vm_id).collect()
+}
+
+fn capacity(world: &World, set: &Set) -> Value {
+    world.truth(set).model["sku"]["capacity"].clone()
+}
+
+/// The run's end, with the fewest instances that served and the most that there were.
+fn watch(world: &World, set: &Set, asked: &Asked) -> (RunStatus, usize, usize) {
+    let (mut fewest, mut most) = (usize::MAX, 0);
+    while world.find(asked).is_none_or(|run| run.is_moving()) {
+        (fewest, most) = (fewest.min(world.serving(set)), most.max(vms(world, set).len()));
+        world.wait(std::time::Duration::from_secs(1));
+    }
+    (world.status(asked), fewest, most)
+}
+
+fn until_extras_serve(world: &World, set: &Set, count: usize) {
+    world.until("the extra instances", || world.serving(set) == set.instances + count);
+}
+
+#[test]
+fn a_set_keeps_its_instances_and_never_has_fewer_serving() {
+    in_both_kinds(5, |set| {
+        let world = with(set);
+        let (own, plan) = (vms(&world, set), world.plan(&roll(set, "30%")).instances);
+        assert_eq!((plan.extra, plan.reimage, plan.fewest_serving), (2, 5, 5));
+        let (run, fewest, most) = watch(&world, set, &world.send(&roll(set, "30%")));
+        assert_eq!((run.state, fewest, most), (RunState::Succeeded, 5, 7));
+        assert_eq!((run.instances.total, run.instances.updated, run.instances.gone), (5, 5, 0));
+        assert_eq!((vms(&world, set), capacity(&world, set), world.on_image(set, 1)), (own, json!(5), 5));
+        assert!(run.warnings.is_empty(), "{:?}", run.warnings);
+    });
+}
+
+#[test]
+fn a_set_that_another_tool_owns_ends_with_the_capacity_that_it_had_whether_or_not_deleting_lowers_it() {
+    for lowers in [true, false] {
+        let (set, mut setup) = (Set::new(Kind::Flexible, 2), crate::world::Setup::default());
+        setup.azure.unconfirmed.flexible_delete_lowers_capacity = lowers;
+        let world = World::new(setup);
+        world.create_foreign(&set);
+        let own = vms(&world, &set);
+        world.succeed(&roll(&set, 1));
+        assert_eq!((vms(&world, &set), capacity(&world, &set)), (own, json!(2)));
+    }
+}
+
+#[test]
+fn the_extra_instances_are_the_canary_and_a_rollback_only_deletes_them() {
+    in_both_kinds(3, |set| {
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        let (own, run) = (vms(&world, set), world.run(&roll(set, 2)));
+        assert_stopped(&run, RunState::Halted, &["model is back on", "still has 2 extra instances"]);
+        assert_eq!((run.instances.extra, world.serving(set)), (2, 3));
+        assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
+        assert_eq!((vms(&world, set), world.touched(set).len()), (own, 0));
+    });
+}
+
+#[test]
+fn a_corrected_request_uses_the_extra_instances_that_the_halted_run_left() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    world.break_image(1, Defect::Unhealthy);
+    world.run(&roll(set, 1));
+    let grown = Set { instances: 4, ..surging(set, 1, &json!({})).with_image(2) };
+    let (run, fewest, most) = watch(&world, set, &world.send(&grown.apply()));
+    assert_eq!((run.state, fewest, most, world.on_image(set, 2)), (RunState::Succeeded, 3, 4, 4));
+}
+
+#[test]
+fn a_request_that_is_refused_while_extra_instances_are_left_halts_and_cancel_deletes_them() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    world.break_image(1, Defect::Unhealthy);
+    world.run(&roll(set, 1));
+    let refused = world.run(&set.with_rollout(json!({ "max_disruption": "none" })).roll(Some(2)));
+    assert_stopped(&refused, RunState::Halted, &["max_disruption is none", "still has 1 extra instance"]);
+    assert_eq!((world.control(set, "cancel").state, world.ids(set).len()), (RunState::Cancelled, 3));
+}
+
+#[test]
+fn the_extra_instances_that_a_halted_run_left_go_before_the_set_shrinks_or_is_released() {
+    let set = &Set::new(Kind::Uniform, 3);
+    for (request, left) in [(Set { instances: 2, ..set.clone() }.apply(), 2), (set.ask("release"), 3)] {
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        world.run(&roll(set, 1));
+        world.succeed(&request);
+        assert_eq!((world.ids(set).len(), world.serving(set)), (left, left));
+    }
+}
+
+#[test]
+fn a_cancelled_run_deletes_its_extra_instances_once_the_one_in_flight_is_back() {
+    in_both_kinds(3, |set| {
+        let world = with(set);
+        let asked = world.send(&roll(set, 1));
+        world.until("the first instance", || !world.touched(set).is_empty());
+        world.send(&set.ask("cancel"));
+        let (run, fewest, _) = watch(&world, set, &asked);
+        assert_eq!((run.state, fewest, world.ids(set).len()), (RunState::Cancelled, 3, 3));
+    });
+}
+
+#[test]
+fn harm_in_the_middle_is_rolled_back_with_no_fewer_serving_than_it_left() {
+    let set = &Set::new(Kind::Uniform, 4);
+    let world = with(set);
+    let asked = world.send(&surging(set, 1, &json!({ "on_failure": "rollback" })).roll(Some(1)));
+    world.until("two instances", || world.on_image(set, 1) == 3 && world.serving(set) == 5);
+    world.break_image(1, Defect::Unhealthy);
+    let (run, fewest, most) = watch(&world, set, &asked);
+    assert_eq!((run.state, fewest, most, world.on_image(set, 0)), (RunState::RolledBack, 4, 5, 4));
+}
+
+#[test]
+fn no_quota_or_no_capacity_halts_with_the_set_as_it_was() {
+    for (fault, words) in
+        [(Fault::QuotaExceeded, "Raise the quota"), (Fault::AllocationFailed, "Wait for capacity")]
+    {
+        let set = &Set::new(Kind::Uniform, 2);
+        let world = with(set);
+        let asked = world.send(&roll(set, 2));
+        world.until("the model", || world.model_image(set) == set::image(1));
+        world.arm_fault(CallKind::PatchSet, 1, fault);
+        let run = world.finish(&asked);
+        assert_stopped(&run, RunState::Halted, &["adding the extra instances", words]);
+        assert_eq!((capacity(&world, set), world.serving(set), run.instances.extra), (json!(2), 2, 0));
+        assert_eq!(world.control(set, "resume").state, RunState::Succeeded);
+    }
+}
+
+#[test]
+fn the_spare_instances_of_overprovisioning_are_not_taken_for_extra_ones() {
+    let set = Set::new(Kind::Uniform, 3).with_arguments(&json!({ "overprovision": true }));
+    for seed in 0..5 {
+        let world = with_azure(&set, |azure| azure.seed = seed);
+        let own = vms(&world, &set);
+        assert!(world.succeed(&roll(&set, 2)).warnings.is_empty());
+        assert_eq!(vms(&world, &set), own);
+    }
+}
+
+#[test]
+fn a_surge_keeps_within_the_autoscale_maximum_and_is_refused_if_that_leaves_no_room() {
+    let set = &Set::new(Kind::Uniform, 4);
+    let world = with(set);
+    world.intervene(Intervention::AutoscaleSetting { set: set.id(), maximum: 4 });
+    assert_stopped(&world.run(&roll(set, 2)), RunState::Failed, &["leaves room for 0 extra instances"]);
+    world.intervene(Intervention::AutoscaleSetting { set: set.id(), maximum: 5 });
+    let (run, fewest, most) = watch(&world, set, &world.send(&roll(set, 2)));
+    assert_eq!((run.state, fewest, most), (RunState::Succeeded, 4, 5));
+}
+
+#[test]
+fn what_autoscale_adds_meanwhile_stays() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    let asked = world.send(&roll(set, 1));
+    world.until("the extra instance", || world.ids(set).len() == 4);
+    world.intervene(Intervention::Autoscale { set: set.id(), capacity: 6 });
+    assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+    assert_eq!(world.ids(set), ["0", "1", "2", "4", "5"]);
+}
+
+#[test]
+fn a_run_whose_extra_instances_are_scaled_in_or_evicted_halts_and_does_not_surge_again_by_itself() {
+    let set = &Set::new(Kind::Uniform, 3);
+    for loss in [
+        Intervention::Autoscale { set: set.id(), capacity: 3 },
+        Intervention::SetPower { set: set.id(), instance: "3".to_owned(), power: Power::Deallocated },
+    ] {
+        let world = with(set);
+        let asked = world.send(&surging(set, 1, &json!({ "canary_soak": "5m" })).roll(Some(1)));
+        until_extras_serve(&world, set, 1);
+        world.wait(minutes(1));
+        world.intervene(loss);
+        assert_stopped(&world.finish(&asked), RunState::Halted, &["no extra instance running"]);
+        assert_eq!((world.touched(set).len(), world.serving(set)), (0, 3));
+        world.control(set, "cancel");
+        assert_eq!(world.ids(set), ["0", "1", "2"]);
+    }
+}
+
+#[test]
+fn an_extra_instance_stays_if_a_scale_in_has_taken_one_of_the_sets_own_or_somebody_has_protected_it() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let protect =
+        Intervention::Protect { set: set.id(), instance: "3".to_owned(), from: Protection::ScaleSetActions };
+    let scale_in = Intervention::DeleteInstance { set: set.id(), instance: "2".to_owned() };
+    for (act, words) in [(protect, "has protected"), (scale_in, "was scaled in")] {
+        let world = with(set);
+        let asked = world.send(&surging(set, 1, &json!({ "max_unavailable": 1 })).roll(Some(1)));
+        until_extras_serve(&world, set, 1);
+        world.intervene(act);
+        assert_mentions(&world.finish(&asked).warnings, words);
+        assert!(world.ids(set).contains(&"3".to_owned()));
+    }
+}
+
+#[test]
+fn an_extra_instance_is_drained_before_it_is_deleted() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let world = with(set);
+    world.state().hooks.stuck.insert("2".to_owned());
+    let checks = json!({ "checks": [check("webhook", "before_instance")] });
+    let run = world.run(&surging(set, 1, &checks).roll(Some(1)));
+    assert_stopped(&run, RunState::Halted, &["for instance 2", "still has 1 extra instance"]);
+    world.state().hooks.stuck.clear();
+    assert_eq!((world.control(set, "resume").state, world.ids(set).len()), (RunState::Succeeded, 2));
+}
+
+#[test]
+fn a_quorum_of_the_whole_set_can_be_rolled_and_approval_comes_before_any_of_its_own() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    let run =
+        world.run(&surging(set, 1, &json!({ "min_serving": 3, "require_approval": true })).roll(Some(1)));
+    assert_eq!(
+        (run.state, run.instances.extra, world.touched(set).len()),
+        (RunState::AwaitingApproval, 1, 0)
+    );
+    assert_eq!(world.control(set, "approve").state, RunState::Succeeded);
+}
+
+#[test]
+fn no_budget_and_no_surge_is_refused() {
+    let set = &Set::new(Kind::Uniform, 2);
+    assert_stopped(&with(set).run(&roll(set, 0)), RunState::Failed, &["max_unavailable: 0 leaves no room"]);
+}

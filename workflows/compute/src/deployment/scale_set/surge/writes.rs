@@ -1,0 +1,353 @@
+//! A surge's writes. Each is recorded before it is sent, and what it did is read from the set, whatever its reply was.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_spec::{Live, Orchestration, When, update_capacity};
+
+use super::{Arrivals, Pending, Purpose, Surge, autoscale_limit, capacity_of, extra_instances};
+use crate::checks::{Outcome, Subject};
+use crate::deployment::scale_set::wait::{MAX_WRITES, wait_until_idle};
+use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
+use crate::ports::{ArmError, Batch, Instance, Write, name_instances};
+use crate::run::{Activity, Event, LONGEST_OPERATION, OperationState, PortError, Stop, Waiting};
+
+const ADDING: &str = "adding the extra instances";
+const DELETING: &str = "deleting the extra instances";
+
+/// How often a write that takes capacity away is made before a person is needed.
+const MAX_TRIES: u8 = 5;
+
+/// How long the spare instances of overprovisioning are given to go.
+const LONGEST_OVERPROVISIONING: Duration = Duration::from_mins(10);
+
+/// A transition, or `None` if the surge has nothing more to do and the run may go on.
+type Step = Result<Option<Transition>, Read>;
+
+fn set_capacity(live: &Live, capacity: usize) -> Write {
+    Write::Update(update_capacity(capacity as u64), live.etag().map(str::to_owned))
+}
+
+fn halt(reason: String) -> Transition {
+    Transition::Stop(Stop::Halted(reason))
+}
+
+impl Purpose {
+    fn doing(&self) -> &'static str {
+        if let Self::Add(_) = self { ADDING } else { DELETING }
+    }
+}
+
+fn intend(cx: &mut Context<'_>, purpose: Purpose, write: Write) -> Transition {
+    let surge = cx.set.surge.get_or_insert_default();
+    if !matches!(purpose, Purpose::Add(_)) {
+        if surge.tries >= MAX_TRIES {
+            return halt(format!(
+                "{MAX_TRIES} tries at {DELETING} have had no effect. See the set's activity log, then `resume`."
+            ));
+        }
+        surge.tries += 1;
+    }
+    surge.pending =
+        Some(Pending { purpose, sent_at: cx.now, operation: OperationState::Intended, mismatch_since: None });
+    Transition::Call(write)
+}
+
+/// Raises the capacity until the set has `wanted` extra instances, or as many as its autoscale setting allows.
+pub(crate) fn add(cx: &mut Context<'_>, observed: &Observations, live: &Live, wanted: usize) -> PhaseResult {
+    let (listing, capacity) = (observed.listing(live.orchestration())?, capacity_of(live));
+    let ceiling = observed.autoscale_maximum(capacity)?;
+    if let Some(wait) = wait_until_idle(cx, live) {
+        return Ok(wait);
+    } else if cx.progress.writes >= MAX_WRITES {
+        return Ok(halt(format!(
+            "{MAX_WRITES} writes have not given the set its extra instances. See its activity log, then `resume`."
+        )));
+    }
+    let held =
+        cx.set.surge.as_ref().map(|surge| surge.spare(&listing.instances, capacity)).unwrap_or_default();
+    let lacking = wanted.saturating_sub(held.len());
+    let count = ceiling.map_or(lacking, |maximum| lacking.min(maximum - capacity));
+    if count < lacking {
+        cx.record.warn(autoscale_limit(held.len() + count));
+    }
+    if count == 0 {
+        cx.progress.has_surged = true;
+        return Ok(Transition::Checkpoint(Waiting::Azure));
+    }
+    cx.set.surge = Some(Surge::new(listing, capacity, &held));
+    cx.add_history(Event::Surge, format!("adding {}", extra_instances(count)));
+    Ok(intend(
+        cx,
+        Purpose::Add(Arrivals::expect(count, listing, cx.now)),
+        set_capacity(live, capacity + count),
+    ))
+}
+
+/// Records the reply to a surge's write, if that is the call which was last intended.
+///
+/// `None` if it is not, and otherwise whether the run may go on.
+pub(crate) fn record(
+    cx: &mut Context<'_>,
+    reply: &Result<OperationState, &PortError>,
+) -> Option<Result<(), Stop>> {
+    let surge = cx.set.surge.as_mut()?;
+    let pending = surge.pending.as_mut().filter(|it| it.operation == OperationState::Intended)?;
+    let doing = pending.purpose.doing();
+    match reply {
+        Ok(operation) => {
+            pending.operation = operation.clone();
+            cx.progress.writes += u32::from(doing == ADDING);
+            Some(Ok(()))
+        }
+        Err(refusal) => {
+            surge.tries = surge.tries.saturating_sub(1);
+            // Capacity that no instance fills is still to be taken back.
+            pending.operation = OperationState::Ended { error: None };
+            surge.pending.take_if(|it| !matches!(it.purpose, Purpose::Trim { .. }));
+            forget_if_empty(cx);
+            Some(cx.back_off(doing, refusal).map_err(Stop::into_halt))
+        }
+    }
+}
+
+fn forget_if_empty(cx: &mut Context<'_>) {
+    cx.set.surge.take_if(|surge| surge.extras.is_empty() && surge.pending.is_none());
+    cx.record.counts.extra = cx.set.surge.as_ref().map_or(0, Surge::count);
+}
+
+/// Sees the surge's last write to its end, and takes in what it has done.
+pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step {
+    let Some(pending) = cx.set.surge.as_mut().and_then(|surge| surge.pending.as_mut()) else {
+        return Ok(None);
+    };
+    if pending.operation == OperationState::Intended {
+        pending.operation = OperationState::Lost { since: pending.sent_at };
+    }
+    let was_due = pending.operation.next_poll().is_some_and(|at| at <= cx.now);
+    observed.poll([&mut pending.operation], cx.poll, cx.now)?;
+    if let (Purpose::Add(arrivals), Some(_), true) =
+        (&mut pending.purpose, pending.operation.next_poll(), was_due)
+    {
+        arrivals.until = cx.now;
+    }
+    let Pending { purpose, sent_at, operation, .. } = pending.clone();
+    let doing = purpose.doing();
+    match operation {
+        OperationState::Polling { at, .. } if !cx.has_passed(sent_at, LONGEST_OPERATION) => {
+            return Ok(Some(Transition::Wait(Waiting::Write { doing }, at)));
+        }
+        OperationState::Lost { since } if !cx.has_passed(since, cx.poll.grace_period()) => {
+            return Ok(Some(cx.wait(Waiting::LostWrite { doing })));
+        }
+        _ => {}
+    }
+    let Some(live) = observed.set()? else {
+        cx.set.surge = None;
+        return Ok(None);
+    };
+    let listing = observed.listing(live.orchestration())?;
+    if let Some(wait) = wait_until_idle(cx, live).or_else(|| wait_for_count(cx, live, listing)) {
+        return Ok(Some(wait));
+    }
+
+    let error = if let OperationState::Ended { error } = &operation { error.clone() } else { None };
+    let (unfilled, cause) = match purpose {
+        Purpose::Add(arrivals) => {
+            let found = take_in_arrivals(
+                cx,
+                live,
+                listing,
+                arrivals.find(&listing.instances, sent_at),
+                arrivals.count,
+            );
+            // The error of a guest is that instance's, and the rollout judges it.
+            let cause = error.filter(|error| found < arrivals.count && !error.is_of_guest());
+            // An autoscaler may have taken them away again at once, and has the last word.
+            cx.progress.has_surged = cause.is_none() && (found > 0 || operation.has_ended());
+            (arrivals.count - found, cause)
+        }
+        Purpose::Delete { mut instances } => {
+            let has_succeeded = operation.has_ended() && error.is_none();
+            let is_listed = |vm: &_| listing.instances.iter().any(|instance| instance.vm_id == *vm);
+            instances.retain(|vm| !is_listed(vm));
+            // Where the outcome is in doubt, an instance that one listing lacks may yet be there.
+            let surge = cx.set.surge.get_or_insert_default();
+            if has_succeeded || surge.filled(listing) == capacity_of(live) {
+                surge.extras.retain(|vm| !instances.contains(vm));
+            }
+            instances.iter().for_each(|vm| cx.set.ledger.forget(vm));
+            // Whether a deletion lowers the capacity of a Flexible set is unconfirmed.
+            (if live.orchestration() == Orchestration::Flexible { instances.len() } else { 0 }, None)
+        }
+        Purpose::Trim { floor, cause } => (capacity_of(live).saturating_sub(floor), cause),
+    };
+    Ok(Some(trim(cx, live, listing, unfilled, cause)))
+}
+
+/// Waits while the listing does not match the capacity: for overprovisioning to end, or for a second listing.
+fn wait_for_count(cx: &mut Context<'_>, live: &Live, listing: &InstanceListing) -> Option<Transition> {
+    let (surge, capacity) = (cx.set.surge.as_mut()?, capacity_of(live));
+    let (filled, pending) = (surge.filled(listing), surge.pending.as_mut()?);
+    let (limit, waiting) = if filled < capacity {
+        (cx.poll.interval / 2, Waiting::SecondListing)
+    } else if listing.instances.len() > capacity && matches!(pending.purpose, Purpose::Add(_)) {
+        (LONGEST_OVERPROVISIONING, Waiting::Write { doing: ADDING })
+    } else {
+        return None;
+    };
+    let since = *pending.mismatch_since.get_or_insert(cx.now);
+    (!cx.has_passed(since, limit)).then(|| cx.wait(waiting))
+}
+
+/// Makes extra instances of no more of `arrived` than were asked for, or than the capacity has risen by.
+fn take_in_arrivals(
+    cx: &mut Context<'_>,
+    live: &Live,
+    listing: &InstanceListing,
+    mut arrived: Vec<&Instance>,
+    asked: usize,
+) -> usize {
+    arrived.truncate(asked);
+    cx.set.ledger.admit(&listing.instances);
+    arrived.iter().for_each(|instance| cx.set.ledger.expect_health(instance));
+    let surge = cx.set.surge.get_or_insert_default();
+    let held = surge.spare(&listing.instances, usize::MAX).len();
+    arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
+    surge.extras.extend(arrived.iter().map(|instance| instance.vm_id.clone()));
+    arrived.len()
+}
+
+/// Takes back up to `unfilled` of the capacity that no instance fills, or else the next write of the model would fill it
+/// with instances that nobody deletes. Only then does the run back off from `cause`, or halt for it.
+fn trim(
+    cx: &mut Context<'_>,
+    live: &Live,
+    listing: &InstanceListing,
+    unfilled: usize,
+    cause: Option<ArmError>,
+) -> Transition {
+    let (surge, capacity) = (cx.set.surge.get_or_insert_default(), capacity_of(live));
+    let floor = capacity.saturating_sub(unfilled).max(surge.filled(listing)).max(surge.base);
+    if floor < capacity {
+        return intend(cx, Purpose::Trim { floor, cause }, set_capacity(live, floor));
+    }
+    surge.pending = None;
+    forget_if_empty(cx);
+    match cause.map(|error| cx.back_off(ADDING, &error.into())) {
+        Some(Err(stop)) => Transition::Stop(stop.into_halt()),
+        _ => Transition::Checkpoint(Waiting::Azure),
+    }
+}
+
+/// Takes the next step towards a set with no extra instances.
+pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
+    let Some(live) = observed.set()? else {
+        cx.set.surge = None;
+        return Ok(Transition::Checkpoint(Waiting::Azure));
+    };
+    let listing = observed.listing(live.orchestration())?;
+    cx.forget_gone_extras(&listing.instances);
+    let Some(surge) = &mut cx.set.surge else { return Ok(Transition::Checkpoint(Waiting::Azure)) };
+    let since = *surge.leaving_since.get_or_insert(cx.now);
+    let mut spare = surge.spare(&listing.instances, capacity_of(live).min(surge.filled(listing)));
+    if let Some(instance) = spare.iter().find(|it| !listing.shows_protection(it, live.orchestration())) {
+        return Err(Read::Protection(instance.id.clone()));
+    }
+    spare.retain(|instance| !instance.protected);
+    let is_short = !surge.missing.is_empty() || surge.filled(listing) < capacity_of(live);
+    if is_short && !cx.has_passed(since, cx.poll.grace_period()) {
+        return Ok(cx.wait(Waiting::SecondListing));
+    }
+    let Some(batch) = Batch::new(spare.iter().map(|instance| instance.id.clone()).collect()) else {
+        return Ok(leave_the_rest(cx, listing));
+    };
+    if let Some(transition) = check_before_deletion(cx, listing, &spare, since)? {
+        return Ok(transition);
+    }
+    let detail = format!("deleting the extra {}", name_instances(batch.instances()));
+    let instances = spare.iter().map(|instance| instance.vm_id.clone()).collect();
+    let transition = intend(cx, Purpose::Delete { instances }, Write::DeleteInstances(batch));
+    if matches!(transition, Transition::Call(_)) {
+        cx.add_history(Event::Surge, detail);
+    }
+    Ok(transition)
+}
+
+/// Gives up the extra instances that may not be deleted, and names them.
+fn leave_the_rest(cx: &mut Context<'_>, listing: &InstanceListing) -> Transition {
+    let extras = cx.set.surge.take().unwrap_or_default().extras;
+    let left = listing.instances.iter().filter(|instance| extras.contains(&instance.vm_id));
+    let (protected, needed): (Vec<_>, Vec<_>) = left.partition(|instance| instance.protected);
+    for (instances, why) in
+        [(protected, "somebody has protected"), (needed, "the set was scaled in, and so needs")]
+    {
+        if !instances.is_empty() {
+            let names = name_instances(instances.iter().map(|instance| &instance.id));
+            cx.record.warn(format!("{why} the extra {names}, which rollset leaves in it"));
+        }
+    }
+    forget_if_empty(cx);
+    Transition::Checkpoint(Waiting::Azure)
+}
+
+/// Extra instances serve like any other, so they leave by the quorum and their checks. Neither stops a cancellation.
+fn check_before_deletion(
+    cx: &mut Context<'_>,
+    listing: &InstanceListing,
+    leaving: &[&Instance],
+    since: Timestamp,
+) -> Step {
+    let serves = |instance: &&Instance| instance.judged_by(cx.rollout.health).is_serving();
+    let serving: Vec<_> = leaving.iter().copied().filter(serves).collect();
+    let (left, quorum) =
+        (listing.instances.iter().filter(serves).count() - serving.len(), cx.rollout.min_serving);
+    if left < quorum && !serving.is_empty() && !cx.is_cancelled() {
+        return Ok(Some(halt(format!(
+            "min_serving is {quorum}, and {DELETING} would leave {left} serving. Start or mend the others and `resume`."
+        ))));
+    }
+    let (mut waiting, mut refusal) = (Vec::new(), None);
+    cx.ask_checks(|checker| {
+        for instance in &serving {
+            let id = &instance.id;
+            match checker.instance(When::BeforeInstance, Subject { instance, since, is_last: true }) {
+                Outcome::Passed => {}
+                Outcome::Waiting | Outcome::OthersFirst => waiting.push(id.clone()),
+                Outcome::Halted(stop) => refusal = stop.into_reason(),
+                Outcome::Skipped(why) => refusal = Some(format!("the extra instance {id} stays: {why}.")),
+                Outcome::Failed(check, why) => {
+                    refusal = Some(format!(
+                        "the check {} failed before the extra instance {id}: {why}.",
+                        check.name
+                    ));
+                }
+            }
+        }
+    })?;
+    Ok(match refusal {
+        _ if !waiting.is_empty() => {
+            Some(cx.wait(Waiting::Instances([(Activity::ChecksBefore, waiting)].into())))
+        }
+        _ if cx.set.checks.has_commands() => Some(cx.wait(Waiting::CommandsDeleted)),
+        Some(reason) if !cx.is_cancelled() => Some(halt(reason)),
+        Some(_) => {
+            cx.record.warn("the extra instances were deleted though their checks had not passed".to_owned());
+            None
+        }
+        None => None,
+    })
+}
+
+impl Context<'_> {
+    /// Notes the extra instances that somebody else has deleted.
+    pub(crate) fn forget_gone_extras(&mut self, instances: &[Instance]) {
+        let gone = self.set.surge.as_mut().map(|surge| surge.forget_gone(instances, self.poll, self.now));
+        if gone > Some(0) {
+            let warning = "an extra instance was deleted by a scale-in, an eviction or a repair. If a repair has replaced \
+                it, the replacement stays, and the set has one instance more than it had";
+            self.record.warn(warning.to_owned());
+        }
+        forget_if_empty(self);
+    }
+}
