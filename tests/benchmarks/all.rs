@@ -43,6 +43,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("provider", provider::measure),
     ("harm", harm::measure),
     ("bound", rolls::against_the_bound),
+    ("requests", rolls::of_many_sets),
+    ("surge", rolls::with_surge),
     ("lock-step", rolls::against_lock_step),
     ("store", rolls::in_the_store),
     ("fleet", fleet::measure),

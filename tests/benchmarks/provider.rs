@@ -22,10 +22,15 @@ pub fn measure() -> Vec<Figure> {
     prompt.azure.variation.as_mut().unwrap().polling = Quartiles([10; 5]);
 
     let mut figures = Vec::new();
-    for (config, waits, has_targets) in [(recorded, "recorded waits", true), (prompt, "10 s waits", false)] {
+    let cases = [
+        (recorded.clone(), "recorded waits", Some(1.05)),
+        (recorded.where_update_makes_disk(true), "an update makes the disk", Some(0.7)),
+        (prompt, "10 s waits", None),
+    ];
+    for (config, case, target) in cases {
         let (took, calls) = crate::block_on(roll_by_provider(config.azure.clone()));
         let (ours, one_by_one) = (config.roll(), BenchConfig { max_unavailable: 1, ..config }.roll());
-        let figure = |measure, value, unit| Figure::new(format!("{waits}: {measure}"), value, unit);
+        let figure = |measure, value, unit| Figure::new(format!("{case}: {measure}"), value, unit);
         let [faster, slower, share] = [
             figure("speed over the provider's", took.div_duration_f64(ours.took), "times"),
             figure(
@@ -42,10 +47,9 @@ pub fn measure() -> Vec<Figure> {
             figure("the provider's ARM calls an instance", count(calls) / count(INSTANCES), "calls"),
             figure("rollset's", count(ours.calls.len()) / count(INSTANCES), "calls"),
         ]);
-        figures.extend(if has_targets {
-            [faster.at_least(10.0), slower.at_most(1.05), share.at_most(0.5)]
-        } else {
-            [faster, slower, share]
+        figures.extend(match target {
+            Some(limit) => [faster.at_least(10.0), slower.at_most(limit), share.at_most(0.5)],
+            None => [faster, slower, share],
         });
     }
     figures

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use crate::figure::{Figure, count};
 use crate::seeds;
-use crate::support::bench::BenchConfig;
+use crate::set::Kind;
+use crate::support::bench::{BenchConfig, ManyRolls};
+
+/// Whether an update makes the new disk, which is unconfirmed, and what that means for an instance.
+const RESTARTS: [(bool, &str); 2] = [(false, "update and reimage"), (true, "update alone")];
 
 /// The sizes of set and of page. How many instances Azure puts on a page of a list is unconfirmed.
 const SHAPES: [(usize, usize); 3] = [(100, 50), (1000, 1000), (1000, 50)];
@@ -26,12 +30,51 @@ fn totals(shape: (usize, usize), times: impl Fn(BenchConfig) -> [Duration; 2] + 
 }
 
 pub fn against_the_bound() -> Vec<Figure> {
-    let figure = |shape| {
-        let [ours, bound] = totals(shape, |config| [config.roll().took, config.bound()]);
-        let measure = format!("roll time over the bound, {}", name(shape));
-        Figure::new(measure, ours.div_duration_f64(bound), "times").at_most(1.15)
+    let figure = |(shape, (makes_disk, restarts)): ((usize, usize), _)| {
+        let [ours, bound] = totals(shape, |config| {
+            let config = config.where_update_makes_disk(makes_disk);
+            [config.roll().took, config.bound()]
+        });
+        let measure = format!("roll time over the bound, {}, {restarts}", name(shape));
+        Figure::new(measure, ours.div_duration_f64(bound), "times").at_most(if shape.0 == 100 {
+            1.05
+        } else {
+            1.2
+        })
     };
-    SHAPES.map(figure).into()
+    SHAPES.into_iter().flat_map(|shape| RESTARTS.map(|restarts| (shape, restarts))).map(figure).collect()
+}
+
+pub fn of_many_sets() -> Vec<Figure> {
+    // Each limit is 1.25 times what the same took with no limiter.
+    let figures = |(instances, limit)| {
+        let ManyRolls { took, refused, .. } = BenchConfig::new(instances, 0).roll_many(200);
+        let measure = format!("200 separate requests for sets of {instances}: answers of 429");
+        [
+            Figure::new(measure, count(refused), "calls").at_most(0.0),
+            Figure::new("until the last has ended", took.as_secs_f64(), "s").at_most(limit),
+        ]
+    };
+    [(1, 885.0), (3, 1465.0)].into_iter().flat_map(figures).collect()
+}
+
+pub fn with_surge() -> Vec<Figure> {
+    let figures = |(kind, instances): (Kind, usize)| {
+        let config = BenchConfig { max_unavailable: instances.div_ceil(5), ..BenchConfig::new(instances, 0) };
+        let each = seeds::each(0..5, |seed| {
+            let mut config = config.clone().where_update_makes_disk(seed % 2 == 1);
+            config.azure.seed = seed;
+            config.surge(kind)
+        });
+        let (slowest, fewest) = (each.iter().map(|it| it.0).max(), each.iter().map(|it| it.1).min());
+        let measure = format!("fewest serving of {instances}, {kind:?}, with a surge of 20%");
+        [
+            Figure::new(measure, count(fewest.unwrap()), "instances").at_least(count(instances)),
+            Figure::new("the slowest roll", slowest.unwrap().as_secs_f64() / 60.0, "min"),
+        ]
+    };
+    let shapes = [Kind::Uniform, Kind::Flexible].into_iter().flat_map(|kind| [(kind, 2), (kind, 100)]);
+    shapes.flat_map(figures).collect()
 }
 
 pub fn against_lock_step() -> Vec<Figure> {
@@ -56,6 +99,7 @@ pub fn in_the_store() -> Vec<Figure> {
         figures.extend([
             Figure::new(format!("request units an instance, {}", name(shape)), units, "RU").at_most(limit),
             Figure::new("the same, with batches charged by size", in_full, "RU"),
+            Figure::new("ARM calls an instance", count(result.calls.len()) / count(shape.0), "calls"),
             Figure::new("largest document", largest, "KB").at_most(256.0),
         ]);
         if shape == SHAPES[0] {

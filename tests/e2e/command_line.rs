@@ -122,12 +122,12 @@ async fn a_name_serves_as_an_id_where_it_is_unambiguous() {
 async fn an_invalid_file_gives_all_its_errors_before_any_call() {
     let world = World::new().await;
     let bad = Request::web().named("bad").with("spec.instances", "many").with("spec.os_disk.cachng", "None");
-    let file = format!("{}\n---\n{}", Request::web(), bad.with("rollout.max_unavailable", "0%"));
+    let file = format!("{}\n---\n{}", Request::web(), bad.with("rollout.max_unavailable", "101%"));
     world.write("sets.yaml", &file);
     let faults = [
         ("spec.instances", "\"many\""),
         ("spec.os_disk.cachng", "\"cachng\""),
-        ("rollout.max_unavailable", "\"0%\""),
+        ("rollout.max_unavailable", "\"101%\""),
     ];
     for command in ["validate", "render", "plan", "apply", "submit"] {
         let ended = world.run(&[command, "sets.yaml"]).await.exits(2);

@@ -40,6 +40,7 @@ mod secret_leaks;
 mod secret_sources;
 mod stages;
 mod stored_formats;
+mod surge;
 mod telemetry;
 mod terminal;
 mod webhooks;

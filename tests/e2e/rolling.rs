@@ -26,6 +26,15 @@ async fn roll_changes_the_image_of_anybodys_set_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn an_update_that_makes_the_new_disk_is_the_only_restart() {
+    let world = World::new().await;
+    world.azure.with_azure(|azure, _| azure.settings_mut().unconfirmed.upgrade_swaps_disk = true);
+    world.given_foreign("web").await;
+    world.run(&["roll", &id("web"), "--image", &image("2.0.0")]).await.exits(0).prints(&["3 of 3 updated"]);
+    assert_eq!((world.versions(), world.reimages()), (vec!["2.0.0".to_owned(); 3], vec![0; 3]));
+}
+
+#[tokio::test]
 async fn a_roll_by_message_with_no_image_cures_the_stale_instances() {
     let world = World::new().await;
     world.given_foreign("web").await;
@@ -40,7 +49,7 @@ async fn a_roll_by_message_with_no_image_cures_the_stale_instances() {
 #[tokio::test]
 async fn bad_rollout_flags_are_all_named_before_any_call() {
     let world = World::new().await;
-    let flags = ["--max-unavailable", "0", "--on-failure", "panic", "--drain-url", "hook"];
+    let flags = ["--max-unavailable", "101%", "--on-failure", "panic", "--drain-url", "hook"];
     let roll = world.command(&["roll", &id("web")]).args(&flags).run().await;
     roll.exits(2).says(&["--max-unavailable", "--on-failure", "--drain-url"]);
     assert_eq!(world.calls(), []);

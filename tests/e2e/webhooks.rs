@@ -78,7 +78,8 @@ async fn no_instance_is_touched_before_the_drain_hook_has_let_it_go() {
 #[tokio::test]
 async fn a_drain_that_runs_out_of_time_goes_as_its_policy_says() {
     let hook = Hook::start(|_, _| 202).await;
-    let cases = [("halt", "halted", 0, 0), ("skip", "succeeded", 3, 0), ("proceed", "succeeded", 0, 1)];
+    // A run that skips every instance has left the change in the model untried.
+    let cases = [("halt", "halted", 0, 0), ("skip", "halted", 3, 0), ("proceed", "succeeded", 0, 1)];
     futures::future::join_all(cases.map(async |(policy, state, skipped, reimages)| {
         let world = World::new().await;
         world.given(Request::web()).await;

@@ -121,7 +121,7 @@ async fn upgraded_by_azure() -> World {
 async fn rolled_and_then_deleted_mid_upgrade() -> World {
     let world = World::new().await;
     world.given(Request::web()).await;
-    world.apply(Request::web().image("2.0.0")).await.exits(0);
+    world.apply(Request::web().image("2.0.0").with("rollout.max_surge", 1)).await.exits(0);
     world.apply(Request::web().image("2.0.0").rolled_by_azure()).await.exits(0);
     world.start_endless_upgrade();
     world.run(&["delete", "web", "--yes"]).await.exits(0);
@@ -146,6 +146,7 @@ async fn every_action_is_a_documented_operation_with_a_valid_body() {
         [
             "VirtualMachineScaleSetRollingUpgrades_Cancel()",
             "VirtualMachineScaleSetRollingUpgrades_StartOSUpgrade()",
+            "VirtualMachineScaleSets_DeleteInstances(instanceIds)",
             "VirtualMachineScaleSets_Reimage(exactVersion, forceUpdateOSDiskForEphemeral, instanceIds)",
             "VirtualMachineScaleSets_Reimage(exactVersion, instanceIds)",
             "VirtualMachineScaleSets_Reimage(instanceIds)",

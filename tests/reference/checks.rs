@@ -1,4 +1,4 @@
-//! The ARM client reads what checks and health need from Azure's recorded replies and its official examples.
+//! The ARM client reads what checks, health and surge need from Azure's recorded replies and its official examples.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -204,4 +204,14 @@ async fn a_serial_log_is_read_at_its_signed_url_with_no_token() {
     assert_eq!((&*log, asked[2].url()), ("42", &exchanges[2].url));
     let has_token = |call: &Request| call.headers().get_optional_str(&AUTHORIZATION).is_some();
     assert_eq!(asked.iter().map(has_token).collect::<Vec<_>>(), [true, false, false]);
+}
+
+#[tokio::test]
+async fn a_recorded_autoscale_setting_gives_the_maximum_of_its_own_set_alone() {
+    let list = recording("autoscale-fixed-count").remove(1);
+    let set = text(&list.body["value"][0]["properties"]["targetResourceUri"]);
+    for (set, maximums) in [(set.to_owned(), vec![3]), (format!("{set}0"), vec![])] {
+        let id = set.parse().unwrap();
+        assert_eq!(list.answer(async |arm| arm.autoscale_maximums(&id).await).await, Ok(maximums));
+    }
 }

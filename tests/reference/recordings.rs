@@ -34,7 +34,7 @@ const EXPECTED: [(&str, usize); 19] = [
     ("a status poll: failed", 1),
     ("a Location poll: succeeded", 28),
     ("passed over: rollset judges by the instances themselves", 4),
-    ("passed over: rollset learns that an instance has gone from a list", 1),
+    ("passed over: rollset does not read a view by itself", 1),
     ("passed over: rollset reads extensions in the model", 4),
     ("passed over: rollset reads neither sizes nor network interfaces", 10),
 ];
@@ -88,12 +88,17 @@ async fn read(exchange: &Exchange, later: &[Exchange], tally: &mut Tally) {
             "a list of instances"
         }
         ("GET", ["virtualmachines", _, "instanceview"]) if exchange.status == 404 => {
-            "passed over: rollset learns that an instance has gone from a list"
+            "passed over: rollset does not read a view by itself"
         }
         ("GET", ["virtualmachines", instance, view @ ..]) if view.is_empty() || view == ["instanceview"] => {
             let viewed = json!({ "instanceId": instance, "properties": { "instanceView": exchange.body } });
             let entry = if view.is_empty() { &exchange.body } else { &viewed };
             read_in_a_list(exchange, &id, Orchestration::Uniform, entry).await;
+            if view.is_empty() {
+                let instance = InstanceId((*instance).to_owned());
+                let read = exchange.answer(async |arm| arm.instance(&id, &instance).await).await;
+                assert_instances(read.unwrap().as_slice(), std::slice::from_ref(entry));
+            }
             "an instance or its view, read as an entry of a list"
         }
         ("GET", ["rollingupgrades", "latest"]) => read_upgrade(exchange, &id).await,
@@ -144,7 +149,7 @@ async fn read_upgrade(exchange: &Exchange, id: &ScaleSetId) -> &'static str {
     }
 }
 
-/// rollset never asks for one instance, but a list that is expanded holds the same shapes.
+/// A list that is expanded holds the same shapes as a read of one instance.
 async fn read_in_a_list(exchange: &Exchange, id: &ScaleSetId, kind: Orchestration, entry: &Value) {
     let list = Exchange { body: json!({ "value": [entry] }), ..exchange.clone() };
     let (listed, _) = list.answer_any(async |arm| arm.instances(id, kind).await).await;
@@ -189,6 +194,7 @@ fn as_ours(exchange: &Exchange, rest: &[&str]) -> Option<Write> {
         ("PATCH", []) => Write::Update(Update::Patch(body), None),
         ("DELETE", []) => Write::Delete,
         ("POST", ["manualupgrade"]) => Write::UpdateInstances(batch()),
+        ("POST", ["delete"]) => Write::DeleteInstances(batch()),
         ("POST", ["reimage"]) => Write::Reimage { batch: batch(), version: None, is_ephemeral: false },
         ("POST", ["osrollingupgrade"]) => Write::StartOsUpgrade,
         ("POST", ["rollingupgrades", "cancel"]) => Write::CancelUpgrade,

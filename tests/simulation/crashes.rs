@@ -220,6 +220,27 @@ const DRAIN: Workflow = Workflow {
     },
 };
 
+fn surging(set: &Set, on_failure: &str) -> Value {
+    set.with_rollout(json!({ "max_surge": 1, "max_unavailable": 0, "on_failure": on_failure })).roll(Some(1))
+}
+
+const SURGE: Workflow = Workflow {
+    prepare: World::create_foreign,
+    run: |world, set| {
+        world.succeed(&surging(set, "halt"));
+        assert_eq!(counts(world, set), [(1, 1); 2]);
+    },
+};
+
+const SURGE_OF_A_BAD_IMAGE: Workflow = Workflow {
+    prepare: create_and_break_the_next_image,
+    run: |world, set| {
+        assert_eq!(world.run(&surging(set, "rollback")).state, RunState::RolledBack);
+        assert_eq!((counts(world, set).len(), world.serving(set)), (2, 2));
+        assert!(counts(world, set).iter().all(|(_, reimages)| *reimages == 0));
+    },
+};
+
 macro_rules! workflows {
     ($($name:ident: $workflow:expr, $mode:literal;)*) => {$(
         mod $name {
@@ -253,6 +274,8 @@ workflows! {
     approval: APPROVAL, "Manual";
     stages: STAGES, "Manual";
     drain: DRAIN, "Manual";
+    surge: SURGE, "Manual";
+    surge_of_a_bad_image: SURGE_OF_A_BAD_IMAGE, "Manual";
     roll_in_rolling_mode: ROLL, "Rolling";
     rollback_in_rolling_mode: ROLLBACK, "Rolling";
     create_in_rolling_mode: CREATE, "Rolling";

@@ -67,6 +67,8 @@ pub enum Fault {
     QuotaExceeded,
     /// The operation fails with `AllocationFailed`. A model is written, but no instance changes.
     AllocationFailed,
+    /// The same, but the instances that the write adds are made, and the last of them is left failed.
+    AllocationFailedForOne,
     /// Every ARM token issued so far expires, just before the call.
     ExpireTokens,
     /// The reply's polling URLs or `nextLink` point at `origin`, which must be on loopback.
@@ -121,20 +123,25 @@ impl Fault {
             Self::Preempt { applied } | Self::FailOperation { applied, .. } if !applied => Effect::None,
             Self::NoEffect => Effect::None,
             Self::AllocationFailed => Effect::ModelOnly,
+            Self::AllocationFailedForOne => Effect::LastInstanceFails,
             _ => Effect::Whole,
         }
     }
 
     /// The error with which the call's operation ends.
     pub(super) fn operation_error(&self) -> Option<ArmError> {
-        let no_capacity = "Allocation failed. There is not enough capacity for this VM size in this region.";
         match self {
             Self::Preempt { .. } => Some(ArmError::preempted()),
             Self::FailOperation { code, .. } => Some(ArmError::new(409, code, "The operation failed.")),
-            Self::AllocationFailed => Some(ArmError::new(409, "AllocationFailed", no_capacity)),
+            Self::AllocationFailed | Self::AllocationFailedForOne => Some(allocation_failed()),
             _ => None,
         }
     }
+}
+
+pub(super) fn allocation_failed() -> ArmError {
+    let message = "Allocation failed. There is not enough capacity for this VM size in this region.";
+    ArmError::new(409, "AllocationFailed", message)
 }
 
 fn is_loopback(origin: &str) -> bool {
@@ -161,6 +168,7 @@ pub enum InvalidFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Whole,
+    LastInstanceFails,
     ModelOnly,
     None,
 }

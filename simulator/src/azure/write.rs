@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use super::call::CallKind;
 use super::error::{ArmError, Checked};
-use super::fault::Effect;
+use super::fault::{Effect, allocation_failed};
 use super::id::SetId;
+use super::instance::Work;
 use super::model::{self, Model};
 use super::operation::OperationId;
 use super::route::Incoming;
@@ -98,7 +99,13 @@ impl ScaleSet {
         if effect != Effect::None {
             self.replace_model(model, world);
         }
-        if effect == Effect::Whole {
+        if effect == Effect::LastInstanceFails {
+            let before: Vec<_> = self.instances.keys().copied().collect();
+            self.reach_capacity(Some(operation), world);
+            if let Some(&slot) = self.instances.keys().rfind(|slot| !before.contains(slot)) {
+                self.enqueue(slot, Work::Fail(allocation_failed()), Some(operation), world);
+            }
+        } else if effect == Effect::Whole {
             self.reach_capacity(Some(operation), world);
             self.schedule_autoscale(world);
             self.follow_upgrade_policy(operation, world);

@@ -17,6 +17,7 @@ mod instances;
 mod metrics;
 mod model;
 mod releases;
+mod scaling;
 mod serial;
 mod server;
 mod standalone;

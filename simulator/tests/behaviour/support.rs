@@ -91,6 +91,8 @@ pub struct Rig {
 impl Rig {
     pub fn new(adjust: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::recorded();
+        // So that one call gives an instance a new image.
+        settings.unconfirmed.upgrade_swaps_disk = true;
         adjust(&mut settings);
         let (mut azure, now) = (Azure::new(settings), "2026-03-01T08:00:00Z".parse().unwrap());
         Self { token: azure.issue_token(now, Audience::Arm).secret, azure, now }

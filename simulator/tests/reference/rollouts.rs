@@ -1,4 +1,4 @@
-//! Holds load balancers, metrics, alerts, Run Command, boot diagnostics and NICs to recordings and examples.
+//! Holds load balancers, metrics, alerts, Run Command, boot diagnostics, NICs and autoscale to recordings and examples.
 //!
 //! None of these recordings begins with the creation of its resource, so each is first given one.
 
@@ -255,4 +255,18 @@ fn dimensions_are_as_in_the_official_example() {
         (got.status, shape_of(&got.json())),
         (200, shape_of(&example("metrics/GetMetricMetadata")["200"]["body"]))
     );
+}
+
+#[test]
+fn an_autoscale_setting_has_only_recorded_members() {
+    let mut replay = Replay::new();
+    create(&mut replay, SET, "Uniform", "/loadBalancers/lb");
+    replay.intervene(json!({ "kind": "autoscale_setting", "set": SET, "maximum": 3 }));
+    let url = format!("http://localhost{GROUP}/Microsoft.Insights/autoscalesettings?api-version=2022-10-01");
+    let listed = replay.call("GET", &url, &Value::Null).json();
+    let text = read("recordings/autoscale-fixed-count.jsonl");
+    let recorded = serde_json::from_str::<Exchange>(text.lines().nth(1).unwrap()).unwrap().response_body;
+    assert_eq!(shape_of(&listed).difference(&shape_of(&recorded)).next(), None);
+    let maximum = "/value/0/properties/profiles/0/capacity/maximum";
+    assert_eq!(listed.pointer(maximum), recorded.pointer(maximum));
 }

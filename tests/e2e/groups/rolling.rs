@@ -106,8 +106,9 @@ async fn roll_holds_for_approval_and_can_be_cancelled_and_finished_later() {
     world.run(&["cancel", "db"]).await.exits(0);
     world.run(&["drift", "db", "--check"]).await.exits(3).prints(&["vm[1-2].image"]);
 
+    // The VM that has the change is this run's canary too.
     world.command(&["roll", "db"]).args(&flags).run().await.exits(4);
-    assert_eq!(versions(), [true, true, false]);
+    assert_eq!(versions(), [true, false, false]);
     world.run(&["approve", "db"]).await.exits(0);
     assert_eq!(versions(), [true; 3]);
 }

@@ -36,7 +36,7 @@ mod waves;
 use std::time::Duration;
 
 use rollset_compute::{InstanceIssue, IssueKind, RunState, RunStatus};
-use rollset_simulator::{Action, Defect, InstanceTruth, Intervention, Settings, Unconfirmed};
+use rollset_simulator::{Action, Defect, Intervention, Settings, Unconfirmed};
 use serde_json::{Value, json};
 
 use crate::set::{self, Kind, Set};
@@ -161,18 +161,6 @@ impl World {
             self.find(&asked).is_some_and(|run| !run.is_moving())
         });
         self.finish(&asked)
-    }
-
-    fn serving(&self, set: &Set) -> usize {
-        self.ids_where(set, |instance| instance.serving).len()
-    }
-
-    fn ids(&self, set: &Set) -> Vec<String> {
-        self.ids_where(set, |_| true)
-    }
-
-    fn ids_where(&self, set: &Set, is_so: impl Fn(&InstanceTruth) -> bool) -> Vec<String> {
-        self.truth(set).instances.into_iter().filter(is_so).map(|instance| instance.instance_id).collect()
     }
 
     fn on_image(&self, set: &Set, version: u32) -> usize {

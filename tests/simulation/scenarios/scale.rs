@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, RateLimits, Replica, RetryAfter};
+use rollset_simulator::{CallKind, Replica, RetryAfter};
 use serde_json::json;
 
 use super::{minutes, with_azure};
@@ -30,27 +30,6 @@ fn a_hundred_instances_of_five_minutes_each_roll_in_five_rounds() {
     assert_eq!(world.succeed(&set.with_image(1).apply()).instances.updated, 100);
     assert!((minutes(25)..minutes(28)).contains(&world.since(started)), "{:?}", world.since(started));
     assert_eq!(world.truth(&set).peak_down, 20);
-}
-
-#[test]
-fn two_hundred_sets_roll_together_and_leave_a_reserve_in_computes_buckets() {
-    let mut setup = Setup::default();
-    setup.azure.rate_limits = RateLimits::Enforced;
-    let world = World::new(setup);
-    let sets: Vec<_> = (0..200).map(|number| Set { name: format!("web{number}"), ..large(1) }).collect();
-    for set in &sets {
-        world.put_foreign(set);
-        world.wait(Duration::from_secs(2));
-    }
-    world.wait(minutes(10));
-    let runs: Vec<_> = sets.iter().map(|set| world.send(&set.roll(Some(1)))).collect();
-    assert!(runs.iter().all(|asked| world.finish(asked).state == RunState::Succeeded));
-    let faults = world.state().azure.fault_report().clone();
-    println!("{faults:?}");
-    assert_eq!(faults.early_calls, 0);
-    // Of the published 1,080 listings, and 2,400 reads of a set.
-    assert!(faults.lowest_levels["HighCostGetVMScaleSetSubscriptionMaximum"] >= 200);
-    assert!(faults.lowest_levels["GetVMScaleSetSubscriptionMaximum"] >= 600);
 }
 
 /// One follower of the image, behind as many others in the index as a campaign can take.

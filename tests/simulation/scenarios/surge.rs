@@ -1,13 +1,13 @@
 //! Surge: extra instances that serve while the set's own are rolled. The referee sees to it that none is left over.
 
-use rollset_compute::{RunState, RunStatus};
+use rollset_compute::RunState;
 use rollset_simulator::{CallKind, Defect, Fault, Intervention, Power, Protection};
 use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with, with_azure};
 use crate::set::{self, Kind, Set, merged};
 use crate::support::checks::check;
-use crate::world::{Asked, World};
+use crate::world::{Setup, World};
 
 fn surging(set: &Set, max_surge: impl Into<Value>, more: &Value) -> Set {
     set.with_rollout(merged(json!({ "max_surge": max_surge.into(), "max_unavailable": 0 }), more))
@@ -25,16 +25,6 @@ fn capacity(world: &World, set: &Set) -> Value {
     world.truth(set).model["sku"]["capacity"].clone()
 }
 
-/// The run's end, with the fewest instances that served and the most that there were.
-fn watch(world: &World, set: &Set, asked: &Asked) -> (RunStatus, usize, usize) {
-    let (mut fewest, mut most) = (usize::MAX, 0);
-    while world.find(asked).is_none_or(|run| run.is_moving()) {
-        (fewest, most) = (fewest.min(world.serving(set)), most.max(vms(world, set).len()));
-        world.wait(std::time::Duration::from_secs(1));
-    }
-    (world.status(asked), fewest, most)
-}
-
 fn until_extras_serve(world: &World, set: &Set, count: usize) {
     world.until("the extra instances", || world.serving(set) == set.instances + count);
 }
@@ -45,7 +35,7 @@ fn a_set_keeps_its_instances_and_never_has_fewer_serving() {
         let world = with(set);
         let (own, plan) = (vms(&world, set), world.plan(&roll(set, "30%")).instances);
         assert_eq!((plan.extra, plan.reimage, plan.fewest_serving), (2, 5, 5));
-        let (run, fewest, most) = watch(&world, set, &world.send(&roll(set, "30%")));
+        let (run, fewest, most) = world.watch(set, &world.send(&roll(set, "30%")));
         assert_eq!((run.state, fewest, most), (RunState::Succeeded, 5, 7));
         assert_eq!((run.instances.total, run.instances.updated, run.instances.gone), (5, 5, 0));
         assert_eq!((vms(&world, set), capacity(&world, set), world.on_image(set, 1)), (own, json!(5), 5));
@@ -56,7 +46,7 @@ fn a_set_keeps_its_instances_and_never_has_fewer_serving() {
 #[test]
 fn a_set_that_another_tool_owns_ends_with_the_capacity_that_it_had_whether_or_not_deleting_lowers_it() {
     for lowers in [true, false] {
-        let (set, mut setup) = (Set::new(Kind::Flexible, 2), crate::world::Setup::default());
+        let (set, mut setup) = (Set::new(Kind::Flexible, 2), Setup::default());
         setup.azure.unconfirmed.flexible_delete_lowers_capacity = lowers;
         let world = World::new(setup);
         world.create_foreign(&set);
@@ -86,7 +76,7 @@ fn a_corrected_request_uses_the_extra_instances_that_the_halted_run_left() {
     world.break_image(1, Defect::Unhealthy);
     world.run(&roll(set, 1));
     let grown = Set { instances: 4, ..surging(set, 1, &json!({})).with_image(2) };
-    let (run, fewest, most) = watch(&world, set, &world.send(&grown.apply()));
+    let (run, fewest, most) = world.watch(set, &world.send(&grown.apply()));
     assert_eq!((run.state, fewest, most, world.on_image(set, 2)), (RunState::Succeeded, 3, 4, 4));
 }
 
@@ -120,7 +110,7 @@ fn a_cancelled_run_deletes_its_extra_instances_once_the_one_in_flight_is_back() 
         let asked = world.send(&roll(set, 1));
         world.until("the first instance", || !world.touched(set).is_empty());
         world.send(&set.ask("cancel"));
-        let (run, fewest, _) = watch(&world, set, &asked);
+        let (run, fewest, _) = world.watch(set, &asked);
         assert_eq!((run.state, fewest, world.ids(set).len()), (RunState::Cancelled, 3, 3));
     });
 }
@@ -132,7 +122,7 @@ fn harm_in_the_middle_is_rolled_back_with_no_fewer_serving_than_it_left() {
     let asked = world.send(&surging(set, 1, &json!({ "on_failure": "rollback" })).roll(Some(1)));
     world.until("two instances", || world.on_image(set, 1) == 3 && world.serving(set) == 5);
     world.break_image(1, Defect::Unhealthy);
-    let (run, fewest, most) = watch(&world, set, &asked);
+    let (run, fewest, most) = world.watch(set, &asked);
     assert_eq!((run.state, fewest, most, world.on_image(set, 0)), (RunState::RolledBack, 4, 5, 4));
 }
 
@@ -154,6 +144,20 @@ fn no_quota_or_no_capacity_halts_with_the_set_as_it_was() {
 }
 
 #[test]
+fn an_extra_instance_that_azure_could_not_allocate_is_deleted_and_the_change_is_not_blamed() {
+    in_both_kinds(2, |set| {
+        let world = with(set);
+        let asked = world.send(&surging(set, 2, &json!({ "on_failure": "rollback" })).roll(Some(1)));
+        world.until("the model", || world.model_image(set) == set::image(1));
+        world.arm_fault(CallKind::PatchSet, 1, Fault::AllocationFailedForOne);
+        let run = world.finish(&asked);
+        assert_stopped(&run, RunState::Halted, &["Wait for capacity", "still has 1 extra instance"]);
+        assert_eq!((capacity(&world, set), world.serving(set), world.touched(set).len()), (json!(3), 3, 0));
+        assert_eq!((world.control(set, "resume").state, world.ids(set).len()), (RunState::Succeeded, 2));
+    });
+}
+
+#[test]
 fn the_spare_instances_of_overprovisioning_are_not_taken_for_extra_ones() {
     let set = Set::new(Kind::Uniform, 3).with_arguments(&json!({ "overprovision": true }));
     for seed in 0..5 {
@@ -171,7 +175,7 @@ fn a_surge_keeps_within_the_autoscale_maximum_and_is_refused_if_that_leaves_no_r
     world.intervene(Intervention::AutoscaleSetting { set: set.id(), maximum: 4 });
     assert_stopped(&world.run(&roll(set, 2)), RunState::Failed, &["leaves room for 0 extra instances"]);
     world.intervene(Intervention::AutoscaleSetting { set: set.id(), maximum: 5 });
-    let (run, fewest, most) = watch(&world, set, &world.send(&roll(set, 2)));
+    let (run, fewest, most) = world.watch(set, &world.send(&roll(set, 2)));
     assert_eq!((run.state, fewest, most), (RunState::Succeeded, 4, 5));
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use rollset_simulator::{Call, RateLimits, Settings, Variation};
+use rollset_simulator::{Call, FaultReport, RateLimits, Settings, Variation};
 use serde_json::json;
 
 use crate::set::{Kind, Set};
@@ -29,6 +29,14 @@ pub struct BenchResult {
     start: usize,
 }
 
+pub struct ManyRolls {
+    /// Until the last has ended.
+    pub took: Duration,
+    /// The calls that drew a 429.
+    pub refused: usize,
+    pub faults: FaultReport,
+}
+
 impl BenchConfig {
     /// The default rules, on an Azure with the recorded spread of durations and the published rate limits.
     pub fn new(instances: usize, seed: u64) -> Self {
@@ -42,8 +50,8 @@ impl BenchConfig {
         self
     }
 
-    /// Sends a `roll` for each of `count` sets at once. Returns the time until the last has ended, and the number of 429s.
-    pub fn roll_many(&self, count: usize) -> (Duration, usize) {
+    /// Sends a `roll` for each of `count` sets at once.
+    pub fn roll_many(&self, count: usize) -> ManyRolls {
         let world = World::new(Setup { azure: self.azure.clone(), ..Setup::default() });
         let set = |number| Set { name: format!("web{number}"), ..Set::new(Kind::Uniform, self.instances) };
         let sets: Vec<_> = (0..count).map(set).collect();
@@ -57,8 +65,25 @@ impl BenchConfig {
         let runs: Vec<_> = asked.iter().map(|asked| world.finish(asked)).collect();
         assert!(runs.iter().all(|run| run.instances.updated == self.instances));
         let last = runs.iter().map(|run| run.ended_at.unwrap()).max().unwrap();
-        let refused = world.state().azure.calls().iter().filter(|call| call.status == Some(429)).count();
-        (last.duration_since(sent_at).unsigned_abs(), refused)
+        let azure = &world.state().azure;
+        ManyRolls {
+            took: last.duration_since(sent_at).unsigned_abs(),
+            refused: azure.calls().iter().filter(|call| call.status == Some(429)).count(),
+            faults: azure.fault_report().clone(),
+        }
+    }
+
+    /// Rolls with `max_unavailable` as the surge and nothing unavailable. Returns the time, and the fewest that served.
+    pub fn surge(&self, kind: Kind) -> (Duration, usize) {
+        let set = Set::new(kind, self.instances).with_arguments(&json!({ "single_placement_group": false }));
+        let world = World::new(Setup { azure: self.azure.clone(), ..Setup::default() });
+        world.create(&set);
+        world.wait(Duration::from_mins(3));
+        let rules = json!({ "max_surge": self.max_unavailable, "max_unavailable": 0 });
+        let (sent_at, asked) = (world.now(), world.send(&set.with_rollout(rules).roll(Some(1))));
+        let (run, fewest, _) = world.watch(&set, &asked);
+        assert_eq!((run.instances.updated, world.ids(&set).len()), (self.instances, self.instances));
+        (run.ended_at.unwrap().duration_since(sent_at).unsigned_abs(), fewest)
     }
 
     pub fn roll(&self) -> BenchResult {

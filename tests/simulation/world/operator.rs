@@ -1,12 +1,13 @@
 //! What a test does in a world: send requests, change Azure externally, and read the results.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rollset_compute::{
     Azure as _, ChangePreview, DryRun, Event, HistoryRow, RequestMeta, RunId, RunState, RunStatus, Sender,
     Source,
 };
-use rollset_simulator::{Audience, CallKind, Fault, Intervention, Message, Request, SetTruth};
+use rollset_simulator::{Audience, CallKind, Fault, InstanceTruth, Intervention, Message, Request, SetTruth};
 use rollset_spec::{Action, Live, OWNER_TAG, Origin, ScaleSetId, Secret, TargetId};
 use serde_json::{Value, json};
 
@@ -68,6 +69,29 @@ impl World {
     pub fn finish(&self, asked: &Asked) -> RunStatus {
         self.settle();
         self.status(asked)
+    }
+
+    pub fn serving(&self, set: &Set) -> usize {
+        self.ids_where(set, |instance| instance.serving).len()
+    }
+
+    pub fn ids(&self, set: &Set) -> Vec<String> {
+        self.ids_where(set, |_| true)
+    }
+
+    pub fn ids_where(&self, set: &Set, is_so: impl Fn(&InstanceTruth) -> bool) -> Vec<String> {
+        self.truth(set).instances.into_iter().filter(is_so).map(|instance| instance.instance_id).collect()
+    }
+
+    /// The run's end, with the fewest instances that served and the most that there were, looking every second.
+    #[track_caller]
+    pub fn watch(&self, set: &Set, asked: &Asked) -> (RunStatus, usize, usize) {
+        let (mut fewest, mut most) = (usize::MAX, 0);
+        while self.find(asked).is_none_or(|run| run.is_moving()) {
+            (fewest, most) = (fewest.min(self.serving(set)), most.max(self.ids(set).len()));
+            self.wait(Duration::from_secs(1));
+        }
+        (self.status(asked), fewest, most)
     }
 
     #[track_caller]

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use rollset_engine::{Item, after};
 
 use super::backends::Backends;
+use super::listing_pace::ListingPace;
 use super::observations::{Observations, Read};
 use super::rolling::MAX_DIAGNOSES;
-use super::scale_set::pace::ListingPace;
 use super::state::{DeploymentState, Phase, Run};
 use crate::checks::{CommandCall, checks_in_force};
 use crate::run::{Hold, PollPolicy, items};

@@ -9,8 +9,8 @@ use super::context::Context;
 use super::last_change::ModelWriter;
 use super::record::{RunProgress, TargetRecord};
 use super::rollback::rules_to_undo;
-use super::scale_set::surge::Surge;
 use super::state::{DeploymentState, Halting, Phase, Run};
+use super::surge::Surge;
 use crate::run::{
     CheckState, CheckStatus, Event, Hold, InstanceCounts, Job, PollPolicy, RunEvent, RunState, StageStatus,
     Stop,

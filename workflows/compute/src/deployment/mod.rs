@@ -22,6 +22,7 @@ mod last_change;
 mod ledger;
 mod lifecycle;
 mod likely_time;
+mod listing_pace;
 mod observations;
 mod policy;
 pub(crate) mod queue;
@@ -33,6 +34,7 @@ pub(crate) mod scale_set;
 pub(crate) mod state;
 pub(crate) mod submission;
 mod success;
+mod surge;
 pub(crate) mod vm_group;
 mod workflow;
 

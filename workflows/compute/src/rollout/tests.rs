@@ -140,11 +140,12 @@ fn the_rest_wait_for_the_canary_its_soak_and_approval() {
 }
 
 #[test]
-fn with_no_health_signal_there_is_a_canary_whatever_the_rules_say() {
-    let mut fleet = Fleet::new(&[1; 4], rules(4, 0));
+fn with_no_health_signal_a_run_holds_after_its_canary_and_halts_if_it_has_none() {
+    let mut fleet = Fleet::new(&[1; 4], rules(4, 1));
     assert_eq!(fleet.step(), Ok(vec![0]));
     fleet.finish(0, InstancePhase::Done);
     assert_eq!(fleet.step(), Err(Decision::AwaitApproval(Approval::NoHealthSignal)));
+    assert!(matches!(Fleet::new(&[1; 4], rules(4, 0)).step(), Err(Decision::Stop(Stop::Halted(_)))));
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn instances_that_are_down_go_first_and_the_rest_by_number() {
 
 #[test]
 fn a_budget_that_stays_used_up_halts_the_run() {
-    let mut fleet = Fleet::new(&[1; 2], rules(1, 0));
+    let mut fleet = Fleet::new(&[1; 2], Rollout { health: HealthRule::Running, ..rules(1, 0) });
     // An instance with no power state counts as down, and is not touched.
     fleet.instances[0].power = Power::Unsettled;
     let blockers = Blockers::OutOfService(vec![InstanceId("0".to_owned())]);
@@ -240,7 +241,7 @@ proptest! {
         turns in prop::collection::vec((any::<prop::sample::Index>(), prop::bool::weighted(0.2)), 200),
     ) {
         let zones: Vec<_> = instances.iter().map(|(zone, _)| *zone).collect();
-        let mut fleet = Fleet::new(&zones, rules(max_unavailable, canary));
+        let mut fleet = Fleet::new(&zones, Rollout { health: HealthRule::Running, ..rules(max_unavailable, canary) });
         let mut down: BTreeSet<_> = (0..zones.len()).filter(|number| instances[*number].1).collect();
         for number in &down {
             fleet.set_health(*number, Health::Unhealthy);

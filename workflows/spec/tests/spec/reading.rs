@@ -259,7 +259,7 @@ fn each_action_takes_its_own_keys() {
         (&apply, json!({ "subscription_id": null }), "subscription_id: is required"),
         (
             &apply,
-            json!({ "rollout": { "max_unavailable": "0%" } }),
+            json!({ "rollout": { "max_unavailable": "101%" } }),
             "rollout.max_unavailable: must be a count",
         ),
         (

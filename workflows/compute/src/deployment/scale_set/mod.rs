@@ -25,7 +25,7 @@ mod kept;
 mod list;
 mod model_fingerprint;
 mod model_write;
-pub(crate) mod pace;
+mod pace;
 mod plan;
 pub(crate) mod preview;
 pub(crate) mod roll;

@@ -1,9 +1,7 @@
 //! When a roll looks at a set whose listing takes several pages, and at which instances.
 //!
-//! A Uniform set may have ten pages listed a minute, so a large one can be listed only now and then. In between, the
-//! instances in flight are read one by one, each when its work is likely to have ended.
-//!
-//! <https://github.com/MicrosoftDocs/azure-compute-docs/blob/554276c659/articles/virtual-machines/compute-throttling-limits.md>
+//! A large set can be listed only now and then. In between, the instances in flight are read one by one, each when its
+//! work is likely to have ended.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,61 +13,10 @@ use serde_with::skip_serializing_none;
 
 use super::roll::Roll;
 use crate::deployment::Context;
-use crate::ports::{Instance, InstanceAction, InstanceId, RateLimitUsage, VmId};
+use crate::deployment::listing_pace::ListingPace;
+use crate::ports::{Instance, InstanceAction, InstanceId, VmId};
 use crate::rollout::{InstancePhase, Lookahead};
 use crate::run::PollPolicy;
-
-const PAGES_A_MINUTE: u32 = 10;
-
-/// From this many pages on, listings are too far apart to follow the instances in flight.
-const LONG_LISTING: u32 = 3;
-
-/// What Azure's allowance leaves for listing a set. This is a stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct ListingPace {
-    pages: u32,
-    listed_at: Timestamp,
-    /// When Azure has room for another listing.
-    ready_at: Timestamp,
-    /// When the next keeps to the allowance on average, and so leaves the set's bucket to its other users.
-    steady_at: Timestamp,
-}
-
-impl ListingPace {
-    /// The pace after a listing. One that takes a single page needs none.
-    pub fn after(
-        last: Option<Self>,
-        usage: RateLimitUsage,
-        poll: PollPolicy,
-        now: Timestamp,
-    ) -> Option<Self> {
-        let RateLimitUsage { pages, pages_left, .. } = usage;
-        let minute = poll.grace_period();
-        let refills = pages.saturating_sub(pages_left.unwrap_or(0)).div_ceil(PAGES_A_MINUTE);
-        // Short listings that were left out of late may be made up for, while instances are likely to finish.
-        let saved = if pages < LONG_LISTING { minute * 3 / 2 } else { Duration::ZERO };
-        let from = now.checked_sub(saved).ok().max(last.map(|last| last.steady_at.min(now))).unwrap_or(now);
-        let steady_at = after(from, poll.listing_interval(pages));
-        (pages > 1).then(|| Self { pages, listed_at: now, ready_at: after(now, minute * refills), steady_at })
-    }
-
-    pub fn is_long(self) -> bool {
-        self.pages >= LONG_LISTING
-    }
-
-    /// When to list next. `soonest` is when the first instance in progress is likely to finish, if that can be told.
-    fn next_short_listing(self, soonest: Option<Timestamp>, poll: PollPolicy, now: Timestamp) -> Timestamp {
-        let wanted = soonest.map_or(after(now, poll.listing_interval(self.pages)), |end| {
-            end.clamp(after(now, poll.interval / 3), after(now, poll.interval * 4))
-        });
-        wanted.max(self.steady_at).max(self.ready_at)
-    }
-
-    /// How old the listing may grow while instances are in flight. No instance starts on an older one.
-    fn oldest(self, poll: PollPolicy) -> Timestamp {
-        after(self.listed_at, poll.listing_interval(self.pages) * 5 / 2)
-    }
-}
 
 /// What a step is to read.
 pub(super) enum Look {

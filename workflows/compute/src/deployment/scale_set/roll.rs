@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::grow::Growing;
 use super::model_fingerprint;
 use super::pace::Forecast;
-use super::surge::{self, Surge};
+use super::surge;
 use crate::deployment::quorum::surge_size;
+use crate::deployment::surge::Surge;
 use crate::deployment::{
     Context, FinalListing, InstanceListing, Ledger, Need, Observations, PhaseResult, Presumed, RolloutStep,
     Transition, success,
@@ -141,8 +142,12 @@ impl Roll {
         observed: &Observations,
         listing: &InstanceListing,
     ) -> PhaseResult {
-        let is_quiet = self.progress.is_idle() && !self.progress.is_stopping(cx.rollout_inputs());
-        if is_quiet && cx.set.surge.as_ref().is_some_and(Surge::is_leaving) {
+        // The rollout is not asked again meanwhile, since it would drop the answers of the extra instances' checks.
+        let is_leaving = cx.set.surge.as_ref().is_some_and(Surge::is_leaving);
+        if is_leaving
+            && self.progress.is_idle()
+            && (cx.is_undoing || !self.progress.is_stopping(cx.rollout_inputs()))
+        {
             return self.remove_extras(cx, observed);
         }
         let members = self.members(cx, listing);
@@ -187,7 +192,9 @@ impl Roll {
                 Err(halt) => Transition::Stop(halt),
             },
             // A rollback that cannot finish has no use for extra instances that are down.
-            RolloutStep::Other(Transition::Stop(_)) if cx.is_undoing && are_extras_down(&members) => {
+            RolloutStep::Other(Transition::Stop(_))
+                if cx.is_undoing && !is_leaving && are_extras_down(&members) =>
+            {
                 self.remove_extras(cx, observed)?
             }
             RolloutStep::Other(transition) => transition,
@@ -218,6 +225,8 @@ impl Roll {
 
     /// The extra instances are not missed once rollset has asked for their deletion.
     fn remove_extras(&mut self, cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
+        // One that has passed its checks, and then needed no call, must not seem to be in flight.
+        self.progress.retain(|_, phase| !phase.is_in_progress());
         let transition = surge::remove(cx, observed)?;
         if let (Transition::Call(_), Some(surge)) = (&transition, &cx.set.surge) {
             self.progress.retain(|vm, phase| !(surge.is_extra(vm) && *phase == InstancePhase::Done));
@@ -234,11 +243,17 @@ impl Roll {
         };
         let mut members: Vec<_> = listing.instances.iter().map(member).collect();
         // An extra instance is worth a call only to try the change, or to serve, for the sake of the set's own.
-        let has_own_work = members.iter().any(|it| {
-            !it.is_extra && it.work == Work::Needed && self.progress.phase(&it.instance.vm_id).is_none()
+        let is_of_use = members.iter().filter(|it| !it.is_extra).any(|it| match it.work {
+            Work::Needed => self.progress.phase(&it.instance.vm_id).is_none(),
+            Work::Deferred => cx.is_undoing && it.availability == Availability::Down,
+            _ => false,
         });
-        for member in members.iter_mut().filter(|it| it.is_extra && it.work == Work::Needed) {
-            if !has_own_work || (cx.is_undoing && member.availability == Availability::Serving) {
+        let is_begun = |it: &Member<'_>| {
+            self.progress.phase(&it.instance.vm_id).is_some_and(InstancePhase::is_in_progress)
+        };
+        for member in members.iter_mut().filter(|it| it.is_extra && it.work == Work::Needed && !is_begun(it))
+        {
+            if !is_of_use || (cx.is_undoing && member.availability == Availability::Serving) {
                 member.work = Work::Skipped(SkipReason::Extra);
             }
         }

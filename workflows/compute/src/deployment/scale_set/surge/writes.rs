@@ -5,9 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_spec::{Live, Orchestration, When, update_capacity};
 
-use super::{Arrivals, Pending, Purpose, Surge, autoscale_limit, capacity_of, extra_instances};
+use super::{autoscale_limit, capacity_of};
 use crate::checks::{Outcome, Subject};
 use crate::deployment::scale_set::wait::{MAX_WRITES, wait_until_idle};
+use crate::deployment::surge::{Arrivals, Pending, Purpose, Surge, extra_instances};
 use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
 use crate::ports::{ArmError, Batch, Instance, Write, name_instances};
 use crate::run::{Activity, Event, LONGEST_OPERATION, OperationState, PortError, Stop, Waiting};
@@ -154,20 +155,19 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
     let error = if let OperationState::Ended { error } = &operation { error.clone() } else { None };
     let (unfilled, cause) = match purpose {
         Purpose::Add(arrivals) => {
-            let found = take_in_arrivals(
-                cx,
-                live,
-                listing,
-                arrivals.find(&listing.instances, sent_at),
-                arrivals.count,
-            );
+            let arrived = arrivals.find(&listing.instances, sent_at);
+            let found = take_in_arrivals(cx, live, listing, arrived, arrivals.count);
+            let failed: Vec<_> = found.iter().copied().filter(|instance| instance.has_failed()).collect();
             // The error of a guest is that instance's, and the rollout judges it.
-            let cause = error.filter(|error| found < arrivals.count && !error.is_of_guest());
+            let cause = error.filter(|it| !it.is_of_guest() && found.len() - failed.len() < arrivals.count);
             // An autoscaler may have taken them away again at once, and has the last word.
-            cx.progress.has_surged = cause.is_none() && (found > 0 || operation.has_ended());
-            (arrivals.count - found, cause)
+            cx.progress.has_surged = cause.is_none() && (!found.is_empty() || operation.has_ended());
+            match cause.clone().and_then(|cause| delete(cx, &failed, Some(cause))) {
+                Some(transition) => return Ok(Some(transition)),
+                None => (arrivals.count - found.len(), cause),
+            }
         }
-        Purpose::Delete { mut instances } => {
+        Purpose::Delete { mut instances, cause } => {
             let has_succeeded = operation.has_ended() && error.is_none();
             let is_listed = |vm: &_| listing.instances.iter().any(|instance| instance.vm_id == *vm);
             instances.retain(|vm| !is_listed(vm));
@@ -177,8 +177,14 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
                 surge.extras.retain(|vm| !instances.contains(vm));
             }
             instances.iter().for_each(|vm| cx.set.ledger.forget(vm));
-            // Whether a deletion lowers the capacity of a Flexible set is unconfirmed.
-            (if live.orchestration() == Orchestration::Flexible { instances.len() } else { 0 }, None)
+            let unfilled = match live.orchestration() {
+                // The write that made these may have made fewer than it asked for, too.
+                _ if cause.is_some() => capacity_of(live),
+                // Whether a deletion lowers the capacity of a Flexible set is unconfirmed.
+                Orchestration::Flexible => instances.len(),
+                Orchestration::Uniform => 0,
+            };
+            (unfilled, cause)
         }
         Purpose::Trim { floor, cause } => (capacity_of(live).saturating_sub(floor), cause),
     };
@@ -201,13 +207,13 @@ fn wait_for_count(cx: &mut Context<'_>, live: &Live, listing: &InstanceListing) 
 }
 
 /// Makes extra instances of no more of `arrived` than were asked for, or than the capacity has risen by.
-fn take_in_arrivals(
+fn take_in_arrivals<'a>(
     cx: &mut Context<'_>,
     live: &Live,
     listing: &InstanceListing,
-    mut arrived: Vec<&Instance>,
+    mut arrived: Vec<&'a Instance>,
     asked: usize,
-) -> usize {
+) -> Vec<&'a Instance> {
     arrived.truncate(asked);
     cx.set.ledger.admit(&listing.instances);
     arrived.iter().for_each(|instance| cx.set.ledger.expect_health(instance));
@@ -215,7 +221,7 @@ fn take_in_arrivals(
     let held = surge.spare(&listing.instances, usize::MAX).len();
     arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
     surge.extras.extend(arrived.iter().map(|instance| instance.vm_id.clone()));
-    arrived.len()
+    arrived
 }
 
 /// Takes back up to `unfilled` of the capacity that no instance fills, or else the next write of the model would fill it
@@ -259,19 +265,24 @@ pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResu
     if is_short && !cx.has_passed(since, cx.poll.grace_period()) {
         return Ok(cx.wait(Waiting::SecondListing));
     }
-    let Some(batch) = Batch::new(spare.iter().map(|instance| instance.id.clone()).collect()) else {
-        return Ok(leave_the_rest(cx, listing));
-    };
-    if let Some(transition) = check_before_deletion(cx, listing, &spare, since)? {
+    if !spare.is_empty()
+        && let Some(transition) = check_before_deletion(cx, listing, &spare, since)?
+    {
         return Ok(transition);
     }
+    Ok(delete(cx, &spare, None).unwrap_or_else(|| leave_the_rest(cx, listing)))
+}
+
+/// Deletes these extra instances, if there are any.
+fn delete(cx: &mut Context<'_>, extras: &[&Instance], cause: Option<ArmError>) -> Option<Transition> {
+    let batch = Batch::new(extras.iter().map(|instance| instance.id.clone()).collect())?;
     let detail = format!("deleting the extra {}", name_instances(batch.instances()));
-    let instances = spare.iter().map(|instance| instance.vm_id.clone()).collect();
-    let transition = intend(cx, Purpose::Delete { instances }, Write::DeleteInstances(batch));
+    let instances = extras.iter().map(|instance| instance.vm_id.clone()).collect();
+    let transition = intend(cx, Purpose::Delete { instances, cause }, Write::DeleteInstances(batch));
     if matches!(transition, Transition::Call(_)) {
         cx.add_history(Event::Surge, detail);
     }
-    Ok(transition)
+    Some(transition)
 }
 
 /// Gives up the extra instances that may not be deleted, and names them.
