@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::runs::{Direction, Turn};
 use super::stages::stages;
 use super::verdicts::{Check, Waiver};
-use super::{Dispatch, Referee, SECRET, SetHistory};
+use super::{Dispatch, Invocation, Referee, SECRET, SetHistory};
 
 const BEFORE_RUN: Check = Check(10, "check before the run");
 const BEFORE_INSTANCE: Check = Check(10, "check before an instance");
@@ -126,6 +126,15 @@ pub struct Changed {
 }
 
 impl Referee {
+    /// A step that loses its answer would ask for as long as it may last, and so would every step after it.
+    pub fn hook_asked(&mut self, invocation: &mut Invocation, body: &Value) {
+        let count = invocation.hook_posts.entry(body.to_string()).or_default();
+        *count += 1;
+        if *count == 10 {
+            self.breach(1, format!("a hook is asked in a loop: {body}"));
+        }
+    }
+
     /// Notes an answer that speaks for how things were at `time`.
     pub fn answered(&mut self, target: &Target, check: &str, vm: Option<&str>, time: Timestamp) {
         let last =

@@ -52,6 +52,8 @@ pub struct Invocation {
     recorded_repeat: bool,
     /// Whether it said that the run is adding extra instances.
     adds_extras: bool,
+    /// How often it has sent a check's hook each body.
+    hook_posts: BTreeMap<String, usize>,
     committed_at: Timestamp,
     /// Its latest listing.
     listing: Listing,

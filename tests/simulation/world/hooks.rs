@@ -44,8 +44,6 @@ pub struct Hooks {
     pub first_asked: BTreeMap<String, Timestamp>,
     /// Each body that a check's hook has been sent.
     pub posts: Vec<Value>,
-    /// The times of the last few that had each body.
-    pub posted_at: BTreeMap<String, Vec<Timestamp>>,
     pub endpoint: NotifyEndpoint,
     pub notifications: Vec<Value>,
 }
@@ -102,23 +100,12 @@ impl Process {
         }
     }
 
-    /// A step that loses its answer would ask for as long as it may last, and so would every step after it.
-    fn note_post(&self, body: &Value) {
-        let (now, state) = (self.shared.now(), &mut *self.state());
-        state.hooks.posts.push(body.clone());
-        let times = state.hooks.posted_at.entry(body.to_string()).or_default();
-        times.retain(|at| now.duration_since(*at).as_secs() < 5);
-        times.push(now);
-        if times.len() == 10 {
-            state.referee.breach(1, format!("a hook is asked in a loop: {body}"));
-        }
-    }
-
     async fn judge(&self, target: &Target, request: &HookRequest, body: &Value) -> Result<HookReply, String> {
         let (id, vm) =
             (body["instance"]["id"].as_str().unwrap_or_default(), body["instance"]["vm_id"].as_str());
         let (name, when) = (body["check"].as_str().unwrap(), body["when"].as_str().unwrap());
-        self.note_post(body);
+        self.state().hooks.posts.push(body.clone());
+        host::with_invocation(|invocation| self.state().referee.hook_asked(invocation, body));
         if self.state().hooks.silent.contains(id) {
             tokio::time::sleep(CHECK_TIMEOUT).await;
             return Err("timed out".to_owned());
