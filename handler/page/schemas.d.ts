@@ -136,6 +136,7 @@ export interface components {
       | "planned"
       | "reimage_repeated"
       | "compared"
+      | "surge"
       | "held"
       | "rolling_back"
       | "restoring_model"
@@ -204,6 +205,7 @@ export interface components {
     InstanceId: string;
     InstanceImpact: {
       delete: number;
+      extra?: number;
       fewest_serving?: number;
       reimage: number;
       replace?: number;
@@ -434,6 +436,7 @@ export interface components {
     };
     Tally: {
       exceptions: components["schemas"]["InstanceIssue"][];
+      extra?: number;
       failed: number;
       gone: number;
       in_progress: number;

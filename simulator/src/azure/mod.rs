@@ -207,7 +207,7 @@ impl Azure {
                     self.sets.entry(set).and_modify(|set| set.repair(slot, world));
                 }
                 Event::AutoscaleRuns(set) => {
-                    self.sets.get_mut(&set).into_iter().for_each(|it| it.run_autoscale(world))
+                    self.sets.entry(set).and_modify(|set| set.run_autoscale(world));
                 }
                 Event::SetDeleted(set) => {
                     if let Some(set) = self.sets.remove(&set) {

@@ -372,13 +372,14 @@ impl Referee {
         );
         let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
         let is_of_surge = self.sets[&dispatch.target].surge.is_some()
-            && body.as_object().is_some_and(|it| it.keys().eq(["sku"]));
+            && body.as_object().is_some_and(|it| it.keys().eq(["sku"]))
+            && invocation.turn.request["spec"]["instances"] != body["sku"]["capacity"];
         if kind == CallKind::DeleteInstances {
             self.deleting_extras(&dispatch);
         } else if !dispatch.named.is_empty() || is_about_instances(kind) {
             self.named(&dispatch, kind);
         } else if !is_group(&dispatch.target)
-            && !(is_of_surge && invocation.turn.request["spec"]["instances"] != body["sku"]["capacity"])
+            && !is_of_surge
             && !matches!(kind, CallKind::PutRunCommand | CallKind::DeleteRunCommand)
         {
             self.history(&dispatch.target).may_have_written();
@@ -413,7 +414,7 @@ impl Referee {
                 self.deleted_extras(&dispatch.target, before, after);
             }
             (Some(before), Some(after)) if dispatch.invocation.adds_extras => {
-                self.added_extras(dispatch, before, after, is_excused)
+                self.added_extras(dispatch, before, after, is_excused);
             }
             _ if is_excused => {}
             _ => self.wrote_set(dispatch, call, before, after),

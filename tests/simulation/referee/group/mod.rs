@@ -152,7 +152,9 @@ impl Referee {
         let progress = &mut turns.progress;
         if invocation.turn.rules.any(|rules| rules.get("checks").is_some()) {
             let (up, down): (Vec<_>, Vec<_>) = truth().vms.into_iter().partition(|vm| vm.serving);
-            down.iter().for_each(|vm| progress.see_down(&vm.name));
+            for vm in &down {
+                progress.see_down(&vm.name);
+            }
             turns.found_none_serving |= up.is_empty();
         }
         if let (Some(goal), None) = (&record.goal, progress.proven_at)

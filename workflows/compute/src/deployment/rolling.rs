@@ -252,7 +252,7 @@ impl<'a> Context<'a> {
         let (counts, surge) = (&mut self.record.counts, self.set.surge.as_ref());
         match &observed.listing {
             Some(listing) if listing.is_partial() => {
-                progress.recount(counts, |vm| surge.is_some_and(|it| it.is_extra(vm)))
+                progress.recount(counts, |vm| surge.is_some_and(|it| it.is_extra(vm)));
             }
             Some(listing) => *counts = with_outsiders(progress.counts(members), &listing.outsiders),
             None => *counts = progress.counts(members),

@@ -259,14 +259,12 @@ impl Progress {
             )))
         } else if !self.only_verifies && !others_serve && members.iter().any(is_down_with_change) {
             Some(Stop::Unhealthy("no instance serves with the change".to_owned()))
-        } else if let Some(reason) =
-            self.phases.values().find_map(InstancePhase::skip_reason).filter(|_| !others_serve)
-        {
+        } else {
+            let reason =
+                self.phases.values().find_map(InstancePhase::skip_reason).filter(|_| !others_serve)?;
             Some(Stop::Halted(format!(
                 "every instance was skipped, so nothing has tried the change: {reason}. Mend that, then `resume`."
             )))
-        } else {
-            None
         }
     }
 }

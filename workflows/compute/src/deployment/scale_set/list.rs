@@ -46,7 +46,9 @@ impl Roll {
         if first != Some(count) {
             let new = &mut listing.instances[first.unwrap_or(0)..];
             self.progress.next_poll_at = after(cx.now, cx.poll.interval);
-            new.iter_mut().for_each(|instance| *instance = instance.judged_by(cx.rollout.health));
+            for instance in &mut *new {
+                *instance = instance.judged_by(cx.rollout.health);
+            }
             self.review(cx, new, scaled_in.as_ref());
             let outdated = new.iter().filter(|it| has_outdated_health(cx, it) || self.awaits_reading(cx, it));
             listing.outdated_health.extend(outdated.map(|instance| instance.vm_id.clone()));

@@ -176,7 +176,9 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
             if has_succeeded || surge.filled(listing) == capacity_of(live) {
                 surge.extras.retain(|vm| !instances.contains(vm));
             }
-            instances.iter().for_each(|vm| cx.set.ledger.forget(vm));
+            for vm in &instances {
+                cx.set.ledger.forget(vm);
+            }
             let unfilled = match live.orchestration() {
                 // The write that made these may have made fewer than it asked for, too.
                 _ if cause.is_some() => capacity_of(live),
@@ -216,7 +218,9 @@ fn take_in_arrivals<'a>(
 ) -> Vec<&'a Instance> {
     arrived.truncate(asked);
     cx.set.ledger.admit(&listing.instances);
-    arrived.iter().for_each(|instance| cx.set.ledger.expect_health(instance));
+    for instance in &arrived {
+        cx.set.ledger.expect_health(instance);
+    }
     let surge = cx.set.surge.get_or_insert_default();
     let held = surge.spare(&listing.instances, usize::MAX).len();
     arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
