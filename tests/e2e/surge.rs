@@ -57,7 +57,10 @@ async fn a_bad_image_harms_only_the_extra_instances_and_a_rollback_deletes_them(
     assert_eq!(world.status("web").await["run"]["instances"]["extra"], 2);
     assert_eq!(world.versions(), ["1.0.0", "1.0.0", "1.0.0", "6.6.6", "6.6.6"]);
 
+    assert_eq!(world.run(&["export", &id("web"), "--json"]).await.exits(0).json()["spec"]["instances"], 3);
+
     world.run(&["rollback", "web"]).await.exits(0);
     assert_eq!(world.each(|it| (it.serving, it.reimages)), [(true, 0); 3]);
+    assert_eq!(world.status("web").await["health"]["down"], 0);
     assert_as_large_as_it_was(&world);
 }

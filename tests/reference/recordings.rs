@@ -168,7 +168,10 @@ pub fn assert_instances(listed: &[Instance], recorded: &[Value]) {
         assert_eq!(instance.id.0, text(entry.get("instanceId").unwrap_or(&entry["name"])));
         assert!(properties["vmId"].as_str().is_none_or(|vm_id| instance.vm_id == VmId::new(vm_id)));
         assert_eq!(instance.latest_model, properties["latestModelApplied"].as_bool());
-        assert_eq!(instance.protected, properties["protectionPolicy"]["protectFromScaleSetActions"] == true);
+        assert_eq!(
+            instance.is_protected(),
+            properties["protectionPolicy"]["protectFromScaleSetActions"] == true
+        );
         let image = &properties["storageProfile"]["imageReference"];
         assert_eq!(instance.image.is_some(), image.is_object());
         assert_eq!(instance.exact_version.as_deref(), image["exactVersion"].as_str());

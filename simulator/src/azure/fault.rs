@@ -67,8 +67,10 @@ pub enum Fault {
     QuotaExceeded,
     /// The operation fails with `AllocationFailed`. A model is written, but no instance changes.
     AllocationFailed,
-    /// The same, but the instances that the write adds are made, and the last of them is left failed.
-    AllocationFailedForOne,
+    /// The same, but two of the instances that the write adds are made, and the second is left failed.
+    AllocationFailedInPart,
+    /// A page of a list lacks the item at this place, as one may when the list changes under it.
+    OmitItem { place: usize },
     /// Every ARM token issued so far expires, just before the call.
     ExpireTokens,
     /// The reply's polling URLs or `nextLink` point at `origin`, which must be on loopback.
@@ -123,7 +125,7 @@ impl Fault {
             Self::Preempt { applied } | Self::FailOperation { applied, .. } if !applied => Effect::None,
             Self::NoEffect => Effect::None,
             Self::AllocationFailed => Effect::ModelOnly,
-            Self::AllocationFailedForOne => Effect::LastInstanceFails,
+            Self::AllocationFailedInPart => Effect::PartOfScaleOut,
             _ => Effect::Whole,
         }
     }
@@ -133,7 +135,7 @@ impl Fault {
         match self {
             Self::Preempt { .. } => Some(ArmError::preempted()),
             Self::FailOperation { code, .. } => Some(ArmError::new(409, code, "The operation failed.")),
-            Self::AllocationFailed | Self::AllocationFailedForOne => Some(allocation_failed()),
+            Self::AllocationFailed | Self::AllocationFailedInPart => Some(allocation_failed()),
             _ => None,
         }
     }
@@ -168,7 +170,7 @@ pub enum InvalidFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Whole,
-    LastInstanceFails,
+    PartOfScaleOut,
     ModelOnly,
     None,
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Served;
+use super::fault::Fault;
 use super::route::Incoming;
 use super::world::World;
 use crate::http::Response;
@@ -37,8 +38,10 @@ pub(super) fn page_of<T>(
     let size = if empty { 0 } else { size.max(1) };
     let mut token = format!("!{after}");
     let mut value = Vec::new();
-    for (key, item) in rest.by_ref().take(size) {
-        value.push(render(item, world));
+    for (place, (key, item)) in rest.by_ref().take(size).enumerate() {
+        if incoming.fault != Some(Fault::OmitItem { place }) {
+            value.push(render(item, world));
+        }
         token = key;
     }
     let instances = value.len();

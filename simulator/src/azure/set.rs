@@ -160,7 +160,7 @@ impl ScaleSet {
         }
     }
 
-    fn scale_out(&mut self, count: usize, operation: Option<OperationId>, world: &mut World) {
+    pub fn scale_out(&mut self, count: usize, operation: Option<OperationId>, world: &mut World) {
         let Some(model) = self.vm_model.clone() else { return };
         // Recordings show one extra for one instance, and two for two.
         let extra =

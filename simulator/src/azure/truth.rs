@@ -76,6 +76,8 @@ pub struct InstanceTruth {
     pub stopped: bool,
     /// Whether it is protected from scale set actions.
     pub protected: bool,
+    /// Whether it is protected from those, or from scale-in alone.
+    pub protected_from_scale_in: bool,
     /// Whether its model is the set's.
     pub latest_model: bool,
     /// Finished model updates.
@@ -181,6 +183,7 @@ impl InstanceTruth {
             busy: !instance.jobs.is_empty(),
             stopped,
             protected,
+            protected_from_scale_in: instance.protection != Protection::None,
             latest_model: set.is_latest(&instance.model, world),
             updates: instance.counts.updates,
             reimages: instance.counts.reimages,

@@ -6,7 +6,7 @@ use super::call::CallKind;
 use super::error::{ArmError, Checked};
 use super::fault::{Effect, allocation_failed};
 use super::id::SetId;
-use super::instance::Work;
+use super::instance::{Instance, Work};
 use super::model::{self, Model};
 use super::operation::OperationId;
 use super::route::Incoming;
@@ -99,10 +99,15 @@ impl ScaleSet {
         if effect != Effect::None {
             self.replace_model(model, world);
         }
-        if effect == Effect::LastInstanceFails {
+        if effect == Effect::PartOfScaleOut {
             let before: Vec<_> = self.instances.keys().copied().collect();
-            self.reach_capacity(Some(operation), world);
-            if let Some(&slot) = self.instances.keys().rfind(|slot| !before.contains(slot)) {
+            self.scale_out(
+                self.model.capacity().saturating_sub(self.active().count()).min(2),
+                Some(operation),
+                world,
+            );
+            let is_new = |it: &&Instance| !it.surplus && !before.contains(&it.slot);
+            if let Some(slot) = self.instances.values().rfind(is_new).map(|instance| instance.slot) {
                 self.enqueue(slot, Work::Fail(allocation_failed()), Some(operation), world);
             }
         } else if effect == Effect::Whole {

@@ -122,9 +122,10 @@ impl Referee {
             vec![(DELETED, is_too_many.then(|| format!("deleting {named:?} is too many")), race)];
         for instance in named.iter().filter_map(|id| set.instance(id)) {
             let (vm, id) = (&instance.vm_id, &instance.instance_id);
-            let is_wrong = !surge.made.contains(vm) || listing.throughout(vm, |it| it.protected);
+            let is_wrong =
+                !surge.made.contains(vm) || listing.throughout(vm, |it| it.protected_from_scale_in);
             // Azure does not say which write made an instance, so one that others added meanwhile can pass for ours.
-            let is_doubtful = !surge.own.contains(vm) && !instance.protected;
+            let is_doubtful = !surge.own.contains(vm) && !instance.protected_from_scale_in;
             let fault = is_wrong.then(|| format!("{id} was deleted, and is not rollset's to delete"));
             verdicts.push((DELETED, fault, Waiver::Race.when(is_doubtful)));
             if !history.turns.is_cancelled && !looked_down(listing, vm) && !instance.stopped {
@@ -154,7 +155,8 @@ impl Referee {
         let may_leave = claim["state"] == "halted" || is_handed_over;
         let (Some(mut surge), Some(set)) = (history.surge.take_if(|_| !may_leave), now) else { return };
         surge.look(set);
-        let left = set.instances.iter().filter(|it| surge.made.contains(&it.vm_id) && !it.protected);
+        let left =
+            set.instances.iter().filter(|it| surge.made.contains(&it.vm_id) && !it.protected_from_scale_in);
         let left: Vec<_> = left.take(surge.least_spare).map(|instance| &instance.instance_id).collect();
         let asked_for = history.capacities.iter().max().copied().unwrap_or(0);
         let is_unfilled = capacity(set) > asked_for.max(surge.base.max(set.instances.len()) as u64);

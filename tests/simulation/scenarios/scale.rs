@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, Replica, RetryAfter};
+use rollset_simulator::{CallKind, Fault, Moment, RateLimits, Replica, RetryAfter};
 use serde_json::json;
 
 use super::{minutes, with_azure};
@@ -30,6 +30,41 @@ fn a_hundred_instances_of_five_minutes_each_roll_in_five_rounds() {
     assert_eq!(world.succeed(&set.with_image(1).apply()).instances.updated, 100);
     assert!((minutes(25)..minutes(28)).contains(&world.since(started)), "{:?}", world.since(started));
     assert_eq!(world.truth(&set).peak_down, 20);
+}
+
+#[test]
+fn no_instance_starts_while_the_listings_of_a_large_set_fail_halfway() {
+    let set = large(60).with_rollout(json!({ "max_unavailable": 3, "health": "running" }));
+    let world = with_azure(&set, |azure| azure.page_size = 10);
+    let asked = world.send(&set.with_image(1).apply());
+    world.until("the first round", || world.touched(&set).len() > 1);
+    for _ in 0..40 {
+        world.arm_fault(CallKind::ListInstances, 4, Fault::NoEffect);
+        world.arm_fault(
+            CallKind::ListInstances,
+            1,
+            Fault::ServerError { status: 503, moment: Moment::BeforeEffect },
+        );
+    }
+    world.wait(minutes(3));
+    let touched = world.touched(&set).len();
+    world.wait(minutes(10));
+    assert_eq!(world.touched(&set).len(), touched);
+    world.state().azure.clear_faults();
+    assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+}
+
+#[test]
+fn a_large_set_that_bakes_its_extra_instances_leaves_room_for_others_to_list_it() {
+    let set = large(25).with_rollout(json!({ "max_surge": 1, "canary_soak": "20m", "health": "running" }));
+    let world = with_azure(&set, |azure| (azure.page_size, azure.rate_limits) = (5, RateLimits::Enforced));
+    world.send(&set.roll(Some(1)));
+    world.wait(minutes(15));
+    let listed = world.calls(CallKind::ListInstances);
+    while world.calls(CallKind::ListInstances) < listed + 18 {
+        world.plan(&set.roll(Some(2)));
+    }
+    assert!(world.state().azure.calls().iter().all(|call| call.status != Some(429)));
 }
 
 /// One follower of the image, behind as many others in the index as a campaign can take.

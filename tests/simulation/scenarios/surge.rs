@@ -1,7 +1,7 @@
 //! Surge: extra instances that serve while the set's own are rolled. The referee sees to it that none is left over.
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, Defect, Fault, Intervention, Power, Protection};
+use rollset_simulator::{CallKind, Defect, Fault, Intervention, Power, Protection, ThrottleShape};
 use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with, with_azure};
@@ -144,17 +144,74 @@ fn no_quota_or_no_capacity_halts_with_the_set_as_it_was() {
 }
 
 #[test]
-fn an_extra_instance_that_azure_could_not_allocate_is_deleted_and_the_change_is_not_blamed() {
-    in_both_kinds(2, |set| {
+fn what_azure_could_not_allocate_is_taken_back_and_the_change_is_not_blamed() {
+    for is_throttled in [false, true] {
+        in_both_kinds(3, |set| {
+            let world = with(set);
+            let asked = world.send(&surging(set, 3, &json!({ "on_failure": "rollback" })).roll(Some(1)));
+            world.until("the model", || world.model_image(set) == set::image(1));
+            world.arm_fault(CallKind::PatchSet, 1, Fault::AllocationFailedInPart);
+            if is_throttled {
+                world.arm_fault(
+                    CallKind::DeleteInstances,
+                    1,
+                    Fault::Throttle { shape: ThrottleShape::Arm, retry_after: 5 },
+                );
+            }
+            assert_stopped(&world.finish(&asked), RunState::Halted, &["Wait for capacity", "from a surge"]);
+            assert_eq!(capacity(&world, set), world.ids(set).len());
+            assert_eq!((world.serving(set), world.touched(set).len()), (4, 0));
+            assert_eq!(world.control(set, "resume").state, RunState::Succeeded);
+            assert_eq!((capacity(&world, set), world.ids(set).len()), (json!(3), 3));
+        });
+    }
+}
+
+#[test]
+fn a_listing_that_misses_an_instance_neither_halts_the_run_nor_leaves_an_extra_one() {
+    let set = &Set::new(Kind::Uniform, 3);
+    for (place, period) in (0..4).flat_map(|place| [3, 4, 5].map(|period| (place, period))) {
         let world = with(set);
-        let asked = world.send(&surging(set, 2, &json!({ "on_failure": "rollback" })).roll(Some(1)));
-        world.until("the model", || world.model_image(set) == set::image(1));
-        world.arm_fault(CallKind::PatchSet, 1, Fault::AllocationFailedForOne);
+        world.state().hooks.stuck.insert("3".to_owned());
+        let drain = json!({ "url": "https://hooks.test/drain", "timeout": "3m", "on_timeout": "proceed" });
+        let asked = world.send(&surging(set, 1, &json!({ "drain": drain })).roll(Some(1)));
+        until_extras_serve(&world, set, 1);
+        for _ in 0..100 {
+            world.arm_fault(CallKind::ListInstances, 1, Fault::OmitItem { place });
+            world.arm_fault(CallKind::ListInstances, period - 1, Fault::NoEffect);
+        }
         let run = world.finish(&asked);
-        assert_stopped(&run, RunState::Halted, &["Wait for capacity", "still has 1 extra instance"]);
-        assert_eq!((capacity(&world, set), world.serving(set), world.touched(set).len()), (json!(3), 3, 0));
-        assert_eq!((world.control(set, "resume").state, world.ids(set).len()), (RunState::Succeeded, 2));
-    });
+        assert_eq!((run.state, world.ids(set).len()), (RunState::Succeeded, 3), "{place} {period}: {run:?}");
+    }
+}
+
+#[test]
+fn extra_instances_that_were_about_to_leave_stay_for_the_rollback() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    world.state().hooks.stuck.insert("3".to_owned());
+    let rules =
+        json!({ "drain": { "url": "https://hooks.test/drain" }, "on_failure": "rollback", "min_serving": 3 });
+    let asked = world.send(&surging(set, 1, &rules).roll(Some(1)));
+    world.until("the last drain", || world.state().hooks.first_asked.contains_key("3"));
+    world.make_unhealthy(set, "0");
+    world.until("the rollback", || world.model_image(set) == set::image(0));
+    world.state().hooks.stuck.clear();
+    assert_eq!(
+        (world.finish(&asked).state, world.calls(CallKind::DeleteInstances)),
+        (RunState::RolledBack, 1)
+    );
+}
+
+#[test]
+fn a_release_drains_the_extra_instances_that_it_deletes() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let world = with(set);
+    world.state().hooks.stuck.insert("0".to_owned());
+    let drain = json!({ "url": "https://hooks.test/drain", "timeout": "1m", "on_timeout": "halt" });
+    assert_eq!(world.run(&surging(set, 1, &json!({ "drain": drain })).roll(Some(1))).instances.extra, 1);
+    world.succeed(&set.ask("release"));
+    assert!(world.state().hooks.first_asked.contains_key("2"));
 }
 
 #[test]
@@ -254,4 +311,86 @@ fn a_quorum_of_the_whole_set_can_be_rolled_and_approval_comes_before_any_of_its_
 fn no_budget_and_no_surge_is_refused() {
     let set = &Set::new(Kind::Uniform, 2);
     assert_stopped(&with(set).run(&roll(set, 0)), RunState::Failed, &["max_unavailable: 0 leaves no room"]);
+}
+
+#[test]
+fn a_quorum_that_only_the_extra_instances_could_make_is_refused() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let request = surging(set, 2, &json!({ "min_serving": 4 })).roll(Some(1));
+    assert_stopped(&with(set).run(&request), RunState::Failed, &["min_serving"]);
+}
+
+#[test]
+fn a_cancellation_that_would_leave_the_set_short_must_be_asked_for_twice() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    let halted = world.finish_with_sick(set, "0", &surging(set, 1, &json!({})).roll(Some(1)));
+    assert_eq!((halted.state, world.serving(set)), (RunState::Halted, 3));
+    assert_stopped(&world.control(set, "cancel"), RunState::Halted, &["would leave 2 of 3 serving"]);
+    assert_eq!((world.control(set, "cancel").state, world.ids(set).len()), (RunState::Cancelled, 3));
+}
+
+#[test]
+fn a_rollback_that_is_given_a_budget_does_without_the_quota_for_a_surge() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let world = with(set);
+    world.succeed(&roll(set, 1));
+    world.arm_fault(CallKind::PatchSet, 1, Fault::ExpireOperation);
+    world.arm_fault(CallKind::PatchSet, 5, Fault::QuotaExceeded);
+    assert_stopped(&world.run(&set.ask("rollback")), RunState::Halted, &["`rollback --max-unavailable 1`"]);
+    let run = world.run(&merged(set.ask("rollback"), &json!({ "rollout": { "max_unavailable": 1 } })));
+    assert_eq!((run.state, world.on_image(set, 0)), (RunState::RolledBack, 2));
+    assert_mentions(&run.warnings, "without a surge");
+}
+
+#[test]
+fn failures_that_are_tolerated_and_use_up_the_budget_take_an_unproven_change_out_of_the_model() {
+    let set = &Set::new(Kind::Uniform, 4);
+    for rules in
+        [json!({ "max_surge": 1, "max_unavailable": 0, "max_failed": 1 }), json!({ "max_failed": 1 })]
+    {
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        assert_stopped(
+            &world.run(&set.with_rollout(rules).roll(Some(1))),
+            RunState::Halted,
+            &["model is back on"],
+        );
+    }
+}
+
+#[test]
+fn a_plan_leaves_the_extra_instances_of_a_halted_run_out_of_its_counts() {
+    let set = &Set::new(Kind::Uniform, 4);
+    let world = with(set);
+    world.break_image(1, Defect::Unhealthy);
+    world.run(&roll(set, 2));
+    let grown = world.plan(&Set { instances: 5, ..set.clone() }.apply());
+    assert_eq!((grown.plan.changes[0].old.as_deref(), grown.instances.reimage), (Some("4"), 0));
+    assert_mentions(&grown.plan.notes, "has left 2 extra instances");
+    let corrected = world.plan(&surging(set, 2, &json!({})).roll(Some(2))).instances;
+    assert_eq!((corrected.total, corrected.reimage, corrected.extra, corrected.fewest_serving), (4, 4, 0, 4));
+}
+
+#[test]
+fn an_extra_instance_that_is_protected_from_scale_in_is_not_deleted() {
+    in_both_kinds(2, |set| {
+        let world = with(set);
+        let (own, asked) = (world.ids(set), world.send(&roll(set, 1)));
+        until_extras_serve(&world, set, 1);
+        let instance = world.ids(set).into_iter().find(|id| !own.contains(id)).unwrap();
+        world.intervene(Intervention::Protect { set: set.id(), instance, from: Protection::ScaleIn });
+        assert_mentions(&world.finish(&asked).warnings, "has protected");
+        assert_eq!(world.ids(set).len(), 3);
+    });
+}
+
+#[test]
+fn a_policy_with_no_budget_and_no_surge_is_not_stored() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let request = merged(set.ask("configure"), &json!({ "rollout": { "max_unavailable": 0 } }));
+    let world = with(set);
+    world.send(&request);
+    world.settle();
+    assert!(world.history().pop().unwrap().detail.unwrap().contains("max_unavailable: 0 leaves no room"));
 }

@@ -175,3 +175,16 @@ fn the_waves_behind_a_halt_are_blocked_and_after_a_rollback_skipped() {
     roll_back(&world);
     assert_eq!(states(&world), ["rolled_back", "skipped"]);
 }
+
+#[test]
+fn cancelling_a_campaign_deletes_the_extra_instances_of_its_halted_sets() {
+    let (world, [set]) = waves(2, &json!({ "max_surge": 1, "on_failure": "halt" }));
+    world.break_image(1, Defect::Unhealthy);
+    publish(&world, 1);
+    world.settle();
+    assert_eq!(world.ids(&set).len(), 3);
+    assert_eq!(
+        (control(&world, &json!({ "action": "cancel" })), world.ids(&set).len()),
+        (RunState::Cancelled, 2)
+    );
+}

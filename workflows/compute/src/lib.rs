@@ -39,9 +39,9 @@ pub use ports::{
     AlertRule, ArmError, Azure, Batch, ChangeMarkers, CommandId, ErrorClass, Execution, FetchedSecret,
     GroupSnapshot, Guest, Guests, Health, HealthReading, HookReply, HookRequest, ImageVersion, Instance,
     InstanceAction, InstanceId, LoadBalancers, Monitor, Operation, OperationStatus, Outsider, Power, Probe,
-    ProbeReport, Prometheus, PrometheusQuery, Provisioning, RateLimitUsage, Replication, ResourceWrite,
-    Script, TimeRange, TimeSeries, Upgrade, UpgradeState, Vault, VaultError, VmId, Webhooks, Write,
-    is_platform_fault,
+    ProbeReport, Prometheus, PrometheusQuery, Protection, Provisioning, RateLimitUsage, Replication,
+    ResourceWrite, Script, TimeRange, TimeSeries, Upgrade, UpgradeState, Vault, VaultError, VmId, Webhooks,
+    Write, is_platform_fault,
 };
 pub use run::{
     ActionKind, Admission, AllowList, BadEntry, Chart, CheckState, CheckStatus, Comparison, Condition,

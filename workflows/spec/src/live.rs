@@ -148,6 +148,13 @@ impl Live {
         scale_set::INSTANCES.get(&self.0)?.as_u64()
     }
 
+    /// The same set with another capacity.
+    #[must_use]
+    pub fn with_capacity(mut self, capacity: u64) -> Self {
+        scale_set::INSTANCES.set(&mut self.0, &capacity.into());
+        self
+    }
+
     /// The LUNs of the data disks in the model.
     pub fn data_disks(&self) -> Vec<u64> {
         storage::luns(&self.0)

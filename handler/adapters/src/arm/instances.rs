@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rollset_compute::{
-    ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Provisioning, VmId,
+    ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Protection,
+    Provisioning, VmId,
 };
 use rollset_spec::{Image, VmSettings};
 use serde_json::Value;
@@ -54,7 +55,7 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
             _ => Power::Unsettled,
         },
         health: reading(&view["vmHealth"]["status"]),
-        protected: is_protected(entry),
+        protection: protection(entry),
         profile_at: profile_stamp(entry).or_else(|| time(&properties["timeCreated"])),
         settings: is_in_flexible_set.then(|| Box::new(VmSettings::of_vm(entry))),
         outsider: outsider(entry).filter(|_| is_in_flexible_set),
@@ -107,8 +108,15 @@ fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-pub(super) fn is_protected(entry: &Value) -> bool {
-    entry["properties"]["protectionPolicy"]["protectFromScaleSetActions"] == true
+pub(super) fn protection(entry: &Value) -> Protection {
+    let policy = &entry["properties"]["protectionPolicy"];
+    if policy["protectFromScaleSetActions"] == true {
+        Protection::ScaleSetActions
+    } else if policy["protectFromScaleIn"] == true {
+        Protection::ScaleIn
+    } else {
+        Protection::None
+    }
 }
 
 fn outsider(vm: &Value) -> Option<Outsider> {

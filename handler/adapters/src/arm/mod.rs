@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
 use rollset_compute::{
     ArmError, Azure, ErrorClass, GroupSnapshot, ImageVersion, Instance, InstanceId, Operation,
-    OperationStatus, RateLimitUsage, Replication, Upgrade, Write,
+    OperationStatus, Protection, RateLimitUsage, Replication, Upgrade, Write,
 };
 use rollset_engine::Permit;
 use rollset_spec::{Image, Live, Orchestration, ResourceKey, ScaleSetId, Scope};
@@ -196,11 +196,11 @@ impl Azure for Arm {
         }
     }
 
-    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool> {
+    async fn protection(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<Protection> {
         match self.get(id, self.set_url(id, &["virtualMachines", &instance.0])).await {
             // If Azure does not serve a Flexible VM at this path, the VM cannot have been protected through it.
-            Err(error) if matches!(error.status, Some(400 | 405 | 409)) => Ok(false),
-            other => Ok(other?.is_some_and(|entry| instances::is_protected(&entry))),
+            Err(error) if matches!(error.status, Some(400 | 405 | 409)) => Ok(Protection::None),
+            other => Ok(other?.map_or(Protection::None, |entry| instances::protection(&entry))),
         }
     }
 

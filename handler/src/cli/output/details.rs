@@ -176,7 +176,7 @@ fn preview(preview: &ChangePreview) -> String {
     if extra > 0 {
         let _ = writeln!(
             text,
-            "Surge: {extra} extra, added first and deleted last. Their own disks go with them."
+            "Surge: {extra} extra, added first as the canary, and deleted last. Their own disks go with them."
         );
     }
     if update + reimage + replace + delete > 0 {

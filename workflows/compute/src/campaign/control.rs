@@ -50,6 +50,10 @@ impl Campaign {
                 (Direction::Forward, MemberState::Failed) if control == Control::Resume => {
                     member.set_state(MemberState::Pending, None);
                 }
+                // Its halted run is cancelled too, or the extra instances would outlive the campaign.
+                (Direction::Cancelling, MemberState::Failed) if member.has_extras => {
+                    member.set_state(MemberState::Running, None);
+                }
                 (Direction::RollingBack, MemberState::Running) => {
                     member.set_state(MemberState::RollingBack, None);
                 }

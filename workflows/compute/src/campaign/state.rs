@@ -88,6 +88,9 @@ pub(crate) struct CampaignMember {
     #[serde(rename = "heard")]
     pub acked_seq: u32,
     pub counts: MemberCounts,
+    /// Whether its run still holds the extra instances of a surge.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_extras: bool,
     /// For a set that is done: when its instances were last seen to serve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checked_at: Option<Timestamp>,
@@ -173,6 +176,7 @@ impl CampaignMember {
             reason: None,
             runs: 0,
             acked_seq: 0,
+            has_extras: false,
             counts,
             checked_at: None,
             errand: None,

@@ -49,7 +49,8 @@ impl CampaignMember {
             MemberReport::Stopping => return,
             MemberReport::Unaffected(reason) => return self.set_state(MemberState::Skipped, reason),
         };
-        let InstanceCounts { total, updated, failed, skipped, .. } = run.instances;
+        let InstanceCounts { total, updated, failed, skipped, extra, .. } = run.instances;
+        self.has_extras = extra > 0;
         if total > 0 || self.errand.is_none() {
             self.counts = MemberCounts { total, updated, failed, skipped };
         }
@@ -240,7 +241,8 @@ impl Campaign {
 
     fn end(&self) -> NextStep {
         if self.direction == Direction::Cancelling {
-            let reason = "cancelled. Sets that have started keep the new model; `rollback` restores theirs.";
+            let reason =
+                "cancelled. Sets that have started stay as their runs left them; `rollback` restores them.";
             return NextStep::End(RunState::Cancelled, Some(reason.to_owned()));
         }
         let is_rollback = self.direction == Direction::RollingBack;

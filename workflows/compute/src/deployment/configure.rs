@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::StateUpdate;
-use rollset_spec::{Configure, CountOrPercent};
+use rollset_spec::Configure;
 use serde_json::{Map, Value, json};
 
 use super::automation::AutomationSettings;
@@ -31,8 +31,9 @@ pub(crate) fn configure(
             "drift: rollset has applied no spec to this group, so there is nothing to compare it with";
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     }
-    let surges = id.is_group() && configure.rollout.max_surge != CountOrPercent::NONE;
-    if let Some(reason) = configure.rollout.refusal_of_budget(true).filter(|_| surges) {
+    let mut settings = set.automation.clone().unwrap_or_else(AutomationSettings::unwatched);
+    settings.configure(configure);
+    if let Some(reason) = settings.policy().refusal_of_budget(id.is_group()) {
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     }
     let known: Vec<_> = set.policy().checks.iter().map(|check| check.name.clone()).collect();
@@ -41,8 +42,7 @@ pub(crate) fn configure(
         let reason = format!("unset: the policy {}", lacks_check(name, &known));
         return StateUpdate::Unchanged(Admission::Refused(reason));
     }
-    let automation = set.automation.get_or_insert_with(AutomationSettings::unwatched);
-    automation.configure(configure);
+    let automation = set.automation.insert(settings);
     automation.configured.sent = Some(request.sent);
     let stored = shown_keys(configure);
     let active = state.run.iter().filter(|run| !run.record.state().is_final()).map(|run| &run.request);

@@ -66,8 +66,10 @@ impl DryRun {
         let unchanged = touched.saturating_sub(first.unwrap_or(touched));
         let compared = terms.rollout.checks.iter().filter(|check| touches_any && !check.has_limits());
         plan.notes.extend(compared.filter_map(|check| note_if_too_few(check, unchanged)));
-        let stages =
-            StageStatus::pending(&stages, running).filter(|_| is_staged).map(|(_, stage)| stage).collect();
+        let stages = StageStatus::pending(&stages, running, terms.rollout.max_surge)
+            .filter(|_| is_staged)
+            .map(|(_, stage)| stage)
+            .collect();
         let mut rules = json!(Rollout::default()).as_object().cloned().unwrap_or_default();
         rules.extend(RolloutKeys::from(terms.rollout.clone()).shown());
         let (target, disruption) = (terms.id.clone(), plan.disruption());

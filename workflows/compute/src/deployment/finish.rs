@@ -32,6 +32,7 @@ pub(crate) fn finish(
     let (Some(run), set) = (&mut state.run, &mut state.set) else { return };
     run.record.stages.iter_mut().for_each(StageStatus::stop);
     run.record.checks.iter_mut().for_each(CheckStatus::stop);
+    set.surge.iter_mut().for_each(Surge::stop);
     let on_failure = set.checks.stop().unwrap_or(run.rollout.on_failure);
     if let Some(halting) = run.halting.take() {
         stop = halt_after_restoring(run, set, *halting, stop);
@@ -167,7 +168,7 @@ fn end(cx: &mut Context<'_>, phase: &mut Phase, mut stop: Stop) {
     };
     cx.record.counts.extra = cx.set.extra_instances();
     // No extra instance outlives a run that has ended, so a run that leaves any has only halted.
-    if let Some(held) = cx.set.surge.as_mut().map(Surge::stop).filter(|_| !is_clear) {
+    if let Some(held) = cx.set.surge.as_ref().map(Surge::describe).filter(|_| !is_clear) {
         let cause = reason.map(|reason| format!("{}. ", reason.trim_end_matches('.'))).unwrap_or_default();
         (state, reason) = (RunState::Halted, Some(cause + &held));
     }

@@ -13,7 +13,7 @@ use super::record::TargetRecord;
 use crate::checks::{Answered, CommandReply, ImageChange, Question};
 use crate::ports::{
     ArmError, CommandId, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, ProbeReport,
-    RateLimitUsage, Replication, Upgrade, VmId,
+    Protection, RateLimitUsage, Replication, Upgrade, VmId,
 };
 use crate::run::{Delivered, Diagnosis, OperationState, PollPolicy, PortError, RegionalImage, RunId};
 use crate::secrets::{Digest, Pinned};
@@ -104,7 +104,7 @@ pub(crate) enum Answer {
     Instances(Vec<Instance>),
     Instance(InstanceId, Option<Box<Instance>>),
     Autoscale(Vec<usize>),
-    Protection(InstanceId, bool),
+    Protection(InstanceId, Protection),
     Upgrade(Option<Upgrade>),
     Group(GroupSnapshot),
     Resource(ResourceKey, Option<Live>),
@@ -201,7 +201,7 @@ impl InstanceListing {
         self.asked.is_some()
     }
 
-    /// Whether `instance.protected` can be believed. A Flexible set's listing does not say.
+    /// Whether `instance.protection` can be believed. A Flexible set's listing does not say.
     pub fn shows_protection(&self, instance: &Instance, kind: Orchestration) -> bool {
         kind == Orchestration::Uniform || self.protection_read.contains(&instance.vm_id)
     }
@@ -380,10 +380,10 @@ impl Observations {
                 instances.extend(instance.map(|instance| *instance));
             }
             Answer::Autoscale(maximums) => self.autoscale_maximums = Some(maximums),
-            Answer::Protection(id, is_protected) => {
+            Answer::Protection(id, protection) => {
                 let Some(listing) = &mut self.listing else { return };
                 for instance in listing.instances.iter_mut().filter(|instance| instance.id == id) {
-                    instance.protected = is_protected;
+                    instance.protection = protection;
                     listing.protection_read.insert(instance.vm_id.clone());
                 }
             }

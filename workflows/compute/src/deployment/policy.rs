@@ -56,6 +56,7 @@ impl TargetRecord {
                 checks: Vec::new(),
                 ..of_last_change.unwrap_or(rules).without_delays()
             },
+            Job::Release if self.surge.is_some() => rules_to_undo(&of_last_change.unwrap_or(rules)),
             Job::Delete | Job::Release => Rollout::default(),
             _ if job.emergency().is_some() => rules.without_delays(),
             _ => rules,

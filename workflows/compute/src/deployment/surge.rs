@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use rollset_engine::after;
+use rollset_spec::Live;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -27,6 +28,8 @@ pub(crate) struct Surge {
     /// Since when each of those has been missing from the listings.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) missing: BTreeMap<VmId, Timestamp>,
+    /// Since when the listings have had fewer instances than the capacity.
+    pub(super) short_since: Option<Timestamp>,
     /// The write that has yet to be accounted for. Nothing else is done to the set meanwhile.
     pub(super) pending: Option<Pending>,
     /// When the extra instances' checks were first asked, once they are to be deleted.
@@ -34,6 +37,9 @@ pub(crate) struct Surge {
     /// How many writes have been made to take capacity away.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) tries: u8,
+    /// Whether a cancellation has been turned down, because the set needed the extra instances.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) has_declined_cancel: bool,
 }
 
 #[skip_serializing_none]
@@ -42,8 +48,8 @@ pub(super) struct Pending {
     pub(super) purpose: Purpose,
     pub(super) sent_at: Timestamp,
     pub(super) operation: OperationState,
-    /// Since when the listing has had another number of instances than the capacity.
-    pub(super) mismatch_since: Option<Timestamp>,
+    /// Since when the listing has had more instances than the capacity.
+    pub(super) overprovisioned_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,13 +104,18 @@ impl Surge {
         capacity.saturating_sub(self.extras.len() as u64).max(capacity.min(self.base as u64))
     }
 
+    /// The set as it will be without the extra instances.
+    pub fn without_extras(&self, live: &Live) -> Live {
+        live.clone().with_capacity(self.own_capacity(live.capacity().unwrap_or(0)))
+    }
+
     /// The extra instances that a set of `size` can do without, the least useful first.
     ///
     /// A scale-in may have taken the set's own instances and left ours. So whatever others take away counts against
     /// the extra instances first, and those that are left over stay.
     pub fn spare<'a>(&self, instances: &'a [Instance], size: usize) -> Vec<&'a Instance> {
         let mut extras: Vec<_> = instances.iter().filter(|it| self.extras.contains(&it.vm_id)).collect();
-        extras.sort_by_key(|it| (it.protected, it.is_serving(), it.id.rank()));
+        extras.sort_by_key(|it| (it.protection, it.is_serving(), it.id.rank()));
         extras.truncate(size.saturating_sub(self.base));
         extras
     }
@@ -122,9 +133,13 @@ impl Surge {
         gone
     }
 
-    /// The run has stopped, and whichever goes on starts the deletion afresh. Returns what a halt says of the surge.
-    pub fn stop(&mut self) -> String {
-        (self.leaving_since, self.tries) = (None, 0);
+    /// The run has stopped or turned round, and whichever goes on starts the deletion afresh.
+    pub fn stop(&mut self) {
+        (self.leaving_since, self.short_since, self.tries) = (None, None, 0);
+    }
+
+    /// What a halt says of the surge.
+    pub fn describe(&self) -> String {
         let held = match (&self.pending, self.extras.len()) {
             (Some(Pending { purpose: Purpose::Add(arrivals), .. }), count) => {
                 format!("may have up to {}", extra_instances(count + arrivals.count))
@@ -132,7 +147,7 @@ impl Surge {
             (_, 0) => "still has extra capacity".to_owned(),
             (_, count) => format!("still has {}", extra_instances(count)),
         };
-        format!("The set {held} from a surge, which the next run uses and deletes, and `cancel` deletes now.")
+        format!("The set {held} from a surge, until a run succeeds, rolls back or is cancelled.")
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::arm_error::ArmError;
 use super::guests::Guests;
-use super::instance::{Instance, InstanceId, name_instances};
+use super::instance::{Instance, InstanceId, Protection, name_instances};
 use super::load_balancers::LoadBalancers;
 use super::monitor::Monitor;
 
@@ -31,8 +31,8 @@ pub trait Azure: Guests + LoadBalancers + Monitor {
     /// Reads one instance of a Uniform set, as a listing would show it.
     async fn instance(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<Option<Instance>, ArmError>;
 
-    /// Whether one VM of a Flexible set is protected from scale set actions, which no listing of them says.
-    async fn is_protected(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<bool, ArmError>;
+    /// What one VM of a Flexible set is protected from, which no listing of them says.
+    async fn protection(&self, id: &ScaleSetId, instance: &InstanceId) -> Result<Protection, ArmError>;
 
     /// Lists what a group of plain VMs could have, but for storage accounts, which Azure lets few calls list. Any of
     /// `expected` that no listing shows is asked for by name.

@@ -54,8 +54,8 @@ pub struct Instance {
     pub power: Power,
     /// The application's health, if the instance reports it.
     pub health: Option<HealthReading>,
-    /// Whether the instance is protected from scale set actions.
-    pub protected: bool,
+    /// What the instance is protected from.
+    pub protection: Protection,
     /// When the instance was created.
     pub created_at: Option<Timestamp>,
     /// In a Flexible set: when the VM profile that the instance was created from was written.
@@ -184,6 +184,11 @@ impl ChangeMarkers {
 }
 
 impl Instance {
+    /// Whether it is protected from scale set actions.
+    pub fn is_protected(&self) -> bool {
+        self.protection == Protection::ScaleSetActions
+    }
+
     /// A placeholder for a group's VM between its deletion and its creation.
     pub(crate) fn absent(name: &str) -> Self {
         Self {
@@ -196,7 +201,7 @@ impl Instance {
             provisioning: Provisioning::Busy,
             power: Power::Unsettled,
             health: None,
-            protected: false,
+            protection: Protection::None,
             created_at: None,
             profile_at: None,
             settings: None,
@@ -328,4 +333,15 @@ pub(crate) fn abridge(names: &[impl ToString]) -> String {
     const SHOWN: usize = 8;
     let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
+/// What an instance is protected from. Each includes the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protection {
+    /// Nothing.
+    None,
+    /// Being deleted as the set shrinks.
+    ScaleIn,
+    /// Being updated or reimaged through the set.
+    ScaleSetActions,
 }

@@ -16,7 +16,8 @@ pub use self::azure::{
 };
 pub use self::guests::{CommandId, Execution, Guests, Script};
 pub use self::instance::{
-    ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Provisioning, VmId,
+    ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Protection,
+    Provisioning, VmId,
 };
 pub(crate) use self::instance::{Unhealthy, abridge, exact_image, name_instances};
 pub use self::load_balancers::{LoadBalancers, Probe, ProbeReport};

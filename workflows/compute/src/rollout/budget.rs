@@ -322,7 +322,13 @@ impl Progress {
                 name_instances(harmed)
             )));
         }
-        if is_at_quorum {
+        let is_unproven = !inputs.is_rollback && !self.only_verifies && self.proven(members).next().is_none();
+        if let Some(cause) = self.describe_failures(0, |failure| !failure.is_excused).filter(|_| is_unproven)
+        {
+            return Decision::Stop(Stop::Unhealthy(format!(
+                "{cause}. No instance has passed with the change"
+            )));
+        } else if is_at_quorum {
             let failures =
                 self.describe_failures(0, |_| true).map(|it| format!("{it}, so ")).unwrap_or_default();
             return Decision::Stop(Stop::Halted(format!(

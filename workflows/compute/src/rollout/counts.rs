@@ -70,7 +70,7 @@ impl Progress {
                 (Some(InstancePhase::Skipped { reason }), _) => Counted::Skipped(reason),
                 (Some(_), _) | (None, Work::InFlight) => Counted::InProgress,
                 // It has the change, and a run that has stopped has left its health or its checks to the next.
-                (None, Work::Deferred) if !instance.protected => Counted::InProgress,
+                (None, Work::Deferred) if !instance.is_protected() => Counted::InProgress,
                 (None, Work::Needed | Work::Removal | Work::Deferred) => Counted::Pending,
                 (None, Work::Skipped(reason)) => Counted::Skipped(reason.text()),
             };

@@ -109,7 +109,8 @@ impl Progress {
         }
         let stages = Self::stages_of(inputs, members);
         let present = if self.is_past_stages() { stages.len() } else { self.stage };
-        let earlier = StageStatus::pending(&stages, running(members)).filter(|(place, _)| *place < present);
+        let earlier = StageStatus::pending(&stages, running(members), inputs.rules.max_surge)
+            .filter(|(place, _)| *place < present);
         Some(earlier.count() + 1)
     }
 
@@ -330,6 +331,6 @@ impl Progress {
             };
             StageStatus { state, bake_ends_at, ..stage }
         };
-        StageStatus::pending(&stages, total).map(with_state).collect()
+        StageStatus::pending(&stages, total, inputs.rules.max_surge).map(with_state).collect()
     }
 }

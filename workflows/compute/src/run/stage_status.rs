@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_spec::SizedStage;
+use rollset_spec::{CountOrPercent, SizedStage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -51,12 +51,17 @@ impl StageStatus {
     /// The stages on a set of `total`, each with its place in `stages`, and then the last if that is only implied.
     ///
     /// One that adds no instance and waits for nothing is left out.
-    pub(crate) fn pending(stages: &[SizedStage], total: usize) -> impl Iterator<Item = (usize, Self)> {
+    pub(crate) fn pending(
+        stages: &[SizedStage],
+        total: usize,
+        max_surge: CountOrPercent,
+    ) -> impl Iterator<Item = (usize, Self)> {
         let rest = SizedStage { limit: None, bake: Duration::ZERO, approval: false };
         let mut reached = 0;
         stages.iter().copied().chain([rest]).enumerate().filter_map(move |(place, stage)| {
             let SizedStage { limit, bake, approval } = stage;
-            let instances = limit.unwrap_or(total).min(total).max(reached);
+            // A surge's extra instances all come at once.
+            let instances = limit.unwrap_or(total).max(max_surge.rounded_up(total)).min(total).max(reached);
             let adds_instances = std::mem::replace(&mut reached, instances) < instances;
             let status = Self { instances, bake, approval, state: StageState::Pending, bake_ends_at: None };
             (adds_instances || approval || !bake.is_zero()).then_some((place, status))

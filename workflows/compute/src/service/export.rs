@@ -16,9 +16,10 @@ impl Rollset {
             Err(error) if error.is_unreadable() => None,
             state => state?.map(|state| state.set),
         };
-        let applied = set
-            .filter(|set| set.outputs.unique_id.as_deref() == live.unique_id())
-            .and_then(|set| set.applied);
+        let set =
+            set.filter(|set| set.outputs.unique_id.as_deref().is_none_or(|id| Some(id) == live.unique_id()));
+        let (surge, applied) = set.map_or((None, None), |set| (set.surge, set.applied));
+        let live = surge.map(|surge| surge.without_extras(&live)).unwrap_or(live);
         let target = target_of(id);
         if let Some(run) = applied
             && let Some(body) = self.deployments.engine.item(&target, &items::model_id(&run)).await?

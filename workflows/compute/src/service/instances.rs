@@ -125,7 +125,7 @@ impl Rollset {
                 image: instance.image.as_ref().map(Image::to_string),
                 version: instance.exact_version.clone(),
                 stale: is_stale,
-                protected: instance.protected,
+                protected: instance.is_protected(),
                 stage,
                 reason: reason.map(str::to_owned),
             }

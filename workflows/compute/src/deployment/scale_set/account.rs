@@ -172,7 +172,7 @@ impl SetPlan<'_> {
             rules.mode == RolloutMode::Rolling
                 && need.is_some()
                 && !instance.is_stopped()
-                && !instance.protected
+                && !instance.is_protected()
         };
         let is_untried =
             self.moves_instances() || ledger.is_unsettled() || self.instances.iter().any(is_behind);

@@ -103,7 +103,7 @@ impl AzureUpgrade {
         for instance in instances.iter().filter(|instance| instance.is_serving() || is_sick(instance)) {
             // A Flexible set has no flag, so the only evidence is that Azure's upgrade has ended well.
             let has_model =
-                instance.latest_model.unwrap_or(!is_running && fault.is_none() && !instance.protected);
+                instance.latest_model.unwrap_or(!is_running && fault.is_none() && !instance.is_protected());
             if has_model && !has_other_image(instance, ledger) {
                 ledger.mark_upgraded(&instance.vm_id);
             }
@@ -183,7 +183,7 @@ fn classify<'a>(instance: &'a Instance, ledger: &Ledger, is_sick: bool) -> Count
         (_, Provisioning::Failed(reason)) => Counted::Failed(reason),
         (None, _) if instance.is_stopped() => Counted::Current,
         (Some(_), _) if instance.is_stopped() => skipped(SkipReason::StoppedDuringAzureUpgrade),
-        (Some(_), _) if instance.protected => skipped(SkipReason::Protected),
+        (Some(_), _) if instance.is_protected() => skipped(SkipReason::Protected),
         _ if instance.is_down() => Counted::InProgress,
         (None, _) => Counted::Updated,
         (Some(Need::Action(InstanceAction::Reimage)), _) if !has_other_image(instance, ledger) => {

@@ -32,7 +32,11 @@ impl Roll {
             match self.choose_look(cx) {
                 Look::Nothing => return Ok(false),
                 Look::Instances(ids) => observed.read_instances(ids)?,
-                Look::Listing => return Err(Read::Instances(self.kind)),
+                Look::Listing => {
+                    // If this listing fails, no instance is to start on the word of the last.
+                    self.progress.drop_backlog();
+                    return Err(Read::Instances(self.kind));
+                }
             }
         }
         let is_new_listing = observed.listing(self.kind).is_ok_and(|listing| listing.reviewed.is_none());
@@ -169,7 +173,9 @@ impl Roll {
         };
         match phase {
             // An instance can be stopped or protected at any point, even during the call that has just ended.
-            Some(Due { .. } | Checking { .. } | Checked) if instance.is_stopped() || instance.protected => {
+            Some(Due { .. } | Checking { .. } | Checked)
+                if instance.is_stopped() || instance.is_protected() =>
+            {
                 Ok(None)
             }
             Some(Recovering { since, after, evidence, report }) => {

@@ -18,6 +18,9 @@ use crate::ports::{Instance, InstanceAction, InstanceId, VmId};
 use crate::rollout::{InstancePhase, Lookahead};
 use crate::run::PollPolicy;
 
+/// More than ARM would let one step read. So many instances wait for the next listing.
+const MAX_SINGLE_READS: usize = 400;
+
 /// What a step is to read.
 pub(super) enum Look {
     Nothing,
@@ -40,9 +43,9 @@ pub(super) struct Forecast {
     /// For a long listing: each instance in progress, and when it is next worth reading.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     due: BTreeMap<VmId, (InstanceId, i64)>,
-    /// Whether the last look was at only some instances, so that no stage or run can end on it.
+    /// Whether the roll has yet to list the set, or has since read only some instances, so that no stage can end.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    is_partial: bool,
+    lacks_listing: bool,
 }
 
 fn seconds(from: Option<Timestamp>, to: Option<Timestamp>) -> Option<u64> {
@@ -54,6 +57,10 @@ fn keep_least(least: &mut Option<u64>, sample: Option<u64>) {
 }
 
 impl Forecast {
+    pub fn new() -> Self {
+        Self { lacks_listing: true, ..Self::default() }
+    }
+
     /// Takes in a call that has given the instance a new disk.
     pub fn note_disk(&mut self, action: InstanceAction, sent_at: Timestamp, instance: &Instance) {
         let least = if action == InstanceAction::Update { &mut self.update } else { &mut self.reimage };
@@ -105,9 +112,7 @@ impl Roll {
     /// When the next full listing is due, for a set with a long one.
     fn next_listing(&self, pace: ListingPace, poll: PollPolicy) -> Timestamp {
         let wanted = match self.progress.lookahead() {
-            _ if self.progress.is_idle() && (self.forecast.is_partial || self.call_count == 0) => {
-                pace.ready_at
-            }
+            _ if self.progress.is_idle() && self.forecast.lacks_listing => pace.ready_at,
             // The allowance is saved for the listing that ends the stage.
             Lookahead::Finished if !self.progress.is_idle() => pace.oldest(poll),
             _ => pace.steady_at,
@@ -144,12 +149,18 @@ impl Roll {
                 InstancePhase::Called { .. } | InstancePhase::Recovering { .. } => *at <= cx.now.as_second(),
                 _ => true,
             };
-        Look::Instances(due.into_iter().filter(is_worth_reading).map(|(.., (id, _))| id.clone()).collect())
+        let ids: Vec<_> = due.into_iter().filter(is_worth_reading).map(|(.., (id, _))| id.clone()).collect();
+        if ids.len() > MAX_SINGLE_READS {
+            self.progress.next_poll_at = listing_at;
+            return Look::Nothing;
+        }
+        Look::Instances(ids)
     }
 
     /// Plans the next look, now that these instances have been seen or called on.
     pub(super) fn plan_look(&mut self, cx: &Context<'_>, seen: &[Instance], is_partial: bool) {
         let (poll, now) = (cx.poll, cx.now);
+        self.forecast.lacks_listing = is_partial;
         let Some(pace) = cx.set.listing_pace else { return self.forecast.due.clear() };
         let is_in_progress = |vm: &VmId| self.progress.phase(vm).is_some_and(InstancePhase::is_in_progress);
         let ends =
@@ -165,7 +176,6 @@ impl Roll {
                 (it.vm_id.clone(), (it.id.clone(), end.unwrap_or(now).max(soon).as_second()))
             });
             self.forecast.due.extend(due);
-            self.forecast.is_partial = is_partial;
             let listing_at = self.next_listing(pace, poll).max(now);
             if self.progress.is_idle() { listing_at } else { listing_at.min(after(now, poll.interval)) }
         } else {

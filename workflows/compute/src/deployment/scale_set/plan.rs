@@ -168,7 +168,9 @@ impl<'a> SetPlan<'a> {
         let previous = if is_same_set { models.previous.as_slice() } else { &[] };
         let wanted = digests(&models.pinned);
         let (kept, goal) = (Kept::new(terms, previous, &wanted, live), ConfigFingerprint::of(&wanted));
-        let mut plan = rollset_spec::plan(&kept.previous(previous), &kept.wanted(&wanted, true), live);
+        let own = set.surge.as_ref().zip(live).map(|(surge, live)| surge.without_extras(live));
+        let mut plan =
+            rollset_spec::plan(&kept.previous(previous), &kept.wanted(&wanted, true), own.as_ref().or(live));
         plan.notes.extend(kept.note.clone());
         if !previous.is_empty() {
             rewrite_uncompared(

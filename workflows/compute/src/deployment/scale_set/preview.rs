@@ -8,7 +8,7 @@ use super::plan::SetPlan;
 use super::validate::validate_removal;
 use crate::deployment::quorum::most_at_once;
 use crate::deployment::{DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, Terms};
-use crate::ports::InstanceAction;
+use crate::ports::{Instance, InstanceAction};
 use crate::run::{ActionKind, SetHealth};
 
 pub(crate) fn preview_set(
@@ -24,45 +24,54 @@ pub(crate) fn preview_set(
         return Ok(DryRun::other(id, action, live.owner().is_some(), refusal).with_details(details));
     };
     let mut planned = SetPlan::new(goal, terms, observed)?;
-    let (own, outsiders) = (planned.instances.len(), planned.outsiders.len());
-    let mut impact = InstanceImpact { total: own + outsiders, delete: own, ..InstanceImpact::default() };
+    let is_own =
+        |instance: &Instance| !terms.set.surge.as_ref().is_some_and(|it| it.is_extra(&instance.vm_id));
+    let own: Vec<_> = planned.instances.iter().filter(|instance| is_own(instance)).collect();
+    let outsiders = planned.outsiders.len();
+    let mut impact =
+        InstanceImpact { total: own.len() + outsiders, delete: own.len(), ..InstanceImpact::default() };
     if planned.plan.kind != PlanKind::Replace {
         let fates = planned.fates(terms);
-        let count = |fate| fates.iter().filter(|other| **other == fate).count();
+        let room = planned.autoscale_room(terms, observed)?.unwrap_or(usize::MAX);
+        let extra = planned.extra_instances(&fates, terms).min(room);
+        let fates: Vec<_> =
+            planned.instances.iter().zip(fates).filter(|(instance, _)| is_own(instance)).collect();
+        let count = |fate| fates.iter().filter(|(_, other)| *other == fate).count();
         impact.update = count(Fate::Touched(InstanceAction::Update));
         impact.reimage = count(Fate::Touched(InstanceAction::Reimage));
         impact.skip = count(Fate::Skipped) + outsiders;
         impact.delete = planned.kept().map_or(0, Kept::deleted_instances);
-        impact.extra = planned.extra_instances(&fates, terms);
-        impact.fewest_serving =
-            fewest_serving(&planned, &fates, terms, impact.extra).saturating_sub(impact.delete);
+        impact.extra = extra.saturating_sub(terms.set.extra_instances());
+        let extra = extra.max(terms.set.extra_instances());
+        impact.fewest_serving = fewest_serving(&planned, &fates, terms, extra).saturating_sub(impact.delete);
     }
     let may_roll_back = impact.update + impact.reimage > 0 && terms.rollout.on_failure == OnFailure::Rollback;
     if may_roll_back && !planned.known_good(terms).has_way_back_from(&planned.model) {
         planned.plan.notes.push(NOWHERE_TO_GO.to_owned());
     }
     let adopts = planned.adopts();
-    let running = planned.instances.iter().filter(|instance| !instance.is_stopped()).count();
+    let running = own.iter().filter(|instance| !instance.is_stopped()).count();
     Ok(DryRun::change(terms, planned.plan, adopts, impact, running, planned.destination))
 }
 
-fn fewest_serving(planned: &SetPlan<'_>, fates: &[Fate], terms: Terms<'_>, extra: usize) -> usize {
+/// `own` are the set's own instances, and `extra` more serve beside them.
+fn fewest_serving(planned: &SetPlan<'_>, own: &[(&Instance, Fate)], terms: Terms<'_>, extra: usize) -> usize {
     let rules = terms.rollout;
-    let instances: Vec<_> =
-        planned.instances.iter().map(|instance| instance.judged_by(rules.health)).collect();
+    let instances: Vec<_> = own.iter().map(|(instance, _)| instance.judged_by(rules.health)).collect();
     let SetHealth { serving, down, .. } = SetHealth::of(&instances, jiff::Timestamp::UNIX_EPOCH);
-    let touched =
-        instances.iter().zip(fates).filter(|(it, fate)| it.is_serving() && matches!(fate, Fate::Touched(_)));
-    let (set, held) = (planned.set_after_write(), terms.set.extra_instances());
+    let touched = instances
+        .iter()
+        .zip(own)
+        .filter(|(it, (_, fate))| it.is_serving() && matches!(fate, Fate::Touched(_)));
+    let set = planned.set_after_write();
     let at_once = match set.as_ref().map(Live::upgrade_mode) {
         Some(UpgradeMode::Automatic) => serving,
         Some(UpgradeMode::Rolling) => {
             (instances.len() * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
         }
-        _ => most_at_once(rules, serving.saturating_sub(held), down, extra.max(held)),
+        _ => most_at_once(rules, serving, down, extra),
     };
-    let own = serving.saturating_sub(held);
-    own.min((own + extra.max(held)).saturating_sub(at_once.min(touched.count())))
+    serving.min((serving + extra).saturating_sub(at_once.min(touched.count())))
 }
 
 /// The share of the instances that Azure's rolling upgrade takes at once.

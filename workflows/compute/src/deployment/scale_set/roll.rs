@@ -94,7 +94,7 @@ impl Roll {
             stray_updates: BTreeSet::new(),
             capacity: live.capacity(),
             growing: None,
-            forecast: Forecast::default(),
+            forecast: Forecast::new(),
         }
     }
 
@@ -155,8 +155,9 @@ impl Roll {
         let is_evidence = |vm| {
             self.progress.phase(vm).is_some_and(|it| *it == InstancePhase::Done || it.bad_report().is_some())
         };
-        let other_work =
-            if self.missing.iter().any(is_evidence) { OtherWork::Blocking } else { OtherWork::None };
+        // Nor does a surge, since a scale-in would leave fewer extra instances to spare.
+        let is_in_doubt = self.missing.iter().any(|vm| is_evidence(vm) || cx.set.surge.is_some());
+        let other_work = if is_in_doubt { OtherWork::Blocking } else { OtherWork::None };
         let owed_capacity =
             cx.set.owed_capacity.filter(|_| matches!(cx.request.job, Job::Apply { .. }) && !cx.is_undoing);
         let wanted_extras = wanted_extras(cx, &members);
@@ -471,7 +472,7 @@ pub(crate) fn skip_reason(
         Some(SkipReason::ModelOnly)
     } else if instance.is_stopped() {
         Some(SkipReason::Stopped)
-    } else if instance.protected && need != Need::HealthCheck {
+    } else if instance.is_protected() && need != Need::HealthCheck {
         Some(SkipReason::Protected)
     } else if instance.guest.skips_upgrade && need != Need::HealthCheck {
         Some(SkipReason::OptedOut)

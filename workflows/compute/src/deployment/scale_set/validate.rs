@@ -75,7 +75,11 @@ fn check_quorum(planned: &SetPlan<'_>, fates: &[Fate], terms: Terms<'_>) -> Opti
     let left = match planned.plan.kind {
         PlanKind::Replace if serving > 0 => 0,
         _ if deleted > 0 => serving.saturating_sub(deleted + usize::from(takes_one_down)),
-        _ if takes_one_down => total - 1 + planned.extra_instances(fates, terms),
+        // Extra instances stand in for the one that is down, and the quorum must outlast them.
+        _ if takes_one_down => {
+            let held = terms.set.extra_instances();
+            total.saturating_sub(held + usize::from(held + planned.extra_instances(fates, terms) == 0))
+        }
         _ => return None,
     };
     refusal_below_quorum(rules, left)

@@ -64,7 +64,7 @@ impl DeploymentWorkflow {
             Read::Autoscale => {
                 Answer::Autoscale(or_if_refused(azure.autoscale_maximums(id).await, Vec::new())?)
             }
-            Read::Protection(vm) => Answer::Protection(vm.clone(), azure.is_protected(id, vm).await?),
+            Read::Protection(vm) => Answer::Protection(vm.clone(), azure.protection(id, vm).await?),
             Read::Upgrade => {
                 let mut upgrade = azure.upgrade(id).await?;
                 if let Some(Upgrade { state: UpgradeState::Stopped(error), .. }) = &mut upgrade {

@@ -72,6 +72,17 @@ impl Surge {
         listing.instances.len() + self.attached
     }
 
+    /// Since when the listings have fallen short of the capacity, if this one does. It may only have missed an instance.
+    fn note_shortfall(
+        &mut self,
+        listing: &InstanceListing,
+        capacity: usize,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        self.short_since = (self.filled(listing) < capacity).then(|| self.short_since.unwrap_or(now));
+        self.short_since
+    }
+
     /// The extra instances, as far as this listing alone shows.
     pub fn spare_in<'a>(&self, listing: &'a InstanceListing) -> Vec<&'a Instance> {
         self.spare(&listing.instances, self.filled(listing))

@@ -6,6 +6,7 @@ use super::autoscale_limit;
 use crate::deployment::quorum::surge_size;
 use crate::deployment::scale_set::account::Fate;
 use crate::deployment::scale_set::plan::SetPlan;
+use crate::deployment::surge::extra_instances;
 use crate::deployment::{Observations, Read, Terms};
 
 impl SetPlan<'_> {
@@ -40,10 +41,10 @@ impl SetPlan<'_> {
         if self.live.is_none() || self.plan.kind == PlanKind::Replace {
             return;
         }
-        if self.must_delete_extras_first(terms) {
-            self.plan
-                .notes
-                .push("the extra instances of an earlier run's surge are deleted first".to_owned());
+        if terms.set.surge.is_some() {
+            let when = if self.must_delete_extras_first(terms) { "first" } else { "at the end" };
+            let held = extra_instances(terms.set.extra_instances());
+            self.plan.notes.push(format!("an earlier run's surge has left {held}, to be deleted {when}"));
         }
         let Some(room) =
             autoscale_room.filter(|room| *room < self.extra_instances(&self.fates(terms), terms))

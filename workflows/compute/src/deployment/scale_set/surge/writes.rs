@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollset_spec::{Live, Orchestration, When, update_capacity};
+use rollset_spec::{CountOrPercent, Live, Orchestration, When, update_capacity};
 
 use super::{autoscale_limit, capacity_of};
 use crate::checks::{Outcome, Subject};
 use crate::deployment::scale_set::wait::{MAX_WRITES, wait_until_idle};
 use crate::deployment::surge::{Arrivals, Pending, Purpose, Surge, extra_instances};
 use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
-use crate::ports::{ArmError, Batch, Instance, Write, name_instances};
-use crate::run::{Activity, Event, LONGEST_OPERATION, OperationState, PortError, Stop, Waiting};
+use crate::ports::{ArmError, Batch, Instance, Protection, Write, name_instances};
+use crate::run::{
+    Activity, Event, LONGEST_OPERATION, MAX_CALLS_IN_FLIGHT, OperationState, PortError, SetHealth, Stop,
+    Waiting,
+};
 
 const ADDING: &str = "adding the extra instances";
 const DELETING: &str = "deleting the extra instances";
@@ -49,8 +52,9 @@ fn intend(cx: &mut Context<'_>, purpose: Purpose, write: Write) -> Transition {
         }
         surge.tries += 1;
     }
-    surge.pending =
-        Some(Pending { purpose, sent_at: cx.now, operation: OperationState::Intended, mismatch_since: None });
+    let operation = OperationState::Intended;
+    surge.pending = Some(Pending { purpose, sent_at: cx.now, operation, overprovisioned_since: None });
+    surge.short_since = None;
     Transition::Call(write)
 }
 
@@ -105,11 +109,30 @@ pub(crate) fn record(
             surge.tries = surge.tries.saturating_sub(1);
             // Capacity that no instance fills is still to be taken back.
             pending.operation = OperationState::Ended { error: None };
-            surge.pending.take_if(|it| !matches!(it.purpose, Purpose::Trim { .. }));
+            surge.pending.take_if(|it| {
+                !matches!(it.purpose, Purpose::Trim { .. } | Purpose::Delete { cause: Some(_), .. })
+            });
             forget_if_empty(cx);
-            Some(cx.back_off(doing, refusal).map_err(Stop::into_halt))
+            Some(if doing == ADDING {
+                back_off_from_adding(cx, refusal)
+            } else {
+                cx.back_off(doing, refusal).map_err(Stop::into_halt)
+            })
         }
     }
+}
+
+/// Tries again later, or halts. A rollback that has a budget of its own does without the extra instances.
+fn back_off_from_adding(cx: &mut Context<'_>, error: &PortError) -> Result<(), Stop> {
+    let Err(stop) = cx.back_off(ADDING, error) else { return Ok(()) };
+    if cx.is_undoing && cx.rollout.max_unavailable != CountOrPercent::NONE {
+        cx.record.warn(format!("the rollback went on without a surge, after {error}"));
+        cx.progress.has_surged = true;
+        return Ok(());
+    }
+    let way = if cx.is_undoing { "run `rollback" } else { "ask again with `--max-surge 0" };
+    let reason = stop.into_halt().into_reason().unwrap_or_default();
+    Err(Stop::Halted(format!("{reason} To do without a surge, {way} --max-unavailable 1`.")))
 }
 
 fn forget_if_empty(cx: &mut Context<'_>) {
@@ -152,6 +175,8 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
         return Ok(Some(wait));
     }
 
+    let judged: Vec<_> = listing.instances.iter().map(|it| it.judged_by(cx.rollout.health)).collect();
+    cx.set.health = Some(SetHealth::of(&judged, cx.now));
     let error = if let OperationState::Ended { error } = &operation { error.clone() } else { None };
     let (unfilled, cause) = match purpose {
         Purpose::Add(arrivals) => {
@@ -196,16 +221,14 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
 /// Waits while the listing does not match the capacity: for overprovisioning to end, or for a second listing.
 fn wait_for_count(cx: &mut Context<'_>, live: &Live, listing: &InstanceListing) -> Option<Transition> {
     let (surge, capacity) = (cx.set.surge.as_mut()?, capacity_of(live));
-    let (filled, pending) = (surge.filled(listing), surge.pending.as_mut()?);
-    let (limit, waiting) = if filled < capacity {
-        (cx.poll.interval / 2, Waiting::SecondListing)
-    } else if listing.instances.len() > capacity && matches!(pending.purpose, Purpose::Add(_)) {
-        (LONGEST_OVERPROVISIONING, Waiting::Write { doing: ADDING })
-    } else {
-        return None;
-    };
-    let since = *pending.mismatch_since.get_or_insert(cx.now);
-    (!cx.has_passed(since, limit)).then(|| cx.wait(waiting))
+    if let Some(since) = surge.note_shortfall(listing, capacity, cx.now) {
+        return (!cx.has_passed(since, cx.poll.interval / 2)).then(|| cx.wait(Waiting::SecondListing));
+    }
+    let is_overprovisioned =
+        |it: &&mut Pending| listing.instances.len() > capacity && matches!(it.purpose, Purpose::Add(_));
+    let since =
+        *surge.pending.as_mut().filter(is_overprovisioned)?.overprovisioned_since.get_or_insert(cx.now);
+    (!cx.has_passed(since, LONGEST_OVERPROVISIONING)).then(|| cx.wait(Waiting::Write { doing: ADDING }))
 }
 
 /// Makes extra instances of no more of `arrived` than were asked for, or than the capacity has risen by.
@@ -225,6 +248,13 @@ fn take_in_arrivals<'a>(
     let held = surge.spare(&listing.instances, usize::MAX).len();
     arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
     surge.extras.extend(arrived.iter().map(|instance| instance.vm_id.clone()));
+    if arrived.len() < asked
+        && surge.filled(listing).min(capacity_of(live)) > surge.base + held + arrived.len()
+    {
+        let warning = "the set has gained instances that were not made at the time of the surge's write. They stay, so see \
+            whether its capacity is what you want";
+        cx.record.warn(warning.to_owned());
+    }
     arrived
 }
 
@@ -244,8 +274,8 @@ fn trim(
     }
     surge.pending = None;
     forget_if_empty(cx);
-    match cause.map(|error| cx.back_off(ADDING, &error.into())) {
-        Some(Err(stop)) => Transition::Stop(stop.into_halt()),
+    match cause.map(|error| back_off_from_adding(cx, &error.into())) {
+        Some(Err(stop)) => Transition::Stop(stop),
         _ => Transition::Checkpoint(Waiting::Azure),
     }
 }
@@ -261,12 +291,16 @@ pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResu
     let Some(surge) = &mut cx.set.surge else { return Ok(Transition::Checkpoint(Waiting::Azure)) };
     let since = *surge.leaving_since.get_or_insert(cx.now);
     let mut spare = surge.spare(&listing.instances, capacity_of(live).min(surge.filled(listing)));
-    if let Some(instance) = spare.iter().find(|it| !listing.shows_protection(it, live.orchestration())) {
-        return Err(Read::Protection(instance.id.clone()));
+    let unread = spare.iter().filter(|it| !listing.shows_protection(it, live.orchestration()));
+    let reads: Vec<_> = unread.take(MAX_CALLS_IN_FLIGHT).map(|it| Read::Protection(it.id.clone())).collect();
+    if !reads.is_empty() {
+        return Err(Read::All(reads));
     }
-    spare.retain(|instance| !instance.protected);
-    let is_short = !surge.missing.is_empty() || surge.filled(listing) < capacity_of(live);
-    if is_short && !cx.has_passed(since, cx.poll.grace_period()) {
+    spare.retain(|instance| instance.protection == Protection::None);
+    let short_since = surge.note_shortfall(listing, capacity_of(live), cx.now);
+    if !surge.missing.is_empty()
+        || short_since.is_some_and(|since| !cx.has_passed(since, cx.poll.grace_period()))
+    {
         return Ok(cx.wait(Waiting::SecondListing));
     }
     if !spare.is_empty()
@@ -293,7 +327,8 @@ fn delete(cx: &mut Context<'_>, extras: &[&Instance], cause: Option<ArmError>) -
 fn leave_the_rest(cx: &mut Context<'_>, listing: &InstanceListing) -> Transition {
     let extras = cx.set.surge.take().unwrap_or_default().extras;
     let left = listing.instances.iter().filter(|instance| extras.contains(&instance.vm_id));
-    let (protected, needed): (Vec<_>, Vec<_>) = left.partition(|instance| instance.protected);
+    let (protected, needed): (Vec<_>, Vec<_>) =
+        left.partition(|instance| instance.protection != Protection::None);
     for (instances, why) in
         [(protected, "somebody has protected"), (needed, "the set was scaled in, and so needs")]
     {
@@ -306,7 +341,9 @@ fn leave_the_rest(cx: &mut Context<'_>, listing: &InstanceListing) -> Transition
     Transition::Checkpoint(Waiting::Azure)
 }
 
-/// Extra instances serve like any other, so they leave by the quorum and their checks. Neither stops a cancellation.
+/// Extra instances serve like any other, so they leave by the quorum and their checks.
+///
+/// A cancellation goes past the checks. Where the set would be left short, it has to be asked for twice.
 fn check_before_deletion(
     cx: &mut Context<'_>,
     listing: &InstanceListing,
@@ -315,12 +352,11 @@ fn check_before_deletion(
 ) -> Step {
     let serves = |instance: &&Instance| instance.judged_by(cx.rollout.health).is_serving();
     let serving: Vec<_> = leaving.iter().copied().filter(serves).collect();
-    let (left, quorum) =
-        (listing.instances.iter().filter(serves).count() - serving.len(), cx.rollout.min_serving);
-    if left < quorum && !serving.is_empty() && !cx.is_cancelled() {
-        return Ok(Some(halt(format!(
-            "min_serving is {quorum}, and {DELETING} would leave {left} serving. Start or mend the others and `resume`."
-        ))));
+    let left = listing.instances.iter().filter(serves).count() - serving.len();
+    if !serving.is_empty()
+        && let Some(reason) = refusal_to_leave_short(cx, listing, leaving, left)
+    {
+        return Ok(Some(halt(reason)));
     }
     let (mut waiting, mut refusal) = (Vec::new(), None);
     cx.ask_checks(|checker| {
@@ -352,6 +388,27 @@ fn check_before_deletion(
         }
         None => None,
     })
+}
+
+/// Why the extra instances must stay, if only `left` instances would serve without them.
+fn refusal_to_leave_short(
+    cx: &mut Context<'_>,
+    listing: &InstanceListing,
+    leaving: &[&Instance],
+    left: usize,
+) -> Option<String> {
+    let quorum = cx.rollout.min_serving;
+    if !cx.is_cancelled() {
+        return (left < quorum).then(|| format!(
+            "min_serving is {quorum}, and {DELETING} would leave {left} serving. Start or mend the others and `resume`."
+        ));
+    }
+    let own = listing.instances.iter().filter(|it| !it.is_stopped() && !leaving.contains(it)).count();
+    let is_short = left < quorum.max(own.saturating_sub(cx.rollout.max_unavailable.of(own)));
+    let is_first_try = is_short && !std::mem::replace(&mut cx.set.surge.as_mut()?.has_declined_cancel, true);
+    is_first_try.then(|| format!(
+        "not cancelled, since {DELETING} would leave {left} of {own} serving. `rollback` or mend those that are down, or `cancel` again."
+    ))
 }
 
 impl Context<'_> {
