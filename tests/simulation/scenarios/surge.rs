@@ -389,8 +389,5 @@ fn an_extra_instance_that_is_protected_from_scale_in_is_not_deleted() {
 fn a_policy_with_no_budget_and_no_surge_is_not_stored() {
     let set = &Set::new(Kind::Uniform, 2);
     let request = merged(set.ask("configure"), &json!({ "rollout": { "max_unavailable": 0 } }));
-    let world = with(set);
-    world.send(&request);
-    world.settle();
-    assert!(world.history().pop().unwrap().detail.unwrap().contains("max_unavailable: 0 leaves no room"));
+    assert!(with(set).refusal(&request).contains("max_unavailable: 0 leaves no room"));
 }
