@@ -13,7 +13,7 @@ pub(crate) struct Member<'a> {
     pub availability: Availability,
     /// What the call in flight for the instance is doing, if it has one.
     pub call: Option<Activity>,
-    /// Whether `instance.is_protected()` can be believed. A Flexible set's listing does not say.
+    /// Whether `instance.protection` can be believed. A Flexible set's listing does not say.
     pub is_protection_known: bool,
     /// Whether the instance is down on a known-good model, so that the change cannot be the cause.
     pub is_sick: bool,

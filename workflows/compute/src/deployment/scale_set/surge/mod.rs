@@ -4,9 +4,11 @@
 //! | --- | --- |
 //! | this | telling the extra instances in a listing |
 //! | `plan` | how many a run would add, and what it refuses |
+//! | `removal` | which of them may be deleted, and when |
 //! | `writes` | raising the capacity, deleting the extra instances, and seeing each of those writes to its end |
 
 mod plan;
+mod removal;
 mod writes;
 
 use std::time::Duration;
@@ -15,7 +17,8 @@ use jiff::Timestamp;
 use rollset_engine::after;
 use rollset_spec::Live;
 
-pub(crate) use self::writes::{add, record, remove, settle};
+pub(crate) use self::removal::remove;
+pub(crate) use self::writes::{add, record, settle};
 use crate::deployment::InstanceListing;
 use crate::deployment::surge::{Arrivals, Surge, extra_instances};
 use crate::ports::{Instance, Outsider};

@@ -2,22 +2,17 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use rollset_spec::{CountOrPercent, Live, Orchestration, When, update_capacity};
+use rollset_spec::{CountOrPercent, Live, Orchestration, update_capacity};
 
 use super::{autoscale_limit, capacity_of};
-use crate::checks::{Outcome, Subject};
 use crate::deployment::scale_set::wait::{MAX_WRITES, wait_until_idle};
 use crate::deployment::surge::{Arrivals, Pending, Purpose, Surge, extra_instances};
 use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
-use crate::ports::{ArmError, Batch, Instance, Protection, Write, name_instances};
-use crate::run::{
-    Activity, Event, LONGEST_OPERATION, MAX_CALLS_IN_FLIGHT, OperationState, PortError, SetHealth, Stop,
-    Waiting,
-};
+use crate::ports::{ArmError, Batch, Instance, Write, name_instances};
+use crate::run::{Event, LONGEST_OPERATION, OperationState, PortError, SetHealth, Stop, Waiting};
 
 const ADDING: &str = "adding the extra instances";
-const DELETING: &str = "deleting the extra instances";
+pub(super) const DELETING: &str = "deleting the extra instances";
 
 /// How often a write that takes capacity away is made before a person is needed.
 const MAX_TRIES: u8 = 5;
@@ -26,13 +21,13 @@ const MAX_TRIES: u8 = 5;
 const LONGEST_OVERPROVISIONING: Duration = Duration::from_mins(10);
 
 /// A transition, or `None` if the surge has nothing more to do and the run may go on.
-type Step = Result<Option<Transition>, Read>;
+pub(super) type Step = Result<Option<Transition>, Read>;
 
 fn set_capacity(live: &Live, capacity: usize) -> Write {
     Write::Update(update_capacity(capacity as u64), live.etag().map(str::to_owned))
 }
 
-fn halt(reason: String) -> Transition {
+pub(super) fn halt(reason: String) -> Transition {
     Transition::Stop(Stop::Halted(reason))
 }
 
@@ -98,11 +93,11 @@ pub(crate) fn record(
 ) -> Option<Result<(), Stop>> {
     let surge = cx.set.surge.as_mut()?;
     let pending = surge.pending.as_mut().filter(|it| it.operation == OperationState::Intended)?;
-    let doing = pending.purpose.doing();
+    let is_adding = matches!(pending.purpose, Purpose::Add(_));
     match reply {
         Ok(operation) => {
             pending.operation = operation.clone();
-            cx.progress.writes += u32::from(doing == ADDING);
+            cx.progress.writes += u32::from(is_adding);
             Some(Ok(()))
         }
         Err(refusal) => {
@@ -113,10 +108,10 @@ pub(crate) fn record(
                 !matches!(it.purpose, Purpose::Trim { .. } | Purpose::Delete { cause: Some(_), .. })
             });
             forget_if_empty(cx);
-            Some(if doing == ADDING {
+            Some(if is_adding {
                 back_off_from_adding(cx, refusal)
             } else {
-                cx.back_off(doing, refusal).map_err(Stop::into_halt)
+                cx.back_off(DELETING, refusal).map_err(Stop::into_halt)
             })
         }
     }
@@ -135,7 +130,7 @@ fn back_off_from_adding(cx: &mut Context<'_>, error: &PortError) -> Result<(), S
     Err(Stop::Halted(format!("{reason} To do without a surge, {way} --max-unavailable 1`.")))
 }
 
-fn forget_if_empty(cx: &mut Context<'_>) {
+pub(super) fn forget_if_empty(cx: &mut Context<'_>) {
     cx.set.surge.take_if(|surge| surge.extras.is_empty() && surge.pending.is_none());
     cx.record.counts.extra = cx.set.surge.as_ref().map_or(0, Surge::count);
 }
@@ -280,39 +275,12 @@ fn trim(
     }
 }
 
-/// Takes the next step towards a set with no extra instances.
-pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
-    let Some(live) = observed.set()? else {
-        cx.set.surge = None;
-        return Ok(Transition::Checkpoint(Waiting::Azure));
-    };
-    let listing = observed.listing(live.orchestration())?;
-    cx.forget_gone_extras(&listing.instances);
-    let Some(surge) = &mut cx.set.surge else { return Ok(Transition::Checkpoint(Waiting::Azure)) };
-    let since = *surge.leaving_since.get_or_insert(cx.now);
-    let mut spare = surge.spare(&listing.instances, capacity_of(live).min(surge.filled(listing)));
-    let unread = spare.iter().filter(|it| !listing.shows_protection(it, live.orchestration()));
-    let reads: Vec<_> = unread.take(MAX_CALLS_IN_FLIGHT).map(|it| Read::Protection(it.id.clone())).collect();
-    if !reads.is_empty() {
-        return Err(Read::All(reads));
-    }
-    spare.retain(|instance| instance.protection == Protection::None);
-    let short_since = surge.note_shortfall(listing, capacity_of(live), cx.now);
-    if !surge.missing.is_empty()
-        || short_since.is_some_and(|since| !cx.has_passed(since, cx.poll.grace_period()))
-    {
-        return Ok(cx.wait(Waiting::SecondListing));
-    }
-    if !spare.is_empty()
-        && let Some(transition) = check_before_deletion(cx, listing, &spare, since)?
-    {
-        return Ok(transition);
-    }
-    Ok(delete(cx, &spare, None).unwrap_or_else(|| leave_the_rest(cx, listing)))
-}
-
 /// Deletes these extra instances, if there are any.
-fn delete(cx: &mut Context<'_>, extras: &[&Instance], cause: Option<ArmError>) -> Option<Transition> {
+pub(super) fn delete(
+    cx: &mut Context<'_>,
+    extras: &[&Instance],
+    cause: Option<ArmError>,
+) -> Option<Transition> {
     let batch = Batch::new(extras.iter().map(|instance| instance.id.clone()).collect())?;
     let detail = format!("deleting the extra {}", name_instances(batch.instances()));
     let instances = extras.iter().map(|instance| instance.vm_id.clone()).collect();
@@ -321,105 +289,4 @@ fn delete(cx: &mut Context<'_>, extras: &[&Instance], cause: Option<ArmError>) -
         cx.add_history(Event::Surge, detail);
     }
     Some(transition)
-}
-
-/// Gives up the extra instances that may not be deleted, and names them.
-fn leave_the_rest(cx: &mut Context<'_>, listing: &InstanceListing) -> Transition {
-    let extras = cx.set.surge.take().unwrap_or_default().extras;
-    let left = listing.instances.iter().filter(|instance| extras.contains(&instance.vm_id));
-    let (protected, needed): (Vec<_>, Vec<_>) =
-        left.partition(|instance| instance.protection != Protection::None);
-    for (instances, why) in
-        [(protected, "somebody has protected"), (needed, "the set was scaled in, and so needs")]
-    {
-        if !instances.is_empty() {
-            let names = name_instances(instances.iter().map(|instance| &instance.id));
-            cx.record.warn(format!("{why} the extra {names}, which rollset leaves in it"));
-        }
-    }
-    forget_if_empty(cx);
-    Transition::Checkpoint(Waiting::Azure)
-}
-
-/// Extra instances serve like any other, so they leave by the quorum and their checks.
-///
-/// A cancellation goes past the checks. Where the set would be left short, it has to be asked for twice.
-fn check_before_deletion(
-    cx: &mut Context<'_>,
-    listing: &InstanceListing,
-    leaving: &[&Instance],
-    since: Timestamp,
-) -> Step {
-    let serves = |instance: &&Instance| instance.judged_by(cx.rollout.health).is_serving();
-    let serving: Vec<_> = leaving.iter().copied().filter(serves).collect();
-    let left = listing.instances.iter().filter(serves).count() - serving.len();
-    if !serving.is_empty()
-        && let Some(reason) = refusal_to_leave_short(cx, listing, leaving, left)
-    {
-        return Ok(Some(halt(reason)));
-    }
-    let (mut waiting, mut refusal) = (Vec::new(), None);
-    cx.ask_checks(|checker| {
-        for instance in &serving {
-            let id = &instance.id;
-            match checker.instance(When::BeforeInstance, Subject { instance, since, is_last: true }) {
-                Outcome::Passed => {}
-                Outcome::Waiting | Outcome::OthersFirst => waiting.push(id.clone()),
-                Outcome::Halted(stop) => refusal = stop.into_reason(),
-                Outcome::Skipped(why) => refusal = Some(format!("the extra instance {id} stays: {why}.")),
-                Outcome::Failed(check, why) => {
-                    refusal = Some(format!(
-                        "the check {} failed before the extra instance {id}: {why}.",
-                        check.name
-                    ));
-                }
-            }
-        }
-    })?;
-    Ok(match refusal {
-        _ if !waiting.is_empty() => {
-            Some(cx.wait(Waiting::Instances([(Activity::ChecksBefore, waiting)].into())))
-        }
-        _ if cx.set.checks.has_commands() => Some(cx.wait(Waiting::CommandsDeleted)),
-        Some(reason) if !cx.is_cancelled() => Some(halt(reason)),
-        Some(_) => {
-            cx.record.warn("the extra instances were deleted though their checks had not passed".to_owned());
-            None
-        }
-        None => None,
-    })
-}
-
-/// Why the extra instances must stay, if only `left` instances would serve without them.
-fn refusal_to_leave_short(
-    cx: &mut Context<'_>,
-    listing: &InstanceListing,
-    leaving: &[&Instance],
-    left: usize,
-) -> Option<String> {
-    let quorum = cx.rollout.min_serving;
-    if !cx.is_cancelled() {
-        return (left < quorum).then(|| format!(
-            "min_serving is {quorum}, and {DELETING} would leave {left} serving. Start or mend the others and `resume`."
-        ));
-    }
-    let own = listing.instances.iter().filter(|it| !it.is_stopped() && !leaving.contains(it)).count();
-    let is_short = left < quorum.max(own.saturating_sub(cx.rollout.max_unavailable.of(own)));
-    let is_first_try = is_short && !std::mem::replace(&mut cx.set.surge.as_mut()?.has_declined_cancel, true);
-    is_first_try.then(|| format!(
-        "not cancelled, since {DELETING} would leave {left} of {own} serving. `rollback` or mend those that are down, or `cancel` again."
-    ))
-}
-
-impl Context<'_> {
-    /// Notes the extra instances that somebody else has deleted.
-    pub(crate) fn forget_gone_extras(&mut self, instances: &[Instance]) {
-        let gone = self.set.surge.as_mut().map(|surge| surge.forget_gone(instances, self.poll, self.now));
-        if gone > Some(0) {
-            let warning = "an extra instance was deleted by a scale-in, an eviction or a repair. If a repair has replaced \
-                it, the replacement stays, and the set has one instance more than it had";
-            self.record.warn(warning.to_owned());
-        }
-        forget_if_empty(self);
-    }
 }
