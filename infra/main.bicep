@@ -77,7 +77,7 @@ module monitoring 'modules/monitoring.bicep' = {
 
 module store 'modules/store.bicep' = {
   name: 'rollset-store'
-  params: { name: name, location: location, principalId: identity.properties.principalId }
+  params: { name: name, location: location, writers: [identity.properties.principalId] }
 }
 
 module queues 'modules/queues.bicep' = {

@@ -10,11 +10,14 @@ use syn::{ItemMod, ItemUse, UseTree};
 
 /// Each source folder, with its child modules from the lowest to the highest.
 const LAYERS: &[(&str, &str)] = &[
-    ("workflows/compute/src", "ports secrets run checks rollout deployment campaign drift_scan service"),
+    (
+        "workflows/compute/src",
+        "ports secrets run notify checks rollout deployment campaign drift_scan service",
+    ),
     (
         "workflows/compute/src/deployment",
         "fingerprint known_good ledger group_state automation last_change health_signal quorum backends listing_pace surge \
-         record observations goal rollback policy impact likely_time dry_run context rolling success follow_image scale_set vm_group enrolment state chores finish lifecycle \
+         record observations goal rollback policy impact likely_time dry_run context rolling success follow_image scale_set vm_group enrolment state receivers chores finish lifecycle \
          submission configure control queue drift workflow client",
     ),
     ("handler/src", "error signals console settings wire telemetry app doctor backend server cli"),

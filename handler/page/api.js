@@ -113,6 +113,6 @@ export const api = {
   history: (target, limit) => call("history", { target, order: "newest", limit }),
   /** @type {(action: Control, aim: Aim) => Promise<{ items: DryRun[] }>} */
   plan: (action, aim) => call("plan", {}, { action, ...aim }),
-  /** @type {(control: Control, request: Aim & { request_id: string, note?: string, override?: string[] }) => Promise<unknown>} */
+  /** @type {(control: Control, request: Aim & { request_id: string, note?: string, override?: string[], wave?: string }) => Promise<unknown>} */
   control: (control, request) => call(`controls/${control}`, {}, request),
 };

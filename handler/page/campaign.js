@@ -1,11 +1,13 @@
-// One image version on its way through many sets, wave by wave.
+// Image versions on their way through many sets, wave by wave.
 
+import { checkList } from "./checks.js";
 import { h, lazy } from "./dom.js";
 import { badge, bar, grouped, icon, panel, prose, runLink } from "./parts.js";
 import { changedAt, urgency } from "./triage.js";
-import { counted, groupOf, isMoving, lookOf, nameOf, needsPerson, shortImage, waiting } from "./words.js";
+import { clock, counted, groupOf, isMoving, lookOf, nameOf, needsPerson, shortImage, waiting } from "./words.js";
 
-/** @import { Campaign, Member, MemberState } from "./types.js" */
+/** @import { Content } from "./dom.js" */
+/** @import { Campaign, Member, MemberState, Wave } from "./types.js" */
 
 /** Campaigns that are over are shown only as far as they fill the first row. */
 const ROW = 3;
@@ -26,6 +28,9 @@ const GRAVITY = [
   "succeeded",
   "skipped",
 ];
+
+/** @type {Wave["state"][]} The states of a wave that its sets do not show. */
+const GATES = ["baking", "awaiting_approval"];
 
 /** @type {MemberState[]} */
 const BAR = [
@@ -61,9 +66,69 @@ function summarise(sets) {
   };
 }
 
+/**
+ * A wave from a file has a name, and a state of its own, since it goes on after its sets have succeeded.
+ * @param {Campaign} campaign
+ */
+const wavesOf = ({ sets, waves = [] }) =>
+  grouped(sets, (set) => set.wave).map(([number, sets]) => {
+    const named = waves.find((it) => it.wave === number);
+    const summary = summarise(sets);
+    const look = named && GATES.includes(named.state) ? lookOf(named.state) : summary.look;
+    return { ...summary, number, named, look, title: `Wave ${named?.name ?? number}` };
+  });
+
+/**
+ * The wave whose approval the campaign waits for, if it does.
+ * @param {Campaign} campaign
+ */
+export const waveToApprove = ({ waves = [] }) => waves.find((it) => it.state === "awaiting_approval")?.name;
+
+/**
+ * What stands between a wave and the next, each with how far it has got.
+ * @param {Wave} wave
+ */
+function gates({ state, bake, bake_ends_at, checks, approval }) {
+  const isBaked = state === "passed" || state === "awaiting_approval";
+  /** @type {(key: string, state: Parameters<typeof lookOf>[0], words: string) => Content} */
+  const gate = (key, state, words) => {
+    const { tone, shape } = lookOf(state);
+    return h("li", { key, class: `wave ${tone}` }, icon(shape), words);
+  };
+  return h(
+    "ul",
+    { class: "gates" },
+    bake !== "0s" &&
+      (bake_ends_at
+        ? gate("bake", "baking", `Baking until ${clock(bake_ends_at)}`)
+        : gate("bake", isBaked ? "passed" : "pending", isBaked ? `Baked for ${bake}` : `A bake of ${bake}`)),
+    checks.map((it) => gate(`check ${it.name}`, it.state, `${it.name}: ${lookOf(it.state).label.toLowerCase()}`)),
+    approval &&
+      (isBaked
+        ? gate("approval", state, state === "passed" ? "Approved" : "Awaiting approval")
+        : gate("approval", "pending", "Then approval")),
+  );
+}
+
 /** @param {Campaign} campaign */
-const wavesOf = ({ sets }) =>
-  grouped(sets, (set) => set.wave).map(([number, sets]) => ({ number, ...summarise(sets) }));
+const pipeline = (campaign) =>
+  h(
+    "ol",
+    { class: "waves" },
+    wavesOf(campaign).map(({ number, title, named, look, shares, words }) =>
+      h(
+        "li",
+        { key: number, class: look.tone },
+        h("strong", { class: "wave" }, icon(look.shape), title),
+        shares,
+        h("small", {}, words),
+        named && gates(named),
+      ),
+    ),
+  );
+
+/** @param {Campaign} campaign */
+export const pipelinePanel = (campaign) => panel("Pipeline", null, pipeline(campaign));
 
 /**
  * The progress bar counts sets, since a campaign knows the instances only of those that it has started.
@@ -90,16 +155,7 @@ export function campaignCards(campaigns) {
 /** @param {Campaign} campaign */
 function card(campaign) {
   const { target, run } = campaign;
-  const why = run.reason ?? waiting(run);
-  const waves = wavesOf(campaign).map(({ number, look, shares, words }) =>
-    h(
-      "li",
-      { key: number },
-      h("span", { class: `wave ${look.tone}` }, icon(look.shape), `Wave ${number}`),
-      shares,
-      h("small", {}, words),
-    ),
-  );
+  const why = run.reason ?? waiting(run, waveToApprove(campaign));
   return h(
     "article",
     { key: target, class: "panel" },
@@ -110,12 +166,12 @@ function card(campaign) {
       badge(lookOf(run.state)),
       h("small", { title: why }, why && prose(why)),
     ),
-    h("ol", { class: "waves" }, waves),
+    pipeline(campaign),
   );
 }
 
 /** @param {Member} set */
-const member = ({ target, state, reason }) =>
+const member = ({ target, state, reason, from, to }) =>
   h(
     "li",
     {},
@@ -126,15 +182,21 @@ const member = ({ target, state, reason }) =>
       h("small", {}, groupOf(target)),
     ),
     badge(lookOf(state)),
-    h("span", { class: "quiet" }, reason && prose(reason)),
+    h(
+      "span",
+      { class: "quiet" },
+      to && h("span", { class: "versions" }, from && `${shortImage(from)} → `, shortImage(to)),
+      reason && prose(reason),
+    ),
   );
 
 /** @param {Campaign} campaign */
 export const wavePanels = (campaign) =>
-  wavesOf(campaign).map(({ number, sets, words }) =>
+  wavesOf(campaign).map(({ title, named, sets, words }) =>
     panel(
-      `Wave ${number}`,
+      title,
       words,
+      named && named.checks.length > 0 && checkList(named.checks),
       h(
         "ul",
         { class: "members" },

@@ -3,6 +3,7 @@
 // whether it applies.
 
 import { Problem, api } from "./api.js";
+import { waveToApprove } from "./campaign.js";
 import { describeCheck } from "./checks.js";
 import { h } from "./dom.js";
 import { changeTable, icon, notice, prose } from "./parts.js";
@@ -19,6 +20,7 @@ import { counted, lookOf } from "./words.js";
  * @property {string} id stays the same if it is sent again, so that it cannot count twice
  * @property {string} name
  * @property {boolean} isCampaign
+ * @property {string | undefined} wave the one that was on screen, so that an approval passes no later one
  * @property {Check[]} failed the checks that a `resume` could override
  * @property {Set<string>} overrides those that the person has chosen to
  * @property {DryRun | Problem} [dryRun]
@@ -91,9 +93,10 @@ export function controls(redraw, steered) {
   async function press(control, { status, name }) {
     const aim = { target: status.target, run_id: status.run.id };
     const [id, isCampaign] = [`page-${crypto.randomUUID()}`, "sets" in status];
-    const failed = control === "resume" && !isCampaign ? (status.run.checks ?? []).filter(hasFailed) : [];
+    const failed = control === "resume" ? (status.run.checks ?? []).filter(hasFailed) : [];
+    const wave = control === "approve" && "sets" in status ? waveToApprove(status) : undefined;
     /** @type {Order} */
-    const order = { control, aim, id, name, isCampaign, failed, overrides: new Set() };
+    const order = { control, aim, id, name, isCampaign, wave, failed, overrides: new Set() };
     if (!isDestructive(control) && failed.length === 0) return send(order, "");
     [unconfirmed, answered] = [order, undefined];
     redraw();
@@ -112,7 +115,8 @@ export function controls(redraw, steered) {
     [isSending, answered] = [true, undefined];
     redraw();
     const override = order.overrides.size > 0 && { override: [...order.overrides] };
-    const request = { ...order.aim, request_id: order.id, ...(note && { note }), ...override };
+    const wave = order.wave && { wave: order.wave };
+    const request = { ...order.aim, request_id: order.id, ...(note && { note }), ...override, ...wave };
     order.problem = await api.control(order.control, request).then(() => undefined, Problem.from);
     if (!order.problem) await steered(order.control);
     [isSending, answered] = [false, order];

@@ -1,7 +1,7 @@
 // One run, of a set or of a campaign: where it stands, what it waits for, and what a person can do about it.
 
 import { PAGE_LIMIT, api } from "./api.js";
-import { campaignName, campaignProgress, wavePanels } from "./campaign.js";
+import { campaignName, campaignProgress, pipelinePanel, wavePanels, waveToApprove } from "./campaign.js";
 import { checksPanel } from "./checks.js";
 import { controls } from "./controls.js";
 import { detailsPanel, driftPanel, planPanel, queuePanel, stagesPanel } from "./details.js";
@@ -86,7 +86,9 @@ export function runScreen(target, pinned, redraw) {
           `This page stays on run ${it.run.id}. `,
           h("a", { href: runLink(target) }, "Follow the current run"),
         ),
-      standing(it.run, "sets" in it ? campaignProgress(it) : progress(it.run.instances, "full")),
+      "sets" in it
+        ? [standing(it.run, campaignProgress(it), waveToApprove(it)), pipelinePanel(it)]
+        : standing(it.run, progress(it.run.instances, "full")),
       h(
         "div",
         { class: "columns" },
@@ -122,10 +124,11 @@ export function runScreen(target, pinned, redraw) {
 /**
  * @param {Run} run
  * @param {Content} howFar
+ * @param {string} [wave] the one that awaits approval
  */
-function standing(run, howFar) {
+function standing(run, howFar, wave) {
   const { label, tone, shape } = lookOf(run.state);
-  const wait = waiting(run);
+  const wait = waiting(run, wave);
   const untold = run.instances.exceptions.filter(
     (it) => it.instances.length > 1 || !run.reason?.includes(it.reason),
   );

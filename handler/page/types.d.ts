@@ -26,6 +26,7 @@ export type Run = Schemas["Run"];
 export type RunState = Schemas["State"];
 export type SetStatus = Schemas["Status"];
 export type StageState = Schemas["StageState"];
+export type Wave = Schemas["CampaignWave"];
 
 export type Control = Extract<Schemas["Action"], "approve" | "pause" | "resume" | "cancel" | "rollback">;
 export type Page<T> = Omit<Schemas["FleetPage"], "items"> & { items: T[] };

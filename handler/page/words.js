@@ -73,8 +73,10 @@ export const needsPerson = (state) =>
 /**
  * What a run waits for. Where that is a person, the server names a command, but the page has a button.
  * @param {{ state: RunState, waiting_for: string | null, waiting_until: string | null }} run
+ * @param {string} [wave] that of a campaign, if the approval is a whole wave's
  */
-export function waiting({ state, waiting_for, waiting_until }) {
+export function waiting({ state, waiting_for, waiting_until }, wave) {
+  if (state === "awaiting_approval" && wave) return `Waiting for a person to approve wave ${wave}`;
   if (state === "awaiting_approval")
     return "Waiting for a person to approve the instances that have the change";
   // A paused run goes on polling until its work in flight has ended.

@@ -62,6 +62,7 @@ impl App {
             allowed: settings.allowed.clone(),
             poll_interval: settings.poll,
             sets_in_flight: settings.campaign_sets,
+            dashboard_url: settings.dashboard.clone(),
             timing: settings.timing,
         });
         Ok(Self { rollset, arm, steps, settings })

@@ -51,8 +51,8 @@ impl From<RunState> for Exit {
 /// Why a command could not do its job.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{file} is not valid")]
-    Invalid { file: String, problems: Problems },
+    #[error("{} is not valid", .0.iter().find_map(|problem| problem.file.as_deref()).unwrap_or("the input"))]
+    Invalid(Problems),
     /// An argument or a setting is wrong.
     #[error("{0}")]
     Usage(String),
@@ -116,7 +116,7 @@ impl Error {
 
     pub fn exit(&self) -> Exit {
         match self {
-            Self::Invalid { .. }
+            Self::Invalid(_)
             | Self::Usage(_)
             | Self::NotFound(_)
             | Self::Forbidden(_)

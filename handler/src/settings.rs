@@ -46,6 +46,8 @@ pub struct Settings {
     pub service_bus: Option<Endpoint>,
     pub sealing_key: Option<SecretString>,
     pub notify: Option<Url>,
+    /// Where people find the dashboard, for the links in notifications.
+    pub dashboard: Option<Url>,
     pub poll: Duration,
     /// How often to check for drift, in place of the hourly timer.
     pub drift_interval: Option<Duration>,
@@ -104,10 +106,11 @@ impl Settings {
                 safe.as_secs()
             )));
         }
-        let notify = env("ROLLSET_NOTIFY_URL").map(|text| {
+        let url = |name: &str| {
+            let Some(text) = env(name) else { return Ok(None) };
             let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.ok_or_else(|| Error::usage("ROLLSET_NOTIFY_URL: give an http or https URL"))
-        });
+            url.map(Some).ok_or_else(|| Error::Usage(format!("{name}: give an http or https URL")))
+        };
         let history_retention = duration("ROLLSET_HISTORY_RETENTION", Duration::from_hours(24 * 366 * 50))?;
         if history_retention.is_some_and(|kept| kept < Duration::from_hours(24)) {
             return Err(Error::usage("ROLLSET_HISTORY_RETENTION: give at least a day, such as 400d"));
@@ -116,7 +119,9 @@ impl Settings {
         let cosmos = optional("ROLLSET_COSMOS_ENDPOINT")?;
         let service_bus = optional("ROLLSET_SERVICEBUS_ENDPOINT")?;
         let sealing_key = env("ROLLSET_SEALING_KEY").map(SecretString::from);
-        let loses_files = state_dir.is_none() && env("CI").is_some_and(|ci| ci.eq_ignore_ascii_case("true"));
+        // Azure Pipelines sets the second, and nearly every other system the first.
+        let is_ci = ["CI", "TF_BUILD"].into_iter().filter_map(env).any(|it| it.eq_ignore_ascii_case("true"));
+        let loses_files = state_dir.is_none() && is_ci;
         let environment = Environment::read(env);
         let unset = if environment == Environment::Azure { Unset::Denies } else { Unset::Allows };
         Ok(Self {
@@ -127,7 +132,11 @@ impl Settings {
                 && cosmos.is_some()
                 && (loses_files || service_bus.is_some()),
             service_bus,
-            notify: notify.transpose()?,
+            notify: url("ROLLSET_NOTIFY_URL")?,
+            dashboard: url("ROLLSET_DASHBOARD_URL")?.or_else(|| {
+                let host = env("WEBSITE_HOSTNAME").filter(|_| environment == Environment::Azure)?;
+                format!("https://{host}/").parse().ok()
+            }),
             drift_interval: duration("ROLLSET_DRIFT_INTERVAL", Duration::from_hours(24 * 30))?,
             campaign_sets: (env("ROLLSET_CAMPAIGN_SETS").map(|text| text.trim().parse()).transpose())
                 .map_err(|_| Error::usage("ROLLSET_CAMPAIGN_SETS: give a whole number of at least 1"))?,
@@ -254,6 +263,7 @@ mod tests {
             ("ROLLSET_CAMPAIGN_SETS", "0"),
             ("ROLLSET_HISTORY_RETENTION", "6m"),
             ("ROLLSET_NOTIFY_URL", "hooks.example.test"),
+            ("ROLLSET_DASHBOARD_URL", "javascript:alert(1)"),
         ] {
             assert!(read(&[(name, value)]).err().unwrap().starts_with(name), "{name}={value}");
         }
@@ -269,6 +279,7 @@ mod tests {
     #[test]
     fn only_a_default_store_in_ci_is_ephemeral() {
         assert!(read(&[("CI", "true")]).unwrap().is_ephemeral);
+        assert!(read(&[("TF_BUILD", "True")]).unwrap().is_ephemeral);
         assert!(!read(&[("CI", "true"), ("ROLLSET_STATE_DIR", "state")]).unwrap().is_ephemeral);
     }
 }

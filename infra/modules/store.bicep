@@ -1,6 +1,7 @@
 param name string
 param location string
-param principalId string
+param writers array
+param readers array = []
 
 resource account 'Microsoft.DocumentDB/databaseAccounts@2024-05-15' = {
   name: name
@@ -41,17 +42,26 @@ resource account 'Microsoft.DocumentDB/databaseAccounts@2024-05-15' = {
       }
     }
   }
-
-  resource dataContributor 'sqlRoleDefinitions' existing = {
-    name: '00000000-0000-0000-0000-000000000002'
-  }
-
-  // Data roles are Cosmos DB's own, and no part of Azure RBAC. The client also reads the account's properties.
-  resource mayWrite 'sqlRoleAssignments' = {
-    name: guid(account.id, principalId)
-    dependsOn: [database::targets]
-    properties: { principalId: principalId, roleDefinitionId: dataContributor.id, scope: account.id }
-  }
 }
+
+// Cosmos DB's own Data Contributor and Data Reader, which are no part of Azure RBAC.
+var contributor = '00000000-0000-0000-0000-000000000002'
+var reader = '00000000-0000-0000-0000-000000000001'
+var principals = union(writers, readers)
+
+// The account takes one change at a time. The scope is the account, since the client also reads its properties.
+@batchSize(1)
+resource access 'Microsoft.DocumentDB/databaseAccounts/sqlRoleAssignments@2024-05-15' = [
+  for principal in principals: {
+    parent: account
+    name: guid(account.id, principal)
+    dependsOn: [account::database::targets]
+    properties: {
+      principalId: principal
+      roleDefinitionId: '${account.id}/sqlRoleDefinitions/${contains(writers, principal) ? contributor : reader}'
+      scope: account.id
+    }
+  }
+]
 
 output endpoint string = account.properties.documentEndpoint

@@ -19,6 +19,7 @@ mod tofu;
 #[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
 mod world;
 
+mod campaign;
 mod convert;
 mod engine;
 mod figure;
@@ -48,6 +49,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("lock-step", rolls::against_lock_step),
     ("store", rolls::in_the_store),
     ("fleet", fleet::measure),
+    ("campaign", campaign::measure),
     ("history", history::measure),
     ("convert", convert::measure),
     ("startup", startup::measure),

@@ -44,8 +44,8 @@ pub fn measure() -> Vec<Figure> {
     figures
 }
 
-async fn roll(sets: usize) -> Cost {
-    // Azure takes no time, so that each set needs the same steps however far the process falls behind.
+/// An Azure that takes no time, so that each set needs the same steps however far the process falls behind.
+pub fn instant_azure() -> Settings {
     let (quick, none) = (Settings::quick(), Duration::ZERO);
     let timing = Timing {
         create: none,
@@ -55,7 +55,11 @@ async fn roll(sets: usize) -> Cost {
         warm_up: none,
         ..quick.timing
     };
-    let world = World::start(Store::Sqlite, Settings { timing, ..quick }).await;
+    Settings { timing, ..quick }
+}
+
+async fn roll(sets: usize) -> Cost {
+    let world = World::start(Store::Sqlite, instant_azure()).await;
     let names: Vec<_> = (0..sets).map(|number| format!("web{number}")).collect();
     for name in &names {
         world.put_foreign(name, INSTANCES);

@@ -213,6 +213,40 @@ test("a campaign that halts shows its waves and the set that stopped it", async 
   });
 });
 
+test("a campaign from a file is a pipeline, and an approval passes the wave that is on screen", async () => {
+  const envs = ["dev", "prod"];
+  const sets = envs.map((env) =>
+    request(`shop-${env}`, "", {
+      spec: { instances: 1, source_image_id: imageOf("shop", "1.0.0"), tags: { shop: env } },
+      rollout: {},
+    }),
+  );
+  await world.create(sets);
+  const scopes = [idOf("").replace(/\/providers.*/, "")];
+  const waves = envs.map((name) => ({ name, scopes, tags: { shop: name }, bake: "1s", approval: true }));
+  await world.begin({ action: "campaign", name: "monthly", images: [imageOf("shop", "1.1.0")], waves });
+  await visit(browser, { address }, async (page) => {
+    await follow(page, "monthly");
+    await region(page, "Run").getByText("Waiting for a person to approve wave dev").waitFor();
+    assert.match(
+      await region(page, "Pipeline").innerText(),
+      /Wave dev\s+1 succeeded\s+Baked for 1s\s+Awaiting approval\s+Wave prod\s+1 pending\s+A bake of 1s\s+Then approval/,
+    );
+    assert.match(await region(page, "Wave prod").innerText(), /shop-prod[^]*shop 1.0.0 → shop 1.1.0/);
+    assert.deepEqual(await world.versions("shop-prod"), { "1.0.0": 1 });
+    if (process.env.SHOT) await page.screenshot({ path: "/tmp/t/pipe.png" });
+
+    const sent = page.waitForRequest(/controls\/approve/);
+    await control(page, "Approve").click();
+    assert.equal((await sent).postDataJSON().wave, "dev");
+    await region(page, "Run").getByText("Waiting for a person to approve wave prod").waitFor();
+    assert.match(await region(page, "Pipeline").innerText(), /Baked for 1s\s+Approved\s+Wave prod/);
+    assert.deepEqual(await world.versions("shop-prod"), { "1.1.0": 1 });
+    await control(page, "Approve").click();
+    await reaches(page, "Succeeded");
+  });
+});
+
 test("a group of plain VMs shows its VMs by name, and every output", async () => {
   const { outputs } = await world.create(groupRequest("db"));
   await visit(browser, { address }, async (page) => {

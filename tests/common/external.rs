@@ -15,10 +15,20 @@ impl World {
     }
 
     pub fn put_foreign(&self, name: &str, instances: usize) {
+        self.put_set(&id(name), instances, &image("1.0.0"), &json!({ "made-by": "somebody else" }));
+    }
+
+    /// Makes such a set anywhere, with the tag `env`.
+    pub fn put_tagged(&self, id: &str, instances: usize, image: &str, env: &str) {
+        self.put_set(id, instances, image, &json!({ "env": env }));
+    }
+
+    fn put_set(&self, id: &str, instances: usize, image: &str, tags: &Value) {
+        let name = id.rsplit('/').next().unwrap();
         let body = json!({
             "location": "westeurope",
             "sku": { "name": "Standard_D2s_v5", "tier": "Standard", "capacity": instances },
-            "tags": { "made-by": "somebody else" },
+            "tags": tags,
             "properties": {
                 "overprovision": false,
                 "upgradePolicy": { "mode": "Manual" },
@@ -27,7 +37,7 @@ impl World {
                         "computerNamePrefix": name, "adminUsername": "azureuser", "adminPassword": "First-Passw0rd",
                     },
                     "storageProfile": {
-                        "imageReference": { "id": image("1.0.0") },
+                        "imageReference": { "id": image },
                         "osDisk": {
                             "createOption": "FromImage",
                             "caching": "ReadWrite",
@@ -52,16 +62,16 @@ impl World {
                 },
             },
         });
-        let response = self.call_azure("PUT", name, |put| put.with_json(&body));
+        let response = self.call_azure("PUT", id, |put| put.with_json(&body));
         assert_eq!(response.status, 201, "{}", response.json());
     }
 
     pub fn delete_foreign(&self, name: &str) {
-        assert_eq!(self.call_azure("DELETE", name, |delete| delete).status, 202);
+        assert_eq!(self.call_azure("DELETE", &id(name), |delete| delete).status, 202);
     }
 
-    fn call_azure(&self, method: &str, name: &str, finish: impl FnOnce(Request) -> Request) -> Response {
-        let url = format!("{}{}?api-version=2025-04-01", self.azure.arm_endpoint(), id(name));
+    fn call_azure(&self, method: &str, id: &str, finish: impl FnOnce(Request) -> Request) -> Response {
+        let url = format!("{}{id}?api-version=2025-04-01", self.azure.arm_endpoint());
         self.azure.with_azure(|azure, now| {
             let token = azure.issue_token(now, Audience::Arm);
             let request = finish(Request::new(method, url).with_bearer(&token.secret));

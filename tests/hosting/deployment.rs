@@ -14,6 +14,8 @@ use crate::{read_json, source};
 pub static MAIN: LazyLock<Value> = LazyLock::new(|| compile("infra/main.bicep"));
 pub static EVENTS: LazyLock<Value> = LazyLock::new(|| compile("infra/events.bicep"));
 
+static STORE: LazyLock<Value> = LazyLock::new(|| compile("infra/store.bicep"));
+
 pub const CLIENT_ID: &str = "11111111-1111-1111-1111-111111111111";
 const MODULE: &str = "Microsoft.Resources/deployments";
 
@@ -67,6 +69,14 @@ impl Deployment {
             (format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/rollset"), BTreeMap::new());
         let outputs = deploy(&MAIN, &given, &home, cloud, &mut resources);
         deploy(&EVENTS, &json!({ "rollset": outputs["events"] }), &home, cloud, &mut resources);
+        Self { resources, outputs }
+    }
+
+    /// Deploys the template for the store alone.
+    pub fn of_store(writers: &[&str], readers: &[&str]) -> Self {
+        let given = json!({ "writers": { "value": writers }, "readers": { "value": readers } });
+        let (home, mut resources) = (home_of(SUBSCRIPTION, Some("rollset")), BTreeMap::new());
+        let outputs = deploy(&STORE, &given, &home, PUBLIC, &mut resources);
         Self { resources, outputs }
     }
 

@@ -316,3 +316,19 @@ fn a_recovered_vault_is_used_whatever_the_prefix_and_the_region_have_become() {
     assert_eq!([&vault["name"], &vault["location"]], ["earlier", "eastus"]);
     assert!(azure.settings()["ROLLSET_SEALING_KEY"].contains("VaultName=earlier;"));
 }
+
+#[test]
+fn the_store_alone_is_the_apps_store_and_a_reader_cannot_write_to_it() {
+    let (alone, whole) = (Deployment::of_store(&["ci", "people"], &["plans", "ci"]), deployed(&json!({})));
+    for kind in ["/databaseAccounts", "/sqlDatabases/containers"] {
+        assert_eq!(alone.one(kind)["properties"], whole.one(kind)["properties"]);
+    }
+    assert!(alone.resources.values().all(|it| !text(&it["type"]).starts_with("Microsoft.Web")));
+    let role = |it: &&Value| {
+        let (principal, role) = (&it["properties"]["principalId"], &it["properties"]["roleDefinitionId"]);
+        format!("{} {}", text(principal), last_part(role).trim_start_matches(['0', '-']))
+    };
+    let roles: BTreeSet<_> = alone.all("/sqlRoleAssignments").iter().map(role).collect();
+    assert_eq!(roles, ["ci 2", "people 2", "plans 1"].map(str::to_owned).into());
+    assert_eq!(alone.outputs["endpoint"]["value"], PUBLIC.cosmos);
+}

@@ -35,7 +35,7 @@ impl Sources for Supplied {
         Some(value.to_owned())
     }
 
-    fn file(&self, _: &str) -> Result<Vec<u8>, String> {
+    fn file(&self, _: &str, _: usize) -> Result<Vec<u8>, String> {
         Ok(b"supplied".to_vec())
     }
 }

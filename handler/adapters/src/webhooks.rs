@@ -1,7 +1,5 @@
 //! Calls the user's own services. No token goes with a call, and no redirect is followed.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use azure_core::http::headers::CONTENT_TYPE;
 use azure_core::http::{Method, Request};
@@ -11,11 +9,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::LazyHttp;
-use crate::error::explain;
 use crate::http::{CHECK_TIMEOUT, fetch};
-
-/// Kept short, because a step waits for the notification to be sent.
-const NOTIFY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How much of a reply is read.
 const LONGEST_REPLY: u64 = 64 << 10;
@@ -56,9 +50,10 @@ impl Webhooks for HttpWebhooks {
     /// An error never holds the URL, whose query is often the receiver's key, nor anything that the receiver said.
     async fn notify(&self, status: &Value) -> Result<(), String> {
         let url = self.notify_url.clone().ok_or("there is no listener")?;
-        let client = self.http.client().map_err(|error| error.to_string())?;
-        let response = client.post(url).json(status).timeout(NOTIFY_TIMEOUT).send().await;
-        let status = response.map_err(|error| explain(&error.without_url()))?.status();
-        if status.is_success() { Ok(()) } else { Err(status.to_string()) }
+        let request = HookRequest { url, headers: Vec::new(), body: Some(status.to_string()) };
+        match self.call(&request).await?.status {
+            200..300 => Ok(()),
+            status => Err(status.to_string()),
+        }
     }
 }

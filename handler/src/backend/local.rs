@@ -1,19 +1,23 @@
 //! The backend of a process that has the store and an identity in Azure.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use rollset_compute::{
-    Admission, CampaignStatus, Diagnoses, Drift, DryRun, HistoryPage, HistoryRow, RequestMeta, RunId, Status,
-    target_of_any,
+    Admission, CampaignPlan, CampaignProgress, CampaignStatus, Diagnoses, Drift, DryRun, HistoryPage,
+    HistoryRow, RequestMeta, RunId, Status, target_of_any,
 };
-use rollset_engine::{HistoryQuery, Trigger};
-use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, TargetId};
+use rollset_engine::{HistoryQuery, Target, Trigger, after};
+use rollset_spec::{
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, TargetId,
+};
 
-use super::{Backend, CONCURRENT_LISTINGS, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
+use super::{Backend, CONCURRENT_LISTINGS, Found, LOCAL_POLL, REMOTE_POLL, ScopeRequest};
 use crate::app::{App, Steps};
 use crate::error::{Error, Result};
 use crate::wire::{Outcome, Page, Receipt};
@@ -22,15 +26,14 @@ use crate::wire::{Outcome, Page, Receipt};
 impl Backend for App {
     async fn accept(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Receipt> {
         self.require_lasting_store()?;
-        if let AnyRequest::Set(request) = &request {
-            self.require_shared_key(request)?;
-        }
+        self.require_shared_key(request.key_to_seal())?;
         let is_allowed = self.rollset.allowed().ask(&request).is_ok();
         let target = request.target_id();
         let action = request.action();
         let request_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
         let attempt = match &target {
             TargetId::Set(id) => format!("{action} {}", id.name()),
+            TargetId::Campaign(id) if matches!(request, AnyRequest::Campaign(_)) => format!("start {id}"),
             TargetId::Campaign(id) => format!("{action} {id}"),
         };
         let (run_id, outcome) = match self.admit(request, meta).await? {
@@ -47,15 +50,19 @@ impl Backend for App {
 
     async fn preview_control(&self, request: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus> {
         let CampaignControl { target, control, .. } = request;
-        self.authorize(&AnyRequest::Campaign(request.clone()))?;
+        self.authorize(&AnyRequest::CampaignControl(request.clone()))?;
         let admission = self.rollset.control_campaign(request, meta, true).await?;
         admitted(admission, true, &format!("{control} {target}"))?;
         self.require_campaign(target).await
     }
 
-    async fn start_campaign(&self, campaign: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
+    async fn plan_campaign(&self, request: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignPlan> {
+        Ok(self.rollset.plan_campaign(request, meta).await?)
+    }
+
+    async fn start_campaign(&self, campaign: &ScopeRequest, meta: &RequestMeta) -> Result<Receipt> {
         self.require_lasting_store()?;
-        self.require_shared_key(&campaign.each)?;
+        self.require_shared_key(campaign.each.key_to_seal())?;
         let roll = &campaign.roll;
         let meta = campaign.meta(meta);
         let admission = self.rollset.start_campaign(roll, &meta).await?;
@@ -64,11 +71,7 @@ impl Backend for App {
         Ok(Receipt { target: TargetId::Campaign(roll.id()), request_id: meta.default_id, run_id, outcome })
     }
 
-    async fn preview_campaign(
-        &self,
-        campaign: &CampaignRequest,
-        meta: &RequestMeta,
-    ) -> Result<CampaignStatus> {
+    async fn preview_campaign(&self, campaign: &ScopeRequest, meta: &RequestMeta) -> Result<CampaignStatus> {
         Ok(self.rollset.preview_campaign(&campaign.roll, &campaign.meta(meta)).await?)
     }
 
@@ -85,6 +88,10 @@ impl Backend for App {
 
     async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>> {
         Ok(self.rollset.campaign(id).await?)
+    }
+
+    async fn campaign_progress(&self, id: &CampaignId) -> Result<Option<CampaignProgress>> {
+        Ok(self.rollset.campaign_progress(id).await?)
     }
 
     async fn campaigns(&self) -> Result<Found<CampaignStatus>> {
@@ -148,9 +155,22 @@ impl Backend for App {
             Steps::Here(_) => self.rollset.step(&target_of_any(target), Trigger::Poll).await?,
             Steps::Hosted(_) => None,
         };
-        Ok(due.map_or(interval, |due| {
-            interval.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default())
-        }))
+        Ok(due.map_or(interval, |due| interval.min(time_until(due))))
+    }
+
+    async fn step_due(&self, targets: &HashSet<Target>) -> Result<Option<Duration>> {
+        if self.has_workers() {
+            return Ok(None);
+        }
+        // A checkpoint under a claim is due when that runs out, or at once if its worker is known to be dead.
+        let soon = self.rollset.due(after(Timestamp::now(), self.settings.timing.claim)).await?;
+        let step = async |target: Target| match self.rollset.step(&target, Trigger::Poll).await {
+            // Its campaign names it, and goes on without it.
+            Err(error) if error.is_unreadable() => Ok(None),
+            due => due,
+        };
+        let steps: Vec<_> = soon.into_iter().filter(|target| targets.contains(target)).map(step).collect();
+        Ok(try_join_all(steps).await?.into_iter().flatten().min().map(time_until))
     }
 
     fn has_workers(&self) -> bool {
@@ -170,8 +190,8 @@ impl App {
         ))
     }
 
-    fn require_shared_key(&self, request: &Request) -> Result<()> {
-        let Some(key) = request.key_to_seal().filter(|_| self.settings.is_key_unshared) else {
+    fn require_shared_key(&self, key_to_seal: Option<String>) -> Result<()> {
+        let Some(key) = key_to_seal.filter(|_| self.settings.is_key_unshared) else {
             return Ok(());
         };
         Err(Error::Usage(format!(
@@ -184,7 +204,10 @@ impl App {
     pub async fn admit(&self, request: AnyRequest, meta: &RequestMeta) -> Result<Admission> {
         Ok(match request {
             AnyRequest::Set(request) => self.rollset.accept(request, meta).await?,
-            AnyRequest::Campaign(request) => self.rollset.control_campaign(&request, meta, false).await?,
+            AnyRequest::Campaign(request) => Box::pin(self.rollset.accept_campaign(&request, meta)).await?,
+            AnyRequest::CampaignControl(request) => {
+                self.rollset.control_campaign(&request, meta, false).await?
+            }
         })
     }
 
@@ -199,6 +222,10 @@ impl App {
         let found: Vec<_> = checks.buffered(CONCURRENT_LISTINGS).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
+}
+
+fn time_until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }
 
 fn admitted(admission: Admission, is_allowed: bool, attempt: &str) -> Result<(RunId, Outcome)> {

@@ -9,18 +9,22 @@ mod lookup;
 mod remote;
 mod requests;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
-use rollset_engine::HistoryQuery;
+use rollset_compute::{
+    CampaignPlan, CampaignProgress, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId,
+    Status,
+};
+use rollset_engine::{HistoryQuery, Target};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, Scope, TargetId,
 };
 
 pub use self::live_sets::LiveSets;
 pub use self::remote::ApiClient;
-pub use self::requests::{CampaignRequest, meta_for_each};
+pub use self::requests::{ScopeRequest, meta_for_each};
 use crate::app::{self, App};
 use crate::error::{Error, Result};
 use crate::wire::{LiveSet, Page, Receipt};
@@ -35,9 +39,11 @@ pub trait Backend: Send + Sync {
     /// The campaign that a control would act on, if the control applies to it.
     async fn preview_control(&self, control: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus>;
 
-    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt>;
+    async fn plan_campaign(&self, request: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignPlan>;
 
-    async fn preview_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignStatus>;
+    async fn start_campaign(&self, roll: &ScopeRequest, meta: &RequestMeta) -> Result<Receipt>;
+
+    async fn preview_campaign(&self, roll: &ScopeRequest, meta: &RequestMeta) -> Result<CampaignStatus>;
 
     /// The set's status, showing `run` in place of the current run if one is given.
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>>;
@@ -45,6 +51,11 @@ pub trait Backend: Send + Sync {
     async fn statuses(&self) -> Result<Found<Status>>;
 
     async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>>;
+
+    /// For a caller that polls.
+    async fn campaign_progress(&self, id: &CampaignId) -> Result<Option<CampaignProgress>> {
+        Ok(self.campaign(id).await?.map(CampaignProgress::from))
+    }
 
     async fn campaigns(&self) -> Result<Found<CampaignStatus>>;
 
@@ -61,6 +72,10 @@ pub trait Backend: Send + Sync {
 
     /// Executes a step unless other workers do that, and returns how long to wait before the next poll.
     async fn step(&self, target: &TargetId) -> Result<Duration>;
+
+    /// Like [`step`](Self::step) for many checkpoints, of which only those that are due cost anything. It returns how
+    /// long it is until the first of them is due again, if that is soon.
+    async fn step_due(&self, targets: &HashSet<Target>) -> Result<Option<Duration>>;
 
     /// Whether runs continue after this process exits.
     fn has_workers(&self) -> bool;

@@ -22,13 +22,13 @@ pub fn meta_for_each(requests: &[AnyRequest], whole: &RequestMeta) -> Vec<Reques
 }
 
 /// One `roll` request, for the sets of a scope that have some tags.
-pub struct CampaignRequest {
+pub struct ScopeRequest {
     pub roll: ScopeRoll,
     /// The request that each set would get. Its target is a placeholder.
     pub each: Request,
 }
 
-impl CampaignRequest {
+impl ScopeRequest {
     /// The placeholder target that lets `each` be validated as one set's request.
     pub fn any_set() -> Result<ScaleSetId> {
         ScaleSetId::new(&uuid::Uuid::nil().to_string(), "any", "any").map_err(Error::other)

@@ -16,8 +16,8 @@ use crate::settings;
 use crate::telemetry::{self, Process};
 
 pub fn main() -> Exit {
-    let Cli { command, json, server } = Cli::parse();
-    let output = Output { json };
+    let Cli { command, json, server, summary } = Cli::parse();
+    let output = Output { json, summary: summary.map(|path| &*path.leak()) };
     run(command, &BackendChoice(server), output).unwrap_or_else(|error| output.error(&error))
 }
 

@@ -1,18 +1,52 @@
 //! Waits for runs to end, and executes their steps where no other worker does.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use rollset_compute::{CampaignStatus, InstanceCounts, MemberState, RunId, RunStatus, SetStatus, Status};
+use rollset_compute::{
+    CampaignProgress, InstanceCounts, RunId, RunStatus, Status, notifier_of, target_of, target_of_any,
+};
+use rollset_engine::Target;
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
+use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::backend::Backend;
 use crate::error::{Error, Result};
+use crate::wire::AnyStatus;
 use crate::{console, signals};
 
-pub type RunRef = (ScaleSetId, RunId);
+/// A set's run, or whichever campaign is the current one of its id.
+pub enum RunRef {
+    Set(ScaleSetId, RunId),
+    Campaign(CampaignId),
+}
+
+impl RunRef {
+    pub fn new(target: TargetId, run: RunId) -> Self {
+        match target {
+            TargetId::Set(id) => Self::Set(id, run),
+            TargetId::Campaign(id) => Self::Campaign(id),
+        }
+    }
+
+    pub fn target(&self) -> TargetId {
+        match self {
+            Self::Set(id, _) => id.into(),
+            Self::Campaign(id) => id.into(),
+        }
+    }
+}
+
+/// How often a command looks for notifications to send.
+const NOTIFY_POLL: Duration = Duration::from_secs(1);
+
+/// Once its runs have stopped, a command waits for a receiver's first retry, and for no later one.
+const FIRST_RETRY: Duration = Duration::from_secs(6);
+const LONGEST_FLUSH: Duration = Duration::from_secs(30);
 
 /// The time limit for a command's last read of the status. It outlasts the retries of a call to a server that
 /// is restarting.
@@ -23,26 +57,76 @@ pub async fn follow(
     backend: &dyn Backend,
     runs: &[RunRef],
     timeout: Option<Duration>,
-) -> Result<Vec<Status>> {
-    let bars = bars();
-    let progress = |id: &ScaleSetId| Progress::new(id.name(), bars.as_ref());
-    let all = try_join_all(runs.iter().map(|(id, run)| follow_one(backend, id, run, progress(id))));
-    let seen = wait_then_read(all, timeout, statuses(backend, runs)).await;
-    seen.inspect_err(|_| runs.iter().for_each(|(id, _)| hint_after_error(&id.into())))
-}
-
-/// Like [`follow`] for a campaign, whose sets need their steps too.
-pub async fn campaign(
-    backend: &dyn Backend,
-    id: &CampaignId,
-    timeout: Option<Duration>,
-) -> Result<CampaignStatus> {
-    let follow = Box::pin(follow_campaign(backend, id));
-    wait_then_read(follow, timeout, backend.require_campaign(id)).await.inspect_err(|error| {
+) -> Result<Vec<AnyStatus>> {
+    let all = Box::pin(follow_all(backend, runs));
+    wait_then_read(all, timeout, statuses(backend, runs)).await.inspect_err(|error| {
         if !matches!(error, Error::NotFound(_)) {
-            hint_after_error(&id.into());
+            for run in runs {
+                hint_after_error(&run.target());
+            }
         }
     })
+}
+
+async fn follow_all(backend: &dyn Backend, runs: &[RunRef]) -> Result<()> {
+    let members = try_join_all(runs.iter().map(|run| members(backend, run))).await?;
+    let own: Vec<_> = runs.iter().map(|run| target_of_any(&run.target())).collect();
+    let notifiers = own.iter().chain(members.iter().flatten()).map(notifier_of).collect();
+    let (has_stopped, stopped) = watch::channel(false);
+    let follow = async {
+        let bars = bars();
+        let one = async |(run, members): (&RunRef, _)| {
+            let progress = Progress::new(run.target().name(), bars.as_ref());
+            match run {
+                RunRef::Set(id, run) => follow_set(backend, id, run, progress).await,
+                RunRef::Campaign(id) => follow_campaign(backend, id, members, progress).await,
+            }
+        };
+        try_join_all(runs.iter().zip(&members).map(one)).await?;
+        has_stopped.send_replace(true);
+        sleep(LONGEST_FLUSH).await;
+        Ok::<_, Error>(false)
+    };
+    let are_all_sent = tokio::select! {
+        are_all_sent = follow => are_all_sent?,
+        are_all_sent = send_notifications(backend, &notifiers, stopped) => are_all_sent,
+    };
+    if !are_all_sent {
+        console::warn(
+            "some notifications have yet to be taken. They are stored, and `rollset serve` or `rollset wait` sends them.",
+        );
+    }
+    Ok(())
+}
+
+/// The sets of a campaign whose steps fall to this process.
+async fn members(backend: &dyn Backend, run: &RunRef) -> Result<HashSet<Target>> {
+    Ok(match run {
+        RunRef::Campaign(id) if !backend.has_workers() => {
+            backend.require_campaign(id).await?.sets.iter().map(|set| target_of(&set.target)).collect()
+        }
+        _ => HashSet::new(),
+    })
+}
+
+/// Steps the notifiers beside the runs, so that no receiver holds one up. It ends after the runs have stopped, and says
+/// whether every message has been sent.
+async fn send_notifications(
+    backend: &dyn Backend,
+    notifiers: &HashSet<Target>,
+    mut stopped: watch::Receiver<bool>,
+) -> bool {
+    loop {
+        let is_last = *stopped.borrow_and_update();
+        // A store that fails is for the runs to report.
+        match backend.step_due(notifiers).await.unwrap_or(Some(Duration::MAX)) {
+            None if is_last => return true,
+            Some(pause) if is_last && pause > FIRST_RETRY => return false,
+            pause => drop(
+                tokio::time::timeout(NOTIFY_POLL.min(pause.unwrap_or(NOTIFY_POLL)), stopped.changed()).await,
+            ),
+        }
+    }
 }
 
 /// Waits for `follow`, the time-out or Ctrl-C, and then reads the status once more.
@@ -55,28 +139,33 @@ async fn wait_then_read<T, U>(
 ) -> Result<T> {
     tokio::select! {
         ended = follow => drop(ended?),
-        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
+        () = sleep(timeout.unwrap_or(Duration::MAX)) => {}
         () = signals::shutdown() => {}
     }
     let unseen = |why| Err(Error::Other(format!("where the run stands is not known: {why}")));
     tokio::select! {
         seen = final_read => seen,
-        () = tokio::time::sleep(FINAL_READ_TIMEOUT) => unseen("no answer came"),
+        () = sleep(FINAL_READ_TIMEOUT) => unseen("no answer came"),
         () = signals::shutdown() => unseen("interrupted"),
     }
 }
 
 /// Reads the runs' statuses, and prints how to wait for each unfinished one.
-pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<Status>> {
-    let statuses = try_join_all(runs.iter().map(|(id, run)| backend.status(id, Some(run)))).await?;
-    let statuses: Vec<_> = statuses.into_iter().flatten().collect();
-    for Status { target, run, .. } in &statuses {
-        hint_if_unfinished(backend, &target.into(), run);
+pub async fn statuses(backend: &dyn Backend, runs: &[RunRef]) -> Result<Vec<AnyStatus>> {
+    let read = async |run: &RunRef| {
+        Ok::<_, Error>(match run {
+            RunRef::Set(id, run) => backend.status(id, Some(run)).await?.map(|it| AnyStatus::Set(it.into())),
+            RunRef::Campaign(id) => Some(AnyStatus::Campaign(backend.require_campaign(id).await?.into())),
+        })
+    };
+    let statuses: Vec<_> = try_join_all(runs.iter().map(read)).await?.into_iter().flatten().collect();
+    for status in &statuses {
+        hint_if_unfinished(backend, &status.target(), status.run());
     }
     Ok(statuses)
 }
 
-pub fn hint_if_unfinished(backend: &dyn Backend, id: &TargetId, run: &RunStatus) {
+fn hint_if_unfinished(backend: &dyn Backend, id: &TargetId, run: &RunStatus) {
     if run.is_moving() && backend.has_workers() {
         console::say(format!("The run goes on. To follow it: rollset wait '{id}'"));
     } else if run.is_moving() {
@@ -89,43 +178,31 @@ fn hint_after_error(id: &TargetId) {
     console::say(format!("The run could not be followed. To pick it up: rollset wait '{id}'"));
 }
 
-async fn follow_campaign(backend: &dyn Backend, id: &CampaignId) -> Result<()> {
+async fn follow_campaign(
+    backend: &dyn Backend,
+    id: &CampaignId,
+    members: &HashSet<Target>,
+    mut progress: Progress,
+) -> Result<()> {
     let target = TargetId::from(id);
-    let mut progress = Progress::new(target.name(), bars().as_ref());
-    // A set's last notifications are sent by an extra step. It is made at once, because the campaign may
-    // otherwise see the set end and stop stepping it.
-    let step_set = async |set: &SetStatus| {
-        let set = TargetId::from(&set.target);
-        match backend.step(&set).await? {
-            Duration::ZERO => backend.step(&set).await,
-            pause => Ok(pause),
-        }
+    let step = async || {
+        let pause = backend.step(&target).await?;
+        Ok::<_, Error>(backend.step_due(members).await?.map_or(pause, |due| due.min(pause)))
     };
     loop {
-        let pause = backend.step(&target).await?;
-        let Some(status) = backend.campaign(id).await?.filter(|status| status.run.is_moving()) else {
-            return Ok(());
-        };
-        let sets = |states: &'static [MemberState]| {
-            status.sets.iter().filter(move |set| states.contains(&set.state))
-        };
-        let pauses = try_join_all(
-            sets(&[
-                MemberState::Running,
-                MemberState::AwaitingApproval,
-                MemberState::Paused,
-                MemberState::RollingBack,
-            ])
-            .map(step_set),
-        )
-        .await?;
-        let done = sets(&[MemberState::Succeeded, MemberState::RolledBack]).count();
-        progress.show(done, status.sets.len(), "sets done", &status.run);
-        tokio::time::sleep(pauses.into_iter().fold(pause, Duration::min)).await;
+        let pause = step().await?;
+        match backend.campaign_progress(id).await? {
+            Some(CampaignProgress { run, done, total }) if run.is_moving() => {
+                progress.show(done, total, "sets done", &run);
+            }
+            // The last rows are handed over to the notifiers by a step of their own.
+            _ => return step().await.map(drop),
+        }
+        sleep(pause).await;
     }
 }
 
-async fn follow_one(
+async fn follow_set(
     backend: &dyn Backend,
     id: &ScaleSetId,
     run: &RunId,
@@ -136,7 +213,7 @@ async fn follow_one(
         let pause = backend.step(&target).await?;
         match backend.status(id, Some(run)).await? {
             Some(status) if !status.run.is_moving() => {
-                // The last notifications are sent by a step of their own.
+                // The last rows are handed over to the notifier by a step of their own.
                 if pause.is_zero() && status.queued.is_empty() {
                     backend.step(&target).await?;
                 }
@@ -148,7 +225,7 @@ async fn follow_one(
             }
             None => progress.say("waiting for the request to arrive".to_owned()),
         }
-        tokio::time::sleep(pause).await;
+        sleep(pause).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod problem;
 
-use rollset_compute::RunId;
+use rollset_compute::{CampaignStatus, RunId, RunStatus, Status};
 use rollset_spec::{HealthSource, ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -32,6 +32,29 @@ pub struct Page<T> {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Items<T> {
     pub items: Vec<T>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyStatus {
+    Set(Box<Status>),
+    Campaign(Box<CampaignStatus>),
+}
+
+impl AnyStatus {
+    pub fn target(&self) -> TargetId {
+        match self {
+            Self::Set(status) => (&status.target).into(),
+            Self::Campaign(status) => (&status.target).into(),
+        }
+    }
+
+    pub fn run(&self) -> &RunStatus {
+        match self {
+            Self::Set(status) => &status.run,
+            Self::Campaign(status) => &status.run,
+        }
+    }
 }
 
 /// Proof that a request is stored.

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Context;
 use super::app::Function;
-use super::process::Process;
+use super::process::{Process, Signal};
 use crate::lock;
 
 /// How an invocation ended.
@@ -76,7 +75,7 @@ impl Context {
             }
             Ok(Err(failure)) => (failure, Outputs::new()),
             Err(_) => {
-                self.handlers[handler].signal(pid, Signal::KILL).await;
+                self.handlers[handler].signal(pid, Signal::Kill).await;
                 (Outcome::TimedOut, Outputs::new())
             }
         };

@@ -16,7 +16,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustix::process::Signal;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -26,7 +25,7 @@ use self::app::{Function, HostConfig, QueueTrigger, Trigger};
 pub use self::http::Authentication;
 use self::http::Principal;
 pub use self::invoke::{Invocation, Outcome};
-use self::process::{Handler, Process};
+use self::process::{Handler, Process, Signal};
 use crate::server::Services;
 use crate::{Simulator, lock};
 
@@ -268,12 +267,12 @@ impl Host {
 
     /// Sends SIGKILL to a handler and returns its process id once it is dead. It is then replaced.
     pub async fn kill_handler(&self, index: usize) -> Result<u32, HostError> {
-        self.signal(index, Signal::KILL).await.map(|(pid, _)| pid)
+        self.signal(index, Signal::Kill).await.map(|(pid, _)| pid)
     }
 
     /// Sends SIGTERM to a handler and waits for its exit. After exit code 0 it is not replaced.
     pub async fn terminate_handler(&self, index: usize) -> Result<ExitStatus, HostError> {
-        self.signal(index, Signal::TERM).await.map(|(_, status)| status)
+        self.signal(index, Signal::Terminate).await.map(|(_, status)| status)
     }
 
     async fn signal(&self, index: usize, signal: Signal) -> Result<(u32, ExitStatus), HostError> {
@@ -321,7 +320,7 @@ impl Drop for Host {
         // Aborting the tasks would kill them too, but only when the runtime next gets to them.
         self.tasks.abort_all();
         for pid in self.pids() {
-            process::send(pid, Signal::KILL);
+            process::send(pid, Signal::Kill);
         }
     }
 }

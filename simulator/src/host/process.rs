@@ -6,7 +6,6 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -53,6 +52,13 @@ impl State {
             Self::Absent | Self::Ended(_) => None,
         }
     }
+}
+
+/// How a process is told to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Signal {
+    Kill,
+    Terminate,
 }
 
 /// A request to signal the process with that id. The answer is its exit status.
@@ -152,7 +158,9 @@ impl Handler {
                 Some((target, signal, answer)) = signals.recv() => if target == pid {
                     // First, so that no message is handed to a process that is already dead.
                     self.state.send_replace(State::Unready { pid });
-                    send(pid, signal);
+                    if !send(pid, signal) {
+                        child.start_kill()?;
+                    }
                     requester = Some(answer);
                 },
             }
@@ -164,11 +172,21 @@ impl Handler {
     }
 }
 
-/// Signals a child that has not been reaped, so that its id cannot yet be anybody else's.
-pub(super) fn send(pid: u32, signal: Signal) {
-    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
-        kill_process(pid, signal).ok();
-    }
+/// Signals a child that has not been reaped, so that its id cannot yet be anybody else's. Says whether it could.
+#[cfg(unix)]
+pub(super) fn send(pid: u32, signal: Signal) -> bool {
+    use rustix::process::{self, Pid};
+    let signal = match signal {
+        Signal::Kill => process::Signal::KILL,
+        Signal::Terminate => process::Signal::TERM,
+    };
+    pid.try_into().ok().and_then(Pid::from_raw).is_some_and(|pid| process::kill_process(pid, signal).is_ok())
+}
+
+/// Windows has no signals, so a child there is ended through its handle.
+#[cfg(not(unix))]
+pub(super) fn send(_: u32, _: Signal) -> bool {
+    false
 }
 
 fn spawn(context: &Context, port: u16) -> io::Result<Child> {

@@ -30,7 +30,7 @@ pub struct Answers(BTreeMap<(String, Option<String>), Timestamp>);
 
 impl Answers {
     /// With no `vm`, an answer about any instance will do.
-    fn has_passed(&self, check: &Value, vm: Option<&str>, since: Timestamp) -> bool {
+    pub fn has_passed(&self, check: &Value, vm: Option<&str>, since: Timestamp) -> bool {
         let is_its = |name: &str| check["name"] == name || check.get(name).is_some();
         let is_about =
             |about: Option<&str>| vm.zip(about).is_none_or(|(vm, about)| vm.eq_ignore_ascii_case(about));
@@ -149,7 +149,13 @@ impl Referee {
     }
 
     /// Judges the first call of a run on an instance or VM.
-    pub(super) fn judge_checks_before(&mut self, dispatch: &Dispatch, vm: &str, was_down: bool) {
+    pub(super) fn judge_checks_before(
+        &mut self,
+        dispatch: &Dispatch,
+        vm: &str,
+        was_down: bool,
+        waiver: Option<Waiver>,
+    ) {
         let (turn, history) = (&dispatch.invocation.turn, &self.sets[&dispatch.target]);
         let (own, of_run) =
             (history.binding(turn, &["before_instance"]), history.binding(turn, &["before_run"]));
@@ -160,7 +166,9 @@ impl Referee {
             .unpassed(&of_run, None, history.turns.began)
             .filter(|_| !history.turns.found_none_serving);
         let unasked = unasked.map(blame);
-        self.judge_checks(BEFORE_INSTANCE, &own, early);
+        if !own.is_empty() {
+            self.judge(BEFORE_INSTANCE, early, waiver);
+        }
         self.judge_checks(BEFORE_RUN, &of_run, unasked);
     }
 

@@ -257,7 +257,7 @@ impl Referee {
                 let was_down =
                     history.turns.progress.start(vm, looked_down(listing, vm), &turn.rules, total, extras);
                 if !history.has_unseen_past && !is_retry {
-                    self.judge_checks_before(dispatch, vm, was_down);
+                    self.judge_checks_before(dispatch, vm, was_down, None);
                     self.judge_start(dispatch, set, instance, was_down);
                 }
             }

@@ -104,6 +104,11 @@ impl Listing {
         !self.probe_reports.is_empty() && self.probe_reports.iter().all(|up| self.is_left_out(vm, up))
     }
 
+    /// Whether nothing but a load balancer could have shown that the instance does not serve.
+    pub fn is_dead_by_probe_alone(&self, vm: &str) -> bool {
+        !self.reports_unhealthy(vm) && !self.shows_failed(vm)
+    }
+
     fn is_left_out(&self, vm: &str, up: &BTreeSet<String>) -> bool {
         self.at_some_point(vm, |it| !up.contains(&it.private_address))
     }
@@ -150,9 +155,14 @@ impl Referee {
             .filter_map(|it| it["ipAddress"].as_str().or(it["address"].as_str()))
             .map(str::to_owned)
             .collect();
+        self.history(target).is_probe_refused = false;
         let reports = &mut self.history(target).probe_reports;
         reports.retain(|(at, _)| now.duration_since(*at) < PROBE_REPORT_LIFE);
         reports.push((now, up));
+    }
+
+    pub fn probe_refused(&mut self, target: &Target) {
+        self.history(target).is_probe_refused = true;
     }
 
     /// A slow load balancer's last report may be older than the usual limit.

@@ -17,6 +17,7 @@ mod secrets;
 mod stages;
 mod surge;
 mod verdicts;
+mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -107,6 +108,8 @@ struct SetHistory {
     answers: checks::Answers,
     /// What the load balancers have reported of late: when, and the addresses that were up.
     probe_reports: Vec<(Timestamp, BTreeSet<String>)>,
+    /// Whether Azure has refused to report since.
+    is_probe_refused: bool,
     /// The place among the published versions of the one that `latest` meant when the present turn began.
     version_at_start: usize,
     surge: Option<surge::Surge>,
@@ -155,6 +158,7 @@ pub struct Referee {
     requests: BTreeMap<String, Value>,
     /// The request that each campaign gives its sets, by the campaign's run id.
     campaigns: BTreeMap<String, Value>,
+    waves: waves::Waves,
     /// The request id that each message stands for.
     messages: BTreeMap<String, String>,
     stored: BTreeSet<String>,
@@ -177,6 +181,7 @@ impl Referee {
             unconfirmed,
             requests: BTreeMap::new(),
             campaigns: BTreeMap::new(),
+            waves: waves::Waves::default(),
             messages: BTreeMap::new(),
             stored: BTreeSet::new(),
             acknowledged: BTreeSet::new(),
@@ -319,6 +324,7 @@ impl Referee {
             invocation.filter(|it| it.stepping.as_ref() == Some(target) && target.as_str().starts_with('/'));
         let rows =
             || commit.items.iter().filter(|item| item.id.starts_with("history-")).map(|item| &item.body);
+        rows().for_each(|item| self.follow_waves(target, &item["record"], azure, now));
         let is_end = |row: &Value| row["event"] == "ended";
         for row in rows().map(|item| &item["record"]).filter(|row| step.is_none() || !is_end(row)) {
             self.follow(target, row, step.as_ref().and_then(|step| step.newest_seen));
@@ -370,6 +376,7 @@ impl Referee {
             is_overtaken.then(|| format!("a worker sent {kind:?} after another had taken over")),
             None,
         );
+        self.judge_wave(&target, &invocation.turn);
         let dispatch = Dispatch { target, named, is_late: false, invocation: invocation.clone() };
         let is_of_surge = self.sets[&dispatch.target].surge.is_some()
             && body.as_object().is_some_and(|it| it.keys().eq(["sku"]))

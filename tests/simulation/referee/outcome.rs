@@ -185,6 +185,8 @@ impl Referee {
         let changed: Vec<_> = set.instances.iter().filter(is_changed).filter(is_running).collect();
         let is_dead = |vm: &str| listing.shows_dead(vm) && (!trusts_running || listing.shows_failed(vm));
 
+        let is_hidden = |vm: &str| history.is_probe_refused && listing.is_dead_by_probe_alone(vm);
+
         let (mut verdicts, mut tolerated) = (Vec::new(), turn.rules.most("max_failed", 0));
         for InstanceTruth { vm_id, instance_id, .. } in &changed {
             let fault = match exception(claim, instance_id) {
@@ -197,7 +199,8 @@ impl Referee {
             };
             let waiver = Waiver::LateCall.when(history.vms.get(vm_id).is_some_and(|it| it.was_hit_late));
             let hidden = Waiver::UnknownDisk.when(progress.maybe_sick.contains(vm_id));
-            verdicts.push((SERVING, fault, waiver.or(history.waiver()).or(hidden)));
+            let refused = Waiver::RefusedProbe.when(is_hidden(vm_id));
+            verdicts.push((SERVING, fault, waiver.or(history.waiver()).or(hidden).or(refused)));
         }
         let any_serves = set.instances.iter().any(|it| !is_dead(&it.vm_id) && !it.stopped);
         let has_moved_any = changed.iter().any(|it| progress.attempted.contains(&it.vm_id));
@@ -215,7 +218,8 @@ impl Referee {
             (is_blind && turn.direction == Direction::Forward)
                 .then(|| format!("{id} succeeded with no health signal"))
         };
-        verdicts.push((EVIDENCE, fault, history.waiver()));
+        let refused = Waiver::RefusedProbe.when(!any_serves && changed.iter().all(|it| is_hidden(&it.vm_id)));
+        verdicts.push((EVIDENCE, fault, history.waiver().or(refused)));
         for (check, fault, waiver) in verdicts {
             self.judge(check, fault, waiver);
         }

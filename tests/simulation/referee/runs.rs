@@ -164,7 +164,7 @@ pub struct Turns {
     configured_since: BTreeMap<String, BTreeSet<String>>,
 }
 
-fn keys_of(request: &Value) -> Value {
+pub fn keys_of(request: &Value) -> Value {
     request.get("rollout").filter(|keys| keys.is_object()).cloned().unwrap_or(json!({}))
 }
 
@@ -285,7 +285,7 @@ impl Referee {
         }
         let was_approved = self.requests.values().any(|request| request["action"] == "approve");
         let (request, newest) =
-            (self.request_for(id, text("action")), newest_seen.unwrap_or(self.versions.len() - 1));
+            (self.request_for(target, id, text("action")), newest_seen.unwrap_or(self.versions.len() - 1));
         let history = self.history(target);
         let is_current = history.turns.current.request_id == id;
         let turns = &mut history.turns;
@@ -328,13 +328,16 @@ impl Referee {
         }
     }
 
-    /// A run that rollset starts by itself is given the request that a person would have sent for it. The `campaigns`
-    /// tests judge whether it should have started.
-    fn request_for(&self, id: &str, action: &str) -> Option<Value> {
+    /// A run that rollset starts by itself is given the request that a person would have sent for it. Whether it
+    /// should have started is judged by `waves` for a file, and by the `campaigns` tests for followers.
+    fn request_for(&self, target: &Target, id: &str, action: &str) -> Option<Value> {
         let mut parts = id.split('-');
         self.requests.get(id).cloned().or_else(|| match (parts.next()?, action) {
             ("campaign", "rollback") => Some(json!({ "action": "rollback", "by_campaign": true })),
-            ("campaign", _) => self.campaigns.get(parts.next()?).cloned(),
+            ("campaign", _) => {
+                let run = parts.next()?;
+                self.waves.request_for(run, target).unwrap_or_else(|| self.campaigns.get(run).cloned())
+            }
             ("repair", _) => Some(json!({ "action": "repair" })),
             _ => None,
         })

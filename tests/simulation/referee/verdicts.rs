@@ -23,6 +23,10 @@ pub enum Waiver {
     UnknownSecrets,
     /// A load balancer passed an instance, since its probe had yet to notice that the instance had died.
     SlowProbe,
+    /// Azure refused a load balancer's health, so the run did without it, as it says.
+    RefusedProbe,
+    /// A VM of a group served, though Azure showed it as failed, and so it was worked on as one that is down.
+    ShownFailed,
 }
 
 impl Waiver {

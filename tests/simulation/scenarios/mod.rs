@@ -3,6 +3,7 @@
 mod arm_faults;
 mod azure_quirks;
 mod azure_upgrades;
+mod campaign_files;
 mod checks;
 mod comparisons;
 mod consent;

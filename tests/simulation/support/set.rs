@@ -19,6 +19,24 @@ pub fn image(version: u32) -> String {
     format!("{}/versions/1.{version}.0", image_definition())
 }
 
+/// A version of the gallery's image of this name.
+pub fn image_of(name: &str, version: u32) -> String {
+    image(version).replace("/images/web/", &format!("/images/{name}/"))
+}
+
+/// An entry of `notify`, whose URL is a secret.
+pub fn receiver(name: &str) -> Value {
+    json!({ "url": format!("https://hooks.test/notify/{MARKER}/{name}") })
+}
+
+/// A wave of the sets whose tag `env` is its name.
+pub fn wave(name: &str, keys: &Value) -> Value {
+    merged(
+        json!({ "name": name, "scopes": [format!("/subscriptions/{SUBSCRIPTION}")], "tags": { "env": name } }),
+        keys,
+    )
+}
+
 pub fn custom_data(revision: u32) -> String {
     format!("join --token={MARKER}-data-{revision}\n")
 }
@@ -105,6 +123,12 @@ impl Set {
             arguments: json!({}),
             rollout: json!({}),
         }
+    }
+
+    /// A Uniform set that has the tag `env`, and the first version of an image.
+    pub fn of_env(name: &str, env: &str, image: &str, instances: usize) -> Self {
+        let arguments = json!({ "tags": { "env": env }, "source_image_id": image_of(image, 0) });
+        Self { name: name.to_owned(), arguments, ..Self::new(Kind::Uniform, instances) }
     }
 
     pub fn with_image(&self, version: u32) -> Self {

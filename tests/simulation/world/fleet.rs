@@ -1,12 +1,13 @@
 //! What a test does to a whole fleet: publish images, fire the drift timer, and look at campaigns.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::FutureExt;
-use rollset_compute::{CampaignStatus, Drift, ScopeRoll};
+use rollset_compute::{CampaignPlan, CampaignStatus, Drift, ScopeRoll};
 use rollset_engine::{Commit, Item, Store, Target};
 use rollset_simulator::{Intervention, Replica};
-use rollset_spec::Action;
+use rollset_spec::{Action, AnyRequest, Origin};
 use serde_json::{Value, json};
 
 use super::operator::{by_hand, read};
@@ -89,6 +90,29 @@ impl World {
     pub fn campaign(&self) -> Option<CampaignStatus> {
         let id = set::image_definition().parse().unwrap();
         self.runtime.block_on(self.console.rollset.campaign(&id)).unwrap()
+    }
+
+    /// The campaign of this name.
+    pub fn named(&self, name: &str) -> Option<CampaignStatus> {
+        let id = format!("campaign/{name}").parse().unwrap();
+        self.runtime.block_on(self.console.rollset.campaign(&id)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn plan_campaign(&self, file: &Value) -> CampaignPlan {
+        let requests = rollset_spec::read_all(file.to_string().as_bytes(), Origin::Message).unwrap();
+        let [AnyRequest::Campaign(request)] = &requests[..] else { panic!("{file} is no campaign") };
+        let plan =
+            self.runtime.block_on(self.console.rollset.plan_campaign(request, &by_hand("plan"))).unwrap();
+        self.state().referee.published("a plan", &json!(plan).to_string());
+        plan
+    }
+
+    /// The `run.state` of each message that a receiver has taken, without repeats.
+    pub fn told(&self, receiver: &str) -> Vec<String> {
+        let (messages, mut seen) = (self.state().hooks.messages.clone(), BTreeSet::new());
+        let new = messages.into_iter().filter(|it| it.receiver == receiver && seen.insert(it.id.clone()));
+        new.map(|it| it.body["run"]["state"].as_str().unwrap().to_owned()).collect()
     }
 
     /// The details of its rows, a line each.

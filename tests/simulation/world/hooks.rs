@@ -46,6 +46,18 @@ pub struct Hooks {
     pub posts: Vec<Value>,
     pub endpoint: NotifyEndpoint,
     pub notifications: Vec<Value>,
+    /// What every receiver of a `notify` answers, if not 200.
+    pub receiver_status: Option<u16>,
+    /// The messages that those receivers have taken.
+    pub messages: Vec<Message>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// The last part of the receiver's URL.
+    pub receiver: String,
+    pub id: String,
+    pub body: Value,
 }
 
 /// What is so of one instance or VM.
@@ -74,7 +86,12 @@ impl WorldState {
             serves: it.serving,
             is_degraded: it.degraded,
         };
-        self.azure.truth(now, target.as_str()).into_iter().flat_map(|set| set.instances).map(guest).collect()
+        let sets = if target.as_str().starts_with("campaign:") {
+            self.azure.truths(now)
+        } else {
+            self.azure.truth(now, target.as_str()).into_iter().collect()
+        };
+        sets.into_iter().flat_map(|set| set.instances).map(guest).collect()
     }
 }
 
@@ -137,6 +154,26 @@ impl Process {
         }
     }
 
+    async fn receive(&self, request: &HookRequest, body: &Value) -> Result<HookReply, String> {
+        let (latency, status) = {
+            let hooks = &self.state().hooks;
+            (hooks.latency, hooks.receiver_status)
+        };
+        tokio::time::sleep(latency).await;
+        if let Some(status) = status {
+            return Ok(reply(status));
+        }
+        let (_, id) = request.headers.iter().find(|(name, _)| name == "webhook-id").unwrap();
+        let (receiver, id) =
+            (request.url.path().rsplit('/').next().unwrap().to_owned(), id.expose_secret().to_owned());
+        self.state().hooks.messages.push(Message { receiver, id: id.clone(), body: body.clone() });
+        if self.stepped(format!("sends the message {id}"), 1).await {
+            Err("no reply".to_owned())
+        } else {
+            Ok(reply(200))
+        }
+    }
+
     /// An instance's own page, whose path is its check's name.
     fn page(&self, target: &Target, request: &HookRequest) -> Result<HookReply, String> {
         let (now, state) = (self.shared.now(), &mut *self.state());
@@ -170,6 +207,8 @@ impl Webhooks for Process {
         let body = &serde_json::from_str(body).unwrap();
         if request.url.path() == "/drain" {
             self.drain(body).await
+        } else if request.url.path().starts_with("/notify/") {
+            self.receive(request, body).await
         } else {
             self.judge(&target, request, body).await
         }

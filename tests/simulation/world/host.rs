@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rollset_compute::{
-    Admission, Error, RequestMeta, Rollset, Sender, Sent, Source, images_in_events, target_of, target_of_any,
+    Admission, Error, RequestMeta, Rollset, Sender, Sent, Source, images_in_events, target_of_any,
 };
 use rollset_engine::{EngineError, Target, Timing, Trigger, WakeUp, WorkerId, after};
 use rollset_simulator::Delivery;
@@ -207,12 +207,11 @@ async fn accept(rollset: &Rollset, delivery: &Delivery) -> Result<(), Error> {
         }
     };
     for request in requests {
-        let (target, admission) = match request {
-            AnyRequest::Set(request) => (target_of(&request.target), rollset.accept(request, &meta).await?),
-            AnyRequest::Campaign(request) => {
-                let target = target_of_any(&(&request.target).into());
-                (target, rollset.control_campaign(&request, &meta, false).await?)
-            }
+        let target = target_of_any(&request.target_id());
+        let admission = match request {
+            AnyRequest::Set(request) => rollset.accept(request, &meta).await?,
+            AnyRequest::Campaign(request) => rollset.accept_campaign(&request, &meta).await?,
+            AnyRequest::CampaignControl(request) => rollset.control_campaign(&request, &meta, false).await?,
         };
         if *delivery_count > 1 && matches!(admission, Admission::Known(_)) {
             step(rollset, &target, Trigger::Redelivery).await?;

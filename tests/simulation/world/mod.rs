@@ -17,6 +17,7 @@ mod trace;
 mod transport;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -55,12 +56,21 @@ pub struct Setup {
     /// Worker ids are never reused, so a world that takes over a store needs another.
     pub worker_prefix: &'static str,
     pub start: Timestamp,
+    /// `ROLLSET_CAMPAIGN_SETS`, which is also the size of a batch.
+    pub sets_in_flight: Option<NonZeroUsize>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let start = "2026-03-02T08:00:00Z".parse().unwrap();
-        Self { azure: Settings::recorded(), workers: 3, knows_the_dead: false, worker_prefix: "w", start }
+        Self {
+            azure: Settings::recorded(),
+            workers: 3,
+            knows_the_dead: false,
+            worker_prefix: "w",
+            start,
+            sets_in_flight: None,
+        }
     }
 }
 
@@ -93,6 +103,7 @@ pub struct Shared {
     trace: Trace,
     store: MemoryStore,
     posted: Notify,
+    sets_in_flight: Option<NonZeroUsize>,
     state: Mutex<WorldState>,
 }
 
@@ -106,6 +117,8 @@ pub struct WorldState {
     pub store_down_until: Timestamp,
     /// Records the use of the store, if a test has asked for that.
     pub store_trace: Option<StoreTrace>,
+    /// The JSON that the workers have read from the store and written to it, if a benchmark has asked for that.
+    pub store_bytes: Option<usize>,
     due: BTreeMap<Target, Option<Timestamp>>,
     knows_the_dead: bool,
     workers: Vec<Worker>,
@@ -155,6 +168,7 @@ impl World {
             hooks: Hooks::default(),
             store_down_until: Timestamp::MIN,
             store_trace: None,
+            store_bytes: None,
             due: BTreeMap::new(),
             knows_the_dead: setup.knows_the_dead,
             workers: Vec::new(),
@@ -166,6 +180,7 @@ impl World {
             clock,
             store: MemoryStore::new("store"),
             posted: Notify::new(),
+            sets_in_flight: setup.sets_in_flight,
             state: Mutex::new(state),
         });
         (0..setup.workers).for_each(|_| host::start_worker(&shared));

@@ -58,7 +58,8 @@ impl Worker {
             is_keyring_shared: true,
             allowed: AllowList::default(),
             poll_interval: POLL,
-            sets_in_flight: None,
+            sets_in_flight: shared.sets_in_flight,
+            dashboard_url: None,
             timing: Timing::default(),
         });
         Self { rollset: Arc::new(rollset), arm, process }

@@ -19,7 +19,8 @@ pub struct FaultyStore(pub Process);
 /// Whether the commit leaves nothing to do but to watch the canaries until a person approves.
 fn awaits_approval(commit: &Commit) -> bool {
     let state = &commit.body["state"];
-    let has_notified = state["outbox"].is_null() || state["outbox"]["through"] == state["rows"];
+    let is_empty = |outbox: &str| state[outbox].is_null() || state[outbox]["through"] == state["rows"];
+    let has_notified = is_empty("outbox") && is_empty("receivers_outbox");
     let run = if state["campaign"].is_null() { &state["run"] } else { &state["campaign"] };
     run["report"]["state"] == "awaiting_approval" && has_notified && state["check_is_due"] != true
 }
@@ -53,6 +54,15 @@ impl FaultyStore {
         }
     }
 
+    /// Adds documents to the traffic, if a benchmark is counting that.
+    fn count<'a>(&self, documents: impl IntoIterator<Item = &'a Value>) {
+        if host::is_invocation()
+            && let Some(bytes) = &mut self.0.state().store_bytes
+        {
+            *bytes += documents.into_iter().map(|document| document.to_string().len()).sum::<usize>();
+        }
+    }
+
     async fn reply<T>(&self, step: String, risk: u32, answer: T) -> Result<T, StoreError> {
         let is_lost = self.0.stepped(step, risk).await || self.0.strikes(Trouble::StoreErrorAfter);
         if is_lost { Err(self.unavailable()) } else { Ok(answer) }
@@ -61,7 +71,8 @@ impl FaultyStore {
 
 /// Two commits read alike only if the second is a poll that found nothing new.
 fn describe(commit: &Commit) -> String {
-    let run = &commit.body["state"]["run"];
+    let state = &commit.body["state"];
+    let run = if state["campaign"].is_null() { &state["run"] } else { &state["campaign"] };
     let words = [&run["report"]["state"], &run["phase"]["phase"], &run["report"]["waiting_for"]];
     let words: Vec<_> = words.into_iter().filter_map(Value::as_str).collect();
     let items: Vec<_> = commit.items.iter().map(|item| &item.id).collect();
@@ -74,12 +85,13 @@ fn describe(commit: &Commit) -> String {
 impl Store for FaultyStore {
     async fn load(&self, target: &Target) -> Result<Option<Stored>, StoreError> {
         self.store_trace(|| Access::Load(target.clone()));
-        self.reach().await?.load(target).await
+        self.reach().await?.load(target).await.inspect(|found| self.count(found.iter().map(|it| &it.body)))
     }
 
     async fn commit(&self, commit: &Commit) -> Result<Etag, StoreError> {
         let etag = self.reach().await?.commit(commit).await?;
         self.store_trace(|| Access::Commit(commit.clone()));
+        self.count(commit.items.iter().map(|item| &item.body).chain([&commit.body]));
         self.0.shared.trace.note_commit(commit);
         {
             let state = &mut *self.0.state();
@@ -99,6 +111,7 @@ impl Store for FaultyStore {
     async fn insert(&self, target: &Target, item: &Item) -> Result<(), StoreError> {
         self.reach().await?.insert(target, item).await?;
         self.store_trace(|| Access::Insert(target.clone(), item.clone()));
+        self.count([&item.body]);
         self.0.state().referee.stored(item);
         self.reply(format!("inserts {}", item.id), 1, ()).await
     }
@@ -111,12 +124,16 @@ impl Store for FaultyStore {
 
     async fn item(&self, target: &Target, id: &str) -> Result<Option<Value>, StoreError> {
         self.store_trace(|| Access::Item(target.clone(), id.to_owned()));
-        self.reach().await?.item(target, id).await
+        self.reach().await?.item(target, id).await.inspect(|found| self.count(found))
     }
 
     async fn items(&self, target: Option<&Target>, prefix: &str) -> Result<Vec<Item>, StoreError> {
         self.store_trace(|| Access::Items(target.cloned(), prefix.to_owned()));
-        self.reach().await?.items(target, prefix).await
+        self.reach()
+            .await?
+            .items(target, prefix)
+            .await
+            .inspect(|found| self.count(found.iter().map(|it| &it.body)))
     }
 
     async fn page(
@@ -127,7 +144,11 @@ impl Store for FaultyStore {
         limit: usize,
     ) -> Result<Vec<Item>, StoreError> {
         self.store_trace(|| Access::Page(target.clone(), prefix.to_owned(), after.to_owned(), limit));
-        self.reach().await?.page(target, prefix, after, limit).await
+        self.reach()
+            .await?
+            .page(target, prefix, after, limit)
+            .await
+            .inspect(|found| self.count(found.iter().map(|it| &it.body)))
     }
 
     async fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryItem>, StoreError> {
@@ -136,7 +157,11 @@ impl Store for FaultyStore {
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {
         self.store_trace(|| Access::Checkpoints);
-        self.reach().await?.checkpoints().await
+        self.reach()
+            .await?
+            .checkpoints()
+            .await
+            .inspect(|found| self.count(found.iter().map(|(_, body)| body)))
     }
 
     async fn due(&self, time: Timestamp) -> Result<Vec<Target>, StoreError> {

@@ -83,6 +83,11 @@ impl Process {
                 state.referee.read_single(invocation, truth, &response.body);
                 state.referee.add_probe_reports(invocation, now);
             });
+        } else if matches!(kind, CallKind::RuleHealth | CallKind::BackendHealth)
+            && status == Some(403)
+            && let Some(target) = host::with_invocation(|invocation| invocation.stepping.clone()).flatten()
+        {
+            state.referee.probe_refused(&target);
         } else if kind == CallKind::ListImageVersions && status == Some(200) {
             host::with_invocation(|invocation| state.referee.versions_listed(invocation));
         } else if let Some(response) = response.as_ref().filter(|response| response.status == 200)
@@ -144,6 +149,7 @@ fn note_answer(
 ) {
     let body = || serde_json::from_slice::<Value>(&reply.body).unwrap();
     match kind {
+        CallKind::GetSet => state.referee.set_read(path, now),
         CallKind::GetMetrics => state.referee.answered(target, "metric", None, now),
         CallKind::QueryPrometheus => state.referee.answered(target, "prometheus", None, now),
         CallKind::ListAlerts if body()["value"] == json!([]) => {

@@ -22,6 +22,7 @@ mod campaign;
 mod checks;
 mod deployment;
 mod drift_scan;
+mod notify;
 mod ports;
 mod rollout;
 mod run;
@@ -29,8 +30,9 @@ mod secrets;
 mod service;
 
 pub use campaign::client::ScopeRoll;
+pub use campaign::plan::{CampaignPlan, LeftOut, SetPlan};
 pub use campaign::state::{CampaignState, MemberState};
-pub use campaign::status::{CampaignStatus, SetStatus};
+pub use campaign::status::{CampaignProgress, CampaignStatus, SetStatus, WaveStatus};
 pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun};
 pub use deployment::impact::InstanceImpact;
 pub use deployment::state::DeploymentState;
@@ -48,7 +50,7 @@ pub use run::{
     Config, Diagnoses, Diagnosis, Drift, DriftedField, Error, Event, Forbidden, HistoryRow, InstanceCounts,
     InstanceIssue, IssueKind, Outputs, Policy, PortError, ReadRetry, RequestMeta, RunId, RunState, RunStatus,
     Sender, Sent, SetHealth, Source, StageState, StageStatus, Status, StoredRequest, Unset, describe_keys,
-    may_expire, target_of, target_of_any,
+    may_expire, notifier_of, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
 pub use service::Rollset;

@@ -1,10 +1,12 @@
 //! What is wrong with an input, and where.
 
+use std::fmt;
+
 use derive_more::Display;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::text::truncated;
+use crate::text::{printable, truncated};
 
 /// Past this many, more problems tell the reader nothing and only cost memory.
 const MAX_PROBLEMS: usize = 500;
@@ -27,10 +29,13 @@ impl From<ParseError> for String {
 }
 
 /// One problem in an input.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[schema(as = InputProblem)]
-#[display("{line}:{column}: {field}: {message}")]
 pub struct Problem {
+    /// The file that the field was written in, if the input came from files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub file: Option<String>,
     /// The field's path, such as `spec.network_interface[0].name`, or `document` for the whole input.
     pub field: String,
     /// Counted from 1.
@@ -41,16 +46,26 @@ pub struct Problem {
     pub message: String,
 }
 
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, field, line, column, message } = self;
+        file.iter().try_for_each(|file| write!(f, "{file}:"))?;
+        write!(f, "{line}:{column}: {field}: {message}")
+    }
+}
+
 /// Every problem found in an input, in the order of the text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Display)]
 #[display("{}", self.lines(|found| found.problem.to_string()))]
 pub struct Problems {
     found: Vec<Entry>,
     left_out: usize,
+    repeats: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Entry {
+    position: Position,
     problem: Problem,
     /// The problem as a line of text, with nothing that the input's author wrote.
     without_values: String,
@@ -65,6 +80,22 @@ impl Problems {
     /// Like `Display`, but with no text taken from the input, so that it is safe to store and to log.
     pub fn without_values(&self) -> String {
         self.lines(|found| found.without_values.clone())
+    }
+
+    /// Names the file of each problem. `names` has the files in the order in which they were read.
+    #[must_use]
+    pub fn in_files(mut self, names: &[&str]) -> Self {
+        for Entry { position, problem, .. } in &mut self.found {
+            problem.file = names.get(position.file).map(|name| printable(name));
+        }
+        self
+    }
+
+    /// Adds the problems that one file had before it could be read as a part of the input.
+    pub(crate) fn add_of_file(&mut self, file: usize, others: Self) {
+        for entry in others.found {
+            self.insert_entry(Entry { position: Position { file, ..entry.position }, ..entry });
+        }
     }
 
     fn lines(&self, show: impl Fn(&Entry) -> String) -> String {
@@ -98,15 +129,24 @@ impl Problems {
     }
 
     fn insert(&mut self, place: &Place, field: String, message: String, without_values: &str) {
-        if self.is_full() {
-            self.left_out += 1;
-            return;
-        }
-        let Position { line, column } = place.position;
-        let index = self.found.partition_point(|f| (f.problem.line, f.problem.column) <= (line, column));
-        let problem = Problem { field, line, column, message };
+        let position @ Position { line, column, .. } = place.position;
+        let problem = Problem { file: None, field, line, column, message };
         let without_values = format!("{line}:{column}: {}: {without_values}", place.field());
-        self.found.insert(index, Entry { problem, without_values });
+        self.insert_entry(Entry { position, problem, without_values });
+    }
+
+    fn insert_entry(&mut self, entry: Entry) {
+        let index = self.found.partition_point(|other| other.position <= entry.position);
+        let mut at_same_place =
+            self.found[..index].iter().rev().take_while(|it| it.position == entry.position);
+        // An overlay is read with each request, and so are its faults.
+        if at_same_place.any(|other| *other == entry) {
+            self.repeats += 1;
+        } else if self.is_full() {
+            self.left_out += 1;
+        } else {
+            self.found.insert(index, entry);
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -114,31 +154,33 @@ impl Problems {
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.found.len() + self.left_out
+        self.found.len() + self.left_out + self.repeats
     }
 }
 
 impl std::error::Error for Problems {}
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
+    /// Which of the input's files, counted from 0.
+    pub file: usize,
     pub line: usize,
     pub column: usize,
 }
 
 impl Position {
-    pub const START: Self = Self { line: 1, column: 1 };
+    pub const START: Self = Self { file: 0, line: 1, column: 1 };
 
     /// Where a JSON parser stopped. It says column 0 for the very start of a line.
     pub fn of_json(error: &serde_json::Error) -> Self {
-        Self { line: error.line().max(1), column: error.column().max(1) }
+        Self { line: error.line().max(1), column: error.column().max(1), ..Self::START }
     }
 
     /// Where `text` ends, if it starts here.
     pub fn after(self, text: &str) -> Self {
-        text.chars().fold(self, |Self { line, column }, c| match c {
-            '\n' => Self { line: line + 1, column: 1 },
-            _ => Self { line, column: column + 1 },
+        text.chars().fold(self, |at, c| match c {
+            '\n' => Self { line: at.line + 1, column: 1, ..at },
+            _ => Self { column: at.column + 1, ..at },
         })
     }
 }
@@ -166,6 +208,10 @@ impl Place {
 
     pub fn at(&self, position: Position) -> Self {
         Self { path: self.path.clone(), position }
+    }
+
+    pub fn file(&self) -> usize {
+        self.position.file
     }
 
     pub fn field(&self) -> &str {

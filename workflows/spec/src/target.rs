@@ -10,7 +10,7 @@ use crate::problem::ParseError;
 use crate::{Image, ScaleSetId, id};
 
 /// A subscription, or one of its resource groups.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Scope {
     subscription: String,
     resource_group: Option<String>,
@@ -25,6 +25,14 @@ impl Scope {
     /// The resource group, unless the scope is a whole subscription.
     pub fn resource_group(&self) -> Option<&str> {
         self.resource_group.as_deref()
+    }
+
+    /// Whether the set is in the scope.
+    pub fn holds(&self, id: &ScaleSetId) -> bool {
+        self.subscription.eq_ignore_ascii_case(id.subscription())
+            && self
+                .resource_group()
+                .is_none_or(|group| group.to_lowercase() == id.resource_group().to_lowercase())
     }
 }
 
@@ -55,17 +63,41 @@ impl fmt::Display for Scope {
     }
 }
 
-/// Names a campaign: by its image, less any version, or by its scope if it brings no image.
+const NAMED: &str = "campaign/";
+
+/// The rule for the name of a campaign or of a wave, which goes into commands, links and messages as it is.
+pub(crate) fn check_campaign_name(text: &str) -> Result<(), ParseError> {
+    let is_valid = text.len() <= 64
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    ParseError::unless(
+        is_valid,
+        "a name is 1 to 64 ASCII letters, digits and `_-.`, and starts with a letter or digit",
+    )
+}
+
+/// Names a campaign: `campaign/NAME` if it is from a file. Any other goes by its image, less any version, or by its
+/// scope if it brings no image.
 #[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, Display)]
 pub struct CampaignId(String);
 
 impl CampaignId {
+    /// The id of a campaign from a file.
+    pub fn named(name: &str) -> Result<Self, ParseError> {
+        check_campaign_name(name).map(|()| Self(format!("{NAMED}{name}")))
+    }
+
+    /// The campaign's name, if it is from a file.
+    pub fn name(&self) -> Option<&str> {
+        self.0.strip_prefix(NAMED)
+    }
+
     /// The id in lower case, which is the same for every spelling.
     pub fn key(&self) -> String {
         self.0.to_lowercase()
     }
 
-    /// The campaign's image, unless the campaign is named by a scope.
+    /// The campaign's image, if it goes by one.
     pub fn image(&self) -> Option<Image> {
         self.0.parse().ok()
     }
@@ -87,11 +119,14 @@ impl FromStr for CampaignId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        if let Some(name) = text.strip_prefix(NAMED) {
+            return Self::named(name);
+        }
         let image = text.parse::<Image>().or_else(|_| format!("{text}:latest").parse());
         match (image, text.parse::<Scope>()) {
             (Ok(image), _) => Ok(Self::from(&image)),
             (_, Ok(scope)) if text.starts_with('/') => Ok(Self::from(&scope)),
-            _ => Err(ParseError("a campaign goes by its image's id, or by its scope")),
+            _ => Err(ParseError("a campaign goes by campaign/NAME, by its image's id, or by its scope")),
         }
     }
 }
@@ -127,6 +162,9 @@ impl FromStr for TargetId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        if text.starts_with(NAMED) {
+            return text.parse().map(Self::Campaign);
+        }
         text.parse().map(Self::Set).or_else(|error| text.parse().map(Self::Campaign).map_err(|_| error))
     }
 }

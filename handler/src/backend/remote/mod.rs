@@ -2,13 +2,16 @@
 
 mod client;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rollset_compute::{CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status};
-use rollset_engine::{HistoryQuery, Order};
+use rollset_compute::{
+    CampaignPlan, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status,
+};
+use rollset_engine::{HistoryQuery, Order, Target};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, Converted, Request, ScaleSetId, Scope, TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, Scope, TargetId,
 };
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
@@ -16,7 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::client::ApiClient;
 use self::client::Parameter;
-use super::{Backend, CampaignRequest, Found, LOCAL_POLL, REMOTE_POLL};
+use super::{Backend, Found, LOCAL_POLL, REMOTE_POLL, ScopeRequest};
 use crate::error::{Error, Result};
 use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
 
@@ -66,19 +69,13 @@ impl ApiClient {
         request: &AnyRequest,
         meta: &RequestMeta,
     ) -> Result<T> {
-        let body = match request {
-            AnyRequest::Set(request) => request.to_message(),
-            AnyRequest::Campaign(CampaignControl { target, control, run_id, request_id, note }) => {
-                let keys = json!({ "action": control, "target": target, "run_id": run_id, "request_id": request_id, "note": note });
-                keys.to_string().into()
-            }
-        };
+        let body = request.to_message();
         let Items { mut items } = self.post(path, body.expose_secret(), meta).await?;
         items.pop().ok_or_else(|| Error::other("the server's answer is empty"))
     }
 }
 
-fn campaign_body(CampaignRequest { roll, each }: &CampaignRequest) -> Result<String> {
+fn campaign_body(ScopeRequest { roll, each }: &ScopeRequest) -> Result<String> {
     let each: Value = serde_json::from_str(each.to_message().expose_secret()).map_err(Error::other)?;
     let tags: Vec<_> = roll.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let mut body =
@@ -100,14 +97,18 @@ impl Backend for ApiClient {
     }
 
     async fn preview_control(&self, control: &CampaignControl, meta: &RequestMeta) -> Result<CampaignStatus> {
-        self.post_one("plan", &AnyRequest::Campaign(control.clone()), meta).await
+        self.post_one("plan", &AnyRequest::CampaignControl(control.clone()), meta).await
     }
 
-    async fn start_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<Receipt> {
+    async fn plan_campaign(&self, request: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignPlan> {
+        self.post_one("plan", &AnyRequest::Campaign(request.clone()), meta).await
+    }
+
+    async fn start_campaign(&self, roll: &ScopeRequest, meta: &RequestMeta) -> Result<Receipt> {
         Ok(self.post("campaigns", &campaign_body(roll)?, meta).await?)
     }
 
-    async fn preview_campaign(&self, roll: &CampaignRequest, meta: &RequestMeta) -> Result<CampaignStatus> {
+    async fn preview_campaign(&self, roll: &ScopeRequest, meta: &RequestMeta) -> Result<CampaignStatus> {
         Ok(self.post("campaigns/plan", &campaign_body(roll)?, meta).await?)
     }
 
@@ -154,6 +155,10 @@ impl Backend for ApiClient {
 
     async fn step(&self, _: &TargetId) -> Result<Duration> {
         Ok(if self.server.is_loopback() { LOCAL_POLL } else { REMOTE_POLL })
+    }
+
+    async fn step_due(&self, _: &HashSet<Target>) -> Result<Option<Duration>> {
+        Ok(None)
     }
 
     fn has_workers(&self) -> bool {

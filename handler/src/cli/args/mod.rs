@@ -10,12 +10,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use rollset_spec::Scope;
+use rollset_spec::{AnyRequest, Scope};
 use url::Url;
 
 pub use self::roll::{ConsentOptions, PolicyOptions, RollOptions};
 #[cfg(feature = "simulator")]
 pub use self::simulator::{DemoOptions, Durations, SimulateOptions};
+use crate::cli::input;
+use crate::error::Error;
 
 /// Deploys Azure VM scale sets and rolls changes through their instances, durably.
 #[derive(Parser)]
@@ -30,6 +32,9 @@ pub struct Cli {
     /// Work through the API of a rollset that is running there, in place of a store
     #[arg(long, global = true, env = "ROLLSET_SERVER", value_name = "URL")]
     pub server: Option<String>,
+    /// Also append the plan or the result to this file, as Markdown
+    #[arg(long, global = true, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -38,15 +43,15 @@ pub enum Command {
     #[cfg(feature = "simulator")]
     Demo(DemoOptions),
     /// Check requests, offline
-    Validate(File),
+    Validate(Files),
     /// Print the ARM body that would create each set, with secrets masked
-    Render(File),
+    Render(Files),
     /// Print the JSON Schema of a request, for editors
     Schema,
     /// Show what `apply` would change, and which instances that would touch
     Plan {
         #[command(flatten)]
-        file: File,
+        files: Files,
         /// Exit with 3 if there is anything to do
         #[arg(long)]
         check: bool,
@@ -56,7 +61,7 @@ pub enum Command {
     /// Run requests and follow them; run again, it picks up where it stopped
     Apply {
         #[command(flatten)]
-        file: File,
+        files: Files,
         #[command(flatten)]
         options: WriteOptions,
         #[command(flatten)]
@@ -85,8 +90,14 @@ pub enum Command {
         #[arg(long = "override", value_name = "CHECK")]
         overrides: Vec<String>,
     },
-    /// Go on past the canary, and follow the run
-    Approve(ControlOptions),
+    /// Go on past the canary, a stage or a wave, and follow the run
+    Approve {
+        #[command(flatten)]
+        flags: ControlOptions,
+        /// Act only if the campaign is at this wave
+        #[arg(long, value_name = "NAME")]
+        wave: Option<String>,
+    },
     /// Stop a run for good, leaving the model as it is
     Cancel(ControlOptions),
     /// Go back to the newest model that was seen to work
@@ -126,7 +137,7 @@ pub enum Command {
     /// Send requests to the `deployments` queue, for a handler to run
     Submit {
         #[command(flatten)]
-        file: File,
+        files: Files,
         /// Check the requests, and send nothing
         #[arg(long)]
         dry_run: bool,
@@ -204,8 +215,24 @@ pub struct File {
 }
 
 #[derive(Args)]
+pub struct Files {
+    /// YAML or JSON files, or folders of them; `-` for standard input
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Merge this over each request: mappings by key, named blocks by name, the rest replaced; may be repeated
+    #[arg(long = "overlay", value_name = "FILE")]
+    pub overlays: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn requests(&self) -> Result<Vec<AnyRequest>, Error> {
+        input::requests(&self.paths, &self.overlays)
+    }
+}
+
+#[derive(Args)]
 pub struct Set {
-    /// An ARM id; NAME or GROUP/NAME of a set that this store knows; or a campaign's image
+    /// An ARM id; NAME or GROUP/NAME of a set that this store knows; or campaign/NAME, or a campaign's image
     #[arg(value_name = "ID")]
     pub id: String,
 }
@@ -258,7 +285,7 @@ pub struct RollTargets {
 pub struct ConfigureOptions {
     #[command(flatten)]
     pub set: Set,
-    /// Take `rollout`, `drift` and `follow_image` from YAML or JSON, in place of flags; `-` for standard input
+    /// Take `rollout`, `drift`, `follow_image` and `notify` from YAML or JSON, in place of flags; `-` for standard input
     #[arg(long, conflicts_with_all = ["PolicyOptions", "unset", "allow_managed"])]
     pub file: Option<PathBuf>,
     /// Drop a key from the policy, such as `window`, `drift` or `checks.NAME`; may be repeated
@@ -309,6 +336,9 @@ pub struct DoctorOptions {
     /// Check that this Key Vault secret can be read; may be repeated
     #[arg(long, value_name = "URL")]
     pub secret: Vec<Url>,
+    /// Only send a trial message: to the receivers of a request file, or to those stored for a set or a campaign
+    #[arg(long, value_name = "FILE|ID", conflicts_with_all = ["scope", "secret"])]
+    pub notify: Option<String>,
 }
 
 #[derive(Args)]

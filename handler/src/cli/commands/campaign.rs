@@ -1,18 +1,21 @@
 //! Starts, controls and waits for campaigns.
 
-use rollset_compute::{DryRun, MemberState, RunState};
+use rollset_compute::{DryRun, MemberState, RunState, RunStatus};
 use rollset_spec::{AnyRequest, CampaignControl, CampaignId, Control, Request};
 use serde_json::json;
 
 use super::run::{Runner, meta};
-use crate::backend::CampaignRequest;
+use crate::backend::ScopeRequest;
+use crate::cli::output::Report;
+use crate::cli::wait::RunRef;
 use crate::cli::{input, output, wait};
 use crate::console;
 use crate::error::{Error, Exit, Result};
+use crate::wire::AnyStatus;
 
-pub async fn roll(runner: &Runner, campaign: &CampaignRequest) -> Result<Exit> {
+pub async fn roll(runner: &Runner, campaign: &ScopeRequest) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
-    let CampaignRequest { roll, each } = campaign;
+    let ScopeRequest { roll, each } = campaign;
     let meta = meta();
     let draft = backend.preview_campaign(campaign, &meta).await?;
     let pending: Vec<_> = draft.sets.iter().filter(|set| set.state == MemberState::Pending).collect();
@@ -30,8 +33,9 @@ pub async fn roll(runner: &Runner, campaign: &CampaignRequest) -> Result<Exit> {
         }
         let data =
             json!({ "target": draft.target, "image": draft.image, "sets": draft.sets, "plans": plans });
-        let texts = plans.iter().map(output::dry_run).chain([output::campaign_sets(&draft)]);
-        output.print(&data, || texts.collect::<Vec<_>>().join("\n"))?;
+        let texts: Vec<_> =
+            plans.iter().map(output::dry_run).chain([output::campaign_sets(&draft)]).collect();
+        output.print(&data, || texts.join("\n"))?;
         return Ok(if plans.iter().any(DryRun::is_refused) { Exit::Failure } else { Exit::Success });
     }
     if runner.may_ask() {
@@ -45,8 +49,8 @@ pub async fn control(runner: &Runner, request: &CampaignControl) -> Result<Exit>
     let Runner { backend, options, output } = runner;
     let CampaignControl { target: id, control, .. } = request;
     if options.dry_run {
-        let status = backend.preview_control(request, &meta()).await?;
-        let text = || format!("rollset would {control} this campaign:\n{}", output::campaign(&status));
+        let status = AnyStatus::Campaign(backend.preview_control(request, &meta()).await?.into());
+        let text = || format!("rollset would {control} this campaign:\n{}", status.text());
         output.print(&status, text)?;
         return Ok(Exit::Success);
     }
@@ -57,23 +61,23 @@ pub async fn control(runner: &Runner, request: &CampaignControl) -> Result<Exit>
             input::confirm_yes(&output::campaign_sets(&status), question)?;
         }
     }
-    backend.accept(AnyRequest::Campaign(request.clone()), &meta()).await?;
+    backend.accept(AnyRequest::CampaignControl(request.clone()), &meta()).await?;
     wait_and_report(runner, id, Some(*control)).await
 }
 
 pub async fn wait_and_report(runner: &Runner, id: &CampaignId, control: Option<Control>) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
-    let status = if options.no_wait {
-        backend.require_campaign(id).await?
+    let runs = [RunRef::Campaign(id.clone())];
+    let statuses = if options.no_wait {
+        wait::statuses(backend.as_ref(), &runs).await?
     } else {
-        wait::campaign(backend.as_ref(), id, options.timeout).await?
+        wait::follow(backend.as_ref(), &runs, options.timeout).await?
     };
-    wait::hint_if_unfinished(backend.as_ref(), &id.into(), &status.run);
-    output.print(&status, || output::campaign(&status))?;
-    // A campaign rolls back only when it is told to.
-    Ok(if status.run.state == RunState::RolledBack && control.is_some() {
-        Exit::Success
-    } else {
-        runner.exit(&status.run, control)
-    })
+    output.report(&statuses)?;
+    // A campaign rolls back as the same run, and one that does so by itself says why.
+    let exit = |run: &RunStatus| match run.state {
+        RunState::RolledBack if control.is_some() && run.reason.is_none() => Exit::Success,
+        _ => runner.exit(run, control),
+    };
+    Ok(statuses.iter().map(|status| exit(status.run())).max().unwrap_or_default())
 }

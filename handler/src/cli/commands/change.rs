@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::campaign;
 use super::run::Runner;
-use crate::backend::CampaignRequest;
+use crate::backend::ScopeRequest;
 use crate::cli::args::{ConsentOptions, ControlOptions, Labels, RollTargets, SetAction};
 use crate::cli::input;
 use crate::error::{Error, Exit, Result};
@@ -13,19 +13,30 @@ use crate::error::{Error, Exit, Result};
 pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, keys: Value) -> Result<Exit> {
     let Some(scope) = targets.scope else {
         let id = runner.backend.resolve(&targets.id.unwrap_or_default()).await?;
-        return runner.run(vec![request(&id, labels, keys)?]).await;
+        return runner.run(vec![AnyRequest::Set(request(&id, labels, keys)?)]).await;
     };
-    let each = request(&CampaignRequest::any_set()?, labels, keys)?;
+    let each = request(&ScopeRequest::any_set()?, labels, keys)?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
-    campaign::roll(runner, &CampaignRequest::new(each, scope, targets.tag, targets.change_image)?).await
+    campaign::roll(runner, &ScopeRequest::new(each, scope, targets.tag, targets.change_image)?).await
 }
 
 /// Adds the consent that the flags give to each request of a file.
-pub fn with_consent(mut requests: Vec<Request>, consent: &ConsentOptions) -> Vec<Request> {
+pub fn with_consent(mut requests: Vec<AnyRequest>, consent: &ConsentOptions) -> Result<Vec<AnyRequest>> {
     for request in &mut requests {
-        let (rollout, waivers) = match &mut request.action {
-            Action::Apply(apply) => (&mut apply.rollout, &mut apply.waivers),
-            Action::Roll { rollout, waivers, .. } => (&mut **rollout, waivers),
+        let (rollout, waivers) = match request {
+            AnyRequest::Set(Request { action: Action::Apply(apply), .. }) => {
+                (&mut apply.rollout, &mut apply.waivers)
+            }
+            AnyRequest::Set(Request { action: Action::Roll { rollout, waivers, .. }, .. }) => {
+                (&mut **rollout, waivers)
+            }
+            AnyRequest::Campaign(request) if request.spec.follow_image && consent.emergency.is_some() => {
+                let why = "would hold for every later version too, since the campaign has `follow_image`";
+                return Err(Error::Usage(format!(
+                    "--emergency: {why}; give the emergency a file of its own"
+                )));
+            }
+            AnyRequest::Campaign(request) => (&mut request.spec.rollout, &mut request.spec.waivers),
             _ => continue,
         };
         if consent.allow_data_loss {
@@ -34,7 +45,7 @@ pub fn with_consent(mut requests: Vec<Request>, consent: &ConsentOptions) -> Vec
         waivers.allow_managed |= consent.allow_managed;
         waivers.emergency = consent.emergency.clone().or(waivers.emergency.take());
     }
-    requests
+    Ok(requests)
 }
 
 pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
@@ -51,12 +62,12 @@ pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
         };
         input::confirm(&format!("This deletes {id}, with {what}.\nType its name to go on:"), &[id.name()])?;
     }
-    runner.run(vec![request]).await
+    runner.run(vec![AnyRequest::Set(request)]).await
 }
 
 pub async fn release(runner: &Runner, action: &SetAction) -> Result<Exit> {
     let id = runner.backend.resolve(&action.set.id).await?;
-    runner.run(vec![request(&id, &action.labels, json!({ "action": "release" }))?]).await
+    runner.run(vec![AnyRequest::Set(request(&id, &action.labels, json!({ "action": "release" }))?)]).await
 }
 
 /// `keys` holds what the control takes besides the flags that all have.
@@ -71,18 +82,21 @@ pub async fn control(
     if keys["to"].as_str().is_some_and(|to| to.trim().is_empty()) {
         return Err(Error::usage("--to: is blank; name a version, an image or a run"));
     }
+    if keys["wave"].as_str().is_some_and(|wave| wave.trim().is_empty()) {
+        return Err(Error::usage("--wave: is blank; name the wave to approve"));
+    }
     keys["action"] = json!(control);
     keys["run_id"] = json!(flags.run_id);
     match parse_flags(&target, &flags.action.labels, keys)? {
-        AnyRequest::Set(request) => runner.run(vec![request]).await,
-        AnyRequest::Campaign(request) => campaign::control(runner, &request).await,
+        AnyRequest::CampaignControl(request) => campaign::control(runner, &request).await,
+        request => runner.run(vec![request]).await,
     }
 }
 
 pub(super) fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<Request> {
     match parse_flags(&id.into(), labels, keys)? {
         AnyRequest::Set(request) => Ok(request),
-        AnyRequest::Campaign(_) => Err(Error::Usage(format!("{id} is not a scale set"))),
+        _ => Err(Error::Usage(format!("{id} is not a scale set"))),
     }
 }
 

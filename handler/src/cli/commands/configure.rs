@@ -1,6 +1,6 @@
 //! `configure`, which stores or prints a set's policy.
 
-use rollset_spec::{Action, Configure, Request};
+use rollset_spec::{Action, AnyRequest, Configure, Request};
 use serde_json::json;
 
 use super::change::request;
@@ -25,9 +25,9 @@ pub async fn run(runner: &Runner, options: &ConfigureOptions) -> Result<Exit> {
 
     if request.action != Action::Configure(Box::<Configure>::default()) {
         if *dry_run {
-            return runner.preview(vec![request], false).await;
+            return runner.preview(vec![AnyRequest::Set(request)], false).await;
         }
-        accept(runner.backend.as_ref(), vec![request]).await?;
+        accept(runner.backend.as_ref(), vec![AnyRequest::Set(request)]).await?;
     }
     let policy = runner.backend.require_set(&id).await?.policy.unwrap_or_default();
     runner.output.print(&policy, || output::policy(&id, &policy))?;

@@ -1,17 +1,25 @@
 //! Says what is wrong with a set-up, here or at a server, and how to mend it.
 
 use std::fmt::Write;
+use std::path::Path;
 
+use rollset_spec::{Receiver, TargetId};
 use serde::Deserialize;
 
-use crate::backend::{ApiClient, BackendChoice};
+use crate::app::App;
+use crate::backend::{ApiClient, Backend, BackendChoice};
 use crate::cli::args::DoctorOptions;
+use crate::cli::input;
 use crate::cli::output::Output;
 use crate::doctor::{self, Check, Finding, Outcome, Report};
 use crate::error::{Error, Exit, Result};
 
 pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output) -> Result<Exit> {
     let report = Report::from(match choice.server() {
+        None if let Some(whose) = &options.notify => send_trials(whose).await?,
+        Some(_) if options.notify.is_some() => {
+            return Err(Error::usage("--notify sends from this machine; drop --server and ROLLSET_SERVER, and name the file"));
+        }
         None => doctor::run_checks(&options.scope, &options.secret).await,
         Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
             check_server(server).await.unwrap_or_else(|error| {
@@ -27,6 +35,38 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
     });
     output.print(&report, || checks_text(&report.checks))?;
     Ok(if report.healthy { Exit::Success } else { Exit::Failure })
+}
+
+/// Sends a trial message to each receiver of a file, or else of a set or campaign in the store.
+async fn send_trials(whose: &str) -> Result<Vec<Check>> {
+    let app = App::open()?;
+    let mut receivers: Vec<(TargetId, Receiver)> = Vec::new();
+    if whose == "-" || Path::new(whose).exists() {
+        for request in input::requests(&[whose.into()], &[])? {
+            receivers.extend(request.receivers().iter().map(|it| (request.target_id(), it.clone())));
+        }
+    } else {
+        let target = (&app as &dyn Backend).resolve_target(whose).await?;
+        receivers.extend(app.rollset.receivers(&target).await?.into_iter().map(|it| (target.clone(), it)));
+    }
+    if receivers.is_empty() {
+        return Err(Error::Usage(format!("--notify: {whose} has no `notify`; see docs/notifications.md")));
+    }
+    let mut checks = Vec::new();
+    for (place, (target, receiver)) in receivers.iter().enumerate() {
+        // Many sets may share one channel.
+        if receivers[..place].iter().all(|(_, earlier)| earlier.url != receiver.url) {
+            let cure = "check its `url` and `format`, and that this machine reaches it";
+            let finding = match app.rollset.send_trial(target, receiver).await {
+                Ok(()) => {
+                    Finding::ok(format!("{receiver} has taken a trial message; see that it has arrived"))
+                }
+                Err(why) => Finding::failed(format!("{receiver}: {why}"), cure),
+            };
+            checks.push(finding.of("notify"));
+        }
+    }
+    Ok(checks)
 }
 
 /// Checks that the caller can sign in, and then has the server check its own set-up.

@@ -25,7 +25,6 @@ use serde_json::json;
 use self::run::Runner;
 use crate::backend::BackendChoice;
 use crate::cli::args::{Command, ControlOptions, WriteOptions};
-use crate::cli::input;
 use crate::cli::output::Output;
 use crate::error::{Exit, Result};
 
@@ -37,18 +36,18 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
     match command {
         #[cfg(feature = "simulator")]
         Command::Demo(options) => demo::run(options, output).await,
-        Command::Validate(file) => offline::validate(&file.path, output),
-        Command::Render(file) => offline::render(&file.path),
+        Command::Validate(files) => offline::validate(&files.requests()?, output),
+        Command::Render(files) => offline::render(&files.requests()?),
         Command::Schema => offline::schema(),
         Command::Convert { file, subscription } => {
             offline::convert(&file.path, subscription.as_deref(), output)
         }
-        Command::Plan { file, check, consent } => {
-            let requests = change::with_consent(input::requests(&file.path)?, &consent);
+        Command::Plan { files, check, consent } => {
+            let requests = change::with_consent(files.requests()?, &consent)?;
             runner(WriteOptions::default())?.preview(requests, check).await
         }
-        Command::Apply { file, options, consent } => {
-            let requests = change::with_consent(input::requests(&file.path)?, &consent);
+        Command::Apply { files, options, consent } => {
+            let requests = change::with_consent(files.requests()?, &consent)?;
             runner(options)?.run(requests).await
         }
         Command::Roll { targets, labels, options, roll } => {
@@ -68,7 +67,10 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
             let keys = json!({ "override": overrides });
             change::control(&runner(flags.action.options)?, Control::Resume, &flags, keys).await
         }
-        Command::Approve(flags) => control(Control::Approve, flags).await,
+        Command::Approve { flags, wave } => {
+            change::control(&runner(flags.action.options)?, Control::Approve, &flags, json!({ "wave": wave }))
+                .await
+        }
         Command::Cancel(flags) => control(Control::Cancel, flags).await,
         Command::Rollback { flags, to, max_unavailable, min_serving } => {
             let rollout = (max_unavailable.is_some() || min_serving.is_some())
@@ -80,8 +82,8 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         Command::Release(action) => change::release(&runner(action.options)?, &action).await,
         Command::List { scope } => live_sets::list(choice, &scope, output).await,
         Command::Export(set) => live_sets::export(&*choice.open()?, &set.id, output).await,
-        Command::Submit { file, dry_run, timeout, no_wait: _ } => {
-            submit::run(choice, &file.path, dry_run, timeout, output).await
+        Command::Submit { files, dry_run, timeout, no_wait: _ } => {
+            submit::run(choice, files.requests()?, dry_run, timeout, output).await
         }
         Command::Status(set) => status::status(&*choice.open()?, set.id, output).await,
         Command::Diagnose { id, instance } => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rollset_spec::{Converted, MAX_CONVERT_BYTES, Request};
+use rollset_spec::{AnyRequest, Converted, MAX_CONVERT_BYTES, Request};
 use serde_json::json;
 
 use crate::cli::input;
@@ -10,23 +10,32 @@ use crate::cli::output::{self, Output};
 use crate::console;
 use crate::error::{Error, Exit, Result};
 
-pub fn validate(path: &Path, output: Output) -> Result<Exit> {
-    let requests = input::requests(path)?;
-    let row = |request: &Request| json!({ "target": request.target, "warnings": request.warnings });
+pub fn validate(requests: &[AnyRequest], output: Output) -> Result<Exit> {
+    let row = |request: &AnyRequest| {
+        let warnings = of_set(request).map_or(&[][..], |request| &request.warnings);
+        json!({ "target": request.target_id(), "warnings": warnings })
+    };
     let rows: Vec<_> = requests.iter().map(row).collect();
     output.print(&json!({ "valid": true, "requests": rows }), || {
-        requests.iter().map(|request| format!("valid: {}", request.target)).collect::<Vec<_>>().join("\n")
+        requests
+            .iter()
+            .map(|request| format!("valid: {}", request.target_id()))
+            .collect::<Vec<_>>()
+            .join("\n")
     })?;
     Ok(Exit::Success)
 }
 
-pub fn render(path: &Path) -> Result<Exit> {
-    let requests = input::requests(path)?;
-    let bodies: Vec<_> = requests.iter().filter_map(Request::render).collect();
+fn of_set(request: &AnyRequest) -> Option<&Request> {
+    if let AnyRequest::Set(request) = request { Some(request) } else { None }
+}
+
+pub fn render(requests: &[AnyRequest]) -> Result<Exit> {
+    let bodies: Vec<_> = requests.iter().filter_map(of_set).filter_map(Request::render).collect();
     if bodies.is_empty() {
         return Err(Error::usage("there is nothing to render: no request has a spec"));
     }
-    Output { json: true }.print_each(&bodies, |_| String::new())?;
+    Output { json: true, summary: None }.print_each(&bodies, |_| String::new())?;
     Ok(Exit::Success)
 }
 

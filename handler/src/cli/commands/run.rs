@@ -6,10 +6,10 @@ use rollset_spec::{Action, AnyRequest, Control, Disruption, PlanKind, Request};
 use crate::backend::Backend;
 use crate::cli::args::WriteOptions;
 use crate::cli::input;
-use crate::cli::output::{self, Output};
+use crate::cli::output::{Output, Plan, Report};
 use crate::cli::wait::{self, RunRef};
 use crate::console;
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::settings::variable;
 use crate::wire::Outcome;
 
@@ -21,7 +21,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub async fn run(&self, requests: Vec<Request>) -> Result<Exit> {
+    pub async fn run(&self, requests: Vec<AnyRequest>) -> Result<Exit> {
         let Self { backend, options, output } = self;
         if options.dry_run {
             return self.preview(requests, false).await;
@@ -39,23 +39,33 @@ impl Runner {
         } else {
             wait::follow(backend.as_ref(), &runs, options.timeout).await?
         };
-        output.print_each(&statuses, output::status)?;
-        let exits = statuses.iter().zip(controls).map(|(status, control)| self.exit(&status.run, control));
+        output.report(&statuses)?;
+        let exits = statuses.iter().zip(controls).map(|(status, control)| self.exit(status.run(), control));
         Ok(exits.max().unwrap_or_default())
     }
 
-    pub async fn preview(&self, requests: Vec<Request>, check: bool) -> Result<Exit> {
-        let mut dry_runs = Vec::new();
+    pub async fn preview(&self, requests: Vec<AnyRequest>, check: bool) -> Result<Exit> {
+        let mut plans = Vec::new();
         for request in requests {
-            dry_runs.push(self.backend.preview(request, &meta()).await?);
+            plans.push(self.plan(request).await?);
         }
-        self.output.print_each(&dry_runs, output::dry_run)?;
-        Ok(if dry_runs.iter().any(DryRun::is_refused) {
+        self.output.report(&plans)?;
+        Ok(if plans.iter().any(Plan::is_refused) {
             Exit::Failure
-        } else if check && dry_runs.iter().any(DryRun::has_work) {
+        } else if check && plans.iter().any(Plan::has_work) {
             Exit::Differences
         } else {
             Exit::Success
+        })
+    }
+
+    async fn plan(&self, request: AnyRequest) -> Result<Plan> {
+        Ok(match request {
+            AnyRequest::Set(request) => Plan::Set(self.backend.preview(request, &meta()).await?),
+            AnyRequest::Campaign(request) => {
+                Plan::Campaign(self.backend.plan_campaign(&request, &meta()).await?.into())
+            }
+            AnyRequest::CampaignControl(_) => return Err(Error::usage("a campaign's control has no plan")),
         })
     }
 
@@ -63,19 +73,27 @@ impl Runner {
         !self.options.yes && input::is_interactive()
     }
 
-    /// Shows the plan of a roll, a rollback or a replacement, and fails unless the user agrees.
-    async fn confirm(&self, request: &Request) -> Result<()> {
-        let is_apply = match &request.action {
-            Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
-            Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
-            _ => return Ok(()),
+    /// Shows the plan of a roll, a campaign, a rollback or a replacement, and fails unless the user agrees.
+    async fn confirm(&self, request: &AnyRequest) -> Result<()> {
+        let is_apply = match request {
+            AnyRequest::Set(Request { action, .. }) => match action {
+                Action::Apply(apply) if apply.rollout.max_disruption == Disruption::Replace => true,
+                Action::Roll { .. } | Action::Control { control: Control::Rollback, .. } => false,
+                _ => return Ok(()),
+            },
+            AnyRequest::Campaign(_) => false,
+            AnyRequest::CampaignControl(_) => return Ok(()),
         };
-        let dry_run = self.backend.preview(request.clone(), &meta()).await?;
-        let replaces = matches!(&dry_run, DryRun::Change(preview) if preview.plan.kind == PlanKind::Replace);
-        if dry_run.is_refused() || !dry_run.has_work() || (is_apply && !replaces) {
-            return Ok(());
-        }
-        input::confirm_yes(&output::dry_run(&dry_run), "Go on?")
+        let plan = self.plan(request.clone()).await?;
+        let asks = match &plan {
+            Plan::Set(DryRun::Change(it)) if is_apply => {
+                it.plan.kind == PlanKind::Replace && !plan.is_refused()
+            }
+            Plan::Set(_) => !is_apply && !plan.is_refused(),
+            // A campaign starts though some set's run would be refused, and halts when it comes to that set.
+            Plan::Campaign(it) => it.refusals.is_empty(),
+        };
+        if asks && plan.has_work() { input::confirm_yes(&plan.text(), "Go on?") } else { Ok(()) }
     }
 
     /// The exit code for a run. A cancellation or a rollback that was asked for counts as a success.
@@ -91,8 +109,8 @@ impl Runner {
     }
 }
 
-fn control_of(request: &Request) -> Option<Control> {
-    if let Action::Control { control, .. } = request.action { Some(control) } else { None }
+fn control_of(request: &AnyRequest) -> Option<Control> {
+    request.action().parse().ok()
 }
 
 pub fn meta() -> RequestMeta {
@@ -101,19 +119,22 @@ pub fn meta() -> RequestMeta {
     RequestMeta { sender, default_id: uuid::Uuid::new_v4().to_string(), sent: None }
 }
 
-pub async fn accept(backend: &dyn Backend, requests: Vec<Request>) -> Result<Vec<RunRef>> {
+pub async fn accept(backend: &dyn Backend, requests: Vec<AnyRequest>) -> Result<Vec<RunRef>> {
     let mut runs: Vec<RunRef> = Vec::new();
     for request in requests {
-        let id = request.target.clone();
-        let receipt = backend.accept(AnyRequest::Set(request), &meta()).await.inspect_err(|_| {
-            for (id, _) in &runs {
+        let receipt = backend.accept(request, &meta()).await.inspect_err(|_| {
+            for id in runs.iter().map(RunRef::target) {
                 console::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
             }
         })?;
         if receipt.outcome == Outcome::Known {
-            console::say(format!("{}: this request is already here, as run {}", id.name(), receipt.run_id));
+            console::say(format!(
+                "{}: this request is already here, as run {}",
+                receipt.target.name(),
+                receipt.run_id
+            ));
         }
-        runs.push((id, receipt.run_id));
+        runs.push(RunRef::new(receipt.target, receipt.run_id));
     }
     Ok(runs)
 }

@@ -8,22 +8,18 @@ use super::campaign;
 use super::run::Runner;
 use crate::backend::Backend;
 use crate::cli::output::{self, Output, table};
-use crate::cli::wait::follow;
+use crate::cli::wait::{RunRef, follow};
 use crate::console;
 use crate::error::{Exit, Result};
+use crate::wire::AnyStatus;
 
 pub async fn status(backend: &dyn Backend, id: Option<String>, output: Output) -> Result<Exit> {
     let Some(id) = id else { return overview(backend, output).await };
-    match backend.resolve_target(&id).await? {
-        TargetId::Set(id) => {
-            let status = backend.require_set(&id).await?;
-            output.print(&status, || output::status(&status))?;
-        }
-        TargetId::Campaign(id) => {
-            let status = backend.require_campaign(&id).await?;
-            output.print(&status, || output::campaign(&status))?;
-        }
-    }
+    let status = match backend.resolve_target(&id).await? {
+        TargetId::Set(id) => AnyStatus::Set(backend.require_set(&id).await?.into()),
+        TargetId::Campaign(id) => AnyStatus::Campaign(backend.require_campaign(&id).await?.into()),
+    };
+    output.report(&[status])?;
     Ok(Exit::Success)
 }
 
@@ -50,11 +46,14 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
         (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref(), set.health))
     });
     let campaigns = (campaigns.items.iter()).map(|one| {
-        (json!(one), row(format!("campaign {}", TargetId::from(&one.target).name()), &one.run, None, None))
+        let separator = if one.target.name().is_some() { '/' } else { ' ' };
+        let name = format!("campaign{separator}{}", TargetId::from(&one.target).name());
+        (json!(one), row(name, &one.run, None, None))
     });
     let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
-    output
-        .print(&data, || table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.into_iter()))?;
+    output.print(&data, || {
+        table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.iter().cloned())
+    })?;
     Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
 }
 
@@ -75,11 +74,11 @@ pub async fn wait(runner: &Runner, id: &str, request_id: Option<String>) -> Resu
         Some(request_id) => RunId::of(&id, &request_id),
         None => backend.require_set(&id).await.map(|mut set| set.queued.pop().unwrap_or(set.run).id)?,
     };
-    let statuses = follow(backend.as_ref(), &[(id, run)], options.timeout).await?;
+    let statuses = follow(backend.as_ref(), &[RunRef::Set(id, run)], options.timeout).await?;
     let Some(status) = statuses.first() else {
         console::say("The request has not arrived. If its message was refused, `rollset history` says why.");
         return Ok(Exit::Unfinished);
     };
-    output.print(status, || output::status(status))?;
-    Ok(runner.exit(&status.run, None))
+    output.report(&statuses)?;
+    Ok(runner.exit(status.run(), None))
 }

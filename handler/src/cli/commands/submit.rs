@@ -1,19 +1,17 @@
 //! `submit`, which queues requests for a handler and does not wait for them.
 
-use std::path::Path;
 use std::time::Duration;
 
 use backon::Retryable;
 use rollset_adapters::ServiceBus;
 use rollset_compute::RunId;
 use rollset_engine::QueueError;
-use rollset_spec::{Request, ScaleSetId};
+use rollset_spec::{AnyRequest, TargetId};
 use secrecy::SecretString;
 use serde::Serialize;
 
 use crate::app;
 use crate::backend::BackendChoice;
-use crate::cli::input;
 use crate::cli::output::Output;
 use crate::console;
 use crate::error::{Error, Exit, Result};
@@ -24,7 +22,7 @@ const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2
 
 #[derive(Serialize)]
 struct Submitted {
-    target: ScaleSetId,
+    target: TargetId,
     request_id: String,
     run_id: RunId,
     sent: bool,
@@ -32,16 +30,16 @@ struct Submitted {
 
 pub async fn run(
     choice: &BackendChoice,
-    path: &Path,
+    mut requests: Vec<AnyRequest>,
     dry_run: bool,
     timeout: Option<Duration>,
     output: Output,
 ) -> Result<Exit> {
-    let mut requests = input::requests(path)?;
-    let name = |request: &mut Request| {
-        let request_id = request.request_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
-        let run_id = RunId::of(&request.target, &request_id);
-        Submitted { target: request.target.clone(), request_id, run_id, sent: !dry_run }
+    let name = |request: &mut AnyRequest| {
+        let request_id =
+            request.request_id_mut().get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone();
+        let (target, sent) = (request.target_id(), !dry_run);
+        Submitted { run_id: RunId::of_any(&target, &request_id), target, request_id, sent }
     };
     let submitted: Vec<_> = requests.iter_mut().map(name).collect();
     if !dry_run {
@@ -55,7 +53,7 @@ pub async fn run(
     Ok(Exit::Success)
 }
 
-async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<()> {
+async fn send(choice: &BackendChoice, requests: Vec<AnyRequest>) -> Result<()> {
     let store = async |requests| super::run::accept(&*choice.open()?, requests).await.map(drop);
     if choice.server().is_some() {
         return store(requests).await;
@@ -71,18 +69,18 @@ async fn send(choice: &BackendChoice, requests: Vec<Request>) -> Result<()> {
     let bodies: Vec<_> = requests.iter().map(|request| message(request, &settings)).collect::<Result<_>>()?;
     for (index, (request, body)) in requests.iter().zip(bodies).enumerate() {
         if let Err(error) = send_one(&bus, &body).await {
-            for Request { target, request_id, .. } in &requests[..index] {
-                let request_id = request_id.as_deref().unwrap_or_default();
-                console::say(format!("{} is submitted, as request {request_id}", target.name()));
+            for sent in &requests[..index] {
+                let request_id = sent.request_id().unwrap_or_default();
+                console::say(format!("{} is submitted, as request {request_id}", sent.target_id().name()));
             }
-            return Err(Error::Other(format!("cannot submit {}: {error}", request.target.name())));
+            return Err(Error::Other(format!("cannot submit {}: {error}", request.target_id().name())));
         }
     }
     Ok(())
 }
 
 /// The request as it may lie on the queue, and among its dead letters.
-fn message(request: &Request, settings: &Settings) -> Result<SecretString> {
+fn message(request: &AnyRequest, settings: &Settings) -> Result<SecretString> {
     let Some(key) = request.key_to_seal() else { return Ok(request.to_message()) };
     if settings.sealing_key.is_some() {
         return Ok(settings.keyring()?.seal_message(&request.to_message()));
@@ -90,7 +88,7 @@ fn message(request: &Request, settings: &Settings) -> Result<SecretString> {
     Err(Error::Usage(format!(
         "{}: {key}: would lie in clear on the queue, so nothing is sent. Use --server, or set ROLLSET_SEALING_KEY to \
          the handler's key, or give each secret of the spec as `{{ key_vault_secret: URL }}`",
-        request.target.name()
+        request.target_id().name()
     )))
 }
 

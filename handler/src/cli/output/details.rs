@@ -1,17 +1,16 @@
-//! Runs, campaigns and plans, as a person reads them.
+//! A set's runs and plans, as a person reads them.
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use rollset_compute::{
-    ActionKind, ActionPreview, CampaignStatus, ChangePreview, CheckStatus, Condition, Drift, DryRun,
-    InstanceCounts, InstanceImpact, Policy, RunState, RunStatus, SetHealth, SetStatus, StageStatus, Status,
-    describe_keys,
+    ActionKind, ActionPreview, ChangePreview, CheckStatus, Condition, Drift, DryRun, InstanceCounts,
+    InstanceImpact, Policy, RunState, RunStatus, SetHealth, StageStatus, Status, describe_keys,
 };
 use rollset_spec::{Rollout, ScaleSetId};
 use serde_json::json;
 
-use super::{checks, table};
+use super::checks;
 
 fn counted(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
@@ -37,7 +36,7 @@ pub fn counts(counts: &InstanceCounts) -> String {
 pub(super) struct Details(pub String);
 
 impl Details {
-    fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
+    pub fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
         let mut details = Self(format!("{name}: {} {}\n", run.action, run.state));
         details.add("target", [target.to_string()]);
         details.add("run", [format!("{} (request {})", run.id, run.request_id)]);
@@ -106,7 +105,7 @@ pub fn health(SetHealth { checked_at, condition, serving, down, stopped }: &SetH
     }
 }
 
-pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image }: &Policy) -> String {
+pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image, notify }: &Policy) -> String {
     let mut details = Details(format!("{id}\n"));
     let checks = checks::rules(rollout.get("checks"));
     let keys = rollout.iter().filter(|(key, _)| *key != "checks" || checks.is_empty());
@@ -115,22 +114,8 @@ pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image }: &Policy)
     details.add("check", &checks);
     details.add("drift", [drift]);
     details.add("follow_image", [follow_image.as_ref().map_or("no".to_owned(), describe_keys)]);
+    details.add("notify", notify.iter().filter_map(|receiver| receiver.as_object().map(describe_keys)));
     details.0
-}
-
-pub fn campaign(status: &CampaignStatus) -> String {
-    let mut details = Details::new("campaign", &status.target, &status.run);
-    details.add("image", &status.image);
-    format!("{}\n{}", details.0, campaign_sets(status))
-}
-
-pub fn campaign_sets(status: &CampaignStatus) -> String {
-    let row = |set: &SetStatus| {
-        let has = set.image.as_ref().map(|image| format!("has {image}"));
-        let reason = set.reason.clone().into_iter().chain(has).collect::<Vec<_>>().join("; ");
-        [set.wave.to_string(), short_name(&set.target), set.state.to_string(), reason]
-    };
-    table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
 }
 
 /// The set as `GROUP/NAME`, which commands accept as an id.

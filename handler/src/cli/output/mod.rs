@@ -1,26 +1,111 @@
 //! Data on standard output, for a person or a program. Everything else goes to standard error.
 
+mod campaigns;
 mod checks;
 mod details;
 mod diagnosis;
+mod markdown;
 
+use std::io::Write;
+use std::path::Path;
+
+use rollset_compute::{CampaignPlan, DryRun};
 use rollset_spec::printable;
 use serde::Serialize;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-pub use self::details::{campaign, campaign_sets, counts, dry_run, health, policy, short_name, status};
+pub use self::campaigns::campaign_sets;
+pub use self::details::{counts, dry_run, health, policy, short_name, status};
 pub use self::diagnosis::diagnoses;
 use crate::console::{self, print, sanitize, say};
 use crate::error::{Error, Exit, Result};
+use crate::wire::AnyStatus;
 
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
+    /// Where to append the same as Markdown, for the summary of a CI job.
+    pub summary: Option<&'static Path>,
+}
+
+/// A plan or a status, which has a form of its own in Markdown.
+pub trait Report: Serialize {
+    fn text(&self) -> String;
+    fn markdown(&self) -> String;
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Plan {
+    Set(DryRun),
+    Campaign(Box<CampaignPlan>),
+}
+
+impl Plan {
+    pub fn has_work(&self) -> bool {
+        match self {
+            Self::Set(plan) => plan.has_work(),
+            Self::Campaign(plan) => plan.has_work(),
+        }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        match self {
+            Self::Set(plan) => plan.is_refused(),
+            Self::Campaign(plan) => plan.is_refused(),
+        }
+    }
+}
+
+impl Report for Plan {
+    fn text(&self) -> String {
+        match self {
+            Self::Set(plan) => dry_run(plan),
+            Self::Campaign(plan) => campaigns::plan(plan),
+        }
+    }
+
+    fn markdown(&self) -> String {
+        let verdict = match (self.is_refused(), self.has_work()) {
+            (true, _) => "refused",
+            (_, true) => "changes",
+            (_, false) => "nothing to do",
+        };
+        match self {
+            Self::Set(plan) => {
+                markdown::heading("Plan for", &short_name(plan.target()), verdict)
+                    + &markdown::fenced(&self.text())
+            }
+            Self::Campaign(plan) => {
+                markdown::heading("Plan for", &plan.target.to_string(), verdict)
+                    + &campaigns::plan_in_markdown(plan)
+            }
+        }
+    }
+}
+
+impl Report for AnyStatus {
+    fn text(&self) -> String {
+        match self {
+            Self::Set(set) => status(set),
+            Self::Campaign(campaign) => campaigns::status(campaign),
+        }
+    }
+
+    fn markdown(&self) -> String {
+        let name = match self {
+            Self::Set(set) => short_name(&set.target),
+            Self::Campaign(campaign) => campaign.target.to_string(),
+        };
+        let state = self.run().state.to_string().replace('_', " ");
+        markdown::heading("Run of", &name, &state) + &markdown::fenced(&self.text())
+    }
 }
 
 impl Output {
-    pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    pub fn print(self, data: &impl Serialize, text: impl Fn() -> String) -> Result<()> {
+        self.summarise(|| markdown::fenced(&text()));
         if self.json { print_json(data) } else { print(&sanitize(&text())) }
     }
 
@@ -28,16 +113,31 @@ impl Output {
     pub fn print_each<T: Serialize>(self, items: &[T], text: impl Fn(&T) -> String) -> Result<()> {
         match items {
             [one] => self.print(one, || text(one)),
-            _ => self.print(&items, || items.iter().map(text).collect::<Vec<_>>().join("\n")),
+            _ => self.print(&items, || items.iter().map(&text).collect::<Vec<_>>().join("\n")),
+        }
+    }
+
+    pub fn report<T: Report>(self, items: &[T]) -> Result<()> {
+        self.summarise(|| items.iter().map(T::markdown).collect());
+        Self { summary: None, ..self }.print_each(items, T::text)
+    }
+
+    /// A summary that cannot be written is no reason to hide what a run has done, or to change its exit code.
+    fn summarise(self, markdown: impl FnOnce() -> String) {
+        let Some(path) = self.summary else { return };
+        let file = std::fs::File::options().create(true).append(true).open(path);
+        if let Err(error) = file.and_then(|mut file| file.write_all(markdown().as_bytes())) {
+            console::warn(format!("--summary: cannot write {}: {error}", path.display()));
         }
     }
 
     pub fn error(self, error: &Error) -> Exit {
-        let mut problems = Vec::new();
-        if let Error::Invalid { file, problems: found } = error {
-            found.to_string().lines().for_each(|line| say(format!("{file}:{line}")));
-            problems.extend(found.iter());
+        let (mut problems, mut lines) = (Vec::new(), String::new());
+        if let Error::Invalid(found) = error {
+            say(found);
+            (problems, lines) = (found.iter().collect(), format!("{found}\n"));
         }
+        self.summarise(|| markdown::fenced(&format!("{lines}error: {error}")));
         console::error(error);
         if self.json {
             // If the JSON cannot be printed, the exit code still reports the failure.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 use utoipa::openapi::{Ref, RefOr, Schema};
 
-use crate::backend::CampaignRequest;
+use crate::backend::ScopeRequest;
 use crate::wire::{self, Kind, Problem};
 
 /// Each request costs a write to the store or some reads of Azure, and all must end within App Service's 230 s.
@@ -34,11 +34,23 @@ pub struct ControlBody {
 
 #[derive(Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct ApproveBody {
+    target: TargetId,
+    /// Act only on this run.
+    run_id: Option<String>,
+    /// For a campaign: act only while it is at this wave.
+    wave: Option<String>,
+    note: Option<String>,
+    request_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ResumeBody {
     target: TargetId,
     /// Act only on this run.
     run_id: Option<String>,
-    /// The checks to pass for the rest of a set's run. `note` must say why.
+    /// The checks to pass for the rest of the run. `note` must say why.
     #[serde(rename = "override")]
     overrides: Option<Vec<String>>,
     note: Option<String>,
@@ -105,7 +117,7 @@ pub fn control<Body: ToSchema>(body: &[u8], control: Control) -> Result<Vec<AnyR
     requests(json!(keys).to_string().as_bytes())
 }
 
-pub fn campaign(body: &[u8]) -> Result<CampaignRequest, Problem> {
+pub fn campaign(body: &[u8]) -> Result<ScopeRequest, Problem> {
     let mut keys = object::<CampaignBody>(body)?;
     let scope = keys.remove("scope").unwrap_or_default();
     let scope =
@@ -121,10 +133,10 @@ pub fn campaign(body: &[u8]) -> Result<CampaignRequest, Problem> {
     let changes_image = changes_image.map_err(|_| bad_body("change_image: give true or false".to_owned()))?;
 
     keys.insert("action".to_owned(), json!("roll"));
-    keys.insert("target".to_owned(), json!(CampaignRequest::any_set()?));
+    keys.insert("target".to_owned(), json!(ScopeRequest::any_set()?));
     match requests(json!(keys).to_string().as_bytes())?.pop() {
         Some(AnyRequest::Set(each)) => {
-            Ok(CampaignRequest::new(each, scope, tags, changes_image.unwrap_or(false))?)
+            Ok(ScopeRequest::new(each, scope, tags, changes_image.unwrap_or(false))?)
         }
         _ => Err(bad_body("the body makes no roll".to_owned())),
     }

@@ -22,7 +22,7 @@ use crate::backend::{Backend, LiveSets};
 use crate::doctor::{Report, run_checks};
 use crate::error::Error;
 use crate::server::auth::{Caller, Role, SignInMethod};
-use crate::wire::{Kind, LiveSet, Page, Problem};
+use crate::wire::{AnyStatus, Kind, LiveSet, Page, Problem};
 
 /// Held by a handler for as long as it reads Azure.
 pub struct AzurePermit(#[expect(dead_code, reason = "dropping it frees the permit")] OwnedSemaphorePermit);
@@ -44,13 +44,6 @@ pub struct Me {
     sign_in: SignInMethod,
     allowed_actions: Vec<&'static str>,
     version: &'static str,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-pub enum AnyStatus {
-    Set(Box<Status>),
-    Campaign(Box<CampaignStatus>),
 }
 
 /// Who the caller is, and what it may do
@@ -93,7 +86,7 @@ pub(super) async fn sets(api: ApiState, paging: Paging) -> Reply<Page<Status>> {
     Ok(Json(paging.page_of(api.app.statuses().await?, |set| set.target.key())))
 }
 
-/// The current or last campaign of every image and scope
+/// The current or last campaign of every name, image and scope
 #[utoipa::path(get, path = "/api/v1/campaigns", params(PageParams),
     responses((status = OK, body = Page<CampaignStatus>)))]
 pub(super) async fn campaigns(api: ApiState, paging: Paging) -> Reply<Page<CampaignStatus>> {

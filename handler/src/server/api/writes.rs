@@ -2,12 +2,12 @@
 
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use rollset_compute::{ActionPreview, CampaignStatus, ChangePreview, DryRun};
+use rollset_compute::{ActionPreview, CampaignPlan, CampaignStatus, ChangePreview, DryRun, RequestMeta};
 use rollset_spec::{AnyRequest, Control};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::bodies::{self, CampaignBody, ControlBody, Requests, ResumeBody, RollbackBody};
+use super::bodies::{self, ApproveBody, CampaignBody, ControlBody, Requests, ResumeBody, RollbackBody};
 use super::guard::{Call, IdempotencyKey};
 use super::{Api, ApiState, Reply};
 use crate::backend::{Backend, meta_for_each};
@@ -21,7 +21,8 @@ type Accepted<T> = Result<(StatusCode, Json<T>), Problem>;
 pub enum AnyPlan {
     Change(Box<ChangePreview>),
     Action(ActionPreview),
-    Campaign(Box<CampaignStatus>),
+    Campaign(Box<CampaignPlan>),
+    CampaignControl(Box<CampaignStatus>),
 }
 
 /// Stores up to 100 requests
@@ -52,8 +53,11 @@ pub(super) async fn plan(api: ApiState, call: Extension<Call>) -> Reply<Items<An
                 DryRun::Change(change) => AnyPlan::Change(change),
                 DryRun::Other(action) => AnyPlan::Action(action),
             },
-            AnyRequest::Campaign(control) => {
-                AnyPlan::Campaign(api.app.preview_control(&control, &call.meta).await?.into())
+            AnyRequest::Campaign(request) => {
+                AnyPlan::Campaign(api.app.plan_campaign(&request, &call.meta).await?.into())
+            }
+            AnyRequest::CampaignControl(control) => {
+                AnyPlan::CampaignControl(api.app.preview_control(&control, &call.meta).await?.into())
             }
         });
     }
@@ -93,7 +97,7 @@ macro_rules! control_route {
 
 control_route!(pause, Pause, ControlBody, "Starts no more instances");
 control_route!(resume, Resume, ResumeBody, "Goes on from a pause or a halt");
-control_route!(approve, Approve, ControlBody, "Goes on past the canary");
+control_route!(approve, Approve, ApproveBody, "Goes on past the canary, a stage or a wave");
 control_route!(cancel, Cancel, ControlBody, "Stops a run for good, leaving the model as it is");
 control_route!(rollback, Rollback, RollbackBody, "Goes back to the newest model that was seen to work");
 
@@ -103,15 +107,21 @@ fn authorize(api: &Api, request: &AnyRequest, call: &Call) -> Result<(), Problem
     Ok(api.app.authorize(request)?)
 }
 
+async fn waives_approval(api: &Api, request: &AnyRequest, meta: &RequestMeta) -> Result<bool, Problem> {
+    Ok(match request {
+        AnyRequest::Set(request) => api.app.rollset.waives_approval(request, meta).await?,
+        AnyRequest::Campaign(request) => api.app.rollset.file_waives_approval(request, meta).await?,
+        AnyRequest::CampaignControl(_) => false,
+    })
+}
+
 /// Stores no request unless the caller's roles and the allow-lists admit them all. A refusal is recorded in
 /// its target's history here, so the guard does not record it again.
 async fn store(api: &Api, requests: Vec<AnyRequest>, call: &Call) -> Result<Vec<Receipt>, Problem> {
     let metas = meta_for_each(&requests, &call.meta);
     for (request, meta) in requests.iter().zip(&metas) {
         let mut authorized = authorize(api, request, call);
-        if let (Ok(()), AnyRequest::Set(request)) = (&authorized, request)
-            && api.app.rollset.waives_approval(request, meta).await?
-        {
+        if authorized.is_ok() && waives_approval(api, request, meta).await? {
             authorized = call.caller.needs_one_of(&[Role::Approver]);
         }
         if let Err(problem) = authorized {

@@ -130,8 +130,12 @@ impl Referee {
         let is_unapproved = turn.rules.all(|rules| {
             progress.approvals < stages(rules, total).iter().filter(|stage| stage.approval).count()
         });
-        self.judge(DRAIN, is_undrained.then(|| format!("{name} has not been drained")), None);
-        self.judge_checks_before(dispatch, name, was_down);
+        self.judge(
+            DRAIN,
+            is_undrained.then(|| format!("{name} has not been drained")),
+            shown_failed(truth, name),
+        );
+        self.judge_checks_before(dispatch, name, was_down, shown_failed(truth, name));
         match (turn.direction, is_staying) {
             (Direction::Forward, true) => {
                 self.judge_stages(
@@ -206,11 +210,9 @@ impl Referee {
                 format!("{name} got a {change:?} while {down:?} were down")
             });
             let most_serving = goal.machines().count().max(before.vms.len()).saturating_sub(down.len());
-            // As in a set, one that Azure shows as failed is down already, and no quorum holds it back.
-            let looks_down = before.resource(name).is_some_and(|it| it.provisioning_state == "Failed");
-            self.judge_unless_late(BUDGET, !looks_down && most_serving <= turn.rules.quorum(), || {
-                format!("{name} got a {change:?} when the quorum needed it")
-            });
+            let fault = (most_serving <= turn.rules.quorum())
+                .then(|| format!("{name} got a {change:?} when the quorum needed it"));
+            self.judge(BUDGET, fault, self.late_write_waiver().or(shown_failed(before, name)));
         }
     }
 
@@ -265,4 +267,9 @@ impl Referee {
         }
         self.judge(LASTING, loss, self.late_write_waiver());
     }
+}
+
+/// A VM whose last write has failed may serve all the same, and nothing that Azure shows says whether it does.
+fn shown_failed(truth: &StandaloneTruth, name: &str) -> Option<Waiver> {
+    Waiver::ShownFailed.when(truth.resource(name).is_some_and(|it| it.provisioning_state == "Failed"))
 }

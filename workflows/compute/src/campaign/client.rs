@@ -1,17 +1,22 @@
-//! The way in to campaigns from outside their runs: an image event, a person's roll, and a control.
+//! The way in to campaigns from outside their runs: an image event, a person's roll or file, and a control.
 
 use rollset_engine::{Engine, EngineError, StateUpdate};
-use rollset_spec::{Automation, CampaignControl, CampaignId, Control, Image, RolloutKeys, Scope, Waivers};
+use rollset_spec::{
+    CampaignControl, CampaignId, CampaignRequest, CampaignSpec, Control, Image, RolloutKeys, Scope, Waivers,
+};
 
+use super::batches::Loaded;
+use super::file::{Draft, Standing};
+use super::gates::NamedWave;
 use super::select::select_set;
 use super::state::{Campaign, CampaignState, MemberState};
 use super::status::CampaignStatus;
 use super::{CampaignWorkflow, MAX_SETS};
 use crate::run::{
-    Admission, AllowList, Error, Event, Forbidden, HistoryRow, HistoryWriter, Job, RequestMeta, RunId,
-    RunRequest, Sender, Source, items, target_of_campaign,
+    Admission, AllowList, ControlEffect, Error, Event, Forbidden, HistoryRow, Job, RequestMeta, RunId,
+    RunRequest, Sender, Sent, Source, items, target_of_campaign,
 };
-use crate::secrets::seal_rules;
+use crate::secrets::{seal_campaign, seal_rules};
 
 /// A roll that a person starts over many sets.
 #[derive(Clone, Debug)]
@@ -81,15 +86,61 @@ impl Campaigns {
         }
         let ScopeRoll { image, mut rollout, waivers, note, .. } = roll.clone();
         seal_rules(rollout.values_mut(), &config.keyring);
-        let job = Job::Roll { image: image.clone(), rollout, automation: Automation::default(), waivers };
+        let job = Job::roll(image.clone(), rollout, waivers);
         let request =
             RunRequest::internal(&roll.id().key(), meta.default_id.clone(), meta.sender.clone(), job, now);
-        Ok(Campaign::new(RunRequest { note, ..request }, image, members, now))
+        let mut campaign = Campaign::new(RunRequest { note, ..request }, image, members, now);
+        if campaign.is_careful() {
+            let waves = campaign.name_waves();
+            campaign.waves = campaign.make_careful(waves).into_iter().map(NamedWave::new).collect();
+        }
+        Ok(campaign)
+    }
+
+    /// The same for a file. It also returns the file's content as it may be stored.
+    pub async fn draft_file(
+        &self,
+        CampaignRequest { id, request_id, note, spec }: &CampaignRequest,
+        meta: &RequestMeta,
+    ) -> Result<(Draft, CampaignSpec), Error> {
+        let workflow = self.engine.workflow();
+        let (config, mut spec) = (workflow.deployments.config(), spec.clone());
+        config.allowed.campaign(&spec)?;
+        seal_campaign(&mut spec, &config.keyring);
+        let request_id = request_id.as_ref().unwrap_or(&meta.default_id).clone();
+        let mut request =
+            RunRequest::internal(&id.key(), request_id, meta.sender.clone(), (), workflow.deployments.now());
+        (request.note, request.sent) = (note.clone(), meta.sent.unwrap_or(request.sent));
+        let state = self.state(id).await?;
+        let mut draft =
+            Box::pin(workflow.draft_file(id, &spec, request, &state.listed_versions(), config.retry()))
+                .await?;
+        if let Some(other) = state.campaign.filter(Campaign::is_active) {
+            // The same file joins its campaign, whatever has become of the sets since that began.
+            if other.is_same_as(&draft.campaign) {
+                (draft.refusals, draft.obstacle) = (Vec::new(), None);
+            } else {
+                draft.obstacle = Some(under_way(id, &other));
+            }
+        }
+        Ok((draft, spec))
+    }
+
+    pub async fn state(&self, id: &CampaignId) -> Result<CampaignState, EngineError> {
+        Ok(self.engine.state(&target_of_campaign(id)).await?.unwrap_or_default())
+    }
+
+    /// The campaign that a request with this id has started or joined, if it has been stored.
+    pub async fn receipt(&self, id: &CampaignId, request_id: &str) -> Result<Option<RunId>, EngineError> {
+        let (target, receipt) =
+            (target_of_campaign(id), items::request_id(&RunId::within(&id.key(), request_id)));
+        self.engine.item(&target, &receipt).await?.map(|body| items::read(&target, body)).transpose()
     }
 
     /// The status of the current campaign, with each set as it is now.
     pub async fn status(&self, state: CampaignState) -> Result<Option<CampaignStatus>, EngineError> {
         let (Some(id), Some(mut campaign)) = (state.id, state.campaign) else { return Ok(None) };
+        self.engine.workflow().make_whole(&id, &mut campaign).await?;
         for place in 0..campaign.members.len() {
             let member = &campaign.members[place];
             if !campaign.may_be_out_of_date(member) {
@@ -101,30 +152,42 @@ impl Campaigns {
                 Ok(None) | Err(_) => {}
             }
         }
-        Ok(Some(campaign.status(&id)))
+        Ok(Some(CampaignStatus { follow_image: state.standing.is_some(), ..campaign.status(&id) }))
     }
 
-    /// Stores a drafted campaign, or joins the same one if it is under way.
-    pub async fn start(&self, id: &CampaignId, campaign: &Campaign) -> Result<Admission, EngineError> {
+    /// Stores a drafted campaign, or joins the same one if it is under way. `spec` is its file, if it has one.
+    pub async fn start(
+        &self,
+        id: &CampaignId,
+        campaign: &Campaign,
+        spec: Option<&CampaignSpec>,
+        sent: Option<Sent>,
+    ) -> Result<Admission, EngineError> {
         let (run, receipt) = (&campaign.request.run_id, items::request_id(&campaign.request.run_id));
-        let is_same = |other: &Campaign| {
-            other.request.job == campaign.request.job
-                && other.members.iter().map(|it| &it.id).eq(campaign.members.iter().map(|it| &it.id))
-        };
+        let is_overtaken = |last: &Campaign| sent.is_some_and(|sent| sent.precedes(&last.request.sent));
         let start = |state: &mut CampaignState, earlier: Option<_>, now| {
-            StateUpdate::Unchanged(match state.campaign.as_ref().filter(|other| other.is_active()) {
-                _ if earlier.is_some() => Admission::Known(run.clone()),
+            StateUpdate::Unchanged(match &state.campaign {
+                _ if let Some(body) = earlier => Admission::Known(
+                    items::read(&target_of_campaign(id), body).unwrap_or_else(|_| run.clone()),
+                ),
                 _ if campaign.members.len() > MAX_SETS => Admission::Refused(format!(
                     "a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"
                 )),
-                Some(other) if is_same(other) => Admission::Known(other.request.run_id.clone()),
-                Some(Campaign { request, .. }) => Admission::Declined(format!(
-                    "campaign {} is under way for {id}; let it end, or cancel it",
-                    request.run_id
-                )),
-                None => {
+                Some(other) if other.is_active() && other.is_same_as(campaign) => {
+                    // With a receipt, a copy of the message that comes after the end starts nothing.
+                    let items = vec![items::item(receipt.clone(), &other.request.run_id)];
+                    return StateUpdate::Commit(items, Admission::Known(other.request.run_id.clone()));
+                }
+                Some(other) if other.is_active() => Admission::Declined(under_way(id, other)),
+                Some(last) if is_overtaken(last) => {
+                    Admission::Declined(format!("campaign {} was requested later", last.request.run_id))
+                }
+                _ => {
                     let mut items = vec![items::item(receipt.clone(), run)];
                     state.id.get_or_insert_with(|| id.clone());
+                    let highest = state.standing.take().map(|it| it.highest).unwrap_or_default();
+                    state.standing =
+                        spec.filter(|it| it.follow_image).map(|it| Standing { spec: it.clone(), highest });
                     state.begin(campaign.clone(), &mut items, now);
                     return StateUpdate::Commit(items, Admission::Accepted(run.clone()));
                 }
@@ -140,39 +203,63 @@ impl Campaigns {
         meta: &RequestMeta,
         dry_run: bool,
     ) -> Result<Admission, EngineError> {
-        let CampaignControl { target: id, control, run_id, request_id, note } = request;
-        let request_id = request_id.as_ref().unwrap_or(&meta.default_id);
+        let id = &request.target;
+        let request_id = request.request_id.as_ref().unwrap_or(&meta.default_id);
         let receipt = items::request_id(&RunId::within(&id.key(), request_id));
-        let named = run_id.as_deref().map(RunId::named);
-        let apply = |state: &mut CampaignState, earlier: Option<_>, now| {
-            if *control == Control::Rollback
-                && earlier.is_none()
-                && let Err(reason) = state.recall(named.as_ref())
-            {
-                return StateUpdate::Unchanged(Admission::Declined(reason));
-            }
-            let Some(campaign) = &mut state.campaign else {
-                return StateUpdate::Unchanged(Admission::Declined("it has had no campaign".to_owned()));
+        let mut loaded = Loaded::new();
+        loop {
+            let apply = |state: &mut CampaignState, earlier: Option<_>, now| {
+                let is_new_rollback = request.control == Control::Rollback && earlier.is_none();
+                let mut missing = if is_new_rollback { state.batches_to_recall() } else { Vec::new() };
+                missing.retain(|number| !loaded.contains_key(number));
+                if !missing.is_empty() {
+                    return StateUpdate::Unchanged(Err(missing));
+                }
+                let named = request.run_id.as_deref().map(RunId::named);
+                let recalled = if is_new_rollback { state.recall(named.as_ref(), &loaded) } else { Ok(()) };
+                let declined = |reason| StateUpdate::Unchanged(Ok(Admission::Declined(reason)));
+                let Some(campaign) = &mut state.campaign else {
+                    return declined("it has had no campaign".to_owned());
+                };
+                let (run, before) =
+                    (campaign.request.run_id.clone(), (campaign.record.state(), campaign.direction));
+                if earlier.is_some() {
+                    return StateUpdate::Unchanged(Ok(Admission::Known(run)));
+                }
+                let effect = match recalled.and_then(|()| campaign.control(request, meta.sent, now)) {
+                    Err(reason) => return declined(reason),
+                    Ok(_) if dry_run => return StateUpdate::Unchanged(Ok(Admission::Accepted(run))),
+                    Ok(effect) => effect,
+                };
+                let is_change = effect == ControlEffect::Changes
+                    && before != (campaign.record.state(), campaign.direction);
+                let overridden = (!request.overrides.is_empty())
+                    .then(|| format!("overrides {}", request.overrides.join(", ")));
+                let row = HistoryRow {
+                    request_id: request_id.clone(),
+                    sender: meta.sender.clone(),
+                    action: Some(request.control.into()),
+                    note: request.note.clone(),
+                    ..campaign.row(id, Event::Accepted, overridden, now)
+                };
+                let mut items = vec![items::item(receipt.clone(), &run)];
+                state.append(&row, is_change, &mut items);
+                StateUpdate::Commit(items, Ok(Admission::Accepted(run)))
             };
-            let run = campaign.request.run_id.clone();
-            if earlier.is_some() {
-                return StateUpdate::Unchanged(Admission::Known(run));
-            } else if let Err(reason) = campaign.control(*control, named.as_ref(), meta.sent, now) {
-                return StateUpdate::Unchanged(Admission::Declined(reason));
-            } else if dry_run {
-                return StateUpdate::Unchanged(Admission::Accepted(run));
+            match self.engine.update(&target_of_campaign(id), Some(&receipt), apply).await? {
+                Ok(admission) => return Ok(admission),
+                Err(missing) => loaded.extend(self.engine.workflow().load_batches(id, missing).await?),
             }
-            let row = HistoryRow {
-                request_id: request_id.clone(),
-                sender: meta.sender.clone(),
-                action: Some((*control).into()),
-                note: note.clone(),
-                ..campaign.row(id, Event::Accepted, None, now)
-            };
-            let mut items = vec![items::item(receipt.clone(), &run)];
-            HistoryWriter { rows: &mut state.history_rows, items: &mut items }.append(&row);
-            StateUpdate::Commit(items, Admission::Accepted(run))
-        };
-        self.engine.update(&target_of_campaign(id), Some(&receipt), apply).await
+        }
     }
+}
+
+impl Campaign {
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.request.job == other.request.job && self.fingerprint() == other.fingerprint()
+    }
+}
+
+fn under_way(id: &CampaignId, other: &Campaign) -> String {
+    format!("campaign {} is under way for {id}; let it end, or cancel it", other.request.run_id)
 }

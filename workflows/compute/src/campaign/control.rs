@@ -1,7 +1,7 @@
 //! A control for a whole campaign. It reaches each set in flight at the campaign's next step.
 
 use jiff::Timestamp;
-use rollset_spec::Control;
+use rollset_spec::{CampaignControl, Control};
 
 use super::state::{Campaign, Direction, MemberState};
 use crate::run::{ControlEffect, ControlledRun, RunId, RunKind, RunState, Sent};
@@ -10,11 +10,11 @@ impl Campaign {
     /// `sent` is given for a message, which may have been held up in the broker.
     pub(super) fn control(
         &mut self,
-        control: Control,
-        named: Option<&RunId>,
+        request: &CampaignControl,
         sent: Option<Sent>,
         now: Timestamp,
-    ) -> Result<(), String> {
+    ) -> Result<ControlEffect, String> {
+        let (control, named) = (request.control, request.run_id.as_deref().map(RunId::named));
         let state = self.record.state();
         let run = ControlledRun {
             kind: RunKind::Campaign,
@@ -23,15 +23,18 @@ impl Campaign {
             previous_ended_at: None,
             last_control_sent: self.last_control_sent,
         };
-        run.check_order(named, sent)?;
+        run.check_order(named.as_ref(), sent)?;
         let has_taken_over = self.members.iter().any(|it| it.rolled_by.is_some() && it.acked_seq == 0);
-        self.direction = match (run.check_state(control)?, control, self.direction) {
-            (ControlEffect::AlreadyDone, ..) => return Ok(()),
-            (_, Control::Cancel, Direction::Cancelling) if state == RunState::Running => return Ok(()),
+        let direction = match (run.check_state(control)?, control, self.direction) {
+            (ControlEffect::AlreadyDone, ..) if !request.overrides.is_empty() => self.direction,
+            (ControlEffect::AlreadyDone, ..) => return Ok(ControlEffect::AlreadyDone),
+            (_, Control::Cancel, Direction::Cancelling) if state == RunState::Running => {
+                return Ok(ControlEffect::AlreadyDone);
+            }
             (_, Control::Rollback, Direction::RollingBack)
                 if state == RunState::Running || (state == RunState::RolledBack && !has_taken_over) =>
             {
-                return Ok(());
+                return Ok(ControlEffect::AlreadyDone);
             }
             (_, Control::Pause, Direction::Forward) => Direction::Paused,
             (_, Control::Approve, Direction::Forward) => Direction::Forward,
@@ -42,9 +45,23 @@ impl Campaign {
             (_, Control::Resume, _) => Direction::Forward,
             (_, Control::Cancel, _) => Direction::Cancelling,
         };
+        match control {
+            Control::Approve => self.approve_gate(request.wave.as_deref(), sent, now)?,
+            Control::Resume if direction == Direction::Forward => {
+                self.reopen_gate(&request.overrides, request.note.as_deref(), now)?;
+            }
+            _ => {}
+        }
+        self.last_control_sent = sent.or(self.last_control_sent);
+        self.turn(direction, control, now);
+        Ok(ControlEffect::Changes)
+    }
+
+    /// Carries out a control that applies.
+    pub(super) fn turn(&mut self, direction: Direction, control: Control, now: Timestamp) {
+        self.direction = direction;
         self.last_control = Some(control);
         self.control_seq += 1;
-        self.last_control_sent = sent.or(self.last_control_sent);
         for member in &mut self.members {
             match (self.direction, member.state) {
                 (Direction::Forward, MemberState::Failed) if control == Control::Resume => {
@@ -69,6 +86,5 @@ impl Campaign {
         self.record.reopen(control);
         // A time that has passed makes even a paused campaign count as moving, until the pause has reached its sets.
         self.record.waiting_until = self.record.started_at;
-        Ok(())
     }
 }

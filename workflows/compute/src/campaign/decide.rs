@@ -1,57 +1,18 @@
 //! One step of a campaign. This is pure: it says what to read, or when to wake.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use rollset_engine::{Item, after};
-use rollset_spec::{CampaignId, Change, Control, Disruption, Image, ScaleSetId};
+use rollset_spec::{CampaignId, Image};
 
-use super::followers::Gallery;
-use super::select::select_version;
+use super::gallery_check::check_gallery;
+use super::observations::{CampaignObservations, CampaignRead, MemberSync, WaveQuestion};
 use super::state::{Campaign, CampaignMember, CampaignState, Direction};
-use super::watch::Finding;
-use super::waves::{Limits, MemberReport, NextStep};
-use crate::ports::{ErrorClass, Replication};
-use crate::run::{
-    Event, HistoryRow, HistoryWriter, Job, PortError, RegionalImage, RunEvent, RunRequest, Waiting, retry_at,
-};
+use super::waves::{Limits, NextStep};
+use crate::notify::Handover;
+use crate::ports::ErrorClass;
+use crate::run::{CheckStatus, Event, RunEvent, RunRequest, RunState, Waiting, retry_at};
 
-pub(crate) enum CampaignRead {
-    /// The followers of an image, and the versions that are meant for their regions.
-    Gallery(CampaignId, Image),
-    /// Whether a version has reached a region. The set is one in that region, whose subscription is used to ask.
-    Replication(RegionalImage, ScaleSetId),
-    /// An idempotent effect: gives a set in flight its run and the last control, and reads how it is doing.
-    SyncMember(Box<MemberSync>),
-    /// Whether the instances of a set that is done still serve.
-    CheckMember(ScaleSetId, Option<Image>, Option<Timestamp>),
-}
-
-pub(crate) struct MemberSync {
-    pub campaign: RunRequest,
-    pub image: Option<Image>,
-    pub member: CampaignMember,
-    pub last_control: Option<(u32, Control)>,
-}
-
-pub(crate) enum CampaignAnswer {
-    Gallery(Gallery),
-    Replication(String, Replication),
-    Report(MemberReport),
-    Checked(ScaleSetId, Finding),
-}
-
-#[derive(Default)]
-pub(crate) struct CampaignObservations {
-    pub(super) gallery: Option<Gallery>,
-    pub(super) replication: BTreeMap<String, Replication>,
-    /// For the sets in flight, in their order. A set that could not be reached is asked again at the next step.
-    pub(super) reports: Vec<Option<MemberReport>>,
-    has_synced: bool,
-    pub(super) findings: Vec<(ScaleSetId, Finding)>,
-    has_checked: bool,
-    pub(super) read_error: Option<PortError>,
-}
+type Decision<T> = Result<T, Vec<CampaignRead>>;
 
 /// Returns when the campaign next needs a step, if it does.
 pub(super) fn decide(
@@ -60,7 +21,41 @@ pub(super) fn decide(
     items: &mut Vec<Item>,
     limits: Limits,
     now: Timestamp,
-) -> Result<Option<Timestamp>, Vec<CampaignRead>> {
+) -> Decision<Option<Timestamp>> {
+    hand_over(state, observed, now)?;
+    let due = decide_run(state, observed, items, limits, now)?;
+    if let Some(campaign) = &mut state.campaign {
+        campaign.store_batches(limits.sets_in_flight, &mut state.batch_count, items);
+    }
+    let outbox_due = state.outbox.as_ref().and_then(|outbox| outbox.due(state.history_rows, now));
+    Ok(due.into_iter().chain(outbox_due).min())
+}
+
+/// Hands new rows over to the notifier. This comes first in a step, when every row is committed.
+fn hand_over(state: &mut CampaignState, observed: &mut CampaignObservations, now: Timestamp) -> Decision<()> {
+    let is_first = !std::mem::replace(&mut observed.has_tried_to_notify, true);
+    let (Some(id), Some(outbox), Some(campaign)) = (&state.id, &mut state.outbox, &state.campaign) else {
+        return Ok(());
+    };
+    if let Some(delivered) = observed.handed_over.take() {
+        outbox.record(delivered, now);
+    }
+    if !is_first || outbox.due(state.history_rows, now).is_none_or(|due| now < due) {
+        return Ok(());
+    }
+    let for_receivers = Some((outbox.through, campaign.notify.clone()));
+    let handover =
+        Handover { source: id.into(), through: state.history_rows, for_setting: None, for_receivers };
+    Err(vec![CampaignRead::Notify(handover.into())])
+}
+
+fn decide_run(
+    state: &mut CampaignState,
+    observed: &mut CampaignObservations,
+    items: &mut Vec<Item>,
+    limits: Limits,
+    now: Timestamp,
+) -> Decision<Option<Timestamp>> {
     let is_idle = !state.campaign.as_ref().is_some_and(Campaign::is_active);
     // A campaign under way outlasts any error. A check of the gallery gives up on a permanent one.
     if let Some(error) =
@@ -74,86 +69,117 @@ pub(super) fn decide(
             return Ok(Some(until));
         }
     }
-    if is_idle {
-        if matches!(observed.gallery, Some(Gallery::Unfinished)) {
-            return Ok(Some(now));
-        }
-        check_gallery(state, observed, items, now)?;
+    if is_idle && check_gallery(state, observed, items, now)?.is_break() {
+        return Ok(Some(now));
     }
     let active = state.campaign.as_mut().filter(|campaign| campaign.is_active());
-    let (Some(id), Some(campaign)) = (&state.id, active) else { return Ok(None) };
-    let (waiting, until) = match advance(campaign, observed, limits, now)? {
-        NextStep::CheckReplication(image, regions) => {
-            let read = |(location, id)| {
-                CampaignRead::Replication(RegionalImage { image: image.clone(), location }, id)
-            };
-            return Err(regions.into_iter().map(read).collect());
+    let (Some(id), Some(campaign)) = (state.id.clone(), active) else { return Ok(None) };
+    let was_held = campaign.record.state() == RunState::AwaitingApproval;
+    let next = advance(&id, campaign, observed, limits, now)?;
+
+    let watch_at = after(now, limits.poll.slow_interval());
+    let mut go_on = |waiting: Waiting, until: Option<Timestamp>| {
+        campaign.record.apply(RunEvent::Continue);
+        campaign.record.wait(&waiting, until);
+        let change = was_held.then(|| (Event::Wave, Some(format!("it now waits for {waiting}"))));
+        (until.map(|until| if campaign.is_watching() { until.min(watch_at) } else { until }), change)
+    };
+    let (wake_at, change) = match next {
+        NextStep::CheckReplication(replicas) => {
+            let read = |(replica, (image, set))| CampaignRead::Replication(replica, image, set);
+            return Err(replicas.into_iter().map(read).collect());
         }
-        NextStep::Wait(waiting, until) => (waiting, Some(until)),
-        NextStep::Checkpoint(waiting) => (waiting, Some(now)),
-        NextStep::Paused => (Waiting::Resume, None),
-        NextStep::AwaitApproval => {
-            campaign.record.apply(RunEvent::NeedApproval);
-            campaign.record.wait(&Waiting::CampaignApproval, None);
-            // Each set can also be approved by itself, so the campaign goes on polling.
-            return Ok(Some(after(now, limits.poll.slow_interval())));
+        NextStep::AskChecks(wave, questions) => {
+            observed.has_asked = true;
+            let (run, images) = (&campaign.request.run_id, campaign.images.iter().map(Image::to_string));
+            let ask = |question| {
+                let (id, run, wave, images) =
+                    (id.clone(), run.clone(), wave.clone(), images.clone().collect());
+                CampaignRead::Check(Box::new(WaveQuestion { id, run, wave, images, question }))
+            };
+            return Err(questions.into_iter().map(ask).collect());
+        }
+        NextStep::Wait(waiting, until) => go_on(waiting, Some(until)),
+        NextStep::Checkpoint(waiting) => go_on(waiting, Some(now)),
+        NextStep::Paused => go_on(Waiting::Resume, None),
+        NextStep::AwaitApproval(wave) => {
+            let held = await_approval(&id, campaign, wave);
+            // The finished sets are still watched, and each set in flight can also be approved by itself.
+            (Some(watch_at), (!was_held).then_some((Event::Held, Some(held))))
         }
         NextStep::End(end, reason) => {
+            campaign.checking.stop();
+            campaign.waves.iter_mut().flat_map(|wave| &mut wave.checks).for_each(CheckStatus::stop);
             campaign.record.end(end, reason.clone(), now);
-            let row = campaign.row(id, Event::Ended, reason, now);
-            HistoryWriter { rows: &mut state.history_rows, items }.append(&row);
-            return Ok(if state.gallery_check.is_some() { Some(now) } else { None });
+            (state.gallery_check.is_some().then_some(now), Some((Event::Ended, reason)))
         }
     };
-    campaign.record.apply(RunEvent::Continue);
-    campaign.record.wait(&waiting, until);
-    let is_watching = campaign.members.iter().any(CampaignMember::is_watched);
-    Ok(until
-        .map(|until| if is_watching { until.min(after(now, limits.poll.slow_interval())) } else { until }))
+    let row = |(event, detail)| (event == Event::RollingBack, campaign.row(&id, event, Some(detail), now));
+    for (is_change, row) in observed.rows.drain(..).map(row).collect::<Vec<_>>() {
+        state.append(&row, is_change, items);
+    }
+    if let Some((event, detail)) = change {
+        state.report(event, detail, items, now);
+    }
+    Ok(wake_at)
 }
 
-/// If a check of the gallery has been asked for, starts a campaign for any version that followers lack.
-fn check_gallery(
-    state: &mut CampaignState,
-    observed: &mut CampaignObservations,
-    items: &mut Vec<Item>,
-    now: Timestamp,
-) -> Result<(), Vec<CampaignRead>> {
-    let (Some(id), Some(sender)) = (state.id.clone(), state.gallery_check.clone()) else { return Ok(()) };
-    let Some(family) = id.image() else { return Ok(()) };
-    if let Some(error) = observed.read_error.take() {
-        let detail = Some(format!("looking for a new version failed, so none is rolled: {error}"));
-        let row = HistoryRow { detail, ..HistoryRow::bare(Some((&id).into()), Event::Refused, sender, now) };
-        HistoryWriter { rows: &mut state.history_rows, items }.append(&row);
-        state.gallery_check = None;
-        return Ok(());
-    }
-    let Some(Gallery::Found(followers, versions)) = observed.gallery.take() else {
-        return Err(vec![CampaignRead::Gallery(id.clone(), family.clone())]);
+/// Returns what the campaign waits for, as a sentence.
+fn await_approval(id: &CampaignId, campaign: &mut Campaign, wave: Option<String>) -> String {
+    campaign.record.apply(RunEvent::NeedApproval);
+    let Some(wave) = wave else {
+        campaign.record.wait(&Waiting::CampaignApproval, None);
+        return format!("the canary or a stage is healthy on {}", campaign.sets_in_flight());
     };
-    state.gallery_check = None;
-    let Some((version, mut members)) = select_version(state, &followers.readable, &versions) else {
-        return Ok(());
-    };
-    members.extend(followers.unreadable);
-    let (image, request_id) = (family.at(&version), format!("version-{version}-{}", state.history_rows));
-    let request =
-        RunRequest::internal(&id.key(), request_id, sender, Job::Follow { image: image.clone() }, now);
-    let mut campaign = Campaign::new(request, Some(image), members, now);
-    let change =
-        Change { field: "image".to_owned(), old: None, new: Some(version), disruption: Disruption::Reimage };
-    campaign.record.changes.push(change);
-    state.begin(campaign, items, now);
-    Ok(())
+    let next = campaign.current_wave().and_then(|(number, _)| campaign.named_wave(number + 1));
+    let next = next.map_or("ends the campaign".to_owned(), |next| format!("starts wave {}", next.rules.name));
+    let held = format!("wave {wave} is done and healthy; approving it {next}");
+    campaign.record.wait(&Waiting::WaveApproval { campaign: id.to_string(), wave }, None);
+    held
 }
 
 /// Reads the status of every set in flight, once a step, and then moves the waves on.
 fn advance(
+    id: &CampaignId,
     campaign: &mut Campaign,
     observed: &mut CampaignObservations,
     limits: Limits,
     now: Timestamp,
-) -> Result<NextStep, Vec<CampaignRead>> {
+) -> Decision<NextStep> {
+    sync_members(campaign, observed, now)?;
+    let (seq, poll) = (campaign.control_seq, limits.poll);
+    if campaign.direction == Direction::Paused && campaign.in_flight().any(|member| member.acked_seq < seq) {
+        return Ok(NextStep::Wait(Waiting::PauseToReachSets, after(now, poll.interval)));
+    }
+    campaign.stop_if_harmed();
+    if let Some(error) = &observed.batch_error {
+        let waiting =
+            Waiting::Retry { doing: "reading the campaign's sets".to_owned(), error: error.to_string() };
+        return Ok(NextStep::Wait(waiting, after(now, poll.slow_interval())));
+    }
+    while let Some(number) = campaign.batch_wanted(limits.sets_in_flight) {
+        campaign.bring_in(number, observed.batch(id, number)?);
+    }
+    campaign.enter_next_wave(now);
+    campaign.begin_bake(&mut observed.rows, now);
+    if watch(id, campaign, observed, limits, now)? {
+        return Ok(NextStep::Checkpoint(Waiting::FinishedSets));
+    }
+    campaign.absorb_answers(std::mem::take(&mut observed.answers), now);
+    if campaign.direction == Direction::Forward
+        && !campaign.is_held_up()
+        && let Some(next) = campaign.pass_gate(!observed.has_asked, poll, &mut observed.rows, now)
+    {
+        return Ok(next);
+    }
+    Ok(campaign.advance(&observed.replication, limits, now))
+}
+
+fn sync_members(
+    campaign: &mut Campaign,
+    observed: &mut CampaignObservations,
+    now: Timestamp,
+) -> Decision<()> {
     let seq = campaign.control_seq;
     let in_flight = campaign.members.iter_mut().filter(|member| member.is_in_flight());
     for (member, report) in in_flight.zip(observed.reports.drain(..)) {
@@ -162,42 +188,52 @@ fn advance(
             member.checked_at = Some(now);
         }
     }
-    if !std::mem::replace(&mut observed.has_synced, true) && campaign.in_flight().next().is_some() {
-        let last_control = campaign.last_control.map(|control| (seq, control));
-        let sync = |member| {
-            Box::new(MemberSync {
-                campaign: campaign.request.clone(),
-                image: campaign.image.clone(),
-                member,
-                last_control,
-            })
+    if std::mem::replace(&mut observed.has_synced, true) || campaign.in_flight().next().is_none() {
+        return Ok(());
+    }
+    let sync = |member: &CampaignMember| {
+        CampaignRead::SyncMember(Box::new(MemberSync {
+            campaign: RunRequest { job: campaign.job_for(member), ..campaign.request.clone() },
+            image: campaign.image_of(member).cloned(),
+            had_image: campaign.had_image(member),
+            member: member.clone(),
+            last_control: campaign.last_control.map(|control| (seq, control)),
+        }))
+    };
+    Err(campaign.in_flight().map(sync).collect())
+}
+
+/// Looks at some of the sets that are done, once a step. Says whether one of them no longer is.
+fn watch(
+    id: &CampaignId,
+    campaign: &mut Campaign,
+    observed: &mut CampaignObservations,
+    limits: Limits,
+    now: Timestamp,
+) -> Decision<bool> {
+    let Some((asked_at, batch)) = observed.watched else {
+        let batch = campaign.batch_due(limits.poll, now);
+        let batched = match batch {
+            Some(number) => campaign.take_turn(number, observed.batch(id, number)?, limits.poll, now),
+            None => Vec::new(),
         };
-        return Err(campaign.in_flight().cloned().map(sync).map(CampaignRead::SyncMember).collect());
-    }
-    if campaign.direction == Direction::Paused && campaign.in_flight().any(|member| member.acked_seq < seq) {
-        return Ok(NextStep::Wait(Waiting::PauseToReachSets, after(now, limits.poll.interval)));
-    }
-    campaign.stop_if_harmed();
-    campaign.enter_next_wave(now);
-    let due = campaign.checks_due(limits, now);
-    if !due.is_empty() && !std::mem::replace(&mut observed.has_checked, true) {
-        return Err(due
-            .into_iter()
-            .map(|id| {
-                CampaignRead::CheckMember(
-                    id,
-                    campaign.image.clone(),
-                    campaign.checks_since.filter(|since| *since <= now),
-                )
-            })
-            .collect());
+        let look = |member: &CampaignMember| {
+            CampaignRead::CheckMember(
+                member.id.clone(),
+                campaign.image_of(member).cloned(),
+                campaign.read_since(now),
+            )
+        };
+        let reads: Vec<_> = campaign.checks_due(limits, now).into_iter().chain(batched).map(look).collect();
+        observed.watched = Some((now, batch));
+        return if reads.is_empty() { Ok(false) } else { Err(reads) };
+    };
+    if let Some(number) = batch {
+        campaign.end_turn(number, observed.batch(id, number)?, &observed.findings);
     }
     let mut has_news = false;
-    for (id, finding) in observed.findings.drain(..) {
-        has_news |= campaign.apply_finding(&id, finding, now);
+    for (set, finding) in observed.findings.drain(..) {
+        has_news |= campaign.apply_finding(&set, finding, asked_at);
     }
-    if has_news {
-        return Ok(NextStep::Checkpoint(Waiting::FinishedSets));
-    }
-    Ok(campaign.advance(&observed.replication, limits, now))
+    Ok(has_news)
 }

@@ -4,7 +4,7 @@ use rollset_engine::EngineError;
 use rollset_spec::{Control, RollbackOptions, RollbackTo, ScaleSetId};
 
 use super::CampaignWorkflow;
-use super::decide::MemberSync;
+use super::observations::MemberSync;
 use super::state::{Errand, MemberState, member_request_id};
 use super::waves::MemberReport;
 use crate::deployment::KnownModel;
@@ -32,7 +32,7 @@ impl CampaignWorkflow {
 
     /// Each request here has an id of its own, and so counts once however often it is sent.
     pub(super) async fn sync_member(&self, sync: &MemberSync) -> Result<MemberReport, EngineError> {
-        let MemberSync { campaign, image, member, last_control } = sync;
+        let MemberSync { campaign, image, member, last_control, .. } = sync;
         // Even a run that is about to be cancelled is stored first, or a slower worker could start it later.
         let run = member.run_id(&campaign.run_id, member.runs);
         if self.deployments.status_of(&member.id, &run).await?.is_none() {
@@ -77,7 +77,7 @@ impl CampaignWorkflow {
         seq: u32,
         last_run: RunId,
     ) -> Result<MemberReport, EngineError> {
-        let MemberSync { campaign, image, member, .. } = sync;
+        let MemberSync { campaign, image, member, had_image, .. } = sync;
         let request_id = format!("{}-withdraw", member_request_id(&campaign.run_id, seq));
         if let Some(status) =
             self.deployments.status_of(&member.id, &RunId::of(&member.id, &request_id)).await?
@@ -107,6 +107,9 @@ impl CampaignWorkflow {
         let not_rolled_back = format!("not rolled back: {refusal}");
         match before {
             _ if is_stopping => Ok(MemberReport::Stopping),
+            _ if *had_image => {
+                Ok(MemberReport::Unaffected("it had this version before the campaign".to_owned()))
+            }
             _ if image.is_none() || state.set.image() != image.as_ref() => {
                 Ok(MemberReport::Unaffected(not_rolled_back))
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::{Image, Live, ScaleSetId};
+use rollset_spec::{Image, Live, ScaleSetId, Waivers};
 
 use super::client::ScopeRoll;
 use super::state::{Campaign, CampaignMember, CampaignState, MemberState};
@@ -128,13 +128,11 @@ pub(super) fn select_set(
     let id = state.and_then(|state| state.id.clone()).unwrap_or(id);
     let settings = state.and_then(|state| state.set.following()).map(|following| following.settings);
     let mut member = CampaignMember::new(id, settings.unwrap_or_default(), live.location().to_owned());
-    member.image = live.image();
+    (member.image, member.capacity) = (live.image(), live.capacity().unwrap_or_default());
     let definition = |image: &Image| image.family().unwrap_or_else(|| image.clone());
-    let reason = match (&member.image, &roll.image, live.managed_by()) {
+    let reason = match (&member.image, &roll.image, refusal_of_managed(live, &roll.waivers)) {
         (None, ..) => "it has no image".to_owned(),
-        (.., Some(service)) if !roll.waivers.allow_managed => {
-            format!("{service} manages it; `--allow-managed` takes it all the same")
-        }
+        (.., Some(refusal)) => refusal,
         (Some(has), Some(image), _) if !roll.changes_image && definition(has) != definition(image) => {
             "it runs another image; `--change-image` moves it to this one".to_owned()
         }
@@ -142,4 +140,9 @@ pub(super) fn select_set(
     };
     member.set_state(MemberState::Skipped, reason);
     Some(member)
+}
+
+pub(super) fn refusal_of_managed(live: &Live, waivers: &Waivers) -> Option<String> {
+    let service = live.managed_by().filter(|_| !waivers.allow_managed)?;
+    Some(format!("{service} manages it; `--allow-managed` takes it all the same"))
 }

@@ -1,26 +1,97 @@
 //! What `status` and the API say of a campaign. The JSON forms of these types are a contract with users.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollset_engine::after;
 use rollset_spec::{CampaignId, Image, ScaleSetId};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::state::{Campaign, CampaignMember, Direction, MemberReason, MemberState};
+use super::batches::BatchKind;
+use super::gates::{Gate, NamedWave};
+use super::state::{Campaign, CampaignMember, Direction, MemberCounts, MemberReason, MemberState};
 use super::waves::MemberReport;
 use crate::deployment::DeploymentState;
-use crate::run::{RunId, RunState, RunStatus};
+use crate::run::{CheckStatus, InstanceCounts, RunId, RunState, RunStatus, StageState};
 
 /// The status of a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Campaign)]
 pub struct CampaignStatus {
-    /// The campaign's id: its image, or else its scope.
+    /// The campaign's id: `campaign/NAME`, its image, or else its scope.
     pub target: CampaignId,
     /// The image version that the campaign rolls.
     pub image: Option<String>,
+    /// For a campaign from a file: the versions that it rolls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    /// Whether each new version of those images starts it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follow_image: bool,
+    /// The waves, in order, if they have names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waves: Vec<WaveStatus>,
     /// The campaign as a whole. Its instances are those of the sets that it has started.
     pub run: RunStatus,
     /// The campaign's sets, by wave.
     pub sets: Vec<SetStatus>,
+}
+
+/// The status of one named wave.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = CampaignWave)]
+pub struct WaveStatus {
+    /// Its number, counted from 0, which its sets have as their `wave`.
+    pub wave: u32,
+    /// Its name.
+    pub name: String,
+    /// How far it has got.
+    pub state: StageState,
+    /// How long its sets must stay healthy, such as `4h`.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String)]
+    pub bake: Duration,
+    /// When the bake ends, while the wave is baking.
+    #[schema(nullable = false)]
+    pub bake_ends_at: Option<Timestamp>,
+    /// The checks that are asked through the bake.
+    pub checks: Vec<CheckStatus>,
+    /// Whether the campaign then waits for approval.
+    pub approval: bool,
+    /// How many of its sets are rolled at once, if the file says.
+    #[schema(nullable = false)]
+    pub max_sets: Option<usize>,
+    /// In a plan: about how long it would take, with its bake.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>, nullable = false)]
+    pub likely_time: Option<Duration>,
+}
+
+/// As much of a campaign's status as costs the same for any number of sets.
+#[derive(Clone, Debug)]
+pub struct CampaignProgress {
+    /// The campaign as a whole.
+    pub run: RunStatus,
+    /// How many of its sets have succeeded, rolled back or been skipped.
+    pub done: usize,
+    /// How many sets it has.
+    pub total: usize,
+}
+
+impl From<CampaignStatus> for CampaignProgress {
+    fn from(CampaignStatus { run, sets, .. }: CampaignStatus) -> Self {
+        Self { run, done: sets.iter().filter(|set| set.state.is_done()).count(), total: sets.len() }
+    }
+}
+
+impl MemberState {
+    fn is_done(self) -> bool {
+        matches!(self, Self::Succeeded | Self::RolledBack | Self::Skipped)
+    }
 }
 
 /// The status of one set in a campaign.
@@ -41,28 +112,98 @@ pub struct SetStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub image: Option<String>,
+    /// For a campaign from a file: the image that the set's model had when the campaign began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub from: Option<String>,
+    /// For such a campaign: the image that the set takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub to: Option<String>,
 }
 
 impl Campaign {
+    /// The campaign must have no batches.
     pub fn status(&self, id: &CampaignId) -> CampaignStatus {
-        let mut run = self.record.status(&self.request);
-        let mut sets = Vec::new();
-        for member in &self.members {
-            run.instances.total += member.counts.total;
-            run.instances.updated += member.counts.updated;
-            run.instances.failed += member.counts.failed;
-            run.instances.skipped += member.counts.skipped;
+        let set = |member: &CampaignMember| {
             let (state, reason) = self.standing_of(member);
-            sets.push(SetStatus {
+            let to = member.to.and_then(|place| self.images.get(place));
+            SetStatus {
                 target: member.id.clone(),
                 wave: member.settings.wave,
                 state,
                 reason,
-                run_id: if member.runs > 0 { Some(member.run_id(&run.id, member.runs)) } else { None },
+                run_id: (member.runs > 0).then(|| member.run_id(&self.request.run_id, member.runs)),
                 image: member.image.as_ref().map(Image::to_string),
-            });
+                from: to.zip(member.from.as_ref()).map(|(image, version)| image.at(version).to_string()),
+                to: to.map(Image::to_string),
+            }
+        };
+        CampaignStatus {
+            target: id.clone(),
+            image: self.image.as_ref().map(Image::to_string),
+            images: self.images.iter().map(Image::to_string).collect(),
+            follow_image: false,
+            waves: (0..).zip(&self.waves).map(|(number, wave)| self.wave_status(number, wave)).collect(),
+            run: self.run_status(),
+            sets: self.members.iter().map(set).collect(),
         }
-        CampaignStatus { target: id.clone(), image: self.image.as_ref().map(Image::to_string), run, sets }
+    }
+
+    pub fn progress(&self) -> CampaignProgress {
+        let batched =
+            self.batches.iter().filter(|batch| batch.kind != BatchKind::Pending).map(|batch| batch.size);
+        let done =
+            self.members.iter().filter(|member| member.state.is_done()).count() + batched.sum::<usize>();
+        CampaignProgress { run: self.run_status(), done, total: self.size() }
+    }
+
+    /// What a receiver is told.
+    pub(super) fn notification(&self, id: &CampaignId) -> Value {
+        let images: Vec<_> = self.images.iter().map(Image::to_string).collect();
+        let wave = self.current_wave().map(|(_, wave)| &wave.rules.name);
+        json!({ "target": id, "images": images, "wave": wave, "run": self.run_status() })
+    }
+
+    fn run_status(&self) -> RunStatus {
+        let counts =
+            self.members.iter().map(|member| member.counts).chain(self.batches.iter().map(|it| it.counts));
+        let MemberCounts { total, updated, failed, skipped } = counts.sum();
+        RunStatus {
+            instances: InstanceCounts { total, updated, failed, skipped, ..InstanceCounts::default() },
+            checks: self.current_wave().map(|(_, wave)| wave.checks.clone()).unwrap_or_default(),
+            ..self.record.status(&self.request)
+        }
+    }
+
+    fn wave_status(&self, number: u32, wave: &NamedWave) -> WaveStatus {
+        let is_current = self.current_wave().is_some_and(|(current, _)| current == number);
+        let has_failed =
+            self.members.iter().any(|it| it.settings.wave == number && it.state == MemberState::Failed);
+        let is_going_on =
+            self.is_active() && matches!(self.direction, Direction::Forward | Direction::Paused);
+        let state = match wave.gate {
+            Gate::Passed if !has_failed && self.direction != Direction::RollingBack => StageState::Passed,
+            Gate::Closed if !is_current && !has_failed => StageState::Pending,
+            _ if !is_going_on => StageState::Stopped,
+            Gate::Closed | Gate::Passed => StageState::Rolling,
+            Gate::Baking { .. } | Gate::Approved { .. } => StageState::Baking,
+            Gate::AwaitingApproval { .. } => StageState::AwaitingApproval,
+        };
+        WaveStatus {
+            wave: number,
+            name: wave.rules.name.clone(),
+            state,
+            bake: wave.bake(),
+            bake_ends_at: match wave.gate {
+                Gate::Baking { since } if is_going_on => Some(after(since, wave.bake())),
+                _ => None,
+            },
+            checks: wave.checks.clone(),
+            approval: wave.rules.approval,
+            max_sets: wave.rules.max_sets.map(usize::from),
+            likely_time: None,
+        }
     }
 
     /// The checkpoint holds only the states that the waves depend on. The others follow from the campaign's own.

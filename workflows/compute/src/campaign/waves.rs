@@ -1,14 +1,18 @@
 //! Moving a campaign on, wave by wave. Each set's own run does the work.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::after;
 use rollset_spec::{Image, ScaleSetId};
 
+use super::batches::BatchKind;
+use super::careful::are_paired;
 use super::state::{Campaign, CampaignMember, Direction, Errand, MemberCounts, MemberReason, MemberState};
+use crate::checks::Question;
 use crate::ports::{Replication, abridge};
-use crate::run::{InstanceCounts, Job, PollPolicy, RunState, RunStatus, Waiting};
+use crate::run::{InstanceCounts, Job, PollPolicy, RegionalImage, RunState, RunStatus, Waiting};
 
 /// How a set in flight is doing.
 pub(crate) enum MemberReport {
@@ -23,12 +27,15 @@ pub(crate) enum MemberReport {
 
 /// What a campaign needs next.
 pub(super) enum NextStep {
-    CheckReplication(Image, BTreeMap<String, ScaleSetId>),
+    /// By [`CampaignMember::replica`], each with a set of that region.
+    CheckReplication(BTreeMap<String, (RegionalImage, ScaleSetId)>),
+    /// With the name of their wave.
+    AskChecks(String, Vec<Question>),
     Wait(Waiting, Timestamp),
     /// Sets have been started, which is committed before they get their runs, so that no control can miss one.
     Checkpoint(Waiting),
-    /// Every set in flight waits for approval.
-    AwaitApproval,
+    /// The wave of this name waits for approval, or else every set in flight does.
+    AwaitApproval(Option<String>),
     Paused,
     End(RunState, Option<String>),
 }
@@ -85,7 +92,12 @@ impl CampaignMember {
         self.state == MemberState::Failed && self.runs > 0
     }
 
-    fn is_pending_in(&self, wave: u32) -> bool {
+    /// How long the next wave waits for the set, if the set has proved anything.
+    pub(super) fn soak(&self) -> Option<Duration> {
+        (self.counts.updated > 0).then_some(self.settings.wave_soak)
+    }
+
+    pub(super) fn is_pending_in(&self, wave: u32) -> bool {
         self.state == MemberState::Pending && self.settings.wave == wave
     }
 }
@@ -99,12 +111,11 @@ impl Campaign {
         now: Timestamp,
     ) -> NextStep {
         let (in_flight, next_poll) = (self.in_flight().count(), after(now, limits.poll.interval));
-        let room = limits.sets_in_flight.saturating_sub(in_flight);
         let starting = match self.direction {
             Direction::Paused => return NextStep::Paused,
             Direction::Cancelling => None,
-            Direction::RollingBack => self.start_rollbacks(room),
-            Direction::Forward => self.start_sets(replication, room, limits, now),
+            Direction::RollingBack => self.start_rollbacks(limits),
+            Direction::Forward => self.start_sets(replication, limits, now),
         };
         match starting {
             Some(NextStep::Wait(waiting, until)) if in_flight > 0 => {
@@ -113,33 +124,51 @@ impl Campaign {
             Some(next) => next,
             None if in_flight == 0 => self.end(),
             None if self.in_flight().all(|set| set.reason == Some(MemberReason::AwaitingApproval)) => {
-                NextStep::AwaitApproval
+                NextStep::AwaitApproval(None)
             }
             None => {
                 let sets = names(self.in_flight());
                 let waiting = match self.direction {
                     Direction::RollingBack => Waiting::SetsToRollBack(sets),
                     Direction::Cancelling => Waiting::SetsToStop(sets),
-                    Direction::Forward | Direction::Paused => Waiting::Wave(self.wave, sets),
+                    Direction::Forward | Direction::Paused => {
+                        let wave = self.in_flight().last().map_or(self.wave, |member| member.settings.wave);
+                        Waiting::Wave(self.wave_name(wave), sets)
+                    }
                 };
                 NextStep::Wait(waiting, next_poll)
             }
         }
     }
 
+    pub(super) fn sets_in_flight(&self) -> String {
+        abridge(&names(self.in_flight()))
+    }
+
     /// Whether a set has failed, or one that was done may be about to.
-    fn is_held_up(&self) -> bool {
+    pub(super) fn is_held_up(&self) -> bool {
         let is_in_doubt =
             |it: &CampaignMember| it.state == MemberState::Running && it.errand == Some(Errand::Verify);
         self.members.iter().any(|member| member.has_failed_a_run() || is_in_doubt(member))
     }
 
     /// The first wave that is not done.
-    fn open_wave(&self) -> Option<u32> {
+    pub(super) fn open_wave(&self) -> Option<u32> {
         let is_open = |member: &&CampaignMember| {
             matches!(member.state, MemberState::Pending | MemberState::Running | MemberState::Failed)
         };
-        self.members.iter().find(is_open).map(|member| member.settings.wave)
+        let batched =
+            self.batches.iter().filter(|batch| batch.kind == BatchKind::Pending).map(|batch| batch.wave);
+        self.members.iter().find(is_open).map(|member| member.settings.wave).into_iter().chain(batched).min()
+    }
+
+    pub(super) fn most_at_once(&self, wave: u32, sets_in_flight: usize) -> usize {
+        let own = self.named_wave(wave).and_then(|wave| wave.rules.max_sets);
+        own.map_or(sets_in_flight, |most| sets_in_flight.min(most.get()))
+    }
+
+    fn room_in(&self, wave: u32, limits: Limits) -> usize {
+        self.most_at_once(wave, limits.sets_in_flight).saturating_sub(self.in_flight().count())
     }
 
     /// Begins the soak before the next wave, once the present wave is done. After the last comes a wave with no sets.
@@ -149,9 +178,15 @@ impl Campaign {
         if wave == self.wave || self.direction != Direction::Forward || self.is_held_up() {
             return;
         }
-        let rolled = self.members.iter().filter(|it| it.settings.wave == self.wave && it.counts.updated > 0);
+        if wave < self.wave {
+            self.close_gates(wave);
+        }
+        let rolled =
+            self.members.iter().filter(|it| it.settings.wave == self.wave).filter_map(CampaignMember::soak);
+        let batched =
+            self.batches.iter().filter(|batch| batch.wave == self.wave).filter_map(|batch| batch.soak);
         let soaks = open.is_some() && wave > self.wave && self.request.job.emergency().is_none();
-        self.not_before = rolled.map(|member| after(now, member.settings.wave_soak)).max().filter(|_| soaks);
+        self.not_before = rolled.chain(batched).max().filter(|_| soaks).map(|soak| after(now, soak));
         self.checks_since = self.not_before.max(Some(now));
         self.wave = wave;
         // The version may have been withdrawn since the last wave.
@@ -163,7 +198,6 @@ impl Campaign {
     fn start_sets(
         &mut self,
         replication: &BTreeMap<String, Replication>,
-        room: usize,
         limits: Limits,
         now: Timestamp,
     ) -> Option<NextStep> {
@@ -175,68 +209,101 @@ impl Campaign {
         } else if !self.has_fresh_checks() {
             return Some(NextStep::Wait(Waiting::FinishedSets, after(now, limits.poll.interval)));
         }
+        // No wave starts, and the campaign does not end, before the gates that lie before it have passed.
+        if self.current_wave().is_some_and(|(current, _)| open.is_none_or(|open| current < open)) {
+            return Some(NextStep::Checkpoint(Waiting::FinishedSets));
+        }
         let wave = open?;
 
         let unreplicated = self.apply_replication(replication);
-        if let Some(image) = &self.image
-            && !unreplicated.is_empty()
-            && self.check_replication_at.is_none_or(|at| at <= now)
-        {
+        if !unreplicated.is_empty() && self.check_replication_at.is_none_or(|at| at <= now) {
             // Replication takes minutes, and a gallery's rate limit is low.
             self.check_replication_at = Some(after(now, limits.poll.slow_interval()));
-            let sets = self.members.iter().filter(|member| unreplicated.contains(&member.location));
-            let regions = sets.map(|member| (member.location.clone(), member.id.clone()));
-            return Some(NextStep::CheckReplication(image.clone(), regions.collect()));
+            return Some(NextStep::CheckReplication(unreplicated));
         }
 
-        let pending = self.members.iter_mut().filter(|member| member.is_pending_in(wave));
-        let ready = pending.filter(|member| !unreplicated.contains(&member.location));
         let mut next = None;
-        for member in ready.take(room) {
-            member.start(self.control_seq);
-            next = Some(NextStep::Checkpoint(Waiting::WaveToStart(wave)));
+        for place in 0..self.members.len() {
+            let member = &self.members[place];
+            let is_ready = member.is_pending_in(wave) && !unreplicated.contains_key(&member.replica());
+            let is_pair_busy = || self.in_flight().any(|it| are_paired(&it.location, &member.location));
+            if is_ready && self.room_in(wave, limits) > 0 && !(self.is_careful() && is_pair_busy()) {
+                self.members[place].start(self.control_seq);
+                next = Some(NextStep::Checkpoint(Waiting::WaveToStart(self.wave_name(wave))));
+            }
         }
         if next.is_none() && !unreplicated.is_empty() {
-            let until = self.check_replication_at.unwrap_or(now);
-            return Some(NextStep::Wait(Waiting::Replication(unreplicated), until));
+            let regions: BTreeSet<_> = unreplicated.into_values().map(|(image, _)| image.location).collect();
+            return Some(NextStep::Wait(
+                Waiting::Replication(regions),
+                self.check_replication_at.unwrap_or(now),
+            ));
         }
-        next
+        // Every set that was at hand has failed for want of its image, and the next batch may fare better.
+        next.or_else(|| {
+            let has_more = self.in_flight().next().is_none() && self.batch_wanted(1).is_some();
+            has_more.then(|| NextStep::Checkpoint(Waiting::WaveToStart(self.wave_name(wave))))
+        })
     }
 
-    /// Fails the wave's sets that the version will not reach, and returns the regions that it has yet to reach.
-    fn apply_replication(&mut self, replication: &BTreeMap<String, Replication>) -> BTreeSet<String> {
-        let is_pinned = self.version().is_some();
-        let is_following = matches!(self.request.job, Job::Follow { .. });
-        let mut unreplicated = BTreeSet::new();
-        for member in self.members.iter_mut().filter(|member| member.is_pending_in(self.wave)) {
-            let location = member.location.clone();
-            match replication.get(&location) {
-                Some(Replication::Excluded) if is_following => {
+    /// Fails the wave's sets that their version will not reach, and returns where a version has yet to arrive.
+    fn apply_replication(
+        &mut self,
+        replication: &BTreeMap<String, Replication>,
+    ) -> BTreeMap<String, (RegionalImage, ScaleSetId)> {
+        let is_following = self.is_automatic || matches!(self.request.job, Job::Follow { .. });
+        let mut unreplicated = BTreeMap::new();
+        for place in 0..self.members.len() {
+            if !self.members[place].is_pending_in(self.wave) {
+                continue;
+            }
+            let pinned = self.image_of(&self.members[place]).filter(|image| image.version().is_some());
+            let (pinned, member): (Option<Image>, _) = (pinned.cloned(), &mut self.members[place]);
+            let (replica, location) = (member.replica(), member.location.clone());
+            match (replication.get(&replica), pinned) {
+                (Some(Replication::Excluded), _) if is_following => {
                     let reason = format!("the version has been excluded from `latest` in {location}");
                     member.set_state(MemberState::Failed, reason);
                 }
-                Some(Replication::Failed(reason)) => member.set_state(MemberState::Failed, reason.clone()),
-                Some(Replication::Complete | Replication::Excluded) => drop(self.replicated.insert(location)),
-                _ if is_pinned && !self.replicated.contains(&location) => drop(unreplicated.insert(location)),
-                Some(Replication::InProgress) | None => {}
+                (Some(Replication::Failed(reason)), _) => {
+                    member.set_state(MemberState::Failed, reason.clone());
+                }
+                (Some(Replication::Complete | Replication::Excluded), _) => {
+                    self.replicated.insert(replica);
+                }
+                (_, Some(image)) if !self.replicated.contains(&replica) => {
+                    unreplicated.insert(replica, (RegionalImage { image, location }, member.id.clone()));
+                }
+                (Some(Replication::InProgress) | None, _) => {}
             }
         }
         unreplicated
     }
 
+    pub(super) fn needs_rollback(&self, member: &CampaignMember) -> bool {
+        member.runs > 0 && member.acked_seq < self.control_seq && !member.is_in_flight()
+    }
+
     /// One wave at a time, and the last first, since it serves the most.
-    fn start_rollbacks(&mut self, room: usize) -> Option<NextStep> {
-        let seq = self.control_seq;
-        let needs_rollback = |it: &CampaignMember| it.runs > 0 && it.acked_seq < seq && !it.is_in_flight();
-        let wave = self.members.iter().rfind(|it| it.is_in_flight() || needs_rollback(it))?.settings.wave;
-        let mut next = None;
-        for member in
-            self.members.iter_mut().filter(|it| it.settings.wave == wave && needs_rollback(it)).take(room)
-        {
-            member.set_state(MemberState::RollingBack, None);
-            next = Some(NextStep::Checkpoint(Waiting::RollbackToStart));
+    pub(super) fn wave_to_roll_back(&self) -> Option<u32> {
+        let last = self.members.iter().rfind(|it| it.is_in_flight() || self.needs_rollback(it));
+        let batched =
+            self.batches.iter().filter(|batch| batch.kind == BatchKind::Rolled).map(|batch| batch.wave);
+        last.map(|member| member.settings.wave).into_iter().chain(batched).max()
+    }
+
+    fn start_rollbacks(&mut self, limits: Limits) -> Option<NextStep> {
+        let wave = self.wave_to_roll_back()?;
+        let is_next = |place: &usize| {
+            let member = &self.members[*place];
+            member.settings.wave == wave && self.needs_rollback(member)
+        };
+        let places: Vec<_> =
+            (0..self.members.len()).filter(is_next).take(self.room_in(wave, limits)).collect();
+        for place in &places {
+            self.members[*place].set_state(MemberState::RollingBack, None);
         }
-        next
+        (!places.is_empty()).then_some(NextStep::Checkpoint(Waiting::RollbackToStart))
     }
 
     fn end(&self) -> NextStep {
@@ -249,13 +316,14 @@ impl Campaign {
         let failed =
             self.members.iter().filter(|it| it.state == MemberState::Failed && (!is_rollback || it.runs > 0));
         let Some(first) = failed.clone().next() else {
-            return NextStep::End(if is_rollback { RunState::RolledBack } else { RunState::Succeeded }, None);
+            let end = if is_rollback { RunState::RolledBack } else { RunState::Succeeded };
+            return NextStep::End(end, self.cause.clone());
         };
         let (stage, remedy) = if is_rollback {
             ("the rollback".to_owned(), "`resume` tries those sets again")
         } else {
             let remedy = "On the campaign, `rollback` undoes it and `resume` tries again";
-            (format!("wave {}", first.settings.wave), remedy)
+            (format!("wave {}", self.wave_name(first.settings.wave)), remedy)
         };
         let cause = first.reason.as_ref().map(MemberReason::to_string).unwrap_or_default();
         let (sets, cause) = (abridge(&names(failed)), cause.trim_end_matches('.'));

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollset_spec::{Automation, Configure, DriftPolicy, FollowImage, Image, RolloutKeys};
+use rollset_spec::{Automation, Configure, DriftPolicy, FollowImage, Image, Receiver, RolloutKeys};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Disk;
@@ -23,6 +23,9 @@ pub(crate) struct AutomationSettings {
     pub image: Option<Image>,
     pub location: String,
     pub following: Option<Following>,
+    /// The receivers that the last `apply` gave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
 }
 
 /// What `configure` has stored, which no `apply` drops.
@@ -30,6 +33,8 @@ pub(crate) struct AutomationSettings {
 pub(crate) struct Configured {
     pub rollout: RolloutKeys,
     pub automation: Automation,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
     /// When the last `configure` was sent.
     pub sent: Option<Sent>,
     /// For each unfinished run, the keys that have been configured since it was accepted, and that it may not store.
@@ -79,12 +84,16 @@ impl AutomationSettings {
     }
 
     /// Stores the keys of a `configure`, in place of any that an `apply` gave.
-    pub fn configure(&mut self, Configure { rollout, automation, unset, .. }: &Configure) {
+    pub fn configure(&mut self, Configure { rollout, automation, notify, unset, .. }: &Configure) {
         let is_unset =
             |key: &str| unset.iter().any(|other| other == key || key.split('.').next() == Some(other));
         self.rollout = self.rollout.filter(|key| !is_unset(key)).under(rollout);
         self.configured.rollout = rollout.over(&self.configured.rollout.filter(|key| !is_unset(key)));
 
+        if is_unset("notify") || !notify.is_empty() {
+            self.notify.clear();
+            self.configured.notify.clone_from(notify);
+        }
         let stored = &mut self.configured.automation;
         if is_unset("drift") {
             stored.drift = None;
@@ -113,13 +122,14 @@ impl AutomationSettings {
             drift: given.drift.filter(|_| is_open("drift")),
             follow_image: given.follow_image.filter(|_| is_open("follow_image")),
         };
-        let Job::Apply { followed, .. } = job else {
+        let Job::Apply { followed, notify, .. } = job else {
             return self.configure(&Configure { rollout, automation, ..Configure::default() });
         };
         let (stored, earlier) = (self.configured.automation, self.following.take().unwrap_or_default());
         let spec_image = followed.as_ref().map(|followed| followed.image.clone());
         let settings = automation.follow_image.or(stored.follow_image);
         self.rollout = rollout;
+        self.notify.clone_from(notify);
         self.drift = automation.drift.or(stored.drift).unwrap_or_default();
         self.following = settings.map(|settings| Following { settings, spec_image, ..earlier });
     }

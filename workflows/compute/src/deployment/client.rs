@@ -1,7 +1,9 @@
 //! The way in to deployments from outside their runs: for people, for campaigns and for the drift scan.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use rollset_engine::{Engine, EngineError, HISTORY, StateUpdate};
+use rollset_engine::{Engine, EngineError, StateUpdate};
 use rollset_spec::{Model, ScaleSetId};
 use secrecy::SecretString;
 
@@ -12,11 +14,12 @@ use super::record::TargetRecord;
 use super::state::DeploymentState;
 use super::submission::Submission;
 use super::workflow::{DeploymentWorkflow, Scoped};
+use crate::notify::Notifier;
 use crate::run::{
     Admission, Config, Event, HistoryRow, PortError, ReadRetry, RunId, RunStatus, Status, StoredRequest,
-    items, target_of, target_of_any,
+    items, target_of,
 };
-use crate::secrets::{Digest, StoredSecret, short_hash};
+use crate::secrets::{Digest, StoredSecret};
 
 /// The outcome of an outside update that stores no items.
 pub(crate) fn commit_if(has_changed: bool) -> StateUpdate<()> {
@@ -29,13 +32,20 @@ pub(crate) struct Deployments {
 
 impl Deployments {
     pub fn new(config: Config) -> Self {
+        let config = Arc::new(config);
         let (store, queue, clock, timing) =
             (config.store.clone(), config.queue.clone(), config.clock.clone(), config.timing);
-        Self { engine: Engine::new(DeploymentWorkflow::new(config), store, queue, clock, timing) }
+        let notifier = || Notifier { config: Arc::clone(&config) };
+        let first = Engine::new(notifier(), store, queue, clock, timing);
+        Self { engine: first.with_workflow(DeploymentWorkflow::new(first.with_workflow(notifier()))) }
     }
 
     pub fn config(&self) -> &Config {
         &self.engine.workflow().config
+    }
+
+    pub fn notifier(&self) -> &Engine<Notifier> {
+        &self.engine.workflow().notifier
     }
 
     pub fn now(&self) -> Timestamp {
@@ -71,7 +81,7 @@ impl Deployments {
         };
         let admit = |state: &mut DeploymentState, earlier, now| {
             // The outbox must exist before the request's own row of history does.
-            self.engine.workflow().outbox(state);
+            state.open_outboxes(self.config().webhooks.has_notify_url());
             let admission = match (earlier, submission.authorize(self.config(), &state.set)) {
                 (Some(body), _) => repeat(body),
                 (None, Err(reason)) => Ok(Admission::Refused(reason)),
@@ -95,9 +105,8 @@ impl Deployments {
 
     /// Every copy of one refused message has the same `content`, and so gives only one row.
     pub async fn record_refusal(&self, row: &HistoryRow, content: &str) -> Result<(), EngineError> {
-        let target = row.target.as_ref().map_or_else(items::common, target_of_any);
-        let id = format!("{HISTORY}refused-{}", short_hash(&format!("{}\n{content}", row.request_id)));
-        self.engine.insert(&target, &items::item(id, row)).await?;
+        let (target, item) = row.refusal(content);
+        self.engine.insert(&target, &item).await?;
         tracing::warn!(%target, "{}", row.summary());
         Ok(())
     }

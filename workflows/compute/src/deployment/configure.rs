@@ -67,6 +67,10 @@ pub(crate) fn configure(
         }
     }
     set.repairs = None;
+    if stored.contains_key("notify") {
+        let requests = state.run.iter_mut().map(|run| &mut run.request).chain(&mut state.queue);
+        requests.for_each(|earlier| earlier.job.forget_receivers());
+    }
 
     let mut run = Run { phase: Phase::Over, ..Run::new(request, set, now) };
     run.record.end(RunState::Succeeded, None, now);
@@ -91,10 +95,16 @@ pub(crate) fn configure(
 }
 
 /// Every key that `configure` stores or drops, as the history shows it.
-fn shown_keys(Configure { rollout, automation, unset, .. }: &Configure) -> Map<String, Value> {
+fn shown_keys(Configure { rollout, automation, notify, unset, .. }: &Configure) -> Map<String, Value> {
     let mut keys = rollout.shown();
     keys.extend(automation.drift.map(|drift| ("drift".to_owned(), drift.to_string().into())));
     keys.extend(automation.follow_image.map(|it| ("follow_image".to_owned(), json!(it))));
+    if !notify.is_empty() {
+        keys.insert(
+            "notify".to_owned(),
+            notify.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ").into(),
+        );
+    }
     keys.extend(unset.iter().map(|key| (key.clone(), "(unset)".into())));
     keys
 }

@@ -29,6 +29,14 @@ pub enum DryRun {
 }
 
 impl DryRun {
+    /// The set that the request is about.
+    pub fn target(&self) -> &ScaleSetId {
+        match self {
+            Self::Change(preview) => &preview.target,
+            Self::Other(preview) => &preview.target,
+        }
+    }
+
     /// Whether the request would change anything.
     pub fn has_work(&self) -> bool {
         match self {

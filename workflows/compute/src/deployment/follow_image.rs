@@ -12,7 +12,8 @@ pub(crate) fn reason_to_stop(cx: &mut Context<'_>, observed: &Observations) -> R
     match &cx.request.job {
         _ if cx.is_undoing => Ok(None),
         // The set may have changed in any way while it waited for its wave.
-        Job::Follow { image } => {
+        job @ (Job::Follow { image } | Job::Roll { image: Some(image), only_forward: true, .. }) => {
+            let is_wanted = cx.set.following().is_some() || matches!(job, Job::Roll { .. });
             let can_take = |has: Image| {
                 let versions = has.version().zip(image.version());
                 has.family() == image.family()
@@ -20,10 +21,11 @@ pub(crate) fn reason_to_stop(cx: &mut Context<'_>, observed: &Observations) -> R
             };
             let warning = match observed.set()? {
                 None => "the scale set has been deleted, so there is nothing to roll",
-                Some(live) if cx.set.following().is_some() && live.image().is_some_and(can_take) => {
+                Some(live) if is_wanted && live.image().is_some_and(can_take) => {
                     return Ok(None);
                 }
-                Some(_) => "left as it is: it has a higher version or another image, or no longer follows",
+                Some(_) if is_wanted => "left as it is: it has a higher version or another image",
+                Some(_) => "left as it is: it no longer follows its image",
             };
             cx.record.warn(warning.to_owned());
             Ok(Some(Stop::Succeeded))

@@ -27,6 +27,7 @@ mod observations;
 mod policy;
 pub(crate) mod queue;
 mod quorum;
+mod receivers;
 mod record;
 mod rollback;
 mod rolling;

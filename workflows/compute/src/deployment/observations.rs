@@ -1,7 +1,6 @@
 //! What a deployment's pure decisions can ask of the world, and the answers that one step has gathered.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey, Slot};
@@ -11,6 +10,7 @@ use super::backends::{BackendHealth, ProbeCall};
 use super::health_signal::{Probes, READING_BACKENDS};
 use super::record::TargetRecord;
 use crate::checks::{Answered, CommandReply, ImageChange, Question};
+use crate::notify::Handover;
 use crate::ports::{
     ArmError, CommandId, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, ProbeReport,
     Protection, RateLimitUsage, Replication, Upgrade, VmId,
@@ -63,11 +63,8 @@ pub(crate) enum Effect {
     /// Adds the set to the index, and as a follower if it has a campaign.
     AddToIndex(Option<CampaignId>),
     Check(RunId, ImageChange, Box<Question>),
-    /// Delivers the notifications among these rows of history. Rows up to `committed` are in the store.
-    Notify {
-        rows: RangeInclusive<u64>,
-        committed: u64,
-    },
+    /// Hands rows of history over to the notifier.
+    Notify(Box<Handover>),
 }
 
 impl Read {
@@ -118,7 +115,7 @@ pub(crate) enum Answer {
     Command(CommandReply),
     Diagnosis(VmId, Box<Diagnosis>),
     Checked(Box<Answered>),
-    Notified(Delivered),
+    Notified(Box<Handover>, Delivered),
 }
 
 /// Which models a plan is made from.
@@ -239,7 +236,7 @@ pub(crate) struct Observations {
     pub answers: Vec<Answered>,
     pub is_indexed: bool,
     pub has_tried_to_notify: bool,
-    pub delivered: Option<Delivered>,
+    pub handed_over: Option<(Box<Handover>, Delivered)>,
     /// What the last read was doing, and why it failed.
     pub read_error: Option<(&'static str, PortError)>,
     pub usage: RateLimitUsage,
@@ -407,7 +404,7 @@ impl Observations {
             Answer::Command(reply) => self.commands.push(reply),
             Answer::Diagnosis(vm, diagnosis) => self.diagnoses.push((vm, *diagnosis)),
             Answer::Checked(answer) => self.answers.push(*answer),
-            Answer::Notified(delivered) => self.delivered = Some(delivered),
+            Answer::Notified(handover, delivered) => self.handed_over = Some((handover, delivered)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The rules under which a job runs on a set: its own keys, over the set's policy.
 
-use rollset_spec::{Check, CheckKind, CheckSecret, DriftPolicy, Rollout, RolloutKeys, RolloutMode};
+use rollset_spec::{Check, CheckKind, CheckSecret, DriftPolicy, Receiver, Rollout, RolloutKeys, RolloutMode};
 use serde_json::{Value, json};
 
 use super::automation::AutomationSettings;
@@ -13,6 +13,11 @@ const STAGE_KEYS: [&str; 5] = ["stages", "preset", "canary", "canary_soak", "req
 impl TargetRecord {
     pub fn policy(&self) -> RolloutKeys {
         self.automation.as_ref().map(AutomationSettings::policy).unwrap_or_default()
+    }
+
+    /// Those that the last `apply` gave, and those that `configure` has stored.
+    pub fn receivers(&self) -> impl Iterator<Item = &Receiver> {
+        self.automation.iter().flat_map(|it| it.notify.iter().chain(&it.configured.notify))
     }
 
     /// The secrets that checks may have handed to the guests.
@@ -92,7 +97,7 @@ impl TargetRecord {
 
     /// The notes for the plan of an `apply` that drops keys from the policy, or sets its stages aside.
     pub fn dropped_keys(&self, job: &Job) -> Vec<String> {
-        let Job::Apply { rollout, .. } = job else { return Vec::new() };
+        let Job::Apply { rollout, notify, .. } = job else { return Vec::new() };
         let (policy, kept, replaced) =
             (self.policy(), rollout.over(&self.keys_under(job)), rollout.replaced_keys());
         let given = kept.names();
@@ -108,6 +113,11 @@ impl TargetRecord {
             notes
                 .push("the request's `canary` replaces the stages of the policy, and their bakes".to_owned());
         }
+        for old in self.automation.iter().flat_map(|it| &it.notify) {
+            if notify.iter().all(|new| new.url != old.url) {
+                notes.push(format!("the request leaves out the receiver {old}, which an earlier apply gave"));
+            }
+        }
         notes
     }
 
@@ -117,6 +127,7 @@ impl TargetRecord {
             rollout: self.policy().shown(),
             drift: drift.to_string(),
             follow_image: self.following().and_then(|it| serde_json::from_value(json!(it.settings)).ok()),
+            notify: self.receivers().map(Receiver::without_secrets).collect(),
         }
     }
 }

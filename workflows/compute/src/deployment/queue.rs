@@ -50,6 +50,12 @@ fn is_reserved(request_id: &str) -> bool {
         && parts.next().is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
+/// A digest depends on the sealing key, which a new CI runner may have made for itself. A roll is whole without one.
+fn is_same_request(earlier: &RunRequest, request: &RunRequest) -> bool {
+    let is_same_roll = matches!(request.job, Job::Roll { .. }) && earlier.job == request.job;
+    earlier.author == request.author || (is_same_roll && earlier.author != Author::Rollset)
+}
+
 fn enqueue(
     state: &mut DeploymentState,
     submission: &Submission,
@@ -61,7 +67,7 @@ fn enqueue(
     let running = state.active_run().filter(|run| !matches!(run.hold, Some(Hold::Cancel(_))));
     if submission.may_join
         && let Some(last) = state.queue.back().or(running.map(|run| &run.request))
-        && last.author == request.author
+        && is_same_request(last, &request)
     {
         return StateUpdate::Unchanged(Admission::Known(last.run_id.clone()));
     }

@@ -36,8 +36,10 @@ pub struct DeploymentState {
     pub(crate) set: TargetRecord,
     #[serde(rename = "rows")]
     pub(crate) history_rows: u64,
-    /// Absent until a process that sends notifications touches this set.
+    /// What has been handed over for `ROLLSET_NOTIFY_URL`. Absent until a process that has one touches this set.
     pub(crate) outbox: Option<Outbox>,
+    /// The same for the set's own receivers, while it has any.
+    pub(crate) receivers_outbox: Option<Outbox>,
     #[serde(rename = "check_is_due")]
     pub(crate) is_drift_check_due: bool,
     /// What the last scheduled drift check found. The next run clears it.

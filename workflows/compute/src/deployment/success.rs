@@ -56,6 +56,10 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     listing.with_goal.retain(|instance| instance.is_serving());
     cx.set.known_good.succeed(&cx.request.run_id, &listing.with_goal);
     if cx.request.is_of_campaign() && !cx.is_undoing {
+        // A campaign that is applied again finds its first waves done, and its later ones depend on them all the same.
+        if matches!(cx.request.job, Job::Roll { only_forward: true, .. }) && !listing.has_changed {
+            listing.passed.extend(listing.with_goal.iter().map(|instance| instance.vm_id.clone()));
+        }
         let run = if let Job::Verify { of, .. } = &cx.request.job { of } else { &cx.request.run_id };
         cx.set.watched = Some(Watched { run: run.clone(), instances: listing.passed });
     }

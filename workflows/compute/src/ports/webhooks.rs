@@ -1,4 +1,4 @@
-//! The user's own services that rollset calls: those of checks, and the receiver of notifications.
+//! The user's own services that rollset calls: those of checks, and the receivers of notifications.
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -8,17 +8,17 @@ use url::Url;
 /// Calls the user's services, with no token, and follows no redirect. Any call may be made more than once.
 #[async_trait]
 pub trait Webhooks: Send + Sync {
-    /// Makes a check's request. An error is for a person to read, and holds no part of the URL.
+    /// Makes a check's request, or posts a notification. An error is for a person to read, and holds no part of the URL.
     async fn call(&self, request: &HookRequest) -> Result<HookReply, String>;
 
-    /// Whether there is a receiver for [`notify`](Self::notify).
+    /// Whether this process has a receiver of its own, which is told of every set's runs.
     fn has_notify_url(&self) -> bool;
 
-    /// Sends a run's new status to the receiver. It must give up within seconds, since a step waits for it.
+    /// Sends a run's new status to that receiver.
     async fn notify(&self, status: &Value) -> Result<(), String>;
 }
 
-/// A check's request. Its URL may be a secret, so it has no `Debug`.
+/// A request to a user's service. Its URL may be a secret, so it has no `Debug`.
 pub struct HookRequest {
     /// Where it goes.
     pub url: Url,

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use rollset_spec::{
-    Action, AnyRequest, Check, CheckKind, CheckSecret, Disruption, Request, RollbackOptions, RollbackTo,
-    Rollout, ScaleSetId, Scope, Secret,
+    Action, AnyRequest, CampaignSpec, Check, CheckKind, CheckSecret, Disruption, Receiver, Request,
+    RollbackOptions, RollbackTo, Rollout, ScaleSetId, Scope, Secret, Wave,
 };
 use url::Url;
 
@@ -120,12 +120,37 @@ impl AllowList {
         self.actions.as_deref().unwrap_or(&EVERY_ACTION)
     }
 
-    /// Checks a request or a campaign's control. Each set of a campaign is checked when the control reaches it.
+    /// Checks any request. Each set of a campaign is checked again when its run or a control reaches it.
     pub fn ask(&self, request: &AnyRequest) -> Result<(), Forbidden> {
         match request {
             AnyRequest::Set(request) => self.request(request),
-            AnyRequest::Campaign(_) => self.action(request.action()),
+            AnyRequest::Campaign(request) => self.campaign(&request.spec),
+            AnyRequest::CampaignControl(_) => self.action(request.action()),
         }
+    }
+
+    /// Checks all that a campaign names. It counts as a `roll`, and the whole of each scope must be allowed.
+    pub(crate) fn campaign(&self, spec: &CampaignSpec) -> Result<(), Forbidden> {
+        self.action("roll")?;
+        for Wave { selector, rules } in &spec.waves {
+            let scopes = selector.scopes.iter().map(Scope::to_string);
+            for id in scopes.chain(selector.targets.iter().map(ScaleSetId::to_string)) {
+                [&spec.rollout, &rules.rollout].into_iter().try_for_each(|keys| self.rollout(&id, keys))?;
+                self.resource(id)?;
+            }
+            self.checks(&rules.name, &rules.checks)?;
+        }
+        self.receivers(&spec.notify)
+    }
+
+    /// A URL that is in Key Vault is checked when it has been read.
+    fn receivers(&self, receivers: &[Receiver]) -> Result<(), Forbidden> {
+        receivers.iter().try_for_each(|receiver| {
+            if let CheckSecret::Plain(url) = &receiver.url {
+                self.hook(&parse_url(url, "a receiver")?)?;
+            }
+            self.secrets(receiver.secrets())
+        })
     }
 
     /// Checks all that a request names: its action, its set, its checks and its secrets.
@@ -133,6 +158,7 @@ impl AllowList {
         let id = &request.target;
         self.set(id)?;
         self.action(request.action.name())?;
+        self.receivers(request.action.receivers())?;
         match &request.action {
             Action::Apply(apply) => {
                 if apply.rollout.max_disruption == Disruption::Replace {
@@ -208,7 +234,7 @@ impl AllowList {
     /// Checks a check as the store holds it.
     pub(crate) fn check(
         &self,
-        id: &ScaleSetId,
+        id: &dyn Display,
         check: &Check,
         keyring: &Keyring,
     ) -> Result<(), CheckRefusal> {
@@ -223,15 +249,23 @@ impl AllowList {
     /// Checks all that a check reaches: `url`, its vaults, the resources that it names, and the guests.
     fn check_at(&self, id: &dyn Display, check: &Check, url: Option<&str>) -> Result<(), Forbidden> {
         if let Some(url) = url {
-            let unreadable =
-                |_| Forbidden { what: format!("the URL of the check {}", check.name), setting: URLS };
-            self.hook(&Url::parse(url).map_err(unreadable)?)?;
+            self.hook(&parse_url(url, &format!("the check {}", check.name))?)?;
         }
         if matches!(check.kind, CheckKind::Command(_)) {
             self.commands(id)?;
         }
         check.resources().iter().try_for_each(|resource| self.resource(resource.clone()))?;
-        check.secrets().into_iter().try_for_each(|secret| match secret {
+        self.secrets(check.secrets())
+    }
+
+    fn checks(&self, id: &dyn Display, checks: &[Check]) -> Result<(), Forbidden> {
+        checks
+            .iter()
+            .try_for_each(|check| self.check_at(id, check, check.endpoint().map(|it| it.url.as_str())))
+    }
+
+    fn secrets<'a>(&self, secrets: impl IntoIterator<Item = &'a CheckSecret>) -> Result<(), Forbidden> {
+        secrets.into_iter().try_for_each(|secret| match secret {
             CheckSecret::KeyVault { key_vault_secret } => self.vault(key_vault_secret),
             CheckSecret::Plain(_) | CheckSecret::Sealed { .. } => Ok(()),
         })
@@ -262,13 +296,11 @@ impl AllowList {
             window: _,
         } = rules;
         drain.iter().try_for_each(|drain| self.hook(&drain.url))?;
-        checks
-            .iter()
-            .try_for_each(|check| self.check_at(id, check, check.endpoint().map(|it| it.url.as_str())))
+        self.checks(id, checks)
     }
 
     /// Only the origin is named, since the rest of a hook's URL is often its key.
-    fn hook(&self, url: &Url) -> Result<(), Forbidden> {
+    pub(crate) fn hook(&self, url: &Url) -> Result<(), Forbidden> {
         let what = || format!("this URL at {}", url.origin().ascii_serialization());
         check(self.urls.as_deref(), |entry| url_is_within(url, entry), URLS, what)
     }
@@ -282,6 +314,10 @@ impl AllowList {
         let key = id.to_lowercase();
         check(self.scopes.as_deref(), |entry| is_within(&key, entry), SCOPES, || id)
     }
+}
+
+fn parse_url(url: &str, owner: &str) -> Result<Url, Forbidden> {
+    Url::parse(url).map_err(|_| Forbidden { what: format!("the URL of {owner}"), setting: URLS })
 }
 
 fn check<T>(

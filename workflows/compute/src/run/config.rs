@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollset_engine::{Clock, Queue, Store, Timing};
+use rollset_spec::CheckSecret;
+use secrecy::SecretString;
+use url::Url;
 
 use super::allow_list::AllowList;
+use super::error::PortError;
 use super::read_retry::ReadRetry;
 use super::retry::PollPolicy;
-use crate::ports::{Azure, Prometheus, Vault, Webhooks};
+use crate::ports::{Azure, Prometheus, Vault, VaultError, Webhooks};
 use crate::secrets::Keyring;
 
 /// The ports and settings of one rollset process.
@@ -20,7 +24,7 @@ pub struct Config {
     pub vault: Arc<dyn Vault>,
     /// The Prometheus servers that checks name.
     pub prometheus: Arc<dyn Prometheus>,
-    /// The user's hooks, and the receiver of notifications.
+    /// The user's hooks, and the receivers of notifications.
     pub webhooks: Arc<dyn Webhooks>,
     /// Where checkpoints and history are kept.
     pub store: Arc<dyn Store>,
@@ -38,6 +42,8 @@ pub struct Config {
     pub poll_interval: Duration,
     /// How many sets one campaign rolls at once, if not the default.
     pub sets_in_flight: Option<NonZeroUsize>,
+    /// Where people find the dashboard, for the links in notifications.
+    pub dashboard_url: Option<Url>,
     /// The engine's deadlines.
     pub timing: Timing,
 }
@@ -45,6 +51,20 @@ pub struct Config {
 impl Config {
     pub(crate) fn retry(&self) -> ReadRetry {
         ReadRetry::Paced(self.poll_interval)
+    }
+
+    /// The value of a check's or a receiver's secret.
+    pub(crate) async fn open(&self, secret: &CheckSecret) -> Result<SecretString, PortError> {
+        let url = match secret {
+            CheckSecret::Plain(value) => return Ok(value.as_str().into()),
+            CheckSecret::Sealed { sealed } => return Ok(self.keyring.open(&sealed.parse()?)?),
+            CheckSecret::KeyVault { key_vault_secret } => key_vault_secret,
+        };
+        self.allowed.vault(url)?;
+        self.vault.fetch(url).await.map(|secret| secret.value).map_err(|error| match error {
+            VaultError::Unavailable(why) => PortError::VaultUnavailable(why),
+            VaultError::Refused(why) => PortError::SecretUnreadable(why),
+        })
     }
 
     pub(crate) fn poll(&self) -> PollPolicy {

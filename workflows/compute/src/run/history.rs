@@ -1,7 +1,7 @@
 //! The audit history: who asked for what, and what came of it.
 
 use jiff::Timestamp;
-use rollset_engine::Item;
+use rollset_engine::{HISTORY, Item, Target};
 use rollset_spec::{Change, ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,6 +12,7 @@ use super::job::ActionKind;
 use super::request::{RunId, RunRequest, Sender};
 use super::state::RunState;
 use super::status::{Outputs, RunStatus, Status};
+use crate::secrets::short_hash;
 
 /// What a row of history records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -20,7 +21,7 @@ use super::status::{Outputs, RunStatus, Status};
 pub enum Event {
     /// A request was stored.
     Accepted,
-    /// A request was refused, and made no run.
+    /// A request was refused, and made no run; or a receiver did not take a notification.
     Refused,
     /// A run left the queue.
     Started,
@@ -32,6 +33,8 @@ pub enum Event {
     Compared,
     /// A run began to add a surge's extra instances, or to delete them.
     Surge,
+    /// A wave of a campaign began to bake, passed, or was approved set by set.
+    Wave,
     /// A run began to wait for approval.
     Held,
     /// A run began to roll its own change back.
@@ -135,11 +138,23 @@ impl HistoryWriter<'_> {
 
     /// Appends a change of state, with the status that the outbox is to deliver.
     pub fn append_change(&mut self, row: &HistoryRow, id: &ScaleSetId, run: RunStatus, outputs: &Outputs) {
+        self.append_notified(row, &Status::of_run(id, run, outputs));
+    }
+
+    /// Appends a row with the status to notify of, which has a `target` and a `run`.
+    pub fn append_notified(&mut self, row: &HistoryRow, status: &impl Serialize) {
         self.append(row);
-        let status = Status::of_run(id, run, outputs);
         if let Some(item) = self.items.last_mut() {
             item.body[items::NOTIFICATION] = json!(status);
         }
+    }
+}
+
+impl HistoryRow {
+    /// The row as an item that belongs to no checkpoint. Rows with the same `content` and request are one item.
+    pub(crate) fn refusal(&self, content: &str) -> (Target, Item) {
+        let id = format!("{HISTORY}refused-{}", short_hash(&format!("{}\n{content}", self.request_id)));
+        (self.target.as_ref().map_or_else(items::common, items::target_of_any), items::item(id, self))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 use rollset_engine::{EngineError, Item, Store, StoreError};
-use rollset_spec::{CampaignId, ScaleSetId, TargetId};
+use rollset_spec::{CampaignId, Image, ScaleSetId, TargetId};
 
 use super::items;
 use crate::secrets::short_hash;
@@ -14,6 +14,10 @@ const WATCHED: &str = "watched-";
 
 fn followers_prefix(campaign: &CampaignId) -> String {
     format!("follower-{}-", short_hash(&campaign.key()))
+}
+
+fn campaigns_prefix(image: &CampaignId) -> String {
+    format!("campaign-{}-", short_hash(&image.key()))
 }
 
 const DAY: &str = "-day-";
@@ -54,6 +58,26 @@ pub async fn add(
         entries.push((format!("{}{set}{DAY}{}", followers_prefix(campaign), day(now)), id.into()));
         entries.push((format!("{WATCHED}{}", short_hash(&campaign.key())), campaign.into()));
     }
+    insert(store, entries).await
+}
+
+/// Adds a campaign from a file as a follower of its images, and for the scheduled check of their galleries.
+pub async fn add_campaign(store: &dyn Store, id: &CampaignId, images: &[Image]) -> Result<(), EngineError> {
+    let prefixes = images.iter().map(|image| campaigns_prefix(&image.into())).chain([WATCHED.to_owned()]);
+    insert(store, prefixes.map(|prefix| (prefix + &short_hash(&id.key()), id.into())).collect()).await
+}
+
+/// The campaigns from files that may follow the image.
+pub async fn following_campaigns(
+    store: &dyn Store,
+    image: &CampaignId,
+) -> Result<Vec<CampaignId>, EngineError> {
+    let entries = store.items(Some(&items::common()), &campaigns_prefix(image)).await?;
+    // The scheduled check still finds a campaign whose entry is damaged.
+    Ok(entries.into_iter().filter_map(|entry| items::read(&items::common(), entry.body).ok()).collect())
+}
+
+async fn insert(store: &dyn Store, entries: Vec<(String, TargetId)>) -> Result<(), EngineError> {
     for (key, target) in entries {
         match store.insert(&items::common(), &items::item(key, &target)).await {
             Ok(()) | Err(StoreError::Conflict) => {}

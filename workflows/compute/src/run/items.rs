@@ -22,6 +22,7 @@ pub(crate) enum WorkflowKind {
     Deployment,
     Campaign,
     DriftScan,
+    Notifier,
 }
 
 impl WorkflowKind {
@@ -31,11 +32,12 @@ impl WorkflowKind {
             Self::Deployment => "/",
             Self::Campaign => "campaign:",
             Self::DriftScan => "patrol",
+            Self::Notifier => "notify:",
         }
     }
 
     pub fn of(target: &Target) -> Option<Self> {
-        let all = [Self::Deployment, Self::Campaign, Self::DriftScan];
+        let all = [Self::Deployment, Self::Campaign, Self::DriftScan, Self::Notifier];
         all.into_iter().find(|kind| target.as_str().starts_with(kind.prefix()))
     }
 }
@@ -60,6 +62,11 @@ pub fn target_of_any(id: &TargetId) -> Target {
         TargetId::Set(id) => target_of(id),
         TargetId::Campaign(id) => target_of_campaign(id),
     }
+}
+
+/// The key of the checkpoint that delivers a set's or a campaign's notifications.
+pub fn notifier_of(source: &Target) -> Target {
+    Target::new(format!("{}{source}", WorkflowKind::Notifier.prefix()))
 }
 
 /// Proof that a request id has been accepted, and the model that came with the request.
@@ -96,6 +103,10 @@ pub(crate) fn archive_id(run: &RunId) -> String {
 /// The last status of a run that has left the checkpoint.
 pub(crate) fn archive(status: &RunStatus) -> Item {
     item(archive_id(&status.id), status)
+}
+
+pub(crate) fn batch_id(number: u64) -> String {
+    format!("sets-{number}")
 }
 
 pub(crate) fn row_id(number: u64) -> String {

@@ -1,7 +1,8 @@
 //! What a request asks for.
 
 use rollset_spec::{
-    Automation, Control, Image, RollbackOptions, RollbackTo, Rollout, RolloutKeys, Timeouts, Waivers,
+    Automation, Control, Image, Receiver, RollbackOptions, RollbackTo, Rollout, RolloutKeys, Timeouts,
+    Waivers,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -21,6 +22,8 @@ pub(crate) enum Job {
         /// The spec's image and region, from which the version to apply is worked out if the set follows its image.
         #[serde(rename = "origin")]
         followed: Option<RegionalImage>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        notify: Vec<Receiver>,
         #[serde(flatten)]
         waivers: Waivers,
     },
@@ -29,6 +32,9 @@ pub(crate) enum Job {
         rollout: RolloutKeys,
         #[serde(rename = "watch")]
         automation: Automation,
+        /// The roll is for a campaign from a file, which leaves alone a set that has a higher version or another image.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        only_forward: bool,
         #[serde(flatten)]
         waivers: Waivers,
     },
@@ -76,6 +82,21 @@ pub(crate) enum Repair {
 }
 
 impl Job {
+    /// A roll that stores no settings.
+    pub fn roll(image: Option<Image>, rollout: RolloutKeys, waivers: Waivers) -> Self {
+        Self::Roll { image, rollout, automation: Automation::default(), only_forward: false, waivers }
+    }
+
+    pub fn receivers(&self) -> &[Receiver] {
+        if let Self::Apply { notify, .. } = self { notify } else { &[] }
+    }
+
+    pub fn forget_receivers(&mut self) {
+        if let Self::Apply { notify, .. } = self {
+            notify.clear();
+        }
+    }
+
     pub fn kind(&self) -> ActionKind {
         match self {
             Self::Apply { .. } | Self::Repair { what: Repair::Model } => ActionKind::Apply,

@@ -36,7 +36,7 @@ pub use self::error::{Error, PortError};
 pub(crate) use self::format::{NEWEST_FORMAT, format_for, is_default};
 pub use self::history::{Event, HistoryRow, may_expire};
 pub(crate) use self::history::{HistoryWriter, log_committed};
-pub use self::items::{StoredRequest, target_of, target_of_any};
+pub use self::items::{StoredRequest, notifier_of, target_of, target_of_any};
 pub(crate) use self::items::{WorkflowKind, target_of_campaign};
 pub use self::job::ActionKind;
 pub(crate) use self::job::{Job, RegionalImage, Repair};

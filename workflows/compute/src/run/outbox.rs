@@ -1,9 +1,8 @@
-//! Notifications of every change of state, delivered at least once and in order.
+//! A cursor into a target's history, for notifications.
 //!
-//! The history is the outbox: a row that changes a run's state carries the status to send, and the checkpoint
+//! The history is the outbox: a row that changes a run's state carries the status to send, and a checkpoint
 //! holds only a cursor. So a receiver that is down for a week costs no space and loses nothing.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,17 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::retry::exponential_backoff;
 
-/// How many rows one step delivers before it gets on with the run.
-const ROWS_A_STEP: u64 = 20;
-
-/// Each attempt can cost a step a few seconds, so a receiver that is down is soon tried only now and then.
+/// A receiver that is down is soon tried only now and then.
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outbox {
-    /// The last row of history that has been delivered, or had nothing to deliver.
-    through: u64,
+    /// The last row of history that has been passed on, or had nothing to pass on.
+    pub through: u64,
     failures: u32,
     retry_at: Option<Timestamp>,
 }
@@ -41,6 +37,7 @@ impl Outbox {
     }
 
     pub fn record(&mut self, Delivered { through, was_refused }: Delivered, now: Timestamp) {
+        let through = through.max(self.through);
         *self = if was_refused {
             let failures = self.failures + 1;
             let delay = exponential_backoff(FIRST_DELAY, LONGEST_DELAY, failures);
@@ -53,9 +50,5 @@ impl Outbox {
     /// When there is next something to deliver, given how many rows the history has.
     pub fn due(&self, rows: u64, now: Timestamp) -> Option<Timestamp> {
         if self.through < rows { Some(self.retry_at.unwrap_or(now)) } else { None }
-    }
-
-    pub fn next_rows(&self, rows: u64) -> RangeInclusive<u64> {
-        self.through + 1..=rows.min(self.through + ROWS_A_STEP)
     }
 }

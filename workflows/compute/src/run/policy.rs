@@ -16,6 +16,10 @@ pub struct Policy {
     pub drift: String,
     /// The set's `wave` and `wave_soak`, if it follows its image.
     pub follow_image: Option<BTreeMap<String, Value>>,
+    /// Who is told of the set's runs. Of each URL, only the origin is shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<BTreeMap<String, Value>>)]
+    pub notify: Vec<Value>,
 }
 
 /// Keys as one line, such as `canary: 2, require_approval: true`. Checks are only named.

@@ -2,7 +2,7 @@
 
 use derive_more::Display;
 use jiff::Timestamp;
-use rollset_spec::ScaleSetId;
+use rollset_spec::{ScaleSetId, TargetId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -17,6 +17,14 @@ impl RunId {
     /// The run that a request with this id makes.
     pub fn of(target: &ScaleSetId, request_id: &str) -> Self {
         Self::within(&target.key(), request_id)
+    }
+
+    /// The same for a campaign.
+    pub fn of_any(target: &TargetId, request_id: &str) -> Self {
+        match target {
+            TargetId::Set(id) => Self::of(id, request_id),
+            TargetId::Campaign(id) => Self::within(&id.key(), request_id),
+        }
     }
 
     pub(crate) fn within(key: &str, request_id: &str) -> Self {

@@ -96,15 +96,25 @@ pub(crate) enum Waiting {
     #[display("Azure to allow another listing of the set")]
     Listing,
 
-    // In a campaign. The strings are names of sets or regions.
+    // In a campaign. The strings are names of waves, sets or regions.
     #[display("wave {_0}: {}", abridge(_1))]
-    Wave(u32, Vec<String>),
+    Wave(String, Vec<String>),
     #[display("a fresh look at the sets that are done")]
     FinishedSets,
     #[display("the soak before wave {_0} to end")]
     WaveSoak(u32),
     #[display("wave {_0} to start")]
-    WaveToStart(u32),
+    WaveToStart(String),
+    #[display("wave {wave} to stay healthy until {until:.0}")]
+    WaveBake {
+        wave: String,
+        until: Timestamp,
+    },
+    #[display("`rollset approve '{campaign}' --wave {wave}`")]
+    WaveApproval {
+        campaign: String,
+        wave: String,
+    },
     #[display("the image to be replicated to {}", Vec::from_iter(_0.clone()).join(", "))]
     Replication(BTreeSet<String>),
     #[display("every set to hear of the pause")]

@@ -1,14 +1,30 @@
-//! The secrets among a rollout's rules: those of its checks, and URLs, whose path or query is often a key.
+//! The secrets among a request's rules: those of its checks and receivers, and URLs, whose path or query is often a key.
 
-use rollset_spec::{Check, CheckEndpoint, CheckSecret, Drain, Rollout};
+use rollset_spec::{CampaignSpec, Check, CheckEndpoint, CheckSecret, Drain, Receiver, Rollout};
 use secrecy::ExposeSecret;
 use url::Url;
 
 use super::{KeyError, Keyring};
 
 /// Equal values stay equal, so that requests can still be compared.
+fn sealer(keyring: &Keyring) -> impl Fn(&str) -> String + Copy {
+    |text| keyring.seal_comparably(&text.into()).to_string()
+}
+
+pub(crate) fn seal_receivers(receivers: &mut [Receiver], keyring: &Keyring) {
+    for receiver in receivers {
+        receiver.seal(sealer(keyring));
+    }
+}
+
+pub(crate) fn seal_campaign(spec: &mut CampaignSpec, keyring: &Keyring) {
+    spec.rollouts_mut().for_each(|keys| seal_rules(keys.values_mut(), keyring));
+    spec.waves.iter_mut().flat_map(|wave| &mut wave.rules.checks).for_each(|it| it.seal(sealer(keyring)));
+    seal_receivers(&mut spec.notify, keyring);
+}
+
 pub(crate) fn seal_rules(Rollout { drain, checks, .. }: &mut Rollout, keyring: &Keyring) {
-    let seal = |text: &str| keyring.seal_comparably(&text.into()).to_string();
+    let seal = sealer(keyring);
     for check in checks {
         check.seal(seal);
     }

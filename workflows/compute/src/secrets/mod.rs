@@ -4,16 +4,18 @@ mod hook;
 mod keyring;
 mod message;
 mod scrub;
+mod signature;
 
 use rollset_spec::{Model, Secret};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-pub(crate) use self::hook::{endpoint_url, hook_url, lock_on, seal_rules};
+pub(crate) use self::hook::{endpoint_url, hook_url, lock_on, seal_campaign, seal_receivers, seal_rules};
 use self::keyring::Sealed;
 pub(crate) use self::keyring::{Digest, short_hash};
 pub use self::keyring::{KeyError, Keyring};
 pub(crate) use self::scrub::{SHORTEST_FRAGMENT, Scrubber};
+pub(crate) use self::signature::webhook_headers;
 
 /// A secret as a stored request holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,21 +1,136 @@
 //! Starting and controlling campaigns.
 
-use rollset_spec::{AnyRequest, CampaignControl, CampaignId};
+use futures::{StreamExt, TryStreamExt, stream};
+use rollset_spec::{
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, CampaignSpec, RolloutKeys, Wave,
+};
 
 use super::Rollset;
 use crate::campaign::client::ScopeRoll;
-use crate::campaign::state::MemberState;
+use crate::campaign::file::Draft;
+use crate::campaign::plan::CampaignPlan;
+use crate::campaign::state::{Campaign, CampaignMember, MemberState};
 use crate::campaign::status::CampaignStatus;
+use crate::deployment::DryRun;
+use crate::ports::ErrorClass;
 use crate::run::{ActionKind, Admission, Error, Event, HistoryRow, RequestMeta, Source, index};
+
+/// How many sets of a campaign are planned at once. Each takes a listing of its instances.
+const CONCURRENT_PLANS: usize = 8;
 
 impl Rollset {
     /// Takes the hint that an image may have a new version. It only asks for a check, and so returns at once.
     pub async fn image_published(&self, image: &CampaignId) -> Result<(), Error> {
-        if !index::is_followed(&*self.deployments.config().store, image).await? {
+        let store = &*self.deployments.config().store;
+        let mut followers = index::following_campaigns(store, image).await?;
+        followers.extend(index::is_followed(store, image).await?.then(|| image.clone()));
+        if followers.is_empty() {
             tracing::debug!(%image, "no set follows this image");
-            return Ok(());
         }
-        Ok(self.campaigns.request_gallery_check(image, Source::EventGrid).await?)
+        for id in &followers {
+            self.campaigns.request_gallery_check(id, Source::EventGrid).await?;
+        }
+        Ok(())
+    }
+
+    /// What a campaign's file would do if it came now. It changes nothing in Azure, and is not stored.
+    pub async fn plan_campaign(
+        &self,
+        request: &CampaignRequest,
+        meta: &RequestMeta,
+    ) -> Result<CampaignPlan, Error> {
+        let (draft, _) = self.campaigns.draft_file(request, meta).await?;
+        let plans: Vec<_> =
+            draft.campaign.members.iter().map(|it| self.plan_member(&draft.campaign, it)).collect();
+        let plans = stream::iter(plans).buffered(CONCURRENT_PLANS).try_collect().await?;
+        Ok(draft.into_plan(&request.id, plans, self.campaigns.engine.workflow().sets_in_flight()))
+    }
+
+    async fn plan_member(
+        &self,
+        campaign: &Campaign,
+        member: &CampaignMember,
+    ) -> Result<Option<DryRun>, Error> {
+        if member.state != MemberState::Pending {
+            return Ok(None);
+        }
+        let (id, request) = (&member.id, campaign.request.clone().with_job(campaign.job_for(member)));
+        let set = self.deployments.state(id).await?.unwrap_or_default().set;
+        let refusal = match self.allowed().job(id, &request.job, &set.rules_for(&request.job), self.keyring())
+        {
+            Err(refusal) => refusal,
+            Ok(()) => match Box::pin(self.preview_run(id, &set, request, None)).await {
+                Err(error) if error.class() == ErrorClass::Permanent => error.to_string(),
+                plan => return Ok(Some(plan?)),
+            },
+        };
+        Ok(Some(DryRun::other(id, ActionKind::Roll, false, Some(refusal))))
+    }
+
+    /// Starts the campaign of a file, or joins it if it is under way.
+    pub async fn accept_campaign(
+        &self,
+        request: &CampaignRequest,
+        meta: &RequestMeta,
+    ) -> Result<Admission, Error> {
+        let CampaignRequest { id, request_id, .. } = request;
+        if let Some(run) = self.campaigns.receipt(id, request_id.as_ref().unwrap_or(&meta.default_id)).await?
+        {
+            return Ok(Admission::Known(run));
+        }
+        let admission = match self.campaigns.draft_file(request, meta).await {
+            Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
+            Err(Error::Port(error)) if error.class() == ErrorClass::Permanent => {
+                Admission::Refused(format!("finding its sets failed with {}", error.cleaned()))
+            }
+            Err(error) => return Err(error),
+            Ok((Draft { refusals, .. }, _)) if !refusals.is_empty() => {
+                Admission::Refused(refusals.join(". Also, "))
+            }
+            Ok((Draft { obstacle: Some(obstacle), .. }, _)) => Admission::Declined(obstacle),
+            Ok((Draft { campaign, .. }, spec)) => {
+                if spec.follow_image {
+                    index::add_campaign(&*self.deployments.config().store, id, &spec.images).await?;
+                }
+                self.campaigns.start(id, &campaign, Some(&spec), meta.sent).await?
+            }
+        };
+        if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
+            self.reject(&AnyRequest::Campaign(request.clone()), meta, reason).await?;
+        }
+        Ok(admission)
+    }
+
+    /// Whether a file is an emergency, or drops an approval of a set's policy or of the file that it replaces.
+    pub async fn file_waives_approval(
+        &self,
+        request: &CampaignRequest,
+        meta: &RequestMeta,
+    ) -> Result<bool, Error> {
+        let spec = &request.spec;
+        let approvals = |spec: &CampaignSpec| -> Vec<Wave> {
+            let last = spec.waves.iter().rposition(|wave| wave.rules.approval);
+            last.map_or(Vec::new(), |last| spec.waves[..=last].to_vec())
+        };
+        // The waves up to its last approval say which sets get a version without one.
+        let keeps = |(old, new): (&Wave, &Wave)| {
+            old.selector == new.selector && old.rules.approval == new.rules.approval
+        };
+        let held = self
+            .campaigns
+            .state(&request.id)
+            .await?
+            .standing
+            .map(|it| approvals(&it.spec))
+            .unwrap_or_default();
+        let drops_own = held.len() > spec.waves.len() || !held.iter().zip(&spec.waves).all(keeps);
+        let may_drop_policy = spec.rollouts().any(may_drop_approval);
+        // Nobody knows which sets a later version will find.
+        if spec.waivers.emergency.is_some() || drops_own || (may_drop_policy && spec.follow_image) {
+            return Ok(true);
+        }
+        Ok(may_drop_policy
+            && self.drops_approval(&self.campaigns.draft_file(request, meta).await?.0.campaign).await?)
     }
 
     /// The sets that a roll over a scope would take, and their waves.
@@ -33,13 +148,16 @@ impl Rollset {
         roll: &ScopeRoll,
         meta: &RequestMeta,
     ) -> Result<bool, Error> {
-        if roll.waivers.emergency.is_some() || !roll.rollout.given().contains_key("require_approval") {
+        if roll.waivers.emergency.is_some() || !may_drop_approval(&roll.rollout) {
             return Ok(roll.waivers.emergency.is_some());
         }
-        let campaign = self.campaigns.draft(roll, meta).await?;
+        self.drops_approval(&self.campaigns.draft(roll, meta).await?).await
+    }
+
+    async fn drops_approval(&self, campaign: &Campaign) -> Result<bool, Error> {
         for member in campaign.members.iter().filter(|member| member.state == MemberState::Pending) {
             let state = self.deployments.state(&member.id).await?;
-            if state.is_some_and(|state| state.set.waives_approval(&campaign.request.job)) {
+            if state.is_some_and(|state| state.set.waives_approval(&campaign.job_for(member))) {
                 return Ok(true);
             }
         }
@@ -50,7 +168,7 @@ impl Rollset {
     pub async fn start_campaign(&self, roll: &ScopeRoll, meta: &RequestMeta) -> Result<Admission, Error> {
         let admission = match self.campaigns.draft(roll, meta).await {
             Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
-            draft => self.campaigns.start(&roll.id(), &draft?).await?,
+            draft => self.campaigns.start(&roll.id(), &draft?, None, None).await?,
         };
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
             self.reject_campaign(&roll.id(), ActionKind::Roll, roll.note.clone(), meta, reason).await?;
@@ -70,7 +188,7 @@ impl Rollset {
             Err(forbidden) => Admission::Refused(forbidden.to_string()),
         };
         if !dry_run && let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
-            self.reject(&AnyRequest::Campaign(request.clone()), meta, reason).await?;
+            self.reject(&AnyRequest::CampaignControl(request.clone()), meta, reason).await?;
         }
         Ok(admission)
     }
@@ -92,4 +210,8 @@ impl Rollset {
         };
         Ok(self.deployments.record_refusal(&row, reason).await?)
     }
+}
+
+fn may_drop_approval(keys: &RolloutKeys) -> bool {
+    !keys.require_approval && keys.given().contains_key("require_approval")
 }

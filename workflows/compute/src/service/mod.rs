@@ -7,6 +7,7 @@ mod drift_checks;
 pub(crate) mod event_grid;
 mod export;
 pub(crate) mod instances;
+mod notifications;
 pub(crate) mod query;
 mod sealing_keys;
 mod submit;
@@ -24,7 +25,7 @@ use crate::drift_scan::DriftScan;
 use crate::run::{AllowList, Config, ReadRetry, WorkflowKind};
 use crate::secrets::Keyring;
 
-/// The engine with its three workflows: deployments, campaigns and the drift scan.
+/// The engine with its four workflows: deployments, campaigns, notifiers and the drift scan.
 pub struct Rollset {
     deployments: Arc<Deployments>,
     campaigns: Arc<Campaigns>,
@@ -65,7 +66,8 @@ impl Rollset {
     ) -> Result<Option<Timestamp>, EngineError> {
         match WorkflowKind::of(target) {
             Some(WorkflowKind::Deployment) => Box::pin(self.deployments.engine.step(target, trigger)).await,
-            Some(WorkflowKind::Campaign) => self.campaigns.engine.step(target, trigger).await,
+            Some(WorkflowKind::Campaign) => Box::pin(self.campaigns.engine.step(target, trigger)).await,
+            Some(WorkflowKind::Notifier) => Box::pin(self.deployments.notifier().step(target, trigger)).await,
             Some(WorkflowKind::DriftScan) => self.drift_scan.step(target, trigger).await,
             None if self.deployments.config().store.load(target).await?.is_none() => Ok(None),
             None => {

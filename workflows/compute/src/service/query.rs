@@ -4,9 +4,9 @@ use rollset_engine::{EngineError, HistoryQuery};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use super::Rollset;
-use crate::campaign::status::CampaignStatus;
+use crate::campaign::status::{CampaignProgress, CampaignStatus};
 use crate::deployment::DeploymentState;
-use crate::run::{Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any, target_of_campaign};
+use crate::run::{Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any};
 
 /// One page of history.
 #[derive(Debug)]
@@ -40,8 +40,12 @@ impl Rollset {
 
     /// The campaign that is under way for an image or scope, or else its last campaign.
     pub async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
-        let state = self.campaigns.engine.state(&target_of_campaign(id)).await?;
-        Ok(self.campaigns.status(state.unwrap_or_default()).await?)
+        Ok(self.campaigns.status(self.campaigns.state(id).await?).await?)
+    }
+
+    /// How far that campaign has got, for a caller that asks often.
+    pub async fn campaign_progress(&self, id: &CampaignId) -> Result<Option<CampaignProgress>, Error> {
+        Ok(self.campaigns.state(id).await?.campaign.map(|campaign| campaign.progress()))
     }
 
     /// The latest campaign of every image and scope, or the reason that it cannot be read.

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use rollset_engine::StateUpdate;
 use rollset_spec::{
-    Action, AnyRequest, Apply, CampaignControl, CampaignId, Control, Live, Request, Secret, one_line,
+    Action, AnyRequest, Apply, CampaignId, Control, Live, Model, Request, ScaleSetId, Secret, one_line,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -16,10 +16,10 @@ use crate::deployment::vm_group::preview::preview_group;
 use crate::deployment::{DryRun, Intent, Observations, Run, Submission, TargetRecord, Terms, queue};
 use crate::ports::ErrorClass;
 use crate::run::{
-    Admission, Author, Error, Event, HistoryRow, Job, PortError, RegionalImage, RequestMeta, RunId,
-    RunRequest, Sent, index,
+    ActionKind, Admission, Author, Error, Event, HistoryRow, Job, PortError, RegionalImage, RequestMeta,
+    RunId, RunRequest, Sent, index,
 };
-use crate::secrets::{StoredSecret, seal_rules};
+use crate::secrets::{StoredSecret, seal_receivers, seal_rules};
 
 impl Rollset {
     /// Stores a request, once however often it comes. When this returns, its message may be acknowledged.
@@ -81,17 +81,17 @@ impl Rollset {
 
     /// Records that a request was refused, in the history of its set or campaign.
     pub async fn reject(&self, request: &AnyRequest, meta: &RequestMeta, reason: &str) -> Result<(), Error> {
-        match request {
+        let default_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
+        let (id, action, note) = match request {
             AnyRequest::Set(request) => {
                 let submission = self.submission(request.clone(), meta, &content_of(&request.action));
-                Ok(self.deployments.reject(&submission, reason).await?)
+                return Ok(self.deployments.reject(&submission, reason).await?);
             }
-            AnyRequest::Campaign(CampaignControl { target, control, request_id, note, .. }) => {
-                let default_id = request_id.as_ref().unwrap_or(&meta.default_id).clone();
-                let meta = RequestMeta { default_id, ..meta.clone() };
-                self.reject_campaign(target, (*control).into(), note.clone(), &meta, reason).await
-            }
-        }
+            AnyRequest::Campaign(request) => (&request.id, ActionKind::Roll, &request.note),
+            AnyRequest::CampaignControl(request) => (&request.target, request.control.into(), &request.note),
+        };
+        self.reject_campaign(id, action, note.clone(), &RequestMeta { default_id, ..meta.clone() }, reason)
+            .await
     }
 
     /// Records a message that could not be read. `reason` must quote none of the message's values.
@@ -130,14 +130,24 @@ impl Rollset {
             },
         };
 
-        let set = &state.set;
-        let run = Run::new(submission.request.clone().with_job(job), set, now);
+        let request = submission.request.clone().with_job(job);
+        Ok(self.preview_run(id, &state.set, request, submission.model.as_ref()).await?)
+    }
+
+    pub(super) async fn preview_run(
+        &self,
+        id: &ScaleSetId,
+        set: &TargetRecord,
+        request: RunRequest,
+        model: Option<&Model<StoredSecret>>,
+    ) -> Result<DryRun, PortError> {
+        let run = Run::new(request, set, self.deployments.now());
         let (goal, is_undoing) = (run.goal(set), run.restore.is_some());
         let terms =
             Terms { id, job: &run.request.job, rollout: &run.rollout, set, is_undoing, is_planned: false };
         let preview = if id.is_group() { preview_group } else { preview_set };
         let preview = |observed: &Observations| preview(terms, goal.as_ref(), observed);
-        Ok(self.deployments.resolve_reads(id, set, submission.model.as_ref(), self.retry(), preview).await?)
+        self.deployments.resolve_reads(id, set, model, self.retry(), preview).await
     }
 
     /// Seals a request's secrets, and separates its model from what the checkpoint will hold.
@@ -152,17 +162,22 @@ impl Rollset {
             action.try_map_secrets::<_, Infallible>(|_, secret| Ok(StoredSecret::new(secret, keyring)));
         let mut intent = match action {
             Action::Apply(apply) => {
-                let Apply { model: wanted, rollout, adopt, timeouts, automation, waivers } = *apply;
+                let Apply { model: wanted, rollout, adopt, timeouts, automation, mut notify, waivers } =
+                    *apply;
+                seal_receivers(&mut notify, keyring);
                 let location = || Live::new(wanted.render()).location().to_owned();
                 let image = wanted.image().filter(|image| image.family().is_some() && !id.is_group());
                 let followed = image.map(|image| RegionalImage { image, location: location() });
                 model = Some(wanted);
-                Job::Apply { rollout, adopt, timeouts, automation, followed, waivers }.into()
+                Job::Apply { rollout, adopt, timeouts, automation, followed, notify, waivers }.into()
             }
             Action::Roll { image, rollout, automation, waivers } => {
-                Job::Roll { image, rollout: *rollout, automation, waivers }.into()
+                Job::Roll { image, rollout: *rollout, automation, only_forward: false, waivers }.into()
             }
-            Action::Configure(configure) => Intent::Configure(configure, None),
+            Action::Configure(mut configure) => {
+                seal_receivers(&mut configure.notify, keyring);
+                Intent::Configure(configure, None)
+            }
             Action::Delete {} => Job::Delete.into(),
             Action::Release {} => Job::Release.into(),
             Action::Control { run_id, overrides, .. } if !overrides.is_empty() => {

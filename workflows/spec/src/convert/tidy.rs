@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::{GAP, HIDDEN, SourceSet, UNKNOWN, holds};
 use crate::catalog::{self, os};
+use crate::document::REFERENCES;
 use crate::field::block::{Block, Content, Entry};
 use crate::field::{Dialect, Field, Kind, ResourceType, Role, format};
 use crate::json;
-use crate::read::REFERENCES;
 use crate::text::truncated;
 
 /// The names of the environment variables handed out so far, since no two values may share one.

@@ -8,10 +8,11 @@ use crate::field::format::MAX_SETTINGS_DEPTH;
 use crate::field::{Field, Format, Kind, ResourceType, Tracking, Via};
 use crate::read::MAX_ITEMS;
 use crate::read::spec::MAX_MODEL_BYTES;
+use crate::request::campaign_keys::{MAX_CAMPAIGN_BYTES, MAX_IMAGES, MAX_WAVES};
 use crate::request::check_keys::{MAX_CHECKS, MAX_CHECKS_BYTES};
-use crate::request::{envelope, rollout};
+use crate::request::{campaign_keys, envelope, notify, rollout};
 use crate::text::one_of;
-use crate::{MAX_CONVERT_BYTES, MAX_REQUEST_BYTES, Rollout, catalog, json};
+use crate::{MAX_CONVERT_BYTES, MAX_INPUT_BYTES, MAX_REQUEST_BYTES, Rollout, catalog, json};
 
 /// The argument reference, in Markdown.
 pub fn reference() -> String {
@@ -21,6 +22,15 @@ pub fn reference() -> String {
     page += &table("Request", "", &["Key", "Value", "Actions", "Meaning"], rows);
     let rows = rollout::KEYS.iter().flat_map(rollout_rows);
     page += &table("`rollout`", "", &["Key", "Value", "Default", "Meaning"], rows);
+    for list in [campaign_keys::WAVES, notify::NOTIFY] {
+        let row = |field: &Field| vec![format!("`{}`", field.path), value(field), field.doc.to_owned()];
+        page += &table(
+            &format!("`{}[]`", list.path),
+            "",
+            &["Key", "Value", "Meaning"],
+            list.item_fields().iter().map(row),
+        );
+    }
     for kind in ResourceType::NAMED {
         let mut rows = Vec::new();
         argument_rows(catalog::arguments(kind), "", kind, &mut rows);
@@ -41,11 +51,12 @@ fn table(title: &str, lead: &str, columns: &[&str], rows: impl IntoIterator<Item
     format!("\n## {title}\n\n{lead}| {} |\n", lines.join(" |\n| "))
 }
 
-fn limits() -> [Vec<String>; 7] {
+fn limits() -> [Vec<String>; 10] {
     let nesting = format!("{MAX_DEPTH} levels; {MAX_SETTINGS_DEPTH} within extension settings");
     let size = |what: &str, bytes: usize| vec![what.to_owned(), format!("{} MiB", bytes >> 20)];
     [
         size("A request file or message, or a Pulumi YAML program", MAX_REQUEST_BYTES),
+        size("The files of one command, with an overlay counted for each request", MAX_INPUT_BYTES),
         size("One spec, with its secrets", MAX_MODEL_BYTES),
         size("What YAML aliases expand to", MAX_ALIASED),
         size("A plan, state or stack given to `convert`", MAX_CONVERT_BYTES),
@@ -54,6 +65,11 @@ fn limits() -> [Vec<String>; 7] {
             "`rollout.checks`".to_owned(),
             format!("{MAX_CHECKS} checks, and {} KiB", MAX_CHECKS_BYTES >> 10),
         ],
+        vec![
+            "A campaign".to_owned(),
+            format!("{MAX_IMAGES} images, {MAX_WAVES} waves, and {} KiB", MAX_CAMPAIGN_BYTES >> 10),
+        ],
+        vec!["`notify`".to_owned(), format!("{} receivers", notify::MAX_RECEIVERS)],
         vec!["Nesting".to_owned(), nesting],
     ]
 }

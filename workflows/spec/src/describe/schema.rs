@@ -23,6 +23,9 @@ pub fn schema() -> Value {
     schema.definitions.insert("rollout".into(), keys);
     request["properties"][envelope::ROLLOUT.path]["anyOf"] = json!([pointer("rollout"), { "type": "null" }]);
 
+    schema.definitions["request.waves"]["properties"][envelope::ROLLOUT.path]["anyOf"] =
+        request["properties"][envelope::ROLLOUT.path]["anyOf"].clone();
+
     let mut names = Vec::new();
     let mut cases = by_action();
     for kind in ResourceType::NAMED {
@@ -65,7 +68,10 @@ fn by_action() -> Vec<Value> {
         let (own, foreign): (Vec<_>, Vec<_>) =
             envelope::KEYS.iter().partition(|key| key.actions.contains(action));
         let required: Vec<_> = own.iter().filter(|key| key.is_required).map(|key| key.field.path).collect();
-        let names = foreign.iter().filter_map(|key| key.field.path.split('.').next());
+        let block = |key: &&envelope::Key| key.field.path.split('.').next();
+        // An action may take only some of a block's keys.
+        let names =
+            foreign.iter().filter(|key| own.iter().all(|it| block(it) != block(key))).filter_map(block);
         let refused: Value = names.map(|name| (name, json!({ "type": "null" }))).collect();
         let stated: &[&str] = if *action == envelope::DEFAULT_ACTION { &[] } else { &["action"] };
         json!({

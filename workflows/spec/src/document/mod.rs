@@ -4,6 +4,7 @@
 
 mod builder;
 mod encoding;
+mod overlay;
 mod syntax;
 
 use std::rc::Rc;
@@ -11,9 +12,12 @@ use std::rc::Rc;
 pub use builder::{MAX_ALIASED, MAX_DEPTH};
 pub use encoding::{NOT_TEXT, decode, text_of};
 use serde_json::Value;
-pub use syntax::{NO_BREAK_SPACE, parse};
+pub use syntax::{NO_BREAK_SPACE, parse, parse_file};
 
 use crate::problem::{Place, Position, Problems};
+
+/// The keys of a mapping that stands for a value kept elsewhere.
+pub const REFERENCES: [&str; 3] = ["env", "file", "key_vault_secret"];
 
 /// A value and its position. Clones share their content, so a YAML alias costs nothing until it is read.
 #[derive(Clone, Debug)]
@@ -70,6 +74,13 @@ impl Node {
             Shape::List(items) => items,
             _ => std::slice::from_ref(self),
         }
+    }
+
+    /// The kind of reference that the node is, and what it names.
+    pub fn reference(&self) -> Option<(&'static str, &Self)> {
+        let Shape::Map(members) = &self.shape else { return None };
+        let [only] = &members[..] else { return None };
+        REFERENCES.into_iter().find(|source| **source == *only.key).map(|source| (source, &only.value))
     }
 
     /// The node as JSON, with unquoted scalars typed as YAML types them.

@@ -16,7 +16,13 @@ const MAX_KEY: usize = 16 << 10;
 
 /// The documents in `text`, less any that are empty.
 pub fn parse(text: &str) -> Result<Vec<Node>, Problems> {
-    if is_json(text) { json(text) } else { yaml(text, Position::START) }
+    parse_file(text, 0)
+}
+
+/// As [`parse`], for one of several files.
+pub fn parse_file(text: &str, file: usize) -> Result<Vec<Node>, Problems> {
+    let start = Position { file, ..Position::START };
+    if is_json(text) { json(text, start) } else { yaml(text, start) }
 }
 
 /// Whether `text` is one JSON value, or starts with one that another follows, as in JSON Lines. A first
@@ -30,6 +36,7 @@ fn is_json(text: &str) -> bool {
 /// `origin` is where `text` starts in the input.
 fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, Problems> {
     let position = |marker: &Marker| Position {
+        file: origin.file,
         line: origin.line + marker.line() - 1,
         column: marker.col() + if marker.line() == 1 { origin.column } else { 1 },
     };
@@ -45,11 +52,10 @@ fn yaml(text: &str, origin: Position) -> Result<Vec<Node>, Problems> {
 
 /// Splits JSON into its values. Each goes through the YAML parser, which reports positions and keeps a number
 /// as it was written.
-fn json(text: &str) -> Result<Vec<Node>, Problems> {
+fn json(text: &str, mut origin: Position) -> Result<Vec<Node>, Problems> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut documents = Vec::new();
     let mut start = 0;
-    let mut origin = Position::START;
     while let Some(checked) = values.next() {
         checked.map_err(|error| {
             invalid(text, Position::of_json(&error), before(" at line ", &error.to_string()))

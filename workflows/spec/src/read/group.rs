@@ -75,7 +75,7 @@ impl Reader<'_> {
         let mut is_whole = !inputs.is_unknown(&KEYS);
         if uses_default && let Some(Origin::File(sources)) = self.origin {
             let place = inputs.place.child(name(&KEY_FILE));
-            if sources.file(DEFAULT_KEY_FILE).is_ok() {
+            if sources.file(DEFAULT_KEY_FILE, place.file()).is_ok() {
                 files.push((DEFAULT_KEY_FILE.to_owned(), place));
             } else {
                 let rule = format!(

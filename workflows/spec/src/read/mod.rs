@@ -11,7 +11,6 @@ use std::collections::HashSet;
 
 use draft::Argument;
 pub use draft::{Draft, Parsed};
-pub use reference::REFERENCES;
 
 use crate::document::{Member, NO_BREAK_SPACE, Node, Shape};
 use crate::field::block::{Block, Content, Entry};
@@ -35,8 +34,8 @@ pub enum Origin<'a> {
 pub trait Sources {
     /// The variable's value, if it is set.
     fn env(&self, name: &str) -> Option<String>;
-    /// The file's content, or why it cannot be read.
-    fn file(&self, path: &str) -> Result<Vec<u8>, String>;
+    /// The file's content, or why it cannot be read. `named_in` is the number of the input's file that names it.
+    fn file(&self, path: &str, named_in: usize) -> Result<Vec<u8>, String>;
 }
 
 pub struct Reader<'a> {

@@ -6,16 +6,13 @@ use crate::MAX_REQUEST_BYTES;
 use crate::document::{self, Node, Shape};
 use crate::problem::Place;
 
-/// The keys of a mapping that stands for a value kept elsewhere.
-pub const REFERENCES: [&str; 3] = ["env", "file", "key_vault_secret"];
-
 /// The bytes that one input may bring in, since it can name a large file many times.
 const MAX_REFERENCED: usize = 16 * MAX_REQUEST_BYTES;
 
 impl Reader<'_> {
     /// A scalar's text, or that of what it refers to.
     pub(super) fn text(&mut self, node: &Node, place: &Place) -> ValueResult<String> {
-        match (node.text(), reference(node)) {
+        match (node.text(), node.reference()) {
             (Some(text), _) => Ok(text.to_owned()),
             (_, Some((source, name))) => as_text(source, &self.resolve(source, name, place)?)
                 .ok_or_else(|| format!("refers to something that {}", document::NOT_TEXT).into()),
@@ -37,7 +34,7 @@ impl Reader<'_> {
         }
         let found = match source {
             "env" => sources.env(name).map(String::into_bytes).ok_or_else(|| "is not set; set it".to_owned()),
-            _ => sources.file(name).map_err(|reason| format!("cannot be read: {reason}")),
+            _ => sources.file(name, place.file()).map_err(|reason| format!("cannot be read: {reason}")),
         };
         let reason = match found {
             Ok(bytes) if bytes.is_empty() => "is empty; give it a value".to_owned(),
@@ -54,16 +51,9 @@ impl Reader<'_> {
     }
 }
 
-/// The kind of reference that `node` is, and what it names.
-pub(super) fn reference(node: &Node) -> Option<(&'static str, &Node)> {
-    let Shape::Map(members) = &node.shape else { return None };
-    let [only] = &members[..] else { return None };
-    REFERENCES.into_iter().find(|source| **source == *only.key).map(|source| (source, &only.value))
-}
-
 /// The kind of the first reference at any depth within `node`.
 pub(super) fn reference_within(node: &Node) -> Option<&'static str> {
-    match (reference(node), &node.shape) {
+    match (node.reference(), &node.shape) {
         (Some((source, name)), _) if name.text().is_some() => Some(source),
         (_, Shape::List(items)) => items.iter().find_map(reference_within),
         (_, Shape::Map(members)) => members.iter().find_map(|member| reference_within(&member.value)),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::Reader;
 use super::draft::Parsed;
-use super::reference::{as_text, reference, reference_within};
+use super::reference::{as_text, reference_within};
 use crate::document::{self, Member, Node, Numbers, Shape};
 use crate::field::{Field, Format, Kind, Via, choose, format};
 use crate::problem::{ParseError, Place};
@@ -64,7 +64,7 @@ impl Reader<'_> {
     }
 
     fn scalar(&mut self, field: &Field, via: Via, node: &Node, place: &Place) -> ValueResult<Value> {
-        if let (Kind::Text(Format::Base64), Some((source, name))) = (field.kind, reference(node)) {
+        if let (Kind::Text(Format::Base64), Some((source, name))) = (field.kind, node.reference()) {
             let bytes = self.resolve(source, name, place)?;
             let data = as_text(source, &bytes).map_or(bytes, String::into_bytes);
             return Ok(format::base64_unless_already(&data)?.into());
@@ -169,7 +169,7 @@ impl Reader<'_> {
 
     fn json(&mut self, node: &Node, place: &Place) -> ValueResult<Value> {
         let text = match node.shape {
-            Shape::Map(_) if reference(node).is_none() => {
+            Shape::Map(_) if node.reference().is_none() => {
                 let settings = node.to_json(Numbers::All);
                 if settings != node.to_json(Numbers::Lossless) {
                     let advice = "has a number that is sent in another form, as 1.10 is sent as 1.1; \
@@ -196,7 +196,7 @@ impl Reader<'_> {
         node: &Node,
         place: &Place,
     ) -> ValueResult<Value> {
-        let (Shape::Map(members), None) = (&node.shape, reference(node)) else {
+        let (Shape::Map(members), None) = (&node.shape, node.reference()) else {
             return Err(
                 "must be a mapping from names to secrets, such as `{ NAME: { env: VARIABLE } }`".into()
             );
@@ -217,7 +217,7 @@ impl Reader<'_> {
     }
 
     fn secret(&mut self, kind: SecretKind, via: Via, node: &Node, place: &Place) -> ValueResult<Secret> {
-        let bytes = match (reference(node), kind) {
+        let bytes = match (node.reference(), kind) {
             (Some(("key_vault_secret", url)), _) => {
                 return Ok(Secret::KeyVault(format::key_vault_secret(&self.text(url, place)?)?));
             }

@@ -13,7 +13,7 @@ pub const DRIFT: Field = Field::plain("drift", Kind::Choice(&["report", "repair"
     "What the scheduled check does about drift. With `apply`, by default `report`; otherwise as it was.",
 );
 pub const FOLLOW: Field = Field::new("follow_image.on", Kind::Bool)
-    .doc("Roll out each new version of the set's image.")
+    .doc("Roll out each new version of the set's image. In a campaign it is `{}`, and each new version takes the waves.")
     .named_via(ALL, "follow_image", Via::Presence(Literal::Flag(true)));
 pub const WAVE: Field = Field::plain("follow_image.wave", Kind::Int(0, 1000))
     .doc("Lower waves get a version first. By default 0.");

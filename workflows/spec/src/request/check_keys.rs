@@ -109,6 +109,17 @@ pub const CHECKS: Field = Field::plain("checks", Kind::List(FIELDS))
     .doc("What must hold before, during and after the change; see [Checks](checks.md). They merge with the policy's by name.")
     .ordered(ALL);
 
+/// A wave's checks have the same keys, and only one time.
+const WAVE_FIELDS: [Field; FIELDS.len()] = {
+    let mut fields = *FIELDS.first_chunk().expect("the length is the slice's own");
+    fields[1] = Field::plain("when", Kind::Choice(&["after_stage"])).doc("It may be left out.");
+    fields
+};
+
+pub const WAVE_CHECKS: Field = Field::plain("checks", Kind::List(&WAVE_FIELDS))
+    .doc("What must hold through its bake: as `rollout.checks`, with no `when`, and about no one instance.")
+    .ordered(ALL);
+
 pub(super) fn check_name(text: &str) -> Result<(), ParseError> {
     let is_valid = (1..=40).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))

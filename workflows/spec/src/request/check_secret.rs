@@ -12,7 +12,7 @@ use super::check::{COMPUTER_NAME, Check, CheckEndpoint, CheckKind, Http, PRIVATE
 use crate::Secret;
 use crate::problem::ParseError;
 
-/// A secret of a check. A request holds it plain or by reference, and the store sealed or by reference.
+/// A secret of a check or a receiver. A request holds it plain or by reference, and the store sealed or by reference.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(untagged)]
 pub enum CheckSecret {
@@ -29,6 +29,15 @@ pub enum CheckSecret {
         /// The key's name, and the ciphertext.
         sealed: String,
     },
+}
+
+impl CheckSecret {
+    /// Replaces a plain value with what `seal` makes of it.
+    pub(super) fn seal(&mut self, seal: impl Fn(&str) -> String) {
+        if let Self::Plain(value) = self {
+            *self = Self::Sealed { sealed: seal(value) };
+        }
+    }
 }
 
 impl From<&Secret> for CheckSecret {
@@ -69,9 +78,7 @@ impl Check {
         let public = self.public_url();
         let (endpoint, secrets) = self.secret_parts();
         for secret in secrets {
-            if let CheckSecret::Plain(value) = secret {
-                *secret = CheckSecret::Sealed { sealed: seal(value) };
-            }
+            secret.seal(&seal);
         }
         if let Some(((url, sealed_url), public)) =
             endpoint.zip(public).filter(|((url, _), public)| *url != public)

@@ -10,26 +10,40 @@ use serde_json::{Value, json};
 
 use super::check_keys::check_name;
 use super::rollout_keys::REQUEST_ONLY;
-use super::{Action, AnyRequest, Apply, CampaignControl, Configure, Control, Request, Waivers, automation};
+use super::{Action, AnyRequest, Apply, CampaignControl, Configure, Control, Request, Waivers};
+use super::{automation, campaign_keys, notify};
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::spec::Spec;
 use crate::read::{Draft, Naming, Reader};
+use crate::target::check_campaign_name;
 use crate::text::{closest, one_of};
 use crate::{
     Automation, Image, Live, RollbackOptions, RollbackTo, Rollout, RolloutKeys, ScaleSetId, Secret, TargetId,
     id, json, write,
 };
 
-pub const ACTIONS: &[&str] =
-    &["apply", "roll", "configure", "delete", "release", "pause", "resume", "approve", "cancel", "rollback"];
-/// All but `apply` name their set by its id, and the last five are the controls.
-const BY_TARGET: &[&str] = ACTIONS.split_at(1).1;
-const CONTROLS: &[&str] = ACTIONS.split_at(5).1;
-const ROLLING: &[&str] = ACTIONS.split_at(2).0;
-const WITH_POLICY: &[&str] = ACTIONS.split_at(3).0;
+pub const ACTIONS: &[&str] = &[
+    "campaign",
+    "apply",
+    "roll",
+    "configure",
+    "delete",
+    "release",
+    "pause",
+    "resume",
+    "approve",
+    "cancel",
+    "rollback",
+];
+/// All but the first two name their set by its id, and the last five are the controls.
+const BY_TARGET: &[&str] = ACTIONS.split_at(2).1;
+const CONTROLS: &[&str] = ACTIONS.split_at(6).1;
+const ROLLING: &[&str] = ACTIONS.split_at(3).0;
+const WITH_RULES: &[&str] = ACTIONS.split_at(4).0;
+const WITH_POLICY: &[&str] = WITH_RULES.split_at(1).1;
 pub const DEFAULT_ACTION: &str = "apply";
 
 const VERSION: Field = Field::plain("version", Kind::Int(1, 1)).doc("The request format's version.");
@@ -42,14 +56,14 @@ const SUBSCRIPTION: Field =
         .doc("The subscription that the set is in.");
 pub const SPEC: Field = Field::plain("spec", Kind::Section).doc("The resource's arguments.");
 const TARGET: Field = Field::plain("target", Kind::Text(Format::parsed_as::<TargetId>()))
-    .doc("The id of a scale set or group. In a control, it may instead be the image or scope of a campaign.");
+    .doc("The id of a scale set or group. In a control, it may instead be `campaign/NAME`, or the image or scope of a campaign.");
 const IMAGE: Field = Field::plain("image", Kind::Text(Format::parsed_as::<Image>()))
     .doc("An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.");
 const RUN_ID: Field = Field::plain("run_id", Kind::Text(Format::Checked(check_run_id)))
     .doc("The run to steer. By default, the one that was active when this was sent.");
-const REQUEST_ID: Field = Field::plain("request_id", Kind::Text(Format::Checked(check_request_id)))
+pub const REQUEST_ID: Field = Field::plain("request_id", Kind::Text(Format::Checked(check_request_id)))
     .doc("An idempotency key of at most 128 characters. By default the message's id.");
-const NOTE: Field = Field::plain("note", Kind::Text(Format::Checked(check_note)))
+pub const NOTE: Field = Field::plain("note", Kind::Text(Format::Checked(check_note)))
     .doc("Up to 1000 characters for the history, such as a ticket.");
 const ADOPT: Field =
     Field::plain("adopt", Kind::Bool).doc("Take over the set if it exists and is not rollset's.");
@@ -60,9 +74,11 @@ const TO: Field = Field::plain("to", Kind::Text(Format::parsed_as::<RollbackTo>(
     .doc("Where a set goes back to: a version, an image or a run. By default, the newest known-good model.");
 const OVERRIDE: Field = Field::plain("override", Kind::Set(Format::Checked(check_name)))
     .doc("The checks to pass for the rest of the run. `note` must say why.");
+const WAVE: Field = Field::plain("wave", Kind::Text(Format::Checked(check_campaign_name)))
+    .doc("The wave of a campaign that is meant. If another waits for approval, nothing is approved.");
 const UNSET: Field = Field::plain("unset", Kind::Set(Format::Checked(check_policy_key)))
     .doc("The keys to drop from the set's policy, such as `[window, checks.smoke]`.");
-const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note))).doc(
+pub const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note))).doc(
     "The reason for passing over windows, soaks, approvals and most checks. It is recorded and notified.",
 );
 const ALLOW_MANAGED: Field = Field::plain("allow_managed", Kind::Bool)
@@ -83,20 +99,25 @@ pub static KEYS: &[Key] = &[
     required(&TYPE, &["apply"]),
     required(&SUBSCRIPTION, &["apply"]),
     required(&TARGET, BY_TARGET),
+    required(&campaign_keys::NAME, &["campaign"]),
     optional(&IMAGE, &["roll"]),
+    required(&campaign_keys::IMAGES, &["campaign"]),
     optional(&RUN_ID, CONTROLS),
     optional(&TO, &["rollback"]),
     optional(&OVERRIDE, &["resume"]),
+    optional(&WAVE, &["approve"]),
     required(&CONFIRM, &["delete"]),
     optional(&REQUEST_ID, ACTIONS),
     optional(&NOTE, ACTIONS),
     optional(&ADOPT, &["apply"]),
     optional(&EMERGENCY, ROLLING),
-    optional(&ALLOW_MANAGED, WITH_POLICY),
+    optional(&ALLOW_MANAGED, WITH_RULES),
     required(&SPEC, &["apply"]),
-    optional(&ROLLOUT, &["apply", "roll", "configure", "rollback"]),
+    required(&campaign_keys::WAVES, &["campaign"]),
+    optional(&ROLLOUT, &["campaign", "apply", "roll", "configure", "rollback"]),
+    optional(&notify::NOTIFY, &["campaign", "apply", "configure"]),
     optional(&automation::DRIFT, WITH_POLICY),
-    optional(&automation::FOLLOW, WITH_POLICY),
+    optional(&automation::FOLLOW, WITH_RULES),
     optional(&automation::WAVE, WITH_POLICY),
     optional(&automation::WAVE_SOAK, WITH_POLICY),
     optional(&UNSET, &["configure"]),
@@ -131,12 +152,12 @@ fn check_policy_key(text: &str) -> Result<(), ParseError> {
     let is_rollout_key = json!(Rollout::default()).get(text).is_some() && !REQUEST_ONLY.contains(&text);
     let is_check = text.strip_prefix("checks.").is_some_and(|name| check_name(name).is_ok());
     ParseError::unless(
-        is_rollout_key || is_check || ["drift", "follow_image"].contains(&text),
-        "must be `drift`, `follow_image`, or a key that a policy's `rollout` can have, such as `window` or `checks.NAME`",
+        is_rollout_key || is_check || ["drift", "follow_image", "notify"].contains(&text),
+        "must be `drift`, `follow_image`, `notify`, or a key that a policy's `rollout` can have, such as `window` or `checks.NAME`",
     )
 }
 
-fn waivers(keys: &Draft) -> Waivers {
+pub(super) fn waivers(keys: &Draft) -> Waivers {
     Waivers {
         emergency: keys.text(&EMERGENCY).map(str::to_owned),
         allow_managed: keys.is(&ALLOW_MANAGED, true),
@@ -172,29 +193,43 @@ impl Reader<'_> {
         let note = text(&NOTE);
         let run_id = text(&RUN_ID);
         let (target, action) = match (action, action.parse::<Control>()) {
-            (_, Ok(control)) => match keys.text(&TARGET)?.parse().ok()? {
-                TargetId::Set(target) => {
-                    let lacks_reason = note.as_ref().is_none_or(|note| note.trim().is_empty());
-                    if let Some(place) = keys.written_at(&OVERRIDE).filter(|_| lacks_reason) {
-                        self.problems
-                            .add(place, "goes on the record with its reason; give a `note` (`--note WHY`)");
-                    }
-                    let (rollback, overrides) = (self.rollback(keys)?, keys.texts(&OVERRIDE));
-                    (target, Action::Control { control, run_id, rollback, overrides })
+            (_, Ok(control)) => {
+                let lacks_reason = note.as_ref().is_none_or(|note| note.trim().is_empty());
+                if let Some(place) = keys.written_at(&OVERRIDE).filter(|_| lacks_reason) {
+                    self.problems
+                        .add(place, "goes on the record with its reason; give a `note` (`--note WHY`)");
                 }
-                TargetId::Campaign(target) => {
-                    for place in
-                        [&TO, &ROLLOUT, &OVERRIDE].into_iter().filter_map(|field| keys.written_at(field))
-                    {
-                        self.problems.add(
-                            place,
-                            "is for one set, and not for a campaign; remove it, or name a set in `target`",
-                        );
+                let overrides = keys.texts(&OVERRIDE);
+                match keys.text(&TARGET)?.parse().ok()? {
+                    TargetId::Set(target) => {
+                        if let Some(place) = keys.written_at(&WAVE) {
+                            self.problems.add(place, "is for a campaign, and not for one set; remove it");
+                        }
+                        (
+                            target,
+                            Action::Control { control, run_id, rollback: self.rollback(keys)?, overrides },
+                        )
                     }
-                    let request = CampaignControl { target, control, run_id, request_id, note };
-                    return Some(AnyRequest::Campaign(request));
+                    TargetId::Campaign(target) => {
+                        let rule =
+                            "is for one set, and not for a campaign; remove it, or name a set in `target`";
+                        for place in [&TO, &ROLLOUT].into_iter().filter_map(|field| keys.written_at(field)) {
+                            self.problems.add(place, rule);
+                        }
+                        let request = CampaignControl {
+                            target,
+                            control,
+                            run_id,
+                            wave: text(&WAVE),
+                            overrides,
+                            request_id,
+                            note,
+                        };
+                        return Some(AnyRequest::CampaignControl(request));
+                    }
                 }
-            },
+            }
+            ("campaign", _) => return self.campaign(keys).map(AnyRequest::Campaign),
             ("delete", _) => (self.confirmed_target(keys)?, Action::Delete {}),
             ("release", _) => (self.target(keys)?, Action::Release {}),
             ("roll", _) => self.roll(keys)?,
@@ -268,7 +303,8 @@ impl Reader<'_> {
         let why_not = "holds for one `apply` or `roll`, and cannot be stored";
         let rollout = self.some_rollout_keys(keys, |key| !REQUEST_ONLY.contains(&key), why_not)?;
         let (automation, unset) = (self.automation(keys, None), keys.texts(&UNSET));
-        let configure = Configure { rollout, automation, unset, allow_managed: waivers(keys).allow_managed };
+        let (notify, allow_managed) = (self.receivers(keys), waivers(keys).allow_managed);
+        let configure = Configure { rollout, automation, notify, unset, allow_managed };
         Some((self.target(keys)?, Action::Configure(Box::new(configure))))
     }
 
@@ -292,11 +328,12 @@ impl Reader<'_> {
         let is_group = naming.is_some_and(|naming| naming.kind == ResourceType::Group);
         let set = if is_group { None } else { spec.as_ref().map(|spec| Live::new(spec.model.render())) };
         let automation = self.automation(keys, set.as_ref());
+        let notify = self.receivers(keys);
         let Spec { model, resource_group, timeouts, .. } = spec?;
         let identify = if is_group { ScaleSetId::of_group } else { ScaleSetId::new };
         let target = identify(keys.text(&SUBSCRIPTION)?, &resource_group, &model.name).ok()?;
         let (adopt, waivers) = (keys.is(&ADOPT, true), waivers(keys));
-        let apply = Apply { model, rollout: rollout?, adopt, timeouts, automation, waivers };
+        let apply = Apply { model, rollout: rollout?, adopt, timeouts, automation, notify, waivers };
         Some((target, Action::Apply(Box::new(apply))))
     }
 
@@ -366,6 +403,7 @@ pub fn write(request: &Request) -> Value {
         _ => (Automation::default(), None, false),
     };
     put(&EMERGENCY, emergency.into());
+    put(&notify::NOTIFY, notify::write(action.receivers()));
     put(&ALLOW_MANAGED, allow_managed.then_some(true).into());
     put(&automation::DRIFT, json!(automation.drift));
     put(&automation::WAVE, json!(automation.follow_image)["wave"].take());

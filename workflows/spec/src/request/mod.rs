@@ -1,12 +1,16 @@
 //! A request: what to do, and to which scale set.
 
 pub mod automation;
+pub mod campaign;
+pub mod campaign_keys;
 pub mod check;
 pub mod check_keys;
 pub mod check_secret;
 pub mod count;
 pub mod drain;
 pub mod envelope;
+pub mod files;
+pub mod notify;
 pub mod rollback;
 pub mod rollout;
 pub mod rollout_keys;
@@ -19,6 +23,8 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
+use self::campaign::CampaignRequest;
+use self::notify::Receiver;
 use crate::problem::{Place, Position, Problems};
 use crate::read::{Origin, Reader};
 use crate::{
@@ -28,6 +34,9 @@ use crate::{
 
 /// The most that [`read`] takes: room for some hundreds of ordinary requests.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+
+const NO_REQUEST: &str = "holds no request; give a `type` and a `spec`";
+const STEERS_CAMPAIGN: &str = "steers a campaign; send that as a message, or use the command of that name";
 
 /// A valid request.
 #[derive(Clone, Debug)]
@@ -102,7 +111,10 @@ pub struct Configure {
     pub rollout: RolloutKeys,
     /// The `drift` and `follow_image` settings to store.
     pub automation: Automation,
-    /// The keys to drop from the policy: those of `rollout`, `drift` and `follow_image`.
+    /// The receivers to store, in place of any that `configure` has stored before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
+    /// The keys to drop from the policy: those of `rollout`, `drift`, `follow_image` and `notify`.
     pub unset: Vec<String>,
     /// Whether a set that another service manages may be repaired or follow an image.
     pub allow_managed: bool,
@@ -149,6 +161,9 @@ pub struct Apply<S> {
     /// What to go on doing for the set.
     #[serde(default, rename = "watch")]
     pub automation: Automation,
+    /// Who is told of the set's runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
     /// The safeguards that the request sets aside.
     #[serde(default, flatten)]
     pub waivers: Waivers,
@@ -175,12 +190,16 @@ pub struct Timeouts {
 /// A control for a whole campaign.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CampaignControl {
-    /// The image or scope that identifies the campaign.
+    /// The name, image or scope that identifies the campaign.
     pub target: CampaignId,
     /// The control to apply to the campaign.
     pub control: Control,
     /// The campaign's run. By default, the run that was active when the request was sent.
     pub run_id: Option<String>,
+    /// The wave that an `approve` is meant for.
+    pub wave: Option<String>,
+    /// The checks of a wave that a `resume` passes for the rest of the campaign.
+    pub overrides: Vec<String>,
     /// The idempotency key, if the author chose one.
     pub request_id: Option<String>,
     /// Free text for the history.
@@ -189,12 +208,13 @@ pub struct CampaignControl {
 
 /// Any request that a message may hold.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "nearly every request is for a set")]
 pub enum AnyRequest {
     /// A request for one scale set or group.
     Set(Request),
+    /// A campaign to start.
+    Campaign(CampaignRequest),
     /// A control for a campaign.
-    Campaign(CampaignControl),
+    CampaignControl(CampaignControl),
 }
 
 impl AnyRequest {
@@ -202,7 +222,8 @@ impl AnyRequest {
     pub fn target_id(&self) -> TargetId {
         match self {
             Self::Set(request) => (&request.target).into(),
-            Self::Campaign(request) => (&request.target).into(),
+            Self::Campaign(request) => (&request.id).into(),
+            Self::CampaignControl(request) => (&request.target).into(),
         }
     }
 
@@ -210,7 +231,8 @@ impl AnyRequest {
     pub fn action(&self) -> &'static str {
         match self {
             Self::Set(request) => request.action.name(),
-            Self::Campaign(request) => request.control.name(),
+            Self::Campaign(_) => "campaign",
+            Self::CampaignControl(request) => request.control.name(),
         }
     }
 
@@ -219,7 +241,57 @@ impl AnyRequest {
         match self {
             Self::Set(request) => request.request_id.as_deref(),
             Self::Campaign(request) => request.request_id.as_deref(),
+            Self::CampaignControl(request) => request.request_id.as_deref(),
         }
+    }
+
+    /// The same, to be given one.
+    pub fn request_id_mut(&mut self) -> &mut Option<String> {
+        let (Self::Set(Request { request_id, .. })
+        | Self::Campaign(CampaignRequest { request_id, .. })
+        | Self::CampaignControl(CampaignControl { request_id, .. })) = self;
+        request_id
+    }
+
+    /// The receivers that the request gives.
+    pub fn receivers(&self) -> &[Receiver] {
+        match self {
+            Self::Set(request) => request.action.receivers(),
+            Self::Campaign(request) => &request.spec.notify,
+            Self::CampaignControl(_) => &[],
+        }
+    }
+
+    /// The first key whose value is stored only in sealed form.
+    pub fn key_to_seal(&self) -> Option<String> {
+        match self {
+            Self::Set(request) => request.key_to_seal(),
+            Self::Campaign(request) => request.spec.key_to_seal(),
+            Self::CampaignControl(_) => None,
+        }
+    }
+
+    /// The request as a JSON message, with its `env` and `file` references resolved.
+    pub fn to_message(&self) -> SecretString {
+        let message = match self {
+            Self::Set(request) => return request.to_message(),
+            Self::Campaign(request) => campaign_keys::write(request),
+            Self::CampaignControl(CampaignControl {
+                target,
+                control,
+                run_id,
+                wave,
+                overrides,
+                request_id,
+                note,
+            }) => {
+                serde_json::json!({
+                    "action": control, "target": target, "run_id": run_id, "wave": wave, "override": overrides,
+                    "request_id": request_id, "note": note,
+                })
+            }
+        };
+        message.to_string().into()
     }
 }
 
@@ -227,15 +299,15 @@ impl AnyRequest {
 pub fn read(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<Request>, Problems> {
     let set = |request| match request {
         AnyRequest::Set(request) => Ok(request),
-        AnyRequest::Campaign(_) => Err(document::refuse(
-            Position::START,
-            "steers a campaign; send that as a message, or use the command of that name",
-        )),
+        AnyRequest::Campaign(_) => {
+            Err(document::refuse(Position::START, "is a campaign; give a request for one set"))
+        }
+        AnyRequest::CampaignControl(_) => Err(document::refuse(Position::START, STEERS_CAMPAIGN)),
     };
     read_all(bytes, origin)?.into_iter().map(set).collect()
 }
 
-/// As [`read`], but also accepts controls for campaigns.
+/// As [`read`], but also accepts campaigns and their controls.
 pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Problems> {
     let documents = document::parse(&document::text_of(bytes, MAX_REQUEST_BYTES)?)?;
     let mut reader = Reader::new(Some(origin));
@@ -243,9 +315,7 @@ pub fn read_all(bytes: &[u8], origin: Origin<'_>) -> Result<Vec<AnyRequest>, Pro
     let requests: Vec<AnyRequest> =
         nodes.filter_map(|node| reader.request(node, Place::document(node.position))).collect();
     match reader.problems.count() {
-        0 if requests.is_empty() => {
-            Err(document::refuse(Position::START, "holds no request; give a `type` and a `spec`"))
-        }
+        0 if requests.is_empty() => Err(document::refuse(Position::START, NO_REQUEST)),
         0 => Ok(requests),
         _ => Err(reader.problems),
     }
@@ -331,7 +401,8 @@ impl Request {
 
     /// The first key whose value is stored only in sealed form.
     pub fn key_to_seal(&self) -> Option<String> {
-        self.inline_secret().or_else(|| self.rollout()?.key_to_seal())
+        (self.inline_secret().or_else(|| self.rollout()?.key_to_seal()))
+            .or_else(|| notify::key_to_seal(self.action.receivers()))
     }
 
     /// The request as a JSON message, with its `env` and `file` references resolved.
@@ -360,6 +431,15 @@ impl<S> Action<S> {
         }
     }
 
+    /// The receivers that the action gives.
+    pub fn receivers(&self) -> &[Receiver] {
+        match self {
+            Self::Apply(apply) => &apply.notify,
+            Self::Configure(configure) => &configure.notify,
+            Self::Roll { .. } | Self::Delete {} | Self::Release {} | Self::Control { .. } => &[],
+        }
+    }
+
     /// The same action with something else standing for each secret.
     pub fn try_map_secrets<T, E>(
         self,
@@ -367,12 +447,20 @@ impl<S> Action<S> {
     ) -> Result<Action<T>, E> {
         Ok(match self {
             Self::Apply(apply) => {
-                let Apply { model, rollout, adopt, timeouts, automation, waivers } = *apply;
+                let Apply { model, rollout, adopt, timeouts, automation, notify, waivers } = *apply;
                 let Model { resource_type, name, body, secrets } = model;
                 let secrets =
                     secrets.into_iter().map(|(slot, secret)| map(&slot, secret).map(|new| (slot, new)));
                 let model = Model { resource_type, name, body, secrets: secrets.collect::<Result<_, E>>()? };
-                Action::Apply(Box::new(Apply { model, rollout, adopt, timeouts, automation, waivers }))
+                Action::Apply(Box::new(Apply {
+                    model,
+                    rollout,
+                    adopt,
+                    timeouts,
+                    automation,
+                    notify,
+                    waivers,
+                }))
             }
             Self::Roll { image, rollout, automation, waivers } => {
                 Action::Roll { image, rollout, automation, waivers }

@@ -150,7 +150,7 @@ fn with_file(argument: &str, bytes: &[u8]) -> Result<Request, Problems> {
         fn env(&self, _: &str) -> Option<String> {
             None
         }
-        fn file(&self, _: &str) -> Result<Vec<u8>, String> {
+        fn file(&self, _: &str, _: usize) -> Result<Vec<u8>, String> {
             Ok(self.0.to_vec())
         }
     }

@@ -23,7 +23,7 @@ impl Sources for Machine {
         Some(value.to_owned())
     }
 
-    fn file(&self, path: &str) -> Result<Vec<u8>, String> {
+    fn file(&self, path: &str, _: usize) -> Result<Vec<u8>, String> {
         match path {
             "password.txt" => Ok(b"From-A-File-1!\r\n".to_vec()),
             "cloud-init.yaml" => Ok(b"#cloud-config\n".to_vec()),

@@ -1,25 +1,19 @@
 //! Asks one check's question of the outside world. Only here are a check's secrets opened.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, Mac};
 use rollset_engine::Permit;
 use rollset_spec::{
-    COMPUTER_NAME, Check, CheckEndpoint, CheckKind, CheckSecret, Drain, Http, PRIVATE_IP, ScaleSetId,
-    Webhook, When, one_line, printable, signing_key,
+    COMPUTER_NAME, CampaignId, Check, CheckEndpoint, CheckKind, CheckSecret, Drain, Http, PRIVATE_IP,
+    ScaleSetId, Webhook, When, one_line, printable,
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
-use sha2::Sha256;
+use serde_json::{Value, json};
 use url::{Host, Position, Url};
 
 use super::{DeploymentWorkflow, Scoped};
 use crate::checks::{About, Answered, CheckResult, CommandCall, ImageChange, Question, judge_alerts};
-use crate::ports::{
-    ArmError, CommandId, ErrorClass, Execution, HookReply, HookRequest, Instance, Script, VaultError,
-};
+use crate::ports::{ArmError, CommandId, ErrorClass, Execution, HookReply, HookRequest, Instance, Script};
 use crate::run::{Comparison, PortError, RunId};
-use crate::secrets::{SHORTEST_FRAGMENT, Scrubber, endpoint_url, hook_url, short_hash};
+use crate::secrets::{SHORTEST_FRAGMENT, Scrubber, endpoint_url, hook_url, webhook_headers};
 
 /// How much of a guest's or a hook's words is kept as the reason for a failure.
 const LONGEST_REASON: usize = 300;
@@ -54,34 +48,43 @@ impl DeploymentWorkflow {
         question: &Question,
     ) -> Result<Answered, PortError> {
         self.config.allowed.check(&scoped.id, &question.check, &self.config.keyring)?;
-        let (mut result, comparison) = match self.ask(scoped, run, images, question).await {
-            Ok(answer) => answer,
-            Err(Unanswered::ForNow(why)) => (CheckResult::NoAnswer(why), None),
-            Err(Unanswered::Refused(error)) => return Err(error),
+        let asked = match &question.check.kind {
+            CheckKind::Webhook(webhook) => {
+                let body = json!({ "target": scoped.id, "image": images });
+                self.post(Some(scoped), run, body, question, webhook).await.map(|result| (result, None))
+            }
+            CheckKind::Drain(drain) => {
+                self.drain(scoped, run, question, drain).await.map(|result| (result, None))
+            }
+            _ => self.read_for(&scoped.id.to_string(), question).await,
         };
-        *result.text_mut() = printable(&one_line(result.text()));
-        Ok(question.answer(result, comparison))
+        answered(question, asked)
     }
 
-    async fn ask<T: Sync>(
+    /// Asks a check of a campaign's wave, which is about no one set.
+    pub async fn answer_for_wave(
         &self,
-        scoped: &Scoped<T>,
+        id: &CampaignId,
         run: &RunId,
-        images: &ImageChange,
+        wave: &str,
+        images: &[String],
         question: &Question,
-    ) -> Result<(CheckResult, Option<Comparison>), Unanswered> {
-        let result = match &question.check.kind {
-            CheckKind::Webhook(webhook) => self.post(scoped, run, images, question, webhook).await?,
-            CheckKind::Drain(drain) => self.drain(scoped, run, question, drain).await?,
-            _ => return self.read_for(&scoped.id, question).await,
+    ) -> Result<Answered, PortError> {
+        self.config.allowed.check(id, &question.check, &self.config.keyring)?;
+        let asked = match &question.check.kind {
+            CheckKind::Webhook(webhook) => {
+                let body = json!({ "target": id, "wave": wave, "images": images, "image": null });
+                self.post::<()>(None, run, body, question, webhook).await.map(|result| (result, None))
+            }
+            _ => self.read_for(&id.to_string(), question).await,
         };
-        Ok((result, None))
+        answered(question, asked)
     }
 
     /// Asks a check that only reads.
     async fn read_for(
         &self,
-        id: &ScaleSetId,
+        id: &str,
         question: &Question,
     ) -> Result<(CheckResult, Option<Comparison>), Unanswered> {
         let result = match &question.check.kind {
@@ -102,26 +105,25 @@ impl DeploymentWorkflow {
 
     /// Reads what a check would read, outside any run, and says what was found or what is wrong.
     pub async fn try_reading(&self, id: &ScaleSetId, question: &Question) -> Result<String, String> {
-        match self.read_for(id, question).await {
+        match self.read_for(&id.to_string(), question).await {
             Ok((CheckResult::NoAnswer(why), _)) | Err(Unanswered::ForNow(why)) => Err(why),
             Ok((result, _)) => Ok(result.text().clone()),
             Err(Unanswered::Refused(error)) => Err(error.to_string()),
         }
     }
 
+    /// `body` says what is being changed. `scoped` has a set's secrets, which the hook's answer may quote.
     async fn post<T: Sync>(
         &self,
-        scoped: &Scoped<T>,
+        scoped: Option<&Scoped<T>>,
         run: &RunId,
-        images: &ImageChange,
+        mut body: Value,
         question: &Question,
         webhook: &Webhook,
     ) -> Result<CheckResult, Unanswered> {
         let Question { check, about, stage, .. } = question;
-        let mut body = json!({
-            "target": scoped.id, "run_id": run, "check": check.name, "when": check.when, "stage": stage,
-            "image": images, "instance": null,
-        });
+        (body["run_id"], body["check"], body["when"]) = (json!(run), json!(check.name), json!(check.when));
+        (body["stage"], body["instance"]) = (json!(stage), Value::Null);
         if let About::Instance { instance, is_last } = about {
             let address = match self.private_ip(instance).await {
                 // Most hooks need no address, and so need no role that reads one.
@@ -147,23 +149,13 @@ impl DeploymentWorkflow {
             path.split(['/', '?', '&']).filter(|part| part.len() >= SHORTEST_FRAGMENT).map(Into::into),
         );
 
-        let id = format!("msg_{}", short_hash(&format!("{run} {} {}", question.key, question.since)));
-        let time = self.config.clock.now().as_second();
-        if let Some(secret) = &webhook.secret {
-            let secret = self.open_for_now(secret).await?;
-            let key = signing_key(secret.expose_secret()).map_err(|rule| format!("its secret {rule}"))?;
-            let mac = Hmac::<Sha256>::new_from_slice(&key).expect("HMAC takes a key of any length");
-            let signature = mac.chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes();
-            headers.push((
-                "webhook-signature".to_owned(),
-                format!("v1,{}", BASE64_STANDARD.encode(signature)).into(),
-            ));
-            secrets.push(secret);
-        }
-        headers.extend([
-            ("webhook-id".to_owned(), id.into()),
-            ("webhook-timestamp".to_owned(), time.to_string().into()),
-        ]);
+        let secret = match &webhook.secret {
+            Some(secret) => Some(self.open_for_now(secret).await?),
+            None => None,
+        };
+        let identity = format!("{run} {} {}", question.key, question.since);
+        headers.extend(webhook_headers(&identity, &body, secret.as_ref(), self.config.clock.now())?);
+        secrets.extend(secret);
 
         let HookReply { status, mut body } =
             self.config.webhooks.call(&HookRequest { url, headers, body: Some(body) }).await?;
@@ -175,7 +167,9 @@ impl DeploymentWorkflow {
             }
             422 => {
                 Scrubber::new(&secrets).hide(&mut body);
-                self.hide_secrets(scoped, &mut body).await;
+                if let Some(scoped) = scoped {
+                    self.hide_secrets(scoped, &mut body).await;
+                }
                 let reason: String = one_line(&body).chars().take(LONGEST_REASON).collect();
                 CheckResult::Failed(if reason.is_empty() { "422, with no reason".to_owned() } else { reason })
             }
@@ -269,24 +263,11 @@ impl DeploymentWorkflow {
 
     /// A vault that fails is the check's trouble, and must not make the whole run back off.
     async fn open_for_now(&self, secret: &CheckSecret) -> Result<SecretString, Unanswered> {
-        self.open(secret).await.map_err(|error| match error {
+        self.config.open(secret).await.map_err(|error| match error {
             PortError::VaultUnavailable(_) | PortError::SecretUnreadable(_) => {
                 Unanswered::ForNow(error.to_string())
             }
             error => Unanswered::Refused(error),
-        })
-    }
-
-    pub(super) async fn open(&self, secret: &CheckSecret) -> Result<SecretString, PortError> {
-        let url = match secret {
-            CheckSecret::Plain(value) => return Ok(value.as_str().into()),
-            CheckSecret::Sealed { sealed } => return Ok(self.config.keyring.open(&sealed.parse()?)?),
-            CheckSecret::KeyVault { key_vault_secret } => key_vault_secret,
-        };
-        self.config.allowed.vault(url)?;
-        self.config.vault.fetch(url).await.map(|secret| secret.value).map_err(|error| match error {
-            VaultError::Unavailable(why) => PortError::VaultUnavailable(why),
-            VaultError::Refused(why) => PortError::SecretUnreadable(why),
         })
     }
 
@@ -305,7 +286,7 @@ impl DeploymentWorkflow {
                 let mut script =
                     Script { source, secrets: std::collections::BTreeMap::new(), timeout: *timeout };
                 for (name, secret) in &command.secrets {
-                    script.secrets.insert(name.clone(), self.open(secret).await?);
+                    script.secrets.insert(name.clone(), self.config.open(secret).await?);
                 }
                 tracing::info!("starting the Run Command {}", id.name);
                 azure.start_command(id, &script, permit).await
@@ -341,10 +322,23 @@ impl DeploymentWorkflow {
     /// Checks that each of a check's secrets can be opened.
     pub async fn try_secrets(&self, check: &Check) -> Result<(), PortError> {
         for secret in check.secrets() {
-            self.open(secret).await?;
+            self.config.open(secret).await?;
         }
         Ok(())
     }
+}
+
+fn answered(
+    question: &Question,
+    asked: Result<(CheckResult, Option<Comparison>), Unanswered>,
+) -> Result<Answered, PortError> {
+    let (mut result, comparison) = match asked {
+        Ok(answer) => answer,
+        Err(Unanswered::ForNow(why)) => (CheckResult::NoAnswer(why), None),
+        Err(Unanswered::Refused(error)) => return Err(error),
+    };
+    *result.text_mut() = printable(&one_line(result.text()));
+    Ok(question.answer(result, comparison))
 }
 
 fn describe_status(status: u16) -> String {

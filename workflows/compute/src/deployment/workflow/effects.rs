@@ -1,13 +1,10 @@
 //! The idempotent effects that a deployment makes while it observes. Each may be made any number of times.
 
-use std::ops::RangeInclusive;
-
 use rollset_engine::{EngineError, StoreError};
-use rollset_spec::ScaleSetId;
 
 use super::{DeploymentWorkflow, Scoped};
 use crate::deployment::observations::{Answer, Effect, Read};
-use crate::run::{Delivered, PortError, index, items, target_of};
+use crate::run::{PortError, index, items};
 
 impl DeploymentWorkflow {
     pub(super) async fn make_effect(
@@ -25,32 +22,10 @@ impl DeploymentWorkflow {
             Effect::Check(run, images, question) => {
                 Answer::Checked(Box::new(self.answer(read, run, images, question).await?))
             }
-            Effect::Notify { rows, committed } => {
-                Answer::Notified(self.notify(id, rows.clone(), *committed).await)
+            Effect::Notify(handover) => {
+                Answer::Notified(handover.clone(), handover.make(&self.notifier).await)
             }
         })
-    }
-
-    /// Sends the notifications among `rows` in order, and stops at the first that is not accepted.
-    async fn notify(&self, id: &ScaleSetId, rows: RangeInclusive<u64>, committed: u64) -> Delivered {
-        let mut through = rows.start().saturating_sub(1);
-        for row in rows {
-            let sent = match self.config.store.item(&target_of(id), &items::row_id(row)).await {
-                Ok(Some(item)) if item[items::NOTIFICATION].is_null() => Ok(()),
-                Ok(Some(item)) => self.config.webhooks.notify(&item[items::NOTIFICATION]).await,
-                // The row has expired.
-                Ok(None) if row <= committed => Ok(()),
-                // This step has made the row, and has yet to commit it.
-                Ok(None) => break,
-                Err(error) => Err(error.to_string()),
-            };
-            if let Err(error) = sent {
-                tracing::warn!("the listener has not taken a notification, and will be tried again: {error}");
-                return Delivered { through, was_refused: true };
-            }
-            through = row;
-        }
-        Delivered { through, was_refused: false }
     }
 
     /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use rollset_spec::{Check, CheckKind, Metric, Prometheus, ScaleSetId};
+use rollset_spec::{Check, CheckKind, Metric, Prometheus};
 use url::Url;
 
 use super::DeploymentWorkflow;
@@ -46,7 +46,7 @@ fn by_instance(
 impl DeploymentWorkflow {
     pub(super) async fn measure(
         &self,
-        id: &ScaleSetId,
+        id: &str,
         question: &Question,
     ) -> Result<(CheckResult, Option<Comparison>), Unanswered> {
         let Question { check, about, .. } = question;
@@ -97,7 +97,7 @@ impl DeploymentWorkflow {
 
     async fn series_by_instance(
         &self,
-        id: &ScaleSetId,
+        id: &str,
         check: &Check,
         sides: &[&[Instance]],
         range: Option<TimeRange>,
@@ -107,7 +107,7 @@ impl DeploymentWorkflow {
             (CheckKind::Metric(metric), Some(range)) => {
                 let instances = affordable(sides);
                 if instances.iter().any(|instance| instance.guest.is_uniform()) {
-                    let all = azure.metric(&id.to_string(), metric, true, range).await?;
+                    let all = azure.metric(id, metric, true, range).await?;
                     return Ok(by_instance(&instances, &no_addresses, all));
                 }
                 // No source says whether a Flexible set splits its metrics by VM, so each VM is asked.

@@ -7,10 +7,10 @@ mod measurements;
 mod models;
 mod reads;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use rollset_engine::{Item, Next, Permit, Target, TimedOut, Workflow};
+use rollset_engine::{Engine, Item, Next, Permit, Target, TimedOut, Workflow};
 use rollset_spec::{CheckSecret, Drain, ScaleSetId};
 
 use super::drift;
@@ -19,13 +19,15 @@ use super::lifecycle::StepCache;
 use super::observations::{Answer, Effect, Observations, Read};
 use super::state::DeploymentState;
 use crate::checks::{CheckResult, CommandCall, CommandReply};
+use crate::notify::{Handover, Notifier};
 use crate::ports::{ArmError, ErrorClass, OperationStatus, RateLimitUsage, Write};
-use crate::run::{Config, Delivered, NEWEST_FORMAT, Outbox, PortError, RunId, format_for, log_committed};
+use crate::run::{Config, NEWEST_FORMAT, PortError, RunId, format_for, log_committed};
 use crate::secrets::{hook_url, lock_on, seal_rules};
 
 /// The workflow that deploys, rolls and deletes scale sets and groups.
 pub(crate) struct DeploymentWorkflow {
-    pub config: Config,
+    pub config: Arc<Config>,
+    pub notifier: Engine<Notifier>,
     /// The store's name, once it has been read.
     owner: OnceLock<String>,
 }
@@ -64,23 +66,14 @@ pub(crate) enum Call {
 }
 
 impl DeploymentWorkflow {
-    pub fn new(config: Config) -> Self {
-        Self { config, owner: OnceLock::new() }
-    }
-
-    /// The set's outbox, if this process sends notifications. A new one starts with the rows of the queued requests.
-    pub fn outbox<'a>(&self, state: &'a mut DeploymentState) -> Option<&'a mut Outbox> {
-        if !self.config.webhooks.has_notify_url() {
-            return None;
-        }
-        let before_queue = state.history_rows.saturating_sub(state.queue.len() as u64);
-        Some(state.outbox.get_or_insert(Outbox::after(before_queue)))
+    pub fn new(notifier: Engine<Notifier>) -> Self {
+        Self { config: Arc::clone(&notifier.workflow().config), notifier, owner: OnceLock::new() }
     }
 
     /// Seals the URLs that format 1 stored in clear. A hook or a check whose key is lost takes the policy's, if that
     /// has been given again for the same host or under the same name.
     fn mend_secrets(&self, state: &mut DeploymentState) {
-        let Config { keyring, is_keyring_shared: true, .. } = &self.config else { return };
+        let Config { keyring, is_keyring_shared: true, .. } = &*self.config else { return };
         let is_locked = |hook: &Drain| hook_url(hook, keyring).is_err();
         let has_locked = state.rules_mut().any(|rules| {
             rules.drain.as_ref().is_some_and(is_locked)
@@ -106,7 +99,7 @@ impl DeploymentWorkflow {
         }
     }
 
-    /// Delivers the notifications that are due, once a step. Rows in `items` have not been committed yet.
+    /// Hands new rows over to the notifier, once a step. Rows in `items` have not been committed yet.
     fn flush_outbox(
         &self,
         state: &mut DeploymentState,
@@ -114,17 +107,17 @@ impl DeploymentWorkflow {
         items: &[Item],
         now: Timestamp,
     ) -> Result<(), Read> {
-        let rows = state.history_rows;
-        let Some(outbox) = self.outbox(state) else { return Ok(()) };
-        if let Some(delivered) = observed.delivered.take() {
-            outbox.record(delivered, now);
+        let has_notify_url = self.config.webhooks.has_notify_url();
+        state.open_outboxes(has_notify_url);
+        if let Some((handover, delivered)) = observed.handed_over.take() {
+            state.record_handover(&handover, delivered, now);
         }
-        let has_tried = std::mem::replace(&mut observed.has_tried_to_notify, true);
-        if has_tried || outbox.due(rows, now).is_none_or(|due| now < due) {
+        if std::mem::replace(&mut observed.has_tried_to_notify, true) {
             return Ok(());
         }
-        let committed = rows.saturating_sub(items.iter().filter(|item| item.is_history()).count() as u64);
-        Err(Read::Effect(Effect::Notify { rows: outbox.next_rows(rows), committed }))
+        let uncommitted = items.iter().filter(|item| item.is_history()).count() as u64;
+        let handover = state.handover(has_notify_url, state.history_rows.saturating_sub(uncommitted), now);
+        handover.map_or(Ok(()), |handover| Err(Read::Effect(Effect::Notify(handover.into()))))
     }
 
     /// Serves the outbox, the chores, the drift check and the run, and wakes for whichever needs it soonest.
@@ -150,8 +143,7 @@ impl DeploymentWorkflow {
         if let Some(call) = state.next_command_call(poll, now) {
             return Ok(Next::Act(Call::Command(call)));
         }
-        let rows = state.history_rows;
-        let outbox_due = self.outbox(state).and_then(|outbox| outbox.due(rows, now));
+        let outbox_due = state.handover_due(self.config.webhooks.has_notify_url(), now);
         Ok([run_due, outbox_due, state.chores_due(poll, now)]
             .into_iter()
             .flatten()
@@ -200,9 +192,7 @@ fn timed_out_answer(read: &Read, timed_out: TimedOut) -> Result<Answer, PortErro
             known.notes.push(timed_out.to_string());
             Ok(Answer::Diagnosis(instance.vm_id.clone(), Box::new(known)))
         }
-        Read::Effect(Effect::Notify { rows, .. }) => {
-            Ok(Answer::Notified(Delivered { through: rows.start().saturating_sub(1), was_refused: true }))
-        }
+        Read::Effect(Effect::Notify(handover)) => Ok(Answer::Notified(handover.clone(), Handover::FAILED)),
         _ => Err(timed_out.into()),
     }
 }

@@ -141,7 +141,7 @@ impl DeploymentWorkflow {
         let target = target_of(&scoped.id);
         let mut secrets = Vec::new();
         for secret in &scoped.secrets {
-            match self.open(secret).await {
+            match self.config.open(secret).await {
                 // One that rollset can never read is one that it does not send.
                 Err(error) if error.class() == ErrorClass::Permanent => {}
                 opened => secrets.push(opened?),

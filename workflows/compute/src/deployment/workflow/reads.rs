@@ -18,13 +18,11 @@ use crate::secrets::digests;
 
 impl DeploymentWorkflow {
     pub async fn read(&self, read: &Scoped<Read>) -> Result<Answer, PortError> {
-        let (id, Config { azure, allowed, .. }) = (&read.id, &self.config);
-        // The receiver of notifications is the operator's own, and must hear of a run that the allow-lists stop.
+        let (id, Config { azure, allowed, .. }) = (&read.id, &*self.config);
+        // Receivers must hear of a run that the allow-lists stop.
         // The chores take a refusal as their answer, since they go on when no run is there to halt.
-        if !matches!(
-            read.what,
-            Read::Effect(Effect::Notify { .. }) | Read::Command(..) | Read::BackendHealth(_)
-        ) {
+        if !matches!(read.what, Read::Effect(Effect::Notify(_)) | Read::Command(..) | Read::BackendHealth(_))
+        {
             allowed.set(id)?;
         }
         Ok(match &read.what {
