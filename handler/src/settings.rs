@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rollset_adapters::{CosmosStore, Endpoint, KEY_FILE, SqliteStore, Tokens, key_file};
-use rollset_compute::{AllowList, Keyring, ReadRetry, Unset, may_expire};
+use rollset_compute::{AllowList, Keyring, ReadRetry, Unset, lifetime};
 use rollset_engine::Timing;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -181,7 +181,7 @@ impl Settings {
         let retention = self.history_retention;
         let has_notify_url = self.notify.is_some();
         CosmosStore::new(endpoint.clone(), tokens.clone())
-            .with_lifetimes(move |item| if may_expire(item, has_notify_url) { retention } else { None })
+            .with_lifetimes(move |item| lifetime(item, retention?, has_notify_url))
     }
 
     pub fn retry(&self) -> ReadRetry {

@@ -20,16 +20,19 @@ const MOST_GROWTH: f64 = 12.0;
 
 pub fn measure() -> Vec<Figure> {
     let costs = |sets| {
-        let ([processor, memory], [traffic, calls]) = (crate::block_on(in_a_process(sets)), in_virtual_time(sets));
+        let ([processor, memory], [traffic, calls]) =
+            (crate::block_on(in_a_process(sets)), in_virtual_time(sets));
         [processor, memory, traffic, calls]
     };
     let (few, many) = (costs(100), costs(1000));
-    let measures = [("processor time", "s"), ("peak memory", "MB"), ("store traffic", "MB"), ("ARM calls", "calls")];
+    let measures =
+        [("processor time", "s"), ("peak memory", "MB"), ("store traffic", "MB"), ("ARM calls", "calls")];
     let figures = |(place, (measure, unit)): (usize, (&str, &'static str))| {
         [
             Figure::new(format!("{measure}, 100 sets"), few[place], unit),
             Figure::new(format!("{measure}, 1,000 sets"), many[place], unit),
-            Figure::new(format!("growth of {measure}"), many[place] / few[place], "times").at_most(MOST_GROWTH),
+            Figure::new(format!("growth of {measure}"), many[place] / few[place], "times")
+                .at_most(MOST_GROWTH),
         ]
     };
     measures.into_iter().enumerate().flat_map(figures).collect()

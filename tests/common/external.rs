@@ -127,9 +127,13 @@ impl World {
 
     /// Changes the image in the model of the set `web`, as another tool would.
     pub fn change_image(&self, version: &str) {
+        self.change_image_of("web", version);
+    }
+
+    pub fn change_image_of(&self, name: &str, version: &str) {
         let profile = json!({ "storageProfile": { "imageReference": { "id": image(version) } } });
         let patch = json!({ "properties": { "virtualMachineProfile": profile } });
-        self.intervene(Intervention::ChangeModel { set: id("web"), patch });
+        self.intervene(Intervention::ChangeModel { set: id(name), patch });
     }
 
     /// Gives a set the size `Standard_D8s_v5`, as a person in the portal would.

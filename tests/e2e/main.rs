@@ -11,8 +11,10 @@ mod common;
 #[path = "support/fleet.rs"]
 mod fleet;
 
+mod action;
 mod allow_lists;
 mod api;
+mod campaign_files;
 mod campaigns;
 mod checks;
 mod command_line;
@@ -27,8 +29,10 @@ mod groups;
 mod history;
 mod images;
 mod isolation;
+mod many_files;
 mod max_disruption;
 mod message_delivery;
+mod notifications;
 mod offline;
 mod ownership;
 mod packaging;

@@ -147,10 +147,12 @@ impl SeededRun {
             10 => {
                 _ = self
                     .world
-                    .try_to_intervene(Intervention::Autoscale { set, capacity: self.random.usize(1..=2) })
+                    .try_to_intervene(Intervention::Autoscale { set, capacity: self.random.usize(1..=2) });
             }
             _ => {
-                _ = self.world.try_to_intervene(Intervention::MakeUnhealthy { set, instance: "0".to_owned() })
+                _ = self
+                    .world
+                    .try_to_intervene(Intervention::MakeUnhealthy { set, instance: "0".to_owned() });
             }
         }
     }

@@ -4,13 +4,14 @@
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use rollset_fuzz::{check_printable, check_refusal};
-use rollset_spec::{Action, AnyRequest, Live, MAX_REQUEST_BYTES, Origin, Request, plan, read, read_all};
+use rollset_spec::{Action, AnyRequest, Live, MAX_REQUEST_BYTES, Origin, Request, plan, read_all};
 use secrecy::ExposeSecret;
 
 fuzz_target!(|bytes: &[u8]| match read_all(bytes, Origin::Message) {
     Err(problems) => check_refusal(&problems),
     Ok(asks) => {
         for ask in asks {
+            check_message(&ask);
             if let AnyRequest::Set(request) = ask {
                 check(request);
             }
@@ -22,15 +23,17 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     rollset_fuzz::mutate(data, size, max_size, seed)
 });
 
-fn check(request: Request) {
-    request.warnings.iter().for_each(|warning| check_printable(warning));
-
+fn check_message(request: &AnyRequest) {
     let message = request.to_message();
     let message = message.expose_secret().as_bytes();
     // Aliases are written out in a message, which can take it past the limit.
     if message.len() <= MAX_REQUEST_BYTES {
-        assert_eq!(read(message, Origin::Message), Ok(vec![request.clone()]));
+        assert_eq!(read_all(message, Origin::Message), Ok(vec![request.clone()]));
     }
+}
+
+fn check(request: Request) {
+    request.warnings.iter().for_each(|warning| check_printable(warning));
 
     let Ok(action) =
         request.action.try_map_secrets(|slot, _| Ok::<_, std::convert::Infallible>(slot.to_string()));

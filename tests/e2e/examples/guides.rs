@@ -1,4 +1,4 @@
-//! The guides to a checked roll do what they say. They wait through bakes, so each has a test of its own.
+//! The guides do what they say, by the simulator's ground truth.
 
 use std::path::Path;
 
@@ -7,7 +7,9 @@ use super::page::Page;
 use super::reader::Reader;
 use crate::common::World;
 
-pub const PAGES: [&str; 2] = [WEB_TIER, VAULT];
+pub const PAGES: [&str; 4] = [WEB_TIER, VAULT, PATCHING, TERRAFORM];
+const PATCHING: &str = "docs/patching.md";
+const TERRAFORM: &str = "docs/terraform.md";
 const WEB_TIER: &str = "docs/web-tier.md";
 const VAULT: &str = "docs/vault.md";
 
@@ -51,4 +53,27 @@ async fn the_vault_cluster_rolls_one_server_at_a_time_between_its_two_scripts() 
         assert!(before.script.contains("step-down") && before.image.ends_with("1.0.0"), "{before:?}");
         assert!(after.script.contains("autopilot") && after.image.ends_with("1.1.0"), "{after:?}");
     }
+}
+
+#[tokio::test]
+async fn monthly_patching_reaches_every_set_and_production_is_rolled_once() {
+    let world = follow(PATCHING).await;
+    let sets: Vec<_> =
+        world.sets().into_iter().filter(|set| set.id.to_lowercase().contains("/apps-")).collect();
+    assert_eq!(sets.len(), 6);
+    for set in sets {
+        let version = if set.id.ends_with("/web") { "1.5.0" } else { "3.2.0" };
+        assert!(set.instances.iter().all(|it| it.image.ends_with(version) && it.serving), "{set:#?}");
+        let is_dev = set.id.to_lowercase().contains("/apps-dev/");
+        assert_eq!(set.instances.iter().all(|it| it.reimages == 1), !is_dev, "{set:#?}");
+    }
+}
+
+#[tokio::test]
+async fn what_terraform_writes_is_rolled_and_rolled_back_one_instance_at_a_time() {
+    let world = follow(TERRAFORM).await;
+    let set = world.truth("shop");
+    assert_eq!(ever_ran(&world, "1.4.0"), 3);
+    assert!(set.instances.iter().all(|it| it.image.ends_with("1.5.0") && it.reimages == 3), "{set:#?}");
+    assert!(set.disruptions.iter().all(|call| call.down_after <= 1), "{:#?}", set.disruptions);
 }

@@ -25,7 +25,8 @@ impl Reader {
         // A request may name a real vault or hook.
         world.set("ROLLSET_ALLOWED_VAULTS", ",");
         world.set("ROLLSET_ALLOWED_URLS", world.azure.arm_endpoint().to_owned());
-        for path in files("examples").into_iter().chain(files("examples/checks")) {
+        let folders = ["", "checks", "patching", "patching/sets", "patching/overlays"];
+        for path in folders.into_iter().flat_map(|folder| files(&format!("examples/{folder}"))) {
             let example = std::fs::read_to_string(&path).unwrap();
             world.supply_secrets(&example);
             world.write(path.strip_prefix(ROOT).unwrap().to_str().unwrap(), example);
@@ -45,7 +46,14 @@ impl Reader {
     /// Returns the world as the commands leave it.
     pub async fn follow(mut self, commands: &[Command]) -> World {
         for command in commands {
-            if !command.is_ours() {
+            if let [program, .., variable] = &command.words[..]
+                && let Some(version) =
+                    variable.strip_prefix("image_version=").filter(|_| program == "terraform")
+            {
+                // The provider writes the model and no more, as the interop suite shows.
+                self.world.change_image_of("shop", version);
+                continue;
+            } else if !command.is_ours() {
                 let assignment = command.words[0].split_once('=');
                 self.variables.extend(assignment.map(|(name, value)| (name.to_owned(), value.to_owned())));
                 continue;

@@ -3,11 +3,19 @@
 use rollset_simulator::{CallKind, EventSchema, EventSource, Moment, Trap, write_event};
 use serde_json::{Value, json};
 
-use crate::common::{Handler, Request, World, definition, id, image, items, patiently, text, until};
+use crate::common::{Handler, Request, SCOPE, World, definition, id, image, items, patiently, text, until};
 
 /// A set of two instances that follows the image.
 pub fn follower(name: &str, wave: u32) -> Request {
     Request::web().named(name).with("spec.instances", 2).with("follow_image", json!({ "wave": wave }))
+}
+
+/// A campaign that takes the sets tagged `dev` to version 2.0.0, and after an approval those tagged `prod`.
+pub fn two_waves() -> Request {
+    let wave =
+        |name| json!({ "name": name, "scopes": [SCOPE], "tags": { "env": name }, "approval": name == "dev" });
+    let waves = ["dev", "prod"].map(wave);
+    Request(json!({ "action": "campaign", "name": "patch", "images": [image("2.0.0")], "waves": waves }))
 }
 
 pub fn event(resource: &str) -> Value {
@@ -25,6 +33,14 @@ impl Handler {
 }
 
 impl World {
+    /// Makes the sets of [`two_waves`], each with its wave's name.
+    pub async fn given_dev_and_prod(&self) {
+        for name in ["dev", "prod"] {
+            self.put_tagged(&id(name), 2, &image("1.0.0"), name);
+        }
+        self.settle().await;
+    }
+
     pub async fn given_all(&self, requests: &[Request]) {
         self.given(json!(requests.iter().map(|request| &request.0).collect::<Vec<_>>())).await;
     }

@@ -206,6 +206,8 @@ impl Referee {
                 let is_wrong = |(set, member): &(&Target, &Member)| {
                     let has = image_in(&azure.truth(now, set.as_str()).unwrap());
                     match end {
+                        // No set is taken down from a higher version, which somebody may have given it since.
+                        "succeeded" if split(&has).1 > split(&member.to).1 => false,
                         "succeeded" => has != member.to || member.done_at.is_none(),
                         _ => has == member.to && member.from != member.to,
                     }

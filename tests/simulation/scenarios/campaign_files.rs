@@ -18,7 +18,9 @@ fn fleet<const N: usize>(names: [&str; N]) -> (World, [Set; N]) {
 
 fn world_of(sets: &[Set], sets_in_flight: usize) -> World {
     let world = World::new(Setup { sets_in_flight: NonZeroUsize::new(sets_in_flight), ..Setup::default() });
-    sets.iter().for_each(|set| world.put_foreign(set));
+    for set in sets {
+        world.put_foreign(set);
+    }
     world.wait(minutes(6));
     world
 }
@@ -332,7 +334,7 @@ fn finished_sets_are_watched_in_turn_at_a_fixed_rate() {
     world.wait(minutes(6));
     assert_stopped(&world.named("patch").unwrap().run, RunState::Halted, &["failed on set07"]);
 
-    world.intervene(Intervention::MendAll);
+    world.intervene(Intervention::MakeHealthy { set: sets[7].id(), instance: "0".to_owned() });
     let resumed = world.now();
     assert_eq!(control(&world, "resume").run.state, RunState::Succeeded);
     assert!(world.since(resumed) > minutes(60), "the wave bakes again");

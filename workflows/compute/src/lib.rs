@@ -50,7 +50,7 @@ pub use run::{
     Config, Diagnoses, Diagnosis, Drift, DriftedField, Error, Event, Forbidden, HistoryRow, InstanceCounts,
     InstanceIssue, IssueKind, Outputs, Policy, PortError, ReadRetry, RequestMeta, RunId, RunState, RunStatus,
     Sender, Sent, SetHealth, Source, StageState, StageStatus, Status, StoredRequest, Unset, describe_keys,
-    may_expire, notifier_of, target_of, target_of_any,
+    lifetime, notifier_of, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
 pub use service::Rollset;

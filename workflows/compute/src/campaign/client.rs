@@ -175,8 +175,16 @@ impl Campaigns {
                 )),
                 Some(other) if other.is_active() && other.is_same_as(campaign) => {
                     // With a receipt, a copy of the message that comes after the end starts nothing.
-                    let items = vec![items::item(receipt.clone(), &other.request.run_id)];
-                    return StateUpdate::Commit(items, Admission::Known(other.request.run_id.clone()));
+                    let joined = other.request.run_id.clone();
+                    let mut items = vec![items::item(receipt.clone(), &joined)];
+                    let row = HistoryRow {
+                        request_id: campaign.request.request_id.clone(),
+                        sender: campaign.request.sender.clone(),
+                        note: campaign.request.note.clone(),
+                        ..other.row(id, Event::Accepted, Some("joins the campaign under way".to_owned()), now)
+                    };
+                    state.append(&row, false, &mut items);
+                    return StateUpdate::Commit(items, Admission::Known(joined));
                 }
                 Some(other) if other.is_active() => Admission::Declined(under_way(id, other)),
                 Some(last) if is_overtaken(last) => {

@@ -1,16 +1,16 @@
 //! A campaign's reads of replication, and its requests to its sets.
 
 use rollset_engine::EngineError;
-use rollset_spec::{Control, RollbackOptions, RollbackTo, ScaleSetId};
+use rollset_spec::{Control, Live, RollbackOptions, RollbackTo, ScaleSetId};
 
 use super::CampaignWorkflow;
 use super::observations::MemberSync;
 use super::state::{Errand, MemberState, member_request_id};
 use super::waves::MemberReport;
-use crate::deployment::KnownModel;
 use crate::deployment::submission::{Intent, Submission};
+use crate::deployment::{KnownModel, Observations};
 use crate::ports::{ArmError, ErrorClass, Replication};
-use crate::run::{Admission, Config, Job, RegionalImage, RunId};
+use crate::run::{Admission, Config, Job, ReadRetry, RegionalImage, RunId};
 
 impl CampaignWorkflow {
     pub(super) async fn replication(
@@ -104,15 +104,21 @@ impl CampaignWorkflow {
             .iter()
             .filter_map(KnownModel::exact_image)
             .find(|it| image.as_ref().is_some_and(|image| image.is_pinned() && it != image));
+        // A write whose reply was lost is in no record, so Azure says whether the model has the image.
+        let image_of = |observed: &Observations| Ok(observed.set()?.and_then(Live::image));
+        let has = self.deployments.resolve_reads(&member.id, &state.set, None, ReadRetry::Never, image_of);
+        let has = match has.await {
+            Ok(has) => has,
+            Err(error) if error.class() == ErrorClass::Permanent => state.set.image().cloned(),
+            Err(_) => return Ok(MemberReport::Stopping),
+        };
         let not_rolled_back = format!("not rolled back: {refusal}");
         match before {
             _ if is_stopping => Ok(MemberReport::Stopping),
             _ if *had_image => {
                 Ok(MemberReport::Unaffected("it had this version before the campaign".to_owned()))
             }
-            _ if image.is_none() || state.set.image() != image.as_ref() => {
-                Ok(MemberReport::Unaffected(not_rolled_back))
-            }
+            _ if image.is_none() || has != *image => Ok(MemberReport::Unaffected(not_rolled_back)),
             Some(before) if state.runs().all(|run| !run.state.is_active() && !run.is_moving()) => {
                 let options =
                     RollbackOptions { to: Some(RollbackTo::Image(before)), ..RollbackOptions::default() };

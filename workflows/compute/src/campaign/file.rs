@@ -325,7 +325,7 @@ impl Draft {
         // The model alone does not show it, since Terraform writes a model and rolls no instance.
         let has_been_rolled = has.as_ref() == Some(image)
             && state.set.image() == Some(image)
-            && state.runs().all(|run| run.state == RunState::Succeeded);
+            && state.runs().all(|run| matches!(run.state, RunState::Succeeded | RunState::RolledBack));
         let work =
             if has_been_rolled || member.state == MemberState::Skipped { Work::None } else { Work::Likely };
         self.campaign.members.push(CampaignMember { image: has, ..member });

@@ -21,7 +21,7 @@ pub(crate) enum MemberReport {
     Declined(String),
     /// The set has nothing of this campaign's to roll back.
     Unaffected(String),
-    /// The set's run must stop before it is known whether there is anything to roll back.
+    /// The set's run must stop, or Azure answer, before it is known whether there is anything to roll back.
     Stopping,
 }
 

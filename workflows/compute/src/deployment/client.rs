@@ -8,6 +8,7 @@ use rollset_spec::{Model, ScaleSetId};
 use secrecy::SecretString;
 
 use super::drift::is_watched;
+use super::observations::{Answer, Effect};
 use super::observations::{Observations, Read};
 use super::queue;
 use super::record::TargetRecord;
@@ -165,6 +166,12 @@ impl Deployments {
                 (Ok(answer), _) => return Ok(answer),
                 (Err(Read::Models(of)), Some(wanted)) => {
                     observed.models = Some(retry.read(|| workflow.pin(id, wanted, None, &of)).await?);
+                }
+                // A plan writes nothing, so that it needs only leave to read. A store with no name yet owns no set.
+                (Err(Read::Effect(Effect::Owner)), _) => {
+                    let name =
+                        retry.read(async || Ok::<_, PortError>(workflow.name_of_store().await?)).await?;
+                    observed.absorb(Answer::Owner(name.unwrap_or_else(|| "this store".to_owned())));
                 }
                 (Err(read), _) => {
                     for what in read.into_parts() {

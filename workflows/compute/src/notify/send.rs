@@ -1,7 +1,5 @@
 //! Finds a receiver's next message in the history, and posts it.
 
-use std::time::Duration;
-
 use rollset_engine::{Permit, StoreError, after};
 use rollset_spec::{MessageFormat, Receiver, TargetId, one_line};
 use secrecy::ExposeSecret;
@@ -12,14 +10,11 @@ use super::Notifier;
 use super::message::Message;
 use super::state::Delivery;
 use crate::ports::HookRequest;
-use crate::run::{Delivered, Event, HistoryRow, Sender, Source, items, target_of_any};
+use crate::run::{Delivered, Event, HistoryRow, LONGEST_FAILURE, Sender, Source, items, target_of_any};
 use crate::secrets::webhook_headers;
 
 /// How many rows one attempt reads, in search of one to send.
 const ROWS_AN_ATTEMPT: usize = 20;
-
-/// How long a target's own receiver may fail before what it is owed is dropped.
-const LONGEST_FAILURE: Duration = Duration::from_hours(7 * 24);
 
 /// Why a message was not taken. It holds no part of the URL, and nothing that the receiver said.
 #[derive(derive_more::Display, derive_more::From)]

@@ -1,5 +1,7 @@
 //! The audit history: who asked for what, and what came of it.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use rollset_engine::{HISTORY, Item, Target};
 use rollset_spec::{Change, ScaleSetId, TargetId};
@@ -158,10 +160,17 @@ impl HistoryRow {
     }
 }
 
-/// Whether a store may drop an item when it has grown old. Only history may go. Where notifications are set up, a
-/// row that holds one must stay, since the receiver may be down for any length of time.
-pub fn may_expire(item: &Item, has_notify_url: bool) -> bool {
-    item.is_history() && (!has_notify_url || item.body[items::NOTIFICATION].is_null())
+/// How long a target's own receiver may fail before what it is owed is dropped.
+pub(crate) const LONGEST_FAILURE: Duration = Duration::from_hours(7 * 24);
+
+/// After how long a store may drop an item, if ever. Only history may go, and a row with a notification only once
+/// nobody can be owed it. `ROLLSET_NOTIFY_URL` may be down for any length of time.
+pub fn lifetime(item: &Item, retention: Duration, has_notify_url: bool) -> Option<Duration> {
+    if item.body[items::NOTIFICATION].is_null() {
+        item.is_history().then_some(retention)
+    } else {
+        (item.is_history() && !has_notify_url).then(|| retention.max(LONGEST_FAILURE * 2))
+    }
 }
 
 /// Logs and counts the rows among items that have been committed. Alerts match the fields `event` and `state`.

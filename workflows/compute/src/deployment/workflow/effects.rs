@@ -28,17 +28,27 @@ impl DeploymentWorkflow {
         })
     }
 
-    /// The store's name, which the sets that it owns carry in a tag. The first worker to need it chooses it.
+    /// The store's name, which the sets that it owns carry in a tag. `None` until a run has needed one.
+    pub async fn name_of_store(&self) -> Result<Option<String>, EngineError> {
+        let common = items::common();
+        if self.owner.get().is_none()
+            && let Some(body) = self.config.store.item(&common, items::OWNER).await?
+        {
+            let name = items::read(&common, body)?;
+            self.owner.get_or_init(|| name);
+        }
+        Ok(self.owner.get().cloned())
+    }
+
+    /// The first worker to need the store's name chooses it.
     async fn owner(&self) -> Result<String, EngineError> {
-        if let Some(name) = self.owner.get() {
-            return Ok(name.clone());
+        if let Some(name) = self.name_of_store().await? {
+            return Ok(name);
         }
         let (store, common) = (&self.config.store, items::common());
-        if store.item(&common, items::OWNER).await?.is_none() {
-            match store.insert(&common, &items::item(items::OWNER.to_owned(), &store.worker().0)).await {
-                Ok(()) | Err(StoreError::Conflict) => {}
-                Err(error) => return Err(error.into()),
-            }
+        match store.insert(&common, &items::item(items::OWNER.to_owned(), &store.worker().0)).await {
+            Ok(()) | Err(StoreError::Conflict) => {}
+            Err(error) => return Err(error.into()),
         }
         let name = self.item(&common, items::OWNER).await?;
         Ok(self.owner.get_or_init(|| name).clone())

@@ -1,0 +1,3 @@
+spec:
+  resource_group_name: apps-dev
+  tags: { env: dev }

@@ -1,0 +1,3 @@
+spec:
+  resource_group_name: apps-prod
+  tags: { env: prod }
