@@ -4,9 +4,18 @@ import { checkList } from "./checks.js";
 import { h, lazy } from "./dom.js";
 import { badge, bar, grouped, icon, panel, prose, runLink } from "./parts.js";
 import { changedAt, urgency } from "./triage.js";
-import { clock, counted, groupOf, isMoving, lookOf, nameOf, needsPerson, shortImage, waiting } from "./words.js";
+import {
+  clock,
+  counted,
+  groupOf,
+  isMoving,
+  lookOf,
+  nameOf,
+  needsPerson,
+  shortImage,
+  waiting,
+} from "./words.js";
 
-/** @import { Content } from "./dom.js" */
 /** @import { Campaign, Member, MemberState, Wave } from "./types.js" */
 
 /** Campaigns that are over are shown only as far as they fill the first row. */
@@ -90,7 +99,7 @@ export const waveToApprove = ({ waves = [] }) => waves.find((it) => it.state ===
  */
 function gates({ state, bake, bake_ends_at, checks, approval }) {
   const isBaked = state === "passed" || state === "awaiting_approval";
-  /** @type {(key: string, state: Parameters<typeof lookOf>[0], words: string) => Content} */
+  /** @type {(key: string, state: Parameters<typeof lookOf>[0], words: string) => ReturnType<typeof h>} */
   const gate = (key, state, words) => {
     const { tone, shape } = lookOf(state);
     return h("li", { key, class: `wave ${tone}` }, icon(shape), words);
@@ -102,7 +111,9 @@ function gates({ state, bake, bake_ends_at, checks, approval }) {
       (bake_ends_at
         ? gate("bake", "baking", `Baking until ${clock(bake_ends_at)}`)
         : gate("bake", isBaked ? "passed" : "pending", isBaked ? `Baked for ${bake}` : `A bake of ${bake}`)),
-    checks.map((it) => gate(`check ${it.name}`, it.state, `${it.name}: ${lookOf(it.state).label.toLowerCase()}`)),
+    checks.map((it) =>
+      gate(`check ${it.name}`, it.state, `${it.name}: ${lookOf(it.state).label.toLowerCase()}`),
+    ),
     approval &&
       (isBaked
         ? gate("approval", state, state === "passed" ? "Approved" : "Awaiting approval")

@@ -61,7 +61,8 @@ export function driftPanel({ checked_at, drifted, deleted, fields, stale, other_
 export function detailsPanel(status) {
   const { target, run } = status;
   // Outputs differ by the kind of target, so they are shown as they come.
-  const more = "sets" in status ? { image: status.image, images: status.images } : { ...status.outputs, id: null };
+  const more =
+    "sets" in status ? { image: status.image, images: status.images } : { ...status.outputs, id: null };
   return panel(
     "Details",
     null,

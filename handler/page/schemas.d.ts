@@ -16,20 +16,28 @@ export interface components {
       | "cancel"
       | "rollback";
     AnyPlan:
-      components["schemas"]["Plan"] | components["schemas"]["Outlook"] | components["schemas"]["Campaign"];
+      | components["schemas"]["Plan"]
+      | components["schemas"]["Outlook"]
+      | components["schemas"]["CampaignPlan"]
+      | components["schemas"]["Campaign"];
     Campaign: {
+      follow_image?: boolean;
       image: string | null;
+      images?: string[];
       run: components["schemas"]["Run"];
       sets: components["schemas"]["CampaignMember"][];
       target: components["schemas"]["CampaignId"];
+      waves?: components["schemas"]["CampaignWave"][];
     };
     CampaignId: string;
     CampaignMember: {
+      from?: string;
       image?: string;
       reason: string | null;
       run_id: components["schemas"]["RunId"] | null;
       state: components["schemas"]["Standing"];
       target: components["schemas"]["ScaleSetId"];
+      to?: string;
       wave: number;
     };
     CampaignMembership: {
@@ -41,6 +49,27 @@ export interface components {
       items: components["schemas"]["Campaign"][];
       next: string | null;
       unreadable: string[];
+    };
+    CampaignPlan: {
+      images: string[];
+      left_out: components["schemas"]["LeftOut"][];
+      likely_time: string;
+      notes: string[];
+      refusals: string[];
+      sets: components["schemas"]["SetPlan"][];
+      target: components["schemas"]["CampaignId"];
+      waves: components["schemas"]["CampaignWave"][];
+    };
+    CampaignWave: {
+      approval: boolean;
+      bake: string;
+      bake_ends_at?: string;
+      checks: components["schemas"]["RolloutCheck"][];
+      likely_time?: string;
+      max_sets?: number;
+      name: string;
+      state: components["schemas"]["StageState"];
+      wave: number;
     };
     Change: {
       disruption: components["schemas"]["Disruption"];
@@ -137,6 +166,7 @@ export interface components {
       | "reimage_repeated"
       | "compared"
       | "surge"
+      | "wave"
       | "held"
       | "rolling_back"
       | "restoring_model"
@@ -241,6 +271,12 @@ export interface components {
       zone: string | null;
     };
     IssueKind: "failed" | "skipped";
+    LeftOut: {
+      image: string | null;
+      reason: string;
+      runs_an_image: boolean;
+      target: components["schemas"]["ScaleSetId"];
+    };
     LiveSet: {
       health_source: components["schemas"]["HealthSource"];
       id: components["schemas"]["ScaleSetId"];
@@ -305,6 +341,9 @@ export interface components {
       follow_image: {
         [key: string]: unknown;
       } | null;
+      notify?: {
+        [key: string]: unknown;
+      }[];
       rollout: {
         [key: string]: unknown;
       };
@@ -393,6 +432,22 @@ export interface components {
       down: number;
       serving: number;
       stopped: number;
+    };
+    SetPlan: ({
+      from?: string;
+      image?: string;
+      reason: string | null;
+      run_id: components["schemas"]["RunId"] | null;
+      state: components["schemas"]["Standing"];
+      target: components["schemas"]["ScaleSetId"];
+      to?: string;
+      wave: number;
+    } & Record<string, unknown>) & {
+      has_work: boolean;
+      instances: components["schemas"]["InstanceImpact"];
+      likely_time: string;
+      notes: string[];
+      refusals: string[];
     };
     SignInMethod: "token" | "entra";
     Source: "cli" | "api" | "service_bus" | "event_grid" | "timer";

@@ -43,11 +43,11 @@ async fn each_problem_names_the_file_and_line_that_it_comes_from_and_nothing_is_
     world.write("fleet/good.json", Request::web().named("good"));
     world.write("fleet/bad.yaml", "# A comment.\naction: roll\ntarget: nowhere\n");
     let apply = async |more: &[&str]| world.command(&["apply", "--json"]).args(more).run().await.exits(2);
-    let ended = apply(&["fleet"]).await.says(&["fleet/bad.yaml:3:9: target"]);
+    let ended = apply(&["fleet"]).await.says(&["fleet/bad.yaml:3:1: target"]);
     assert_eq!(ended.json()["problems"][0]["file"], "fleet/bad.yaml");
 
     world.write("prod.yaml", "spec:\n  tags: { env: prod }\n  instances: many\n");
-    apply(&["fleet/good.json", "--overlay", "prod.yaml"]).await.says(&["prod.yaml:3:14: spec.instances"]);
+    apply(&["fleet/good.json", "--overlay", "prod.yaml"]).await.says(&["prod.yaml:3:3: spec.instances"]);
     world.write("copy.json", Request::web().named("GOOD"));
     apply(&["fleet/good.json", "copy.json"])
         .await

@@ -13,7 +13,7 @@ impl Node {
         let shape = if (is_list(self) || is_list(overlay)) && are_named(self) && are_named(overlay) {
             Shape::List(merge(self.items(), overlay.items(), Self::name, Self::under).into())
         } else if let (Some(own), Some(theirs), false) = (self.block(), overlay.block(), is_list(overlay)) {
-            Shape::Map(merge(own, theirs, |member| Some(&member.key), Member::under).into())
+            merge_members(own, theirs)
         } else {
             return overlay.clone();
         };
@@ -35,10 +35,20 @@ impl Node {
 
 impl Member {
     fn under(&self, overlay: &Self) -> Self {
-        let value = self.value.under(&overlay.value);
+        let value = match (&self.value.shape, &overlay.value.shape) {
+            // `{ env: prod }` is a tag here, and anywhere else a reference to a variable.
+            (Shape::Map(own), Shape::Map(theirs)) if &*self.key == "tags" => {
+                Node { position: self.value.position, shape: merge_members(own, theirs) }
+            }
+            _ => self.value.under(&overlay.value),
+        };
         let position = if value.position == self.value.position { self.position } else { overlay.position };
         Self { key: self.key.clone(), position, value }
     }
+}
+
+fn merge_members(own: &[Member], theirs: &[Member]) -> Shape {
+    Shape::Map(merge(own, theirs, |member| Some(&member.key), Member::under).into())
 }
 
 /// `own` in its order, and then what only `theirs` has. A name that is given twice stays so, for the reader to refuse.

@@ -92,12 +92,12 @@ fn an_overlay_merges_mappings_by_key_and_blocks_by_name_and_replaces_the_rest() 
     let extensions = json!([script("a", json!({ "x": 1, "y": 1 })), script("b", json!({}))]);
     let base = linux(json!(["1", "2"]), json!({ "a": "1" }), json!({ "env": "PASSWORD" }), extensions);
     let overlay = json!({ "spec": {
-        "zones": ["3"], "tags": { "b": "2" }, "admin_password": { "file": "password.txt" },
+        "zones": ["3"], "tags": { "env": "prod" }, "admin_password": { "file": "password.txt" },
         "extension": [script("c", json!({})), { "name": "a", "settings": { "y": 2 } }],
     } });
     let extensions =
         json!([script("a", json!({ "x": 1, "y": 2 })), script("b", json!({})), script("c", json!({}))]);
-    let wanted = linux(json!(["3"]), json!({ "a": "1", "b": "2" }), json!("From-A-File-1!"), extensions);
+    let wanted = linux(json!(["3"]), json!({ "a": "1", "env": "prod" }), json!("From-A-File-1!"), extensions);
     assert_eq!(read(&[&base], &[&overlay]).unwrap(), read(&[&wanted], &[]).unwrap());
 }
 
