@@ -7,6 +7,8 @@ const PATIENCE_MS = 20_000;
 /** The most that the API puts on a page. */
 export const PAGE_LIMIT = 1000;
 const TOKEN = "rollset-token";
+const HAS_WORKED = "rollset-token-worked";
+let isRefused = false;
 
 /** Why a call gave no answer. */
 export class Problem extends Error {
@@ -33,6 +35,9 @@ export class Problem extends Error {
   }
 }
 
+/** Only pages of this origin hear it, so a new tab can have the token though it is never written to disk. */
+const otherTabs = new BroadcastChannel(TOKEN);
+
 /**
  * Keeps the token that `serve` printed, for as long as this tab lives.
  * @param {string} token
@@ -40,6 +45,26 @@ export class Problem extends Error {
 export function keepToken(token) {
   // Anything else cannot go in a header, and would look like a server that is down.
   sessionStorage.setItem(TOKEN, token.replace(/[^!-~]/g, ""));
+  sessionStorage.removeItem(HAS_WORKED);
+}
+
+/** What this tab has to sign in with: nothing, a token that never worked, or one that did. */
+export const tokenState = () =>
+  sessionStorage.getItem(TOKEN) === null ? "none" : sessionStorage.getItem(HAS_WORKED) ? "proven" : "unproven";
+
+/**
+ * Offers this tab's token to the others, and asks for theirs if it has none that is known to work.
+ * @param {() => void} received
+ */
+export function shareToken(received) {
+  otherTabs.onmessage = ({ data }) => {
+    const [own, isGood] = [sessionStorage.getItem(TOKEN), !isRefused && tokenState() === "proven"];
+    if (data === null && isGood) otherTabs.postMessage(own);
+    if (typeof data !== "string" || isGood || data === own) return;
+    keepToken(data);
+    received();
+  };
+  otherTabs.postMessage(null);
 }
 
 /**
@@ -65,6 +90,11 @@ async function call(route, query, body) {
     redirect: "manual",
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
+  isRefused = response.status === 401;
+  if (response.ok && token && tokenState() === "unproven") {
+    sessionStorage.setItem(HAS_WORKED, "yes");
+    otherTabs.postMessage(token);
+  }
   if (response.ok) return response.json();
 
   // App Service answers for itself when a session has run out: with a redirect, or a bare 401.
@@ -109,8 +139,8 @@ export const api = {
   instances: (target) => call("instances", { target }),
   /** @type {(target: string, instance: string | null) => Promise<{ items: Diagnosis[] }>} */
   diagnoses: (target, instance) => call("diagnoses", { target, instance }),
-  /** @type {(target: string, limit: number) => Promise<Page<HistoryRow>>} */
-  history: (target, limit) => call("history", { target, order: "newest", limit }),
+  /** @type {(target: string, run: string | null, limit: number) => Promise<Page<HistoryRow>>} */
+  history: (target, run, limit) => call("history", { target, run_id: run, order: "newest", limit }),
   /** @type {(action: Control, aim: Aim) => Promise<{ items: DryRun[] }>} */
   plan: (action, aim) => call("plan", {}, { action, ...aim }),
   /** @type {(control: Control, request: Aim & { request_id: string, note?: string, override?: string[], wave?: string }) => Promise<unknown>} */

@@ -2,14 +2,13 @@
 
 import { checkList } from "./checks.js";
 import { h, lazy } from "./dom.js";
-import { badge, bar, grouped, icon, panel, prose, runLink } from "./parts.js";
+import { badge, bar, brief, grouped, icon, imageName, panel, runLink, table } from "./parts.js";
 import { changedAt, urgency } from "./triage.js";
 import {
   clock,
   counted,
   groupOf,
-  isMoving,
-  lookOf,
+  isMoving, lookOf, lookOfRun,
   nameOf,
   needsPerson,
   shortImage,
@@ -156,7 +155,7 @@ export function campaignCards(campaigns) {
     .toSorted(
       (a, b) => urgency(a.run) - urgency(b.run) || `${changedAt(b.run)}`.localeCompare(`${changedAt(a.run)}`),
     )
-    .filter(({ run }, place) => place < ROW || needsPerson(run.state) || isMoving(run.state));
+    .filter(({ run }, place) => place < ROW || needsPerson(run) || isMoving(run.state));
   return (
     shown.length > 0 &&
     h("section", { class: "campaigns", "aria-label": "Campaigns", tabindex: -1 }, shown.map(card))
@@ -174,8 +173,8 @@ function card(campaign) {
       "div",
       { class: "panel-head" },
       h("h2", {}, "Campaign ", h("a", { href: runLink(target), title: target }, campaignName(campaign))),
-      badge(lookOf(run.state)),
-      h("small", { title: why }, why && prose(why)),
+      badge(lookOfRun(run)),
+      h("small", { title: why }, why && brief(why)),
     ),
     pipeline(campaign),
   );
@@ -196,8 +195,8 @@ const member = ({ target, state, reason, from, to }) =>
     h(
       "span",
       { class: "quiet" },
-      to && h("span", { class: "versions" }, from && `${shortImage(from)} → `, shortImage(to)),
-      reason && prose(reason),
+      to && h("span", { class: "versions" }, from && [imageName(from), "→ "], imageName(to)),
+      reason && brief(reason),
     ),
   );
 
@@ -214,4 +213,35 @@ export const wavePanels = (campaign) =>
         sets.map((set) => lazy(set.target, set, member)),
       ),
     ),
+  );
+
+/**
+ * What approving does.
+ * @param {Campaign} campaign
+ */
+export function approvalEffect({ sets, waves = [] }) {
+  const held = waves.findIndex((it) => it.state === "awaiting_approval");
+  if (held < 0) {
+    const count = sets.filter((set) => set.state === "awaiting_approval").length;
+    return `${counted(count, "set")} will go on past the canary or stage at which each is held.`;
+  }
+  const next = waves[held + 1];
+  const count = sets.filter((set) => set.wave === next?.wave && set.state === "pending").length;
+  return next ? `Wave ${next.name} will start, and roll ${counted(count, "set")}.` : "The campaign will end.";
+}
+
+/**
+ * The sets that a rollback would take back, in its order.
+ * @param {Campaign} campaign
+ */
+export const rollbackTable = (campaign) =>
+  table(
+    ["Set", "Wave", "It had"],
+    wavesOf(campaign)
+      .reverse()
+      .flatMap(({ sets, named, number }) =>
+        sets
+          .filter((set) => set.run_id && set.state !== "rolled_back")
+          .map(({ target, from }) => [`${groupOf(target)}/${nameOf(target)}`, named?.name ?? number, from && imageName(from)]),
+      ),
   );

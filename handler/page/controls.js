@@ -3,14 +3,14 @@
 // whether it applies.
 
 import { Problem, api } from "./api.js";
-import { waveToApprove } from "./campaign.js";
+import { approvalEffect, rollbackTable, waveToApprove } from "./campaign.js";
 import { describeCheck } from "./checks.js";
 import { h } from "./dom.js";
-import { changeTable, icon, notice, prose } from "./parts.js";
-import { counted, lookOf } from "./words.js";
+import { brief, changeTable, icon, notice, prose } from "./parts.js";
+import { counted, lookOfRun } from "./words.js";
 
 /** @import { Aim } from "./api.js" */
-/** @import { Caller, Check, Control, DryRun, Role, RunState, Status } from "./types.js" */
+/** @import { Caller, Check, Control, DryRun, Role, Status } from "./types.js" */
 
 /**
  * @typedef {{ status: Status, name: string, caller: Caller | undefined, isLive: boolean }} Situation
@@ -19,7 +19,7 @@ import { counted, lookOf } from "./words.js";
  * @property {Aim} aim
  * @property {string} id stays the same if it is sent again, so that it cannot count twice
  * @property {string} name
- * @property {boolean} isCampaign
+ * @property {Status} status as it was on screen
  * @property {string | undefined} wave the one that was on screen, so that an approval passes no later one
  * @property {Check[]} failed the checks that a `resume` could override
  * @property {Set<string>} overrides those that the person has chosen to
@@ -27,27 +27,18 @@ import { counted, lookOf } from "./words.js";
  * @property {Problem | undefined} [problem]
  */
 
-/** @type {Record<Control, { label: string, shape: string, role: Role, states: RunState[] }>} */
+/** @type {Record<Control, { label: string, shape: string, role: Role }>} */
 const CONTROLS = {
-  approve: { label: "Approve", shape: "tick", role: "Approver", states: ["awaiting_approval"] },
-  pause: { label: "Pause", shape: "pause", role: "Operator", states: ["running", "awaiting_approval"] },
-  resume: { label: "Resume", shape: "play", role: "Operator", states: ["paused", "halted"] },
-  cancel: {
-    label: "Cancel",
-    shape: "stop",
-    role: "Operator",
-    states: ["queued", "running", "paused", "awaiting_approval", "halted"],
-  },
-  rollback: {
-    label: "Roll back",
-    shape: "back",
-    role: "Operator",
-    states: ["running", "paused", "awaiting_approval", "halted", "succeeded", "failed", "cancelled"],
-  },
+  approve: { label: "Approve", shape: "tick", role: "Approver" },
+  pause: { label: "Pause", shape: "pause", role: "Operator" },
+  resume: { label: "Resume", shape: "play", role: "Operator" },
+  cancel: { label: "Cancel", shape: "stop", role: "Operator" },
+  rollback: { label: "Roll back", shape: "back", role: "Operator" },
 };
 
 /** @type {Partial<Record<Control, { verb: string, answer: string }>>} The words of the controls that ask first. */
 const QUESTIONS = {
+  approve: { verb: "Approve", answer: "Approve" },
   resume: { verb: "Resume", answer: "Resume" },
   cancel: { verb: "Cancel the run of", answer: "Cancel the run" },
   rollback: { verb: "Roll back", answer: "Roll back" },
@@ -64,14 +55,13 @@ const isDestructive = (control) => control === "cancel" || control === "rollback
  * @param {Control} control
  * @param {Situation} situation
  */
-function obstacle(control, { status: { run }, caller, isLive }) {
-  const { role, states } = CONTROLS[control];
+function obstacle(control, { status, caller, isLive }) {
+  const { role } = CONTROLS[control];
   if (!isLive || !caller) return "The server does not answer.";
   if (!caller.roles.includes(role)) return `It takes the ${role} role.`;
   if (!caller.allowed_actions.includes(control)) return "ROLLSET_ALLOWED_ACTIONS leaves it out.";
-  if (!states.includes(run.state)) return `The run's state is ${lookOf(run.state).label.toLowerCase()}.`;
-  if (control === "rollback" && run.action !== "apply" && run.action !== "roll")
-    return `A ${run.action} cannot be rolled back.`;
+  if (!status.controls?.includes(control))
+    return `It would have no effect on this run, which is ${lookOfRun(status.run).label.toLowerCase()}.`;
   return null;
 }
 
@@ -92,15 +82,16 @@ export function controls(redraw, steered) {
    */
   async function press(control, { status, name }) {
     const aim = { target: status.target, run_id: status.run.id };
-    const [id, isCampaign] = [`page-${crypto.randomUUID()}`, "sets" in status];
+    const id = `page-${crypto.randomUUID()}`;
     const failed = control === "resume" ? (status.run.checks ?? []).filter(hasFailed) : [];
     const wave = control === "approve" && "sets" in status ? waveToApprove(status) : undefined;
     /** @type {Order} */
-    const order = { control, aim, id, name, isCampaign, wave, failed, overrides: new Set() };
-    if (!isDestructive(control) && failed.length === 0) return send(order, "");
+    const order = { control, aim, id, name, status, wave, failed, overrides: new Set() };
+    // Pausing is harmless and may be urgent, and resuming from a pause only undoes it.
+    if (control === "pause" || (control === "resume" && status.run.state === "paused")) return send(order, "");
     [unconfirmed, answered] = [order, undefined];
     redraw();
-    if (control === "rollback" && !order.isCampaign) {
+    if (control === "rollback" && !("sets" in status)) {
       order.dryRun = await api.plan(control, aim).then(({ items }) => items[0] ?? {}, Problem.from);
       redraw();
     }
@@ -136,7 +127,7 @@ export function controls(redraw, steered) {
         control === "approve" || (control === "resume" && situation.status.run.state === "paused");
       const kind = isDestructive(control) ? "danger" : isNext && "primary";
       // Unlike `disabled`, this leaves focus where it is.
-      const props = { "aria-disabled": Boolean(why) || isSending, title: why };
+      const props = { "aria-disabled": Boolean(why) || isSending, title: why ?? consequence(control, situation.status) };
       const onclick = () => why || isSending || press(control, situation);
       return h("button", { key: control, class: kind, ...props, onclick }, icon(shape), label);
     };
@@ -144,8 +135,11 @@ export function controls(redraw, steered) {
     return h("div", { class: "controls", role: "group", "aria-label": "Controls" }, all.map(button));
   }
 
-  const outcome = () =>
-    h("div", { class: "outcome", role: "status" }, answered && answered !== unconfirmed && verdict(answered));
+  /** @param {Status} status what became of a control is shown only above the run that it was for */
+  function outcome({ run }) {
+    const order = answered !== unconfirmed && answered?.aim.run_id === run.id && answered;
+    return h("div", { class: "outcome", role: "status" }, order && verdict(order));
+  }
 
   function dialog() {
     const order = unconfirmed;
@@ -173,8 +167,8 @@ export function controls(redraw, steered) {
         "form",
         { onsubmit },
         h("h2", { id: "question" }, `${question.verb} ${order.name}?`),
-        h("p", { class: "consequence" }, consequence(order)),
-        order.control === "rollback" && !order.isCampaign && preview(order.dryRun),
+        h("p", { class: "consequence" }, consequence(order.control, order.status)),
+        order.control === "rollback" && ("sets" in order.status ? rollbackTable(order.status) : preview(order.dryRun)),
         order.failed.length > 0 && overrideChoices(order, redraw),
         h(
           "label",
@@ -235,17 +229,33 @@ function overrideChoices({ failed, overrides }, redraw) {
   );
 }
 
-/** @param {Order} order */
-function consequence({ control, isCampaign }) {
+/**
+ * @param {Control} control
+ * @param {Status} status
+ */
+function consequence(control, status) {
+  const isCampaign = "sets" in status;
+  const { instances, stages = [], checks = [] } = status.run;
+  if (control === "pause") return "Nothing new is started. What is in flight is finished.";
+  if (control === "approve") {
+    if (isCampaign) return approvalEffect(status);
+    const next = stages.find((stage) => stage.state === "pending" && stage.approval);
+    const hold = next ? ` It holds again at ${counted(next.instances, "instance")}.` : "";
+    return `The run goes on, with ${counted(instances.pending, "instance")} left to get the change.${hold}`;
+  }
   if (control === "resume") {
-    return "Each check that failed is asked again. One that you override counts as passed for the rest of this run, whatever it would say.";
+    if (status.run.state === "paused") return "The run goes on from where it was paused.";
+    const again = "The same change is tried again, first where it failed.";
+    return checks.some(hasFailed)
+      ? `${again} Each check that failed is asked again. One that you override counts as passed for the rest of this run, whatever it would say.`
+      : again;
   }
   if (control === "cancel") {
     return `It stops for good, once what is in flight has ended. Nothing is undone: ${isCampaign ? "each" : "the"} model stays as it is, and scale-out will use it.`;
   }
   const what = isCampaign
     ? "Every set that this campaign has started is rolled back, the last waves first."
-    : "The model from before this run is restored, on the set and on the instances that have the change.";
+    : "The newest model that was seen to work is restored, on the set and on the instances that lack it.";
   return `${what} It waits for no window, soak or approval.`;
 }
 
@@ -253,8 +263,9 @@ function consequence({ control, isCampaign }) {
 function preview(dryRun) {
   if (!dryRun) return h("p", { class: "quiet" }, "Working out what that would change…");
   if (dryRun instanceof Problem) return notice("held", "There is no preview. ", prose(dryRun.message));
-  const { changes = [], instances, notes = [], refusal, refusals = [], checks = [], likely_time } = dryRun;
+  const { destination, changes = [], instances, notes = [], refusal, refusals = [], checks = [], likely_time } = dryRun;
   return [
+    destination && h("p", {}, h("strong", {}, "It goes back to ", brief(destination), ".")),
     changes.length > 0 && changeTable(changes),
     instances && h("p", { class: "cost" }, h("strong", {}, cost(instances))),
     checks.length > 0 &&
@@ -275,7 +286,7 @@ function cost(instances) {
     (action) => (instances[action] ?? 0) > 0,
   );
   const words = actions.map((action) => `${instances[action]} to ${action}`).join(", ");
-  return `Of ${counted(instances.total, "instance")}: ${words || "none to touch"}.`;
+  return `Of ${counted(instances.total, "instance")}: ${words || "none to touch"}.${words && ` At least ${instances.fewest_serving} will serve.`}`;
 }
 
 /** @param {Order} order */

@@ -4,9 +4,9 @@ import { api } from "./api.js";
 import { campaignCards } from "./campaign.js";
 import { h, lazy } from "./dom.js";
 import { Feed } from "./feed.js";
-import { ago, badge, brief, icon, notice, progress, prose, runLink } from "./parts.js";
-import { KINDS, changedAt, choose, linkTo, readChoice } from "./triage.js";
-import { counted, isMoving, lookOf, needsPerson, sentence, shortImage, waiting } from "./words.js";
+import { ago, badge, brief, icon, imageName, notice, progress, prose, runLink } from "./parts.js";
+import { KINDS, changedAt, choose, isUnwell, isUrgent, linkTo, readChoice } from "./triage.js";
+import { census, counted, isMoving, lookOf, lookOfRun, needsPerson, sentence, waiting } from "./words.js";
 
 /** @import { Content } from "./dom.js" */
 /** @import { Screen } from "./main.js" */
@@ -18,8 +18,9 @@ const FIRST_ROWS = 100;
 
 const COLUMNS = {
   name: "Set",
-  state: "State",
-  instances: "Instances",
+  health: "Health",
+  state: "Last run",
+  instances: "Progress",
   image: "Image",
   drift: "Drift",
   wave: "Wave",
@@ -149,11 +150,11 @@ export function fleetScreen(query, redraw, remember) {
       campaignCards(campaigns.items),
       rows.length > 0
         ? sets(rows)
-        : h(
-            "p",
-            { class: "quiet" },
-            prose("A set appears here once `rollset apply` or `rollset roll` has named it."),
-          ),
+        : [
+            h("p", {}, "A scale set appears here once a command has named it. This one changes nothing in Azure:"),
+            h("pre", {}, h("code", {}, "rollset configure web -g prod --drift report")),
+            h("p", { class: "quiet" }, prose("`rollset demo --serve` shows a simulated fleet in motion.")),
+          ],
     ];
   }
 
@@ -167,11 +168,11 @@ export function fleetScreen(query, redraw, remember) {
  */
 function headline(rows, campaigns, unreadable) {
   const counts = Object.entries({
-    set: rows.filter((row) => needsPerson(row.state)).length,
-    campaign: campaigns.filter(({ run }) => needsPerson(run.state)).length,
+    set: rows.filter(isUrgent).length,
+    campaign: campaigns.filter(({ run }) => needsPerson(run)).length,
     "unreadable record": unreadable,
   }).filter(([, count]) => count > 0);
-  if (counts.length === 0) return rows.length > 0 ? "No run needs a person" : "No sets yet";
+  if (counts.length === 0) return rows.length > 0 ? "Nothing needs a person" : "No sets yet";
   const isOne = counts.length === 1 && counts[0]?.[1] === 1;
   return `${counts.map(([noun, count]) => counted(count, noun)).join(" and ")} ${isOne ? "needs" : "need"} a person`;
 }
@@ -179,16 +180,16 @@ function headline(rows, campaigns, unreadable) {
 /** @param {FleetRow} row */
 function setRow(row) {
   const time = changedAt(row);
-  return lazy(row.target, { row, when: time && ago(time) }, describeRow);
+  return lazy(row.target, { row, when: time && ago(time), seen: row.health && ago(row.health.checked_at) }, describeRow);
 }
 
-/** @param {{ row: FleetRow, when: Content }} facts */
-function describeRow({ row, when }) {
+/** @param {{ row: FleetRow, when: Content, seen: Content }} facts */
+function describeRow({ row, when, seen }) {
   const why = row.reason ?? waiting(row) ?? sentence(row.action);
-  const look = lookOf(row.state);
+  const [look, health] = [lookOfRun(row), row.health];
   return h(
     "tr",
-    { class: needsPerson(row.state) && `urgent ${look.tone}` },
+    { class: isUrgent(row) && `urgent ${needsPerson(row) ? look.tone : "bad"}` },
     h(
       "th",
       { scope: "row" },
@@ -198,14 +199,21 @@ function describeRow({ row, when }) {
     h(
       "td",
       {},
-      badge(look),
+      health ? badge(lookOf(health.condition)) : h("span", { class: "quiet" }, "Not known"),
+      health && h("small", {}, health.condition !== "deleted" && `${census(health)}, `, seen),
+    ),
+    h(
+      "td",
+      {},
+      // What went well once must not look well beside a set that is not.
+      badge(isUnwell(row) && look.tone === "good" ? { ...look, tone: "idle" } : look),
       row.queued > 0 && ` +${row.queued} queued`,
       h("small", { title: why }, brief(why)),
     ),
-    h("td", {}, progress(row.instances, "brief")),
-    h("td", { title: row.image }, row.image && shortImage(row.image)),
-    h("td", { title: row.drift.join("\n") }, driftCell(row)),
-    h("td", {}, row.wave),
+    h("td", {}, progress(row, "brief")),
+    h("td", { title: row.image }, row.image && imageName(row.image)),
+    h("td", { title: row.drift.join("\n"), "data-label": "Drift" }, driftCell(row)),
+    h("td", { "data-label": "Wave" }, row.wave),
     h("td", { class: "quiet" }, when),
   );
 }

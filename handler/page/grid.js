@@ -30,7 +30,7 @@ const isAiling = (instance) => Boolean(ailment(instance)) && lookOf(instance.sta
 function facts(instance) {
   const { version, image, health, stale } = instance;
   const runs = version ?? (image && shortImage(image));
-  return [runs, ailment(instance) || health, stale && "stale", instance.protected && "protected"]
+  return [runs, ailment(instance) || health, stale && "stale", instance.protected && "protected", instance.extra && "extra"]
     .filter(Boolean)
     .join(", ");
 }
@@ -42,7 +42,7 @@ function cell({ instance, isStop, isChosen, isLabelled }) {
   return h(
     "div",
     {
-      class: `cell ${tone} ${stage} ${isAiling(instance) ? "ailing" : ""}`,
+      class: `cell ${isAiling(instance) && tone === "good" ? "idle" : tone} ${stage} ${isAiling(instance) ? "ailing" : ""}`,
       role: "option",
       tabindex: isStop ? 0 : -1,
       title: [`Instance ${id}: ${label}`, facts(instance)].filter(Boolean).join(", "),
@@ -56,7 +56,7 @@ function cell({ instance, isStop, isChosen, isLabelled }) {
         "span",
         { "aria-hidden": true },
         h("b", {}, id.length > 18 ? `…${id.slice(-16)}` : id),
-        h("small", {}, version),
+        h("small", {}, version, instance.extra && " extra"),
       ),
   );
 }

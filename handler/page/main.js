@@ -1,12 +1,12 @@
 // The frame: who is asking, which screen the address names, and whether the server is there.
 
-import { api, keepToken } from "./api.js";
+import { api, keepToken, shareToken, tokenState } from "./api.js";
 import { h, render } from "./dom.js";
 import { Feed } from "./feed.js";
 import { fleetScreen } from "./fleet.js";
-import { icon, notice, prose } from "./parts.js";
+import { icon, notice, prose, runLink } from "./parts.js";
 import { runScreen } from "./run.js";
-import { clock, span } from "./words.js";
+import { clock, nameOf, span } from "./words.js";
 
 /** @import { Problem } from "./api.js" */
 /** @import { Content } from "./dom.js" */
@@ -20,10 +20,14 @@ import { clock, span } from "./words.js";
  */
 
 const THEME = "rollset-theme";
+/** The address that this tab last showed. The link that `serve` prints comes back to it. */
+const VIEW = "rollset-view";
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 const caller = new Feed(api.me, () => 300_000, redraw);
 /** The fleet as it was last filtered and sorted. */
 let fleetLink = "#/";
+/** How far down this entry of the history was, until its screen has been drawn again. */
+let scrollWanted = 0;
 let isDrawDue = false;
 let screen = open();
 
@@ -32,13 +36,18 @@ function open() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token !== null) {
     keepToken(token);
-    history.replaceState(null, "", "#/");
+    history.replaceState(null, "", sessionStorage.getItem(VIEW) ?? "#/");
   }
+  sessionStorage.setItem(VIEW, location.hash || "#/");
+  scrollWanted = history.state?.scroll ?? 0;
   const query = new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
   const target = query.get("target");
   const opened = target
     ? runScreen(target, query.get("run"), redraw)
-    : fleetScreen(query, redraw, (link) => history.replaceState(null, "", (fleetLink = link)));
+    : fleetScreen(query, redraw, (link) => {
+        history.replaceState(history.state, "", (fleetLink = link));
+        sessionStorage.setItem(VIEW, link);
+      });
   if (token !== null || !caller.value) caller.refresh();
   opened.feeds[0].refresh();
   return opened;
@@ -54,6 +63,10 @@ function redraw() {
   queueMicrotask(() => {
     isDrawDue = false;
     render(root, frame());
+    if (scrollWanted > 0 && screen.feeds[0].value) {
+      scrollTo(0, scrollWanted);
+      scrollWanted = 0;
+    }
     document.title = `${root.querySelector("h1")?.textContent ?? "Loading"} · rollset`;
   });
 }
@@ -61,9 +74,12 @@ function redraw() {
 function frame() {
   const { value, problem, heardAt } = screen.feeds[0];
   const isStale = Boolean(value && problem);
+  // The server is there, and has said that it has no such thing.
+  const isUnknown = !value && (problem?.status === 404 || problem?.status === 400);
   let body;
   if (problem?.signIn) body = signIn(problem);
   else if (value) body = screen.view(caller.value);
+  else if (problem?.status === 404) body = unknown();
   else if (problem) body = [h("h1", {}, "Nothing to show"), notice("bad", prose(problem.message))];
   else body = h("p", { class: "quiet" }, "Loading…");
 
@@ -75,8 +91,10 @@ function frame() {
       h("nav", {}, h("a", { href: fleetLink }, "Fleet")),
       h(
         "span",
-        { class: `link ${problem ? "bad" : "good"}` },
-        problem ? [icon("cross"), "Not live"] : heardAt > 0 && [icon("pulse"), "Live"],
+        { class: `link ${problem && !isUnknown ? "bad" : "good"}` },
+        problem && !isUnknown
+          ? [icon("cross"), problem.signIn ? "Signed out" : "Not live"]
+          : (heardAt > 0 || isUnknown) && [icon("pulse"), "Live"],
       ),
       caller.value && h("span", { class: "caller quiet" }, describe(caller.value)),
       h(
@@ -92,6 +110,15 @@ function frame() {
     ),
     h("main", { class: isStale ? "screen stale" : "screen", tabindex: -1 }, body),
   ];
+}
+
+function unknown() {
+  const query = new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
+  const [target, run] = [query.get("target") ?? "", query.get("run")];
+  const words = run
+    ? [`Run ${run} is no longer kept. `, h("a", { href: runLink(target) }, "Show the current run")]
+    : "rollset has had no run for it yet. A campaign's set gets one when its wave starts, and this page then shows it.";
+  return [h("h1", {}, nameOf(target)), notice("idle", words)];
 }
 
 /** @param {Caller} caller */
@@ -118,6 +145,12 @@ const lost = (problem, heardAt) =>
     ". Still trying.",
   );
 
+const WHY_SIGN_IN = {
+  none: "This dashboard can change your fleet, so it needs the token of the `rollset serve` that it belongs to.",
+  unproven: "That is not this server's token. Copy the whole line that starts with `Dashboard:` from its terminal.",
+  proven: "The server has restarted, and has a new token. Its terminal shows it. Set `ROLLSET_TOKEN` to keep one.",
+};
+
 /** @param {Problem} problem */
 function signIn(problem) {
   /** @param {SubmitEvent} event */
@@ -132,7 +165,7 @@ function signIn(problem) {
     "form",
     { class: "sign-in panel", onsubmit: submit },
     h("h1", {}, "Sign in"),
-    h("p", { role: "status" }, prose(problem.message)),
+    h("p", { role: "status" }, prose(problem.signIn === "token" ? WHY_SIGN_IN[tokenState()] : problem.message)),
     problem.signIn === "entra"
       ? h("a", { href: `/.auth/login/aad?${back}` }, "Sign in with Microsoft Entra ID")
       : [
@@ -162,6 +195,10 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
   root.querySelector("main")?.focus({ preventScroll: true });
 });
+// The browser would restore the position before there is anything to scroll.
+history.scrollRestoration = "manual";
+addEventListener("click", () => history.replaceState({ scroll: scrollY }, ""), { capture: true });
+shareToken(refresh);
 addEventListener("keydown", (event) => {
   const filter = document.getElementById("filter");
   if (event.key !== "/" || !filter || event.target === filter || event.ctrlKey || event.metaKey) return;

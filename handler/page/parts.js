@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { counted, shortImage, span } from "./words.js";
 
 /** @import { Content } from "./dom.js" */
-/** @import { Change, Counts } from "./types.js" */
+/** @import { Change, Counts, Retreat } from "./types.js" */
 /** @import { Look, Tone } from "./words.js" */
 
 /**
@@ -24,6 +24,13 @@ export const badge = ({ label, tone, shape }) => h("span", { class: `badge ${ton
 /** @param {string} time */
 export const ago = (time) =>
   h("time", { datetime: time, title: time }, `${span(Date.now() - Date.parse(time))} ago`);
+
+/**
+ * An image by name and version. The version stays in one piece.
+ * @param {string} image
+ */
+export const imageName = (image) =>
+  h("span", { class: "image", title: image }, shortImage(image).split(" ").map((word) => h("span", {}, `${word} `)));
 
 const IMAGE_VERSION = /\/subscriptions\/\S+\/images\/[^/\s]+\/versions\/[\w.]*\w/gi;
 
@@ -131,10 +138,11 @@ export const bar = (parts) =>
 
 /**
  * How far a run has got with its instances.
- * @param {Counts} counts
+ * @param {{ instances: Counts, direction?: Retreat | null }} run
  * @param {"brief" | "full"} length
  */
-export function progress({ total, updated, in_progress, pending, failed, skipped }, length) {
+export function progress({ instances, direction }, length) {
+  const { total, updated, in_progress, pending, failed, skipped, extra = 0 } = instances;
   if (updated + in_progress + pending + failed + skipped === 0) {
     return (
       total > 0 &&
@@ -149,8 +157,13 @@ export function progress({ total, updated, in_progress, pending, failed, skipped
     ...(length === "full" && { "in progress": in_progress, pending }),
     failed,
     skipped,
+    "extra for the surge": extra,
   });
   const words = others.filter(([, count]) => count > 0).map(([what, count]) => `, ${count} ${what}`);
+  const lead =
+    direction === "rolling_back"
+      ? `${updated} restored`
+      : `${updated} of ${total}${length === "brief" && words.length > 0 ? "" : " updated"}`;
   return h(
     "span",
     { class: "progress" },
@@ -161,11 +174,7 @@ export function progress({ total, updated, in_progress, pending, failed, skipped
       ["held", skipped],
       ["idle", total - updated - in_progress - failed - skipped],
     ]),
-    h(
-      "span",
-      {},
-      `${updated} of ${total}${length === "brief" && words.length > 0 ? "" : " updated"}${words.join("")}`,
-    ),
+    h("span", {}, lead + words.join("")),
   );
 }
 

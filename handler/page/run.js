@@ -9,15 +9,17 @@ import { diagnoses } from "./diagnosis.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
 import { instanceGrid } from "./grid.js";
-import { ago, icon, notice, progress, prose, runLink } from "./parts.js";
+import { ago, badge, brief, icon, imageName, notice, progress, prose, runLink } from "./parts.js";
 import { timelinePanel } from "./timeline.js";
-import { clock, groupOf, isMoving, lookOf, nameOf, sentence, someOf, span, waiting } from "./words.js";
+import { census, clock, groupOf, isMoving, lookOf, lookOfRun, nameOf, sentence, someOf, span, waiting } from "./words.js";
 
 /** @import { Content } from "./dom.js" */
+/** @import { Look } from "./words.js" */
 /** @import { Screen } from "./main.js" */
-/** @import { Caller, Run } from "./types.js" */
+/** @import { Caller, Health, Run } from "./types.js" */
 
 const FIRST_ROWS = 20;
+const CANARY_IS_DOWN = "An instance that has the change has turned unhealthy. Look at it before you approve";
 
 /**
  * @param {string} target
@@ -35,7 +37,7 @@ export function runScreen(target, pinned, redraw) {
     return run && (isMoving(run.state) || run.waiting_until) ? moving : still;
   };
   const status = new Feed(() => api.status(target, pinned), pace(1000, 3000), heard);
-  const history = new Feed(() => api.history(target, rows), pace(5000, 15_000), redraw);
+  const history = new Feed(() => api.history(target, pinned, rows), pace(5000, 15_000), redraw);
   // Azure throttles instance listings more than any other read. A campaign has no listing.
   const listing = new Feed(
     async () => (status.value && "outputs" in status.value ? api.instances(target) : null),
@@ -72,6 +74,9 @@ export function runScreen(target, pinned, redraw) {
     const [name, kind] =
       "sets" in it ? [campaignName(it), "Campaign"] : [nameOf(it.target), groupOf(it.target)];
     const isOtherRun = pinned !== null && Boolean(listing.value) && listing.value?.run_id !== it.run.id;
+    const health = "sets" in it || isOtherRun ? undefined : healthNow(it.health, listing.value?.health);
+    // The run learns of it at its next look, and until then must not ask for approval as if all were well.
+    const isCanaryDown = listing.value?.items.some((one) => one.stage === "done" && one.health === "unhealthy");
     return [
       h(
         "div",
@@ -79,7 +84,7 @@ export function runScreen(target, pinned, redraw) {
         h("div", { class: "name" }, h("h1", {}, name), h("span", { class: "quiet" }, kind)),
         steering.buttons({ status: it, name, caller, isLive: !status.problem }),
       ),
-      steering.outcome(),
+      steering.outcome(it),
       pinned &&
         notice(
           "idle",
@@ -87,8 +92,16 @@ export function runScreen(target, pinned, redraw) {
           h("a", { href: runLink(target) }, "Follow the current run"),
         ),
       "sets" in it
-        ? [standing(it.run, campaignProgress(it), waveToApprove(it)), pipelinePanel(it)]
-        : standing(it.run, progress(it.run.instances, "full")),
+        ? [standing(it.run, campaignProgress(it), waiting(it.run, waveToApprove(it)), true), pipelinePanel(it)]
+        : [
+            health && healthPanel(health, it.run),
+            standing(
+              it.run,
+              progress(it.run, "full"),
+              it.run.state === "awaiting_approval" && isCanaryDown ? CANARY_IS_DOWN : waiting(it.run),
+              !health || health.condition === "healthy",
+            ),
+          ],
       h(
         "div",
         { class: "columns" },
@@ -122,13 +135,55 @@ export function runScreen(target, pinned, redraw) {
 }
 
 /**
+ * A listing cannot tell a set that has been deleted from one with no instances.
+ * @param {Health | undefined} stored
+ * @param {Health | undefined} listed
+ */
+const healthNow = (stored, listed) =>
+  !listed || (stored?.condition === "deleted" && listed.serving + listed.down + listed.stopped === 0) ? stored : listed;
+
+/**
+ * @param {Health} health
+ * @param {Run} run
+ */
+function healthPanel(health, run) {
+  const { condition, serving, down, stopped, checked_at } = health;
+  const isEmpty = condition !== "deleted" && serving + down === 0;
+  /** @type {Look} */
+  const look = isEmpty ? { label: "Nothing runs", tone: "idle", shape: "stop" } : lookOf(condition);
+  const [now, then] = [serving + down + stopped, run.instances.total + (run.instances.extra ?? 0)];
+  const hasChanged = run.ended_at && then > 0 && now !== then && condition !== "deleted";
+  return h(
+    "section",
+    { class: `standing ${look.tone}`, "aria-label": "Health now" },
+    h(
+      "div",
+      { class: "state" },
+      h("strong", {}, "Health now"),
+      badge(look),
+      condition !== "deleted" && h("span", {}, census(health)),
+      h("span", { class: "quiet" }, "seen ", ago(checked_at)),
+    ),
+    hasChanged && h("p", { class: "quiet" }, `The set has ${now} now. The run below counts the ${then} that it had.`),
+  );
+}
+
+/** @param {Run} run */
+function versions({ images: { before, asked, restored } = {} }) {
+  const parts = Object.entries({ Before: before !== asked && before, "Asked for": asked, "Back to": restored });
+  const shown = parts.flatMap(([key, image]) => (image ? [h("span", { key }, `${key}: `, imageName(image))] : []));
+  return shown.length > 0 && h("p", { class: "state" }, shown);
+}
+
+/**
  * @param {Run} run
  * @param {Content} howFar
- * @param {string} [wave] the one that awaits approval
+ * @param {string | null} wait
+ * @param {boolean} isWell whether the set is, since a success is no cause for green if it is not
  */
-function standing(run, howFar, wave) {
-  const { label, tone, shape } = lookOf(run.state);
-  const wait = waiting(run, wave);
+function standing(run, howFar, wait, isWell) {
+  const { label, shape, ...look } = lookOfRun(run);
+  const tone = look.tone === "good" && !isWell ? "idle" : look.tone;
   const untold = run.instances.exceptions.filter(
     (it) => it.instances.length > 1 || !run.reason?.includes(it.reason),
   );
@@ -144,7 +199,8 @@ function standing(run, howFar, wave) {
       h("h2", { "aria-live": "polite" }, icon(shape), label),
       h("span", { class: "quiet" }, sentence(run.action), timing(run)),
     ),
-    run.reason && h("p", { class: "reason" }, prose(run.reason)),
+    run.reason && h("p", { class: "reason" }, brief(run.reason)),
+    versions(run),
     wait && h("p", { class: "waiting" }, prose(wait), nextLook(run.waiting_until)),
     howFar,
     exceptions,
@@ -153,8 +209,8 @@ function standing(run, howFar, wave) {
 }
 
 /** @param {Run} run */
-function timing({ started_at, ended_at }) {
-  if (!ended_at) return started_at && [", started ", ago(started_at)];
+function timing({ started_at, ended_at, time_left }) {
+  if (!ended_at) return started_at && [", started ", ago(started_at), time_left && `, about ${time_left} of work left`];
   return [
     ", ended ",
     ago(ended_at),

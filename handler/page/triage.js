@@ -1,28 +1,43 @@
 // Which sets the fleet shows, and in what order.
 
-import { byName, isMoving, lookOf, needsPerson, shortImage } from "./words.js";
+import { byName, isMoving, lookOfRun, needsPerson, shortImage } from "./words.js";
 
-/** @import { FleetRow, RunState } from "./types.js" */
+/** @import { FleetRow, Run } from "./types.js" */
 /** @import { Look } from "./words.js" */
+
+/**
+ * Whether instances are down or gone, though no run is at work on them.
+ * @param {FleetRow} row
+ */
+export const isUnwell = ({ condition, state, action }) =>
+  !isMoving(state) &&
+  (condition === "down" || condition === "degraded" || (condition === "deleted" && action !== "delete"));
+
+/** @param {FleetRow} row */
+export const isUrgent = (row) => needsPerson(row) || (isUnwell(row) && row.condition !== "degraded");
 
 /** @type {Record<string, Look & { has: (row: FleetRow) => boolean }>} */
 export const KINDS = {
-  person: { label: "Need a person", tone: "bad", shape: "person", has: (row) => needsPerson(row.state) },
+  person: { label: "Need a person", tone: "bad", shape: "person", has: isUrgent },
+  unhealthy: { label: "Unhealthy", tone: "bad", shape: "alert", has: isUnwell },
   moving: { label: "In motion", tone: "busy", shape: "turn", has: (row) => isMoving(row.state) },
   drifted: { label: "Drifted", tone: "held", shape: "differs", has: (row) => row.drifted === true },
   settled: {
     label: "Settled",
     tone: "good",
     shape: "tick",
-    has: (row) => !needsPerson(row.state) && !isMoving(row.state) && !row.drifted,
+    has: (row) => !isUrgent(row) && !isUnwell(row) && !isMoving(row.state) && !row.drifted,
   },
 };
 
 const URGENCY = [
+  "down",
   "halted",
+  "deleted",
   "failed",
   "awaiting_approval",
   "paused",
+  "degraded",
   "drifted",
   "running",
   "queued",
@@ -32,10 +47,15 @@ const URGENCY = [
 
 /**
  * Lower is more urgent.
- * @param {{ state: RunState, drifted?: boolean | null }} it
+ * @param {FleetRow | Run} it
  */
-export function urgency({ state, drifted }) {
-  const rank = URGENCY.indexOf(drifted && !needsPerson(state) ? "drifted" : state);
+export function urgency(it) {
+  const findings = [
+    (it.state !== "failed" || needsPerson(it)) && it.state,
+    "drifted" in it && it.drifted && "drifted",
+    "condition" in it && isUnwell(it) && it.condition,
+  ];
+  const rank = URGENCY.findIndex((finding) => findings.some((found) => found === finding));
   return rank < 0 ? URGENCY.length : rank;
 }
 
@@ -50,6 +70,7 @@ const timeOf = (row) => Date.parse(changedAt(row) ?? "") || 0;
 /** @type {Record<string, (a: FleetRow, b: FleetRow) => number>} */
 const ORDERS = {
   name: (a, b) => byName(a.name, b.name),
+  health: (a, b) => (b.health?.down ?? -1) - (a.health?.down ?? -1),
   state: (a, b) => urgency(a) - urgency(b),
   instances: (a, b) => b.instances.total - a.instances.total,
   image: (a, b) => byName(imageOf(a), imageOf(b)),
@@ -95,7 +116,8 @@ export function choose(rows, { find, show, sort, reverse }) {
   /** @param {FleetRow} row */
   const matches = (row) => {
     const subscription = row.target.split("/", 3)[2];
-    const text = `${row.resource_group}/${row.name} ${imageOf(row)} ${lookOf(row.state).label}`.toLowerCase();
+    const states = [lookOfRun(row).label, row.condition, isUnwell(row) && "unhealthy", row.drifted && "drifted"];
+    const text = `${row.resource_group}/${row.name} ${imageOf(row)} ${states.filter(Boolean).join(" ")}`.toLowerCase();
     // Every ARM id holds "machine" and most digits, so an id counts only when it is given whole.
     return words.every(
       (word) => text.includes(word) || word === subscription || word === row.target.toLowerCase(),

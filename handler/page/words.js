@@ -1,13 +1,13 @@
 // Formats states, ids and times for display.
 
-/** @import { CheckState, RunState, InstanceState, MemberState, StageState } from "./types.js" */
+/** @import { CheckState, Health, InstanceState, MemberState, Retreat, RunState, StageState } from "./types.js" */
 
 /**
  * @typedef {"good" | "busy" | "held" | "bad" | "idle"} Tone
  * @typedef {{ label: string, tone: Tone, shape: string }} Look
  */
 
-/** @type {Record<RunState | MemberState | InstanceState | StageState | CheckState, [label: string, tone: Tone, shape: string]>} */
+/** @type {Record<RunState | Retreat | MemberState | InstanceState | StageState | CheckState | Health["condition"], [label: string, tone: Tone, shape: string]>} */
 const LOOKS = {
   queued: ["Queued", "idle", "ring"],
   running: ["Running", "busy", "turn"],
@@ -17,6 +17,7 @@ const LOOKS = {
   failed: ["Failed", "bad", "cross"],
   halted: ["Halted", "bad", "alert"],
   cancelled: ["Cancelled", "idle", "stop"],
+  cancelling: ["Cancelling", "busy", "stop"],
   rolling_back: ["Rolling back", "busy", "back"],
   rolled_back: ["Rolled back", "idle", "back"],
   superseded: ["Superseded", "idle", "skip"],
@@ -37,6 +38,10 @@ const LOOKS = {
   no_answer: ["No answer", "held", "alert"],
   inconclusive: ["Inconclusive", "idle", "dot"],
   timed_out: ["Timed out", "bad", "alert"],
+  healthy: ["Healthy", "good", "tick"],
+  degraded: ["Degraded", "held", "alert"],
+  down: ["Down", "bad", "cross"],
+  deleted: ["Deleted", "idle", "cross"],
   overridden: ["Overridden", "held", "person"],
 };
 
@@ -66,9 +71,26 @@ export function lookOf(state) {
 /** @param {RunState} state */
 export const isMoving = (state) => state === "running" || state === "queued";
 
-/** @param {RunState} state */
-export const needsPerson = (state) =>
-  state === "halted" || state === "failed" || state === "awaiting_approval" || state === "paused";
+/**
+ * A run that is running may be on its way back, or to a stop.
+ * @param {{ state: RunState, direction?: Retreat | null }} run
+ */
+export const lookOfRun = ({ state, direction }) => lookOf(state === "running" && direction ? direction : state);
+
+/** A request that has failed has changed no instance, and nothing ever ends its failure but another request. */
+const FAILURE_MATTERS_MS = 86_400_000;
+
+/** @param {{ state: RunState, ended_at: string | null }} run */
+export const needsPerson = ({ state, ended_at }) =>
+  state === "failed"
+    ? Date.now() - Date.parse(ended_at ?? "") < FAILURE_MATTERS_MS
+    : state === "halted" || state === "awaiting_approval" || state === "paused";
+
+/** @param {Health} health */
+export function census({ serving, down, stopped }) {
+  const off = stopped > 0 ? `, ${stopped} stopped` : "";
+  return serving + down === 0 ? `none running${off}` : `${serving} of ${serving + down} serving${off}`;
+}
 
 /**
  * What a run waits for. Where that is a person, the server names a command, but the page has a button.

@@ -223,6 +223,10 @@ impl Settings {
         Ok(key_file(&dir)?)
     }
 
+    pub fn has_store(&self) -> bool {
+        self.cosmos.is_some() || self.state_dir().is_ok_and(|folder| folder.exists())
+    }
+
     pub fn state_dir(&self) -> Result<PathBuf> {
         let default =
             || directories::ProjectDirs::from("", "", "rollset").map(|dirs| dirs.data_local_dir().to_owned());

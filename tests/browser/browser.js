@@ -87,6 +87,20 @@ export const region = (page, name) => page.getByRole("region", { name, exact: tr
 export const control = (page, name) =>
   page.getByRole("group", { name: "Controls" }).getByRole("button", { name });
 
+/**
+ * Presses a control that asks first, and agrees. Gives what the question said.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function confirm(page, name) {
+  await control(page, name).click();
+  const dialog = page.getByRole("dialog");
+  const said = await dialog.innerText();
+  await dialog.getByRole("button", { name }).click();
+  await dialog.waitFor({ state: "detached" });
+  return said;
+}
+
 /** @type {(page: Page) => Promise<string[]>} */
 export const offered = (page) =>
   page.getByRole("group", { name: "Controls" }).getByRole("button", { disabled: false }).allInnerTexts();

@@ -5,7 +5,7 @@ import { INSTANCE_STATES } from "../../handler/page/words.js";
 import { idOf, imageOf } from "./world.js";
 
 /** @import { Page } from "playwright-core" */
-/** @import { Caller, Campaign, Check, Diagnosis, FleetRow, HistoryRow, Instance, Run, RunState, SetStatus } from "../../handler/page/types.js" */
+/** @import { Caller, Campaign, Check, Diagnosis, FleetRow, Health, HistoryRow, Instance, Run, RunState, SetStatus } from "../../handler/page/types.js" */
 
 /** @type {RunState[]} */
 const RARE = [
@@ -103,6 +103,8 @@ export function canned(size) {
     checks,
     warnings: [],
   };
+  /** @type {Health} */
+  const health = { checked_at: time, condition: "healthy", serving: size, down: 0, stopped: 0 };
   /** @type {FleetRow[]} The last few have the rare states, the most urgent last of all. */
   const sets = Array.from({ length: size }, (_, at) => ({
     ...run,
@@ -117,7 +119,10 @@ export function canned(size) {
     wave: at % 3,
     run_id: run.id,
     campaign: null,
+    ended_at: time,
     condition: "healthy",
+    health,
+    direction: null,
     controls: [],
   }));
   /** @type {Instance[]} */
@@ -130,6 +135,7 @@ export function canned(size) {
     version: "1.1.0",
     stale: false,
     protected: false,
+    extra: false,
     stage: INSTANCE_STATES[at] ?? (at < size / 3 ? "done" : "pending"),
     reason: at === 6 ? "reports unhealthy" : null,
   }));
@@ -153,6 +159,7 @@ export function canned(size) {
     queued: [],
     outputs: { id: target, unique_id: null, principal_id: null },
     drift: null,
+    controls: ["resume", "cancel", "rollback"],
   };
   /** @type {HistoryRow} */
   const row = {
@@ -189,7 +196,7 @@ export function canned(size) {
     campaigns: (query) => paged([campaign], query),
     history: (query) => paged([row], query),
     status: (query) => (query.get("target") === image ? campaign : status),
-    instances: () => ({ run_id: run.id, listed_at: time, items: instances }),
+    instances: () => ({ run_id: run.id, listed_at: time, health, items: instances }),
     diagnoses: () => ({ target, items: [diagnosis] }),
     plan: () => ({ items: [{ changes: run.changes, checks: checks.slice(0, 1), likely_time: "12m" }] }),
   };

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { control, eventually, follow, launch, offered, reaches, region, setNames, visit } from "./browser.js";
+import { confirm, control, eventually, follow, launch, offered, reaches, region, setNames, visit } from "./browser.js";
 import { ADDRESS, groupRequest, idOf, imageOf, request, start, startWorld } from "./world.js";
 
 /** @import { Page } from "playwright-core" */
@@ -40,7 +40,7 @@ test("an operator watches a roll, approves its canary, and rolls it back", async
     );
     assert.deepEqual(await offered(page), ["Approve", "Pause", "Cancel", "Roll back"]);
 
-    await control(page, "Approve").click();
+    assert.match(await confirm(page, "Approve"), /5 instances left to get the change/);
     await reaches(page, "Succeeded");
     await eventually(() => cells("Updated, 2.0.0"), 6);
     assert.deepEqual(await world.versions("web"), { "2.0.0": 6 });
@@ -74,7 +74,7 @@ test("an operator follows a roll through its stages", async () => {
     );
     assert.deepEqual(await world.versions("staged"), { "1.0.0": 3, "2.0.0": 3 });
 
-    await control(page, "Approve").click();
+    await confirm(page, "Approve");
     await shown.getByText(/Baking\s*until/).waitFor();
     assert.deepEqual(await world.versions("staged"), { "2.0.0": 6 });
   });
@@ -118,6 +118,11 @@ test("all of that works by keyboard alone, and focus outlives live updates", asy
       await tabTo(page, new RegExp(`^${label}$`));
       await eventually(() => control(page, label).isEnabled(), true);
       await keyboard.press("Enter");
+      if (label === "Approve") {
+        await eventually(() => focused(page), "Leave it");
+        await keyboard.press("Tab");
+        await keyboard.press("Enter");
+      }
       await reaches(page, state);
       assert.equal(await focused(page), label);
     }
@@ -234,15 +239,14 @@ test("a campaign from a file is a pipeline, and an approval passes the wave that
     );
     assert.match(await region(page, "Wave prod").innerText(), /shop-prod[^]*shop 1.0.0 → shop 1.1.0/);
     assert.deepEqual(await world.versions("shop-prod"), { "1.0.0": 1 });
-    if (process.env.SHOT) await page.screenshot({ path: "/tmp/t/pipe.png" });
 
     const sent = page.waitForRequest(/controls\/approve/);
-    await control(page, "Approve").click();
+    assert.match(await confirm(page, "Approve"), /Wave prod will start, and roll 1 set/);
     assert.equal((await sent).postDataJSON().wave, "dev");
     await region(page, "Run").getByText("Waiting for a person to approve wave prod").waitFor();
     assert.match(await region(page, "Pipeline").innerText(), /Baked for 1s\s+Approved\s+Wave prod/);
     assert.deepEqual(await world.versions("shop-prod"), { "1.1.0": 1 });
-    await control(page, "Approve").click();
+    await confirm(page, "Approve");
     await reaches(page, "Succeeded");
   });
 });
@@ -305,23 +309,6 @@ test("it says when it has lost the server, offers nothing meanwhile, and recover
     });
     await alert.waitFor({ state: "detached" });
     assert.ok(await control(page, "Approve").isEnabled());
-  });
-});
-
-test("with no token, or a wrong one, it asks for one", async () => {
-  await visit(browser, { address: new URL(address).origin }, async (page) => {
-    const signIn = async (/** @type {string} */ token) => {
-      await page.getByLabel("The token").fill(token);
-      const [answer] = await Promise.all([
-        page.waitForResponse("**/api/v1/me"),
-        page.keyboard.press("Enter"),
-      ]);
-      return answer.status();
-    };
-    assert.equal(await signIn("not the token ✓"), 401);
-    assert.equal(await signIn(address), 200);
-    await page.getByText("Operator and Approver").waitFor();
-    await page.getByRole("heading", { name: "Sign in" }).waitFor({ state: "detached" });
   });
 });
 

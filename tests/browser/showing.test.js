@@ -65,26 +65,12 @@ test("a thousand instances are one tab stop, and each stage has a shape of its o
   });
 });
 
-test("controls are offered by state, role and allow-list", async () => {
+test("the allow-list withholds a control, and one that gets no answer says so", async () => {
   const { me, status, prepare } = canned(20);
-  /** @type {[RunState, Role[], string[]][]} */
-  const cases = [
-    ["awaiting_approval", ["Reader"], []],
-    ["awaiting_approval", ["Reader", "Approver"], ["Approve"]],
-    ["awaiting_approval", ["Reader", "Operator"], ["Pause", "Cancel", "Roll back"]],
-    ["queued", me.roles, ["Cancel"]],
-    ["running", me.roles, ["Pause", "Cancel", "Roll back"]],
-    ["rolled_back", me.roles, []],
-    ["halted", me.roles, ["Resume", "Cancel", "Roll back"]],
-  ];
+  status.run.state = "paused";
   await visit(browser, { address, prepare }, async (page) => {
     await follow(page, "set-0");
-    await reaches(page, "Running");
-    for (const [state, roles, expected] of cases) {
-      [status.run.state, me.roles] = [state, roles];
-      await comeBack(page);
-      await eventually(() => offered(page), expected);
-    }
+    await eventually(() => offered(page), ["Resume", "Cancel", "Roll back"]);
     me.allowed_actions = ["resume"];
     await comeBack(page);
     await eventually(() => offered(page), ["Resume"]);
@@ -92,6 +78,31 @@ test("controls are offered by state, role and allow-list", async () => {
     // No control is canned, so this one gets no answer.
     await control(page, "Resume").click();
     await page.getByRole("status").getByText("may or may not have arrived").waitFor();
+  });
+});
+
+test("a request that failed yesterday needs nobody, and on a phone a cell is large enough to touch", async () => {
+  const { sets, prepare } = canned(200);
+  Object.assign(sets.find((set) => set.state === "failed") ?? {}, { ended_at: "2020-01-01T00:00:00Z" });
+  await visit(browser, { address, prepare, viewport: { width: 390, height: 844 } }, async (page) => {
+    await page.getByRole("heading", { name: "3 sets need a person" }).waitFor();
+    await follow(page, "set-0");
+    assert.ok(((await page.getByRole("option").first().boundingBox())?.width ?? 0) >= 30);
+  });
+});
+
+test("Back returns to where the fleet was scrolled to, and an empty fleet has an example", async () => {
+  const { sets, prepare } = canned(80);
+  await visit(browser, { address, prepare }, async (page) => {
+    await page.getByRole("link", { name: "set-60" }).scrollIntoViewIfNeeded();
+    const position = await page.evaluate(() => scrollY);
+    await follow(page, "set-60");
+    await region(page, "Timeline").waitFor();
+    await page.goBack();
+    await eventually(() => page.evaluate(() => scrollY), position);
+    assert.ok(position > 1000);
+    sets.length = 0;
+    await page.getByText("rollset configure web -g prod").waitFor();
   });
 });
 

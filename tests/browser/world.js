@@ -119,12 +119,13 @@ export async function start(args, ready, env = {}) {
 }
 
 /** How `serve` and `demo --serve` give the page's address, with its token. */
-export const ADDRESS = /The page: (\S+)\n/;
+export const ADDRESS = /Dashboard: (\S+)\n/;
 
-export async function startWorld() {
+/** @param {Record<string, string>} [settings] */
+export async function startWorld(settings = {}) {
   const folder = await mkdtemp(join(tmpdir(), "rollset-"));
   const azure = await start(["simulate", "--json"], /(\{[^}]*\})/);
-  const env = { ...JSON.parse(azure.said), ROLLSET_STATE_DIR: folder, ROLLSET_TOKEN: crypto.randomUUID() };
+  const env = { ...JSON.parse(azure.said), ROLLSET_STATE_DIR: folder, ROLLSET_TOKEN: crypto.randomUUID(), ...settings };
   const simulator = `${env.ROLLSET_ARM_ENDPOINT}/simulator`;
   let server = await start(["serve", "--port", "0"], ADDRESS, env);
   const address = server.said.replace("$ROLLSET_TOKEN", env.ROLLSET_TOKEN);
@@ -136,7 +137,9 @@ export async function startWorld() {
   async function rollset(args, input) {
     const running = promisify(execFile)(BINARY, [...args, "--json"], { env });
     running.child.stdin?.end(JSON.stringify(input));
-    return JSON.parse((await running).stdout);
+    // A run that halts or holds is no error here.
+    const printed = await running.catch((error) => (error.stdout?.includes('"run"') ? error : Promise.reject(error)));
+    return JSON.parse(printed.stdout);
   }
 
   return {
@@ -163,16 +166,52 @@ export async function startWorld() {
      * @param {string} name
      */
     async versions(name) {
-      const { instances } = await (await fetch(`${simulator}/truth${idOf(name)}`)).json();
+      const instances = await this.instances(name);
       /** @type {Record<string, number>} */
       const counts = {};
       for (const { exact_version } of instances) counts[exact_version] = (counts[exact_version] ?? 0) + 1;
       return counts;
     },
 
-    /** @param {() => Promise<void>} meanwhile */
-    async withoutServer(meanwhile) {
+    /**
+     * @param {string} name
+     * @returns {Promise<{ instance_id: string, serving: boolean, exact_version: string }[]>}
+     */
+    instances: async (name) => (await (await fetch(`${simulator}/truth${idOf(name)}`)).json()).instances,
+
+    /** @param {object} fault */
+    async spoil(fault) {
+      const headers = { "Content-Type": "application/json" };
+      const response = await fetch(`${simulator}/faults`, { method: "POST", headers, body: JSON.stringify(fault) });
+      assert.ok(response.ok, await response.text());
+    },
+
+    /** @param {string} name of a set that somebody else then deletes */
+    async deleteSet(name) {
+      const resource = new URLSearchParams({ "api-version": "2019-08-01", resource: env.ROLLSET_ARM_ENDPOINT });
+      const identity = { headers: { "X-IDENTITY-HEADER": env.IDENTITY_HEADER } };
+      const { access_token } = await (await fetch(`${env.IDENTITY_ENDPOINT}?${resource}`, identity)).json();
+      const url = `${env.ROLLSET_ARM_ENDPOINT}${idOf(name)}?api-version=2025-04-01`;
+      assert.ok((await fetch(url, { method: "DELETE", headers: { Authorization: `Bearer ${access_token}` } })).ok);
+    },
+
+    /** Disarms the faults that are left. */
+    mend: () => fetch(`${simulator}/faults`, { method: "DELETE" }),
+
+    /** A second server on the same store, which believes the headers that App Service would send. */
+    async behindSignIn() {
+      const platform = { FUNCTIONS_CUSTOMHANDLER_PORT: "0", WEBSITE_AUTH_ENABLED: "true" };
+      const { said, stop } = await start(["serve"], /listening on (127[\d.:]+)\D/, { ...env, ...platform });
+      return { address: `http://${said}/`, stop };
+    },
+
+    /**
+     * @param {() => Promise<void>} meanwhile
+     * @param {string} [token] a new one for the server that comes back
+     */
+    async withoutServer(meanwhile, token) {
       await server.stop();
+      env.ROLLSET_TOKEN = token ?? env.ROLLSET_TOKEN;
       await meanwhile().finally(
         async () => (server = await start(["serve", "--port", new URL(address).port], ADDRESS, env)),
       );

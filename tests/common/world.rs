@@ -99,7 +99,9 @@ impl World {
                 "" => {}
                 "PROMETHEUS_URL" => self.set(&name, format!("{}/prometheus", self.azure.arm_endpoint())),
                 _ if self.env.contains_key(&name) => {}
-                _ if name.ends_with("_URL") => self.set(&name, format!("{}/{name}", self.azure.arm_endpoint())),
+                _ if name.ends_with("_URL") => {
+                    self.set(&name, format!("{}/{name}", self.azure.arm_endpoint()));
+                }
                 _ if name.ends_with("SETTINGS") => self.set(&name, json!({ "commandToExecute": "true" })),
                 _ if name.ends_with("PUBLIC_KEY") => self.set(&name, PUBLIC_KEY),
                 _ if name.ends_with("DATA") => self.set(&name, "c3VwcGxpZWQ="),

@@ -114,7 +114,7 @@ async fn a_halt_is_told_with_its_cause_and_what_to_type_and_a_note_pings_nobody(
     assert_mentions(text(&halt["text"]), &["prod/web: roll has halted", "OSProvisioningTimedOut", NOTE]);
     assert_mentions(text(&halt["link"]), &["https://rollset.example.com/#/run?target="]);
     // The commands work as they stand.
-    for command in &items(&halt["next"])[..2] {
+    for command in &items(&halt["next"])[..3] {
         let words = shlex::split(text(command)).unwrap();
         world.run(&words[1..].iter().map(String::as_str).collect::<Vec<_>>()).await.exits(0);
     }

@@ -10,14 +10,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use rollset_compute::{
     Admission, CampaignPlan, CampaignProgress, CampaignStatus, Diagnoses, Drift, DryRun, HistoryPage,
-    HistoryRow, RequestMeta, RunId, Status, target_of_any,
+    HistoryRow, InventoryRow, RequestMeta, RunId, Status, target_of_any,
 };
 use rollset_engine::{HistoryQuery, Target, Trigger, after};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Image, Request, ScaleSetId, Scope,
+    TargetId,
 };
 
-use super::{Backend, CONCURRENT_LISTINGS, Found, LOCAL_POLL, REMOTE_POLL, ScopeRequest};
+use super::{Backend, CONCURRENT_LISTINGS, Found, LOCAL_POLL, LiveSets, REMOTE_POLL, ScopeRequest, SetName};
 use crate::app::{App, Steps};
 use crate::error::{Error, Result};
 use crate::wire::{Outcome, Page, Receipt};
@@ -148,6 +149,27 @@ impl Backend for App {
         self.rollset.export(id).await?.ok_or_else(|| Error::Declined(format!("Azure has no scale set {id}")))
     }
 
+    async fn find(&self, SetName { subscription, group, name }: SetName<'_>) -> Result<Vec<ScaleSetId>> {
+        Ok(self.rollset.find_in_azure(subscription, group, name).await?)
+    }
+
+    async fn inventory(&self, id: &ScaleSetId) -> Result<Vec<InventoryRow>> {
+        let rows = self.rollset.inventory(id).await?;
+        // A mistyped id must not pass for a set with no instances.
+        if rows.is_empty() && !id.is_group() && self.rollset.own_image(id).await?.is_none() {
+            return Err(Error::NotFound(format!("Azure has no scale set {id}, or it has no VM profile")));
+        }
+        Ok(rows)
+    }
+
+    async fn inventory_of_scope(&self, scope: &Scope) -> Result<Vec<InventoryRow>> {
+        self.inventory_of(self.targets_in(scope).await?).await
+    }
+
+    async fn own_image(&self, id: &ScaleSetId) -> Result<Option<Image>> {
+        Ok(self.rollset.own_image(id).await?)
+    }
+
     async fn step(&self, target: &TargetId) -> Result<Duration> {
         let interval =
             if self.settings.cosmos.is_some() { REMOTE_POLL.min(self.settings.poll) } else { LOCAL_POLL };
@@ -215,6 +237,19 @@ impl App {
     pub fn authorize(&self, request: &AnyRequest) -> Result<()> {
         let allowed = self.rollset.allowed().ask(request);
         allowed.map_err(|forbidden| Error::Forbidden(refused(&request.target_id(), forbidden)))
+    }
+
+    /// The scale sets that Azure has in a scope, and the groups of VMs that the store has there.
+    pub async fn targets_in(&self, scope: &Scope) -> Result<Vec<ScaleSetId>> {
+        let sets = LiveSets { arm: &self.arm, settings: &self.settings }.sets(scope).await?;
+        let known = (self as &dyn Backend).known_sets().await?;
+        let groups = known.into_iter().filter(|id| id.is_group() && scope.holds(id));
+        Ok(sets.into_iter().map(|(id, _)| id).chain(groups).collect())
+    }
+
+    pub async fn inventory_of(&self, sets: Vec<ScaleSetId>) -> Result<Vec<InventoryRow>> {
+        let listings = stream::iter(sets).map(|id| async move { self.rollset.inventory(&id).await });
+        Ok(listings.buffered(CONCURRENT_LISTINGS).try_concat().await?)
     }
 
     pub async fn check_for_drift(&self, sets: Vec<ScaleSetId>) -> Result<Vec<Drift>> {

@@ -14,15 +14,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rollset_compute::{
-    CampaignPlan, CampaignProgress, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId,
-    Status,
+    CampaignPlan, CampaignProgress, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, InventoryRow,
+    RequestMeta, RunId, Status,
 };
 use rollset_engine::{HistoryQuery, Target};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, Scope, TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Image, Request, ScaleSetId, Scope,
+    TargetId,
 };
 
 pub use self::live_sets::LiveSets;
+pub use self::lookup::{Lookup, SetName};
 pub use self::remote::ApiClient;
 pub use self::requests::{ScopeRequest, meta_for_each};
 use crate::app::{self, App};
@@ -70,6 +72,18 @@ pub trait Backend: Send + Sync {
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted>;
 
+    /// The sets in Azure that have this name, whether or not the store has met them.
+    async fn find(&self, name: SetName<'_>) -> Result<Vec<ScaleSetId>>;
+
+    /// The instances of one set, as they are now.
+    async fn inventory(&self, id: &ScaleSetId) -> Result<Vec<InventoryRow>>;
+
+    /// The same for every set in a scope.
+    async fn inventory_of_scope(&self, scope: &Scope) -> Result<Vec<InventoryRow>>;
+
+    /// The image in a set's model.
+    async fn own_image(&self, id: &ScaleSetId) -> Result<Option<Image>>;
+
     /// Executes a step unless other workers do that, and returns how long to wait before the next poll.
     async fn step(&self, target: &TargetId) -> Result<Duration>;
 
@@ -81,7 +95,7 @@ pub trait Backend: Send + Sync {
     fn has_workers(&self) -> bool;
 
     async fn require_set(&self, id: &ScaleSetId) -> Result<Status> {
-        let hint = "`rollset status` lists those that it has";
+        let hint = "`rollset status` lists those that it has, and `rollset instances` shows any set";
         let unknown = || Error::NotFound(format!("this store has had no request for {id}; {hint}"));
         self.status(id, None).await?.ok_or_else(unknown)
     }
@@ -114,6 +128,12 @@ impl BackendChoice {
             Some(server) => Box::new(ApiClient::new(server)?),
             None => Box::new(App::open()?),
         })
+    }
+
+    /// The sets in the store, without creating one.
+    pub async fn known_sets(&self) -> Result<Vec<ScaleSetId>> {
+        let has_store = self.server().is_some() || app::connect()?.0.has_store();
+        if has_store { self.open()?.known_sets().await } else { Ok(Vec::new()) }
     }
 
     /// The sets that Azure has in a scope. Listing them needs no store, so none is created.

@@ -43,6 +43,11 @@ impl ScopeRequest {
         let Action::Roll { image, rollout, waivers, .. } = each.action.clone() else {
             return Err(Error::usage("only a roll can be given to many sets"));
         };
+        if !rollout.instances.is_empty() {
+            return Err(Error::usage(
+                "rollout.instances: names the instances of one set; remove it, or give an ID",
+            ));
+        }
         Ok(Self {
             roll: ScopeRoll {
                 scope,

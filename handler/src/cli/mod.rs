@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod input;
 mod output;
+mod progress;
 mod wait;
 
 use clap::Parser;

@@ -1,19 +1,20 @@
 //! Waits for runs to end, and executes their steps where no other worker does.
 
 use std::collections::HashSet;
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use rollset_compute::{
-    CampaignProgress, InstanceCounts, RunId, RunStatus, Status, notifier_of, target_of, target_of_any,
+    CampaignProgress, InstanceCounts, Retreat, RunId, RunStatus, Status, notifier_of, target_of,
+    target_of_any,
 };
 use rollset_engine::Target;
-use rollset_spec::{CampaignId, ScaleSetId, TargetId};
+use rollset_spec::{CampaignId, ScaleSetId, SetNames, TargetId};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::output::target_name;
+use super::progress::{Progress, bars};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::wire::AnyStatus;
@@ -74,9 +75,10 @@ async fn follow_all(backend: &dyn Backend, runs: &[RunRef]) -> Result<()> {
     let notifiers = own.iter().chain(members.iter().flatten()).map(notifier_of).collect();
     let (has_stopped, stopped) = watch::channel(false);
     let follow = async {
-        let bars = bars();
+        let sets = runs.iter().filter_map(|run| if let RunRef::Set(id, _) = run { Some(id) } else { None });
+        let (bars, names) = (bars(), SetNames::of(sets));
         let one = async |(run, members): (&RunRef, _)| {
-            let progress = Progress::new(run.target().name(), bars.as_ref());
+            let progress = Progress::new(&target_name(&run.target(), &names), bars.as_ref());
             match run {
                 RunRef::Set(id, run) => follow_set(backend, id, run, progress).await,
                 RunRef::Campaign(id) => follow_campaign(backend, id, members, progress).await,
@@ -221,67 +223,12 @@ async fn follow_set(
             }
             Some(Status { run, .. }) => {
                 let InstanceCounts { updated, in_progress, pending, failed, .. } = run.instances;
-                progress.show(updated, updated + in_progress + pending + failed, "updated", &run);
+                let done = if run.direction == Some(Retreat::RollingBack) { "restored" } else { "updated" };
+                progress.show(updated, updated + in_progress + pending + failed, done, &run);
             }
-            None => progress.say("waiting for the request to arrive".to_owned()),
+            None => progress.say("waiting for the request to arrive".to_owned(), None),
         }
         sleep(pause).await;
-    }
-}
-
-fn bars() -> Option<MultiProgress> {
-    std::io::stderr().is_terminal().then(MultiProgress::new)
-}
-
-/// A live bar on a terminal, and elsewhere a line for each change.
-struct Progress {
-    name: String,
-    bar: Option<ProgressBar>,
-    last: String,
-}
-
-impl Progress {
-    fn new(name: &str, bars: Option<&MultiProgress>) -> Self {
-        let style =
-            ProgressStyle::with_template("{spinner} {prefix:.bold} [{bar:20}] {elapsed:>3} {wide_msg}");
-        let bar = bars.zip(style.ok()).map(|(bars, style)| {
-            let style = style.progress_chars("=> ");
-            let bar = bars.add(ProgressBar::new(1).with_style(style).with_prefix(name.to_owned()));
-            bar.enable_steady_tick(Duration::from_millis(120));
-            bar
-        });
-        Self { name: name.to_owned(), bar, last: String::new() }
-    }
-
-    fn show(&mut self, done: usize, all: usize, what: &str, run: &RunStatus) {
-        if all > 0
-            && let Some(bar) = &self.bar
-        {
-            bar.set_length(all as u64);
-            bar.set_position(done as u64);
-        }
-        let waiting =
-            run.waiting_for.as_ref().map_or("planning".to_owned(), |what| format!("waiting for {what}"));
-        self.say(if all > 0 { format!("{done} of {all} {what}; {waiting}") } else { waiting });
-    }
-
-    fn say(&mut self, line: String) {
-        if line == self.last {
-            return;
-        }
-        match &self.bar {
-            Some(bar) => bar.set_message(console::sanitize(&line)),
-            None => console::say(format!("{}: {line}", self.name)),
-        }
-        self.last = line;
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if let Some(bar) = &self.bar {
-            bar.finish_and_clear();
-        }
     }
 }
 

@@ -87,6 +87,12 @@ pub struct LiveSet {
     pub owner: Option<String>,
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct OwnImage {
+    /// Null if there is no such set, or it has no VM profile.
+    pub image: Option<String>,
+}
+
 pub fn tag(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))

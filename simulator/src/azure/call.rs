@@ -20,6 +20,8 @@ pub enum CallKind {
     PatchSet,
     /// `DELETE` a scale set.
     DeleteSet,
+    /// List the subscriptions, which are those that have scale sets.
+    ListSubscriptions,
     /// List the scale sets of a group or subscription.
     ListSets,
     /// `GET` a scale set's own instance view.

@@ -139,6 +139,7 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
         CallKind::ListImageVersions
         | CallKind::Unknown
         | CallKind::GetGroup
+        | CallKind::ListSubscriptions
         | CallKind::ListAutoscaleSettings
         | CallKind::ListSetNics
         | CallKind::GetLoadBalancer

@@ -242,6 +242,7 @@ impl Azure {
         let world = &mut self.world;
         match &incoming.route {
             Route::Set(id, route) => self.serve_set(incoming, id, route),
+            Route::ListSubscriptions => Ok(self.list_subscriptions(incoming)),
             Route::ListSets(scope) => Ok(self.list_sets(incoming, scope)),
             Route::ListAutoscaleSettings(scope) => Ok(self.list_autoscale_settings(scope)),
             Route::ListVms(scope) => self.list_vms(incoming, scope),

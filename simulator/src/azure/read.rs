@@ -16,6 +16,17 @@ enum Vm<'a> {
 }
 
 impl Azure {
+    pub(super) fn list_subscriptions(&mut self, incoming: &Incoming) -> Served {
+        let ids: std::collections::BTreeSet<_> =
+            self.sets.values().map(|set| set.id.subscription.to_lowercase()).collect();
+        page(
+            incoming,
+            ids.into_iter().map(|id| (id.clone(), id)),
+            &mut self.world,
+            |id, _| serde_json::json!({ "id": format!("/subscriptions/{id}"), "subscriptionId": id, "state": "Enabled" }),
+        )
+    }
+
     pub(super) fn list_sets(&mut self, incoming: &Incoming, scope: &Scope) -> Served {
         let sets = self.sets.values().filter(|set| scope.contains(&set.id));
         let sets = sets.map(|set| (set.key.as_str().to_owned(), set));

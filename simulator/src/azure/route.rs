@@ -19,6 +19,7 @@ use crate::http::Request;
 #[derive(Debug)]
 pub(crate) enum Route {
     Set(SetId, SetRoute),
+    ListSubscriptions,
     ListSets(Scope),
     ListVms(Scope),
     ListAutoscaleSettings(Scope),
@@ -86,7 +87,7 @@ impl Incoming {
         let segments: Vec<_> =
             segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
         let route = Route::parse(&request.method, &segments).ok_or_else(unserved)?;
-        let subscription = segments[1].to_string();
+        let subscription = segments.get(1).map(ToString::to_string).unwrap_or_default();
         Ok(Self { request: request.clone(), url, subscription, kind: route.kind(), route, fault: None })
     }
 
@@ -145,6 +146,7 @@ impl Route {
         let (group, rest) = match lower.as_slice() {
             ["subscriptions", _, "resourcegroups", _, rest @ ..] => (Some(spelt[3].to_owned()), rest),
             ["subscriptions", _, rest @ ..] => (None, rest),
+            ["subscriptions"] if method == "GET" => return Some(Self::ListSubscriptions),
             _ => return None,
         };
         let scope = Scope { subscription: spelt[1].to_owned(), group };
@@ -203,6 +205,7 @@ impl Route {
     fn kind(&self) -> CallKind {
         match self {
             Self::Set(_, route) => route.kind(),
+            Self::ListSubscriptions => CallKind::ListSubscriptions,
             Self::ListSets(_) => CallKind::ListSets,
             Self::ListVms(_) => CallKind::ListVms,
             Self::ListAutoscaleSettings(_) => CallKind::ListAutoscaleSettings,

@@ -24,7 +24,7 @@ async fn on_one_machine_everything_but_the_pages_files_needs_the_printed_token()
     let mut serve = world.command(&["serve", "--port", "0"]).spawn();
     serve.hear("listening on").await;
     let said = serve.stderr();
-    let link = said.lines().find_map(|line| line.strip_prefix("The page: ")).unwrap();
+    let link = said.lines().find_map(|line| line.strip_prefix("Dashboard: ")).unwrap();
     let (url, token) = link.split_once("/#token=").unwrap();
     let holder = Caller::new(url, token).await;
     assert_eq!(client().get(url).send().await.unwrap().status(), 200);

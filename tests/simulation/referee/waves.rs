@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::runs::{Direction, Turn, keys_of};
 use super::stages::over;
-use super::verdicts::Check;
+use super::verdicts::{Check, Waiver};
 use super::{Referee, checks};
 
 const ORDER: Check = Check(10, "wave's order, bake and approval");
@@ -212,12 +212,11 @@ impl Referee {
                         _ => has == member.to && member.from != member.to,
                     }
                 };
-                let fault = campaign
-                    .members
-                    .iter()
-                    .find(is_wrong)
-                    .map(|(set, _)| format!("the campaign has {end} without {set}"));
-                self.judge(if end == "succeeded" { APPLIED } else { BACK }, fault, None);
+                let wrong = campaign.members.iter().find(is_wrong).map(|(set, _)| set);
+                let waiver =
+                    wrong.and_then(|set| self.sets.get(set)?.waiver()).filter(|it| *it == Waiver::LateCall);
+                let fault = wrong.map(|set| format!("the campaign has {end} without {set}"));
+                self.judge(if end == "succeeded" { APPLIED } else { BACK }, fault, waiver);
             }
             _ => {}
         }

@@ -221,7 +221,7 @@ fn campaigns_over_different_sets_run_side_by_side_and_over_the_same_sets_do_not(
     let (world, [.., lab]) = fleet(["dev", "prod", "lab"]);
     let held = send(&world, &file(1, &json!({ "approval": true })));
     let other = merged(file(2, &json!({})), &json!({ "name": "other" }));
-    assert!(refusal(&world, &other).contains("campaign/patch is under way, and has dev, prod too"));
+    assert!(refusal(&world, &other).contains("campaign/patch is under way, and has PROD/dev, PROD/prod too"));
     assert!(refusal(&world, &file(2, &json!({}))).contains("is under way for campaign/patch"));
     let now = send(&world, &merged(other, &json!({ "waves": [wave("lab", &json!({}))] })));
     assert_eq!(
@@ -332,7 +332,7 @@ fn finished_sets_are_watched_in_turn_at_a_fixed_rate() {
     assert!((36..=42).contains(&(world.calls(CallKind::ListInstances) - before)), "two sets every 30 s");
     world.make_unhealthy(&sets[7], "0");
     world.wait(minutes(6));
-    assert_stopped(&world.named("patch").unwrap().run, RunState::Halted, &["failed on set07"]);
+    assert_stopped(&world.named("patch").unwrap().run, RunState::Halted, &["failed on PROD/set07"]);
 
     world.intervene(Intervention::MakeHealthy { set: sets[7].id(), instance: "0".to_owned() });
     let resumed = world.now();

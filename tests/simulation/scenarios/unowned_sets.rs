@@ -4,9 +4,9 @@ use rollset_compute::RunState;
 use rollset_simulator::{Action, CallKind, Defect, Intervention};
 use serde_json::json;
 
-use super::{assert_stopped, in_both_kinds, with_foreign};
+use super::{assert_stopped, in_both_kinds, minutes, with_foreign};
 use crate::set::{self, Kind, Set};
-use crate::world::World;
+use crate::world::{Setup, World};
 
 fn publish(world: &World, version: u32) {
     world.intervene(Intervention::PublishImage {
@@ -117,4 +117,19 @@ fn a_foreign_set_is_neither_overwritten_nor_deleted() {
         assert_stopped(&world.run(&request), RunState::Failed, &["not made by rollset", "adopt"]);
     }
     assert_eq!(world.truth(&set), before);
+}
+
+#[test]
+fn a_sick_canary_that_serves_after_its_update_does_not_wait_for_ever_for_a_place() {
+    let (world, set) = (World::new(Setup::default()), Set::new(Kind::Uniform, 3));
+    world.succeed(&set.apply());
+    for instance in ["0", "1", "2"] {
+        world.make_unhealthy(&set, instance);
+    }
+    world.wait(minutes(1));
+    let asked = world.send(&set.with_image(1).apply());
+    world.until("the canary's update", || world.calls(CallKind::ManualUpgrade) > 0);
+    world.intervene(Intervention::MakeHealthy { set: set.id(), instance: "0".to_owned() });
+    world.settle();
+    assert_eq!((world.status(&asked).state, world.on_image(&set, 1)), (RunState::Succeeded, 3));
 }

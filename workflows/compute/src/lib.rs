@@ -48,14 +48,15 @@ pub use ports::{
 pub use run::{
     ActionKind, Admission, AllowList, BadEntry, Chart, CheckState, CheckStatus, Comparison, Condition,
     Config, Diagnoses, Diagnosis, Drift, DriftedField, Error, Event, Forbidden, HistoryRow, InstanceCounts,
-    InstanceIssue, IssueKind, Outputs, Policy, PortError, ReadRetry, RequestMeta, RunId, RunState, RunStatus,
-    Sender, Sent, SetHealth, Source, StageState, StageStatus, Status, StoredRequest, Unset, describe_keys,
-    lifetime, notifier_of, target_of, target_of_any,
+    InstanceIssue, IssueKind, NextStep, Outputs, Policy, PortError, ReadRetry, RequestMeta, Retreat, RunId,
+    RunImages, RunState, RunStatus, Sender, Sent, SetHealth, Source, StageState, StageStatus, Status,
+    StoredRequest, Unset, describe_keys, lifetime, next_steps, notifier_of, target_of, target_of_any,
 };
 pub use secrets::{KeyError, Keyring};
 pub use service::Rollset;
 pub use service::check_access::CheckAccess;
 pub use service::event_grid::images_in_events;
 pub use service::instances::{InstanceList, InstanceState, InstanceStatus, Listing};
+pub use service::inventory::{InventoryRow, ReportedHealth};
 pub use service::query::HistoryPage;
 pub use service::summary::{CampaignMembership, TargetSummary};

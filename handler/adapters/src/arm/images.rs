@@ -1,5 +1,6 @@
 //! An image's versions, wherever it is kept, and how far each has been replicated.
 
+use jiff::Timestamp;
 use rollset_compute::{ImageVersion, Replication};
 use rollset_spec::{Image, ScaleSetId, one_line};
 use serde_json::Value;
@@ -39,6 +40,25 @@ impl Arm {
         };
         let offered = entries.iter().filter(|entry| is_offered(&entry["properties"], location));
         Ok(offered.filter_map(version).collect())
+    }
+
+    pub(super) async fn image_published_at(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Option<Timestamp>> {
+        let regional =
+            ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
+        let (root, path): (&[&str], _) = match image {
+            Image::Id(path) if image.version().is_some() => (&[], path),
+            Image::Shared(path) | Image::Community(path) if image.version().is_some() => (&regional, path),
+            _ => return Ok(None),
+        };
+        let url = self.url_of(root.iter().copied().chain(path.split('/').skip(1)), GALLERY_API_VERSION);
+        let version = self.find(url).await?.unwrap_or_default();
+        let levels = [&version["properties"]["publishingProfile"], &version["properties"]];
+        Ok(levels.into_iter().find_map(|level| level["publishedDate"].as_str()?.parse().ok()))
     }
 
     pub(super) async fn image_replication(

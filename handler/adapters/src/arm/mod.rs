@@ -157,6 +157,20 @@ impl Azure for Arm {
         Ok(self.list(None, url).await?.into_iter().map(Live::new).collect())
     }
 
+    async fn subscriptions(&self) -> Result<Vec<String>> {
+        let listed = self.list(None, self.url_of(["subscriptions"], "2022-12-01")).await?;
+        Ok(listed.iter().filter_map(|it| it["subscriptionId"].as_str()).map(str::to_owned).collect())
+    }
+
+    async fn published_at(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Option<jiff::Timestamp>> {
+        self.image_published_at(id, image, location).await
+    }
+
     async fn instances(&self, id: &ScaleSetId, kind: Orchestration) -> Result<Vec<Instance>> {
         let mut url = match kind {
             Orchestration::Uniform => self.set_url(id, &["virtualMachines"]),

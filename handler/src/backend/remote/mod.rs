@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rollset_compute::{
-    CampaignPlan, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, RequestMeta, RunId, Status,
+    CampaignPlan, CampaignStatus, Diagnoses, Drift, DryRun, HistoryRow, InventoryRow, RequestMeta, RunId,
+    Status,
 };
 use rollset_engine::{HistoryQuery, Order, Target};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Request, ScaleSetId, Scope, TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Image, Request, ScaleSetId, Scope,
+    TargetId,
 };
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
@@ -19,9 +21,9 @@ use serde_json::{Value, json};
 
 pub use self::client::ApiClient;
 use self::client::Parameter;
-use super::{Backend, Found, LOCAL_POLL, REMOTE_POLL, ScopeRequest};
+use super::{Backend, Found, LOCAL_POLL, REMOTE_POLL, ScopeRequest, SetName};
 use crate::error::{Error, Result};
-use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, Page, Receipt};
+use crate::wire::{Items, Kind, LiveSet, MAX_PAGE, OwnImage, Page, Receipt};
 
 /// The page size where the server calls Azure for each item, and must reply within App Service's 230 s.
 const COSTLY_PAGE: usize = 50;
@@ -55,7 +57,7 @@ impl ApiClient {
         }
     }
 
-    async fn find<T: DeserializeOwned>(&self, query: &[Parameter]) -> Result<Option<T>> {
+    async fn find_status<T: DeserializeOwned>(&self, query: &[Parameter]) -> Result<Option<T>> {
         match self.get("status", query).await {
             Err(problem) if problem.kind == Kind::Unknown => Ok(None),
             answer => Ok(Some(answer?)),
@@ -113,7 +115,7 @@ impl Backend for ApiClient {
     }
 
     async fn status(&self, id: &ScaleSetId, run: Option<&RunId>) -> Result<Option<Status>> {
-        self.find(&[parameter("target", Some(id)), parameter("run_id", run)]).await
+        self.find_status(&[parameter("target", Some(id)), parameter("run_id", run)]).await
     }
 
     async fn statuses(&self) -> Result<Found<Status>> {
@@ -121,7 +123,7 @@ impl Backend for ApiClient {
     }
 
     async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>> {
-        self.find(&[parameter("target", Some(id))]).await
+        self.find_status(&[parameter("target", Some(id))]).await
     }
 
     async fn campaigns(&self) -> Result<Found<CampaignStatus>> {
@@ -151,6 +153,28 @@ impl Backend for ApiClient {
 
     async fn export(&self, id: &ScaleSetId) -> Result<Converted> {
         Ok(self.get("export", &[parameter("target", Some(id))]).await?)
+    }
+
+    async fn find(&self, SetName { subscription, group, name }: SetName<'_>) -> Result<Vec<ScaleSetId>> {
+        let query = [
+            parameter("name", Some(&name)),
+            parameter("resource_group", group.as_ref()),
+            parameter("subscription", subscription.as_ref()),
+        ];
+        Ok(self.get::<Items<_>>("find", &query).await?.items)
+    }
+
+    async fn inventory(&self, id: &ScaleSetId) -> Result<Vec<InventoryRow>> {
+        Ok(self.pages("inventory", &[parameter("target", Some(id))], COSTLY_PAGE).await?.items)
+    }
+
+    async fn inventory_of_scope(&self, scope: &Scope) -> Result<Vec<InventoryRow>> {
+        Ok(self.pages("inventory", &[parameter("scope", Some(scope))], COSTLY_PAGE).await?.items)
+    }
+
+    async fn own_image(&self, id: &ScaleSetId) -> Result<Option<Image>> {
+        let OwnImage { image } = self.get("image", &[parameter("target", Some(id))]).await?;
+        image.map(|image| image.parse().map_err(Error::other)).transpose()
     }
 
     async fn step(&self, _: &TargetId) -> Result<Duration> {

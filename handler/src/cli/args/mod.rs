@@ -16,6 +16,7 @@ use url::Url;
 pub use self::roll::{ConsentOptions, PolicyOptions, RollOptions};
 #[cfg(feature = "simulator")]
 pub use self::simulator::{DemoOptions, Durations, SimulateOptions};
+use crate::backend::Lookup;
 use crate::cli::input;
 use crate::error::Error;
 
@@ -124,6 +125,8 @@ pub enum Command {
         #[arg(long)]
         scope: String,
     },
+    /// Show what each instance runs, how old that is, and its health
+    Instances(InstancesOptions),
     /// Print a live scale set as a request
     Export(Set),
     /// Print requests from `terraform show -json`, a .tfstate, `pulumi stack export` or Pulumi YAML
@@ -152,9 +155,9 @@ pub enum Command {
     Status(AnySet),
     /// Show why instances failed: statuses, checks and the end of the serial log
     Diagnose {
-        /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
-        id: String,
-        /// An instance's id or name; by default, those that failed last and those that are down
+        #[command(flatten)]
+        set: Set,
+        /// An instance's id, name or host name; by default, those that failed last and those that are down
         instance: Option<String>,
     },
     /// Follow a scale set's runs to their end
@@ -230,18 +233,67 @@ impl Files {
     }
 }
 
+/// Where to look for a set that is given by its name.
+#[derive(Args)]
+pub struct Place {
+    /// The resource group of the set that ID names
+    #[arg(long, short = 'g', value_name = "GROUP", requires = "id")]
+    resource_group: Option<String>,
+    /// Its subscription; by default, any that you can see
+    #[arg(long, value_name = "GUID", requires = "id")]
+    subscription: Option<Scope>,
+}
+
+impl Place {
+    pub fn lookup<'a>(&'a self, id: &'a str) -> Lookup<'a> {
+        let subscription = self.subscription.as_ref().map(Scope::subscription);
+        Lookup { id, group: self.resource_group.as_deref(), subscription }
+    }
+}
+
 #[derive(Args)]
 pub struct Set {
-    /// An ARM id; NAME or GROUP/NAME of a set that this store knows; or campaign/NAME, or a campaign's image
+    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id; or campaign/NAME, or a campaign's image
     #[arg(value_name = "ID")]
-    pub id: String,
+    id: String,
+    #[command(flatten)]
+    place: Place,
+}
+
+impl Set {
+    pub fn lookup(&self) -> Lookup<'_> {
+        self.place.lookup(&self.id)
+    }
 }
 
 #[derive(Args)]
 pub struct AnySet {
-    /// An ARM id, NAME or GROUP/NAME; by default, every set that this store knows
+    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id; by default, every set that this store knows
     #[arg(value_name = "ID")]
+    id: Option<String>,
+    #[command(flatten)]
+    place: Place,
+}
+
+impl AnySet {
+    pub fn lookup(&self) -> Option<Lookup<'_>> {
+        self.id.as_deref().map(|id| self.place.lookup(id))
+    }
+}
+
+#[derive(Args)]
+pub struct InstancesOptions {
+    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id
+    #[arg(required_unless_present = "scope")]
     pub id: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
+    /// Every set in /subscriptions/ID[/resourceGroups/NAME]
+    #[arg(long, conflicts_with_all = ["id", "Place"])]
+    pub scope: Option<Scope>,
+    /// Only those whose image version was published longer ago than this, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -267,11 +319,13 @@ pub struct Labels {
 /// The sets that `roll` acts on: one by id, or many by scope and tags.
 #[derive(Args)]
 pub struct RollTargets {
-    /// An ARM id; or NAME or GROUP/NAME of a set that this store knows
+    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id
     #[arg(required_unless_present = "scope")]
     pub id: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
     /// Roll the sets in /subscriptions/ID[/resourceGroups/NAME], as one campaign
-    #[arg(long, conflicts_with_all = ["id", "follow_image", "wave", "wave_soak", "drift"])]
+    #[arg(long, conflicts_with_all = ["id", "Place", "instances", "follow_image", "wave", "wave_soak", "drift"])]
     pub scope: Option<String>,
     /// Only those with this tag; may be repeated
     #[arg(long, value_name = "NAME=VALUE", conflicts_with = "id", value_parser = crate::wire::tag)]
@@ -304,6 +358,7 @@ pub struct ConfigureOptions {
 }
 
 #[derive(Args, Clone, Copy, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct WriteOptions {
     /// Show what would be done, and do nothing
     #[arg(long)]
@@ -314,6 +369,9 @@ pub struct WriteOptions {
     /// Stop following after this long, such as 30m, and exit with 4; the run can be picked up again
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub timeout: Option<Duration>,
+    /// Exit with 1 if the run succeeds and has skipped an instance, such as one that is stopped
+    #[arg(long)]
+    pub fail_on_skipped: bool,
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,

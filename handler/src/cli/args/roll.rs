@@ -13,9 +13,12 @@ use crate::error::Error;
 #[derive(Args)]
 #[command(next_help_heading = "This roll")]
 pub struct RollOptions {
-    /// An image's id, or publisher:offer:sku:version
+    /// A version of the set's own image, such as 1.5.0; or an image's id, or publisher:offer:sku:version
     #[arg(long)]
     image: Option<String>,
+    /// Roll only these, by id, name or host name; the model changes all the same
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = instance)]
+    instances: Vec<String>,
     /// `rolling`, or `model_only` to touch no instance
     #[arg(long)]
     mode: Option<String>,
@@ -127,6 +130,7 @@ impl RollOptions {
         keys["image"] = json!(self.image);
         keys["emergency"] = json!(self.consent.emergency);
         keys["allow_managed"] = json!(self.consent.allow_managed.then_some(true));
+        keys["rollout"]["instances"] = json!(self.instances);
         keys["rollout"]["mode"] = json!(self.mode);
         keys["rollout"]["reimage"] = json!(self.reimage);
         keys["rollout"]["max_disruption"] = json!(self.max_disruption);
@@ -171,6 +175,15 @@ impl PolicyOptions {
 fn reason(text: &str) -> Result<String, &'static str> {
     let is_valid = !text.trim().is_empty() && text.chars().count() <= 1000;
     if is_valid { Ok(text.to_owned()) } else { Err("give the reason, in at most 1000 characters") }
+}
+
+/// An unset variable must not turn some instances into all of them.
+fn instance(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("name an instance, or leave the flag out")
+    } else {
+        Ok(text.trim().to_owned())
+    }
 }
 
 fn stage(text: &str) -> Result<Value, &'static str> {

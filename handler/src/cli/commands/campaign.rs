@@ -49,16 +49,20 @@ pub async fn control(runner: &Runner, request: &CampaignControl) -> Result<Exit>
     let Runner { backend, options, output } = runner;
     let CampaignControl { target: id, control, .. } = request;
     if options.dry_run {
-        let status = AnyStatus::Campaign(backend.preview_control(request, &meta()).await?.into());
-        let text = || format!("rollset would {control} this campaign:\n{}", status.text());
-        output.print(&status, text)?;
+        let status = backend.preview_control(request, &meta()).await?;
+        output.print(&status, || match control {
+            Control::Rollback => output::campaign_rollback(&status),
+            _ => format!(
+                "rollset would {control} this campaign:\n{}",
+                AnyStatus::Campaign(status.clone().into()).text()
+            ),
+        })?;
         return Ok(Exit::Success);
     }
     if *control == Control::Rollback {
         let status = backend.require_campaign(id).await?;
         if runner.may_ask() {
-            let question = "Roll back every set that the campaign has started?";
-            input::confirm_yes(&output::campaign_sets(&status), question)?;
+            input::confirm_yes(&output::campaign_rollback(&status), "Roll these sets back?")?;
         }
     }
     backend.accept(AnyRequest::CampaignControl(request.clone()), &meta()).await?;

@@ -10,14 +10,31 @@ use crate::cli::args::{ConsentOptions, ControlOptions, Labels, RollTargets, SetA
 use crate::cli::input;
 use crate::error::{Error, Exit, Result};
 
-pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, keys: Value) -> Result<Exit> {
+pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, mut keys: Value) -> Result<Exit> {
+    let version = keys["image"].as_str().filter(|image| is_version(image)).map(str::to_owned);
     let Some(scope) = targets.scope else {
-        let id = runner.backend.resolve(&targets.id.unwrap_or_default()).await?;
+        let id = runner.backend.resolve(targets.place.lookup(&targets.id.unwrap_or_default())).await?;
+        if let Some(version) = version {
+            let image = runner.backend.own_image(&id).await?.filter(|image| image.family().is_some());
+            let why =
+                || format!("--image: {} has no image with versions; give the whole image", id.short_name());
+            keys["image"] = json!(image.ok_or_else(|| Error::Usage(why()))?.at(&version).to_string());
+        }
         return runner.run(vec![AnyRequest::Set(request(&id, labels, keys)?)]).await;
     };
+    if version.is_some() {
+        return Err(Error::usage(
+            "--image: a bare version is of one set's image; with --scope, give the image's id",
+        ));
+    }
     let each = request(&ScopeRequest::any_set()?, labels, keys)?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
     campaign::roll(runner, &ScopeRequest::new(each, scope, targets.tag, targets.change_image)?).await
+}
+
+fn is_version(text: &str) -> bool {
+    text.contains('.')
+        && text.split('.').all(|part| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit()))
 }
 
 /// Adds the consent that the flags give to each request of a file.
@@ -36,7 +53,7 @@ pub fn with_consent(mut requests: Vec<AnyRequest>, consent: &ConsentOptions) -> 
                     "--emergency: {why}; give the emergency a file of its own"
                 )));
             }
-            AnyRequest::Campaign(request) => (&mut request.spec.rollout, &mut request.spec.waivers),
+            AnyRequest::Campaign(request) => (&mut *request.spec.rollout, &mut request.spec.waivers),
             _ => continue,
         };
         if consent.allow_data_loss {
@@ -49,7 +66,7 @@ pub fn with_consent(mut requests: Vec<AnyRequest>, consent: &ConsentOptions) -> 
 }
 
 pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
-    let id = runner.backend.resolve(&action.set.id).await?;
+    let id = runner.backend.resolve(action.set.lookup()).await?;
     let request = request(&id, &action.labels, json!({ "action": "delete", "confirm": id.name() }))?;
     if !action.options.yes && !action.options.dry_run {
         if !input::is_interactive() {
@@ -66,7 +83,7 @@ pub async fn delete(runner: &Runner, action: &SetAction) -> Result<Exit> {
 }
 
 pub async fn release(runner: &Runner, action: &SetAction) -> Result<Exit> {
-    let id = runner.backend.resolve(&action.set.id).await?;
+    let id = runner.backend.resolve(action.set.lookup()).await?;
     runner.run(vec![AnyRequest::Set(request(&id, &action.labels, json!({ "action": "release" }))?)]).await
 }
 
@@ -77,7 +94,7 @@ pub async fn control(
     flags: &ControlOptions,
     mut keys: Value,
 ) -> Result<Exit> {
-    let target = runner.backend.resolve_target(&flags.action.set.id).await?;
+    let target = runner.backend.resolve_target(flags.action.set.lookup()).await?;
     // An unset variable must not turn a named destination into the default one.
     if keys["to"].as_str().is_some_and(|to| to.trim().is_empty()) {
         return Err(Error::usage("--to: is blank; name a version, an image or a run"));

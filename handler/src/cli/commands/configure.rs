@@ -11,7 +11,7 @@ use crate::error::{Exit, Result};
 
 pub async fn run(runner: &Runner, options: &ConfigureOptions) -> Result<Exit> {
     let ConfigureOptions { set, file, unset, allow_managed, dry_run, labels, policy } = options;
-    let id = runner.backend.resolve(&set.id).await?;
+    let id = runner.backend.resolve(set.lookup()).await?;
     let mut keys = policy.keys()?;
     keys["action"] = json!("configure");
     keys["unset"] = json!(unset.iter().map(|key| policy_key(key)).collect::<Vec<_>>());

@@ -7,7 +7,7 @@ use rollset_spec::{Receiver, TargetId};
 use serde::Deserialize;
 
 use crate::app::App;
-use crate::backend::{ApiClient, Backend, BackendChoice};
+use crate::backend::{ApiClient, Backend, BackendChoice, Lookup};
 use crate::cli::args::DoctorOptions;
 use crate::cli::input;
 use crate::cli::output::Output;
@@ -46,7 +46,7 @@ async fn send_trials(whose: &str) -> Result<Vec<Check>> {
             receivers.extend(request.receivers().iter().map(|it| (request.target_id(), it.clone())));
         }
     } else {
-        let target = (&app as &dyn Backend).resolve_target(whose).await?;
+        let target = (&app as &dyn Backend).resolve_target(Lookup { id: whose, ..Lookup::default() }).await?;
         receivers.extend(app.rollset.receivers(&target).await?.into_iter().map(|it| (target.clone(), it)));
     }
     if receivers.is_empty() {

@@ -6,16 +6,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollset_compute::{Event, HistoryRow, RunId, Sender};
 use rollset_engine::{HistoryQuery, Order};
+use rollset_spec::{SetNames, TargetId};
 
-use crate::backend::Backend;
-use crate::cli::output::{Output, table};
+use crate::backend::{Backend, Lookup};
+use crate::cli::output::{Output, table, target_name};
 use crate::console;
 use crate::error::{Exit, Result};
 use crate::wire::MAX_PAGE;
 
 pub async fn run(
     backend: &dyn Backend,
-    id: Option<String>,
+    id: Option<Lookup<'_>>,
     since: Option<Duration>,
     limit: Option<NonZeroUsize>,
     output: Output,
@@ -24,7 +25,7 @@ pub async fn run(
     query.since =
         since.and_then(|age| Timestamp::now().checked_sub(age).ok()).map(|at| at.max(Timestamp::UNIX_EPOCH));
     if let Some(id) = id {
-        query.target = Some(backend.resolve_target(&id).await?);
+        query.target = Some(backend.resolve_target(id).await?);
     }
 
     let (wanted, mut rows, mut exit) =
@@ -43,13 +44,17 @@ pub async fn run(
         }
     }
     rows.reverse();
-    output
-        .print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], rows.iter().flat_map(lines)))?;
+    let names = SetNames::of(rows.iter().filter_map(|row| match &row.target {
+        Some(TargetId::Set(id)) => Some(id),
+        _ => None,
+    }));
+    let cells = || rows.iter().flat_map(|row| lines(row, &names));
+    output.print(&rows, || table(["TIME", "SCALE SET", "RUN", "FROM", "EVENT"], cells()))?;
     Ok(exit)
 }
 
 /// The table lines for one row of history. A plan gets a further line for each change.
-fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
+fn lines(row: &HistoryRow, names: &SetNames) -> Vec<[String; 5]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let summary = match &row.note {
         Some(note) if row.event == Event::Accepted => format!("{}: {note}", row.summary()),
@@ -58,7 +63,7 @@ fn lines(row: &HistoryRow) -> Vec<[String; 5]> {
     let Sender { source, actor, .. } = &row.sender;
     let first = [
         format!("{:.0}", row.time),
-        or_dash(row.target.as_ref().map(|id| id.name().to_owned())),
+        or_dash(row.target.as_ref().map(|id| target_name(id, names))),
         or_dash(row.run_id.as_ref().map(RunId::to_string)),
         actor.as_ref().map_or(source.to_string(), |actor| format!("{source} ({actor})")),
         summary,

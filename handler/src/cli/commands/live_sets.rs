@@ -1,18 +1,22 @@
 //! The commands that read Azure and change nothing.
 
 use rollset_compute::Drift;
+use rollset_spec::{SetNames, shorten_images};
 
-use crate::backend::{Backend, BackendChoice, Found};
-use crate::cli::output::{Output, short_name, table};
+use crate::backend::{Backend, BackendChoice, Found, Lookup};
+use crate::cli::output::{Output, table};
 use crate::console;
 use crate::error::{Error, Exit, Result};
 
 pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result<Exit> {
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
     let rows = choice.live_sets(&scope).await?;
+    // A name must not lead to a set of another subscription that the store has met.
+    let known = choice.known_sets().await?;
+    let names = SetNames::of(rows.iter().map(|row| &row.id).chain(&known));
     output.print(&rows, || {
         let cells = rows.iter().map(|row| {
-            let name = short_name(&row.id);
+            let name = names.name(&row.id);
             let image = row.image.clone().unwrap_or_else(|| "-".to_owned());
             [name, row.instances.to_string(), row.stale.to_string(), row.health_source.to_string(), image]
         });
@@ -21,15 +25,20 @@ pub async fn list(choice: &BackendChoice, scope: &str, output: Output) -> Result
     Ok(Exit::Success)
 }
 
-pub async fn export(backend: &dyn Backend, id: &str, output: Output) -> Result<Exit> {
+pub async fn export(backend: &dyn Backend, id: Lookup<'_>, output: Output) -> Result<Exit> {
     let id = backend.resolve(id).await?;
     super::offline::print_requests(&[backend.export(&id).await?], output)
 }
 
 /// Checks on demand, and only reports. Repairs are left to the scheduled check.
-pub async fn drift(backend: &dyn Backend, id: Option<String>, check: bool, output: Output) -> Result<Exit> {
+pub async fn drift(
+    backend: &dyn Backend,
+    id: Option<Lookup<'_>>,
+    check: bool,
+    output: Output,
+) -> Result<Exit> {
     let id = match id {
-        Some(id) => Some(backend.resolve(&id).await?),
+        Some(id) => Some(backend.resolve(id).await?),
         None => None,
     };
     let Found { items: found, unreadable } = backend.drift(id.as_ref()).await?;
@@ -49,11 +58,11 @@ pub async fn drift(backend: &dyn Backend, id: Option<String>, check: bool, outpu
 }
 
 fn drift_text(drift: &Drift) -> String {
-    let name = short_name(&drift.target);
+    let name = drift.target.short_name();
     let lines = drift.lines();
     match &lines[..] {
         [] => format!("{name}: no drift"),
         [only] if !drift.drifted => format!("{name}: {only}"),
-        _ => format!("{name} has drifted:\n  {}", lines.join("\n  ")),
+        _ => shorten_images(&format!("{name} has drifted:\n  {}", lines.join("\n  "))),
     }
 }

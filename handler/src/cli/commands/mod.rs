@@ -9,6 +9,7 @@ mod diagnose;
 mod doctor;
 mod function_app;
 mod history;
+mod instances;
 mod live_sets;
 mod offline;
 mod package;
@@ -61,7 +62,9 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
             )
             .await
         }
-        Command::Drift { set, check } => live_sets::drift(&*choice.open()?, set.id, check, output).await,
+        Command::Drift { set, check } => {
+            live_sets::drift(&*choice.open()?, set.lookup(), check, output).await
+        }
         Command::Pause(flags) => control(Control::Pause, flags).await,
         Command::Resume { flags, overrides } => {
             let keys = json!({ "override": overrides });
@@ -81,20 +84,21 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         Command::Delete(action) => change::delete(&runner(action.options)?, &action).await,
         Command::Release(action) => change::release(&runner(action.options)?, &action).await,
         Command::List { scope } => live_sets::list(choice, &scope, output).await,
-        Command::Export(set) => live_sets::export(&*choice.open()?, &set.id, output).await,
+        Command::Instances(options) => instances::run(&*choice.open()?, &options, output).await,
+        Command::Export(set) => live_sets::export(&*choice.open()?, set.lookup(), output).await,
         Command::Submit { files, dry_run, timeout, no_wait: _ } => {
             submit::run(choice, files.requests()?, dry_run, timeout, output).await
         }
-        Command::Status(set) => status::status(&*choice.open()?, set.id, output).await,
-        Command::Diagnose { id, instance } => {
-            diagnose::run(&*choice.open()?, &id, instance.as_deref(), output).await
+        Command::Status(set) => status::status(&*choice.open()?, set.lookup(), output).await,
+        Command::Diagnose { set, instance } => {
+            diagnose::run(&*choice.open()?, set.lookup(), instance.as_deref(), output).await
         }
         Command::Wait { set, request_id, timeout } => {
             let options = WriteOptions { timeout, ..WriteOptions::default() };
-            status::wait(&runner(options)?, &set.id, request_id).await
+            status::wait(&runner(options)?, set.lookup(), request_id).await
         }
         Command::History { set, since, limit } => {
-            history::run(&*choice.open()?, set.id, since, limit, output).await
+            history::run(&*choice.open()?, set.lookup(), since, limit, output).await
         }
         Command::Serve { port } => serve::run(port).await,
         #[cfg(feature = "simulator")]

@@ -1,6 +1,9 @@
 //! What the commands that change something share: preview, confirm, store, wait and exit.
 
-use rollset_compute::{ActionKind, DryRun, RequestMeta, RunState, RunStatus, Sender, Source};
+use rollset_compute::{
+    ActionKind, DryRun, InstanceCounts, InstanceIssue, IssueKind, RequestMeta, RunState, RunStatus, Sender,
+    Source,
+};
 use rollset_spec::{Action, AnyRequest, Control, Disruption, PlanKind, Request};
 
 use crate::backend::Backend;
@@ -98,7 +101,16 @@ impl Runner {
 
     /// The exit code for a run. A cancellation or a rollback that was asked for counts as a success.
     pub fn exit(&self, run: &RunStatus, control: Option<Control>) -> Exit {
+        let is_left_behind =
+            |issue: &InstanceIssue| issue.verdict == IssueKind::Skipped && !issue.is_as_asked();
+        // A campaign counts its sets' skipped instances, and lists none.
+        let InstanceCounts { skipped, exceptions, .. } = &run.instances;
+        let has_skipped = exceptions.iter().any(is_left_behind) || (exceptions.is_empty() && *skipped > 0);
         match (Exit::from(run.state), run.state, control) {
+            (_, RunState::Succeeded, _) if self.options.fail_on_skipped && has_skipped => {
+                console::error("some instances were skipped, and --fail-on-skipped is given");
+                Exit::Failure
+            }
             (Exit::Unfinished, ..) if self.options.no_wait => Exit::Success,
             (Exit::Unfinished, _, Some(Control::Pause))
             | (_, RunState::Cancelled, Some(Control::Cancel))

@@ -1,21 +1,21 @@
 //! `status` and `wait`, which report on runs from the store.
 
 use rollset_compute::{Condition, Drift, RunId, RunState, RunStatus, SetHealth};
-use rollset_spec::TargetId;
+use rollset_spec::{SetNames, TargetId};
 use serde_json::json;
 
 use super::campaign;
 use super::run::Runner;
-use crate::backend::Backend;
+use crate::backend::{Backend, Lookup};
 use crate::cli::output::{self, Output, table};
 use crate::cli::wait::{RunRef, follow};
 use crate::console;
 use crate::error::{Exit, Result};
 use crate::wire::AnyStatus;
 
-pub async fn status(backend: &dyn Backend, id: Option<String>, output: Output) -> Result<Exit> {
+pub async fn status(backend: &dyn Backend, id: Option<Lookup<'_>>, output: Output) -> Result<Exit> {
     let Some(id) = id else { return overview(backend, output).await };
-    let status = match backend.resolve_target(&id).await? {
+    let status = match backend.resolve_target(id).await? {
         TargetId::Set(id) => AnyStatus::Set(backend.require_set(&id).await?.into()),
         TargetId::Campaign(id) => AnyStatus::Campaign(backend.require_campaign(&id).await?.into()),
     };
@@ -36,20 +36,17 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
             .or(run.reason.clone())
             .or(drift)
             .unwrap_or_default();
-        [name, run.action.to_string(), run.state.to_string(), output::counts(&run.instances), detail]
+        [name, run.action.to_string(), run.state.to_string(), output::counts(run), detail]
     };
     let sets = backend.statuses().await?;
     let campaigns = backend.campaigns().await?;
     let unreadable = [sets.unreadable, campaigns.unreadable].concat();
     unreadable.iter().for_each(console::error);
-    let sets = (sets.items.iter()).map(|set| {
-        (json!(set), row(output::short_name(&set.target), &set.run, set.drift.as_ref(), set.health))
-    });
-    let campaigns = (campaigns.items.iter()).map(|one| {
-        let separator = if one.target.name().is_some() { '/' } else { ' ' };
-        let name = format!("campaign{separator}{}", TargetId::from(&one.target).name());
-        (json!(one), row(name, &one.run, None, None))
-    });
+    let names = SetNames::of(sets.items.iter().map(|set| &set.target));
+    let sets = (sets.items.iter())
+        .map(|set| (json!(set), row(names.name(&set.target), &set.run, set.drift.as_ref(), set.health)));
+    let campaigns =
+        campaigns.items.iter().map(|one| (json!(one), row(one.target.to_string(), &one.run, None, None)));
     let (data, rows): (Vec<_>, Vec<_>) = sets.chain(campaigns).unzip();
     output.print(&data, || {
         table(["SCALE SET", "ACTION", "STATE", "INSTANCES", "DETAIL"], rows.iter().cloned())
@@ -57,7 +54,7 @@ async fn overview(backend: &dyn Backend, output: Output) -> Result<Exit> {
     Ok(if unreadable.is_empty() { Exit::Success } else { Exit::Failure })
 }
 
-pub async fn wait(runner: &Runner, id: &str, request_id: Option<String>) -> Result<Exit> {
+pub async fn wait(runner: &Runner, id: Lookup<'_>, request_id: Option<String>) -> Result<Exit> {
     let Runner { backend, options, output } = runner;
     let id = match backend.resolve_target(id).await? {
         TargetId::Set(id) => id,

@@ -1,39 +1,25 @@
 //! Campaigns and their plans, as a person reads them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use rollset_compute::{CampaignPlan, CampaignStatus, InstanceImpact, SetPlan, SetStatus, WaveStatus};
-use rollset_spec::{Image, ScaleSetId};
+use rollset_compute::{
+    CampaignPlan, CampaignStatus, InstanceImpact, MemberState, SetPlan, SetStatus, StageState, WaveStatus,
+};
+use rollset_spec::{Image, ScaleSetId, SetNames};
 
-use super::details::{Details, short_name};
-use super::{markdown, table};
+use super::details::Details;
+use super::{counted, markdown, table};
 
 const PLAN_HEADINGS: [&str; 7] = ["Wave", "Scale set", "Image", "From", "To", "Time", "Instances"];
 
 /// How many sets a line names.
 const MOST_NAMED: usize = 8;
 
-/// Each set as `GROUP/NAME`, or by its whole id where two subscriptions have that name.
-struct Names(HashMap<String, usize>);
-
-impl Names {
-    fn of<'a>(ids: impl Iterator<Item = &'a ScaleSetId>) -> Self {
-        let mut counts = HashMap::new();
-        ids.for_each(|id| *counts.entry(short_name(id).to_lowercase()).or_default() += 1);
-        Self(counts)
-    }
-
-    fn name(&self, id: &ScaleSetId) -> String {
-        let short = short_name(id);
-        if self.0.get(&short.to_lowercase()) > Some(&1) { id.to_string() } else { short }
-    }
-}
-
 pub fn status(status: &CampaignStatus) -> String {
     let name = if status.target.name().is_some() { status.target.to_string() } else { "campaign".to_owned() };
-    let mut details = Details::new(&name, &status.target, &status.run);
+    let mut details = Details::new(&name, &status.run, None);
     details.add("image", status.image.iter().chain(&status.images));
     details.add("follow_image", status.follow_image.then_some("each new version starts these waves again"));
     for wave in &status.waves {
@@ -43,17 +29,40 @@ pub fn status(status: &CampaignStatus) -> String {
             [format!("{}: {}{until}; {}", wave.name, wave.state, describe(wave, status.sets.iter()))],
         );
     }
-    format!("{}\n{}", details.0, campaign_sets(status))
+    let held =
+        status.waves.iter().find(|wave| wave.state == StageState::AwaitingApproval).map(|wave| &*wave.name);
+    let details = details.finish(&(&status.target).into(), &status.run, &status.controls, held);
+    format!("{details}\n{}", campaign_sets(status))
+}
+
+/// The sets that a rollback would take back, in its order.
+pub fn campaign_rollback(status: &CampaignStatus) -> String {
+    let names = SetNames::of(status.sets.iter().map(|set| &set.target));
+    let is_changed = |set: &&SetStatus| set.run_id.is_some() && set.state != MemberState::RolledBack;
+    let row = |set: &SetStatus| {
+        let had = set.from.clone().unwrap_or_else(|| "-".to_owned());
+        [wave_name(&status.waves, set), names.name(&set.target), set.state.to_string(), had]
+    };
+    let sets =
+        table(["WAVE", "SCALE SET", "STATE", "IT HAD"], status.sets.iter().rev().filter(is_changed).map(row));
+    let lead = "would roll these sets back to what was last seen to work, one wave at a time. That erases the OS disk \
+        of each instance that has the change.";
+    format!("rollset {lead}\n{sets}\n")
 }
 
 pub fn campaign_sets(status: &CampaignStatus) -> String {
-    let names = Names::of(status.sets.iter().map(|set| &set.target));
+    let names = SetNames::of(status.sets.iter().map(|set| &set.target));
     let row = |set: &SetStatus| {
         let has = set.image.as_ref().map(|image| format!("has {image}"));
         let change =
             set.to.as_ref().map(|_| images(set)).map(|[image, from, to]| format!("{image} {from} -> {to}"));
-        let detail = change.or(has).into_iter();
-        let detail = set.reason.clone().into_iter().chain(detail).collect::<Vec<_>>().join("; ");
+        let change =
+            change.map(
+                |change| {
+                    if set.state == MemberState::RolledBack { format!("undid {change}") } else { change }
+                },
+            );
+        let detail = change.or(has).into_iter().chain(set.reason.clone()).collect::<Vec<_>>().join("; ");
         [wave_name(&status.waves, set), names.name(&set.target), set.state.to_string(), detail]
     };
     table(["WAVE", "SCALE SET", "STATE", "DETAIL"], status.sets.iter().map(row)) + "\n"
@@ -79,10 +88,6 @@ fn wave_name(waves: &[WaveStatus], set: &SetStatus) -> String {
         .map_or_else(|| set.wave.to_string(), |wave| wave.name.clone())
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 fn duration(time: Duration) -> String {
     humantime::format_duration(time).to_string()
 }
@@ -100,19 +105,14 @@ fn describe<'a>(wave: &WaveStatus, sets: impl Iterator<Item = &'a SetStatus>) ->
 /// The name of the set's image, and its versions before and after.
 fn images(set: &SetStatus) -> [String; 3] {
     let [from, to] = [&set.from, &set.to].map(|image| image.as_ref().and_then(|it| it.parse::<Image>().ok()));
-    let name = match to.as_ref().and_then(Image::family) {
-        Some(Image::Marketplace { offer, sku, .. }) => format!("{offer}:{sku}"),
-        family => {
-            family.and_then(|it| it.to_string().rsplit('/').next().map(str::to_owned)).unwrap_or_default()
-        }
-    };
+    let name = to.as_ref().map(Image::name).unwrap_or_default();
     let version =
         |image: Option<Image>| image.as_ref().and_then(Image::version).unwrap_or("latest").to_owned();
     [name, version(from), version(to)]
 }
 
 fn plan_rows(plan: &CampaignPlan) -> impl Iterator<Item = [String; 7]> {
-    let names = Names::of(plan.sets.iter().map(|it| &it.set.target));
+    let names = SetNames::of(plan.sets.iter().map(|it| &it.set.target));
     plan.sets.iter().map(move |SetPlan { set, instances, refusals, likely_time, .. }| {
         let InstanceImpact { total, update, reimage, fewest_serving, .. } = *instances;
         let effect = match &set.reason {
@@ -150,8 +150,9 @@ fn overview(plan: &CampaignPlan) -> String {
 
 /// What the plan leaves out, warns of and refuses. What several sets have in common is said once.
 fn remarks(plan: &CampaignPlan) -> String {
-    let names =
-        Names::of(plan.sets.iter().map(|it| &it.set.target).chain(plan.left_out.iter().map(|it| &it.target)));
+    let names = SetNames::of(
+        plan.sets.iter().map(|it| &it.set.target).chain(plan.left_out.iter().map(|it| &it.target)),
+    );
     let some_of = |sets: &[&ScaleSetId], most: usize| {
         let more = if sets.len() > most { format!(" and {} more", sets.len() - most) } else { String::new() };
         sets.iter().take(most).map(|id| names.name(id)).collect::<Vec<_>>().join(", ") + &more

@@ -1,34 +1,50 @@
-//! A set's runs and plans, as a person reads them.
+//! A set's runs, as a person reads them.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use rollset_compute::{
-    ActionKind, ActionPreview, ChangePreview, CheckStatus, Condition, Drift, DryRun, InstanceCounts,
-    InstanceImpact, Policy, RunState, RunStatus, SetHealth, StageStatus, Status, describe_keys,
+    ActionKind, CheckStatus, Condition, Drift, InstanceCounts, NextStep, Policy, Retreat, RunImages,
+    RunState, RunStatus, SetHealth, Status, describe_keys, next_steps,
 };
-use rollset_spec::{Rollout, ScaleSetId};
-use serde_json::json;
+use rollset_spec::{ScaleSetId, TargetId, shorten_images};
 
 use super::checks;
 
-fn counted(counts: &[(usize, &str)]) -> Vec<String> {
+/// Each count that is not zero, with its words.
+pub(super) fn listed(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
 }
 
-pub fn counts(counts: &InstanceCounts) -> String {
-    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, extra, .. } = *counts;
-    let others = [
+pub fn counts(run: &RunStatus) -> String {
+    let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, extra, .. } =
+        run.instances;
+    let others = listed(&[
         (in_progress, "in progress"),
         (pending, "pending"),
         (failed, "failed"),
         (skipped, "skipped"),
         (gone, "gone"),
         (extra, "extra"),
-    ];
-    match counted(&others) {
-        others if updated == 0 && others.is_empty() => format!("{total}, none to roll"),
-        others => [vec![format!("{updated} of {total} updated")], others].concat().join(", "),
+    ]);
+    let lead = if run.direction == Some(Retreat::RollingBack) {
+        let untouched = total.saturating_sub(updated + in_progress + pending + failed + skipped);
+        [vec![format!("{updated} restored")], listed(&[(untouched, "never changed")])].concat().join(", ")
+    } else if updated == 0 && others.is_empty() {
+        format!("{total}, none to roll")
+    } else {
+        format!("{updated} of {total} updated")
+    };
+    [vec![lead], others].concat().join(", ")
+}
+
+/// What has become of a run, in a few words.
+fn outcome(run: &RunStatus) -> String {
+    let to = run.images.restored.as_ref().map(|image| format!(" to {image}")).unwrap_or_default();
+    match (run.state, run.direction) {
+        (RunState::RolledBack, _) => format!("rolled back{to}"),
+        (RunState::Running, Some(Retreat::RollingBack)) => format!("rolling back{to}"),
+        (_, Some(Retreat::Cancelling)) => format!("{} is being cancelled", run.action),
+        (state, _) => format!("{} {state}", run.action),
     }
 }
 
@@ -36,20 +52,26 @@ pub fn counts(counts: &InstanceCounts) -> String {
 pub(super) struct Details(pub String);
 
 impl Details {
-    pub fn new(name: &str, target: &dyn std::fmt::Display, run: &RunStatus) -> Self {
-        let mut details = Self(format!("{name}: {} {}\n", run.action, run.state));
-        details.add("target", [target.to_string()]);
-        details.add("run", [format!("{} (request {})", run.id, run.request_id)]);
-        details.add("note", &run.note);
+    /// `serving` is a sentence on the instances' health, if that is known.
+    pub fn new(name: &str, run: &RunStatus, serving: Option<String>) -> Self {
+        let serving = serving.map(|serving| format!(". {serving}.")).unwrap_or_default();
+        let mut details = Self(format!("{name}: {}{serving}\n", outcome(run)));
         details.add("reason", &run.reason);
+        let RunImages { before, asked, .. } = &run.images;
+        details.add("before", before.iter().filter(|_| before != asked));
+        details.add(if before == asked { "image" } else { "asked for" }, asked);
         let waiting = |what: &String| {
             run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
         };
         details.add("waiting for", run.waiting_for.as_ref().map(waiting));
         if run.instances.total > 0 {
-            details.add("instances", [counts(&run.instances)]);
+            details.add("instances", [counts(run)]);
         }
         details.add("", &run.instances.exceptions);
+        details.add(
+            "time left",
+            run.time_left.map(|left| format!("about {}", humantime::format_duration(left))),
+        );
         for (stage, number) in run.stages.iter().zip(1..) {
             let until = stage.bake_ends_at.map(|until| format!(" until {until:.0}")).unwrap_or_default();
             details.add(&format!("stage {number}"), [format!("{}{until}: {stage}", stage.state)]);
@@ -57,6 +79,24 @@ impl Details {
         details.add_checks(&run.checks);
         details.add("warning", &run.warnings);
         details
+    }
+
+    /// Ends with what identifies the run, and the commands that may come next.
+    pub fn finish(
+        mut self,
+        target: &TargetId,
+        run: &RunStatus,
+        controls: &[ActionKind],
+        wave: Option<&str>,
+    ) -> String {
+        self.add("note", &run.note);
+        self.add("run", [format!("{} (request {})", run.id, run.request_id)]);
+        self.add("target", [target]);
+        self.0 = shorten_images(&self.0);
+        for NextStep { purpose, command } in next_steps(target, run, controls, wave) {
+            self.add(purpose, [command]);
+        }
+        self.0
     }
 
     pub fn add_checks(&mut self, statuses: &[CheckStatus]) {
@@ -75,10 +115,19 @@ impl Details {
 }
 
 pub fn status(status: &Status) -> String {
-    let Status { target, run, queued, outputs, drift, health: found, .. } = status;
-    let mut details = Details::new(target.name(), target, run);
+    let Status { target, run, queued, outputs, drift, health: found, policy, controls } = status;
+    let serving =
+        found.filter(|it| it.condition != Condition::Deleted).map(|SetHealth { serving, down, .. }| {
+            let running = serving + down;
+            format!(
+                "{serving} of {running} {} healthy",
+                if running == 1 { "instance is" } else { "instances are" }
+            )
+        });
+    let mut details = Details::new(&target.short_name(), run, serving.filter(|_| !run.is_moving()));
     details.add("health", found.as_ref().map(health));
-    details.add("unique_id", &outputs.unique_id);
+    let keys = policy.iter().flat_map(|policy| &policy.rollout).filter(|(key, _)| *key != "checks");
+    details.add("policy", Some(describe_keys(keys)).filter(|keys| !keys.is_empty()));
     details.add("principal_id", &outputs.principal_id);
     // A group's outputs are long, and would bury the reason why a run did not succeed.
     if run.state == RunState::Succeeded {
@@ -86,16 +135,11 @@ pub fn status(status: &Status) -> String {
     }
     details.add("queued", queued.iter().map(|RunStatus { id, action, .. }| format!("{action}, as run {id}")));
     details.add("drift", drift.iter().flat_map(Drift::lines));
-    // A run that has rolled itself back counts no failures, since it has mended them.
-    let has_undone_itself = run.state == RunState::RolledBack && run.action != ActionKind::Rollback;
-    if has_undone_itself || (run.instances.failed > 0 && !run.is_moving()) {
-        details.add("to see why", [format!("rollset diagnose '{}'", short_name(target))]);
-    }
-    details.0
+    details.finish(&target.into(), run, controls.as_deref().unwrap_or_default(), None)
 }
 
 pub fn health(SetHealth { checked_at, condition, serving, down, stopped }: &SetHealth) -> String {
-    let others = counted(&[(*down, "down"), (*stopped, "stopped")]);
+    let others = listed(&[(*down, "down"), (*stopped, "stopped")]);
     match condition {
         Condition::Deleted => format!("deleted, as of {checked_at:.0}"),
         _ => format!(
@@ -116,90 +160,4 @@ pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image, notify }: 
     details.add("follow_image", [follow_image.as_ref().map_or("no".to_owned(), describe_keys)]);
     details.add("notify", notify.iter().filter_map(|receiver| receiver.as_object().map(describe_keys)));
     details.0
-}
-
-/// The set as `GROUP/NAME`, which commands accept as an id.
-pub fn short_name(id: &ScaleSetId) -> String {
-    format!("{}/{}", id.resource_group(), id.name())
-}
-
-pub fn dry_run(dry_run: &DryRun) -> String {
-    let ActionPreview { target, action, details, has_work, refusal, .. } = match dry_run {
-        DryRun::Change(change) => return preview(change),
-        DryRun::Other(other) => other,
-    };
-    match refusal {
-        Some(reason) => format!("{target}\nRefused: {reason}"),
-        None if !has_work => format!("{target}\nThere is nothing to do."),
-        None => [&[format!("{target}\nrollset would {action} it.")], &details[..]].concat().join("\n  "),
-    }
-}
-
-fn preview(preview: &ChangePreview) -> String {
-    let InstanceImpact { total, update, reimage, replace, delete, skip, extra, fewest_serving } =
-        preview.instances;
-    let mut text =
-        format!("{}\n{}\n", preview.target, preview.plan.of(&preview.target).to_string().trim_end());
-    if let Some(destination) = &preview.destination {
-        let _ = writeln!(text, "Going back to {destination}.");
-    }
-    if preview.adopts {
-        let noun = if preview.target.is_group() { "group" } else { "set" };
-        let _ = writeln!(text, "rollset will take the {noun} over, and tag it as its own.");
-    }
-    let impacts = counted(&[
-        (replace, "to replace"),
-        (reimage, "to reimage"),
-        (update, "to update"),
-        (delete, "to delete"),
-        (skip, "to leave stale"),
-    ]);
-    if total > 0 {
-        let impacts = if impacts.is_empty() { "none to touch".to_owned() } else { impacts.join(", ") };
-        let _ = writeln!(text, "Instances: {impacts}, of {total}.");
-    }
-    if extra > 0 {
-        let _ = writeln!(
-            text,
-            "Surge: {extra} extra, added first as the canary, and deleted last. Their own disks go with them."
-        );
-    }
-    if update + reimage + replace + delete > 0 {
-        let _ = writeln!(text, "Fewest serving at any moment: {fewest_serving}.");
-    }
-    text += &stages(&preview.stages);
-    let asked = preview.rules.get("checks").filter(|_| !preview.checks.is_empty());
-    let checks = checks::rules(asked);
-    for check in &checks {
-        let _ = writeln!(text, "Check {check}.");
-    }
-    if let Some(time) = preview.likely_time.map(humantime::format_duration) {
-        let _ = writeln!(text, "Likely time: about {time}, without waits for approvals and windows.");
-    }
-    text + &rules(preview, !checks.is_empty())
-}
-
-fn stages(stages: &[StageStatus]) -> String {
-    let mut text = String::new();
-    for (stage, number) in stages.iter().zip(1..) {
-        let _ = writeln!(text, "Stage {number}: {stage}.");
-    }
-    let baking: Duration = stages.iter().map(|stage| stage.bake).sum();
-    if !baking.is_zero() {
-        let _ = writeln!(text, "The bakes take {} in all.", humantime::format_duration(baking));
-    }
-    text
-}
-
-fn rules(ChangePreview { rules, stages, .. }: &ChangePreview, are_checks_listed: bool) -> String {
-    let defaults = json!(Rollout::default());
-    let is_set = |key: &str| rules.get(key).is_some_and(|value| defaults[key] != *value);
-    let is_shown = |key: &str| match key {
-        "max_unavailable" | "health" | "on_failure" => true,
-        "canary" => !is_set("stages") && !is_set("preset"),
-        "stages" => is_set(key) && stages.is_empty(),
-        "checks" => is_set(key) && !are_checks_listed,
-        _ => is_set(key),
-    };
-    format!("Rules: {}.\n", describe_keys(rules.iter().filter(|(key, _)| is_shown(key))))
 }

@@ -3,20 +3,23 @@
 use std::fmt::Write;
 
 use rollset_compute::{Diagnoses, Diagnosis};
-use rollset_spec::printable;
-use serde::Serialize;
-use serde_json::json;
+use rollset_spec::{printable, shorten_images};
 
-use super::details::{Details, short_name};
+use super::details::Details;
+use super::word;
 
 pub fn diagnoses(Diagnoses { target, items }: &Diagnoses) -> String {
     if items.is_empty() {
         return format!(
             "{}: no failure is on record, and no instance is down. Name an instance to see how it is now.",
-            short_name(target)
+            target.short_name()
         );
     }
-    items.iter().map(diagnosis).collect::<Vec<_>>().join("\n")
+    items
+        .iter()
+        .map(|found| format!("{}: {}", target.short_name(), diagnosis(found)))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn diagnosis(found: &Diagnosis) -> String {
@@ -27,7 +30,7 @@ fn diagnosis(found: &Diagnosis) -> String {
     };
     let mut details = Details(printable(&format!("instance {instance} ({name}), {when}")) + "\n");
     details.add("reason", &found.reason);
-    details.add("image", &found.image);
+    details.add("image", found.image.as_deref().map(shorten_images));
     details.add("zone", &found.zone);
     details.add("power", word(found.power));
     details.add("health", found.health.and_then(word));
@@ -44,9 +47,4 @@ fn diagnosis(found: &Diagnosis) -> String {
         }
     }
     details.0
-}
-
-/// A state as `--json` spells it.
-fn word(state: impl Serialize) -> Option<String> {
-    json!(state).as_str().map(str::to_owned)
 }

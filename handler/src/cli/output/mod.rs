@@ -5,19 +5,21 @@ mod checks;
 mod details;
 mod diagnosis;
 mod markdown;
+mod plans;
 
 use std::io::Write;
 use std::path::Path;
 
 use rollset_compute::{CampaignPlan, DryRun};
-use rollset_spec::printable;
+use rollset_spec::{SetNames, TargetId, printable, shorten_images};
 use serde::Serialize;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-pub use self::campaigns::campaign_sets;
-pub use self::details::{counts, dry_run, health, policy, short_name, status};
+pub use self::campaigns::{campaign_rollback, campaign_sets};
+pub use self::details::{counts, health, policy, status};
 pub use self::diagnosis::diagnoses;
+pub use self::plans::dry_run;
 use crate::console::{self, print, sanitize, say};
 use crate::error::{Error, Exit, Result};
 use crate::wire::AnyStatus;
@@ -74,7 +76,7 @@ impl Report for Plan {
         };
         match self {
             Self::Set(plan) => {
-                markdown::heading("Plan for", &short_name(plan.target()), verdict)
+                markdown::heading("Plan for", &plan.target().short_name(), verdict)
                     + &markdown::fenced(&self.text())
             }
             Self::Campaign(plan) => {
@@ -95,7 +97,7 @@ impl Report for AnyStatus {
 
     fn markdown(&self) -> String {
         let name = match self {
-            Self::Set(set) => short_name(&set.target),
+            Self::Set(set) => set.target.short_name(),
             Self::Campaign(campaign) => campaign.target.to_string(),
         };
         let state = self.run().state.to_string().replace('_', " ");
@@ -151,9 +153,27 @@ pub fn print_json(data: &impl Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(data).map_err(Error::other)?)
 }
 
+/// As `3 sets`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A state as `--json` spells it.
+pub fn word(state: impl Serialize) -> Option<String> {
+    json!(state).as_str().map(str::to_owned)
+}
+
+pub fn target_name(target: &TargetId, names: &SetNames) -> String {
+    if let TargetId::Set(id) = target { names.name(id) } else { target.to_string() }
+}
+
 /// Left-aligned columns. A cell is one line, whatever it holds.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
+    let cells: Vec<_> = rows.flatten().map(|cell| printable(&cell)).collect();
+    // All at once, so that two images of one name are seen to differ.
+    let cells = shorten_images(&cells.iter().flat_map(|cell| [cell, "\n"]).collect::<String>());
+    let cells: Vec<_> = cells.lines().map(str::to_owned).collect();
+    let rows = cells.as_chunks::<N>().0.iter().cloned();
     let rows: Vec<_> = std::iter::once(headings.map(str::to_owned)).chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));

@@ -14,7 +14,10 @@ use crate::wire::{Kind, Problem};
 /// The rate limit. It costs Azure as much as three more sets in flight would.
 const LISTINGS_PER_POLL: usize = 3;
 
-/// How many poll intervals an old listing is kept for, to be served when the rate limit is reached.
+/// For how many poll intervals after it was last asked for a set counts as watched.
+const WATCHED_FOR: u32 = 3;
+
+/// For how many its listing is kept, to be served when the rate limit is reached.
 const KEPT_FOR: u32 = 30;
 
 /// One set's listing. The slot is locked while the set is listed, so that concurrent callers share one call.
@@ -22,7 +25,8 @@ type Slot<T> = Arc<tokio::sync::Mutex<Option<(Instant, Arc<T>)>>>;
 
 pub struct ListingCache<T = Listing> {
     poll: Duration,
-    slots: Mutex<HashMap<String, Slot<T>>>,
+    /// Each with the time when it was last asked for.
+    slots: Mutex<HashMap<String, (Instant, Slot<T>)>>,
     recent: Mutex<Vec<Instant>>,
 }
 
@@ -37,9 +41,11 @@ impl<T> ListingCache<T> {
         id: &ScaleSetId,
         list: impl Future<Output = Result<T, rollset_compute::Error>>,
     ) -> Result<Arc<T>, Problem> {
-        let slot = self.slot(id);
+        let (slot, watched) = self.slot(id);
         let mut slot = slot.lock().await;
-        let is_fresh = slot.as_ref().is_some_and(|(at, _)| at.elapsed() < self.poll);
+        // The sets take turns, or those that ask first in each interval would shut the others out for ever.
+        let turn = self.poll * u32::try_from(watched.div_ceil(LISTINGS_PER_POLL)).unwrap_or(KEPT_FOR);
+        let is_fresh = slot.as_ref().is_some_and(|(at, _)| at.elapsed() < turn);
         if !is_fresh && self.try_count_listing() {
             let listing = Arc::new(list.await?);
             *slot = Some((Instant::now(), listing));
@@ -50,15 +56,16 @@ impl<T> ListingCache<T> {
         slot.as_ref().map(|(_, listing)| Arc::clone(listing)).ok_or_else(busy)
     }
 
-    fn slot(&self, id: &ScaleSetId) -> Slot<T> {
-        let mut slots = lock(&self.slots);
-        let is_of_use = |kept: &Option<(Instant, _)>| {
-            kept.as_ref().is_some_and(|(at, _)| at.elapsed() < self.poll * KEPT_FOR)
-        };
-        slots.retain(|_, slot| {
-            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|kept| is_of_use(&kept))
+    /// The set's slot, and how many sets are being watched.
+    fn slot(&self, id: &ScaleSetId) -> (Slot<T>, usize) {
+        let (mut slots, now) = (lock(&self.slots), Instant::now());
+        slots.retain(|_, (asked_at, slot)| {
+            Arc::strong_count(slot) > 1 || now < *asked_at + self.poll * KEPT_FOR
         });
-        Arc::clone(slots.entry(id.key()).or_default())
+        let (asked_at, slot) = slots.entry(id.key()).or_insert_with(|| (now, Slot::default()));
+        *asked_at = now;
+        let slot = Arc::clone(slot);
+        (slot, slots.values().filter(|(asked_at, _)| now < *asked_at + self.poll * WATCHED_FOR).count())
     }
 
     /// Counts a listing before it is made, because Azure's quota counts failed calls too.
@@ -96,6 +103,9 @@ mod tests {
         assert_eq!([ask("a", 6).await, ask("e", 7).await], [Ok(1), Err(Kind::Busy)]);
 
         tokio::time::advance(poll).await;
+        let in_order =
+            async |offered| [ask("b", offered).await, ask("c", offered).await, ask("d", offered).await];
+        assert_eq!(in_order(8).await, [Ok(3), Ok(4), Ok(5)], "five sets take two intervals");
         assert_eq!([ask("a", 8).await, ask("e", 9).await], [Ok(8), Ok(9)]);
     }
 }

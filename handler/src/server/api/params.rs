@@ -100,6 +100,25 @@ pub struct SetFilter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+pub struct ScopeFilter {
+    /// Every set of this subscription or resource group.
+    #[serde(default, deserialize_with = "parsed::<Scope, _, _>")]
+    pub scope: Option<Scope>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct OfName {
+    /// The set's name.
+    pub name: String,
+    /// Its resource group. Give this, or `subscription`, or both.
+    pub resource_group: Option<String>,
+    /// Its subscription. By default, each that the server may use.
+    pub subscription: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct InstanceFilter {
     /// Only this instance, by its id or its name.
     pub instance: Option<String>,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::{Extension, Json};
-use rollset_compute::{CampaignStatus, Diagnoses, Drift, HistoryRow, InstanceList, Status, TargetSummary};
+use rollset_compute::{
+    CampaignStatus, Diagnoses, Drift, HistoryRow, InstanceList, InventoryRow, Status, TargetSummary,
+};
 use rollset_engine::HistoryQuery;
 use rollset_spec::{Converted, ScaleSetId, TargetId};
 use serde::Serialize;
@@ -15,14 +17,15 @@ use utoipa::ToSchema;
 
 use super::paging::{PageParams, Paging};
 use super::params::{
-    InstanceFilter, OfScope, OfSet, OfTarget, Order, Params, RunFilter, SetFilter, TargetFilter, Timeline,
+    InstanceFilter, OfName, OfScope, OfSet, OfTarget, Order, Params, RunFilter, ScopeFilter, SetFilter,
+    TargetFilter, Timeline,
 };
 use super::{Api, ApiState, Reply};
-use crate::backend::{Backend, LiveSets};
+use crate::backend::{Backend, LiveSets, SetName};
 use crate::doctor::{Report, run_checks};
 use crate::error::Error;
 use crate::server::auth::{Caller, Role, SignInMethod};
-use crate::wire::{AnyStatus, Kind, LiveSet, Page, Problem};
+use crate::wire::{AnyStatus, Items, Kind, LiveSet, OwnImage, Page, Problem};
 
 /// Held by a handler for as long as it reads Azure.
 pub struct AzurePermit(#[expect(dead_code, reason = "dropping it frees the permit")] OwnedSemaphorePermit);
@@ -108,12 +111,9 @@ pub(super) async fn status(
         (TargetId::Set(id), run) => {
             AnyStatus::Set(app.status(id, run.as_ref()).await?.ok_or_else(no_run)?.into())
         }
-        (TargetId::Campaign(id), run) => {
-            let status = app.require_campaign(id).await?;
-            if run.as_ref().is_some_and(|run| *run != status.run.id) {
-                return Err(no_run());
-            }
-            AnyStatus::Campaign(status.into())
+        (TargetId::Campaign(id), None) => AnyStatus::Campaign(app.require_campaign(id).await?.into()),
+        (TargetId::Campaign(id), Some(run)) => {
+            AnyStatus::Campaign(app.rollset.campaign_of(id, run).await?.ok_or_else(no_run)?.into())
         }
     }))
 }
@@ -192,6 +192,49 @@ pub(super) async fn live_sets(
     let Page { items, next, unreadable } =
         paging.page_of(live.sets(&scope).await?.into(), |(id, _)| id.key());
     Ok(Json(Page { items: live.describe(items).await?, next, unreadable }))
+}
+
+/// What each instance runs and how old that is, for one `target` or a whole `scope`
+///
+/// Each call reads Azure. `limit` counts sets, and not their instances.
+#[utoipa::path(get, path = "/api/v1/inventory", params(SetFilter, ScopeFilter, PageParams),
+    responses((status = OK, body = Page<InventoryRow>)))]
+pub(super) async fn inventory(
+    api: ApiState,
+    _permit: AzurePermit,
+    paging: Paging,
+    Params(SetFilter { target }): Params<SetFilter>,
+    Params(ScopeFilter { scope }): Params<ScopeFilter>,
+) -> Reply<Page<InventoryRow>> {
+    let (items, next) = match (target, scope) {
+        (Some(id), None) => (api.app.inventory(&id).await?, None),
+        (None, Some(scope)) => {
+            let sets = paging.page_of(api.app.targets_in(&scope).await?.into(), ScaleSetId::key);
+            (api.app.inventory_of(sets.items).await?, sets.next)
+        }
+        _ => return Err(Problem::bad_input("target: give it or `scope`, and not both")),
+    };
+    Ok(Json(Page { items, next, unreadable: Vec::new() }))
+}
+
+/// The ids of the scale sets in Azure that have a name
+#[utoipa::path(get, path = "/api/v1/find", params(OfName), responses((status = OK, body = Items<ScaleSetId>)))]
+pub(super) async fn find(
+    api: ApiState,
+    _permit: AzurePermit,
+    Params(named): Params<OfName>,
+) -> Reply<Items<ScaleSetId>> {
+    let (subscription, group) = (named.subscription.as_deref(), named.resource_group.as_deref());
+    if subscription.or(group).is_none() {
+        return Err(Problem::bad_input("resource_group: give it, or `subscription`"));
+    }
+    Ok(Json(Items { items: api.app.find(SetName { subscription, group, name: &named.name }).await? }))
+}
+
+/// The image in a live scale set's model
+#[utoipa::path(get, path = "/api/v1/image", params(OfSet), responses((status = OK, body = OwnImage)))]
+pub(super) async fn image(api: ApiState, _permit: AzurePermit, set: Params<OfSet>) -> Reply<OwnImage> {
+    Ok(Json(OwnImage { image: api.app.own_image(&set.0.target).await?.map(|image| image.to_string()) }))
 }
 
 /// A live scale set as a request

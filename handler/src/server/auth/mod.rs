@@ -80,11 +80,11 @@ impl Auth {
             SignIn::Token { token, is_fresh: true } => {
                 let token = token.expose_secret();
                 vec![
-                    format!("The page: http://{address}/#token={token}"),
+                    format!("Dashboard: http://{address}/#token={token}"),
                     format!("Commands: export ROLLSET_SERVER=http://{address} {TOKEN_SETTING}={token}"),
                 ]
             }
-            SignIn::Token { .. } => vec![format!("The page: http://{address}/#token=${TOKEN_SETTING}")],
+            SignIn::Token { .. } => vec![format!("Dashboard: http://{address}/#token=${TOKEN_SETTING}")],
             SignIn::Platform => Vec::new(),
             SignIn::Closed => {
                 vec!["App Service authentication is off, so the API refuses every call".to_owned()]

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use rollset_spec::{CampaignControl, Control};
 
-use super::state::{Campaign, Direction, MemberState};
-use crate::run::{ControlEffect, ControlledRun, RunId, RunKind, RunState, Sent};
+use super::state::{Campaign, CampaignMember, Direction, MemberReason, MemberState};
+use crate::run::{ActionKind, ControlEffect, ControlledRun, RunId, RunKind, RunState, Sent};
 
 impl Campaign {
     /// `sent` is given for a message, which may have been held up in the broker.
@@ -55,6 +55,30 @@ impl Campaign {
         self.last_control_sent = sent.or(self.last_control_sent);
         self.turn(direction, control, now);
         Ok(ControlEffect::Changes)
+    }
+
+    /// The controls that would have an effect now. The campaign must have no batches.
+    pub(super) fn controls(&self) -> Vec<ActionKind> {
+        let (state, is_going_forward) = (self.record.state(), self.direction == Direction::Forward);
+        let is_held = |member: &CampaignMember| member.reason == Some(MemberReason::AwaitingApproval);
+        let is_stopped = matches!(state, RunState::Paused | RunState::Halted);
+        let is_undoing = self.direction == Direction::RollingBack && state != RunState::Halted;
+        let effects = [
+            (
+                Control::Approve,
+                is_going_forward
+                    && self.is_active()
+                    && (state == RunState::AwaitingApproval || self.in_flight().any(is_held)),
+            ),
+            (Control::Pause, is_going_forward && self.is_active()),
+            (Control::Resume, is_stopped),
+            (
+                Control::Cancel,
+                state == RunState::Halted || (self.is_active() && self.direction != Direction::Cancelling),
+            ),
+            (Control::Rollback, !is_undoing && self.members.iter().any(|member| member.runs > 0)),
+        ];
+        effects.into_iter().filter(|(_, has_effect)| *has_effect).map(|(control, _)| control.into()).collect()
     }
 
     /// Carries out a control that applies.

@@ -115,7 +115,7 @@ impl CampaignWorkflow {
         versions: &Versions,
         retry: ReadRetry,
     ) -> Result<Draft, PortError> {
-        let job = Job::roll(None, spec.rollout.clone(), spec.waivers.clone());
+        let job = Job::roll(None, (*spec.rollout).clone(), spec.waivers.clone());
         let mut campaign = Campaign::new(request.with_job(job), None, Vec::new(), self.deployments.now());
         campaign.notify.clone_from(&spec.notify);
         campaign.fingerprint = Some(short_hash(&json!(spec).to_string()));
@@ -267,7 +267,7 @@ impl CampaignWorkflow {
             }
             self.make_whole(&id, &mut other).await?;
             let shared = other.members.iter().filter(takes_part).filter(|it| wanted.contains(&it.id.key()));
-            let shared: Vec<_> = shared.map(|member| member.id.name()).collect();
+            let shared: Vec<_> = shared.map(|member| member.id.short_name()).collect();
             if !shared.is_empty() {
                 let sets = abridge(&shared);
                 return Ok(Some(format!(
@@ -317,7 +317,7 @@ impl Draft {
         if let Some(reason) = unreadable.or(refusal_of_managed(&live, &spec.waivers)).or(ahead) {
             member.set_state(MemberState::Skipped, reason);
         } else if state.set.following().is_some() {
-            let name = member.id.name();
+            let name = member.id.short_name();
             self.notes.push(format!(
                 "{name} follows its image by itself, so new versions reach it outside these waves"
             ));
@@ -378,7 +378,7 @@ impl Draft {
         }
         (campaign.waves, campaign.record.changes) = (waves, changes);
         let untaken: Vec<_> =
-            self.left_out.iter().filter(|it| it.runs_an_image).map(|it| it.target.name()).collect();
+            self.left_out.iter().filter(|it| it.runs_an_image).map(|it| it.target.short_name()).collect();
         if !untaken.is_empty() {
             campaign
                 .record

@@ -15,7 +15,7 @@ use super::gates::{Gate, NamedWave};
 use super::state::{Campaign, CampaignMember, Direction, MemberCounts, MemberReason, MemberState};
 use super::waves::MemberReport;
 use crate::deployment::DeploymentState;
-use crate::run::{CheckStatus, InstanceCounts, RunId, RunState, RunStatus, StageState};
+use crate::run::{ActionKind, CheckStatus, InstanceCounts, Retreat, RunId, RunState, RunStatus, StageState};
 
 /// The status of a campaign.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -38,6 +38,9 @@ pub struct CampaignStatus {
     pub run: RunStatus,
     /// The campaign's sets, by wave.
     pub sets: Vec<SetStatus>,
+    /// The controls that would have an effect now.
+    #[serde(default)]
+    pub controls: Vec<ActionKind>,
 }
 
 /// The status of one named wave.
@@ -147,6 +150,7 @@ impl Campaign {
             waves: (0..).zip(&self.waves).map(|(number, wave)| self.wave_status(number, wave)).collect(),
             run: self.run_status(),
             sets: self.members.iter().map(set).collect(),
+            controls: self.controls(),
         }
     }
 
@@ -170,6 +174,11 @@ impl Campaign {
             self.members.iter().map(|member| member.counts).chain(self.batches.iter().map(|it| it.counts));
         let MemberCounts { total, updated, failed, skipped } = counts.sum();
         RunStatus {
+            direction: match self.direction {
+                Direction::Cancelling if self.is_active() => Some(Retreat::Cancelling),
+                Direction::RollingBack => Some(Retreat::RollingBack),
+                _ => None,
+            },
             instances: InstanceCounts { total, updated, failed, skipped, ..InstanceCounts::default() },
             checks: self.current_wave().map(|(_, wave)| wave.checks.clone()).unwrap_or_default(),
             ..self.record.status(&self.request)

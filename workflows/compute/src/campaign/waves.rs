@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::after;
-use rollset_spec::{Image, ScaleSetId};
+use rollset_spec::{Image, ScaleSetId, SetNames};
 
 use super::batches::BatchKind;
 use super::careful::are_paired;
@@ -332,5 +332,7 @@ impl Campaign {
 }
 
 fn names<'a>(members: impl Iterator<Item = &'a CampaignMember>) -> Vec<String> {
-    members.map(|member| member.id.name().to_owned()).collect()
+    let ids: Vec<_> = members.map(|member| &member.id).collect();
+    let names = SetNames::of(ids.iter().copied());
+    ids.into_iter().map(|id| names.name(id)).collect()
 }

@@ -126,6 +126,9 @@ impl Deployments {
         };
         let Some(mut status) = state.status() else { return Ok(None) };
         status.queued.retain(|other| other.id != run.id);
+        if run.id != status.run.id {
+            status.controls = Some(state.controls_of_other(&run));
+        }
         Ok(Some(Status { run, ..status }))
     }
 

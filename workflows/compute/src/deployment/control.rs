@@ -131,6 +131,18 @@ impl DeploymentState {
         let all = [Control::Approve, Control::Pause, Control::Resume, Control::Cancel, Control::Rollback];
         all.into_iter().filter(has_effect).map(ActionKind::from).collect()
     }
+
+    /// The same for controls that name a run which `status` does not lead with.
+    pub(super) fn controls_of_other(&self, other: &RunStatus) -> Vec<ActionKind> {
+        let is_last_change = self.set.last_change.as_ref().is_some_and(|change| change.by == other.id);
+        match other.state {
+            RunState::Queued => vec![ActionKind::Cancel],
+            _ if is_last_change && self.active_run().is_none() => {
+                self.controls().into_iter().filter(|control| *control == ActionKind::Rollback).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 fn effect_of(run: &Run, control: Control) -> Result<ControlEffect, String> {

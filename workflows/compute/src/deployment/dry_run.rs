@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::goal::Terms;
 use super::impact::InstanceImpact;
 use super::likely_time::likely_time;
+use super::quorum::most_at_once;
 use crate::checks::note_if_too_few;
 use crate::run::{ActionKind, CheckStatus, StageStatus};
 
@@ -89,6 +90,7 @@ impl DryRun {
             instances,
             destination,
             rules,
+            order: touches_any.then(|| order(terms.rollout, instances, running)),
             stages,
             checks,
             likely_time,
@@ -104,12 +106,39 @@ impl DryRun {
         Self::Other(ActionPreview { target: id.clone(), action, has_work, refusal, details: Vec::new() })
     }
 
+    /// Says that Azure moves the instances.
+    pub(crate) fn moved_by_azure(mut self) -> Self {
+        if let Self::Change(preview) = &mut self {
+            preview.order.iter_mut().for_each(|order| "as Azure's own upgrade chooses".clone_into(order));
+        }
+        self
+    }
+
     pub(crate) fn with_details(mut self, details: impl IntoIterator<Item = String>) -> Self {
         if let Self::Other(preview) = &mut self {
             preview.details.extend(details);
         }
         self
     }
+}
+
+fn order(rules: &Rollout, impact: InstanceImpact, running: usize) -> String {
+    let (touched, at_once) = (
+        impact.update + impact.reimage + impact.replace,
+        most_at_once(rules, running, 0, impact.extra).max(1),
+    );
+    let first = match rules.canary {
+        _ if impact.extra > 0 => Some("the extra instances".to_owned()),
+        _ if rules.has_stages() => Some("stage by stage".to_owned()),
+        canary => (1..touched).contains(&canary).then(|| format!("a canary of {canary}")),
+    };
+    let first = first.map(|first| if rules.has_stages() { first + ", " } else { first + " first, then " });
+    let pace = if at_once == 1 {
+        "one at a time".to_owned()
+    } else {
+        format!("up to {at_once} at a time, zone by zone")
+    };
+    first.unwrap_or_default() + &pace
 }
 
 /// Whether a request that has no plan would go ahead.
@@ -153,6 +182,10 @@ pub struct ChangePreview {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Value>)]
     pub rules: serde_json::Map<String, Value>,
+    /// In which order the instances go, and how many at once, if there are instances to change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub order: Option<String>,
     /// The stages on this set, if the rules have `stages` or a `preset` and there are instances to change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,

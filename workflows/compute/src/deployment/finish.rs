@@ -33,6 +33,9 @@ pub(crate) fn finish(
     run.record.stages.iter_mut().for_each(StageStatus::stop);
     run.record.checks.iter_mut().for_each(CheckStatus::stop);
     set.surge.iter_mut().for_each(Surge::stop);
+    if let (Some(culprit), Stop::Unhealthy(cause)) = (run.progress.culprit.take(), &mut stop) {
+        *cause = format!("{} ({culprit})", cause.trim_end_matches('.'));
+    }
     let on_failure = set.checks.stop().unwrap_or(run.rollout.on_failure);
     if let Some(halting) = run.halting.take() {
         stop = halt_after_restoring(run, set, *halting, stop);

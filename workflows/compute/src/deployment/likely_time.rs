@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use rollset_spec::{CheckKind, Rollout, SizedStage, When};
+use rollset_spec::{CheckKind, Disruption, Rollout, SizedStage, When};
 
 use super::impact::InstanceImpact;
 use super::quorum::most_at_once;
 use crate::checks::{time_to_compare, warm_up};
+use crate::run::{InstanceCounts, RunStatus};
 
 const UPDATE: Duration = Duration::from_secs(35);
 const REIMAGE: Duration = Duration::from_secs(90);
@@ -21,6 +22,23 @@ const COMMAND: Duration = Duration::from_mins(1);
 
 /// `running` is the number of instances that stages and the budget are shares of.
 pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usize) -> Duration {
+    time_after(0, rules, impact, running)
+}
+
+/// The same for the rest of a run, if it has instances left to roll.
+pub(super) fn time_left(rules: &Rollout, run: &RunStatus) -> Option<Duration> {
+    let InstanceCounts { total, updated, in_progress, pending, .. } = run.instances;
+    let (all, none) = (updated + in_progress + pending, InstanceImpact::default());
+    let impact = match run.changes.iter().map(|change| change.disruption).max() {
+        Some(Disruption::Replace) => InstanceImpact { replace: all, ..none },
+        Some(Disruption::Update) => InstanceImpact { update: all, ..none },
+        _ => InstanceImpact { reimage: all, ..none },
+    };
+    (all > updated).then(|| time_after(updated, rules, impact, total))
+}
+
+/// The time that is left once `passed` of the instances have.
+fn time_after(passed: usize, rules: &Rollout, impact: InstanceImpact, running: usize) -> Duration {
     let work = match impact {
         InstanceImpact { replace: 1.., .. } => REPLACE,
         InstanceImpact { reimage: 1.., .. } => UPDATE + REIMAGE,
@@ -46,10 +64,13 @@ pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usiz
     );
 
     let rest = SizedStage { limit: None, bake: Duration::ZERO, approval: false };
-    let (mut done, mut time) = (0, checks_at(When::BeforeRun).saturating_add(checks_at(When::AfterRun)));
+    let (mut done, mut time) = (passed, checks_at(When::BeforeRun).saturating_add(checks_at(When::AfterRun)));
     time = time.saturating_add(if impact.extra > 0 { SURGE } else { Duration::ZERO });
     for SizedStage { limit, bake, .. } in rules.stages_for(running).into_iter().chain([rest]) {
         let count = limit.unwrap_or(total).min(total).saturating_sub(done);
+        if count == 0 && passed > 0 && done == passed {
+            continue;
+        }
         done += count;
         let compared = rules.checks.iter().map(|check| time_to_compare(check, bake, total - done));
         let judged = if count > 0 {

@@ -205,6 +205,9 @@ pub(crate) struct RunProgress {
     /// The failed instances of which the run has kept a diagnosis.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub diagnosed: BTreeSet<VmId>,
+    /// The host name and the version of an instance that has failed, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<String>,
     /// Whether the run has had its extra instances. It adds them once, so that it never fights an autoscaler.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_surged: bool,

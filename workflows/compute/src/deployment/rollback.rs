@@ -77,6 +77,7 @@ pub(crate) fn rules_to_undo(undone: &Rollout) -> Rollout {
         on_failure: OnFailure::Halt,
         max_disruption: Disruption::Reimage,
         allow_data_loss: false,
+        instances: Vec::new(),
         protected: Protected::Skip,
         window: Vec::new(),
     }

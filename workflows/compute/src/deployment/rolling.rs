@@ -78,13 +78,8 @@ impl<'a> Context<'a> {
         if questions.is_empty() { Ok(()) } else { Err(self.ask(questions)) }
     }
 
-    /// Notes the images that webhooks are told of: the one that most instances have, and the run's.
+    /// Notes the images that the status and webhooks tell of: the one that most instances have, and the run's.
     pub fn note_images<'i>(&mut self, instances: impl IntoIterator<Item = &'i Instance>, to: Option<Image>) {
-        if self.progress.images.is_some()
-            || !self.rollout.checks.iter().any(|it| matches!(it.kind, CheckKind::Webhook(_)))
-        {
-            return;
-        }
         let (to, mut counts) = (to.map(|image| image.to_string()), BTreeMap::<_, usize>::new());
         for instance in instances {
             let image = instance
@@ -100,7 +95,15 @@ impl<'a> Context<'a> {
             .into_iter()
             .max_by_key(|(image, count)| (!is_goal(image), *count))
             .and_then(|(image, _)| image);
-        self.progress.images = Some(ImageChange { from, to });
+        let images = &mut self.record.images;
+        if self.is_undoing && !self.is_halting {
+            images.restored.clone_from(&to);
+        } else if !self.is_undoing && images.asked.is_none() {
+            (images.before, images.asked) = (from.clone(), to.clone());
+        }
+        if self.rollout.checks.iter().any(|it| matches!(it.kind, CheckKind::Webhook(_))) {
+            self.progress.images.get_or_insert(ImageChange { from, to });
+        }
     }
 
     /// Asks the checks that must pass before anything is changed. `None` once they have.
@@ -191,9 +194,13 @@ impl<'a> Context<'a> {
 
     /// Keeps a diagnosis of each of these instances that the run has none of, before anything can erase their disks.
     pub fn diagnose<'i>(
-        &self,
+        &mut self,
         failed: impl IntoIterator<Item = (&'i Instance, &'i str)>,
     ) -> Result<(), Read> {
+        let failed: Vec<_> = failed.into_iter().collect();
+        if let Some((instance, _)) = failed.first() {
+            self.progress.culprit = Some(describe_host(instance));
+        }
         let known = &self.progress.diagnosed;
         let read = |(instance, reason): (&Instance, &str)| {
             let diagnosis = Diagnosis::of(instance, Some(reason), &self.record.checks, self.now);
@@ -307,4 +314,12 @@ impl<'a> Context<'a> {
             Decision::Stop(stop) => RolloutStep::Other(Transition::Stop(stop)),
         })
     }
+}
+
+/// What a person needs to find an instance in logs and dashboards.
+fn describe_host(instance: &Instance) -> String {
+    let host = instance.guest.computer_name.as_ref().unwrap_or(&instance.guest.name);
+    let image = instance.image.as_ref().map(|image| exact_image(image, instance.exact_version.as_deref()));
+    let runs = image.map(|image| format!(", on {} {}", image.name(), image.version().unwrap_or_default()));
+    printable(&format!("instance {} is host {host}{}", instance.id, runs.unwrap_or_default().trim_end()))
 }

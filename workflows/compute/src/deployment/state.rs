@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 use super::context::Context;
 use super::goal::Goal;
 use super::last_change::Restore;
+use super::likely_time::time_left;
 use super::record::{RunProgress, TargetRecord};
 use super::scale_set::azure_upgrade::AzureUpgrade;
 use super::scale_set::roll::Roll;
@@ -18,8 +19,8 @@ use super::scale_set::wait::Writing;
 use super::vm_group::Converging;
 use crate::rollout::Progress;
 use crate::run::{
-    CheckStatus, Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, RunRecord, RunRequest,
-    RunStatus, Sent, Status, Waiting,
+    CheckStatus, Drift, HistoryRow, HistoryWriter, Hold, Job, Outbox, PollPolicy, Retreat, RunRecord,
+    RunRequest, RunState, RunStatus, Sent, Status, Waiting,
 };
 
 /// Everything that rollset remembers of one scale set or group, apart from its immutable items.
@@ -157,7 +158,15 @@ impl Run {
     }
 
     pub fn status(&self) -> RunStatus {
-        self.record.status(&self.request)
+        let status = self.record.status(&self.request);
+        let direction = match self.hold {
+            Some(Hold::Cancel(_)) if self.is_active() => Some(Retreat::Cancelling),
+            _ if self.restore.is_some() && self.halting.is_none() => Some(Retreat::RollingBack),
+            _ => status.direction,
+        };
+        let is_going_on = self.is_active() && self.halting.is_none() && !self.progress.moved_by_azure;
+        let has_end = is_going_on && direction != Some(Retreat::Cancelling);
+        RunStatus { direction, time_left: time_left(&self.rollout, &status).filter(|_| has_end), ..status }
     }
 }
 
@@ -200,12 +209,13 @@ impl DeploymentState {
         let is_over = self.run.as_ref().is_some_and(|run| !run.is_active());
         let mut runs = self.runs().skip(usize::from(is_over && !self.queue.is_empty()));
         let status = Status::of_run(self.id.as_ref()?, runs.next()?, &self.set.outputs);
+        let is_queued = status.run.state == RunState::Queued;
         Some(Status {
             queued: runs.collect(),
             drift: self.drift.clone(),
             health: self.set.health,
             policy: Some(self.set.shown_policy()),
-            controls: Some(self.controls()),
+            controls: Some(if is_queued { self.controls_of_other(&status.run) } else { self.controls() }),
             ..status
         })
     }

@@ -3,12 +3,12 @@
 //! Names, notes and errors come from other people. Each goes only where the service reads no markup, and so no mention.
 
 use jiff::Timestamp;
-use rollset_spec::{MessageFormat, TargetId, one_line, printable};
+use rollset_spec::{MessageFormat, TargetId, one_line, printable, shorten_images};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::run::{ActionKind, HistoryRow, RunState, RunStatus};
+use crate::run::{ActionKind, HistoryRow, Retreat, RunState, RunStatus, next_steps};
 
 /// How many changes, and how many warnings, a message lists. With lines of bounded length, this keeps a message within
 /// Slack's 50 blocks and the 28 KB of Teams.
@@ -140,7 +140,8 @@ impl Subject {
         if counts.total > 0 {
             let failed =
                 if counts.failed > 0 { format!(", and {} failed", counts.failed) } else { String::new() };
-            lines.push(format!("{} of {} instances updated{failed}.", counts.updated, counts.total));
+            let done = if run.direction == Some(Retreat::RollingBack) { "restored" } else { "updated" };
+            lines.push(format!("{} of {} instances {done}{failed}.", counts.updated, counts.total));
         }
         lines.extend(run.changes.iter().take(MOST_LISTED).map(ToString::to_string));
         let unlisted = run.changes.len().saturating_sub(MOST_LISTED);
@@ -153,23 +154,15 @@ impl Subject {
         lines
     }
 
-    /// A message may be read days later, so each control names its run, and an approval its wave.
     fn commands(&self) -> Vec<String> {
         let Self { target, run, wave } = self;
-        let look = |command: &str| format!("rollset {command} '{target}'");
-        let control = |command: &str| format!("{} --run-id {}", look(command), run.id);
-        let has_diagnosis = matches!(target, TargetId::Set(_)) && run.instances.failed > 0;
-        let why = look(if has_diagnosis { "diagnose" } else { "status" });
+        // A message is made long after its row, when nothing says any more which controls would have worked.
         let can_roll_back = matches!(run.action, ActionKind::Apply | ActionKind::Roll);
-        match run.state {
-            RunState::AwaitingApproval => {
-                let wave = wave.as_ref().map(|wave| format!(" --wave {wave}")).unwrap_or_default();
-                vec![why, control("approve") + &wave]
-            }
-            RunState::Halted if can_roll_back => vec![why, control("rollback"), control("resume")],
-            RunState::Halted | RunState::Paused => vec![why, control("resume")],
-            _ => vec![why],
-        }
+        let controls = [ActionKind::Approve, ActionKind::Resume].into_iter();
+        let controls: Vec<_> = controls.chain(can_roll_back.then_some(ActionKind::Rollback)).collect();
+        let steps = next_steps(target, run, &controls, wave.as_deref()).into_iter().map(|step| step.command);
+        let name = if let TargetId::Set(id) = target { id.unique_name() } else { target.to_string() };
+        std::iter::once(format!("rollset status '{name}'")).chain(steps).collect()
     }
 }
 
@@ -190,13 +183,13 @@ fn words_for(state: RunState) -> &'static str {
 
 fn short_name(target: &TargetId) -> String {
     match target {
-        TargetId::Set(id) => format!("{}/{}", id.resource_group(), id.name()),
+        TargetId::Set(id) => id.short_name(),
         TargetId::Campaign(id) => id.to_string(),
     }
 }
 
 fn shortened(line: &str) -> String {
-    let line = printable(&one_line(line));
+    let line = printable(&one_line(&shorten_images(line)));
     match line.char_indices().nth(LONGEST_LINE) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,

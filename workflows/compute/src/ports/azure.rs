@@ -52,6 +52,17 @@ pub trait Azure: Guests + LoadBalancers + Monitor {
         location: &str,
     ) -> Result<Vec<ImageVersion>, ArmError>;
 
+    /// When one version of a gallery's image was published, if it exists and its gallery says.
+    async fn published_at(
+        &self,
+        id: &ScaleSetId,
+        image: &Image,
+        location: &str,
+    ) -> Result<Option<Timestamp>, ArmError>;
+
+    /// The ids of the subscriptions in which the identity has any role.
+    async fn subscriptions(&self) -> Result<Vec<String>, ArmError>;
+
     /// Whether one version of an image has reached `location`.
     async fn replication(
         &self,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use jiff::Timestamp;
-use rollset_spec::{HealthRule, Image, VmSettings};
+use rollset_spec::{HealthRule, Image, Rollout, VmSettings, printable};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -189,6 +189,17 @@ impl Instance {
         self.protection == Protection::ScaleSetActions
     }
 
+    /// Whether a person who types `text` means this instance: by its id, its name in Azure or its host name.
+    pub(crate) fn is_called(&self, text: &str) -> bool {
+        let names = [&self.id.0, &self.guest.name].into_iter().chain(&self.guest.computer_name);
+        names.into_iter().any(|name| name.eq_ignore_ascii_case(text))
+    }
+
+    /// Whether the rules name some instances, and not this one.
+    pub(crate) fn is_left_out_by(&self, rules: &Rollout) -> bool {
+        !rules.instances.is_empty() && !rules.instances.iter().any(|name| self.is_called(name))
+    }
+
     /// A placeholder for a group's VM between its deletion and its creation.
     pub(crate) fn absent(name: &str) -> Self {
         Self {
@@ -326,6 +337,18 @@ pub(crate) fn name_instances<'a>(ids: impl IntoIterator<Item = &'a InstanceId>) 
     let mut ids: Vec<_> = ids.into_iter().collect();
     ids.sort_by_key(|id| id.rank());
     format!("instance{} {}", if ids.len() == 1 { "" } else { "s" }, abridge(&ids))
+}
+
+/// A refusal for each of `rollout.instances` that is none of `instances`.
+pub(crate) fn unknown_instances<'a>(
+    rules: &Rollout,
+    instances: &(impl Iterator<Item = &'a Instance> + Clone),
+) -> Vec<String> {
+    let unknown = rules.instances.iter().filter(|name| !instances.clone().any(|it| it.is_called(name)));
+    let refusal = |name: &String| {
+        format!("rollout.instances: there is no instance {}; `rollset instances` lists them", printable(name))
+    };
+    unknown.map(refusal).collect()
 }
 
 /// The first few names, and how many more there are.

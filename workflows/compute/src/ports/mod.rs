@@ -19,7 +19,7 @@ pub use self::instance::{
     ChangeMarkers, Guest, Health, HealthReading, Instance, InstanceId, Outsider, Power, Protection,
     Provisioning, VmId,
 };
-pub(crate) use self::instance::{Unhealthy, abridge, exact_image, name_instances};
+pub(crate) use self::instance::{Unhealthy, abridge, exact_image, name_instances, unknown_instances};
 pub use self::load_balancers::{LoadBalancers, Probe, ProbeReport};
 pub use self::monitor::{AlertRule, Monitor, Prometheus, PrometheusQuery, TimeRange, TimeSeries};
 pub use self::vault::{FetchedSecret, Vault, VaultError};

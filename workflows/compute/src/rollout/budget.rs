@@ -191,6 +191,29 @@ impl Progress {
         }
     }
 
+    /// An instance that was down may serve after its update, and then needs a place for its reimage. If the stage is full
+    /// and every place is held by an instance that was down before the run, only starting one of those can free a place.
+    pub(super) fn break_deadlock(
+        &self,
+        rules: &Rollout,
+        members: &[Member<'_>],
+        allowance: &mut Allowance,
+        candidates: &mut Vec<Candidate<'_, '_>>,
+    ) {
+        let stalled = candidates.iter().filter(|it| it.is_in_progress && !is_free(it.member)).count();
+        let are_all_stalled =
+            stalled > 0 && stalled == self.phases.values().filter(|phase| phase.is_in_progress()).count();
+        if are_all_stalled
+            && self.budget(rules, members, allowance).room == 0
+            && let Allowance::Start { count: count @ 0, .. } = allowance
+        {
+            *count = 1;
+            candidates.retain(|it| {
+                it.is_in_progress || (it.member.is_sick && it.member.availability == Availability::Down)
+            });
+        }
+    }
+
     /// How many places in the budget the instances in progress have. One that serves between two calls has none.
     pub(super) fn places_in_use(&self, members: &[Member<'_>]) -> usize {
         let is_down_between_calls = |member: &&Member<'_>| {

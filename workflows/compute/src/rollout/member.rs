@@ -3,7 +3,7 @@
 use rollset_spec::HealthRule;
 
 use crate::ports::Instance;
-use crate::run::Activity;
+use crate::run::{Activity, NOT_CHOSEN};
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate finding, and all can hold at once")]
@@ -80,6 +80,7 @@ impl Member<'_> {
 pub(crate) enum SkipReason {
     #[strum(to_string = "stale, and rollout.mode is model_only")]
     ModelOnly,
+    NotChosen,
     #[strum(to_string = "stopped; a run after it has started will roll it")]
     Stopped,
     #[strum(to_string = "protected from scale set actions")]
@@ -115,6 +116,6 @@ pub(crate) enum SkipReason {
 
 impl SkipReason {
     pub fn text(self) -> &'static str {
-        self.into()
+        if self == Self::NotChosen { NOT_CHOSEN } else { self.into() }
     }
 }

@@ -266,8 +266,11 @@ impl Progress {
         }
         candidates.retain(|it| !(it.is_in_progress && checker.has_command_on(it.member.instance)));
         self.hold_back(inputs, members, &mut candidates);
-        let budget = self.budget(inputs.rules, members, &allowance);
         let is_clear = !is_blocked && !self.is_stopping(inputs) && !self.has_relapse() && !inputs.wants_surge;
+        if is_clear {
+            self.break_deadlock(inputs.rules, members, &mut allowance, &mut candidates);
+        }
+        let budget = self.budget(inputs.rules, members, &allowance);
         let may_go_on = inputs.keeps_backlog && is_clear && matches!(allowance, Allowance::Start { .. });
         let places = budget.room().filter(|_| may_go_on).map(|room| room + self.places_in_use(members));
         let (chosen, waiting) = budget.choose(candidates);

@@ -287,6 +287,7 @@ impl AllowList {
             preset: _,
             health: _,
             allow_data_loss: _,
+            instances: _,
             health_timeout: _,
             max_failed: _,
             on_failure: _,

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::check_status::CheckStatus;
+use super::job::ActionKind;
 use super::request::RunRequest;
 use super::stage_status::StageStatus;
 use super::state::{RunEvent, RunState};
-use super::status::{InstanceCounts, RunStatus};
+use super::status::{InstanceCounts, Retreat, RunImages, RunStatus};
 use super::waiting::Waiting;
 
 /// Only [`RunRecord::apply`] changes the state, so every change is one that the table in `state` allows.
@@ -24,6 +25,8 @@ pub(crate) struct RunRecord {
     pub ended_at: Option<Timestamp>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub images: RunImages,
     #[serde(rename = "tally")]
     pub counts: InstanceCounts,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -97,6 +100,10 @@ impl RunRecord {
             action: request.job.kind(),
             note: request.note.clone(),
             state: self.state,
+            direction: (self.state == RunState::RolledBack || request.job.kind() == ActionKind::Rollback)
+                .then_some(Retreat::RollingBack),
+            images: self.images.clone(),
+            time_left: None,
             reason: self.reason.clone(),
             waiting_for: self.waiting_for.clone(),
             waiting_until: self.waiting_until,

@@ -1,10 +1,13 @@
 //! What `status` and the API say of a run. The JSON forms of these types are a contract with users.
 
+use std::time::Duration;
+
 use derive_more::Display;
 use jiff::Timestamp;
 use rollset_spec::{Change, ScaleSetId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::check_status::CheckStatus;
@@ -75,6 +78,18 @@ pub struct RunStatus {
     pub note: Option<String>,
     /// The run's state.
     pub state: RunState,
+    /// Where the run is heading, unless that is forward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub direction: Option<Retreat>,
+    /// The images that the run is about, once it has been planned.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub images: RunImages,
+    /// About how long the instances and bakes that have yet to end will take, such as `25m`. It leaves out a bake
+    /// that has begun, and waits for approvals and windows.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "humantime_serde")]
+    #[schema(value_type = Option<String>, nullable = false)]
+    pub time_left: Option<Duration>,
     /// Why the run stopped, and what to do next.
     pub reason: Option<String>,
     /// What the run is waiting for.
@@ -97,6 +112,31 @@ pub struct RunStatus {
     pub changes: Vec<Change>,
     /// What a person should know, though it did not stop the run.
     pub warnings: Vec<String>,
+}
+
+/// How a run is giving up its change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Retreat {
+    /// It has been cancelled, and stops once what is in flight has ended.
+    Cancelling,
+    /// It is going back to what worked, or has gone. Its counts are of the instances that it restores.
+    RollingBack,
+}
+
+/// The exact image versions that a run is about. This is a stored format too.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RunImages {
+    /// What most of the instances that lacked the change had.
+    #[schema(nullable = false)]
+    pub before: Option<String>,
+    /// What the request asked for.
+    #[schema(nullable = false)]
+    pub asked: Option<String>,
+    /// What a rollback goes back to.
+    #[schema(nullable = false)]
+    pub restored: Option<String>,
 }
 
 impl RunStatus {
@@ -142,6 +182,16 @@ pub struct InstanceIssue {
     /// The instances' ids, in numerical order.
     pub instances: Vec<InstanceId>,
 }
+
+impl InstanceIssue {
+    /// Whether the request itself has left these instances out.
+    pub fn is_as_asked(&self) -> bool {
+        self.reason == NOT_CHOSEN
+    }
+}
+
+/// Why an instance that `rollout.instances` does not name is skipped.
+pub(crate) const NOT_CHOSEN: &str = "not among rollout.instances";
 
 /// How an instance came to lack the change.
 #[derive(

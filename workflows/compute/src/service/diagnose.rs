@@ -38,7 +38,7 @@ impl Rollset {
         let wanted = listing
             .instances
             .iter()
-            .filter(|it| is_named(&it.id, &it.guest.name).unwrap_or_else(|| is_news(it)));
+            .filter(|it| instance.map_or_else(|| is_news(it), |wanted| it.is_called(wanted)));
         let (workflow, scoped) = (self.deployments.engine.workflow(), Scoped::new(id, &state, ()));
         let checks = state.run.as_ref().map_or(&[][..], |run| &run.record.checks);
         let look =

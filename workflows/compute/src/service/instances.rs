@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_spec::{Image, ScaleSetId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Rollset;
@@ -11,13 +11,14 @@ use crate::deployment::vm_group::preview::list_group;
 use crate::deployment::{DeploymentState, Need, Observations, Phase, Run, TargetRecord};
 use crate::ports::{Health, Instance, InstanceAction, InstanceId, Power};
 use crate::rollout::InstancePhase;
-use crate::run::{Error, IssueKind, ReadRetry, RunId};
+use crate::run::{Error, IssueKind, ReadRetry, RunId, SetHealth};
 
 /// A set's instances as Azure listed them. A listing is costly, so one may serve for several [`InstanceList`]s.
 #[derive(Debug)]
 pub struct Listing {
     pub(super) at: Timestamp,
-    image: Option<Image>,
+    /// The image in the set's model.
+    pub(super) image: Option<Image>,
     pub(super) instances: Vec<Instance>,
 }
 
@@ -31,6 +32,8 @@ pub struct InstanceList {
     pub run_id: Option<RunId>,
     /// When Azure listed the instances. Their stages come from the store, and may be newer.
     pub listed_at: Timestamp,
+    /// How many served at that time.
+    pub health: SetHealth,
     /// The instances, in the order of their ids.
     pub items: Vec<InstanceStatus>,
 }
@@ -54,6 +57,8 @@ pub struct InstanceStatus {
     pub stale: bool,
     /// Whether the instance is protected from scale set actions.
     pub protected: bool,
+    /// Whether a surge has added the instance, and will delete it.
+    pub extra: bool,
     /// The instance's state in the run.
     pub stage: InstanceState,
     /// Why the instance failed or was skipped.
@@ -61,8 +66,9 @@ pub struct InstanceStatus {
 }
 
 /// The state of one instance in a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum InstanceState {
     /// The instance needs nothing from the run.
     Current,
@@ -87,6 +93,10 @@ pub enum InstanceState {
 impl Rollset {
     /// Lists a set's instances in Azure. A set that does not exist has none.
     pub async fn listing(&self, id: &ScaleSetId) -> Result<Listing, Error> {
+        self.list_with(id, ReadRetry::Never).await
+    }
+
+    pub(super) async fn list_with(&self, id: &ScaleSetId, retry: ReadRetry) -> Result<Listing, Error> {
         self.allowed().set(id)?;
         let at = self.deployments.now();
         let set = self.deployments.state(id).await?.unwrap_or_default().set;
@@ -98,8 +108,7 @@ impl Rollset {
             let listing = observed.listing(live.orchestration())?;
             Ok((live.image(), [&listing.instances[..], &listing.outsiders].concat()))
         };
-        let (image, mut instances) =
-            self.deployments.resolve_reads(id, &set, None, ReadRetry::Never, list).await?;
+        let (image, mut instances) = self.deployments.resolve_reads(id, &set, None, retry, list).await?;
         instances.sort_by(|a, b| a.id.rank().cmp(&b.id.rank()));
         Ok(Listing { at, image, instances })
     }
@@ -126,6 +135,7 @@ impl Rollset {
                 version: instance.exact_version.clone(),
                 stale: is_stale,
                 protected: instance.is_protected(),
+                extra: set.surge.as_ref().is_some_and(|surge| surge.is_extra(&instance.vm_id)),
                 stage,
                 reason: reason.map(str::to_owned),
             }
@@ -134,6 +144,7 @@ impl Rollset {
             target: id.clone(),
             run_id: run.as_ref().map(|run| run.request.run_id.clone()),
             listed_at: listing.at,
+            health: SetHealth::of(listing.instances.iter().filter(|it| it.outsider.is_none()), listing.at),
             items: listing.instances.iter().map(status).collect(),
         })
     }

@@ -7,6 +7,7 @@ mod drift_checks;
 pub(crate) mod event_grid;
 mod export;
 pub(crate) mod instances;
+pub(crate) mod inventory;
 mod notifications;
 pub(crate) mod query;
 mod sealing_keys;

@@ -4,9 +4,10 @@ use rollset_engine::{EngineError, HistoryQuery};
 use rollset_spec::{CampaignId, ScaleSetId, TargetId};
 
 use super::Rollset;
+use crate::campaign::state::Campaign;
 use crate::campaign::status::{CampaignProgress, CampaignStatus};
 use crate::deployment::DeploymentState;
-use crate::run::{Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any};
+use crate::run::{ActionKind, Error, HistoryRow, RunId, Status, WorkflowKind, items, target_of_any};
 
 /// One page of history.
 #[derive(Debug)]
@@ -41,6 +42,22 @@ impl Rollset {
     /// The campaign that is under way for an image or scope, or else its last campaign.
     pub async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
         Ok(self.campaigns.status(self.campaigns.state(id).await?).await?)
+    }
+
+    /// The same for one run, if that is the current campaign or an earlier one that is still kept.
+    pub async fn campaign_of(&self, id: &CampaignId, run: &RunId) -> Result<Option<CampaignStatus>, Error> {
+        let mut state = self.campaigns.state(id).await?;
+        let is_current = state.campaign.as_ref().is_some_and(|it| it.request.run_id == *run);
+        if is_current {
+            return Ok(self.campaigns.status(state).await?);
+        }
+        let is_busy = state.campaign.as_ref().is_some_and(Campaign::is_active);
+        state.campaign = state.earlier.extract_if(.., |it| it.request.run_id == *run).next();
+        let mut status = self.campaigns.status(state).await?;
+        if let Some(earlier) = &mut status {
+            earlier.controls.retain(|control| *control == ActionKind::Rollback && !is_busy);
+        }
+        Ok(status)
     }
 
     /// How far that campaign has got, for a caller that asks often.

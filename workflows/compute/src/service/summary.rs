@@ -12,7 +12,9 @@ use super::Rollset;
 use crate::campaign::state::MemberState;
 use crate::campaign::status::SetStatus;
 use crate::deployment::DeploymentState;
-use crate::run::{ActionKind, Condition, Drift, Error, InstanceCounts, RunId, RunState, Status};
+use crate::run::{
+    ActionKind, Condition, Drift, Error, InstanceCounts, Retreat, RunId, RunState, SetHealth, Status,
+};
 
 /// The summary of one scale set, from the store alone.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -48,13 +50,17 @@ pub struct TargetSummary {
     pub ended_at: Option<Timestamp>,
     /// Whether the set served when a run or a drift check last listed its instances.
     pub condition: Option<Condition>,
+    /// The counts and the time of that listing.
+    pub health: Option<SetHealth>,
+    /// Where the run is heading, unless that is forward.
+    pub direction: Option<Retreat>,
     /// The controls that would have an effect now.
     pub controls: Vec<ActionKind>,
     /// Whether the last scheduled check found drift, if there has been a check since the last run.
     pub drifted: Option<bool>,
     /// A line for each finding of that check.
     pub drift: Vec<String>,
-    /// The set's wave as a follower of its image, or else in its campaign.
+    /// The set's wave as a follower of its image, or else in a campaign that has not ended.
     pub wave: Option<u32>,
     /// The set's membership of the newest campaign that includes it.
     pub campaign: Option<CampaignMembership>,
@@ -78,9 +84,10 @@ impl Rollset {
         campaigns.sort_by_key(|campaign| campaign.run.started_at);
         let mut memberships = HashMap::new();
         for campaign in campaigns {
+            let is_open = !campaign.run.state.is_final();
             for SetStatus { target: set, wave, state, .. } in campaign.sets {
-                memberships
-                    .insert(set.key(), CampaignMembership { target: campaign.target.clone(), wave, state });
+                let membership = CampaignMembership { target: campaign.target.clone(), wave, state };
+                memberships.insert(set.key(), (membership, is_open && state != MemberState::Skipped));
             }
         }
         let summary =
@@ -89,12 +96,13 @@ impl Rollset {
     }
 }
 
+/// With each membership goes whether the set still takes part in it.
 fn summarize(
     state: &DeploymentState,
-    memberships: &mut HashMap<String, CampaignMembership>,
+    memberships: &mut HashMap<String, (CampaignMembership, bool)>,
 ) -> Option<TargetSummary> {
     let Status { target, run, queued, drift, health, controls, .. } = state.status()?;
-    let (image, campaign) = (state.set.image(), memberships.remove(&target.key()));
+    let (image, (campaign, takes_part)) = (state.set.image(), memberships.remove(&target.key()).unzip());
     let followed = state.set.following().map(|following| following.settings.wave);
     let checked =
         drift.as_ref().filter(|drift| drift.skipped.is_none() && (drift.drifted || drift.error.is_none()));
@@ -114,10 +122,13 @@ fn summarize(
         started_at: run.started_at,
         ended_at: run.ended_at,
         condition: health.map(|health| health.condition),
+        health,
+        direction: run.direction,
         controls: controls.unwrap_or_default(),
         drifted: checked.map(|drift| drift.drifted),
         drift: drift.iter().flat_map(Drift::lines).collect(),
-        wave: followed.or(campaign.as_ref().map(|membership| membership.wave)),
+        wave: followed
+            .or(campaign.as_ref().filter(|_| takes_part == Some(true)).map(|membership| membership.wave)),
         campaign,
     })
 }

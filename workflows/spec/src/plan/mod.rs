@@ -158,15 +158,16 @@ impl Plan {
 
     fn write(&self, f: &mut fmt::Formatter<'_>, target: Option<&ScaleSetId>) -> fmt::Result {
         let noun = target.map_or("scale set", ScaleSetId::noun);
+        let is_group = target.is_some_and(ScaleSetId::is_group);
         match self.kind {
-            PlanKind::Unchanged => write!(f, "No changes: the {noun} is configured as asked."),
+            PlanKind::Unchanged => write!(f, "The {noun}'s model is already as asked."),
             PlanKind::Create => write!(f, "The {noun} will be created:"),
-            PlanKind::Replace if target.is_some_and(ScaleSetId::is_group) => {
+            PlanKind::Replace if is_group => {
                 write!(f, "VMs must be replaced: each deleted, then created again.")
             }
             PlanKind::Replace => write!(f, "The scale set must be replaced: deleted, then created again."),
             PlanKind::Update => {
-                write!(f, "The {noun} will be updated in place (disruption: {}):", self.disruption())
+                write!(f, "The {noun}'s {} will change:", if is_group { "resources" } else { "model" })
             }
         }?;
         // One long name should not push every value to the right.

@@ -33,7 +33,7 @@ pub struct CampaignSpec {
     /// In the order in which they are rolled.
     pub waves: Vec<Wave>,
     /// The keys that override each set's policy.
-    pub rollout: RolloutKeys,
+    pub rollout: Box<RolloutKeys>,
     /// Who is told of the campaign's changes of state.
     pub notify: Vec<Receiver>,
     /// Whether each new version of an image starts the campaign again.
@@ -102,12 +102,12 @@ impl Selector {
 impl CampaignSpec {
     /// The campaign's `rollout`, and then each wave's.
     pub fn rollouts(&self) -> impl Iterator<Item = &RolloutKeys> {
-        std::iter::once(&self.rollout).chain(self.waves.iter().map(|wave| &wave.rules.rollout))
+        std::iter::once(&*self.rollout).chain(self.waves.iter().map(|wave| &wave.rules.rollout))
     }
 
     /// The same, to be changed.
     pub fn rollouts_mut(&mut self) -> impl Iterator<Item = &mut RolloutKeys> {
-        std::iter::once(&mut self.rollout).chain(self.waves.iter_mut().map(|wave| &mut wave.rules.rollout))
+        std::iter::once(&mut *self.rollout).chain(self.waves.iter_mut().map(|wave| &mut wave.rules.rollout))
     }
 
     /// The first key whose value is stored only in sealed form.

@@ -93,7 +93,7 @@ impl Reader<'_> {
         let spec = CampaignSpec {
             images: self.images(keys),
             waves: waves.iter().take(MAX_WAVES).map(|wave| self.wave(wave)).collect(),
-            rollout: self.rollout_of_campaign(keys),
+            rollout: Box::new(self.rollout_of_campaign(keys)),
             notify: self.receivers(keys),
             follow_image: keys.has(&FOLLOW),
             waivers: waivers(keys),
@@ -128,6 +128,9 @@ impl Reader<'_> {
                 &place.child("mode"),
                 "would try the images on no instance before the next wave; remove it",
             );
+        }
+        if let Some(place) = keys.written_at(&ROLLOUT).filter(|_| !rollout.instances.is_empty()) {
+            self.problems.add(&place.child("instances"), "names the instances of one set; remove it");
         }
         rollout
     }

@@ -62,6 +62,8 @@ pub struct Rollout {
     pub max_disruption: Disruption,
     /// Whether data disks may be removed, and instances deleted that the spec never asked for.
     pub allow_data_loss: bool,
+    /// The only instances to roll, by id or name. With none, all are.
+    pub instances: Vec<String>,
     /// What to do about instances that are protected from scale set actions.
     pub protected: Protected,
     /// The webhook that drains each instance before it is taken down.
@@ -148,6 +150,7 @@ impl Default for Rollout {
             reimage: Reimage::WhenNeeded,
             max_disruption: Disruption::Reimage,
             allow_data_loss: false,
+            instances: Vec::new(),
         }
     }
 }
@@ -215,6 +218,11 @@ pub static KEYS: &[Key] = &[
         Kind::Bool,
         "The consent to remove a data disk or change its LUN, to roll a model that has lost a pool or a key, \
          and to lower `instances` on a set that has grown.",
+    ),
+    pacing(
+        "instances",
+        Kind::Set(Format::Name),
+        "Roll only these instances, by id or name. The model still changes, and the others are skipped and named.",
     ),
     pacing(
         "protected",

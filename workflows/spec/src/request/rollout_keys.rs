@@ -11,7 +11,7 @@ use super::rollout::Rollout;
 use crate::json;
 
 /// The keys that hold for one request, and are never part of a set's policy.
-pub const REQUEST_ONLY: [&str; 4] = ["mode", "reimage", "max_disruption", "allow_data_loss"];
+pub const REQUEST_ONLY: [&str; 5] = ["mode", "reimage", "max_disruption", "allow_data_loss", "instances"];
 
 const CHECKS: &str = "checks";
 

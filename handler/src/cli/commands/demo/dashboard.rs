@@ -114,7 +114,7 @@ pub async fn run(options: DemoOptions, output: Output) -> Result<Exit> {
 /// Forwards the server's output until it prints the page's address or exits.
 async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> Result<String> {
     while let Ok(Some(line)) = stderr.next_line().await {
-        match line.strip_prefix("The page: ") {
+        match line.strip_prefix("Dashboard: ") {
             Some(address) => return Ok(address.to_owned()),
             None => console::say(line),
         }
@@ -125,7 +125,7 @@ async fn next_address(stderr: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> 
 fn announce(page: &str, options: DemoOptions, output: Output) -> Result<()> {
     output.print(&json!({ "page": page }), || {
         format!(
-            "The page: {page}\n\n\
+            "Dashboard: {page}\n\n\
              Azure is simulated, and nothing here outlives Ctrl-C.\n  \
              web       holds after its canary: approve it\n  \
              checkout  halts on a bad image: roll it back\n  \

@@ -51,7 +51,9 @@ pub(crate) fn preview_set(
     }
     let adopts = planned.adopts();
     let running = own.iter().filter(|instance| !instance.is_stopped()).count();
-    Ok(DryRun::change(terms, planned.plan, adopts, impact, running, planned.destination))
+    let is_manual = planned.is_manual();
+    let plan = DryRun::change(terms, planned.plan, adopts, impact, running, planned.destination);
+    Ok(if is_manual { plan } else { plan.moved_by_azure() })
 }
 
 /// `own` are the set's own instances, and `extra` more serve beside them.

@@ -418,11 +418,13 @@ impl Roll {
         }
         let with_goal: Vec<_> =
             instances.iter().filter(|it| ledger.need(it).is_none() && ledger.doubt(it).is_none()).collect();
+        // An instance that a withdrawn change never reached may be called stale too, which is no cause for alarm.
+        let is_unmoved = |it: &&&Instance| it.is_stale() && self.updated_twice.contains(&it.vm_id);
         let falsely_stale: Vec<_> =
-            with_goal.iter().filter(|it| it.is_stale()).map(|instance| &instance.id).collect();
+            with_goal.iter().filter(is_unmoved).map(|instance| &instance.id).collect();
         if !falsely_stale.is_empty() {
             cx.record.warn(format!(
-                "Azure still shows {} as lacking the latest model, though there is nothing left to change",
+                "Azure still shows {} as lacking the latest model, after two updates that succeeded",
                 name_instances(falsely_stale)
             ));
         }
@@ -470,6 +472,8 @@ pub(crate) fn skip_reason(
     };
     if rules.mode == RolloutMode::ModelOnly && need != Need::HealthCheck {
         Some(SkipReason::ModelOnly)
+    } else if instance.is_left_out_by(rules) && need != Need::HealthCheck {
+        Some(SkipReason::NotChosen)
     } else if instance.is_stopped() {
         Some(SkipReason::Stopped)
     } else if instance.is_protected() && need != Need::HealthCheck {

@@ -15,6 +15,7 @@ use crate::deployment::health_signal::{Probes, wants_probes, without_signal};
 use crate::deployment::quorum::refusal_below_quorum;
 use crate::deployment::rollback::{lacks_evidence, never_rolled, version_unknown};
 use crate::deployment::{ModelWriter, NOTHING_TO_ROLL_BACK, Need, Observations, Read, Terms};
+use crate::ports::unknown_instances;
 use crate::ports::{Instance, InstanceAction};
 use crate::rollout::time_before_repair;
 use crate::run::ActionKind;
@@ -28,6 +29,9 @@ pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_eviden
     let has_consent =
         if terms.is_undoing { terms.set.last_change.is_some() } else { terms.job.allows_managed() };
     refusals.extend(managed_elsewhere(live).filter(|_| !has_consent));
+    if !terms.is_planned {
+        refusals.extend(unknown_instances(terms.rollout, &planned.instances.iter()));
+    }
     let fates = planned.fates(terms);
     refusals.extend(check_quorum(planned, &fates, terms).filter(|_| !terms.is_undoing));
     if planned.plan.kind == PlanKind::Replace {

@@ -13,7 +13,7 @@ use crate::deployment::{
     Goal, KnownModel, Models, ModelsOf, NOTHING_TO_ROLL_BACK, Observations, Read, Terms, Version, VmCount,
     VmRecord, highest_version, pin_if_moved, unusable_version,
 };
-use crate::ports::{GroupSnapshot, Instance, Replication};
+use crate::ports::{GroupSnapshot, Instance, Replication, unknown_instances};
 use crate::rollout::SkipReason;
 use crate::run::Job;
 use crate::secrets::{Digest, digests};
@@ -228,6 +228,8 @@ impl<'a> Terms<'a> {
             self.machine(slot.number).is_some_and(|machine| machine.is_deallocated_by_us);
         if self.rollout.mode == RolloutMode::ModelOnly && slot.cost > Disruption::None {
             Some(SkipReason::ModelOnly)
+        } else if instance.is_left_out_by(self.rollout) && slot.cost > Disruption::None {
+            Some(SkipReason::NotChosen)
         } else if instance.is_stopped() && !is_deallocated_by_us {
             Some(SkipReason::Stopped)
         } else if slot.cost > self.max_disruption() {
@@ -270,6 +272,9 @@ impl<'a> Terms<'a> {
         let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
         let (plan, leaving, limit) = (&mut planned.plan, planned.leaving.len(), self.rollout.max_disruption);
         plan.refusals.extend(self.rollout.refusal_of_budget(true).map(str::to_owned));
+        if !self.is_planned {
+            plan.refusals.extend(unknown_instances(self.rollout, &machines.values()));
+        }
         // A VM that is replaced loses its extensions.
         let has_own_source = cost < Disruption::Replace && machines.values().any(|vm| vm.health.is_some());
         let has_signal =
