@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use libfuzzer_sys::fuzzer_mutate;
-use rollset_spec::{Problems, printable};
+use rollset_spec::{AnyRequest, MAX_REQUEST_BYTES, Origin, Problems, printable, read_all};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 /// A refusal says where, and nothing in it can act on a terminal.
@@ -13,6 +14,16 @@ pub fn check_refusal(problems: &Problems) {
         check_printable(&problem.to_string());
     }
     problems.without_values().lines().for_each(check_printable);
+}
+
+/// A request that is sent on reads back as itself.
+pub fn check_message(request: &AnyRequest) {
+    let message = request.to_message();
+    let message = message.expose_secret().as_bytes();
+    // Aliases are written out in a message, which can take it past the limit.
+    if message.len() <= MAX_REQUEST_BYTES {
+        assert_eq!(read_all(message, Origin::Message), Ok(vec![request.clone()]));
+    }
 }
 
 /// Nothing in `text` can act on a terminal.

@@ -50,7 +50,11 @@ export function keepToken(token) {
 
 /** What this tab has to sign in with: nothing, a token that never worked, or one that did. */
 export const tokenState = () =>
-  sessionStorage.getItem(TOKEN) === null ? "none" : sessionStorage.getItem(HAS_WORKED) ? "proven" : "unproven";
+  sessionStorage.getItem(TOKEN) === null
+    ? "none"
+    : sessionStorage.getItem(HAS_WORKED)
+      ? "proven"
+      : "unproven";
 
 /**
  * Offers this tab's token to the others, and asks for theirs if it has none that is known to work.

@@ -8,7 +8,9 @@ import {
   clock,
   counted,
   groupOf,
-  isMoving, lookOf, lookOfRun,
+  isMoving,
+  lookOf,
+  lookOfRun,
   nameOf,
   needsPerson,
   shortImage,
@@ -234,14 +236,19 @@ export function approvalEffect({ sets, waves = [] }) {
  * The sets that a rollback would take back, in its order.
  * @param {Campaign} campaign
  */
-export const rollbackTable = (campaign) =>
-  table(
-    ["Set", "Wave", "It had"],
-    wavesOf(campaign)
-      .reverse()
-      .flatMap(({ sets, named, number }) =>
-        sets
-          .filter((set) => set.run_id && set.state !== "rolled_back")
-          .map(({ target, from }) => [`${groupOf(target)}/${nameOf(target)}`, named?.name ?? number, from && imageName(from)]),
-      ),
-  );
+export function rollbackTable(campaign) {
+  const rows = wavesOf(campaign)
+    .reverse()
+    .flatMap(({ sets, named, number }) =>
+      sets
+        .filter((set) => set.run_id && set.state !== "rolled_back")
+        .map(({ target, from }) => [
+          `${groupOf(target)}/${nameOf(target)}`,
+          named?.name ?? number,
+          from && imageName(from),
+        ]),
+    );
+  return rows.length > 0
+    ? table(["Set", "Wave", "It had"], rows)
+    : h("p", {}, "No set is left to take back, so this only ends the campaign.");
+}

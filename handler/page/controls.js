@@ -88,7 +88,8 @@ export function controls(redraw, steered) {
     /** @type {Order} */
     const order = { control, aim, id, name, status, wave, failed, overrides: new Set() };
     // Pausing is harmless and may be urgent, and resuming from a pause only undoes it.
-    if (control === "pause" || (control === "resume" && status.run.state === "paused")) return send(order, "");
+    if (control === "pause" || (control === "resume" && status.run.state === "paused"))
+      return send(order, "");
     [unconfirmed, answered] = [order, undefined];
     redraw();
     if (control === "rollback" && !("sets" in status)) {
@@ -127,7 +128,10 @@ export function controls(redraw, steered) {
         control === "approve" || (control === "resume" && situation.status.run.state === "paused");
       const kind = isDestructive(control) ? "danger" : isNext && "primary";
       // Unlike `disabled`, this leaves focus where it is.
-      const props = { "aria-disabled": Boolean(why) || isSending, title: why ?? consequence(control, situation.status) };
+      const props = {
+        "aria-disabled": Boolean(why) || isSending,
+        title: why ?? consequence(control, situation.status),
+      };
       const onclick = () => why || isSending || press(control, situation);
       return h("button", { key: control, class: kind, ...props, onclick }, icon(shape), label);
     };
@@ -168,7 +172,8 @@ export function controls(redraw, steered) {
         { onsubmit },
         h("h2", { id: "question" }, `${question.verb} ${order.name}?`),
         h("p", { class: "consequence" }, consequence(order.control, order.status)),
-        order.control === "rollback" && ("sets" in order.status ? rollbackTable(order.status) : preview(order.dryRun)),
+        order.control === "rollback" &&
+          ("sets" in order.status ? rollbackTable(order.status) : preview(order.dryRun)),
         order.failed.length > 0 && overrideChoices(order, redraw),
         h(
           "label",
@@ -263,7 +268,16 @@ function consequence(control, status) {
 function preview(dryRun) {
   if (!dryRun) return h("p", { class: "quiet" }, "Working out what that would change…");
   if (dryRun instanceof Problem) return notice("held", "There is no preview. ", prose(dryRun.message));
-  const { destination, changes = [], instances, notes = [], refusal, refusals = [], checks = [], likely_time } = dryRun;
+  const {
+    destination,
+    changes = [],
+    instances,
+    notes = [],
+    refusal,
+    refusals = [],
+    checks = [],
+    likely_time,
+  } = dryRun;
   return [
     destination && h("p", {}, h("strong", {}, "It goes back to ", brief(destination), ".")),
     changes.length > 0 && changeTable(changes),

@@ -151,7 +151,11 @@ export function fleetScreen(query, redraw, remember) {
       rows.length > 0
         ? sets(rows)
         : [
-            h("p", {}, "A scale set appears here once a command has named it. This one changes nothing in Azure:"),
+            h(
+              "p",
+              {},
+              "A scale set appears here once a command has named it. This one changes nothing in Azure:",
+            ),
             h("pre", {}, h("code", {}, "rollset configure web -g prod --drift report")),
             h("p", { class: "quiet" }, prose("`rollset demo --serve` shows a simulated fleet in motion.")),
           ],
@@ -180,7 +184,11 @@ function headline(rows, campaigns, unreadable) {
 /** @param {FleetRow} row */
 function setRow(row) {
   const time = changedAt(row);
-  return lazy(row.target, { row, when: time && ago(time), seen: row.health && ago(row.health.checked_at) }, describeRow);
+  return lazy(
+    row.target,
+    { row, when: time && ago(time), seen: row.health && ago(row.health.checked_at) },
+    describeRow,
+  );
 }
 
 /** @param {{ row: FleetRow, when: Content, seen: Content }} facts */

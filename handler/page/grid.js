@@ -30,7 +30,13 @@ const isAiling = (instance) => Boolean(ailment(instance)) && lookOf(instance.sta
 function facts(instance) {
   const { version, image, health, stale } = instance;
   const runs = version ?? (image && shortImage(image));
-  return [runs, ailment(instance) || health, stale && "stale", instance.protected && "protected", instance.extra && "extra"]
+  return [
+    runs,
+    ailment(instance) || health,
+    stale && "stale",
+    instance.protected && "protected",
+    instance.extra && "extra",
+  ]
     .filter(Boolean)
     .join(", ");
 }

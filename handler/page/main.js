@@ -147,8 +147,10 @@ const lost = (problem, heardAt) =>
 
 const WHY_SIGN_IN = {
   none: "This dashboard can change your fleet, so it needs the token of the `rollset serve` that it belongs to.",
-  unproven: "That is not this server's token. Copy the whole line that starts with `Dashboard:` from its terminal.",
-  proven: "The server has restarted, and has a new token. Its terminal shows it. Set `ROLLSET_TOKEN` to keep one.",
+  unproven:
+    "That is not this server's token. Copy the whole line that starts with `Dashboard:` from its terminal.",
+  proven:
+    "The server has restarted, and has a new token. Its terminal shows it. Set `ROLLSET_TOKEN` to keep one.",
 };
 
 /** @param {Problem} problem */
@@ -165,7 +167,11 @@ function signIn(problem) {
     "form",
     { class: "sign-in panel", onsubmit: submit },
     h("h1", {}, "Sign in"),
-    h("p", { role: "status" }, prose(problem.signIn === "token" ? WHY_SIGN_IN[tokenState()] : problem.message)),
+    h(
+      "p",
+      { role: "status" },
+      prose(problem.signIn === "token" ? WHY_SIGN_IN[tokenState()] : problem.message),
+    ),
     problem.signIn === "entra"
       ? h("a", { href: `/.auth/login/aad?${back}` }, "Sign in with Microsoft Entra ID")
       : [

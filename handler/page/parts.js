@@ -30,7 +30,13 @@ export const ago = (time) =>
  * @param {string} image
  */
 export const imageName = (image) =>
-  h("span", { class: "image", title: image }, shortImage(image).split(" ").map((word) => h("span", {}, `${word} `)));
+  h(
+    "span",
+    { class: "image", title: image },
+    shortImage(image)
+      .split(" ")
+      .map((word) => h("span", {}, `${word} `)),
+  );
 
 const IMAGE_VERSION = /\/subscriptions\/\S+\/images\/[^/\s]+\/versions\/[\w.]*\w/gi;
 

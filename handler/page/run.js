@@ -11,7 +11,19 @@ import { Feed } from "./feed.js";
 import { instanceGrid } from "./grid.js";
 import { ago, badge, brief, icon, imageName, notice, progress, prose, runLink } from "./parts.js";
 import { timelinePanel } from "./timeline.js";
-import { census, clock, groupOf, isMoving, lookOf, lookOfRun, nameOf, sentence, someOf, span, waiting } from "./words.js";
+import {
+  census,
+  clock,
+  groupOf,
+  isMoving,
+  lookOf,
+  lookOfRun,
+  nameOf,
+  sentence,
+  someOf,
+  span,
+  waiting,
+} from "./words.js";
 
 /** @import { Content } from "./dom.js" */
 /** @import { Look } from "./words.js" */
@@ -76,7 +88,9 @@ export function runScreen(target, pinned, redraw) {
     const isOtherRun = pinned !== null && Boolean(listing.value) && listing.value?.run_id !== it.run.id;
     const health = "sets" in it || isOtherRun ? undefined : healthNow(it.health, listing.value?.health);
     // The run learns of it at its next look, and until then must not ask for approval as if all were well.
-    const isCanaryDown = listing.value?.items.some((one) => one.stage === "done" && one.health === "unhealthy");
+    const isCanaryDown = listing.value?.items.some(
+      (one) => one.stage === "done" && one.health === "unhealthy",
+    );
     return [
       h(
         "div",
@@ -92,7 +106,10 @@ export function runScreen(target, pinned, redraw) {
           h("a", { href: runLink(target) }, "Follow the current run"),
         ),
       "sets" in it
-        ? [standing(it.run, campaignProgress(it), waiting(it.run, waveToApprove(it)), true), pipelinePanel(it)]
+        ? [
+            standing(it.run, campaignProgress(it), waiting(it.run, waveToApprove(it)), true),
+            pipelinePanel(it),
+          ]
         : [
             health && healthPanel(health, it.run),
             standing(
@@ -140,7 +157,9 @@ export function runScreen(target, pinned, redraw) {
  * @param {Health | undefined} listed
  */
 const healthNow = (stored, listed) =>
-  !listed || (stored?.condition === "deleted" && listed.serving + listed.down + listed.stopped === 0) ? stored : listed;
+  !listed || (stored?.condition === "deleted" && listed.serving + listed.down + listed.stopped === 0)
+    ? stored
+    : listed;
 
 /**
  * @param {Health} health
@@ -164,14 +183,21 @@ function healthPanel(health, run) {
       condition !== "deleted" && h("span", {}, census(health)),
       h("span", { class: "quiet" }, "seen ", ago(checked_at)),
     ),
-    hasChanged && h("p", { class: "quiet" }, `The set has ${now} now. The run below counts the ${then} that it had.`),
+    hasChanged &&
+      h("p", { class: "quiet" }, `The set has ${now} now. The run below counts the ${then} that it had.`),
   );
 }
 
 /** @param {Run} run */
 function versions({ images: { before, asked, restored } = {} }) {
-  const parts = Object.entries({ Before: before !== asked && before, "Asked for": asked, "Back to": restored });
-  const shown = parts.flatMap(([key, image]) => (image ? [h("span", { key }, `${key}: `, imageName(image))] : []));
+  const parts = Object.entries({
+    Before: before !== asked && before,
+    "Asked for": asked,
+    "Back to": restored,
+  });
+  const shown = parts.flatMap(([key, image]) =>
+    image ? [h("span", { key }, `${key}: `, imageName(image))] : [],
+  );
   return shown.length > 0 && h("p", { class: "state" }, shown);
 }
 
@@ -210,7 +236,8 @@ function standing(run, howFar, wait, isWell) {
 
 /** @param {Run} run */
 function timing({ started_at, ended_at, time_left }) {
-  if (!ended_at) return started_at && [", started ", ago(started_at), time_left && `, about ${time_left} of work left`];
+  if (!ended_at)
+    return started_at && [", started ", ago(started_at), time_left && `, about ${time_left} of work left`];
   return [
     ", ended ",
     ago(ended_at),

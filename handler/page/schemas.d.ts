@@ -21,6 +21,7 @@ export interface components {
       | components["schemas"]["CampaignPlan"]
       | components["schemas"]["Campaign"];
     Campaign: {
+      controls?: components["schemas"]["Action"][];
       follow_image?: boolean;
       image: string | null;
       images?: string[];
@@ -186,9 +187,11 @@ export interface components {
       campaign: components["schemas"]["CampaignMembership"] | null;
       condition: components["schemas"]["Condition"] | null;
       controls: components["schemas"]["Action"][];
+      direction: components["schemas"]["Retreat"] | null;
       drift: string[];
       drifted: boolean | null;
       ended_at: string | null;
+      health: components["schemas"]["SetHealth"] | null;
       image: string | null;
       instances: components["schemas"]["Tally"];
       name: string;
@@ -259,6 +262,7 @@ export interface components {
       | "failed"
       | "skipped";
     InstanceStatus: {
+      extra: boolean;
       health: components["schemas"]["Health"] | null;
       id: components["schemas"]["InstanceId"];
       image: string | null;
@@ -270,7 +274,24 @@ export interface components {
       version: string | null;
       zone: string | null;
     };
+    InventoryRow: {
+      computer_name: string | null;
+      health: components["schemas"]["ReportedHealth"];
+      id: components["schemas"]["InstanceId"];
+      image: string | null;
+      name: string;
+      power: components["schemas"]["Power"];
+      published_at: string | null;
+      reason: string | null;
+      stage: components["schemas"]["InstanceState"];
+      target: components["schemas"]["ScaleSetId"];
+      version: string | null;
+      zone: string | null;
+    };
     IssueKind: "failed" | "skipped";
+    Items_ScaleSetId: {
+      items: string[];
+    };
     LeftOut: {
       image: string | null;
       reason: string;
@@ -314,6 +335,27 @@ export interface components {
     } & {
       [key: string]: unknown;
     };
+    OwnImage: {
+      image: string | null;
+    };
+    Page_InventoryRow: {
+      items: {
+        computer_name: string | null;
+        health: components["schemas"]["ReportedHealth"];
+        id: components["schemas"]["InstanceId"];
+        image: string | null;
+        name: string;
+        power: components["schemas"]["Power"];
+        published_at: string | null;
+        reason: string | null;
+        stage: components["schemas"]["InstanceState"];
+        target: components["schemas"]["ScaleSetId"];
+        version: string | null;
+        zone: string | null;
+      }[];
+      next: string | null;
+      unreadable: string[];
+    };
     Plan: ({
       changes: components["schemas"]["Change"][];
       kind: components["schemas"]["PlanKind"];
@@ -326,6 +368,7 @@ export interface components {
       disruption: components["schemas"]["Disruption"];
       instances: components["schemas"]["InstanceImpact"];
       likely_time?: string;
+      order?: string;
       rules?: {
         [key: string]: unknown;
       };
@@ -383,6 +426,8 @@ export interface components {
     Receipts: {
       items: components["schemas"]["Receipt"][];
     };
+    ReportedHealth: "healthy" | "unhealthy" | "unknown";
+    Retreat: "cancelling" | "rolling_back";
     Role: "Reader" | "Operator" | "Approver";
     RolloutCheck: {
       checked_at?: string;
@@ -401,6 +446,7 @@ export interface components {
       state: components["schemas"]["StageState"];
     };
     Roster: {
+      health: components["schemas"]["SetHealth"];
       items: components["schemas"]["InstanceStatus"][];
       listed_at: string;
       run_id: components["schemas"]["RunId"] | null;
@@ -410,8 +456,10 @@ export interface components {
       action: components["schemas"]["Action"];
       changes: components["schemas"]["Change"][];
       checks?: components["schemas"]["RolloutCheck"][];
+      direction?: components["schemas"]["Retreat"];
       ended_at: string | null;
       id: components["schemas"]["RunId"];
+      images?: components["schemas"]["RunImages"];
       instances: components["schemas"]["Tally"];
       note: string | null;
       reason: string | null;
@@ -419,11 +467,17 @@ export interface components {
       stages?: components["schemas"]["RolloutStage"][];
       started_at: string | null;
       state: components["schemas"]["State"];
+      time_left?: string;
       waiting_for: string | null;
       waiting_until: string | null;
       warnings: string[];
     };
     RunId: string;
+    RunImages: {
+      asked?: string;
+      before?: string;
+      restored?: string;
+    };
     ScaleSetId: string;
     Scope: string;
     SetHealth: {

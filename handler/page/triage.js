@@ -116,8 +116,14 @@ export function choose(rows, { find, show, sort, reverse }) {
   /** @param {FleetRow} row */
   const matches = (row) => {
     const subscription = row.target.split("/", 3)[2];
-    const states = [lookOfRun(row).label, row.condition, isUnwell(row) && "unhealthy", row.drifted && "drifted"];
-    const text = `${row.resource_group}/${row.name} ${imageOf(row)} ${states.filter(Boolean).join(" ")}`.toLowerCase();
+    const states = [
+      lookOfRun(row).label,
+      row.condition,
+      isUnwell(row) && "unhealthy",
+      row.drifted && "drifted",
+    ];
+    const text =
+      `${row.resource_group}/${row.name} ${imageOf(row)} ${states.filter(Boolean).join(" ")}`.toLowerCase();
     // Every ARM id holds "machine" and most digits, so an id counts only when it is given whole.
     return words.every(
       (word) => text.includes(word) || word === subscription || word === row.target.toLowerCase(),

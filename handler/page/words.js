@@ -75,7 +75,8 @@ export const isMoving = (state) => state === "running" || state === "queued";
  * A run that is running may be on its way back, or to a stop.
  * @param {{ state: RunState, direction?: Retreat | null }} run
  */
-export const lookOfRun = ({ state, direction }) => lookOf(state === "running" && direction ? direction : state);
+export const lookOfRun = ({ state, direction }) =>
+  lookOf(state === "running" && direction ? direction : state);
 
 /** A request that has failed has changed no instance, and nothing ever ends its failure but another request. */
 const FAILURE_MATTERS_MS = 86_400_000;

@@ -55,7 +55,7 @@ module alert 'metric-alert.bicep' = {
   name: '${rollset.name}-dead-events'
   params: {
     name: '${rollset.name}-dead-events'
-    summary: 'An image event could not be delivered. See "Dead letters" in the runbook.'
+    summary: 'An image event could not be delivered. See "Dead letters" in docs/deployment.md.'
     resourceId: topic.id
     metric: 'DeadLetteredCount'
     aggregation: 'Total'

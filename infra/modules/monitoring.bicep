@@ -9,7 +9,7 @@ var publisher = loadJsonContent('built-in-roles.json').monitoringMetricsPublishe
 var alerts = [
   {
     name: 'halted'
-    summary: 'A run has halted or failed. See "A run has halted" in the runbook.'
+    summary: 'A run has halted or failed. See "A run has halted" in docs/troubleshooting.md.'
     query: '''
       traces
       | extend line = parse_json(message)
@@ -24,7 +24,7 @@ var alerts = [
   }
   {
     name: 'errors'
-    summary: 'The handler keeps failing. See "Runs do not move" in the runbook.'
+    summary: 'The handler keeps failing. See "Runs do not move" in docs/troubleshooting.md.'
     query: '''
       traces
       | extend line = parse_json(message)
@@ -36,7 +36,7 @@ var alerts = [
   }
   {
     name: 'overdue'
-    summary: 'Runs are not being woken on time. See "Runs do not move" in the runbook.'
+    summary: 'Runs are not being woken on time. See "Runs do not move" in docs/troubleshooting.md.'
     query: '''
       traces
       | extend line = parse_json(message)
@@ -49,7 +49,7 @@ var alerts = [
   {
     // A handler that cannot start logs nothing.
     name: 'silent'
-    summary: 'The sweep, which runs every minute, has stopped. See "Runs do not move" in the runbook.'
+    summary: 'The sweep, which runs every minute, has stopped. See "Runs do not move" in docs/troubleshooting.md.'
     query: 'requests | where name == "sweep" and tostring(success) =~ "true"'
     operator: 'LessThan'
     threshold: 1

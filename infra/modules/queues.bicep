@@ -65,7 +65,7 @@ module alert 'metric-alert.bicep' = {
   dependsOn: [queues]
   params: {
     name: '${name}-dead-letters'
-    summary: 'Service Bus has given up on a message. See "Dead letters" in the runbook.'
+    summary: 'Service Bus has given up on a message. See "Dead letters" in docs/deployment.md.'
     resourceId: bus.id
     metric: 'DeadletteredMessages'
     aggregation: 'Maximum'

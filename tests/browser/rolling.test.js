@@ -3,7 +3,18 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { confirm, control, eventually, follow, launch, offered, reaches, region, setNames, visit } from "./browser.js";
+import {
+  confirm,
+  control,
+  eventually,
+  follow,
+  launch,
+  offered,
+  reaches,
+  region,
+  setNames,
+  visit,
+} from "./browser.js";
 import { ADDRESS, groupRequest, idOf, imageOf, request, start, startWorld } from "./world.js";
 
 /** @import { Page } from "playwright-core" */

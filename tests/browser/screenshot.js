@@ -1,8 +1,8 @@
-// Takes docs/page.png: the demo's set `web`, soon after its canary has been approved.
+// Takes docs/dashboard.png: the demo's set `web`, soon after its canary has been approved.
 
 import { fileURLToPath } from "node:url";
 
-import { control, follow, launch, reaches, region, visit } from "./browser.js";
+import { confirm, follow, launch, reaches, region, visit } from "./browser.js";
 import { ADDRESS, start } from "./world.js";
 
 const [browser, demo] = await Promise.all([launch(), start(["demo", "--serve", "--no-open"], ADDRESS)]);
@@ -13,7 +13,7 @@ try {
     async (page) => {
       await follow(page, "web");
       await reaches(page, "Awaiting approval");
-      await control(page, "Approve").click();
+      await confirm(page, "Approve");
       await region(page, "Run")
         .getByText(/^([7-9]|1\d) of 18 updated/)
         .waitFor();
@@ -21,7 +21,7 @@ try {
         .getByRole("option", { name: /Reimaging|Checking health/ })
         .first()
         .click();
-      await page.screenshot({ path: fileURLToPath(new URL("../../docs/page.png", import.meta.url)) });
+      await page.screenshot({ path: fileURLToPath(new URL("../../docs/dashboard.png", import.meta.url)) });
     },
   );
 } finally {

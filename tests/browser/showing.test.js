@@ -5,7 +5,7 @@ import { after, test } from "node:test";
 
 import axe from "axe-core";
 
-import { control, eventually, follow, launch, offered, reaches, region, setNames, visit } from "./browser.js";
+import { control, eventually, follow, launch, offered, region, setNames, visit } from "./browser.js";
 import { canned } from "./canned.js";
 import { startWorld } from "./world.js";
 

@@ -3,7 +3,18 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
-import { confirm, control, eventually, follow, launch, offered, reaches, region, setNames, visit } from "./browser.js";
+import {
+  confirm,
+  control,
+  eventually,
+  follow,
+  launch,
+  offered,
+  reaches,
+  region,
+  setNames,
+  visit,
+} from "./browser.js";
 import { idOf, imageOf, request, startWorld } from "./world.js";
 
 /** @import { Page } from "playwright-core" */
@@ -15,10 +26,12 @@ after(() => Promise.all([browser.close(), world.stop()]));
 const SCOPE = idOf("").replace(/\/providers.*/, "");
 
 /** @type {(name: string, version: string, rollout?: object, spec?: object) => object} */
-const three = (name, version, rollout = {}, spec = {}) => request(name, version, { rollout, spec: { instances: 3, ...spec } });
+const three = (name, version, rollout = {}, spec = {}) =>
+  request(name, version, { rollout, spec: { instances: 3, ...spec } });
 
 /** @type {(page: Page, name: string) => import("playwright-core").Locator} */
-const rowOf = (page, name) => page.getByRole("row").filter({ has: page.getByRole("link", { name, exact: true }) });
+const rowOf = (page, name) =>
+  page.getByRole("row").filter({ has: page.getByRole("link", { name, exact: true }) });
 
 /** @type {(page: Page, name: string, text: string | RegExp) => Promise<void>} */
 const says = (page, name, text) => region(page, name).getByText(text).first().waitFor();
@@ -45,13 +58,17 @@ test("a set that is wholly down or deleted needs a person, whatever its last run
     await follow(page, "dark");
     await says(page, "Health now", "0 of 3 serving");
     await reaches(page, "Succeeded");
-    assert.equal(await page.locator("main :is(.standing, .cell).good").count(), 0);
+    assert.equal(await page.locator("main :is(.standing, [role=option]).good").count(), 0);
   });
 });
 
 test("drift outlasts a check that fails, the filter finds it, and a count follows autoscale", async () => {
   await world.create(three("moved", "1.0.0"));
-  await world.intervene({ kind: "change_model", set: idOf("moved"), patch: { sku: { name: "Standard_D8s_v5" } } });
+  await world.intervene({
+    kind: "change_model",
+    set: idOf("moved"),
+    patch: { sku: { name: "Standard_D8s_v5" } },
+  });
   await world.intervene({ kind: "autoscale", set: idOf("moved"), capacity: 5 });
   await visit(browser, { address }, async (page) => {
     await rowOf(page, "moved").getByText("5 of 5 serving").waitFor();
@@ -61,7 +78,11 @@ test("drift outlasts a check that fails, the filter finds it, and a count follow
     await says(page, "Health now", "The set has 5 now. The run below counts the 3 that it had.");
     assert.equal(await page.getByRole("option").count(), 5);
 
-    await world.spoil({ on: "get_set", times: 1000, fault: { kind: "refuse", status: 403, code: "AuthorizationFailed" } });
+    await world.spoil({
+      on: "get_set",
+      times: 1000,
+      fault: { kind: "refuse", status: 403, code: "AuthorizationFailed" },
+    });
     await says(page, "Drift", "It could not be checked");
     await says(page, "Drift", "Standard_D8s_v5");
     await page.goBack();
@@ -79,7 +100,9 @@ test("a cancel says that it is under way, and leaves its bad canaries as failed"
     await page.route("**/api/v1/status?*", async (route) => {
       // The moment between the control and the run's next step is too short to be seen by polling.
       const json = await (await route.fetch()).json();
-      await route.fulfill({ json: { ...json, run: { ...json.run, state: "running", direction: "cancelling" } } });
+      await route.fulfill({
+        json: { ...json, run: { ...json.run, state: "running", direction: "cancelling" } },
+      });
     });
     await reaches(page, "Cancelling");
     await page.unrouteAll({ behavior: "wait" });
@@ -109,7 +132,10 @@ test("a canary that turns unhealthy is no longer put up for approval", async () 
     await world.intervene({ kind: "make_unhealthy", set: idOf("bird"), instance: canary?.instance_id });
     await reaches(page, "Halted");
     assert.doesNotMatch(await region(page, "Run").innerText(), /approve/);
-    assert.match(await region(page, "Run").innerText(), /is host bird\w+, on bird 2.0.0[^]*Before: bird 1.0.0\s+Asked for: bird 2.0.0/);
+    assert.match(
+      await region(page, "Run").innerText(),
+      /is host bird\w+, on bird 2.0.0[^]*Before: bird 1.0.0\s+Asked for: bird 2.0.0/,
+    );
     assert.deepEqual(await offered(page), ["Resume", "Cancel", "Roll back"]);
   });
 });
@@ -128,7 +154,10 @@ test("where Azure moves the instances it offers no pause, and a creation offers 
     await reaches(page, "Succeeded");
     assert.deepEqual(await offered(page), []);
     await world.begin(three("auto", "2.0.0", {}, spec));
-    await eventually(async () => [await cells(page, "Updated, 2.0.0"), await cells(page, "Untouched")], [1, 0]);
+    await eventually(
+      async () => [await cells(page, "Updated, 2.0.0"), await cells(page, "Untouched")],
+      [1, 0],
+    );
     assert.deepEqual(await offered(page), ["Cancel", "Roll back"]);
   });
 });
@@ -147,10 +176,18 @@ test("a surge's extra instances are shown as such", async () => {
 test("a campaign's sets are shown as they are, and an earlier campaign opens as itself", async () => {
   const envs = ["dev", "prod"];
   const base = imageOf("fleet", "1.0.0");
-  await world.create(envs.map((env) => three(`fleet-${env}`, "", {}, { source_image_id: base, tags: { fleet: env } })));
+  await world.create(
+    envs.map((env) => three(`fleet-${env}`, "", {}, { source_image_id: base, tags: { fleet: env } })),
+  );
   const waves = envs.map((name) => ({ name, scopes: [SCOPE], tags: { fleet: name } }));
   /** @type {(version: string, rollout: object) => object} */
-  const file = (version, rollout) => ({ action: "campaign", name: "all", images: [imageOf("fleet", version)], waves, rollout });
+  const file = (version, rollout) => ({
+    action: "campaign",
+    name: "all",
+    images: [imageOf("fleet", version)],
+    waves,
+    rollout,
+  });
   const first = await world.create(file("1.1.0", {}));
   await world.create(file("1.2.0", { require_approval: true }));
   await visit(browser, { address }, async (page) => {
@@ -158,13 +195,16 @@ test("a campaign's sets are shown as they are, and an earlier campaign opens as 
     await says(page, "Wave dev", "Awaiting approval");
     await control(page, "Pause").click();
     await reaches(page, "Paused");
+    await control(page, "Roll back").click();
+    assert.match(await page.getByRole("dialog").innerText(), /prod\/fleet-dev\s+dev\s+fleet 1.1.0/i);
+    await page.keyboard.press("Escape");
     await world.rollset(["rollback", idOf("fleet-dev")]);
     await says(page, "Wave dev", "Rolled back");
     await control(page, "Resume").click();
     await reaches(page, "Halted");
     await says(page, "Wave prod", "Blocked");
 
-    assert.match(await confirm(page, "Roll back"), /prod\/fleet-dev\s+dev\s+fleet 1.1.0/);
+    assert.match(await confirm(page, "Roll back"), /No set is left to take back/);
     await reaches(page, "Rolled back");
     await says(page, "Wave prod", "Skipped");
     assert.deepEqual(await offered(page), []);
@@ -189,7 +229,10 @@ test("Reader, Operator and Approver are each offered what they may do, and it wo
   const server = await world.behindSignIn();
   /** @type {(role: string, use: (page: Page) => Promise<void>) => Promise<void>} */
   const as = (role, use) => {
-    const claims = Object.entries({ upn: `${role}@example.test`, roles: role }).map(([typ, val]) => ({ typ, val }));
+    const claims = Object.entries({ upn: `${role}@example.test`, roles: role }).map(([typ, val]) => ({
+      typ,
+      val,
+    }));
     const extraHTTPHeaders = { "X-MS-CLIENT-PRINCIPAL": btoa(JSON.stringify({ claims })) };
     return visit(browser, { address: server.address, extraHTTPHeaders }, async (page) => {
       await follow(page, "roles");
@@ -222,7 +265,9 @@ test("Reader, Operator and Approver are each offered what they may do, and it wo
 test("on a phone, nothing lies off the screen", async () => {
   await visit(browser, { address, viewport: { width: 360, height: 740 } }, async (page) => {
     const overflowing = () =>
-      page.locator("main *").evaluateAll((all) => all.filter((it) => it.getBoundingClientRect().right > innerWidth + 1).length);
+      page
+        .locator("main *")
+        .evaluateAll((all) => all.filter((it) => it.getBoundingClientRect().right > innerWidth + 1).length);
     for (const name of ["all", "bird"]) {
       await rowOf(page, "moved").getByText("Drifted").waitFor();
       assert.equal(await overflowing(), 0);

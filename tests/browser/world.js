@@ -125,7 +125,12 @@ export const ADDRESS = /Dashboard: (\S+)\n/;
 export async function startWorld(settings = {}) {
   const folder = await mkdtemp(join(tmpdir(), "rollset-"));
   const azure = await start(["simulate", "--json"], /(\{[^}]*\})/);
-  const env = { ...JSON.parse(azure.said), ROLLSET_STATE_DIR: folder, ROLLSET_TOKEN: crypto.randomUUID(), ...settings };
+  const env = {
+    ...JSON.parse(azure.said),
+    ROLLSET_STATE_DIR: folder,
+    ROLLSET_TOKEN: crypto.randomUUID(),
+    ...settings,
+  };
   const simulator = `${env.ROLLSET_ARM_ENDPOINT}/simulator`;
   let server = await start(["serve", "--port", "0"], ADDRESS, env);
   const address = server.said.replace("$ROLLSET_TOKEN", env.ROLLSET_TOKEN);
@@ -138,7 +143,9 @@ export async function startWorld(settings = {}) {
     const running = promisify(execFile)(BINARY, [...args, "--json"], { env });
     running.child.stdin?.end(JSON.stringify(input));
     // A run that halts or holds is no error here.
-    const printed = await running.catch((error) => (error.stdout?.includes('"run"') ? error : Promise.reject(error)));
+    const printed = await running.catch((error) =>
+      error.stdout?.includes('"run"') ? error : Promise.reject(error),
+    );
     return JSON.parse(printed.stdout);
   }
 
@@ -182,17 +189,26 @@ export async function startWorld(settings = {}) {
     /** @param {object} fault */
     async spoil(fault) {
       const headers = { "Content-Type": "application/json" };
-      const response = await fetch(`${simulator}/faults`, { method: "POST", headers, body: JSON.stringify(fault) });
+      const response = await fetch(`${simulator}/faults`, {
+        method: "POST",
+        headers,
+        body: JSON.stringify(fault),
+      });
       assert.ok(response.ok, await response.text());
     },
 
     /** @param {string} name of a set that somebody else then deletes */
     async deleteSet(name) {
-      const resource = new URLSearchParams({ "api-version": "2019-08-01", resource: env.ROLLSET_ARM_ENDPOINT });
+      const resource = new URLSearchParams({
+        "api-version": "2019-08-01",
+        resource: env.ROLLSET_ARM_ENDPOINT,
+      });
       const identity = { headers: { "X-IDENTITY-HEADER": env.IDENTITY_HEADER } };
       const { access_token } = await (await fetch(`${env.IDENTITY_ENDPOINT}?${resource}`, identity)).json();
       const url = `${env.ROLLSET_ARM_ENDPOINT}${idOf(name)}?api-version=2025-04-01`;
-      assert.ok((await fetch(url, { method: "DELETE", headers: { Authorization: `Bearer ${access_token}` } })).ok);
+      assert.ok(
+        (await fetch(url, { method: "DELETE", headers: { Authorization: `Bearer ${access_token}` } })).ok,
+      );
     },
 
     /** Disarms the faults that are left. */

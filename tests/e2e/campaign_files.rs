@@ -125,7 +125,7 @@ async fn thirty_sets_go_through_one_file_and_back_though_the_process_is_killed_t
     assert_eq!(states, [&bad[..], &good, &["succeeded", "running", "rolled_back"]].concat());
     assert_mentions(
         text(&told[1]["text"]),
-        &["campaign/patch has halted", "wave dev failed on api", "unhealthy"],
+        &["campaign/patch has halted", "wave dev failed on DEV/api", "unhealthy"],
     );
     let run = text(&done["run"]["id"]);
     assert_eq!(told[5]["next"][1], format!("rollset approve '{CAMPAIGN}' --run-id {run} --wave staging"));

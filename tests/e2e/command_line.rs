@@ -112,7 +112,7 @@ async fn a_name_serves_as_an_id_where_it_is_unambiguous() {
     for (name, target) in [("api", id("api")), ("API", id("api")), ("prod/web", id("web"))] {
         assert_eq!(world.run(&["status", name, "--json"]).await.exits(0).json()["target"], target);
     }
-    world.run(&["delete", "web", "--yes"]).await.exits(2).says(&[&id("web"), "staging"]);
+    world.run(&["delete", "web", "--yes"]).await.exits(2).says(&["prod/web", "staging/web"]);
     world.run(&["status", "nowhere"]).await.exits(2).says(&["nowhere"]);
     world.run(&["wait", &id("nowhere")]).await.exits(2).says(&["nowhere"]);
     assert_eq!(world.calls(), []);

@@ -3,7 +3,7 @@
 use rollset_simulator::{AppendSerialLog, Defect, Intervention};
 use serde_json::json;
 
-use crate::common::{Request, World, id, image, items, text};
+use crate::common::{Request, SUBSCRIPTION, World, id, image, items, text};
 
 impl World {
     /// The set `web`, halted after its canary failed on 6.6.6 and printed `log`.
@@ -14,7 +14,7 @@ impl World {
         let log = AppendSerialLog { image: Some(bad.clone()), text: log.to_owned(), ..Default::default() };
         world.intervene(Intervention::AppendSerialLog(log));
         let roll = world.run(&["roll", "web", "--image", &bad]).await;
-        roll.exits(1).prints(&["halted", "rollset diagnose 'prod/web'"]);
+        roll.exits(1).prints(&["halted", &format!("rollset diagnose '{SUBSCRIPTION}/prod/web'")]);
         world
     }
 }
@@ -50,7 +50,7 @@ async fn a_run_that_rolls_itself_back_says_where_to_see_why() {
     world.given(Request::web()).await;
     world.intervene(Intervention::BreakImage { image: bad.clone(), defect: Defect::FailsExtension });
     let roll = world.run(&["roll", "web", "--image", &bad, "--on-failure", "rollback"]).await;
-    roll.exits(1).prints(&["rolled_back", "rollset diagnose 'prod/web'"]);
+    roll.exits(1).prints(&["rolled back to", &format!("rollset diagnose '{SUBSCRIPTION}/prod/web'")]);
     // The set has no boot diagnostics.
     world.run(&["diagnose", "prod/web"]).await.exits(0).prints(&["6.6.6", "serial log could not be read"]);
 }

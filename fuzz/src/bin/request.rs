@@ -3,9 +3,8 @@
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use rollset_fuzz::{check_printable, check_refusal};
-use rollset_spec::{Action, AnyRequest, Live, MAX_REQUEST_BYTES, Origin, Request, plan, read_all};
-use secrecy::ExposeSecret;
+use rollset_fuzz::{check_message, check_printable, check_refusal};
+use rollset_spec::{Action, AnyRequest, Live, Origin, Request, plan, read_all};
 
 fuzz_target!(|bytes: &[u8]| match read_all(bytes, Origin::Message) {
     Err(problems) => check_refusal(&problems),
@@ -22,15 +21,6 @@ fuzz_target!(|bytes: &[u8]| match read_all(bytes, Origin::Message) {
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     rollset_fuzz::mutate(data, size, max_size, seed)
 });
-
-fn check_message(request: &AnyRequest) {
-    let message = request.to_message();
-    let message = message.expose_secret().as_bytes();
-    // Aliases are written out in a message, which can take it past the limit.
-    if message.len() <= MAX_REQUEST_BYTES {
-        assert_eq!(read_all(message, Origin::Message), Ok(vec![request.clone()]));
-    }
-}
 
 fn check(request: Request) {
     request.warnings.iter().for_each(|warning| check_printable(warning));

@@ -15,9 +15,10 @@ fn main() -> std::io::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let (seeds, dir) = match arguments.as_slice() {
         [target, dir] if target == "request" => (requests(), dir),
+        [target, dir] if target == "files" => (files(), dir),
         [target, dir] if target == "invocation" => (invocations(), dir),
         [target, dir] if target == "convert" => (sources(), dir),
-        _ => return Err(std::io::Error::other("usage: seeds request|invocation|convert DIR")),
+        _ => return Err(std::io::Error::other("usage: seeds request|files|invocation|convert DIR")),
     };
     for (index, seed) in seeds.iter().enumerate() {
         std::fs::write(Path::new(dir).join(format!("seed-{index}")), seed)?;
@@ -39,13 +40,38 @@ fn requests() -> Vec<String> {
         "drain": { "url": "https://example.com/drain", "timeout": "1m", "on_timeout": "skip" },
         "window": [{ "days": ["tue"], "start": "22:00", "end": "04:00", "time_zone": "Europe/Berlin" }],
     });
+    let staged = json!({ "stages": [{ "instances": "10%", "bake": "1h", "approval": true }], "max_surge": 1, "checks": checks() });
+    let wave = json!({ "name": "dev", "scopes": [GROUP], "tags": { "env": ["a"] }, "exclude": [set()], "bake": "1h", "max_sets": 2 });
+    let notify = json!([{ "url": "https://example.com/a", "format": "slack", "on": ["halted"] }]);
     let others = [
+        json!({ "action": "roll", "target": set(), "rollout": staged }),
+        json!({ "action": "configure", "target": set(), "rollout": { "preset": "careful" }, "unset": ["checks.a"] }),
+        json!({ "action": "campaign", "name": "a", "images": [image()], "waves": [wave], "notify": notify }),
         json!({ "action": "roll", "target": set(), "image": image(), "rollout": rollout }),
         json!({ "action": "roll", "target": set(), "follow_image": { "wave": 1, "wave_soak": "1h" } }),
         json!({ "action": "delete", "target": set(), "confirm": "web", "note": "T-1", "request_id": "a" }),
         json!([{ "action": "pause", "target": image() }, { "action": "cancel", "target": set(), "run_id": "1" }]),
     ];
     (0..24).map(arbitrary_request).chain(others).map(|request| request.to_string()).collect()
+}
+
+fn checks() -> Value {
+    let url = "https://example.com/a?b";
+    json!([
+        { "name": "a", "when": "before_instance", "webhook": { "url": url, "secret": "whsec_YQ==", "headers": { "A": "b" } } },
+        { "name": "b", "when": "after_instance", "http": { "url": "http://{private_ip}:80/", "status": 200 } },
+        { "name": "c", "when": "after_run", "command": { "script": "true", "secrets": { "A": "b" } } },
+        { "name": "d", "when": "always", "alerts": { "rules": [format!("{GROUP}/providers/Microsoft.Insights/metricAlerts/a")] } },
+        { "name": "e", "when": "after_stage", "metric": { "name": "a" }, "compare": { "worse": "higher", "margin": "10%" } },
+        { "name": "f", "when": "always", "prometheus": { "url": "https://example.com", "query": "up" }, "max": 0.5 },
+    ])
+}
+
+fn files() -> Vec<String> {
+    let policy = json!({ "rollout": { "checks": checks() } });
+    let overlay = json!({ "spec": { "tags": { "env": "a" }, "network_interface": [{ "name": "nic" }] } });
+    let overlaid = |request: String| [format!("{request}\0{policy}"), format!("{request}\0{overlay}")];
+    requests().into_iter().flat_map(overlaid).chain([policy.to_string(), checks().to_string()]).collect()
 }
 
 fn invocations() -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollset_adapters::{Arm, CosmosStore, Endpoint, KeyVault, ServiceBus, SqliteStore, Tokens};
-use rollset_compute::{PortError, Vault, VaultError};
+use rollset_compute::{Azure, PortError, Vault, VaultError};
 use rollset_engine::{Commit, Etag, Queue, QueueError, Store, StoreError, Target, WakeUp};
 use serde_json::json;
 use url::Url;
@@ -34,7 +34,8 @@ pub async fn credential(name: &str, arm: &Arm) -> Finding {
 }
 
 pub async fn arm(arm: &Arm, settings: &Settings) -> Finding {
-    let Err(error) = settings.retry().read(|| arm.check_access()).await else {
+    // The call needs no role.
+    let Err(error) = settings.retry().read(|| arm.subscriptions()).await else {
         return Finding::ok(&settings.arm);
     };
     let cure = match &error {
@@ -61,7 +62,7 @@ pub async fn store(settings: &Settings, tokens: &Tokens, app: Option<&App>) -> F
     let named = damaged[..damaged.len().min(MAX_NAMED)].join("\n");
     Finding::failed(
         format!("{} of the checkpoints cannot be read, among them\n{named}", damaged.len()),
-        "see \"A damaged checkpoint\" in docs/runbook.md",
+        "see \"Repairing the store\" in docs/deployment.md",
     )
 }
 

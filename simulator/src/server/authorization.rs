@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Services, Shared};
 use crate::{Audience, Simulator, lock};
@@ -16,7 +16,6 @@ const PERMISSIONS: &str = "providers/Microsoft.Authorization/permissions";
 
 pub(super) fn routes() -> Router<Arc<Services>> {
     Router::new()
-        .route("/subscriptions", get(subscriptions))
         .route(&format!("/subscriptions/{{id}}/{PERMISSIONS}"), get(permissions))
         .route(&format!("/subscriptions/{{id}}/resourceGroups/{{name}}/{PERMISSIONS}"), get(permissions))
 }
@@ -28,19 +27,10 @@ impl Simulator {
     }
 }
 
-/// Any subscription id will do here, so there is none to list.
-async fn subscriptions(State(services): Shared, headers: HeaderMap) -> Response {
-    list(&services, &headers, &[])
-}
-
 async fn permissions(State(services): Shared, headers: HeaderMap) -> Response {
     let role = json!({ "actions": *lock(&services.actions), "notActions": [] });
-    list(&services, &headers, &[role])
-}
-
-fn list(services: &Services, headers: &HeaderMap, items: &[Value]) -> Response {
-    match services.authorize(Audience::Arm, headers) {
-        Ok(()) => Json(json!({ "value": items })).into_response(),
+    match services.authorize(Audience::Arm, &headers) {
+        Ok(()) => Json(json!({ "value": [role] })).into_response(),
         Err(denied) => {
             let error = json!({ "code": "InvalidAuthenticationToken", "message": denied.to_string() });
             (StatusCode::UNAUTHORIZED, Json(json!({ "error": error }))).into_response()

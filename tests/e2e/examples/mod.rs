@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use self::page::Page;
 use self::reader::Reader;
-use crate::common::{Request, Store, World};
+use crate::common::{Request, Store, World, assert_mentions};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -109,6 +109,22 @@ async fn every_command_and_flag_that_a_sentence_names_exists() {
             assert!(help.split_whitespace().any(|word| word == *flag), "`rollset {mention}` has no {flag}");
         }
     }
+}
+
+#[test]
+fn the_manual_is_short_and_has_the_words_that_people_search_for() {
+    let pages = Page::all();
+    let readme = std::fs::read_to_string(&pages[0].path).unwrap();
+    let (_, for_contributors) = readme.split_once("| For [contributors]").unwrap();
+    let is_manual = |page: &&Page| {
+        let name = page.path.file_name().unwrap().to_str().unwrap();
+        name != "arguments.md" && !for_contributors.contains(&format!("/{name})"))
+    };
+    let manual: Vec<_> = pages.iter().filter(is_manual).map(|it| std::fs::read_to_string(&it.path).unwrap()).collect();
+    let words: Vec<_> = manual.iter().flat_map(|page| page.split_whitespace()).collect();
+    assert!(words.len() <= 16_000, "the manual has {} words", words.len());
+    let searched = "VMSS,rolling update,Compute Gallery,Application Gateway,cloud-init,Packer,audit,Troubleshooting,dashboard,GitHub Actions";
+    assert_mentions(&words.join(" "), &searched.split(',').collect::<Vec<_>>());
 }
 
 #[test]

@@ -74,7 +74,7 @@ async fn a_bad_image_stops_at_the_canary_and_rollback_replaces_only_that() {
         world.intervene(Intervention::BreakImage { image: image("2.0.0"), defect });
         let request = with_image("2.0.0").with("rollout.health_timeout", "2s");
         world.apply(request).await.exits(1).prints(&["halted", "instance db-vmLinux-0 failed", "`rollback`"]);
-        world.run(&["rollback", "db"]).await.exits(0).prints(&["rolled_back"]);
+        world.run(&["rollback", "db"]).await.exits(0).prints(&["rolled back to web 1.0.0"]);
 
         let after = world.azure.standalone();
         assert!(each(&after, |vm| vm.serving && vm.image.ends_with("1.0.0")).iter().all(|it| *it));

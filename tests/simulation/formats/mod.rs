@@ -3,13 +3,14 @@
 //! Each fixture is a store as it was in the middle of a run, with the writes that Azure had taken by then. They
 //! are never rewritten: `ROLLSET_BLESS=1` makes only those that are missing.
 
+mod features;
 mod phases;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rollset_compute::{
-    CampaignState, DeploymentState, HistoryRow, RunState, RunStatus, ScanState, StoredRequest,
+    CampaignState, DeploymentState, HistoryRow, NotifierState, RunState, RunStatus, ScanState, StoredRequest,
 };
 use rollset_engine::WakeUp;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
@@ -20,6 +21,9 @@ use serde_json::{Value, json};
 
 use crate::set::{self, Kind, Set};
 use crate::world::{NotifyEndpoint, Snapshot, TestTarget, WorkerFault, World};
+
+/// Each format that a build has written. The last is today's.
+pub const FORMATS: [u64; 2] = [1, 2];
 
 /// A run stopped in one phase, the control that it needs to go on, and the image and data that it ends on.
 struct Moment {
@@ -110,8 +114,8 @@ impl Moment {
         Set { upgrade_mode: self.upgrade_mode, password_in_vault: true, ..Set::new(Kind::Uniform, 2) }
     }
 
-    fn fixture(&self) -> Snapshot {
-        fixture(self.name, &self.set(), |world, set| {
+    fn fixture(&self, format: u64) -> Snapshot {
+        fixture(format, self.name, &self.set(), |world, set| {
             world.create(set);
             world.send_text("not a request");
             world.settle();
@@ -121,8 +125,8 @@ impl Moment {
 }
 
 /// The fixture of this name. If it is to be made, `reach` brings a new world to its moment.
-pub fn fixture<S: TestTarget>(name: &str, set: &S, reach: impl FnOnce(&World, &S)) -> Snapshot {
-    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/v1-{name}.json"));
+pub fn fixture<S: TestTarget>(format: u64, name: &str, set: &S, reach: impl FnOnce(&World, &S)) -> Snapshot {
+    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/v{format}-{name}.json"));
     if !path.exists() && std::env::var("ROLLSET_BLESS").is_ok_and(|bless| bless == "1") {
         let world = World::new(set.setup());
         reach(&world, set);
@@ -130,7 +134,10 @@ pub fn fixture<S: TestTarget>(name: &str, set: &S, reach: impl FnOnce(&World, &S
     }
     let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let fixture: Snapshot = serde_json::from_str(&text).unwrap();
-    assert_eq!(fixture.checkpoint["version"], 1, "{name} must be made by a build that writes format 1");
+    assert_eq!(
+        fixture.checkpoint["version"], format,
+        "{name} must be made by a build that writes format {format}"
+    );
     fixture
 }
 
@@ -160,6 +167,7 @@ pub fn assert_all_opens_whole(fixture: &Snapshot) {
     for (target, other) in &fixture.others {
         match target.split(':').next().unwrap() {
             "campaign" => assert_opens_whole::<CampaignState>(&other.checkpoint["state"]),
+            "notify" => assert_opens_whole::<NotifierState>(&other.checkpoint["state"]),
             "patrol" => assert_opens_whole::<ScanState>(&other.checkpoint["state"]),
             _ => panic!("{target} is of an untested kind"),
         }
@@ -169,19 +177,22 @@ pub fn assert_all_opens_whole(fixture: &Snapshot) {
         match id.split('-').next().unwrap() {
             "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
             "run" => assert_opens_whole::<RunStatus>(&item["record"]),
-            "watched" | "follower" => assert_opens_whole::<TargetId>(&item["record"]),
+            "watched" | "follower" | "campaign" => assert_opens_whole::<TargetId>(&item["record"]),
             "request" if item["record"].is_object() => assert_opens_whole::<StoredRequest>(&item["record"]),
             // These are never written back, and a run cannot finish without reading them.
-            kind => assert!(["request", "model", "owner"].contains(&kind), "{id} is of an untested kind"),
+            kind => assert!(
+                ["request", "model", "owner", "sets", "diagnosis"].contains(&kind),
+                "{id} is of an untested kind"
+            ),
         }
     }
 }
 
 #[test]
 fn every_stored_document_opens_whole_and_its_run_finishes() {
-    for moment in MOMENTS {
-        println!("{}", moment.name);
-        let (fixture, set) = (moment.fixture(), moment.set());
+    for (format, moment) in FORMATS.into_iter().flat_map(|format| MOMENTS.map(|it| (format, it))) {
+        println!("{format} {}", moment.name);
+        let (fixture, set) = (moment.fixture(format), moment.set());
         assert_all_opens_whole(&fixture);
 
         let world = World::restore(&fixture, &set);
@@ -201,7 +212,7 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
             );
             assert!(instance.serving && (instance.reimages == 1 || moment.image == 0));
         }
-        if !fixture.others.is_empty() {
+        if moment.name == "campaign" {
             assert_eq!(world.campaign().unwrap().run.state, RunState::Succeeded);
             let since = world.now();
             world.tick();
@@ -215,7 +226,7 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
 #[test]
 fn a_rollback_never_guesses_what_an_earlier_format_did_not_record() {
     let set = Set::new(Kind::Uniform, 3);
-    let fixture = fixture("halted-twice", &set, |world, set| {
+    let fixture = fixture(1, "halted-twice", &set, |world, set| {
         world.create(set);
         for version in [1, 2] {
             world.intervene(Intervention::BreakImage {
@@ -242,7 +253,7 @@ fn a_paused_or_running_run_of_an_earlier_format_rolls_back() {
     for moment in MOMENTS.iter().filter(|it| ["paused", "reimaging", "awaiting-approval"].contains(&it.name))
     {
         let set = moment.set();
-        let world = World::restore(&moment.fixture(), &set);
+        let world = World::restore(&moment.fixture(1), &set);
         assert_eq!(world.control(&set, "rollback").state, RunState::RolledBack, "{}", moment.name);
         for instance in world.truth(&set).instances {
             let has = (instance.image, instance.custom_data, instance.serving);
@@ -275,7 +286,7 @@ fn a_newer_checkpoint_is_left_untouched() {
 #[test]
 fn a_hooks_url_that_format_1_stored_in_clear_is_sealed_at_the_next_step() {
     let moment = MOMENTS.iter().find(|moment| moment.name == "draining").unwrap();
-    let (set, fixture) = (moment.set(), moment.fixture());
+    let (set, fixture) = (moment.set(), moment.fixture(1));
     assert!(fixture.checkpoint.to_string().contains("hooks.test/drain"));
 
     let world = World::restore(&fixture, &set);

@@ -6,11 +6,11 @@ use rollset_compute::RunState;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
 use serde_json::{Value, json};
 
-use super::{assert_all_opens_whole, crash_after, fixture};
+use super::{FORMATS, assert_all_opens_whole, crash_after, fixture};
 use crate::set::{self, Kind, Set};
 use crate::world::{WorkerFault, World};
 
-struct Stop {
+pub(super) struct Stop {
     name: &'static str,
     /// What a checkpoint in the fixture says, which shows that it was stopped where its name claims.
     holds: &'static str,
@@ -20,7 +20,18 @@ struct Stop {
     finish: fn(&World, &Set),
 }
 
-const fn stop(
+impl Stop {
+    pub(super) fn assert_finishes(&self, format: u64) {
+        let (Self { name, holds, .. }, set) = (self, (self.set)());
+        println!("{format} {name}");
+        let fixture = fixture(format, name, &set, self.reach);
+        assert!(json!(fixture).to_string().contains(holds), "{name} does not hold {holds}");
+        assert_all_opens_whole(&fixture);
+        (self.finish)(&World::restore(&fixture, &set), &set);
+    }
+}
+
+pub(super) const fn stop(
     name: &'static str,
     holds: &'static str,
     reach: fn(&World, &Set),
@@ -47,7 +58,7 @@ fn move_latest(world: &World) {
 
 /// The set's run ends in `state`, with its instances serving these images.
 #[track_caller]
-fn ends(world: &World, set: &Set, state: RunState, images: [u32; 2]) {
+pub(super) fn ends(world: &World, set: &Set, state: RunState, images: [u32; 2]) {
     world.settle();
     let run = world.current(set).unwrap();
     assert_eq!(run.state, state, "{run:?}");
@@ -64,7 +75,7 @@ fn is_unchanged(world: &World, set: &Set) {
     assert!(world.truth(set).instances.iter().all(|instance| instance.reimages == 0));
 }
 
-fn is_rolled(world: &World, set: &Set) {
+pub(super) fn is_rolled(world: &World, set: &Set) {
     ends(world, set, RunState::Succeeded, [1, 1]);
     assert!(world.truth(set).instances.iter().all(|instance| instance.reimages == 1));
 }
@@ -345,12 +356,7 @@ const CAMPAIGNS_AND_SCANS: [Stop; 8] = [
 
 #[test]
 fn a_run_stopped_in_any_phase_of_any_workflow_finishes() {
-    for Stop { name, holds, set, reach, finish } in SETS.into_iter().chain(CAMPAIGNS_AND_SCANS) {
-        println!("{name}");
-        let set = set();
-        let fixture = fixture(name, &set, reach);
-        assert!(json!(fixture).to_string().contains(holds), "{name} does not hold {holds}");
-        assert_all_opens_whole(&fixture);
-        finish(&World::restore(&fixture, &set), &set);
+    for format in FORMATS {
+        SETS.iter().chain(&CAMPAIGNS_AND_SCANS).for_each(|stop| stop.assert_finishes(format));
     }
 }

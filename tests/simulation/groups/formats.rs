@@ -7,7 +7,7 @@ use rollset_simulator::{Change, Defect};
 use serde_json::json;
 
 use super::{BAD_IMAGE, Group};
-use crate::formats::{assert_all_opens_whole, crash_after, fixture};
+use crate::formats::{FORMATS, assert_all_opens_whole, crash_after, fixture};
 use crate::world::World;
 
 /// `holds` is a piece of the stored state, which shows that the fixture is of the moment that it is named for.
@@ -83,10 +83,11 @@ const STOPS: [Stop; 9] = [
 
 #[test]
 fn a_group_stopped_in_any_phase_finishes() {
-    for Stop { name, holds, reach, control, ends } in STOPS {
-        println!("{name}");
+    for (format, stop) in FORMATS.into_iter().flat_map(|format| STOPS.map(|it| (format, it))) {
+        let Stop { name, holds, reach, control, ends } = stop;
+        println!("{format} {name}");
         let group = Group::of(2);
-        let fixture = fixture(&format!("group-{name}"), &group, reach);
+        let fixture = fixture(format, &format!("group-{name}"), &group, reach);
         assert!(fixture.checkpoint.to_string().contains(holds), "{name} does not hold {holds}");
         assert_all_opens_whole(&fixture);
         let world = World::restore(&fixture, &group);

@@ -81,6 +81,14 @@ impl Referee {
         surge.asked += count;
     }
 
+    /// The set's newest instance is the extra one of a surge that an earlier world began.
+    pub fn take_over_surge(&mut self, set: &SetTruth) {
+        let made = BTreeSet::from([set.instances.last().unwrap().vm_id.clone()]);
+        let (own, base) = (&vms(set) - &made, size(set) - 1);
+        self.history(&Target::new(set.id.to_lowercase())).surge =
+            Some(Surge { base, asked: 1, least_spare: 1, own, made, has_late_write: false });
+    }
+
     pub(super) fn added_extras(
         &mut self,
         dispatch: &Dispatch,

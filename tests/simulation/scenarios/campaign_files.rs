@@ -140,7 +140,11 @@ fn a_wave_that_dies_while_it_waits_for_approval_halts_the_campaign() {
         }
         world.make_unhealthy(&dev, "0");
         world.wait(minutes(5));
-        assert_stopped(&world.named("patch").unwrap().run, RunState::Halted, &["wave dev failed on dev"]);
+        assert_stopped(
+            &world.named("patch").unwrap().run,
+            RunState::Halted,
+            &["wave dev failed on PROD/dev"],
+        );
         assert!(world.touched(&prod).is_empty());
     }
 }

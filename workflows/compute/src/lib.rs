@@ -37,6 +37,7 @@ pub use deployment::dry_run::{ActionPreview, ChangePreview, DryRun};
 pub use deployment::impact::InstanceImpact;
 pub use deployment::state::DeploymentState;
 pub use drift_scan::ScanState;
+pub use notify::state::NotifierState;
 pub use ports::{
     AlertRule, ArmError, Azure, Batch, ChangeMarkers, CommandId, ErrorClass, Execution, FetchedSecret,
     GroupSnapshot, Guest, Guests, Health, HealthReading, HookReply, HookRequest, ImageVersion, Instance,

@@ -3,11 +3,9 @@
 use rollset_spec::Scope;
 use serde::Deserialize;
 
-use super::transport::Call;
 use super::{Arm, Result, failure, scope_path};
 
 const AUTHORIZATION_API_VERSION: &str = "2022-04-01";
-const SUBSCRIPTIONS_API_VERSION: &str = "2022-12-01";
 
 /// The actions of every role that the caller has at a scope. Deny assignments, conditions and policy are not in it.
 #[derive(Debug)]
@@ -43,12 +41,6 @@ impl Arm {
     /// Checks that a token can be fetched, without calling ARM.
     pub async fn sign_in(&self) -> Result<(), String> {
         self.transport.sign_in().await
-    }
-
-    /// Checks that ARM answers and accepts the token. The call needs no role.
-    pub async fn check_access(&self) -> Result<()> {
-        let url = self.url_of(["subscriptions"], SUBSCRIPTIONS_API_VERSION);
-        self.exchange(None, Call::get(url)).await.map(drop)
     }
 
     /// What the caller may do in `scope`.

@@ -24,7 +24,7 @@ pub async fn run(choice: &BackendChoice, options: DoctorOptions, output: Output)
         Some(server) if options.scope.is_empty() && options.secret.is_empty() => {
             check_server(server).await.unwrap_or_else(|error| {
                 let cure = "check --server and ROLLSET_SERVER_AUDIENCE, run `az login`, and have an owner give \
-                            you a role with infra/grant.sh. If the app is down, see docs/runbook.md";
+                            you a role with infra/grant.sh. If the app is down, see docs/troubleshooting.md";
                 vec![Finding::failed(error, cure).of("server")]
             })
         }

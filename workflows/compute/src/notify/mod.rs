@@ -6,7 +6,7 @@
 
 mod message;
 mod send;
-mod state;
+pub(crate) mod state;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -23,10 +23,11 @@ impl Handover {
     pub const FAILED: Delivered = Delivered { through: 0, was_refused: true };
 }
 
+/// The checkpoint of one target's notifications.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct NotifierState {
-    pub source: Option<TargetId>,
-    pub deliveries: Vec<Delivery>,
+pub struct NotifierState {
+    pub(crate) source: Option<TargetId>,
+    pub(crate) deliveries: Vec<Delivery>,
     /// The last row that has been handed over for the target's own receivers.
     listed_through: u64,
 }
@@ -58,7 +59,10 @@ impl Delivery {
 
 impl NotifierState {
     /// Says whether anything was new. A late or repeated handover is not, and so sends nothing again.
-    pub fn take(&mut self, Handover { source, through, for_setting, for_receivers }: &Handover) -> bool {
+    pub(crate) fn take(
+        &mut self,
+        Handover { source, through, for_setting, for_receivers }: &Handover,
+    ) -> bool {
         self.source.get_or_insert_with(|| source.clone());
         let is_new = for_setting.is_some_and(|after| self.owe(None, after, *through));
         let Some((after, receivers)) = for_receivers.as_ref().filter(|_| *through > self.listed_through)
@@ -105,7 +109,7 @@ impl NotifierState {
         true
     }
 
-    pub fn record(&mut self, receiver: Option<&Receiver>, delivered: Delivered, now: Timestamp) {
+    pub(crate) fn record(&mut self, receiver: Option<&Receiver>, delivered: Delivered, now: Timestamp) {
         let Some(delivery) = self.deliveries.iter_mut().find(|it| it.is_for(receiver)) else { return };
         delivery.outbox.record(delivered, now);
         delivery.failing_since = delivered.was_refused.then(|| delivery.failing_since.unwrap_or(now));

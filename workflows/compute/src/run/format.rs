@@ -10,7 +10,7 @@ const KEYS_BY_FORMAT: &[&str] = &[
     "mode max_unavailable canary canary_soak require_approval health_timeout \
     max_failed on_failure reimage max_disruption protected drain.url drain.timeout drain.on_timeout \
     window.days window.start window.end window.time_zone",
-    "health allow_data_loss drain.sealed_url stages.instances stages.bake stages.approval preset min_serving max_surge \
+    "health allow_data_loss drain.sealed_url stages.instances stages.bake stages.approval preset min_serving max_surge instances \
     checks.name checks.when checks.min checks.max checks.compare.worse checks.compare.margin checks.timeout \
     checks.on_timeout checks.on_failure checks.interval checks.warm_up \
     checks.webhook.url checks.webhook.sealed_url checks.webhook.headers checks.webhook.secret \
@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn every_rollout_key_is_in_a_format() {
         let window = json!({ "days": ["monday"], "start": "01:00", "end": "02:00" });
-        let rules = json!({ "drain": { "url": "https://hooks.test", "sealed_url": "a" }, "window": [window], "stages": [{ "instances": "1" }], "preset": "careful" });
+        let rules = json!({ "drain": { "url": "https://hooks.test", "sealed_url": "a" }, "window": [window], "stages": [{ "instances": "1" }], "preset": "careful", "instances": ["1"] });
         let mut rules: Rollout = serde_json::from_value(rules).unwrap();
         let (url, secrets) = ("https://hooks.test", json!({ "A": { "sealed": "a" } }));
         for (kind, keys) in [

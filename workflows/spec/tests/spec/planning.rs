@@ -117,7 +117,7 @@ fn a_plan_reads_as_old_to_new() {
     });
     assert_eq!(
         apply(&old, &new).0.to_string(),
-        r"The scale set will be updated in place (disruption: reimage):
+        r"The scale set's model will change:
   ~ sku                    = Standard_D2s_v5 -> Standard_D4s_v5  # update
   ~ admin_password         = (secret) -> (secret)  # reimage
   ~ source_image_reference = Canonical:ubuntu:server:1.0 -> Canonical:ubuntu:server:1.1  # reimage
