@@ -10,7 +10,7 @@ import { brief, changeTable, icon, notice, prose } from "./parts.js";
 import { counted, lookOfRun } from "./words.js";
 
 /** @import { Aim } from "./api.js" */
-/** @import { Caller, Check, Control, DryRun, Role, Status } from "./types.js" */
+/** @import { Caller, Campaign, Check, Control, DryRun, Role, Status } from "./types.js" */
 
 /**
  * @typedef {{ status: Status, name: string, caller: Caller | undefined, isLive: boolean }} Situation
@@ -92,7 +92,7 @@ export function controls(redraw, steered) {
       return send(order, "");
     [unconfirmed, answered] = [order, undefined];
     redraw();
-    if (control === "rollback" && !("sets" in status)) {
+    if (control === "rollback") {
       order.dryRun = await api.plan(control, aim).then(({ items }) => items[0] ?? {}, Problem.from);
       redraw();
     }
@@ -172,8 +172,7 @@ export function controls(redraw, steered) {
         { onsubmit },
         h("h2", { id: "question" }, `${question.verb} ${order.name}?`),
         h("p", { class: "consequence" }, consequence(order.control, order.status)),
-        order.control === "rollback" &&
-          ("sets" in order.status ? rollbackTable(order.status) : preview(order.dryRun)),
+        order.control === "rollback" && preview(order.dryRun),
         order.failed.length > 0 && overrideChoices(order, redraw),
         h(
           "label",
@@ -268,6 +267,7 @@ function consequence(control, status) {
 function preview(dryRun) {
   if (!dryRun) return h("p", { class: "quiet" }, "Working out what that would change…");
   if (dryRun instanceof Problem) return notice("held", "There is no preview. ", prose(dryRun.message));
+  if ("sets" in dryRun) return rollbackTable(/** @type {Campaign} */ (dryRun));
   const {
     destination,
     changes = [],

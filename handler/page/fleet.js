@@ -6,7 +6,16 @@ import { h, lazy } from "./dom.js";
 import { Feed } from "./feed.js";
 import { ago, badge, brief, icon, imageName, notice, progress, prose, runLink } from "./parts.js";
 import { KINDS, changedAt, choose, isUnwell, isUrgent, linkTo, readChoice } from "./triage.js";
-import { census, counted, isMoving, lookOf, lookOfRun, needsPerson, sentence, waiting } from "./words.js";
+import {
+  census,
+  counted,
+  isMoving,
+  lookOfHealth,
+  lookOfRun,
+  needsPerson,
+  sentence,
+  waiting,
+} from "./words.js";
 
 /** @import { Content } from "./dom.js" */
 /** @import { Screen } from "./main.js" */
@@ -207,7 +216,7 @@ function describeRow({ row, when, seen }) {
     h(
       "td",
       {},
-      health ? badge(lookOf(health.condition)) : h("span", { class: "quiet" }, "Not known"),
+      health ? badge(lookOfHealth(health)) : h("span", { class: "quiet" }, "Not known"),
       health && h("small", {}, health.condition !== "deleted" && `${census(health)}, `, seen),
     ),
     h(
@@ -218,7 +227,7 @@ function describeRow({ row, when, seen }) {
       row.queued > 0 && ` +${row.queued} queued`,
       h("small", { title: why }, brief(why)),
     ),
-    h("td", {}, progress(row, "brief")),
+    h("td", {}, progress(row, "brief", !isUnwell(row))),
     h("td", { title: row.image }, row.image && imageName(row.image)),
     h("td", { title: row.drift.join("\n"), "data-label": "Drift" }, driftCell(row)),
     h("td", { "data-label": "Wave" }, row.wave),

@@ -61,8 +61,8 @@ function cell({ instance, isStop, isChosen, isLabelled }) {
       h(
         "span",
         { "aria-hidden": true },
-        h("b", {}, id.length > 18 ? `…${id.slice(-16)}` : id),
-        h("small", {}, version, instance.extra && " extra"),
+        h("b", {}, instance.extra ? "extra" : id.length > 18 ? `…${id.slice(-16)}` : id),
+        h("small", {}, version),
       ),
   );
 }

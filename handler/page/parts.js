@@ -146,8 +146,9 @@ export const bar = (parts) =>
  * How far a run has got with its instances.
  * @param {{ instances: Counts, direction?: Retreat | null }} run
  * @param {"brief" | "full"} length
+ * @param {boolean} isWell whether the set is, since work done is no cause for green if it is not
  */
-export function progress({ instances, direction }, length) {
+export function progress({ instances, direction }, length, isWell) {
   const { total, updated, in_progress, pending, failed, skipped, extra = 0 } = instances;
   if (updated + in_progress + pending + failed + skipped === 0) {
     return (
@@ -174,7 +175,7 @@ export function progress({ instances, direction }, length) {
     "span",
     { class: "progress" },
     bar([
-      ["good", updated],
+      [isWell ? "good" : "idle", updated],
       ["busy", in_progress],
       ["bad", failed],
       ["held", skipped],

@@ -17,6 +17,7 @@ import {
   groupOf,
   isMoving,
   lookOf,
+  lookOfHealth,
   lookOfRun,
   nameOf,
   sentence,
@@ -26,7 +27,6 @@ import {
 } from "./words.js";
 
 /** @import { Content } from "./dom.js" */
-/** @import { Look } from "./words.js" */
 /** @import { Screen } from "./main.js" */
 /** @import { Caller, Health, Run } from "./types.js" */
 
@@ -114,7 +114,7 @@ export function runScreen(target, pinned, redraw) {
             health && healthPanel(health, it.run),
             standing(
               it.run,
-              progress(it.run, "full"),
+              progress(it.run, "full", health?.condition !== "down" && health?.condition !== "deleted"),
               it.run.state === "awaiting_approval" && isCanaryDown ? CANARY_IS_DOWN : waiting(it.run),
               !health || health.condition === "healthy",
             ),
@@ -152,14 +152,15 @@ export function runScreen(target, pinned, redraw) {
 }
 
 /**
- * A listing cannot tell a set that has been deleted from one with no instances.
+ * A listing cannot tell a set that has been deleted from one with no instances, and asks no load balancer.
  * @param {Health | undefined} stored
  * @param {Health | undefined} listed
  */
-const healthNow = (stored, listed) =>
-  !listed || (stored?.condition === "deleted" && listed.serving + listed.down + listed.stopped === 0)
-    ? stored
-    : listed;
+function healthNow(stored, listed) {
+  if (!listed || !stored) return listed ?? stored;
+  const isGone = stored.condition === "deleted" && listed.serving + listed.down + listed.stopped === 0;
+  return isGone || (listed.unreported && stored.down > listed.down && !stored.unreported) ? stored : listed;
+}
 
 /**
  * @param {Health} health
@@ -167,9 +168,7 @@ const healthNow = (stored, listed) =>
  */
 function healthPanel(health, run) {
   const { condition, serving, down, stopped, checked_at } = health;
-  const isEmpty = condition !== "deleted" && serving + down === 0;
-  /** @type {Look} */
-  const look = isEmpty ? { label: "Nothing runs", tone: "idle", shape: "stop" } : lookOf(condition);
+  const look = lookOfHealth(health);
   const [now, then] = [serving + down + stopped, run.instances.total + (run.instances.extra ?? 0)];
   const hasChanged = run.ended_at && then > 0 && now !== then && condition !== "deleted";
   return h(

@@ -486,6 +486,7 @@ export interface components {
       down: number;
       serving: number;
       stopped: number;
+      unreported?: boolean;
     };
     SetPlan: ({
       from?: string;

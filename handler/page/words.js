@@ -88,9 +88,25 @@ export const needsPerson = ({ state, ended_at }) =>
     : state === "halted" || state === "awaiting_approval" || state === "paused";
 
 /** @param {Health} health */
-export function census({ serving, down, stopped }) {
+export function census({ serving, down, stopped, unreported }) {
   const off = stopped > 0 ? `, ${stopped} stopped` : "";
-  return serving + down === 0 ? `none running${off}` : `${serving} of ${serving + down} serving${off}`;
+  const well = unreported ? "running" : "serving";
+  return serving + down === 0 ? `none running${off}` : `${serving} of ${serving + down} ${well}${off}`;
+}
+
+/** Three of the hourly checks have been missed, or the set has none. */
+const STALE_MS = 3 * 3600 * 1000;
+
+/**
+ * Green is only for instances that have lately said that they are well.
+ * @param {Health} health
+ * @returns {Look}
+ */
+export function lookOfHealth({ condition, serving, unreported, checked_at }) {
+  if (condition !== "healthy") return lookOf(condition);
+  if (serving === 0) return { label: "Nothing runs", tone: "idle", shape: "stop" };
+  const isStale = Date.now() - Date.parse(checked_at) > STALE_MS;
+  return isStale || unreported ? { ...lookOf("pending"), label: "Not known" } : lookOf(condition);
 }
 
 /**

@@ -52,7 +52,7 @@ test("a set that is wholly down or deleted needs a person, whatever its last run
   await visit(browser, { address }, async (page) => {
     await rowOf(page, "dark").getByText("0 of 3 serving").waitFor();
     await rowOf(page, "gone").getByText("Deleted", { exact: true }).waitFor();
-    assert.equal(await page.locator(".sets .badge.good").count(), 0);
+    assert.equal(await page.locator(".sets .good").count(), 0);
     await page.getByRole("heading", { name: "2 sets need a person" }).waitFor();
     await page.getByRole("button", { name: "0 Settled" }).waitFor();
     await follow(page, "dark");
@@ -196,6 +196,7 @@ test("a campaign's sets are shown as they are, and an earlier campaign opens as 
     await control(page, "Pause").click();
     await reaches(page, "Paused");
     await control(page, "Roll back").click();
+    await page.getByRole("dialog").getByRole("table").waitFor();
     assert.match(await page.getByRole("dialog").innerText(), /prod\/fleet-dev\s+dev\s+fleet 1.1.0/i);
     await page.keyboard.press("Escape");
     await world.rollset(["rollback", idOf("fleet-dev")]);
@@ -204,7 +205,9 @@ test("a campaign's sets are shown as they are, and an earlier campaign opens as 
     await reaches(page, "Halted");
     await says(page, "Wave prod", "Blocked");
 
-    assert.match(await confirm(page, "Roll back"), /No set is left to take back/);
+    await control(page, "Roll back").click();
+    await page.getByRole("dialog").getByText("No set is left to take back").waitFor();
+    await page.getByRole("dialog").getByRole("button", { name: "Roll back" }).click();
     await reaches(page, "Rolled back");
     await says(page, "Wave prod", "Skipped");
     assert.deepEqual(await offered(page), []);

@@ -1,8 +1,9 @@
 //! What a tired person reads: a plan, progress, a halt and a rollback.
 
 use rollset_simulator::{Defect, Intervention};
+use serde_json::json;
 
-use crate::common::{Request, SCOPE, World, assert_mentions, image};
+use crate::common::{Request, SCOPE, World, assert_mentions, id, image};
 
 #[track_caller]
 fn assert_lacks(text: &str, parts: &[&str]) {
@@ -30,6 +31,8 @@ async fn a_plan_leads_with_its_effect_and_says_no_changes_only_if_there_are_none
     );
     assert_lacks(&new_image, &["in place", "/versions/"]);
     assert!(plan(&[]).await.starts_with("prod/web: No changes.\n"));
+
+    assert_mentions(&plan(&["--image", "1.5.0", "--reimage", "never"]).await, &["may lose its OS disk"]);
 
     world.change_image("1.5.0");
     let stale = plan(&[]).await;
@@ -59,6 +62,47 @@ async fn progress_is_a_line_for_each_event_with_the_stage_and_the_time_left() {
 }
 
 #[tokio::test]
+async fn the_rollback_of_another_tools_set_raises_no_alarm_over_instances_that_never_changed() {
+    let world = World::new().await;
+    world.given_foreign("web").await;
+    world.intervene(Intervention::BreakImage { image: image("1.6.0"), defect: Defect::Unhealthy });
+    world.run(&["roll", "prod/web", "--image", "1.6.0", "--health-timeout", "1s"]).await.exits(1);
+    let back = world.run(&["rollback", "web"]).await.exits(0).prints(&["1 restored, 2 never changed"]);
+    assert_lacks(&back.stdout, &["stale", "warning"]);
+}
+
+#[tokio::test]
+async fn a_campaign_says_what_its_rollback_returns_to_and_what_a_wave_has_not_tried() {
+    let world = World::new().await;
+    for env in ["dev", "prod"] {
+        world.put_tagged(&id(env), 1, &image("1.0.0"), env);
+    }
+    world.settle().await;
+    let file = |version, [dev, prod]: [bool; 2]| {
+        let wave = |env, approval| json!({ "name": env, "scopes": [SCOPE], "tags": { "env": env }, "approval": approval });
+        Request(
+            json!({ "action": "campaign", "name": "all", "images": [image(version)], "waves": [wave("dev", dev), wave("prod", prod)] }),
+        )
+    };
+    world
+        .feed("plan", file("2.0.0", [false, true]))
+        .run()
+        .await
+        .exits(0)
+        .prints(&["to hold before it, give dev one"]);
+    for _ in 0..2 {
+        world.feed("apply", file("2.0.0", [false; 2])).run().await.exits(0);
+    }
+    let preview = world.run(&["rollback", "campaign/all", "--dry-run"]).await.exits(0).prints(&["web 1.0.0"]);
+    assert_lacks(&preview.stdout, &["2.0.0"]);
+    world.run(&["rollback", "campaign/all"]).await.exits(0).prints(&["undoes       web 2.0.0", "2 restored"]);
+
+    world.run(&["roll", "dev", "--image", "3.0.0"]).await.exits(0);
+    world.feed("apply", file("2.5.0", [true, false])).run().await.exits(4);
+    world.run(&["history", "campaign/all"]).await.exits(0).prints(&["wave dev has tried nothing"]);
+}
+
+#[tokio::test]
 async fn a_halt_says_what_failed_and_what_to_paste_and_the_rollback_reads_as_a_success() {
     let world = World::new().await;
     world.given(Request::web()).await;
@@ -81,7 +125,6 @@ async fn a_halt_says_what_failed_and_what_to_paste_and_the_rollback_reads_as_a_s
         world.run(&words[1..].iter().map(String::as_str).collect::<Vec<_>>()).await.exits(0).stdout
     };
     assert_mentions(&paste("to see why").await, &["instance 0 (web_0)", "web 1.6.0"]);
-    assert_mentions(&world.run(&["diagnose", "web", "web000000"]).await.exits(0).stdout, &["instance 0"]);
     let back = paste("to go back").await;
     assert!(
         back.starts_with("prod/web: rolled back to web 1.0.0. 3 of 3 instances are healthy.\n"),
@@ -90,4 +133,5 @@ async fn a_halt_says_what_failed_and_what_to_paste_and_the_rollback_reads_as_a_s
     assert_mentions(&back, &["1 restored, 2 never changed"]);
     assert_lacks(&back, &["rolled_back", "updated", "warning"]);
     assert_eq!(world.versions(), ["1.0.0"; 3]);
+    world.run(&["diagnose", "web", "web000000"]).await.exits(0).prints(&["web 1.6.0"]);
 }

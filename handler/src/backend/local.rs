@@ -14,8 +14,8 @@ use rollset_compute::{
 };
 use rollset_engine::{HistoryQuery, Target, Trigger, after};
 use rollset_spec::{
-    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Converted, Image, Request, ScaleSetId, Scope,
-    TargetId,
+    AnyRequest, CampaignControl, CampaignId, CampaignRequest, Control, Converted, Image, Request, ScaleSetId,
+    Scope, TargetId,
 };
 
 use super::{Backend, CONCURRENT_LISTINGS, Found, LOCAL_POLL, LiveSets, REMOTE_POLL, ScopeRequest, SetName};
@@ -33,7 +33,7 @@ impl Backend for App {
         let action = request.action();
         let request_id = request.request_id().unwrap_or(&meta.default_id).to_owned();
         let attempt = match &target {
-            TargetId::Set(id) => format!("{action} {}", id.name()),
+            TargetId::Set(id) => format!("{action} {}", id.short_name()),
             TargetId::Campaign(id) if matches!(request, AnyRequest::Campaign(_)) => format!("start {id}"),
             TargetId::Campaign(id) => format!("{action} {id}"),
         };
@@ -54,6 +54,11 @@ impl Backend for App {
         self.authorize(&AnyRequest::CampaignControl(request.clone()))?;
         let admission = self.rollset.control_campaign(request, meta, true).await?;
         admitted(admission, true, &format!("{control} {target}"))?;
+        if *control == Control::Rollback
+            && let Some(status) = self.rollset.campaign_to_roll_back(request).await?
+        {
+            return Ok(status);
+        }
         self.require_campaign(target).await
     }
 
@@ -124,7 +129,7 @@ impl Backend for App {
             return Err(Error::NotFound(format!(
                 "{} has no instance {instance:?}, and no failure of one is on record; give an instance's id or \
                  name, or leave it out",
-                id.name()
+                id.short_name()
             )));
         }
         // A mistyped id must not pass for a set in which nothing has failed.
@@ -273,7 +278,7 @@ fn admitted(admission: Admission, is_allowed: bool, attempt: &str) -> Result<(Ru
 }
 
 fn refused(target: &TargetId, reason: impl Display) -> String {
-    format!("the request for {} is refused: {reason}", target.name())
+    format!("the request for {} is refused: {reason}", target.short_name())
 }
 
 fn refusal(is_allowed: bool, message: String) -> Error {

@@ -71,8 +71,8 @@ impl dyn Backend + '_ {
         let name = lookup.set_name()?;
         let sets = self.known_sets_called(name).await?;
         // A resource group may be called `campaign`, and a set may have a campaign's name.
-        let may_be_campaign =
-            name.subscription.is_none() && name.group.map_or(sets.is_empty(), |it| it == "campaign");
+        let may_be_campaign = name.subscription.or(lookup.group).is_none()
+            && name.group.map_or(sets.is_empty(), |it| it == "campaign");
         if let Some(id) = CampaignId::named(name.name).ok().filter(|_| may_be_campaign) {
             // A campaign that is still on the queue is not in the store.
             if self.campaign_progress(&id).await?.is_some() || (name.group.is_some() && sets.is_empty()) {
@@ -108,7 +108,12 @@ impl dyn Backend + '_ {
     }
 
     async fn known_sets_called(&self, name: SetName<'_>) -> Result<Vec<ScaleSetId>> {
-        Ok(self.known_sets().await?.into_iter().filter(|id| name.means(id)).collect())
+        let mut sets: Vec<_> = self.known_sets().await?.into_iter().filter(|id| name.means(id)).collect();
+        // Nothing but its whole id is more exact, and that is how a group of VMs is then named.
+        if name.subscription.and(name.group).is_some() && sets.len() > 1 {
+            sets.retain(|id| !id.is_group());
+        }
+        Ok(sets)
     }
 
     async fn only(&self, text: &str, name: SetName<'_>, mut found: Vec<ScaleSetId>) -> Result<ScaleSetId> {

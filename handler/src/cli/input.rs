@@ -86,7 +86,7 @@ pub fn requests(paths: &[PathBuf], overlays: &[PathBuf]) -> Result<Vec<AnyReques
     for request in &requests {
         if let AnyRequest::Set(Request { target, warnings, .. }) = request {
             for warning in warnings {
-                console::warn(format!("{}: {warning}", target.name()));
+                console::warn(format!("{}: {warning}", target.short_name()));
             }
         }
     }

@@ -35,8 +35,7 @@ async fn try_all(app: &App) -> Vec<Finding> {
             Ok(found) => Finding::ok(found),
             Err(why) => Finding::failed(why, cure(&check.kind)),
         };
-        let (group, name) = (target.resource_group(), target.name());
-        finding.detail = format!("{group}/{name}, {}: {}", check.name, finding.detail);
+        finding.detail = format!("{}, {}: {}", target.short_name(), check.name, finding.detail);
         findings.push(finding);
     }
     findings

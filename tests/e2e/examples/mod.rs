@@ -120,7 +120,8 @@ fn the_manual_is_short_and_has_the_words_that_people_search_for() {
         let name = page.path.file_name().unwrap().to_str().unwrap();
         name != "arguments.md" && !for_contributors.contains(&format!("/{name})"))
     };
-    let manual: Vec<_> = pages.iter().filter(is_manual).map(|it| std::fs::read_to_string(&it.path).unwrap()).collect();
+    let manual: Vec<_> =
+        pages.iter().filter(is_manual).map(|it| std::fs::read_to_string(&it.path).unwrap()).collect();
     let words: Vec<_> = manual.iter().flat_map(|page| page.split_whitespace()).collect();
     assert!(words.len() <= 16_000, "the manual has {} words", words.len());
     let searched = "VMSS,rolling update,Compute Gallery,Application Gateway,cloud-init,Packer,audit,Troubleshooting,dashboard,GitHub Actions";

@@ -86,6 +86,8 @@ const STOPS: [Stop; 4] = [
 #[test]
 fn a_run_with_any_later_feature_finishes() {
     for format in FORMATS.into_iter().skip(1) {
-        STOPS.iter().for_each(|stop| stop.assert_finishes(format));
+        for stop in &STOPS {
+            stop.assert_finishes(format);
+        }
     }
 }

@@ -154,6 +154,13 @@ impl Referee {
                     None
                 }
                 Some(named) if turn.rules.any(|rules| checks::may_skip(rules, &named["reason"])) => None,
+                Some(_)
+                    if turn.request["rollout"]["instances"]
+                        .as_array()
+                        .is_some_and(|only| !only.contains(&id.as_str().into())) =>
+                {
+                    None
+                }
                 Some(named) if is_untouchable || may_skip || named["verdict"] == "failed" => None,
                 Some(named) => Some(format!("{id} is skipped for no good reason: {}", named["reason"])),
                 None => Some(format!("{id} has {:?} and not {wanted:?}", Build::of_instance(instance))),

@@ -312,8 +312,13 @@ fn careful_splits_a_lone_wave_and_never_rolls_both_regions_of_a_pair() {
     world.settle();
     let rows = world.history().into_iter().filter(|row| row.request_id.starts_with("campaign-"));
     let steps: Vec<_> = rows.filter(|row| matches!(row.event, Event::Started | Event::Ended)).collect();
-    let names: Vec<_> = steps.iter().map(|row| row.target.as_ref().unwrap().name()).collect();
-    assert_eq!(names, ["small", "small", "big", "big", "north", "north", "west", "west"]);
+    let names: Vec<_> = steps.iter().map(|row| row.target.as_ref().unwrap().short_name()).collect();
+    assert_eq!(
+        names,
+        ["small", "big", "north", "west"]
+            .map(|name| [format!("PROD/{name}"), format!("PROD/{name}")])
+            .concat()
+    );
     assert!(steps[2].time.duration_since(steps[1].time).as_hours() == 12);
 }
 
@@ -356,7 +361,7 @@ fn sets_in_batches_are_counted_and_rolled_back_last_wave_first() {
         .history()
         .into_iter()
         .filter(|row| (row.action, row.event) == (Some(ActionKind::Rollback), Event::Started));
-    let mut first: Vec<_> = rows.take(2).map(|row| row.target.unwrap().name().to_owned()).collect();
+    let mut first: Vec<_> = rows.take(2).map(|row| row.target.unwrap().short_name()).collect();
     first.sort();
-    assert_eq!(first, ["set12", "set13"]);
+    assert_eq!(first, ["PROD/set12", "PROD/set13"]);
 }

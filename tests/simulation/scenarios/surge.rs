@@ -391,3 +391,19 @@ fn a_policy_with_no_budget_and_no_surge_is_not_stored() {
     let request = merged(set.ask("configure"), &json!({ "rollout": { "max_unavailable": 0 } }));
     assert!(with(set).refusal(&request).contains("max_unavailable: 0 leaves no room"));
 }
+
+#[test]
+fn a_cancel_does_not_wait_for_extra_instances_that_never_serve() {
+    in_both_kinds(3, |set| {
+        let world = with(set);
+        world.break_image(1, Defect::Unhealthy);
+        let (own, asked) = (
+            vms(&world, set),
+            world.send(&surging(set, 2, &json!({ "health_timeout": "1h" })).roll(Some(1))),
+        );
+        world.wait(minutes(8));
+        world.send(&set.ask("cancel"));
+        world.wait(minutes(10));
+        assert_eq!((world.status(&asked).state, vms(&world, set)), (RunState::Cancelled, own));
+    });
+}

@@ -2,10 +2,10 @@
 
 use rollset_compute::RunState;
 use rollset_simulator::{Action, CallKind, Defect, Intervention};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{assert_stopped, in_both_kinds, minutes, with_foreign};
-use crate::set::{self, Kind, Set};
+use crate::set::{self, Kind, Set, merged};
 use crate::world::{Setup, World};
 
 fn publish(world: &World, version: u32) {
@@ -132,4 +132,34 @@ fn a_sick_canary_that_serves_after_its_update_does_not_wait_for_ever_for_a_place
     world.intervene(Intervention::MakeHealthy { set: set.id(), instance: "0".to_owned() });
     world.settle();
     assert_eq!((world.status(&asked).state, world.on_image(&set, 1)), (RunState::Succeeded, 3));
+}
+
+fn only(set: &Set, instance: &str, more: &Value) -> Value {
+    set.with_rollout(merged(json!({ "instances": [instance] }), more)).roll(Some(1))
+}
+
+#[test]
+fn what_only_a_named_instance_has_is_neither_known_good_nor_spread_by_a_repair() {
+    let (world, set) = (World::default(), Set::new(Kind::Uniform, 3));
+    world.create_foreign(&set);
+    world.succeed(&merged(set.ask("configure"), &json!({ "drift": "repair" })));
+    world.succeed(&only(&set, "1", &json!({})));
+    world.tick();
+    world.settle();
+    assert_eq!(world.on_image(&set, 1), 1);
+
+    world.break_image(1, Defect::Unhealthy);
+    let rest = world.run(&set.with_rollout(json!({ "on_failure": "rollback" })).roll(None));
+    assert_eq!((rest.state, world.on_image(&set, 0)), (RunState::RolledBack, 3));
+}
+
+#[test]
+fn naming_an_instance_does_not_get_a_change_past_its_approval() {
+    let (world, set) = (World::default(), Set::new(Kind::Uniform, 3));
+    world.create_foreign(&set);
+    for instance in ["1", "2"] {
+        let run = world.run(&only(&set, instance, &json!({ "require_approval": true })));
+        assert_eq!((run.state, world.on_image(&set, 1)), (RunState::AwaitingApproval, 1));
+        world.control(&set, "cancel");
+    }
 }

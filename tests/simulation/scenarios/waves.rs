@@ -111,8 +111,10 @@ fn a_campaign_rolls_back_its_last_wave_first() {
     assert_eq!(roll_back(&world), RunState::RolledBack);
     let rows = world.history().into_iter().filter(|row| row.action == Some(ActionKind::Rollback));
     let steps = rows.filter(|row| matches!(row.event, Event::Started | Event::Ended));
-    let steps: Vec<_> = steps.map(|row| format!("{} {}", row.target.unwrap().name(), row.event)).collect();
-    assert_eq!(steps, ["web1 started", "web1 ended", "web0 started", "web0 ended"]);
+    let steps: Vec<_> = steps
+        .map(|row| format!("{} {}", row.target.unwrap().short_name().to_lowercase(), row.event))
+        .collect();
+    assert_eq!(steps, ["prod/web1 started", "prod/web1 ended", "prod/web0 started", "prod/web0 ended"]);
 }
 
 /// Two campaigns by hand for one version, each over a set of its own.

@@ -144,7 +144,7 @@ impl FromStr for Image {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         const SHAPE: ParseError = ParseError(
             "an image is the id of a managed image or of a gallery image (/subscriptions/…, \
-             /sharedGalleries/… or /communityGalleries/…), or publisher:offer:sku:version",
+             /sharedGalleries/… or /communityGalleries/…), or publisher:offer:sku:version; `roll --image` also takes a version, such as 1.5.0",
         );
         ParseError::unless(text.len() <= MAX_LENGTH, "an image's id is at most 1024 characters")?;
         let is_name = |part: &&str| {

@@ -149,12 +149,14 @@ pub enum TargetId {
 }
 
 impl TargetId {
-    /// The last segment of the id, for messages.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Set(id) => id.name(),
-            Self::Campaign(CampaignId(text)) => text.rsplit('/').next().unwrap_or(text),
-        }
+    /// A set's `GROUP/NAME`, or a campaign's id.
+    pub fn short_name(&self) -> String {
+        if let Self::Set(id) = self { id.short_name() } else { self.to_string() }
+    }
+
+    /// A name that means this target in any store.
+    pub fn unique_name(&self) -> String {
+        if let Self::Set(id) = self { id.unique_name() } else { self.to_string() }
     }
 }
 

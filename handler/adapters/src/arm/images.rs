@@ -72,9 +72,12 @@ impl Arm {
         let mut url = self.url_of(path.split('/').skip(1), GALLERY_API_VERSION);
         url.query_pairs_mut().append_pair("$expand", "ReplicationStatus");
         let version = self.get(id, url).await?;
-        Ok(version.map_or(Replication::Failed("the version has been deleted".to_owned()), |version| {
-            replication(&version["properties"], location)
-        }))
+        Ok(version.map_or(
+            Replication::Failed(
+                "the gallery has no such version: it is mistyped, or has been deleted".to_owned(),
+            ),
+            |version| replication(&version["properties"], location),
+        ))
     }
 }
 

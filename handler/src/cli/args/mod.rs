@@ -240,8 +240,13 @@ pub struct Place {
     #[arg(long, short = 'g', value_name = "GROUP", requires = "id")]
     resource_group: Option<String>,
     /// Its subscription; by default, any that you can see
-    #[arg(long, value_name = "GUID", requires = "id")]
+    #[arg(long, value_name = "GUID", requires = "id", value_parser = subscription)]
     subscription: Option<Scope>,
+}
+
+fn subscription(text: &str) -> Result<Scope, &'static str> {
+    let whole = text.parse::<Scope>().ok().filter(|scope| scope.resource_group().is_none());
+    whole.ok_or("give a subscription's id alone; a resource group goes in -g")
 }
 
 impl Place {
@@ -369,7 +374,7 @@ pub struct WriteOptions {
     /// Stop following after this long, such as 30m, and exit with 4; the run can be picked up again
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub timeout: Option<Duration>,
-    /// Exit with 1 if the run succeeds and has skipped an instance, such as one that is stopped
+    /// Exit with 1 if the run succeeds and has skipped an instance, such as a stopped one, that --instances has not left out
     #[arg(long)]
     pub fail_on_skipped: bool,
     /// Do not ask first

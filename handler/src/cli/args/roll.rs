@@ -191,7 +191,7 @@ fn stage(text: &str) -> Result<Value, &'static str> {
     let (instances, bake, approval) = match words[..] {
         [instances] => (instances, None, false),
         [instances, "approval"] => (instances, None, true),
-        [instances, bake] => (instances, Some(bake), false),
+        [instances, bake] if !bake.starts_with("approv") => (instances, Some(bake), false),
         [instances, bake, "approval"] => (instances, Some(bake), true),
         _ => {
             return Err("write one stage as '1,15m' or '25%,30m,approval', and repeat the flag for the next");

@@ -4,13 +4,13 @@ use clap::{Args, ValueEnum};
 
 #[derive(Args, Clone, Copy)]
 pub struct DemoOptions {
-    /// Instead, open the page on a simulated fleet in motion, until Ctrl-C
+    /// Instead, open the dashboard on a simulated fleet in motion, until Ctrl-C
     #[arg(long)]
     pub serve: bool,
-    /// Where the page is served, on 127.0.0.1; by default, any free port
+    /// Where the dashboard is served, on 127.0.0.1; by default, any free port
     #[arg(long, requires = "serve", default_value_t = 0, hide_default_value = true)]
     pub port: u16,
-    /// Print the page's address, and open no browser
+    /// Print the dashboard's address, and open no browser
     #[arg(long, requires = "serve")]
     pub no_open: bool,
 }

@@ -59,11 +59,9 @@ pub async fn control(runner: &Runner, request: &CampaignControl) -> Result<Exit>
         })?;
         return Ok(Exit::Success);
     }
-    if *control == Control::Rollback {
-        let status = backend.require_campaign(id).await?;
-        if runner.may_ask() {
-            input::confirm_yes(&output::campaign_rollback(&status), "Roll these sets back?")?;
-        }
+    if *control == Control::Rollback && runner.may_ask() {
+        let status = backend.preview_control(request, &meta()).await?;
+        input::confirm_yes(&output::campaign_rollback(&status), "Roll these sets back?")?;
     }
     backend.accept(AnyRequest::CampaignControl(request.clone()), &meta()).await?;
     wait_and_report(runner, id, Some(*control)).await

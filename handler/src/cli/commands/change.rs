@@ -1,6 +1,6 @@
 //! The commands that make a request of their flags, and run it.
 
-use rollset_spec::{Action, AnyRequest, Control, Origin, Problem, Request, ScaleSetId, TargetId};
+use rollset_spec::{Action, AnyRequest, Control, Origin, Problem, Request, RollbackTo, ScaleSetId, TargetId};
 use serde_json::{Value, json};
 
 use super::campaign;
@@ -11,7 +11,10 @@ use crate::cli::input;
 use crate::error::{Error, Exit, Result};
 
 pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, mut keys: Value) -> Result<Exit> {
-    let version = keys["image"].as_str().filter(|image| is_version(image)).map(str::to_owned);
+    let version = keys["image"]
+        .as_str()
+        .filter(|image| matches!(image.parse(), Ok(RollbackTo::Version(_))))
+        .map(str::to_owned);
     let Some(scope) = targets.scope else {
         let id = runner.backend.resolve(targets.place.lookup(&targets.id.unwrap_or_default())).await?;
         if let Some(version) = version {
@@ -30,11 +33,6 @@ pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, mut ke
     let each = request(&ScopeRequest::any_set()?, labels, keys)?;
     let scope = scope.parse().map_err(|error| Error::Usage(format!("--scope: {error}")))?;
     campaign::roll(runner, &ScopeRequest::new(each, scope, targets.tag, targets.change_image)?).await
-}
-
-fn is_version(text: &str) -> bool {
-    text.contains('.')
-        && text.split('.').all(|part| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit()))
 }
 
 /// Adds the consent that the flags give to each request of a file.

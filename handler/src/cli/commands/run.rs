@@ -136,13 +136,13 @@ pub async fn accept(backend: &dyn Backend, requests: Vec<AnyRequest>) -> Result<
     for request in requests {
         let receipt = backend.accept(request, &meta()).await.inspect_err(|_| {
             for id in runs.iter().map(RunRef::target) {
-                console::say(format!("The request for {} is stored: rollset wait '{id}'", id.name()));
+                console::say(format!("The request for {} is stored: rollset wait '{id}'", id.short_name()));
             }
         })?;
         if receipt.outcome == Outcome::Known {
             console::say(format!(
                 "{}: this request is already here, as run {}",
-                receipt.target.name(),
+                receipt.target.short_name(),
                 receipt.run_id
             ));
         }

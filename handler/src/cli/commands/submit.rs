@@ -48,7 +48,7 @@ pub async fn run(
         sent.map_err(late)??;
     }
     let verb = if dry_run { "would submit" } else { "submitted" };
-    let text = |one: &Submitted| format!("{verb} {} as request {}", one.target.name(), one.request_id);
+    let text = |one: &Submitted| format!("{verb} {} as request {}", one.target.short_name(), one.request_id);
     output.print_each(&submitted, text)?;
     Ok(Exit::Success)
 }
@@ -71,9 +71,12 @@ async fn send(choice: &BackendChoice, requests: Vec<AnyRequest>) -> Result<()> {
         if let Err(error) = send_one(&bus, &body).await {
             for sent in &requests[..index] {
                 let request_id = sent.request_id().unwrap_or_default();
-                console::say(format!("{} is submitted, as request {request_id}", sent.target_id().name()));
+                console::say(format!(
+                    "{} is submitted, as request {request_id}",
+                    sent.target_id().short_name()
+                ));
             }
-            return Err(Error::Other(format!("cannot submit {}: {error}", request.target_id().name())));
+            return Err(Error::Other(format!("cannot submit {}: {error}", request.target_id().short_name())));
         }
     }
     Ok(())
@@ -88,7 +91,7 @@ fn message(request: &AnyRequest, settings: &Settings) -> Result<SecretString> {
     Err(Error::Usage(format!(
         "{}: {key}: would lie in clear on the queue, so nothing is sent. Use --server, or set ROLLSET_SEALING_KEY to \
          the handler's key, or give each secret of the spec as `{{ key_vault_secret: URL }}`",
-        request.target_id().name()
+        request.target_id().short_name()
     )))
 }
 

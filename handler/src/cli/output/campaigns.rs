@@ -5,7 +5,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use rollset_compute::{
-    CampaignPlan, CampaignStatus, InstanceImpact, MemberState, SetPlan, SetStatus, StageState, WaveStatus,
+    CampaignPlan, CampaignStatus, InstanceImpact, MemberState, Retreat, SetPlan, SetStatus, StageState,
+    WaveStatus,
 };
 use rollset_spec::{Image, ScaleSetId, SetNames};
 
@@ -20,7 +21,8 @@ const MOST_NAMED: usize = 8;
 pub fn status(status: &CampaignStatus) -> String {
     let name = if status.target.name().is_some() { status.target.to_string() } else { "campaign".to_owned() };
     let mut details = Details::new(&name, &status.run, None);
-    details.add("image", status.image.iter().chain(&status.images));
+    let is_undone = status.run.direction == Some(Retreat::RollingBack);
+    details.add(if is_undone { "undoes" } else { "image" }, status.image.iter().chain(&status.images));
     details.add("follow_image", status.follow_image.then_some("each new version starts these waves again"));
     for wave in &status.waves {
         let until = wave.bake_ends_at.map(|until| format!(" until {until:.0}")).unwrap_or_default();
@@ -39,6 +41,9 @@ pub fn status(status: &CampaignStatus) -> String {
 pub fn campaign_rollback(status: &CampaignStatus) -> String {
     let names = SetNames::of(status.sets.iter().map(|set| &set.target));
     let is_changed = |set: &&SetStatus| set.run_id.is_some() && set.state != MemberState::RolledBack;
+    if !status.sets.iter().any(|set| is_changed(&set)) {
+        return "No set is left to take back, so a rollback only ends the campaign.\n".to_owned();
+    }
     let row = |set: &SetStatus| {
         let had = set.from.clone().unwrap_or_else(|| "-".to_owned());
         [wave_name(&status.waves, set), names.name(&set.target), set.state.to_string(), had]

@@ -1,7 +1,9 @@
 //! A set's runs, as a person reads them.
 
 use std::fmt::Write;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use rollset_compute::{
     ActionKind, CheckStatus, Condition, Drift, InstanceCounts, NextStep, Policy, Retreat, RunImages,
     RunState, RunStatus, SetHealth, Status, describe_keys, next_steps,
@@ -14,6 +16,12 @@ use super::checks;
 pub(super) fn listed(counts: &[(usize, &str)]) -> Vec<String> {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
 }
+
+/// Longer than a claim and a sweep, after which any process that is running would have stepped a run.
+const OVERDUE: Duration = Duration::from_mins(3);
+
+/// For how long a listing is spoken of as the present.
+const RECENT: Duration = Duration::from_mins(10);
 
 pub fn counts(run: &RunStatus) -> String {
     let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, extra, .. } =
@@ -64,6 +72,9 @@ impl Details {
             run.waiting_until.map_or(what.clone(), |until| format!("{what}; next look at {until:.0}"))
         };
         details.add("waiting for", run.waiting_for.as_ref().map(waiting));
+        let is_overdue =
+            run.is_moving() && run.waiting_until.is_some_and(|at| at < Timestamp::now() - OVERDUE);
+        details.add("warning", is_overdue.then_some("that look is overdue, so no process may be carrying the run out; `rollset wait` or `rollset serve` does"));
         if run.instances.total > 0 {
             details.add("instances", [counts(run)]);
         }
@@ -114,16 +125,27 @@ impl Details {
     }
 }
 
+/// How many instances are well, in words that claim no more than was seen, or for longer.
+fn census(SetHealth { checked_at, serving, down, unreported, .. }: SetHealth, now: Timestamp) -> String {
+    let (running, age) =
+        (serving + down, Duration::try_from(now.duration_since(checked_at)).unwrap_or_default());
+    let (is, was) =
+        if running == 1 { ("instance is", "instance was") } else { ("instances are", "instances were") };
+    let well = if unreported { "running" } else { "healthy" };
+    if age < RECENT {
+        format!("{serving} of {running} {is} {well}")
+    } else {
+        format!(
+            "{serving} of {running} {was} {well} {} ago",
+            humantime::format_duration(Duration::from_mins(age.as_secs() / 60))
+        )
+    }
+}
+
 pub fn status(status: &Status) -> String {
     let Status { target, run, queued, outputs, drift, health: found, policy, controls } = status;
     let serving =
-        found.filter(|it| it.condition != Condition::Deleted).map(|SetHealth { serving, down, .. }| {
-            let running = serving + down;
-            format!(
-                "{serving} of {running} {} healthy",
-                if running == 1 { "instance is" } else { "instances are" }
-            )
-        });
+        found.filter(|it| it.condition != Condition::Deleted).map(|it| census(it, Timestamp::now()));
     let mut details = Details::new(&target.short_name(), run, serving.filter(|_| !run.is_moving()));
     details.add("health", found.as_ref().map(health));
     let keys = policy.iter().flat_map(|policy| &policy.rollout).filter(|(key, _)| *key != "checks");
@@ -138,10 +160,14 @@ pub fn status(status: &Status) -> String {
     details.finish(&target.into(), run, controls.as_deref().unwrap_or_default(), None)
 }
 
-pub fn health(SetHealth { checked_at, condition, serving, down, stopped }: &SetHealth) -> String {
+pub fn health(SetHealth { checked_at, condition, serving, down, stopped, unreported }: &SetHealth) -> String {
     let others = listed(&[(*down, "down"), (*stopped, "stopped")]);
     match condition {
         Condition::Deleted => format!("deleted, as of {checked_at:.0}"),
+        Condition::Healthy if *unreported => format!(
+            "not reported: {}, as of {checked_at:.0}",
+            [vec![format!("{serving} running")], others].concat().join(", ")
+        ),
         _ => format!(
             "{condition}: {}, as of {checked_at:.0}",
             [vec![format!("{serving} serving")], others].concat().join(", ")
@@ -160,4 +186,31 @@ pub fn policy(id: &ScaleSetId, Policy { rollout, drift, follow_image, notify }: 
     details.add("follow_image", [follow_image.as_ref().map_or("no".to_owned(), describe_keys)]);
     details.add("notify", notify.iter().filter_map(|receiver| receiver.as_object().map(describe_keys)));
     details.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_is_not_claimed_beyond_what_was_seen() {
+        let checked_at = Timestamp::UNIX_EPOCH;
+        let seen = SetHealth {
+            checked_at,
+            condition: Condition::Healthy,
+            serving: 3,
+            down: 0,
+            stopped: 0,
+            unreported: false,
+        };
+        assert_eq!(census(seen, checked_at), "3 of 3 instances are healthy");
+        assert_eq!(
+            census(seen, checked_at + Duration::from_hours(5)),
+            "3 of 3 instances were healthy 5h ago"
+        );
+        assert_eq!(
+            census(SetHealth { unreported: true, ..seen }, checked_at),
+            "3 of 3 instances are running"
+        );
+    }
 }

@@ -23,7 +23,7 @@ pub fn dry_run(dry_run: &DryRun) -> String {
 }
 
 /// What a tired reader must not miss.
-fn effect(ChangePreview { target, plan, instances, adopts, .. }: &ChangePreview) -> String {
+fn effect(ChangePreview { target, plan, instances, adopts, rules, .. }: &ChangePreview) -> String {
     let InstanceImpact { total, update, reimage, replace, delete, fewest_serving, .. } = *instances;
     let mut losses = Vec::new();
     losses.extend((delete > 0).then(|| format!("{} will be deleted", counted(delete, "instance"))));
@@ -31,10 +31,11 @@ fn effect(ChangePreview { target, plan, instances, adopts, .. }: &ChangePreview)
         (reimage + replace > 0).then(|| format!("{} will be erased", counted(reimage + replace, "OS disk"))),
     );
     if losses.is_empty() && update > 0 {
-        losses.push(format!(
-            "{} will be updated, and may restart. No disk is erased",
-            counted(update, "instance")
-        ));
+        // Only then is another image left to the update, which may well make a new disk.
+        let is_never = rules.get("reimage").is_some_and(|it| it == "never");
+        let disks =
+            if is_never { "One that gets another image may lose its OS disk" } else { "No disk is erased" };
+        losses.push(format!("{} will be updated, and may restart. {disks}", counted(update, "instance")));
     }
     match plan.kind {
         _ if !plan.refusals.is_empty() => "this is refused, so nothing would be done.".to_owned(),

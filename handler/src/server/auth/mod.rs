@@ -5,7 +5,7 @@ mod origin;
 
 use std::net::SocketAddr;
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -98,6 +98,8 @@ impl Auth {
 
     pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
         let caller = match &self.sign_in {
+            SignIn::Token { token, .. } if headers.contains_key(header::AUTHORIZATION) => token_holder(token, headers)
+                .ok_or("that is not this server's token, which is new at each start; set ROLLSET_TOKEN to the one that `rollset serve` printed last"),
             SignIn::Token { token, .. } => token_holder(token, headers)
                 .ok_or("send `Authorization: Bearer` with the token that `rollset serve` printed; commands read it from ROLLSET_TOKEN"),
             SignIn::Platform => principal(headers).ok_or("sign in with Microsoft Entra ID"),

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::region;
 use crate::time;
 
+/// When a version that nobody has published is said to have been: the start of 2026.
+const LONG_AGO: Timestamp = Timestamp::constant(1_767_225_600, 0);
+
 /// How a gallery version reaches one region. [`Settings::speed`](crate::Settings::speed) does not scale it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -109,7 +112,7 @@ pub(crate) struct Version {
 impl Version {
     /// A version that has always been in every region.
     pub fn everywhere(excluded: bool) -> Self {
-        Self { excluded, published_at: Timestamp::UNIX_EPOCH, edited: false, replications: None }
+        Self { excluded, published_at: LONG_AGO, edited: false, replications: None }
     }
 
     /// The result of publishing over `previous`. With no `replicas`, the regions stay as they were.

@@ -155,6 +155,20 @@ impl Campaigns {
         Ok(Some(CampaignStatus { follow_image: state.standing.is_some(), ..campaign.status(&id) }))
     }
 
+    /// The status as a rollback would find it, with the sets that it takes over from earlier campaigns.
+    pub async fn status_for_rollback(
+        &self,
+        id: &CampaignId,
+        run: Option<&RunId>,
+    ) -> Result<Option<CampaignStatus>, EngineError> {
+        let mut state = self.state(id).await?;
+        let loaded = self.engine.workflow().load_batches(id, state.batches_to_recall()).await?;
+        if state.recall(run, &loaded).is_err() {
+            return Ok(None);
+        }
+        self.status(state).await
+    }
+
     /// Stores a drafted campaign, or joins the same one if it is under way. `spec` is its file, if it has one.
     pub async fn start(
         &self,

@@ -133,7 +133,12 @@ fn await_approval(id: &CampaignId, campaign: &mut Campaign, wave: Option<String>
     };
     let next = campaign.current_wave().and_then(|(number, _)| campaign.named_wave(number + 1));
     let next = next.map_or("ends the campaign".to_owned(), |next| format!("starts wave {}", next.rules.name));
-    let held = format!("wave {wave} is done and healthy; approving it {next}");
+    let found = if campaign.has_success_in_wave() {
+        "is done and healthy"
+    } else {
+        "has tried nothing, since its sets were skipped"
+    };
+    let held = format!("wave {wave} {found}; approving it {next}");
     campaign.record.wait(&Waiting::WaveApproval { campaign: id.to_string(), wave }, None);
     held
 }

@@ -371,6 +371,15 @@ impl Draft {
                 self.notes.push(format!("no wave before {} tries {image}", wave.rules.name));
             }
         }
+        if let [.., before, last] = &waves[..]
+            && last.rules.approval
+            && !before.rules.approval
+        {
+            let (before, last) = (&before.rules.name, &last.rules.name);
+            self.notes.push(format!(
+                "the approval of {last} comes after it has rolled; to hold before it, give {before} one"
+            ));
+        }
         if campaign.members.is_empty() && self.refusals.is_empty() {
             self.refusals.push(
                 "no set of any wave runs one of the images; `rollset list` shows what they run".to_owned(),

@@ -369,6 +369,12 @@ impl Campaign {
         self.record.state().is_active()
     }
 
+    /// Whether some set of the current wave has succeeded.
+    pub fn has_success_in_wave(&self) -> bool {
+        self.members.iter().any(|it| it.settings.wave == self.wave && it.state == MemberState::Succeeded)
+            || self.batches.iter().any(|it| it.wave == self.wave && it.kind == BatchKind::Rolled)
+    }
+
     pub fn in_flight(&self) -> impl Iterator<Item = &CampaignMember> {
         self.members.iter().filter(|member| member.is_in_flight())
     }

@@ -173,13 +173,28 @@ impl Campaign {
         let counts =
             self.members.iter().map(|member| member.counts).chain(self.batches.iter().map(|it| it.counts));
         let MemberCounts { total, updated, failed, skipped } = counts.sum();
+        // Until a set is back, its count is of the instances that have the change.
+        let pending = if self.direction == Direction::RollingBack && self.is_active() {
+            let members = self.members.iter().filter(|it| it.state != MemberState::RolledBack);
+            let batches = self.batches.iter().filter(|it| it.kind == BatchKind::Rolled);
+            members.map(|it| it.counts.updated).chain(batches.map(|it| it.counts.updated)).sum()
+        } else {
+            0
+        };
         RunStatus {
             direction: match self.direction {
                 Direction::Cancelling if self.is_active() => Some(Retreat::Cancelling),
                 Direction::RollingBack => Some(Retreat::RollingBack),
                 _ => None,
             },
-            instances: InstanceCounts { total, updated, failed, skipped, ..InstanceCounts::default() },
+            instances: InstanceCounts {
+                total,
+                updated: updated - pending,
+                pending,
+                failed,
+                skipped,
+                ..InstanceCounts::default()
+            },
             checks: self.current_wave().map(|(_, wave)| wave.checks.clone()).unwrap_or_default(),
             ..self.record.status(&self.request)
         }

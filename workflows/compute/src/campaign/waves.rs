@@ -54,7 +54,10 @@ impl CampaignMember {
             MemberReport::Run(run) => run,
             MemberReport::Declined(reason) => return self.set_state(MemberState::Failed, reason),
             MemberReport::Stopping => return,
-            MemberReport::Unaffected(reason) => return self.set_state(MemberState::Skipped, reason),
+            MemberReport::Unaffected(reason) => {
+                self.counts = MemberCounts { total: self.counts.total, ..MemberCounts::default() };
+                return self.set_state(MemberState::Skipped, reason);
+            }
         };
         let InstanceCounts { total, updated, failed, skipped, extra, .. } = run.instances;
         self.has_extras = extra > 0;

@@ -130,8 +130,10 @@ fn allow_repair(
     let job = Job::Repair { what: repair.ok_or("that takes a person's `apply` or `roll`")? };
     let rules = state.set.rules_for(&job);
     config.allowed.job(&drift.target, &job, &rules, &config.keyring)?;
-    let was_cancelled = state.run.as_ref().is_some_and(|run| run.record.state() == RunState::Cancelled);
-    if was_cancelled || !state.set.unconfirmed_writes.is_empty() {
+    let is_unfinished = state.run.as_ref().is_some_and(|run| {
+        run.record.state() == RunState::Cancelled || run.record.counts.has_left_some_out()
+    });
+    if is_unfinished || !state.set.unconfirmed_writes.is_empty() {
         let why = "the last run was stopped short, and a repair would finish it; `apply` or `rollback` settles that";
         return Err(why.to_owned());
     }

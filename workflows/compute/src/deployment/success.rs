@@ -52,6 +52,11 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     if let Some(change) = cx.set.last_change.as_mut().filter(|change| change.write == ModelWriter::Reverted) {
         change.write = ModelWriter::Undone;
     }
+    // What only the named instances have is still on trial, and the roll of the others must be able to go back.
+    if cx.record.counts.has_left_some_out() {
+        cx.set.on_trial.append(&mut listing.passed);
+        return Stop::Succeeded;
+    }
     cx.set.on_trial.clear();
     listing.with_goal.retain(|instance| instance.is_serving());
     cx.set.known_good.succeed(&cx.request.run_id, &listing.with_goal);

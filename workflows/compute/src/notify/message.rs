@@ -54,8 +54,8 @@ impl Message {
             (state, _) => words_for(state),
         };
         let what = match target {
-            TargetId::Set(_) => format!("{}: {}", short_name(target), run.action),
-            TargetId::Campaign(_) => short_name(target),
+            TargetId::Set(_) => format!("{}: {}", target.short_name(), run.action),
+            TargetId::Campaign(_) => target.short_name(),
         };
         let lines = subject.lines(row);
         status["type"] = format!("run.{}", run.state).into();
@@ -73,7 +73,7 @@ impl Message {
     pub fn trial(target: &TargetId, now: Timestamp, dashboard: Option<&Url>) -> Self {
         Self {
             title: "rollset: a trial".to_owned(),
-            headline: format!("{}: this is a trial message", short_name(target)),
+            headline: format!("{}: this is a trial message", target.short_name()),
             lines: vec!["Somebody ran `rollset doctor --notify`. Nothing has changed.".to_owned()],
             commands: Vec::new(),
             link: dashboard.map(|dashboard| link(dashboard, target)),
@@ -143,8 +143,11 @@ impl Subject {
             let done = if run.direction == Some(Retreat::RollingBack) { "restored" } else { "updated" };
             lines.push(format!("{} of {} instances {done}{failed}.", counts.updated, counts.total));
         }
-        lines.extend(run.changes.iter().take(MOST_LISTED).map(ToString::to_string));
-        let unlisted = run.changes.len().saturating_sub(MOST_LISTED);
+        // A run that has turned round still lists the changes that it is undoing.
+        let is_undone = run.direction == Some(Retreat::RollingBack) && run.action != ActionKind::Rollback;
+        let changes = if is_undone { &[][..] } else { &run.changes };
+        lines.extend(changes.iter().take(MOST_LISTED).map(ToString::to_string));
+        let unlisted = changes.len().saturating_sub(MOST_LISTED);
         lines.extend((unlisted > 0).then(|| format!("And {unlisted} more changes.")));
         lines.extend(run.warnings.iter().take(MOST_LISTED).map(|warning| format!("Warning: {warning}")));
         lines.extend(row.note.iter().map(|note| format!("Note: {note}")));
@@ -161,8 +164,7 @@ impl Subject {
         let controls = [ActionKind::Approve, ActionKind::Resume].into_iter();
         let controls: Vec<_> = controls.chain(can_roll_back.then_some(ActionKind::Rollback)).collect();
         let steps = next_steps(target, run, &controls, wave.as_deref()).into_iter().map(|step| step.command);
-        let name = if let TargetId::Set(id) = target { id.unique_name() } else { target.to_string() };
-        std::iter::once(format!("rollset status '{name}'")).chain(steps).collect()
+        std::iter::once(format!("rollset status '{}'", target.unique_name())).chain(steps).collect()
     }
 }
 
@@ -178,13 +180,6 @@ fn words_for(state: RunState) -> &'static str {
         RunState::Cancelled => "was cancelled",
         RunState::RolledBack => "has rolled back",
         RunState::Superseded => "was superseded",
-    }
-}
-
-fn short_name(target: &TargetId) -> String {
-    match target {
-        TargetId::Set(id) => id.short_name(),
-        TargetId::Campaign(id) => id.to_string(),
     }
 }
 

@@ -192,7 +192,7 @@ impl Progress {
     }
 
     /// An instance that was down may serve after its update, and then needs a place for its reimage. If the stage is full
-    /// and every place is held by an instance that was down before the run, only starting one of those can free a place.
+    /// and every place is held by an instance that is down and lacks the change, only starting one of those can free a place.
     pub(super) fn break_deadlock(
         &self,
         rules: &Rollout,
@@ -208,9 +208,7 @@ impl Progress {
             && let Allowance::Start { count: count @ 0, .. } = allowance
         {
             *count = 1;
-            candidates.retain(|it| {
-                it.is_in_progress || (it.member.is_sick && it.member.availability == Availability::Down)
-            });
+            candidates.retain(|it| it.is_in_progress || it.member.availability == Availability::Down);
         }
     }
 

@@ -226,7 +226,10 @@ impl Progress {
                 _ => None,
             });
         let (Decision::Stop(Stop::Unhealthy(cause)), None) = (decision, self.failures().next()) else {
-            return failed.collect();
+            // The halt names the first, so those that were failing before the run come last.
+            let mut failed: Vec<_> = failed.collect();
+            failed.sort_by_key(|(instance, _)| self.is_excused(&instance.vm_id));
+            return failed;
         };
         let is_down = |it: &&Member<'_>| it.work == Work::None && it.is_out_of_service() && !it.is_sick;
         members

@@ -243,6 +243,7 @@ impl Progress {
         other_work: OtherWork,
     ) -> Decision<'a> {
         self.abandon_unwanted(inputs);
+        self.abandon_extras(inputs, members);
         checker.stage = self.stage_number(inputs, members);
         self.check_instances(inputs, members, checker, true);
         let holding = self.check_run(inputs, members, checker);
@@ -267,7 +268,7 @@ impl Progress {
         candidates.retain(|it| !(it.is_in_progress && checker.has_command_on(it.member.instance)));
         self.hold_back(inputs, members, &mut candidates);
         let is_clear = !is_blocked && !self.is_stopping(inputs) && !self.has_relapse() && !inputs.wants_surge;
-        if is_clear {
+        if is_clear && (!inputs.rules.has_approval() || inputs.approved_stage.is_some()) {
             self.break_deadlock(inputs.rules, members, &mut allowance, &mut candidates);
         }
         let budget = self.budget(inputs.rules, members, &allowance);
@@ -480,6 +481,18 @@ impl Progress {
             Due { .. } => !is_withdrawn,
             Called { .. } | Working | Done | Failed { .. } | Skipped { .. } => true,
         });
+    }
+
+    /// A cancelled run deletes its extra instances, and so does not wait for them to turn healthy.
+    fn abandon_extras(&mut self, inputs: Inputs<'_>, members: &[Member<'_>]) {
+        let is_cancelled = matches!(inputs.hold, Some(Hold::Cancel(_)));
+        for Member { instance, .. } in members.iter().filter(|it| it.is_extra && is_cancelled) {
+            if let Some(InstancePhase::Recovering { .. } | InstancePhase::Relapsed { .. }) =
+                self.phase(&instance.vm_id)
+            {
+                self.phases.remove(&instance.vm_id);
+            }
+        }
     }
 
     /// Takes up a halted rollout. A stage that had not yet passed must bake again.

@@ -282,7 +282,9 @@ impl Progress {
         }
         // With nothing left to do, the run stays in its last stage, so that work which turns up late is held too.
         let goes_on = has_more || (done > 0 && !later.is_empty());
-        let is_held = stage.approval && (goes_on || (stage.limit.is_none() && done > 0));
+        // Naming one instance after another must not get a change past its approval.
+        let holds_at_end = stage.limit.is_none() || !inputs.rules.instances.is_empty();
+        let is_held = stage.approval && (goes_on || (holds_at_end && done > 0));
         match self.missing_approval(inputs, members, is_held, checker) {
             Some(approval) => ControlFlow::Break(Allowance::AwaitApproval(approval)),
             None if goes_on => ControlFlow::Continue(()),

@@ -72,6 +72,11 @@ impl ControlledRun<'_> {
 
     pub fn nothing_to(&self, control: Control) -> String {
         let noun = if self.kind == RunKind::Campaign { "campaign" } else { "run" };
-        format!("{noun} {} is {}, so there is nothing to {control}", self.request.run_id, self.state)
+        let cure = if (self.state, control) == (RunState::Paused, Control::Approve) {
+            "; `resume` it first"
+        } else {
+            ""
+        };
+        format!("{noun} {} is {}, so there is nothing to {control}{cure}", self.request.run_id, self.state)
     }
 }

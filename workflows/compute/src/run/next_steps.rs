@@ -25,7 +25,7 @@ pub fn next_steps(
     controls: &[ActionKind],
     wave: Option<&str>,
 ) -> Vec<NextStep> {
-    let name = if let TargetId::Set(id) = target { id.unique_name() } else { target.to_string() };
+    let name = target.unique_name();
     let step = |purpose, command: String| NextStep { purpose, command };
     let control = |purpose, action: ActionKind, flags: &str| {
         let command = format!("rollset {action} '{name}' --run-id {}{flags}", run.id);

@@ -19,6 +19,9 @@ pub struct SetHealth {
     pub down: usize,
     /// The instances that somebody has turned off.
     pub stopped: usize,
+    /// Whether no instance reported its health, so that `serving` counts those that run.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub unreported: bool,
 }
 
 /// Whether a set serves.
@@ -39,7 +42,9 @@ pub enum Condition {
 impl SetHealth {
     pub(crate) fn of<'a>(instances: impl IntoIterator<Item = &'a Instance>, now: Timestamp) -> Self {
         let (mut serving, mut down, mut stopped) = (0, 0, 0);
+        let mut has_report = false;
         for instance in instances {
+            has_report |= instance.health.is_some();
             match (instance.is_stopped(), instance.is_down()) {
                 (true, _) => stopped += 1,
                 (false, true) => down += 1,
@@ -51,7 +56,7 @@ impl SetHealth {
             (0, _) => Condition::Down,
             _ => Condition::Degraded,
         };
-        Self { checked_at: now, condition, serving, down, stopped }
+        Self { checked_at: now, condition, serving, down, stopped, unreported: serving > 0 && !has_report }
     }
 
     pub(crate) fn deleted(now: Timestamp) -> Self {

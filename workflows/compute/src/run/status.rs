@@ -171,6 +171,13 @@ pub struct InstanceCounts {
     pub exceptions: Vec<InstanceIssue>,
 }
 
+impl InstanceCounts {
+    /// Whether the request named its instances, and others lack the change.
+    pub(crate) fn has_left_some_out(&self) -> bool {
+        self.exceptions.iter().any(InstanceIssue::is_as_asked)
+    }
+}
+
 /// Instances that lack the change for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
 #[display("{} {verdict}: {reason}", name_instances(instances))]

@@ -14,7 +14,7 @@ pub(crate) enum Waiting {
     // In the queue.
     #[display("a worker to start it")]
     Worker,
-    #[display("run {_0} to end")]
+    #[display("run {_0} to end, which `cancel` or `rollback` hastens")]
     EarlierRun(RunId),
 
     // For a person, or for the clock.

@@ -17,14 +17,22 @@ impl Rollset {
     pub async fn diagnose(&self, id: &ScaleSetId, instance: Option<&str>) -> Result<Diagnoses, Error> {
         self.allowed().set(id)?;
         let state = self.deployments.state(id).await?.unwrap_or_default();
+        let listing = self.listing(id).await;
+        // Only the listing knows an instance's host name.
+        let called = listing
+            .iter()
+            .flat_map(|it| &it.instances)
+            .find(|it| instance.is_some_and(|wanted| it.is_called(wanted)));
         let is_named = |own: &InstanceId, name: &str| {
-            instance.map(|wanted| [&own.0, name].iter().any(|it| it.eq_ignore_ascii_case(wanted)))
+            let is_called = called.is_some_and(|it| it.id == *own);
+            instance
+                .map(|wanted| is_called || [&own.0, name].iter().any(|it| it.eq_ignore_ascii_case(wanted)))
         };
         let mut items = self.kept_diagnoses(id, &state).await?;
         let last_run = items.last().and_then(|kept| kept.failed_in.clone());
         items.retain(|kept| is_named(&kept.instance, &kept.name).unwrap_or(kept.failed_in == last_run));
 
-        let listing = match (self.listing(id).await, items.last_mut()) {
+        let listing = match (listing, items.last_mut()) {
             // What was kept is worth the most when Azure cannot be asked.
             (Err(error), Some(kept)) => {
                 kept.notes.push(format!("how the instances are now could not be read: {error}"));
@@ -32,8 +40,13 @@ impl Rollset {
             }
             (listing, _) => listing?,
         };
+        // While a later run is at work, an instance that is down may be so for a new reason.
+        let is_later_run =
+            state.run.as_ref().is_some_and(|run| Some(&run.request.run_id) != last_run.as_ref());
         let is_news = |it: &Instance| {
-            it.is_down() && !it.is_stopped() && items.iter().all(|kept| kept.instance != it.id)
+            it.is_down()
+                && !it.is_stopped()
+                && (is_later_run || items.iter().all(|kept| kept.instance != it.id))
         };
         let wanted = listing
             .instances

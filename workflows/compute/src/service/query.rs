@@ -1,7 +1,7 @@
 //! Status and history, from the store alone.
 
 use rollset_engine::{EngineError, HistoryQuery};
-use rollset_spec::{CampaignId, ScaleSetId, TargetId};
+use rollset_spec::{CampaignControl, CampaignId, ScaleSetId, TargetId};
 
 use super::Rollset;
 use crate::campaign::state::Campaign;
@@ -44,7 +44,16 @@ impl Rollset {
         Ok(self.campaigns.status(self.campaigns.state(id).await?).await?)
     }
 
-    /// The same for one run, if that is the current campaign or an earlier one that is still kept.
+    /// The campaign that a rollback would undo, with every set that it would take back.
+    pub async fn campaign_to_roll_back(
+        &self,
+        rollback: &CampaignControl,
+    ) -> Result<Option<CampaignStatus>, Error> {
+        let run = rollback.run_id.as_deref().map(RunId::named);
+        Ok(self.campaigns.status_for_rollback(&rollback.target, run.as_ref()).await?)
+    }
+
+    /// The status of one run, if that is the current campaign or an earlier one that is still kept.
     pub async fn campaign_of(&self, id: &CampaignId, run: &RunId) -> Result<Option<CampaignStatus>, Error> {
         let mut state = self.campaigns.state(id).await?;
         let is_current = state.campaign.as_ref().is_some_and(|it| it.request.run_id == *run);

@@ -62,7 +62,7 @@ pub struct Rollout {
     pub max_disruption: Disruption,
     /// Whether data disks may be removed, and instances deleted that the spec never asked for.
     pub allow_data_loss: bool,
-    /// The only instances to roll, by id or name. With none, all are.
+    /// The only instances to roll, by id, name or host name. With none, all are.
     pub instances: Vec<String>,
     /// What to do about instances that are protected from scale set actions.
     pub protected: Protected,
@@ -222,7 +222,7 @@ pub static KEYS: &[Key] = &[
     pacing(
         "instances",
         Kind::Set(Format::Name),
-        "Roll only these instances, by id or name. The model still changes, and the others are skipped and named.",
+        "Roll only these instances, by id, name or host name. The model still changes, and the others are skipped and named.",
     ),
     pacing(
         "protected",

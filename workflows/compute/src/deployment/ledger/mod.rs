@@ -221,6 +221,14 @@ impl Ledger {
         }
     }
 
+    /// The same, for a run to name. On another tool's set a rollback owes only the image, and Azure may well go on
+    /// calling an instance stale that the withdrawn image never reached.
+    pub fn doubt_to_name(&self, instance: &Instance, is_undoing: bool) -> Option<SkipReason> {
+        let owes_only_image = is_undoing && self.goal.disk.os_profile == Some(OsProfile::Foreign);
+        self.doubt(instance)
+            .filter(|_| !owes_only_image || instance.has_other_image_than(self.goal.disk.image.as_ref()))
+    }
+
     pub fn is_older_than_profile(&self, vm: &VmId) -> bool {
         self.older_than_profile.contains(vm)
     }

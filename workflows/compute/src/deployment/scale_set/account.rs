@@ -151,7 +151,7 @@ impl SetPlan<'_> {
                 Reimage::Never => false,
             };
             match ledger.need(&instance) {
-                None if ledger.doubt(&instance).is_some() => Fate::Skipped,
+                None if ledger.doubt_to_name(&instance, terms.is_undoing).is_some() => Fate::Skipped,
                 None | Some(Need::HealthCheck) => Fate::Untouched,
                 Some(need) if super::roll::skip_reason(&instance, need, &ledger, rules).is_some() => {
                     Fate::Skipped

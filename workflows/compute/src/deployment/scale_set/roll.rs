@@ -264,7 +264,7 @@ impl Roll {
     fn member<'a>(&self, cx: &Context<'_>, listing: &InstanceListing, instance: &'a Instance) -> Member<'a> {
         let (ledger, vm) = (&cx.set.ledger, &instance.vm_id);
         let work = match ledger.need(instance) {
-            None => ledger.doubt(instance).map_or(Work::None, Work::Skipped),
+            None => ledger.doubt_to_name(instance, cx.is_undoing).map_or(Work::None, Work::Skipped),
             Some(need) => match skip_reason(instance, need, ledger, cx.rollout) {
                 Some(SkipReason::Protected) if cx.rollout.protected == Protected::Wait => Work::Deferred,
                 Some(reason) => Work::Skipped(reason),
