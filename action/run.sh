@@ -32,7 +32,8 @@ if [[ -n $INPUT_CLIENT_ID$INPUT_TENANT_ID ]]; then
   [[ -n ${ACTIONS_ID_TOKEN_REQUEST_URL:-} ]] || fail "client-id: the job needs 'permissions: id-token: write'"
   fetch_id_token || fail 'GitHub gave no ID token; run the job again'
   while sleep 120; do fetch_id_token || true; done >/dev/null 2>&1 &
-  trap 'kill "$!"; rm -f "$work/token"' EXIT
+  refresher=$!
+  trap 'kill "$refresher"; rm -f "$work/token"' EXIT
   export AZURE_CLIENT_ID=$INPUT_CLIENT_ID AZURE_TENANT_ID=$INPUT_TENANT_ID AZURE_FEDERATED_TOKEN_FILE=$work/token
 fi
 

@@ -23,7 +23,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("handler/src", "error signals console settings wire telemetry app doctor backend server cli"),
     ("handler/src/backend", "requests live_sets lookup local remote"),
     ("handler/src/server", "connections headers auth page api functions"),
-    ("handler/src/cli", "input args output wait commands"),
+    ("handler/src/cli", "input args output progress wait commands"),
 ];
 
 #[test]

@@ -179,7 +179,7 @@ async fn a_submit_that_fails_halfway_names_what_failed_and_what_was_sent() {
     let submit = world.feed("submit", json!([Request::web().with("request_id", "first").0, large.0]));
     submit.run().await.exits(1).says(&[
         "web is submitted, as request first",
-        "cannot submit large",
+        "cannot submit prod/large",
         "256 KB",
     ]);
     assert_eq!(world.azure.with_broker(|broker, _| broker.pending("deployments")), 1);

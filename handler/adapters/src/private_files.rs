@@ -35,9 +35,13 @@ pub(crate) fn sync_dir(path: &Path) -> Result<(), SetupError> {
 }
 
 /// Whether anybody but the owner has any access.
+#[cfg(unix)]
 pub(crate) fn is_exposed(metadata: &Metadata) -> bool {
-    cfg_select! {
-        unix => metadata.permissions().mode() & 0o077 != 0,
-        _ => false,
-    }
+    metadata.permissions().mode() & 0o077 != 0
+}
+
+/// A file inherits the access list of its folder, which by default is in the user's own profile.
+#[cfg(not(unix))]
+pub(crate) fn is_exposed(_: &Metadata) -> bool {
+    false
 }

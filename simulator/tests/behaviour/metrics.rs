@@ -64,7 +64,7 @@ fn a_flexible_set_splits_only_if_the_setting_says_so() {
 
 #[test]
 fn each_minute_shows_what_the_instance_ran_then() {
-    let mut rig = Rig::fleet(1, |settings| settings.timing.update *= 10);
+    let mut rig = Rig::fleet(1, |settings| settings.timing.reimage *= 3);
     rig.declare(json!({ "kind": "degrade", "image": NEW, "slower_by": 1 }));
     rig.release(&["0"]);
     rig.wait(3600);

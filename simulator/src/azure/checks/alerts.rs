@@ -79,7 +79,7 @@ impl Rule {
         let latency = world.settings.scaled(world.settings.checks.alert_latency);
         let spans = watched.flat_map(|guest| guests.workload.degraded_spans(guest));
         let mut spans: Vec<_> = spans.map(|span| time::after(span.start, latency)..span.end).collect();
-        spans.retain(|span| !span.is_empty() && self.declared_at < span.end && span.start <= world.now);
+        spans.retain(|span| span.start <= span.end && self.declared_at < span.end && span.start <= world.now);
         spans.sort_by_key(|span| span.start);
         let mut alerts = Vec::<Alert>::new();
         for span in spans {
