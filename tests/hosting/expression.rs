@@ -90,6 +90,7 @@ pub fn call(function: &str, arguments: &[Value]) -> Value {
         ("coalesce", _) => arguments.iter().find(|value| !value.is_null()).cloned().unwrap_or_default(),
         ("tryGet", [value, key]) => json!(member(value, key)),
         ("length", [list]) => json!(items(list).len()),
+        ("contains", [Value::Array(list), item]) => json!(list.contains(item)),
         ("last", [list]) => json!(items(list).last()),
         ("createArray", _) => json!(arguments),
         ("createObject", _) => arguments.chunks(2).map(|pair| (text(&pair[0]), pair[1].clone())).collect(),

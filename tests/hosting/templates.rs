@@ -197,6 +197,8 @@ fn the_roles_and_the_allow_lists_follow_the_parameters() {
         .iter()
         .all(|it| fleet.contains(it))
     );
+    // A surge deletes its extra instances. Nothing else can be deleted.
+    let fleet = fleet.replace("Microsoft.Compute/virtualMachineScaleSets/delete/action", "");
     assert!(
         !["*", "/delete", "reimageAll", "virtualMachines/write"].iter().any(|it| fleet.contains(it)),
         "{fleet}"
