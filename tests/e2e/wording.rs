@@ -97,7 +97,9 @@ async fn a_campaign_says_what_its_rollback_returns_to_and_what_a_wave_has_not_tr
     assert_lacks(&preview.stdout, &["2.0.0"]);
     world.run(&["rollback", "campaign/all"]).await.exits(0).prints(&["undoes       web 2.0.0", "2 restored"]);
 
-    world.run(&["roll", "dev", "--image", "3.0.0"]).await.exits(0);
+    world.feed("apply", file("3.0.0", [true, false])).run().await.exits(4);
+    world.run(&["history", "campaign/all"]).await.exits(0).prints(&["wave dev is done and healthy"]);
+    world.run(&["cancel", "campaign/all"]).await.exits(0);
     world.feed("apply", file("2.5.0", [true, false])).run().await.exits(4);
     world.run(&["history", "campaign/all"]).await.exits(0).prints(&["wave dev has tried nothing"]);
 }

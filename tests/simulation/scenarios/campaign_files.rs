@@ -365,3 +365,20 @@ fn sets_in_batches_are_counted_and_rolled_back_last_wave_first() {
     first.sort();
     assert_eq!(first, ["PROD/set12", "PROD/set13"]);
 }
+
+#[test]
+fn an_approval_that_follows_a_resume_at_once_leaves_no_set_paused() {
+    let (world, _) = fleet(["dev", "prod"]);
+    world.send_text(&file(1, &json!({})).to_string());
+    world.until("the first update", || world.calls(CallKind::ManualUpgrade) > 0);
+    world.send_text(&json!({ "action": "pause", "target": "campaign/patch" }).to_string());
+    world.settle();
+    world.state().chaos.drops_wake_ups = true;
+    for action in ["resume", "approve"] {
+        world.send_text(&json!({ "action": action, "target": "campaign/patch" }).to_string());
+        world.wait(std::time::Duration::from_secs(1));
+    }
+    world.state().chaos.drops_wake_ups = false;
+    world.wait(minutes(60));
+    assert_eq!(world.named("patch").unwrap().run.state, RunState::Succeeded);
+}

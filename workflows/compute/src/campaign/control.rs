@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rollset_spec::{CampaignControl, Control};
 
-use super::state::{Campaign, CampaignMember, Direction, MemberReason, MemberState};
+use super::state::{Campaign, CampaignMember, Direction, Errand, MemberReason, MemberState};
 use crate::run::{ActionKind, ControlEffect, ControlledRun, RunId, RunKind, RunState, Sent};
 
 impl Campaign {
@@ -106,6 +106,12 @@ impl Campaign {
         // Nothing has been watched while the campaign stood still.
         if control == Control::Resume {
             self.checks_since = self.checks_since.max(Some(now));
+            self.resume_seq = self.control_seq;
+            // A set that was in doubt may have halted meanwhile, and this tries it again.
+            let in_doubt = self.in_flight().filter(|it| it.errand == Some(Errand::Verify));
+            for wave in in_doubt.map(|it| it.settings.wave).collect::<Vec<_>>() {
+                self.close_gates(wave);
+            }
         }
         self.record.reopen(control);
         // A time that has passed makes even a paused campaign count as moving, until the pause has reached its sets.

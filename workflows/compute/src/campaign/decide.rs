@@ -133,7 +133,7 @@ fn await_approval(id: &CampaignId, campaign: &mut Campaign, wave: Option<String>
     };
     let next = campaign.current_wave().and_then(|(number, _)| campaign.named_wave(number + 1));
     let next = next.map_or("ends the campaign".to_owned(), |next| format!("starts wave {}", next.rules.name));
-    let found = if campaign.has_success_in_wave() {
+    let found = if campaign.current_wave().is_some_and(|(number, _)| campaign.has_success_in(number)) {
         "is done and healthy"
     } else {
         "has tried nothing, since its sets were skipped"
@@ -203,6 +203,7 @@ fn sync_members(
             had_image: campaign.had_image(member),
             member: member.clone(),
             last_control: campaign.last_control.map(|control| (seq, control)),
+            resume_seq: campaign.resume_seq,
         }))
     };
     Err(campaign.in_flight().map(sync).collect())

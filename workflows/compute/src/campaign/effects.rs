@@ -63,6 +63,9 @@ impl CampaignWorkflow {
                 drop(self.send(sync, 0, Control::Cancel, run.clone()).await?);
             }
             Some((seq, control)) if member.acked_seq < seq => {
+                if control == Control::Approve && member.acked_seq < sync.resume_seq {
+                    drop(self.send(sync, sync.resume_seq, Control::Resume, run.clone()).await?);
+                }
                 drop(self.send(sync, seq, control, run.clone()).await?);
             }
             _ => {}
@@ -144,7 +147,10 @@ impl CampaignWorkflow {
         run: RunId,
     ) -> Result<Admission, EngineError> {
         let request_id = format!("{}-{control}-{run}", member_request_id(&sync.campaign.run_id, seq));
-        self.submit(sync, request_id, Intent::Control(control, Some(run), RollbackOptions::default())).await
+        let intent = Intent::Control(control, Some(run), RollbackOptions::default());
+        let submission =
+            Submission { campaign_seq: (seq > 0).then_some(seq), ..submission(sync, request_id, intent) };
+        self.deployments.submit(&submission, None).await
     }
 
     async fn submit(
@@ -153,10 +159,7 @@ impl CampaignWorkflow {
         request_id: String,
         intent: Intent,
     ) -> Result<Admission, EngineError> {
-        let mut submission =
-            Submission::internal(&sync.member.id, request_id, sync.campaign.sender.clone(), intent);
-        submission.request.note.clone_from(&sync.campaign.note);
-        self.deployments.submit(&submission, None).await
+        self.deployments.submit(&submission(sync, request_id, intent), None).await
     }
 
     async fn report(&self, set: &ScaleSetId, run: &RunId) -> Result<MemberReport, EngineError> {
@@ -165,4 +168,11 @@ impl CampaignWorkflow {
             None => MemberReport::Declined(format!("its run {run} cannot be found")),
         })
     }
+}
+
+fn submission(sync: &MemberSync, request_id: String, intent: Intent) -> Submission {
+    let mut submission =
+        Submission::internal(&sync.member.id, request_id, sync.campaign.sender.clone(), intent);
+    submission.request.note.clone_from(&sync.campaign.note);
+    submission
 }

@@ -41,6 +41,7 @@ pub(crate) struct MemberSync {
     pub had_image: bool,
     pub member: CampaignMember,
     pub last_control: Option<(u32, Control)>,
+    pub resume_seq: u32,
 }
 
 pub(crate) struct WaveQuestion {

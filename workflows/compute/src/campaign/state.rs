@@ -89,6 +89,9 @@ pub(crate) struct Campaign {
     /// How many controls there have been.
     #[serde(rename = "words")]
     pub control_seq: u32,
+    /// The number of the last `resume`, which an approval that follows at once must not keep from any set.
+    #[serde(default, skip_serializing_if = "crate::run::is_default")]
+    pub resume_seq: u32,
     #[serde(rename = "steered")]
     pub last_control_sent: Option<Sent>,
     pub wave: u32,
@@ -302,6 +305,7 @@ impl Campaign {
             cause: None,
             direction: Direction::Forward,
             last_control: None,
+            resume_seq: 0,
             control_seq: 0,
             last_control_sent: None,
             wave: 0,
@@ -369,10 +373,9 @@ impl Campaign {
         self.record.state().is_active()
     }
 
-    /// Whether some set of the current wave has succeeded.
-    pub fn has_success_in_wave(&self) -> bool {
-        self.members.iter().any(|it| it.settings.wave == self.wave && it.state == MemberState::Succeeded)
-            || self.batches.iter().any(|it| it.wave == self.wave && it.kind == BatchKind::Rolled)
+    pub fn has_success_in(&self, wave: u32) -> bool {
+        self.members.iter().any(|it| it.settings.wave == wave && it.state == MemberState::Succeeded)
+            || self.batches.iter().any(|it| it.wave == wave && it.kind == BatchKind::Rolled)
     }
 
     pub fn in_flight(&self) -> impl Iterator<Item = &CampaignMember> {

@@ -34,6 +34,9 @@ pub(crate) fn control(
             if control == Control::Approve && is_for_earlier_stage(run, submission) {
                 return Err("it was sent before this stage asked for approval; send it again".to_owned());
             }
+            if submission.campaign_seq.is_some_and(|seq| seq < run.campaign_seq) {
+                return Err("a later control of its campaign has overtaken it".to_owned());
+            }
             let passed = overridden(run, overrides, submission.request.note.as_deref(), now)?;
             apply(run, control, now)?;
             for status in passed {
@@ -43,6 +46,7 @@ pub(crate) fn control(
                 }
             }
             run.last_control_sent = Some(submission.request.sent);
+            run.campaign_seq = submission.campaign_seq.unwrap_or(run.campaign_seq);
             Ok(run.status())
         }),
     };

@@ -62,6 +62,9 @@ pub(crate) struct Run {
     pub hold: Option<Hold>,
     #[serde(rename = "steered")]
     pub last_control_sent: Option<Sent>,
+    /// The number of the last control that its campaign has passed on.
+    #[serde(default, skip_serializing_if = "crate::run::is_default")]
+    pub campaign_seq: u32,
     #[serde(rename = "follows_at")]
     pub previous_ended_at: Option<Timestamp>,
     #[serde(rename = "report")]
@@ -143,6 +146,7 @@ impl Run {
             phase: Phase::Planning,
             hold: None,
             last_control_sent: None,
+            campaign_seq: 0,
             previous_ended_at: None,
             record,
             progress: RunProgress::default(),

@@ -42,13 +42,15 @@ pub(crate) struct Submission {
     pub is_direct: bool,
     /// The request has no id of its own, so sending it again means "carry on with that run".
     pub may_join: bool,
+    /// For a control that a campaign passes on: its number there. A slow worker may bring one after the next.
+    pub campaign_seq: Option<u32>,
 }
 
 impl Submission {
     /// A request of rollset's own. Its time is the earliest possible, so that it supersedes no person's request.
     pub fn internal(id: &ScaleSetId, request_id: String, sender: Sender, intent: Intent) -> Self {
         let request = RunRequest::internal(&id.key(), request_id, sender, intent, Timestamp::UNIX_EPOCH);
-        Self { id: id.clone(), request, model: None, is_direct: true, may_join: false }
+        Self { id: id.clone(), request, model: None, is_direct: true, may_join: false, campaign_seq: None }
     }
 
     pub fn action(&self) -> ActionKind {

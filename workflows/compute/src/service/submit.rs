@@ -200,7 +200,7 @@ impl Rollset {
             sent: meta.sent.unwrap_or(Sent { at: self.deployments.now(), sequence: None }),
             job: intent,
         };
-        Submission { id, request, model, is_direct, may_join }
+        Submission { id, request, model, is_direct, may_join, campaign_seq: None }
     }
 }
 
