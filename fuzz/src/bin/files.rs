@@ -23,7 +23,8 @@ impl Sources for Anything {
 }
 
 fuzz_target!(|bytes: &[u8]| {
-    let files: Vec<_> = bytes.split(|byte| *byte == 0).map(|bytes| InputFile { name: "a.yaml", bytes }).collect();
+    let files: Vec<_> =
+        bytes.split(|byte| *byte == 0).map(|bytes| InputFile { name: "a.yaml", bytes }).collect();
     match read_files(&files[..1], &files[1..], &Anything) {
         Ok(requests) => requests.iter().for_each(check_message),
         Err(problems) => check_refusal(&problems),
