@@ -24,6 +24,9 @@ const ZONE: Check = Check(10, "zone");
 /// After this many listings in which an instance serves, no delay in Azure's reports can hide that it did.
 const LISTINGS_TO_BE_SURE: u32 = 3;
 
+/// A probe's reading counts only once it cannot be of the old disk, which for the slowest takes this many listings.
+const LISTINGS_FOR_A_PROBE: u32 = 12;
+
 /// Whether every window that may be in force was shut at each of these times.
 pub fn is_shut(rules: &Rules, times: &[Timestamp]) -> bool {
     rules.all(|rules| {
@@ -124,6 +127,10 @@ impl Referee {
             .map(|other| format!("{id} is not in the zone of {}", other.instance_id));
 
         let dead = started().find(|it| has_served(&it.vm_id) && listing.shows_dead(&it.vm_id));
+        let was_never_readable = dead.is_some_and(|it| {
+            listing.is_dead_by_probe_alone(&it.vm_id) && progress.served[&it.vm_id] < LISTINGS_FOR_A_PROBE
+        });
+        let death_waiver = waiver.or(Waiver::SlowProbe.when(was_never_readable));
         let tolerates =
             turn.rules.any(|rules| rules["max_failed"].as_u64() > Some(0) || rules["health"] == "running");
         let death = dead
@@ -152,7 +159,7 @@ impl Referee {
 
         self.judge(ZONE, two_zones, waiver);
         if turn.direction == Direction::Forward {
-            self.judge(NO_START_IN_DOUBT, death, waiver);
+            self.judge(NO_START_IN_DOUBT, death, death_waiver);
             self.judge_stages(
                 dispatch,
                 &Start { name: id, count, total, has_health_signal: reports_health(set), exactly_before },

@@ -24,6 +24,8 @@ pub struct Models {
     in_doubt: Vec<Build>,
     /// Where a rollback must go, if that is beyond doubt.
     expected: Option<Build>,
+    /// A build that had worked, and that the present run has brought back to a set in which nothing served.
+    brought_back: Option<Build>,
 }
 
 fn insert(builds: &mut Vec<Build>, build: &Build) {
@@ -70,9 +72,22 @@ impl Models {
                 .proven
                 .clone()
                 .filter(|proven| self.at_first_change.contains(proven) && served(proven) && is_alone);
+            if self.at_start.as_ref().is_some_and(Vec::is_empty)
+                && self.has_worked(build)
+                && !self.unproven.contains(build)
+            {
+                self.brought_back = Some(build.clone());
+            }
             if !(with_other_data_disks && self.has_worked(build)) {
                 insert(&mut self.unproven, build);
             }
+        }
+    }
+
+    /// Giving up a return to what worked says nothing against it.
+    pub fn run_ended(&mut self, is_cancelled: bool) {
+        if let Some(build) = self.brought_back.take().filter(|_| is_cancelled) {
+            self.unproven.retain(|other| *other != build);
         }
     }
 

@@ -319,11 +319,17 @@ impl Referee {
             }
             ("planned", _) if is_current => history.version_at_start = newest,
             ("rolling_back", _) => {
-                (turns.current.direction, turns.progress) = (Direction::RollingBack, TurnProgress::default());
+                (turns.current.direction, turns.progress) = (
+                    Direction::RollingBack,
+                    TurnProgress { adopts: turns.progress.adopts, ..TurnProgress::default() },
+                );
                 history.version_at_start = newest;
             }
             ("restoring_model", _) => turns.current.direction = Direction::RestoringModel,
-            ("ended", _) if is_current => turns.end(text("state")),
+            ("ended", _) if is_current => {
+                turns.end(text("state"));
+                history.models.run_ended(text("state") == "cancelled");
+            }
             _ => {}
         }
     }

@@ -175,6 +175,12 @@ impl Referee {
                 capacity(set)
             )
         });
-        self.judge(LEFT_OVER, fault, Waiver::LateCall.when(surge.has_late_write));
+        // The write has also filled the place of an instance that somebody deleted, and only what was asked for may go.
+        let has_refilled = surge.made.len() > surge.asked && !surge.own.is_subset(&vms(set));
+        self.judge(
+            LEFT_OVER,
+            fault,
+            Waiver::LateCall.when(surge.has_late_write).or(Waiver::Race.when(has_refilled)),
+        );
     }
 }

@@ -83,8 +83,10 @@ impl Process {
                 state.referee.read_single(invocation, truth, &response.body);
                 state.referee.add_probe_reports(invocation, now);
             });
-        } else if matches!(kind, CallKind::RuleHealth | CallKind::BackendHealth)
-            && status == Some(403)
+        } else if matches!(
+            kind,
+            CallKind::RuleHealth | CallKind::BackendHealth | CallKind::GetLoadBalancer | CallKind::GetGateway
+        ) && status == Some(403)
             && let Some(target) = host::with_invocation(|invocation| invocation.stepping.clone()).flatten()
         {
             state.referee.probe_refused(&target);

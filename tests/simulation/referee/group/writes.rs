@@ -67,6 +67,8 @@ impl Referee {
         if write.change == Change::Delete {
             self.judge_foreign_disks(dispatch, &write.name, before);
         } else if (write.kind, write.change, is_excused) == (ResourceKind::Vm, Change::Create, false) {
+            // Somebody may have stopped the last VM of this name while it was being deleted.
+            self.group.stopped.remove(&write.name);
             self.history(&dispatch.target).turns.progress.created.insert(write.name.clone());
         }
         match (before.resource(&write.id), before.vm(&write.id), write.change) {

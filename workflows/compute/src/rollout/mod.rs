@@ -268,7 +268,7 @@ impl Progress {
         candidates.retain(|it| !(it.is_in_progress && checker.has_command_on(it.member.instance)));
         self.hold_back(inputs, members, &mut candidates);
         let is_clear = !is_blocked && !self.is_stopping(inputs) && !self.has_relapse() && !inputs.wants_surge;
-        if is_clear && (!inputs.rules.has_approval() || inputs.approved_stage.is_some()) {
+        if is_clear && inputs.rules.has_nothing_between_stages() {
             self.break_deadlock(inputs.rules, members, &mut allowance, &mut candidates);
         }
         let budget = self.budget(inputs.rules, members, &allowance);

@@ -146,6 +146,16 @@ impl Rollout {
         self.require_approval || self.stages.iter().any(|stage| stage.approval)
     }
 
+    /// Whether no bake, approval or check stands between one stage and the next.
+    pub fn has_nothing_between_stages(&self) -> bool {
+        let has_bake = !self.canary_soak.is_zero()
+            || self.preset.is_some()
+            || self.stages.iter().any(|stage| !stage.bake.is_zero());
+        !has_bake
+            && !self.has_approval()
+            && self.checks.iter().all(|check| check.when != super::check::When::AfterStage)
+    }
+
     /// Whether each approval of `stored` has one here: after a stage of the same size, or else after the canary.
     pub fn keeps_approvals_of(&self, stored: &Self) -> bool {
         let is_kept =

@@ -315,6 +315,11 @@ impl Ledger {
         }
     }
 
+    /// Whether a call to give the instance another image may have reached it, and nothing has said how that went.
+    pub fn is_disk_in_doubt(&self, vm: &VmId) -> bool {
+        self.entries.get(vm).is_some_and(|entry| entry.has.model.is_none() && entry.has.disk.image.is_none())
+    }
+
     pub fn owes_reimage(&self, vm: &VmId) -> bool {
         self.entries
             .get(vm)

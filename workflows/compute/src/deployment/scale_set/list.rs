@@ -75,7 +75,8 @@ impl Roll {
             HealthSource::Probe => true,
             // The change may be the one that adds the extension, or joins the pool.
             HealthSource::Extension | HealthSource::LoadBalancer => {
-                !instance.is_stale() && cx.set.ledger.need(instance).is_none()
+                (!instance.is_stale() && cx.set.ledger.need(instance).is_none())
+                    || (instance.is_stale() && cx.set.ledger.is_disk_in_doubt(&instance.vm_id))
             }
             HealthSource::None => false,
         };
@@ -347,6 +348,8 @@ fn has_outdated_health(cx: &Context<'_>, instance: &Instance) -> bool {
     let is_recent =
         instance.markers.provisioned_at.is_some_and(|at| !cx.has_passed(at, cx.poll.grace_period()));
     let last_action = cx.set.ledger.unverified_after(&instance.vm_id);
-    last_action.is_some_and(|action| action == InstanceAction::Reimage || is_recent)
+    // A run that halts with a call in flight leaves no record of how it went.
+    let was_changed = last_action.is_some() || cx.set.ledger.is_disk_in_doubt(&instance.vm_id);
+    (last_action == Some(InstanceAction::Reimage) || (was_changed && is_recent))
         && !instance.has_reading_since_work()
 }

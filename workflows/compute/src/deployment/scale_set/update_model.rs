@@ -226,6 +226,9 @@ fn prepare(cx: &mut Context<'_>, planned: &SetPlan<'_>) -> ModelWrite {
     if planned.concerns_instances() && !keeps_entries {
         planned.enter(&mut ledger, cx.terms());
         unlisted = Some(if is_unsettled { ConfigFingerprint::default() } else { planned.current.clone() });
+    } else if cx.is_undoing && !keeps_entries {
+        // A rollback names a version of `latest`, which an instance that was only updated still has.
+        ledger.record_versions(instances);
     }
     cx.set.ledger = ledger;
     ModelWrite {

@@ -33,6 +33,11 @@ pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResu
     {
         return Ok(cx.wait(Waiting::SecondListing));
     }
+    // A check that keeps an extra instance which serves must not keep one that the change has broken.
+    let down: Vec<_> = spare.iter().copied().filter(|it| it.judged_by(cx.rollout.health).is_down()).collect();
+    if cx.is_undoing && !down.is_empty() {
+        spare = down;
+    }
     if !spare.is_empty()
         && let Some(transition) = check_before_deletion(cx, listing, &spare, since)?
     {
