@@ -1,11 +1,12 @@
 //! Promise 9: where a rollback goes, and how it gets there.
 
 use rollset_compute::RunState;
-use rollset_simulator::{Defect, Intervention};
+use rollset_simulator::{Action, CallKind, Defect, Intervention};
 use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_any_set, in_both_kinds, minutes, with, with_foreign};
 use crate::set::{self, Kind, Set, merged};
+use crate::support::checks::check;
 use crate::world::World;
 
 fn rollback(set: &Set, keys: &Value) -> Value {
@@ -169,6 +170,19 @@ fn under_latest_a_rollback_pins_the_version_that_worked_and_touches_only_what_di
             assert_eq!(world.touched(set).len(), 1);
         });
     }
+}
+
+#[test]
+fn under_latest_a_rollback_does_not_reimage_an_instance_that_was_only_updated() {
+    let set = &Set { image: None, ..Set::new(Kind::Uniform, 3) };
+    let world = with(set);
+    let slow = merged(check("webhook", "after_instance"), &json!({ "warm_up": "3m" }));
+    let with_disk = set.with_arguments(&json!({ "data_disk": [set::data_disk(0)] }));
+    world.send(&with_disk.with_rollout(json!({ "checks": [slow] })).apply());
+    world.until_sent(set, Action::ManualUpgrade, 1);
+    world.wait(minutes(1));
+    assert_eq!(world.control(set, "rollback").state, RunState::RolledBack);
+    assert_eq!(world.calls(CallKind::Reimage), 0);
 }
 
 #[test]

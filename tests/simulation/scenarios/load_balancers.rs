@@ -1,7 +1,7 @@
 //! Health from Azure Load Balancer and Application Gateway.
 
 use rollset_compute::RunState;
-use rollset_simulator::{CallKind, Defect, Fault, Intervention};
+use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention};
 use serde_json::json;
 
 use super::{assert_mentions, assert_stopped, minutes};
@@ -47,6 +47,26 @@ fn a_canary_that_never_serves_does_not_pass_on_what_its_old_disk_said() {
         assert_stopped(&run, RunState::RolledBack, &["reports unhealthy"]);
         assert_eq!((world.touched(set).len(), world.serving(set)), (1, 3));
     });
+}
+
+#[test]
+fn an_instance_that_a_halted_run_left_in_flight_keeps_its_place_until_it_has_a_new_reading() {
+    for health in [Health::Binary, Health::LoadBalancer, Health::Gateway] {
+        let set = &Set { health, ..Set::new(Kind::Uniform, 2) };
+        let mut setup = Setup::default();
+        setup.azure.unconfirmed.upgrade_swaps_disk = true;
+        setup.azure.unconfirmed.health_lingers = Some(minutes(1) / 3);
+        let world = behind(set, setup);
+        world.send(&set.roll(Some(1)));
+        world.until_sent(set, Action::ManualUpgrade, 2);
+        world.intervene(Intervention::AddBackendPool { set: set.id(), pool: set::pool("theirs") });
+        let next = world.send(&set.roll(None));
+        assert_eq!(
+            (world.finish(&next).state, world.truth(set).peak_down),
+            (RunState::Succeeded, 1),
+            "{health:?}"
+        );
+    }
 }
 
 #[test]

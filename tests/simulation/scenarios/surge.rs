@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with, with_azure};
 use crate::set::{self, Kind, Set, merged};
-use crate::support::checks::check;
+use crate::support::checks::{alert_rule, check};
 use crate::world::{Setup, World};
 
 fn surging(set: &Set, max_surge: impl Into<Value>, more: &Value) -> Set {
@@ -201,6 +201,22 @@ fn extra_instances_that_were_about_to_leave_stay_for_the_rollback() {
         (world.finish(&asked).state, world.calls(CallKind::DeleteInstances)),
         (RunState::RolledBack, 1)
     );
+}
+
+#[test]
+fn a_check_that_keeps_an_extra_instance_from_a_rollback_does_not_keep_one_that_is_down() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    world.declare(json!({ "kind": "alert_rule", "id": alert_rule() }));
+    let rules = json!({ "checks": [check("alerts", "before_instance")], "canary_soak": "10m" });
+    let asked = world.send(&surging(set, 2, &rules).roll(Some(1)));
+    until_extras_serve(&world, set, 2);
+    world.wait(minutes(2));
+    world.make_unhealthy(set, "4");
+    world.declare(json!({ "kind": "fire_alert", "id": alert_rule() }));
+    assert_eq!(world.finish(&asked).state, RunState::Halted);
+    assert_stopped(&world.control(set, "rollback"), RunState::Halted, &["still has 1 extra instance"]);
+    assert_eq!((world.ids(set).len(), world.serving(set)), (4, 4));
 }
 
 #[test]

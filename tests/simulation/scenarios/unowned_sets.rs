@@ -1,7 +1,7 @@
 //! `roll` on sets that another tool owns.
 
 use rollset_compute::RunState;
-use rollset_simulator::{Action, CallKind, Defect, Intervention};
+use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, ThrottleShape};
 use serde_json::{Value, json};
 
 use super::{assert_stopped, in_both_kinds, minutes, with_foreign};
@@ -119,19 +119,32 @@ fn a_foreign_set_is_neither_overwritten_nor_deleted() {
     assert_eq!(world.truth(&set), before);
 }
 
-#[test]
-fn a_sick_canary_that_serves_after_its_update_does_not_wait_for_ever_for_a_place() {
+/// Rolls a set in which nothing serves, until its canary does so between its update and its reimage.
+fn with_a_canary_that_needs_a_place(rollout: Value) -> (RunState, usize) {
     let (world, set) = (World::new(Setup::default()), Set::new(Kind::Uniform, 3));
     world.succeed(&set.apply());
     for instance in ["0", "1", "2"] {
         world.make_unhealthy(&set, instance);
     }
     world.wait(minutes(1));
-    let asked = world.send(&set.with_image(1).apply());
+    let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
     world.until("the canary's update", || world.calls(CallKind::ManualUpgrade) > 0);
     world.intervene(Intervention::MakeHealthy { set: set.id(), instance: "0".to_owned() });
+    // By the next listing, the canary has had time to serve.
+    let throttle = Fault::Throttle { shape: ThrottleShape::Arm, retry_after: 120 };
+    world.arm_fault(CallKind::ListInstances, 1, throttle);
     world.settle();
-    assert_eq!((world.status(&asked).state, world.on_image(&set, 1)), (RunState::Succeeded, 3));
+    (world.status(&asked).state, world.touched(&set).len())
+}
+
+#[test]
+fn a_sick_canary_that_serves_after_its_update_does_not_wait_for_ever_for_a_place() {
+    assert_eq!(with_a_canary_that_needs_a_place(json!({})), (RunState::Succeeded, 3));
+}
+
+#[test]
+fn no_bake_is_passed_over_to_find_a_sick_canary_a_place() {
+    assert_eq!(with_a_canary_that_needs_a_place(json!({ "canary_soak": "5m" })), (RunState::Halted, 1));
 }
 
 fn only(set: &Set, instance: &str, more: &Value) -> Value {
