@@ -342,10 +342,3 @@ fn work_that_turns_up_with_no_canary_and_no_health_signal_halts_the_run() {
     assert_stopped(&world.finish(&asked), RunState::Halted, &["no canary", "--health running"]);
     assert_eq!(world.done_to_vms(Change::Restart), [0, 0]);
 }
-
-#[test]
-fn a_group_refuses_to_surge_and_says_why() {
-    let group = Group::of(1);
-    let run = made(&group).run(&group.with_image(1).with_rule("max_surge", 1).apply());
-    assert_stopped(&run, RunState::Failed, &["a group cannot surge, since"]);
-}

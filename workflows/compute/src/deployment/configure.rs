@@ -33,7 +33,7 @@ pub(crate) fn configure(
     }
     let mut settings = set.automation.clone().unwrap_or_else(AutomationSettings::unwatched);
     settings.configure(configure);
-    if let Some(reason) = settings.policy().refusal_of_budget(id.is_group()) {
+    if let Some(reason) = settings.policy().refusal_of_budget() {
         return StateUpdate::Unchanged(Admission::Refused(reason.to_owned()));
     }
     let known: Vec<_> = set.policy().checks.iter().map(|check| check.name.clone()).collect();

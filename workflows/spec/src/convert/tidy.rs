@@ -141,7 +141,7 @@ impl Tidy<'_> {
             _ => field.typed(self.scalar(value, path)),
         };
         let is_default = entry.default_in(self.kind).is_some_and(|default| field.same(&default, &tidied));
-        let is_unset = matches!(field.kind, Kind::Size(..)) && tidied == 0;
+        let is_unset = matches!(field.kind, Kind::Size(..)) && tidied == 0.0;
         let is_needed = entry.is_required || field.role == Role::Key || !(is_default || is_unset);
         (is_needed && !json::is_blank(&tidied)).then_some(tidied)
     }

@@ -12,6 +12,7 @@ use super::check_keys::check_name;
 use super::rollout_keys::REQUEST_ONLY;
 use super::{Action, AnyRequest, Apply, CampaignControl, Configure, Control, Request, Waivers};
 use super::{automation, campaign_keys, notify};
+use crate::CountOrPercent;
 use crate::document::Node;
 use crate::field::block::Block;
 use crate::field::{Field, Format, Kind, ResourceType};
@@ -236,14 +237,31 @@ impl Reader<'_> {
             ("configure", _) => self.configure(keys)?,
             _ => self.apply(keys)?,
         };
-        if target.is_group()
-            && let Some(place) = keys.written_at(&automation::FOLLOW)
-        {
-            self.problems
-                .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
+        if target.is_group() {
+            self.refuse_keys_of_scale_sets(keys, &action);
         }
         let warnings = std::mem::take(&mut self.warnings);
         Some(AnyRequest::Set(Request { target, request_id, note, action, warnings }))
+    }
+
+    fn refuse_keys_of_scale_sets(&mut self, keys: &Draft, action: &Action<Secret>) {
+        if let Some(place) = keys.written_at(&automation::FOLLOW) {
+            self.problems
+                .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
+        }
+        let rollout = match action {
+            Action::Apply(apply) => &apply.rollout,
+            Action::Roll { rollout, .. } => rollout,
+            Action::Configure(configure) => &configure.rollout,
+            _ => return,
+        };
+        if let Some(place) = keys.written_at(&ROLLOUT).filter(|_| rollout.max_surge != CountOrPercent::NONE) {
+            self.problems.add(
+                &place.child("max_surge"),
+                "a group cannot surge, since each of its VMs has a name, an address and disks of its own, and nothing \
+                 would send traffic to an extra one; remove it, and raise nb_instances first if you need room",
+            );
+        }
     }
 
     fn target(&mut self, keys: &Draft) -> Option<ScaleSetId> {

@@ -83,18 +83,11 @@ impl Rollout {
         refused.map(|field| format!("rollout.{}: {}", field.path, cannot_be_honoured(mode))).collect()
     }
 
-    /// Why the budget cannot work, for a scale set or for a group of VMs.
-    pub fn refusal_of_budget(&self, is_group: bool) -> Option<&'static str> {
-        match (self.max_surge == CountOrPercent::NONE, is_group) {
-            (false, true) => Some(
-                "rollout.max_surge: a group cannot surge, since each of its VMs has a name, an address and disks of its \
-                 own, and nothing would send traffic to an extra one; remove it, and raise nb_instances first if you need room",
-            ),
-            (true, _) if self.max_unavailable == CountOrPercent::NONE => Some(
-                "rollout.max_unavailable: 0 leaves no room to roll any instance; raise it, or give a scale set rollout.max_surge",
-            ),
-            _ => None,
-        }
+    /// Why the budget cannot work, once the request's keys and the policy's have been put together.
+    pub fn refusal_of_budget(&self) -> Option<&'static str> {
+        (self.max_surge == CountOrPercent::NONE && self.max_unavailable == CountOrPercent::NONE).then_some(
+            "rollout.max_unavailable: 0 leaves no room to roll any instance; raise it, or give a scale set rollout.max_surge",
+        )
     }
 
     /// The first key whose value is stored only in sealed form.

@@ -56,6 +56,16 @@ fn a_fraction_becomes_text_only_where_text_is_wanted() {
 }
 
 #[test]
+fn a_size_of_zero_is_unset_however_it_is_written() {
+    for zero in [json!(0), json!(0.0)] {
+        let attributes = values(&json!({ "os_disk": { "disk_size_gb": zero } }));
+        let resources = json!([{ "type": WINDOWS, "instances": [{ "attributes": attributes }] }]);
+        let set = converted(&json!({ "version": 4, "resources": resources })).remove(0);
+        assert!(!set.request.to_string().contains("disk_size_gb"), "{}", set.request);
+    }
+}
+
+#[test]
 fn a_state_file_adopts_and_hides_what_is_marked_sensitive() {
     let attributes = values(&json!({
         "id": id("Compute/virtualMachineScaleSets/web"),

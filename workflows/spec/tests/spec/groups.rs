@@ -210,4 +210,8 @@ fn each_mistake_is_one_problem_that_names_its_input() {
         &with(group(&json!({})), &json!({ "follow_image": {} })),
         "follow_image: is for scale sets",
     );
+    assert_refused(
+        &with(group(&json!({})), &json!({ "rollout": { "max_surge": 1 } })),
+        "rollout.max_surge: a group cannot surge, since",
+    );
 }

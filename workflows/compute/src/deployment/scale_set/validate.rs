@@ -22,7 +22,7 @@ use crate::run::ActionKind;
 
 /// Adds the plan's refusals, and its notes on what the rules will make of it.
 pub(super) fn validate(planned: &mut SetPlan<'_>, terms: Terms<'_>, needs_evidence: bool) {
-    planned.plan.refusals.extend(terms.rollout.refusal_of_budget(false).map(str::to_owned));
+    planned.plan.refusals.extend(terms.rollout.refusal_of_budget().map(str::to_owned));
     let (Some(live), Some(after)) = (planned.live, planned.set_after_write()) else { return };
     let mut refusals = too_disruptive(&planned.plan, terms.rollout);
     // A rollback has the consent of the change that it undoes, if there is one.

@@ -271,7 +271,7 @@ impl<'a> Terms<'a> {
             planned.slots.iter().filter(|slot| machines.get(&slot.vm).is_some_and(|vm| !vm.is_stopped()));
         let cost = running.map(|slot| slot.cost).max().unwrap_or(Disruption::None);
         let (plan, leaving, limit) = (&mut planned.plan, planned.leaving.len(), self.rollout.max_disruption);
-        plan.refusals.extend(self.rollout.refusal_of_budget(true).map(str::to_owned));
+        plan.refusals.extend(self.rollout.refusal_of_budget().map(str::to_owned));
         if !self.is_planned {
             plan.refusals.extend(unknown_instances(self.rollout, &machines.values()));
         }
