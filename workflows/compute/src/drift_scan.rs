@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn setting_the_interval_keeps_a_round_that_has_been_asked_for() {
+    fn setting_the_interval_keeps_a_scan_that_has_been_asked_for() {
         let (now, hourly) = (Timestamp::UNIX_EPOCH, Duration::from_hours(1));
         let (mut asked, mut idle) = (ScanState::default(), ScanState::default());
         asked.start(now);

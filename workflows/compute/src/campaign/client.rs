@@ -11,7 +11,7 @@ use super::gates::NamedWave;
 use super::select::select_set;
 use super::state::{Campaign, CampaignState, MemberState};
 use super::status::CampaignStatus;
-use super::{CampaignWorkflow, MAX_SETS};
+use super::{CampaignWorkflow, MAX_SETS, too_many_sets};
 use crate::run::{
     Admission, AllowList, ControlEffect, Error, Event, Forbidden, HistoryRow, Job, RequestMeta, RunId,
     RunRequest, Sender, Sent, Source, items, target_of_campaign,
@@ -71,9 +71,9 @@ impl Campaigns {
     pub async fn draft(&self, roll: &ScopeRoll, meta: &RequestMeta) -> Result<Campaign, Error> {
         let deployments = &self.engine.workflow().deployments;
         let now = deployments.now();
-        roll.authorize(&deployments.config().allowed)?;
-        let mut members = Vec::new();
         let config = deployments.config();
+        roll.authorize(&config.allowed)?;
+        let mut members = Vec::new();
         for live in config.retry().read(|| config.azure.scale_sets(&roll.scope)).await? {
             let Some(id) = live.body()["id"].as_str().and_then(|id| id.parse().ok()) else { continue };
             members.extend(match deployments.state(&id).await {
@@ -184,9 +184,7 @@ impl Campaigns {
                 _ if let Some(body) = earlier => Admission::Known(
                     items::read(&target_of_campaign(id), body).unwrap_or_else(|_| run.clone()),
                 ),
-                _ if campaign.members.len() > MAX_SETS => Admission::Refused(format!(
-                    "a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"
-                )),
+                _ if campaign.members.len() > MAX_SETS => Admission::Refused(too_many_sets()),
                 Some(other) if other.is_active() && other.is_same_as(campaign) => {
                     // With a receipt, a copy of the message that comes after the end starts nothing.
                     let joined = other.request.run_id.clone();

@@ -129,7 +129,7 @@ fn await_approval(id: &CampaignId, campaign: &mut Campaign, wave: Option<String>
     campaign.record.apply(RunEvent::NeedApproval);
     let Some(wave) = wave else {
         campaign.record.wait(&Waiting::CampaignApproval, None);
-        return format!("the canary or a stage is healthy on {}", campaign.sets_in_flight());
+        return format!("the canary or a stage is healthy on {}", campaign.names_in_flight());
     };
     let next = campaign.current_wave().and_then(|(number, _)| campaign.named_wave(number + 1));
     let next = next.map_or("ends the campaign".to_owned(), |next| format!("starts wave {}", next.rules.name));

@@ -14,7 +14,7 @@ use super::gates::NamedWave;
 use super::plan::LeftOut;
 use super::select::refusal_of_managed;
 use super::state::{Campaign, CampaignMember, CampaignState, Direction, MemberState, version_key};
-use super::{CampaignWorkflow, MAX_SETS};
+use super::{CampaignWorkflow, MAX_SETS, too_many_sets};
 use crate::deployment::{DeploymentState, compare_versions, highest_version};
 use crate::ports::abridge;
 use crate::run::{Job, PortError, ReadRetry, RunRequest, RunState, WorkflowKind};
@@ -134,9 +134,7 @@ impl CampaignWorkflow {
             }
         }
         if taken.len() > MAX_SETS {
-            draft
-                .refusals
-                .push(format!("a campaign takes at most {MAX_SETS} sets; narrow it by group or tag"));
+            draft.refusals.push(too_many_sets());
             return Ok(draft);
         }
         let ids: Vec<_> = taken.iter().map(|(set, ..)| set.id.clone()).collect();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{Campaign, Direction};
 use super::waves::NextStep;
-use crate::checks::{Answered, Bake, Checker, lacks_check};
+use crate::checks::{Answered, Bake, Checker, is_overridden, lacks_check};
 use crate::run::{CheckState, CheckStatus, Event, PollPolicy, RunState, Sent, Stop, Waiting};
 
 /// This is a stored format.
@@ -175,10 +175,7 @@ impl Campaign {
         let Some(NamedWave { rules, checks: statuses, .. }) = self.waves.get_mut(number as usize) else {
             return Ok(Vec::new());
         };
-        let is_overridden =
-            |name| statuses.iter().any(|it| it.name == name && it.state == CheckState::Overridden);
-        let checks: Vec<_> =
-            rules.checks.iter().filter(|it| !is_overridden(it.name.as_str())).cloned().collect();
+        let checks: Vec<_> = rules.checks.iter().filter(|it| !is_overridden(it, statuses)).cloned().collect();
         let mut checker =
             Checker::new(&mut self.checking, statuses, &checks, &self.request.run_id, poll, now);
         let length = until.duration_since(since).unsigned_abs();
@@ -232,9 +229,9 @@ impl Campaign {
             }
             Gate::AwaitingApproval { baked_from, .. } => {
                 self.checks_since = Some(now);
-                self.current_wave_mut()
-                    .into_iter()
-                    .for_each(|wave| wave.gate = Gate::Approved { baked_from, at: now });
+                if let Some(wave) = self.current_wave_mut() {
+                    wave.gate = Gate::Approved { baked_from, at: now };
+                }
                 Ok(())
             }
             // It is for the sets in flight, which may wait after their own canaries.

@@ -48,6 +48,10 @@ use crate::secrets::seal_rules;
 /// A campaign is first stored whole, where each set takes some 400 bytes, and Cosmos DB allows a document 2 MB.
 const MAX_SETS: usize = 2000;
 
+fn too_many_sets() -> String {
+    format!("a campaign takes at most {MAX_SETS} sets; narrow it by group or tag")
+}
+
 /// Each set takes about half a read a second, of the 25 that ARM allows one identity in a subscription.
 const DEFAULT_SETS_IN_FLIGHT: usize = 20;
 

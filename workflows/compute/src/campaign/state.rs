@@ -90,7 +90,7 @@ pub(crate) struct Campaign {
     #[serde(rename = "words")]
     pub control_seq: u32,
     /// The number of the last `resume`, which an approval that follows at once must not keep from any set.
-    #[serde(default, skip_serializing_if = "crate::run::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub resume_seq: u32,
     #[serde(rename = "steered")]
     pub last_control_sent: Option<Sent>,

@@ -144,7 +144,7 @@ impl Campaign {
         }
     }
 
-    pub(super) fn sets_in_flight(&self) -> String {
+    pub(super) fn names_in_flight(&self) -> String {
         abridge(&names(self.in_flight()))
     }
 

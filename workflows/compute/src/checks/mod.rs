@@ -92,9 +92,11 @@ pub(crate) struct Checker<'a> {
 
 /// The checks of `rules`, less those that a person has overridden.
 pub(crate) fn checks_in_force(rules: &Rollout, statuses: &[CheckStatus]) -> Vec<Check> {
-    let is_overridden =
-        |check: &Check| statuses.iter().any(|it| it.name == check.name && it.state == CheckState::Overridden);
-    rules.all_checks().into_iter().filter(|check| !is_overridden(check)).collect()
+    rules.all_checks().into_iter().filter(|check| !is_overridden(check, statuses)).collect()
+}
+
+pub(crate) fn is_overridden(check: &Check, statuses: &[CheckStatus]) -> bool {
+    statuses.iter().any(|it| it.name == check.name && it.state == CheckState::Overridden)
 }
 
 /// The end of a refusal of a check's name, which follows what it is not a check of.
@@ -110,7 +112,7 @@ const KEEPS_CHECKS: &str =
     "A run keeps the checks that it began with, so to change one, send the request again.";
 
 /// What a person can do about a check that has stopped a run.
-fn way_past(check: &Check) -> String {
+pub(crate) fn way_past(check: &Check) -> String {
     format!("`resume --override {} --note WHY`", check.name)
 }
 
@@ -156,7 +158,7 @@ impl<'a> Checker<'a> {
         self.state.on_failure = on_failure;
     }
 
-    /// Whether any question is due that was answered when it was last asked.
+    /// Whether any question is due that is likely to be answered promptly.
     pub fn has_prompt_questions(&self) -> bool {
         self.due.values().any(|question| !question.is_slow)
     }

@@ -24,7 +24,7 @@ pub(crate) struct Question {
     pub began: Timestamp,
     /// The time before which no value counts, since it may describe what an instance ran before.
     pub data_from: Option<Timestamp>,
-    /// The last asking had no answer, so this one is likely to take its whole time limit.
+    /// The last asking had no answer, or a late one, so this one is likely to be slow too.
     pub is_slow: bool,
 }
 

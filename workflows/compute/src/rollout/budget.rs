@@ -201,8 +201,7 @@ impl Progress {
         candidates: &mut Vec<Candidate<'_, '_>>,
     ) {
         let stalled = candidates.iter().filter(|it| it.is_in_progress && !is_free(it.member)).count();
-        let are_all_stalled =
-            stalled > 0 && stalled == self.phases.values().filter(|phase| phase.is_in_progress()).count();
+        let are_all_stalled = stalled > 0 && stalled == self.in_progress().count();
         if are_all_stalled
             && self.budget(rules, members, allowance).room == 0
             && let Allowance::Start { count: count @ 0, .. } = allowance

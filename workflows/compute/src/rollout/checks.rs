@@ -9,7 +9,7 @@ use super::failure::Failure;
 use super::member::{Availability, Member, Work};
 use super::phase::InstancePhase;
 use super::{Inputs, Progress};
-use crate::checks::{Bake, Checker, Outcome, Subject};
+use crate::checks::{Bake, Checker, Outcome, Subject, way_past};
 use crate::ports::{Instance, VmId};
 use crate::run::Stop;
 
@@ -18,7 +18,7 @@ use crate::run::Stop;
 const MAX_DEFERRALS: u8 = 3;
 
 /// A stage that takes no instance and no time has nothing new to show.
-pub(super) fn is_judged(stages: &[SizedStage], place: usize) -> bool {
+fn is_judged(stages: &[SizedStage], place: usize) -> bool {
     let before = place.checked_sub(1).map_or(Some(0), |before| stages[before].limit);
     stages
         .get(place)
@@ -118,10 +118,7 @@ impl Progress {
                     checker.blame(check.on_failure);
                 }
                 self.stop(if inputs.is_rollback {
-                    Stop::Halted(format!(
-                        "{cause}. Mend it and `resume`, or `resume --override {} --note WHY`.",
-                        check.name
-                    ))
+                    Stop::Halted(format!("{cause}. Mend it and `resume`, or {}.", way_past(check)))
                 } else {
                     Stop::Unhealthy(cause)
                 });

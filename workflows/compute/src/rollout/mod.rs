@@ -152,7 +152,7 @@ pub(crate) struct Progress {
     blocked_since: Option<Timestamp>,
     /// Once this is set, nothing new starts, and the run stops when what is in flight has ended.
     stopping: Option<Stop>,
-    /// Whether that wait is for instances that Azure is still working on.
+    /// Whether the wait that began at `blocked_since` is for instances that Azure is still working on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_blocked_by_azure: bool,
     /// Whether the run has changed no instance so far, and has only waited for the health of some.

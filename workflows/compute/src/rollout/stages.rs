@@ -171,7 +171,7 @@ impl Progress {
     ) -> Allowance {
         let Inputs { rules, now, .. } = inputs;
         let remaining = Remaining {
-            in_progress: self.phases.values().filter(|phase| phase.is_in_progress()).count(),
+            in_progress: self.in_progress().count(),
             unstarted: waiting
                 .iter()
                 .filter(|it| !it.is_in_progress && it.member.work != Work::Removal)

@@ -123,6 +123,12 @@ impl HistoryRow {
         };
         if let Some(detail) = &self.detail { format!("{headline}: {detail}") } else { headline }
     }
+
+    /// The row as an item that belongs to no checkpoint. Rows with the same `content` and request are one item.
+    pub(crate) fn refusal(&self, content: &str) -> (Target, Item) {
+        let id = format!("{HISTORY}refused-{}", short_hash(&format!("{}\n{content}", self.request_id)));
+        (self.target.as_ref().map_or_else(items::common, items::target_of_any), items::item(id, self))
+    }
 }
 
 /// Adds rows of history to the items that the next commit will store.
@@ -149,14 +155,6 @@ impl HistoryWriter<'_> {
         if let Some(item) = self.items.last_mut() {
             item.body[items::NOTIFICATION] = json!(status);
         }
-    }
-}
-
-impl HistoryRow {
-    /// The row as an item that belongs to no checkpoint. Rows with the same `content` and request are one item.
-    pub(crate) fn refusal(&self, content: &str) -> (Target, Item) {
-        let id = format!("{HISTORY}refused-{}", short_hash(&format!("{}\n{content}", self.request_id)));
-        (self.target.as_ref().map_or_else(items::common, items::target_of_any), items::item(id, self))
     }
 }
 

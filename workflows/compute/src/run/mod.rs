@@ -55,7 +55,8 @@ pub use self::stage_status::{StageState, StageStatus};
 pub use self::state::RunState;
 pub(crate) use self::state::{Hold, RunEvent};
 pub(crate) use self::status::NOT_CHOSEN;
-pub use self::status::{InstanceCounts, InstanceIssue, IssueKind, Outputs, RunStatus, Status};
-pub use self::status::{Retreat, RunImages};
+pub use self::status::{
+    InstanceCounts, InstanceIssue, IssueKind, Outputs, Retreat, RunImages, RunStatus, Status,
+};
 pub(crate) use self::stop::Stop;
 pub(crate) use self::waiting::{Activity, Blockers, Waiting};

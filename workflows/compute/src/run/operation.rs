@@ -14,6 +14,10 @@ use crate::ports::{ArmError, ErrorClass, Operation, OperationStatus};
 /// <https://github.com/MicrosoftDocs/azure-compute-docs/blob/main/articles/virtual-machines/custom-data.md>
 pub(crate) const LONGEST_OPERATION: Duration = Duration::from_hours(3);
 
+/// Each call in flight keeps a polling URL of up to 4 KB in the checkpoint. Instances that become ready while
+/// there is no room share the next call.
+pub(crate) const MAX_CALLS_IN_FLIGHT: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "watch", rename_all = "snake_case")]
 pub(crate) enum OperationState {
@@ -83,7 +87,3 @@ impl OperationState {
         if let Self::Polling { at, .. } = self { Some(*at) } else { None }
     }
 }
-
-/// Each call in flight keeps a polling URL of up to 4 KB in the checkpoint. Instances that become ready while
-/// there is no room share the next call.
-pub(crate) const MAX_CALLS_IN_FLIGHT: usize = 16;

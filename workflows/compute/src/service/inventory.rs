@@ -145,7 +145,7 @@ impl Rollset {
 
     /// The image in a set's model, or for a group of VMs that of its first.
     pub async fn own_image(&self, id: &ScaleSetId) -> Result<Option<Image>, Error> {
-        let listing = self.list_with(id, self.deployments.config().retry()).await?;
+        let listing = self.list_with(id, self.retry()).await?;
         Ok(listing.image.or_else(|| listing.instances.into_iter().find_map(|instance| instance.image)))
     }
 }

@@ -39,7 +39,7 @@ impl Rollset {
         Ok(self.deployments.status_of(id, run).await?)
     }
 
-    /// The campaign that is under way for an image or scope, or else its last campaign.
+    /// The campaign that is under way for a name, image or scope, or else its last campaign.
     pub async fn campaign(&self, id: &CampaignId) -> Result<Option<CampaignStatus>, Error> {
         Ok(self.campaigns.status(self.campaigns.state(id).await?).await?)
     }
@@ -69,12 +69,12 @@ impl Rollset {
         Ok(status)
     }
 
-    /// How far that campaign has got, for a caller that asks often.
+    /// How far the current or last campaign has got, for a caller that asks often.
     pub async fn campaign_progress(&self, id: &CampaignId) -> Result<Option<CampaignProgress>, Error> {
         Ok(self.campaigns.state(id).await?.campaign.map(|campaign| campaign.progress()))
     }
 
-    /// The latest campaign of every image and scope, or the reason that it cannot be read.
+    /// The latest campaign of every name, image and scope, or the reason that it cannot be read.
     pub async fn campaigns(&self) -> Result<Vec<Result<CampaignStatus, EngineError>>, Error> {
         let mut statuses = Vec::new();
         for state in self.campaigns.engine.states(WorkflowKind::Campaign.prefix()).await? {

@@ -25,7 +25,7 @@ impl Rollset {
         mut state: DeploymentState,
     ) -> Result<Option<(ScaleSetId, KeyError)>, EngineError> {
         let Some(id) = state.id.clone() else { return Ok(None) };
-        let (keyring, target) = (&self.deployments.config().keyring, target_of(&id));
+        let (keyring, target) = (self.keyring(), target_of(&id));
         let (applied, policy) = (state.set.applied.clone(), state.set.policy());
         // A hook or a check that the policy has been given again is taken from there.
         let is_given = |hook: &Drain| {

@@ -152,7 +152,7 @@ impl Rollset {
 
     /// Seals a request's secrets, and separates its model from what the checkpoint will hold.
     fn submission(&self, request: Request, meta: &RequestMeta, content: &SecretString) -> Submission {
-        let keyring = &self.deployments.config().keyring;
+        let keyring = self.keyring();
         let Request { target: id, request_id, note, action, .. } = request;
         let is_direct = meta.sent.is_none();
         let may_join = is_direct && request_id.is_none();
