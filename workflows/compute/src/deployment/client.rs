@@ -8,8 +8,7 @@ use rollset_spec::{Model, ScaleSetId};
 use secrecy::SecretString;
 
 use super::drift::is_watched;
-use super::observations::{Answer, Effect};
-use super::observations::{Observations, Read};
+use super::observations::{Answer, Effect, Observations, Read};
 use super::queue;
 use super::record::TargetRecord;
 use super::state::DeploymentState;

@@ -42,8 +42,7 @@ impl DryRun {
     pub fn has_work(&self) -> bool {
         match self {
             Self::Change(preview) => {
-                let InstanceImpact { update, reimage, replace, .. } = preview.instances;
-                preview.plan.kind != PlanKind::Unchanged || update + reimage + replace > 0
+                preview.plan.kind != PlanKind::Unchanged || preview.instances.touched() > 0
             }
             Self::Other(preview) => preview.has_work,
         }
@@ -65,7 +64,7 @@ impl DryRun {
         running: usize,
         destination: Option<String>,
     ) -> Self {
-        let touched = instances.update + instances.reimage + instances.replace;
+        let touched = instances.touched();
         let touches_any = touched > 0;
         let is_staged = terms.rollout.has_stages() && touches_any;
         let checks = terms.rollout.checks.iter().filter(|_| touches_any).map(CheckStatus::pending).collect();
@@ -123,10 +122,7 @@ impl DryRun {
 }
 
 fn order(rules: &Rollout, impact: InstanceImpact, running: usize) -> String {
-    let (touched, at_once) = (
-        impact.update + impact.reimage + impact.replace,
-        most_at_once(rules, running, 0, impact.extra).max(1),
-    );
+    let (touched, at_once) = (impact.touched(), most_at_once(rules, running, 0, impact.extra).max(1));
     let first = match rules.canary {
         _ if impact.extra > 0 => Some("the extra instances".to_owned()),
         _ if rules.has_stages() => Some("stage by stage".to_owned()),

@@ -124,10 +124,7 @@ pub(crate) fn followed_image(
     Ok(match present.find(|present| present.is_pinned() && present.family() == image.family()) {
         Some(present) if !is_edited => Some(present),
         _ if image.is_pinned() => Some(image.clone()),
-        _ => {
-            let published = observed.versions(image, location)?.iter().map(String::as_str);
-            highest_version(published).map(|version| image.at(&version))
-        }
+        _ => observed.newest_version(image, location)?.map(|version| image.at(&version)),
     })
 }
 
@@ -139,8 +136,7 @@ pub(crate) fn pin_if_moved(
     version: &str,
     notes: &mut Vec<String>,
 ) -> Result<Option<Image>, Read> {
-    let newest = highest_version(observed.versions(image, location)?.iter().map(String::as_str));
-    if newest.as_deref() == Some(version) {
+    if observed.newest_version(image, location)?.as_deref() == Some(version) {
         return Ok(None);
     }
     notes.push(format!("`latest` no longer means {version}, so the model is pinned to that version"));
@@ -181,8 +177,7 @@ pub(crate) fn resolve_latest(
         }
         return Ok(None);
     }
-    let published = observed.versions(image, live.location())?.iter().map(String::as_str);
-    if let Some(version) = highest_version(published) {
+    if let Some(version) = observed.newest_version(image, live.location())? {
         notes.push(format!("`latest` is {version}, and this run keeps to that"));
         return Ok(Some(version));
     }

@@ -26,3 +26,10 @@ pub struct InstanceImpact {
     #[serde(default)]
     pub fewest_serving: usize,
 }
+
+impl InstanceImpact {
+    /// How many instances would be updated, reimaged or replaced.
+    pub(crate) fn touched(self) -> usize {
+        self.update + self.reimage + self.replace
+    }
+}

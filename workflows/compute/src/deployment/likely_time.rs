@@ -58,10 +58,7 @@ fn time_after(passed: usize, rules: &Rollout, impact: InstanceImpact, running: u
     };
     let each = [RECOVERY, checks_at(When::BeforeInstance), checks_at(When::AfterInstance)].into_iter();
     let each = each.fold(work, Duration::saturating_add);
-    let (total, at_once) = (
-        impact.update + impact.reimage + impact.replace,
-        most_at_once(rules, running, 0, impact.extra).max(1),
-    );
+    let (total, at_once) = (impact.touched(), most_at_once(rules, running, 0, impact.extra).max(1));
 
     let rest = SizedStage { limit: None, bake: Duration::ZERO, approval: false };
     let (mut done, mut time) = (passed, checks_at(When::BeforeRun).saturating_add(checks_at(When::AfterRun)));

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey, Slot};
 use secrecy::SecretString;
 
+use super::automation::highest_version;
 use super::backends::{BackendHealth, ProbeCall};
 use super::health_signal::{Probes, READING_BACKENDS};
 use super::record::TargetRecord;
@@ -313,8 +314,10 @@ impl Observations {
         self.group.as_ref().map(|listing| &listing.snapshot).ok_or(Read::Group(Vec::new()))
     }
 
-    pub fn versions(&self, image: &Image, location: &str) -> Result<&Vec<String>, Read> {
-        answer_for(&self.versions, image, location).map_err(Read::Versions)
+    /// The highest version of the image that is published in `location`, if any can be listed.
+    pub fn newest_version(&self, image: &Image, location: &str) -> Result<Option<String>, Read> {
+        let published = answer_for(&self.versions, image, location).map_err(Read::Versions)?;
+        Ok(highest_version(published.iter().map(String::as_str)))
     }
 
     pub fn replication(&self, image: &Image, location: &str) -> Result<&Replication, Read> {

@@ -18,8 +18,7 @@ use super::listing_pace::ListingPace;
 use super::surge::Surge;
 use crate::checks::{Checking, ImageChange};
 use crate::ports::{ArmError, VmId};
-use crate::run::is_default;
-use crate::run::{Outputs, RunId, RunRequest, SetHealth, Waiting};
+use crate::run::{Outputs, RunId, RunRequest, SetHealth, Waiting, is_default};
 
 /// What is known of a set or group, whichever run is working on it.
 #[skip_serializing_none]
@@ -107,6 +106,11 @@ impl TargetRecord {
     /// How many extra instances a surge has given the set.
     pub fn extra_instances(&self) -> usize {
         self.surge.as_ref().map_or(0, Surge::count)
+    }
+
+    /// Whether the instance is one that a surge has added.
+    pub fn is_extra(&self, vm: &VmId) -> bool {
+        self.surge.as_ref().is_some_and(|surge| surge.is_extra(vm))
     }
 
     pub fn following(&self) -> Option<&Following> {

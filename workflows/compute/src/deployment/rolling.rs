@@ -256,10 +256,10 @@ impl<'a> Context<'a> {
 
     /// Brings the counts in the run's record up to date.
     pub fn count(&mut self, progress: &Progress, members: &[Member<'_>], observed: &Observations) {
-        let (counts, surge) = (&mut self.record.counts, self.set.surge.as_ref());
+        let counts = &mut self.record.counts;
         match &observed.listing {
             Some(listing) if listing.is_partial() => {
-                progress.recount(counts, |vm| surge.is_some_and(|it| it.is_extra(vm)));
+                progress.recount(counts, |vm| self.set.is_extra(vm));
             }
             Some(listing) => *counts = with_outsiders(progress.counts(members), &listing.outsiders),
             None => *counts = progress.counts(members),

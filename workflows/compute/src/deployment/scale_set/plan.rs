@@ -13,8 +13,8 @@ use crate::deployment::health_signal::Probes;
 use crate::deployment::rollback::describe_destination;
 use crate::deployment::{
     ConfigFingerprint, Context, Disk, Goal, KnownModel, Models, ModelsOf, Observations, OsProfile, Read,
-    TargetRecord, Terms, Version, followed_image, highest_version, pin_if_moved, resolve_latest,
-    unusable_version, without_image,
+    TargetRecord, Terms, Version, followed_image, pin_if_moved, resolve_latest, unusable_version,
+    without_image,
 };
 use crate::ports::{Instance, InstanceAction, Outsider};
 use crate::run::{Job, RunId, items};
@@ -240,7 +240,7 @@ impl<'a> SetPlan<'a> {
         let is_wanted =
             makes_disks && !keeps_disks && terms.is_new_change() && terms.rollout.reimage != Reimage::Never;
         let Some(set) = self.set_after_write().filter(|_| is_wanted) else { return Ok(None) };
-        Ok(highest_version(observed.versions(image, set.location())?.iter().map(String::as_str)))
+        observed.newest_version(image, set.location())
     }
 
     fn of_image(

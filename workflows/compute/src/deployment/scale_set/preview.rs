@@ -24,8 +24,7 @@ pub(crate) fn preview_set(
         return Ok(DryRun::other(id, action, live.owner().is_some(), refusal).with_details(details));
     };
     let mut planned = SetPlan::new(goal, terms, observed)?;
-    let is_own =
-        |instance: &Instance| !terms.set.surge.as_ref().is_some_and(|it| it.is_extra(&instance.vm_id));
+    let is_own = |instance: &Instance| !terms.set.is_extra(&instance.vm_id);
     let own: Vec<_> = planned.instances.iter().filter(|instance| is_own(instance)).collect();
     let outsiders = planned.outsiders.len();
     let mut impact =
@@ -45,7 +44,7 @@ pub(crate) fn preview_set(
         let extra = extra.max(terms.set.extra_instances());
         impact.fewest_serving = fewest_serving(&planned, &fates, terms, extra).saturating_sub(impact.delete);
     }
-    let may_roll_back = impact.update + impact.reimage > 0 && terms.rollout.on_failure == OnFailure::Rollback;
+    let may_roll_back = impact.touched() > 0 && terms.rollout.on_failure == OnFailure::Rollback;
     if may_roll_back && !planned.known_good(terms).has_way_back_from(&planned.model) {
         planned.plan.notes.push(NOWHERE_TO_GO.to_owned());
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::roll::{BatchCall, Roll};
 use crate::deployment::{
-    Context, InstanceListing, ModelsOf, Need, Observations, PhaseResult, Read, Transition, highest_version,
+    Context, InstanceListing, ModelsOf, Need, Observations, PhaseResult, Read, Transition,
 };
 use crate::ports::{Batch, Instance, InstanceAction, Write, name_instances};
 use crate::rollout::{Evidence, InstancePhase, Member};
@@ -223,7 +223,7 @@ fn version_to_name(
         return Ok(goal.version.clone());
     };
     let Some(live) = observed.set()? else { return Ok(None) };
-    Ok(highest_version(observed.versions(image, live.location())?.iter().map(String::as_str)))
+    observed.newest_version(image, live.location())
 }
 
 /// The password and custom data of the set's model, if rollset wrote that and is sure of it.

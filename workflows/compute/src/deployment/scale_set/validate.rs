@@ -15,8 +15,7 @@ use crate::deployment::health_signal::{Probes, wants_probes, without_signal};
 use crate::deployment::quorum::refusal_below_quorum;
 use crate::deployment::rollback::{lacks_evidence, never_rolled, version_unknown};
 use crate::deployment::{ModelWriter, NOTHING_TO_ROLL_BACK, Need, Observations, Read, Terms};
-use crate::ports::unknown_instances;
-use crate::ports::{Instance, InstanceAction};
+use crate::ports::{Instance, InstanceAction, unknown_instances};
 use crate::rollout::time_before_repair;
 use crate::run::ActionKind;
 

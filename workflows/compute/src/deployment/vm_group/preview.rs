@@ -17,17 +17,17 @@ use crate::run::{Drift, DriftedField, Job, Repair, SetHealth};
 const REPAIR: Job = Job::Repair { what: Repair::Model };
 
 pub(crate) fn preview_group(
-    rules: Terms<'_>,
+    terms: Terms<'_>,
     goal: Option<&Goal>,
     observed: &Observations,
 ) -> Result<DryRun, Read> {
-    let InitialPlan { mut planned, models, known, destination, .. } = rules.initial_plan(goal, observed)?;
+    let InitialPlan { mut planned, models, known, destination, .. } = terms.initial_plan(goal, observed)?;
     if goal.is_none() {
         let Plan { changes, notes, refusals, .. } = planned.plan;
-        let left = rules.set.left_by_release().filter(|_| *rules.job == Job::Release);
+        let left = terms.set.left_by_release().filter(|_| *terms.job == Job::Release);
         return Ok(DryRun::Other(ActionPreview {
-            target: rules.id.clone(),
-            action: rules.job.kind(),
+            target: terms.id.clone(),
+            action: terms.job.kind(),
             has_work: !planned.tasks.is_empty(),
             refusal: if refusals.is_empty() { None } else { Some(refusals.join("; ")) },
             details: changes.iter().map(Change::to_string).chain(notes).chain(left).collect(),
@@ -36,7 +36,7 @@ pub(crate) fn preview_group(
     let snapshot = observed.group()?;
     let delete = planned.leaving.len();
     let mut impact = InstanceImpact { total: snapshot.machines.len(), delete, ..InstanceImpact::default() };
-    for (slot, is_skipped) in stale_vms(rules, &planned, snapshot) {
+    for (slot, is_skipped) in stale_vms(terms, &planned, snapshot) {
         match slot.cost {
             // A refused plan shows what it would have cost.
             _ if is_skipped && planned.plan.refusals.is_empty() => impact.skip += 1,
@@ -45,18 +45,18 @@ pub(crate) fn preview_group(
         }
     }
     let SetHealth { serving, down, .. } = SetHealth::of(snapshot.machines.values(), Timestamp::UNIX_EPOCH);
-    let at_once = most_at_once(rules.rollout, serving, down, 0);
-    impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.update + impact.replace));
-    if let Some(models) = models
-        .filter(|_| impact.update + impact.replace > 0 && rules.rollout.on_failure == OnFailure::Rollback)
+    let at_once = most_at_once(terms.rollout, serving, down, 0);
+    impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.touched()));
+    if let Some(models) =
+        models.filter(|_| impact.touched() > 0 && terms.rollout.on_failure == OnFailure::Rollback)
     {
-        let good = known_good(rules, models, snapshot);
+        let good = known_good(terms, models, snapshot);
         if !good.has_way_back_from(&known) {
             planned.plan.notes.push(NOWHERE_TO_GO.to_owned());
         }
     }
     Ok(DryRun::change(
-        rules,
+        terms,
         planned.plan,
         planned.adopts,
         impact,
@@ -72,7 +72,7 @@ pub(crate) fn detect_group_drift(
     observed: &Observations,
     now: Timestamp,
 ) -> Result<(Drift, Option<Repair>), Read> {
-    let rules = Terms {
+    let terms = Terms {
         id,
         job: &REPAIR,
         rollout: &set.rules_for(&REPAIR),
@@ -80,13 +80,13 @@ pub(crate) fn detect_group_drift(
         is_undoing: false,
         is_planned: false,
     };
-    let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
+    let (planned, snapshot) = (plan_to_applied(terms, observed)?, observed.group()?);
     let mut drift = Drift::none(id, now);
     if planned.plan.kind == PlanKind::Create {
         return Ok((Drift { drifted: true, deleted: true, ..drift }, None));
     }
     drift.fields.extend(planned.plan.changes.iter().map(DriftedField::from));
-    let stale: Vec<_> = stale_vms(rules, &planned, snapshot).collect();
+    let stale: Vec<_> = stale_vms(terms, &planned, snapshot).collect();
     drift.stale.extend(stale.iter().map(|(slot, _)| InstanceId(slot.vm.name.clone())));
     drift.drifted = !drift.fields.is_empty();
 
@@ -105,9 +105,9 @@ pub(crate) fn list_group(
     set: &TargetRecord,
     observed: &Observations,
 ) -> Result<Vec<Instance>, Read> {
-    let rules =
+    let terms =
         Terms { id, job: &REPAIR, rollout: &Rollout::default(), set, is_undoing: false, is_planned: false };
-    let (planned, snapshot) = (plan_to_applied(rules, observed)?, observed.group()?);
+    let (planned, snapshot) = (plan_to_applied(terms, observed)?, observed.group()?);
     let instance = |slot: &VmSlot| {
         let found = snapshot.machines.get(&slot.vm).cloned();
         let latest_model = Some(slot.cost == Disruption::None && found.is_some());
@@ -118,18 +118,18 @@ pub(crate) fn list_group(
 }
 
 /// Compares the group with the model that was last applied. Even under `reimage: always`, a current VM is no drift.
-fn plan_to_applied(rules: Terms<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
-    rules.plan_from_store(GroupPurpose::Apply, &|_| true, observed)
+fn plan_to_applied(terms: Terms<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
+    terms.plan_from_store(GroupPurpose::Apply, &|_| true, observed)
 }
 
 /// The VMs that lack a change, and whether a run would skip each.
 fn stale_vms<'a>(
-    rules: Terms<'a>,
+    terms: Terms<'a>,
     planned: &'a GroupPlan,
     snapshot: &'a GroupSnapshot,
 ) -> impl Iterator<Item = (&'a VmSlot, bool)> {
     let slots = planned.slots.iter().filter(|slot| slot.cost > Disruption::None);
     slots.filter_map(move |slot| {
-        Some((slot, rules.skip_reason(slot, snapshot.machines.get(&slot.vm)?).is_some()))
+        Some((slot, terms.skip_reason(slot, snapshot.machines.get(&slot.vm)?).is_some()))
     })
 }

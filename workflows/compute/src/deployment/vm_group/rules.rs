@@ -11,12 +11,14 @@ use crate::deployment::quorum::refusal_below_quorum;
 use crate::deployment::rollback::{describe_destination, lacks_evidence, version_unknown};
 use crate::deployment::{
     Goal, KnownModel, Models, ModelsOf, NOTHING_TO_ROLL_BACK, Observations, Read, Terms, Version, VmCount,
-    VmRecord, highest_version, pin_if_moved, unusable_version,
+    VmRecord, pin_if_moved, unusable_version,
 };
 use crate::ports::{GroupSnapshot, Instance, Replication, unknown_instances};
 use crate::rollout::SkipReason;
 use crate::run::Job;
 use crate::secrets::{Digest, digests};
+
+const NO_SPEC: &str = "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
 
 /// The plan that a run begins with, refusals included.
 pub(super) struct InitialPlan<'a> {
@@ -48,7 +50,7 @@ impl<'a> Terms<'a> {
         self.plan(purpose, stored.first(), stored, is_new, observed)
     }
 
-    /// `stored` holds the models of [`TargetRecord::previous_runs`].
+    /// `stored` holds the models of `TargetRecord::previous_runs`.
     fn plan(
         self,
         purpose: GroupPurpose,
@@ -134,17 +136,17 @@ impl<'a> Terms<'a> {
         self.validate(&mut planned, wanted.image().as_ref(), &probes, observed)?;
 
         let mut known = known_model(&wanted);
+        let replaces = planned.slots.iter().any(|slot| slot.cost == Disruption::Replace);
         // A new VM gets whichever version `latest` means now.
         if let Some(image) = known.image.as_ref().filter(|image| !image.is_pinned())
-            && planned.slots.iter().any(|slot| slot.cost == Disruption::Replace)
+            && replaces
         {
-            known.version = highest_version(observed.versions(image, location)?.iter().map(String::as_str));
+            known.version = observed.newest_version(image, location)?;
         }
         let destination = self.is_undoing.then(|| {
             let model = describe_destination(known.image.as_ref(), version.map(String::as_str), Some(run));
             format!("{model}, keeping {} VMs", planned.slots.len())
         });
-        let replaces = planned.slots.iter().any(|slot| slot.cost == Disruption::Replace);
         if replaces {
             planned.plan.refusals.extend(unusable_version(self, observed, location, known.image.as_ref())?);
         }
@@ -339,8 +341,6 @@ impl<'a> Terms<'a> {
         format!("{cause} {effect}")
     }
 }
-
-const NO_SPEC: &str = "rollset has applied no spec to this group; apply one, with `adopt: true` if it exists";
 
 /// A group has no ledger, so a VM's fingerprint is that of its model's configuration.
 pub(super) fn known_model(model: &Model<Digest>) -> KnownModel {

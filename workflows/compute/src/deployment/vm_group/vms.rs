@@ -62,13 +62,13 @@ impl Vm {
 impl Converging {
     /// A VM that has never existed is left out, since it is neither up nor down.
     pub(super) fn vms(&self, cx: &Context<'_>, planned: &GroupPlan, snapshot: &GroupSnapshot) -> Vec<Vm> {
-        let (rules, busy) = (cx.terms(), self.busy_machines(planned));
+        let (terms, busy) = (cx.terms(), self.busy_machines(planned));
         let with_work: BTreeSet<_> = planned.work().filter_map(|task| task.machine).collect();
         let found = |key: &ResourceKey| {
             Some(Instance { vm_id: vm_id(key), ..snapshot.machines.get(key)?.judged_by(cx.rollout.health) })
         };
         let vm = |slot: &VmSlot| {
-            let machine = rules.machine(slot.number);
+            let machine = terms.machine(slot.number);
             let is_in_flight = busy.contains(&slot.number);
             let instance = match found(&slot.vm) {
                 Some(instance) => instance,
@@ -97,7 +97,7 @@ impl Converging {
                         fingerprint,
                         is_unverified,
                     }),
-                skip_reason: rules.skip_reason(slot, &instance),
+                skip_reason: terms.skip_reason(slot, &instance),
                 has_work: with_work.contains(&slot.number),
                 is_in_flight,
                 is_unverified,
@@ -114,7 +114,7 @@ impl Converging {
                 skip_reason: (cx.rollout.mode == RolloutMode::ModelOnly).then_some(SkipReason::ModelOnly),
                 has_work: true,
                 is_in_flight: busy.contains(number),
-                is_unverified: rules.machine(*number).is_some_and(|machine| machine.is_unverified),
+                is_unverified: terms.machine(*number).is_some_and(|machine| machine.is_unverified),
             })
         });
         planned.slots.iter().filter_map(vm).chain(leaving).collect()

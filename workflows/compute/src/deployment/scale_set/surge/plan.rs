@@ -12,8 +12,11 @@ use crate::deployment::{Observations, Read, Terms};
 impl SetPlan<'_> {
     /// How many extra instances the run would have, where `fates` says what becomes of each instance.
     pub fn extra_instances(&self, fates: &[Fate], terms: Terms<'_>) -> usize {
-        let is_own = |vm| !terms.set.surge.as_ref().is_some_and(|surge| surge.is_extra(vm));
-        let own = self.instances.iter().zip(fates).filter(|(it, _)| is_own(&it.vm_id) && !it.is_stopped());
+        let own = self
+            .instances
+            .iter()
+            .zip(fates)
+            .filter(|(it, _)| !terms.set.is_extra(&it.vm_id) && !it.is_stopped());
         let to_roll = own.clone().filter(|(it, fate)| {
             matches!(fate, Fate::Touched(_)) && it.judged_by(terms.rollout.health).is_serving()
         });

@@ -132,7 +132,7 @@ fn back_off_from_adding(cx: &mut Context<'_>, error: &PortError) -> Result<(), S
 
 pub(super) fn forget_if_empty(cx: &mut Context<'_>) {
     cx.set.surge.take_if(|surge| surge.extras.is_empty() && surge.pending.is_none());
-    cx.record.counts.extra = cx.set.surge.as_ref().map_or(0, Surge::count);
+    cx.record.counts.extra = cx.set.extra_instances();
 }
 
 /// Sees the surge's last write to its end, and takes in what it has done.

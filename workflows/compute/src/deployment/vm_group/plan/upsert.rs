@@ -89,8 +89,7 @@ impl<'a> Planner<'a> {
         Some(diff)
     }
 
-    /// Plans the write that brings a resource up to date in place. `in_service` is the VM that the write could
-    /// disturb.
+    /// Plans the write that brings a resource up to date in place. `vm` is the VM that the write could disturb.
     fn update(&mut self, resource: &Resource<Digest>, diff: Option<Diff>, vm: Option<&LiveVm>) {
         let (key, machine) = (&resource.key, resource.machine);
         let Some(diff) = diff else {
