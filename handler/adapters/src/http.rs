@@ -13,7 +13,7 @@ use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 use crate::SetupError;
-use crate::error::explain;
+use crate::error::{chain, explain};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -113,8 +113,7 @@ pub(crate) struct Fetched {
 /// The URL may be a secret, so an error has only the innermost cause, which knows none.
 pub(crate) async fn fetch(http: &dyn HttpClient, request: &Request, limit: u64) -> Result<Fetched, String> {
     let innermost = |error: azure_core::Error| {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let words = causes.last().map(ToString::to_string).unwrap_or_default();
+        let words = chain(&error).last().map(ToString::to_string).unwrap_or_default();
         words.split(' ').filter(|word| !word.contains("://")).collect::<Vec<_>>().join(" ")
     };
     // The SDK's transport logs the URL's path at level `debug`.

@@ -134,13 +134,13 @@ async fn send_notifications(
 /// Waits for `follow`, the time-out or Ctrl-C, and then reads the status once more.
 ///
 /// Dropping `follow` in the middle of a step is safe, for the same reasons that a crash is.
-async fn wait_then_read<T, U>(
-    follow: impl Future<Output = Result<U>>,
+async fn wait_then_read<T>(
+    follow: impl Future<Output = Result<()>>,
     timeout: Option<Duration>,
     final_read: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::select! {
-        ended = follow => drop(ended?),
+        ended = follow => ended?,
         () = sleep(timeout.unwrap_or(Duration::MAX)) => {}
         () = signals::shutdown() => {}
     }
@@ -241,7 +241,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_time_out_ends_a_command_whose_backend_never_answers() {
         let error =
-            wait_then_read::<(), ()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
+            wait_then_read::<()>(pending(), Some(Duration::from_secs(1)), pending()).await.unwrap_err();
         assert_eq!(error.to_string(), "where the run stands is not known: no answer came");
     }
 }

@@ -3,6 +3,7 @@
 use rollset_compute::{ArmError, ErrorClass, is_platform_fault};
 use serde_json::Value;
 
+use super::items;
 use super::transport::Reply;
 
 /// Codes after which the resource is read again and the write retried, since it may have changed or the write may
@@ -40,7 +41,7 @@ pub(super) fn of_operation(error: &Value, default_code: &str) -> ArmError {
     let code = error["code"].as_str().filter(|code| is_code(code)).unwrap_or(default_code);
     let mut message = error["message"].as_str().unwrap_or("Azure gave no reason").to_owned();
     // The outer message is often only "see the details".
-    for detail in error["details"].as_array().into_iter().flatten().take(3) {
+    for detail in items(&error["details"]).iter().take(3) {
         let said = [&detail["code"], &detail["message"]].map(|part| part.as_str().unwrap_or_default());
         if !message.contains(said[1]) {
             message = format!("{message} [{}]", said.join(": "));

@@ -6,7 +6,7 @@ use rollset_spec::{Image, ScaleSetId, one_line};
 use serde_json::Value;
 
 use super::transport::Call;
-use super::{Arm, Result, failure};
+use super::{Arm, Result, failure, time};
 
 /// Galleries have their own API versions. This is the one in the recorded traffic.
 const GALLERY_API_VERSION: &str = "2024-03-03";
@@ -18,8 +18,7 @@ impl Arm {
         image: &Image,
         location: &str,
     ) -> Result<Vec<ImageVersion>> {
-        let regional =
-            ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
+        let regional = location_path(id, location);
         let entries = match image {
             Image::Marketplace { publisher, offer, sku, .. } => {
                 let publisher = ["publishers", publisher, "artifacttypes", "vmimage"];
@@ -48,8 +47,7 @@ impl Arm {
         image: &Image,
         location: &str,
     ) -> Result<Option<Timestamp>> {
-        let regional =
-            ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location];
+        let regional = location_path(id, location);
         let (root, path): (&[&str], _) = match image {
             Image::Id(path) if image.version().is_some() => (&[], path),
             Image::Shared(path) | Image::Community(path) if image.version().is_some() => (&regional, path),
@@ -58,7 +56,7 @@ impl Arm {
         let url = self.url_of(root.iter().copied().chain(path.split('/').skip(1)), GALLERY_API_VERSION);
         let version = self.find(url).await?.unwrap_or_default();
         let levels = [&version["properties"]["publishingProfile"], &version["properties"]];
-        Ok(levels.into_iter().find_map(|level| level["publishedDate"].as_str()?.parse().ok()))
+        Ok(levels.into_iter().find_map(|level| time(&level["publishedDate"])))
     }
 
     pub(super) async fn image_replication(
@@ -69,7 +67,7 @@ impl Arm {
     ) -> Result<Replication> {
         // The marketplace and other people's galleries list a version in a region only once it is there.
         let Image::Id(path) = image else { return Ok(Replication::Complete) };
-        let mut url = self.url_of(path.split('/').skip(1), GALLERY_API_VERSION);
+        let mut url = self.resource_url(path, &[], GALLERY_API_VERSION);
         url.query_pairs_mut().append_pair("$expand", "ReplicationStatus");
         let version = self.get(id, url).await?;
         Ok(version.map_or(
@@ -79,6 +77,10 @@ impl Arm {
             |version| replication(&version["properties"], location),
         ))
     }
+}
+
+fn location_path<'a>(id: &'a ScaleSetId, location: &'a str) -> [&'a str; 6] {
+    ["subscriptions", id.subscription(), "providers", "Microsoft.Compute", "locations", location]
 }
 
 fn version(entry: &Value) -> Option<ImageVersion> {

@@ -10,7 +10,7 @@ use rollset_compute::{
 use rollset_spec::{Image, VmSettings};
 use serde_json::Value;
 
-use super::{Result, failure, items};
+use super::{Result, failure, items, time};
 
 /// `None` for an instance that is being deleted.
 pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
@@ -38,7 +38,6 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
     };
 
     let storage = &properties["storageProfile"];
-    let text = |value: &Value| value.as_str().map(str::to_owned);
     let is_in_flexible_set = properties["virtualMachineScaleSet"].is_object();
     Ok(Some(Instance {
         vm_id: VmId::new(properties["vmId"].as_str().unwrap_or(id)),
@@ -70,7 +69,7 @@ pub(super) fn read(entry: &Value) -> Result<Option<Instance>> {
 }
 
 fn guest(entry: &Value) -> Guest {
-    let (properties, text) = (&entry["properties"], |value: &Value| value.as_str().map(str::to_owned));
+    let properties = &entry["properties"];
     let mut nics: Vec<_> = items(&properties["networkProfile"]["networkInterfaces"]).iter().collect();
     nics.sort_by_key(|nic| nic["properties"]["primary"] != true);
     let metrics = custom_metrics(&properties["instanceView"]).unwrap_or_default();
@@ -160,7 +159,7 @@ fn reading(status: &Value) -> Option<HealthReading> {
 fn reason(view: &Value, provisioning: Option<&Value>) -> String {
     let message =
         |status: &Value| status["message"].as_str().or(status["displayStatus"].as_str()).map(str::to_owned);
-    let extension = view["extensions"].as_array().into_iter().flatten().find_map(|extension| {
+    let extension = items(&view["extensions"]).iter().find_map(|extension| {
         let (_, status) = status(extension, "provisioningstate/failed")?;
         let said = message(status).unwrap_or_default();
         Some(format!("the extension {} said: {said}", extension["name"].as_str()?))
@@ -171,6 +170,6 @@ fn reason(view: &Value, provisioning: Option<&Value>) -> String {
     format!("{}: {words}", code.unwrap_or("ProvisioningFailed"))
 }
 
-pub(super) fn time(value: &Value) -> Option<Timestamp> {
-    value.as_str()?.parse().ok()
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
 }

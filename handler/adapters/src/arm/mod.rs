@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use azure_core::http::{HttpClient, Method};
+use jiff::Timestamp;
 use rollset_compute::{
     ArmError, Azure, ErrorClass, GroupSnapshot, ImageVersion, Instance, InstanceId, Operation,
     OperationStatus, Protection, RateLimitUsage, Replication, Upgrade, Write,
@@ -167,7 +168,7 @@ impl Azure for Arm {
         id: &ScaleSetId,
         image: &Image,
         location: &str,
-    ) -> Result<Option<jiff::Timestamp>> {
+    ) -> Result<Option<Timestamp>> {
         self.image_published_at(id, image, location).await
     }
 
@@ -311,6 +312,10 @@ async fn promptly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
 /// The items of an array. Any other value has none.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn time(value: &Value) -> Option<Timestamp> {
+    value.as_str()?.parse().ok()
 }
 
 fn group_path(id: &ScaleSetId) -> [&str; 4] {

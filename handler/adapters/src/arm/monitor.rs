@@ -8,9 +8,8 @@ use rollset_compute::{AlertRule, ArmError, ErrorClass, Monitor, TimeRange, TimeS
 use rollset_spec::{Metric, ScaleSetId};
 use serde_json::Value;
 
-use super::instances::time;
 use super::transport::Call;
-use super::{Arm, Result, failure, group_path, items, promptly};
+use super::{Arm, Result, failure, group_path, items, promptly, time};
 
 const METRICS_API_VERSION: &str = "2023-10-01";
 const AUTOSCALE_API_VERSION: &str = "2022-10-01";

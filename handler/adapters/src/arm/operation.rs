@@ -5,7 +5,7 @@ use rollset_compute::{ArmError, ErrorClass, Operation, OperationStatus, Upgrade,
 use serde_json::Value;
 
 use super::transport::Reply;
-use super::{Result, failure};
+use super::{Result, failure, time};
 
 /// ARM's polling URLs can be 4 KB long. The URL is stored in the checkpoint, so a far longer one is ignored.
 const LONGEST_URL: usize = 8192;
@@ -67,5 +67,5 @@ pub(super) fn upgrade(body: &Value) -> Option<Upgrade> {
         "Faulted" | "Cancelled" => UpgradeState::Stopped(failure::of_operation(&properties["error"], code)),
         _ => UpgradeState::Running,
     };
-    Some(Upgrade { state, started_at: super::instances::time(&properties["runningStatus"]["startTime"]) })
+    Some(Upgrade { state, started_at: time(&properties["runningStatus"]["startTime"]) })
 }

@@ -203,7 +203,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_panic_leaves_nothing_behind_and_the_lane_working() {
+    async fn a_panic_leaves_nothing_behind_and_the_writer_working() {
         let writer = writer();
         let outcome = writer.run(|db| db.execute_batch(ONE).map(|()| panic!("on purpose"))).await;
         assert!(matches!(outcome, Err(StoreError::Unavailable(_))));

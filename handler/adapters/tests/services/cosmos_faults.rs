@@ -95,7 +95,7 @@ async fn a_lost_reply_is_never_a_refusal() {
 }
 
 #[tokio::test]
-async fn an_amendment_lands_once_through_any_fault() {
+async fn an_update_lands_once_through_any_fault() {
     for (trouble, times) in
         [(Fault::ResponseTimeoutAfterService, 1), (Fault::ServiceUnavailable, 6), (Fault::TooManyRequests, 3)]
     {
@@ -119,7 +119,7 @@ async fn an_amendment_lands_once_through_any_fault() {
     }
 }
 
-/// A workflow that only amendments move.
+/// A workflow that only `Engine::update` moves.
 struct Counter;
 
 impl Workflow for Counter {

@@ -1,4 +1,4 @@
-//! The commands that read Azure and change nothing.
+//! `list`, `export` and `drift`, which read Azure and change nothing.
 
 use rollset_compute::Drift;
 use rollset_spec::{SetNames, shorten_images};

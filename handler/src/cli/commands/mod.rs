@@ -21,7 +21,7 @@ mod status;
 mod submit;
 
 use rollset_spec::Control;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::run::Runner;
 use crate::backend::BackendChoice;
@@ -31,8 +31,8 @@ use crate::error::{Exit, Result};
 
 pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Result<Exit> {
     let runner = |options| choice.open().map(|backend| Runner { backend, options, output });
-    let control = async |control, flags: ControlOptions| {
-        change::control(&runner(flags.action.options)?, control, &flags, json!({})).await
+    let control = async |control, flags: ControlOptions, keys: Value| {
+        change::control(&runner(flags.action.options)?, control, &flags, keys).await
     };
     match command {
         #[cfg(feature = "simulator")]
@@ -65,21 +65,16 @@ pub async fn run(command: Command, choice: &BackendChoice, output: Output) -> Re
         Command::Drift { set, check } => {
             live_sets::drift(&*choice.open()?, set.lookup(), check, output).await
         }
-        Command::Pause(flags) => control(Control::Pause, flags).await,
+        Command::Pause(flags) => control(Control::Pause, flags, json!({})).await,
         Command::Resume { flags, overrides } => {
-            let keys = json!({ "override": overrides });
-            change::control(&runner(flags.action.options)?, Control::Resume, &flags, keys).await
+            control(Control::Resume, flags, json!({ "override": overrides })).await
         }
-        Command::Approve { flags, wave } => {
-            change::control(&runner(flags.action.options)?, Control::Approve, &flags, json!({ "wave": wave }))
-                .await
-        }
-        Command::Cancel(flags) => control(Control::Cancel, flags).await,
+        Command::Approve { flags, wave } => control(Control::Approve, flags, json!({ "wave": wave })).await,
+        Command::Cancel(flags) => control(Control::Cancel, flags, json!({})).await,
         Command::Rollback { flags, to, max_unavailable, min_serving } => {
             let rollout = (max_unavailable.is_some() || min_serving.is_some())
                 .then(|| json!({ "max_unavailable": max_unavailable, "min_serving": min_serving }));
-            let keys = json!({ "to": to, "rollout": rollout });
-            change::control(&runner(flags.action.options)?, Control::Rollback, &flags, keys).await
+            control(Control::Rollback, flags, json!({ "to": to, "rollout": rollout })).await
         }
         Command::Delete(action) => change::delete(&runner(action.options)?, &action).await,
         Command::Release(action) => change::release(&runner(action.options)?, &action).await,

@@ -59,14 +59,11 @@ pub fn campaign_sets(status: &CampaignStatus) -> String {
     let names = SetNames::of(status.sets.iter().map(|set| &set.target));
     let row = |set: &SetStatus| {
         let has = set.image.as_ref().map(|image| format!("has {image}"));
-        let change =
-            set.to.as_ref().map(|_| images(set)).map(|[image, from, to]| format!("{image} {from} -> {to}"));
-        let change =
-            change.map(
-                |change| {
-                    if set.state == MemberState::RolledBack { format!("undid {change}") } else { change }
-                },
-            );
+        let change = set.to.is_some().then(|| {
+            let [image, from, to] = images(set);
+            let undid = if set.state == MemberState::RolledBack { "undid " } else { "" };
+            format!("{undid}{image} {from} -> {to}")
+        });
         let detail = change.or(has).into_iter().chain(set.reason.clone()).collect::<Vec<_>>().join("; ");
         [wave_name(&status.waves, set), names.name(&set.target), set.state.to_string(), detail]
     };

@@ -10,12 +10,7 @@ use rollset_compute::{
 };
 use rollset_spec::{ScaleSetId, TargetId, shorten_images};
 
-use super::checks;
-
-/// Each count that is not zero, with its words.
-pub(super) fn listed(counts: &[(usize, &str)]) -> Vec<String> {
-    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
-}
+use super::{checks, listed};
 
 /// Longer than a claim and a sweep, after which any process that is running would have stepped a run.
 const OVERDUE: Duration = Duration::from_mins(3);

@@ -158,6 +158,11 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Each count that is not zero, with its words.
+fn listed(counts: &[(usize, &str)]) -> Vec<String> {
+    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
+}
+
 /// A state as `--json` spells it.
 pub fn word(state: impl Serialize) -> Option<String> {
     json!(state).as_str().map(str::to_owned)

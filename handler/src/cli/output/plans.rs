@@ -7,8 +7,7 @@ use rollset_compute::{ActionPreview, ChangePreview, DryRun, InstanceImpact, Stag
 use rollset_spec::{PlanKind, Rollout, shorten_images};
 use serde_json::json;
 
-use super::details::listed;
-use super::{checks, counted};
+use super::{checks, counted, listed};
 
 pub fn dry_run(dry_run: &DryRun) -> String {
     let ActionPreview { target, action, details, has_work, refusal, .. } = match dry_run {
