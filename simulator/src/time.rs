@@ -26,6 +26,11 @@ pub(crate) fn zoneless(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S").to_string()
 }
 
+/// `2026-03-01T08:00:00Z`
+pub(crate) fn zulu(time: Timestamp) -> String {
+    zoneless(time) + "Z"
+}
+
 /// `2026-03-01T08:00:00+00:00`
 pub(crate) fn whole_seconds(time: Timestamp) -> String {
     zoneless(time) + "+00:00"

@@ -80,14 +80,14 @@ pub use request::automation::{Automation, DriftPolicy, FollowImage};
 pub use request::campaign::{CampaignRequest, CampaignSpec, Selector, Wave, WaveRules};
 pub use request::check::{
     Aggregation, Alerts, COMPUTER_NAME, Check, CheckEndpoint, CheckKind, Command, Compare, Http, Margin,
-    Metric, PRIVATE_IP, Prometheus, Webhook, When, Worse,
+    Metric, OnTimeout, PRIVATE_IP, Prometheus, Webhook, When, Worse,
 };
 pub use request::check_secret::{CheckSecret, signing_key};
 pub use request::count::CountOrPercent;
-pub use request::drain::{Drain, OnTimeout};
+pub use request::drain::Drain;
 pub use request::envelope::check_run_id;
 pub use request::files::{InputFile, MAX_INPUT_BYTES, read_files};
-pub use request::notify::{MessageFormat, RUN_STATES, Receiver};
+pub use request::notify::{MessageFormat, Receiver};
 pub use request::rollback::{RollbackOptions, RollbackTo};
 pub use request::rollout::{HealthRule, OnFailure, Protected, Reimage, Rollout, RolloutMode};
 pub use request::rollout_keys::RolloutKeys;

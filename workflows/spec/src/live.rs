@@ -203,9 +203,9 @@ impl Live {
 
     /// The ids of the load balancer and gateway pools that a set's instances join, or that a NIC has joined.
     pub fn backend_pools(&self) -> Vec<&str> {
-        let of_set = json::items(&self.0, "vm.networkProfile.networkInterfaceConfigurations");
+        let of_set = json::items(&self.0, network::INTERFACES.path);
         let configurations =
-            of_set.iter().chain([&self.0]).flat_map(|nic| json::items(nic, "properties.ipConfigurations"));
+            of_set.iter().chain([&self.0]).flat_map(|nic| json::items(nic, network::IP_CONFIGURATIONS.path));
         let lists = [
             "properties.loadBalancerBackendAddressPools",
             "properties.applicationGatewayBackendAddressPools",

@@ -140,7 +140,7 @@ impl PartialEq for CampaignId {
 /// Anything that has runs and a history.
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, strum::Display)]
 pub enum TargetId {
-    /// One scale set.
+    /// One scale set or group.
     #[strum(transparent)]
     Set(ScaleSetId),
     /// A roll over many scale sets.

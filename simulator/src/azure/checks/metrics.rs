@@ -54,7 +54,7 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn zulu(second: i64) -> String {
-    time::zoneless(at(second)) + "Z"
+    time::zulu(at(second))
 }
 
 fn localized(name: &str) -> Value {

@@ -116,7 +116,7 @@ impl Azure {
         if !machine.has_boot_diagnostics {
             return Err(ArmError::not_allowed("Boot diagnostics is not enabled for this VM."));
         }
-        let expiry = time::zoneless(time::after(self.world.now, Duration::from_mins(minutes))) + "Z";
+        let expiry = time::zulu(time::after(self.world.now, Duration::from_mins(minutes)));
         let url = |name| {
             let signature = self.signature(&machine.vm_id, name, &expiry);
             let query = url::form_urlencoded::Serializer::new(String::new())

@@ -3,15 +3,13 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::vm::NICS;
+use super::vm::{COMPUTER_NAME, NICS};
 use super::{Resource, ResourceKind, Standalone, Then, network};
 use crate::azure::checks::{Activity, Identity, Machine, State};
 use crate::azure::image::Defect;
 use crate::azure::instance::Power;
 use crate::azure::world::{Event, World};
 use crate::json::{at, items, text};
-
-pub(super) const COMPUTER_NAME: &str = "/properties/osProfile/computerName";
 
 pub(super) fn zone(vm: &Value) -> Option<&str> {
     items(vm, "/zones").first()?.as_str()

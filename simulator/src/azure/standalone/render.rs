@@ -134,7 +134,7 @@ pub(super) fn instance_view(vm: &Resource, world: &World) -> Value {
     let mut view = json!({ "hyperVGeneration": "V2", "disks": disks, "statuses": statuses });
     if vm.has_booted() && vm.power() == Some(Power::Running) {
         view["vmAgent"] = render::agent(vm.is_serving(), world.now);
-        fill(&mut view, "/computerName", at(&vm.model, "/properties/osProfile/computerName").clone());
+        fill(&mut view, "/computerName", at(&vm.model, vm::COMPUTER_NAME).clone());
     }
     view
 }

@@ -187,7 +187,7 @@ impl Standalone {
             name: vm.id.name.clone(),
             vm_id: vm.unique_id.clone(),
             private_address: self.private_address(vm).map(str::to_owned),
-            computer_name: at(&vm.model, super::guest::COMPUTER_NAME).as_str().map(str::to_owned),
+            computer_name: at(&vm.model, vm::COMPUTER_NAME).as_str().map(str::to_owned),
             image: guest.image.to_string(),
             size: guest.size.clone(),
             custom_data: model::custom_data(profile),

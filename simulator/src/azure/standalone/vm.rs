@@ -17,6 +17,7 @@ pub(super) const OS_DISK: &str = "/properties/storageProfile/osDisk";
 pub(super) const DATA_DISKS: &str = "/properties/storageProfile/dataDisks";
 pub(super) const AVAILABILITY_SET: &str = "/properties/availabilitySet/id";
 pub(super) const IMAGE: &str = "/properties/storageProfile/imageReference";
+pub(super) const COMPUTER_NAME: &str = "/properties/osProfile/computerName";
 const OS: &str = "/properties/osProfile";
 
 /// Fixed when the VM is made. A write may leave them out.
@@ -24,7 +25,7 @@ const FIXED: &[&str] = &[
     "/zones",
     "/properties/availabilitySet",
     IMAGE,
-    "/properties/osProfile/computerName",
+    COMPUTER_NAME,
     "/properties/osProfile/adminUsername",
     "/properties/osProfile/adminPassword",
     "/properties/osProfile/customData",

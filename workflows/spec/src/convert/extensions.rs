@@ -1,6 +1,6 @@
 //! Extensions that are resources of their own, which a request lists in its scale set.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ pub fn attach(extensions: Vec<SourceExtension>, sets: &mut [SourceSet]) {
         let key = if arguments.contains_key("extensions") { "extensions" } else { "extension" };
         let list = arguments.entry(key).or_insert(Value::Null);
         // A refreshed state lists them in the set as well, without their protected settings.
-        let names: std::collections::HashSet<_> = extensions.iter().map(SourceExtension::name).collect();
+        let names: HashSet<_> = extensions.iter().map(SourceExtension::name).collect();
         let is_inline = |item: &&Value| {
             !item.is_null()
                 && json::text(item, "name").is_none_or(|name| !names.contains(&name.to_lowercase()))

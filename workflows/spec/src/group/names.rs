@@ -73,7 +73,7 @@ impl ResourceKey {
     }
 
     /// The VM, NIC or public IP that has this number in the group.
-    pub(super) fn numbered(group: &ScaleSetId, kind: ResourceKind, word: &str, number: u32) -> Self {
+    fn numbered(group: &ScaleSetId, kind: ResourceKind, word: &str, number: u32) -> Self {
         Self::new(kind, format!("{}-{word}-{number}", group.name()))
     }
 
@@ -150,7 +150,7 @@ impl PartialEq for ResourceKey {
 
 impl Eq for ResourceKey {}
 
-/// Formats as `virtualMachines/web-vmLinux-0`, which is also the stored form.
+/// Reads the displayed and stored form, such as `virtualMachines/web-vmLinux-0`.
 impl FromStr for ResourceKey {
     type Err = ParseError;
 

@@ -11,7 +11,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 use utoipa::ToSchema;
 
 use super::check_secret::CheckSecret;
-use super::drain::{Drain, OnTimeout, ten_minutes};
+use super::drain::Drain;
 use super::rollout::{OnFailure, Rollout};
 use crate::problem::ParseError;
 
@@ -54,6 +54,23 @@ pub struct Check {
     /// How long a changed instance is left out.
     #[serde(default, with = "humantime_serde")]
     pub warm_up: Option<Duration>,
+}
+
+pub(super) fn ten_minutes() -> Duration {
+    Duration::from_mins(10)
+}
+
+/// What to do about a check that has had no verdict in time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTimeout {
+    /// Stop the run.
+    #[default]
+    Halt,
+    /// Leave the instance as it is, or for a check that is about no one instance, stop asking it.
+    Skip,
+    /// Go on as if the check had passed.
+    Proceed,
 }
 
 /// When a check is asked.
@@ -225,7 +242,7 @@ pub enum Worse {
 /// A whole percentage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, SerializeDisplay, DeserializeFromStr)]
 #[display("{_0}%")]
-pub struct Margin(pub(super) u16);
+pub struct Margin(u16);
 
 impl Margin {
     /// The margin as a share: 0.1 for 10%.

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::check::{COMPUTER_NAME, Margin, PRIVATE_IP};
 use super::check_secret::{CheckSecret, signing_key};
-use super::drain::{self, check_url};
+use super::drain;
 use crate::field::resource_type::ALL;
 use crate::field::{Field, Format, Kind, ResourceType};
 use crate::problem::ParseError;
@@ -125,6 +125,20 @@ pub(super) fn check_name(text: &str) -> Result<(), ParseError> {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         && !text.starts_with('-');
     ParseError::unless(is_valid, "must be a check's name: at most 40 letters, digits, `-` and `_`")
+}
+
+pub(super) fn check_url(text: &str) -> Result<(), ParseError> {
+    // A user name makes a URL easy to misread: `https://trusted.example@other.example`.
+    let is_fit = |url: Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.as_str().len() <= 2048
+    };
+    ParseError::unless(
+        Url::parse(text).is_ok_and(is_fit),
+        "must be an http or https URL of at most 2048 characters, with no user name or password",
+    )
 }
 
 fn check_template(text: &str) -> Result<(), ParseError> {

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
+use super::check::{OnTimeout, ten_minutes};
+use super::check_keys::check_url;
 use crate::field::resource_type::ALL;
 use crate::field::{Field, Format, Kind};
-use crate::problem::ParseError;
 
 pub const URL: Field = Field::plain("drain.url", Kind::Text(Format::Checked(check_url)))
     .doc("A hook to ask before each instance is taken down.")
@@ -38,35 +39,4 @@ impl Drain {
     pub fn has_more_than_origin(&self) -> bool {
         &self.url[Position::BeforePath..] != "/"
     }
-}
-
-/// What to do about a check that has had no verdict in time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnTimeout {
-    /// Stop the run.
-    #[default]
-    Halt,
-    /// Leave the instance as it is, or for a check that is about no one instance, stop asking it.
-    Skip,
-    /// Go on as if the check had passed.
-    Proceed,
-}
-
-pub(super) fn ten_minutes() -> Duration {
-    Duration::from_mins(10)
-}
-
-pub(super) fn check_url(text: &str) -> Result<(), ParseError> {
-    // A user name makes a URL easy to misread: `https://trusted.example@other.example`.
-    let is_fit = |url: Url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().is_none()
-            && url.as_str().len() <= 2048
-    };
-    ParseError::unless(
-        Url::parse(text).is_ok_and(is_fit),
-        "must be an http or https URL of at most 2048 characters, with no user name or password",
-    )
 }

@@ -249,12 +249,7 @@ impl Reader<'_> {
             self.problems
                 .add(place, "is for scale sets, since a new image replaces a group's VMs; remove it");
         }
-        let rollout = match action {
-            Action::Apply(apply) => &apply.rollout,
-            Action::Roll { rollout, .. } => rollout,
-            Action::Configure(configure) => &configure.rollout,
-            _ => return,
-        };
+        let Some(rollout) = action.rollout() else { return };
         if let Some(place) = keys.written_at(&ROLLOUT).filter(|_| rollout.max_surge != CountOrPercent::NONE) {
             self.problems.add(
                 &place.child("max_surge"),

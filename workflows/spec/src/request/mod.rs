@@ -129,7 +129,7 @@ pub enum Control {
     Pause,
     /// Go on from a pause or a halt.
     Resume,
-    /// Go on past the canary.
+    /// Go on past a stage or a wave that waits for approval.
     Approve,
     /// Stop for good, leaving the model as it is.
     Cancel,
@@ -389,19 +389,9 @@ impl Request {
         secrets.find(|(_, secret)| matches!(secret, Secret::Inline(_))).map(|(slot, _)| slot.to_string())
     }
 
-    /// The `rollout` keys that the request gives.
-    fn rollout(&self) -> Option<&RolloutKeys> {
-        match &self.action {
-            Action::Apply(apply) => Some(&apply.rollout),
-            Action::Roll { rollout, .. } => Some(rollout),
-            Action::Configure(configure) => Some(&configure.rollout),
-            Action::Delete {} | Action::Release {} | Action::Control { .. } => None,
-        }
-    }
-
     /// The first key whose value is stored only in sealed form.
     pub fn key_to_seal(&self) -> Option<String> {
-        (self.inline_secret().or_else(|| self.rollout()?.key_to_seal()))
+        (self.inline_secret().or_else(|| self.action.rollout()?.key_to_seal()))
             .or_else(|| notify::key_to_seal(self.action.receivers()))
     }
 
@@ -428,6 +418,16 @@ impl<S> Action<S> {
             Self::Control { control, .. } => control.name(),
             Self::Delete {} => "delete",
             Self::Release {} => "release",
+        }
+    }
+
+    /// The `rollout` keys that the action gives.
+    fn rollout(&self) -> Option<&RolloutKeys> {
+        match self {
+            Self::Apply(apply) => Some(&apply.rollout),
+            Self::Roll { rollout, .. } => Some(rollout),
+            Self::Configure(configure) => Some(&configure.rollout),
+            Self::Delete {} | Self::Release {} | Self::Control { .. } => None,
         }
     }
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 use url::Url;
 
+use super::check_keys::check_url;
 use super::check_secret::{CheckSecret, signing_key};
-use super::drain::check_url;
 use crate::Secret;
 use crate::field::resource_type::ALL;
 use crate::field::{Field, Format, Kind};
@@ -19,7 +19,7 @@ use crate::secret::SecretKind;
 pub const MAX_RECEIVERS: usize = 10;
 
 /// The states of a run, which `on` chooses from.
-pub const RUN_STATES: [&str; 10] = [
+const RUN_STATES: [&str; 10] = [
     "queued",
     "running",
     "paused",

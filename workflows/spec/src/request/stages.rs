@@ -151,9 +151,7 @@ impl Rollout {
         let has_bake = !self.canary_soak.is_zero()
             || self.preset.is_some()
             || self.stages.iter().any(|stage| !stage.bake.is_zero());
-        !has_bake
-            && !self.has_approval()
-            && self.checks.iter().all(|check| check.when != super::check::When::AfterStage)
+        !has_bake && !self.has_approval() && self.checks.iter().all(|check| check.when != When::AfterStage)
     }
 
     /// Whether each approval of `stored` has one here: after a stage of the same size, or else after the canary.
