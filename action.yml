@@ -20,7 +20,7 @@ inputs:
     description: Where to run the command.
     default: .
   version:
-    description: The release to install, such as `0.1.0`. By default, the version of the action itself.
+    description: The release to install, such as `0.2.0`. By default, the version of the action itself.
     default: ""
   sha256:
     description: The checksum that the release's archive must have. By default, the one published beside it.

@@ -10,7 +10,7 @@ fail() {
 folder=$1
 version=${INPUT_VERSION:-$(sed -n 's/^version = "\(.*\)".*/\1/p' "$(dirname "$0")/../Cargo.toml")}
 version=${version#v}
-[[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$ ]] || fail "version: give a release's number, such as 0.1.0"
+[[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$ ]] || fail "version: give a release's number, such as 0.2.0"
 releases=${INPUT_RELEASES_URL:-$GITHUB_SERVER_URL/${ACTION_REPOSITORY:-$GITHUB_REPOSITORY}/releases/download}
 
 case "$RUNNER_OS $RUNNER_ARCH" in

@@ -21,7 +21,7 @@ param galleryGroups array = []
 @description('The ids of the vaults whose secrets requests may name. They must use Azure RBAC.')
 param allowedVaults array = []
 
-@description('What the URL of a check or a drain hook may start with.')
+@description('What the URL of a check, a drain hook or a receiver of notifications may start with.')
 param allowedUrls array = []
 
 @description('The managed subscriptions and resource groups in whose guests a `command` check may run a script, as root.')

@@ -19,7 +19,7 @@ variables:
   # ROLLSET_COSMOS_ENDPOINT, and as secrets ROLLSET_SEALING_KEY and SLACK_URL.
   - group: rollset
   - name: release
-    value: https://github.com/OWNER/rollset/releases/download/v0.1.0
+    value: https://github.com/OWNER/rollset/releases/download/v0.2.0
   - ${{ if eq(variables['Build.Reason'], 'PullRequest') }}:
       - { name: command, value: plan patch.yaml }
       # Service connections with workload identity federation. This one can only read.

@@ -37,7 +37,7 @@ jobs:
       ROLLSET_COSMOS_ENDPOINT: ${{ vars.ROLLSET_COSMOS_ENDPOINT }}
       ROLLSET_SEALING_KEY: ${{ secrets.ROLLSET_SEALING_KEY }}
     steps:
-      - uses: OWNER/rollset@v0.1.0
+      - uses: OWNER/rollset@v0.2.0
         with:
           args: >-
             roll ${{ vars.SCALE_SET_ID }} --image ${{ vars.IMAGE_ID }}/versions/${{ env.VERSION }}

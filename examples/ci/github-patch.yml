@@ -27,7 +27,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
-      - uses: OWNER/rollset@v0.1.0
+      - uses: OWNER/rollset@v0.2.0
         with:
           args: plan patch.yaml
           # An identity that can only read, since a pull request can change this file.
@@ -40,7 +40,7 @@ jobs:
     environment: fleet
     steps:
       - uses: actions/checkout@v4
-      - uses: OWNER/rollset@v0.1.0
+      - uses: OWNER/rollset@v0.2.0
         with:
           # A hosted runner ends a job after six hours. Running the job again joins the same run.
           args: apply patch.yaml --timeout 350m
@@ -53,7 +53,7 @@ jobs:
     runs-on: ubuntu-latest
     environment: fleet
     steps:
-      - uses: OWNER/rollset@v0.1.0
+      - uses: OWNER/rollset@v0.2.0
         with:
           args: >-
             ${{ inputs.wave && format('approve --wave {0}', inputs.wave) || 'wait' }}

@@ -38,6 +38,16 @@ impl Bystander {
 }
 
 #[tokio::test]
+async fn a_name_is_found_in_a_subscription_where_only_its_resource_group_or_the_set_itself_is_allowed() {
+    let mut world = World::new().await;
+    world.given_foreign("web").await;
+    for allowed in [SCOPE.to_owned(), id("web")] {
+        world.set("ROLLSET_ALLOWED_SCOPES", allowed);
+        world.run(&["instances", "web", "--subscription", SUBSCRIPTION]).await.exits(0).prints(&["healthy"]);
+    }
+}
+
+#[tokio::test]
 async fn a_request_outside_the_lists_is_recorded_and_causes_no_call_whichever_way_it_comes() {
     let (mut world, other) = (World::new().await, Bystander::start().await);
     world.set("ROLLSET_ALLOWED_SCOPES", SCOPE);

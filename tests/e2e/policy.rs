@@ -21,6 +21,38 @@ async fn configure_stores_a_policy_for_a_foreign_set_and_writes_nothing() {
 }
 
 #[tokio::test]
+async fn changing_a_soak_keeps_the_wave_and_changing_the_wave_keeps_the_soak() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    let following = async |flags: &[&str]| {
+        world.command(&["configure", "web", "--json"]).args(flags).run().await.exits(0).json()["follow_image"]
+            .take()
+    };
+    following(&["--wave", "2"]).await;
+    assert_eq!(following(&["--wave-soak", "1h"]).await, json!({ "wave": 2, "wave_soak": "1h" }));
+    assert_eq!(following(&["--wave", "3"]).await, json!({ "wave": 3, "wave_soak": "1h" }));
+    world.run(&["roll", "web", "--follow-image"]).await.exits(0);
+    assert_eq!(following(&[]).await, json!({ "wave": 3, "wave_soak": "1h" }));
+}
+
+#[tokio::test]
+async fn a_blank_flag_does_not_pass_for_its_default() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    for (command, flag) in [
+        ("roll", "--image"),
+        ("roll", "--drain-url"),
+        ("roll", "--canary-soak"),
+        ("configure", "--max-unavailable"),
+        ("approve", "--run-id"),
+        ("approve", "--wave"),
+        ("rollback", "--to"),
+    ] {
+        world.run(&[command, "web", flag, ""]).await.exits(2).says(&[&format!("{flag}: is blank")]);
+    }
+}
+
+#[tokio::test]
 async fn configure_refuses_a_key_of_one_request_and_keeps_what_it_had() {
     let world = World::new().await;
     world.given(Request::web()).await;

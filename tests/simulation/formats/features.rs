@@ -17,7 +17,7 @@ fn roll(world: &World, set: &Set, rollout: Value) {
     world.send(&set.with_rollout(rollout).roll(Some(1)));
 }
 
-const STOPS: [Stop; 4] = [
+const STOPS: [Stop; 5] = [
     stop(
         "baking",
         r#""stages":["#,
@@ -79,6 +79,29 @@ const STOPS: [Stop; 4] = [
             let told: Vec<_> =
                 world.state().hooks.messages.iter().map(|it| it.body["type"].clone()).collect();
             assert_eq!(told, ["run.running", "run.succeeded"]);
+        },
+    ),
+    stop(
+        "campaign-with-receipts",
+        r#""content":{"#,
+        |world, set| {
+            world.create(set);
+            let wave = json!({ "name": "dev", "targets": [set.id()], "approval": true });
+            let file =
+                json!({ "action": "campaign", "name": "patch", "images": [set::image(1)], "waves": [wave] });
+            world.send_text(&merged(file, &json!({ "request_id": "job-7" })).to_string());
+            world.settle();
+        },
+        |world, set| {
+            for (request_id, state) in [("job-7", RunState::AwaitingApproval), ("job-8", RunState::Succeeded)]
+            {
+                let approve =
+                    json!({ "action": "approve", "target": "campaign/patch", "request_id": request_id });
+                world.send_text(&approve.to_string());
+                world.settle();
+                assert_eq!(world.named("patch").unwrap().run.state, state);
+            }
+            is_rolled(world, set);
         },
     ),
 ];

@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rollset_compute::{
-    CampaignState, DeploymentState, HistoryRow, NotifierState, RunState, RunStatus, ScanState, StoredRequest,
+    CampaignState, DeploymentState, Event, HistoryRow, NotifierState, RunState, RunStatus, ScanState,
+    StoredRequest,
 };
 use rollset_engine::WakeUp;
 use rollset_simulator::{Action, Defect, Intervention, Replica};
@@ -178,7 +179,9 @@ pub fn assert_all_opens_whole(fixture: &Snapshot) {
             "history" => assert_opens_whole::<HistoryRow>(&item["record"]),
             "run" => assert_opens_whole::<RunStatus>(&item["record"]),
             "watched" | "follower" | "campaign" => assert_opens_whole::<TargetId>(&item["record"]),
-            "request" if item["record"].is_object() => assert_opens_whole::<StoredRequest>(&item["record"]),
+            "request" if fixture.items.contains_key(id) => {
+                assert_opens_whole::<StoredRequest>(&item["record"]);
+            }
             // These are never written back, and a run cannot finish without reading them.
             kind => assert!(
                 ["request", "model", "owner", "sets", "diagnosis"].contains(&kind),
@@ -219,6 +222,21 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
             world.settle();
             assert!(world.drift(&set).is_some_and(|drift| drift.checked_at >= since && !drift.drifted));
         }
+    }
+}
+
+#[test]
+fn a_request_that_an_earlier_build_stored_is_known_when_it_comes_again() {
+    for (format, moment) in FORMATS.into_iter().flat_map(|format| MOMENTS.map(|it| (format, it))) {
+        let fixture = moment.fixture(format);
+        let world = World::restore(&fixture, &moment.set());
+        let refusals = || world.history().into_iter().filter(|row| row.event == Event::Refused).count();
+        let before = refusals();
+        for (request, number) in fixture.requests.iter().zip(1..).filter(|(it, _)| it.is_object()) {
+            world.send(&set::merged(request.clone(), &json!({ "request_id": format!("m{number}") })));
+        }
+        world.wait(Duration::from_secs(5));
+        assert_eq!(refusals(), before, "{format} {}", moment.name);
     }
 }
 

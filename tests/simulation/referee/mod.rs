@@ -241,6 +241,7 @@ impl Referee {
             self.asked(request.clone());
         }
         for (target, row) in rows {
+            self.stored.extend(row["request_id"].as_str().map(str::to_owned));
             self.follow(target, row, None);
             if is_group(target) {
                 self.follow_group(target, row, standalone);

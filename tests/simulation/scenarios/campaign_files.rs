@@ -58,6 +58,33 @@ fn smoke_check(keys: &Value) -> Value {
 }
 
 #[test]
+fn another_request_under_a_used_request_id_is_refused_and_a_copy_is_not() {
+    let (world, _) = fleet(["dev", "prod"]);
+    let named = |request: Value| merged(request, &json!({ "request_id": "job-7" }));
+    let held = named(file(1, &json!({ "approval": true })));
+    let refusals = || world.history().iter().filter(|row| row.event == Event::Refused).count();
+    assert_eq!(send(&world, &held).run.id, send(&world, &held).run.id);
+    assert_eq!(refusals(), 0);
+    send(&world, &named(json!({ "action": "cancel", "target": "campaign/patch" })));
+    assert_eq!(refusals(), 1);
+    control(&world, "cancel");
+    send(&world, &named(file(2, &json!({}))));
+    let last = world.history().into_iter().rfind(|row| row.request_id == "job-7").unwrap();
+    assert!(last.detail.unwrap().contains("asked for something else"));
+}
+
+#[test]
+fn a_campaign_that_is_being_cancelled_says_that_it_cannot_be_resumed() {
+    let (world, [dev, _]) = fleet(["dev", "prod"]);
+    let ask = |action: &str| json!({ "action": action, "target": "campaign/patch" });
+    world.send_text(&file(1, &json!({})).to_string());
+    world.until_sent(&dev, rollset_simulator::Action::Reimage, 1);
+    world.send_text(&ask("cancel").to_string());
+    world.wait(minutes(1) / 30);
+    assert!(refusal(&world, &ask("resume")).contains("is being cancelled"));
+}
+
+#[test]
 fn a_plan_gives_each_set_its_wave_and_names_those_that_no_wave_takes() {
     let names =
         [("dev", "dev", "web"), ("prod1", "prod", "web"), ("prod2", "prod", "db"), ("lab", "lab", "web")];
@@ -91,7 +118,7 @@ fn a_wave_or_an_id_that_selects_nothing_refuses_the_whole_file() {
     let misspelt = format!("{}x", dev.id());
     for (keys, words) in [
         (json!({ "tags": { "env": "dve" } }), "wave dev selects no set"),
-        (json!({ "tags": {} }), "wave prod selects no set"),
+        (json!({ "tags": { "env": ["dev", "prod"] } }), "wave prod selects no set"),
         (json!({ "targets": [misspelt] }), "Azure has no scale set"),
         (json!({ "exclude": [misspelt] }), "exclude: no wave's scope has"),
     ] {

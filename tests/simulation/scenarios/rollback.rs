@@ -45,6 +45,18 @@ fn on_failure_can_roll_back_by_itself() {
 }
 
 #[test]
+fn cancelling_a_run_that_is_going_back_does_not_say_that_the_model_keeps_the_change() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    let asked = world.send(&set.with_image(1).with_rollout(json!({ "on_failure": "rollback" })).apply());
+    world.until("two instances", || world.find(&asked).is_some_and(|run| run.instances.updated == 2));
+    world.break_image(1, Defect::Unhealthy);
+    world.until("the old model", || world.model_image(set) == crate::set::image(0));
+    assert_stopped(&world.control(set, "cancel"), RunState::Cancelled, &["in the middle of going back"]);
+    assert_eq!((world.control(set, "rollback").state, world.on_image(set, 0)), (RunState::RolledBack, 3));
+}
+
+#[test]
 fn rollback_of_a_successful_run_restores_custom_data_and_secrets() {
     for password_in_vault in [false, true] {
         in_both_kinds(1, |set| {

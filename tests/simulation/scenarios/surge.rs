@@ -44,6 +44,18 @@ fn a_set_keeps_its_instances_and_never_has_fewer_serving() {
 }
 
 #[test]
+fn a_plans_order_and_a_runs_time_left_count_the_extra_instances() {
+    let set = &Set::new(Kind::Uniform, 20);
+    let world = with(set);
+    let request = surging(set, 10, &json!({ "stages": [{ "instances": "100%" }] })).roll(Some(1));
+    let (plan, asked) = (world.plan(&request), world.send(&request));
+    assert!(plan.order.unwrap().starts_with("the extra instances first, then stage by stage, up to 10"));
+    world.until_sent(set, rollset_simulator::Action::ManualUpgrade, 1);
+    assert!(world.status(&asked).time_left.unwrap() <= plan.likely_time.unwrap());
+    assert_eq!(world.finish(&asked).state, RunState::Succeeded);
+}
+
+#[test]
 fn a_set_that_another_tool_owns_ends_with_the_capacity_that_it_had_whether_or_not_deleting_lowers_it() {
     for lowers in [true, false] {
         let (set, mut setup) = (Set::new(Kind::Flexible, 2), Setup::default());

@@ -23,7 +23,7 @@ pub struct Snapshot {
     pub others: BTreeMap<String, Other>,
     /// The last wake-up that was sent.
     pub wake_up: Value,
-    requests: Vec<Value>,
+    pub requests: Vec<Value>,
     /// What Azure had taken. Taking it again brings another Azure to the same state.
     writes: Vec<Write>,
     /// The names that Azure made up, which a later simulator may make up differently.

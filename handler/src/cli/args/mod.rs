@@ -137,7 +137,7 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         subscription: Option<String>,
     },
-    /// Send requests to the `deployments` queue, for a handler to run
+    /// Hand requests to a server, the `deployments` queue or the store, and return
     Submit {
         #[command(flatten)]
         files: Files,
@@ -258,7 +258,7 @@ impl Place {
 
 #[derive(Args)]
 pub struct Set {
-    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id; or campaign/NAME, or a campaign's image
+    /// NAME, GROUP/NAME, SUBSCRIPTION/GROUP/NAME or an ARM id; or, if the command takes campaigns, campaign/NAME or a campaign's image
     #[arg(value_name = "ID")]
     id: String,
     #[command(flatten)]

@@ -130,7 +130,7 @@ impl RollOptions {
         keys["image"] = json!(self.image);
         keys["emergency"] = json!(self.consent.emergency);
         keys["allow_managed"] = json!(self.consent.allow_managed.then_some(true));
-        keys["rollout"]["instances"] = json!(self.instances);
+        keys["rollout"]["instances"] = json!(Some(&self.instances).filter(|instances| !instances.is_empty()));
         keys["rollout"]["mode"] = json!(self.mode);
         keys["rollout"]["reimage"] = json!(self.reimage);
         keys["rollout"]["max_disruption"] = json!(self.max_disruption);

@@ -23,6 +23,7 @@ pub async fn roll(runner: &Runner, targets: RollTargets, labels: &Labels, mut ke
                 || format!("--image: {} has no image with versions; give the whole image", id.short_name());
             keys["image"] = json!(image.ok_or_else(|| Error::Usage(why()))?.at(&version).to_string());
         }
+        keep_wave(runner, &id, &mut keys).await?;
         return runner.run(vec![AnyRequest::Set(request(&id, labels, keys)?)]).await;
     };
     if version.is_some() {
@@ -93,13 +94,6 @@ pub async fn control(
     mut keys: Value,
 ) -> Result<Exit> {
     let target = runner.backend.resolve_target(flags.action.set.lookup()).await?;
-    // An unset variable must not turn a named destination into the default one.
-    if keys["to"].as_str().is_some_and(|to| to.trim().is_empty()) {
-        return Err(Error::usage("--to: is blank; name a version, an image or a run"));
-    }
-    if keys["wave"].as_str().is_some_and(|wave| wave.trim().is_empty()) {
-        return Err(Error::usage("--wave: is blank; name the wave to approve"));
-    }
     keys["action"] = json!(control);
     keys["run_id"] = json!(flags.run_id);
     match parse_flags(&target, &flags.action.labels, keys)? {
@@ -118,14 +112,42 @@ pub(super) fn request(id: &ScaleSetId, labels: &Labels, keys: Value) -> Result<R
 /// Flags go through the same reader as a file, so that they are held to the same rules.
 fn parse_flags(target: &TargetId, labels: &Labels, mut keys: Value) -> Result<AnyRequest> {
     keys["target"] = json!(target);
-    keys["note"] = json!(labels.note);
     keys["request_id"] = json!(labels.request_id);
-    let about_flag = |problem: &Problem| {
-        let field = problem.field.trim_start_matches("rollout.").trim_start_matches("follow_image.");
-        let flag = field.split('[').next().unwrap_or(field).replace(['_', '.'], "-");
-        format!("--{}: {}", if flag == "stages" { "stage" } else { &flag }, problem.message)
-    };
+    if let Some(key) = blank_key(&keys) {
+        return Err(Error::Usage(format!(
+            "{}: is blank; give it a value, or leave the flag out",
+            flag_of(&key)
+        )));
+    }
+    keys["note"] = json!(labels.note);
+    let about_flag = |problem: &Problem| format!("{}: {}", flag_of(&problem.field), problem.message);
     let requests = rollset_spec::read_all(keys.to_string().as_bytes(), Origin::Message)
         .map_err(|problems| Error::Usage(problems.iter().map(about_flag).collect::<Vec<_>>().join("\n")))?;
     requests.into_iter().next().ok_or_else(|| Error::usage("the flags make no request"))
+}
+
+/// The first key with blank text. That is usually an unset variable, and must not pass for the flag's default.
+fn blank_key(keys: &Value) -> Option<String> {
+    keys.as_object()?.iter().find_map(|(key, value)| match value {
+        Value::String(text) => text.trim().is_empty().then(|| key.clone()),
+        _ => blank_key(value).map(|inner| format!("{key}.{inner}")),
+    })
+}
+
+fn flag_of(key: &str) -> String {
+    let key = key.trim_start_matches("rollout.").trim_start_matches("follow_image.");
+    let flag = key.split('[').next().unwrap_or(key).replace(['_', '.'], "-");
+    format!("--{}", if flag == "stages" { "stage" } else { &flag })
+}
+
+/// `follow_image` is stored as a whole, so whichever of `--wave` and `--wave-soak` is not given is taken from the set.
+pub(super) async fn keep_wave(runner: &Runner, id: &ScaleSetId, keys: &mut Value) -> Result<()> {
+    let Some(given) = keys["follow_image"].as_object_mut() else { return Ok(()) };
+    let stored = runner.backend.status(id, None).await?.and_then(|status| status.policy?.follow_image);
+    for (key, value) in stored.unwrap_or_default() {
+        if let Some(unset) = given.get_mut(&key).filter(|it| it.is_null()) {
+            *unset = value;
+        }
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use rollset_spec::{Action, AnyRequest, Configure, Request};
 use serde_json::json;
 
-use super::change::request;
+use super::change::{keep_wave, request};
 use super::run::{Runner, accept};
 use crate::cli::args::ConfigureOptions;
 use crate::cli::{input, output};
@@ -16,6 +16,7 @@ pub async fn run(runner: &Runner, options: &ConfigureOptions) -> Result<Exit> {
     keys["action"] = json!("configure");
     keys["unset"] = json!(unset.iter().map(|key| policy_key(key)).collect::<Vec<_>>());
     keys["allow_managed"] = json!(allow_managed.then_some(true));
+    keep_wave(runner, &id, &mut keys).await?;
     let mut request = request(&id, labels, keys)?;
     if let Some(path) = file {
         let read = input::resolved(path, |bytes, origin| rollset_spec::read_policy(bytes, origin, &id))?;

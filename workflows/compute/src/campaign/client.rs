@@ -8,6 +8,7 @@ use rollset_spec::{
 use super::batches::Loaded;
 use super::file::{Draft, Standing};
 use super::gates::NamedWave;
+use super::receipt::Asked;
 use super::select::select_set;
 use super::state::{Campaign, CampaignState, MemberState};
 use super::status::CampaignStatus;
@@ -16,7 +17,7 @@ use crate::run::{
     Admission, AllowList, ControlEffect, Error, Event, Forbidden, HistoryRow, Job, RequestMeta, RunId,
     RunRequest, Sender, Sent, Source, items, target_of_campaign,
 };
-use crate::secrets::{seal_campaign, seal_rules};
+use crate::secrets::{Keyring, seal_campaign, seal_rules};
 
 /// A roll that a person starts over many sets.
 #[derive(Clone, Debug)]
@@ -53,6 +54,13 @@ impl ScopeRoll {
 
 pub(crate) struct Campaigns {
     pub engine: Engine<CampaignWorkflow>,
+}
+
+/// What one try at storing a control finds.
+enum Controlled {
+    New(Admission),
+    Repeat(serde_json::Value),
+    NeedsBatches(Vec<u64>),
 }
 
 impl Campaigns {
@@ -130,11 +138,20 @@ impl Campaigns {
         Ok(self.engine.state(&target_of_campaign(id)).await?.unwrap_or_default())
     }
 
-    /// The campaign that a request with this id has started or joined, if it has been stored.
-    pub async fn receipt(&self, id: &CampaignId, request_id: &str) -> Result<Option<RunId>, EngineError> {
-        let (target, receipt) =
-            (target_of_campaign(id), items::request_id(&RunId::within(&id.key(), request_id)));
-        self.engine.item(&target, &receipt).await?.map(|body| items::read(&target, body)).transpose()
+    fn keyring(&self) -> &Keyring {
+        &self.engine.workflow().deployments.config().keyring
+    }
+
+    /// What becomes of a request, if one with its id has been stored.
+    pub async fn repeat(
+        &self,
+        id: &CampaignId,
+        request_id: &str,
+        asked: &Asked,
+    ) -> Result<Option<Admission>, EngineError> {
+        let receipt = items::request_id(&RunId::within(&id.key(), request_id));
+        let earlier = self.engine.item(&target_of_campaign(id), &receipt).await?;
+        earlier.map(|body| asked.again(id, body, self.keyring())).transpose()
     }
 
     /// The status of the current campaign, with each set as it is now.
@@ -175,20 +192,21 @@ impl Campaigns {
         id: &CampaignId,
         campaign: &Campaign,
         spec: Option<&CampaignSpec>,
+        asked: &Asked,
         sent: Option<Sent>,
     ) -> Result<Admission, EngineError> {
         let (run, receipt) = (&campaign.request.run_id, items::request_id(&campaign.request.run_id));
         let is_overtaken = |last: &Campaign| sent.is_some_and(|sent| sent.precedes(&last.request.sent));
         let start = |state: &mut CampaignState, earlier: Option<_>, now| {
-            StateUpdate::Unchanged(match &state.campaign {
-                _ if let Some(body) = earlier => Admission::Known(
-                    items::read(&target_of_campaign(id), body).unwrap_or_else(|_| run.clone()),
-                ),
+            if let Some(body) = earlier {
+                return StateUpdate::Unchanged(asked.again(id, body, self.keyring()));
+            }
+            StateUpdate::Unchanged(Ok(match &state.campaign {
                 _ if campaign.members.len() > MAX_SETS => Admission::Refused(too_many_sets()),
                 Some(other) if other.is_active() && other.is_same_as(campaign) => {
                     // With a receipt, a copy of the message that comes after the end starts nothing.
                     let joined = other.request.run_id.clone();
-                    let mut items = vec![items::item(receipt.clone(), &joined)];
+                    let mut items = vec![asked.receipt(&receipt, &joined, self.keyring())];
                     let row = HistoryRow {
                         request_id: campaign.request.request_id.clone(),
                         sender: campaign.request.sender.clone(),
@@ -196,24 +214,24 @@ impl Campaigns {
                         ..other.row(id, Event::Accepted, Some("joins the campaign under way".to_owned()), now)
                     };
                     state.append(&row, false, &mut items);
-                    return StateUpdate::Commit(items, Admission::Known(joined));
+                    return StateUpdate::Commit(items, Ok(Admission::Known(joined)));
                 }
                 Some(other) if other.is_active() => Admission::Declined(under_way(id, other)),
                 Some(last) if is_overtaken(last) => {
                     Admission::Declined(format!("campaign {} was requested later", last.request.run_id))
                 }
                 _ => {
-                    let mut items = vec![items::item(receipt.clone(), run)];
+                    let mut items = vec![asked.receipt(&receipt, run, self.keyring())];
                     state.id.get_or_insert_with(|| id.clone());
                     let highest = state.standing.take().map(|it| it.highest).unwrap_or_default();
                     state.standing =
                         spec.filter(|it| it.follow_image).map(|it| Standing { spec: it.clone(), highest });
                     state.begin(campaign.clone(), &mut items, now);
-                    return StateUpdate::Commit(items, Admission::Accepted(run.clone()));
+                    return StateUpdate::Commit(items, Ok(Admission::Accepted(run.clone())));
                 }
-            })
+            }))
         };
-        self.engine.update(&target_of_campaign(id), Some(&receipt), start).await
+        self.engine.update(&target_of_campaign(id), Some(&receipt), start).await?
     }
 
     /// With `dry_run`, says what would become of the control and stores nothing.
@@ -226,29 +244,31 @@ impl Campaigns {
         let id = &request.target;
         let request_id = request.request_id.as_ref().unwrap_or(&meta.default_id);
         let receipt = items::request_id(&RunId::within(&id.key(), request_id));
+        let (asked, is_rollback) = (Asked::by_control(request), request.control == Control::Rollback);
         let mut loaded = Loaded::new();
         loop {
             let apply = |state: &mut CampaignState, earlier: Option<_>, now| {
-                let is_new_rollback = request.control == Control::Rollback && earlier.is_none();
-                let mut missing = if is_new_rollback { state.batches_to_recall() } else { Vec::new() };
+                if let Some(body) = earlier {
+                    return StateUpdate::Unchanged(Controlled::Repeat(body));
+                }
+                let mut missing = if is_rollback { state.batches_to_recall() } else { Vec::new() };
                 missing.retain(|number| !loaded.contains_key(number));
                 if !missing.is_empty() {
-                    return StateUpdate::Unchanged(Err(missing));
+                    return StateUpdate::Unchanged(Controlled::NeedsBatches(missing));
                 }
                 let named = request.run_id.as_deref().map(RunId::named);
-                let recalled = if is_new_rollback { state.recall(named.as_ref(), &loaded) } else { Ok(()) };
-                let declined = |reason| StateUpdate::Unchanged(Ok(Admission::Declined(reason)));
+                let recalled = if is_rollback { state.recall(named.as_ref(), &loaded) } else { Ok(()) };
+                let declined = |reason| StateUpdate::Unchanged(Controlled::New(Admission::Declined(reason)));
                 let Some(campaign) = &mut state.campaign else {
                     return declined("it has had no campaign".to_owned());
                 };
                 let (run, before) =
                     (campaign.request.run_id.clone(), (campaign.record.state(), campaign.direction));
-                if earlier.is_some() {
-                    return StateUpdate::Unchanged(Ok(Admission::Known(run)));
-                }
                 let effect = match recalled.and_then(|()| campaign.control(request, meta.sent, now)) {
                     Err(reason) => return declined(reason),
-                    Ok(_) if dry_run => return StateUpdate::Unchanged(Ok(Admission::Accepted(run))),
+                    Ok(_) if dry_run => {
+                        return StateUpdate::Unchanged(Controlled::New(Admission::Accepted(run)));
+                    }
                     Ok(effect) => effect,
                 };
                 let is_change = effect == ControlEffect::Changes
@@ -262,13 +282,16 @@ impl Campaigns {
                     note: request.note.clone(),
                     ..campaign.row(id, Event::Accepted, overridden, now)
                 };
-                let mut items = vec![items::item(receipt.clone(), &run)];
+                let mut items = vec![asked.receipt(&receipt, &run, self.keyring())];
                 state.append(&row, is_change, &mut items);
-                StateUpdate::Commit(items, Ok(Admission::Accepted(run)))
+                StateUpdate::Commit(items, Controlled::New(Admission::Accepted(run)))
             };
             match self.engine.update(&target_of_campaign(id), Some(&receipt), apply).await? {
-                Ok(admission) => return Ok(admission),
-                Err(missing) => loaded.extend(self.engine.workflow().load_batches(id, missing).await?),
+                Controlled::New(admission) => return Ok(admission),
+                Controlled::Repeat(receipt) => return asked.again(id, receipt, self.keyring()),
+                Controlled::NeedsBatches(missing) => {
+                    loaded.extend(self.engine.workflow().load_batches(id, missing).await?);
+                }
             }
         }
     }

@@ -26,6 +26,12 @@ impl Campaign {
         run.check_order(named.as_ref(), sent)?;
         let has_taken_over = self.members.iter().any(|it| it.rolled_by.is_some() && it.acked_seq == 0);
         let direction = match (run.check_state(control)?, control, self.direction) {
+            (_, Control::Resume, Direction::Cancelling) if state == RunState::Running => {
+                return Err(format!(
+                    "campaign {} is being cancelled; let it end, and start it again",
+                    self.request.run_id
+                ));
+            }
             (ControlEffect::AlreadyDone, ..) if !request.overrides.is_empty() => self.direction,
             (ControlEffect::AlreadyDone, ..) => return Ok(ControlEffect::AlreadyDone),
             (_, Control::Cancel, Direction::Cancelling) if state == RunState::Running => {

@@ -22,6 +22,7 @@ mod gallery_check;
 mod gates;
 mod observations;
 pub(crate) mod plan;
+pub(crate) mod receipt;
 mod select;
 pub(crate) mod state;
 pub(crate) mod status;

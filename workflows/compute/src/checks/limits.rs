@@ -32,7 +32,10 @@ impl Question {
 pub(crate) fn judge_limits(check: &Check, values: &[(String, Option<f64>)]) -> CheckResult {
     let [min, max] = [&check.min, &check.max].map(|limit| limit.as_ref().and_then(Number::as_f64));
     let say = |name: &str, value: f64| {
-        let value = format!("{value:.3e}").parse().unwrap_or(value);
+        // Four digits are enough, unless they would put the value on the other side of a limit.
+        let is_within = |value: f64| (min.is_none_or(|min| value >= min), max.is_none_or(|max| value <= max));
+        let rounded = format!("{value:.3e}").parse().ok().filter(|it| is_within(*it) == is_within(value));
+        let value = rounded.unwrap_or(value);
         if name.is_empty() {
             format!("the value is {value}")
         } else {
@@ -117,6 +120,10 @@ mod tests {
             )
         };
         assert_eq!(judged(&[Some(1.0), Some(2.0)]), CheckResult::Passed("the value of b is 2".to_owned()));
+        assert_eq!(
+            judged(&[Some(2.0001)]),
+            CheckResult::Failed("the value of a is 2.0001, and max is 2".to_owned())
+        );
         assert_eq!(
             judged(&[None, Some(2.5)]),
             CheckResult::Failed("the value of b is 2.5, and max is 2".to_owned())

@@ -150,6 +150,9 @@ impl Context<'_> {
         let write = self.own_change().map(|change| change.write);
         Stop::Cancelled(match self.hold {
             Some(Hold::Cancel(Some(rollback))) => format!("pre-empted by the rollback in run {rollback}"),
+            _ if self.is_undoing => {
+                "cancelled in the middle of going back, so some instances may still have the change; `rollback` goes on from here.".to_owned()
+            }
             _ if write == Some(ModelWriter::Reverted) => {
                 "cancelled. The model no longer has the change; `rollback` takes it from the instances too.".to_owned()
             }

@@ -123,18 +123,19 @@ impl DryRun {
 
 fn order(rules: &Rollout, impact: InstanceImpact, running: usize) -> String {
     let (touched, at_once) = (impact.touched(), most_at_once(rules, running, 0, impact.extra).max(1));
-    let first = match rules.canary {
-        _ if impact.extra > 0 => Some("the extra instances".to_owned()),
-        _ if rules.has_stages() => Some("stage by stage".to_owned()),
-        canary => (1..touched).contains(&canary).then(|| format!("a canary of {canary}")),
+    let has_canary = (1..touched).contains(&rules.canary);
+    let first = match impact.extra {
+        1.. => "the extra instances first, then ".to_owned(),
+        0 if has_canary && !rules.has_stages() => format!("a canary of {} first, then ", rules.canary),
+        0 => String::new(),
     };
-    let first = first.map(|first| if rules.has_stages() { first + ", " } else { first + " first, then " });
+    let staged = if rules.has_stages() { "stage by stage, " } else { "" };
     let pace = if at_once == 1 {
         "one at a time".to_owned()
     } else {
         format!("up to {at_once} at a time, zone by zone")
     };
-    first.unwrap_or_default() + &pace
+    first + staged + &pace
 }
 
 /// Whether a request that has no plan would go ahead.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rollset_spec::{CheckKind, Disruption, Rollout, SizedStage, When};
 
 use super::impact::InstanceImpact;
-use super::quorum::most_at_once;
+use super::quorum::{most_at_once, surge_size};
 use crate::checks::{time_to_compare, warm_up};
 use crate::run::{InstanceCounts, RunStatus};
 
@@ -27,8 +27,10 @@ pub(super) fn likely_time(rules: &Rollout, impact: InstanceImpact, running: usiz
 
 /// The same for the rest of a run, if it has instances left to roll.
 pub(super) fn time_left(rules: &Rollout, run: &RunStatus) -> Option<Duration> {
-    let InstanceCounts { total, updated, in_progress, pending, .. } = run.instances;
-    let (all, none) = (updated + in_progress + pending, InstanceImpact::default());
+    let InstanceCounts { total, updated, in_progress, pending, extra, .. } = run.instances;
+    let all = updated + in_progress + pending;
+    let extra = if extra > 0 { extra } else { surge_size(rules, total, all - updated) };
+    let none = InstanceImpact { extra, ..InstanceImpact::default() };
     let impact = match run.changes.iter().map(|change| change.disruption).max() {
         Some(Disruption::Replace) => InstanceImpact { replace: all, ..none },
         Some(Disruption::Update) => InstanceImpact { update: all, ..none },

@@ -32,6 +32,11 @@ pub(crate) fn format_for<'a>(rules: impl Iterator<Item = &'a Rollout>) -> u32 {
     rules.map(|rules| format_of("", &json!(rules), &defaults, KEYS_BY_FORMAT)).fold(OLDEST_WRITTEN, u32::max)
 }
 
+/// Whether format 1 had this key of `rollout`, or keys within it.
+pub(crate) fn is_key_of_format_1(key: &str) -> bool {
+    KEYS_BY_FORMAT[0].split(' ').any(|known| known.split('.').next() == Some(key))
+}
+
 /// A key that no list has counts as newer than every format, so that forgetting to list it is safe.
 fn format_of(key: &str, value: &Value, default: &Value, formats: &[&str]) -> u32 {
     let lacking = formats.iter().take_while(|keys| !keys.split(' ').any(|known| known == key));

@@ -34,7 +34,7 @@ pub(crate) use self::control::{ControlEffect, ControlledRun, RunKind};
 pub use self::diagnosis::{Diagnoses, Diagnosis};
 pub use self::drift_report::{Drift, DriftedField};
 pub use self::error::{Error, PortError};
-pub(crate) use self::format::{NEWEST_FORMAT, format_for, is_default};
+pub(crate) use self::format::{NEWEST_FORMAT, format_for, is_default, is_key_of_format_1};
 pub use self::history::{Event, HistoryRow, lifetime};
 pub(crate) use self::history::{HistoryWriter, LONGEST_FAILURE, log_committed};
 pub use self::items::{StoredRequest, notifier_of, target_of, target_of_any};

@@ -4,11 +4,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rollset_spec::{
     AnyRequest, CampaignControl, CampaignId, CampaignRequest, CampaignSpec, RolloutKeys, Wave,
 };
+use serde_json::json;
 
 use super::Rollset;
 use crate::campaign::client::ScopeRoll;
 use crate::campaign::file::Draft;
 use crate::campaign::plan::CampaignPlan;
+use crate::campaign::receipt::Asked;
 use crate::campaign::state::{Campaign, CampaignMember, MemberState};
 use crate::campaign::status::CampaignStatus;
 use crate::deployment::DryRun;
@@ -73,12 +75,26 @@ impl Rollset {
         request: &CampaignRequest,
         meta: &RequestMeta,
     ) -> Result<Admission, Error> {
-        let CampaignRequest { id, request_id, .. } = request;
-        if let Some(run) = self.campaigns.receipt(id, request_id.as_ref().unwrap_or(&meta.default_id)).await?
-        {
-            return Ok(Admission::Known(run));
+        let (request_id, asked) =
+            (request.request_id.as_ref().unwrap_or(&meta.default_id), Asked::by_file(request));
+        let admission = match self.campaigns.repeat(&request.id, request_id, &asked).await? {
+            Some(admission) => admission,
+            None => self.start_file(request, &asked, meta).await?,
+        };
+        if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
+            self.reject(&AnyRequest::Campaign(request.clone()), meta, reason).await?;
         }
-        let admission = match self.campaigns.draft_file(request, meta).await {
+        Ok(admission)
+    }
+
+    async fn start_file(
+        &self,
+        request: &CampaignRequest,
+        asked: &Asked,
+        meta: &RequestMeta,
+    ) -> Result<Admission, Error> {
+        let id = &request.id;
+        Ok(match self.campaigns.draft_file(request, meta).await {
             Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
             Err(Error::Port(error)) if error.class() == ErrorClass::Permanent => {
                 Admission::Refused(format!("finding its sets failed with {}", error.cleaned()))
@@ -92,13 +108,9 @@ impl Rollset {
                 if spec.follow_image {
                     index::add_campaign(&*self.deployments.config().store, id, &spec.images).await?;
                 }
-                self.campaigns.start(id, &campaign, Some(&spec), meta.sent).await?
+                self.campaigns.start(id, &campaign, Some(&spec), asked, meta.sent).await?
             }
-        };
-        if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
-            self.reject(&AnyRequest::Campaign(request.clone()), meta, reason).await?;
-        }
-        Ok(admission)
+        })
     }
 
     /// Whether a file is an emergency, or drops an approval of a set's policy or of the file that it replaces.
@@ -168,7 +180,7 @@ impl Rollset {
     pub async fn start_campaign(&self, roll: &ScopeRoll, meta: &RequestMeta) -> Result<Admission, Error> {
         let admission = match self.campaigns.draft(roll, meta).await {
             Err(Error::Forbidden(forbidden)) => Admission::Refused(forbidden.to_string()),
-            draft => self.campaigns.start(&roll.id(), &draft?, None, None).await?,
+            draft => self.campaigns.start(&roll.id(), &draft?, None, &Asked::by_roll(roll), None).await?,
         };
         if let Admission::Refused(reason) | Admission::Declined(reason) = &admission {
             self.reject_campaign(&roll.id(), ActionKind::Roll, roll.note.clone(), meta, reason).await?;
@@ -208,7 +220,7 @@ impl Rollset {
             detail: Some(reason.to_owned()),
             ..HistoryRow::bare(Some(id.into()), Event::Refused, meta.sender.clone(), self.deployments.now())
         };
-        Ok(self.deployments.record_refusal(&row, reason).await?)
+        Ok(self.deployments.record_refusal(&row, &json!([action, reason]).to_string()).await?)
     }
 }
 

@@ -115,30 +115,46 @@ impl Rollset {
         name: &str,
     ) -> Result<Vec<ScaleSetId>, Error> {
         let config = self.deployments.config();
-        let allowed: BTreeSet<_> =
-            config.allowed.scopes().iter().map(|it| it.subscription().to_owned()).collect();
-        let subscriptions = match subscription {
-            Some(only) => vec![only.to_owned()],
-            None if allowed.is_empty() => config.retry().read(|| config.azure.subscriptions()).await?,
-            None => allowed.into_iter().collect(),
+        let allowed = config.allowed.scopes();
+        let subscriptions: BTreeSet<_> = match subscription {
+            Some(only) => [only.to_owned()].into(),
+            None if allowed.is_empty() => {
+                config.retry().read(|| config.azure.subscriptions()).await?.into_iter().collect()
+            }
+            None => allowed.iter().map(|it| it.subscription().to_owned()).collect(),
         };
-        let search = async |subscription: String| {
-            let Some(group) = group else {
-                let Ok(scope) = subscription.parse::<Scope>() else { return Ok(Vec::new()) };
-                config.allowed.scope(&scope)?;
-                let sets = config.retry().read(|| config.azure.scale_sets(&scope)).await?;
-                let ids =
-                    sets.iter().filter_map(|live| live.body()["id"].as_str()?.parse::<ScaleSetId>().ok());
-                return Ok(ids.filter(|id| id.name().eq_ignore_ascii_case(name)).collect());
-            };
+        let read = async |subscription: &str, group: &str| {
             let id =
-                ScaleSetId::new(&subscription, group, name).ok().filter(|id| config.allowed.set(id).is_ok());
-            let Some(id) = id else { return Ok(Vec::new()) };
+                ScaleSetId::new(subscription, group, name).ok().filter(|id| config.allowed.set(id).is_ok());
+            let Some(id) = id else { return Ok(None) };
             match config.retry().read(|| config.azure.scale_set(&id)).await {
                 // A role on one resource group shows its subscription, and nothing else in it.
-                Err(PortError::Azure(error)) if error.status == Some(403) => Ok(Vec::new()),
-                live => Ok::<_, PortError>(live?.map(|_| id).into_iter().collect()),
+                Err(PortError::Azure(error)) if error.status == Some(403) => Ok(None),
+                live => Ok::<_, PortError>(live?.map(|_| id)),
             }
+        };
+        let search = async |subscription: String| {
+            let Ok(scope) = subscription.parse::<Scope>() else { return Ok(Vec::new()) };
+            let allowed_here =
+                allowed.iter().filter(|it| it.subscription().eq_ignore_ascii_case(&subscription));
+            let groups: Vec<_> = match (group, config.allowed.scope(&scope)) {
+                (Some(group), _) => vec![group],
+                (None, Ok(())) => {
+                    let sets = config.retry().read(|| config.azure.scale_sets(&scope)).await?;
+                    let ids =
+                        sets.iter().filter_map(|live| live.body()["id"].as_str()?.parse::<ScaleSetId>().ok());
+                    return Ok(ids.filter(|id| id.name().eq_ignore_ascii_case(name)).collect());
+                }
+                (None, Err(forbidden)) if allowed_here.clone().next().is_none() => {
+                    return Err(forbidden.into());
+                }
+                (None, Err(_)) => allowed_here.filter_map(Scope::resource_group).collect(),
+            };
+            let mut found = Vec::new();
+            for group in groups {
+                found.extend(read(&subscription, group).await?);
+            }
+            Ok::<_, PortError>(found)
         };
         Ok(stream::iter(subscriptions).map(search).buffered(CONCURRENT_SEARCHES).try_concat().await?)
     }

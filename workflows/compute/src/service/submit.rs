@@ -4,7 +4,8 @@ use std::convert::Infallible;
 
 use rollset_engine::StateUpdate;
 use rollset_spec::{
-    Action, AnyRequest, Apply, CampaignId, Control, Live, Model, Request, ScaleSetId, Secret, one_line,
+    Action, AnyRequest, Apply, CampaignId, Control, Live, Model, Request, Rollout, ScaleSetId, Secret,
+    one_line,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use crate::deployment::{DryRun, Intent, Observations, Run, Submission, TargetRec
 use crate::ports::ErrorClass;
 use crate::run::{
     ActionKind, Admission, Author, Error, Event, HistoryRow, Job, PortError, RegionalImage, RequestMeta,
-    RunId, RunRequest, Sent, index,
+    RunId, RunRequest, Sent, index, is_key_of_format_1,
 };
 use crate::secrets::{StoredSecret, seal_receivers, seal_rules};
 
@@ -217,13 +218,9 @@ fn content_of(action: &Action<Secret>) -> SecretString {
     if let (Some(Value::Object(rollout)), Action::Apply(_) | Action::Roll { .. }) =
         (content.get_mut("rollout"), action)
     {
-        rollout.retain(|key, value| match key.as_str() {
-            "health" => value != "auto",
-            "allow_data_loss" => value == true,
-            "stages" | "checks" => *value != json!([]),
-            "min_serving" => value != 0,
-            "preset" => !value.is_null(),
-            other => other != "restated",
+        let defaults = json!(Rollout::default());
+        rollout.retain(|key, value| {
+            is_key_of_format_1(key) || defaults.get(key).is_some_and(|default| default != value)
         });
     }
     content.to_string().into()

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Effect, Field, Kind, Literal, Role, Spelling, Tracking, Types, Via, Wire, resource_type};
+use super::{
+    Blanks, Effect, Field, Kind, Literal, Role, Spelling, Tracking, Types, Via, Wire, resource_type,
+};
 use crate::Disruption;
 
 impl Field {
@@ -24,6 +26,7 @@ impl Field {
             patchable: true,
             unset: if matches!(kind, Kind::Bool) { Some(Literal::Flag(false)) } else { None },
             always_sent: false,
+            blanks: Blanks::All,
             defaults: [None; 2],
             spellings: [None; 5],
         }
@@ -92,6 +95,11 @@ impl Field {
     /// Sends the field even when its value is the one that Azure would assume.
     pub const fn always_sent(mut self) -> Self {
         self.always_sent = true;
+        self
+    }
+
+    pub const fn blanks(mut self, blanks: Blanks) -> Self {
+        self.blanks = blanks;
         self
     }
 

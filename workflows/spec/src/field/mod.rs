@@ -146,6 +146,14 @@ pub enum Role {
     Anchor,
 }
 
+/// Which of `null`, `""` and `[]` pass for leaving a key out. An unset variable must not widen a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blanks {
+    All,
+    Null,
+    None,
+}
+
 /// One place in the ARM body.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
@@ -155,6 +163,7 @@ pub struct Field {
     pub doc: &'static str,
     pub wire: Wire,
     pub role: Role,
+    pub blanks: Blanks,
     pub tracking: Tracking,
     pub disruption: Disruption,
     pub classify: Option<fn(old: &Value, new: &Value) -> Effect>,

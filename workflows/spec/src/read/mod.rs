@@ -14,7 +14,7 @@ pub use draft::{Draft, Parsed};
 
 use crate::document::{Member, NO_BREAK_SPACE, Node, Shape};
 use crate::field::block::{Block, Content, Entry};
-use crate::field::{Dialect, Field, ResourceType};
+use crate::field::{Blanks, Dialect, Field, ResourceType};
 use crate::problem::{Place, Problems};
 use crate::text::closest;
 
@@ -111,6 +111,10 @@ impl<'a> Reader<'a> {
         }
         for member in members {
             match block.find(&member.key, scope.naming.dialect) {
+                Some(entry) if entry.field().is_some_and(|field| is_refused_blank(field, &member.value)) => {
+                    let rule = "is blank, and leaving it out would ask for something else; give it a value, or remove it";
+                    self.problems.add(&place.child(&member.key).at(member.position), rule);
+                }
                 Some(entry) if entry.is_output() || member.value.is_blank() => {}
                 Some(entry) => {
                     self.entry(scope, entry, &member.value, place.child(&member.key).at(member.position));
@@ -245,5 +249,13 @@ impl<'a> Reader<'a> {
             let advice = "put a space after each `:`, and quotes round a value with a comma in it";
             self.problems.add(&place, format!("has an unknown key here ({advice}); {cure}"));
         }
+    }
+}
+
+fn is_refused_blank(field: &Field, node: &Node) -> bool {
+    match field.blanks {
+        Blanks::All => false,
+        Blanks::Null => node.is_blank() && !matches!(node.shape, Shape::Null),
+        Blanks::None => node.is_blank(),
     }
 }

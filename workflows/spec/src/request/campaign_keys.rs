@@ -14,7 +14,7 @@ use super::envelope::{EMERGENCY, NOTE, REQUEST_ID, ROLLOUT, waivers};
 use super::notify;
 use crate::document::{Member, Shape};
 use crate::field::resource_type::ALL;
-use crate::field::{Field, Format, Kind};
+use crate::field::{Blanks, Field, Format, Kind};
 use crate::problem::ParseError;
 use crate::read::{Draft, Naming, Reader};
 use crate::target::check_campaign_name;
@@ -38,7 +38,8 @@ const WAVE_NAME: Field = Field::plain("name", Kind::Text(Format::Checked(check_c
 const SCOPES: Field = Field::plain("scopes", Kind::Sequence(Format::parsed_as::<Scope>()))
     .doc("The subscriptions and resource groups whose sets it takes.");
 const TAGS: Field = Field::plain("tags", Kind::Section)
-    .doc("Of those, only the sets with all of these tags. A list of values means any of them.");
+    .doc("Of those, only the sets with all of these tags. A list of values means any of them.")
+    .blanks(Blanks::None);
 const TARGETS: Field = Field::plain("targets", Kind::Sequence(Format::Checked(check_scale_set)))
     .doc("The ids of further sets, whatever their tags.");
 const EXCLUDE: Field = Field::plain("exclude", Kind::Sequence(Format::Checked(check_scale_set)))
@@ -163,9 +164,13 @@ impl Reader<'_> {
     fn wanted_tags(&mut self, keys: &Draft) -> BTreeMap<String, Vec<String>> {
         let mut tags = BTreeMap::new();
         let Some((node, place)) = keys.section(&TAGS) else { return tags };
-        let Shape::Map(members) = &node.shape else {
-            self.problems.add(place, "must be a mapping, such as `{ env: [stage, uat] }`");
-            return tags;
+        let members = match &node.shape {
+            Shape::Map(members) if !members.is_empty() => members,
+            _ => {
+                self.problems
+                    .add(place, "must be a mapping of one tag or more, such as `{ env: [stage, uat] }`");
+                return tags;
+            }
         };
         for Member { key, position, value } in members.iter() {
             let texts =

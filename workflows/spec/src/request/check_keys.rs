@@ -259,7 +259,11 @@ impl Reader<'_> {
             }),
             _ => refuse(&CHECKS, &format!("must have exactly one of {}", one_of(&KINDS))),
         }
-        if check.has(&WORSE) && check.is_not(&WHEN, "after_stage") && check.is_not(&WHEN, "always") {
+        if check.has(&WORSE)
+            && check.has(&WHEN)
+            && check.is_not(&WHEN, "after_stage")
+            && check.is_not(&WHEN, "always")
+        {
             refuse(&WHEN, "must be `after_stage` with `compare`, which is judged through each bake");
         }
         if check.has(&WORSE) && check.has(&RESOURCE) {

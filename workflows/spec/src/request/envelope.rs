@@ -15,7 +15,7 @@ use super::{automation, campaign_keys, notify};
 use crate::CountOrPercent;
 use crate::document::Node;
 use crate::field::block::Block;
-use crate::field::{Field, Format, Kind, ResourceType};
+use crate::field::{Blanks, Field, Format, Kind, ResourceType};
 use crate::problem::{ParseError, Place};
 use crate::read::spec::Spec;
 use crate::read::{Draft, Naming, Reader};
@@ -59,9 +59,11 @@ pub const SPEC: Field = Field::plain("spec", Kind::Section).doc("The resource's 
 const TARGET: Field = Field::plain("target", Kind::Text(Format::parsed_as::<TargetId>()))
     .doc("The id of a scale set or group. In a control, it may instead be `campaign/NAME`, or the image or scope of a campaign.");
 const IMAGE: Field = Field::plain("image", Kind::Text(Format::parsed_as::<Image>()))
-    .doc("An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.");
+    .doc("An image's id, or `publisher:offer:sku:version`. With none, the stale instances are rolled.")
+    .blanks(Blanks::Null);
 const RUN_ID: Field = Field::plain("run_id", Kind::Text(Format::Checked(check_run_id)))
-    .doc("The run to steer. By default, the one that was active when this was sent.");
+    .doc("The run to steer. By default, the one that was active when this was sent.")
+    .blanks(Blanks::Null);
 pub const REQUEST_ID: Field = Field::plain("request_id", Kind::Text(Format::Checked(check_request_id)))
     .doc("An idempotency key of at most 128 characters. By default the message's id.");
 pub const NOTE: Field = Field::plain("note", Kind::Text(Format::Checked(check_note)))
@@ -72,11 +74,13 @@ const CONFIRM: Field = Field::plain("confirm", Kind::Text(Format::Name)).doc("Th
 pub const ROLLOUT: Field = Field::plain("rollout", Kind::Section)
     .doc("How a change reaches the instances. A `rollback` takes only `max_unavailable` and `min_serving`.");
 const TO: Field = Field::plain("to", Kind::Text(Format::parsed_as::<RollbackTo>()))
-    .doc("Where a set goes back to: a version, an image or a run. By default, the newest known-good model.");
+    .doc("Where a set goes back to: a version, an image or a run. By default, the newest known-good model.")
+    .blanks(Blanks::Null);
 const OVERRIDE: Field = Field::plain("override", Kind::Set(Format::Checked(check_name)))
     .doc("The checks to pass for the rest of the run. `note` must say why.");
 const WAVE: Field = Field::plain("wave", Kind::Text(Format::Checked(check_campaign_name)))
-    .doc("The wave of a campaign that is meant. If another waits for approval, nothing is approved.");
+    .doc("The wave of a campaign that is meant. If another waits for approval, nothing is approved.")
+    .blanks(Blanks::Null);
 const UNSET: Field = Field::plain("unset", Kind::Set(Format::Checked(check_policy_key)))
     .doc("The keys to drop from the set's policy, such as `[window, checks.smoke]`.");
 pub const EMERGENCY: Field = Field::plain("emergency", Kind::Text(Format::Checked(check_note))).doc(

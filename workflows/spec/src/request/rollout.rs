@@ -18,7 +18,7 @@ use super::stages::{self, Preset, Stage};
 use super::window::{self, Window};
 use crate::document::Node;
 use crate::field::block::Block;
-use crate::field::{Field, Format, Kind};
+use crate::field::{Blanks, Field, Format, Kind};
 use crate::problem::Place;
 use crate::read::spec::Spec;
 use crate::read::{Naming, Reader};
@@ -151,6 +151,10 @@ impl Default for Rollout {
 const MODE: Field = Field::plain("mode", Kind::Choice(&["rolling", "model_only"]))
     .doc("`model_only` changes the model, touches no instance and reports how many are stale.");
 
+const INSTANCES: Field = Field::plain("instances", Kind::Set(Format::Name))
+    .doc("Roll only these instances, by id, name or host name. The model still changes, and the others are skipped and named.")
+    .blanks(Blanks::Null);
+
 /// A key, and whether it can be honoured when Azure moves the instances.
 pub struct Key {
     pub field: Field,
@@ -212,11 +216,7 @@ pub static KEYS: &[Key] = &[
         "The consent to remove a data disk or change its LUN, to roll a model that has lost a pool or a key, \
          and to lower `instances` on a set that has grown.",
     ),
-    pacing(
-        "instances",
-        Kind::Set(Format::Name),
-        "Roll only these instances, by id, name or host name. The model still changes, and the others are skipped and named.",
-    ),
+    Key { field: INSTANCES, needs_manual_mode: true },
     pacing(
         "protected",
         Kind::Choice(&["skip", "wait"]),

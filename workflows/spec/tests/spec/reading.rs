@@ -398,3 +398,17 @@ fn a_reference_within_settings_is_a_warning_unless_they_are_text() {
     let start = "spec.extension[0].protected_settings: has `{ key_vault_secret: … }` within it";
     assert!(matches!(&warnings(settings)[..], [only] if only.starts_with(start)));
 }
+
+#[test]
+fn an_empty_value_is_refused_where_leaving_the_key_out_would_widen_the_request() {
+    let target = crate::id("Compute/virtualMachineScaleSets/web");
+    for (action, keys, key) in [
+        ("roll", json!({ "image": "" }), "image"),
+        ("roll", json!({ "rollout": { "instances": [] } }), "rollout.instances"),
+        ("approve", json!({ "run_id": "" }), "run_id"),
+        ("rollback", json!({ "to": "" }), "to"),
+    ] {
+        let request = crate::with(json!({ "action": action, "target": target }), &keys);
+        crate::assert_refused(&request, &format!("{key}: is blank"));
+    }
+}

@@ -44,7 +44,8 @@ pub(crate) fn preview_group(
             _ => impact.update += 1,
         }
     }
-    let SetHealth { serving, down, .. } = SetHealth::of(snapshot.machines.values(), Timestamp::UNIX_EPOCH);
+    let judged: Vec<_> = snapshot.machines.values().map(|vm| vm.judged_by(terms.rollout.health)).collect();
+    let SetHealth { serving, down, .. } = SetHealth::of(&judged, Timestamp::UNIX_EPOCH);
     let at_once = most_at_once(terms.rollout, serving, down, 0);
     impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.touched()));
     if let Some(models) =

@@ -288,7 +288,8 @@ impl<'a> Terms<'a> {
                 Err(refusal) => plan.refusals.push(refusal),
             }
         }
-        let takes_one_down = is_rolled && machines.values().all(Instance::is_serving);
+        let takes_one_down =
+            is_rolled && machines.values().all(|vm| vm.judged_by(self.rollout.health).is_serving());
         if !self.is_undoing && (leaving > 0 || takes_one_down) {
             let left = planned.slots.len().saturating_sub(takes_one_down.into());
             plan.refusals.extend(refusal_below_quorum(self.rollout, left));
