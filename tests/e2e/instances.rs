@@ -109,6 +109,24 @@ async fn every_name_that_is_printed_leads_to_its_own_set() {
 }
 
 #[tokio::test]
+async fn a_campaigns_plan_tells_a_set_that_it_takes_from_a_namesake_that_it_leaves_out() {
+    let world = World::new().await;
+    world.put_tagged(&id("web"), 1, &image("1.0.0"), "prod");
+    world.put_tagged(&id("web").replace(SUBSCRIPTION, OTHER_SUBSCRIPTION), 1, &image("1.0.0"), "dr");
+    world.settle().await;
+    let scopes = [SUBSCRIPTION, OTHER_SUBSCRIPTION].map(|it| format!("/subscriptions/{it}"));
+    let wave = json!({ "name": "prod", "scopes": scopes, "tags": { "env": "prod" } });
+    let file = json!({ "action": "campaign", "name": "patch", "images": [image("2.0.0")], "waves": [wave] });
+    world.write("patch.json", file);
+    let plan = world.run(&["plan", "patch.json"]).await.exits(0);
+    // Azure lists a subscription's sets with their groups in upper case.
+    plan.prints(&[
+        &format!("{SUBSCRIPTION}/PROD/web"),
+        &format!("No wave takes: {OTHER_SUBSCRIPTION}/PROD/web"),
+    ]);
+}
+
+#[tokio::test]
 async fn only_the_named_instances_are_rolled_and_a_skip_fails_only_on_request() {
     let world = World::new().await;
     world.given_foreign("web").await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollset_compute::{CheckState, RunState};
+use rollset_compute::{CheckState, Event, RunState};
 use rollset_simulator::Defect;
 use serde_json::{Value, json};
 
@@ -15,6 +15,11 @@ use crate::world::World;
 fn roll(world: &World, set: &Set, rollout: Value) {
     world.create(set);
     world.send(&set.with_rollout(rollout).roll(Some(1)));
+}
+
+fn held_campaign(set: &Set) -> Value {
+    let wave = json!({ "name": "dev", "targets": [set.id()], "approval": true });
+    json!({ "action": "campaign", "name": "patch", "images": [set::image(1)], "waves": [wave], "request_id": "job-7" })
 }
 
 const STOPS: [Stop; 5] = [
@@ -86,13 +91,15 @@ const STOPS: [Stop; 5] = [
         r#""content":{"#,
         |world, set| {
             world.create(set);
-            let wave = json!({ "name": "dev", "targets": [set.id()], "approval": true });
-            let file =
-                json!({ "action": "campaign", "name": "patch", "images": [set::image(1)], "waves": [wave] });
-            world.send_text(&merged(file, &json!({ "request_id": "job-7" })).to_string());
+            world.send_text(&held_campaign(set).to_string());
             world.settle();
         },
         |world, set| {
+            // A copy of each stored request is known by its digest.
+            world.send(&merged(set.apply(), &json!({ "request_id": "m1" })));
+            world.send_text(&held_campaign(set).to_string());
+            world.settle();
+            assert!(world.history().iter().all(|row| row.event != Event::Refused));
             for (request_id, state) in [("job-7", RunState::AwaitingApproval), ("job-8", RunState::Succeeded)]
             {
                 let approve =

@@ -226,9 +226,9 @@ fn every_stored_document_opens_whole_and_its_run_finishes() {
 }
 
 #[test]
-fn a_request_that_an_earlier_build_stored_is_known_when_it_comes_again() {
-    for (format, moment) in FORMATS.into_iter().flat_map(|format| MOMENTS.map(|it| (format, it))) {
-        let fixture = moment.fixture(format);
+fn a_request_that_format_1_stored_is_known_when_it_comes_again() {
+    for moment in &MOMENTS {
+        let fixture = moment.fixture(1);
         let world = World::restore(&fixture, &moment.set());
         let refusals = || world.history().into_iter().filter(|row| row.event == Event::Refused).count();
         let before = refusals();
@@ -236,7 +236,7 @@ fn a_request_that_an_earlier_build_stored_is_known_when_it_comes_again() {
             world.send(&set::merged(request.clone(), &json!({ "request_id": format!("m{number}") })));
         }
         world.wait(Duration::from_secs(5));
-        assert_eq!(refusals(), before, "{format} {}", moment.name);
+        assert_eq!(refusals(), before, "{}", moment.name);
     }
 }
 

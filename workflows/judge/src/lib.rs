@@ -8,7 +8,7 @@
 //!
 //! use rollset_judge::{Series, Test, Verdict, Worse, looks};
 //!
-//! let latency = |milliseconds| Series { zone: None, values: vec![Some(milliseconds); 10] };
+//! let latency = |milliseconds| Series { values: vec![Some(milliseconds); 10] };
 //! let old = [98.0, 103.0, 100.0, 95.0, 101.0, 104.0, 99.0, 100.0].map(latency);
 //!
 //! let first = looks(Duration::from_mins(58), 2)[0];

@@ -12,8 +12,6 @@ const SILENT_MINUTES: usize = 5;
 /// One instance's metric.
 #[derive(Clone, Debug)]
 pub struct Series {
-    /// The instance's availability zone. The test does not use it: it compares across zones.
-    pub zone: Option<String>,
     /// A value for each minute of the judged window, the same minutes for all instances. `None`, NaN and the
     /// infinities all mean that there is no point.
     pub values: Vec<Option<f64>>,

@@ -113,8 +113,13 @@ fn images(set: &SetStatus) -> [String; 3] {
     [name, version(from), version(to)]
 }
 
+/// A set that is taken must not be mistaken for one that is left out.
+fn names_in(plan: &CampaignPlan) -> SetNames {
+    SetNames::of(plan.sets.iter().map(|it| &it.set.target).chain(plan.left_out.iter().map(|it| &it.target)))
+}
+
 fn plan_rows(plan: &CampaignPlan) -> impl Iterator<Item = [String; 7]> {
-    let names = SetNames::of(plan.sets.iter().map(|it| &it.set.target));
+    let names = names_in(plan);
     plan.sets.iter().map(move |SetPlan { set, instances, refusals, likely_time, .. }| {
         let InstanceImpact { total, update, reimage, fewest_serving, .. } = *instances;
         let effect = match &set.reason {
@@ -152,9 +157,7 @@ fn overview(plan: &CampaignPlan) -> String {
 
 /// What the plan leaves out, warns of and refuses. What several sets have in common is said once.
 fn remarks(plan: &CampaignPlan) -> String {
-    let names = SetNames::of(
-        plan.sets.iter().map(|it| &it.set.target).chain(plan.left_out.iter().map(|it| &it.target)),
-    );
+    let names = names_in(plan);
     let some_of = |sets: &[&ScaleSetId], most: usize| {
         let more = if sets.len() > most { format!(" and {} more", sets.len() - most) } else { String::new() };
         sets.iter().take(most).map(|id| names.name(id)).collect::<Vec<_>>().join(", ") + &more

@@ -174,9 +174,7 @@ impl ComparePlan {
     /// The verdict on these points. An instance that has no entry was not read, and takes no part.
     pub fn judge(&self, points: &BTreeMap<VmId, Vec<(Timestamp, f64)>>) -> (CheckResult, Option<Comparison>) {
         let series = |instances: &[Instance]| -> Vec<Series> {
-            let one = |it: &Instance| {
-                Some(Series { zone: it.zone.clone(), values: self.aligned(points.get(&it.vm_id)?) })
-            };
+            let one = |it: &Instance| Some(Series { values: self.aligned(points.get(&it.vm_id)?) });
             instances.iter().filter_map(one).collect()
         };
         let (new, old) = (series(&self.new), series(&self.old));

@@ -103,7 +103,7 @@ impl Scenario<'_> {
             let release = age.map_or(1.0, |age| (1.0 + self.regression) * warm_up(age));
             Some(instance.offset * load[minute] * instance.noise[minute] * release)
         };
-        Series { zone: None, values: (start..start + length).map(value).collect() }
+        Series { values: (start..start + length).map(value).collect() }
     }
 }
 

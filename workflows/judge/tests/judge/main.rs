@@ -21,5 +21,5 @@ fn is_harm(verdict: &Verdict) -> bool {
 }
 
 fn series(minutes: u32, value: impl FnMut(u32) -> Option<f64>) -> Series {
-    Series { zone: None, values: (0..minutes).map(value).collect() }
+    Series { values: (0..minutes).map(value).collect() }
 }

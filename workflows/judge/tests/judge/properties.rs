@@ -24,7 +24,7 @@ fn groups(seed: u64) -> (Vec<Series>, Vec<Series>) {
 fn times(group: &[Series], factor: f64) -> Vec<Series> {
     let scaled =
         |series: &Series| series.values.iter().map(|value| value.map(|value| value * factor)).collect();
-    group.iter().map(|series| Series { zone: None, values: scaled(series) }).collect()
+    group.iter().map(|series| Series { values: scaled(series) }).collect()
 }
 
 #[track_caller]
