@@ -1,6 +1,7 @@
 //! Groups of plain VMs: at every step, under seeded faults, and from stored checkpoints.
 
 mod crashes;
+mod failed_resize;
 mod formats;
 mod mixes;
 mod scenarios;

@@ -96,7 +96,9 @@ fn a_vm_that_failed_to_provision_is_replaced_though_every_write_to_it_fails() {
     assert_eq!(world.run(&group.with_image(BAD_IMAGE).apply()).state, RunState::Halted);
     world.attach_foreign_disk("web-vmLinux-0", "theirs");
     world.make(&group.with("tags", json!({ "release": "mended" })));
-    assert_eq!((world.done_to_vms(Change::Update), world.resources().vms[0].data_disks.len()), ([2, 0], 2));
+    // The one write keeps their disk. The tags wait for the new VM.
+    assert_eq!((world.done_to_vms(Change::Update), world.resources().vms[0].data_disks.len()), ([1, 0], 2));
+    assert_eq!(world.resources().resource("web-vmLinux-0").unwrap().body["tags"]["release"], "mended");
 }
 
 #[test]

@@ -201,7 +201,7 @@ impl World {
     }
 
     #[track_caller]
-    fn preview(&self, request: &Value) -> DryRun {
+    pub fn preview(&self, request: &Value) -> DryRun {
         let dry_run =
             self.runtime.block_on(self.console.rollset.preview(read(request), &by_hand("plan"))).unwrap();
         self.state().referee.published("a plan", &serde_json::to_string(&dry_run).unwrap());

@@ -122,9 +122,19 @@ impl Live {
 
     /// Whether a VM is deallocated. A VM that is still `deallocating` is not.
     pub fn is_deallocated(&self) -> bool {
+        self.has_status("PowerState/deallocated")
+    }
+
+    /// Whether a VM runs in spite of a failure. After a failed resize it shows the new size and has the old one, and
+    /// any write may restart it: <https://learn.microsoft.com/en-us/azure/virtual-machines/sizes/resize-vm>
+    pub fn is_running_after_failure(&self) -> bool {
+        self.has_failed() && self.has_status("PowerState/running")
+    }
+
+    fn has_status(&self, wanted: &str) -> bool {
         let statuses = json::items(self.body(), "properties.instanceView.statuses").iter();
         let mut codes = statuses.filter_map(|status| json::text(status, "code"));
-        codes.any(|code| code.eq_ignore_ascii_case("PowerState/deallocated"))
+        codes.any(|code| code.eq_ignore_ascii_case(wanted))
     }
 
     /// Who moves instances onto a new model.

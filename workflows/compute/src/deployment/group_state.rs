@@ -25,6 +25,10 @@ pub(crate) struct VmRecord {
     /// Whether rollset deallocated the VM for a change, and so must start it again.
     #[serde(rename = "is_parked")]
     pub is_deallocated_by_us: bool,
+    /// Whether a failed update has been tried again, and not seen to succeed. A try that is preempted hides the
+    /// failure without mending it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retrying_update: bool,
     #[serde(rename = "vacancy")]
     pub pending_replacement: Option<PendingReplacement>,
 }

@@ -137,8 +137,13 @@ impl Converging {
                     machine.made_from.clone_from(&cx.set.applied);
                     machine.is_unverified = true;
                     machine.is_deallocated_by_us = false;
+                    machine.is_retrying_update = false;
                     machine.pending_replacement.get_or_insert_default().os_disk = os_disk;
                     self.made.insert(number);
+                }
+                TaskAction::Update(_) if key.kind == ResourceKind::Vm => {
+                    let slot = planned.slots.get(number as usize);
+                    machine.is_retrying_update |= slot.is_some_and(|slot| slot.has_failed_update);
                 }
                 TaskAction::Delete(Some(replacement)) => {
                     machine.pending_replacement = Some(replacement.clone());
@@ -194,6 +199,19 @@ impl Converging {
             Some(PortError::Azure(error)) if is_throttling(error) => cx.wait_out_throttling(error),
             Some(PortError::Azure(_)) | None => {}
             Some(error) => self.roll.progress.stop(Stop::from_error("a write", error)),
+        }
+    }
+
+    /// Only its operation can say that an update which was tried again has worked. The next plan depends on that.
+    pub(super) fn note_successful_updates(&self, cx: &mut Context<'_>) {
+        for (key, call) in &self.calls {
+            if (key.kind, call.verb) == (ResourceKind::Vm, Verb::Update)
+                && let (Some(number), Some(OperationState::Ended { error: None })) =
+                    (call.machine, &call.operation)
+                && !call.was_refused
+            {
+                cx.set.group.get_or_insert_default().machine(number).is_retrying_update = false;
+            }
         }
     }
 

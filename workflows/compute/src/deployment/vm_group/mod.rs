@@ -141,10 +141,10 @@ impl Converging {
         plans: &'p mut GroupPlanCache,
     ) -> Result<&'p GroupPlan, Read> {
         if !observed.group.as_ref().ok_or_else(|| self.next_listing())?.is_reviewed {
-            let is_new = |number| self.made.contains(&number);
+            self.note_successful_updates(cx);
             let planned = match plans.initial.take() {
                 Some(initial) => initial,
-                None => cx.terms().plan_from_store(self.purpose, &is_new, observed)?,
+                None => cx.terms().plan_from_store(self.purpose, &self.made, observed)?,
             };
             if let Some(listing) = &mut observed.group {
                 listing.is_reviewed = true;

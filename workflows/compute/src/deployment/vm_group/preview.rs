@@ -1,7 +1,9 @@
 //! What `rollset plan`, the drift check and the list of instances say of a group. Nothing here writes.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use rollset_spec::{Change, Disruption, OnFailure, Plan, PlanKind, Rollout, ScaleSetId};
+use rollset_spec::{Change, Disruption, OnFailure, Plan, PlanKind, Reimage, Rollout, ScaleSetId};
 
 use super::begin::known_good;
 use super::plan::{GroupPlan, GroupPurpose, Task, TaskAction, VmSlot};
@@ -118,9 +120,10 @@ pub(crate) fn list_group(
     Ok(planned.slots.iter().map(instance).collect())
 }
 
-/// Compares the group with the model that was last applied. Even under `reimage: always`, a current VM is no drift.
+/// Compares the group with the model that was last applied. Even under `reimage: always`, drift is mended in place.
 fn plan_to_applied(terms: Terms<'_>, observed: &Observations) -> Result<GroupPlan, Read> {
-    terms.plan_from_store(GroupPurpose::Apply, &|_| true, observed)
+    let rollout = &Rollout { reimage: Reimage::WhenNeeded, ..terms.rollout.clone() };
+    Terms { rollout, ..terms }.plan_from_store(GroupPurpose::Apply, &BTreeSet::new(), observed)
 }
 
 /// The VMs that lack a change, and whether a run would skip each.

@@ -1,5 +1,7 @@
 //! Planning a group under a run's rules. A run, `rollset plan` and the drift check share this.
 
+use std::collections::BTreeSet;
+
 use rollset_spec::{
     DesiredResources, Disruption, HealthRule, Image, Model, Plan, Reimage, ResourceKey, ResourceKind,
     RolloutMode,
@@ -39,15 +41,15 @@ impl<'a> Terms<'a> {
         self.set.group.as_ref()?.machines.get(&number)
     }
 
-    /// Plans towards the model that was last applied. `reimage: always` spares the VMs for which `is_new` holds.
+    /// Plans towards the model that was last applied. `made` has the numbers of the VMs that the run has created.
     pub(super) fn plan_from_store(
         self,
         purpose: GroupPurpose,
-        is_new: &dyn Fn(u32) -> bool,
+        made: &BTreeSet<u32>,
         observed: &Observations,
     ) -> Result<GroupPlan, Read> {
         let stored = observed.model_digests(self.set.previous_runs())?;
-        self.plan(purpose, stored.first(), stored, is_new, observed)
+        self.plan(purpose, stored.first(), stored, made, observed)
     }
 
     /// `stored` holds the models of `TargetRecord::previous_runs`.
@@ -56,14 +58,14 @@ impl<'a> Terms<'a> {
         purpose: GroupPurpose,
         wanted: Option<&Model<Digest>>,
         stored: &[Model<Digest>],
-        is_new: &dyn Fn(u32) -> bool,
+        made: &BTreeSet<u32>,
         observed: &Observations,
     ) -> Result<GroupPlan, Read> {
         let runs = self.set.previous_runs();
         let recent = self.set.applied.iter().chain(&self.set.unconfirmed_writes).count().min(stored.len());
         let must_replace = |number, cost| {
             let is_concerned = matches!(self.job, Job::Roll { .. }) || cost > Disruption::None;
-            self.rollout.reimage == Reimage::Always && is_concerned && !is_new(number)
+            self.rollout.reimage == Reimage::Always && is_concerned && !made.contains(&number)
         };
         self.look_for_storage(observed.group()?)?;
         Ok(GroupPlan::new(&PlanInputs {
@@ -76,6 +78,7 @@ impl<'a> Terms<'a> {
             wanted,
             previous: &stored[..recent],
             stored_models: runs.iter().zip(stored).collect(),
+            made,
             must_replace: &must_replace,
         }))
     }
@@ -124,7 +127,7 @@ impl<'a> Terms<'a> {
             ..ModelsOf::new(run, pinned, self.set)
         })?;
         let wanted = digests(&models.pinned);
-        let mut planned = self.plan(purpose, Some(&wanted), &models.previous, &|_| false, observed)?;
+        let mut planned = self.plan(purpose, Some(&wanted), &models.previous, &BTreeSet::new(), observed)?;
         planned.plan.notes.extend(
             models
                 .uncompared_note()
@@ -201,7 +204,7 @@ impl<'a> Terms<'a> {
         observed: &Observations,
     ) -> Result<InitialPlan<'o>, Read> {
         let purpose = if *self.job == Job::Release { GroupPurpose::Release } else { GroupPurpose::Delete };
-        let mut planned = self.plan_from_store(purpose, &|_| false, observed)?;
+        let mut planned = self.plan_from_store(purpose, &BTreeSet::new(), observed)?;
         if !matches!(self.job, Job::Delete | Job::Release) {
             let refusals = vec![if goal.is_some() { NO_SPEC } else { NOTHING_TO_ROLL_BACK }.to_owned()];
             planned.plan = Plan { changes: Vec::new(), notes: Vec::new(), refusals, ..planned.plan };

@@ -125,6 +125,12 @@ impl Planner<'_> {
         for key in keys {
             match self.find(&key, None) {
                 Some(live) if self.is_ours(live) => {
+                    if live.is_running_after_failure() {
+                        self.summary.note(format!(
+                            "taking the owner tag off may restart {}, as Azure tries its failed change again",
+                            printable(&key.name)
+                        ));
+                    }
                     self.add(&key, None, TaskAction::Tag(rollset_spec::release(live)));
                 }
                 Some(live) if live.owner().is_some() && key.kind != ResourceKind::Disk => {

@@ -3,7 +3,7 @@
 mod delete;
 mod upsert;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use rollset_spec::{
@@ -42,6 +42,8 @@ pub(super) struct PlanInputs<'a> {
     /// The earlier models that rollset may have written to the resources.
     pub previous: &'a [Model<Digest>],
     pub stored_models: BTreeMap<&'a RunId, &'a Model<Digest>>,
+    /// The numbers of the VMs that the run has created.
+    pub made: &'a BTreeSet<u32>,
     /// Whether the VM of this number must be replaced, even though its changes need only this disruption.
     pub must_replace: &'a dyn Fn(u32, Disruption) -> bool,
 }
@@ -81,6 +83,8 @@ pub(super) struct VmSlot {
     pub cost: Disruption,
     /// Whether the VM exists and, as far as is known, has the wanted password and custom data.
     pub has_secrets: bool,
+    /// Whether the VM may lack a change that Azure shows it to have.
+    pub has_failed_update: bool,
 }
 
 pub(super) struct GroupPlan {

@@ -131,17 +131,24 @@ impl<'a> Planner<'a> {
             Some(run) if is_ours => inputs.stored_models.get(run).copied(),
             _ => None,
         };
-        let diffs: Vec<_> = resources.iter().map(|resource| self.compare(resource, made_from)).collect();
+        let mut diffs: Vec<_> = resources.iter().map(|resource| self.compare(resource, made_from)).collect();
         let Some(live) = live else {
             for (resource, diff) in resources.iter().zip(diffs) {
                 self.update(resource, diff, None);
             }
-            self.slots.push(VmSlot { number, vm: vm.clone(), cost: Disruption::None, has_secrets: false });
+            let (cost, has_secrets, has_failed_update) = (Disruption::None, false, false);
+            self.slots.push(VmSlot { number, vm: vm.clone(), cost, has_secrets, has_failed_update });
             let stray = self.stray_os_disk(number);
             self.tasks.entry(vm.clone()).and_modify(|task| task.needs.extend(stray));
             return;
         };
 
+        let has_failed_update = is_ours && self.has_failed_update(number, live);
+        if has_failed_update
+            && let Some((_, Some(diff))) = resources.iter().zip(&mut diffs).find(|(it, _)| it.key == *vm)
+        {
+            self.retry_update(vm, number, diff);
+        }
         let needs_stop = diffs.iter().flatten().any(|diff| diff.needs_stop);
         let mut cost = diffs.iter().flatten().map(Diff::disruption).max().unwrap_or(Disruption::None);
         if (inputs.must_replace)(number, cost) {
@@ -155,7 +162,7 @@ impl<'a> Planner<'a> {
         }
         let has_secrets =
             made_from.zip(inputs.wanted).is_none_or(|(old, new)| old.secrets() == new.secrets());
-        self.slots.push(VmSlot { number, vm: vm.clone(), cost, has_secrets });
+        self.slots.push(VmSlot { number, vm: vm.clone(), cost, has_secrets, has_failed_update });
         if !is_ours || self.tasks.get(vm).is_some_and(|task| matches!(task.action, TaskAction::Tag(_))) {
             return;
         }
@@ -171,6 +178,27 @@ impl<'a> Planner<'a> {
         if is_deallocated && record.is_some_and(|record| record.is_deallocated_by_us) {
             self.starts.push(Task::new(vm, Some(number), TaskAction::Start));
         }
+    }
+
+    /// A VM that has failed in the run that creates it serves nobody yet, and so is written again out of turn.
+    fn has_failed_update(&self, number: u32, vm: &Live) -> bool {
+        let is_new = self.inputs.made.contains(&number);
+        self.vm_record(Some(number)).is_some_and(|record| {
+            record.is_retrying_update || (record.is_unverified && vm.is_running_after_failure() && !is_new)
+        })
+    }
+
+    /// Any write to the VM may now restart it, so all of them wait for its turn, even one of tags.
+    fn retry_update(&mut self, vm: &ResourceKey, number: u32, diff: &mut Diff) {
+        let change = Change {
+            field: "last_change".to_owned(),
+            old: Some("failed".to_owned()),
+            new: Some("tried again".to_owned()),
+            disruption: Disruption::Update,
+        };
+        self.summary.change(vm, Some(number), &change);
+        diff.changes.push(change);
+        diff.tags = None;
     }
 
     fn warn_of_replacement(&mut self, vm: &Live) {
