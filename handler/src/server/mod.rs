@@ -25,8 +25,8 @@ use crate::app::App;
 use crate::wire::Problem;
 
 pub fn router(app: Arc<App>, auth: Auth) -> Router {
-    let web = (api::router(Arc::clone(&app), auth.clone()).merge(page::router()))
-        .fallback(api::no_route)
+    let web = page::router()
+        .fallback_service(api::on_first_use(Arc::clone(&app), auth.clone()))
         .layer(from_fn_with_state(auth.clone(), require_own_origin));
     let triggers =
         functions::router(app, web.clone()).route_layer(from_fn_with_state(auth, require_functions_host));

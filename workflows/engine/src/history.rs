@@ -40,10 +40,19 @@ pub struct HistoryQuery<T = Target, R = String> {
 pub struct HistoryItem {
     /// Whose row it is.
     pub target: Target,
-    /// The row. Of its body, a store may leave out all but `version` and `record`.
-    pub item: Item,
+    /// The id of its item.
+    pub id: String,
+    /// The item's body, as JSON text that may be damaged. A page of parsed bodies would take ten times the memory.
+    pub body: Vec<u8>,
     /// Its place in the order. Only the store that issued it can read it.
     pub cursor: String,
+}
+
+impl HistoryItem {
+    /// The row of a store that has parsed it already.
+    pub fn new(target: Target, Item { id, body }: Item, cursor: String) -> Self {
+        Self { target, id, body: body.to_string().into_bytes(), cursor }
+    }
 }
 
 impl<T, R> HistoryQuery<T, R> {

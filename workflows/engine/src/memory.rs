@@ -107,10 +107,10 @@ impl Store for MemoryStore {
         let order = |a: &String, b: &String| if query.order == Order::Oldest { a.cmp(b) } else { b.cmp(a) };
         let row = |((target, id), body): (&(Target, String), &Value)| {
             let item = Item { id: id.clone(), body: body.clone() };
-            HistoryItem { cursor: format!("{} {target} {id}", item.time_key()), target: target.clone(), item }
+            (format!("{} {target} {id}", item.time_key()), target.clone(), item)
         };
         let since = query.since_key();
-        let is_wanted = |HistoryItem { target, item, cursor }: &HistoryItem| {
+        let is_wanted = |(cursor, target, item): &(String, Target, Item)| {
             query.target.as_ref().is_none_or(|wanted| wanted == target)
                 && query.run.as_deref().is_none_or(|run| item.run() == Some(run))
                 && item.time_key() >= since.as_str()
@@ -119,9 +119,9 @@ impl Store for MemoryStore {
         let contents = self.contents();
         let rows = contents.items.iter().filter(|((_, id), _)| id.starts_with(crate::HISTORY));
         let mut rows: Vec<_> = rows.map(row).filter(is_wanted).collect();
-        rows.sort_by(|a, b| order(&a.cursor, &b.cursor));
-        rows.truncate(query.limit);
-        Ok(rows)
+        rows.sort_by(|a, b| order(&a.0, &b.0));
+        let found = |(cursor, target, item)| HistoryItem::new(target, item, cursor);
+        Ok(rows.into_iter().take(query.limit).map(found).collect())
     }
 
     async fn checkpoints(&self) -> Result<Vec<(Target, Value)>, StoreError> {

@@ -52,10 +52,8 @@ impl CosmosStore {
         let most = u32::try_from(query.limit).ok().and_then(NonZeroU32::new).unwrap_or(NonZeroU32::MIN);
         let options = QueryOptions::default().with_max_item_count(MaxItemCountHint::Limit(most));
         let rows: Vec<Row> = self.query_with(page(query), query.target.as_ref(), &options).await?;
-        let found = |Row { position, document }| HistoryItem {
-            item: document.to_item(),
-            target: document.target,
-            cursor: position,
+        let found = |Row { position, document }| {
+            HistoryItem::new(document.target.clone(), document.to_item(), position)
         };
         Ok(rows.into_iter().map(found).collect())
     }

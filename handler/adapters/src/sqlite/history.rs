@@ -2,12 +2,10 @@
 //!
 //! The indexes are on expressions, so they take in the rows of every release, whichever process writes them.
 
-use rollset_engine::{HISTORY, HistoryItem, HistoryQuery, Item, Order, Target};
+use rollset_engine::{HISTORY, HistoryItem, HistoryQuery, Order, Target};
 use rusqlite::{Connection, Row, params};
-use serde::Deserialize;
-use serde_json::Value;
 
-/// [`Item::time_key`] and [`Item::run`] in SQL. An index serves only a query that spells its expression alike.
+/// `Item::time_key` and `Item::run` in SQL. An index serves only a query that spells its expression alike.
 const TIME: &str = "coalesce(CASE WHEN json_valid(body) THEN rtrim(body ->> '$.record.time', 'Z') END, '')";
 const RUN: &str = "(CASE WHEN json_valid(body) THEN body ->> '$.record.run_id' END)";
 
@@ -49,21 +47,11 @@ pub(super) fn page(db: &Connection, query: &HistoryQuery) -> rusqlite::Result<Ve
         .collect()
 }
 
-/// What a page needs of a row. The rest, such as a notification, is often most of it.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Listed {
-    version: Value,
-    record: Value,
-}
-
 fn read(row: &Row<'_>) -> rusqlite::Result<HistoryItem> {
-    // A damaged row is listed as an empty one, and so is named.
-    let Listed { version, record } = serde_json::from_slice(row.get_ref(2)?.as_bytes()?).unwrap_or_default();
-    let body = Value::from_iter([("version", version), ("record", record)]);
     Ok(HistoryItem {
         target: Target::new(row.get::<_, String>(0)?),
-        item: Item { id: row.get(1)?, body },
+        id: row.get(1)?,
+        body: row.get_ref(2)?.as_bytes()?.to_vec(),
         cursor: format!("{} {}", String::from_utf8_lossy(row.get_ref(3)?.as_bytes()?), row.get::<_, i64>(4)?),
     })
 }

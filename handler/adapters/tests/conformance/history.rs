@@ -28,7 +28,7 @@ async fn read_all(store: &dyn Store, mut query: HistoryQuery) -> Vec<(Target, St
         assert!(page.len() <= query.limit);
         let Some(last) = page.last() else { return found };
         query.after = Some(last.cursor.clone());
-        found.extend(page.into_iter().map(|row| (row.target, row.item.id)));
+        found.extend(page.into_iter().map(|row| (row.target, row.id)));
     }
 }
 

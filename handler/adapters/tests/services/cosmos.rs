@@ -190,6 +190,6 @@ async fn the_history_that_format_1_stored_is_found_in_order() {
     };
     let store = holding(&(0..130).map(row).collect::<Vec<_>>()).await;
     let query = HistoryQuery { run: Some("run".to_owned()), ..HistoryQuery::first(1000) };
-    let ids: Vec<_> = store.history(&query).await.unwrap().into_iter().map(|row| row.item.id).collect();
+    let ids: Vec<_> = store.history(&query).await.unwrap().into_iter().map(|row| row.id).collect();
     assert_eq!(ids, (0..130).rev().map(|number| format!("history-{number}")).collect::<Vec<_>>());
 }

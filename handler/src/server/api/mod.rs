@@ -13,17 +13,18 @@ mod params;
 mod reads;
 mod writes;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::{Request, State};
 use axum::http::header;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::IntoResponse;
-use axum::routing::any;
+use axum::routing::{MethodRouter, any};
 use axum::{Extension, Json, Router};
 use rollset_compute::TargetSummary;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
+use tower::ServiceExt;
 use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
@@ -40,34 +41,37 @@ use crate::wire::{Kind, Problem, ROOT};
 /// How many calls may read Azure at once. Each lists several sets' instances, out of the quota that rolls need.
 const CONCURRENT_AZURE_READS: usize = 4;
 
+/// A route comes with its own copy of every schema that it uses, so they are made one at a time.
+type Route = fn() -> UtoipaMethodRouter<Arc<Api>>;
+
 /// The caller needs one of a route's roles. Where there are two, each request in the body then needs its own.
-fn routes() -> Vec<(&'static [Role], UtoipaMethodRouter<Arc<Api>>)> {
+fn routes() -> Vec<(&'static [Role], Route)> {
     vec![
-        (&[Reader], routes!(reads::me)),
-        (&[Reader], routes!(openapi::document)),
-        (&[Reader], routes!(reads::doctor)),
-        (&[Reader], routes!(reads::fleet)),
-        (&[Reader], routes!(reads::sets)),
-        (&[Reader], routes!(reads::campaigns)),
-        (&[Reader], routes!(reads::status)),
-        (&[Reader], routes!(reads::instances)),
-        (&[Reader], routes!(reads::history)),
-        (&[Reader], routes!(reads::drift)),
-        (&[Reader], routes!(reads::live_sets)),
-        (&[Reader], routes!(reads::inventory)),
-        (&[Reader], routes!(reads::find)),
-        (&[Reader], routes!(reads::image)),
-        (&[Reader], routes!(reads::export)),
-        (&[Operator], routes!(reads::diagnoses)),
-        (&[Operator, Approver], routes!(writes::submit)),
-        (&[Operator, Approver], routes!(writes::plan)),
-        (&[Operator], routes!(writes::start_campaign)),
-        (&[Operator], routes!(writes::plan_campaign)),
-        (&[Operator], routes!(writes::pause)),
-        (&[Operator], routes!(writes::resume)),
-        (&[Approver], routes!(writes::approve)),
-        (&[Operator], routes!(writes::cancel)),
-        (&[Operator], routes!(writes::rollback)),
+        (&[Reader], || routes!(reads::me)),
+        (&[Reader], || routes!(openapi::document)),
+        (&[Reader], || routes!(reads::doctor)),
+        (&[Reader], || routes!(reads::fleet)),
+        (&[Reader], || routes!(reads::sets)),
+        (&[Reader], || routes!(reads::campaigns)),
+        (&[Reader], || routes!(reads::status)),
+        (&[Reader], || routes!(reads::instances)),
+        (&[Reader], || routes!(reads::history)),
+        (&[Reader], || routes!(reads::drift)),
+        (&[Reader], || routes!(reads::live_sets)),
+        (&[Reader], || routes!(reads::inventory)),
+        (&[Reader], || routes!(reads::find)),
+        (&[Reader], || routes!(reads::image)),
+        (&[Reader], || routes!(reads::export)),
+        (&[Operator], || routes!(reads::diagnoses)),
+        (&[Operator, Approver], || routes!(writes::submit)),
+        (&[Operator, Approver], || routes!(writes::plan)),
+        (&[Operator], || routes!(writes::start_campaign)),
+        (&[Operator], || routes!(writes::plan_campaign)),
+        (&[Operator], || routes!(writes::pause)),
+        (&[Operator], || routes!(writes::resume)),
+        (&[Approver], || routes!(writes::approve)),
+        (&[Operator], || routes!(writes::cancel)),
+        (&[Operator], || routes!(writes::rollback)),
     ]
 }
 
@@ -85,7 +89,13 @@ struct Api {
 type ApiState = State<Arc<Api>>;
 type Reply<T> = Result<Json<T>, Problem>;
 
-pub fn router(app: Arc<App>, auth: Auth) -> Router {
+/// Deriving the OpenAPI document takes as long as the rest of a start, and most starts are for a trigger.
+pub fn on_first_use(app: Arc<App>, auth: Auth) -> MethodRouter {
+    let api = Arc::new(LazyLock::new(move || router(app, auth)));
+    any(async move |request: Request| Router::clone(&api).oneshot(request).await)
+}
+
+fn router(app: Arc<App>, auth: Auth) -> Router {
     let api = Arc::new(Api {
         listings: ListingCache::new(app.settings.poll),
         app,
@@ -95,7 +105,8 @@ pub fn router(app: Arc<App>, auth: Auth) -> Router {
         azure_reads: Arc::new(Semaphore::new(CONCURRENT_AZURE_READS)),
     });
     let mut router = OpenApiRouter::with_openapi(openapi::Document::openapi());
-    for (roles, (schemas, mut paths, handler)) in routes() {
+    for (roles, route) in routes() {
+        let (schemas, mut paths, handler) = route();
         let guard = Guard { api: Arc::clone(&api), roles, parameters: openapi::query_parameters(&paths) };
         openapi::add_roles_and_errors(&mut paths, roles);
         router =
@@ -114,10 +125,11 @@ pub fn router(app: Arc<App>, auth: Auth) -> Router {
         .route(&format!("{ROOT}{{*route}}"), any(no_route))
         .route_layer(from_fn_with_state(Arc::clone(&api), authenticate))
         .route_layer(Extension(Arc::new(document)))
+        .fallback(no_route)
         .with_state(api)
 }
 
-pub async fn no_route() -> Problem {
+async fn no_route() -> Problem {
     Problem::new(Kind::NoRoute, format!("{ROOT}openapi.json lists the routes"))
 }
 

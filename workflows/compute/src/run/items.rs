@@ -4,6 +4,7 @@ use rollset_engine::{EngineError, HISTORY, Item, Target};
 use rollset_spec::{CampaignId, Model, ScaleSetId, TargetId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::request::{Author, RunId};
@@ -118,9 +119,28 @@ pub(crate) fn item(id: String, record: &impl Serialize) -> Item {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(target: &Target, mut body: Value) -> Result<T, EngineError> {
-    if let Some(found) = body["version"].as_u64().filter(|found| *found > u64::from(VERSION)) {
-        return Err(EngineError::Newer { target: target.clone(), found, known: VERSION });
-    }
+    refuse_newer(target, body["version"].as_u64())?;
     let record = body.get_mut("record").map(Value::take).unwrap_or_default();
     serde_json::from_value(record).map_err(|cause| EngineError::corrupt(target, &cause))
+}
+
+/// As [`read`], from JSON text. What stands beside the record, such as a notification, is passed over.
+pub(crate) fn read_text<T: DeserializeOwned>(target: &Target, body: &[u8]) -> Result<T, EngineError> {
+    #[derive(Deserialize)]
+    struct Body<'a> {
+        version: Option<u64>,
+        #[serde(borrow)]
+        record: Option<&'a RawValue>,
+    }
+    let corrupt = |cause| EngineError::corrupt(target, &cause);
+    let Body { version, record } = serde_json::from_slice(body).map_err(corrupt)?;
+    refuse_newer(target, version)?;
+    serde_json::from_str(record.unwrap_or(RawValue::NULL).get()).map_err(corrupt)
+}
+
+fn refuse_newer(target: &Target, version: Option<u64>) -> Result<(), EngineError> {
+    match version.filter(|found| *found > u64::from(VERSION)) {
+        Some(found) => Err(EngineError::Newer { target: target.clone(), found, known: VERSION }),
+        None => Ok(()),
+    }
 }

@@ -94,7 +94,7 @@ impl Rollset {
         found.truncate(limit);
         Ok(HistoryPage {
             next: found.last().filter(|_| has_more).map(|row| row.cursor.clone()),
-            rows: found.into_iter().map(|row| items::read(&row.target, row.item.body)).collect(),
+            rows: found.into_iter().map(|row| items::read_text(&row.target, &row.body)).collect(),
         })
     }
 }
