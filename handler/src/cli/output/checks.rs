@@ -1,6 +1,6 @@
 //! What checks ask and what comparisons found, in words.
 
-use rollset_compute::Comparison;
+use rollset_compute::CheckStatus;
 use rollset_spec::{Check, CheckKind, Http, Metric, Worse, one_line, truncated};
 use serde::Deserialize;
 use serde_json::Value;
@@ -54,27 +54,13 @@ fn limits(Check { min, max, compare, .. }: &Check) -> String {
     [min, max, compared].into_iter().flatten().collect::<Vec<_>>().join(" and ")
 }
 
-/// The figures behind a verdict. They outlast the check's detail, which an override or a later answer replaces.
-pub fn evidence(comparison: &Comparison) -> Vec<String> {
-    let Comparison { stage, is_worse, new_count, old_count, change, low, high, could_miss, .. } = *comparison;
-    let verdict = if is_worse { "worse" } else { "no harm seen" };
-    let [new, old] = [comparison.new_value, comparison.old_value].map(rounded);
-    let mut lines =
-        vec![format!("stage {stage}, {verdict}: {new} on {new_count} new, {old} on {old_count} old")];
-    // A percentage of nothing would mislead.
-    if comparison.old_value != 0.0 {
-        let [change, low, high] = [change, low, high].map(|share| format!("{:+.0}%", share * 100.0));
-        lines[0] += &[": ", &change, " (", &low, " to ", &high, ")"].concat();
-        if !is_worse {
-            lines.push(format!("a harm of up to {:.0}% could have been missed", could_miss * 100.0));
-        }
-    }
-    lines
-}
-
-/// Three significant digits, whatever the metric's unit.
-fn rounded(value: f64) -> f64 {
-    format!("{value:.2e}").parse().unwrap_or(value)
+/// A check's last answer, and the figures of its last comparison, which outlast an override or a later answer.
+pub fn evidence(check: &CheckStatus) -> Vec<String> {
+    let Some(comparison) = &check.comparison else { return check.detail.iter().cloned().collect() };
+    let (figures, verdict) =
+        (comparison.to_string(), if comparison.is_worse { "worse" } else { "no harm seen" });
+    let other_answer = check.detail.clone().filter(|detail| *detail != figures);
+    other_answer.into_iter().chain([format!("stage {}, {verdict}. {figures}", comparison.stage)]).collect()
 }
 
 #[cfg(test)]
@@ -83,25 +69,33 @@ mod tests {
 
     use super::*;
 
-    fn comparison(is_worse: bool, old_value: f64) -> Comparison {
+    fn compared(is_worse: bool, old_value: f64, detail: Option<&str>) -> CheckStatus {
         let chart = json!({ "start": "2027-01-01T00:00:00Z", "step_seconds": 60, "new": [], "old": [] });
-        serde_json::from_value(json!({
+        let comparison = json!({
             "stage": 1, "is_worse": is_worse, "new_count": 2, "old_count": 8, "new_value": 0.020_812,
             "old_value": old_value, "change": 0.04, "low": -0.11, "high": 0.22, "could_miss": 0.22, "chart": chart,
+        });
+        serde_json::from_value(json!({
+            "name": "a", "when": "after_stage", "kind": "metric", "state": "passed", "detail": detail,
+            "comparison": comparison,
         }))
         .unwrap()
     }
 
     #[test]
     fn a_pass_says_what_it_could_have_missed_and_nothing_is_a_percentage_of_zero() {
-        assert_eq!(
-            evidence(&comparison(false, 0.02)),
-            [
-                "stage 1, no harm seen: 0.0208 on 2 new, 0.02 on 8 old: +4% (-11% to +22%)",
-                "a harm of up to 22% could have been missed"
-            ]
-        );
-        assert_eq!(evidence(&comparison(true, 0.0)), ["stage 1, worse: 0.0208 on 2 new, 0 on 8 old"]);
+        let [passed] = &evidence(&compared(false, 0.02, None))[..] else { panic!("not one line") };
+        assert!(passed.starts_with("stage 1, no harm seen. "), "{passed}");
+        assert!(passed.ends_with("A harm of up to 22% could have been missed."), "{passed}");
+        assert!(!evidence(&compared(false, 0.0, None)).concat().contains('%'));
+    }
+
+    #[test]
+    fn the_figures_stand_once_and_outlast_an_override() {
+        let figures = "The typical level is 0.0208 on 2 new instances and 0 on 8 old ones.";
+        let line = format!("stage 1, worse. {figures}");
+        assert_eq!(evidence(&compared(true, 0.0, Some(figures))), [&*line]);
+        assert_eq!(evidence(&compared(true, 0.0, Some("expected"))), ["expected", &line]);
     }
 
     #[test]

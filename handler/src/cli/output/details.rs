@@ -108,8 +108,7 @@ impl Details {
     pub fn add_checks(&mut self, statuses: &[CheckStatus]) {
         for check in statuses {
             self.add("check", [format!("{}: {check}", check.state)]);
-            self.add("", &check.detail);
-            self.add("", check.comparison.iter().flat_map(checks::evidence));
+            self.add("", checks::evidence(check));
         }
     }
 

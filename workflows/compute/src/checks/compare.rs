@@ -189,11 +189,6 @@ impl ComparePlan {
             Verdict::NoHarmSeen(evidence) => (evidence, false),
             Verdict::Harm(evidence) => (evidence, true),
         };
-        let mut text = evidence.to_string();
-        if !is_worse {
-            text =
-                format!("{text} A harm of up to {:.0}% could have been missed.", evidence.could_miss * 100.0);
-        }
         let Evidence { new_count, old_count, new_value, old_value, change, low, high, could_miss } = evidence;
         let (stage, chart) = (self.stage, self.chart(&new, &old));
         let comparison = Comparison {
@@ -209,6 +204,7 @@ impl ComparePlan {
             could_miss,
             chart,
         };
+        let text = comparison.to_string();
         (if is_worse { CheckResult::Failed(text) } else { CheckResult::Passed(text) }, Some(comparison))
     }
 

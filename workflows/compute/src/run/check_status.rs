@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use rollset_judge::Evidence;
 use rollset_spec::{Check, When};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -127,5 +128,18 @@ impl CheckStatus {
 impl fmt::Display for CheckStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}, {})", self.name, self.kind, self.when)
+    }
+}
+
+/// The figures behind the verdict, in sentences.
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { new_count, old_count, new_value, old_value, change, low, high, could_miss, .. } = *self;
+        Evidence { new_count, old_count, new_value, old_value, change, low, high, could_miss }.fmt(f)?;
+        // A percentage of nothing would mislead.
+        if !self.is_worse && old_value != 0.0 {
+            write!(f, " A harm of up to {:.0}% could have been missed.", could_miss * 100.0)?;
+        }
+        Ok(())
     }
 }
