@@ -330,6 +330,8 @@ fn a_vm_whose_call_had_no_effect_asks_the_quorum_again() {
     let run = world.finish(&asked);
     assert_stopped(&run, RunState::Halted, &["min_serving is 1"]);
     assert!(world.resources().vm(&first).unwrap().serving);
+    let notes = world.plan(&group.with_image(1).with_rule("min_serving", 1).apply()).plan.notes;
+    assert!(notes.concat().contains("min_serving is 1, and 1 of 2 serve"), "{notes:?}");
 }
 
 #[test]

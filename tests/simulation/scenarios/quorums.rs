@@ -4,7 +4,7 @@ use rollset_compute::RunState;
 use rollset_simulator::{Defect, Intervention, Power};
 use serde_json::json;
 
-use super::{assert_stopped, in_both_kinds, minutes, with};
+use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
 use crate::set::{Kind, Set, merged};
 use crate::world::World;
 
@@ -30,8 +30,11 @@ fn the_quorum_limits_a_larger_budget() {
 fn a_stopped_instance_does_not_serve_so_the_run_waits_and_then_halts() {
     in_both_kinds(3, |set| {
         let world = with(set);
+        let request = quorum(set, 2).with_image(1).apply();
+        assert!(!world.plan(&request).plan.notes.concat().contains("min_serving"));
         set_power(&world, set, 2, Power::Deallocated);
-        let asked = world.send(&quorum(set, 2).with_image(1).apply());
+        assert_mentions(&world.plan(&request).plan.notes, "min_serving is 2, and 2 of 3 serve");
+        let asked = world.send(&request);
         world.wait(minutes(5));
         assert!(world.status(&asked).waiting_for.unwrap().contains("min_serving"));
         assert_stopped(&world.finish(&asked), RunState::Halted, &["min_serving is 2, and 2 of 3 serve"]);

@@ -2,6 +2,9 @@
 
 use rollset_spec::Rollout;
 
+use crate::ports::Instance;
+use crate::run::SetHealth;
+
 /// Why a change is refused that could leave no more than `left` instances serving, if it is.
 pub(crate) fn refusal_below_quorum(rules: &Rollout, left: usize) -> Option<String> {
     let wanted = rules.min_serving;
@@ -9,6 +12,25 @@ pub(crate) fn refusal_below_quorum(rules: &Rollout, left: usize) -> Option<Strin
         format!(
             "rollout.min_serving is {wanted}, and this would leave at most {left} serving; lower it, or have more \
              instances first"
+        )
+    })
+}
+
+/// What a plan says if the quorum lets none of the `touched` instances start. One that is out of service always may.
+pub(crate) fn note_if_at_quorum(
+    rules: &Rollout,
+    health: SetHealth,
+    extra: usize,
+    touched: &[Instance],
+) -> Option<String> {
+    let (SetHealth { serving, down, stopped, .. }, wanted) = (health, rules.min_serving);
+    let is_stuck =
+        serving + extra <= wanted && !touched.is_empty() && touched.iter().all(Instance::is_serving);
+    is_stuck.then(|| {
+        format!(
+            "no instance can be taken down now: min_serving is {wanted}, and {serving} of {} serve; the run would \
+             wait for the others, and then halt",
+            serving + down + stopped
         )
     })
 }

@@ -1,12 +1,13 @@
 //! What a run would do to a scale set, worked out as the run itself would.
 
-use rollset_spec::{Live, OnFailure, PlanKind, UpgradeMode};
+use jiff::Timestamp;
+use rollset_spec::{Live, OnFailure, PlanKind, Rollout, UpgradeMode};
 
 use super::account::Fate;
 use super::kept::Kept;
 use super::plan::SetPlan;
 use super::validate::validate_removal;
-use crate::deployment::quorum::most_at_once;
+use crate::deployment::quorum::{most_at_once, note_if_at_quorum};
 use crate::deployment::{DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, Terms};
 use crate::ports::{Instance, InstanceAction};
 use crate::run::{ActionKind, SetHealth};
@@ -42,7 +43,15 @@ pub(crate) fn preview_set(
         impact.delete = planned.kept().map_or(0, Kept::deleted_instances);
         impact.extra = extra.saturating_sub(terms.set.extra_instances());
         let extra = extra.max(terms.set.extra_instances());
-        impact.fewest_serving = fewest_serving(&planned, &fates, terms, extra).saturating_sub(impact.delete);
+        let judged = |(instance, _): &(&Instance, Fate)| instance.judged_by(terms.rollout.health);
+        let health = SetHealth::of(&fates.iter().map(judged).collect::<Vec<_>>(), Timestamp::UNIX_EPOCH);
+        let touched: Vec<_> =
+            fates.iter().filter(|(_, fate)| matches!(fate, Fate::Touched(_))).map(judged).collect();
+        impact.fewest_serving =
+            fewest_serving(&planned, terms.rollout, health, extra, &touched).saturating_sub(impact.delete);
+        if planned.is_manual() && planned.plan.refusals.is_empty() {
+            planned.plan.notes.extend(note_if_at_quorum(terms.rollout, health, extra, &touched));
+        }
     }
     let may_roll_back = impact.touched() > 0 && terms.rollout.on_failure == OnFailure::Rollback;
     if may_roll_back && !planned.known_good(terms).has_way_back_from(&planned.model) {
@@ -55,24 +64,25 @@ pub(crate) fn preview_set(
     Ok(if is_manual { plan } else { plan.moved_by_azure() })
 }
 
-/// `own` are the set's own instances, and `extra` more serve beside them.
-fn fewest_serving(planned: &SetPlan<'_>, own: &[(&Instance, Fate)], terms: Terms<'_>, extra: usize) -> usize {
-    let rules = terms.rollout;
-    let instances: Vec<_> = own.iter().map(|(instance, _)| instance.judged_by(rules.health)).collect();
-    let SetHealth { serving, down, .. } = SetHealth::of(&instances, jiff::Timestamp::UNIX_EPOCH);
-    let touched = instances
-        .iter()
-        .zip(own)
-        .filter(|(it, (_, fate))| it.is_serving() && matches!(fate, Fate::Touched(_)));
+/// `health` is that of the set's own instances, and `extra` more serve beside them.
+fn fewest_serving(
+    planned: &SetPlan<'_>,
+    rules: &Rollout,
+    health: SetHealth,
+    extra: usize,
+    touched: &[Instance],
+) -> usize {
+    let SetHealth { serving, down, stopped, .. } = health;
     let set = planned.set_after_write();
     let at_once = match set.as_ref().map(Live::upgrade_mode) {
         Some(UpgradeMode::Automatic) => serving,
         Some(UpgradeMode::Rolling) => {
-            (instances.len() * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
+            ((serving + down + stopped) * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
         }
         _ => most_at_once(rules, serving, down, extra),
     };
-    serving.min((serving + extra).saturating_sub(at_once.min(touched.count())))
+    let taken = at_once.min(touched.iter().filter(|instance| instance.is_serving()).count());
+    serving.min((serving + extra).saturating_sub(taken))
 }
 
 /// The share of the instances that Azure's rolling upgrade takes at once.

@@ -9,7 +9,7 @@ use super::begin::known_good;
 use super::plan::{GroupPlan, GroupPurpose, Task, TaskAction, VmSlot};
 use super::rules::InitialPlan;
 use super::vm_id;
-use crate::deployment::quorum::most_at_once;
+use crate::deployment::quorum::{most_at_once, note_if_at_quorum};
 use crate::deployment::{
     ActionPreview, DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, TargetRecord, Terms,
 };
@@ -47,7 +47,13 @@ pub(crate) fn preview_group(
         }
     }
     let judged: Vec<_> = snapshot.machines.values().map(|vm| vm.judged_by(terms.rollout.health)).collect();
-    let SetHealth { serving, down, .. } = SetHealth::of(&judged, Timestamp::UNIX_EPOCH);
+    let health @ SetHealth { serving, down, .. } = SetHealth::of(&judged, Timestamp::UNIX_EPOCH);
+    if planned.plan.refusals.is_empty() {
+        let touched = stale_vms(terms, &planned, snapshot).filter(|(_, is_skipped)| !is_skipped);
+        let touched = touched.filter_map(|(slot, _)| snapshot.machines.get(&slot.vm));
+        let touched: Vec<_> = touched.map(|vm| vm.judged_by(terms.rollout.health)).collect();
+        planned.plan.notes.extend(note_if_at_quorum(terms.rollout, health, 0, &touched));
+    }
     let at_once = most_at_once(terms.rollout, serving, down, 0);
     impact.fewest_serving = serving.saturating_sub(delete + at_once.min(impact.touched()));
     if let Some(models) =
