@@ -276,6 +276,7 @@ export interface components {
     };
     InventoryRow: {
       computer_name: string | null;
+      extra: boolean;
       health: components["schemas"]["ReportedHealth"];
       id: components["schemas"]["InstanceId"];
       image: string | null;
@@ -341,6 +342,7 @@ export interface components {
     Page_InventoryRow: {
       items: {
         computer_name: string | null;
+        extra: boolean;
         health: components["schemas"]["ReportedHealth"];
         id: components["schemas"]["InstanceId"];
         image: string | null;

@@ -44,6 +44,9 @@ pub async fn run(backend: &dyn Backend, options: &InstancesOptions, output: Outp
 fn cells(row: &InventoryRow, names: &SetNames, now: Timestamp) -> [String; 10] {
     let image = row.image.as_ref().and_then(|image| image.parse::<Image>().ok());
     let stage = (row.stage != InstanceState::Current).then(|| row.stage.to_string());
+    let stage =
+        stage.map(|stage| row.reason.iter().fold(stage, |stage, reason| format!("{stage}: {reason}")));
+    let in_run: Vec<_> = row.extra.then(|| "extra".to_owned()).into_iter().chain(stage).collect();
     [
         Some(names.name(&row.target)),
         Some(row.id.to_string()),
@@ -54,7 +57,7 @@ fn cells(row: &InventoryRow, names: &SetNames, now: Timestamp) -> [String; 10] {
         row.published_at.map(|at| format!("{}d", now.duration_since(at).as_hours().max(0) / 24)),
         Some(row.health.to_string()),
         word(row.power),
-        stage.map(|stage| row.reason.iter().fold(stage, |stage, reason| format!("{stage}: {reason}"))),
+        (!in_run.is_empty()).then(|| in_run.join(", ")),
     ]
     .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
 }

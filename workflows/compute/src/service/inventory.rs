@@ -43,6 +43,8 @@ pub struct InventoryRow {
     pub stage: InstanceState,
     /// Why it failed or was skipped.
     pub reason: Option<String>,
+    /// Whether a surge has added it, and will delete it.
+    pub extra: bool,
 }
 
 /// An instance's health, in the three words that a person needs.
@@ -78,7 +80,7 @@ impl Rollset {
         let states = self.instance_list(id, &listing).await?.items;
         let mut published = BTreeMap::new();
         let mut rows = Vec::new();
-        for (instance, InstanceStatus { stage, reason, .. }) in listing.instances.iter().zip(states) {
+        for (instance, InstanceStatus { stage, reason, extra, .. }) in listing.instances.iter().zip(states) {
             let image = instance.image.as_ref().map(|it| exact_image(it, instance.exact_version.as_deref()));
             let key = image.as_ref().map(Image::to_string);
             if let Some(image) = image.as_ref().filter(|_| !published.contains_key(&key)) {
@@ -102,6 +104,7 @@ impl Rollset {
                 power: instance.power,
                 stage,
                 reason,
+                extra,
             });
         }
         Ok(rows)
