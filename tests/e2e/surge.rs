@@ -56,6 +56,9 @@ async fn a_bad_image_harms_only_the_extra_instances_and_a_rollback_deletes_them(
     halted.exits(1).prints(&["still has 2 extra instances"]);
     assert_eq!(world.status("web").await["run"]["instances"]["extra"], 2);
     assert_eq!(world.versions(), ["1.0.0", "1.0.0", "1.0.0", "6.6.6", "6.6.6"]);
+    let listed = world.run(&["instances", "web"]).await.exits(0).stdout;
+    let extras: Vec<_> = listed.lines().filter(|line| line.contains("extra")).collect();
+    assert!(extras.len() == 2 && extras.iter().all(|line| line.contains("6.6.6")), "{listed}");
 
     assert_eq!(world.run(&["export", &id("web"), "--json"]).await.exits(0).json()["spec"]["instances"], 3);
 
@@ -63,4 +66,13 @@ async fn a_bad_image_harms_only_the_extra_instances_and_a_rollback_deletes_them(
     assert_eq!(world.each(|it| (it.serving, it.reimages)), [(true, 0); 3]);
     assert_eq!(world.status("web").await["health"]["down"], 0);
     assert_as_large_as_it_was(&world);
+}
+
+#[tokio::test]
+async fn a_run_that_is_refused_tells_of_the_health_that_it_found() {
+    let world = World::new().await;
+    world.given(Request::web()).await;
+    world.intervene(Intervention::MakeUnhealthy { set: id("web"), instance: "1".into() });
+    world.intervene(Intervention::AutoscaleSetting { set: id("web"), maximum: 3 });
+    roll(&world, "2.0.0").run().await.exits(1).prints(&["roll failed. 2 of 3 instances are healthy"]);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollset_engine::{Item, after};
-use rollset_spec::{DriftPolicy, HealthRule};
+use rollset_spec::DriftPolicy;
 
 use super::backends::Backends;
 use super::observations::{Observations, Read};
@@ -83,7 +83,9 @@ pub(crate) fn check_if_due(
     let Some((mut drift, possible_repair)) = found else { return Ok(()) };
 
     if drift.skipped.is_none() && drift.error.is_none() {
-        state.set.health = Some(health_found(&drift, state.set.policy().health, observed, now));
+        let rule = state.set.policy().health;
+        state.set.health =
+            Some(if drift.deleted { SetHealth::deleted(now) } else { observed.health(rule, now) });
     }
     let mut repair = None;
     let policy = state.set.automation.as_ref().map(|automation| automation.drift);
@@ -107,16 +109,6 @@ pub(crate) fn check_if_due(
         observed.forget_all();
     }
     Ok(())
-}
-
-/// Counts the instances that the check has listed.
-fn health_found(drift: &Drift, rule: HealthRule, observed: &Observations, now: Timestamp) -> SetHealth {
-    if drift.deleted {
-        return SetHealth::deleted(now);
-    }
-    let of_set = observed.listing.iter().flat_map(|listing| &listing.instances);
-    let of_group = observed.group.iter().flat_map(|listing| listing.snapshot.machines.values());
-    SetHealth::of(&of_set.chain(of_group).map(|instance| instance.judged_by(rule)).collect::<Vec<_>>(), now)
 }
 
 /// Counts a repair and returns its job, or says why there is to be none.

@@ -137,6 +137,16 @@ fn is_surge_busy(cx: &Context<'_>) -> bool {
     cx.set.surge.as_ref().is_some_and(Surge::is_busy)
 }
 
+/// For a run that ends with its plan, which no rollout has counted the instances for.
+fn keep_health_seen(cx: &mut Context<'_>, observed: &Observations) {
+    let seen = observed.health(cx.rollout.health, cx.now);
+    // Without the load balancers' word, an instance that merely runs would count as serving.
+    let lacks_reports = cx.set.backends.is_some() && observed.backends.is_none();
+    if seen.total() > 0 && !lacks_reports {
+        cx.set.health = Some(seen);
+    }
+}
+
 /// How long the rate limits ask that the next step be put off. A roll that has a pace keeps to it by itself.
 fn rate_limit_delay(cx: &Context<'_>, phase: &Phase, usage: RateLimitUsage) -> Duration {
     let is_paced = matches!(phase, Phase::Rolling(_) | Phase::Writing(_)) && cx.set.listing_pace.is_some();
@@ -200,6 +210,9 @@ impl DeploymentState {
                     return Next::Wait(after(now, poll.watch_interval()));
                 }
                 Ok(Transition::Stop(stop)) => {
+                    if goal.is_some() && matches!(phase, Phase::Planning) {
+                        keep_health_seen(&mut cx, &cache.observed);
+                    }
                     finish(self, stop, items, poll, now);
                     // What comes next gets a step of its own, with fresh observations and a commit of bounded size.
                     let has_more = !self.queue.is_empty() || self.active_run().is_some();

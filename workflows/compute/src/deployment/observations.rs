@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rollset_spec::{CampaignId, Image, Live, Model, Orchestration, ResourceKey, Slot};
+use rollset_spec::{CampaignId, HealthRule, Image, Live, Model, Orchestration, ResourceKey, Slot};
 use secrecy::SecretString;
 
 use super::automation::highest_version;
@@ -16,7 +16,9 @@ use crate::ports::{
     ArmError, CommandId, GroupSnapshot, Instance, InstanceId, Operation, OperationStatus, ProbeReport,
     Protection, RateLimitUsage, Replication, Upgrade, VmId,
 };
-use crate::run::{Delivered, Diagnosis, OperationState, PollPolicy, PortError, RegionalImage, RunId};
+use crate::run::{
+    Delivered, Diagnosis, OperationState, PollPolicy, PortError, RegionalImage, RunId, SetHealth,
+};
 use crate::secrets::{Digest, Pinned};
 
 /// A question for Azure, Key Vault or the store.
@@ -252,6 +254,16 @@ type Fetched<T> = Option<T>;
 impl Observations {
     pub fn owner(&self) -> Result<&str, Read> {
         self.owner.as_deref().ok_or(Read::Effect(Effect::Owner))
+    }
+
+    /// Counts the instances that this step has listed. It counts none of those that were read one by one.
+    pub fn health(&self, rule: HealthRule, now: Timestamp) -> SetHealth {
+        let of_set = self.listing.iter().filter(|it| it.asked.is_none()).flat_map(|it| &it.instances);
+        let of_group = self.group.iter().flat_map(|listing| listing.snapshot.machines.values());
+        SetHealth::of(
+            &of_set.chain(of_group).map(|instance| instance.judged_by(rule)).collect::<Vec<_>>(),
+            now,
+        )
     }
 
     /// A step pins its run's model once. It keeps that answer, because the store has it only after the commit.

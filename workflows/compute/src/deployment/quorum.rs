@@ -23,14 +23,14 @@ pub(crate) fn note_if_at_quorum(
     extra: usize,
     touched: &[Instance],
 ) -> Option<String> {
-    let (SetHealth { serving, down, stopped, .. }, wanted) = (health, rules.min_serving);
+    let (serving, wanted) = (health.serving, rules.min_serving);
     let is_stuck =
         serving + extra <= wanted && !touched.is_empty() && touched.iter().all(Instance::is_serving);
     is_stuck.then(|| {
         format!(
             "no instance can be taken down now: min_serving is {wanted}, and {serving} of {} serve; the run would \
              wait for the others, and then halt",
-            serving + down + stopped
+            health.total()
         )
     })
 }

@@ -59,6 +59,10 @@ impl SetHealth {
         Self { checked_at: now, condition, serving, down, stopped, unreported: serving > 0 && !has_report }
     }
 
+    pub(crate) fn total(self) -> usize {
+        self.serving + self.down + self.stopped
+    }
+
     pub(crate) fn deleted(now: Timestamp) -> Self {
         Self { condition: Condition::Deleted, ..Self::of([], now) }
     }

@@ -72,12 +72,12 @@ fn fewest_serving(
     extra: usize,
     touched: &[Instance],
 ) -> usize {
-    let SetHealth { serving, down, stopped, .. } = health;
+    let SetHealth { serving, down, .. } = health;
     let set = planned.set_after_write();
     let at_once = match set.as_ref().map(Live::upgrade_mode) {
         Some(UpgradeMode::Automatic) => serving,
         Some(UpgradeMode::Rolling) => {
-            ((serving + down + stopped) * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
+            (health.total() * set.as_ref().map_or(100, batch_percent)).div_ceil(100)
         }
         _ => most_at_once(rules, serving, down, extra),
     };
