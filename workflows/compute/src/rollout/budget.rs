@@ -193,6 +193,7 @@ impl Progress {
 
     /// An instance that was down may serve after its update, and then needs a place for its reimage. If the stage is full
     /// and every place is held by an instance that is down and lacks the change, only starting one of those can free a place.
+    /// But none may overtake a canary that was not sick: nothing has served with the whole change yet.
     pub(super) fn break_deadlock(
         &self,
         rules: &Rollout,
@@ -202,7 +203,9 @@ impl Progress {
     ) {
         let stalled = candidates.iter().filter(|it| it.is_in_progress && !is_free(it.member)).count();
         let are_all_stalled = stalled > 0 && stalled == self.in_progress().count();
+        let holds_canary = self.is_at_canary() && self.in_progress().any(|vm| !self.down_before.contains(vm));
         if are_all_stalled
+            && !holds_canary
             && self.budget(rules, members, allowance).room == 0
             && let Allowance::Start { count: count @ 0, .. } = allowance
         {
