@@ -166,10 +166,13 @@ impl Referee {
             .unpassed(&of_run, None, history.turns.began)
             .filter(|_| !history.turns.found_none_serving);
         let unasked = unasked.map(blame);
+        let no_witness = Waiver::ShownFailed.when(history.turns.found_all_shown_failed);
         if !own.is_empty() {
             self.judge(BEFORE_INSTANCE, early, waiver);
         }
-        self.judge_checks(BEFORE_RUN, &of_run, unasked);
+        if !of_run.is_empty() {
+            self.judge(BEFORE_RUN, unasked, no_witness);
+        }
     }
 
     /// Judges the start of an instance after a stage whose bake cannot have ended before `bake_ended`.

@@ -149,6 +149,8 @@ pub struct Turns {
     pub overridden: BTreeSet<String>,
     /// Whether the current run has at some point found no instance to ask a check about.
     pub found_none_serving: bool,
+    /// Whether it has at some point found that Azure shows as failed every VM of a group that serves.
+    pub found_all_shown_failed: bool,
     /// Whether the current run has yet to end or halt.
     pub is_open: bool,
     /// Whether somebody has cancelled the current run since it started.
@@ -308,6 +310,7 @@ impl Referee {
             ("started", _) => {
                 let is_back = turns.order.iter().any(|earlier| earlier == id);
                 let fault = request.is_none().then(|| format!("nobody asked for {id}"));
+                turns.found_all_shown_failed = false;
                 turns.start(id, request.unwrap_or_default());
                 (turns.began, turns.found_none_serving) = (text("time").parse().unwrap(), false);
                 turns.overridden.clear();

@@ -151,11 +151,14 @@ impl Referee {
         let turns = &mut self.sets.get_mut(invocation.stepping.as_ref().unwrap()).unwrap().turns;
         let progress = &mut turns.progress;
         if invocation.turn.rules.any(|rules| rules.get("checks").is_some()) {
-            let (up, down): (Vec<_>, Vec<_>) = truth().vms.into_iter().partition(|vm| vm.serving);
+            let truth = truth();
+            let (up, down): (Vec<_>, Vec<_>) = truth.vms.iter().partition(|vm| vm.serving);
             for vm in &down {
                 progress.see_down(&vm.name);
             }
             turns.found_none_serving |= up.is_empty();
+            turns.found_all_shown_failed |=
+                up.iter().all(|vm| writes::shown_failed(&truth, &vm.name).is_some());
         }
         if let (Some(goal), None) = (&record.goal, progress.proven_at)
             && truth().vms.iter().any(|vm| vm.serving && goal.is_met_by(vm))

@@ -272,6 +272,6 @@ impl Referee {
 }
 
 /// A VM whose last write has failed may serve all the same, and nothing that Azure shows says whether it does.
-fn shown_failed(truth: &StandaloneTruth, name: &str) -> Option<Waiver> {
+pub(super) fn shown_failed(truth: &StandaloneTruth, name: &str) -> Option<Waiver> {
     Waiver::ShownFailed.when(truth.resource(name).is_some_and(|it| it.provisioning_state == "Failed"))
 }
