@@ -170,3 +170,20 @@ fn a_roll_touches_nothing_for_an_adoption_that_never_landed() {
         assert!(world.touched(set).is_empty());
     });
 }
+
+#[test]
+fn a_roll_after_a_creation_that_halted_does_not_make_later_secrets_pass_for_delivered() {
+    let (world, set) = (World::default(), Set::new(Kind::Uniform, 2));
+    let asked = world.send(&set.apply());
+    world.until("the creation", || world.calls(CallKind::PutSet) > 0);
+    let image = json!({ "storageProfile": { "imageReference": { "id": set::image(7) } } });
+    let patch = json!({ "properties": { "virtualMachineProfile": image } });
+    world.intervene(Intervention::ChangeModel { set: set.id(), patch });
+    assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the image"]);
+
+    let model_only = set.with_rollout(json!({ "mode": "model_only" }));
+    world.succeed(&model_only.roll(Some(1)));
+    world.succeed(&model_only.with_data(1).apply());
+    world.succeed(&set.with_data(1).apply());
+    assert_eq!(world.ids_where(&set, |it| it.custom_data == Some(set::custom_data(1))).len(), 2);
+}

@@ -168,17 +168,18 @@ impl Ledger {
     }
 
     fn rename_os_profile(&mut self, current: &Disk) {
-        let Some(new) = &current.os_profile else { return };
+        // If the model's is not known, nor is what "theirs" stood for, and a later model's must not take its place.
+        let new = &current.os_profile;
         let old = match &self.unlisted {
-            _ if *new != OsProfile::Foreign => Some(OsProfile::Foreign),
+            _ if *new != Some(OsProfile::Foreign) => Some(OsProfile::Foreign),
             Some(before_write) if self.is_unsettled => before_write.has.disk.os_profile.clone(),
             _ => self.goal.disk.os_profile.clone(),
         };
         let entries = self.entries.values_mut().map(|entry| &mut entry.has);
         let unlisted = self.unlisted.as_mut().map(|unlisted| &mut unlisted.has);
-        let all = entries.chain(unlisted).chain([&mut self.goal]);
+        let all = entries.chain(unlisted).chain(new.is_some().then_some(&mut self.goal));
         for has in all.filter(|has| old.is_some() && has.disk.os_profile == old) {
-            has.disk.os_profile = Some(new.clone());
+            has.disk.os_profile.clone_from(new);
         }
     }
 
