@@ -166,7 +166,7 @@ impl Referee {
             .unpassed(&of_run, None, history.turns.began)
             .filter(|_| !history.turns.found_none_serving);
         let unasked = unasked.map(blame);
-        let no_witness = Waiver::ShownFailed.when(history.turns.found_all_shown_failed);
+        let no_witness = history.turns.no_witness;
         if !own.is_empty() {
             self.judge(BEFORE_INSTANCE, early, waiver);
         }

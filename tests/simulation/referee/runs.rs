@@ -8,6 +8,7 @@ use rollset_engine::Target;
 use serde_json::{Value, json};
 
 use super::stages::{other_forms, over, share_of, under};
+use super::verdicts::Waiver;
 use super::{Referee, checks};
 use crate::set::merged;
 
@@ -149,8 +150,8 @@ pub struct Turns {
     pub overridden: BTreeSet<String>,
     /// Whether the current run has at some point found no instance to ask a check about.
     pub found_none_serving: bool,
-    /// Whether it has at some point found that Azure shows as failed every VM of a group that serves.
-    pub found_all_shown_failed: bool,
+    /// Set once it has found that Azure shows as failed every VM of a group that serves.
+    pub no_witness: Option<Waiver>,
     /// Whether the current run has yet to end or halt.
     pub is_open: bool,
     /// Whether somebody has cancelled the current run since it started.
@@ -310,7 +311,7 @@ impl Referee {
             ("started", _) => {
                 let is_back = turns.order.iter().any(|earlier| earlier == id);
                 let fault = request.is_none().then(|| format!("nobody asked for {id}"));
-                turns.found_all_shown_failed = false;
+                turns.no_witness = None;
                 turns.start(id, request.unwrap_or_default());
                 (turns.began, turns.found_none_serving) = (text("time").parse().unwrap(), false);
                 turns.overridden.clear();

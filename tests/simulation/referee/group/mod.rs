@@ -16,6 +16,7 @@ use serde_json::Value;
 pub use self::goal::Goal;
 use super::outcome::DESTINATION;
 use super::runs::Direction;
+use super::verdicts::Waiver;
 use super::{Invocation, Referee};
 
 pub fn is_group(target: &Target) -> bool {
@@ -157,8 +158,8 @@ impl Referee {
                 progress.see_down(&vm.name);
             }
             turns.found_none_serving |= up.is_empty();
-            turns.found_all_shown_failed |=
-                up.iter().all(|vm| writes::shown_failed(&truth, &vm.name).is_some());
+            let are_all_shown_failed = up.iter().all(|vm| writes::shown_failed(&truth, &vm.name).is_some());
+            turns.no_witness = turns.no_witness.or(Waiver::ShownFailed.when(are_all_shown_failed));
         }
         if let (Some(goal), None) = (&record.goal, progress.proven_at)
             && truth().vms.iter().any(|vm| vm.serving && goal.is_met_by(vm))
