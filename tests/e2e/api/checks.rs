@@ -70,7 +70,8 @@ async fn a_comparison_is_planned_and_shown_with_its_evidence_and_a_resume_overri
     until("the verdict", async || run().await["state"] == "halted").await;
     assert_eq!(run().await["checks"][0]["comparison"]["is_worse"], true);
     let status = world.remote(&handler.url, &["status", "web"]).run().await;
-    let status = status.prints(&["failed: errors", "stage 1, worse", "on 2 new", "on 6 old"]);
+    let status =
+        status.prints(&["failed: errors", "stage 1, worse. ", "on 2 new", "on 6 old ones, a change of +"]);
     let (_, of_check) = status.stdout.split_once("failed: errors (").unwrap();
     assert_eq!(of_check.matches("on 6 old").count(), 1, "{of_check}");
 
