@@ -94,6 +94,8 @@ pub enum CallKind {
     GetAlertRule,
     /// List alerts.
     ListAlerts,
+    /// List what the caller may do.
+    ListPermissions,
     /// `PUT` or `PATCH` a managed Run Command.
     PutRunCommand,
     /// `GET` a managed Run Command.

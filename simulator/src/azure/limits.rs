@@ -150,6 +150,7 @@ fn policies(incoming: &Incoming) -> Vec<Policy> {
         | CallKind::GetMetrics
         | CallKind::GetAlertRule
         | CallKind::ListAlerts
+        | CallKind::ListPermissions
         | CallKind::GetSerialLog
         | CallKind::QueryPrometheus
         | CallKind::Get(_)

@@ -1,7 +1,6 @@
 //! The simulated services, on loopback and on the real clock.
 
 mod arm;
-mod authorization;
 mod clock;
 mod control;
 mod cosmos;
@@ -70,7 +69,6 @@ pub(crate) struct Services {
     vault: Mutex<Vault>,
     cosmos: Cosmos,
     traps: Mutex<Traps>,
-    actions: Mutex<Vec<String>>,
     endpoint: String,
     identity_header: String,
 }
@@ -141,12 +139,10 @@ impl Simulator {
             vault: Mutex::default(),
             cosmos: Cosmos::provision(&cosmos.origin()).map_err(StartError::Cosmos)?,
             traps: Mutex::default(),
-            actions: Mutex::new(vec!["*".to_owned()]),
             endpoint: main.origin(),
             identity_header: uuid::Uuid::new_v4().to_string(),
         });
         let routes = Router::new()
-            .merge(authorization::routes())
             .merge(identity::routes())
             .merge(service_bus::routes())
             .merge(vault::routes())
@@ -225,6 +221,11 @@ impl Simulator {
     /// client that makes one call at a time then meets hours of Azure in seconds, as if it had waited.
     pub fn skip_waits(&self) {
         self.services.clock.start_skipping();
+    }
+
+    /// See [`Azure::report_actions`].
+    pub fn report_actions(&self, actions: &[&str]) {
+        self.with_azure(|azure, _| azure.report_actions(actions));
     }
 
     /// See [`Azure::truth`].

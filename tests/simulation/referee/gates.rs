@@ -137,10 +137,14 @@ impl Referee {
             .filter(|_| !tolerates)
             .map(|dead| format!("{id} was started after {} died", dead.instance_id));
         let batch = dispatch.named.iter().filter_map(|id| set.instance(id));
-        // The extra instances that this run has added and seen serve are its first canaries.
+        let is_added = |vm: &String| {
+            history.surge.as_ref().is_some_and(|surge| surge.has_made(vm)) && progress.created.contains(vm)
+        };
+        // The extra instances that this run has added and seen serve are its first canaries. They are so together, and
+        // take no place from each other.
         let is_extra = |it: &&InstanceTruth| {
-            history.surge.as_ref().is_some_and(|surge| surge.has_made(&it.vm_id))
-                && progress.created.contains(&it.vm_id)
+            is_added(&it.vm_id)
+                && !is_added(&instance.vm_id)
                 && !progress.started.contains(&it.vm_id)
                 && !dispatch.named.contains(&it.instance_id)
                 && Build::of_instance(it) == self.goal(&dispatch.target, set)

@@ -89,7 +89,9 @@ impl Referee {
         let (listing, turn) = (&invocation.listing, &invocation.turn);
         let last = &self.sets[target].listing;
         let is_same = (listing.began, listing.single_reads) == (last.began, last.single_reads);
-        let Some(set) = listing.set().filter(|_| !is_same) else { return };
+        // A worker that thaws goes on from the checkpoint of whoever has listed the set meanwhile.
+        let is_superseded = listing.began < last.began;
+        let Some(set) = listing.set().filter(|_| !is_same && !is_superseded) else { return };
         let (goal, is_roll) = (self.goal(target, set), turn.request["action"] == "roll");
         let sees_health = reports_health(set) && !turn.rules.any(|rules| rules["health"] == "running");
         let hides_versions =

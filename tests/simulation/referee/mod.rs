@@ -336,6 +336,7 @@ impl Referee {
         let Some(invocation) = step.as_mut() else { return };
         let history = self.history(target);
         history.last_to_step = invocation.number;
+        history.surge.iter_mut().for_each(|surge| surge.committed_by(invocation.number));
         (invocation.turn, invocation.committed_at) = (history.turns.current.clone(), now);
         invocation.recorded_repeat = rows().any(|item| item["record"]["event"] == "reimage_repeated");
         if is_group(target) {

@@ -219,7 +219,15 @@ impl Turns {
     fn stored_by(&self, request_id: &str, request: &Value) -> Value {
         let (mut keys, since) = (policy_of(request), self.configured_since.get(request_id));
         let is_open = |key: &str| !since.is_some_and(|since| since.contains(key));
-        keys.as_object_mut().unwrap().retain(|key, _| key == "checks" || is_open(key));
+        let newer = self.configured.iter().filter(|(key, _)| *key != "checks" && !is_open(key));
+        let newer = Value::Object(newer.map(|(key, value)| (key.clone(), value.clone())).collect());
+        keys.as_object_mut().unwrap().retain(|key, _| {
+            key == "checks"
+                || is_open(key)
+                || other_forms(&newer).contains(&key.as_str())
+                || newer.get(key).is_some()
+        });
+        keys = under(&keys, &newer);
         if let Some(checks) = keys.get_mut("checks").and_then(Value::as_array_mut) {
             checks.retain(|check| is_open(&check["name"].to_string()));
         }

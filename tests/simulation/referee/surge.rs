@@ -19,8 +19,10 @@ const LEFT_OVER: Check = Check(6, "extra instances left over");
 /// What rollset's writes of the capacity have done, since a run last ended with none of it left.
 #[derive(Default)]
 pub struct Surge {
-    /// The capacity without the extra instances.
+    /// The capacity without the extra instances, if each that was needed for a while is the set's own since.
     base: usize,
+    /// The same if none is. A set that dips for a repair, or between two listings, gives no cause to keep one.
+    least_base: usize,
     /// How many of those it has asked for, and has yet to delete.
     asked: usize,
     /// The fewest that the set has had above `base` since. What others take away counts against the extra instances.
@@ -31,6 +33,8 @@ pub struct Surge {
     made: BTreeSet<String>,
     /// A frozen worker's write has landed late, so rollset takes its instances for somebody else's.
     has_late_write: bool,
+    /// So it may if the reply to a late write is never recorded. This is the invocation that has yet to do that.
+    unrecorded_late_write: Option<u64>,
 }
 
 fn vms(set: &SetTruth) -> BTreeSet<String> {
@@ -64,10 +68,18 @@ impl Surge {
         self.least_spare = self.least_spare.min(size(set).saturating_sub(self.base));
     }
 
+    pub fn committed_by(&mut self, invocation: u64) {
+        self.unrecorded_late_write.take_if(|sender| *sender == invocation);
+    }
+
+    fn late_call(&self) -> Option<Waiver> {
+        Waiver::LateCall.when(self.has_late_write || self.unrecorded_late_write.is_some())
+    }
+
     /// Whether a write from one capacity to another only takes back what no instance fills.
     pub fn is_trim(&self, before: &SetTruth, to: u64) -> bool {
         let to = usize::try_from(to).unwrap();
-        (to as u64) < capacity(before) && to >= self.base.max(before.instances.len())
+        (to as u64) < capacity(before) && to >= self.least_base.max(before.instances.len())
     }
 }
 
@@ -76,8 +88,8 @@ impl Referee {
     pub(super) fn announced_surge(&mut self, target: &Target, count: usize) {
         let history = self.history(target);
         let set = history.listing.set().unwrap();
-        let surge =
-            history.surge.get_or_insert_with(|| Surge { own: vms(set), base: size(set), ..Surge::default() });
+        let (own, base) = (vms(set), size(set));
+        let surge = history.surge.get_or_insert(Surge { own, base, least_base: base, ..Surge::default() });
         surge.asked += count;
     }
 
@@ -86,7 +98,7 @@ impl Referee {
         let made = BTreeSet::from([set.instances.last().unwrap().vm_id.clone()]);
         let (own, base) = (&vms(set) - &made, size(set) - 1);
         self.history(&Target::new(set.id.to_lowercase())).surge =
-            Some(Surge { base, asked: 1, least_spare: 1, own, made, has_late_write: false });
+            Some(Surge { base, least_base: base, asked: 1, least_spare: 1, own, made, ..Surge::default() });
     }
 
     pub(super) fn added_extras(
@@ -94,19 +106,26 @@ impl Referee {
         dispatch: &Dispatch,
         before: &SetTruth,
         after: &SetTruth,
-        is_late: bool,
+        is_overtaken: bool,
     ) {
         let (history, invocation) = (self.history(&dispatch.target), &dispatch.invocation);
         let race = Waiver::Race.when(history.scaled_during >= invocation.number);
         let (surge, made) = (history.surge.get_or_insert_default(), &vms(after) - &vms(before));
         let [from, to] = [before, after].map(|set| usize::try_from(capacity(set)).unwrap());
         surge.look(before);
-        let held = (&surge.made & &vms(before)).len().min(surge.least_spare);
+        let present = (&surge.made & &vms(before)).len();
+        let held = present.min(surge.least_spare);
         let added = held + to.saturating_sub(from);
-        (surge.base, surge.least_spare) = (if to > from { from - held } else { surge.base }, added);
+        if to > from {
+            surge.base = from - held;
+            surge.least_base = from - present.min(from.saturating_sub(surge.least_base));
+        }
+        surge.least_spare = added;
         surge.made.extend(made.iter().cloned());
-        surge.has_late_write |= is_late;
-        let waiver = race.or(Waiver::LateCall.when(surge.has_late_write));
+        surge.has_late_write |= is_overtaken;
+        let waiver = race.or(surge.late_call());
+        surge.unrecorded_late_write =
+            surge.unrecorded_late_write.or(dispatch.is_late.then_some(invocation.number));
         history.turns.progress.created.extend(made.iter().cloned());
         history.turns.progress.changed.extend(made);
         let listed = invocation.listing.pages.iter().map(|page| page.instances.len());
@@ -125,9 +144,14 @@ impl Referee {
         };
         let race = Waiver::Race.when(history.scaled_during >= invocation.number);
         let most = listing.pages.iter().map(|page| page.instances.len()).max().unwrap();
-        let is_too_many = named.is_empty() || named.len() > surge.asked || most < surge.base + named.len();
-        let mut verdicts =
-            vec![(DELETED, is_too_many.then(|| format!("deleting {named:?} is too many")), race)];
+        let is_too_many = |most: usize| {
+            named.is_empty() || named.len() > surge.asked || most < surge.least_base + named.len()
+        };
+        // One of somebody else's that has passed for an extra one is not part of the capacity that rollset knows.
+        let vms = named.iter().filter_map(|id| set.instance(id)).map(|instance| &instance.vm_id);
+        let mistaken = vms.filter(|vm| !surge.own.contains(*vm) && !surge.made.contains(*vm)).count();
+        let fault = is_too_many(most).then(|| format!("deleting {named:?} is too many"));
+        let mut verdicts = vec![(DELETED, fault, race.or(Waiver::Race.when(!is_too_many(most + mistaken))))];
         for instance in named.iter().filter_map(|id| set.instance(id)) {
             let (vm, id) = (&instance.vm_id, &instance.instance_id);
             let is_wrong =
@@ -177,10 +201,6 @@ impl Referee {
         });
         // The write has also filled the place of an instance that somebody deleted, and only what was asked for may go.
         let has_refilled = surge.made.len() > surge.asked && !surge.own.is_subset(&vms(set));
-        self.judge(
-            LEFT_OVER,
-            fault,
-            Waiver::LateCall.when(surge.has_late_write).or(Waiver::Race.when(has_refilled)),
-        );
+        self.judge(LEFT_OVER, fault, surge.late_call().or(Waiver::Race.when(has_refilled)));
     }
 }

@@ -7,7 +7,8 @@ use serde_json::json;
 use super::{
     assert_mentions, assert_stopped, in_any_set, in_both_kinds, minutes, with, with_azure, with_foreign,
 };
-use crate::set::{Health, Kind, Set};
+use crate::set::{self, Health, Kind, Set};
+use crate::support::checks::check;
 use crate::world::World;
 
 #[test]
@@ -360,4 +361,20 @@ fn a_created_instance_is_judged_though_somebody_has_changed_the_model_since() {
         world.intervene(Intervention::AddExtension { set: set.id(), name: "agent".to_owned() });
         assert_eq!(world.finish(&asked).state, end);
     }
+}
+
+/// Azure may leave out the alerts that a role does not cover, where one would expect a refusal.
+#[test]
+fn an_empty_list_of_alerts_is_no_answer_unless_the_role_covers_what_the_rule_watches() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = with(&set);
+    world.watch_with_alert(&set.id());
+    world.state().azure.report_actions(&["Microsoft.Compute/*", "Microsoft.Insights/*/read"]);
+    let run =
+        world.run(&set.with_rollout(json!({ "checks": [check("alerts", "before_run")] })).roll(Some(1)));
+    assert_stopped(&run, RunState::Halted, &["lacks Microsoft.AlertsManagement/alerts/read", &set.id()]);
+    assert_eq!(world.model_image(&set), set::image(0));
+
+    world.state().azure.report_actions(&["*/read"]);
+    assert_eq!(world.control(&set, "resume").state, RunState::Succeeded);
 }

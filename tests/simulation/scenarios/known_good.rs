@@ -224,3 +224,20 @@ fn to_names_a_version_an_image_or_a_run() {
         assert!(world.refusal(&rollback(set, &json!({ "to": "0123456789abcdef" }))).contains("no model"));
     });
 }
+
+#[test]
+fn a_rollback_does_not_spread_custom_data_that_came_with_a_return_to_the_image_that_worked() {
+    let set = &Set::new(Kind::Uniform, 0);
+    let world = with(set);
+    // These come up once the model has moved on, so that only their image is known to work.
+    world.intervene(Intervention::Autoscale { set: set.id(), capacity: 3 });
+    world.send(&set.with_rollout(json!({ "mode": "model_only" })).roll(Some(1)));
+    world.wait(minutes(10));
+    world.break_image(2, Defect::Unhealthy);
+    assert_eq!(world.run(&set.roll(Some(2))).state, RunState::Halted);
+    let held = set.with_data(1).with_rollout(json!({ "require_approval": true }));
+    assert_eq!(world.run(&held.apply()).state, RunState::AwaitingApproval);
+
+    assert!(world.refusal(&set.ask("rollback")).contains("no earlier model of this set is known to work"));
+    assert_eq!(world.ids_where(set, |it| it.custom_data == Some(set::custom_data(0))).len(), 2);
+}

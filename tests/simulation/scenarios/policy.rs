@@ -145,3 +145,17 @@ fn an_apply_that_was_waiting_does_not_replace_what_was_configured_meanwhile() {
     let stored = policy(&world, &set)["rollout"].take();
     assert_eq!((&stored["max_unavailable"], &stored["canary"]), (&json!("1"), &json!(2)));
 }
+
+#[test]
+fn the_approval_of_an_apply_that_was_waiting_outlasts_stages_that_were_configured_meanwhile() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = with(&set);
+    let first = world.send(&set.roll(Some(1)));
+    world.send(&set.with_image(1).with_rollout(json!({ "require_approval": true })).apply());
+    world.wait(minutes(1));
+    assert_eq!(world.status(&first).state, RunState::Running);
+    let stages = json!([{ "instances": "100%", "approval": true }]);
+    world.send(&configure(&set, &json!({ "rollout": { "stages": stages } })));
+    world.settle();
+    assert_eq!(policy(&world, &set)["rollout"]["require_approval"], true);
+}

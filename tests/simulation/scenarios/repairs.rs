@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
 use crate::set::{self, Kind, Set};
+use crate::world::World;
 
 fn repaired(set: &Set, policy: &Value) -> Set {
     set.with_arguments(&json!({ "automatic_instance_repair": policy }))
@@ -81,4 +82,19 @@ fn repairs_are_on_again_before_the_rest_of_a_change_can_be_refused() {
     assert_eq!(run.state, RunState::Halted);
     assert!(!run.warnings.concat().contains("repairs are off"), "{:?}", run.warnings);
     assert_eq!(world.truth(set).model["properties"]["automaticRepairsPolicy"]["enabled"], true);
+}
+
+#[test]
+fn a_replacement_that_azure_is_still_making_has_not_begun_to_use_its_health_timeout() {
+    in_both_kinds(2, |set| {
+        let (world, set) = (World::default(), &set.with_rollout(json!({ "health_timeout": "1m" })));
+        world.break_image(0, Defect::Unhealthy);
+        assert_eq!(world.run(&set.apply()).state, RunState::Halted);
+        world.intervene(Intervention::MendAll);
+        for instance in world.ids(set) {
+            world.intervene(Intervention::ReplaceInstance { set: set.id(), instance });
+        }
+        world.succeed(&set.apply());
+        assert_eq!(world.serving(set), 2);
+    });
 }

@@ -435,3 +435,20 @@ fn a_cancel_does_not_wait_for_extra_instances_that_never_serve() {
         assert_eq!((world.status(&asked).state, vms(&world, set)), (RunState::Cancelled, own));
     });
 }
+
+#[test]
+fn either_extra_instance_can_go_though_one_of_the_sets_own_is_deleted_before_they_are_seen() {
+    for repaired in 0..2 {
+        let set = &Set::new(Kind::Uniform, 4);
+        let world = with(set);
+        let (own, asked) = (world.ids(set), world.send(&roll(set, 2)));
+        world.until("the extra instances", || world.ids(set).len() == 6);
+        let instance = world.ids_where(set, |it| !own.contains(&it.instance_id)).remove(repaired);
+        world.arm_fault(CallKind::Poll, 1, Fault::Throttle { shape: ThrottleShape::Arm, retry_after: 600 });
+        world.wait(minutes(5));
+        world.intervene(Intervention::DeleteInstance { set: set.id(), instance: own[0].clone() });
+        world.until_sent(set, rollset_simulator::Action::ManualUpgrade, 1);
+        world.intervene(Intervention::ReplaceInstance { set: set.id(), instance });
+        assert_eq!((world.finish(&asked).state, capacity(&world, set)), (RunState::Succeeded, json!(4)));
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use jiff::SignedDuration;
 use rollset_compute::{AlertRule, ArmError, ErrorClass, Monitor, TimeRange, TimeSeries};
 use rollset_spec::{Metric, ScaleSetId};
@@ -14,6 +15,8 @@ use super::{Arm, Result, failure, group_path, items, promptly, time};
 const METRICS_API_VERSION: &str = "2023-10-01";
 const AUTOSCALE_API_VERSION: &str = "2022-10-01";
 const ALERTS_API_VERSION: &str = "2019-03-01";
+
+const READ_ALERTS: &str = "Microsoft.AlertsManagement/alerts/read";
 
 /// With a filter, Azure gives only ten series unless it is asked for more. A set has at most 1,000 instances, and
 /// those that were deleted of late still have theirs.
@@ -53,8 +56,10 @@ impl Arm {
             self.exchange(None, Call::get(self.resource_url(id, &[], api_version))).await?.into_object()?;
         let properties = &rule["properties"];
         // An alert is kept with the resource that it is about.
-        let scopes = items(&properties["scopes"]).iter().filter_map(Value::as_str).chain([id]);
+        let scopes: Vec<_> = items(&properties["scopes"]).iter().filter_map(Value::as_str).collect();
         let subscriptions: BTreeSet<_> = scopes
+            .iter()
+            .chain([&id])
             .filter_map(|it| Some(it.trim_start_matches('/').split('/').nth(1)?.to_lowercase()))
             .collect();
 
@@ -83,11 +88,25 @@ impl Arm {
                 }
             }
         }
+        if fired_at.is_empty() {
+            try_join_all(scopes.iter().map(|scope| self.require_sight_of_alerts(scope))).await?;
+        }
         Ok(AlertRule {
             is_enabled: properties["enabled"] != false && properties["enabled"] != "false",
             is_stateful: properties["autoMitigate"].as_bool().unwrap_or(resolves_by_default),
             fired_at,
         })
+    }
+
+    /// Azure may leave out the alerts that a role does not cover, and then its silence says nothing.
+    async fn require_sight_of_alerts(&self, scope: &str) -> Result<()> {
+        if self.permissions_at(scope.trim_matches('/').split('/')).await?.allow(READ_ALERTS) {
+            return Ok(());
+        }
+        let message = format!(
+            "the identity lacks {READ_ALERTS} on {scope}, which the rule watches; give it a role there"
+        );
+        Err(ArmError::new(ErrorClass::Permanent, "AuthorizationFailed", message))
     }
 }
 

@@ -45,8 +45,15 @@ impl Arm {
 
     /// What the caller may do in `scope`.
     pub async fn permissions(&self, scope: &Scope) -> Result<Permissions> {
-        let path =
-            scope_path(scope).into_iter().chain(["providers", "Microsoft.Authorization", "permissions"]);
+        self.permissions_at(scope_path(scope)).await
+    }
+
+    /// The same, at the subscription, group or resource whose id has these segments.
+    pub(super) async fn permissions_at<'a>(
+        &self,
+        scope: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Permissions> {
+        let path = scope.into_iter().chain(["providers", "Microsoft.Authorization", "permissions"]);
         let roles = self.list(None, self.url_of(path, AUTHORIZATION_API_VERSION)).await?;
         let roles = serde_json::from_value(roles.into());
         roles.map(Permissions).map_err(|_| failure::malformed("a list of permissions cannot be read"))

@@ -14,6 +14,7 @@ mod machine;
 mod metric_query;
 mod metrics;
 mod nic;
+mod permissions;
 mod prometheus;
 mod route;
 mod serial;
@@ -49,6 +50,8 @@ pub(super) struct Checks {
     /// By resource and name.
     constants: BTreeMap<(String, String), metrics::Constant>,
     alerts: Alerts,
+    /// The actions that callers are told they have, unless that is all.
+    actions: Option<Vec<String>>,
     commands: Commands,
     appended_logs: Vec<(Selector, String)>,
     pub leaked_tokens: u32,
@@ -67,6 +70,7 @@ impl Azure {
             CheckRoute::Metrics(id) => self.metrics(incoming, id),
             CheckRoute::AlertRule(id) => self.checks.alerts.get_rule(id),
             CheckRoute::Alerts(scope) => self.checks.alerts.list(incoming, scope, &mut self.world),
+            CheckRoute::Permissions => Ok(self.list_permissions()),
             CheckRoute::Commands(id) => self.list_commands(incoming, id),
             CheckRoute::Command(id, name, verb) => self.serve_command(incoming, id, name, *verb),
             CheckRoute::BootDiagnostics(id) => self.boot_diagnostics(incoming, id),

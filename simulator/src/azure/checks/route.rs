@@ -28,6 +28,7 @@ pub(crate) enum CheckRoute {
     AlertRule(String),
     /// The alerts about anything within this scope.
     Alerts(String),
+    Permissions,
     Commands(String),
     Command(String, String, Verb),
     BootDiagnostics(String),
@@ -53,6 +54,9 @@ impl CheckRoute {
             }
             ("GET", ["subscriptions", _, .., "providers", "microsoft.alertsmanagement", "alerts"]) => {
                 Self::Alerts(id(3))
+            }
+            ("GET", ["subscriptions", _, .., "providers", "microsoft.authorization", "permissions"]) => {
+                Self::Permissions
             }
             (_, ["subscriptions", _, "resourcegroups", _, "providers", provider, kind, _, rest @ ..]) => {
                 match (method, provider.strip_prefix("microsoft.")?, *kind, rest) {
@@ -105,6 +109,7 @@ impl CheckRoute {
             Self::Metrics(_) => CallKind::GetMetrics,
             Self::AlertRule(_) => CallKind::GetAlertRule,
             Self::Alerts(_) => CallKind::ListAlerts,
+            Self::Permissions => CallKind::ListPermissions,
             Self::Commands(_) => CallKind::ListRunCommands,
             Self::Command(_, _, Verb::Get) => CallKind::GetRunCommand,
             Self::Command(_, _, Verb::Put | Verb::Patch) => CallKind::PutRunCommand,

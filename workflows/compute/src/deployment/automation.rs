@@ -117,7 +117,10 @@ impl AutomationSettings {
     pub fn take_from(&mut self, RunRequest { run_id, job, .. }: &RunRequest) {
         let (Some(rollout), Some(given)) = (job.rules(), job.automation()) else { return };
         let is_open = |key: &str| !self.configured.since.get(run_id).is_some_and(|keys| keys.contains(key));
-        let rollout = rollout.policy().filter(is_open);
+        // It is stored as if it had come first, so that stages which were configured since do not drop its approval.
+        let newer = self.configured.rollout.filter(|key| !is_open(key));
+        let replaced = newer.replaced_keys();
+        let rollout = rollout.policy().filter(|key| is_open(key) || replaced.contains(key)).under(&newer);
         let automation = Automation {
             drift: given.drift.filter(|_| is_open("drift")),
             follow_image: given.follow_image.filter(|_| is_open("follow_image")),

@@ -33,7 +33,8 @@ impl DeploymentState {
             }
         }
         if let Some(usage) = observed.listing_usage.take() {
-            self.set.listing_pace = ListingPace::after(self.set.listing_pace, usage, poll, now);
+            let has_arrived = observed.listing.as_ref().is_some_and(|listing| !listing.is_partial());
+            self.set.listing_pace = ListingPace::after(self.set.listing_pace, usage, has_arrived, poll, now);
         }
         let commands = self.set.checks.review_commands(std::mem::take(&mut observed.commands), poll, now);
         let mut reads: Vec<_> = commands.into_iter().map(|id| Read::Command(id, now)).collect();

@@ -29,9 +29,12 @@ pub(crate) struct ListingPace {
 
 impl ListingPace {
     /// The pace after a listing. One that takes a single page needs none.
+    ///
+    /// A listing that came too late for its step has used the allowance, and has made nothing any fresher.
     pub fn after(
         last: Option<Self>,
         usage: RateLimitUsage,
+        has_arrived: bool,
         poll: PollPolicy,
         now: Timestamp,
     ) -> Option<Self> {
@@ -42,7 +45,9 @@ impl ListingPace {
         let saved = if pages < LONG_LISTING { minute * 3 / 2 } else { Duration::ZERO };
         let from = now.checked_sub(saved).ok().max(last.map(|last| last.steady_at.min(now))).unwrap_or(now);
         let steady_at = after(from, poll.listing_interval(pages));
-        (pages > 1).then(|| Self { pages, listed_at: now, ready_at: after(now, minute * refills), steady_at })
+        let listed_at =
+            if has_arrived { now } else { last.map_or(Timestamp::UNIX_EPOCH, |last| last.listed_at) };
+        (pages > 1).then(|| Self { pages, listed_at, ready_at: after(now, minute * refills), steady_at })
     }
 
     pub fn is_long(self) -> bool {
@@ -65,5 +70,25 @@ impl ListingPace {
     /// How old the listing may grow while instances are in flight. No instance starts on an older one.
     pub fn oldest(self, poll: PollPolicy) -> Timestamp {
         after(self.listed_at, poll.listing_interval(self.pages) * 5 / 2)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_that_never_arrived_uses_the_allowance_and_leaves_the_last_one_as_old_as_it_was() {
+        let (usage, poll) = (
+            RateLimitUsage { pages: 3, ..RateLimitUsage::default() },
+            PollPolicy { interval: Duration::from_secs(10) },
+        );
+        let start: Timestamp = "2026-03-02T08:00:00Z".parse().unwrap();
+        let (first, later) =
+            (ListingPace::after(None, usage, true, poll, start), after(start, Duration::from_mins(4)));
+        for last in [first, None] {
+            let pace = ListingPace::after(last, usage, false, poll, later).unwrap();
+            assert!(pace.oldest(poll) < later && pace.ready_at > later, "{pace:?}");
+        }
     }
 }

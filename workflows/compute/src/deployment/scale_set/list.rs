@@ -282,6 +282,10 @@ impl Roll {
         if instance.power == Power::Deallocated {
             return Ok(None);
         }
+        // An instance that Azure is still making, as for a repair, has not begun to use its time.
+        let is_new = instance.created_at.is_some_and(|at| !cx.has_passed(at, LONGEST_OPERATION));
+        let is_being_made = is_new && instance.is_busy() && evidence.is_none() && report.is_none();
+        let since = if is_being_made { cx.now } else { since };
         let (vm, goal) = (&instance.vm_id, &cx.set.ledger.goal().disk);
         let version = goal.version.as_deref().or(goal.image.as_ref().and_then(Image::version));
         let has_wrong_image = instance.has_other_image_than(goal.image.as_ref())

@@ -183,7 +183,11 @@ fn note_change(cx: &mut Context<'_>, planned: &SetPlan<'_>, model: &KnownModel) 
             planned.moves_instances(),
         )
     };
-    cx.set.known_good.is_trial(model).then(change)
+    // An image that works says nothing for a configuration that the run itself brings.
+    let is_image_alone_known = cx.set.known_good.iter().next().is_some_and(|it| it.configuration.is_none());
+    let reconfigures =
+        planned.applied.as_ref().is_some_and(|applied| applied.configuration != model.configuration);
+    (cx.set.known_good.is_trial(model) || (is_image_alone_known && is_whole && reconfigures)).then(change)
 }
 
 /// Brings the ledger up to date, and gathers what must be remembered across the write.

@@ -97,6 +97,10 @@ pub(crate) fn record(
     match reply {
         Ok(operation) => {
             pending.operation = operation.clone();
+            // A worker may have been frozen for minutes before it sent the write.
+            if let Purpose::Add(arrivals) = &mut pending.purpose {
+                arrivals.until = cx.now;
+            }
             cx.progress.writes += u32::from(is_adding);
             Some(Ok(()))
         }
@@ -173,10 +177,11 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
     let judged: Vec<_> = listing.instances.iter().map(|it| it.judged_by(cx.rollout.health)).collect();
     cx.set.health = Some(SetHealth::of(&judged, cx.now));
     let error = if let OperationState::Ended { error } = &operation { error.clone() } else { None };
+    let has_succeeded = operation.has_ended() && error.is_none();
     let (unfilled, cause) = match purpose {
         Purpose::Add(arrivals) => {
             let arrived = arrivals.find(&listing.instances, sent_at);
-            let found = take_in_arrivals(cx, live, listing, arrived, arrivals.count);
+            let found = take_in_arrivals(cx, live, listing, arrived, arrivals.count, has_succeeded);
             let failed: Vec<_> = found.iter().copied().filter(|instance| instance.has_failed()).collect();
             // The error of a guest is that instance's, and the rollout judges it.
             let cause = error.filter(|it| !it.is_of_guest() && found.len() - failed.len() < arrivals.count);
@@ -188,7 +193,6 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
             }
         }
         Purpose::Delete { mut instances, cause } => {
-            let has_succeeded = operation.has_ended() && error.is_none();
             let is_listed = |vm: &_| listing.instances.iter().any(|instance| instance.vm_id == *vm);
             instances.retain(|vm| !is_listed(vm));
             // Where the outcome is in doubt, an instance that one listing lacks may yet be there.
@@ -226,13 +230,15 @@ fn wait_for_count(cx: &mut Context<'_>, live: &Live, listing: &InstanceListing) 
     (!cx.has_passed(since, LONGEST_OVERPROVISIONING)).then(|| cx.wait(Waiting::Write { doing: ADDING }))
 }
 
-/// Makes extra instances of no more of `arrived` than were asked for, or than the capacity has risen by.
+/// Makes extra instances of no more of `arrived` than were asked for. Unless the write is known to have
+/// succeeded they may be a repair's, and count only as far as the capacity has risen.
 fn take_in_arrivals<'a>(
     cx: &mut Context<'_>,
     live: &Live,
     listing: &InstanceListing,
     mut arrived: Vec<&'a Instance>,
     asked: usize,
+    has_succeeded: bool,
 ) -> Vec<&'a Instance> {
     arrived.truncate(asked);
     cx.set.ledger.admit(&listing.instances);
@@ -241,7 +247,9 @@ fn take_in_arrivals<'a>(
     }
     let surge = cx.set.surge.get_or_insert_default();
     let held = surge.spare(&listing.instances, usize::MAX).len();
-    arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
+    if !has_succeeded {
+        arrived.truncate(capacity_of(live).saturating_sub(surge.base + held));
+    }
     surge.extras.extend(arrived.iter().map(|instance| instance.vm_id.clone()));
     if arrived.len() < asked
         && surge.filled(listing).min(capacity_of(live)) > surge.base + held + arrived.len()
