@@ -38,8 +38,17 @@ async fn make(fixture: &Path) {
 }
 
 #[tokio::test]
-async fn a_run_in_a_released_sqlite_file_finishes() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulation/fixtures/v1-sqlite");
+async fn a_run_in_a_sqlite_file_of_format_1_finishes() {
+    assert_run_finishes("v1-sqlite").await;
+}
+
+#[tokio::test]
+async fn a_run_in_a_sqlite_file_of_format_2_finishes() {
+    assert_run_finishes("v2-sqlite").await;
+}
+
+async fn assert_run_finishes(fixture: &str) {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulation/fixtures").join(fixture);
     if !fixture.exists() && std::env::var("ROLLSET_BLESS").is_ok_and(|bless| bless == "1") {
         make(&fixture).await;
     }

@@ -94,3 +94,15 @@ fn a_rollback_that_the_quorum_blocks_can_be_given_a_lower_one() {
     let run = world.run(&merged(set.ask("rollback"), &json!({ "rollout": { "min_serving": 1 } })));
     assert_eq!((run.state, world.on_image(set, 0)), (RunState::RolledBack, 2));
 }
+
+#[test]
+fn a_plan_points_out_a_budget_that_lacks_its_percent_sign() {
+    let set = Set::new(Kind::Uniform, 5);
+    let world = with(&set);
+    let notes =
+        |budget| world.plan(&set.with_rollout(json!({ "max_unavailable": budget })).roll(Some(1))).plan.notes;
+    assert_mentions(&notes(json!(20)), "more than all 5; for a share, write 20%");
+    assert!(
+        [json!(5), json!("20%")].into_iter().all(|budget| !notes(budget).concat().contains("for a share"))
+    );
+}

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::goal::Terms;
 use super::impact::InstanceImpact;
 use super::likely_time::likely_time;
-use super::quorum::most_at_once;
+use super::quorum::{most_at_once, note_if_budget_exceeds};
 use crate::checks::note_if_too_few;
 use crate::run::{ActionKind, CheckStatus, StageStatus};
 
@@ -74,6 +74,7 @@ impl DryRun {
         let unchanged = touched.saturating_sub(first.unwrap_or(touched));
         let compared = terms.rollout.checks.iter().filter(|check| touches_any && !check.has_limits());
         plan.notes.extend(compared.filter_map(|check| note_if_too_few(check, unchanged)));
+        plan.notes.extend(note_if_budget_exceeds(terms.rollout, running).filter(|_| touches_any));
         let stages = StageStatus::pending(&stages, running, terms.rollout.max_surge)
             .filter(|_| is_staged)
             .map(|(_, stage)| stage)

@@ -1,6 +1,6 @@
 //! What `min_serving` and the budget mean for a plan. The rollout keeps to it as instances come and go.
 
-use rollset_spec::Rollout;
+use rollset_spec::{CountOrPercent, Rollout};
 
 use crate::ports::Instance;
 use crate::run::SetHealth;
@@ -33,6 +33,16 @@ pub(crate) fn note_if_at_quorum(
             health.total()
         )
     })
+}
+
+/// What a plan says of a budget that is more than the whole set, and so was probably meant as a percentage.
+pub(crate) fn note_if_budget_exceeds(rules: &Rollout, running: usize) -> Option<String> {
+    match rules.max_unavailable {
+        CountOrPercent::Count(count) if count > running && running > 1 && count <= 100 => Some(format!(
+            "max_unavailable is {count} instances, which is more than all {running}; for a share, write {count}%"
+        )),
+        _ => None,
+    }
 }
 
 /// How many extra instances a surge adds to `running` ones, of which `to_roll` need the change.
