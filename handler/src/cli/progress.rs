@@ -62,7 +62,8 @@ impl Progress {
     }
 }
 
-fn minutes_left(run: &RunStatus, now: Timestamp) -> Option<u64> {
+/// The run's estimate leaves out the present bake, whose end it gives as a time.
+pub fn minutes_left(run: &RunStatus, now: Timestamp) -> Option<u64> {
     let baking = run.stages.iter().find_map(|stage| stage.bake_ends_at?.duration_since(now).try_into().ok());
     let left = [run.time_left, baking].into_iter().flatten().reduce(Duration::saturating_add)?;
     Some(left.as_secs().div_ceil(60))

@@ -107,7 +107,9 @@ impl Referee {
         if let (Some(surge), Some(before), Some(to)) = (&history.surge, before, to)
             && surge.is_trim(before, to)
         {
-            return self.judge(CAPACITY, None, None);
+            let fault =
+                surge.is_too_few(to.try_into().unwrap()).then(|| format!("took the capacity to {to}"));
+            return self.judge(CAPACITY, blame(fault), Some(Waiver::Race));
         }
         history.turns.progress.has_written = true;
         history.open_waiver.iter_mut().for_each(|open| open.has_written_since = true);

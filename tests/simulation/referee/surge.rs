@@ -31,6 +31,8 @@ pub struct Surge {
     own: BTreeSet<String>,
     /// Those that the writes made.
     made: BTreeSet<String>,
+    /// Those that somebody else added during a write, and that rollset has deleted as its own.
+    mistaken: BTreeSet<String>,
     /// A frozen worker's write has landed late, so rollset takes its instances for somebody else's.
     has_late_write: bool,
     /// So it may if the reply to a late write is never recorded. This is the invocation that has yet to do that.
@@ -79,7 +81,16 @@ impl Surge {
     /// Whether a write from one capacity to another only takes back what no instance fills.
     pub fn is_trim(&self, before: &SetTruth, to: u64) -> bool {
         let to = usize::try_from(to).unwrap();
-        (to as u64) < capacity(before) && to >= self.least_base.max(before.instances.len())
+        (to as u64) < capacity(before) && to >= before.instances.len() && self.seems_enough(to)
+    }
+
+    pub fn is_too_few(&self, size: usize) -> bool {
+        size < self.least_base
+    }
+
+    /// An instance of somebody else's that has passed for an extra one is not part of the capacity that rollset knows.
+    fn seems_enough(&self, size: usize) -> bool {
+        !self.is_too_few(size + self.mistaken.len())
     }
 }
 
@@ -138,20 +149,22 @@ impl Referee {
     /// Judges a deletion of instances as it is sent.
     pub(super) fn deleting_extras(&mut self, dispatch: &Dispatch) {
         let Dispatch { named, invocation, target, .. } = dispatch;
-        let (listing, turn, history) = (&invocation.listing, &invocation.turn, &self.sets[target]);
+        let (listing, turn) = (&invocation.listing, &invocation.turn);
+        if let Some((set, surge)) = listing.set().zip(self.history(target).surge.as_mut()) {
+            let vms = named.iter().filter_map(|id| set.instance(id)).map(|instance| instance.vm_id.clone());
+            surge.mistaken.extend(vms.filter(|vm| !surge.own.contains(vm) && !surge.made.contains(vm)));
+        }
+        let history = &self.sets[target];
         let (Some(set), Some(surge)) = (listing.set(), &history.surge) else {
             return self.breach(6, format!("{named:?} were deleted with no surge"));
         };
         let race = Waiver::Race.when(history.scaled_during >= invocation.number);
         let most = listing.pages.iter().map(|page| page.instances.len()).max().unwrap();
-        let is_too_many = |most: usize| {
-            named.is_empty() || named.len() > surge.asked || most < surge.least_base + named.len()
-        };
-        // One of somebody else's that has passed for an extra one is not part of the capacity that rollset knows.
-        let vms = named.iter().filter_map(|id| set.instance(id)).map(|instance| &instance.vm_id);
-        let mistaken = vms.filter(|vm| !surge.own.contains(*vm) && !surge.made.contains(*vm)).count();
-        let fault = is_too_many(most).then(|| format!("deleting {named:?} is too many"));
-        let mut verdicts = vec![(DELETED, fault, race.or(Waiver::Race.when(!is_too_many(most + mistaken))))];
+        let (left, is_unasked) =
+            (most.saturating_sub(named.len()), named.is_empty() || named.len() > surge.asked);
+        let fault = (is_unasked || surge.is_too_few(left)).then(|| format!("deleting {named:?} is too many"));
+        let mistake = Waiver::Race.when(!is_unasked && surge.seems_enough(left));
+        let mut verdicts = vec![(DELETED, fault, race.or(mistake))];
         for instance in named.iter().filter_map(|id| set.instance(id)) {
             let (vm, id) = (&instance.vm_id, &instance.instance_id);
             let is_wrong =

@@ -4,7 +4,7 @@ use rollset_compute::{Event, RunState};
 use rollset_simulator::{Action, Defect, Intervention};
 use serde_json::json;
 
-use super::{assert_stopped, in_both_kinds, minutes, with};
+use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
 use crate::set::{self, Kind, Set, merged};
 use crate::world::{Asked, World};
 
@@ -118,4 +118,13 @@ fn a_waiting_request_can_be_cancelled_by_its_run_id() {
         [RunState::Succeeded, RunState::Cancelled]
     );
     assert_eq!(world.model_image(&set), set::image(1));
+}
+
+#[test]
+fn a_plan_says_that_its_request_would_wait_for_the_active_run() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let world = with(set);
+    assert!(!world.plan(&set.roll(Some(2))).plan.notes.concat().contains("waits"));
+    let held = world.run(&set.with_rollout(json!({ "require_approval": true })).roll(Some(1)));
+    assert_mentions(&world.plan(&set.roll(Some(2))).plan.notes, &format!("waits for run {}", held.id));
 }

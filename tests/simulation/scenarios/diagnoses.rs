@@ -48,3 +48,16 @@ fn a_log_that_cannot_be_read_is_noted_and_holds_up_no_rollback() {
     assert_eq!(world.calls(CallKind::RetrieveBootDiagnostics), 5);
     assert_mentions(&world.diagnose(&set, None)[0].notes, "its serial log could not be read");
 }
+
+#[test]
+fn an_instance_that_is_down_now_comes_before_what_an_earlier_run_kept() {
+    let set = logging(&Set::new(Kind::Uniform, 3));
+    let world = with(&set);
+    world.break_image(1, Defect::Unhealthy);
+    world.run(&set.roll(Some(1)));
+    world.succeed(&set.roll(Some(2)));
+    world.declare(json!({ "kind": "make_unhealthy", "set": set.id(), "instance": "2" }));
+    world.wait(super::minutes(1));
+    let are_kept: Vec<_> = world.diagnose(&set, None).iter().map(|it| it.failed_in.is_some()).collect();
+    assert_eq!(are_kept, [false, true]);
+}

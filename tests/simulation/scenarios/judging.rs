@@ -378,3 +378,17 @@ fn an_empty_list_of_alerts_is_no_answer_unless_the_role_covers_what_the_rule_wat
     world.state().azure.report_actions(&["*/read"]);
     assert_eq!(world.control(&set, "resume").state, RunState::Succeeded);
 }
+
+#[test]
+fn overriding_the_only_check_that_judges_the_canary_leaves_that_to_a_person() {
+    let set = Set { health: Health::None, ..Set::new(Kind::Uniform, 4) };
+    let world = with(&set);
+    world.break_image(1, Defect::Unhealthy);
+    let ids = world.ids(&set);
+    world.state().hooks.silent.extend(ids);
+    let request = set.with_rollout(json!({ "checks": [check("webhook", "after_instance")] })).roll(Some(1));
+    assert_eq!(world.run(&request).state, RunState::Halted);
+    world.send(&set::merged(set.ask("resume"), &json!({ "override": "webhook", "note": "it is down" })));
+    world.settle();
+    assert_eq!((world.current(&set).unwrap().state, world.serving(&set)), (RunState::AwaitingApproval, 3));
+}

@@ -241,3 +241,16 @@ fn a_rollback_does_not_spread_custom_data_that_came_with_a_return_to_the_image_t
     assert!(world.refusal(&set.ask("rollback")).contains("no earlier model of this set is known to work"));
     assert_eq!(world.ids_where(set, |it| it.custom_data == Some(set::custom_data(0))).len(), 2);
 }
+
+#[test]
+fn a_named_destination_that_fails_leaves_the_model_that_serves_known_good() {
+    in_any_set(4, |world, set| {
+        world.succeed(&set.roll(Some(1)));
+        for version in [2, 3] {
+            world.break_image(version, Defect::Unhealthy);
+        }
+        assert_eq!(world.run(&set.roll(Some(2))).state, RunState::Halted);
+        assert_eq!(world.run(&rollback(set, &json!({ "to": "1.3.0" }))).state, RunState::Halted);
+        assert_goes_back_to(world, set, 1);
+    });
+}

@@ -1,10 +1,10 @@
 //! Putting the earlier model back.
 
 use rollset_compute::RunState;
-use rollset_simulator::{Action, CallKind, Defect, Intervention};
+use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention};
 use serde_json::json;
 
-use super::{assert_stopped, in_both_kinds, minutes, with};
+use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with};
 use crate::referee::Build;
 use crate::set::{self, Kind, Set};
 
@@ -152,4 +152,40 @@ fn a_rollback_reaches_an_instance_that_was_born_with_the_change_and_made_stale_b
             2
         );
     });
+}
+
+#[test]
+fn a_request_that_waited_for_the_same_change_does_not_undo_the_rollback_and_one_for_another_goes_on() {
+    in_both_kinds(3, |set| {
+        let world = with(set);
+        world.run(&set.with_rollout(json!({ "require_approval": true })).roll(Some(1)));
+        let same = [set.roll(Some(1)), set.with_image(1).apply()].map(|request| world.send(&request));
+        let other = world.send(&set.roll(Some(2)));
+        world.wait(minutes(1));
+        assert_mentions(&world.plan(&set.ask("rollback")).plan.notes, &other.run().to_string());
+        let rollback = world.finish(&world.send(&set.ask("rollback")));
+        assert_mentions(&rollback.warnings, &other.run().to_string());
+        for asked in &same {
+            assert_stopped(&world.status(asked), RunState::Cancelled, &["a rollback took this change out"]);
+        }
+        assert_eq!((world.status(&other).state, world.on_image(set, 2)), (RunState::Succeeded, 3));
+        world.succeed(&set.roll(Some(1)));
+    });
+}
+
+#[test]
+fn a_halted_rollback_can_be_rolled_back_by_its_own_id() {
+    let set = &Set::new(Kind::Uniform, 2);
+    let world = with(set);
+    world.succeed(&set.roll(Some(1)));
+    world.arm_fault(
+        CallKind::ManualUpgrade,
+        1,
+        Fault::Refuse { status: 403, code: "AuthorizationFailed".to_owned() },
+    );
+    let halted = world.control(set, "rollback");
+    assert_eq!(halted.state, RunState::Halted);
+    world.send(&set::merged(set.ask("rollback"), &json!({ "run_id": halted.id })));
+    world.settle();
+    assert_eq!((world.current(set).unwrap().state, world.on_image(set, 0)), (RunState::RolledBack, 2));
 }

@@ -452,3 +452,19 @@ fn either_extra_instance_can_go_though_one_of_the_sets_own_is_deleted_before_the
         assert_eq!((world.finish(&asked).state, capacity(&world, set)), (RunState::Succeeded, json!(4)));
     }
 }
+
+#[test]
+fn extra_instances_that_a_scale_in_has_made_the_sets_own_count_in_a_plan_and_in_its_health() {
+    let set = &Set::new(Kind::Uniform, 4);
+    let world = with(set);
+    let own = world.ids(set);
+    world.run(&surging(set, 2, &json!({ "require_approval": true })).roll(Some(1)));
+    for instance in own.into_iter().take(2) {
+        world.intervene(Intervention::DeleteInstance { set: set.id(), instance });
+    }
+    world.wait(std::time::Duration::from_secs(55));
+    let plan = world.plan(&set.ask("rollback")).instances;
+    assert_eq!((plan.total, plan.reimage), (4, 2));
+    assert_eq!(world.control(set, "cancel").state, RunState::Cancelled);
+    assert_eq!(world.status_json(set)["health"]["serving"], 4);
+}

@@ -4,7 +4,7 @@ use rollset_compute::{RunState, RunStatus};
 use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, ThrottleShape};
 use serde_json::{Value, json};
 
-use super::{assert_stopped, in_both_kinds, minutes, with_foreign};
+use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with_foreign};
 use crate::set::{self, Kind, Set, merged};
 use crate::world::{Setup, World};
 
@@ -185,4 +185,19 @@ fn naming_an_instance_does_not_get_a_change_past_its_approval() {
         assert_eq!((run.state, world.on_image(&set, 1)), (RunState::AwaitingApproval, 1));
         world.control(&set, "cancel");
     }
+}
+
+#[test]
+fn a_plan_says_why_it_reimages_instances_that_have_the_image_and_a_resumed_roll_says_what_it_rolled() {
+    let set = &Set::new(Kind::Uniform, 4);
+    let world = with_foreign(set);
+    world.break_image(1, Defect::Unhealthy);
+    world.write_image(set, 1);
+    assert_eq!(world.run(&set.roll(None)).state, RunState::Halted);
+    world.write_image(set, 0);
+    assert_mentions(&world.plan(&set.roll(None)).plan.notes, "3 of the instances already have the image");
+    world.control(set, "resume");
+    let run = world.control(set, "resume");
+    assert_eq!(run.state, RunState::Succeeded);
+    assert!(run.images.asked.unwrap().ends_with("1.0.0"));
 }

@@ -11,12 +11,13 @@ use rollset_compute::{
 use rollset_spec::{ScaleSetId, TargetId, shorten_images};
 
 use super::{checks, listed};
+use crate::cli::progress::minutes_left;
 
 /// Longer than a claim and a sweep, after which any process that is running would have stepped a run.
 const OVERDUE: Duration = Duration::from_mins(3);
 
 /// For how long a listing is spoken of as the present.
-const RECENT: Duration = Duration::from_mins(10);
+const RECENT: Duration = Duration::from_mins(1);
 
 pub fn counts(run: &RunStatus) -> String {
     let InstanceCounts { total, updated, in_progress, pending, failed, skipped, gone, extra, .. } =
@@ -76,7 +77,8 @@ impl Details {
         details.add("", &run.instances.exceptions);
         details.add(
             "time left",
-            run.time_left.map(|left| format!("about {}", humantime::format_duration(left))),
+            minutes_left(run, Timestamp::now())
+                .map(|left| format!("about {}", humantime::format_duration(Duration::from_mins(left)))),
         );
         for (stage, number) in run.stages.iter().zip(1..) {
             let until = stage.bake_ends_at.map(|until| format!(" until {until:.0}")).unwrap_or_default();
@@ -198,10 +200,7 @@ mod tests {
             unreported: false,
         };
         assert_eq!(census(seen, checked_at), "3 of 3 instances are healthy");
-        assert_eq!(
-            census(seen, checked_at + Duration::from_hours(5)),
-            "3 of 3 instances were healthy 5h ago"
-        );
+        assert_eq!(census(seen, checked_at + Duration::from_mins(2)), "3 of 3 instances were healthy 2m ago");
         assert_eq!(
             census(SetHealth { unreported: true, ..seen }, checked_at),
             "3 of 3 instances are running"

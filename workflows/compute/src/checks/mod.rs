@@ -75,7 +75,7 @@ pub(crate) struct Checker<'a> {
     state: &'a mut Checking,
     statuses: &'a mut Vec<CheckStatus>,
     /// The checks that are in force.
-    checks: &'a [Check],
+    pub checks: &'a [Check],
     run: &'a RunId,
     poll: PollPolicy,
     now: Timestamp,

@@ -252,6 +252,9 @@ fn roll_back(
         }
         None => {}
     }
+    if state.run.is_none() {
+        return Err("this scale set has had no run, so there is nothing to undo; `roll --image VERSION` goes to any version".to_owned());
+    }
     let (last_change, destination) =
         (state.set.last_change.clone(), state.set.destination(options.to.as_ref()));
     let is_last_change = |run: &RunId| last_change.as_ref().is_some_and(|change| change.by == *run);
@@ -276,7 +279,7 @@ fn roll_back(
                 run.record.state()
             ));
         }
-        Some(named) if !is_writing && !is_last_change(named) => {
+        Some(named) if !is_writing && !is_last_change(named) && run.restore.is_none() => {
             return Err(format!(
                 "run {named} is not the last that changed the instances; `cancel` stops a run"
             ));
@@ -291,6 +294,7 @@ fn roll_back(
     // The rollback jumps the queue, and must not supersede the requests that it passes.
     let request = RunRequest { sent: run.request.sent, ..submission.request.clone().with_job(job) };
     let status = RunRecord::default().status(&request);
+    state.set.passed_by_rollback = state.queue.iter().map(|waiting| waiting.run_id.clone()).collect();
     state.queue.push_front(request);
     Ok(status)
 }

@@ -114,6 +114,14 @@ impl DryRun {
         self
     }
 
+    pub(crate) fn with_note(mut self, note: Option<String>) -> Self {
+        if let Self::Change(preview) = &mut self {
+            preview.plan.notes.extend(note);
+            return self;
+        }
+        self.with_details(note)
+    }
+
     pub(crate) fn with_details(mut self, details: impl IntoIterator<Item = String>) -> Self {
         if let Self::Other(preview) = &mut self {
             preview.details.extend(details);

@@ -94,6 +94,11 @@ impl KnownGood {
         self.models.last().is_none_or(|newest| !newest.is_same_as(goal))
     }
 
+    /// Whether `goal` has been tried, and has failed or been given up.
+    pub fn is_rejected(&self, goal: &KnownModel) -> bool {
+        self.rejected.iter().any(|other| other.is_same_as(goal))
+    }
+
     /// Whether a run towards `goal` could roll itself back.
     pub fn has_way_back_from(&self, goal: &KnownModel) -> bool {
         self.is_trial(goal) && !self.models.is_empty()
@@ -135,8 +140,7 @@ impl KnownGood {
                 None => self.iter().find(|model| model.is_same_as(&found)).cloned().unwrap_or(found),
             }
         });
-        let is_rejected = |model: &KnownModel| self.rejected.iter().any(|other| other.is_same_as(model));
-        let models: Vec<_> = models.filter(|model| !is_rejected(model)).collect();
+        let models: Vec<_> = models.filter(|model| !self.is_rejected(model)).collect();
         if models.iter().all(|model| self.is_trial(model))
             && let Some(model) = commonest(models)
         {
@@ -155,6 +159,15 @@ impl KnownGood {
             let KnownModel { version, .. } =
                 KnownModel::of_image(current.image.clone(), current.version.clone().or(version).or(earlier));
             self.promote(KnownModel { version, run: Some(run.clone()), ..current });
+        }
+    }
+
+    /// A rollback has arrived at the current model, so a newer one that it has left is no longer known to be good.
+    pub fn leave_newest(&mut self) {
+        if let Some(left) = self.models.last().cloned()
+            && self.current.as_ref().is_some_and(|current| self.is_trial(current))
+        {
+            self.reject(&left);
         }
     }
 

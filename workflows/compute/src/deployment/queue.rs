@@ -12,6 +12,8 @@ use crate::run::{Admission, Author, Event, HistoryRow, Hold, Job, RunRecord, Run
 /// Waiting requests are in the checkpoint, which is rewritten at every step.
 const MAX_QUEUED: usize = 100;
 
+const MAX_NAMED: usize = 5;
+
 pub(crate) fn admit(
     state: &mut DeploymentState,
     submission: &Submission,
@@ -101,4 +103,31 @@ fn enqueue(
     }
     state.id.get_or_insert_with(|| id.clone());
     StateUpdate::Commit(items, Admission::Accepted(run_id))
+}
+
+impl DeploymentState {
+    /// What a rollback says of the requests that it goes ahead of.
+    pub(crate) fn note_on_passed_requests(&self) -> Option<String> {
+        let mut passed = self.queue.iter().filter(|request| !matches!(request.job, Job::Rollback { .. }));
+        let names: Vec<_> =
+            passed.by_ref().take(MAX_NAMED).map(|it| format!("{} {}", it.job.kind(), it.run_id)).collect();
+        let more = if passed.next().is_some() { " and more" } else { "" };
+        (!names.is_empty()).then(|| {
+            format!(
+                "requests wait behind the rollback, and then go on unless they would bring the change back: {}{more}. \
+                 `cancel --run-id RUN` withdraws one",
+                names.join(", ")
+            )
+        })
+    }
+
+    /// What the plan of a new request says of the active run.
+    pub(crate) fn note_on_active_run(&self) -> Option<String> {
+        let run = self.active_run()?;
+        Some(format!(
+            "this waits for run {}, which is {}; `cancel` ends that",
+            run.request.run_id,
+            run.record.state()
+        ))
+    }
 }

@@ -47,6 +47,9 @@ pub(crate) struct TargetRecord {
     /// The instances that runs have changed since the last one succeeded. A run of the same change judges them again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub on_trial: BTreeSet<VmId>,
+    /// The requests that were waiting when the last rollback went ahead of them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed_by_rollback: BTreeSet<RunId>,
     pub surge: Option<Surge>,
     /// For a set whose listing takes several pages.
     pub listing_pace: Option<ListingPace>,

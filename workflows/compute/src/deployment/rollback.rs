@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use rollset_spec::{Disruption, Image, OnFailure, Protected, Reimage, RollbackTo, Rollout, RolloutMode};
 
+use super::context::Context;
 use super::goal::Terms;
 use super::known_good::{KnownGood, KnownModel};
 use super::last_change::{LastChange, ModelWriter, Restore};
 use super::observations::{Observations, Read};
 use super::record::TargetRecord;
 use crate::ports::exact_image;
-use crate::run::RunId;
+use crate::run::{RunId, Stop};
 
 const NAME_ONE: &str = "name the destination with `--to VERSION`";
 
@@ -143,6 +144,20 @@ impl Terms<'_> {
     }
 }
 
+impl Context<'_> {
+    /// Ends a run that was waiting when a rollback took out the very model that it would bring.
+    pub fn stop_if_rolled_back(&self, model: &KnownModel) -> Option<Stop> {
+        let known_good = &self.set.known_good;
+        let would_undo_rollback = self.set.passed_by_rollback.contains(&self.request.run_id)
+            && !self.progress.is_planned
+            && known_good.is_trial(model)
+            && known_good.is_rejected(model);
+        let reason =
+            "it was waiting when a rollback took this change out. To roll it all the same, send it again.";
+        would_undo_rollback.then(|| Stop::Cancelled(reason.to_owned()))
+    }
+}
+
 impl TargetRecord {
     /// Where a rollback would go, or why it cannot.
     pub fn destination(&self, to: Option<&RollbackTo>) -> Result<Restore, String> {
@@ -228,10 +243,14 @@ impl TargetRecord {
     }
 
     /// A rollback to `destination` has begun, so what it leaves is no longer known to be good.
+    ///
+    /// A model that works, and is not the change that is undone, stays so until the rollback has arrived. A destination
+    /// that a person has named may turn out to be worse.
     pub fn withdraw(&mut self, destination: &KnownModel) {
         self.watched = None;
         let undone = self.last_change.as_ref().and_then(|change| change.model.clone());
-        for model in undone.into_iter().chain(self.known_good.current.clone()) {
+        let current = self.known_good.current.clone().filter(|model| self.known_good.is_trial(model));
+        for model in undone.into_iter().chain(current) {
             if !model.is_same_as(destination) {
                 self.known_good.reject(&model);
             }

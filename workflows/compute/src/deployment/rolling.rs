@@ -98,8 +98,12 @@ impl<'a> Context<'a> {
         let images = &mut self.record.images;
         if self.is_undoing && !self.is_halting {
             images.restored.clone_from(&to);
-        } else if !self.is_undoing && images.asked.is_none() {
-            (images.before, images.asked) = (from.clone(), to.clone());
+        } else if !self.is_undoing {
+            // A `roll` with no image that is resumed rolls whatever the model has by then.
+            if images.asked.is_none() {
+                images.before.clone_from(&from);
+            }
+            images.asked = to.clone().or(images.asked.take());
         }
         if self.rollout.checks.iter().any(|it| matches!(it.kind, CheckKind::Webhook(_))) {
             self.progress.images.get_or_insert(ImageChange { from, to });

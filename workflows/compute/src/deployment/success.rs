@@ -7,6 +7,7 @@ use rollset_spec::{Check, HealthRule, RolloutMode};
 use super::context::Context;
 use super::last_change::ModelWriter;
 use super::record::Watched;
+use crate::checks::checks_in_force;
 use crate::ports::{Instance, VmId};
 use crate::run::{Job, Stop};
 
@@ -42,7 +43,7 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     let is_blind =
         cx.rollout.health != HealthRule::Running && running.iter().all(|instance| instance.health.is_none());
     if is_blind
-        && !cx.rollout.checks.iter().any(Check::judges_change)
+        && !checks_in_force(cx.rollout, &cx.record.checks).iter().any(Check::judges_change)
         && !listing.passed.is_empty()
         && !cx.progress.approved
     {
@@ -59,6 +60,9 @@ pub(crate) fn conclude(cx: &mut Context<'_>, mut listing: FinalListing<'_>) -> S
     }
     cx.set.on_trial.clear();
     listing.with_goal.retain(|instance| instance.is_serving());
+    if cx.is_undoing {
+        cx.set.known_good.leave_newest();
+    }
     cx.set.known_good.succeed(&cx.request.run_id, &listing.with_goal);
     if cx.request.is_of_campaign() && !cx.is_undoing {
         // A campaign that is applied again finds its first waves done, and its later ones depend on them all the same.

@@ -19,7 +19,7 @@ use crate::checks::Checker;
 use crate::ports::Instance;
 use crate::run::{StageState, StageStatus, Stop, Waiting};
 
-const BLIND_WITHOUT_CANARY: &str = "instances have come to need the change since the plan, nothing reports their health, \
+const BLIND_WITHOUT_CANARY: &str = "instances need the change, nothing reports their health, no check judges it, \
     and the run has no canary to look at. Ask again with a canary, or with `--health running`.";
 
 /// How far the present stage has got. This is a stored format.
@@ -78,14 +78,17 @@ fn running(members: &[Member<'_>]) -> usize {
     members.iter().filter(|it| !it.instance.is_stopped() && it.work != Work::Removal && !it.is_extra).count()
 }
 
-/// Whether nothing but the instances' health could show that the change serves: no check, and no person.
-fn needs_health_signal(inputs: Inputs<'_>, checker: &Checker<'_>) -> bool {
-    let is_judged =
-        inputs.rules.has_judging_check() || checker.has_compared() || inputs.approved_stage.is_some();
-    inputs.rules.health != HealthRule::Running && !inputs.is_rollback && !is_judged
-}
-
 impl Progress {
+    /// Whether nothing but the instances' health could show that the change serves: no check, and no person.
+    fn needs_health_signal(&self, inputs: Inputs<'_>, checker: &Checker<'_>) -> bool {
+        let rules = inputs.rules;
+        // A check that a person has overridden judges nothing, but it may have passed the canary before that.
+        let has_passed_canary = rules.has_canary() && !self.is_at_canary();
+        let has_check = rules.is_judged_by(if has_passed_canary { &rules.checks } else { checker.checks });
+        let is_judged = has_check || checker.has_compared() || inputs.approved_stage.is_some();
+        rules.health != HealthRule::Running && !inputs.is_rollback && !is_judged
+    }
+
     pub fn stage(&self) -> usize {
         self.stage
     }
@@ -182,9 +185,9 @@ impl Progress {
                 .any(|it| it.work == Work::Deferred && self.phase(&it.instance.vm_id).is_none()),
         };
         let is_blind = self.health == HealthSource::None
-            && needs_health_signal(inputs, checker)
+            && self.needs_health_signal(inputs, checker)
             && members.iter().all(|member| member.instance.health.is_none());
-        // A plan with no canary is refused where nothing reports health, but work can turn up after the plan.
+        // A plan with no canary is refused where nothing reports health, but after the plan work can turn up, or a check be overridden.
         if is_blind && remaining.unstarted > 0 {
             if !rules.has_canary() {
                 self.stop(Stop::Halted(BLIND_WITHOUT_CANARY.to_owned()));
@@ -300,7 +303,7 @@ impl Progress {
         checker: &Checker<'_>,
     ) -> Option<Approval> {
         let reports: Vec<_> = self.proven(members).map(|member| member.instance.health.is_some()).collect();
-        if needs_health_signal(inputs, checker) && !reports.is_empty() && !reports.contains(&true) {
+        if self.needs_health_signal(inputs, checker) && !reports.is_empty() && !reports.contains(&true) {
             Some(Approval::NoHealthSignal)
         } else {
             (is_held && inputs.approved_stage < Some(self.stage)).then_some(Approval::Required)

@@ -57,7 +57,9 @@ impl Rollset {
         let look =
             async |it| workflow.diagnose(&scoped, it, &Diagnosis::of(it, None, checks, listing.at)).await;
         let live = join_all(wanted.take(MOST_LIVE).map(look).collect::<Vec<_>>()).await;
-        items.extend(live);
+        // What an earlier run kept may long have been mended.
+        let place = if is_later_run && instance.is_none() { 0 } else { items.len() };
+        items.splice(place..place, live);
         Ok(Diagnoses { target: id.clone(), items })
     }
 

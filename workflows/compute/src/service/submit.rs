@@ -117,22 +117,29 @@ impl Rollset {
         let (id, action) = (&submission.id, submission.action());
         let mut state = self.deployments.state(id).await?.unwrap_or_default();
         let refusal = refusal.or(submission.authorize(self.deployments.config(), &state.set).err());
-        let job = match &submission.request.job {
+        let (job, note) = match &submission.request.job {
             _ if refusal.is_some() => return Ok(DryRun::other(id, action, false, refusal)),
-            Intent::Run(job) => Job::clone(job),
+            Intent::Run(job) => {
+                let note = state.note_on_active_run();
+                let joins = matches!(
+                    queue::admit(&mut state, &submission, now),
+                    StateUpdate::Unchanged(Admission::Known(_))
+                );
+                (Job::clone(job), note.filter(|_| !joins))
+            }
             intent => match (queue::admit(&mut state, &submission, now), intent) {
                 (StateUpdate::Unchanged(Admission::Declined(reason) | Admission::Refused(reason)), _) => {
                     return Ok(DryRun::other(id, action, false, Some(reason)));
                 }
                 (_, Intent::Control(Control::Rollback, _, options)) => {
-                    Job::Rollback { of: None, options: options.clone() }
+                    (Job::Rollback { of: None, options: options.clone() }, state.note_on_passed_requests())
                 }
                 _ => return Ok(DryRun::other(id, action, true, None)),
             },
         };
 
         let request = submission.request.clone().with_job(job);
-        Ok(self.preview_run(id, &state.set, request, submission.model.as_ref()).await?)
+        Ok(self.preview_run(id, &state.set, request, submission.model.as_ref()).await?.with_note(note))
     }
 
     pub(super) async fn preview_run(

@@ -352,10 +352,15 @@ impl Rollout {
 
     /// Whether some check is sure to say whether the change works. A `compare` may have too few instances to go by.
     pub fn has_judging_check(&self) -> bool {
+        self.is_judged_by(&self.checks)
+    }
+
+    /// The same, where only these of the checks are asked.
+    pub fn is_judged_by(&self, checks: &[Check]) -> bool {
         // A check of the service as a whole needs time to notice that one instance has changed.
         let canary = self.stages_for(1).into_iter().find(|stage| stage.limit != Some(0));
         let has_bake = canary.is_some_and(|stage| !stage.bake.is_zero());
-        self.checks.iter().any(|check| {
+        checks.iter().any(|check| {
             let is_told = matches!(check.kind, CheckKind::Webhook(_)) && check.when != When::Always;
             let sees_change = is_told
                 || check.goes_to_instance()

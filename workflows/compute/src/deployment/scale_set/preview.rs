@@ -1,7 +1,7 @@
 //! What a run would do to a scale set, worked out as the run itself would.
 
 use jiff::Timestamp;
-use rollset_spec::{Live, OnFailure, PlanKind, Rollout, UpgradeMode};
+use rollset_spec::{Live, OnFailure, PlanKind, Reimage, Rollout, UpgradeMode};
 
 use super::account::Fate;
 use super::kept::Kept;
@@ -10,7 +10,7 @@ use super::validate::validate_removal;
 use crate::deployment::quorum::{most_at_once, note_if_at_quorum};
 use crate::deployment::{DryRun, Goal, InstanceImpact, NOWHERE_TO_GO, Observations, Read, Terms};
 use crate::ports::{Instance, InstanceAction};
-use crate::run::{ActionKind, SetHealth};
+use crate::run::{ActionKind, Job, SetHealth};
 
 pub(crate) fn preview_set(
     terms: Terms<'_>,
@@ -25,7 +25,8 @@ pub(crate) fn preview_set(
         return Ok(DryRun::other(id, action, live.owner().is_some(), refusal).with_details(details));
     };
     let mut planned = SetPlan::new(goal, terms, observed)?;
-    let is_own = |instance: &Instance| !terms.set.is_extra(&instance.vm_id);
+    let held = planned.held_extras(terms);
+    let is_own = |instance: &Instance| !held.contains(&instance.vm_id);
     let own: Vec<_> = planned.instances.iter().filter(|instance| is_own(instance)).collect();
     let outsiders = planned.outsiders.len();
     let mut impact =
@@ -41,8 +42,8 @@ pub(crate) fn preview_set(
         impact.reimage = count(Fate::Touched(InstanceAction::Reimage));
         impact.skip = count(Fate::Skipped) + outsiders;
         impact.delete = planned.kept().map_or(0, Kept::deleted_instances);
-        impact.extra = extra.saturating_sub(terms.set.extra_instances());
-        let extra = extra.max(terms.set.extra_instances());
+        impact.extra = extra.saturating_sub(held.len());
+        let extra = extra.max(held.len());
         let judged = |(instance, _): &(&Instance, Fate)| instance.judged_by(terms.rollout.health);
         let health = SetHealth::of(&fates.iter().map(judged).collect::<Vec<_>>(), Timestamp::UNIX_EPOCH);
         let touched: Vec<_> =
@@ -50,6 +51,9 @@ pub(crate) fn preview_set(
         impact.fewest_serving =
             fewest_serving(&planned, terms.rollout, health, extra, &touched).saturating_sub(impact.delete);
         if planned.is_manual() && planned.plan.refusals.is_empty() {
+            let reimaged = fates.iter().filter(|(_, fate)| *fate == Fate::Touched(InstanceAction::Reimage));
+            let note = note_on_unexplained(&planned, terms, reimaged.map(|(instance, _)| *instance));
+            planned.plan.notes.extend(note);
             planned.plan.notes.extend(note_if_at_quorum(terms.rollout, health, extra, &touched));
         }
     }
@@ -62,6 +66,28 @@ pub(crate) fn preview_set(
     let is_manual = planned.is_manual();
     let plan = DryRun::change(terms, planned.plan, adopts, impact, running, planned.destination);
     Ok(if is_manual { plan } else { plan.moved_by_azure() })
+}
+
+/// What the plan of a `roll` says of another tool's instances that it reimages though they have the image.
+fn note_on_unexplained<'a>(
+    planned: &SetPlan<'_>,
+    terms: Terms<'_>,
+    reimaged: impl Iterator<Item = &'a Instance>,
+) -> Option<String> {
+    let disk = &planned.goal.disk;
+    let is_presumed = matches!(terms.job, Job::Roll { .. })
+        && terms.set.applied.is_none()
+        && terms.rollout.reimage == Reimage::WhenNeeded;
+    let has_image = |it: &&Instance| {
+        it.is_serving() && it.image == disk.image && !it.has_other_version_than(disk.version.as_deref())
+    };
+    let count = reimaged.filter(has_image).count();
+    (is_presumed && count > 0).then(|| {
+        format!(
+            "{count} of the instances already have the image, and are reimaged because they may lack new custom data, which \
+             Azure does not show. To undo a roll, `rollback` spares them. If only the image has changed, so does `--reimage never`"
+        )
+    })
 }
 
 /// `health` is that of the set's own instances, and `extra` more serve beside them.

@@ -236,7 +236,7 @@ impl Roll {
     }
 
     fn members<'a>(&self, cx: &Context<'_>, listing: &'a InstanceListing) -> Vec<Member<'a>> {
-        let extras = cx.set.surge.iter().flat_map(|surge| surge.spare_in(listing));
+        let extras = cx.set.surge.iter().flat_map(|surge| surge.spare_in(&listing.instances));
         let extras: BTreeSet<_> = extras.map(|instance| &instance.vm_id).collect();
         let member = |instance: &'a Instance| Member {
             is_extra: extras.contains(&instance.vm_id),

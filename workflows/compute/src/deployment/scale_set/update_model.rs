@@ -36,6 +36,8 @@ pub(crate) fn plan_and_write(cx: &mut Context<'_>, observed: &Observations, goal
             cx.record.changes.clone_from(&plan.changes);
         }
         return Ok(Transition::Stop(Stop::Failed(plan.refusals.join("; "))));
+    } else if let Some(stop) = cx.stop_if_rolled_back(&planned.model) {
+        return Ok(Transition::Stop(stop));
     }
     follow_image::ensure_indexed(cx, observed, planned.goal.disk.image.as_ref())?;
     let (owner, disk) = (observed.owner()?, &planned.goal.disk);

@@ -34,6 +34,8 @@ pub(crate) fn begin(
     cx.record.changes.clone_from(&planned.plan.changes);
     if !planned.plan.refusals.is_empty() {
         return Ok(Transition::Stop(Stop::Failed(planned.plan.refusals.join("; "))));
+    } else if let Some(stop) = models.and_then(|_| cx.stop_if_rolled_back(&known)) {
+        return Ok(Transition::Stop(stop));
     }
     follow_image::ensure_indexed(cx, observed, None)?;
 

@@ -86,9 +86,9 @@ impl Surge {
         self.short_since
     }
 
-    /// The extra instances, as far as this listing alone shows.
-    pub fn spare_in<'a>(&self, listing: &'a InstanceListing) -> Vec<&'a Instance> {
-        self.spare(&listing.instances, self.filled(listing))
+    /// The extra instances, as far as one whole listing alone shows.
+    pub fn spare_in<'a>(&self, instances: &'a [Instance]) -> Vec<&'a Instance> {
+        self.spare(instances, instances.len() + self.attached)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a surge means for a plan.
 
+use std::collections::BTreeSet;
+
 use rollset_spec::{CountOrPercent, PlanKind};
 
 use super::autoscale_limit;
@@ -8,15 +10,20 @@ use crate::deployment::scale_set::account::Fate;
 use crate::deployment::scale_set::plan::SetPlan;
 use crate::deployment::surge::extra_instances;
 use crate::deployment::{Observations, Read, Terms};
+use crate::ports::VmId;
 
 impl SetPlan<'_> {
+    /// The extra instances that an earlier run has left, and that the set can still spare.
+    pub fn held_extras(&self, terms: Terms<'_>) -> BTreeSet<VmId> {
+        let spare = terms.set.surge.iter().flat_map(|surge| surge.spare_in(self.instances));
+        spare.map(|instance| instance.vm_id.clone()).collect()
+    }
+
     /// How many extra instances the run would have, where `fates` says what becomes of each instance.
     pub fn extra_instances(&self, fates: &[Fate], terms: Terms<'_>) -> usize {
-        let own = self
-            .instances
-            .iter()
-            .zip(fates)
-            .filter(|(it, _)| !terms.set.is_extra(&it.vm_id) && !it.is_stopped());
+        let held = self.held_extras(terms);
+        let own =
+            self.instances.iter().zip(fates).filter(|(it, _)| !held.contains(&it.vm_id) && !it.is_stopped());
         let to_roll = own.clone().filter(|(it, fate)| {
             matches!(fate, Fate::Touched(_)) && it.judged_by(terms.rollout.health).is_serving()
         });

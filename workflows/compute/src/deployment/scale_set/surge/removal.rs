@@ -8,7 +8,7 @@ use super::writes::{DELETING, Step, delete, forget_if_empty, halt};
 use crate::checks::{Outcome, Subject};
 use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
 use crate::ports::{Instance, Protection, name_instances};
-use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, Waiting};
+use crate::run::{Activity, MAX_CALLS_IN_FLIGHT, SetHealth, Waiting};
 
 /// Takes the next step towards a set with no extra instances.
 pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResult {
@@ -17,6 +17,7 @@ pub(crate) fn remove(cx: &mut Context<'_>, observed: &Observations) -> PhaseResu
         return Ok(Transition::Checkpoint(Waiting::Azure));
     };
     let listing = observed.listing(live.orchestration())?;
+    cx.note_health(listing);
     cx.forget_gone_extras(&listing.instances);
     let Some(surge) = &mut cx.set.surge else { return Ok(Transition::Checkpoint(Waiting::Azure)) };
     let since = *surge.leaving_since.get_or_insert(cx.now);
@@ -133,6 +134,11 @@ fn refusal_to_leave_short(
 }
 
 impl Context<'_> {
+    pub(super) fn note_health(&mut self, listing: &InstanceListing) {
+        let judged: Vec<_> = listing.instances.iter().map(|it| it.judged_by(self.rollout.health)).collect();
+        self.set.health = Some(SetHealth::of(&judged, self.now));
+    }
+
     /// Notes the extra instances that somebody else has deleted.
     pub(crate) fn forget_gone_extras(&mut self, instances: &[Instance]) {
         let gone = self.set.surge.as_mut().map(|surge| surge.forget_gone(instances, self.poll, self.now));

@@ -9,7 +9,7 @@ use crate::deployment::scale_set::wait::{MAX_WRITES, wait_until_idle};
 use crate::deployment::surge::{Arrivals, Pending, Purpose, Surge, extra_instances};
 use crate::deployment::{Context, InstanceListing, Observations, PhaseResult, Read, Transition};
 use crate::ports::{ArmError, Batch, Instance, Write, name_instances};
-use crate::run::{Event, LONGEST_OPERATION, OperationState, PortError, SetHealth, Stop, Waiting};
+use crate::run::{Event, LONGEST_OPERATION, OperationState, PortError, Stop, Waiting};
 
 const ADDING: &str = "adding the extra instances";
 pub(super) const DELETING: &str = "deleting the extra instances";
@@ -174,8 +174,7 @@ pub(crate) fn settle(cx: &mut Context<'_>, observed: &mut Observations) -> Step 
         return Ok(Some(wait));
     }
 
-    let judged: Vec<_> = listing.instances.iter().map(|it| it.judged_by(cx.rollout.health)).collect();
-    cx.set.health = Some(SetHealth::of(&judged, cx.now));
+    cx.note_health(listing);
     let error = if let OperationState::Ended { error } = &operation { error.clone() } else { None };
     let has_succeeded = operation.has_ended() && error.is_none();
     let (unfilled, cause) = match purpose {
