@@ -101,6 +101,8 @@ async fn each_stored_check_is_tried_and_nothing_is_posted_or_run() {
     let lacking = "virtualMachineScaleSets/virtualMachines/runCommands/write";
     assert_finds(doctor(), "check", &["step-down", lacking, "commandScopes"]).await;
     world.azure.report_actions(&["Microsoft.Compute/virtualMachineScaleSets/*"]);
+    assert_finds(doctor(), "check", &["pager", "lacks Microsoft.AlertsManagement/alerts/read"]).await;
+    world.azure.report_actions(&["Microsoft.Compute/virtualMachineScaleSets/*", "*/alerts/read"]);
     doctor().run().await.exits(0);
     assert_eq!(world.writes(), []);
 }

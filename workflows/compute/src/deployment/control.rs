@@ -253,7 +253,8 @@ fn roll_back(
         None => {}
     }
     if state.run.is_none() {
-        return Err("this scale set has had no run, so there is nothing to undo; `roll --image VERSION` goes to any version".to_owned());
+        let reason = "this scale set has had no run, so there is nothing to undo; use `roll --image VERSION`";
+        return Err(reason.to_owned());
     }
     let (last_change, destination) =
         (state.set.last_change.clone(), state.set.destination(options.to.as_ref()));

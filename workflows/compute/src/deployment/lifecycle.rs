@@ -292,8 +292,10 @@ impl DeploymentState {
         let (Some(request), Some(id)) = (self.queue.pop_front(), self.id.clone()) else { return };
         self.set.ledger.drop_presumptions();
         let mut run = Run::new(request, &self.set, now);
-        if matches!(run.request.job, Job::Rollback { .. }) {
-            self.note_on_passed_requests().into_iter().for_each(|note| run.record.warn(note));
+        if matches!(run.request.job, Job::Rollback { .. })
+            && let Some(note) = self.note_on_passed_requests()
+        {
+            run.record.warn(note);
         }
         if let Some(mut previous) = self.run.take() {
             self.set.on_trial.append(&mut previous.progress.passed);

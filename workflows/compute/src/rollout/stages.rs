@@ -187,7 +187,8 @@ impl Progress {
         let is_blind = self.health == HealthSource::None
             && self.needs_health_signal(inputs, checker)
             && members.iter().all(|member| member.instance.health.is_none());
-        // A plan with no canary is refused where nothing reports health, but after the plan work can turn up, or a check be overridden.
+        // A plan with no canary is refused where nothing reports health. But work can turn up after the plan, and a
+        // check can be overridden.
         if is_blind && remaining.unstarted > 0 {
             if !rules.has_canary() {
                 self.stop(Stop::Halted(BLIND_WITHOUT_CANARY.to_owned()));
