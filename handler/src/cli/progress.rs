@@ -7,6 +7,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use rollset_compute::{RunStatus, StageState};
 
+use super::output::minutes_left;
 use crate::console;
 
 /// The message has a line of its own, and wraps, so that none of it is cut.
@@ -60,13 +61,6 @@ impl Progress {
         }
         self.last = event;
     }
-}
-
-/// The run's estimate leaves out the present bake, whose end it gives as a time.
-pub fn minutes_left(run: &RunStatus, now: Timestamp) -> Option<u64> {
-    let baking = run.stages.iter().find_map(|stage| stage.bake_ends_at?.duration_since(now).try_into().ok());
-    let left = [run.time_left, baking].into_iter().flatten().reduce(Duration::saturating_add)?;
-    Some(left.as_secs().div_ceil(60))
 }
 
 impl Drop for Progress {

@@ -11,7 +11,6 @@ use rollset_compute::{
 use rollset_spec::{ScaleSetId, TargetId, shorten_images};
 
 use super::{checks, listed};
-use crate::cli::progress::minutes_left;
 
 /// Longer than a claim and a sweep, after which any process that is running would have stepped a run.
 const OVERDUE: Duration = Duration::from_mins(3);
@@ -39,6 +38,13 @@ pub fn counts(run: &RunStatus) -> String {
         format!("{updated} of {total} updated")
     };
     [vec![lead], others].concat().join(", ")
+}
+
+/// The run's estimate leaves out the present bake, whose end it gives as a time.
+pub fn minutes_left(run: &RunStatus, now: Timestamp) -> Option<u64> {
+    let baking = run.stages.iter().find_map(|stage| stage.bake_ends_at?.duration_since(now).try_into().ok());
+    let left = [run.time_left, baking].into_iter().flatten().reduce(Duration::saturating_add)?;
+    Some(left.as_secs().div_ceil(60))
 }
 
 /// What has become of a run, in a few words.

@@ -17,7 +17,7 @@ use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 pub use self::campaigns::{campaign_rollback, campaign_sets};
-pub use self::details::{counts, health, policy, status};
+pub use self::details::{counts, health, minutes_left, policy, status};
 pub use self::diagnosis::diagnoses;
 pub use self::plans::dry_run;
 use crate::console::{self, print, sanitize, say};

@@ -8,6 +8,7 @@ use rollset_engine::{Item, after};
 use rollset_spec::{Plan, Rollout, ScaleSetId, Window};
 
 use super::goal::Terms;
+use super::known_good::KnownModel;
 use super::last_change::{LastChange, ModelWriter};
 use super::observations::Read;
 use super::record::{Backoff, RunProgress, TargetRecord};
@@ -110,6 +111,18 @@ impl Context<'_> {
             self.record.warn(note.clone());
         }
         self.add_history(Event::Planned, summary);
+    }
+
+    /// Ends a run that was waiting when a rollback took out the very model that it would bring.
+    pub fn stop_if_rolled_back(&self, model: &KnownModel) -> Option<Stop> {
+        let known_good = &self.set.known_good;
+        let would_undo_rollback = self.set.passed_by_rollback.contains(&self.request.run_id)
+            && !self.progress.is_planned
+            && known_good.is_trial(model)
+            && known_good.is_rejected(model);
+        let reason =
+            "it was waiting when a rollback took this change out. To roll it all the same, send it again.";
+        would_undo_rollback.then(|| Stop::Cancelled(reason.to_owned()))
     }
 
     /// The id under which the run stores a model that it derives from another.

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use rollset_spec::{Disruption, Image, OnFailure, Protected, Reimage, RollbackTo, Rollout, RolloutMode};
 
-use super::context::Context;
 use super::goal::Terms;
 use super::known_good::{KnownGood, KnownModel};
 use super::last_change::{LastChange, ModelWriter, Restore};
 use super::observations::{Observations, Read};
 use super::record::TargetRecord;
 use crate::ports::exact_image;
-use crate::run::{RunId, Stop};
+use crate::run::RunId;
 
 const NAME_ONE: &str = "name the destination with `--to VERSION`";
 
@@ -141,20 +140,6 @@ impl Terms<'_> {
                 replaced => replaced.is_some(),
             },
         )
-    }
-}
-
-impl Context<'_> {
-    /// Ends a run that was waiting when a rollback took out the very model that it would bring.
-    pub fn stop_if_rolled_back(&self, model: &KnownModel) -> Option<Stop> {
-        let known_good = &self.set.known_good;
-        let would_undo_rollback = self.set.passed_by_rollback.contains(&self.request.run_id)
-            && !self.progress.is_planned
-            && known_good.is_trial(model)
-            && known_good.is_rejected(model);
-        let reason =
-            "it was waiting when a rollback took this change out. To roll it all the same, send it again.";
-        would_undo_rollback.then(|| Stop::Cancelled(reason.to_owned()))
     }
 }
 
