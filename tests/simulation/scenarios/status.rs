@@ -75,3 +75,15 @@ fn a_rolling_set_shows_its_updated_instances_and_offers_no_pause() {
     assert_eq!(world.stages(&set), ["done", "updating", "pending"]);
     assert_eq!(world.status_json(&set)["controls"], json!(["cancel", "rollback"]));
 }
+
+#[test]
+fn a_rollback_is_not_offered_for_a_run_that_has_changed_nothing() {
+    let set = Set::new(Kind::Uniform, 2);
+    let world = with(&set);
+    world.succeed(&set.roll(Some(1)));
+    assert_eq!(world.status_json(&set)["controls"], json!(["rollback"]));
+    let idle = world.succeed(&set.roll(Some(1)));
+    assert_eq!(world.status_json(&set)["controls"], json!([]));
+    let named = crate::set::merged(set.ask("rollback"), &json!({ "run_id": idle.id }));
+    assert!(world.refusal(&named).contains("is not the last that changed the instances"));
+}

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rollset_engine::{Item, StateUpdate};
 use rollset_spec::{Control, RollbackOptions};
 
+use super::record::TargetRecord;
 use super::state::{DeploymentState, Phase, Run};
 use super::submission::{Intent, Submission};
 use crate::checks::lacks_check;
@@ -117,19 +118,22 @@ fn addressed_run<'a>(
 }
 
 impl DeploymentState {
-    /// The controls that would have an effect now.
+    fn can_roll_back(&self) -> bool {
+        let Some(run) = &self.run else { return false };
+        let is_done = run.restore.is_some()
+            && run.halting.is_none()
+            && (run.is_active() || run.record.state() == RunState::RolledBack);
+        !is_done
+            && !matches!(run.hold, Some(Hold::Cancel(Some(_))))
+            && (is_writing_change(run) || self.set.destination(None).is_ok())
+    }
+
+    /// The controls that would have an effect now, if they named the current run.
     pub(super) fn controls(&self) -> Vec<ActionKind> {
         let Some(run) = &self.run else { return Vec::new() };
         let is_cancelled = matches!(run.hold, Some(Hold::Cancel(_)));
         let has_effect = |control: &Control| match control {
-            Control::Rollback => {
-                let is_done = run.restore.is_some()
-                    && run.halting.is_none()
-                    && (run.is_active() || run.record.state() == RunState::RolledBack);
-                !is_done
-                    && !matches!(run.hold, Some(Hold::Cancel(Some(_))))
-                    && (is_writing_change(run) || self.set.destination(None).is_ok())
-            }
+            Control::Rollback => self.can_roll_back() && has_change_to_undo(run, &self.set),
             _ => !is_cancelled && effect_of(run, *control) == Ok(ControlEffect::Changes),
         };
         let all = [Control::Approve, Control::Pause, Control::Resume, Control::Cancel, Control::Rollback];
@@ -141,8 +145,8 @@ impl DeploymentState {
         let is_last_change = self.set.last_change.as_ref().is_some_and(|change| change.by == other.id);
         match other.state {
             RunState::Queued => vec![ActionKind::Cancel],
-            _ if is_last_change && self.active_run().is_none() => {
-                self.controls().into_iter().filter(|control| *control == ActionKind::Rollback).collect()
+            _ if is_last_change && self.active_run().is_none() && self.can_roll_back() => {
+                vec![ActionKind::Rollback]
             }
             _ => Vec::new(),
         }
@@ -229,6 +233,12 @@ fn dequeue(state: &mut DeploymentState, position: usize, items: &mut Vec<Item>, 
 /// A write in flight may or may not have landed, and a rollback will follow it either way.
 fn is_writing_change(run: &Run) -> bool {
     matches!(&run.phase, Phase::Writing(writing) if writing.can_be_undone())
+}
+
+/// Whether a rollback may name the run. One that has changed nothing must not stand for an earlier run's change.
+fn has_change_to_undo(run: &Run, set: &TargetRecord) -> bool {
+    let is_last_change = set.last_change.as_ref().is_some_and(|change| change.by == run.request.run_id);
+    is_last_change || is_writing_change(run) || run.restore.is_some()
 }
 
 /// Puts a rollback at the head of the queue, and cancels the active run to make way for it.
