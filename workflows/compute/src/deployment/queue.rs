@@ -7,12 +7,11 @@ use rollset_spec::{Control, RollbackOptions};
 use super::state::DeploymentState;
 use super::submission::{Intent, Submission};
 use super::{configure, control};
+use crate::ports::abridge;
 use crate::run::{Admission, Author, Event, HistoryRow, Hold, Job, RunRecord, RunRequest, RunState, items};
 
 /// Waiting requests are in the checkpoint, which is rewritten at every step.
 const MAX_QUEUED: usize = 100;
-
-const MAX_NAMED: usize = 5;
 
 pub(crate) fn admit(
     state: &mut DeploymentState,
@@ -108,15 +107,13 @@ fn enqueue(
 impl DeploymentState {
     /// What a rollback says of the requests that it goes ahead of.
     pub(crate) fn note_on_passed_requests(&self) -> Option<String> {
-        let mut passed = self.queue.iter().filter(|request| !matches!(request.job, Job::Rollback { .. }));
-        let names: Vec<_> =
-            passed.by_ref().take(MAX_NAMED).map(|it| format!("{} {}", it.job.kind(), it.run_id)).collect();
-        let more = if passed.next().is_some() { " and more" } else { "" };
+        let passed = self.queue.iter().filter(|request| !matches!(request.job, Job::Rollback { .. }));
+        let names: Vec<_> = passed.map(|it| format!("{} {}", it.job.kind(), it.run_id)).collect();
         (!names.is_empty()).then(|| {
             format!(
-                "requests wait behind the rollback, and then go on unless they would bring the change back: {}{more}. \
+                "requests wait behind the rollback, and then go on unless they would bring the change back: {}. \
                  `cancel --run-id RUN` withdraws one",
-                names.join(", ")
+                abridge(&names)
             )
         })
     }
