@@ -282,7 +282,9 @@ impl SeededRun {
                 issue.reason.contains("cannot explain")
                     && issue.instances.iter().any(|id| id.0 == instance.instance_id)
             };
-            if !run.instances.exceptions.iter().any(is_named) {
+            // The referee has counted this waiver as the run ended.
+            let is_waived = world.state().referee.hides_late_secrets(instance, &wanted);
+            if !run.instances.exceptions.iter().any(is_named) && !is_waived {
                 assert_eq!(Build::of_instance(instance), wanted, "promise 2: {}", instance.instance_id);
             }
         }

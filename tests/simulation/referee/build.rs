@@ -82,6 +82,10 @@ impl Build {
         })
     }
 
+    pub fn differs_only_in_secrets(&self, other: &Self) -> bool {
+        self.disk.image == other.disk.image && Self { disk: other.disk.clone(), ..self.clone() } == *other
+    }
+
     pub fn with_image(&self, image: &str) -> Self {
         Self { disk: Disk { image: image.to_owned(), ..self.disk.clone() }, ..self.clone() }
     }

@@ -22,6 +22,7 @@ pub const DRAIN: Check = Check(10, "drain");
 
 /// What rollset has done to one VM, and what it can know of it.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and all can hold at once")]
 pub struct Record {
     /// When a call last found it in service and set to work on it.
     taken_at: Option<Timestamp>,
@@ -42,6 +43,8 @@ pub struct Record {
     updates: u32,
     /// A late call has reached it, which rollset knows nothing of.
     pub was_hit_late: bool,
+    /// Its disk is from a late call that carried secrets of its own.
+    pub has_late_secrets: bool,
 }
 
 impl Record {
@@ -339,6 +342,9 @@ impl Referee {
         for instance in named.iter().filter_map(|id| after.instance(id)).filter(|instance| instance.busy) {
             let vm = &instance.vm_id;
             let record = history.vms.entry(vm.clone()).or_default();
+            if call.kind != CallKind::ManualUpgrade {
+                record.has_late_secrets = is_excused && call.kind == CallKind::ReimageVm;
+            }
             // An id that has been reused since the listing names an instance that rollset has never seen.
             if is_excused || !listing.at_some_point(vm, |_| true) {
                 record.was_hit_late = true;

@@ -125,6 +125,13 @@ impl Referee {
         );
     }
 
+    /// Whether all that the instance has amiss is the secrets that a late reimage carried, which Azure never shows.
+    pub fn hides_late_secrets(&self, instance: &InstanceTruth, wanted: &Build) -> bool {
+        let mut records = self.sets.values().filter_map(|history| history.vms.get(&instance.vm_id));
+        records.any(|record| record.has_late_secrets)
+            && Build::of_instance(instance).differs_only_in_secrets(wanted)
+    }
+
     fn judge_instances(&mut self, invocation: &Invocation, claim: &Value, wanted: &Build, set: &SetTruth) {
         let (listing, turn) = (&invocation.listing, &invocation.turn);
         let history = &self.sets[invocation.stepping.as_ref().unwrap()];
@@ -168,9 +175,10 @@ impl Referee {
             // That rollset may have sent a call is no reason to think that it has.
             let unknown = history.vms.get(vm).and_then(|record| record.unknown_model);
             let unknown = unknown.filter(|why| *why != Waiver::Interruption);
+            let is_hidden = self.hides_late_secrets(instance, wanted);
             (
                 fault.map(|fault| format!("{} succeeded, and {fault}", turn.request_id)),
-                history.waiver().or(unknown),
+                history.waiver().or(unknown).or(Waiver::LateCall.when(is_hidden)),
             )
         };
         for (fault, waiver) in set.instances.iter().map(verdict).collect::<Vec<_>>() {

@@ -61,6 +61,7 @@ fn a_worker_that_has_lost_its_claim_can_neither_send_nor_commit() {
         assert!(trace.iter().any(|line| line.contains("freezes")));
         let woken = &world.trace()[trace.len()..];
         assert!(!woken.iter().any(|line| line.contains(" commits") || line.contains(" sends")), "{woken:#?}");
+        assert!(woken.iter().any(|line| line.contains("may have landed late")), "{woken:#?}");
         assert_eq!((world.history().len(), world.reimages(&set)), (history, vec![1]));
     }
 }

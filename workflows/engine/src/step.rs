@@ -51,7 +51,9 @@ impl<W: Workflow> Engine<W> {
         for _ in 0..MAX_RACES {
             let checkpoint = self.load(target).await?;
             // An outcome whose claim has been taken over is dropped: a late worker cannot commit.
-            unrecorded.take_if(|call| checkpoint.claim.as_ref() != Some(&call.claim));
+            if unrecorded.take_if(|call| checkpoint.claim.as_ref() != Some(&call.claim)).is_some() {
+                tracing::warn!(%target, "another worker has taken over during a call, which may have landed late");
+            }
             if unrecorded.is_none() && !self.is_due(&checkpoint, trigger) {
                 if matches!(trigger, Trigger::Redelivery) {
                     self.schedule_wake_up(target, &checkpoint).await;
