@@ -28,6 +28,7 @@ mod rollback;
 mod scale;
 mod speed;
 mod stages;
+mod stalled_canaries;
 mod status;
 mod surge;
 mod unconfirmed_writes;

@@ -336,6 +336,18 @@ fn a_quorum_of_the_whole_set_can_be_rolled_and_approval_comes_before_any_of_its_
 }
 
 #[test]
+fn extra_instances_that_somebody_has_made_stale_fill_the_stages_before_the_sets_own() {
+    let set = &Set::new(Kind::Uniform, 5);
+    let world = with(set);
+    let stages = json!({ "stages": [{ "instances": 1 }, { "instances": 2, "approval": true }] });
+    let asked = world.send(&surging(&set.with_image(1), 2, &stages).apply());
+    world.until("the extra instances", || world.ids(set).len() == 7);
+    world.intervene(Intervention::AddExtension { set: set.id(), name: "agent".to_owned() });
+    assert_eq!((world.finish(&asked).state, world.on_image(set, 1)), (RunState::AwaitingApproval, 2));
+    assert_eq!(world.control(set, "approve").state, RunState::Succeeded);
+}
+
+#[test]
 fn no_budget_and_no_surge_is_refused() {
     let set = &Set::new(Kind::Uniform, 2);
     assert_stopped(&with(set).run(&roll(set, 0)), RunState::Failed, &["max_unavailable: 0 leaves no room"]);

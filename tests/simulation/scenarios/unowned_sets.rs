@@ -1,12 +1,12 @@
 //! `roll` on sets that another tool owns.
 
-use rollset_compute::{RunState, RunStatus};
-use rollset_simulator::{Action, CallKind, Defect, Fault, Intervention, ThrottleShape};
+use rollset_compute::RunState;
+use rollset_simulator::{Action, CallKind, Defect, Intervention};
 use serde_json::{Value, json};
 
-use super::{assert_mentions, assert_stopped, in_both_kinds, minutes, with_foreign};
+use super::{assert_mentions, assert_stopped, in_both_kinds, with_foreign};
 use crate::set::{self, Kind, Set, merged};
-use crate::world::{Setup, World};
+use crate::world::World;
 
 fn publish(world: &World, version: u32) {
     world.intervene(Intervention::PublishImage {
@@ -117,44 +117,6 @@ fn a_foreign_set_is_neither_overwritten_nor_deleted() {
         assert_stopped(&world.run(&request), RunState::Failed, &["not made by rollset", "adopt"]);
     }
     assert_eq!(world.truth(&set), before);
-}
-
-/// Rolls a set in which three instances are down, until its canary serves between its update and its reimage.
-/// They are sick only if another shows that their model works.
-fn with_a_canary_that_needs_a_place(others: usize, rollout: Value) -> (RunStatus, usize) {
-    let (world, set) = (World::new(Setup::default()), Set::new(Kind::Uniform, 3 + others));
-    world.succeed(&set.apply());
-    for instance in ["0", "1", "2"] {
-        world.make_unhealthy(&set, instance);
-    }
-    world.wait(minutes(1));
-    let asked = world.send(&set.with_image(1).with_rollout(rollout).apply());
-    world.until("the canary's update", || world.calls(CallKind::ManualUpgrade) > 0);
-    world.intervene(Intervention::MakeHealthy { set: set.id(), instance: "0".to_owned() });
-    // By the next listing, the canary has had time to serve.
-    let throttle = Fault::Throttle { shape: ThrottleShape::Arm, retry_after: 120 };
-    world.arm_fault(CallKind::ListInstances, 1, throttle);
-    world.settle();
-    (world.status(&asked), world.touched(&set).len())
-}
-
-#[test]
-fn a_sick_canary_that_serves_after_its_update_does_not_wait_for_ever_for_a_place() {
-    let (run, touched) = with_a_canary_that_needs_a_place(1, json!({}));
-    assert_eq!((run.state, touched), (RunState::Succeeded, 4));
-}
-
-#[test]
-fn no_bake_is_passed_over_to_find_a_sick_canary_a_place() {
-    let (run, touched) = with_a_canary_that_needs_a_place(1, json!({ "canary_soak": "5m" }));
-    assert_eq!((run.state, touched), (RunState::Halted, 1));
-}
-
-#[test]
-fn no_other_instance_starts_to_find_a_place_for_a_canary_that_was_not_sick() {
-    let (run, touched) = with_a_canary_that_needs_a_place(0, json!({}));
-    assert_stopped(&run, RunState::Halted, &["--max-unavailable 3"]);
-    assert_eq!(touched, 1);
 }
 
 fn only(set: &Set, instance: &str, more: &Value) -> Value {

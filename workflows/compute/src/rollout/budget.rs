@@ -86,14 +86,15 @@ impl<'a> Budget<'a> {
     ) -> (Vec<Candidate<'m, 'a>>, Vec<Candidate<'m, 'a>>) {
         candidates.retain(|it| self.may_remove || it.member.work != Work::Removal);
         // A canary must be able to show that the change is good, which a sick instance cannot.
-        if self.is_at_canary {
-            let is_fit = |it: &Candidate<'_, '_>| !it.member.is_sick && (self.room > 0 || is_free(it.member));
-            if candidates.iter().any(is_fit) {
-                candidates.retain(|it| it.is_in_progress || !it.member.is_sick);
-            }
-            if candidates.iter().any(|it| it.member.is_extra && is_fit(it) && self.may_touch(it.member)) {
-                candidates.retain(|it| it.is_in_progress || it.member.is_extra);
-            }
+        let is_fit = |it: &Candidate<'_, '_>| !it.member.is_sick && (self.room > 0 || is_free(it.member));
+        if self.is_at_canary && candidates.iter().any(is_fit) {
+            candidates.retain(|it| it.is_in_progress || !it.member.is_sick);
+        }
+        // An extra instance may have the change even though it is stale, so it takes its place in a stage before any other.
+        let is_ready_extra =
+            |it: &Candidate<'_, '_>| it.member.is_extra && is_fit(it) && self.may_touch(it.member);
+        if (self.is_at_canary || self.given_by_zone.is_some()) && candidates.iter().any(is_ready_extra) {
+            candidates.retain(|it| it.is_in_progress || it.member.is_extra);
         }
         let is_ranked = |it: &Candidate<'_, '_>| !it.is_in_progress && !is_free(it.member);
         let first = candidates.iter().filter(|it| is_ranked(it)).map(|it| it.rank).min();
@@ -193,7 +194,9 @@ impl Progress {
 
     /// An instance that was down may serve after its update, and then needs a place for its reimage. If the stage is full
     /// and every place is held by an instance that is down and lacks the change, only starting one of those can free a place.
-    /// But none may overtake a canary that was not sick: nothing has served with the whole change yet.
+    ///
+    /// None may overtake a canary that serves with a part of the change, unless it was sick. An image is no such case. Either
+    /// the update has made the new disk, which serves, or the old one works and the instances that are down are merely sick.
     pub(super) fn break_deadlock(
         &self,
         rules: &Rollout,
@@ -203,7 +206,11 @@ impl Progress {
     ) {
         let stalled = candidates.iter().filter(|it| it.is_in_progress && !is_free(it.member)).count();
         let are_all_stalled = stalled > 0 && stalled == self.in_progress().count();
-        let holds_canary = self.is_at_canary() && self.in_progress().any(|vm| !self.down_before.contains(vm));
+        let may_be_overtaken = |it: &Candidate<'_, '_>| {
+            it.member.lacks_only_image || self.down_before.contains(&it.member.instance.vm_id)
+        };
+        let holds_canary =
+            self.is_at_canary() && !candidates.iter().filter(|it| it.is_in_progress).all(may_be_overtaken);
         if are_all_stalled
             && !holds_canary
             && self.budget(rules, members, allowance).room == 0

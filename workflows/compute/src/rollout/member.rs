@@ -19,6 +19,8 @@ pub(crate) struct Member<'a> {
     pub is_sick: bool,
     /// Whether an earlier run has changed the instance, and never saw it pass. It may be of no use, whatever its probe says.
     pub is_unverified: bool,
+    /// Whether a disk of the new image is all that the change would give the instance.
+    pub lacks_only_image: bool,
     /// Whether a surge has added the instance. While it serves, one more of the set's own may be down.
     pub is_extra: bool,
 }

@@ -64,6 +64,7 @@ impl Fleet {
             call: None,
             is_protection_known: true,
             is_sick: false,
+            lacks_only_image: false,
             is_extra: false,
             is_unverified: false,
         });

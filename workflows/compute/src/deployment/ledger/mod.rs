@@ -331,17 +331,22 @@ impl Ledger {
     ///
     /// Nothing says that an update's disk gets new custom data, or that an ephemeral one gets the new image.
     pub fn is_met_by_new_disk(&self, instance: &Instance) -> bool {
-        let Disk { image, version, os_profile } = &self.goal.disk;
+        let Disk { image, version, .. } = &self.goal.disk;
         let version = version.as_deref().or(image.as_ref().and_then(Image::version));
         let is_version_sure = image.as_ref().is_some_and(Image::is_pinned)
             || (version.is_some() && instance.exact_version.is_some());
-        let owes_only_image =
-            |entry: &Entry| !entry.presumed.reimage && entry.has.disk.os_profile == *os_profile;
         instance.image == *image
             && is_version_sure
             && !instance.has_other_version_than(version)
             && !instance.has_ephemeral_disk
-            && self.entries.get(&instance.vm_id).is_some_and(owes_only_image)
+            && self.owes_only_image(&instance.vm_id)
+    }
+
+    /// Whether the instance's disk is known to have the goal's custom data, password and keys.
+    pub fn owes_only_image(&self, vm: &VmId) -> bool {
+        self.entries.get(vm).is_some_and(|entry| {
+            !entry.presumed.reimage && entry.has.disk.os_profile == self.goal.disk.os_profile
+        })
     }
 
     /// Whether the instance's disk is of another image than the goal's, as far as is known.

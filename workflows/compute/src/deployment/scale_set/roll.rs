@@ -278,6 +278,8 @@ impl Roll {
         let is_sick =
             self.progress.phase(vm).is_none() && cx.set.known_good.is_sick(&ledger.sighting(instance));
         let is_unverified = ledger.unverified_after(vm).is_some();
+        let lacks_only_image = ledger.owes_only_image(vm)
+            && cx.record.changes.iter().all(|it| it.disruption != Disruption::Update);
         Member {
             instance,
             work,
@@ -286,6 +288,7 @@ impl Roll {
             is_protection_known,
             is_sick,
             is_unverified,
+            lacks_only_image,
             is_extra: false,
         }
     }

@@ -53,6 +53,7 @@ impl Vm {
             call: None,
             is_protection_known: true,
             is_sick: self.is_sick,
+            lacks_only_image: false,
             is_extra: false,
             is_unverified: self.is_unverified,
         }
