@@ -179,7 +179,7 @@ fn a_roll_after_a_creation_that_halted_does_not_make_later_secrets_pass_for_deli
     let image = json!({ "storageProfile": { "imageReference": { "id": set::image(7) } } });
     let patch = json!({ "properties": { "virtualMachineProfile": image } });
     world.intervene(Intervention::ChangeModel { set: set.id(), patch });
-    assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the image"]);
+    assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the image", "1.7.0"]);
 
     let model_only = set.with_rollout(json!({ "mode": "model_only" }));
     world.succeed(&model_only.roll(Some(1)));

@@ -87,7 +87,11 @@ fn a_roll_halts_when_somebody_changes_the_model_under_it() {
             set: set.id(),
             patch: json!({ "sku": { "name": "Standard_D4s_v5" } }),
         });
-        assert_stopped(&world.finish(&asked), RunState::Halted, &["somebody else changed the model"]);
+        assert_stopped(
+            &world.finish(&asked),
+            RunState::Halted,
+            &["somebody else changed the model", "D4s_v5"],
+        );
         assert_eq!(world.touched(set).len(), 1);
     });
 }

@@ -2,10 +2,23 @@
 //!
 //! The etag cannot show that, because autoscaling may change it too.
 
-use rollset_spec::Live;
+use rollset_spec::{Live, printable};
 use serde_json::{Value, json};
 
+use crate::run::Stop;
 use crate::secrets::short_hash;
+
+/// Halts for somebody else's change to `what`. A fingerprint cannot say what differs, so this names the likeliest parts.
+pub(super) fn halt_for_change(what: &str, live: &Live) -> Stop {
+    let image = live.image().map(|image| format!("the image {image}"));
+    let size = live.body()["sku"]["name"].as_str().map(|size| format!("the size {size}"));
+    let parts: Vec<_> = image.into_iter().chain(size).collect();
+    let has =
+        if parts.is_empty() { String::new() } else { format!(", and it now has {}", parts.join(" and ")) };
+    Stop::Halted(printable(&format!(
+        "somebody else changed {what}{has}. The set's activity log in Azure says who. Look there, then `resume`."
+    )))
+}
 
 /// A fingerprint of all that Azure shows of what an update would give an instance.
 pub(crate) fn visible(live: &Live) -> String {

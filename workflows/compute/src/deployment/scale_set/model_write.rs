@@ -7,6 +7,7 @@ use rollset_spec::{Attachments, ExpectedModel, Live, Orchestration, UpgradeMode}
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::model_fingerprint::halt_for_change;
 use super::plan::profile_at;
 use crate::deployment::{ConfigFingerprint, Context, KnownModel, LastChange, ModelWriter};
 use crate::run::{Outputs, RunId, Stop, is_default};
@@ -102,9 +103,7 @@ impl ModelWrite {
         let mut parts = expected.disturbed_in(live);
         if landed == Landed::Yes {
             if self.is_displaced_in(live) {
-                let reason = "somebody else changed the image while the model was being written. See what they \
-                    changed, then `resume`.";
-                return Err(Stop::Halted(reason.to_owned()));
+                return Err(halt_for_change("the image while the model was being written", live));
             }
             parts.extend(expected.missing_in(live));
         }

@@ -339,8 +339,7 @@ impl Roll {
             return Ok(live);
         }
         self.model_fingerprint = None;
-        let reason = "somebody else changed the model during the roll. See what they changed, then `resume`.";
-        Err(Stop::Halted(reason.to_owned()))
+        Err(model_fingerprint::halt_for_change("the model during the roll", live))
     }
 
     fn has_same_profile_time(&self, live: &Live) -> bool {
