@@ -56,7 +56,12 @@ fn custom_data(world: &World) -> Vec<String> {
 #[tokio::test]
 async fn the_demo_passes() {
     let world = World::new().await;
-    let report = world.run(&["demo", "--json"]).await.exits(0).says(&["kill -9", "ground truth"]).json();
+    let report = world
+        .run(&["demo", "--json"])
+        .await
+        .exits(0)
+        .says(&["kill -9", "ground truth", "Back on web 2.0.0"])
+        .json();
     assert_eq!(report["ok"], true);
     let checks = items(&report["checks"]);
     assert!(checks.len() >= 7 && checks.iter().all(|check| check["holds"] == true), "{report:#}");

@@ -7,6 +7,7 @@ mod sandbox;
 mod subprocess;
 
 use rollset_simulator::{CallKind, Defect, InstanceTruth, Intervention, Moment, Replica, SetTruth};
+use rollset_spec::shorten_images;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -216,7 +217,7 @@ impl Demo {
 
     fn check_state(&mut self, run: &Value, state: &str) {
         if let Some(reason) = run["reason"].as_str() {
-            self.say(&format!("   rollset says: {reason}"));
+            self.say(&format!("   rollset says: {}", shorten_images(reason)));
         }
         self.check(&format!("the run's state is {state}"), run["state"] == state);
     }
