@@ -311,6 +311,18 @@ fn an_extra_instance_stays_if_a_scale_in_has_taken_one_of_the_sets_own_or_somebo
 }
 
 #[test]
+fn an_extra_instance_that_stays_is_watched_while_the_others_are_deleted() {
+    let set = &Set::new(Kind::Uniform, 3);
+    let world = with(set);
+    let asked = world.send(&surging(set, 2, &json!({ "max_unavailable": 1 })).roll(Some(1)));
+    until_extras_serve(&world, set, 2);
+    world.intervene(Intervention::DeleteInstance { set: set.id(), instance: "2".to_owned() });
+    world.until("the deletion", || world.calls(CallKind::DeleteInstances) > 0);
+    world.make_unhealthy(set, "4");
+    assert_stopped(&world.finish(&asked), RunState::Halted, &["instance 4 failed"]);
+}
+
+#[test]
 fn an_extra_instance_is_drained_before_it_is_deleted() {
     let set = &Set::new(Kind::Uniform, 2);
     let world = with(set);

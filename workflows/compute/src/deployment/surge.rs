@@ -99,6 +99,11 @@ impl Surge {
         self.extras.contains(vm)
     }
 
+    /// Whether the pending write deletes this instance. Other extra instances may be there to stay.
+    pub fn is_deleting(&self, vm: &VmId) -> bool {
+        matches!(&self.pending, Some(Pending { purpose: Purpose::Delete { instances, .. }, .. }) if instances.contains(vm))
+    }
+
     /// The part of `capacity` that is not rollset's doing.
     pub fn own_capacity(&self, capacity: u64) -> u64 {
         capacity.saturating_sub(self.extras.len() as u64).max(capacity.min(self.base as u64))

@@ -230,7 +230,7 @@ impl Roll {
         self.progress.retain(|_, phase| !phase.is_in_progress());
         let transition = surge::remove(cx, observed)?;
         if let (Transition::Call(_), Some(surge)) = (&transition, &cx.set.surge) {
-            self.progress.retain(|vm, phase| !(surge.is_extra(vm) && *phase == InstancePhase::Done));
+            self.progress.retain(|vm, phase| !(surge.is_deleting(vm) && *phase == InstancePhase::Done));
         }
         Ok(transition)
     }
